@@ -1,0 +1,1 @@
+"""Losses, labels, class priors and trials: the values that every other layer shares."""

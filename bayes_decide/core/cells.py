@@ -1,0 +1,77 @@
+"""One cell of a loss: a number, the name of a column, or an array over rows or scenarios."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column
+from bayes_decide.core.types import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Amount:
+    """Costs by (scenario, obs); an axis of length one is shared unless `per_row` says otherwise."""
+
+    values: Floats
+    per_row: bool = False
+    index: pd.Index | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Amount) and self.per_row == other.per_row and np.array_equal(self.values, other.values)
+
+
+type Cell = Amount | str
+
+
+def read_cell(value: Any, place: str) -> Cell:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, xr.DataArray) and "scenario" in value.dims:
+        if not set(value.dims) <= {"scenario", "obs"}:
+            raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")
+        values = _finite(value.transpose("scenario", ...).values, place)
+        return Amount(values.reshape(len(values), -1), "obs" in value.dims, value.indexes.get("obs"))
+    values = _finite(value, place)
+    if values.ndim > 1:
+        raise ValueError(f"{place} has shape {values.shape}. Give a number, a column's name or one cost a row.")
+    return Amount(values.reshape(1, -1), values.ndim == 1, index_of(value))
+
+
+def cell_costs(cell: Cell, place: str, index: pd.Index, data: pd.DataFrame | None) -> Floats:
+    """The cell's costs for these rows, by (scenario, obs)."""
+    if isinstance(cell, str):
+        return _finite(named_column(data, cell, place), f"{place}, from column {cell!r},")[None]
+    if cell.per_row:
+        check_length(place, cell.values.shape[1], len(index))
+        check_same_index(place, cell.index, index)
+    return cell.values
+
+
+def describe_cell(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return repr(cell)
+    if cell.per_row:
+        return f"<{cell.values.shape[1]} rows>"
+    return f"{'~' if len(cell.values) > 1 else ''}{cell.values.mean():.10g}"
+
+
+def _finite(value: Any, place: str) -> Floats:
+    given = np.asarray(value)
+    numeric = given.dtype.kind in "biuf" or all(
+        isinstance(item, int | float | Decimal | np.number) or item is None or item is pd.NA for item in given.flat
+    )
+    if not numeric:
+        raise TypeError(f"{place} is not numeric. Give a number, a column's name or one number a row.")
+    values = np.where(pd.isna(given), np.nan, given).astype(np.float64)
+    if not np.isfinite(values).all():
+        first = int(np.argmin(np.isfinite(values)))
+        where = f" at position {first}" if values.ndim else ""
+        raise ValueError(
+            f"{place} is {values.flat[first]}{where}. Every cost must be finite; use a large one to rule an action out."
+        )
+    values.flags.writeable = False
+    return values

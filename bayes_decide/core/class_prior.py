@@ -1,0 +1,173 @@
+"""P(state), with its uncertainty and where it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.labels import alignment, as_labels, listed, position
+from bayes_decide.core.notices import check_choice
+from bayes_decide.core.probability import as_distributions
+from bayes_decide.core.rows import check_length, check_same_index
+from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
+
+_QUANTILES = 4000
+_NAME = "The class prior"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClassPrior:
+    """The probability of each state before a row is seen. Every `class_prior=` accepts one.
+
+    `probability` is the mean, by state or by (obs, state). The uncertainty about it, if any, is a
+    Dirichlet `concentration` or a table of `samples`.
+    """
+
+    states: Labels
+    probability: Floats
+    source: str
+    concentration: Vector | None = None
+    samples: Table | None = None
+    index: pd.Index | None = None
+
+    @classmethod
+    def uniform(cls, states: Labels) -> Self:
+        return cls(states, np.full(len(states), 1 / len(states)), "uniform")
+
+    @classmethod
+    def from_counts(cls, states: Labels, counts: Vector) -> Self:
+        """The posterior under Dirichlet(1)."""
+        source = "the counts of the labelled rows, which are a prevalence only if the rows are a random sample"
+        return cls(states, (counts + 1) / (counts + 1).sum(), source, concentration=counts + 1.0)
+
+    @classmethod
+    def from_samples(cls, states: Labels, samples: Table, source: str) -> Self:
+        samples = as_distributions(samples, _NAME)
+        return cls(states, samples.mean(axis=0), source, samples=samples)
+
+    @property
+    def log(self) -> Floats:
+        return log(self.probability)
+
+    @property
+    def per_row(self) -> bool:
+        return self.probability.ndim == 2
+
+    @property
+    def overall(self) -> Vector:
+        """One probability a state, averaged over rows if each has its own."""
+        overall: Vector = np.atleast_2d(self.probability).mean(axis=0)
+        return overall
+
+    def draws(self, count: int, rng: np.random.Generator) -> Table:
+        if self.concentration is not None:
+            return rng.dirichlet(self.concentration, count)
+        if self.samples is not None:
+            return self.samples[np.resize(rng.permutation(len(self.samples)), count)]
+        return np.tile(self.overall, (count, 1))
+
+    def check_rows(self, index: pd.Index) -> None:
+        if self.per_row:
+            check_length(_NAME, len(self.probability), len(index))
+            check_same_index(_NAME, self.index, index)
+
+    def ordered(self, states: Labels) -> Self:
+        order = alignment(self.states, states, _NAME, entry="probability")
+        return replace(
+            self,
+            states=states,
+            probability=self.probability[..., order],
+            concentration=None if self.concentration is None else self.concentration[order],
+            samples=None if self.samples is None else self.samples[:, order],
+        )
+
+    def interval(self, probability: float = 0.9) -> pd.DataFrame:
+        """Each state's mean and equal-tailed interval."""
+        draws = self.draws(_QUANTILES, np.random.default_rng(0))
+        lower, upper = np.quantile(draws, [(1 - probability) / 2, (1 + probability) / 2], axis=0)
+        states = pd.Index(self.states, name="state", tupleize_cols=False)
+        return pd.DataFrame({"mean": self.overall, "lower": lower, "upper": upper}, states)
+
+    def __getitem__(self, state: Label) -> float:
+        return float(self.overall[position(state, self.states, "state")])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.probability, dtype=dtype)
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{state!r}: {share:.4g}" for state, share in zip(self.states, self.overall, strict=True))
+        return f"ClassPrior({{{shares}}}, source: {self.source})"
+
+
+def read_class_prior(given: Any, states: Labels, counts: Vector | None = None) -> ClassPrior:
+    """Any form of `class_prior=` but a PyMC function. `counts` are those of the labelled rows, if there are any."""
+    if isinstance(given, ClassPrior):
+        return given.ordered(states)
+    if isinstance(given, str):
+        return _named(given, states, counts)
+    if isinstance(given, pd.DataFrame):
+        given = xr.DataArray(given.to_numpy(), {"obs": given.index, "state": given.columns}, ("obs", "state"))
+    if isinstance(given, xr.DataArray):
+        return _from_array(given).ordered(states)
+    if isinstance(given, Mapping | pd.Series):
+        return _from_mapping(dict(given.items()), states)
+    if callable(given):
+        raise TypeError("A PyMC class prior is sampled by BayesClassifier. Fit with it, then pass clf.class_prior_.")
+    raise TypeError(
+        f"{_NAME} must say which probability belongs to which state: give a mapping from each of {listed(states)} "
+        f"to its probability, not a {type(given).__name__}."
+    )
+
+
+def _named(name: str, states: Labels, counts: Vector | None) -> ClassPrior:
+    check_choice("class_prior", name, ("uniform", "empirical"))
+    if name == "uniform":
+        return ClassPrior.uniform(states)
+    if counts is None:
+        raise ValueError("class_prior='empirical' needs labelled rows to count. Give each state's probability.")
+    return ClassPrior(states, counts / counts.sum(), "the shares of the labelled rows")
+
+
+def _from_mapping(given: dict[Any, Any], states: Labels) -> ClassPrior:
+    if any(hasattr(value, "ppf") for value in given.values()):
+        return _from_distribution(given, states)
+    order = alignment(as_labels(given, "state"), states, _NAME, entry="probability")
+    try:
+        values = np.array([float(value) for value in given.values()])
+    except (TypeError, ValueError):
+        raise TypeError(f"{_NAME} must map each state to one number; got {given!r}.") from None
+    return ClassPrior(states, as_distributions(values[order], _NAME), "given")
+
+
+def _from_distribution(given: dict[Any, Any], states: Labels) -> ClassPrior:
+    if len(given) != 1 or len(states) != 2:
+        raise ValueError(
+            "A distribution can describe the class prior of one of two states, as in {'case': scipy.stats.beta(4, 96)}."
+            " For more states give draws, as a DataArray over 'draw' and 'state'."
+        )
+    ((state, distribution),) = given.items()
+    low, high = distribution.support()
+    if not 0 <= low <= high <= 1:
+        raise ValueError(f"{_NAME} of {state!r} ranges from {low} to {high}. Use a distribution on 0 to 1, as a beta.")
+    shares = np.append(distribution.ppf((np.arange(_QUANTILES) + 0.5) / _QUANTILES), distribution.mean())
+    table = np.column_stack([1 - shares, shares][:: 1 if position(state, states, "state") else -1])
+    return ClassPrior(states, table[-1], f"a given distribution for {state!r}", samples=table[:-1])
+
+
+def _from_array(array: xr.DataArray) -> ClassPrior:
+    others = set(array.dims) - {"state"}
+    if "state" not in array.indexes or not (others <= {"chain", "draw"} or others == {"obs"}):
+        raise ValueError(
+            f"{_NAME} needs a labelled dimension 'state', with draws ('chain', 'draw') or rows ('obs') beside it, "
+            f"not both; got {listed(array.dims)}."
+        )
+    states = as_labels(array.indexes["state"], "state")
+    values = np.asarray(array.transpose(..., "state").values, dtype=np.float64)
+    if others and "obs" not in others:
+        return ClassPrior.from_samples(states, values.reshape(-1, len(states)), "given draws")
+    source = "given for each row" if others else "given"
+    return ClassPrior(states, as_distributions(values, _NAME), source, index=array.indexes.get("obs"))

@@ -1,0 +1,132 @@
+"""Labels of states, actions and columns. They keep their Python types and are matched by value."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.types import Array, Codes, Label, Labels
+
+_MOST_LISTED = 12
+
+
+def plain(label: Any) -> Any:
+    """A NumPy scalar as the Python value that it stands for."""
+    if isinstance(label, np.datetime64):
+        return pd.Timestamp(label)
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def as_labels(values: Iterable[Any], noun: str) -> Labels:
+    """Distinct labels, in the order given."""
+    if isinstance(values, str):
+        raise TypeError(f"The {noun}s must be a list of labels, not the single text {values!r}.")
+    labels = tuple(map(plain, values.tolist() if isinstance(values, np.ndarray | pd.Index) else values))
+    if len(set(labels)) < len(labels):
+        repeated = [label for label in dict.fromkeys(labels) if labels.count(label) > 1]
+        raise ValueError(f"The {noun} {listed(repeated)} appears more than once; give each its own name.")
+    return labels
+
+
+def label_array(labels: Labels) -> Array:
+    """An array that holds the labels without converting any."""
+    if {type(label) for label in labels} in ({int}, {float}, {bool}):
+        return np.array(labels)
+    return np.fromiter(labels, dtype=object, count=len(labels))
+
+
+def listed(labels: Iterable[Any]) -> str:
+    """The labels as prose: 'a', 'b' and 'c'."""
+    words = [repr(plain(label)) for label in labels]
+    if len(words) > _MOST_LISTED:
+        words = [*words[:_MOST_LISTED], f"{len(words) - _MOST_LISTED} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+
+
+def suggestion(label: Label, candidates: Iterable[Label]) -> str:
+    """A sentence that names the candidate most like the label, if one is close."""
+    spelled = {str(candidate).strip().casefold(): candidate for candidate in candidates}
+    close = difflib.get_close_matches(str(label).strip().casefold(), spelled, n=1)
+    return f" Did you mean {spelled[close[0]]!r}?" if close else ""
+
+
+def position(label: Label, labels: Labels, noun: str) -> int:
+    if label not in labels:
+        raise ValueError(
+            f"There is no {noun} {plain(label)!r}; the {noun}s are {listed(labels)}.{suggestion(label, labels)}"
+        )
+    return labels.index(label)
+
+
+def alignment(given: Labels, wanted: Labels, owner: str, *, entry: str = "entry", noun: str = "state") -> Codes:
+    """Where each wanted label stands among the given ones, which must be the same set."""
+    places = {label: place for place, label in enumerate(given)}
+    extra = [label for label in given if label not in wanted]
+    if missing := [label for label in wanted if label not in places]:
+        remedy = suggestion(missing[0], extra) or f" It has {listed(given)}; add what is missing."
+        raise ValueError(
+            f"{owner} has no {entry} for {noun} {listed(missing)}; the {noun}s are {listed(wanted)}.{remedy}"
+        )
+    if extra:
+        raise ValueError(f"{owner} has the extra {noun} {listed(extra)}; the {noun}s are {listed(wanted)}. Remove it.")
+    return np.array([places[label] for label in wanted], dtype=np.intp)
+
+
+def positive_position(states: Labels, positive: Label | None) -> int:
+    """Which state is the positive one. Only 0/1 and booleans speak for themselves."""
+    if positive is not None:
+        return position(positive, states, "state")
+    if set(states) == {0, 1}:
+        return states.index(1)
+    raise ValueError(f"Say which of the states {listed(states)} is the positive one, with positive=.")
+
+
+def as_column(values: Any, name: str) -> Array:
+    """One value a row, as a one-dimensional array. A list keeps the types of its items."""
+    if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
+        return np.fromiter(values, dtype=object, count=len(values))
+    if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
+        values = values.astype(object)  # np.asarray would turn nullable integers into floats
+    column = np.asarray(values)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise ValueError(f"{name} must hold one value for each row; got shape {column.shape}.")
+    return column
+
+
+def factorize(column: Array) -> tuple[Codes, Labels]:
+    """Each value's position among the sorted distinct values, and those values. A null gets -1."""
+    codes, found = pd.factorize(column)
+    labels = [plain(label) for label in found]
+    try:
+        ordered = sorted(labels)
+    except TypeError:
+        ordered = sorted(labels, key=lambda label: (type(label).__name__, str(label)))
+    return recode(codes, tuple(labels), tuple(ordered)), tuple(ordered)
+
+
+def recode(codes: Codes, old: Labels, new: Labels) -> Codes:
+    """Positions among `old` as positions among `new`; -1 where `new` lacks the label."""
+    places = {label: place for place, label in enumerate(new)}
+    return np.array([*(places.get(label, -1) for label in old), -1], dtype=np.intp)[codes]
+
+
+def encode(values: Any, labels: Labels, name: str, noun: str) -> Codes:
+    """The position of each value among the labels. Every value must be one of them."""
+    codes, found = factorize(as_column(values, name))
+    check_no_nulls(codes, name)
+    if unknown := [label for label in found if label not in labels]:
+        raise ValueError(
+            f"{name} holds {listed(unknown)}, but the {noun}s are {listed(labels)}."
+            f"{suggestion(unknown[0], labels) or ' Correct or drop those rows.'}"
+        )
+    return recode(codes, found, labels)
+
+
+def check_no_nulls(codes: Codes, name: str) -> None:
+    if len(codes) and codes.min() < 0:
+        rows = np.flatnonzero(codes < 0)
+        raise ValueError(f"{name} is missing in {len(rows)} row(s), first at position {rows[0]}. Fill or drop them.")

@@ -1,0 +1,139 @@
+"""Reading tables with a column for each state, in whatever form they come."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.labels import alignment, as_labels, listed, positive_position
+from bayes_decide.core.rows import as_frame, index_of
+from bayes_decide.core.types import Floats, Label, Labels
+
+_ROUNDING = 0.005
+"""Half a unit in the second decimal place: how far rounding may move one probability."""
+
+
+@dataclass(frozen=True)
+class StateTable:
+    """Values by (obs, state), or by (chain, draw, obs, state)."""
+
+    values: Floats
+    states: Labels
+    index: pd.Index | None
+
+
+def as_distributions(values: Floats, name: str) -> Floats:
+    """Probabilities that sum to exactly one along the last axis. Only rounding is forgiven."""
+    if not (values.min() >= 0 and values.max() <= 1 + 1e-6):
+        place = tuple(np.argwhere(~((values >= 0) & (values <= 1 + 1e-6)))[0])
+        raise ValueError(f"{name} holds {values[place]:g}{_row(place[:-1])}. Each must be a number from 0 to 1.")
+    total = (values @ np.ones(values.shape[-1]))[..., None]
+    off = np.abs(total - 1)
+    if off.max() > min(_ROUNDING * values.shape[-1], 0.02) + 1e-9:
+        place = np.unravel_index(off.argmax(), off.shape)
+        raise ValueError(
+            f"{name} sums to {total[place]:.6g}{_row(place[:-1])}, not 1. Give every state's probability, once."
+        )
+    return values / total
+
+
+def _row(place: tuple[Any, ...]) -> str:
+    return f" in row {place[-1]}" if place else ""
+
+
+def read_probability(
+    probability: Any, states: Iterable[Any] | None, positive: Label | None, known: Labels
+) -> StateTable:
+    """P(state | x). With two `known` states, it may be that of the positive one alone."""
+    named = None if states is None else as_labels(states, "state")
+    if _lacks_state_axis(probability, named, positive, known):
+        table = read_two_states(probability, named or known, positive)
+    else:
+        table = read_state_table(probability, named, "The probability")
+    return replace(table, values=as_distributions(table.values, "The probability"))
+
+
+def _lacks_state_axis(probability: Any, named: Labels | None, positive: Label | None, known: Labels) -> bool:
+    if isinstance(probability, xr.DataArray):
+        rows = set(probability.dims) - {"chain", "draw"}
+        return "state" not in rows and len(rows) < 2
+    if isinstance(probability, Mapping) or hasattr(probability, "columns") or np.ndim(probability) > 1:
+        return False
+    if isinstance(probability, pd.Series) and positive is None and set(probability.index) == set(known):
+        return False
+    return positive is not None or named is None
+
+
+def read_positive(values: Any, states: Labels, positive: Label | None) -> tuple[Floats, int, pd.Index | None]:
+    """One number a row that speaks for the positive one of two states, that state's position, and the row labels."""
+    if len(states) != 2:
+        raise ValueError(
+            f"One number a row can describe two states, but here they are {listed(states)}. "
+            "Give a column for each state, or name the two with states=."
+        )
+    place = positive_position(states, positive)
+    if isinstance(values, xr.DataArray):
+        values = _arranged(values.expand_dims("state", axis=-1)).squeeze("state")
+    return _numbers(np.atleast_1d(values), "The input"), place, index_of(values)
+
+
+def read_two_states(probability: Any, states: Labels, positive: Label | None) -> StateTable:
+    values, place, index = read_positive(probability, states, positive)
+    return StateTable(np.stack([1 - values, values][:: 1 if place else -1], axis=-1), states, index)
+
+
+def read_state_table(table: Any, states: Labels | None, name: str) -> StateTable:
+    """A table whose columns carry the states as labels, or are in the order of `states`."""
+    labels, index = None, None
+    if isinstance(table, xr.DataArray):
+        table = _arranged(table)
+        labels, index = table.indexes.get("state"), table.indexes.get("obs")
+    elif isinstance(table, pd.Series):
+        labels = table.index
+    elif isinstance(table, Mapping) or hasattr(table, "columns"):
+        index, table = index_of(table), as_frame(table)
+        labels = table.columns
+    values = np.atleast_2d(_numbers(table, name))
+    if values.ndim != 2 and not isinstance(table, xr.DataArray):
+        raise ValueError(f"{name} has shape {values.shape}. Give draws as a DataArray with 'chain' and 'draw'.")
+    if labels is not None and not (states and isinstance(labels, pd.RangeIndex) and set(states) != set(labels)):
+        own = as_labels(labels, "state")
+        order = alignment(own, states or own, name, entry="column")
+        return StateTable(values if states is None else values[..., order], states or own, index)
+    if states is None:
+        raise ValueError(f"{name} has no labels on its columns. Name them in order, as in states=model.classes_.")
+    if values.shape[-1] != len(states):
+        raise ValueError(
+            f"{name} has {values.shape[-1]} columns for the {len(states)} states {listed(states)}. "
+            "Give one column a state, or one number a row with positive=."
+        )
+    return StateTable(values, states, index)
+
+
+def _numbers(values: Any, name: str) -> Floats:
+    try:
+        numbers = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold only numbers: {error}. Drop any other column, and fill gaps.") from None
+    if not numbers.size:
+        raise ValueError(f"{name} has no rows. Give at least one.")
+    return numbers
+
+
+def _arranged(array: xr.DataArray) -> xr.DataArray:
+    """Dimensions renamed and ordered as (obs, state) or (chain, draw, obs, state)."""
+    if "sample" in array.dims and {"chain", "draw"} <= set(array.coords):
+        array = array.unstack("sample")
+    sampled = [name for name in ("chain", "draw") if name in array.dims]
+    rows = [name for name in array.dims if name not in ("chain", "draw", "state")]
+    if "state" not in array.dims or len(rows) > 1:
+        raise ValueError(
+            f"The dimensions {listed(rows)} do not say which runs over rows and which over states. "
+            "Rename the states' dimension to 'state', and keep one for the rows."
+        )
+    array = array.rename({rows[0]: "obs"}) if rows and rows[0] != "obs" else array
+    wanted = ["chain", "draw", "obs", "state"] if sampled else ["obs", "state"]
+    return array.expand_dims([name for name in wanted if name not in array.dims]).transpose(*wanted)

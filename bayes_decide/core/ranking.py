@@ -1,0 +1,78 @@
+"""Counting the positives and negatives above every threshold, with one sort."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import log_sum_exp, relative_log_joint
+from bayes_decide.core.blocks import in_parallel
+from bayes_decide.core.labels import positive_position
+from bayes_decide.core.scores import check_no_nan
+from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Rows with a score that grows towards one positive state."""
+
+    score: Vector
+    is_positive: Mask
+    positive: Label
+    negatives: Labels
+    weights: Vector | None = None
+    groups: Codes | None = None
+    draw: Codes | None = None
+    is_log_odds: bool = False
+
+    def __post_init__(self) -> None:
+        check_no_nan(self.score, "The score")
+        counted = self.is_positive if self.weights is None else self.is_positive[self.weights > 0]
+        if counted.all() or not counted.any():
+            raise ValueError(
+                f"The rows hold one state only: {'all' if counted.all() else 'none'} are {self.positive!r}. "
+                "Hits and false alarms need both positive and negative rows."
+            )
+
+    @classmethod
+    def of(cls, trials: Trials, positive: Label | None) -> Self:
+        """The log odds of one state against the rest, or the raw score."""
+        check_trials(trials)
+        scores, place = trials.scores, positive_position(trials.states, positive)
+        if scores.calibrated:
+            log_joint = relative_log_joint(scores.log_likelihood, scores.class_prior.log)
+            score = log_joint[:, place] - log_sum_exp(np.delete(log_joint, place, axis=1))
+            if scores.given_probability is not None:  # equal probabilities must stay tied
+                own, rest = scores.given_probability[:, place], np.delete(scores.given_probability, place, 1).sum(1)
+                with np.errstate(divide="ignore"):
+                    score = np.log(own) - np.where(own < 0.999, np.log1p(-own), np.log(rest))
+        else:
+            score = scores.log_ratio(place)
+        negatives = trials.states[:place] + trials.states[place + 1 :]
+        own_rows, label = trials.codes == place, trials.states[place]
+        return cls(score, own_rows, label, negatives, trials.weights, trials.groups, trials.draw, scores.calibrated)
+
+    @property
+    def row_weight(self) -> Vector:
+        return np.ones(len(self.score)) if self.weights is None else self.weights
+
+    def counts(self) -> tuple[Vector, Vector, Vector]:
+        """Thresholds from the highest, and the weight of the negatives and of the positives at or above each.
+
+        A first threshold of infinity, which flags nothing, comes before the distinct scores.
+        """
+        if self.weights is None:
+            # Sorting values is several times faster than sorting indices, and merging two runs is linear.
+            runs = in_parallel(lambda rows: np.sort(self.score.compress(rows)), [self.is_positive, ~self.is_positive])
+            merged = np.concatenate(runs)
+            order = np.argsort(merged, kind="stable")[::-1]
+            score, hits = merged[order], np.cumsum(order < len(runs[0]), dtype=np.float64)
+            false_alarms = np.arange(1.0, len(hits) + 1) - hits
+        else:
+            order = np.argsort(self.score)[::-1]
+            score, weight, is_positive = self.score[order], self.weights[order], self.is_positive[order]
+            hits, false_alarms = np.cumsum(weight * is_positive), np.cumsum(weight * ~is_positive)
+        last = np.append(score[1:] != score[:-1], True)
+        kept = slice(None) if last.all() else last
+        return np.append(np.inf, score[kept]), np.append(0, false_alarms[kept]), np.append(0, hits[kept])

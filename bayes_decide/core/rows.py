@@ -1,0 +1,111 @@
+"""Row labels, and the checks that keep two inputs on the same rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, suggestion
+from bayes_decide.core.types import Array, Codes, Label, Vector
+
+
+def index_of(values: Any) -> pd.Index | None:
+    """The row labels that an input carries, if any."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return values.index
+    if isinstance(values, xr.DataArray) and values.ndim:
+        return values.indexes.get("obs" if "obs" in values.dims else values.dims[0])
+    return None
+
+
+def check_length(name: str, length: int, rows: int) -> None:
+    if length != rows:
+        raise ValueError(f"{name} has {length} rows where {rows} are expected. Give one for each row.")
+
+
+def check_same_index(name: str, given: pd.Index | None, index: pd.Index) -> None:
+    if given is not None and not given.equals(index):
+        raise ValueError(
+            f"{name} is labelled {listed(given[:3])}, ... and the rows {listed(index[:3])}, ...; the two indexes "
+            "must be identical. Reindex it, or pass its plain values to match by position."
+        )
+
+
+def paired_index(name: str, values: Any, index: pd.Index | None, rows: int) -> pd.Index | None:
+    """The labels of rows that pair with `values` by position.
+
+    A default index of 0, 1, 2, ... gives way to real labels, unless those are the same numbers shuffled.
+    """
+    check_length(name, len(values), rows)
+    given = index_of(values)
+    if given is None or index is None:
+        return given if index is None else index
+    default = pd.RangeIndex(rows)
+    for plain, other in ((index, given), (given, index)):
+        if plain.equals(default) and not other.isin(default).all():
+            return other
+    check_same_index(name, given, index)
+    return index
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas or Polars frame, or a mapping of columns, as a pandas frame."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        return pd.DataFrame({name: np.atleast_1d(v) if np.ndim(v) == 0 else v for name, v in data.items()})
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(f"data must be a data frame or a mapping of columns; got {type(data).__name__}.")
+    return pd.DataFrame({column.name: _as_pandas_column(column) for column in frame.iter_columns()})
+
+
+def _as_pandas_column(column: nw.Series[Any]) -> Any:
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Categorical(column.to_list(), categories=column.dtype.categories)
+    if column.dtype == nw.Boolean:
+        return pd.array(column.to_list(), dtype="boolean")
+    return column.to_numpy()
+
+
+def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
+    if data is None:
+        raise ValueError(f"{purpose} names the column {name!r}, but there are no columns. Pass a frame as data=.")
+    if name not in data.columns:
+        raise ValueError(
+            f"{purpose} names the column {name!r}, but the columns are {listed(data.columns)}."
+            f"{suggestion(name, data.columns) or ' Add it, or pass a frame that has it as data=.'}"
+        )
+    return as_column(data[name], str(name))
+
+
+def group_codes(groups: Any, index: pd.Index | None, rows: int) -> Codes | None:
+    if groups is None:
+        return None
+    paired_index("groups", groups, index, rows)
+    codes, _ = factorize(as_column(groups, "groups"))
+    check_no_nulls(codes, "groups")
+    return codes
+
+
+def row_weights(weights: Any, index: pd.Index | None, rows: int) -> Vector | None:
+    if weights is None:
+        return None
+    paired_index("weights", weights, index, rows)
+    values = as_column(weights, "weights").astype(np.float64)
+    if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
+        raise ValueError("weights must be finite, not negative, and not all zero.")
+    return values
+
+
+def members(codes: Codes) -> list[Codes]:
+    """The rows of each code 0, 1, 2, ..."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def obs_coords(index: pd.Index) -> xr.Coordinates:
+    """The `obs` coordinate for a result. A MultiIndex becomes tuples, as its names may clash with ours."""
+    return xr.Coordinates({"obs": index.to_flat_index().rename("obs")})

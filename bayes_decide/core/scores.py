@@ -1,0 +1,113 @@
+"""The seam between modelling and decision theory: log likelihoods by (obs, state)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.bayes import log, log_posterior, posterior
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of
+from bayes_decide.core.types import Floats, Labels, Table, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """log p(x | state) for some rows, up to a constant in each row, and the class prior to apply.
+
+    Raw margins are not `calibrated`: they rank the rows, and say nothing of probabilities.
+    """
+
+    states: Labels
+    log_likelihood: Table
+    class_prior: ClassPrior
+    index: pd.Index
+    data: pd.DataFrame | None = None
+    calibrated: bool = True
+    given_probability: Table | None = None
+    """What the scores were made from, kept so that it is not rounded through the logarithm."""
+
+    def __post_init__(self) -> None:
+        self.class_prior.check_rows(self.index)
+
+    @classmethod
+    def from_probability(cls, probability: Table, assumed: ClassPrior, index: pd.Index, data: Any = None) -> Self:
+        assumed.check_rows(index)
+        if not assumed.probability.all():
+            raise ValueError(
+                "The assumed class prior gives a state no probability, so it cannot be divided out of the "
+                "probabilities. Give every state a share above zero."
+            )
+        return cls(assumed.states, log(probability) - assumed.log, assumed, index, data, given_probability=probability)
+
+    @classmethod
+    def from_margin(cls, margin: Vector, positive: int, assumed: ClassPrior, index: pd.Index, data: Any = None) -> Self:
+        check_no_nan(margin, "The score")
+        columns = [np.minimum(-margin, 0), np.minimum(margin, 0)]  # their difference is the margin, even if infinite
+        table = np.column_stack(columns[:: 1 if positive else -1])
+        return cls(assumed.states, table, assumed, index, data, calibrated=False)
+
+    def under(self, class_prior: ClassPrior) -> Self:
+        return replace(self, class_prior=class_prior, given_probability=None)
+
+    def probability(self) -> Table:
+        if self.given_probability is not None:
+            return self.given_probability
+        self.check_calibrated()
+        return posterior(self.log_likelihood, self.class_prior.log)
+
+    def log_probability(self) -> Table:
+        self.check_calibrated()
+        return log_posterior(self.log_likelihood, self.class_prior.log)
+
+    def log_ratio(self, positive: int) -> Vector:
+        """The log likelihood ratio of one of two states. A row that both find impossible gets 0."""
+        if len(self.states) != 2:
+            raise ValueError(f"A likelihood ratio compares two states, but here they are {listed(self.states)}.")
+        ours, theirs = self.log_likelihood[:, positive], self.log_likelihood[:, 1 - positive]
+        ratio: Vector = np.subtract(ours, theirs, out=np.zeros(len(ours)), where=ours != theirs)
+        return ratio
+
+    def costs(self, loss: Loss) -> Floats:
+        """By (scenario, obs, state, action)."""
+        check_loss(loss)
+        return loss.costs(self.states, self.index, self.data)
+
+    def check_calibrated(self) -> None:
+        if not self.calibrated:
+            raise ValueError(
+                "Raw scores rank the rows but are not probabilities. Calibrate them with bd.calibrate, "
+                "or use a rule that needs only their order, such as bd.minimax or bd.neyman_pearson."
+            )
+
+
+@dataclass(frozen=True)
+class DrawScores:
+    """The log likelihoods under each posterior draw, made on demand for a block of rows."""
+
+    log_likelihood: Callable[[slice], Floats]
+    """Gives (draw, obs, state)."""
+    count: int
+    exact: bool
+    """Whether the averaged scores come from a closed form, and so carry no Monte Carlo error."""
+
+
+def check_no_nan(values: Floats, name: str) -> None:
+    if np.isnan(values.min()):
+        rows = np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1))
+        raise ValueError(f"{name} is NaN in {len(rows)} row(s), first at position {rows[0]}. Score or drop them.")
+
+
+def with_data(index: pd.Index | None, rows: int, data: Any) -> tuple[pd.Index, pd.DataFrame | None]:
+    """The rows' labels and their extra columns. Rows without labels take those of the data."""
+    if data is None:
+        return pd.RangeIndex(rows) if index is None else index, None
+    frame = as_frame(data)
+    check_length("data", len(frame), rows)
+    index = frame.index if index is None else index
+    check_same_index("data", index_of(data), index)
+    return index, frame.set_axis(index)

@@ -1,0 +1,1 @@
+"""Decision rules, on arrays of log likelihoods."""

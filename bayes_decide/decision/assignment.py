@@ -1,0 +1,105 @@
+"""The cheapest assignment of rows to actions, some of which have limited room.
+
+Prices that nearly clear the limits settle most rows. A linear programme assigns those near a tie, and its
+duals are checked against every other row, so the result is the optimum and not an approximation.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from bayes_decide.core.bayes import least
+from bayes_decide.core.types import Codes, Table, Vector
+
+_FIRST_SCREEN = 1500
+_PRICE_ROUNDS = 40
+_SLACK = 1e-9
+
+
+def assign(cost: Table, room: Codes) -> Codes:
+    """Each row's action. `room` is the most rows for each action, and must add up to at least the rows."""
+    action = least(cost)
+    if (np.bincount(action, minlength=len(room)) <= room).all():
+        return action
+    cost = np.asfortranarray(cost - cost.min(axis=1, keepdims=True))
+    if np.count_nonzero(room < len(cost)) == 1:
+        return _assign_one_limit(cost, room)
+    price, size = _rough_prices(cost, room), _FIRST_SCREEN
+    action = (cost + price).argmin(axis=1)
+    margin = np.diff(np.partition(cost + price, 1, axis=1)[:, :2], axis=1)[:, 0]
+    free = np.zeros(len(cost), dtype=bool)
+    while True:
+        free |= margin <= np.partition(margin, min(size, len(cost)) - 1)[min(size, len(cost)) - 1]
+        solved = _transport(cost[free], room - np.bincount(action[~free], minlength=len(room)))
+        if solved is not None:
+            chosen, price, tolerance = solved
+            priced = cost + price
+            regret = priced[np.arange(len(cost)), action] - priced.min(axis=1)
+            if not (regret[~free] > tolerance).any():
+                action[free] = chosen
+                return action
+        size *= 3
+
+
+def shadow_prices(cost: Table, action: Codes, room: Codes) -> Vector:
+    """What one more place in each action would save: the best chain of moves that starts by filling it."""
+    gain = np.full((len(room), len(room)), -np.inf)
+    for source in np.unique(action):
+        rows = cost[action == source]
+        gain[source] = (rows[:, [source]] - rows).max(axis=0)
+    price = np.zeros(len(room))
+    for _ in room:
+        price = np.maximum(price, (gain + price[:, None]).max(axis=0))
+    return np.where(np.bincount(action, minlength=len(room)) < room, 0.0, price)
+
+
+def _assign_one_limit(cost: Table, room: Codes) -> Codes:
+    """The places go to the rows that save most by them; a tie goes to the earlier row."""
+    limited = int(room.argmin())
+    others = np.where(np.arange(len(room)) == limited, np.inf, cost)
+    action = least(others)
+    action[np.argsort(cost[:, limited] - others.min(axis=1), kind="stable")[: room[limited]]] = limited
+    return action
+
+
+def _rough_prices(cost: Table, room: Codes) -> Vector:
+    """Coordinate ascent on the dual: each price in turn is set so that its action is just full."""
+    price = np.zeros(len(room))
+    if len(cost) <= _FIRST_SCREEN:
+        return price
+    for _ in range(_PRICE_ROUNDS):
+        for limited in np.flatnonzero(room < len(cost)):
+            rivals = [cost[:, other] + price[other] for other in range(len(room)) if other != limited]
+            extra = cost[:, limited] - np.minimum.reduce(rivals)
+            price[limited] = max(0.0, -np.partition(extra, room[limited])[room[limited]])
+        price -= price.min()
+        excess = np.bincount(least(cost + price), minlength=len(room)) - room
+        if np.where(price > 0, np.abs(excess), excess).max() < _FIRST_SCREEN / 20:
+            break
+    return price
+
+
+def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
+    """The exact assignment of some rows, its prices and their precision; None if the rows do not fit."""
+    if room.min() < 0 or room.sum() < len(cost):
+        return None
+    distinct, kind, supply = np.unique(cost, axis=0, return_inverse=True, return_counts=True)
+    kinds, actions = distinct.shape
+    scale = float(np.median(distinct[distinct > 0])) if distinct.any() else 1.0
+    scale = max(scale, distinct.max() * 1e-9)
+    result = linprog(
+        (distinct / scale).ravel(),
+        A_ub=sparse.kron(np.ones((1, kinds)), sparse.eye(actions)),
+        b_ub=room,
+        A_eq=sparse.kron(sparse.eye(kinds), np.ones((1, actions))),
+        b_eq=supply,
+        method="highs-ds",  # a vertex of a transport problem is whole-numbered
+        options={"dual_feasibility_tolerance": _SLACK, "presolve": False},
+    )
+    if not result.success:
+        raise RuntimeError(f"The capacity programme could not be solved: {result.message}")
+    action = np.empty(len(cost), dtype=np.intp)
+    action[np.argsort(kind, kind="stable")] = np.repeat(
+        np.tile(np.arange(actions), kinds), np.rint(result.x).astype(int)
+    )
+    return action, -result.ineqlin.marginals * scale, _SLACK * scale

@@ -1,0 +1,136 @@
+"""Trials and a loss as plain arrays, on which the Bayes rules of many class priors are scored."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_sum_exp, posterior, relative_log_joint
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.rows import members
+from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+
+_SAME_BREAKPOINT = 1e-9
+_BLOCK = 16_384
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Every Bayes rule met as one state's log class prior runs over the real line."""
+
+    breakpoints: Vector
+    state_risk: Table
+    """Below the first breakpoint, between each pair, and above the last."""
+
+    @property
+    def positions(self) -> Vector:
+        """A log class prior inside each interval."""
+        if not len(self.breakpoints):
+            return np.zeros(1)
+        edges = np.concatenate([self.breakpoints[:1] - 2, self.breakpoints, self.breakpoints[-1:] + 2])
+        return (edges[:-1] + edges[1:]) / 2
+
+
+@dataclass(frozen=True)
+class Problem:
+    log_likelihood: Table
+    truth: Codes
+    weight: Vector
+    costs: Floats
+    """By (obs, state, action), with one obs if all rows share them."""
+
+    @classmethod
+    def of(cls, trials: Trials, loss: Loss, purpose: str) -> Self:
+        check_trials(trials)
+        trials.check_every_state(purpose)
+        log_likelihood = relative_log_joint(trials.scores.log_likelihood, np.zeros(len(trials.states)))
+        return cls(log_likelihood, trials.codes, trials.row_weight, trials.scores.costs(loss).mean(axis=0))
+
+    @property
+    def states(self) -> int:
+        return self.costs.shape[1]
+
+    @cached_property
+    def state_weight(self) -> Vector:
+        return np.bincount(self.truth, self.weight, self.states).astype(np.float64)
+
+    def take(self, rows: Codes | slice) -> Self:
+        costs = self.costs if len(self.costs) == 1 else self.costs[rows]
+        return replace(
+            self,
+            log_likelihood=self.log_likelihood[rows],
+            truth=self.truth[rows],
+            weight=self.weight[rows],
+            costs=costs,
+        )
+
+    def subsample(self, size: int) -> Self:
+        """At most about `size` rows, shared evenly between the states."""
+        if len(self.truth) <= size:
+            return self
+        rng = np.random.default_rng(0)
+        weighted = [rows[self.weight[rows] > 0] for rows in members(self.truth)]
+        chosen = [rng.choice(rows, min(len(rows), size // self.states), replace=False) for rows in weighted]
+        return self.take(np.concatenate(chosen))
+
+    def action(self, log_class_prior: Vector) -> Codes:
+        return bayes_action(posterior(self.log_likelihood, log_class_prior), self.costs)
+
+    def loss(self, state: Codes | int, action: Codes) -> Vector:
+        """Each row's loss, if it takes this action in this state."""
+        return self.costs[0 if len(self.costs) == 1 else np.arange(len(action)), state, action]
+
+    def state_risk(self, log_class_prior: Vector) -> Vector:
+        """The mean loss of a class prior's Bayes rule in each true state."""
+
+        def total(rows: slice) -> Vector:
+            part = self.take(rows)
+            loss = part.loss(part.truth, part.action(log_class_prior))
+            return np.bincount(part.truth, part.weight * loss, self.states).astype(np.float64)
+
+        risk: Vector = np.sum(in_parallel(total, row_blocks(len(self.truth), _BLOCK)), axis=0) / self.state_weight
+        return risk
+
+    def sweep(self, log_class_prior: Vector, state: int) -> Sweep:
+        """Vary one state's class prior and hold the others', with one sort.
+
+        A row's expected loss is proportional to `rest + odds * own`, a line in the state's posterior odds
+        for each action, so its Bayes action walks along their lower envelope.
+        """
+        others = np.where(np.arange(self.states) == state, -np.inf, log_class_prior)
+        rest = expected_loss(posterior(self.log_likelihood, others), self.costs)
+        own = np.broadcast_to(self.costs[:, state], rest.shape)
+        with np.errstate(invalid="ignore"):
+            log_ratio = self.log_likelihood[:, state] - log_sum_exp(self.log_likelihood + others)
+        first = rest.argmin(axis=1)
+        rows, log_odds, old, new = _walk_envelope(rest, own, first)
+        with np.errstate(invalid="ignore"):
+            at = np.nan_to_num(log_odds - log_ratio[rows], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        moved = self.take(rows)
+        change = moved.weight * (moved.loss(moved.truth, new) - moved.loss(moved.truth, old))
+        start = np.bincount(self.truth, self.weight * self.loss(self.truth, first), self.states)
+        order = np.argsort(at)[: np.count_nonzero(at < np.inf)]
+        steps = np.zeros((len(order) + 1, self.states))
+        steps[0], steps[np.arange(1, len(steps)), moved.truth[order]] = start, change[order]
+        at = np.concatenate([[-np.inf], at[order], [np.inf]])
+        ends = np.flatnonzero(at[1:] > at[:-1] + _SAME_BREAKPOINT)
+        return Sweep(at[ends[:-1] + 1], steps.cumsum(axis=0)[ends] / self.state_weight)
+
+
+def _walk_envelope(rest: Table, own: Table, first: Codes) -> tuple[Codes, Vector, Codes, Codes]:
+    """Each change of action as the odds grow: the row, the log odds, and the actions before and after."""
+    rows, action = np.arange(len(rest)), first
+    changes = []
+    while len(rows):
+        gain = own[rows, action, None] - own[rows]
+        price = np.maximum(rest[rows] - rest[rows, action, None], 0)
+        odds = np.divide(price, gain, out=np.full(gain.shape, np.inf), where=gain > 0)
+        following, next_odds = odds.argmin(axis=1), odds.min(axis=1)
+        moves = next_odds < np.inf
+        changes.append((rows[moves], log(next_odds[moves]), action[moves], following[moves]))
+        rows, action = rows[moves], following[moves]
+    moved, log_odds, old, new = map(np.concatenate, zip(*changes, strict=True))
+    return moved, log_odds, old, new

@@ -1,0 +1,105 @@
+"""Rules: immutable, labelled maps from log likelihoods to action probabilities."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from bayes_decide.core.bayes import bayes_action, posterior
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.labels import alignment, listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.types import Codes, Labels, Table, Vector
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Rule(ABC):
+    """What to do with a row, given its log likelihoods. Pass it as `rule=` to `decide` or `risk`."""
+
+    states: Labels
+    actions: Labels
+    loss: Loss | None = None
+    """The loss that the rule was made for, if any."""
+    assumed_prior: ClassPrior | None = None
+    """The class prior behind the probabilities that the rule was fitted on."""
+    on_margins: bool = False
+    """Whether it was fitted on raw scores, and so applies to those alone."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), np.ndarray):
+                value.flags.writeable = False
+
+    @abstractmethod
+    def _action_probability(self, scores: Scores) -> Table:
+        """By (obs, action), with states and actions in the rule's own order."""
+
+    @property
+    def needs_likelihoods(self) -> bool:
+        """Whether the class prior must be divided out of probabilities before the rule can apply."""
+        return True
+
+    def action_probability(self, scores: Scores, actions: Labels) -> Table:
+        """The probability of each of `actions`, for each row."""
+        if self.needs_likelihoods and self.on_margins == scores.calibrated:
+            fitted, given = ("raw scores", "probabilities")[:: 1 if self.on_margins else -1]
+            raise ValueError(f"This rule works on {fitted}, and was given {given}. Make a rule from the same kind.")
+        if unknown := [action for action in self.actions if action not in actions]:
+            raise ValueError(
+                f"The rule takes the action {listed(unknown)}, but the loss has costs for {listed(actions)}. "
+                "Make the rule with the loss's actions."
+            )
+        table = np.zeros((len(scores.index), len(actions)))
+        table[:, [actions.index(action) for action in self.actions]] = self._action_probability(self._own(scores))
+        return table
+
+    def _own(self, scores: Scores) -> Scores:
+        if scores.states == self.states:
+            return scores
+        alignment(self.states, scores.states, "The rule")
+        order = alignment(scores.states, self.states, "The table of scores")
+        reordered = scores.under(scores.class_prior.ordered(self.states))
+        return replace(reordered, states=self.states, log_likelihood=scores.log_likelihood[:, order])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BayesRule(Rule):
+    """The action of least expected loss under one class prior, or under one picked at random from several."""
+
+    loss: Loss
+    log_class_priors: Table
+    shares: Vector
+
+    def _action_probability(self, scores: Scores) -> Table:
+        costs = scores.costs(self.loss).mean(axis=0)
+        table = np.zeros((len(scores.index), len(self.actions)))
+        for log_class_prior, share in zip(self.log_class_priors, self.shares, strict=True):
+            action = bayes_action(posterior(scores.log_likelihood, log_class_prior), costs)
+            table[np.arange(len(table)), action] += share
+        return table
+
+    def _components(self) -> str:
+        class_priors = posterior(np.zeros(len(self.states)), self.log_class_priors)
+        chances = [""] if len(self.shares) == 1 else [f"with chance {share:.3g}, " for share in self.shares]
+        return "\n".join(
+            f"  {chance}least expected loss under the class prior {by_label(self.states, class_prior)}"
+            for chance, class_prior in zip(chances, class_priors, strict=True)
+        )
+
+    def __repr__(self) -> str:
+        return f"Bayes rule over the actions {listed(self.actions)}\n{self._components()}"
+
+
+def certain(action: Codes, actions: int) -> Table:
+    """Actions as a table of action probabilities."""
+    return np.eye(actions).take(action, axis=0)
+
+
+def by_label(labels: Labels, values: Vector) -> str:
+    return ", ".join(f"{label!r}: {value:.4g}" for label, value in zip(labels, values, strict=True))
+
+
+def check_rule(rule: object) -> None:
+    if not isinstance(rule, Rule):
+        raise TypeError(f"rule must be a bd.Rule, such as bd.minimax(trials, loss); got {type(rule).__name__}.")

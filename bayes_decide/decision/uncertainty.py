@@ -1,0 +1,73 @@
+"""How far each row's expected losses depend on the parameters."""
+
+import numpy as np
+
+from bayes_decide.core.bayes import least, log, log_sum_exp, relative_log_joint
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.scores import DrawScores, Scores
+from bayes_decide.core.types import Array, Floats, Mask, Table
+
+_CELLS_A_BLOCK = 2_000_000
+_BATCHES = 20
+_STANDARD_ERRORS = 2.5
+
+
+def loss_uncertainty(
+    scores: Scores, draws: DrawScores, costs: Floats, interval: float, rng: np.random.Generator
+) -> dict[str, tuple[tuple[str, ...], Array]]:
+    """Intervals on expected losses, each action's chance of being best, and a flag for Monte Carlo error.
+
+    A row says something about the parameters, so each draw counts in proportion to p(x | draw).
+    `costs` is by (scenario, obs, state, action).
+    """
+    class_prior = scores.class_prior
+    log_shares = log(class_prior.draws(draws.count, rng))[:, None]
+    scenario = np.resize(rng.permutation(len(costs)), draws.count)
+    parts = []
+    for rows in row_blocks(len(scores.index), _CELLS_A_BLOCK // (draws.count * max(costs.shape[2:]))):
+        log_likelihood = draws.log_likelihood(rows)
+        log_joint = log_likelihood + (class_prior.log[rows] if class_prior.per_row else log_shares)
+        weight, probability = _normalize(log_joint, class_prior.log[rows] if class_prior.per_row else class_prior.log)
+        own_costs = costs[:, rows] if costs.shape[1] > 1 else costs
+        expected = (probability[:, :, None] @ (own_costs[scenario] if len(costs) > 1 else own_costs))[:, :, 0]
+        best = least(expected)[..., None] == np.arange(expected.shape[-1])
+        averaged = (probability[:, :, None] @ own_costs.mean(axis=0))[:, :, 0] if len(costs) > 1 else expected
+        parts.append(
+            (
+                *weighted_quantiles(expected, weight[..., None], [(1 - interval) / 2, (1 + interval) / 2]),
+                np.einsum("dn,dna->na", weight, best),
+                np.zeros(weight.shape[1], dtype=bool) if draws.exact else _unstable(averaged, weight),
+                1 / (weight**2).sum(axis=0),
+            )
+        )
+    names = ("expected_loss_lower", "expected_loss_upper", "probability_best", "unstable", "effective_draws")
+    joined = map(np.concatenate, zip(*parts, strict=True))
+    return {name: (("obs", "action")[: values.ndim], values) for name, values in zip(names, joined, strict=True)}
+
+
+def weighted_quantiles(values: Floats, weight: Floats, levels: list[float]) -> Floats:
+    """Quantiles along the first axis, which then runs over the levels."""
+    weights = np.broadcast_to(weight, values.shape)
+    return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")
+
+
+def _normalize(log_joint: Floats, log_class_prior: Floats) -> tuple[Table, Floats]:
+    """Each draw's weight for each row, and P(state | x, draw)."""
+    log_evidence = log_sum_exp(log_joint)
+    weight = np.exp(relative_log_joint(log_evidence.T, np.zeros(len(log_joint)))).T
+    usable = np.where(np.isfinite(log_evidence)[..., None], log_joint, log_class_prior)
+    return weight / weight.sum(axis=0), np.exp(usable - log_sum_exp(usable)[..., None])
+
+
+def _unstable(expected: Floats, weight: Table) -> Mask:
+    """Whether another run of the sampler could pick another action. Batches of draws allow for autocorrelation."""
+    mean = np.einsum("dn,dna->na", weight, expected)
+    best = least(mean)[:, None]
+    gap = mean - np.take_along_axis(mean, best, axis=1)
+    deviation = weight[..., None] * (expected - np.take_along_axis(expected, best[None], axis=2) - gap)
+    batches = np.array([batch.sum(axis=0) for batch in np.array_split(deviation, min(_BATCHES, len(weight)))])
+    error = np.sqrt((batches**2).sum(axis=0))
+    # When a few draws carry a row, their spread says nothing: doubt it unless nearly all draws agree.
+    disputed = (least(expected) != best.T).mean(axis=0) > 0.05
+    unstable: Mask = (gap < _STANDARD_ERRORS * error).any(axis=1) | (disputed & ((weight**2).sum(axis=0) > 0.2))
+    return unstable

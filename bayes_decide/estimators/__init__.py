@@ -1,0 +1,1 @@
+"""Estimators, which join families to decisions and hold no mathematics."""

@@ -1,0 +1,85 @@
+"""What the classifier and the density estimator share."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from bayes_decide.core.labels import position
+from bayes_decide.core.notices import check_count
+from bayes_decide.core.types import Label, Seed
+from bayes_decide.estimators.fit import Fit
+from bayes_decide.estimators.trees import posterior_tree, predictive_tree
+from bayes_decide.families.diagnostics import diagnose
+from bayes_decide.families.names import as_family
+from bayes_decide.inference.builder import open_model
+
+
+class DensityModel(BaseEstimator):  # type: ignore[misc]
+    model: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fit" in vars(self)
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. `model__covariance` and the like work on a model given by name too."""
+        if any(name.startswith("model__") for name in params):
+            params["model"] = as_family(params.get("model", self.model))
+        super().set_params(**params)
+        return self
+
+    @property
+    def _fitted(self) -> Fit:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fit
+
+    def _keep(self, fit: Fit) -> Self:
+        self._fit = fit
+        self.n_features_in_ = len(fit.schema.features)
+        vars(self).pop("feature_names_in_", None)
+        if fit.schema.named and all(isinstance(name, str) for name in fit.schema.features):
+            self.feature_names_in_ = np.array(fit.schema.features, dtype=object)
+        return self
+
+    @property
+    def posterior_(self) -> xr.DataTree:
+        """The posterior draws, for `az.summary` and ArviZ's plots. A point estimate is one draw."""
+        return posterior_tree(self._fitted)
+
+    def to_pymc(self, state: Label | None = None) -> Any:
+        """A new `pm.Model` of the training rows, for all the states or for one.
+
+        States that share parameters have one model between them, whichever is asked for.
+        """
+        fit = self._fitted
+        place = None if state is None else position(state, fit.rows.states, "state")
+        with open_model(fit.rows.states) as model:
+            fit.density.declare(fit.training, None if fit.density.joint else place)
+        return model
+
+    def diagnostics(self) -> pd.DataFrame:
+        """For each state: the worst R-hat, ESS and Pareto k, the divergences, and a verdict.
+
+        `effective_draws` is the fewest draws that carry the density of one of the state's own rows.
+        A closed form has the verdict "exact" and no figures.
+        """
+        fit = self._fitted
+        return diagnose(fit.density, fit.rows, fit.left_out.pareto_k if fit.density.sampled else None)
+
+    def predictive_checks(self, *, draws: int = 200, prior: bool = True, random_state: Seed = None) -> xr.DataTree:
+        """`observed_data`, `posterior_predictive` and `prior_predictive`, for ArviZ's `plot_ppc_*`.
+
+        Each feature is a variable over `obs`, with the rows' states as a coordinate; a category is its code.
+        `prior=False` leaves out the prior group, which an improper prior cannot give.
+        """
+        check_count("draws", draws)
+        return predictive_tree(self._fitted, draws, prior, self._fitted.rng(random_state))

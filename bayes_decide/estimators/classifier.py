@@ -1,0 +1,248 @@
+"""The classifier: class densities and a class prior, joined to the decision layer."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import ClassifierMixin
+
+from bayes_decide.core.bayes import bayes_action, log_posterior, posterior
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.labels import as_column, encode, label_array, position
+from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.notices import NotSupportedError, check_count
+from bayes_decide.core.psis import check_pareto_k
+from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
+from bayes_decide.core.scores import DrawScores, Scores, with_data
+from bayes_decide.core.trials import Trials, state_array
+from bayes_decide.core.types import Array, Floats, Label, Seed, Table
+from bayes_decide.decision.capacity import chosen_rule
+from bayes_decide.decision.decide import decide_scores
+from bayes_decide.decision.rule import Rule
+from bayes_decide.estimators.base import DensityModel
+from bayes_decide.estimators.fit import Fit, fixed_seed
+from bayes_decide.estimators.labelled import read_training, split_unlabelled
+from bayes_decide.estimators.simulate import predictive_trials, sample_rows
+from bayes_decide.families.base import LeftOut
+from bayes_decide.families.diagnostics import effective_draws
+from bayes_decide.families.leave_out import by_refitting
+from bayes_decide.families.names import as_family
+from bayes_decide.families.screening import check_states
+from bayes_decide.families.training import Training
+from bayes_decide.inference.class_prior_model import declare_class_prior, sample_class_prior
+
+
+class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
+    """Learns p(x | state) and P(state) from labelled rows, and takes the action of least expected loss.
+
+    - `model`: a name such as "gaussian", a family such as `bd.Gaussian("shared")`, or a PyMC function.
+    - `loss`: what `predict`, `score` and `decide` minimize; by default every wrong label costs 1.
+    - `class_prior`: by default the posterior from the training counts. Or "empirical", "uniform", a mapping from
+      states to probabilities, `{state: scipy_distribution}`, a DataArray of draws, or a PyMC function.
+    - `random_state`: fixes every draw.
+
+    `X` is an array or a frame. Text, category and boolean columns are categorical, and NaN is not measured.
+    """
+
+    def __init__(
+        self, model: Any = "gaussian", *, loss: Loss | None = None, class_prior: Any = None, random_state: Seed = None
+    ) -> None:
+        self.model = model
+        self.loss = loss
+        self.class_prior = class_prior
+        self.random_state = random_state
+        _check_reusable(loss)
+
+    def fit(self, X: Any, y: Any, groups: Any = None, *, data: Any = None) -> Self:
+        """Fit to rows `X` with states `y`, in which a null is an unlabelled row.
+
+        Rows of one of the `groups` are left out and resampled together. `data` holds columns that are not
+        features, for per-row costs and `per=` in `loo_trials`.
+        """
+        if y is None:
+            raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
+        family = as_family(self.model)
+        schema, everyone, index = read_training(X, y, groups, fixed_seed(self.random_state))
+        index, extra = with_data(index, len(everyone.x), data)
+        rows = split_unlabelled(everyone)
+        if rows.unlabelled is not None:
+            if not family.takes_unlabelled:
+                raise ValueError(
+                    f"y is null in {len(rows.unlabelled)} row(s), and {type(family).__name__} cannot learn from "
+                    "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
+                )
+            index, extra = index[everyone.state >= 0], None if extra is None else extra[everyone.state >= 0]
+        _check_reusable(self.loss)
+        if self.loss is not None:
+            self.loss.check_states(rows.states)
+        class_prior = self._read_class_prior(self.class_prior, rows)
+        if class_prior.per_row:
+            raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
+        check_states(rows)
+        return self._keep(Fit.of(family, schema, rows, class_prior, index, extra))
+
+    def _keep(self, fit: Fit) -> Self:
+        self.classes_ = label_array(fit.rows.states)
+        self.class_prior_ = fit.class_prior
+        return super()._keep(fit)
+
+    @staticmethod
+    def _read_class_prior(given: Any, rows: Training) -> ClassPrior:
+        if given is None:
+            return ClassPrior.from_counts(rows.states, rows.counts)
+        if callable(given):
+            return sample_class_prior(given, rows.states, rows.counts, rows.seed)
+        return read_class_prior(given, rows.states, rows.counts if len(rows.x) else None)
+
+    def _loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:
+        chosen = next((own for own in (loss, getattr(rule, "loss", None), self.loss) if own is not None), None)
+        if chosen is None:
+            return Loss.zero_one(self._fitted.rows.states)
+        check_loss(chosen)
+        return chosen
+
+    def _scores(self, X: Any, class_prior: Any = None, data: Any = None) -> tuple[Scores, Table]:
+        fit = self._fitted
+        x, index, frame = fit.read(X)
+        index, extra = with_data(index, len(x), data)
+        prior = fit.class_prior if class_prior is None else self._read_class_prior(class_prior, fit.rows)
+        return Scores(fit.rows.states, fit.log_likelihood(x), prior, index, _joined(frame, extra, index)), x
+
+    def _normalized(self, X: Any, normalize: Callable[[Floats, Floats], Floats]) -> Table:
+        fit = self._fitted
+        log_class_prior = fit.class_prior.log
+        return fit.density.evaluate(fit.read(X)[0], len(self.classes_), lambda table: normalize(table, log_class_prior))
+
+    def log_likelihood(self, X: Any) -> xr.DataArray:
+        """log p(x | state), averaged over the posterior, by (obs, state)."""
+        scores, _ = self._scores(X)
+        return state_array(scores.log_likelihood, scores.states, scores.index, "log_likelihood")
+
+    def effective_draws(self, X: Any) -> xr.DataArray:
+        """How many draws carry each density, by (obs, state); infinite for a closed form. A few dozen is too few."""
+        fit = self._fitted
+        x, index, _ = fit.read(X)
+        table = (
+            effective_draws(fit.density, x) if fit.density.sampled else np.full((len(x), len(self.classes_)), np.inf)
+        )
+        return state_array(table, fit.rows.states, with_data(index, len(x), None)[0], "effective_draws")
+
+    def predict_proba(self, X: Any) -> Table:
+        """P(state | x), in the order of `classes_`."""
+        return self._normalized(X, posterior)
+
+    def predict_log_proba(self, X: Any) -> Table:
+        """log P(state | x), in the order of `classes_`."""
+        return self._normalized(X, log_posterior)
+
+    def predict(self, X: Any) -> Array:
+        """The action of least expected loss for each row."""
+        loss, (scores, _) = self._loss(), self._scores(X)
+        return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean loss of `predict`, or with no loss its accuracy."""
+        if self.loss is None:
+            predicted, truth = self.predict(X), as_column(y, "y")
+            paired_index("y", y, index_of(X), len(predicted))
+            return float(np.average(predicted.astype(object) == truth.astype(object), weights=sample_weight))
+        trials = self.trials(X, y)
+        costs = trials.scores.costs(self.loss).mean(axis=0)
+        action = bayes_action(trials.scores.probability(), costs)
+        incurred = costs[np.arange(len(costs)), trials.codes, action]
+        return -float(np.average(incurred, weights=sample_weight))
+
+    def decide(
+        self,
+        X: Any,
+        loss: Loss | None = None,
+        *,
+        class_prior: Any = None,
+        rule: Rule | None = None,
+        capacity: Mapping[Any, Any] | None = None,
+        per: Any = None,
+        interval: float | None = None,
+        data: Any = None,
+        random_state: Seed = None,
+    ) -> xr.Dataset:
+        """Decisions, expected losses and probabilities, as from `bd.decide`. No option refits anything.
+
+        Per-row costs and `per` may name any column of `X` or of `data`.
+        """
+        loss, density = self._loss(loss, rule), self._fitted.density
+        rule = chosen_rule(loss, rule, capacity, per)
+        if interval is not None and not density.draws:
+            raise NotSupportedError(
+                f"An interval needs posterior draws, and this fit is a {density.method}. "
+                "Use model='gaussian', or inference='nuts'."
+            )
+        scores, x = self._scores(X, class_prior, data)
+        draws = DrawScores(lambda rows: density.draw_log_likelihood(x[rows]), density.draws, not density.sampled)
+        return decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
+
+    def trials(self, X: Any, y: Any, *, groups: Any = None, weights: Any = None, data: Any = None) -> Trials:
+        """Held-out rows with their true states."""
+        scores, x = self._scores(X, data=data)
+        index = paired_index("y", y, index_of(X), len(x))
+        truth = encode(y, scores.states, "y", "state")
+        return Trials(
+            scores, truth, "held_out", row_weights(weights, index, len(x)), group_codes(groups, index, len(x))
+        )
+
+    def loo_trials(self, *, folds: int | None = None) -> Trials:
+        """The training rows, each scored without itself or its group.
+
+        The class prior and the hyperparameters keep their full-sample values. Closed forms are downdated and
+        sampled models use PSIS. `folds` refits everything but the class prior that many times instead.
+        """
+        fit = self._fitted
+        if folds is None:
+            left_out = fit.left_out
+        else:
+            check_count("folds", folds, least=2)
+            left_out = LeftOut(by_refitting(as_family(self.model).fit, fit.training, folds))
+        if left_out.pareto_k is not None:
+            check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
+        data = _joined(fit.schema.decode(fit.rows.x, fit.index), fit.data, fit.index)
+        scores = Scores(fit.rows.states, left_out.log_likelihood, fit.class_prior, fit.index, data)
+        return Trials(scores, fit.rows.state, "loo", groups=fit.rows.groups, pareto_k=left_out.pareto_k)
+
+    def predictive_trials(self, n: int = 100_000, *, random_state: Seed = None) -> Trials:
+        """Rows simulated from the posterior: what the model believes, which is optimistic when rows are few."""
+        check_count("n", n, least=len(self._fitted.rows.states))
+        return predictive_trials(self._fitted, n, self._fitted.rng(random_state))
+
+    def sample(self, n: int, state: Label | None = None, *, random_state: Seed = None) -> pd.DataFrame | Array:
+        """Posterior predictive rows of one state, or of all in their shares: a frame if `X` was one."""
+        fit = self._fitted
+        check_count("n", n)
+        place = None if state is None else position(state, fit.rows.states, "state")
+        return fit.present(sample_rows(fit, n, place, fit.rng(random_state))[0])
+
+    def to_pymc(self, state: Label | None = None) -> Any:
+        """A new `pm.Model` of the training rows and the class prior, or of one state's rows alone.
+
+        States that share parameters have one model between them, whichever is asked for.
+        """
+        with super().to_pymc(state) as model:
+            if state is None:
+                declare_class_prior(self.class_prior, self._fitted.rows.counts)
+        return model
+
+
+def _check_reusable(loss: Any) -> None:
+    if isinstance(loss, Loss) and loss.has_row_arrays:
+        raise ValueError(
+            "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
+            "Name a column instead, or pass this loss to decide()."
+        )
+
+
+def _joined(frame: pd.DataFrame | None, extra: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame | None:
+    """The columns of both, with `extra` winning where they share a name."""
+    if frame is None or extra is None:
+        return extra if frame is None else frame.copy(deep=False)
+    own = frame.drop(columns=extra.columns, errors="ignore")
+    return pd.concat([part.reset_index(drop=True) for part in (own, extra)], axis=1).set_axis(index)

@@ -1,0 +1,71 @@
+"""Everything that a fit leaves behind, as one value, so that a failed fit changes nothing."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.rows import index_of
+from bayes_decide.core.types import Array, Seed, Table
+from bayes_decide.families.base import Density, Family, LeftOut
+from bayes_decide.families.diagnostics import warn_if_bad
+from bayes_decide.families.training import Training
+from bayes_decide.tables.schema import Schema, as_table
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    schema: Schema
+    rows: Training
+    density: Density
+    class_prior: ClassPrior
+    index: pd.Index
+    data: pd.DataFrame | None = None
+    """Columns beside the features, for per-row costs and `per=`."""
+
+    @classmethod
+    def of(
+        cls, family: Family, schema: Schema, rows: Training, class_prior: ClassPrior, index: pd.Index, data: Any = None
+    ) -> Self:
+        density = family.fit(rows)
+        warn_if_bad(density, rows)
+        return cls(schema, rows, density, class_prior, index, data)
+
+    def read(self, given: Any) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
+        """New rows as a matrix, with their labels and their frame if they have them."""
+        if len(self.schema.features) == 1 and not hasattr(given, "columns") and np.ndim(given) == 1:
+            given = (
+                given.to_frame(self.schema.features[0]) if isinstance(given, pd.Series) else np.reshape(given, (-1, 1))
+            )
+        table = as_table(given)
+        return self.schema.encode(table), index_of(given), table if isinstance(table, pd.DataFrame) else None
+
+    def present(self, x: Table) -> pd.DataFrame | Array:
+        """Rows in the form that the training rows had."""
+        if self.schema.named:
+            return self.schema.decode(x)
+        return x if not len(self.rows.categorical) else np.asarray(self.schema.decode(x))
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self.density.evaluate(x, len(self.rows.states))
+
+    @property
+    def training(self) -> Training:
+        if not len(self.rows.x):
+            raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
+        return self.rows
+
+    @cached_property
+    def left_out(self) -> LeftOut:
+        return self.density.left_out(replace(self.training, quiet=True))
+
+    def rng(self, random_state: Seed) -> np.random.Generator:
+        """A generator from the caller's seed, or else from the one fixed at fit."""
+        return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+
+
+def fixed_seed(random_state: Seed) -> int:
+    return int(np.random.default_rng(random_state).integers(2**32))  # type: ignore[arg-type]

@@ -1,0 +1,58 @@
+"""From the arguments of `fit` to training rows."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+
+from bayes_decide.core.labels import as_column, factorize, listed
+from bayes_decide.core.rows import group_codes, index_of, paired_index
+from bayes_decide.core.types import Codes, Labels
+from bayes_decide.families.training import Training
+from bayes_decide.tables.schema import Schema, as_table
+
+MOST_STATES = 1000
+ONLY_STATE = "all"
+
+
+def read_training(given: Any, y: Any, groups: Any, seed: int) -> tuple[Schema, Training, pd.Index | None]:
+    """Rows whose state is -1 where the label is null. With `y` of None they all share one state."""
+    table = as_table(given)
+    schema, index = Schema.learn(table), index_of(given)
+    if y is None:
+        state, states = np.zeros(len(table), dtype=np.intp), (ONLY_STATE,)
+    else:
+        state, states = _states(y)
+        paired = paired_index("y", y if hasattr(y, "__len__") else state, index, len(table))
+        index = paired if index is None else index
+    x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they were
+    rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
+    return schema, rows, index
+
+
+def split_unlabelled(rows: Training) -> Training:
+    unlabelled = rows.state < 0
+    return replace(rows.rows(~unlabelled), unlabelled=rows.x[unlabelled]) if unlabelled.any() else rows
+
+
+def _states(y: Any) -> tuple[Codes, Labels]:
+    if not isinstance(y, pd.Series) and np.asarray(y).shape[1:] == (1,):
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4)
+    state, states = factorize(as_column(y, "y"))
+    if fractional := [label for label in states if isinstance(label, float) and not label.is_integer()]:
+        raise ValueError(
+            f"Unknown label type: y holds continuous values such as {fractional[0]}. "
+            "States are labels; for a continuous state use bd.BayesRegressor."
+        )
+    if len(states) < 2:
+        raise ValueError(
+            f"y holds {'one class' if states else 'no labels'} ({listed(states)}). Give rows of two or more."
+        )
+    if len(states) > MOST_STATES:
+        raise ValueError(
+            f"y holds {len(states)} states; the limit is {MOST_STATES}. Check that it is the label column."
+        )
+    return state, states

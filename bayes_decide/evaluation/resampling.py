@@ -1,0 +1,66 @@
+"""The two kinds of interval: over the sample of rows, and over the posterior of the parameters."""
+
+import numpy as np
+from scipy import sparse
+
+from bayes_decide.core.types import Codes, Floats, Vector
+
+DRAWS = 4000
+PSEUDO_ROWS = 2.0
+"""For each state, spread evenly over the actions, so that 5 of 5 is not certainty."""
+COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap"
+COVERS_PARAMETERS = "the parameters, if the model is right: the rule is fixed and nature is one posterior draw"
+COVERS_SIMULATION = "simulation noise only, as the model has no posterior draws"
+_MOST_UNITS = 2000
+
+
+def sampling_units(rows: int, groups: Codes | None, rng: np.random.Generator) -> Codes:
+    """The unit that each row is resampled with. Many units are pooled at random, which leaves them independent."""
+    unit = np.arange(rows) if groups is None else groups
+    count = int(unit.max()) + 1
+    return unit if count <= _MOST_UNITS else (rng.permutation(count) % _MOST_UNITS)[unit]
+
+
+def halves(draw: Codes, cell: Codes) -> Codes:
+    """Units 2d and 2d + 1 for the two halves of draw d, with each cell's rows dealt to them in turn."""
+    order = np.lexsort((cell, draw))
+    half = np.empty(len(draw), dtype=np.intp)
+    half[order] = np.arange(len(draw)) % 2
+    return 2 * draw + half
+
+
+def unit_totals(unit: Codes, cell: Codes, cells: int, weight: Vector, values: Floats) -> Floats:
+    """Weighted sums of each row's values, by (unit, cell, ...)."""
+    units = int(unit.max()) + 1
+    membership = sparse.csr_array((weight, (unit * cells + cell, np.arange(len(unit)))), (units * cells, len(unit)))
+    return np.reshape(membership @ values, (units, cells, *values.shape[1:]))
+
+
+def typical_weight(weight: Vector, groups: Codes | None) -> float:
+    """The mean weight of one independent observation among these rows, which is what a pseudo-row weighs."""
+    counted = weight > 0
+    units = np.count_nonzero(counted) if groups is None else len(np.unique(groups[counted]))
+    return float(weight.sum() / max(units, 1))
+
+
+def without_simulation_noise(first: Floats, second: Floats, center: Floats, pooled: int | None = None) -> Floats:
+    """Each draw's statistic, with the spread that simulation added taken out.
+
+    The two halves of a draw's rows share its parameters and nothing else, so their covariance over draws
+    is the parameters' own variance. Entries along the `pooled` axis shrink together and keep their sum.
+    """
+    whole = (first + second) / 2
+    deviation = whole - whole.mean(axis=0)
+    total, noise = (deviation**2).mean(axis=0), ((first - second) ** 2).mean(axis=0) / 4
+    if pooled is not None:
+        total, noise = total.sum(axis=pooled, keepdims=True), noise.sum(axis=pooled, keepdims=True)
+    # A spread too small to measure is stated as the measurement's own error, never as none.
+    spread = np.clip(total - noise, 2 * noise / np.sqrt(len(whole)), None)
+    factor = np.sqrt(np.minimum(np.divide(spread, total, out=np.ones_like(total), where=total > 0), 1))
+    return center + factor * deviation
+
+
+def interval_of(probability: float, *versions: Floats) -> tuple[Floats, Floats]:
+    """The equal-tailed interval of draws along the first axis; given several versions, the widest ends."""
+    ends = np.array([np.quantile(draws, [(1 - probability) / 2, (1 + probability) / 2], axis=0) for draws in versions])
+    return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)

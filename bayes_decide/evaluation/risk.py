@@ -1,0 +1,153 @@
+"""What a policy costs, and how often it errs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.bayes import bayes_action, least
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.labels import encode, label_array
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import check_count, check_fraction
+from bayes_decide.core.rows import paired_index
+from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.types import Floats, Seed, Table
+from bayes_decide.decision.capacity import CapacityRule, chosen_rule
+from bayes_decide.decision.rule import Rule, certain
+from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
+from bayes_decide.evaluation.tally import Outcomes, Tally
+
+_DIMS = {
+    "state_risk": ("state",),
+    "rate": ("state", "action"),
+    "predictive_value": ("state", "action"),
+    "action_share": ("action",),
+}
+_BY_STATE = ("state_risk", "rate")
+_OVERALL = ("risk", "saving", "error_rate", "coverage", "accepted_error_rate")
+
+
+def risk(
+    trials: Trials,
+    loss: Loss,
+    *,
+    class_prior: Any = None,
+    rule: Rule | None = None,
+    capacity: Mapping[Any, Any] | None = None,
+    per: Any = None,
+    decision: Any = None,
+    interval: float = 0.9,
+    draws: int = DRAWS,
+    random_state: Seed = 0,
+) -> xr.Dataset:
+    """The mean loss on the trials of the Bayes rule, another `rule`, a `capacity`, or a `decision` already made.
+
+    States count as often as they occur in the trials. A `class_prior` weighs them instead, and also sets
+    the Bayes rule.
+
+    | Variable | Meaning |
+    |---|---|
+    | `risk`, `state_risk` | mean loss, overall and in each true state |
+    | `rate` | P(action given state): hits, misses, false alarms and correct rejections |
+    | `predictive_value`, `action_share` | P(state given action), and P(action) |
+    | `baseline`, `saving` | the risk of the best constant action, `baseline_action`, and how far `risk` is below it |
+    | `error_rate` | the share of rows given the name of a wrong state, if every state is an action |
+    | `coverage`, `accepted_error_rate` | the share given any state's name, and the error rate among those |
+
+    Each has twins that end in `_draws`, `_lower` and `_upper`. The attribute `covers` says what varies in them.
+    `rows` holds the number in each state and action.
+    """
+    check_trials(trials)
+    check_fraction("interval", interval)
+    check_count("draws", draws)
+    prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
+    costs = trials.scores.costs(loss)
+    chances = _chances(trials, loss, costs, prior, chosen_rule(loss, rule, capacity, per), decision)
+    outcomes = Outcomes(trials, chances, costs)
+    mix = _mix(trials, prior)
+    rng = np.random.default_rng(random_state)  # type: ignore[arg-type]
+
+    observed = outcomes.observed()
+    shares = observed.shares if mix is None else mix.overall[None]
+    baseline = int(least(np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)))
+    if trials.draw is not None:
+        covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
+    else:
+        rows, pseudo_rows = outcomes.bootstrap(draws, rng)
+        covers, tallies = (
+            COVERS_SIMULATION if trials.kind == "predictive" else COVERS_SAMPLE,
+            [rows + pseudo_rows, rows],
+        )
+    drawn_shares = None if mix is None else mix.draws(draws, rng)
+    versions = [_figures(tally, drawn_shares, baseline, trials, loss) for tally in tallies]
+
+    result = xr.Dataset(coords={"state": label_array(trials.states), "action": label_array(loss.actions)})
+    for name, value in _figures(observed, shares, baseline, trials, loss).items():
+        dims = _DIMS.get(name, ())
+        # Over many states the pseudo-rows add up, and alone would lift an interval clear of its own estimate.
+        lower, upper = interval_of(interval, *(v[name] for v in (versions if name in _OVERALL else versions[:1])))
+        result[name], result[f"{name}_lower"], result[f"{name}_upper"] = (dims, value[0]), (dims, lower), (dims, upper)
+        result[f"{name}_draws"] = ("draw", *dims), versions[0][name]
+    result["baseline_action"] = (), label_array(loss.actions)[baseline : baseline + 1].reshape(())
+    result["rows"] = ("state", "action"), observed.mass[0]
+    weights = "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})"
+    return result.assign_attrs(trials=trials.kind, interval=interval, covers=covers, states_weighted_by=weights)
+
+
+def _chances(
+    trials: Trials, loss: Loss, costs: Floats, prior: ClassPrior | None, rule: Rule | None, decision: Any
+) -> Table:
+    """Each row's action probabilities."""
+    if decision is not None:
+        if rule is not None:
+            raise ValueError("decision= holds decisions already made, so it excludes rule= and capacity=.")
+        decision = decision["decision"] if isinstance(decision, xr.Dataset) else decision
+        paired_index("decision", decision, trials.index, len(trials))
+        return certain(encode(decision, loss.actions, "decision", "action"), len(loss.actions))
+    scores = trials.scores if prior is None else trials.scores.under(prior)
+    if rule is None:
+        return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
+    if isinstance(rule, CapacityRule) and trials.weights is not None:
+        raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
+    return rule.action_probability(scores, loss.actions)
+
+
+def _mix(trials: Trials, prior: ClassPrior | None) -> ClassPrior | None:
+    """What weighs the states, if not their share of the rows."""
+    if prior is None or prior.per_row:
+        return trials.class_prior if trials.kind == "predictive" else None
+    if (prior.overall[trials.state_weight == 0] > 0).any():
+        trials.check_every_state("Weighing by a class prior")
+    return prior
+
+
+def _figures(tally: Tally, shares: Table | None, baseline: int, trials: Trials, loss: Loss) -> dict[str, Floats]:
+    """Every reported figure, by draw."""
+    shares = tally.shares if shares is None else shares
+    means = tally.per_state_row()
+    state_risk, joint = means.incurred.sum(axis=2), shares[..., None] * means.mass
+    figures = {
+        "risk": (shares * state_risk).sum(axis=1),
+        "state_risk": state_risk,
+        "rate": means.mass,
+        "predictive_value": _ratio(joint, joint.sum(axis=1, keepdims=True)),
+        "action_share": joint.sum(axis=1),
+        "baseline": (shares * means.constant[..., baseline]).sum(axis=1),
+    }
+    figures["saving"] = figures["baseline"] - figures["risk"]
+    for name in _BY_STATE:
+        figures[name][:, trials.state_weight == 0] = np.nan
+    if set(trials.states) <= set(loss.actions):
+        named = joint[..., [loss.actions.index(state) for state in trials.states]]
+        figures["error_rate"] = (named * (1 - np.eye(len(trials.states)))).sum(axis=(1, 2))
+        if len(loss.actions) > len(trials.states):
+            figures["coverage"] = named.sum(axis=(1, 2))
+            figures["accepted_error_rate"] = _ratio(figures["error_rate"], figures["coverage"])
+    return figures
+
+
+def _ratio(top: Floats, bottom: Floats) -> Floats:
+    ratio: Floats = np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+    return ratio

@@ -1,0 +1,72 @@
+"""Resampled ROC curves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.ranking import Ranking
+from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.evaluation.resampling import (
+    DRAWS,
+    PSEUDO_ROWS,
+    halves,
+    sampling_units,
+    typical_weight,
+    unit_totals,
+    without_simulation_noise,
+)
+
+_BINS_A_STATE = 300
+
+type Statistic = Callable[[Table, Table], Floats]
+"""Takes false alarm and hit rates by (draw, threshold), and gives a figure or a curve for each draw."""
+
+
+@dataclass(frozen=True)
+class RocDraws:
+    """The weight of negatives and positives in bins of falling score, by (draw, state, bin)."""
+
+    observed: Floats
+    versions: list[Floats]
+    """With and without pseudo-rows; for predictive trials, the two halves of each posterior draw."""
+    predictive: bool
+
+    @classmethod
+    def of(cls, ranking: Ranking, threshold: Vector, rates: tuple[Vector, Vector]) -> Self:
+        rng = np.random.default_rng(0)
+        edges = threshold[1:]
+        if len(edges) > 2 * _BINS_A_STATE:
+            levels = np.linspace(0, 1, _BINS_A_STATE + 1)[1:]
+            edges = threshold[np.unique([np.searchsorted(rate, levels) for rate in rates])]
+        bins = len(edges) + 3  # one above and one below all scores, for the pseudo-rows
+        cell = ranking.is_positive * bins + 1 + np.searchsorted(-edges, -ranking.score)
+        weight, ones = ranking.row_weight, np.ones(len(cell))
+        observed = np.bincount(cell, weight, 2 * bins).reshape(1, 2, bins).astype(np.float64)
+        if ranking.draw is not None:
+            unit = halves(ranking.draw, ranking.is_positive.astype(np.intp))
+            split = unit_totals(unit, cell, 2 * bins, weight, ones).reshape(-1, 2, bins)
+            return cls(observed, [split[::2], split[1::2]], predictive=True)
+        if ranking.weights is None and ranking.groups is None:
+            rows = rng.gamma(observed[0], size=(DRAWS, 2, bins))
+        else:
+            totals = unit_totals(sampling_units(len(cell), ranking.groups, rng), cell, 2 * bins, weight, ones)
+            rows = (rng.standard_exponential((DRAWS, len(totals))) @ totals).reshape(DRAWS, 2, bins)
+        typical = [[typical_weight(weight * (ranking.is_positive == side), ranking.groups)] for side in (False, True)]
+        padded = rows.copy()
+        padded[..., [0, -1]] += rng.gamma(PSEUDO_ROWS / 2, size=(DRAWS, 2, 2)) * typical
+        return cls(observed, [padded, rows], predictive=False)
+
+    def spread(self, statistic: Statistic, estimate: Floats) -> list[Floats]:
+        """Draws of a statistic around its estimate from the whole curve, in each version."""
+        binned, *drawn = (statistic(*_rates(mass)) for mass in [self.observed, *self.versions])
+        if self.predictive:
+            return [np.clip(without_simulation_noise(drawn[0], drawn[1], estimate), 0, 1)]
+        return [np.clip(draws + estimate - binned, 0, 1) for draws in drawn]
+
+
+def _rates(mass: Floats) -> tuple[Table, Table]:
+    cumulative = np.cumulative_sum(mass, axis=-1, include_initial=True)
+    cumulative /= cumulative[..., -1:]
+    return cumulative[:, 0], cumulative[:, 1]

@@ -1,0 +1,123 @@
+"""Actions and losses counted by true state, as observed and as resampled."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.evaluation.resampling import (
+    PSEUDO_ROWS,
+    halves,
+    sampling_units,
+    typical_weight,
+    unit_totals,
+    without_simulation_noise,
+)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums by (draw, state, action)."""
+
+    mass: Floats
+    """The weight of the rows that took the action."""
+    incurred: Floats
+    """Their loss."""
+    constant: Floats
+    """The loss if all the state's rows had taken it."""
+
+    @classmethod
+    def at_costs(cls, mass: Floats, costs: Floats) -> Self:
+        return cls(mass, mass * costs, mass.sum(axis=-1, keepdims=True) * costs)
+
+    def __add__(self, other: Self) -> "Tally":
+        return Tally(self.mass + other.mass, self.incurred + other.incurred, self.constant + other.constant)
+
+    @property
+    def shares(self) -> Table:
+        shares: Table = self.mass.sum(axis=2) / self.mass.sum(axis=(1, 2))[:, None]
+        return shares
+
+    def per_state_row(self) -> "Tally":
+        """Means in place of sums; zero for a state with no rows."""
+        total = self.mass.sum(axis=-1, keepdims=True)
+        total = np.where(total > 0, total, 1)
+        return Tally(self.mass / total, self.incurred / total, self.constant / total)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What a rule did on some trials."""
+
+    trials: Trials
+    chances: Table
+    """By (obs, action)."""
+    costs: Floats
+    """By (scenario, obs, state, action)."""
+
+    def observed(self) -> Tally:
+        whole = np.zeros(len(self.trials), dtype=np.intp)
+        return self._by_unit(whole, self.costs.mean(axis=0))
+
+    def bootstrap(self, draws: int, rng: np.random.Generator) -> tuple[Tally, Tally]:
+        """The rows under Dirichlet weights, and the pseudo-rows that go with them."""
+        trials = self.trials
+        scenario = np.resize(rng.permutation(len(self.costs)), draws)
+        if trials.weights is None and trials.groups is None and self.costs.shape[1] == 1:
+            counts = self.observed().mass[0]  # a cell's exponential weights add up to one gamma
+            rows = Tally.at_costs(rng.gamma(counts, size=(draws, *counts.shape)), self.costs[scenario, 0])
+        else:
+            unit = sampling_units(len(trials), trials.groups, rng)
+            rows = self._weighted(unit, rng.standard_exponential((draws, unit.max() + 1)), scenario)
+        shape = rows.mass.shape
+        pseudo = rng.gamma(PSEUDO_ROWS / shape[2], size=shape) * self._pseudo_weight()[:, None]
+        return rows, Tally.at_costs(pseudo, rows.per_state_row().constant)
+
+    def by_parameters(self, draw: Codes, draws: int, rng: np.random.Generator) -> Tally:
+        """Means for each state under each posterior draw, repeated to `draws` in number."""
+        unit, observed = halves(draw, self.trials.codes), self.observed().per_state_row()
+        split = self._by_unit(unit, self.costs.mean(axis=0)).per_state_row()
+        chosen = np.resize(rng.permutation(draw.max() + 1), draws)
+
+        def spread(values: Floats, center: Floats) -> Floats:
+            return without_simulation_noise(values[::2], values[1::2], center, pooled=-1)[chosen]
+
+        mass = spread(split.mass, observed.mass)
+        # The factor that suits the rates need not suit their cost, so the risk is given its own.
+        incurred = spread(split.incurred.sum(axis=-1, keepdims=True), observed.incurred.sum(axis=-1, keepdims=True))
+        tally = Tally(mass, incurred, spread(split.constant, observed.constant))
+        if len(self.costs) == 1:
+            return tally
+        scenario = np.resize(rng.permutation(len(self.costs)), draws)
+        whole = np.zeros(len(self.trials), dtype=np.intp)
+        drawn = self._weighted(whole, np.ones((draws, 1)), scenario).per_state_row()
+        shift = (drawn.incurred - observed.incurred).sum(axis=-1, keepdims=True)
+        return tally + Tally(np.zeros(1), shift, drawn.constant - observed.constant)
+
+    def _weighted(self, unit: Codes, weights: Table, scenario: Codes) -> Tally:
+        """For each draw, the units under its weights and at its scenario's costs."""
+        if self.costs.shape[1] == 1:
+            mass = np.tensordot(weights, self._totals(unit, self.chances), 1)
+            return Tally.at_costs(mass, self.costs[scenario, 0])
+        sums = np.empty((3, len(weights), *self.costs.shape[2:]))
+        for version in np.unique(scenario):
+            part, chosen = self._by_unit(unit, self.costs[version]), scenario == version
+            sums[:, chosen] = [np.tensordot(weights[chosen], v, 1) for v in (part.mass, part.incurred, part.constant)]
+        return Tally(*sums)
+
+    def _by_unit(self, unit: Codes, costs: Floats) -> Tally:
+        mass = self._totals(unit, self.chances)
+        if len(costs) == 1:
+            return Tally.at_costs(mass, costs)
+        own = costs[np.arange(len(costs)), self.trials.codes]
+        return Tally(mass, self._totals(unit, self.chances * own), self._totals(unit, own))
+
+    def _totals(self, unit: Codes, values: Table) -> Floats:
+        return unit_totals(unit, self.trials.codes, len(self.trials.states), self.trials.row_weight, values)
+
+    def _pseudo_weight(self) -> Vector:
+        trials, weight = self.trials, self.trials.row_weight
+        own_rows = (weight * (trials.codes == state) for state in range(len(trials.states)))
+        return np.array([typical_weight(own, trials.groups) for own in own_rows])

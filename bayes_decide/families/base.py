@@ -1,0 +1,152 @@
+"""What a family supplies. A fitted density needs two methods; the rest are abilities that it may add."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import BaseEstimator
+
+from bayes_decide.core.blocks import fill_rows
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.training import Training
+from bayes_decide.inference.convergence import Convergence
+
+EXACT_DRAWS = 2000
+CHAINS = 4
+"""Independent draws are dealt into chains, as ArviZ's diagnostics expect several."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """log p(x | state) for each training row, from a fit without that row or its group."""
+
+    log_likelihood: Table
+    pareto_k: Vector | None = None
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """The maximized log likelihood of the training rows, and the number of parameters that were free."""
+
+    log_likelihood: float
+    parameters: int
+
+
+class Density(ABC):
+    """The fitted p(x | state), for every state. Methods that take `rows` are given the training rows."""
+
+    title: ClassVar[str]
+    """What messages call it."""
+    block_rows: ClassVar[int] = 2048
+
+    @abstractmethod
+    def log_likelihood(self, x: Table) -> Table:
+        """The log posterior predictive density by (obs, state), with missing features integrated out."""
+
+    @abstractmethod
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        """Rows from the posterior predictive, or from the model at one posterior draw."""
+
+    def evaluate(self, x: Table, states: int, then: Callable[[Table], Table] | None = None) -> Table:
+        """`log_likelihood` in blocks on all cores. `then` works on each block while it is in the cache."""
+
+        def work(rows: slice) -> Table:
+            table = self.log_likelihood(x[rows])
+            return table if then is None else then(table)
+
+        return fill_rows(work, (len(x), states), self.block_rows)
+
+    @property
+    def draws(self) -> int:
+        """The number of posterior draws; 0 for a point estimate."""
+        return 0
+
+    @property
+    def sampled(self) -> bool:
+        """Whether `log_likelihood` is a Monte Carlo average, not a closed form."""
+        return False
+
+    @property
+    def joint(self) -> bool:
+        """Whether the states share parameters, and so make one PyMC model."""
+        return False
+
+    @property
+    def method(self) -> str:
+        """How the posterior was found, in a word or a phrase."""
+        return "NUTS" if self.sampled else "exact" if self.draws else "point estimate"
+
+    def with_draws(self, count: int) -> Self:
+        """The same density with another number of draws, if they are made on demand."""
+        return self
+
+    def discrete(self, columns: int) -> Mask:
+        """Which columns have a probability mass, not a density."""
+        return np.zeros(columns, dtype=bool)
+
+    def modelled(self, columns: int) -> Codes:
+        """The columns that the density is over."""
+        return np.arange(columns)
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        """log p(x | state, θ) by (draw, obs, state)."""
+        raise self.lacks("posterior draws", "model='gaussian', or inference='nuts'")
+
+    def left_out(self, rows: Training) -> LeftOut:
+        raise self.lacks("leave-one-out scores", "held-out rows")
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        """Draws by (chain, draw, ...). The caller labels the dimension `state`."""
+        raise self.lacks("parameters", "model='gaussian'")
+
+    def sample_stats(self) -> xr.Dataset:
+        return xr.Dataset()
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        """One record a state, if a sampler was run."""
+        return []
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        """Add the variables of one state, or of all, to the open PyMC model."""
+        raise self.lacks("PyMC model", "model='gaussian', 'mixture' or 'histogram'")
+
+    def before_data(self, rows: Training) -> "Density":
+        """The same model with draws from its prior."""
+        raise self.lacks("proper prior to draw from", "model='gaussian'")
+
+    def maximum(self, rows: Training) -> Maximum:
+        raise self.lacks("fixed number of parameters, and so no BIC or AIC", "loo()")
+
+    def log_evidence(self, rows: Training) -> float:
+        """log p(x of all the rows | their states), with the parameters integrated out."""
+        raise self.lacks("evidence in closed form", "loo()")
+
+    def normals(self) -> tuple[Table, Floats]:
+        """Each state's mean and covariance, if the states are single Gaussians."""
+        raise self.lacks("quadratic boundary", "model='gaussian' or 'lda', with numeric columns only")
+
+    def components(self, x: Table) -> tuple[Table, Table]:
+        """For the first state's mixture: log p(x, component) by (obs, component), and the components' centers."""
+        raise self.lacks("fixed components", "model='mixture', fitted by EM")
+
+    def lacks(self, what: str, remedy: str) -> NotSupportedError:
+        return NotSupportedError(f"{self.title[0].upper()}{self.title[1:]} has no {what}. Use {remedy}.")
+
+
+class Family(BaseEstimator, ABC):  # type: ignore[misc]
+    """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
+
+    takes_unlabelled: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, rows: Training) -> Density: ...
+
+
+def as_chains(dims: tuple[str, ...], draws: Floats, chains: int = CHAINS) -> xr.Variable:
+    """Draws along the first axis as a variable by (chain, draw, *dims)."""
+    chains = chains if len(draws) % chains == 0 else 1
+    return xr.Variable(("chain", "draw", *dims), draws.reshape(chains, -1, *draws.shape[1:]))

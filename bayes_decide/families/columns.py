@@ -1,0 +1,83 @@
+"""The shape that built-in families share: a block of numeric columns, with categorical ones beside it."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_decide.core.bayes import posterior
+from bayes_decide.core.types import Codes
+from bayes_decide.families.base import Density, Family
+from bayes_decide.families.categorical import Categorical
+from bayes_decide.families.product import Block, Product
+from bayes_decide.families.screening import Derived, screen
+from bayes_decide.families.training import Training
+
+_MOST_EM_ROUNDS = 200
+WARM_UP_ROUNDS = 10
+_SETTLED = 1e-5
+
+
+class NumericFamily(Family):
+    """A family supplies `fit_numeric`. Screening, categorical columns and unlabelled rows are handled here."""
+
+    @abstractmethod
+    def fit_numeric(self, rows: Training) -> Density:
+        """The density of columns that are all numeric, and none of them redundant."""
+
+    def check(self, rows: Training) -> None:
+        """Refuse bad options before any work."""
+
+    def screened(self, rows: Training) -> Derived:
+        return screen(rows)
+
+    def numeric_blocks(self, rows: Training, columns: Codes) -> list[Block]:
+        return [Block(columns, self.fit_numeric(rows.columns(columns)))] if len(columns) else []
+
+    def fit(self, rows: Training) -> Density:
+        self.check(rows)
+        derived = self.screened(rows)
+        return self._fit_blocks(rows, derived) if rows.unlabelled is None else self._fit_by_em(rows, derived)
+
+    def _fit_blocks(self, rows: Training, derived: Derived) -> Product:
+        blocks = self.numeric_blocks(rows, np.setdiff1d(rows.numeric, derived.columns))
+        return Product.of(blocks + categorical_blocks(rows), derived, rows)
+
+    def em_family(self, previous: Density | None, round_: int) -> "NumericFamily":
+        """The family that a round of EM fits, given the round before."""
+        return self
+
+    def _fit_by_em(self, rows: Training, derived: Derived) -> Product:
+        """Each unlabelled row joins every state, weighted by its class probabilities under the last fit."""
+        assert rows.unlabelled is not None
+        unlabelled, states = rows.unlabelled, len(rows.states)
+        labelled = replace(rows, unlabelled=None, quiet=True)
+        x = np.vstack([rows.x, np.repeat(unlabelled, states, axis=0)])
+        state = np.concatenate([rows.state, np.tile(np.arange(states), len(unlabelled))])
+        density = self.em_family(None, 0)._fit_blocks(labelled, derived)
+        shares = np.zeros((len(unlabelled), states))
+        for round_ in range(_MOST_EM_ROUNDS):
+            previous = shares
+            shares = posterior(density.evaluate(unlabelled, states), np.log(1 + rows.counts + shares.sum(axis=0)))
+            everyone = replace(labelled, x=x, state=state, groups=None, weight=np.append(rows.row_weight, shares))
+            family = self.em_family(density, round_)
+            density = family._fit_blocks(everyone, derived)
+            if np.abs(shares - previous).mean() < _SETTLED and round_ > WARM_UP_ROUNDS:
+                break
+        else:
+            rows.notify(f"EM over the unlabelled rows had not settled after {_MOST_EM_ROUNDS} rounds. Label more rows.")
+        return density
+
+
+def categorical_blocks(rows: Training) -> list[Block]:
+    return [
+        Block(column[None], Categorical.fit(rows.columns(column[None])), column_scope(rows, column))
+        for column in rows.categorical
+    ]
+
+
+def column_scope(rows: Training, column: int) -> str:
+    """A prefix for one column's variables. PyMC and netCDF both reserve some characters."""
+    name = str(rows.features[column])
+    safe = name.replace("/", "_").replace(":", "_")
+    return f"{safe}_" if safe == name else f"{safe}_{column}_"

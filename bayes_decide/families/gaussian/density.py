@@ -1,0 +1,172 @@
+"""The fitted Gaussian, under each kind of inference."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Floats, Table
+from bayes_decide.families.base import Density, LeftOut, Maximum
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.gaussian import downdate
+from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
+from bayes_decide.families.gaussian.incomplete import moments_by_em
+from bayes_decide.families.gaussian.predictive import Parameters, normal, student_t
+from bayes_decide.families.gaussian.variances import Axes
+from bayes_decide.families.moments import Moments
+from bayes_decide.families.monte_carlo import MonteCarloDensity
+from bayes_decide.families.training import Training
+from bayes_decide.inference.convergence import Convergence
+
+
+@dataclass(frozen=True, eq=False)
+class ExactGaussian(Density):
+    """The conjugate posterior. With no draws it is the plug-in normal, and otherwise the Student-t predictive."""
+
+    form: Form
+    prior: Prior
+    moments: Moments
+    seed: int
+    draw_count: int
+    incomplete: bool = False
+
+    title = "a plug-in Gaussian"
+    block_rows = 4096
+
+    @cached_property
+    def conjugate(self) -> Posterior:
+        return Posterior.of(self.prior, self.moments, self.form)
+
+    @cached_property
+    def predictive(self) -> Ellipsoids | Axes:
+        return student_t(self.conjugate) if self.draws else normal(self.conjugate.mean, self.conjugate.covariance())
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        if not self.draws:
+            return Parameters(self.form, self.conjugate.mean[None], self.conjugate.covariance()[None])
+        return Parameters.drawn(self.conjugate, self.draws, np.random.default_rng(self.seed))
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self.predictive.log_density(x)
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        return self.predictive.sample(state, n, rng) if draw is None else self._parameters.sample(state, n, rng, draw)
+
+    @property
+    def draws(self) -> int:
+        return self.draw_count
+
+    @property
+    def joint(self) -> bool:
+        return self.form == "shared"
+
+    @property
+    def method(self) -> str:
+        return "approximate (EM over missing values)" if self.incomplete and self.draws else super().method
+
+    def with_draws(self, count: int) -> Self:
+        return replace(self, draw_count=count) if self.draws else self
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return self._parameters.log_likelihood(x) if self.draws else super().draw_log_likelihood(x)
+
+    def left_out(self, rows: Training) -> LeftOut:
+        return LeftOut(downdate.left_out(self.conjugate, self.moments, rows, plugin=not self.draws))
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        return self._parameters.to_xarray(rows)
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        from bayes_decide.families.gaussian.model import declare_gaussian
+
+        declare_gaussian(self.form, self.prior, self.moments, rows, state)
+
+    def before_data(self, rows: Training) -> Density:
+        self._check_proper("draws from its prior")
+        return replace(self, moments=self.moments.emptied())
+
+    def log_evidence(self, rows: Training) -> float:
+        self._check_proper("evidence")
+        if self.incomplete:
+            raise NotSupportedError("Rows with missing values leave no evidence in closed form. Use loo().")
+        return self.conjugate.log_evidence()
+
+    def _check_proper(self, what: str) -> None:
+        if not self.prior.proper:
+            raise NotSupportedError(f"The flat prior is improper, so there is no {what}. Use prior='shrinkage'.")
+
+    def maximum(self, rows: Training) -> Maximum:
+        try:
+            moments = moments_by_em(rows, self.form, Prior.flat)[0] if self.incomplete else self.moments
+            fitted = Posterior.of(Prior.flat(moments), moments, self.form)
+        except np.linalg.LinAlgError:
+            fitted = None
+        if fitted is None or not fitted.is_proper().all():
+            raise NotSupportedError("A covariance is singular, so the likelihood has no maximum. Use loo().")
+        table = normal(fitted.mean, fitted.fitted_covariance()).log_density(rows.x)
+        spreads = fitted.nu.size * fitted.order * (fitted.order + 1) // 2
+        return Maximum(float(rows.own(table).sum()), fitted.mean.size + spreads)
+
+    def normals(self) -> tuple[Table, Floats]:
+        mean, covariance = self.conjugate.mean, self.conjugate.covariance()
+        matrices = covariance if self.form in MATRIX_FORMS else covariance[..., None] * np.eye(mean.shape[1])
+        return mean, np.broadcast_to(matrices, (*mean.shape, mean.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class SampledGaussian(MonteCarloDensity):
+    """The same model, with draws from NUTS."""
+
+    exact: ExactGaussian
+    parameters: Parameters
+    diverging: Floats
+
+    title = "a sampled Gaussian"
+
+    @property
+    def draws(self) -> int:
+        return len(self.parameters.mean)
+
+    @property
+    def states(self) -> int:
+        return self.parameters.mean.shape[1]
+
+    @property
+    def joint(self) -> bool:
+        return self.exact.joint
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return self.parameters.log_likelihood(x)
+
+    def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
+        return self.parameters.sample(state, n, rng, draw)
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        return self.parameters.to_xarray(rows)
+
+    def sample_stats(self) -> xr.Dataset:
+        return xr.Dataset({"diverging": (("chain", "draw"), self.diverging)})
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        posterior, divergences = self.posterior(rows), int(self.diverging.sum())
+        by_state = (posterior.isel(state=state).data_vars.values() for state in range(self.states))
+        return [Convergence.of([variable.values for variable in own], divergences) for own in by_state]
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        self.exact.declare(rows, state)
+
+    def before_data(self, rows: Training) -> Density:
+        return self.exact.before_data(rows)
+
+    def log_evidence(self, rows: Training) -> float:
+        return self.exact.log_evidence(rows)
+
+    def maximum(self, rows: Training) -> Maximum:
+        return self.exact.maximum(rows)
+
+    def normals(self) -> tuple[Table, Floats]:
+        return self.exact.normals()

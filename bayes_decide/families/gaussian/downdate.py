@@ -1,0 +1,113 @@
+"""Leave-one-out for the Gaussian, by taking each row back out of the posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_decide.core.blocks import fill_rows
+from bayes_decide.core.rows import members
+from bayes_decide.core.types import Codes, Floats, Table
+from bayes_decide.families.ellipsoids import Ellipsoids, log_density
+from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Posterior
+from bayes_decide.families.gaussian.incomplete import expected_moments, fitted_normals
+from bayes_decide.families.gaussian.predictive import normal, student_t
+from bayes_decide.families.moments import Moments
+from bayes_decide.families.training import Training
+
+_SAFE = 1e-7
+"""A downdate that leaves less than this share of a determinant has lost too many digits."""
+
+
+def left_out(posterior: Posterior, moments: Moments, rows: Training, plugin: bool) -> Table:
+    """Rank-one downdates where they apply. Groups, gaps and outliers have their statistics subtracted."""
+    shape = (len(rows.x), len(rows.states))
+    table = np.full(shape, np.nan)
+    if rows.groups is None:
+        downdate = _matrix_downdate if posterior.form in MATRIX_FORMS else _variance_downdate
+        shapes = Ellipsoids.normal(posterior.mean, posterior.scale) if posterior.form in MATRIX_FORMS else None
+
+        def work(block: slice) -> Table:
+            with np.errstate(all="ignore"):  # whatever breaks down is NaN, and is done again below
+                return downdate(posterior, moments, shapes, rows.x[block], rows.state[block], plugin)
+
+        table = fill_rows(work, shape, 2048)
+    undone = np.flatnonzero(~np.isfinite(table).all(axis=1))
+    normals = fitted_normals(posterior) if len(undone) and moments.is_matrix else None
+    for unit in undone[:, None] if rows.groups is None else members(rows.groups):
+        table[unit] = _subtracted(posterior, moments, normals, rows, unit, plugin)
+    return table
+
+
+def _subtracted(
+    posterior: Posterior, moments: Moments, normals: Ellipsoids | None, rows: Training, unit: Codes, plugin: bool
+) -> Table:
+    x, state, prior = rows.x[unit], rows.state[unit], posterior.prior
+    if normals is not None and np.isnan(x).any():
+        rest = moments - expected_moments(x, state, np.ones(len(x)), normals)
+    else:
+        rest = moments - Moments.of(x, state, len(rows.states), matrix=moments.is_matrix)
+    if (rest.squares < _SAFE * moments.squares)[rest.count[:, 0] > 1].any() and not np.isnan(rows.x).any():
+        others = rows.rows(np.setdiff1d(np.arange(len(rows.x)), unit))
+        rest = Moments.of(others.x, others.state, len(rows.states), matrix=moments.is_matrix)
+    if prior.pooled_share:
+        prior = replace(prior, scale=prior.scale - prior.pooled_share * (moments.scatter - rest.scatter).sum(axis=0))
+    without = Posterior.of(prior, rest, posterior.form)
+    if not prior.proper and not without.is_proper().all():
+        raise ValueError(
+            f"Without the row at position {unit[0]}, the flat prior leaves an improper posterior, so it cannot be "
+            "left out. Use prior='shrinkage', or add rows."
+        )
+    return (normal(without.mean, without.covariance()) if plugin else student_t(without)).log_density(x)
+
+
+def _matrix_downdate(
+    posterior: Posterior, moments: Moments, shapes: Ellipsoids | None, x: Table, state: Codes, plugin: bool
+) -> Table:
+    """Sherman-Morrison twice: for the row's share in every state's scale, then in its own state's."""
+    assert shapes is not None
+    own = state == np.arange(len(posterior.mean))[:, None]
+    kappa, count = posterior.kappa[state, 0], moments.count[state, 0]
+    lever = kappa / (kappa - 1)
+    if posterior.form == "shared":
+        common = (x - posterior.mean[state]) * np.sqrt(lever)[:, None]
+    else:
+        share = posterior.prior.pooled_share * np.where(count > 1, count / (count - 1), 0)
+        common = (x - moments.mean[state]) * np.sqrt(share)[:, None]
+    white, white_common = (x - posterior.mean[:, None]) @ shapes.whitener.mT, common @ shapes.whitener.mT
+    kept = 1 - np.vecdot(white_common, white_common)
+    distance = np.vecdot(white, white) + np.vecdot(white, white_common) ** 2 / kept
+    if posterior.form == "full":
+        kept_own = np.where(own, 1 - lever * distance, 1)
+        distance, kept = distance / kept_own, np.where(kept > 0, kept * kept_own, np.nan)
+    distance = np.where(own, distance * lever**2, distance)
+    log_det = shapes.log_det[:, None] + np.log(np.where(kept > _SAFE, kept, np.nan))
+    nu = posterior.nu[:, None] - (own if posterior.form == "full" else 1)
+    factor, dof = _spread(posterior, nu, posterior.kappa - own, plugin)
+    return log_density(distance / factor, log_det + x.shape[1] * np.log(factor), x.shape[1], dof).T
+
+
+def _variance_downdate(
+    posterior: Posterior, moments: Moments, shapes: Ellipsoids | None, x: Table, state: Codes, plugin: bool
+) -> Table:
+    table = (normal(posterior.mean, posterior.covariance()) if plugin else student_t(posterior)).log_density(x)
+    measured, kappa = ~np.isnan(x), posterior.kappa[state]
+    lever = np.where(measured, kappa / (kappa - 1), 0)
+    squared = np.where(measured, x - posterior.mean[state], 0) ** 2
+
+    def pooled(values: Floats) -> Floats:
+        return values.sum(axis=1, keepdims=True) if posterior.form == "spherical" else values
+
+    scale, dimensions = posterior.scale[state] - pooled(lever * squared), pooled(measured.astype(np.float64))
+    scale = np.where(scale > _SAFE * posterior.scale[state], scale, np.nan)
+    factor, dof = _spread(posterior, posterior.nu[state] - dimensions, kappa - measured, plugin)
+    distance, log_det = pooled(lever**2 * squared / (scale * factor)), pooled(measured * np.log(scale * factor))
+    table[np.arange(len(x)), state] = log_density(distance, log_det, dimensions, dof).sum(axis=1)
+    return table
+
+
+def _spread(posterior: Posterior, nu: Floats, kappa: Floats, plugin: bool) -> tuple[Floats, Floats | None]:
+    """What multiplies the downdated scale, and the degrees of freedom."""
+    if plugin:
+        return 1 / (nu - min(posterior.prior.nu, posterior.order + 1)), None
+    dof = nu - posterior.order + 1
+    return (1 + 1 / kappa) / dof, dof

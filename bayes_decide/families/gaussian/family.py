@@ -1,0 +1,127 @@
+"""The options of the Gaussian family, and its fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import check_choice, check_count
+from bayes_decide.families.base import CHAINS, EXACT_DRAWS, Density
+from bayes_decide.families.categorical import column_seed
+from bayes_decide.families.columns import NumericFamily
+from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
+from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
+from bayes_decide.families.gaussian.incomplete import moments_by_em
+from bayes_decide.families.gaussian.predictive import Parameters
+from bayes_decide.families.gaussian.priors import NormalInverseWishart, shrinkage_prior
+from bayes_decide.families.moments import Moments
+from bayes_decide.families.screening import Derived
+from bayes_decide.families.training import Training
+from bayes_decide.inference.builder import open_model
+from bayes_decide.inference.nuts import sample_model, sampler_settings
+
+_MOST_DRAWN_CELLS = 20_000_000
+
+
+class Gaussian(NumericFamily):
+    """A multivariate normal for each state.
+
+    - `covariance`: "full" for each state, "shared" by all, "diagonal", or "spherical" (which depends on units).
+    - `prior`: "shrinkage" pulls each covariance towards the pooled one and its diagonal, as far as the evidence
+      favors. "flat" is improper and needs more rows than features. A `NormalInverseWishart` is used as given.
+    - `inference`: "exact" gives the Student-t predictive and independent draws, "nuts" samples the same PyMC
+      model, and "plugin" uses point estimates. Flat plug-ins are textbook QDA and LDA.
+    - `draws`: for each of four chains. By default 500, and fewer if the matrices would be very large.
+    - `sampler_options`: passed to `nutpie.sample`.
+    """
+
+    takes_unlabelled = True
+
+    def __init__(
+        self,
+        covariance: Form = "full",
+        *,
+        prior: Literal["shrinkage", "flat"] | NormalInverseWishart = "shrinkage",
+        inference: Literal["exact", "nuts", "plugin"] = "exact",
+        draws: int | None = None,
+        sampler_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.covariance = covariance
+        self.prior = prior
+        self.inference = inference
+        self.draws = draws
+        self.sampler_options = sampler_options
+
+    def check(self, rows: Training) -> None:
+        check_choice("covariance", self.covariance, FORMS)
+        check_choice("inference", self.inference, ("exact", "nuts", "plugin"))
+        if not isinstance(self.prior, NormalInverseWishart):
+            check_choice("prior, if not a NormalInverseWishart,", self.prior, ("shrinkage", "flat"))
+        if self.draws is not None:
+            check_count("draws", self.draws)
+        if self.inference == "nuts" and rows.unlabelled is not None:
+            raise ValueError("Unlabelled rows are used by EM, not by NUTS. Use inference='exact', or drop them.")
+
+    def screened(self, rows: Training) -> Derived:
+        # The user's prior is written for all the columns, and is proper whatever they hold.
+        return Derived.none() if isinstance(self.prior, NormalInverseWishart) else super().screened(rows)
+
+    def fit_numeric(self, rows: Training) -> Density:
+        matrix = self.covariance in MATRIX_FORMS
+        moments = Moments.of(rows.x, rows.state, len(rows.states), rows.weight, matrix=matrix)
+        exact = self._fit_incomplete(rows) if np.isnan(moments.mean).any() else self.from_moments(moments, rows)
+        return self._sample(exact, rows) if self.inference == "nuts" else exact
+
+    def from_moments(self, moments: Moments, rows: Training, prior: Prior | None = None) -> ExactGaussian:
+        fitting = max(_MOST_DRAWN_CELLS // moments.scatter.size // CHAINS, 25)
+        draws = 0 if self.inference == "plugin" else CHAINS * (self.draws or min(EXACT_DRAWS // CHAINS, fitting))
+        prior = prior or self._prior(moments, rows)
+        exact = ExactGaussian(self.covariance, prior, moments, column_seed(rows), draws)
+        if not prior.proper and not (proper := exact.conjugate.is_proper()).all():
+            raise _improper([state for state, fine in zip(rows.states, proper, strict=True) if not fine])
+        return exact
+
+    def _prior(self, moments: Moments, rows: Training) -> Prior:
+        if isinstance(self.prior, NormalInverseWishart):
+            return self.prior.resolve(rows.features, self.covariance)
+        return Prior.flat(moments) if self.prior == "flat" else shrinkage_prior(moments, self.covariance)
+
+    def _fit_incomplete(self, rows: Training) -> ExactGaussian:
+        unseen = Moments.of(rows.x, rows.state, len(rows.states), matrix=False).count == 0
+        if unseen.any():
+            state, column = np.argwhere(unseen)[0]
+            if self.prior == "flat":
+                raise _improper([rows.states[state]])
+            rows.notify(f"State {rows.states[state]!r} never has column {rows.features[column]!r}; it is guessed.")
+        try:
+            moments, prior = moments_by_em(rows, self.covariance, lambda moments: self._prior(moments, rows))
+        except np.linalg.LinAlgError:
+            raise _improper(list(rows.states)) from None
+        missing = np.isnan(rows.x)
+        partial = int((missing.any(axis=1) & ~missing.all(axis=1)).sum())
+        if partial and self.inference != "nuts":
+            rows.notify(
+                f"{partial} training row(s) have missing values. They enter through EM, so the posterior is "
+                "approximate and somewhat too narrow; inference='nuts' or covariance='diagonal' is exact."
+            )
+        return replace(self.from_moments(moments, rows, prior), incomplete=partial > 0)
+
+    def _sample(self, exact: ExactGaussian, rows: Training) -> SampledGaussian:
+        rows = replace(rows, scope="")
+        with open_model(rows.states) as model:
+            exact.declare(rows, None)
+        spread = "covariance" if self.covariance in MATRIX_FORMS else "variance"
+        settings = sampler_settings(self.sampler_options, draws=self.draws)
+        trace = sample_model(model, ["mu", spread], settings, column_seed(rows))
+        covariance = trace.flat(spread).reshape(-1, *exact.conjugate.scale.shape)
+        parameters = Parameters(self.covariance, trace.flat("mu"), covariance, trace.chains)
+        return SampledGaussian(exact, parameters, trace.diverging)
+
+
+def _improper(states: list[Any]) -> ValueError:
+    return ValueError(
+        f"Under the flat prior the posterior of state {listed(states)} is improper: it has too few rows, or no "
+        "spread in some direction. Use prior='shrinkage', or add rows."
+    )

@@ -1,0 +1,56 @@
+"""Training rows with gaps, which enter a full or shared covariance through EM's expected statistics."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
+from bayes_decide.families.moments import Moments
+from bayes_decide.families.training import Training
+
+_MOST_ROUNDS = 1000
+_RETUNED_AT = (0, 3, 10, 30)
+"""The prior is then held, as its grid could otherwise keep EM from settling."""
+_SETTLED = 1e-8
+
+
+def expected_moments(x: Table, state: Codes, weight: Vector, normals: Ellipsoids) -> Moments:
+    """The moments with each gap averaged over its state's normal. Rows with nothing measured are skipped."""
+    states, width = normals.center.shape
+    weight = weight * ~np.isnan(x).all(axis=1)
+    filled, extra = x.copy(), np.zeros((states, width, width))
+    for own in np.unique(state[np.isnan(x).any(axis=1)]):
+        filled[state == own], extra[own] = normals.member(own).completed(x[state == own], weight[state == own])
+    moments = Moments.of(filled, state, states, weight)
+    return replace(moments, scatter=moments.scatter + extra)
+
+
+def fitted_normals(posterior: Posterior) -> Ellipsoids:
+    return Ellipsoids.normal(posterior.mean, posterior.fitted_covariance())
+
+
+def moments_by_em(rows: Training, form: Form, prior_for: Callable[[Moments], Prior]) -> tuple[Moments, Prior]:
+    """Raises LinAlgError if the posterior is improper."""
+    states, gaps = len(rows.states), np.isnan(rows.x).any(axis=1)
+    whole, partial = rows.rows(~gaps), rows.rows(gaps)
+    complete = Moments.of(whole.x, whole.state, states, whole.weight)
+    each = Moments.of(rows.x, rows.state, states, rows.weight, matrix=False)
+    variance = each.pooled_variance()
+    normals = Ellipsoids.normal(np.where(each.count > 0, each.mean, each.total().mean), np.diag(variance)[None])
+    spread = np.sqrt(variance)
+    for round_ in range(_MOST_ROUNDS):
+        moments = complete + expected_moments(partial.x, partial.state, partial.row_weight, normals)
+        if round_ in _RETUNED_AT:
+            prior = prior_for(moments)
+        previous, normals = normals, fitted_normals(Posterior.of(prior, moments, form))
+        # Means far from zero cannot settle below their own rounding.
+        moved = np.maximum(np.abs(normals.center - previous.center) - 4 * np.spacing(np.abs(normals.center)), 0)
+        change = max((moved / spread).max(), (np.abs(normals.scale - previous.scale) / np.outer(spread, spread)).max())
+        if change < _SETTLED and round_ > _RETUNED_AT[2]:
+            break
+    if change > 1e-4:
+        rows.notify("EM over the missing values did not settle. Drop the columns that are mostly missing.")
+    return moments, prior

@@ -1,0 +1,102 @@
+"""Proper priors for the Gaussian: the user's own, and the shrinkage prior that the evidence tunes."""
+
+import bisect
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.labels import alignment, as_labels
+from bayes_decide.core.notices import check_count
+from bayes_decide.core.types import Floats, Labels
+from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
+from bayes_decide.families.moments import Moments
+
+_KAPPAS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+_STRENGTHS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class NormalInverseWishart:
+    """A fixed prior for every state: Σ ~ inverse-Wishart(nu, scale) and μ ~ Normal(mean, Σ / kappa).
+
+    `mean` is a number or one for each numeric column. `scale` is a number, a diagonal or a matrix.
+    pandas objects are matched to the columns by name. `nu` is a whole number, as PyMC's Wishart requires.
+    Under diagonal or spherical covariance each variance is inverse-gamma(nu / 2, s / 2), where s is its
+    entry on the diagonal of `scale`, or that diagonal's mean.
+    """
+
+    mean: Any
+    kappa: float
+    nu: int
+    scale: Any
+
+    def resolve(self, features: Labels, form: Form) -> Prior:
+        width = len(features)
+        check_count("nu", self.nu, least=width if form in MATRIX_FORMS else 1)
+        if not 0 < self.kappa < np.inf:
+            raise ValueError(f"kappa, the prior mean's worth in rows, must be above zero; got {self.kappa!r}.")
+        mean, scale = _in_order(self.mean, features), _in_order(self.scale, features)
+        if mean.shape not in ((), (width,)) or scale.shape not in ((), (width,), (width, width)):
+            raise ValueError(
+                f"The prior's mean has shape {mean.shape} and its scale {scale.shape}, but there are {width} numeric "
+                "columns. Give one number, or one for each column."
+            )
+        scale = scale if scale.ndim == 2 else scale * np.eye(width)
+        finite = np.isfinite(mean).all() and np.isfinite(scale).all()
+        if not (finite and np.allclose(scale, scale.T, atol=0) and np.linalg.eigvalsh(scale)[0] > 0):
+            raise ValueError("The prior's mean must be finite, and its scale symmetric and positive definite.")
+        scale = scale if form in MATRIX_FORMS else np.diag(scale)
+        return Prior(mean + np.zeros(width), float(self.kappa), float(self.nu), scale)
+
+
+def _in_order(values: Any, features: Labels) -> Floats:
+    array = np.asarray(values, dtype=np.float64)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        for axis, labels in enumerate(values.axes):
+            array = array.take(alignment(as_labels(labels, "column"), features, "The prior", noun="column"), axis)
+    return array
+
+
+def shrinkage_prior(moments: Moments, form: Form) -> Prior:
+    """The prior of greatest evidence among those centered on the pooled covariance, shrunk to its diagonal.
+
+    A prior's strength is its worth in rows. One that is made from the other states' rows is never worth more
+    than they are. Strengths come from a grid, so a change of units cannot move them by rounding.
+    """
+    rows, states = float(moments.count.sum(axis=0).max()), len(moments.mean)
+    borrowed, variance = rows - float(moments.count.max(axis=1).min()), moments.pooled_variance()
+    if form not in MATRIX_FORMS:
+        return _tuned(moments, form, variance, borrowed * (len(variance) if form == "spherical" else 1))
+    shared = _tuned(moments, "shared", np.diag(variance), 10 * rows)
+    if form == "shared" or states == 1:
+        return shared
+    strength = shared.nu - len(variance) - 1
+    worth = max(rows - states, 0) + strength
+    prior = _tuned(moments, form, (moments.scatter.sum(axis=0) + shared.scale) / worth, borrowed + strength)
+    return replace(prior, pooled_share=(prior.nu - len(variance) - 1) / worth)
+
+
+def _tuned(moments: Moments, form: Form, target: Floats, strongest: float) -> Prior:
+    """The prior whose mean covariance is `target`, by coordinate ascent on its two strengths."""
+    center, order = moments.total().mean[0], len(target) if target.ndim == 2 else 1
+
+    def prior(strength: float, kappa: float) -> Prior:
+        return Prior(center, kappa, strength + order + 1, strength * target)
+
+    @functools.cache
+    def evidence(strength: float, kappa: float) -> float:
+        return Posterior.of(prior(strength, kappa), moments, form).log_evidence()
+
+    strengths = np.unique(np.geomspace(1, max(round(strongest), 1), _STRENGTHS).round()).tolist()
+    strength = _peak(strengths, lambda value: evidence(value, 0.1))
+    kappa = _peak(_KAPPAS, lambda value: evidence(strength, value)) if len(moments.mean) > 1 else _KAPPAS[2]
+    return prior(_peak(strengths, lambda value: evidence(value, kappa)), kappa)
+
+
+def _peak(grid: Sequence[float], height: Callable[[float], float]) -> float:
+    """The top of a function with one hump, by bisection on its slope."""
+    return grid[bisect.bisect(range(len(grid) - 1), False, key=lambda i: height(grid[i + 1]) <= height(grid[i]) + 1e-9)]

@@ -1,0 +1,70 @@
+"""Leave-one-out for families that have no closed form for it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.labels import listed
+from bayes_decide.core.psis import leave_out_weights
+from bayes_decide.core.rows import members
+from bayes_decide.core.types import Codes, Table
+from bayes_decide.families.base import Density, LeftOut
+from bayes_decide.families.training import Training
+
+_BLOCK_CELLS = 2_000_000
+
+
+def by_psis(density: Density, rows: Training) -> LeftOut:
+    """Reweigh the draws to forget each unit, and average every state's density under those weights."""
+    table, pareto_k = np.empty((len(rows.x), len(rows.states))), np.empty(len(rows.x))
+    units = members(rows.units)
+    size = _BLOCK_CELLS // (density.draws * len(rows.states) * max(map(len, units)))
+    for some in row_blocks(len(units), size):
+        chosen, sizes = np.concatenate(units[some]), [len(unit) for unit in units[some]]
+        unit, state = np.repeat(np.arange(len(sizes)), sizes), rows.state[chosen]
+        drawn = density.draw_log_likelihood(rows.x[chosen])
+        own = np.add.reduceat(drawn[:, np.arange(len(chosen)), state], np.cumsum(sizes) - sizes, axis=1)
+        log_weights, k = leave_out_weights(own)
+        table[chosen], pareto_k[chosen] = log_sum_exp(drawn + log_weights[:, unit, None], axis=0), k[unit]
+    return LeftOut(table, pareto_k)
+
+
+def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int) -> Table:
+    """Score each fold with a fit to the others."""
+    fold, table = assign_folds(rows, folds), np.empty((len(rows.x), len(rows.states)))
+    for held in np.unique(fold):
+        rest = replace(rows.rows(fold != held), quiet=True)
+        if lost := [state for state, count in zip(rows.states, rest.counts, strict=True) if not count]:
+            raise ValueError(f"State {listed(lost)} has one row or group only, so it cannot be left out. Add rows.")
+        table[fold == held] = fit(rest).evaluate(rows.x[fold == held], len(rows.states))
+    return table
+
+
+def assign_folds(rows: Training, folds: int) -> Codes:
+    """Whole units dealt to the folds, state by state. The deal ignores the order of rows, columns and labels."""
+    units = rows.units
+    key = np.bincount(units, row_keys(rows.x)) % 1
+    state = np.empty(len(key), dtype=np.intp)
+    state[units] = rows.state
+    state_key = np.bincount(state, key, len(rows.states)) % 1
+    fold = np.empty(len(key), dtype=np.intp)
+    fold[np.lexsort((key, state_key[state]))] = np.arange(len(key)) % folds
+    return fold[units]
+
+
+def row_keys(x: Table) -> Table:
+    """A pseudo-random number for each row, made from how common and how extreme its values are.
+
+    Ranks from the nearer end do not change with units or sign, and integer sums ignore the columns' order.
+    """
+    keys = np.zeros(len(x), dtype=np.uint64)
+    for column in x.T:
+        _, level, counts = np.unique(column, return_inverse=True, return_counts=True)
+        measured = np.count_nonzero(~np.isnan(column))
+        depth = np.abs(2 * np.cumsum(counts) - counts - measured) if len(counts) > 20 else 0
+        mixed = (counts * 1_000_003 + depth).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        keys += ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))[level]
+    return (keys >> np.uint64(40)) / 2.0**24

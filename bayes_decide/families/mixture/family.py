@@ -1,0 +1,228 @@
+"""Gaussian mixtures for each state, by EM or by NUTS."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.labels import alignment, as_labels, label_array, listed
+from bayes_decide.core.notices import NotSupportedError, check_choice, check_count
+from bayes_decide.core.types import Floats, Table
+from bayes_decide.families.base import Density, LeftOut, Maximum, as_chains
+from bayes_decide.families.columns import WARM_UP_ROUNDS, NumericFamily
+from bayes_decide.families.gaussian.conjugate import FORMS, Form
+from bayes_decide.families.gaussian.density import ExactGaussian
+from bayes_decide.families.gaussian.family import Gaussian
+from bayes_decide.families.leave_out import by_refitting
+from bayes_decide.families.mixture.em import Collapse, Components, Em
+from bayes_decide.families.mixture.model import MixtureFunction
+from bayes_decide.families.pymc_density import PyMCDensity
+from bayes_decide.families.pymc_model import PyMCModel
+from bayes_decide.families.training import Training
+
+_FOLDS = 10
+_ROUGH = (60, 1e-4)
+"""The rounds and tolerance of a restart. Only the best few are then run to the end."""
+_FINALISTS = 2
+
+
+class Mixture(NumericFamily):
+    """A mixture of Gaussians for each state.
+
+    - `components`: a number, a mapping from states to numbers, or "bic" to choose up to `max_components`.
+    - `covariance`: "full", "shared" by one state's components, "diagonal" or "spherical".
+    - `inference`: "em" is maximum likelihood from `restarts` starts, with no draws. A state whose likelihood
+      has no maximum is regularized, with a notice. "nuts" samples the PyMC model, with `sampler_options`.
+    - `max_rounds`, `tolerance`: EM stops when a round gains less log likelihood than this for each row.
+    """
+
+    takes_unlabelled = True
+
+    def __init__(
+        self,
+        components: int | Literal["bic"] | Mapping[Any, int] = "bic",
+        *,
+        covariance: Form = "full",
+        inference: Literal["em", "nuts"] = "em",
+        max_components: int = 8,
+        restarts: int = 10,
+        max_rounds: int = 2000,
+        tolerance: float = 1e-9,
+        sampler_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.components = components
+        self.covariance = covariance
+        self.inference = inference
+        self.max_components = max_components
+        self.restarts = restarts
+        self.max_rounds = max_rounds
+        self.tolerance = tolerance
+        self.sampler_options = sampler_options
+
+    def check(self, rows: Training) -> None:
+        check_choice("covariance", self.covariance, FORMS)
+        check_choice("inference", self.inference, ("em", "nuts"))
+        for name in ("max_components", "restarts", "max_rounds"):
+            check_count(name, getattr(self, name))
+        if self.inference == "nuts" and rows.unlabelled is not None:
+            raise ValueError("Unlabelled rows are used by EM, not by NUTS. Use inference='em', or drop them.")
+
+    def _counts(self, rows: Training) -> list[int | None]:
+        """Each state's number of components; None where BIC is to choose."""
+        if self.components == "bic":
+            return [None] * len(rows.states)
+        given = self.components if isinstance(self.components, Mapping) else dict.fromkeys(rows.states, self.components)
+        alignment(as_labels(given, "state"), rows.states, "components=")
+        for state in rows.states:
+            check_count("components, if not 'bic',", given[state])
+        return [int(given[state]) for state in rows.states]
+
+    def fit_numeric(self, rows: Training) -> Density:
+        counts = self._counts(rows)
+        if self.inference == "em" or None in counts:
+            fitted = self.fit_em(rows, counts)
+            if self.inference == "em":
+                return fitted
+            counts = [len(mixture.weight) for mixture in fitted.mixtures]
+        return pymc_family(counts, self.covariance, rows, self.sampler_options).fit_numeric(rows)
+
+    def fit_em(self, rows: Training, counts: list[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
+        single = Gaussian().fit_numeric(replace(rows, quiet=True))
+        assert isinstance(single, ExactGaussian)
+        mixtures, regularized = [], []
+        for state, (count, reference) in enumerate(zip(counts, single.normals()[1], strict=True)):
+            own = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
+            if not len(own.x) or np.isnan(own.x).all(axis=0).any():
+                raise ValueError(f"State {rows.states[state]!r} never has some column measured. Use model='gaussian'.")
+            em = Em(own.x, own.row_weight, self.covariance, reference)
+            best = self._search(em, count, starts[state : state + 1])
+            if best is None:
+                regularized.append(rows.states[state])
+                best = self._search(replace(em, pseudo_rows=len(reference) + 2.0), count, starts[state : state + 1])
+            if best is None:
+                raise ValueError(f"State {rows.states[state]!r} has too few distinct rows for {count} components.")
+            mixtures.append(best.by_weight())
+        if regularized:
+            rows.notify(
+                f"State {listed(regularized)} has too few distinct rows for a maximum likelihood mixture, "
+                "so its covariances are pulled towards the pooled one."
+            )
+        return EmMixture(tuple(mixtures), self.covariance, self.restarts, bool(regularized), rows.weight is not None)
+
+    def _search(self, em: Em, count: int | None, starts: tuple[Components, ...]) -> Components | None:
+        """The fit of least BIC. The search ends after two sizes in a row fail to improve it."""
+        best, best_bic, best_size = None, np.inf, 0
+        for size in range(1, self.max_components + 1) if count is None else [count]:
+            for fit, height in self._fits(em, size, [start for start in starts if len(start.weight) == size]):
+                bic = fit.parameters(self.covariance) * np.log(max(em.row_weight.sum(), 2)) - 2 * height
+                if bic < best_bic - 1e-6:
+                    best, best_bic, best_size = fit, bic, size
+            if best is None or size - best_size >= 2:
+                break
+        return best
+
+    def _fits(self, em: Em, size: int, starts: list[Components]) -> list[tuple[Components, float]]:
+        rng = np.random.default_rng(size)  # fixed, so that a state's fit depends on its rows alone
+        rough, done = [], []
+        for _ in range(1 if size == 1 or starts else self.restarts):
+            with contextlib.suppress(Collapse):
+                start = starts[0] if starts else em.start(size, rng)
+                rough.append(em.run(start, *_ROUGH) if self.restarts > 1 else (start, 0.0))
+        for fit, _ in sorted(rough, key=lambda pair: -round(pair[1], 6)):
+            with contextlib.suppress(Collapse):
+                done.append(em.run(fit, self.max_rounds, self.tolerance))
+            if len(done) == _FINALISTS:
+                break
+        return done
+
+    def em_family(self, previous: Density | None, round_: int) -> NumericFamily:
+        # A few labelled rows cannot place components, so single Gaussians share out the unlabelled rows first.
+        if previous is None or round_ < WARM_UP_ROUNDS:
+            return Gaussian()
+        fitted = [b.density for b in getattr(previous, "blocks", ()) if isinstance(b.density, EmMixture)]
+        return _Continued(self, fitted[0].mixtures) if fitted else self
+
+
+class _Continued(NumericFamily):
+    """A few more rounds from the last fit's components."""
+
+    def __init__(self, mixture: Mixture, starts: tuple[Components, ...]) -> None:
+        self.mixture = mixture
+        self.starts = starts
+
+    def fit_numeric(self, rows: Training) -> Density:
+        brief = Mixture(covariance=self.mixture.covariance, restarts=1, max_rounds=3)
+        fitted = brief.fit_em(rows, [len(start.weight) for start in self.starts], self.starts)
+        return replace(fitted, restarts=self.mixture.restarts)
+
+
+def pymc_family(counts: list[Any], form: Form, rows: Training, options: Mapping[str, Any] | None = None) -> PyMCModel:
+    spread = np.nanstd(rows.x, axis=0)
+    relative = spread.mean() / spread if form == "spherical" else np.ones(len(spread))
+    functions = {
+        s: MixtureFunction(n, form, tuple(relative.tolist())) for s, n in zip(rows.states, counts, strict=True)
+    }
+    return PyMCModel(functions, standardize=True, target_accept=0.9, sampler_options=options)
+
+
+@dataclass(frozen=True, eq=False)
+class EmMixture(Density):
+    mixtures: tuple[Components, ...]
+    form: Form
+    restarts: int
+    regularized: bool
+    semi_supervised: bool
+
+    title = "a mixture fitted by EM"
+
+    @property
+    def _counts(self) -> list[int | None]:
+        return [len(mixture.weight) for mixture in self.mixtures]
+
+    @property
+    def method(self) -> str:
+        return f"point estimate (EM, {' + '.join(map(str, self._counts))} components)"
+
+    def log_likelihood(self, x: Table) -> Table:
+        return np.array([mixture.log_density(x) for mixture in self.mixtures]).T
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        return self.mixtures[state].sample(n, rng)
+
+    def components(self, x: Table) -> tuple[Table, Table]:
+        return self.mixtures[0].log_joint(x), self.mixtures[0].normals.center
+
+    def left_out(self, rows: Training) -> LeftOut:
+        """Ten-fold refits with the numbers of components held: a downdate would keep each row's pull on the others."""
+        if self.semi_supervised:
+            raise NotSupportedError("A mixture with unlabelled rows has no leave-one-out scores. Use held-out rows.")
+        family = Mixture(covariance=self.form, restarts=self.restarts, tolerance=1e-6)
+        return LeftOut(by_refitting(lambda rest: family.fit_em(rest, self._counts), rows, _FOLDS))
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        """The point estimate as one draw, padded with NaN where a state has fewer components."""
+        most, width = max(len(mixture.weight) for mixture in self.mixtures), len(rows.features)
+        dims = ("state", rows.name("component"), rows.name("feature"), rows.name("other_feature"))
+        tables: dict[str, Floats] = {
+            name: np.full((1, len(self.mixtures), most, *(width,) * axes), np.nan)
+            for axes, name in enumerate(("weight", "mu", "covariance"))
+        }
+        for state, mixture in enumerate(self.mixtures):
+            for table, values in zip(
+                tables.values(), (mixture.weight, mixture.normals.center, mixture.normals.scale), strict=True
+            ):
+                table[0, state, : len(mixture.weight)] = values
+        variables = {rows.name(name): as_chains(dims[: table.ndim - 1], table) for name, table in tables.items()}
+        return xr.Dataset(variables, {dims[1]: np.arange(most)} | dict.fromkeys(dims[2:], label_array(rows.features)))
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        PyMCDensity(pymc_family(self._counts, self.form, rows).checked_setup(rows), (), True).declare(rows, state)
+
+    def maximum(self, rows: Training) -> Maximum:
+        if self.regularized:
+            raise NotSupportedError("A covariance is singular, so the likelihood has no maximum. Use loo().")
+        height = float(rows.own(self.evaluate(rows.x, len(self.mixtures))).sum())
+        return Maximum(height, sum(mixture.parameters(self.form) for mixture in self.mixtures))

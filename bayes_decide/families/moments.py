@@ -1,0 +1,119 @@
+"""Counts, means and scatter by state: all that a Gaussian needs, and mergeable across blocks of rows."""
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+
+_BLOCK_CELLS = 1 << 19
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Either a scatter matrix and one count a state, or a sum of squares and a count for each column."""
+
+    count: Table
+    """By (state, 1) or (state, feature)."""
+    mean: Table
+    scatter: Floats
+    """About the mean, by (state, feature, feature) or (state, feature)."""
+
+    @classmethod
+    def of(cls, x: Table, state: Codes, states: int, weight: Vector | None = None, *, matrix: bool = True) -> Self:
+        """One pass over the rows. Column moments skip NaN; a scatter matrix turns to NaN."""
+
+        def of_block(rows: slice) -> Self:
+            own = state[rows].astype(np.min_scalar_type(states))  # small integers sort in linear time
+            order, ends = np.argsort(own, kind="stable"), np.cumsum(np.bincount(own, minlength=states))
+            block, weights = x[rows], None if weight is None else weight[rows]
+            parts = [
+                _summarize(block.take(chosen, axis=0), None if weights is None else weights[chosen], matrix)
+                for chosen in np.split(order, ends[:-1])
+            ]
+            return cls(*map(np.array, zip(*parts, strict=True)))
+
+        blocks = row_blocks(len(x), max(_BLOCK_CELLS // max(x.shape[1], 1), 4096)) or [slice(0)]
+        # A few blocks at a time, so that wide tables never hold many scatter matrices.
+        batches = (in_parallel(of_block, blocks[batch]) for batch in row_blocks(len(blocks), 64))
+        total: Self = functools.reduce(operator.add, (part for batch in batches for part in batch))
+        return total
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.scatter.ndim == 3
+
+    @property
+    def squares(self) -> Table:
+        """Each column's sum of squares, by (state, feature)."""
+        return np.diagonal(self.scatter, axis1=1, axis2=2) if self.is_matrix else self.scatter
+
+    def square(self, weight: Table, deviation: Table) -> Floats:
+        """weight × deviation², shaped like the scatter."""
+        weighted = weight * deviation
+        return weighted[:, :, None] * deviation[:, None, :] if self.is_matrix else weighted * deviation
+
+    def __add__(self, other: Self) -> Self:
+        count = self.count + other.count
+        share = np.divide(other.count, count, out=np.zeros_like(count), where=count > 1e-9)
+        shift = other.mean - self.mean
+        scatter = self.scatter + other.scatter + self.square(self.count * share, shift)
+        return type(self)(count, self.mean + share * shift, scatter)
+
+    def __sub__(self, other: Self) -> Self:
+        rest = self + type(self)(-other.count, other.mean, -other.scatter)
+        left = rest.count > 1e-9
+        return type(self)(rest.count * left, rest.mean, rest.scatter * (left[..., None] if self.is_matrix else left))
+
+    def __getitem__(self, state: int) -> Self:
+        return type(self)(self.count[state, None], self.mean[state, None], self.scatter[state, None])
+
+    def total(self) -> Self:
+        """The moments of all the states' rows together."""
+        total: Self = functools.reduce(operator.add, (self[state] for state in range(len(self.mean))))
+        return total
+
+    def columns(self, chosen: Codes) -> Self:
+        if self.is_matrix:
+            return type(self)(self.count, self.mean[:, chosen], self.scatter[:, chosen][:, :, chosen])
+        return type(self)(self.count[:, chosen], self.mean[:, chosen], self.scatter[:, chosen])
+
+    def emptied(self) -> Self:
+        return type(self)(0 * self.count, self.mean, 0 * self.scatter)
+
+    def pooled_variance(self) -> Vector:
+        """Each column's variance within states. Where no state shows any, a small share of that between them."""
+        total = self.total()
+        overall = total.squares[0] / np.maximum(total.count[0], 1)
+        within = self.squares.sum(axis=0) / np.maximum(np.maximum(self.count - 1, 0).sum(axis=0), 1)
+        fallback = np.where(overall > 0, overall / np.maximum(total.count[0], 1), 1.0)
+        return np.where(within > 1e-24 * overall, within, fallback)
+
+
+def _summarize(rows: Table, weight: Vector | None, matrix: bool) -> tuple[Vector, Vector, Floats]:
+    """The count, mean and scatter of rows that may be overwritten."""
+    width = rows.shape[1]
+    if not len(rows):
+        return np.zeros(1 if matrix else width), np.zeros(width), np.zeros((width, width) if matrix else width)
+    # Measuring from a row of the data keeps all digits under a large offset, and a constant exactly constant.
+    origin = rows[0 if weight is None else weight.argmax()].copy()
+    weights = np.ones(len(rows)) if weight is None else weight
+    count = np.full(1 if matrix else width, weights.sum())
+    if not matrix and np.isnan(origin).any():
+        origin = np.nan_to_num(rows[np.isnan(rows).argmin(axis=0), np.arange(width)])
+    rows -= origin
+    total = weights @ rows
+    if not matrix and np.isnan(total).any():
+        missing = np.isnan(rows)
+        rows[missing] = 0
+        count, total = weights @ ~missing, weights @ rows
+    offset = np.divide(total, count, out=np.zeros(width), where=count > 0)
+    if weight is not None:
+        rows *= np.sqrt(weight)[:, None]
+    if matrix:
+        return count, origin + offset, rows.T @ rows - count * np.outer(offset, offset)
+    return count, origin + offset, np.maximum(np.einsum("ij,ij->j", rows, rows) - total * offset, 0)

@@ -1,0 +1,46 @@
+"""What follows for any density that is an average over a sampler's draws."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.types import Table
+from bayes_decide.families.base import Density, LeftOut
+from bayes_decide.families.leave_out import by_psis
+from bayes_decide.families.training import Training
+
+BLOCK_CELLS = 4_000_000
+"""The most draws × rows × states that are held at once."""
+
+
+class MonteCarloDensity(Density):
+    """Supplies `draws`, `draw_log_likelihood` and `sample_draw`."""
+
+    @property
+    @abstractmethod
+    def states(self) -> int: ...
+
+    @abstractmethod
+    def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table: ...
+
+    @property
+    def sampled(self) -> bool:
+        return True
+
+    def log_likelihood(self, x: Table) -> Table:
+        blocks = row_blocks(len(x), BLOCK_CELLS // (self.draws * self.states))
+        return np.vstack([log_sum_exp(self.draw_log_likelihood(x[rows]), axis=0) for rows in blocks]) - np.log(
+            self.draws
+        )
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        if draw is not None:
+            return self.sample_draw(state, n, rng, draw)
+        chosen, counts = np.unique(rng.integers(self.draws, size=n), return_counts=True)
+        parts = [self.sample_draw(state, count, rng, draw) for draw, count in zip(chosen, counts, strict=True)]
+        return rng.permutation(np.vstack(parts))
+
+    def left_out(self, rows: Training) -> LeftOut:
+        return by_psis(self, rows)

@@ -1,0 +1,196 @@
+"""The fitted density of a PyMC model function."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.labels import label_array, listed
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
+from bayes_decide.families.base import Density, Maximum
+from bayes_decide.families.monte_carlo import MonteCarloDensity
+from bayes_decide.families.training import Training
+from bayes_decide.inference.builder import ModelError, ModelFunction, is_joint, observe
+from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.nuts import Trace
+
+if TYPE_CHECKING:
+    from bayes_decide.inference.program import Point, Program
+
+_JUDGED_ROWS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The functions, one for each state, and how rows are presented to them."""
+
+    functions: tuple[ModelFunction, ...]
+    features: Labels
+    state_labels: Labels
+    center: Vector
+    spread: Vector
+    filler: Table
+    """For each state, a value inside each column's support, to stand in gaps while they are masked."""
+    probe: Table
+    probe_state: Codes
+    built: dict[int, "Program"] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"built": {}}  # compiled code cannot be pickled, and is rebuilt on use
+
+    @property
+    def joint(self) -> bool:
+        return is_joint(self.functions[0])
+
+    def program(self, state: int, x: Table | None = None, states: Codes | None = None) -> "Program":
+        """The state's program. On first use it is checked against these rows, or else the stored ones."""
+        from bayes_decide.inference.program import Program
+
+        first = self.functions.index(self.functions[state])
+        if first not in self.built:
+            x, states = (self.probe, self.probe_state) if x is None or states is None else (x, states)
+            own = np.isin(states, [k for k, function in enumerate(self.functions) if function == self.functions[first]])
+            self.built[first] = Program(self.functions[first], self.features, self.state_labels, x[own], states[own])
+        return self.built[first]
+
+    def present(self, x: Table, state: Codes | int) -> tuple[Table, Mask]:
+        """The rows as the function sees them, and which cells were measured."""
+        measured = ~np.isnan(x)
+        return np.where(measured, (x - self.center) / self.spread, self.filler[state]), measured
+
+    def own_rows(self, rows: Training, state: int) -> tuple[Table, Mask, Codes]:
+        """What one run of the sampler is given."""
+        chosen = slice(None) if self.joint else rows.state == state
+        return *self.present(rows.x[chosen], rows.state[chosen]), rows.state[chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class PyMCDensity(MonteCarloDensity):
+    setup: Setup
+    traces: tuple[Trace, ...]
+    """One for each state, or one for all."""
+    judge_densities: bool
+
+    title = "a sampled PyMC model"
+    block_rows = 1 << 16
+
+    @property
+    def states(self) -> int:
+        return len(self.setup.functions)
+
+    @property
+    def draws(self) -> int:
+        return self.traces[0].diverging.size
+
+    @property
+    def joint(self) -> bool:
+        return self.setup.joint
+
+    def discrete(self, columns: int) -> Mask:
+        return self.setup.program(0).structure.discrete
+
+    @cached_property
+    def _points(self) -> list[list["Point"]]:
+        return [self.setup.program(state).points(trace) for state, trace in enumerate(self.traces)]
+
+    def points(self, state: int) -> list["Point"]:
+        return self._points[state % len(self.traces)]
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        tables = np.array([self.state_log_likelihood(x, state, self.points(state)) for state in range(self.states)])
+        return np.moveaxis(tables, 0, -1)
+
+    def state_log_likelihood(self, x: Table, state: int, points: list["Point"]) -> Table:
+        """By (draw, obs), in the data's own units."""
+        program, (shown, measured) = self.setup.program(state), self.setup.present(x, state)
+        program.structure.check_rows(np.where(measured, shown, np.nan), self.setup.features)
+        table = program.log_density(points, shown, measured, state)
+        if np.isnan(table).any():
+            raise ModelError(
+                f"The density of {listed(own.name for own in program.structure.observed)} is NaN at the row "
+                f"{x[np.isnan(table).any(axis=0)][0].tolist()}. Make its logp -inf outside its support."
+            )
+        return table - measured @ np.log(self.setup.spread)
+
+    def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
+        setup = self.setup
+        shown = setup.program(state).draw_rows(self.points(state)[draw], setup.filler[state], state, n, rng)
+        return setup.center + setup.spread * shown
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        parts = [self._labelled(state, rows) for state in range(len(self.traces))]
+        if self.joint:
+            return parts[0]
+        dims = {name: {part[name].dims for part in parts if name in part} for own in parts for name in own.data_vars}
+        for place, (part, state) in enumerate(zip(parts, rows.states, strict=True)):
+            parts[place] = part.rename({name: f"{name}_{state}" for name in part.data_vars if len(dims[name]) > 1})
+        return xr.concat(parts, "state", data_vars="all", join="outer").transpose("chain", "draw", "state", ...)
+
+    def _labelled(self, state: int, rows: Training) -> xr.Dataset:
+        model, draws = self.setup.program(state).model, xr.Dataset()
+        for name, values in self.traces[state].values.items():
+            declared = model.named_vars_to_dims.get(name) or (None,) * (values.ndim - 2)
+            dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
+            own = [
+                dim if dim == "state" and self.joint else rows.name("of_state" if dim == "state" else dim)
+                for dim in dims
+            ]
+            draws[rows.name(name)] = ("chain", "draw", *own), values
+            for dim, shown, size in zip(dims, own, values.shape[2:], strict=True):
+                labels = rows.features if dim == "feature" else model.coords.get(dim) or tuple(range(size))
+                if shown != "state":
+                    draws.coords[shown] = label_array(tuple(labels))
+        return draws
+
+    def sample_stats(self) -> xr.Dataset:
+        return xr.Dataset({"diverging": (("chain", "draw"), np.any([t.diverging for t in self.traces], axis=0))})
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        records = [self._convergence(rows, state) for state in range(len(self.traces))]
+        return records * (self.states // len(records))
+
+    def _convergence(self, rows: Training, state: int) -> Convergence:
+        trace, program = self.traces[state], self.setup.program(state)
+        quantities = [trace.values[name] for name in program.free]
+        if self.judge_densities or program.has_mixture:
+            quantities = []
+            for own in range(self.states) if self.joint else [state]:
+                x = rows.x[rows.state == own]
+                table = self.state_log_likelihood(x[:: 1 + len(x) // _JUDGED_ROWS], own, self.points(own))
+                quantities.append(table.reshape(*trace.diverging.shape, -1))
+        return Convergence.of(quantities, int(trace.diverging.sum()))
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        import pymc as pm
+
+        from bayes_decide.inference.program import add_gaps
+
+        if state is None and not self.joint and self.states > 1:
+            raise ValueError(f"Each state has its own model. Choose one of {listed(rows.states)} with state=.")
+        x, measured, states = self.setup.own_rows(rows, state or 0)
+        with pm.Model(name=rows.scope.rstrip("_")) if rows.scope else pm.modelcontext(None) as model:
+            known = set(model.named_vars_to_dims)
+            observe(self.setup.functions[state or 0], x, states, rows.features, rows.name("feature"))
+            if rows.scope and any("feature" in dims for n, dims in model.named_vars_to_dims.items() if n not in known):
+                raise NotSupportedError("This column's function uses dims='feature'. Fit it alone to get its model.")
+            if not measured.all():
+                add_gaps(self.setup.program(state or 0).structure, measured)
+
+    def before_data(self, rows: Training) -> Density:
+        rng, traces = np.random.default_rng(rows.seed), []
+        for state in range(len(self.traces)):
+            x, _, states = self.setup.own_rows(rows, state)
+            traces.append(self.setup.program(state).draw_prior(x, states, min(self.draws, 500), rng))
+        return replace(self, traces=tuple(traces))
+
+    def maximum(self, rows: Training) -> Maximum:
+        from bayes_decide.inference.maximum import maximize
+
+        total, parameters = -float((~np.isnan(rows.x) @ np.log(self.setup.spread)).sum()), 0
+        for state in range(len(self.traces)):
+            height, free = maximize(self.setup.program(state), self.points(state), *self.setup.own_rows(rows, state))
+            total, parameters = total + height, parameters + free
+        return Maximum(total, parameters)

@@ -1,0 +1,140 @@
+"""Columns that say nothing new, and states that rest on too little."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.families.moments import Moments
+from bayes_decide.families.training import Training, take_columns
+
+_UNEXPLAINED = 1e-11
+"""A column is redundant when the earlier ones leave less than this share of its variance."""
+_GLANCE = 2048
+_WIDEST = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """Columns that are left out of the model, and how to rebuild them in samples."""
+
+    columns: Codes
+    sources: Codes
+    intercept: Vector
+    slope: Table
+    """By (source, column)."""
+
+    @classmethod
+    def none(cls) -> "Derived":
+        return cls(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros((0, 0)))
+
+    def fill(self, x: Table) -> None:
+        x[:, self.columns] = self.intercept + x[:, self.sources] @ self.slope
+
+
+def screen(rows: Training) -> Derived:
+    """Find the numeric columns that are constant, never measured, or linear functions of earlier ones."""
+    numeric = rows.numeric
+    x = take_columns(rows.x, numeric)
+    if rows.unlabelled is not None:
+        x = np.vstack([x, take_columns(rows.unlabelled, numeric)])
+    if not len(numeric):
+        return Derived.none()
+    # What varies freely in a few rows does so in all of them, so most tables need only a glance.
+    glance = x[:: max(1, len(x) // max(_GLANCE, 4 * len(numeric)))]
+    found = _redundant(glance)
+    if len(found.columns) and len(glance) < len(x):
+        found = _redundant(x)
+    derived = Derived(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
+    report(derived, rows)
+    return derived
+
+
+def report(derived: Derived, rows: Training) -> None:
+    follows = derived.slope.any(axis=0)
+    reasons = {
+        "is never measured": np.isnan(derived.intercept),
+        "is constant": ~follows & ~np.isnan(derived.intercept),
+        "is a linear function of earlier columns": follows,
+    }
+    for reason, chosen in reasons.items():
+        if chosen.any():
+            names = listed(rows.features[column] for column in derived.columns[chosen])
+            rows.notify(f"Column {names} {reason} in the training rows, so it is left out of the model.")
+
+
+def _redundant(x: Table) -> Derived:
+    each = Moments.of(x, np.zeros(len(x), dtype=np.intp), 1, matrix=False)
+    complete = x[~np.isnan(x[:, ~is_constant(each)]).any(axis=1)] if (each.count < len(x)).any() else x
+    if x.shape[1] > _WIDEST:
+        return redundant_columns(each, None)
+    return redundant_columns(each, Moments.of(np.nan_to_num(complete), np.zeros(len(complete), dtype=np.intp), 1))
+
+
+def is_constant(total: Moments) -> Mask:
+    """Whether each column's spread is within the rounding of its own values."""
+    return total.squares[0] <= total.count[0] * (4 * np.finfo(float).eps * total.mean[0]) ** 2
+
+
+def redundant_columns(each: Moments, together: Moments | None) -> Derived:
+    """From one state's moments: of each column over its measured rows, and of the complete rows."""
+    dropped = is_constant(each)
+    intercept = np.where(each.count[0] > 0, each.mean[0], np.nan)
+    slopes: dict[int, tuple[Codes, Vector]] = {}
+    if together is not None and together.count[0, 0] > 2:
+        varying = np.flatnonzero(~dropped & ~is_constant(together))
+        spread = np.sqrt(together.squares[0, varying])
+        correlation = together.columns(varying).scatter[0] / np.outer(spread, spread)
+        for column, (sources, slope) in _dependencies(correlation, int(together.count[0, 0])).items():
+            own, others = varying[column], varying[sources]
+            slopes[own] = others, slope * spread[column] / spread[sources]
+            dropped[own], intercept[own] = True, together.mean[0, own] - together.mean[0, others] @ slopes[own][1]
+    columns = np.flatnonzero(dropped)
+    table = np.zeros((len(dropped), len(columns)))
+    for own, (others, slope) in slopes.items():
+        table[others, np.searchsorted(columns, own)] = slope
+    used = np.flatnonzero(table.any(axis=1))
+    return Derived(columns, used, intercept[columns], table[used])
+
+
+def _dependencies(correlation: Table, rows: int) -> dict[int, tuple[Codes, Vector]]:
+    """Each redundant column's regression on earlier ones, by a Cholesky factorization that skips it."""
+    width = len(correlation)
+    root, found = np.zeros((width, width)), {}
+    for column in range(width):
+        residual = correlation[column:, column] - root[column:, :column] @ root[column, :column]
+        if residual[0] > _UNEXPLAINED:
+            root[column:, column] = residual / np.sqrt(residual[0])
+            continue
+        kept = np.flatnonzero(np.diagonal(root))
+        found[column] = kept, np.linalg.solve(root[np.ix_(kept, kept)].T, root[column, kept])
+    if width - len(found) < rows - 1:
+        return found
+    # So few rows make every further column look redundant; only a plain copy is believed.
+    copies = np.tril(1 - correlation**2 <= _UNEXPLAINED, -1)
+    originals = {int(column): copies[column].argmax() for column in np.flatnonzero(copies.any(axis=1))}
+    return {column: (np.array([first]), correlation[column, [first]]) for column, first in originals.items()}
+
+
+def check_states(rows: Training) -> None:
+    """Say where a state's density rests on the prior more than on its own rows."""
+    width = len(rows.numeric)
+    single = [state for state, count in zip(rows.states, rows.counts, strict=True) if count == 1]
+    few = [state for state, count in zip(rows.states, rows.counts, strict=True) if 1 < count <= width]
+    if single:
+        rows.notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
+    if few:
+        rows.notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
+    flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), max(1, len(rows.x) // _GLANCE))))
+    if flat.any() and len(rows.x) >= 2 * _GLANCE:
+        flat = _flat_columns(rows)
+    if flat.any():
+        states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
+        names = listed(rows.features[column] for column in rows.numeric[flat.any(axis=0)])
+        rows.notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
+
+
+def _flat_columns(rows: Training) -> Mask:
+    moments = Moments.of(take_columns(rows.x, rows.numeric), rows.state, len(rows.states), matrix=False)
+    return (moments.scatter == 0) & (moments.count > 1) & ~is_constant(moments.total())

@@ -1,0 +1,1 @@
+"""NUTS, the densities of PyMC models, and convergence checks."""

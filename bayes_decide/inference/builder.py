@@ -1,0 +1,71 @@
+"""Opening a PyMC model and calling a model function inside it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayes_decide.core.types import Codes, Labels, Table
+
+type ModelFunction = Callable[..., Any]
+
+RESERVED = ("x", "state_index", "state_counts")
+
+
+class ModelError(ValueError):
+    """A PyMC model that cannot be scored rightly. The message names the variable and the remedy."""
+
+
+def coordinate(labels: Labels) -> Labels:
+    """Labels as a PyMC coordinate. Samplers store these in typed arrays, so mixed or unusual ones become text."""
+    return labels if {type(label) for label in labels} in ({str}, {int}) else tuple(map(str, labels))
+
+
+def open_model(states: Labels) -> Any:
+    import pymc as pm
+
+    return pm.Model(coords={"state": coordinate(states)}, model=None)
+
+
+def function_name(function: ModelFunction) -> str:
+    return getattr(function, "__name__", None) or repr(function)
+
+
+def required_arguments(function: ModelFunction) -> int:
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return sum(p.kind in positional and p.default is p.empty for p in inspect.signature(function).parameters.values())
+
+
+def is_joint(function: ModelFunction) -> bool:
+    """Whether the function takes the states too, and so is one model for all of them."""
+    if (arguments := required_arguments(function)) not in (1, 2):
+        raise ModelError(f"{function_name(function)} requires {arguments} arguments. Write it as f(x) or f(x, state).")
+    return arguments == 2
+
+
+def observe(function: ModelFunction, x: Table, state: Codes, features: Labels, feature: str = "feature") -> None:
+    """Put the rows into the open model and let the function declare its variables on them."""
+    import pymc as pm
+
+    model = pm.modelcontext(None)
+    model.add_coord(feature, coordinate(features))
+    rows = pm.Data("x", np.zeros(x.shape), dims=("obs", feature), shape=(None, len(features)))
+    rows.set_value(np.ascontiguousarray(x))  # pm.Data itself refuses NaN
+    if "row" not in model.coords:
+        model.add_coord("row", length=rows.shape[0])
+    arguments = [rows, pm.Data("state_index", state.astype(np.int32))] if is_joint(function) else [rows]
+    call(function, arguments)
+
+
+def call(function: ModelFunction, arguments: list[Any]) -> None:
+    try:
+        function(*arguments)
+    except ValueError as error:
+        if any(f"name {name} already exists" in str(error) for name in RESERVED):
+            hint = f"The names {', '.join(RESERVED)} are reserved for the data; rename the variable."
+        elif "incompatible coordinate" in str(error):
+            hint = "The dimensions 'obs', 'row', 'feature' and 'state' are provided; rows cannot have labels."
+        else:
+            hint = "x is symbolic, so use PyTensor operations on it (x.mean(axis=0)), not its values."
+        raise ModelError(f"{function_name(function)} failed: {error} {hint}") from error

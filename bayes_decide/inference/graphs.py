@@ -1,0 +1,79 @@
+"""PyTensor graphs: recognizing one that is already compiled, and evaluating one without compiling."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, toposort
+
+from bayes_decide.inference.builder import RESERVED
+
+_MOST_MODELS = 32
+_compiled: OrderedDict[Hashable, dict[str, Any]] = OrderedDict()
+
+pytensor_lock = threading.RLock()
+"""Compiled functions keep their arguments in shared storage, so one thread uses them at a time."""
+
+
+def compiled_for(model: Any) -> dict[str, Any]:
+    """A store for whatever is compiled from this model, shared with every model of the same graph.
+
+    The key is the graph and not the function that made it, so a changed global cannot bring back a stale model.
+    """
+    outputs = [*model.logp(sum=False), *model.replace_rvs_by_values(model.deterministics)]
+    starts = tuple(repr(value) for value in model.rvs_to_initial_values.values())
+    key = (_graph_key(outputs), tuple(model.named_vars), tuple(model.named_vars_to_dims.items()), starts)
+    with pytensor_lock:
+        _compiled[key] = _compiled.pop(key, {})
+        if len(_compiled) > _MOST_MODELS:
+            _compiled.popitem(last=False)
+        return _compiled[key]
+
+
+def _graph_key(outputs: Sequence[Any]) -> Hashable:
+    numbers: dict[Any, int] = {}
+    steps: list[Hashable] = []
+
+    def number(variable: Any) -> int:
+        if variable not in numbers:
+            numbers[variable] = len(numbers)
+            steps.append(_leaf_key(variable) if variable.owner is None else None)
+        return numbers[variable]
+
+    for node in toposort(outputs):
+        inner = getattr(node.op, "inner_outputs", None)
+        op = node.op if inner is None or hasattr(node.op, "info") else (type(node.op), _graph_key(inner))
+        steps.append((op, tuple(map(number, node.inputs)), tuple(map(number, node.outputs))))
+    return tuple(map(number, outputs)), tuple(steps)
+
+
+def _leaf_key(variable: Any) -> Hashable:
+    value = leaf_value(variable)
+    if isinstance(value, np.ndarray | np.generic):
+        return variable.type, value.shape, hashlib.sha256(value.tobytes()).digest()
+    return variable.type, variable.name, getattr(variable, "id", None), repr(value)
+
+
+def leaf_value(variable: Any) -> Any:
+    """What a constant or a user's own pm.Data holds; None for an input or for the rows."""
+    if isinstance(variable, Constant):
+        return variable.data
+    if isinstance(variable, SharedVariable) and variable.name not in RESERVED:
+        value = variable.get_value(borrow=True)
+        return None if isinstance(value, np.random.Generator) else value
+    return None
+
+
+def interpreted(inputs: Sequence[Any], outputs: Any, **options: Any) -> Any:
+    """A function that runs the graph in Python: slow for each call, but ready at once."""
+    return pm.compile(list(inputs), outputs, mode="FAST_COMPILE", on_unused_input="ignore", **options)
+
+
+def depends_on(variable: Any, inputs: Sequence[Any], blockers: Sequence[Any] = ()) -> bool:
+    return not set(inputs).isdisjoint(ancestors([variable], blockers=blockers))

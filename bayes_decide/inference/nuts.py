@@ -1,0 +1,75 @@
+"""Sampling with nutpie, compiled once for any number of data sets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayes_decide.core.blocks import thread_count
+from bayes_decide.core.notices import check_count
+from bayes_decide.core.types import Array, Floats
+from bayes_decide.inference.builder import ModelError
+
+_DEFAULTS = {"draws": 500, "tune": 500, "chains": 4, "target_accept": 0.85, "progress_bar": True}
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    values: dict[str, Floats]
+    """By (chain, draw, ...)."""
+    diverging: Array
+
+    @property
+    def chains(self) -> int:
+        return len(self.diverging)
+
+    def flat(self, name: str) -> Floats:
+        values = self.values[name]
+        return values.reshape(-1, *values.shape[2:])
+
+
+def sampler_settings(options: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
+    """Arguments for `nutpie.sample`: the defaults, under the named options that were given, under `options`."""
+    settings = _DEFAULTS | {name: value for name, value in named.items() if value is not None} | dict(options or {})
+    if owned := sorted({"seed", "random_seed", "save_warmup", "blocking"} & set(settings)):
+        raise ValueError(f"The sampler option {owned[0]!r} is set by the fit. For a seed, use random_state=.")
+    for name, least in (("draws", 4), ("tune", 1), ("chains", 1)):
+        check_count(name, settings[name], least)
+    return settings
+
+
+def sample_model(
+    model: Any,
+    names: list[str],
+    settings: Mapping[str, Any],
+    seed: int,
+    data: Mapping[str, Array] | None = None,
+    store: dict[str, Any] | None = None,
+) -> Trace:
+    """Draws of the named variables, with `data` in the model's containers. The compiled model is kept in `store`."""
+    import nutpie
+
+    from bayes_decide.inference.graphs import compiled_for, pytensor_lock
+
+    store, data = compiled_for(model) if store is None else store, data or {}
+    with pytensor_lock:
+        # Starting points come from the model that was compiled, so it must hold the data as well.
+        owner = store.setdefault("owner", model)
+        for name, values in data.items():
+            owner[name].set_value(np.ascontiguousarray(values, dtype=owner[name].dtype))
+        if "sampler" not in store:
+            store["sampler"] = nutpie.compile_pymc_model(owner, var_names=names)
+        used = {variable.name for variable in store["sampler"].shared_var_keys}
+        sampler = store["sampler"].with_data(**{name: values for name, values in data.items() if name in used})
+        try:
+            tree = nutpie.sample(sampler, seed=seed, save_warmup=False, **{"cores": thread_count(), **settings})
+        except RuntimeError as error:
+            raise ModelError(
+                f"NUTS failed: {str(error).splitlines()[0]}. Check that every row is inside the likelihood's support, "
+                "and that the priors suit the data's scale (PyMCModel(..., standardize=True) helps)."
+            ) from error
+    diverging = tree["sample_stats"]["diverging"].values
+    if diverging.shape != (settings["chains"], settings["draws"]):
+        raise KeyboardInterrupt  # nutpie swallows the interrupt and returns the draws so far
+    return Trace({name: np.ascontiguousarray(tree["posterior"][name].values) for name in names}, diverging)

@@ -1,0 +1,158 @@
+"""A model function, built and checked once, then sampled and evaluated for any rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.mixture import MixtureRV
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.graph.traversal import ancestors
+
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
+from bayes_decide.inference.builder import ModelFunction, is_joint, observe, open_model
+from bayes_decide.inference.checks import check_graph, find_structure
+from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
+from bayes_decide.inference.nuts import Trace, sample_model
+from bayes_decide.inference.structure import Structure
+from bayes_decide.inference.terms import Terms, by_row, marginal_log_density, substitute
+
+type Point = Sequence[Array]
+"""One value for each free variable."""
+
+
+class Program:
+    def __init__(self, function: ModelFunction, features: Labels, states: Labels, x: Table, state: Codes) -> None:
+        """`x` and `state` are complete rows to probe the model with."""
+        self.function, self.features, self.states, self.joint = function, features, states, is_joint(function)
+        self.model = self._build()
+        check_graph(self.model)
+        self.terms = Terms.of(self.model)
+        self.structure: Structure = find_structure(self.model, self.terms, x, state, features)
+        self.free = [variable.name for variable in self.model.free_RVs]
+        self._store = compiled_for(self.model)
+
+    def _build(self) -> Any:
+        # Rows of NaN mark every number that the function computes from them outside the graph.
+        with open_model(self.states) as model:
+            observe(self.function, np.full((2, len(self.features)), np.nan), np.zeros(2, np.intp), self.features)
+        return model
+
+    @property
+    def has_mixture(self) -> bool:
+        """Whether components may swap labels between chains."""
+        return any(v.owner and isinstance(v.owner.op, MixtureRV) for v in ancestors(self.model.observed_RVs))
+
+    def sample(self, x: Table, measured: Mask, state: Codes, settings: Mapping[str, Any], seed: int) -> Trace:
+        """NUTS on the rows, whose gaps hold any value inside the support."""
+        data: dict[str, Array] = {"x": x, "state_index": state} if self.joint else {"x": x}
+        names = list(self.structure.stored)
+        if measured.all():
+            return sample_model(self.model, names, settings, seed, data, self._store)
+        store = self._store.setdefault("with gaps", {})
+        if "owner" not in store:
+            with self._build() as store["owner"]:
+                add_gaps(self.structure, measured)
+        return sample_model(store["owner"], names, settings, seed, data | {"x_measured": measured}, store)
+
+    def points(self, trace: Trace) -> list[Point]:
+        draws = [trace.flat(v.name).astype(v.dtype) for v in self.model.free_RVs]
+        return [[values[draw, ...] for values in draws] for draw in range(len(draws[0]))]
+
+    def log_density(self, points: Sequence[Point], x: Table, measured: Mask, state: int) -> Table:
+        """By (draw, obs)."""
+        table, whole = np.empty((len(points), len(x))), measured.all(axis=1)
+        with pytensor_lock:
+            for rows, name in ((whole, "complete"), (~whole, "incomplete")):
+                if rows.any():
+                    data = np.ascontiguousarray(x[rows]), np.ascontiguousarray(measured[rows])
+                    table[:, rows] = self._each_point(self._compiled(name), points, *data, state)
+        return table
+
+    def _each_point(self, function: Any, points: Sequence[Point], x: Table, measured: Mask, state: int) -> Table:
+        states = np.full(len(x), state, dtype=np.int32)
+        table = np.array([function(*point, x, measured, states) for point in points])
+        # A parameter that one row makes invalid sends PyMC's whole batch to -inf, so such batches are split.
+        void = np.flatnonzero(np.isneginf(table).all(axis=1))
+        if len(void) and len(x) > 1 and self.structure.reads.any():
+            again = [points[draw] for draw in void]
+            for half in (slice(len(x) // 2), slice(len(x) // 2, None)):
+                table[void, half] = self._each_point(function, again, x[half], measured[half], state)
+        return table
+
+    def row_log_density(self, measured: Any | None) -> Any:
+        """The graph of each row's log density."""
+        terms = self.terms
+        if measured is None:
+            parts = terms.log_densities()
+        else:
+            triples = zip(terms.variables, terms.values, self.structure.observed, strict=True)
+            parts = [marginal_log_density(rv, value, measured[:, own.columns]) for rv, value, own in triples]
+        return substitute(pt.add(0.0, *map(by_row, parts)), {terms.scored: terms.x})
+
+    def _compiled(self, name: str) -> Any:
+        if name not in self._store:
+            measured = pt.matrix("measured", dtype="bool", shape=self.terms.x.type.shape)
+            inputs = [*self.terms.parameters, self.terms.x, measured, self.terms.state]
+            output = self.row_log_density(None if name == "complete" else measured)
+            self._store[name] = pm.compile(inputs, output, on_unused_input="ignore", trust_input=True)
+        return self._store[name]
+
+    def draw_rows(self, point: Point, filler: Floats, state: int, n: int, rng: np.random.Generator) -> Table:
+        """Rows from the model at one point. Columns are drawn after those that they are regressed on."""
+        x, depth = np.tile(filler, (n, 1)), self.structure.depth
+        with pytensor_lock:
+            for level in range(depth.max() + 1):
+                drawn = self._draw_observed(rng, *point, x, np.full(n, state, dtype=np.int32))
+                for variable, values in zip(self.structure.observed, drawn, strict=True):
+                    columns = variable.columns.ravel()
+                    due = depth[columns] == level
+                    x[:, columns[due]] = values.reshape(n, -1)[:, due]
+        return x
+
+    @cached_property
+    def _draw_observed(self) -> Callable[..., list[Array]]:
+        return _random_function([*self.terms.parameters, self.terms.x, self.terms.state], self.terms.variables)
+
+    def draw_prior(self, x: Table, state: Codes, count: int, rng: np.random.Generator) -> Trace:
+        """Independent draws from the prior, which may depend on the rows."""
+        if self.model.potentials:
+            raise NotSupportedError(
+                f"The prior has the potential {self.model.potentials[0].name!r}, so it cannot be drawn."
+            )
+        data = {old: new for old, new in self.terms.replacements.items() if new in (self.terms.x, self.terms.state)}
+        outputs = substitute(list(self.model.free_RVs), data)
+        draw = _random_function([self.terms.x, self.terms.state], outputs)
+        draws = zip(*(draw(rng, x, state.astype(np.int32)) for _ in range(count)), strict=True)
+        values = {name: np.array(own)[None] for name, own in zip(self.free, draws, strict=True)}
+        return Trace(values, np.zeros((1, count), dtype=bool))
+
+
+def add_gaps(structure: Structure, measured: Mask) -> None:
+    """Add to the open model the potential that turns each row's density into that of its measured columns."""
+    model = pm.modelcontext(None)
+    mask = pm.Data("x_measured", measured)
+    for own in structure.observed:
+        variable = model[own.name]
+        value = model.rvs_to_values[variable]
+        marginal = marginal_log_density(variable, value, mask.astype("bool")[:, own.columns])
+        pm.Potential(f"{own.name}_gaps", marginal.sum() - pm.logp(variable, value, warn_rvs=False).sum())
+
+
+def _random_function(inputs: list[Any], outputs: list[Any]) -> Callable[..., list[Array]]:
+    function, generators = interpreted(inputs, outputs), find_rng_nodes(outputs)
+
+    def draw(rng: np.random.Generator, *arguments: Array) -> list[Array]:
+        reseed_rngs(generators, int(rng.integers(2**62)))
+        try:
+            return list(function(*arguments))
+        except NotImplementedError as error:
+            raise NotSupportedError(
+                "The model cannot be drawn from. Give pm.CustomDist a random= or dist=, and use proper priors; "
+                "held-out and leave-one-out trials work without."
+            ) from error
+
+    return draw

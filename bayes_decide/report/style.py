@@ -1,0 +1,36 @@
+"""One look for every plot. Series differ in line style as well as in the Okabe-Ito colors."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_LINES = ("-", "--", "-.", ":")
+MARKERS = "osD^vP*X"
+GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.9, "linestyle": ":"}
+
+
+def series(number: int) -> dict[str, Any]:
+    return {"color": COLORS[number % len(COLORS)], "linestyle": _LINES[number % len(_LINES)]}
+
+
+def text(label: Any) -> str:
+    """A user's label as Matplotlib should show it: no mathematics, and not hidden by a leading underscore."""
+    shown = str(label).replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(5.6, 4.2), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(ax: Axes, x: str, y: str, legend: str | None = "best") -> Axes:
+    ax.set(xlabel=x, ylabel=y)
+    if legend and 0 < len(ax.get_legend_handles_labels()[0]) <= 12:
+        ax.legend(loc=legend, fontsize="small", framealpha=0.85, edgecolor="none")
+    return ax

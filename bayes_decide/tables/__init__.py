@@ -1,0 +1,1 @@
+"""From the tables that people have to the matrix that families take."""

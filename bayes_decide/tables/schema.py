@@ -1,0 +1,196 @@
+"""The columns that a model was fitted on, and how a table becomes a matrix of them."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.labels import as_column, as_labels, factorize, label_array, listed, recode, suggestion
+from bayes_decide.core.notices import notify
+from bayes_decide.core.rows import as_frame
+from bayes_decide.core.types import Array, Label, Labels, Table, Vector
+
+MOST_LEVELS = 10_000
+_NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_BLOCK_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Schema:
+    """In the matrix a category is its position among the column's `levels`, and NaN is not measured."""
+
+    features: Labels
+    levels: tuple[Labels | None, ...]
+    """None for a numeric column."""
+    named: bool
+    """Whether the columns came with names, and so are matched by name."""
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame | Array) -> Self:
+        if not table.shape[1]:
+            raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
+        named = isinstance(table, pd.DataFrame)
+        if not named and table.dtype.kind in "iuf":
+            return cls(tuple(range(table.shape[1])), (None,) * table.shape[1], named)
+        frame = pd.DataFrame(table)
+        features = as_labels(frame.columns, "column")
+        return cls(features, tuple(_levels(frame[name], name) for name in features), named)
+
+    def encode(self, table: pd.DataFrame | Array, *, copy: bool = False) -> Table:
+        table = self._matched(table)
+        kinds = [table.dtype] if isinstance(table, np.ndarray) else set(table.dtypes)
+        if all(levels is None for levels in self.levels) and all(_is_plain_number(kind) for kind in kinds):
+            return self._finite(np.asarray(table, dtype=np.float64), copy)
+        frame = pd.DataFrame(table)
+        columns = [
+            _numbers(column, name) if levels is None else _codes(column, name, levels)
+            for (_, column), name, levels in zip(frame.items(), self.features, self.levels, strict=True)
+        ]
+        return self._finite(np.column_stack(columns), copy=False)
+
+    def decode(self, x: Table, index: pd.Index | None = None) -> pd.DataFrame:
+        columns = {
+            name: values if levels is None else _decoded(values, levels)
+            for name, levels, values in zip(self.features, self.levels, x.T, strict=True)
+        }
+        return pd.DataFrame(columns, index=index, copy=False)
+
+    def _matched(self, table: pd.DataFrame | Array) -> pd.DataFrame | Array:
+        if self.named and isinstance(table, pd.DataFrame):
+            if tuple(table.columns) == self.features:
+                return table
+            if missing := [name for name in self.features if name not in table.columns]:
+                others = [name for name in table.columns if name not in self.features]
+                raise ValueError(
+                    f"X lacks the column {listed(missing)}, which the model was fitted on."
+                    f"{suggestion(missing[0], others)} Rename or add it; a column of NaN means not measured."
+                )
+            table = table[list(self.features)]
+            as_labels(table.columns, "column")
+        elif table.shape[1] != len(self.features):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but bayes_decide is expecting {len(self.features)} features as input. "
+                "Give the columns that it was fitted on; a column of NaN means not measured."
+            )
+        elif self.named:
+            notify(f"X has no column names, so its columns are taken to be {listed(self.features)}, in that order.")
+        return table
+
+    def _finite(self, x: Table, copy: bool) -> Table:
+        result = np.empty(x.shape) if copy else x
+
+        def check(rows: slice) -> None:
+            if np.isinf(x[rows]).any():
+                row, column = np.argwhere(np.isinf(x[rows]))[0]
+                raise ValueError(
+                    f"Column {self.features[column]!r} is infinite at position {rows.start + row}. "
+                    "Correct the value, or make it NaN for not measured."
+                )
+            if copy:
+                result[rows] = x[rows]
+
+        in_parallel(check, row_blocks(len(x), _BLOCK_CELLS // x.shape[1]))
+        return result
+
+
+def as_table(given: Any) -> pd.DataFrame | Array:
+    """X as a pandas frame or a two-dimensional array, with at least one row."""
+    if sparse.issparse(given):
+        raise TypeError("X is a sparse matrix, which is not supported. Convert it with X.toarray().")
+    if isinstance(given, pd.Series):
+        raise ValueError("X is a Series. Reshape your data: X.to_frame() for one feature, X.to_frame().T for one row.")
+    table = as_frame(given) if hasattr(given, "columns") or isinstance(given, dict) else np.asarray(given)
+    if isinstance(given, list | tuple) and table.dtype.kind in "US":
+        table = np.array(given, dtype=object)  # or NumPy would turn the numbers into text
+    if isinstance(given, np.ma.MaskedArray):
+        table = np.where(np.ma.getmaskarray(given), np.nan, table)
+    if table.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns; got shape {table.shape}. "
+            "Reshape your data: X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row."
+        )
+    if not len(table):
+        raise ValueError(f"X has no rows (shape={table.shape}). Give at least one.")
+    if isinstance(table, np.ndarray) and table.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Give the real and imaginary parts as two columns.")
+    return table
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _levels(column: pd.Series, name: Label) -> Labels | None:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = as_labels(column.cat.categories, "level")
+    elif (kind := pd.api.types.infer_dtype(column)) == "boolean":
+        return (False, True)
+    elif kind in _NUMBER_KINDS or column.isna().all():
+        return None
+    elif kind == "string":
+        levels = factorize(as_column(column, str(name)))[1]
+        _check_not_numbers(levels, name)
+    else:
+        raise _unusable(column, name)
+    if len(levels) > MOST_LEVELS:
+        raise ValueError(f"Column {name!r} has {len(levels)} categories; the limit is {MOST_LEVELS}. Drop or group it.")
+    if len(levels) > max(20, 0.9 * len(column)):
+        notify(f"Column {name!r} has a different text in nearly every row, like an identifier. Consider dropping it.")
+    return levels or None
+
+
+def _check_not_numbers(levels: Labels, name: Label) -> None:
+    is_word = np.isnan(pd.to_numeric(pd.Series(levels), errors="coerce").to_numpy(np.float64))
+    if len(levels) > 20 and is_word.mean() < 0.2:
+        words = [level for level, word in zip(levels, is_word, strict=True) if word]
+        raise ValueError(
+            f"Column {name!r} holds numbers as text{f', and also {listed(words)}' if words else ''}. Convert it with "
+            "pd.to_numeric, or with .astype('category') if the numbers are codes."
+        )
+
+
+def _unusable(column: pd.Series, name: Label) -> Exception:
+    values = column.dropna()
+    strange = next((value for value in values if not isinstance(value, str | numbers.Real)), None)
+    if strange is not None:
+        return TypeError(
+            f"Column {name!r} holds a {type(strange).__name__}, but each value in the argument must be a string, "
+            "a boolean or a number. Drop the column, or convert it (a date to a count of days, say)."
+        )
+    word = next((value for value in values if isinstance(value, str | bool)), None)
+    return ValueError(
+        f"Column {name!r} must be numeric, but holds {word!r}. Correct it, make it NaN for not measured, "
+        "or fit with the column as .astype('category')."
+    )
+
+
+def _numbers(column: pd.Series, name: Label) -> Vector:
+    values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if pd.api.types.infer_dtype(values) not in (*_NUMBER_KINDS, "boolean") and not values.isna().all():
+        raise _unusable(values, name)
+    if values.dtype.kind not in "biuf":
+        values = values.astype(object).where(values.notna(), np.nan)
+    return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+def _codes(column: pd.Series, name: Label, levels: Labels) -> Vector:
+    codes, found = pd.factorize(column)
+    seen, known = as_labels(found, "level"), set(levels)
+    if unseen := [level for level in seen if level not in known]:
+        notify(
+            f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is treated as not measured."
+            f"{suggestion(unseen[0], levels)}"
+        )
+    codes = recode(codes, seen, levels)
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _decoded(values: Vector, levels: Labels) -> Any:
+    codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+    if levels == (False, True) and isinstance(levels[0], bool) and codes.min() >= 0:
+        return codes.astype(bool)
+    return pd.Categorical.from_codes(codes, pd.Index(label_array(levels)))
