@@ -9,8 +9,11 @@ from data import TOY_X, TOY_Y, blobs, fit, pima, table, with_gaps
 from scipy import optimize, stats
 from scipy.special import logsumexp, softmax
 from sklearn.datasets import load_digits, load_iris
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import bayes_decide as bd
 from bayes_decide.families.gaussian.conjugate import Posterior
@@ -216,8 +219,10 @@ def test_arviz_reads_the_posterior(form):
 
 
 def test_singular_data_fit_with_no_tuning():
-    for (x, y), least in ((load_digits(return_X_y=True), 0.94), (table("MASS", "fgl", "type"), 0.5)):
-        assert cross_val_score(bd.BayesClassifier("gaussian"), x, y).mean() > least
+    """scikit-learn's QDA refuses both sets, unless it is shrunk by hand, which sets the bar."""
+    peer = make_pipeline(StandardScaler(), QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=0.1))
+    for x, y in (load_digits(return_X_y=True), table("MASS", "fgl", "type")):
+        assert cross_val_score(bd.BayesClassifier("gaussian"), x, y).mean() > cross_val_score(peer, x, y).mean() - 0.05
 
 
 def test_an_improper_posterior_is_an_error():

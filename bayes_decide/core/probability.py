@@ -24,6 +24,11 @@ class StateTable:
     states: Labels
     index: pd.Index | None
 
+    def ordered(self, states: Labels) -> "StateTable":
+        return StateTable(
+            self.values[..., alignment(self.states, states, "The table", entry="column")], states, self.index
+        )
+
 
 def as_distributions(values: Floats, name: str) -> Floats:
     """Probabilities that sum to exactly one along the last axis. Only rounding is forgiven."""

@@ -165,6 +165,10 @@ class Trials:
         """The total weight of each state's rows: their number, unless the rows have weights."""
         return np.bincount(self.codes, self.weights, len(self.states)).astype(np.float64)
 
+    def under(self, class_prior: ClassPrior) -> Self:
+        """The same rows, with their probabilities moved to another class prior."""
+        return replace(self, scores=self.scores.under(class_prior))
+
     def check_every_state(self, purpose: str) -> None:
         if absent := [state for state, weight in zip(self.states, self.state_weight, strict=True) if not weight]:
             raise ValueError(f"{purpose} needs rows of every state, but there are none of {listed(absent)}. Add some.")

@@ -30,6 +30,10 @@ class CapacityRule(Rule):
     def needs_likelihoods(self) -> bool:
         return False
 
+    @property
+    def is_rowwise(self) -> bool:
+        return False
+
     def allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
         """Each row's action, and what one more place in each action would save."""
         cost = expected_loss(scores.probability(), scores.costs(self.loss).mean(axis=0))

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import xarray as xr
 
-from bayes_decide.core.class_prior import read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Vector
-from bayes_decide.decision.game import PriorRange
+from bayes_decide.core.types import Labels, Vector
+from bayes_decide.decision.game import Equilibrium, PriorRange
 from bayes_decide.decision.problem import Problem
 from bayes_decide.decision.rule import BayesRule, by_label
 from bayes_decide.decision.search import search
@@ -28,6 +28,23 @@ class FittedRule(BayesRule):
     name: str
     risk_by_state: Vector
     worst_class_prior: Vector
+
+    @classmethod
+    def of(
+        cls, name: str, states: Labels, loss: Loss, solution: Equilibrium, assumed: ClassPrior, on_margins: bool
+    ) -> Self:
+        return cls(
+            name=name,
+            states=states,
+            actions=loss.actions,
+            loss=loss,
+            assumed_prior=None if assumed.per_row else assumed,
+            on_margins=on_margins,
+            log_class_priors=solution.log_class_priors,
+            shares=solution.shares,
+            risk_by_state=solution.state_risk,
+            worst_class_prior=solution.class_prior,
+        )
 
     @property
     def risk(self) -> float:
@@ -49,7 +66,7 @@ class FittedRule(BayesRule):
     def __repr__(self) -> str:
         return (
             f"{self.name} rule over the actions {listed(self.actions)}\n{self._components()}\n"
-            f"  risk on its own trials {self.risk:.4g}; by state {by_label(self.states, self.risk_by_state)}\n"
+            f"  risk as fitted {self.risk:.4g}; by state {by_label(self.states, self.risk_by_state)}\n"
             f"  least favorable prior {by_label(self.states, self.worst_class_prior)}"
         )
 
@@ -79,15 +96,4 @@ def empirical_rule(trials: Trials, loss: Loss, *, class_prior: Any = None) -> Fi
 
 def _fit(name: str, trials: Trials, loss: Loss, problem: Problem, allowed: PriorRange) -> FittedRule:
     solution = search(problem, allowed)
-    return FittedRule(
-        name=name,
-        states=trials.states,
-        actions=loss.actions,
-        loss=loss,
-        assumed_prior=None if trials.class_prior.per_row else trials.class_prior,
-        on_margins=not trials.scores.calibrated,
-        log_class_priors=solution.log_class_priors,
-        shares=solution.shares,
-        risk_by_state=solution.state_risk,
-        worst_class_prior=solution.class_prior,
-    )
+    return FittedRule.of(name, trials.states, loss, solution, trials.class_prior, not trials.scores.calibrated)

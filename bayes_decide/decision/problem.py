@@ -94,6 +94,10 @@ class Problem:
         risk: Vector = np.sum(in_parallel(total, row_blocks(len(self.truth), _BLOCK)), axis=0) / self.state_weight
         return risk
 
+    def state_risk_of(self, action: Codes) -> Vector:
+        """The mean loss of these actions in each true state."""
+        return np.bincount(self.truth, self.weight * self.loss(self.truth, action), self.states) / self.state_weight
+
     def sweep(self, log_class_prior: Vector, state: int) -> Sweep:
         """Vary one state's class prior and hold the others', with one sort.
 
@@ -111,7 +115,7 @@ class Problem:
             at = np.nan_to_num(log_odds - log_ratio[rows], nan=np.inf, posinf=np.inf, neginf=-np.inf)
         moved = self.take(rows)
         change = moved.weight * (moved.loss(moved.truth, new) - moved.loss(moved.truth, old))
-        start = np.bincount(self.truth, self.weight * self.loss(self.truth, first), self.states)
+        start = self.state_risk_of(first) * self.state_weight
         order = np.argsort(at)[: np.count_nonzero(at < np.inf)]
         steps = np.zeros((len(order) + 1, self.states))
         steps[0], steps[np.arange(1, len(steps)), moved.truth[order]] = start, change[order]

@@ -40,6 +40,15 @@ class Rule(ABC):
         """Whether the class prior must be divided out of probabilities before the rule can apply."""
         return True
 
+    @property
+    def is_rowwise(self) -> bool:
+        """Whether a row's action is free of the other rows in its batch."""
+        return True
+
+    def main_log_class_prior(self, states: Labels) -> Vector:
+        """The class prior that the rule is mostly the Bayes rule of."""
+        raise ValueError("This rule is not the Bayes rule of a class prior. Use bd.bayes_rule or bd.minimax.")
+
     def action_probability(self, scores: Scores, actions: Labels) -> Table:
         """The probability of each of `actions`, for each row."""
         if self.needs_likelihoods and self.on_margins == scores.calibrated:
@@ -78,6 +87,9 @@ class BayesRule(Rule):
             action = bayes_action(posterior(scores.log_likelihood, log_class_prior), costs)
             table[np.arange(len(table)), action] += share
         return table
+
+    def main_log_class_prior(self, states: Labels) -> Vector:
+        return self.log_class_priors[self.shares.argmax(), alignment(self.states, states, "The rule")]
 
     def _components(self) -> str:
         class_priors = posterior(np.zeros(len(self.states)), self.log_class_priors)

@@ -10,8 +10,12 @@ from sklearn.exceptions import NotFittedError
 
 from bayes_decide.core.labels import position
 from bayes_decide.core.notices import check_count
+from bayes_decide.core.rows import obs_coords
+from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Label, Seed
+from bayes_decide.estimators.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
 from bayes_decide.estimators.fit import Fit
+from bayes_decide.estimators.questions import novelty
 from bayes_decide.estimators.trees import posterior_tree, predictive_tree
 from bayes_decide.families.diagnostics import diagnose
 from bayes_decide.families.names import as_family
@@ -65,6 +69,38 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
         with open_model(fit.rows.states) as model:
             fit.density.declare(fit.training, None if fit.density.joint else place)
         return model
+
+    def loo(self, target: str = "state") -> Any:
+        """The leave-one-out log score, as an `az.ELPDDataLOO` for `az.compare`.
+
+        `target="state"` scores p(state | x), which is what decisions need, and "joint" scores p(x, state).
+        With no states both are p(x). Groups are left out, and summed, whole.
+        """
+        return as_elpd(
+            pointwise_loo(self._fitted, target), self._fitted.rows.groups, self._fitted.left_out.pareto_k, target
+        )
+
+    def bic(self) -> float:
+        """-2 log L + d log N at the maximum of p(x, state). Smaller is better."""
+        return joint_maximum(self._fitted).penalized(np.log(len(self._fitted.rows.x)))
+
+    def aic(self) -> float:
+        """-2 log L + 2 d at the maximum of p(x, state). Smaller is better."""
+        return joint_maximum(self._fitted).penalized(2)
+
+    def log_evidence(self) -> float:
+        """log p(x, state) of the training rows with the parameters integrated out, for conjugate families."""
+        return joint_evidence(self._fitted)
+
+    def novelty(self, X: Any, *, method: str = "predictive") -> xr.DataArray:
+        """A p-value for each row: the chance of a row with a lower p(x). Small means unlike anything seen.
+
+        "predictive" compares with rows simulated from the model. "loo" compares with the training rows, each
+        left out; it holds even if the model is wrong, but cannot go below 1 / (rows + 1) and takes no gaps.
+        """
+        x, index, _ = self._fitted.read(X)
+        coords = obs_coords(with_data(index, len(x), None)[0])
+        return xr.DataArray(novelty(self._fitted, x, method), coords, "obs", name="novelty")
 
     def diagnostics(self) -> pd.DataFrame:
         """For each state: the worst R-hat, ESS and Pareto k, the divergences, and a verdict.

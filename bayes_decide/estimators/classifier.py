@@ -20,18 +20,25 @@ from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, Floats, Label, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.decide import decide_scores
+from bayes_decide.decision.game import PriorRange
+from bayes_decide.decision.prior_shift import class_prior_posterior
+from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
+from bayes_decide.estimators import exact
 from bayes_decide.estimators.base import DensityModel
 from bayes_decide.estimators.fit import Fit, fixed_seed
-from bayes_decide.estimators.labelled import read_training, split_unlabelled
+from bayes_decide.estimators.labelled import no_training, read_training, split_unlabelled
+from bayes_decide.estimators.questions import divert_novel, information, novelty
 from bayes_decide.estimators.simulate import predictive_trials, sample_rows
 from bayes_decide.families.base import LeftOut
 from bayes_decide.families.diagnostics import effective_draws
+from bayes_decide.families.known import Known
 from bayes_decide.families.leave_out import by_refitting
 from bayes_decide.families.names import as_family
 from bayes_decide.families.screening import check_states
 from bayes_decide.families.training import Training
 from bayes_decide.inference.class_prior_model import declare_class_prior, sample_class_prior
+from bayes_decide.tables.schema import Schema
 
 
 class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
@@ -74,14 +81,36 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
                     "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
                 )
             index, extra = index[everyone.state >= 0], None if extra is None else extra[everyone.state >= 0]
+        check_states(rows)
+        return self._fit_rows(schema, rows, index, extra)
+
+    @classmethod
+    def from_distributions(
+        cls,
+        distributions: Mapping[Any, Any],
+        *,
+        class_prior: Any = "uniform",
+        loss: Loss | None = None,
+        random_state: Seed = None,
+    ) -> Self:
+        """A classifier that needs no fit, from each state's known distribution.
+
+        Each is a SciPy distribution, a PyMC one such as `pm.Normal.dist(0, 1)`, or a mixture written as a list
+        of (weight, distribution).
+        """
+        clf = cls(Known(distributions), loss=loss, class_prior=class_prior, random_state=random_state)
+        schema, rows = no_training(distributions, fixed_seed(random_state))
+        return clf._fit_rows(schema, rows, pd.RangeIndex(0), None)
+
+    def _fit_rows(self, schema: Schema, rows: Training, index: pd.Index, extra: pd.DataFrame | None) -> Self:
         _check_reusable(self.loss)
         if self.loss is not None:
+            check_loss(self.loss)
             self.loss.check_states(rows.states)
         class_prior = self._read_class_prior(self.class_prior, rows)
         if class_prior.per_row:
             raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
-        check_states(rows)
-        return self._keep(Fit.of(family, schema, rows, class_prior, index, extra))
+        return self._keep(Fit.of(as_family(self.model), schema, rows, class_prior, index, extra))
 
     def _keep(self, fit: Fit) -> Self:
         self.classes_ = label_array(fit.rows.states)
@@ -165,22 +194,30 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         per: Any = None,
         interval: float | None = None,
         data: Any = None,
+        novel: Label | None = None,
+        novelty_level: float = 0.001,
         random_state: Seed = None,
     ) -> xr.Dataset:
         """Decisions, expected losses and probabilities, as from `bd.decide`. No option refits anything.
 
-        Per-row costs and `per` may name any column of `X` or of `data`.
+        Per-row costs and `per` may name any column of `X` or of `data`. Rows whose `novelty` is at most
+        `novelty_level` get the action `novel`, which need not be one of the loss's.
         """
-        loss, density = self._loss(loss, rule), self._fitted.density
-        rule = chosen_rule(loss, rule, capacity, per)
+        loss, fit = self._loss(loss, rule), self._fitted
+        rule, density = chosen_rule(loss, rule, capacity, per), fit.density
         if interval is not None and not density.draws:
             raise NotSupportedError(
-                f"An interval needs posterior draws, and this fit is a {density.method}. "
+                f"An interval needs posterior draws, and this fit has none: it is {density.method}. "
                 "Use model='gaussian', or inference='nuts'."
             )
         scores, x = self._scores(X, class_prior, data)
         draws = DrawScores(lambda rows: density.draw_log_likelihood(x[rows]), density.draws, not density.sampled)
-        return decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
+        result = decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
+        if novel is None:
+            return result
+        if rule is not None and not rule.is_rowwise:
+            raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
+        return divert_novel(result, novelty(fit, x, "predictive"), novel, novelty_level)
 
     def trials(self, X: Any, y: Any, *, groups: Any = None, weights: Any = None, data: Any = None) -> Trials:
         """Held-out rows with their true states."""
@@ -220,6 +257,64 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         check_count("n", n)
         place = None if state is None else position(state, fit.rows.states, "state")
         return fit.present(sample_rows(fit, n, place, fit.rng(random_state))[0])
+
+    def estimate_class_prior(self, X: Any) -> ClassPrior:
+        """The posterior of the class prior behind unlabelled rows, as from `bd.estimate_class_prior`."""
+        return class_prior_posterior(self._scores(X)[0])
+
+    def value_of_information(
+        self, X: Any, loss: Loss | None = None, *, prices: Any = None, class_prior: Any = None, data: Any = None
+    ) -> xr.Dataset:
+        """What it is worth to learn more about each row before acting.
+
+        `perfect` is the loss that knowing the state would save, and `value` (obs, feature) what measuring one
+        missing feature would. `prices` maps features to what measuring them costs, and adds `net_value` and
+        `measure`: the priced feature of highest net value, or None if none pays.
+        """
+        scores, x = self._scores(X, class_prior, data)
+        return information(self._fitted, x, scores, self._loss(loss), prices)
+
+    def discriminant(self, X: Any, *, class_prior: Any = None) -> xr.DataArray:
+        """The discriminant functions log p(x | state) + log P(state), by (obs, state)."""
+        scores, _ = self._scores(X, class_prior)
+        return state_array(scores.log_likelihood + scores.class_prior.log, scores.states, scores.index, "discriminant")
+
+    def _policy(self, loss: Loss | None, class_prior: Any, rule: Rule | None) -> tuple[Loss, ClassPrior, Rule]:
+        fit, loss = self._fitted, self._loss(loss, rule)
+        prior = fit.class_prior if class_prior is None else self._read_class_prior(class_prior, fit.rows)
+        return loss, prior, exact.chosen(fit, loss, prior, rule)
+
+    def thresholds(self, loss: Loss | None = None, *, class_prior: Any = None, rule: Rule | None = None) -> xr.Dataset:
+        """For one feature: each `threshold` at which the action changes, with the actions `below` and `above` it."""
+        loss, _, rule = self._policy(loss, class_prior, rule)
+        return exact.thresholds(self._fitted, loss, rule)
+
+    def boundary(
+        self,
+        loss: Loss | None = None,
+        *,
+        class_prior: Any = None,
+        rule: Rule | None = None,
+        between: tuple[Label, Label] | None = None,
+    ) -> Boundary:
+        """For Gaussian states: the surface x'Wx + w'x + w0 = 0 `between` two actions.
+
+        A fitted Gaussian is taken at its posterior mean, which its Student-t predictive nears as rows grow.
+        """
+        loss, _, rule = self._policy(loss, class_prior, rule)
+        return exact.boundary(self._fitted, loss, rule, between)
+
+    def exact_risk(self, loss: Loss | None = None, *, class_prior: Any = None, rule: Rule | None = None) -> xr.Dataset:
+        """The model's own `risk`, `state_risk` and `rate`, by integration. With no loss, `risk` is the Bayes error.
+
+        It needs one feature, or two Gaussian states; in several features those are taken as in `boundary`.
+        """
+        return exact.exact_risk(self._fitted, *self._policy(loss, class_prior, rule))
+
+    def exact_minimax(self, loss: Loss | None = None, *, prior_range: Any = None) -> Rule:
+        """The minimax rule under `exact_risk`, as `bd.minimax` gives for trials."""
+        fit = self._fitted
+        return exact.exact_minimax(fit, self._loss(loss), PriorRange.read(prior_range, fit.rows.states))
 
     def to_pymc(self, state: Label | None = None) -> Any:
         """A new `pm.Model` of the training rows and the class prior, or of one state's rows alone.

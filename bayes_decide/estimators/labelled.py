@@ -1,6 +1,7 @@
 """From the arguments of `fit` to training rows."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from bayes_decide.core.labels import as_column, factorize, listed
+from bayes_decide.core.labels import as_column, as_labels, factorize, label_array, listed
 from bayes_decide.core.rows import group_codes, index_of, paired_index
+from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Codes, Labels
+from bayes_decide.families.laws import as_laws
 from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
 
@@ -31,6 +34,15 @@ def read_training(given: Any, y: Any, groups: Any, seed: int) -> tuple[Schema, T
     x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they were
     rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
     return schema, rows, index
+
+
+def no_training(distributions: Mapping[Any, Any], seed: int) -> tuple[Schema, Training]:
+    """Empty rows with the states and the columns of known distributions."""
+    states = factorize(label_array(as_labels(distributions, "state")))[1]
+    check_several_states(states)
+    x = np.empty((0, as_laws(distributions.values())[0].width))
+    schema = Schema.learn(x)
+    return schema, Training(x, np.empty(0, dtype=np.intp), states, schema.features, schema.levels, seed)
 
 
 def split_unlabelled(rows: Training) -> Training:

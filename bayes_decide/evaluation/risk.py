@@ -14,7 +14,7 @@ from bayes_decide.core.notices import check_count, check_fraction
 from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Floats, Seed, Table
-from bayes_decide.decision.capacity import CapacityRule, chosen_rule
+from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.rule import Rule, certain
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
 from bayes_decide.evaluation.tally import Outcomes, Tally
@@ -109,7 +109,7 @@ def _chances(
     scores = trials.scores if prior is None else trials.scores.under(prior)
     if rule is None:
         return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
-    if isinstance(rule, CapacityRule) and trials.weights is not None:
+    if not rule.is_rowwise and trials.weights is not None:
         raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
     return rule.action_probability(scores, loss.actions)
 

@@ -35,6 +35,10 @@ class Maximum:
     log_likelihood: float
     parameters: int
 
+    def penalized(self, cost: float) -> float:
+        """-2 log L, plus a cost for each parameter."""
+        return float(cost * self.parameters - 2 * self.log_likelihood)
+
 
 class Density(ABC):
     """The fitted p(x | state), for every state. Methods that take `rows` are given the training rows."""
@@ -87,6 +91,26 @@ class Density(ABC):
     def discrete(self, columns: int) -> Mask:
         """Which columns have a probability mass, not a density."""
         return np.zeros(columns, dtype=bool)
+
+    def support(self, columns: int) -> Table:
+        """The lower and the upper limits of each column."""
+        return np.repeat([[-np.inf], [np.inf]], columns, axis=1)
+
+    def contradicted(self, x: Table) -> Mask:
+        """Which rows break something that held in every training row, and that the density does not model."""
+        return np.zeros(len(x), dtype=bool)
+
+    @property
+    def has_cdf(self) -> bool:
+        return False
+
+    def cdf(self, values: Vector) -> Table:
+        """For one feature, P(x ≤ value | state) by (value, state)."""
+        raise self.lacks("distribution function", "predictive_trials()")
+
+    def check_proper(self) -> None:
+        """Raise unless the density integrates to one, as comparing it with another requires."""
+        return
 
     def modelled(self, columns: int) -> Codes:
         """The columns that the density is over."""

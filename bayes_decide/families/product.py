@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.types import Codes, Floats, Mask, Table
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.base import Density, LeftOut, Maximum
 from bayes_decide.families.screening import Derived
 from bayes_decide.families.training import Training, take_columns
@@ -93,7 +93,8 @@ class Product(Density):
         return LeftOut(total, np.max(pareto_k, axis=0) if pareto_k else None)
 
     def posterior(self, rows: Training) -> xr.Dataset:
-        return merge_draws([density.posterior(own) for density, own in self._parts(rows)])
+        sampled_first = sorted(self._parts(rows), key=lambda part: not part[0].sampled)
+        return merge_draws([density.posterior(own) for density, own in sampled_first])
 
     def sample_stats(self) -> xr.Dataset:
         return next((block.density.sample_stats() for block in self.blocks if block.density.sampled), xr.Dataset())
@@ -129,6 +130,26 @@ class Product(Density):
         centers[:, first.columns] = own
         self.derived.fill(centers)
         return log_joint, centers
+
+    def support(self, columns: int) -> Table:
+        limits = super().support(columns)
+        for block in self.blocks:
+            limits[:, block.columns] = block.density.support(len(block.columns))
+        return limits
+
+    def contradicted(self, x: Table) -> Mask:
+        return self.derived.contradicted(x)
+
+    @property
+    def has_cdf(self) -> bool:
+        return len(self.blocks) == 1 and self.blocks[0].density.has_cdf
+
+    def cdf(self, values: Vector) -> Table:
+        return self.blocks[0].density.cdf(values)
+
+    def check_proper(self) -> None:
+        for block in self.blocks:
+            block.density.check_proper()
 
     def modelled(self, columns: int) -> Codes:
         return np.setdiff1d(np.arange(columns), self.derived.columns)

@@ -41,4 +41,4 @@ def scale_root(name: str, width: int) -> Any:
         return pm.InverseGamma(name, 1.0, 0.2)[None, None]
     spreads = pm.InverseGamma.dist(1.0, 0.2, shape=width)
     packed = pm.LKJCholeskyCov(name, n=width, eta=2, sd_dist=spreads, compute_corr=False)
-    return pm.expand_packed_triangular(width, packed)
+    return pm.math.expand_packed_triangular(width, packed)

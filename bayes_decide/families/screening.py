@@ -29,6 +29,12 @@ class Derived:
     def none(cls) -> "Derived":
         return cls(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros((0, 0)))
 
+    def contradicted(self, x: Table) -> Mask:
+        """Which rows differ, beyond rounding, from what the other columns imply."""
+        size = np.abs(self.intercept) + np.abs(x[:, self.sources]) @ np.abs(self.slope)
+        off = np.abs(x[:, self.columns] - self.intercept - x[:, self.sources] @ self.slope)
+        return np.asarray((off > 1e-4 * size).any(axis=1))
+
     def fill(self, x: Table) -> None:
         x[:, self.columns] = self.intercept + x[:, self.sources] @ self.slope
 

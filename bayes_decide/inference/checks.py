@@ -23,7 +23,6 @@ _STARTS = 20
 def check_graph(model: Any) -> None:
     """What can be seen without evaluating anything. The model must have been built on rows of NaN."""
     x = model["x"]
-    data = [x, *([model["state_index"]] if "state_index" in model.named_vars else [])]
     for potential in model.potentials:
         if depends_on(potential, [x, *model.observed_RVs], blockers=model.free_RVs):
             raise ModelError(
@@ -40,10 +39,16 @@ def check_graph(model: Any) -> None:
                 "state. Use PyTensor operations in priors (x.mean(axis=0)), or PyMCModel(..., standardize=True)."
             )
     for variable in model.observed_RVs:
-        if not depends_on(model.rvs_to_values[variable], data[:1]):
+        if not depends_on(model.rvs_to_values[variable], [x]):
             raise ModelError(
                 f"{variable.name!r} observes a fixed array, so it would score those rows in place of new ones. "
                 "Use observed=x, or a slice such as x[:, 0]."
+            )
+        dims = model.named_vars_to_dims.get(variable.name)
+        if dims and model.coords.get(dims[0]) is not None:
+            raise ModelError(
+                f"{variable.name!r} has the labelled row dimension {dims[0]!r}, which fixes its number of rows. "
+                "Use the dimension 'obs', which has no labels."
             )
     if not model.observed_RVs:
         raise ModelError("The model observes nothing. Give its likelihood observed=x, and do not open a new pm.Model.")
@@ -139,12 +144,18 @@ class _Probe:
             jitter_rvs=set(model.free_RVs),
             return_transformed=False,
         )
-        data = {old: new for old, new in terms.replacements.items() if new in (terms.x, terms.state)}
-        self.start = interpreted([terms.x, terms.state], [substitute(s, data) for s in starts], random_seed=0)
+        self._start = interpreted([], starts, random_seed=0)
         self.point = self.start(x, state)
         for variable, many, few in zip(model.free_RVs, self.point, self.start(x[:5], state[:5]), strict=True):
             if many.shape != few.shape:
                 raise _per_row_latent([variable.name])
+
+    def start(self, x: Table, state: Array) -> list[Array]:
+        """A jittered starting point, as the sampler would make for these rows."""
+        self.model["x"].set_value(x)
+        if "state_index" in self.model.named_vars:
+            self.model["state_index"].set_value(state)
+        return list(self._start())
 
     def examine(self, place: int, columns: Codes) -> tuple[Observed, Mask]:
         variable = self.model.observed_RVs[place]
@@ -170,7 +181,7 @@ class _Probe:
             except Exception as error:
                 raise self._fixed_size(name) from error
             if finite:
-                return lambda x, scored, state: np.asarray(function(*point, x, scored, state))  # noqa: B023
+                return lambda x, scored, state: np.asarray(function(*point, x, scored, state))
         raise ModelError(
             f"{name!r} finds some rows impossible at every starting point. Check that the columns are inside its "
             "support (positive for a gamma, say), or give its parameters an initval=."
@@ -187,8 +198,8 @@ class _Probe:
         ]:
             return _per_row_latent(suspects)
         return ModelError(
-            f"{name!r} cannot be evaluated on any number of rows of {self.x.shape[1]} columns. Remove a fixed shape= "
-            "or labelled row dimension, and check that its parameters have one entry for each column."
+            f"{name!r} cannot be evaluated on any number of rows of {self.x.shape[1]} columns. Remove a fixed shape=, "
+            "and check that its parameters have one entry for each column."
         )
 
     def _check_batches(self, term: Callable[..., Array], base: Array, name: str) -> None:

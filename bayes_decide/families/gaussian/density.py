@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtr, stdtr
 
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Floats, Table
+from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.families.base import Density, LeftOut, Maximum
 from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.gaussian import downdate
@@ -86,16 +87,16 @@ class ExactGaussian(Density):
         declare_gaussian(self.form, self.prior, self.moments, rows, state)
 
     def before_data(self, rows: Training) -> Density:
-        self._check_proper("draws from its prior")
+        self._check_prior("draws from its prior")
         return replace(self, moments=self.moments.emptied())
 
     def log_evidence(self, rows: Training) -> float:
-        self._check_proper("evidence")
+        self._check_prior("evidence")
         if self.incomplete:
             raise NotSupportedError("Rows with missing values leave no evidence in closed form. Use loo().")
         return self.conjugate.log_evidence()
 
-    def _check_proper(self, what: str) -> None:
+    def _check_prior(self, what: str) -> None:
         if not self.prior.proper:
             raise NotSupportedError(f"The flat prior is improper, so there is no {what}. Use prior='shrinkage'.")
 
@@ -110,6 +111,16 @@ class ExactGaussian(Density):
         table = normal(fitted.mean, fitted.fitted_covariance()).log_density(rows.x)
         spreads = fitted.nu.size * fitted.order * (fitted.order + 1) // 2
         return Maximum(float(rows.own(table).sum()), fitted.mean.size + spreads)
+
+    @property
+    def has_cdf(self) -> bool:
+        return True
+
+    def cdf(self, values: Vector) -> Table:
+        own = self.predictive
+        scale = own.scale.ravel() * (own.factor if isinstance(own, Ellipsoids) else 1)
+        standard = (values[:, None] - own.center.ravel()) / np.sqrt(scale)
+        return np.asarray(ndtr(standard) if own.dof is None else stdtr(own.dof.ravel(), standard))
 
     def normals(self) -> tuple[Table, Floats]:
         mean, covariance = self.conjugate.mean, self.conjugate.covariance()

@@ -22,7 +22,8 @@ class MixtureFunction:
         import pymc as pm
 
         width, count = x.type.shape[1], self.components
-        centers = pm.Normal("center", 0, 2, shape=(count, width), dims=(None, feature_dim(x)))
+        pm.modelcontext(None).add_coord("component", range(count))
+        centers = pm.Normal("center", 0, 2, dims=("component", feature_dim(x)))
         if self.form == "full":
             roots = [scale_root(f"scale_{component}", width) for component in range(count)]
         elif self.form == "shared":

@@ -1,0 +1,121 @@
+"""Boundaries between Gaussians, and the exact probability of each side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import integrate, special
+
+from bayes_decide.core.types import Floats, Label, Table, Vector
+
+_NEGLIGIBLE = 1e-11
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Boundary:
+    """The action is `above` where g(x) = x'Wx + w'x + w0 is positive, and `below` elsewhere.
+
+    `shape` is "linear", "spherical" or "quadratic", or "constant" if the features do not matter.
+    """
+
+    W: Table
+    w: Vector
+    w0: float
+    shape: str
+    above: Label
+    below: Label
+
+    def __call__(self, x: Floats) -> Floats:
+        """g at each row."""
+        rows = np.asarray(x, dtype=np.float64)
+        return np.asarray(((rows @ self.W) * rows).sum(axis=-1) + rows @ self.w + self.w0)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=5, suppress=True):
+            terms = f"W =\n{self.W}\nw = {self.w}\nw0 = {self.w0:.6g}"
+        return f"{self.shape.title()} boundary: {self.above!r} where x'Wx + w'x + w0 > 0, else {self.below!r}\n{terms}"
+
+
+@dataclass(frozen=True)
+class NormalPair:
+    """Two Gaussians, and the log likelihood ratio of the second to the first."""
+
+    mean: Table
+    covariance: Floats
+
+    def boundary(self, cut: float, above: Label, below: Label) -> Boundary:
+        precision, log_det = np.linalg.inv(self.covariance), np.linalg.slogdet(self.covariance)[1]
+        weighted = (precision @ self.mean[..., None])[..., 0]
+        quadratic, linear = (precision[0] - precision[1]) / 2, weighted[1] - weighted[0]
+        constant = -np.diff(np.vecdot(weighted, self.mean) + log_det)[0] / 2 - cut
+        ratio = self.ratio_under(0)
+        if not ratio.squares.any():
+            quadratic, shape = np.zeros_like(quadratic), "linear" if ratio.lines.any() else "constant"
+        else:
+            off_sphere = np.abs(quadratic - quadratic[0, 0] * np.eye(len(quadratic))).max()
+            shape = "spherical" if off_sphere <= 1e-9 * abs(quadratic[0, 0]) else "quadratic"
+        return Boundary(quadratic, linear, float(constant), shape, above, below)
+
+    def ratio_under(self, state: int) -> "QuadraticForm":
+        """The law of the log likelihood ratio when rows come from one state."""
+        root, other = np.linalg.cholesky(self.covariance[state]), np.linalg.cholesky(self.covariance[1 - state])
+        turned, shift = np.linalg.solve(other, root), np.linalg.solve(other, self.mean[state] - self.mean[1 - state])
+        # With x = mean + root z, log p(own) - log p(other) = (|turned z + shift|² - |z|²) / 2 - log |turned|.
+        stretch, axes = np.linalg.eigh(turned.T @ turned)
+        squares = np.where(np.abs(stretch - 1) > _NEGLIGIBLE, (stretch - 1) / 2, 0)
+        sign = 1 if state else -1
+        constant = (shift @ shift - np.log(stretch).sum()) / 2
+        return QuadraticForm(sign * squares, sign * (axes.T @ turned.T @ shift), sign * float(constant))
+
+
+@dataclass(frozen=True)
+class QuadraticForm:
+    """Σ squares z² + Σ lines z + constant, for independent standard normal z."""
+
+    squares: Vector
+    lines: Vector
+    constant: float
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(2 * self.squares @ self.squares + self.lines @ self.lines))
+
+    @property
+    def mean(self) -> float:
+        return float(self.constant + self.squares.sum())
+
+    def above(self, cut: float) -> float:
+        """P(form > cut)."""
+        if abs(self.mean - cut) >= 60 * self.spread:  # beyond this, no such form has a tail of 1e-18
+            return float(self.mean > cut)
+        if not self.squares.any():
+            return float(special.ndtr((self.constant - cut) / self.spread))
+        size = self.spread
+        return type(self)(self.squares / size, self.lines / size, (self.constant - cut) / size)._positive()
+
+    def _positive(self) -> float:
+        """Invert the characteristic function (Gil-Pelaez). Its tail oscillates at a fixed rate, which QUADPACK takes."""
+        curved = np.abs(self.squares) > 1e-3
+        rate = self.constant - (self.lines[curved] ** 2 / (4 * self.squares[curved])).sum()
+
+        def envelope(t: float) -> complex:
+            base = 1 - 2j * t * self.squares
+            exponent = -(np.log(base) + (t * self.lines) ** 2 / base).sum() / 2 + 1j * t * (self.constant - rate)
+            return complex(np.exp(exponent) / t)
+
+        def quad(function: object, low: float, high: float, **options: object) -> float:
+            return float(integrate.quad(function, low, high, epsabs=1e-12, limit=500, full_output=1, **options)[0])
+
+        def whole(t: float) -> float:
+            return float((envelope(t) * np.exp(1j * t * rate)).imag)
+
+        total, start = quad(whole, 0, 1, epsrel=1e-12), 1.0
+        while abs(envelope(start)) * start > 1e-14 and start < 1e28:
+            if abs(rate) * start < 10:
+                total += quad(whole, start, 4 * start, epsrel=1e-12)
+            else:
+                total += quad(lambda t: envelope(t).imag, start, 4 * start, weight="cos", wvar=rate)
+                total += quad(lambda t: envelope(t).real, start, 4 * start, weight="sin", wvar=rate)
+                if abs(envelope(start)) < 1e-13 * abs(rate):
+                    break
+            start *= 4
+        return float(np.clip(0.5 + total / np.pi, 0, 1))

@@ -1,0 +1,77 @@
+"""The intervals of a line on which a rule is constant, and minimax where risks are exact."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.types import Table, Vector
+from bayes_decide.decision.game import Equilibrium, Game, PriorRange
+
+_HALVINGS = 60
+_MOST_CUTS = 200
+
+
+@dataclass(frozen=True)
+class Regions:
+    edges: Vector
+    chances: Table
+    """Action probabilities below the first edge, between each pair, and above the last."""
+
+    def rates(self, cdf: Callable[[Vector], Table]) -> Table:
+        """P(action | state), given each state's distribution function along the line."""
+        below = cdf(self.edges if len(self.edges) else np.zeros(1))[: len(self.edges)]
+        return np.diff(below, axis=0, prepend=0, append=1).T @ self.chances
+
+    def likeliest(self) -> "Regions":
+        """With neighbors merged where their likeliest action is the same."""
+        changes = np.diff(self.chances.argmax(axis=1)) != 0
+        return Regions(self.edges[changes], self.chances[np.append(True, changes)])
+
+
+def find_regions(chances: Callable[[Vector], Table], grid: Vector, whole_numbers: bool) -> Regions:
+    """Bisect wherever the rule differs at two neighboring grid points, until no further change is found."""
+    table = chances(grid)
+    for _ in range(_HALVINGS):
+        changes = np.flatnonzero((table[1:] != table[:-1]).any(axis=1))
+        middle = (grid[changes] + grid[changes + 1]) / 2
+        middle = np.floor(middle) if whole_numbers else middle
+        new = (grid[changes] < middle) & (middle < grid[changes + 1])
+        if not new.any():
+            break
+        grid = np.insert(grid, changes[new] + 1, middle[new])
+        table = np.insert(table, changes[new] + 1, chances(middle[new]), axis=0)
+    changes = np.flatnonzero((table[1:] != table[:-1]).any(axis=1))
+    return Regions((grid[changes] + grid[changes + 1]) / 2, table[np.append(0, changes + 1)])
+
+
+def solve_exact_game(state_risk: Callable[[Vector], Vector], allowed: PriorRange) -> Equilibrium:
+    """With exact risks a class prior's Bayes rule is the best reply to it, so cutting planes reach the optimum."""
+    game, states = Game(allowed), len(allowed.lower)
+    class_prior = np.full(states, 1 / states)
+    if states == 2:
+        class_prior = _equalizing_prior(state_risk, allowed)
+        risk = state_risk(class_prior)
+        if abs(risk[0] - risk[1]) <= 1e-8 * np.abs(risk).max():
+            return Equilibrium(log(class_prior)[None], np.ones(1), risk, class_prior)
+    for _ in range(_MOST_CUTS):
+        risk = state_risk(class_prior)
+        is_new = game.add(log(class_prior), risk)
+        solution = game.solve()
+        if not is_new or (len(game.state_risks) > 1 and solution.value - class_prior @ risk <= 1e-9 * game.spread):
+            break
+        class_prior = solution.class_prior
+    return solution
+
+
+def _equalizing_prior(state_risk: Callable[[Vector], Vector], allowed: PriorRange) -> Vector:
+    """The allowed class prior at which two states' risks are closest; their gap falls as the second's share grows."""
+    low, high = max(allowed.lower[1], 1 - allowed.upper[0]), min(allowed.upper[1], 1 - allowed.lower[0])
+
+    def gap(share: float) -> float:
+        return float(np.diff(state_risk(np.array([1 - share, share])))[0])
+
+    share = low if gap(low) <= 0 else high if gap(high) >= 0 else brentq(gap, low, high, xtol=1e-13)
+    return np.array([1 - share, share])

@@ -1,0 +1,166 @@
+"""Maps from a classifier's scores to probabilities that can be trusted."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import isotonic_regression, minimize
+
+from bayes_decide.core.bayes import log_posterior, log_sum_exp
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.labels import as_column, as_labels
+from bayes_decide.core.notices import check_choice, check_count
+from bayes_decide.core.probability import read_positive, read_probability
+from bayes_decide.core.scores import Scores, with_data
+from bayes_decide.core.trials import Trials, check_trials, state_array
+from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
+
+METHODS = ("logistic", "temperature", "isotonic")
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """softmax(slope × evidence + offset)."""
+
+    slope: float
+    offset: Vector
+
+    def __call__(self, evidence: Table) -> Table:
+        return log_posterior(self.slope * evidence, self.offset)
+
+
+@dataclass(frozen=True)
+class _Isotonic:
+    """For each state, a rising map from its evidence against the rest to its probability."""
+
+    knots: tuple[tuple[Vector, Vector], ...]
+
+    def __call__(self, evidence: Table) -> Table:
+        columns = [np.interp(_against_rest(evidence, state), *knots) for state, knots in enumerate(self.knots)]
+        return log_posterior(np.log(np.column_stack(columns)), np.zeros(len(columns)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibrator:
+    """A fitted recalibration. Call it on new scores, of the kind that it was fitted on, for their probabilities."""
+
+    method: str
+    trials: Trials
+    """The trials that it was fitted on, each recalibrated by a fit to the other folds."""
+    _map: _Linear | _Isotonic
+    _floor: float
+    _on_margins: bool
+
+    def __call__(self, scores: Any, *, states: Iterable[Any] | None = None, positive: Label | None = None) -> Any:
+        """A DataArray of P(state | x) for `decide`; or, given `Trials`, those trials recalibrated."""
+        if isinstance(scores, Trials):
+            if scores.states != self.trials.states or scores.scores.calibrated == self._on_margins:
+                raise ValueError("These trials differ in their states, or in being raw scores, from the fitted ones.")
+            return _with_probability(scores, self._map(_evidence(scores.scores, self._floor)), self.trials.class_prior)
+        own = self._read(scores, None if states is None else as_labels(states, "state"), positive)
+        return state_array(np.exp(self._map(_evidence(own, self._floor))), own.states, own.index, "probability")
+
+    def _read(self, given: Any, states: Labels | None, positive: Label | None) -> Scores:
+        known = self.trials.states
+        uniform = ClassPrior.uniform(known)
+        if self._on_margins:
+            margin, place, index = read_positive(given, known, positive)
+            margin = as_column(margin, "The score")
+            return Scores.from_margin(margin, place, uniform, with_data(index, len(margin), None)[0])
+        table = read_probability(given, states, positive, known).ordered(known)
+        values = table.values.reshape(-1, *table.values.shape[-2:]).mean(axis=0)
+        return Scores.from_probability(values, uniform, with_data(table.index, len(values), None)[0])
+
+    def __repr__(self) -> str:
+        slope = f", slope {self._map.slope:.3g}" if isinstance(self._map, _Linear) else ""
+        return f"Calibrator({self.method}{slope}, fitted on {len(self.trials)} rows)"
+
+
+def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> Calibrator:
+    """Recalibrate probabilities or raw scores on trials that the classifier was not trained on.
+
+    - "temperature" multiplies the log probabilities by one number.
+    - "logistic" adds an offset for each state as well; for two states it is Platt's method.
+    - "isotonic" fits any rising map, for each state against the rest. It needs about a thousand rows.
+
+    The result's `trials` are out of sample, so risks computed from them are honest. Scores are never flipped.
+    """
+    check_trials(trials)
+    check_choice("method", method, METHODS)
+    check_count("folds", folds, least=2)
+    trials.check_every_state("Calibration")
+    raw = _evidence(trials.scores, -np.inf)
+    # Certainty is put just beyond the surest finite score, as it would otherwise outweigh every other row.
+    floor = min(float(raw[np.isfinite(raw)].min()) * 1.25, -1e-300 if not trials.scores.calibrated else -1.0)
+    evidence, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
+    fit = _fit_isotonic if method == "isotonic" else lambda *rows: _fit_linear(*rows, method == "logistic")
+    fold, table = _folds(trials, folds), np.empty(evidence.shape)
+    for held in np.unique(fold):
+        rest = fold != held
+        table[~rest] = fit(evidence[rest], trials.codes[rest], weight[rest])(evidence[~rest])
+    shares = ClassPrior(trials.states, trials.state_weight / trials.state_weight.sum(), "the calibration rows")
+    honest = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
+    return Calibrator(method, honest, fit(evidence, trials.codes, weight), floor, not trials.scores.calibrated)
+
+
+def _evidence(scores: Scores, floor: float) -> Table:
+    table = scores.log_probability() if scores.calibrated else scores.log_likelihood
+    return np.where(np.isneginf(table), floor, table)
+
+
+def _with_probability(trials: Trials, log_probability: Table, assumed: ClassPrior) -> Trials:
+    scores = Scores(trials.states, log_probability - assumed.log, assumed, trials.index, trials.scores.data)
+    return replace(trials, scores=scores)
+
+
+def _folds(trials: Trials, folds: int) -> Codes:
+    """Whole groups, dealt state by state so that every fold has the same mix."""
+    unit = np.arange(len(trials)) if trials.groups is None else trials.groups
+    state = np.zeros(unit.max() + 1, dtype=np.intp)
+    state[unit] = trials.codes
+    if len(state) < 2:
+        raise ValueError("Calibration needs at least two groups, so that each can be left out.")
+    fold = np.empty_like(state)
+    fold[np.lexsort((np.random.default_rng(0).random(len(state)), state))] = np.arange(len(state)) % folds
+    return fold[unit]
+
+
+def _fit_linear(evidence: Table, truth: Codes, weight: Vector, offsets: bool) -> _Linear:
+    """Platt's targets, one pseudo-row for each state, keep the slope finite when the states are separated."""
+    states = evidence.shape[1]
+    doubt = 1 / (np.bincount(truth, weight, states)[truth, None] + 2)
+    own = np.eye(states)[truth]
+    target, share = own * (1 - doubt) + (1 - own) * doubt / (states - 1), weight[:, None] / weight.sum()
+    center = (share * evidence).sum(axis=0) * offsets
+    deviation = evidence - center
+    deviation -= deviation.mean(axis=1, keepdims=True)
+    size = float(np.sqrt((share * deviation**2).sum())) or 1.0
+    deviation /= size
+
+    def objective(theta: Vector) -> tuple[float, Vector]:
+        log_probability = log_posterior(theta[0] * deviation, theta[1:] * offsets)
+        residual = share * (np.exp(log_probability) - target)
+        gradient = np.append((residual * deviation).sum(), residual.sum(axis=0) * offsets)
+        return -float((share * target * log_probability).sum()), gradient
+
+    bounds = [(0, None)] + [(None, None)] * states
+    theta = minimize(objective, np.zeros(states + 1), jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-9}).x
+    return _Linear(theta[0] / size, theta[1:] - theta[0] / size * center)
+
+
+def _fit_isotonic(evidence: Table, truth: Codes, weight: Vector) -> _Isotonic:
+    knots = []
+    for state in range(evidence.shape[1]):
+        levels, level = np.unique(_against_rest(evidence, state), return_inverse=True)
+        mass, own = np.bincount(level, weight), np.bincount(level, weight * (truth == state))
+        # Half a contrary row at each end keeps every probability inside (0, 1).
+        own[0] += 0.5
+        np.add.at(mass, [0, -1], 0.5)
+        kept = mass > 0
+        knots.append((levels[kept], isotonic_regression(own[kept] / mass[kept], weights=mass[kept]).x))
+    return _Isotonic(tuple(knots))
+
+
+def _against_rest(evidence: Table, state: int) -> Vector:
+    return evidence[:, state] - log_sum_exp(np.delete(evidence, state, axis=1))

@@ -1,0 +1,63 @@
+"""PyMC distributions whose parameters are all fixed."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.multivariate import MvStudentTRV
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor.random.basic import MvNormalRV, NormalRV
+
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Table, Vector
+from bayes_decide.inference.graphs import interpreted, pytensor_lock
+
+
+def width(distribution: Any) -> int:
+    if distribution.ndim > 1 or rvs_in_graph(pm.logp(distribution, distribution.type(), warn_rvs=False)):
+        raise ValueError("A known distribution is of one row, with fixed parameters, as in pm.Normal.dist(0, 1).")
+    return int(np.size(pm.draw(distribution, mode="FAST_COMPILE", random_seed=0)))
+
+
+def elliptical_parts(distribution: Any) -> tuple[Vector, Table, Vector | None] | None:
+    """The center, scale matrix and degrees of freedom of a normal or a multivariate t."""
+    op = distribution.owner.op
+    if not isinstance(op, NormalRV | MvNormalRV | MvStudentTRV):
+        return None
+    *tails, center, scale = (np.asarray(v, float) for v in interpreted([], op.dist_params(distribution.owner))())
+    ones = np.ones(width(distribution))
+    scale = np.diag((scale * ones) ** 2) if isinstance(op, NormalRV) else scale
+    return center * ones, scale, np.ravel(tails[0]) if tails else None
+
+
+class Functions:
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+        self.x = pt.matrix("x")
+        self.value = (self.x if distribution.ndim else self.x[:, 0]).astype(distribution.dtype)
+
+    @cached_property
+    def _log_density(self) -> Any:
+        return interpreted([self.x], pm.logp(self.distribution, self.value))
+
+    @cached_property
+    def _log_cdf(self) -> Any:
+        try:
+            return interpreted([self.x], pm.logcdf(self.distribution, self.value))
+        except NotImplementedError:
+            raise NotSupportedError("PyMC has no cdf for this distribution. Use predictive_trials().") from None
+
+    def log_density(self, x: Table) -> Vector:
+        with pytensor_lock, np.errstate(all="ignore"):
+            return np.asarray(np.reshape(self._log_density(x), (len(x), -1)).sum(axis=1))
+
+    def cdf(self, values: Vector) -> Vector:
+        with pytensor_lock, np.errstate(all="ignore"):
+            return np.asarray(np.exp(self._log_cdf(values[:, None]))).ravel()
+
+    def sample(self, n: int, rng: np.random.Generator) -> Table:
+        many = change_dist_size(self.distribution, n, expand=True)
+        return np.reshape(pm.draw(many, mode="FAST_COMPILE", random_seed=rng), (n, -1)).astype(np.float64)
