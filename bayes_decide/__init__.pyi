@@ -21,6 +21,7 @@ from .decision.simple_rules import prior_rule as prior_rule
 from .estimators.classifier import BayesClassifier as BayesClassifier
 from .estimators.density import DensityEstimator as DensityEstimator
 from .estimators.density import check_model as check_model
+from .estimators.regressor import BayesRegressor as BayesRegressor
 from .evaluation.calibration import calibration as calibration
 from .evaluation.calibrators import calibrate as calibrate
 from .evaluation.curves import cost_curve as cost_curve
@@ -34,10 +35,20 @@ from .evaluation.roc import roc as roc
 from .evaluation.roc import roc_curve as roc_curve
 from .families.gaussian.family import Gaussian as Gaussian
 from .families.gaussian.priors import NormalInverseWishart as NormalInverseWishart
+from .families.histogram import Histogram as Histogram
+from .families.kernel.family import KernelDensity as KernelDensity
 from .families.mixture.family import Mixture as Mixture
 from .families.naive_bayes import NaiveBayes as NaiveBayes
+from .families.neighbors import NearestNeighbors as NearestNeighbors
 from .families.pymc_model import PyMCModel as PyMCModel
+from .families.regression.polynomial import Polynomial as Polynomial
+from .families.stack.family import Stack as Stack
 from .families.student_t import StudentT as StudentT
+from .families.transformed import Transformed as Transformed
 from .inference.builder import ModelError as ModelError
+from .selection.bounds import bayes_error_bounds as bayes_error_bounds
+from .selection.compare import compare as compare
+from .selection.cross_validation import cross_validate as cross_validate
+from .selection.cross_validation import learning_curve as learning_curve
 
 __version__: str

@@ -16,8 +16,8 @@ def model(blocks):
     with pm.Model(coords={"child": children}) as listening:
         typical, between = pm.Normal("typical", 0, 1), pm.HalfNormal("between", 0.5)
         deviation = pm.Normal("deviation", dims="child")
-        d_prime = pm.Deterministic("d_prime", pm.math.exp(typical + between * deviation), dims="child")  # at 40 dB
-        gain = pm.math.exp(pm.HalfNormal("growth", 1) * (blocks["Loud"].to_numpy() - 40) / 10)
+        d_prime = pm.Deterministic("d_prime", pm.math.exp(typical + between * deviation), dims="child")  # at 50 dB
+        gain = pm.math.exp(pm.HalfNormal("growth", 1) * (blocks["Loud"].to_numpy() - 50) / 10)
         heard = pm.math.invprobit(d_prime[child] * gain / np.sqrt(2))  # two alternatives, forced choice
         lapse = pm.Beta("lapse", 1, 19)
         pm.Binomial("correct", blocks["Trials"].to_numpy(), lapse / 2 + (1 - lapse) * heard, observed=blocks["Correct"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conformance import NEW, X, Y, check_family
+from conformance import NEW, X, Y, check_batches, check_family, check_order_and_labels, check_units_and_columns
 from data import QUICK, TOY_X, TOY_Y, fit, with_gaps
 from scipy import stats
 from scipy.special import logsumexp
@@ -16,16 +16,50 @@ CLOSED = {
     "plugin": bd.Gaussian(inference="plugin"),
     "naive_bayes": bd.NaiveBayes(),
     "mixture": bd.Mixture(),
+    "kde": bd.KernelDensity(),
+    "histogram": bd.Histogram(),
+    "transformed": bd.Transformed(),
+    "knn": bd.NearestNeighbors(),
 }
 each_family = pytest.mark.parametrize("family", CLOSED.values(), ids=CLOSED)
 
 
-@pytest.mark.parametrize("family", [*CLOSED.values(), bd.Mixture(2), bd.Mixture(2, covariance="diagonal")], ids=repr)
+@pytest.mark.parametrize(
+    "family",
+    [
+        *(family for name, family in CLOSED.items() if name != "knn"),
+        bd.Mixture(2),
+        bd.Mixture(2, covariance="diagonal"),
+        bd.KernelDensity("epanechnikov", whiten=True),
+        bd.KernelDensity("parzen", bandwidth="scott"),
+        bd.KernelDensity(lambda u: np.exp(-abs(u)), bandwidth="silverman"),
+        bd.Histogram(5, spacing="width"),
+        bd.NaiveBayes(default=bd.Histogram()),
+        bd.NaiveBayes({0: bd.KernelDensity(), 1: bd.Transformed()}),
+    ],
+    ids=lambda family: repr(family).split("<")[0],
+)
 def test_conformance(family):
     check_family(family)
 
 
-@pytest.mark.parametrize("family", [bd.Gaussian("spherical"), bd.Mixture(2, covariance="spherical")], ids=repr)
+def test_neighbors_conform_though_their_density_is_improper():
+    clf = fit("knn", X, Y)
+    check_batches(clf)
+    check_order_and_labels("knn", clf, 1e-9)
+    check_units_and_columns("knn", clf, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        bd.Gaussian("spherical"),
+        bd.Transformed("gaussian", np.arcsinh),
+        bd.KernelDensity(bandwidth=0.5),
+        bd.Mixture(2, covariance="spherical"),
+    ],
+    ids=repr,
+)
 def test_conformance_of_families_that_depend_on_units(family):
     check_family(family, invariant=False)
 
@@ -81,6 +115,7 @@ def test_a_thin_state_is_usable_and_reported(family, repeats, message):
 
 @each_family
 def test_more_features_than_rows(family, rng):
+    family = bd.NaiveBayes(default=family) if isinstance(family, bd.Histogram) else family
     x = rng.standard_normal((12, 20)) + 3 * np.repeat([0, 1], 6)[:, None]
     with pytest.warns(bd.Notice, match="no more rows than the 20 features"):
         clf = fit(family, x, np.repeat([0, 1], 6))
@@ -93,5 +128,5 @@ def test_gaps_and_categories_in_training(family, rng):
     clf, new = fit(family, frame, Y), pd.DataFrame(NEW, columns=["u", "v"]).assign(kind=None)
     assert np.abs(clf.predict_proba(new) - fit(family, X, Y).predict_proba(NEW)).mean() < 0.08
     assert bd.roc(clf.loo_trials()).auc == pytest.approx(bd.roc(clf.loo_trials(folds=10)).auc, abs=0.05)
-    assert set(clf.sample(50).kind) == {"p", "q"}
+    assert isinstance(family, bd.NearestNeighbors) or set(clf.sample(50).kind) == {"p", "q"}
     assert np.isfinite(bd.DensityEstimator(family).fit(frame).score_samples(frame)).all()

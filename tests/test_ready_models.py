@@ -16,4 +16,4 @@ def test_each_model_runs_and_is_useful(file):
         assert result.risk < 0.85 * result.baseline
     else:
         assert result.decision.dims == ("child",)
-        assert ((result.decision > 0.1) & (result.decision < 2)).all()
+        assert ((result.decision > 1) & (result.decision < 6)).all()  # about 90% are right at 50 dB

@@ -17,7 +17,7 @@ from bayes_decide.core.rows import group_codes, obs_coords, paired_index, row_we
 from bayes_decide.core.scores import Scores, check_no_nan, with_data
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 
-type Kind = Literal["held_out", "loo", "predictive"]
+type Kind = Literal["held_out", "loo", "predictive", "training"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

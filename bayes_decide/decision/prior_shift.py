@@ -11,7 +11,7 @@ from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import notify
 from bayes_decide.core.probability import read_probability
 from bayes_decide.core.scores import Scores, with_data
-from bayes_decide.core.types import Label, Table, Vector
+from bayes_decide.core.types import Label, Labels, Table, Vector
 
 _PROPOSALS = 2000
 _ROUNDS = 4
@@ -40,9 +40,20 @@ def estimate_class_prior(
     return class_prior_posterior(Scores.from_probability(values, assumed, with_data(table.index, len(values), None)[0]))
 
 
+def with_unlabelled(log_likelihood: Table, states: Labels, counts: Vector) -> ClassPrior:
+    """The class prior from labelled rows' counts and unlabelled rows' log likelihoods together."""
+    certain = np.repeat(np.eye(len(states)), counts.astype(np.intp), axis=0)
+    likelihood = np.vstack([certain, posterior(log_likelihood, np.zeros(len(states)))])
+    return _posterior(likelihood, states, "the labelled and the unlabelled training rows")
+
+
 def class_prior_posterior(scores: Scores) -> ClassPrior:
-    """Adaptive importance sampling of the mixing weights' log ratios, from a Student-t around their mode."""
     likelihood = posterior(scores.log_likelihood, np.zeros(len(scores.states)))
+    return _posterior(likelihood, scores.states, f"estimated from {len(likelihood)} unlabelled rows")
+
+
+def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:
+    """Adaptive importance sampling of the mixing weights' log ratios, from a Student-t around their mode."""
     rng = np.random.default_rng(0)
     center, scale = _mode(likelihood)
     # Proposals are cheap for few rows; with many the posterior is normal, and the first ones fit.
@@ -59,8 +70,7 @@ def class_prior_posterior(scores: Scores) -> ClassPrior:
     if effective < 100:
         notify(f"The class prior's posterior rests on {effective:.0f} effective draws. Add rows, or merge states.")
     chosen = np.searchsorted(weight.cumsum(), (np.arange(2 * _PROPOSALS) + 0.5) / (2 * _PROPOSALS))
-    source = f"estimated from {len(likelihood)} unlabelled rows"
-    return ClassPrior.from_samples(scores.states, _shares(ratios[rng.permutation(chosen)]), source)
+    return ClassPrior.from_samples(states, _shares(ratios[rng.permutation(chosen)]), source)
 
 
 def _shares(ratios: Table) -> Table:

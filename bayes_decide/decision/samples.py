@@ -26,6 +26,11 @@ class LinearLoss:
         if not (0 < self.under < np.inf and 0 < self.over < np.inf):
             raise ValueError(f"under and over must be costs above zero; got {self.under!r} and {self.over!r}.")
 
+    @property
+    def level(self) -> float:
+        """The quantile of the state that is the best action."""
+        return self.under / (self.under + self.over)
+
     def __call__(self, state: Any, action: Any) -> Any:
         return np.maximum(self.under * (state - action), self.over * (action - state))
 
@@ -55,8 +60,7 @@ def decide_samples(
             draws, dims, loss, as_labels(np.asarray(actions) if hasattr(actions, "dims") else actions, "action")
         )
     if isinstance(loss, LinearLoss):
-        level = loss.under / (loss.under + loss.over)
-        decision = draws.quantile(level, dims, method="inverted_cdf").drop_vars("quantile")
+        decision = draws.quantile(loss.level, dims, method="inverted_cdf").drop_vars("quantile")
     elif loss is _squared:
         decision = draws.mean(dims)
     else:

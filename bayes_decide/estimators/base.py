@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from bayes_decide.core.labels import position
-from bayes_decide.core.notices import check_count
+from bayes_decide.core.notices import NotSupportedError, check_count
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Label, Seed
 from bayes_decide.estimators.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
-from bayes_decide.estimators.fit import Fit
+from bayes_decide.estimators.fit import Fit, describe
 from bayes_decide.estimators.questions import novelty
 from bayes_decide.estimators.trees import posterior_tree, predictive_tree
 from bayes_decide.families.diagnostics import diagnose
@@ -91,6 +91,24 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
     def log_evidence(self) -> float:
         """log p(x, state) of the training rows with the parameters integrated out, for conjugate families."""
         return joint_evidence(self._fitted)
+
+    def description_length(self) -> float:
+        """The bits that the model and the rows given it take, in the two-part code: BIC / (2 log 2).
+
+        Continuous columns add a constant for their precision, so only differences mean anything.
+        """
+        return float(self.bic() / np.log(4))
+
+    @property
+    def members_(self) -> pd.Series:
+        """A stack's members and their weights, heaviest first."""
+        try:
+            return self._fitted.density.members()
+        except NotSupportedError as error:
+            raise AttributeError(str(error)) from None
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{describe(self._fit)}" if self.__sklearn_is_fitted__() else repr(self)
 
     def novelty(self, X: Any, *, method: str = "predictive") -> xr.DataArray:
         """A p-value for each row: the chance of a row with a lower p(x). Small means unlike anything seen.

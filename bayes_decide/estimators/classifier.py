@@ -1,6 +1,7 @@
 """The classifier: class densities and a class prior, joined to the decision layer."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +18,12 @@ from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import Array, Floats, Label, Seed, Table
+from bayes_decide.core.types import Array, Floats, Label, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.game import PriorRange
-from bayes_decide.decision.prior_shift import class_prior_posterior
+from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabelled
+from bayes_decide.decision.problem import row_losses
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators import exact
@@ -44,7 +46,7 @@ from bayes_decide.tables.schema import Schema
 class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
     """Learns p(x | state) and P(state) from labelled rows, and takes the action of least expected loss.
 
-    - `model`: a name such as "gaussian", a family such as `bd.Gaussian("shared")`, or a PyMC function.
+    - `model`: "auto" for a stack of closed-form models, a name such as "gaussian", a family such as `bd.Gaussian("shared")`, or a PyMC function.
     - `loss`: what `predict`, `score` and `decide` minimize; by default every wrong label costs 1.
     - `class_prior`: by default the posterior from the training counts. Or "empirical", "uniform", a mapping from
       states to probabilities, `{state: scipy_distribution}`, a DataArray of draws, or a PyMC function.
@@ -54,7 +56,7 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
     """
 
     def __init__(
-        self, model: Any = "gaussian", *, loss: Loss | None = None, class_prior: Any = None, random_state: Seed = None
+        self, model: Any = "auto", *, loss: Loss | None = None, class_prior: Any = None, random_state: Seed = None
     ) -> None:
         self.model = model
         self.loss = loss
@@ -80,9 +82,8 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
                     f"y is null in {len(rows.unlabelled)} row(s), and {type(family).__name__} cannot learn from "
                     "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
                 )
-            index, extra = index[everyone.state >= 0], None if extra is None else extra[everyone.state >= 0]
         check_states(rows)
-        return self._fit_rows(schema, rows, index, extra)
+        return self._fit_rows(schema, rows, index, extra, everyone.state >= 0)
 
     @classmethod
     def from_distributions(
@@ -100,9 +101,11 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         """
         clf = cls(Known(distributions), loss=loss, class_prior=class_prior, random_state=random_state)
         schema, rows = no_training(distributions, fixed_seed(random_state))
-        return clf._fit_rows(schema, rows, pd.RangeIndex(0), None)
+        return clf._fit_rows(schema, rows, pd.RangeIndex(0), None, np.zeros(0, dtype=bool))
 
-    def _fit_rows(self, schema: Schema, rows: Training, index: pd.Index, extra: pd.DataFrame | None) -> Self:
+    def _fit_rows(
+        self, schema: Schema, rows: Training, index: pd.Index, extra: pd.DataFrame | None, labelled: Mask
+    ) -> Self:
         _check_reusable(self.loss)
         if self.loss is not None:
             check_loss(self.loss)
@@ -110,7 +113,28 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         class_prior = self._read_class_prior(self.class_prior, rows)
         if class_prior.per_row:
             raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
-        return self._keep(Fit.of(as_family(self.model), schema, rows, class_prior, index, extra))
+        fit = Fit.of(as_family(self.model), schema, rows, class_prior, index, extra)
+        if rows.unlabelled is not None:
+            fit = replace(
+                fit,
+                index=index[labelled],
+                data=None if extra is None else extra[labelled],
+                unlabelled_index=index[~labelled],
+            )
+            if self.class_prior is None:
+                fit = replace(
+                    fit, class_prior=with_unlabelled(fit.log_likelihood(rows.unlabelled), rows.states, rows.counts)
+                )
+        return self._keep(fit)
+
+    @property
+    def unlabelled_probability_(self) -> xr.DataArray:
+        """P(state | x) for the training rows whose label was null."""
+        fit = self._fitted
+        if fit.rows.unlabelled is None or fit.unlabelled_index is None:
+            raise AttributeError("Every training row had a label.")
+        table = posterior(fit.log_likelihood(fit.rows.unlabelled), fit.class_prior.log)
+        return state_array(table, fit.rows.states, fit.unlabelled_index, "probability")
 
     def _keep(self, fit: Fit) -> Self:
         self.classes_ = label_array(fit.rows.states)
@@ -177,11 +201,7 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             predicted, truth = self.predict(X), as_column(y, "y")
             paired_index("y", y, index_of(X), len(predicted))
             return float(np.average(predicted.astype(object) == truth.astype(object), weights=sample_weight))
-        trials = self.trials(X, y)
-        costs = trials.scores.costs(self.loss).mean(axis=0)
-        action = bayes_action(trials.scores.probability(), costs)
-        incurred = costs[np.arange(len(costs)), trials.codes, action]
-        return -float(np.average(incurred, weights=sample_weight))
+        return -float(np.average(row_losses(self.trials(X, y), self.loss), weights=sample_weight))
 
     def decide(
         self,
@@ -242,9 +262,17 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             left_out = LeftOut(by_refitting(as_family(self.model).fit, fit.training, folds))
         if left_out.pareto_k is not None:
             check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
+        return replace(self._on_training(left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
+
+    def training_trials(self) -> Trials:
+        """The training rows, scored by the fit that saw them. Their risk is the empirical risk, and is optimistic."""
+        return self._on_training(self._fitted.log_likelihood(self._fitted.training.x))
+
+    def _on_training(self, log_likelihood: Table) -> Trials:
+        fit = self._fitted
         data = _joined(fit.schema.decode(fit.rows.x, fit.index), fit.data, fit.index)
-        scores = Scores(fit.rows.states, left_out.log_likelihood, fit.class_prior, fit.index, data)
-        return Trials(scores, fit.rows.state, "loo", groups=fit.rows.groups, pareto_k=left_out.pareto_k)
+        scores = Scores(fit.rows.states, log_likelihood, fit.class_prior, fit.index, data)
+        return Trials(scores, fit.rows.state, "training", groups=fit.rows.groups)
 
     def predictive_trials(self, n: int = 100_000, *, random_state: Seed = None) -> Trials:
         """Rows simulated from the posterior: what the model believes, which is optimistic when rows are few."""

@@ -20,7 +20,7 @@ from bayes_decide.families.pymc_model import PyMCModel
 class DensityEstimator(DensityMixin, DensityModel):  # type: ignore[misc]
     """p(x) under any family that `BayesClassifier` takes. A mixture also clusters."""
 
-    def __init__(self, model: Any = "gaussian", *, random_state: Seed = None) -> None:
+    def __init__(self, model: Any = "auto", *, random_state: Seed = None) -> None:
         self.model = model
         self.random_state = random_state
 

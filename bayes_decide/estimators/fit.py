@@ -1,5 +1,6 @@
 """Everything that a fit leaves behind, as one value, so that a failed fit changes nothing."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Seed, Table
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.diagnostics import warn_if_bad
 from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
+
+_MEMBERS_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,7 @@ class Fit:
     index: pd.Index
     data: pd.DataFrame | None = None
     """Columns beside the features, for per-row costs and `per=`."""
+    unlabelled_index: pd.Index | None = None
 
     @classmethod
     def of(
@@ -65,6 +70,21 @@ class Fit:
     def rng(self, random_state: Seed) -> np.random.Generator:
         """A generator from the caller's seed, or else from the one fixed at fit."""
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+
+
+def describe(fit: Fit) -> str:
+    rows = fit.rows
+    lines = [f"{len(rows.x)} rows, {len(rows.features)} features; posterior: {fit.density.method}"]
+    if len(rows.states) > 1:
+        lines.append(repr(fit.class_prior))
+    with contextlib.suppress(NotSupportedError):
+        members = fit.density.members()
+        lines += [f"{weight:8.3f}  {name}" for name, weight in members[:_MEMBERS_SHOWN].items()]
+        lines += [f"{members[_MEMBERS_SHOWN:].sum():8.3f}  {len(members) - _MEMBERS_SHOWN} more members"] * (
+            len(members) > _MEMBERS_SHOWN
+        )
+        lines += ["No member has weight: the features say nothing of the state."] * members.empty
+    return "\n".join(lines)
 
 
 def fixed_seed(random_state: Seed) -> int:

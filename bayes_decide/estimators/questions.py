@@ -18,7 +18,7 @@ from bayes_decide.estimators.fit import Fit
 from bayes_decide.estimators.simulate import sample_rows
 
 _REFERENCE_ROWS = 10_000
-_GRID = 400
+_GRID = 200
 _REFINEMENTS = 2
 
 

@@ -26,16 +26,15 @@ def sample_rows(fit: Fit, n: int, state: int | None, rng: np.random.Generator) -
 
 
 def predictive_trials(fit: Fit, n: int, rng: np.random.Generator) -> Trials:
-    """Equal numbers of rows for each state, weighted back to the class prior, so that a rare state is well measured."""
+    """Rows of every state, weighted back to the class prior, so that a rare state is well measured."""
     density, states = fit.density, len(fit.rows.states)
     count = min(
         int(np.clip(n // (_ROWS_A_DRAW * states), _FEWEST_DRAWS, _MOST_DRAWS)), density.draws, n // (2 * states)
     )
     draws = rng.choice(density.draws, count, replace=False).tolist() if count > 1 else [None]
-    cells = [(draw, state) for draw in draws for state in range(states)]
-    sizes = n // len(cells) + (np.arange(len(cells)) < n % len(cells))
-    x = np.vstack([density.sample(state, size, rng, draw) for (draw, state), size in zip(cells, sizes, strict=True)])
-    draw, truth = np.divmod(np.repeat(np.arange(len(cells)), sizes), states)
+    sizes = n // len(draws) + (np.arange(len(draws)) < n % len(draws))
+    parts = [density.simulate(size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
+    (x, truth), draw = map(np.concatenate, zip(*parts, strict=True)), np.repeat(np.arange(len(draws)), sizes)
     # A state of no probability keeps a trace of weight, as minimax and its own risk still need its rows.
     weights = (np.maximum(fit.class_prior.overall, 1e-100) * n / np.bincount(truth))[truth]
     index = pd.RangeIndex(n)

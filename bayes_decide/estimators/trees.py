@@ -25,7 +25,7 @@ def posterior_tree(fit: Fit) -> xr.DataTree:
         "posterior": posterior.assign_attrs(method=fit.density.method),
         "sample_stats": fit.density.sample_stats(),
     }
-    return xr.DataTree.from_dict({name: _numbered(group) for name, group in groups.items() if group.data_vars})
+    return xr.DataTree.from_dict({name: numbered(group) for name, group in groups.items() if group.data_vars})
 
 
 def predictive_tree(fit: Fit, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
@@ -51,8 +51,8 @@ def _by_feature(x: Floats, rows: Training) -> xr.Dataset:
     dims = ("chain", "draw", "obs")[4 - x.ndim :]
     variables = {str(name).replace("/", "_"): (dims, x[..., column]) for column, name in enumerate(rows.features)}
     coords = {"obs": np.arange(len(rows.x)), "true_state": ("obs", label_array(rows.states)[rows.state])}
-    return _numbered(xr.Dataset(variables, coords))
+    return numbered(xr.Dataset(variables, coords))
 
 
-def _numbered(group: xr.Dataset) -> xr.Dataset:
+def numbered(group: xr.Dataset) -> xr.Dataset:
     return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw") if dim in group.dims})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn.base import BaseEstimator
 
@@ -54,6 +55,11 @@ class Density(ABC):
     @abstractmethod
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         """Rows from the posterior predictive, or from the model at one posterior draw."""
+
+    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
+        """Rows with their states, in whatever numbers are cheap; by default equal ones."""
+        state = np.sort(np.arange(n) % states)
+        return np.vstack([self.sample(own, size, rng, draw) for own, size in enumerate(np.bincount(state))]), state
 
     def evaluate(self, x: Table, states: int, then: Callable[[Table], Table] | None = None) -> Table:
         """`log_likelihood` in blocks on all cores. `then` works on each block while it is in the cache."""
@@ -156,6 +162,10 @@ class Density(ABC):
     def components(self, x: Table) -> tuple[Table, Table]:
         """For the first state's mixture: log p(x, component) by (obs, component), and the components' centers."""
         raise self.lacks("fixed components", "model='mixture', fitted by EM")
+
+    def members(self) -> pd.Series:
+        """The weights of a stack's members."""
+        raise self.lacks("members", "model='auto'")
 
     def lacks(self, what: str, remedy: str) -> NotSupportedError:
         return NotSupportedError(f"{self.title[0].upper()}{self.title[1:]} has no {what}. Use {remedy}.")

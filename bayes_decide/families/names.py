@@ -6,17 +6,25 @@ from typing import Any
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.families.base import Family
 from bayes_decide.families.gaussian.family import Gaussian
+from bayes_decide.families.histogram import Histogram
+from bayes_decide.families.kernel.family import KernelDensity
 from bayes_decide.families.mixture.family import Mixture
 from bayes_decide.families.naive_bayes import NaiveBayes
+from bayes_decide.families.neighbors import NearestNeighbors
 from bayes_decide.families.pymc_model import PyMCModel
+from bayes_decide.families.stack.family import Stack
 from bayes_decide.families.student_t import StudentT
 
 NAMED: dict[str, Callable[[], Family]] = {
+    "auto": Stack,
     "gaussian": Gaussian,
     "lda": lambda: Gaussian("shared"),
     "naive_bayes": NaiveBayes,
     "student_t": StudentT,
     "mixture": Mixture,
+    "kde": KernelDensity,
+    "knn": NearestNeighbors,
+    "histogram": Histogram,
 }
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
@@ -151,8 +152,20 @@ class Product(Density):
         for block in self.blocks:
             block.density.check_proper()
 
+    def members(self) -> pd.Series:
+        return self.blocks[0].density.members() if len(self.blocks) == 1 else super().members()
+
+    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
+        if len(self.blocks) != 1:
+            return super().simulate(n, states, rng, draw)
+        x = np.empty((n, self.width))
+        x[:, self.blocks[0].columns], state = self.blocks[0].density.simulate(n, states, rng, draw)
+        self.derived.fill(x)
+        return x, state
+
     def modelled(self, columns: int) -> Codes:
-        return np.setdiff1d(np.arange(columns), self.derived.columns)
+        own = [block.columns[block.density.modelled(len(block.columns))] for block in self.blocks]
+        return np.sort(np.concatenate([np.zeros(0, dtype=np.intp), *own]))
 
 
 def merge_draws(parts: list[xr.Dataset]) -> xr.Dataset:
@@ -170,4 +183,4 @@ def merge_draws(parts: list[xr.Dataset]) -> xr.Dataset:
 
     variables = {name: reshaped(variable) for part in parts for name, variable in part.data_vars.items()}
     coords = {name: coord for part in parts for name, coord in part.coords.items()}
-    return xr.Dataset(variables, coords | {"chain": np.arange(chains), "draw": np.arange(draws)})
+    return xr.Dataset(variables, coords | {"chain": np.arange(chains), "draw": np.arange(draws)}, parts[0].attrs)

@@ -13,7 +13,7 @@ from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.families.base import Density, Maximum
 from bayes_decide.families.monte_carlo import MonteCarloDensity
 from bayes_decide.families.training import Training
-from bayes_decide.inference.builder import ModelError, ModelFunction, is_joint, observe
+from bayes_decide.inference.builder import ModelError, ModelFunction, given_columns, is_joint, observe
 from bayes_decide.inference.convergence import Convergence
 from bayes_decide.inference.nuts import Trace
 
@@ -60,6 +60,10 @@ class Setup:
         """The rows as the function sees them, and which cells were measured."""
         measured = ~np.isnan(x)
         return np.where(measured, (x - self.center) / self.spread, self.filler[state]), measured
+
+    def log_jacobian(self, x: Table) -> Vector:
+        first = given_columns(self.functions[0], x.shape[1])
+        return np.asarray(-(~np.isnan(x[:, first:]) @ np.log(self.spread[first:])))
 
     def own_rows(self, rows: Training, state: int) -> tuple[Table, Mask, Codes]:
         """What one run of the sampler is given."""
@@ -113,7 +117,7 @@ class PyMCDensity(MonteCarloDensity):
                 f"The density of {listed(own.name for own in program.structure.observed)} is NaN at the row "
                 f"{x[np.isnan(table).any(axis=0)][0].tolist()}. Make its logp -inf outside its support."
             )
-        return table - measured @ np.log(self.setup.spread)
+        return table + self.setup.log_jacobian(x)
 
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
         setup = self.setup
@@ -140,7 +144,7 @@ class PyMCDensity(MonteCarloDensity):
             ]
             draws[rows.name(name)] = ("chain", "draw", *own), values
             for dim, shown, size in zip(dims, own, values.shape[2:], strict=True):
-                labels = rows.features if dim == "feature" else model.coords.get(dim) or tuple(range(size))
+                labels = rows.features[:size] if dim == "feature" else model.coords.get(dim) or tuple(range(size))
                 if shown != "state":
                     draws.coords[shown] = label_array(tuple(labels))
         return draws
@@ -189,7 +193,7 @@ class PyMCDensity(MonteCarloDensity):
     def maximum(self, rows: Training) -> Maximum:
         from bayes_decide.inference.maximum import maximize
 
-        total, parameters = -float((~np.isnan(rows.x) @ np.log(self.setup.spread)).sum()), 0
+        total, parameters = float(self.setup.log_jacobian(rows.x).sum()), 0
         for state in range(len(self.traces)):
             height, free = maximize(self.setup.program(state), self.points(state), *self.setup.own_rows(rows, state))
             total, parameters = total + height, parameters + free

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,21 @@ RESERVED = ("x", "state_index", "state_counts")
 
 class ModelError(ValueError):
     """A PyMC model that cannot be scored rightly. The message names the variable and the remedy."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """f(x, t) as a model function of rows whose last column is t. Only that column is observed."""
+
+    function: ModelFunction
+
+    def __call__(self, rows: Any) -> None:
+        self.function(rows[:, :-1], rows[:, -1])
+
+
+def given_columns(function: ModelFunction, width: int) -> int:
+    """How many leading columns the model is conditioned on, and does not observe."""
+    return width - 1 if isinstance(function, Regression) else 0
 
 
 def coordinate(labels: Labels) -> Labels:
@@ -49,6 +65,9 @@ def observe(function: ModelFunction, x: Table, state: Codes, features: Labels, f
     import pymc as pm
 
     model = pm.modelcontext(None)
+    if isinstance(function, Regression):
+        model.add_coord(feature, coordinate(features[:-1]))
+        feature = "feature_or_t"
     model.add_coord(feature, coordinate(features))
     rows = pm.Data("x", np.zeros(x.shape), dims=("obs", feature), shape=(None, len(features)))
     rows.set_value(np.ascontiguousarray(x))  # pm.Data itself refuses NaN

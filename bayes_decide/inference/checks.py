@@ -65,14 +65,14 @@ def check_continuous(model: Any) -> None:
             )
 
 
-def find_structure(model: Any, terms: Terms, x: Table, state: Codes, features: Labels) -> Structure:
+def find_structure(model: Any, terms: Terms, x: Table, state: Codes, features: Labels, given: int) -> Structure:
     """Probe the model with some complete rows."""
     chosen = np.linspace(0, len(x) - 1, _PROBE_ROWS).astype(np.intp)
     counts = {len(x), *np.bincount(state).tolist()}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         columns = [_columns(terms, place, rv.name, len(features)) for place, rv in enumerate(model.observed_RVs)]
-        _check_coverage(model, columns, features)
+        _check_coverage(model, columns, features, given)
         for variable, own in zip(model.observed_RVs, columns, strict=True):
             if not variable.dtype.startswith("float"):
                 check_whole(x, own.ravel(), features, variable.name)
@@ -104,8 +104,11 @@ def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:
     return np.asarray(columns)
 
 
-def _check_coverage(model: Any, columns: list[Codes], features: Labels) -> None:
+def _check_coverage(model: Any, columns: list[Codes], features: Labels, given: int) -> None:
     times = np.bincount(np.concatenate([own.ravel() for own in columns]), minlength=len(features))
+    if times[:given].any():
+        raise ModelError(f"A regression observes only t, but column {features[times.argmax()]!r} is observed too.")
+    times[:given] = 1
     if (times > 1).any():
         column = int(times.argmax())
         names = [rv.name for rv, own in zip(model.observed_RVs, columns, strict=True) if column in own]

@@ -8,12 +8,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
+from pymc.exceptions import UndefinedMomentException
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph.traversal import ancestors
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
-from bayes_decide.inference.builder import ModelFunction, is_joint, observe, open_model
+from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
 from bayes_decide.inference.checks import check_graph, find_structure
 from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
 from bayes_decide.inference.nuts import Trace, sample_model
@@ -31,7 +32,8 @@ class Program:
         self.model = self._build()
         check_graph(self.model)
         self.terms = Terms.of(self.model)
-        self.structure: Structure = find_structure(self.model, self.terms, x, state, features)
+        given = given_columns(function, len(features))
+        self.structure: Structure = find_structure(self.model, self.terms, x, state, features, given)
         self.free = [variable.name for variable in self.model.free_RVs]
         self._store = compiled_for(self.model)
 
@@ -103,15 +105,26 @@ class Program:
 
     def draw_rows(self, point: Point, filler: Floats, state: int, n: int, rng: np.random.Generator) -> Table:
         """Rows from the model at one point. Columns are drawn after those that they are regressed on."""
-        x, depth = np.tile(filler, (n, 1)), self.structure.depth
+        x, depth = np.broadcast_to(filler, (n, len(self.features))).copy(), self.structure.depth
         with pytensor_lock:
-            for level in range(depth.max() + 1):
+            for level in np.unique([depth[column] for own in self.structure.observed for column in own.columns.flat]):
                 drawn = self._draw_observed(rng, *point, x, np.full(n, state, dtype=np.int32))
                 for variable, values in zip(self.structure.observed, drawn, strict=True):
                     columns = variable.columns.ravel()
                     due = depth[columns] == level
                     x[:, columns[due]] = values.reshape(n, -1)[:, due]
         return x
+
+    def means(self, points: Sequence[Point], x: Table) -> Table | None:
+        """The mean of the one observed variable by (draw, obs); None if PyMC has no formula for it."""
+        from pymc.distributions.moments.means import mean
+
+        try:
+            function = interpreted([*self.terms.parameters, self.terms.x], mean(self.terms.variables[0]))
+        except (NotImplementedError, UndefinedMomentException):
+            return None
+        with pytensor_lock:
+            return np.array([np.ravel(function(*point, x)) for point in points], dtype=np.float64)
 
     @cached_property
     def _draw_observed(self) -> Callable[..., list[Array]]:

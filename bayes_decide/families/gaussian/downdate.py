@@ -8,9 +8,10 @@ from bayes_decide.core.blocks import fill_rows
 from bayes_decide.core.rows import members
 from bayes_decide.core.types import Codes, Floats, Table
 from bayes_decide.families.ellipsoids import Ellipsoids, log_density
-from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Posterior
+from bayes_decide.families.gaussian.conjugate import Posterior
 from bayes_decide.families.gaussian.incomplete import expected_moments, fitted_normals
 from bayes_decide.families.gaussian.predictive import normal, student_t
+from bayes_decide.families.gaussian.variances import Axes
 from bayes_decide.families.moments import Moments
 from bayes_decide.families.training import Training
 
@@ -23,19 +24,32 @@ def left_out(posterior: Posterior, moments: Moments, rows: Training, plugin: boo
     shape = (len(rows.x), len(rows.states))
     table = np.full(shape, np.nan)
     if rows.groups is None:
-        downdate = _matrix_downdate if posterior.form in MATRIX_FORMS else _variance_downdate
-        shapes = Ellipsoids.normal(posterior.mean, posterior.scale) if posterior.form in MATRIX_FORMS else None
-
-        def work(block: slice) -> Table:
-            with np.errstate(all="ignore"):  # whatever breaks down is NaN, and is done again below
-                return downdate(posterior, moments, shapes, rows.x[block], rows.state[block], plugin)
-
-        table = fill_rows(work, shape, 2048)
+        shapes = student_t(posterior)
+        table = fill_rows(
+            lambda some: downdated(posterior, moments, shapes, rows.x[some], rows.state[some], plugin), shape, 2048
+        )
     undone = np.flatnonzero(~np.isfinite(table).all(axis=1))
     normals = fitted_normals(posterior) if len(undone) and moments.is_matrix else None
     for unit in undone[:, None] if rows.groups is None else members(rows.groups):
         table[unit] = _subtracted(posterior, moments, normals, rows, unit, plugin)
     return table
+
+
+def downdated(
+    posterior: Posterior, moments: Moments, shapes: Ellipsoids | Axes, x: Table, state: Codes, plugin: bool
+) -> Table:
+    """Each row without itself, given the posterior predictive `shapes`. Whatever breaks down is NaN."""
+    with np.errstate(all="ignore"):
+        if isinstance(shapes, Ellipsoids):
+            return _matrix_downdate(posterior, moments, shapes, x, state, plugin)
+        return _variance_downdate(posterior, x, state, plugin)
+
+
+def posterior_without(posterior: Posterior, moments: Moments, rest: Moments) -> Posterior:
+    prior = posterior.prior
+    if prior.pooled_share:
+        prior = replace(prior, scale=prior.scale - prior.pooled_share * (moments.scatter - rest.scatter).sum(axis=0))
+    return Posterior.of(prior, rest, posterior.form)
 
 
 def _subtracted(
@@ -49,9 +63,7 @@ def _subtracted(
     if (rest.squares < _SAFE * moments.squares)[rest.count[:, 0] > 1].any() and not np.isnan(rows.x).any():
         others = rows.rows(np.setdiff1d(np.arange(len(rows.x)), unit))
         rest = Moments.of(others.x, others.state, len(rows.states), matrix=moments.is_matrix)
-    if prior.pooled_share:
-        prior = replace(prior, scale=prior.scale - prior.pooled_share * (moments.scatter - rest.scatter).sum(axis=0))
-    without = Posterior.of(prior, rest, posterior.form)
+    without = posterior_without(posterior, moments, rest)
     if not prior.proper and not without.is_proper().all():
         raise ValueError(
             f"Without the row at position {unit[0]}, the flat prior leaves an improper posterior, so it cannot be "
@@ -61,19 +73,20 @@ def _subtracted(
 
 
 def _matrix_downdate(
-    posterior: Posterior, moments: Moments, shapes: Ellipsoids | None, x: Table, state: Codes, plugin: bool
+    posterior: Posterior, moments: Moments, shapes: Ellipsoids, x: Table, state: Codes, plugin: bool
 ) -> Table:
     """Sherman-Morrison twice: for the row's share in every state's scale, then in its own state's."""
-    assert shapes is not None
     own = state == np.arange(len(posterior.mean))[:, None]
     kappa, count = posterior.kappa[state, 0], moments.count[state, 0]
     lever = kappa / (kappa - 1)
-    if posterior.form == "shared":
-        common = (x - posterior.mean[state]) * np.sqrt(lever)[:, None]
+    if posterior.form == "shared":  # one whitening serves every state
+        residual = (x - posterior.mean[state]) @ shapes.whitener[0].T
+        centers = (posterior.mean - posterior.mean[0]) @ shapes.whitener[0].T
+        white, white_common = residual + (centers[state] - centers[:, None]), residual * np.sqrt(lever)[:, None]
     else:
         share = posterior.prior.pooled_share * np.where(count > 1, count / (count - 1), 0)
-        common = (x - moments.mean[state]) * np.sqrt(share)[:, None]
-    white, white_common = (x - posterior.mean[:, None]) @ shapes.whitener.mT, common @ shapes.whitener.mT
+        white = (x - posterior.mean[:, None]) @ shapes.whitener.mT
+        white_common = ((x - moments.mean[state]) * np.sqrt(share)[:, None]) @ shapes.whitener.mT
     kept = 1 - np.vecdot(white_common, white_common)
     distance = np.vecdot(white, white) + np.vecdot(white, white_common) ** 2 / kept
     if posterior.form == "full":
@@ -86,9 +99,7 @@ def _matrix_downdate(
     return log_density(distance / factor, log_det + x.shape[1] * np.log(factor), x.shape[1], dof).T
 
 
-def _variance_downdate(
-    posterior: Posterior, moments: Moments, shapes: Ellipsoids | None, x: Table, state: Codes, plugin: bool
-) -> Table:
+def _variance_downdate(posterior: Posterior, x: Table, state: Codes, plugin: bool) -> Table:
     table = (normal(posterior.mean, posterior.covariance()) if plugin else student_t(posterior)).log_density(x)
     measured, kappa = ~np.isnan(x), posterior.kappa[state]
     lever = np.where(measured, kappa / (kappa - 1), 0)

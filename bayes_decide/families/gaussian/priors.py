@@ -1,8 +1,6 @@
 """Proper priors for the Gaussian: the user's own, and the shrinkage prior that the evidence tunes."""
 
-import bisect
 import functools
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +12,7 @@ from bayes_decide.core.notices import check_count
 from bayes_decide.core.types import Floats, Labels
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
 from bayes_decide.families.moments import Moments
+from bayes_decide.families.tuning import peak
 
 _KAPPAS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _STRENGTHS = 32
@@ -92,11 +91,6 @@ def _tuned(moments: Moments, form: Form, target: Floats, strongest: float) -> Pr
         return Posterior.of(prior(strength, kappa), moments, form).log_evidence()
 
     strengths = np.unique(np.geomspace(1, max(round(strongest), 1), _STRENGTHS).round()).tolist()
-    strength = _peak(strengths, lambda value: evidence(value, 0.1))
-    kappa = _peak(_KAPPAS, lambda value: evidence(strength, value)) if len(moments.mean) > 1 else _KAPPAS[2]
-    return prior(_peak(strengths, lambda value: evidence(value, kappa)), kappa)
-
-
-def _peak(grid: Sequence[float], height: Callable[[float], float]) -> float:
-    """The top of a function with one hump, by bisection on its slope."""
-    return grid[bisect.bisect(range(len(grid) - 1), False, key=lambda i: height(grid[i + 1]) <= height(grid[i]) + 1e-9)]
+    strength = peak(strengths, lambda value: evidence(value, 0.1))
+    kappa = peak(_KAPPAS, lambda value: evidence(strength, value)) if len(moments.mean) > 1 else _KAPPAS[2]
+    return prior(peak(strengths, lambda value: evidence(value, kappa)), kappa)

@@ -1,0 +1,247 @@
+"""Histograms: a Dirichlet-multinomial over cells, with a tail beyond each end of each column."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import xarray as xr
+from scipy.special import xlogy
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.labels import alignment, as_labels
+from bayes_decide.core.notices import NotSupportedError, check_choice, check_count
+from bayes_decide.core.types import Codes, Floats, Label, Table
+from bayes_decide.families.base import EXACT_DRAWS, Density, LeftOut, Maximum, as_chains
+from bayes_decide.families.bins import Bins
+from bayes_decide.families.categorical import column_seed, dirichlet_log_evidence, unit_sums
+from bayes_decide.families.columns import NumericFamily
+from bayes_decide.families.gaps import by_pattern
+from bayes_decide.families.pymc_parts import dimension, state_dims
+from bayes_decide.families.screening import Derived
+from bayes_decide.families.training import Training
+from bayes_decide.families.tuning import some_rows
+
+MOST_CELLS = 100_000
+_CANDIDATES = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100)
+_MOST_DRAWN_CELLS = 20_000_000
+_EM_ROUNDS = 30
+
+
+class Histogram(NumericFamily):
+    """Joint bins over the numeric columns, shared by the states. An empty bin is unlikely, not impossible.
+
+    - `bins`: "loo" picks the number for all columns by leave-one-out. Or a number; or edges, as one list for
+      every column or a mapping from columns to lists.
+    - `spacing`: "count" gives bins equal numbers of rows, and "width" equal widths.
+
+    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more,
+    use `NaiveBayes(default=Histogram())`.
+    """
+
+    def __init__(self, bins: Any = "loo", *, spacing: Literal["count", "width"] = "count") -> None:
+        self.bins = bins
+        self.spacing = spacing
+
+    def check(self, rows: Training) -> None:
+        check_choice("spacing", self.spacing, ("count", "width"))
+        if isinstance(self.bins, str):
+            check_choice("bins, if not a number or edges,", self.bins, ("loo",))
+        elif np.isscalar(self.bins):
+            check_count("bins", self.bins)
+
+    def screened(self, rows: Training) -> Derived:
+        return super().screened(rows) if np.isscalar(self.bins) else Derived.none()
+
+    def fit_numeric(self, rows: Training) -> Density:
+        if not np.isscalar(self.bins):
+            edges = self._given_edges(rows)
+            return Cells.fit(tuple(Bins.given(own, name) for own, name in zip(edges, rows.features, strict=True)), rows)
+        count = self._choose(rows.rows(some_rows(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
+        return Cells.fit(self._axes(rows, count), rows)
+
+    def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
+        return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
+
+    def _given_edges(self, rows: Training) -> list[Any]:
+        if isinstance(self.bins, Mapping):
+            alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
+            return [self.bins[name] for name in rows.features]
+        if len(self.bins) and np.ndim(self.bins[0]) and len(self.bins) == len(rows.features):
+            return list(self.bins)
+        return [self.bins] * len(rows.features)
+
+    def _choose(self, rows: Training) -> int:
+        def score(count: int) -> float:
+            return round(
+                float(rows.own(Cells.fit(self._axes(rows, count), rows).left_out(rows).log_likelihood).sum()), 3
+            )
+
+        # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
+        most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
+        width = rows.x.shape[1]
+        return max([n for n in _CANDIDATES if n <= most and (n + 2) ** width <= MOST_CELLS] or [2], key=score)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Density):
+    axes: tuple[Bins, ...]
+    counts: Floats
+    """By (state, bin of the first column, bin of the second, ...)."""
+    seed: int
+    draw_count: int
+    incomplete: bool = False
+
+    title = "a histogram"
+
+    @classmethod
+    def fit(cls, axes: tuple[Bins, ...], rows: Training) -> Self:
+        shape = (len(rows.states), *(axis.size for axis in axes))
+        if (cells := np.prod(shape[1:], dtype=float)) > MOST_CELLS:
+            raise ValueError(
+                f"{len(axes)} columns make {cells:.3g} joint cells, and the limit is {MOST_CELLS}. Use fewer bins, or "
+                "one histogram for each column: bd.NaiveBayes(default=bd.Histogram())."
+            )
+        draws = 4 * int(np.clip(_MOST_DRAWN_CELLS // np.prod(shape) // 4, 25, EXACT_DRAWS // 4))
+        fitted = cls(axes, np.zeros(shape), column_seed(rows), draws)
+        seen = []
+        for chosen, columns in by_pattern(rows.x):
+            own = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
+            cell = rows.state[chosen] * np.prod(own[1:]) + fitted._cells(rows.x[chosen], columns)
+            seen.append((columns, np.bincount(cell, minlength=np.prod(own)).reshape(own)))
+        incomplete = any(len(columns) < len(axes) for columns, _ in seen)
+        for _ in range(_EM_ROUNDS if incomplete else 1):  # a row with gaps is shared among the cells that it may be in
+            mass = fitted.counts + fitted.concentration
+            shared = (count * mass / mass.sum(axis=fitted._others(columns), keepdims=True) for columns, count in seen)
+            fitted = replace(fitted, counts=sum(shared, np.zeros(shape)), incomplete=incomplete)
+        if incomplete:
+            rows.notify("Rows with missing values are shared among the cells by EM, so the posterior is approximate.")
+        return fitted
+
+    @cached_property
+    def concentration(self) -> Floats:
+        """In one column, a row for each bin and half a row for each tail. More columns share the same total."""
+        shares = functools.reduce(np.multiply.outer, (axis.pseudo_rows / axis.pseudo_rows.sum() for axis in self.axes))
+        return np.asarray(shares * max(axis.pseudo_rows.sum() for axis in self.axes))
+
+    @cached_property
+    def _probability(self) -> Floats:
+        mass = self.counts + self.concentration
+        return np.asarray(mass / mass.sum(axis=tuple(range(1, mass.ndim)), keepdims=True))
+
+    @cached_property
+    def _drawn(self) -> Floats:
+        rng, mass = np.random.default_rng(self.seed), self.counts + self.concentration
+        draws = np.stack([rng.dirichlet(own.ravel(), self.draw_count) for own in mass], axis=1)
+        return draws.reshape(self.draw_count, *mass.shape)
+
+    def _others(self, columns: Codes) -> tuple[int, ...]:
+        return tuple(column - len(self.axes) for column in range(len(self.axes)) if column not in columns)
+
+    def _cells(self, x: Table, columns: Codes) -> Codes:
+        places = [self.axes[column].place(x[:, column]) for column in columns]
+        return np.asarray(np.ravel_multi_index(places, [self.axes[column].size for column in columns]))
+
+    def _at(self, table: Floats, x: Table, columns: Codes) -> Floats:
+        """The table's marginal at each row's cell, by (..., obs, state)."""
+        marginal = table.sum(axis=self._others(columns))
+        return marginal.reshape(*marginal.shape[: -len(columns)], -1)[..., self._cells(x, columns)].swapaxes(-1, -2)
+
+    def _within(self, x: Table) -> Table:
+        """Each row's log density given its cell, as a column."""
+        return np.sum([axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)], axis=0)[
+            :, None
+        ]  # type: ignore[no-any-return]
+
+    def _log_density(self, probability: Floats, x: Table) -> Floats:
+        *leading, states = probability.shape[: -len(self.axes)]
+        table = np.zeros((*leading, len(x), states))
+        for rows, columns in by_pattern(x):
+            table[..., rows, :] = log(self._at(probability, x[rows], columns))
+        return table + self._within(x)
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self._log_density(self._probability, x)
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return self._log_density(self._drawn, x)
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        shares = (self._probability if draw is None else self._drawn[draw])[state]
+        places = np.unravel_index(rng.choice(shares.size, n, p=shares.ravel()), shares.shape)
+        return np.column_stack([axis.sample(place, rng) for axis, place in zip(self.axes, places, strict=True)])
+
+    @property
+    def draws(self) -> int:
+        return self.draw_count
+
+    @property
+    def method(self) -> str:
+        return "approximate (EM over missing values)" if self.incomplete else "exact"
+
+    def with_draws(self, count: int) -> Self:
+        return replace(self, draw_count=count)
+
+    def left_out(self, rows: Training) -> LeftOut:
+        own = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
+        totals = self.counts.reshape(len(self.counts), -1).sum(axis=1) + self.concentration.sum()
+        totals, table = totals - (own if rows.groups is None else unit_sums(rows.groups, own)), np.zeros(own.shape)
+        for chosen, columns in by_pattern(rows.x):
+            x, alike = rows.x[chosen], own[chosen]
+            if rows.groups is not None:  # the group's rows in this cell, among those with these columns measured
+                full = np.flatnonzero(~np.isnan(rows.x[:, columns]).any(axis=1))
+                sums = unit_sums(rows.groups[full] * MOST_CELLS + self._cells(rows.x[full], columns), own[full])
+                alike = sums[np.searchsorted(full, chosen)]
+            left = np.maximum(self._at(self.counts, x, columns) - alike, 0)
+            table[chosen] = np.log((left + self._at(self.concentration[None], x, columns)) / totals[chosen])
+        return LeftOut(table + self._within(rows.x))
+
+    def _bin_labels(self) -> tuple[Label, ...]:
+        labels = functools.reduce(
+            lambda a, b: [f"{x} {y}" for x in a for y in b], (axis.labels() for axis in self.axes)
+        )
+        return tuple(labels)
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        draws = as_chains(("state", rows.name("cell")), self._drawn.reshape(self.draws, len(self.counts), -1))
+        return xr.Dataset({rows.name("probability"): draws}, {rows.name("cell"): list(self._bin_labels())})
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        """The cells' counts are observed. The density within a cell is fixed, and so is left out."""
+        import pymc as pm
+
+        rows = rows if state is None else rows.only(state)
+        dims = (*state_dims(state), dimension(rows, "cell", self._bin_labels()))
+        shares = pm.Dirichlet(rows.name("probability"), self.concentration.ravel(), dims=dims)
+        grid = shares.reshape((len(rows.states), *self.concentration.shape))
+        for number, (chosen, columns) in enumerate(by_pattern(rows.x)):
+            marginal = grid.sum(axis=self._others(columns)).reshape((len(rows.states), -1))
+            counts = np.zeros((len(rows.states), int(np.prod([self.axes[c].size for c in columns]))), dtype=np.int64)
+            np.add.at(counts, (rows.state[chosen], self._cells(rows.x[chosen], columns)), 1)
+            pm.Multinomial(rows.name(f"counts_{number}"), n=counts.sum(axis=1), p=marginal, observed=counts)
+
+    def before_data(self, rows: Training) -> Self:
+        return replace(self, counts=0 * self.counts)
+
+    def _flat_counts(self) -> Table:
+        if self.incomplete:
+            raise NotSupportedError("A histogram of rows with missing values has no BIC or evidence. Use loo().")
+        return self.counts.reshape(len(self.counts), -1)
+
+    def maximum(self, rows: Training) -> Maximum:
+        counts = self._flat_counts()
+        height = (
+            xlogy(counts, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).sum() + self._within(rows.x).sum()
+        )
+        inner = int(np.prod([axis.size - 2 for axis in self.axes]))
+        tails = np.count_nonzero(counts.any(axis=0)) - np.count_nonzero(
+            self.counts[:, *[slice(1, -1)] * len(self.axes)].any(axis=0)
+        )
+        return Maximum(float(height), len(counts) * (inner + int(tails) - 1))
+
+    def log_evidence(self, rows: Training) -> float:
+        return dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel()) + float(
+            self._within(rows.x).sum()
+        )

@@ -1,0 +1,1 @@
+"""Models of a continuous state given the features."""

@@ -1,0 +1,59 @@
+"""What a regression supplies."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.families.base import Maximum
+from bayes_decide.families.training import Training
+from bayes_decide.inference.convergence import Convergence
+
+
+@dataclass(frozen=True)
+class LeftOutCurve:
+    log_density: Vector
+    mean: Vector
+    pareto_k: Vector | None = None
+
+
+class Curve(ABC):
+    """A fitted p(t | x). In training rows, and wherever both are given, t is the last column."""
+
+    @abstractmethod
+    def mean(self, x: Table) -> Vector: ...
+
+    @abstractmethod
+    def samples(self, x: Table, rng: np.random.Generator) -> Floats:
+        """Posterior predictive draws by (chain, draw, obs)."""
+
+    def quantiles(self, x: Table, levels: Vector, rng: np.random.Generator) -> Table:
+        """By (level, obs)."""
+        return np.quantile(self.samples(x, rng), levels, axis=(0, 1))
+
+    @abstractmethod
+    def log_density(self, both: Table) -> Vector: ...
+
+    @abstractmethod
+    def left_out(self, rows: Training) -> LeftOutCurve: ...
+
+    @abstractmethod
+    def maximum(self, rows: Training) -> Maximum: ...
+
+    def log_evidence(self, rows: Training) -> float:
+        raise NotSupportedError("A sampled regression has no evidence in closed form. Use loo().")
+
+    def structural_risk(self, rows: Training) -> float:
+        raise NotSupportedError("Structural risk needs a VC dimension, which only a Polynomial has.")
+
+    @abstractmethod
+    def posterior(self, rows: Training) -> xr.Dataset: ...
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        return []
+
+    @abstractmethod
+    def declare(self, rows: Training) -> None: ...

@@ -1,0 +1,74 @@
+"""The user's PyMC function as a regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.psis import leave_out_weights
+from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.families.base import Maximum
+from bayes_decide.families.pymc_density import PyMCDensity
+from bayes_decide.families.pymc_model import PyMCModel
+from bayes_decide.families.regression.base import Curve, LeftOutCurve
+from bayes_decide.families.training import Training
+from bayes_decide.inference.builder import ModelError, Regression, required_arguments
+from bayes_decide.inference.convergence import Convergence
+
+_BLOCK_ROWS = 2000
+
+
+def fit_sampled(model: PyMCModel, rows: Training) -> "SampledCurve":
+    if not callable(model.function) or required_arguments(model.function) != 2:
+        raise ModelError(
+            "A regression's function is f(x, t): it declares priors, and observes t given the columns of x."
+        )
+    density = PyMCModel(**model.get_params(deep=False) | {"function": Regression(model.function)}).fit_numeric(rows)
+    assert isinstance(density, PyMCDensity)
+    return SampledCurve(density)
+
+
+@dataclass(frozen=True, eq=False)
+class SampledCurve(Curve):
+    density: PyMCDensity
+
+    def _each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
+        """By (draw, obs): a sample of t, or with no generator its mean."""
+        setup, points = self.density.setup, self.density.points(0)
+        program, (shown, _) = setup.program(0), setup.present(np.column_stack([x, np.full(len(x), np.nan)]), 0)
+        means = None if rng else program.means(points, shown)
+        if means is None:
+            rng = rng or np.random.default_rng(0)
+            means = np.array([program.draw_rows(point, shown, 0, len(x), rng)[:, -1] for point in points])
+        return np.asarray(setup.center[-1] + setup.spread[-1] * means)
+
+    def mean(self, x: Table) -> Vector:
+        return np.concatenate([self._each_draw(x[rows], None).mean(axis=0) for rows in row_blocks(len(x), _BLOCK_ROWS)])
+
+    def samples(self, x: Table, rng: np.random.Generator) -> Floats:
+        return self._each_draw(x, rng).reshape(self.density.traces[0].chains, -1, len(x))
+
+    def log_density(self, both: Table) -> Vector:
+        return self.density.log_likelihood(both)[:, 0]
+
+    def left_out(self, rows: Training) -> LeftOutCurve:
+        drawn = self.density.draw_log_likelihood(rows.x)[..., 0]
+        by_unit = np.zeros((rows.units.max() + 1, len(drawn)))
+        np.add.at(by_unit, rows.units, drawn.T)
+        log_weights, pareto_k = (own[..., rows.units] for own in leave_out_weights(by_unit.T))
+        mean = (np.exp(log_weights) * self._each_draw(rows.x[:, :-1], None)).sum(axis=0)
+        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k)
+
+    def maximum(self, rows: Training) -> Maximum:
+        return self.density.maximum(rows)
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        return self.density.posterior(rows).isel(state=0)
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        return self.density.convergence(rows)
+
+    def declare(self, rows: Training) -> None:
+        self.density.declare(rows, 0)

@@ -1,0 +1,141 @@
+"""All the members and their pool: the stack's P(state | x) for complete rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import expit
+
+from bayes_decide.core.bayes import log_posterior
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.stack.members import (
+    Columns,
+    Gaussians,
+    KernelBank,
+    KernelGaussians,
+    Members,
+    moments_by_fold,
+    relevance,
+)
+from bayes_decide.families.stack.pool import Pool, evidence
+from bayes_decide.families.stack.sample import Held, Ranked
+from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
+
+_LANDMARKS = 250
+_POOL_FOLDS = 5
+_BLOCK_ROWS = 256
+_MOMENT_ROWS = 20_000
+_PROOF = 4.0
+"""The gain in cross-fitted log likelihood at which the features are as likely to be informative as not."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    views: tuple[View, ...]
+    members: tuple[tuple[Members, ...], ...]
+    """For each view."""
+    columns: Columns
+    log_shares: Vector
+    """Of the states among the rows that the weights were fitted on."""
+    pool: Pool
+    fold_pools: tuple[Pool, ...] = ()
+    """Each fitted without one fold of the rows."""
+
+    @classmethod
+    def fit(cls, ranked: Ranked, kernel_rows: int, weight_rows: int) -> Self:
+        chosen = ranked.first(ranked.quota(weight_rows))
+        sample, held = ranked.rows.rows(chosen), ranked.held[chosen]
+        views = [View.fit(sample, transformed) for transformed in (False, True)[: 1 + bool(len(sample.numeric))]]
+        views = [view for view in views if len(view.center)]
+        members = in_parallel(lambda view: tuple(_members(view, ranked, chosen, kernel_rows)), views)
+        columns, log_shares = Columns.fit(ranked.rows, ranked.held, sample.x), np.log(sample.counts / len(chosen))
+        bare = cls(tuple(views), tuple(members), columns, log_shares, Pool(np.zeros(0), np.zeros(0)))
+        inputs = np.concatenate(in_parallel(lambda some: bare.inputs(sample.x[some], held[some]), bare.blocks(held)))
+        return bare._pooled(inputs, held)
+
+    def blocks(self, held: Held) -> list[slice]:
+        """With groups a block costs a fit for each fold, so blocks are made large."""
+        return row_blocks(len(held.rank), _BLOCK_ROWS if held.fold is None else 5000)
+
+    def _pooled(self, inputs: Floats, held: Held) -> Self:
+        """Fit the weights; then shrink them as far as they fail to carry over to rows that they never saw."""
+        pool, fold = Pool.fit(inputs, held.state, self._is_column, self.log_shares), pool_folds(held)
+        rests = [fold != own for own in range(_POOL_FOLDS)]
+        pools = in_parallel(
+            lambda rest: Pool.fit(inputs[rest], held.state[rest], self._is_column, self.log_shares, pool), rests
+        )
+        crossed, rows = _by_fold(pools, inputs, fold), np.arange(len(fold))
+        factors = np.linspace(0, 1, 11)
+        gains = np.array([log_posterior(f * crossed, self.log_shares)[rows, held.state].sum() for f in factors])
+        gain = float(gains.max() - gains[0])
+        factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[gains.round(4).argmax()]))
+        return replace(self, pool=pool.scaled(factor), fold_pools=tuple(own.scaled(factor) for own in pools))
+
+    @property
+    def names(self) -> list[str]:
+        prefixes = ["Yeo-Johnson: " if view.transforms else "" for view in self.views]
+        named = [
+            prefix + name
+            for prefix, own in zip(prefixes, self.members, strict=True)
+            for each in own
+            for name in each.names
+        ]
+        return named + self.columns.names
+
+    @property
+    def _is_column(self) -> Mask:
+        return np.arange(len(self.names))[::-1] < len(self.columns.names)
+
+    def inputs(self, x: Table, held: Held | None = None) -> Floats:
+        tables: list[Floats] = []
+        for view, members in zip(self.views, self.members, strict=True):
+            z = view(x)
+            for own in members:
+                weights = self.pool.weight[sum(map(len, tables)) :][: len(own.names)]
+                idle = held is None and not weights.any()
+                tables.append(np.zeros((len(weights), len(x), len(self.log_shares))) if idle else own.scores(z, held))
+        return evidence(np.concatenate([*tables, self.columns.scores(x, held)]), self._is_column, self.log_shares)
+
+    def log_likelihood(self, x: Table) -> Table:
+        """Up to a constant in each row."""
+        return np.vstack([self.pool(self.inputs(x[some])) for some in row_blocks(len(x), _BLOCK_ROWS)])
+
+    def left_out(self, x: Table, held: Held) -> Table:
+        """Each training row under members that never saw it, and weights that never saw its fold."""
+
+        def work(some: slice) -> Table:
+            return _by_fold(self.fold_pools, self.inputs(x[some], held[some]), pool_folds(held[some]))
+
+        return np.vstack(in_parallel(work, self.blocks(held)))
+
+
+def pool_folds(held: Held) -> Codes:
+    return (held.rank if held.fold is None else held.fold) % _POOL_FOLDS
+
+
+def _by_fold(pools: "list[Pool] | tuple[Pool, ...]", inputs: Floats, fold: Codes) -> Table:
+    return np.array([pool(inputs) for pool in pools])[fold, np.arange(len(fold))]
+
+
+def _members(view: View, ranked: Ranked, chosen: Codes, kernel_rows: int) -> Iterator[Members]:
+    rows, states, width = ranked.rows, len(ranked.rows.states), len(view.center)
+    parts = [
+        moments_by_fold(view(rows.x[some]), ranked.held[some], states, matrix=width <= WIDEST_COVARIANCE)
+        for some in row_blocks(len(rows.x), _MOMENT_ROWS)
+    ]
+    folds = [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
+    yield Gaussians.panel(folds, len(rows.x))
+
+    z, held = view(rows.x[chosen]), ranked.held[chosen]
+    relevant = relevance(sum(folds[1:], folds[0]))
+    metrics = {"equal columns": np.ones(width), "relevant columns": relevant}
+    if view.normal is not None:
+        metrics["whitened"] = view.normal.whitener[0].T
+    centers = np.flatnonzero(held.rank < ranked.quota(kernel_rows))
+    for label, metric in metrics.items() if width > 1 else [("one column", relevant)]:
+        yield KernelBank.fit(label, z[centers], held[centers], metric)
+    landmarks = np.flatnonzero(held.rank < ranked.quota(_LANDMARKS))
+    for label, sharpness in (("smooth", 0.3), ("sharp", 1.5)):
+        yield KernelGaussians.fit(f"{label} kernel Gaussian", z, held, relevant, landmarks, sharpness)

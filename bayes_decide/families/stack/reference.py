@@ -1,0 +1,131 @@
+"""The stack's p(x): a normalized mixture of proper members, which also fills gaps."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.families.base import Density
+from bayes_decide.families.columns import NumericFamily, categorical_blocks
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.gaussian.family import Gaussian
+from bayes_decide.families.kernel.family import KernelDensity
+from bayes_decide.families.product import Product
+from bayes_decide.families.screening import Derived
+from bayes_decide.families.stack.sample import Ranked
+from bayes_decide.families.stack.view import WIDEST_COVARIANCE
+from bayes_decide.families.training import Training
+from bayes_decide.families.transformed import Transformed
+
+_DONORS = 48
+_NEGLIGIBLE = 0.003
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    names: tuple[str, ...]
+    densities: tuple[Density, ...]
+    """The first is the Gaussian of all the rows; the others hold each state's rows up to the rank `quota`."""
+    weight: Vector
+    log_shares: Vector
+    quota: int
+
+    @classmethod
+    def fit(cls, ranked: Ranked, kernel_rows: int) -> Self:
+        rows, quota = ranked.rows, ranked.quota(kernel_rows)
+        sample = rows.rows(ranked.first(quota))
+        gaussian = Gaussian("full" if len(rows.numeric) <= WIDEST_COVARIANCE else "diagonal")
+        members = {"Gaussian": _fit(gaussian, rows)}
+        measured = np.bincount(sample.state, ~np.isnan(sample.x[:, rows.numeric]).all(axis=1))
+        if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
+            members |= {
+                "Yeo-Johnson Gaussian": _fit(Transformed(gaussian), sample),
+                "kernel density": _fit(KernelDensity(), sample),
+            }
+        even = cls(
+            tuple(members), tuple(members.values()), np.ones(len(members)), np.log(rows.counts / len(rows.x)), quota
+        )
+        # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
+        whole = len(sample.x) == len(rows.x)
+        tables = [
+            own.left_out(sample).log_likelihood if whole or place else own.log_likelihood(sample.x)
+            for place, own in enumerate(even.densities)
+        ]
+        scores, weight = log_sum_exp(np.array(tables) + even.log_shares).T, even.weight
+        for _ in range(200):
+            weight = posterior(scores, log(weight)).sum(axis=0) + 0.5
+        return replace(even, weight=weight / weight.sum())
+
+    def _mixed(self, tables: list[Table]) -> Table:
+        return log_sum_exp(np.array(tables) + (log(self.weight)[:, None, None] + self.log_shares), axis=0)
+
+    def log_joint(self, x: Table) -> tuple[Table, Table]:
+        """log p(x, state) under the mixture, and the Gaussian's own log P(state | x)."""
+        tables = [density.log_likelihood(x) for density in self.densities]
+        return self._mixed(tables), log_posterior(tables[0], self.log_shares)
+
+    def left_out(self, ranked: Ranked) -> tuple[Table, Table]:
+        rows, chosen = ranked.rows, ranked.first(self.quota)
+        tables = [self.densities[0].left_out(rows).log_likelihood]
+        for density in self.densities[1:]:
+            tables.append(density.evaluate(rows.x, len(rows.states)) if len(chosen) < len(rows.x) else tables[0].copy())
+            tables[-1][chosen] = density.left_out(rows.rows(chosen)).log_likelihood
+        return self._mixed(tables), log_posterior(tables[0], self.log_shares)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Table:
+        counts = rng.multinomial(n, np.outer(self.weight, np.exp(self.log_shares)).ravel()).reshape(
+            len(self.weight), -1
+        )
+        parts = [
+            self.densities[member].sample(state, counts[member, state], rng) for member, state in np.argwhere(counts)
+        ]
+        return rng.permutation(np.vstack(parts))
+
+
+def _fit(family: NumericFamily, rows: Training) -> Density:
+    return Product.of(family.numeric_blocks(rows, rows.numeric) + categorical_blocks(rows), Derived.none(), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Donors:
+    """A few training rows of each state. Each lends its values to a gap, moved by regression on what is measured."""
+
+    rows: tuple[Table, ...]
+    numeric: Codes
+    covariance: Floats
+    limits: Table
+
+    @classmethod
+    def fit(cls, ranked: Ranked, gaussian: Density) -> Self:
+        rows, numeric = ranked.rows, ranked.rows.numeric
+        chosen = rows.rows(ranked.first(max(4, _DONORS // len(rows.states))))
+        donors = tuple(chosen.x[chosen.state == state] for state in range(len(rows.states)))
+        if not len(numeric):
+            return cls(donors, numeric, np.zeros((0, 0, 0)), np.zeros((2, 0)))
+        assert isinstance(gaussian, Product)
+        mean, covariance = gaussian.blocks[0].density.normals()
+        for state, own in enumerate(donors):
+            if np.isnan(own[:, numeric]).any():
+                own[:, numeric] = (
+                    Ellipsoids.normal(mean, covariance).member(state).completed(own[:, numeric], np.zeros(len(own)))[0]
+                )
+        limits = np.array([np.nanmin(rows.x, axis=0, initial=np.inf), np.nanmax(rows.x, axis=0, initial=-np.inf)])
+        return cls(donors, numeric, np.array(covariance), limits[:, numeric])
+
+    def fill(self, x: Table, probability: Table) -> tuple[Table, Codes, Vector]:
+        """Completed copies of the rows, the row that each came from, and its weight."""
+        parts = []
+        for state, donors in enumerate(self.rows):
+            source = np.repeat(np.flatnonzero(probability[:, state] > _NEGLIGIBLE / len(self.rows)), len(donors))
+            lent = np.resize(donors, (len(source), x.shape[1]))
+            if len(self.numeric) and len(source):
+                normal = Ellipsoids.normal(np.zeros((1, len(self.numeric))), self.covariance[[state]])
+                moves = normal.completed((x[source] - lent)[:, self.numeric], np.zeros(len(source)))[0]
+                lent[:, self.numeric] = (lent[:, self.numeric] + moves).clip(*self.limits)
+            parts.append(
+                (np.where(np.isnan(x[source]), lent, x[source]), source, probability[source, state] / len(donors))
+            )
+        filled, source, weight = map(np.concatenate, zip(*parts, strict=True))
+        return filled, source, weight

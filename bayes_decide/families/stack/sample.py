@@ -1,0 +1,53 @@
+"""Training rows in an order that depends on nothing but their values, so that samples and folds do not either."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.types import Codes
+from bayes_decide.families.leave_out import assign_folds, row_keys
+from bayes_decide.families.training import Training
+
+GROUP_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Held:
+    """Training rows that are to be scored as if unseen: alone, or with their fold if there are groups."""
+
+    rank: Codes
+    state: Codes
+    fold: Codes | None
+
+    def __getitem__(self, chosen: Codes | slice) -> "Held":
+        return Held(self.rank[chosen], self.state[chosen], None if self.fold is None else self.fold[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """The rows, each with its pseudo-random rank within its state."""
+
+    rows: Training
+    held: Held
+
+    @classmethod
+    def of(cls, rows: Training) -> Self:
+        order, counts = np.lexsort((row_keys(rows.x), rows.state)), np.bincount(rows.state)
+        rank = np.empty(len(order), dtype=np.intp)
+        rank[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
+        return cls(rows, Held(rank, rows.state, None if rows.groups is None else assign_folds(rows, GROUP_FOLDS)))
+
+    @cached_property
+    def _counts(self) -> Codes:
+        return np.sort(np.bincount(self.rows.state))
+
+    def quota(self, most: int) -> int:
+        """The rows that each state may give to a sample of about `most`. Small states give all of theirs."""
+        counts = self._counts
+        fair = (most - (counts.cumsum() - counts)) // np.arange(len(counts), 0, -1)
+        return max(int(fair[counts > fair][0]), 2) if (counts > fair).any() else int(counts[-1])
+
+    def first(self, quota: int) -> Codes:
+        return np.flatnonzero(self.held.rank < quota)

@@ -1,0 +1,165 @@
+"""Cross-validation and learning curves, by refitting."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
+from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import Notice, check_count
+from bayes_decide.core.rows import as_frame, group_codes, index_of, obs_coords, paired_index
+from bayes_decide.core.types import Codes, Vector
+from bayes_decide.decision.problem import row_losses
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.density import DensityEstimator
+from bayes_decide.estimators.regressor import BayesRegressor
+
+type Estimator = BayesClassifier | BayesRegressor | DensityEstimator
+
+
+def cross_validate(
+    estimator: Estimator,
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = 10,
+    groups: Any = None,
+    loss: Loss | None = None,
+    data: Any = None,
+    random_state: int = 0,
+) -> xr.Dataset:
+    """Refit a copy of the estimator on each split, and score the rows that it did not see.
+
+    `cv` is a number of folds (shuffled, stratified for a classifier, and keeping `groups` whole) or any
+    scikit-learn splitter, repeated ones included. Gives the mean `log_loss`, and `risk` for a classifier (under
+    `loss`, its own, or zero-one) or `squared_error` for a regressor. Each has `_se`, `_by_split` and `_by_row`.
+    The standard error is over rows or groups; repeats average out the luck of the split, and do not shrink it.
+    """
+    study = _Study(estimator, X, y, groups, loss, data)
+    splits = list(study.splits(cv, random_state))
+    scored = [study.score(train, test) for train, test in splits]
+    tested = np.concatenate([test for _, test in splits])
+    times, result = np.bincount(tested, minlength=study.rows), xr.Dataset(coords=obs_coords(study.index))
+    for name in scored[0]:
+        sums = np.bincount(tested, np.concatenate([own[name] for own in scored]), study.rows)
+        by_row = np.divide(sums, times, out=np.full(study.rows, np.nan), where=times > 0)
+        groups_seen = None if study.groups is None else study.groups[times > 0]
+        result[name], result[f"{name}_se"] = by_row[times > 0].mean(), standard_error(by_row[times > 0], groups_seen)
+        result[f"{name}_by_split"], result[f"{name}_by_row"] = (
+            ("split", [own[name].mean() for own in scored]),
+            ("obs", by_row),
+        )
+    return result
+
+
+def learning_curve(
+    estimator: Estimator,
+    X: Any,
+    y: Any = None,
+    *,
+    sizes: Any = None,
+    cv: Any = 5,
+    groups: Any = None,
+    loss: Loss | None = None,
+    data: Any = None,
+    random_state: int = 0,
+) -> xr.Dataset:
+    """The figures of `cross_validate` against the number of training `rows`, with `training_` twins.
+
+    Each split's training rows are cut to each of `sizes`, keeping the mix of states and whole groups.
+    """
+    study, rng = _Study(estimator, X, y, groups, loss, data), np.random.default_rng(random_state)
+    splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
+    most, fewest = min(len(train) for train, _ in splits), 2 * (study.strata.max() + 1)
+    sizes = np.unique(
+        np.geomspace(min(max(5 * fewest, most // 30), most), most, 6).round().astype(int) if sizes is None else sizes
+    )
+    if sizes.dtype.kind not in "iu" or not fewest <= sizes[0] <= sizes[-1] <= most:
+        raise ValueError(f"sizes must be whole numbers of rows from {fewest} to {most}; got {listed(sizes)}.")
+    lines = []
+    for size in sizes:
+        scored = [study.score(train[:size], np.concatenate([test, train[:size]])) for train, test in splits]
+        line = {}
+        for name in scored[0]:
+            held = np.concatenate([own[name][:-size] for own in scored])
+            tested = np.concatenate([test for _, test in splits])
+            line[name], line[f"{name}_se"] = (
+                held.mean(),
+                standard_error(held, tested if study.groups is None else study.groups[tested]),
+            )
+            line[f"training_{name}"] = np.mean([own[name][-size:] for own in scored])
+        lines.append(line)
+    return xr.Dataset.from_dataframe(pd.DataFrame(lines, pd.Index(sizes, name="rows"))).assign_attrs(curve="learning")
+
+
+def standard_error(values: Vector, groups: Codes | None) -> float:
+    """Of the mean, with each group's rows taken together."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        deviation = values - values.mean()
+        totals = deviation if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], deviation)
+        return float(np.sqrt(np.divide(totals @ totals * len(totals), len(totals) - 1)) / len(values))
+
+
+class _Study:
+    def __init__(self, estimator: Estimator, X: Any, y: Any, groups: Any, loss: Loss | None, data: Any) -> None:
+        if not isinstance(estimator, BayesClassifier | BayesRegressor | DensityEstimator):
+            raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
+        if y is None and not isinstance(estimator, DensityEstimator):
+            raise ValueError("Give the true states as y.")
+        self.estimator, self.loss, self.rows = estimator, loss, len(X)
+        self.x = as_frame(X) if hasattr(X, "columns") else X if isinstance(X, pd.Series) else np.asarray(X)
+        index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
+        self.index = pd.RangeIndex(self.rows) if index is None else index
+        self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
+        self.data = None if data is None else as_frame(data)
+        self.strata = np.zeros(self.rows, dtype=np.intp)
+        if isinstance(estimator, BayesClassifier) and self.y is not None:
+            self.strata = factorize(self.y)[0]
+            check_no_nulls(self.strata, "y")
+
+    def splits(self, cv: Any, seed: int) -> Iterator[tuple[Codes, Codes]]:
+        if not hasattr(cv, "split"):
+            check_count("cv, if not a splitter,", cv, least=2)
+            kinds = (StratifiedKFold, StratifiedGroupKFold) if self.strata.any() else (KFold, GroupKFold)
+            cv = kinds[self.groups is not None](cv, shuffle=True, random_state=seed)
+        for train, test in cv.split(np.zeros(self.rows), self.strata, self.groups):
+            if self.groups is not None and np.intersect1d(self.groups[train], self.groups[test]).size:
+                raise ValueError(
+                    f"{type(cv).__name__} puts a group on both sides of a split. Use StratifiedGroupKFold."
+                )
+            if not np.bincount(self.strata[train], minlength=self.strata.max() + 1).all():
+                raise ValueError("A split has no training rows of some state. Use a stratified splitter, or add rows.")
+            yield train, test
+
+    def in_growing_order(self, rows: Codes, rng: np.random.Generator) -> Codes:
+        """An order in which every beginning has all the states, in about their shares, and whole groups."""
+        unit = rows if self.groups is None else self.groups[rows]
+        key = pd.Series(rng.random(unit.max() + 1)[unit]).groupby(self.strata[rows])
+        return rows[np.lexsort((unit, (key.rank(method="dense") - 1) / key.transform("nunique")))]
+
+    def score(self, train: Codes, test: Codes) -> dict[str, Vector]:
+        def part(table: Any, rows: Codes) -> Any:
+            return None if table is None else table.iloc[rows] if hasattr(table, "iloc") else table[rows]
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Notice)  # they would repeat for every split
+            warnings.filterwarnings("default", ".*fit.* is bad", Notice)
+            fitted = clone(self.estimator).fit(part(self.x, train), part(self.y, train), part(self.groups, train))
+            x, y = part(self.x, test), part(self.y, test)
+            if isinstance(fitted, DensityEstimator):
+                fitted._fitted.density.check_proper()
+                return {"log_loss": -fitted.score_samples(x)}
+            if isinstance(fitted, BayesRegressor):
+                mean = fitted._fitted.curve.mean(fitted._fitted.read(x))
+                return {"log_loss": -fitted.log_likelihood(x, y).values, "squared_error": (mean - y) ** 2}
+            trials = fitted.trials(x, y, data=part(self.data, test))
+        return {
+            "log_loss": -trials.scores.log_probability()[np.arange(len(test)), trials.codes],
+            "risk": row_losses(trials, fitted._loss(self.loss)),
+        }
