@@ -19,6 +19,7 @@ CLOSED = {
     "kde": bd.KernelDensity(),
     "histogram": bd.Histogram(),
     "transformed": bd.Transformed(),
+    "auto": bd.Stack(),
     "knn": bd.NearestNeighbors(),
 }
 each_family = pytest.mark.parametrize("family", CLOSED.values(), ids=CLOSED)
@@ -27,7 +28,7 @@ each_family = pytest.mark.parametrize("family", CLOSED.values(), ids=CLOSED)
 @pytest.mark.parametrize(
     "family",
     [
-        *(family for name, family in CLOSED.items() if name != "knn"),
+        *(family for name, family in CLOSED.items() if name not in ("knn", "auto")),
         bd.Mixture(2),
         bd.Mixture(2, covariance="diagonal"),
         bd.KernelDensity("epanechnikov", whiten=True),

@@ -31,6 +31,8 @@ TRAPS = {
     "potential": (lambda x: pm.Potential("fit", -((x - center()) ** 2).sum()), "potential 'fit'"),
     "log": (lambda x: pm.Normal("rows", center(), 1, observed=pt.log(x)), "'rows' observes something other"),
     "absolute": (lambda x: pm.Normal("rows", center(), 1, observed=abs(x)), "'rows' observes something other"),
+    "clipped": (lambda x: pm.Normal("rows", center(), 1, observed=pt.minimum(x, 5000)), "'rows' observes something"),
+    "counted": (lambda x: pm.Normal("rows", pm.Normal("m", 0, len(x.eval())), 1, observed=x), "number of rows as a"),
     "some rows": (lambda x: pm.Normal("rows", center(), 1, observed=x[1:]), "'rows' observes something other"),
     "fixed shape": (lambda x: pm.Normal("rows", center(), 1, shape=(24, 2), observed=x), "'rows'.*fixed shape="),
     "row labels": (labelled_rows, "'rows'.*labelled row dimension"),
@@ -83,3 +85,26 @@ def test_a_mass_is_not_compared_with_a_density():
     }
     with pytest.raises(bd.ModelError, match="discrete in one state's model"):
         bd.check_model(functions, X.round(), Y)
+
+
+@pytest.mark.parametrize(
+    "choose", [lambda flag, m: pt.switch(flag > 0, m[1], m[0]), lambda flag, m: m[flag.astype(int)]]
+)
+def test_a_dependence_on_a_rare_flag_is_found(choose, rng):
+    def flagged(x):
+        pm.Bernoulli("flag", pm.Beta("p", 1, 1), observed=x[:, 0])
+        pm.Normal("size", choose(x[:, 0], pm.Normal("m", shape=2)), 1, observed=x[:, 1])
+
+    x = np.column_stack([np.arange(400) == 5, rng.standard_normal(400)])
+    assert bd.check_model(flagged, x).regressed_on.tolist() == [[], [0]]
+
+
+def test_a_joint_model_sees_the_real_states():
+    seen = []
+
+    def pooled(x, state):
+        seen.append(len(np.unique(state.eval())))
+        pm.Normal("rows", pm.Normal("m", shape=(seen[-1], 2))[state], 1, observed=x)
+
+    bd.check_model(pooled, X, Y)
+    assert seen == [2]

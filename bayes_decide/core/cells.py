@@ -19,6 +19,7 @@ class Amount:
     values: Floats
     per_row: bool = False
     index: pd.Index | None = None
+    scenarios: pd.Index | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Amount) and self.per_row == other.per_row and np.array_equal(self.values, other.values)
@@ -34,7 +35,12 @@ def read_cell(value: Any, place: str) -> Cell:
         if not set(value.dims) <= {"scenario", "obs"}:
             raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")
         values = _finite(value.transpose("scenario", ...).values, place)
-        return Amount(values.reshape(len(values), -1), "obs" in value.dims, value.indexes.get("obs"))
+        return Amount(
+            values.reshape(len(values), -1),
+            "obs" in value.dims,
+            value.indexes.get("obs"),
+            value.indexes.get("scenario"),
+        )
     values = _finite(value, place)
     if values.ndim > 1:
         raise ValueError(f"{place} has shape {values.shape}. Give a number, a column's name or one cost a row.")

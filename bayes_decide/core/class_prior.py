@@ -33,6 +33,8 @@ class ClassPrior:
     concentration: Vector | None = None
     samples: Table | None = None
     index: pd.Index | None = None
+    guessed: bool = False
+    """Whether it only stands in for the unknown class prior behind some probabilities."""
 
     @classmethod
     def uniform(cls, states: Labels) -> Self:
@@ -56,6 +58,10 @@ class ClassPrior:
     @property
     def per_row(self) -> bool:
         return self.probability.ndim == 2
+
+    @property
+    def uncertain(self) -> bool:
+        return self.concentration is not None or self.samples is not None
 
     @property
     def overall(self) -> Vector:

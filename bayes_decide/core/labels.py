@@ -85,7 +85,7 @@ def positive_position(states: Labels, positive: Label | None) -> int:
 
 def as_column(values: Any, name: str) -> Array:
     """One value a row, as a one-dimensional array. A list keeps the types of its items."""
-    if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
+    if isinstance(values, list | tuple) and (len(kinds := set(map(type, values))) > 1 or kinds == {tuple}):
         return np.fromiter(values, dtype=object, count=len(values))
     if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
         values = values.astype(object)  # np.asarray would turn nullable integers into floats

@@ -53,6 +53,8 @@ class Loss:
         }
         if len(counts := {len(amount.values) for amount in self._amounts} - {1}) > 1:
             raise ValueError(f"The costs have {listed(sorted(counts))} scenarios; give them all the same number.")
+        if len({tuple(amount.scenarios) for amount in self._amounts if amount.scenarios is not None}) > 1:
+            raise ValueError("The costs label their scenarios differently. Give them the same labels, in one order.")
         return self
 
     @classmethod
@@ -77,10 +79,17 @@ class Loss:
     ) -> Self:
         """From a table whose `rows` are states or actions. A DataFrame brings its own labels."""
         check_choice("rows", rows, ("state", "action"))
+        if isinstance(matrix, xr.DataArray) and matrix.indexes:
+            matrix = matrix.transpose(rows, ...).to_pandas() if rows in matrix.dims else matrix.to_pandas()
         if isinstance(matrix, pd.DataFrame):
             by_state = matrix if rows == "state" else matrix.T
-            kept = [slice(None) if labels is None else list(labels) for labels in (states, actions)]
-            return cls.by_state(by_state.loc[kept[0], kept[1]].to_dict("index"))
+            states, by_state = _labelled_axis(by_state, states, "state")
+            actions, by_action = _labelled_axis(
+                by_state.T,
+                states if actions is None and isinstance(by_state.columns, pd.RangeIndex) else actions,
+                "action",
+            )
+            matrix, rows = by_action.to_numpy(dtype=object), "action"
         if states is None:
             raise ValueError("Name the states, in the matrix's order, with states=.")
         state_labels = as_labels(states, "state")
@@ -181,6 +190,15 @@ def check_loss(loss: object) -> None:
             f"loss must be a bd.Loss, which says which labels are states and which are actions; got "
             f"{type(loss).__name__}. Use Loss.by_action, Loss.by_state or Loss.from_matrix."
         )
+
+
+def _labelled_axis(table: pd.DataFrame, given: Iterable[Any] | None, noun: str) -> tuple[Labels, pd.DataFrame]:
+    """The labels of the table's rows, and the table in their order. A default index takes the given ones."""
+    own = as_labels(table.index, noun)
+    wanted = own if given is None else as_labels(given, noun)
+    if isinstance(table.index, pd.RangeIndex) and set(wanted) != set(own):
+        return wanted, table
+    return wanted, table.iloc[alignment(own, wanted, "The matrix", entry="cost", noun=noun)]
 
 
 def _place(state: Label, action: Label) -> str:

@@ -68,6 +68,8 @@ def _lacks_state_axis(probability: Any, named: Labels | None, positive: Label | 
     if isinstance(probability, Mapping) or hasattr(probability, "columns") or np.ndim(probability) > 1:
         return False
     if isinstance(probability, pd.Series) and positive is None and set(probability.index) == set(known):
+        if set(known) == {0, 1}:
+            raise ValueError("A Series indexed 0 and 1 may be two rows or one. Pass positive=1, or a dict for one row.")
         return False
     return positive is not None or named is None
 

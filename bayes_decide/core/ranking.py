@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from bayes_decide.core.bayes import log_sum_exp, relative_log_joint
 from bayes_decide.core.blocks import in_parallel
@@ -24,7 +25,7 @@ class Ranking:
     weights: Vector | None = None
     groups: Codes | None = None
     draw: Codes | None = None
-    is_log_odds: bool = False
+    index: pd.Index | None = None
 
     def __post_init__(self) -> None:
         check_no_nan(self.score, "The score")
@@ -39,7 +40,10 @@ class Ranking:
     def of(cls, trials: Trials, positive: Label | None) -> Self:
         """The log odds of one state against the rest, or the raw score."""
         check_trials(trials)
-        scores, place = trials.scores, positive_position(trials.states, positive)
+        scores, place = (
+            trials.scores,
+            positive_position(trials.states, trials.scores.favors if positive is None else positive),
+        )
         if scores.calibrated:
             log_joint = relative_log_joint(scores.log_likelihood, scores.class_prior.log)
             score = log_joint[:, place] - log_sum_exp(np.delete(log_joint, place, axis=1))
@@ -51,7 +55,7 @@ class Ranking:
             score = scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
         own_rows, label = trials.codes == place, trials.states[place]
-        return cls(score, own_rows, label, negatives, trials.weights, trials.groups, trials.draw, scores.calibrated)
+        return cls(score, own_rows, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)
 
     @property
     def row_weight(self) -> Vector:

@@ -37,7 +37,7 @@ def check_same_index(name: str, given: pd.Index | None, index: pd.Index) -> None
 def paired_index(name: str, values: Any, index: pd.Index | None, rows: int) -> pd.Index | None:
     """The labels of rows that pair with `values` by position.
 
-    A default index of 0, 1, 2, ... gives way to real labels, unless those are the same numbers shuffled.
+    A default index of 0, 1, 2, ... gives way to real labels, unless those are the same rows shuffled or shifted.
     """
     check_length(name, len(values), rows)
     given = index_of(values)
@@ -45,7 +45,8 @@ def paired_index(name: str, values: Any, index: pd.Index | None, rows: int) -> p
         return given if index is None else index
     default = pd.RangeIndex(rows)
     for plain, other in ((index, given), (given, index)):
-        if plain.equals(default) and not other.isin(default).all():
+        shifted = other.dtype.kind in "iu" and 0 < other[0] < rows and other.equals(default + other[0])
+        if plain.equals(default) and not other.isin(default).all() and not shifted:
             return other
     check_same_index(name, given, index)
     return index

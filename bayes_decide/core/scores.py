@@ -12,7 +12,7 @@ from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of
-from bayes_decide.core.types import Floats, Labels, Table, Vector
+from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,11 @@ class Scores:
     calibrated: bool = True
     given_probability: Table | None = None
     """What the scores were made from, kept so that it is not rounded through the logarithm."""
+
+    scored_under: ClassPrior | None = None
+    """The class prior that the scores came with, once another is applied."""
+    favors: Label | None = None
+    """The state that a raw margin grows towards."""
 
     def __post_init__(self) -> None:
         self.class_prior.check_rows(self.index)
@@ -49,10 +54,11 @@ class Scores:
         check_no_nan(margin, "The score")
         columns = [np.minimum(-margin, 0), np.minimum(margin, 0)]  # their difference is the margin, even if infinite
         table = np.column_stack(columns[:: 1 if positive else -1])
-        return cls(assumed.states, table, assumed, index, data, calibrated=False)
+        return cls(assumed.states, table, assumed, index, data, calibrated=False, favors=assumed.states[positive])
 
     def under(self, class_prior: ClassPrior) -> Self:
-        return replace(self, class_prior=class_prior, given_probability=None)
+        original = self.scored_under or self.class_prior
+        return replace(self, class_prior=class_prior, given_probability=None, scored_under=original)
 
     def probability(self) -> Table:
         if self.given_probability is not None:
@@ -81,7 +87,7 @@ class Scores:
         if not self.calibrated:
             raise ValueError(
                 "Raw scores rank the rows but are not probabilities. Calibrate them with bd.calibrate, "
-                "or use a rule that needs only their order, such as bd.minimax or bd.neyman_pearson."
+                "or use a rule that needs only their order, which is one threshold between two actions."
             )
 
 

@@ -72,7 +72,8 @@ class Trials:
             values, pareto_k = _left_out(values, rows.codes, rows.groups)
         elif values.ndim > 2:
             values = values.mean(axis=(0, 1))
-        scores = Scores.from_probability(values, rows.class_prior, rows.index, rows.scores.data)
+        assumed = replace(rows.class_prior, guessed=class_prior is None)
+        scores = Scores.from_probability(values, assumed, rows.index, rows.scores.data)
         return replace(rows, scores=scores, kind="loo" if loo else "held_out", pareto_k=pareto_k)
 
     @classmethod

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import expected_loss
@@ -54,7 +56,12 @@ class CapacityRule(Rule):
     def _periods(self, scores: Scores) -> tuple[list[Any], Labels]:
         if self.per is None:
             return [slice(None)], (None,)
-        column = as_column(self.per, "per") if np.ndim(self.per) else named_column(scores.data, self.per, "per=")
+        if isinstance(self.per, list) and scores.data is not None and len(self.per) != len(scores.index):
+            column = as_column(
+                list(zip(*(named_column(scores.data, name, "per=") for name in self.per), strict=True)), "per"
+            )
+        else:
+            column = as_column(self.per, "per") if np.ndim(self.per) else named_column(scores.data, self.per, "per=")
         check_length("per", len(column), len(scores.index))
         check_same_index("per", index_of(self.per), scores.index)
         codes, periods = factorize(column)
@@ -62,7 +69,7 @@ class CapacityRule(Rule):
         return members(codes), periods
 
     def _room(self, period: Label, rows: int) -> Codes:
-        room = np.full(len(self.actions), rows)
+        room, period = np.full(len(self.actions), rows), _period_key(period)
         for action, limit in self.limits:
             if isinstance(limit, dict) and period not in limit:
                 raise ValueError(f"The capacity of {action!r} has no limit for {period!r}, only {listed(limit)}.")
@@ -84,7 +91,7 @@ class CapacityRule(Rule):
 def capacity_rule(loss: Loss, capacity: Mapping[Any, Any], *, per: Any = None) -> CapacityRule:
     """The rule that `capacity=` and `per=` stand for.
 
-    `capacity` maps actions to the most rows that each may take. With `per`, a column's name or one label a
+    `capacity` maps actions to the most rows that each may take. With `per`, a column's name, a list of names or one label a
     row, the limits hold for each of its values, and a limit may be a mapping from those values to numbers.
     """
     check_loss(loss)
@@ -95,7 +102,7 @@ def capacity_rule(loss: Loss, capacity: Mapping[Any, Any], *, per: Any = None) -
         position(action, loss.actions, "action")
         if hasattr(limit, "items") and per is None:
             raise ValueError(f"The capacity of {action!r} differs by period, so name the periods' column with per=.")
-        places = {key: _places(action, n) for key, n in limit.items()} if hasattr(limit, "items") else None
+        places = {_period_key(key): _places(action, n) for key, n in limit.items()} if hasattr(limit, "items") else None
         limits.append((action, _places(action, limit) if places is None else places))
     return CapacityRule(states=loss.states, actions=loss.actions, loss=loss, limits=tuple(limits), per=per)
 
@@ -111,6 +118,11 @@ def chosen_rule(loss: Loss, rule: Rule | None, capacity: Mapping[Any, Any] | Non
     if rule is not None:
         raise ValueError("Give rule= or capacity=, not both: a limit would break the rule's own promise.")
     return capacity_rule(loss, capacity, per=per)
+
+
+def _period_key(period: Any) -> Any:
+    """A date equals no timestamp in Python, so both become timestamps."""
+    return pd.Timestamp(period) if isinstance(period, date | np.datetime64) else period
 
 
 def _places(action: Label, limit: Any) -> int:

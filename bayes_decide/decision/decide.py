@@ -56,7 +56,7 @@ def decide(
     rule = chosen_rule(loss, rule, capacity, per)
     if rule is not None and rule.on_margins:
         named = rule.states if states is None else as_labels(states, "state")
-        margin, place, index = read_positive(probability, named, positive)
+        margin, place, index = read_positive(probability, named, rule.score_favors if positive is None else positive)
         margin = as_column(margin, "The score")
         scores = Scores.from_margin(margin, place, ClassPrior.uniform(named), *with_data(index, len(margin), data))
         return decide_scores(scores, loss, rule=rule, interval=interval, random_state=random_state)
@@ -123,12 +123,20 @@ def decide_scores(
     if interval is not None:
         check_fraction("interval", interval)
         if draws is None:
-            raise ValueError("An interval needs posterior draws: give a DataArray with 'chain' and 'draw'.")
+            draws = _fixed_draws(scores, len(costs))
         result.update(loss_uncertainty(scores, draws, costs, interval, np.random.default_rng(0)))
         result.attrs["covers"] = f"{interval:.0%} intervals over the parameters, the class prior and the costs"
     # fastpath stops xarray from inspecting, and converting, every label.
     result["decision"] = xr.Variable("obs", actions[action], fastpath=True)
     return result
+
+
+def _fixed_draws(scores: Scores, scenarios: int) -> DrawScores:
+    """The same scores in every draw, for when only the costs or the class prior are uncertain."""
+    if not scores.calibrated or (scenarios == 1 and not scores.class_prior.uncertain):
+        raise ValueError("An interval needs posterior draws (a DataArray with 'chain' and 'draw'), or uncertain costs.")
+    count, table = scenarios * -(-1000 // scenarios), scores.log_likelihood
+    return DrawScores(lambda rows: np.broadcast_to(table[rows], (count, *table[rows].shape)), count, exact=True)
 
 
 def _pick(chances: Table, random_state: Seed) -> Codes:

@@ -10,7 +10,7 @@ from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Labels, Vector
+from bayes_decide.core.types import Label, Labels, Vector
 from bayes_decide.decision.game import Equilibrium, PriorRange
 from bayes_decide.decision.problem import Problem
 from bayes_decide.decision.rule import BayesRule, by_label
@@ -31,7 +31,7 @@ class FittedRule(BayesRule):
 
     @classmethod
     def of(
-        cls, name: str, states: Labels, loss: Loss, solution: Equilibrium, assumed: ClassPrior, on_margins: bool
+        cls, name: str, states: Labels, loss: Loss, solution: Equilibrium, assumed: ClassPrior, favors: Label | None
     ) -> Self:
         return cls(
             name=name,
@@ -39,7 +39,7 @@ class FittedRule(BayesRule):
             actions=loss.actions,
             loss=loss,
             assumed_prior=None if assumed.per_row else assumed,
-            on_margins=on_margins,
+            score_favors=favors,
             log_class_priors=solution.log_class_priors,
             shares=solution.shares,
             risk_by_state=solution.state_risk,
@@ -96,4 +96,4 @@ def empirical_rule(trials: Trials, loss: Loss, *, class_prior: Any = None) -> Fi
 
 def _fit(name: str, trials: Trials, loss: Loss, problem: Problem, allowed: PriorRange) -> FittedRule:
     solution = search(problem, allowed)
-    return FittedRule.of(name, trials.states, loss, solution, trials.class_prior, not trials.scores.calibrated)
+    return FittedRule.of(name, trials.states, loss, solution, trials.class_prior, trials.scores.favors)

@@ -45,7 +45,7 @@ def neyman_pearson(
     """
     check_trials(trials)
     check_fraction("false_alarm_rate", false_alarm_rate)
-    states = negative_then_positive(trials.states, positive)
+    states = negative_then_positive(trials.states, trials.scores.favors if positive is None else positive)
     place, on_margins = trials.states.index(states[1]), not trials.scores.calibrated
     ratio, is_negative = trials.scores.log_ratio(place), trials.codes != place
     counted = is_negative & (trials.row_weight > 0)
@@ -61,11 +61,13 @@ def neyman_pearson(
     at_cut = is_at(score, cut, on_margins)
     spare = false_alarm_rate - share[(score > cut) & ~at_cut].sum()
     chance = float(np.clip(spare / share[at_cut].sum(), 0, 1)) if randomize else 0.0
+    assumed = None if trials.class_prior.per_row else trials.class_prior
     rule = NeymanPearsonRule(
         states=states,
         actions=named_actions(states, actions),
-        assumed_prior=None if trials.class_prior.per_row else trials.class_prior,
-        on_margins=on_margins,
+        assumed_prior=assumed,
+        class_prior=assumed,
+        score_favors=trials.scores.favors,
         cut=cut,
         chance_at_cut=chance,
         false_alarm_rate=np.nan,

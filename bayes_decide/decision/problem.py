@@ -46,8 +46,11 @@ class Problem:
     def of(cls, trials: Trials, loss: Loss, purpose: str) -> Self:
         check_trials(trials)
         trials.check_every_state(purpose)
+        costs = trials.scores.costs(loss).mean(axis=0)
+        if len(loss.actions) > 2 or len(costs) > 1:  # one threshold is all that an order can settle
+            trials.scores.check_calibrated()
         log_likelihood = relative_log_joint(trials.scores.log_likelihood, np.zeros(len(trials.states)))
-        return cls(log_likelihood, trials.codes, trials.row_weight, trials.scores.costs(loss).mean(axis=0))
+        return cls(log_likelihood, trials.codes, trials.row_weight, costs)
 
     @property
     def states(self) -> int:

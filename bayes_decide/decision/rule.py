@@ -10,7 +10,7 @@ from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import alignment, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Codes, Labels, Table, Vector
+from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,8 +23,8 @@ class Rule(ABC):
     """The loss that the rule was made for, if any."""
     assumed_prior: ClassPrior | None = None
     """The class prior behind the probabilities that the rule was fitted on."""
-    on_margins: bool = False
-    """Whether it was fitted on raw scores, and so applies to those alone."""
+    score_favors: Label | None = None
+    """For a rule that was fitted on raw scores, and so applies to those alone, the state that they grow towards."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -34,6 +34,10 @@ class Rule(ABC):
     @abstractmethod
     def _action_probability(self, scores: Scores) -> Table:
         """By (obs, action), with states and actions in the rule's own order."""
+
+    @property
+    def on_margins(self) -> bool:
+        return self.score_favors is not None
 
     @property
     def needs_likelihoods(self) -> bool:
@@ -64,9 +68,14 @@ class Rule(ABC):
         return table
 
     def _own(self, scores: Scores) -> Scores:
+        alignment(self.states, scores.states, "The rule")
+        theirs, ours = scores.scored_under or scores.class_prior, self.assumed_prior
+        if ours is not None and not self.on_margins and (ours.guessed or theirs.guessed):
+            # The true likelihoods are unknown on one side, so the rule follows the probabilities that it was fitted on.
+            shift = theirs.log - ours.ordered(scores.states).log
+            scores = replace(scores, log_likelihood=scores.log_likelihood + shift)
         if scores.states == self.states:
             return scores
-        alignment(self.states, scores.states, "The rule")
         order = alignment(scores.states, self.states, "The table of scores")
         reordered = scores.under(scores.class_prior.ordered(self.states))
         return replace(reordered, states=self.states, log_likelihood=scores.log_likelihood[:, order])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import least
@@ -71,6 +72,8 @@ def decide_samples(
 def _read(samples: Any) -> tuple[xr.DataArray, list[str]]:
     if isinstance(samples, xr.Dataset | xr.DataTree):
         raise TypeError("Choose one variable, as in trace.posterior_predictive['demand'].")
+    if isinstance(samples, pd.DataFrame):
+        samples = xr.DataArray(samples.to_numpy(), {"obs": samples.columns}, ("draw", "obs"))
     if not isinstance(samples, xr.DataArray):
         if np.ndim(samples) not in (1, 2):
             raise ValueError("An array of samples is by (draw) or (draw, obs). Label any other as a DataArray.")

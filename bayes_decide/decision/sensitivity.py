@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import expected_loss, least
+from bayes_decide.core.bayes import TIE, expected_loss, least
 from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.loss import Loss, check_loss
@@ -62,7 +62,7 @@ def perfect_value(probability: Table, costs: Floats) -> Vector:
 def value_of_outcomes(probability: Vector, outcome: Table, costs: Table) -> float:
     """The loss saved by seeing an outcome before acting. `outcome` is P(outcome | state), by (outcome, state)."""
     before, after = (probability @ costs).min(), ((outcome * probability) @ costs).min(axis=1).sum()
-    return max(float(before - after), 0.0)
+    return float(before - after) if before - after > TIE * np.abs(costs).max() else 0.0
 
 
 def _read(probability: Any, loss: Loss, options: dict[str, Any]) -> tuple[Scores, Floats]:

@@ -42,6 +42,8 @@ class ThresholdRule(Rule):
 
     cut: float
     chance_at_cut: float = 0.0
+    class_prior: ClassPrior | None = None
+    """The one under which `probability_threshold` is stated."""
 
     @property
     def positive(self) -> Label:
@@ -56,9 +58,9 @@ class ThresholdRule(Rule):
     @property
     def probability_threshold(self) -> float:
         """The cut as P(positive | x), under the class prior that the rule assumes."""
-        if self.on_margins or self.assumed_prior is None:
+        if self.on_margins or self.class_prior is None:
             raise ValueError("This rule has no class prior to turn its threshold into a probability. Use .threshold.")
-        log_prior = self.assumed_prior.ordered(self.states).log
+        log_prior = self.class_prior.ordered(self.states).log
         return float(np.exp(-np.logaddexp(0, log_prior[0] - log_prior[1] - self.cut)))
 
     def _action_probability(self, scores: Scores) -> Table:
@@ -70,7 +72,7 @@ class ThresholdRule(Rule):
     def __repr__(self) -> str:
         measure = "score" if self.on_margins else f"likelihood ratio of {self.positive!r} to {self.states[0]!r}"
         lines = [f"Take {self.actions[1]!r} when the {measure} is above {self.threshold:.4g}, else {self.actions[0]!r}"]
-        if not self.on_margins and self.assumed_prior is not None:
+        if not self.on_margins and self.class_prior is not None:
             lines.append(f"that is, when P({self.positive!r} | x) is above {self.probability_threshold:.4g}")
         if self.chance_at_cut:
             lines.append(f"at the threshold itself, take {self.actions[1]!r} with chance {self.chance_at_cut:.3g}")
@@ -117,9 +119,7 @@ def likelihood_ratio_test(
     prior = _fixed_prior(loss, class_prior).ordered(states)
     cut = float(np.log(false_alarm / miss) + prior.log[0] - prior.log[1])
     tie_acts = float(actions[1] == loss.actions[0])
-    return ThresholdRule(
-        states=states, actions=actions, loss=loss, assumed_prior=prior, cut=cut, chance_at_cut=tie_acts
-    )
+    return ThresholdRule(states=states, actions=actions, loss=loss, class_prior=prior, cut=cut, chance_at_cut=tie_acts)
 
 
 def negative_then_positive(states: Labels, positive: Label | None) -> Labels:

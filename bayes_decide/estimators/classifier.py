@@ -76,12 +76,11 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         schema, everyone, index = read_training(X, y, groups, fixed_seed(self.random_state))
         index, extra = with_data(index, len(everyone.x), data)
         rows = split_unlabelled(everyone)
-        if rows.unlabelled is not None:
-            if not family.takes_unlabelled:
-                raise ValueError(
-                    f"y is null in {len(rows.unlabelled)} row(s), and {type(family).__name__} cannot learn from "
-                    "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
-                )
+        if rows.unlabelled is not None and not family.takes_unlabelled:
+            raise ValueError(
+                f"y is null in {len(rows.unlabelled)} row(s), and {type(family).__name__} cannot learn from "
+                "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
+            )
         check_states(rows)
         return self._fit_rows(schema, rows, index, extra, everyone.state >= 0)
 
@@ -197,6 +196,7 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean loss of `predict`, or with no loss its accuracy."""
+        sample_weight = row_weights(sample_weight, index_of(X), len(as_column(y, "y")))
         if self.loss is None:
             predicted, truth = self.predict(X), as_column(y, "y")
             paired_index("y", y, index_of(X), len(predicted))
@@ -259,7 +259,7 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             left_out = fit.left_out
         else:
             check_count("folds", folds, least=2)
-            left_out = LeftOut(by_refitting(as_family(self.model).fit, fit.training, folds))
+            left_out = LeftOut(by_refitting(fit.family.fit, fit.training, folds))
         if left_out.pareto_k is not None:
             check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
         return replace(self._on_training(left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)

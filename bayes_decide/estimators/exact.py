@@ -110,7 +110,7 @@ def exact_minimax(fit: Fit, loss: Loss, allowed: PriorRange) -> FittedRule:
         rule = bayes_rule(loss, class_prior=ClassPrior(states, class_prior, "given"))
         return np.asarray((rates(rule) * loss.matrix(states)).sum(axis=1))
 
-    return FittedRule.of("Exact minimax", states, loss, solve_exact_game(state_risk, allowed), fit.class_prior, False)
+    return FittedRule.of("Exact minimax", states, loss, solve_exact_game(state_risk, allowed), fit.class_prior, None)
 
 
 def boundary(fit: Fit, loss: Loss, rule: Rule, between: tuple[Label, Label] | None) -> Boundary:

@@ -1,6 +1,7 @@
 """Everything that a fit leaves behind, as one value, so that a failed fit changes nothing."""
 
 import contextlib
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,7 @@ from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Seed, Table
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.diagnostics import warn_if_bad
+from bayes_decide.families.leave_out import by_refitting
 from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
 
@@ -22,6 +24,7 @@ _MEMBERS_SHOWN = 8
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    family: Family
     schema: Schema
     rows: Training
     density: Density
@@ -35,9 +38,10 @@ class Fit:
     def of(
         cls, family: Family, schema: Schema, rows: Training, class_prior: ClassPrior, index: pd.Index, data: Any = None
     ) -> Self:
+        family = copy.copy(family)  # later changes to the options must not reach the fit
         density = family.fit(rows)
         warn_if_bad(density, rows)
-        return cls(schema, rows, density, class_prior, index, data)
+        return cls(family, schema, rows, density, class_prior, index, data)
 
     def read(self, given: Any) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
         """New rows as a matrix, with their labels and their frame if they have them."""
@@ -65,6 +69,8 @@ class Fit:
 
     @cached_property
     def left_out(self) -> LeftOut:
+        if self.rows.unlabelled is not None:  # each label has shaped the unlabelled rows' shares
+            return LeftOut(by_refitting(self.family.fit, self.training, 10))
         return self.density.left_out(replace(self.training, quiet=True))
 
     def rng(self, random_state: Seed) -> np.random.Generator:

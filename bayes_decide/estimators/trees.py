@@ -16,7 +16,7 @@ def posterior_tree(fit: Fit) -> xr.DataTree:
     if len(rows.states) == 1:
         posterior = posterior.isel(state=0, missing_dims="ignore")
     else:
-        if prior.concentration is not None or prior.samples is not None:
+        if prior.uncertain:
             shape = posterior.sizes.get("chain", 4), posterior.sizes.get("draw", 500)
             shares = prior.draws(shape[0] * shape[1], fit.rng(None)) if shape != (1, 1) else prior.overall
             posterior["class_prior"] = ("chain", "draw", "state"), shares.reshape(*shape, -1)

@@ -50,12 +50,12 @@ class Calibrator:
     """The trials that it was fitted on, each recalibrated by a fit to the other folds."""
     _map: _Linear | _Isotonic
     _floor: float
-    _on_margins: bool
+    _favors: Label | None
 
     def __call__(self, scores: Any, *, states: Iterable[Any] | None = None, positive: Label | None = None) -> Any:
         """A DataArray of P(state | x) for `decide`; or, given `Trials`, those trials recalibrated."""
         if isinstance(scores, Trials):
-            if scores.states != self.trials.states or scores.scores.calibrated == self._on_margins:
+            if scores.states != self.trials.states or scores.scores.calibrated != (self._favors is None):
                 raise ValueError("These trials differ in their states, or in being raw scores, from the fitted ones.")
             return _with_probability(scores, self._map(_evidence(scores.scores, self._floor)), self.trials.class_prior)
         own = self._read(scores, None if states is None else as_labels(states, "state"), positive)
@@ -64,8 +64,8 @@ class Calibrator:
     def _read(self, given: Any, states: Labels | None, positive: Label | None) -> Scores:
         known = self.trials.states
         uniform = ClassPrior.uniform(known)
-        if self._on_margins:
-            margin, place, index = read_positive(given, known, positive)
+        if self._favors is not None:
+            margin, place, index = read_positive(given, known, self._favors if positive is None else positive)
             margin = as_column(margin, "The score")
             return Scores.from_margin(margin, place, uniform, with_data(index, len(margin), None)[0])
         table = read_probability(given, states, positive, known).ordered(known)
@@ -101,7 +101,7 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
         table[~rest] = fit(evidence[rest], trials.codes[rest], weight[rest])(evidence[~rest])
     shares = ClassPrior(trials.states, trials.state_weight / trials.state_weight.sum(), "the calibration rows")
     honest = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
-    return Calibrator(method, honest, fit(evidence, trials.codes, weight), floor, not trials.scores.calibrated)
+    return Calibrator(method, honest, fit(evidence, trials.codes, weight), floor, trials.scores.favors)
 
 
 def _evidence(scores: Scores, floor: float) -> Table:

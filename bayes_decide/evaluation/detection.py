@@ -77,6 +77,12 @@ def _read_counts(given: tuple[Any, ...]) -> xr.Dataset:
     labelled = [xr.DataArray(count) if isinstance(count, pd.Series) else count for count in given]
     if not any(isinstance(count, xr.DataArray) for count in labelled):
         labelled = list(np.broadcast_arrays(*labelled))
+    else:  # a plain array runs along the labelled counts
+        like = next(count for count in labelled if isinstance(count, xr.DataArray))
+        labelled = [
+            own if isinstance(own, xr.DataArray) or not np.ndim(own) else like.copy(data=np.asarray(own))
+            for own in labelled
+        ]
     arrays = xr.broadcast(*xr.align(*(xr.DataArray(count).astype(float) for count in labelled), join="exact"))
     for name, count in zip(_COUNTS, arrays, strict=True):
         if not (np.isfinite(count) & (count >= 0)).all():
@@ -110,7 +116,7 @@ def _count_trials(
     joint, drawn = (
         (result[f"predictive_value{end}"] * result[f"action_share{end}"]).fillna(0) for end in ("", "_draws")
     )
-    return cells(result["rows"]), cells(joint), cells(drawn), result.attrs["covers"]
+    return cells(result["rows"] / trials.row_weight.mean()), cells(joint), cells(drawn), result.attrs["covers"]
 
 
 def _shares(cells: xr.Dataset) -> xr.Dataset:

@@ -80,6 +80,10 @@ class Roc:
             self.ranking.row_weight, other.ranking.row_weight
         ):
             raise ValueError("A paired comparison needs two curves on the same rows, in the same order and weights.")
+        if self.ranking.index is not None and other.ranking.index is not None:
+            paired_index(
+                "The other curve", other.ranking.index.to_series(), self.ranking.index, len(self.ranking.index)
+            )
         variance = placement_variance(self.ranking, self._placements() - other._placements())
         return delong_test(self.auc - other.auc, variance, interval)
 
@@ -181,7 +185,7 @@ def roc_curve(truth: Any, score: Any, *, positive: Label | None = None, weights:
     is_positive, label, negatives = _split(as_column(truth, "truth"), positive)
     values = np.array(as_column(score, "The score"), dtype=np.float64)
     weights, groups = row_weights(weights, index, len(values)), group_codes(groups, index, len(values))
-    return _curve(Ranking(values, is_positive, label, negatives, weights, groups))
+    return _curve(Ranking(values, is_positive, label, negatives, weights, groups, index=index))
 
 
 def _split(truth: Array, positive: Label | None) -> tuple[Mask, Label, Labels]:

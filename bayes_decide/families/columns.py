@@ -28,8 +28,12 @@ class NumericFamily(Family):
     def check(self, rows: Training) -> None:
         """Refuse bad options before any work."""
 
+    @property
+    def independent_columns(self) -> bool:
+        return False
+
     def screened(self, rows: Training) -> Derived:
-        return screen(rows)
+        return screen(rows, self.independent_columns)
 
     def numeric_blocks(self, rows: Training, columns: Codes) -> list[Block]:
         return [Block(columns, self.fit_numeric(rows.columns(columns)))] if len(columns) else []
@@ -37,6 +41,7 @@ class NumericFamily(Family):
     def fit(self, rows: Training) -> Density:
         self.check(rows)
         derived = self.screened(rows)
+        rows = derived.restored(rows)
         return self._fit_blocks(rows, derived) if rows.unlabelled is None else self._fit_by_em(rows, derived)
 
     def _fit_blocks(self, rows: Training, derived: Derived) -> Product:

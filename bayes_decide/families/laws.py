@@ -44,8 +44,10 @@ class _Scipy(Law):
         self.distribution = distribution
         one = self._draw(2, np.random.default_rng(0))
         self.width = one.size // 2
-        self.discrete = one.dtype.kind in "iu" or any(
-            c.__name__ == "DiscreteDistribution" for c in type(distribution).mro()
+        self.discrete = (
+            one.dtype.kind in "iu"
+            or not hasattr(distribution, "logpdf")
+            or any(c.__name__ == "DiscreteDistribution" for c in type(distribution).mro())
         )
         kind = getattr(getattr(distribution, "dist", None), "name", type(distribution).__name__)
         if kind in ("norm", "Normal", "StandardNormal"):

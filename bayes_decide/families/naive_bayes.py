@@ -34,6 +34,10 @@ class NaiveBayes(NumericFamily):
         self.columns = columns
         self.default = default
 
+    @property
+    def independent_columns(self) -> bool:
+        return True
+
     def check(self, rows: Training) -> None:
         for name, kind in (self.columns or {}).items():
             if rows.levels[position(name, rows.features, "column")] is not None and kind not in _KINDS[1:3]:

@@ -41,6 +41,7 @@ class Product(Density):
         return product.with_draws(min(sampled) if sampled else product.draws) if product.draws else product
 
     def _parts(self, rows: Training) -> Iterator[tuple[Density, Training]]:
+        rows = self.derived.restored(rows)
         return ((block.density, rows.columns(block.columns, block.scope)) for block in self.blocks)
 
     @property
@@ -48,6 +49,7 @@ class Product(Density):
         return min((block.density.block_rows for block in self.blocks), default=Density.block_rows)
 
     def log_likelihood(self, x: Table) -> Table:
+        x = self.derived.restore(x)
         tables = [block.density.log_likelihood(take_columns(x, block.columns)) for block in self.blocks]
         return functools.reduce(operator.add, tables) if tables else np.zeros((len(x), self.states))
 
@@ -84,6 +86,7 @@ class Product(Density):
         return discrete
 
     def draw_log_likelihood(self, x: Table) -> Floats:
+        x = self.derived.restore(x)
         tables = [b.density.draw_log_likelihood(take_columns(x, b.columns))[: self.draws] for b in self.blocks]
         return functools.reduce(operator.add, tables) if tables else super().draw_log_likelihood(x)
 

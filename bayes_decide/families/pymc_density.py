@@ -30,6 +30,7 @@ class Setup:
     functions: tuple[ModelFunction, ...]
     features: Labels
     state_labels: Labels
+    counts: Codes
     center: Vector
     spread: Vector
     filler: Table
@@ -53,7 +54,9 @@ class Setup:
         if first not in self.built:
             x, states = (self.probe, self.probe_state) if x is None or states is None else (x, states)
             own = np.isin(states, [k for k, function in enumerate(self.functions) if function == self.functions[first]])
-            self.built[first] = Program(self.functions[first], self.features, self.state_labels, x[own], states[own])
+            self.built[first] = Program(
+                self.functions[first], self.features, self.state_labels, self.counts, x[own], states[own]
+            )
         return self.built[first]
 
     def present(self, x: Table, state: Codes | int) -> tuple[Table, Mask]:

@@ -16,6 +16,7 @@ from bayes_decide.families.screening import Derived
 from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import ModelError, ModelFunction, function_name, is_joint
 from bayes_decide.inference.nuts import sampler_settings
+from bayes_decide.inference.structure import probe_rows
 
 
 class PyMCModel(NumericFamily):
@@ -79,9 +80,19 @@ class PyMCModel(NumericFamily):
         shown = (rows.x - center) / spread
         filler = np.array([_middle(np.vstack([shown[own], _middle(shown)]), len(own)) for own in members(rows.state)])
         filled = np.where(np.isnan(shown), filler[rows.state], shown)
-        kept = np.concatenate([own[:: 1 + len(own) // 12] for own in members(rows.state)])
+        kept = np.concatenate([own[probe_rows(filled[own])] for own in members(rows.state)])
         functions = self._functions(rows)
-        setup = Setup(functions, rows.features, rows.states, center, spread, filler, filled[kept], rows.state[kept])
+        setup = Setup(
+            functions,
+            rows.features,
+            rows.states,
+            np.bincount(rows.state),
+            center,
+            spread,
+            filler,
+            filled[kept],
+            rows.state[kept],
+        )
         structures = [setup.program(state, filled, rows.state).structure for state in range(len(functions))]
         for structure in structures:
             structure.check_rows(shown, rows.features)

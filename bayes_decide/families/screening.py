@@ -1,6 +1,6 @@
 """Columns that say nothing new, and states that rest on too little."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,12 +35,33 @@ class Derived:
         off = np.abs(x[:, self.columns] - self.intercept - x[:, self.sources] @ self.slope)
         return np.asarray((off > 1e-4 * size).any(axis=1))
 
+    def restore(self, x: Table) -> Table:
+        """The rows, with a gap filled wherever a derived column and the other sources fix its value."""
+        if not len(self.sources) or not np.isnan(x[:, self.sources]).any():
+            return x
+        x = x.copy()
+        for column, intercept, slope in zip(self.columns, self.intercept, self.slope.T, strict=True):
+            sources, slope = self.sources[slope != 0], slope[slope != 0]
+            gaps = np.isnan(x[:, sources])
+            row, place = np.nonzero(gaps & (gaps.sum(axis=1, keepdims=True) == 1))
+            x[row, sources[place]] = (x[row, column] - intercept - np.nan_to_num(x[row][:, sources]) @ slope) / slope[
+                place
+            ]
+        return x
+
+    def restored(self, rows: Training) -> Training:
+        unlabelled = None if rows.unlabelled is None else self.restore(rows.unlabelled)
+        return replace(rows, x=self.restore(rows.x), unlabelled=unlabelled)
+
     def fill(self, x: Table) -> None:
         x[:, self.columns] = self.intercept + x[:, self.sources] @ self.slope
 
 
-def screen(rows: Training) -> Derived:
-    """Find the numeric columns that are constant, never measured, or linear functions of earlier ones."""
+def screen(rows: Training, copies_only: bool = False) -> Derived:
+    """Find the numeric columns that are constant, never measured, or linear functions of earlier ones.
+
+    With `copies_only`, a function of several columns is kept: to a family of independent columns it is news.
+    """
     numeric = rows.numeric
     x = take_columns(rows.x, numeric)
     if rows.unlabelled is not None:
@@ -49,9 +70,9 @@ def screen(rows: Training) -> Derived:
         return Derived.none()
     # What varies freely in a few rows does so in all of them, so most tables need only a glance.
     glance = x[:: max(1, len(x) // max(_GLANCE, 4 * len(numeric)))]
-    found = _redundant(glance)
+    found = _redundant(glance, copies_only)
     if len(found.columns) and len(glance) < len(x):
-        found = _redundant(x)
+        found = _redundant(x, copies_only)
     derived = Derived(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
     report(derived, rows)
     return derived
@@ -70,12 +91,14 @@ def report(derived: Derived, rows: Training) -> None:
             rows.notify(f"Column {names} {reason} in the training rows, so it is left out of the model.")
 
 
-def _redundant(x: Table) -> Derived:
+def _redundant(x: Table, copies_only: bool) -> Derived:
     each = Moments.of(x, np.zeros(len(x), dtype=np.intp), 1, matrix=False)
     complete = x[~np.isnan(x[:, ~is_constant(each)]).any(axis=1)] if (each.count < len(x)).any() else x
     if x.shape[1] > _WIDEST:
-        return redundant_columns(each, None)
-    return redundant_columns(each, Moments.of(np.nan_to_num(complete), np.zeros(len(complete), dtype=np.intp), 1))
+        return redundant_columns(each, None, copies_only)
+    return redundant_columns(
+        each, Moments.of(np.nan_to_num(complete), np.zeros(len(complete), dtype=np.intp), 1), copies_only
+    )
 
 
 def is_constant(total: Moments) -> Mask:
@@ -83,7 +106,7 @@ def is_constant(total: Moments) -> Mask:
     return total.squares[0] <= total.count[0] * (4 * np.finfo(float).eps * total.mean[0]) ** 2
 
 
-def redundant_columns(each: Moments, together: Moments | None) -> Derived:
+def redundant_columns(each: Moments, together: Moments | None, copies_only: bool) -> Derived:
     """From one state's moments: of each column over its measured rows, and of the complete rows."""
     dropped = is_constant(each)
     intercept = np.where(each.count[0] > 0, each.mean[0], np.nan)
@@ -92,7 +115,9 @@ def redundant_columns(each: Moments, together: Moments | None) -> Derived:
         varying = np.flatnonzero(~dropped & ~is_constant(together))
         spread = np.sqrt(together.squares[0, varying])
         correlation = together.columns(varying).scatter[0] / np.outer(spread, spread)
-        for column, (sources, slope) in _dependencies(correlation, int(together.count[0, 0])).items():
+        for column, (sources, slope) in _dependencies(
+            correlation, 0 if copies_only else int(together.count[0, 0])
+        ).items():
             own, others = varying[column], varying[sources]
             slopes[own] = others, slope * spread[column] / spread[sources]
             dropped[own], intercept[own] = True, together.mean[0, own] - together.mean[0, others] @ slopes[own][1]
@@ -114,7 +139,8 @@ def _dependencies(correlation: Table, rows: int) -> dict[int, tuple[Codes, Vecto
             root[column:, column] = residual / np.sqrt(residual[0])
             continue
         kept = np.flatnonzero(np.diagonal(root))
-        found[column] = kept, np.linalg.solve(root[np.ix_(kept, kept)].T, root[column, kept])
+        slope = np.linalg.solve(root[np.ix_(kept, kept)].T, root[column, kept])
+        found[column] = kept[np.abs(slope) > 1e-6], slope[np.abs(slope) > 1e-6]
     if width - len(found) < rows - 1:
         return found
     # So few rows make every further column look redundant; only a plain copy is believed.

@@ -24,6 +24,8 @@ class Training:
     unlabelled: Table | None = None
     scope: str = ""
     """A prefix for the names of variables, which keeps two blocks of columns apart in one PyMC model."""
+    rough: bool = False
+    """Set where leave-one-out only weighs densities, and so may be approximate."""
     quiet: bool = False
     """Set for refits and for members of a stack, whose notices would repeat those of the fit itself."""
 

@@ -12,11 +12,10 @@ from pytensor.graph.traversal import ancestors
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, Codes, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelError
-from bayes_decide.inference.graphs import depends_on, interpreted, leaf_value
-from bayes_decide.inference.structure import Observed, Structure, check_whole
+from bayes_decide.inference.graphs import compiled_for, depends_on, interpreted, leaf_value
+from bayes_decide.inference.structure import PROBE_ROWS, Observed, Structure, check_whole, probe_rows
 from bayes_decide.inference.terms import Terms, is_elliptical, substitute
 
-_PROBE_ROWS = 23
 _STARTS = 20
 
 
@@ -57,6 +56,20 @@ def check_graph(model: Any) -> None:
         raise ModelError("The model has no parameters to sample. For known densities use from_distributions.")
 
 
+def reads_values(function: Any) -> bool:
+    """Whether the function's own code evaluates a variable, and so might take the number of rows for a constant."""
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return code is not None and not {"eval", "get_value"}.isdisjoint(code.co_names)
+
+
+def check_same_graph(model: Any, with_more_rows: Any) -> None:
+    if compiled_for(model) is not compiled_for(with_more_rows):
+        raise ModelError(
+            f"The model of {listed(rv.name for rv in model.basic_RVs)} takes the number of rows as a constant, which "
+            "would stay the same for every state. Use the symbolic x.shape[0], and only in priors."
+        )
+
+
 def check_continuous(model: Any) -> None:
     for variable in model.free_RVs:
         if not variable.dtype.startswith("float"):
@@ -65,10 +78,11 @@ def check_continuous(model: Any) -> None:
             )
 
 
-def find_structure(model: Any, terms: Terms, x: Table, state: Codes, features: Labels, given: int) -> Structure:
+def find_structure(
+    model: Any, terms: Terms, x: Table, state: Codes, features: Labels, given: int, counts: Codes
+) -> Structure:
     """Probe the model with some complete rows."""
-    chosen = np.linspace(0, len(x) - 1, _PROBE_ROWS).astype(np.intp)
-    counts = {len(x), *np.bincount(state).tolist()}
+    chosen, sizes = np.resize(probe_rows(x), max(len(probe_rows(x)), PROBE_ROWS)), {int(counts.sum()), *counts.tolist()}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         columns = [_columns(terms, place, rv.name, len(features)) for place, rv in enumerate(model.observed_RVs)]
@@ -76,7 +90,7 @@ def find_structure(model: Any, terms: Terms, x: Table, state: Codes, features: L
         for variable, own in zip(model.observed_RVs, columns, strict=True):
             if not variable.dtype.startswith("float"):
                 check_whole(x, own.ravel(), features, variable.name)
-        probe = _Probe(model, terms, x[chosen], state[chosen].astype(np.int32), counts)
+        probe = _Probe(model, terms, x[chosen], state[chosen].astype(np.int32), sizes)
         found = [probe.examine(place, own) for place, own in enumerate(columns)]
         reads = np.any([reads for _, reads in found], axis=0)
         observed = tuple(variable for variable, _ in found)
@@ -100,6 +114,10 @@ def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:
         raise problem
     columns = (np.trunc(forward[0]) - 1000).astype(np.intp)
     if (forward != marks[:, columns].astype(forward.dtype)).any() or (backward != -forward).any():
+        raise problem
+    if forward.dtype.kind == "f" and any(
+        (value(marks * size) != (marks * size)[:, columns]).any() for size in (1e-200, 1e200, -1e200)
+    ):
         raise problem
     return np.asarray(columns)
 
@@ -129,7 +147,8 @@ def _depths(reads: Mask, observed: tuple[Observed, ...], features: Labels) -> Co
         name = next(variable.name for variable in observed if column in variable.columns)
         raise ModelError(
             f"The parameters of {name!r} depend on column {features[column]!r} in a circle, so it is not a density. "
-            "Regress each column only on columns that do not depend on it."
+            "Regress each column only on columns that do not depend on it. For a multinomial whose total varies, "
+            "use a Poisson or negative binomial for each column."
         )
     return depth
 
@@ -221,7 +240,7 @@ class _Probe:
         def changed(x: Table, scored: Table) -> Mask:
             try:
                 differs: Mask = (term(x, scored, self.state) != base).reshape(len(base), -1).any(axis=0)
-            except (ValueError, np.linalg.LinAlgError):
+            except (ValueError, IndexError, np.linalg.LinAlgError):
                 return np.ones(len(together), dtype=bool)
             return differs
 

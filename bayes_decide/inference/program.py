@@ -15,7 +15,7 @@ from pytensor.graph.traversal import ancestors
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
-from bayes_decide.inference.checks import check_graph, find_structure
+from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
 from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
 from bayes_decide.inference.nuts import Trace, sample_model
 from bayes_decide.inference.structure import Structure
@@ -26,21 +26,27 @@ type Point = Sequence[Array]
 
 
 class Program:
-    def __init__(self, function: ModelFunction, features: Labels, states: Labels, x: Table, state: Codes) -> None:
-        """`x` and `state` are complete rows to probe the model with."""
+    def __init__(
+        self, function: ModelFunction, features: Labels, states: Labels, counts: Codes, x: Table, state: Codes
+    ) -> None:
+        """`counts` are those of the training rows; `x` and `state` are complete rows to probe the model with."""
         self.function, self.features, self.states, self.joint = function, features, states, is_joint(function)
+        self.counts = counts
         self.model = self._build()
         check_graph(self.model)
+        if not self.joint and reads_values(function):
+            check_same_graph(self.model, self._build(counts + 1))
         self.terms = Terms.of(self.model)
         given = given_columns(function, len(features))
-        self.structure: Structure = find_structure(self.model, self.terms, x, state, features, given)
+        self.structure: Structure = find_structure(self.model, self.terms, x, state, features, given, counts)
         self.free = [variable.name for variable in self.model.free_RVs]
         self._store = compiled_for(self.model)
 
-    def _build(self) -> Any:
+    def _build(self, counts: Codes | None = None) -> Any:
         # Rows of NaN mark every number that the function computes from them outside the graph.
+        state = np.repeat(np.arange(len(self.states)), self.counts if counts is None else counts)
         with open_model(self.states) as model:
-            observe(self.function, np.full((2, len(self.features)), np.nan), np.zeros(2, np.intp), self.features)
+            observe(self.function, np.full((len(state), len(self.features)), np.nan), state, self.features)
         return model
 
     @property

@@ -9,6 +9,9 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Codes, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelError
 
+PROBE_ROWS = 23
+_MOST_CODES = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Observed:
@@ -77,6 +80,15 @@ class Structure:
                     f"be integrated out because {variable.name!r} is regressed on it. Use a multivariate normal "
                     "for those columns, or fill or drop those rows."
                 )
+
+
+def probe_rows(x: Table) -> Codes:
+    """Rows to test a model on: some spread evenly, with each column's extremes and each value of a code."""
+    chosen = [np.linspace(0, len(x) - 1, PROBE_ROWS).astype(np.intp)]
+    for column in x.T:
+        first = np.unique(column, return_index=True)[1]
+        chosen.append(first if len(first) <= _MOST_CODES else first[[0, -1]])
+    return np.unique(np.concatenate(chosen))
 
 
 def check_whole(x: Table, columns: Codes, features: Labels, name: str) -> None:

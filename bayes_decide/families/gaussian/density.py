@@ -16,11 +16,16 @@ from bayes_decide.families.gaussian import downdate
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
 from bayes_decide.families.gaussian.incomplete import moments_by_em
 from bayes_decide.families.gaussian.predictive import Parameters, normal, student_t
+from bayes_decide.families.gaussian.priors import shrinkage_prior
 from bayes_decide.families.gaussian.variances import Axes
+from bayes_decide.families.leave_out import assign_folds, by_refitting
 from bayes_decide.families.moments import Moments
 from bayes_decide.families.monte_carlo import MonteCarloDensity
 from bayes_decide.families.training import Training
 from bayes_decide.inference.convergence import Convergence
+
+_AMPLE_ROWS_A_FEATURE = 200
+_FOLDS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +81,18 @@ class ExactGaussian(Density):
         return self._parameters.log_likelihood(x) if self.draws else super().draw_log_likelihood(x)
 
     def left_out(self, rows: Training) -> LeftOut:
+        if self.incomplete and rows.rough:
+            rows = replace(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
+        elif self.incomplete and len(rows.x) < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
+            return LeftOut(by_refitting(self._refitted, rows, _FOLDS))
         return LeftOut(downdate.left_out(self.conjugate, self.moments, rows, plugin=not self.draws))
+
+    def _refitted(self, rows: Training) -> Density:
+        """A row shapes the expected values in other rows' gaps, so with few rows a downdate would not forget it."""
+        moments, prior = moments_by_em(
+            rows, self.form, lambda own: shrinkage_prior(own, self.form) if self.prior.pooled_share else self.prior
+        )
+        return replace(self, moments=moments, prior=prior)
 
     def posterior(self, rows: Training) -> xr.Dataset:
         return self._parameters.to_xarray(rows)

@@ -54,6 +54,10 @@ class Gaussian(NumericFamily):
         self.draws = draws
         self.sampler_options = sampler_options
 
+    @property
+    def independent_columns(self) -> bool:
+        return self.covariance not in MATRIX_FORMS
+
     def check(self, rows: Training) -> None:
         check_choice("covariance", self.covariance, FORMS)
         check_choice("inference", self.inference, ("exact", "nuts", "plugin"))

@@ -110,7 +110,7 @@ class Mixture(NumericFamily):
                 f"State {listed(regularized)} has too few distinct rows for a maximum likelihood mixture, "
                 "so its covariances are pulled towards the pooled one."
             )
-        return EmMixture(tuple(mixtures), self.covariance, self.restarts, bool(regularized), rows.weight is not None)
+        return EmMixture(tuple(mixtures), self.covariance, self.restarts, bool(regularized))
 
     def _search(self, em: Em, count: int | None, starts: tuple[Components, ...]) -> Components | None:
         """The fit of least BIC. The search ends after two sizes in a row fail to improve it."""
@@ -174,7 +174,6 @@ class EmMixture(Density):
     form: Form
     restarts: int
     regularized: bool
-    semi_supervised: bool
 
     title = "a mixture fitted by EM"
 
@@ -197,8 +196,6 @@ class EmMixture(Density):
 
     def left_out(self, rows: Training) -> LeftOut:
         """Ten-fold refits with the numbers of components held: a downdate would keep each row's pull on the others."""
-        if self.semi_supervised:
-            raise NotSupportedError("A mixture with unlabelled rows has no leave-one-out scores. Use held-out rows.")
         family = Mixture(covariance=self.form, restarts=self.restarts, tolerance=1e-6)
         return LeftOut(by_refitting(lambda rest: family.fit_em(rest, self._counts), rows, _FOLDS))
 

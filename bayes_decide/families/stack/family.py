@@ -47,7 +47,11 @@ class Stack(Family):
             check_count(name, getattr(self, name), least=2)
         derived = screen(rows)
         kept = np.setdiff1d(np.arange(len(rows.features)), derived.columns)
-        blocks = [Block(kept, self.fit_screened(replace(rows.columns(kept), quiet=True)))] if len(kept) else []
+        blocks = (
+            [Block(kept, self.fit_screened(replace(derived.restored(rows).columns(kept), quiet=True, rough=True)))]
+            if len(kept)
+            else []
+        )
         return Product.of(blocks, derived, rows)
 
     def fit_screened(self, rows: Training) -> "Stacked":
@@ -118,7 +122,7 @@ class Stacked(Density):
         return log_posterior(log(np.maximum(means, 1e-300)) + correction, zeros)
 
     def left_out(self, rows: Training) -> LeftOut:
-        ranked = Ranked.of(rows)
+        ranked = Ranked.of(replace(rows, rough=True))
         log_joint, gaussian = self.reference.left_out(ranked)
         if self.panel is None:
             return LeftOut(log_joint)
