@@ -17,6 +17,7 @@ from .decision.sensitivity import prior_range as prior_range
 from .decision.sensitivity import value_of_perfect_information as value_of_perfect_information
 from .decision.simple_rules import bayes_rule as bayes_rule
 from .decision.simple_rules import likelihood_ratio_test as likelihood_ratio_test
+from .decision.simple_rules import most_probable_rule as most_probable_rule
 from .decision.simple_rules import prior_rule as prior_rule
 from .estimators.classifier import BayesClassifier as BayesClassifier
 from .estimators.density import DensityEstimator as DensityEstimator
@@ -46,9 +47,20 @@ from .families.stack.family import Stack as Stack
 from .families.student_t import StudentT as StudentT
 from .families.transformed import Transformed as Transformed
 from .inference.builder import ModelError as ModelError
+from .report.curves import plot_comparison as plot_comparison
+from .report.curves import plot_curve as plot_curve
+from .report.curves import plot_rates as plot_rates
+from .report.features import plot_densities as plot_densities
+from .report.features import plot_regions as plot_regions
+from .report.features import plot_regression as plot_regression
+from .report.page import write_report as write_report
 from .selection.bounds import bayes_error_bounds as bayes_error_bounds
 from .selection.compare import compare as compare
 from .selection.cross_validation import cross_validate as cross_validate
 from .selection.cross_validation import learning_curve as learning_curve
+from .storage.files import load as load
+from .tables.reading import read_loss as read_loss
+from .tables.reading import read_table as read_table
+from .tables.writing import write_table as write_table
 
 __version__: str

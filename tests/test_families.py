@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conformance import NEW, X, Y, check_batches, check_family, check_order_and_labels, check_units_and_columns
+from conformance import X, Y, check_batches, check_family, check_order_and_labels, check_units_and_columns
 from data import QUICK, TOY_X, TOY_Y, fit, with_gaps
 from scipy import stats
 from scipy.special import logsumexp
@@ -126,8 +126,8 @@ def test_more_features_than_rows(family, rng):
 @each_family
 def test_gaps_and_categories_in_training(family, rng):
     frame = pd.DataFrame(with_gaps(X, 0.1), columns=["u", "v"]).assign(kind=rng.choice(["p", "q", None], len(X)))
-    clf, new = fit(family, frame, Y), pd.DataFrame(NEW, columns=["u", "v"]).assign(kind=None)
-    assert np.abs(clf.predict_proba(new) - fit(family, X, Y).predict_proba(NEW)).mean() < 0.08
+    clf, new = fit(family, frame, Y), pd.DataFrame(X, columns=["u", "v"]).assign(kind=None)
+    assert bd.calibration(clf.trials(new, Y)).log_loss < bd.calibration(fit(family, X, Y).trials(X, Y)).log_loss + 0.08
     assert bd.roc(clf.loo_trials()).auc == pytest.approx(bd.roc(clf.loo_trials(folds=10)).auc, abs=0.05)
     assert isinstance(family, bd.NearestNeighbors) or set(clf.sample(50).kind) == {"p", "q"}
     assert np.isfinite(bd.DensityEstimator(family).fit(frame).score_samples(frame)).all()

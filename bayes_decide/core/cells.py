@@ -29,8 +29,8 @@ type Cell = Amount | str
 
 
 def read_cell(value: Any, place: str) -> Cell:
-    if isinstance(value, str):
-        return str(value)
+    if isinstance(value, str | Amount):
+        return str(value) if isinstance(value, str) else value
     if isinstance(value, xr.DataArray) and "scenario" in value.dims:
         if not set(value.dims) <= {"scenario", "obs"}:
             raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")

@@ -164,7 +164,8 @@ class Loss:
         coords = {"state": label_array(self.states), "action": label_array(self.actions)}
         return xr.DataArray(self.matrix(self.states), coords, ("state", "action"), name="loss")
 
-    def _table(self) -> pd.DataFrame:
+    def to_text_table(self) -> pd.DataFrame:
+        """The costs as text, with a row for each action."""
         cells = [[describe_cell(self._cells[state, action]) for state in self.states] for action in self.actions]
         rows = pd.Index(self.actions, name="action", tupleize_cols=False)
         return pd.DataFrame(cells, rows, pd.Index(self.states, name="state", tupleize_cols=False))
@@ -172,10 +173,10 @@ class Loss:
     def __repr__(self) -> str:
         scenarios = max((len(amount.values) for amount in self._amounts), default=1)
         note = f" (~ is the mean of {scenarios} scenarios)" if scenarios > 1 else ""
-        return f"Loss of each action in each state{note}\n{self._table().to_string()}"
+        return f"Loss of each action in each state{note}\n{self.to_text_table().to_string()}"
 
     def _repr_html_(self) -> str:
-        return str(self._table().to_html())
+        return str(self.to_text_table().to_html())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Loss) and self.actions == other.actions and self._cells == other._cells

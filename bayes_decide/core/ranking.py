@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.bayes import log_sum_exp, relative_log_joint
+from bayes_decide.core.bayes import log, log_sum_exp, relative_log_joint
 from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.labels import positive_position
-from bayes_decide.core.scores import check_no_nan
+from bayes_decide.core.scores import Scores, check_no_nan
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
 
@@ -26,6 +26,8 @@ class Ranking:
     groups: Codes | None = None
     draw: Codes | None = None
     index: pd.Index | None = None
+    weights_are_counts: bool = False
+    """Whether each entry stands for that many independent rows."""
 
     def __post_init__(self) -> None:
         check_no_nan(self.score, "The score")
@@ -44,15 +46,7 @@ class Ranking:
             trials.scores,
             positive_position(trials.states, trials.scores.favors if positive is None else positive),
         )
-        if scores.calibrated:
-            log_joint = relative_log_joint(scores.log_likelihood, scores.class_prior.log)
-            score = log_joint[:, place] - log_sum_exp(np.delete(log_joint, place, axis=1))
-            if scores.given_probability is not None:  # equal probabilities must stay tied
-                own, rest = scores.given_probability[:, place], np.delete(scores.given_probability, place, 1).sum(1)
-                with np.errstate(divide="ignore"):
-                    score = np.log(own) - np.where(own < 0.999, np.log1p(-own), np.log(rest))
-        else:
-            score = scores.log_ratio(place)
+        score = log_odds(scores, place) if scores.calibrated else scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
         own_rows, label = trials.codes == place, trials.states[place]
         return cls(score, own_rows, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)
@@ -80,3 +74,12 @@ class Ranking:
         last = np.append(score[1:] != score[:-1], True)
         kept = slice(None) if last.all() else last
         return np.append(np.inf, score[kept]), np.append(0, false_alarms[kept]), np.append(0, hits[kept])
+
+
+def log_odds(scores: Scores, place: int) -> Vector:
+    """Of one state against the rest."""
+    if (given := scores.given_probability) is not None:  # equal probabilities must stay tied
+        own, rest = given[:, place], np.delete(given, place, axis=1).sum(axis=1)
+        return log(own) - log(np.where(own < 0.999, 1 - own, rest))
+    log_joint = relative_log_joint(scores.log_likelihood, scores.class_prior.log)
+    return log_joint[:, place] - log_sum_exp(np.delete(log_joint, place, axis=1))

@@ -11,6 +11,8 @@ import xarray as xr
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.probability import read_positive, read_probability, read_state_table
 from bayes_decide.core.psis import check_pareto_k, leave_out_weights
 from bayes_decide.core.rows import group_codes, obs_coords, paired_index, row_weights
@@ -184,6 +186,8 @@ class Trials:
 
 
 def check_trials(trials: object) -> None:
+    if isinstance(trials, PartitionedTrials):
+        raise NotSupportedError("Only risk and roc reduce over Dask partitions. Make trials from a sample in memory.")
     if not isinstance(trials, Trials):
         raise TypeError(
             f"Expected Trials, got {type(trials).__name__}. "

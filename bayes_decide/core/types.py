@@ -1,5 +1,6 @@
 """Names for the array shapes that recur."""
 
+import os
 from collections.abc import Hashable
 from typing import Any
 
@@ -16,4 +17,5 @@ type Mask = NDArray[np.bool_]
 type Array = NDArray[Any]
 type Label = Hashable
 type Labels = tuple[Label, ...]
+type PathLike = str | os.PathLike[str]
 type Seed = int | np.random.Generator | np.random.RandomState | None

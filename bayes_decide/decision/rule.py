@@ -10,7 +10,7 @@ from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import alignment, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
+from bayes_decide.core.types import Codes, Label, Labels, PathLike, Table, Vector
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,6 +66,12 @@ class Rule(ABC):
         table = np.zeros((len(scores.index), len(actions)))
         table[:, [actions.index(action) for action in self.actions]] = self._action_probability(self._own(scores))
         return table
+
+    def save(self, path: PathLike) -> None:
+        """Write one netCDF file that `bd.load` reads."""
+        from bayes_decide.storage.files import save
+
+        save(self, path)
 
     def _own(self, scores: Scores) -> Scores:
         alignment(self.states, scores.states, "The rule")

@@ -37,6 +37,22 @@ class PriorRule(Rule):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MostProbableRule(Rule):
+    loss: Loss
+
+    @property
+    def needs_likelihoods(self) -> bool:
+        return False
+
+    def _action_probability(self, scores: Scores) -> Table:
+        believed = certain(scores.probability().argmax(axis=1), len(self.states))
+        return certain(bayes_action(believed, scores.costs(self.loss).mean(axis=0)), len(self.actions))
+
+    def __repr__(self) -> str:
+        return f"Rule that takes the most probable state as certain, over the actions {listed(self.actions)}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ThresholdRule(Rule):
     """The second action when the second state's log likelihood ratio, or its raw score, is above the `cut`."""
 
@@ -96,6 +112,12 @@ def prior_rule(loss: Loss, *, class_prior: Any) -> Rule:
     """The best that can be done without looking at the features."""
     prior = _fixed_prior(loss, class_prior)
     return PriorRule(states=loss.states, actions=loss.actions, loss=loss, class_prior=prior.overall)
+
+
+def most_probable_rule(loss: Loss) -> Rule:
+    """What an ordinary classifier does: the action that is best if the most probable state is the true one."""
+    check_loss(loss)
+    return MostProbableRule(states=loss.states, actions=loss.actions, loss=loss)
 
 
 def likelihood_ratio_test(

@@ -12,7 +12,7 @@ from bayes_decide.core.labels import position
 from bayes_decide.core.notices import NotSupportedError, check_count
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Label, Seed
+from bayes_decide.core.types import Label, PathLike, Seed
 from bayes_decide.estimators.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
 from bayes_decide.estimators.fit import Fit, describe
 from bayes_decide.estimators.questions import novelty
@@ -109,6 +109,15 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
 
     def __str__(self) -> str:
         return f"{self!r}\n{describe(self._fit)}" if self.__sklearn_is_fitted__() else repr(self)
+
+    def save(self, path: PathLike, *, training_rows: bool = True) -> None:
+        """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
+
+        It holds the training rows, which leave-one-out and reports need, unless `training_rows` is False.
+        """
+        from bayes_decide.storage.files import save
+
+        save(self, path, training_rows)
 
     def novelty(self, X: Any, *, method: str = "predictive") -> xr.DataArray:
         """A p-value for each row: the chance of a row with a lower p(x). Small means unlike anything seen.

@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
 from bayes_decide.core.bayes import bayes_action, log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
-from bayes_decide.core.labels import as_column, encode, label_array, position
+from bayes_decide.core.labels import as_column, as_labels, encode, label_array, position
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError, check_count
+from bayes_decide.core.partitions import PartitionedTrials, is_lazy
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import Array, Floats, Label, Mask, Seed, Table
+from bayes_decide.core.types import Array, Floats, Label, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.game import PriorRange
@@ -26,8 +28,9 @@ from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabe
 from bayes_decide.decision.problem import row_losses
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators import exact
+from bayes_decide.estimators import exact, lazy
 from bayes_decide.estimators.base import DensityModel
+from bayes_decide.estimators.batches import Batches
 from bayes_decide.estimators.fit import Fit, fixed_seed
 from bayes_decide.estimators.labelled import no_training, read_training, split_unlabelled
 from bayes_decide.estimators.questions import divert_novel, information, novelty
@@ -73,6 +76,11 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         if y is None:
             raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
         family = as_family(self.model)
+        if is_lazy(X):
+            if groups is not None or data is not None:
+                raise NotSupportedError("groups= and data= need the rows in memory. Use X.compute(), or a sample.")
+            family.check_mergeable()
+            return self._fit_batches(lazy.summarize(family, X, y, fixed_seed(self.random_state)))
         schema, everyone, index = read_training(X, y, groups, fixed_seed(self.random_state))
         index, extra = with_data(index, len(everyone.x), data)
         rows = split_unlabelled(everyone)
@@ -83,6 +91,26 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             )
         check_states(rows)
         return self._fit_rows(schema, rows, index, extra, everyone.state >= 0)
+
+    @available_if(lambda self: _is_conjugate(self.model))
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add a batch of rows. For complete rows the result is that of one `fit` to all the batches.
+
+        Only the Gaussian and naive Bayes families have this. States and categories may first appear in any batch;
+        `classes` is needed only if the first has a single state. A sample of the rows is kept for `loo_trials`.
+        """
+        family, earlier = as_family(self.model), self._fit.as_batches() if self.__sklearn_is_fitted__() else None
+        seen = 0 if earlier is None else int(earlier.statistics.counts.sum())
+        batch = Batches.of(family, X, y, (fixed_seed(self.random_state), seen), earlier)
+        known = (() if earlier is None else self._fit.rows.states) + (
+            () if classes is None else as_labels(classes, "state")
+        )
+        return self._fit_batches(batch if earlier is None else earlier + batch, known)
+
+    def _fit_batches(self, batches: Batches, classes: Labels = ()) -> Self:
+        schema, rows = batches.training(fixed_seed(self.random_state), classes)
+        self._fit_rows(schema, rows, pd.RangeIndex(len(rows.x)), None, np.ones(len(rows.x), dtype=bool))
+        return self._keep(replace(self._fit, batches=batches))
 
     @classmethod
     def from_distributions(
@@ -122,7 +150,7 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             )
             if self.class_prior is None:
                 fit = replace(
-                    fit, class_prior=with_unlabelled(fit.log_likelihood(rows.unlabelled), rows.states, rows.counts)
+                    fit, class_prior=with_unlabelled(fit.log_likelihood(rows.unlabelled), rows.states, rows.all_counts)
                 )
         return self._keep(fit)
 
@@ -143,10 +171,10 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
     @staticmethod
     def _read_class_prior(given: Any, rows: Training) -> ClassPrior:
         if given is None:
-            return ClassPrior.from_counts(rows.states, rows.counts)
+            return ClassPrior.from_counts(rows.states, rows.all_counts)
         if callable(given):
-            return sample_class_prior(given, rows.states, rows.counts, rows.seed)
-        return read_class_prior(given, rows.states, rows.counts if len(rows.x) else None)
+            return sample_class_prior(given, rows.states, rows.all_counts, rows.seed)
+        return read_class_prior(given, rows.states, rows.all_counts if len(rows.x) else None)
 
     def _loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:
         chosen = next((own for own in (loss, getattr(rule, "loss", None), self.loss) if own is not None), None)
@@ -181,16 +209,26 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         )
         return state_array(table, fit.rows.states, with_data(index, len(x), None)[0], "effective_draws")
 
-    def predict_proba(self, X: Any) -> Table:
-        """P(state | x), in the order of `classes_`."""
-        return self._normalized(X, posterior)
+    def predict_proba(self, X: Any) -> Any:
+        """P(state | x), in the order of `classes_`. For Dask rows this, like every prediction, is lazy."""
+        return (
+            lazy.map_rows(self, "predict_proba", X, np.zeros((0, len(self.classes_))))
+            if is_lazy(X)
+            else self._normalized(X, posterior)
+        )
 
-    def predict_log_proba(self, X: Any) -> Table:
+    def predict_log_proba(self, X: Any) -> Any:
         """log P(state | x), in the order of `classes_`."""
-        return self._normalized(X, log_posterior)
+        return (
+            lazy.map_rows(self, "predict_log_proba", X, np.zeros((0, len(self.classes_))))
+            if is_lazy(X)
+            else self._normalized(X, log_posterior)
+        )
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """The action of least expected loss for each row."""
+        if is_lazy(X):
+            return lazy.map_rows(self, "predict", X, label_array(self._loss().actions)[:0])
         loss, (scores, _) = self._loss(), self._scores(X)
         return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
@@ -217,11 +255,12 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         novel: Label | None = None,
         novelty_level: float = 0.001,
         random_state: Seed = None,
-    ) -> xr.Dataset:
+    ) -> Any:
         """Decisions, expected losses and probabilities, as from `bd.decide`. No option refits anything.
 
         Per-row costs and `per` may name any column of `X` or of `data`. Rows whose `novelty` is at most
-        `novelty_level` get the action `novel`, which need not be one of the loss's.
+        `novelty_level` get the action `novel`, which need not be one of the loss's. For Dask rows the result
+        is a lazy frame of `decision`, `p_<state>` and `loss_<action>`.
         """
         loss, fit = self._loss(loss, rule), self._fitted
         rule, density = chosen_rule(loss, rule, capacity, per), fit.density
@@ -229,6 +268,16 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             raise NotSupportedError(
                 f"An interval needs posterior draws, and this fit has none: it is {density.method}. "
                 "Use model='gaussian', or inference='nuts'."
+            )
+        if is_lazy(X):
+            if (rule is not None and not rule.is_rowwise) or interval or data is not None or loss.has_row_arrays:
+                raise NotSupportedError(
+                    "Capacity, intervals, data= and per-row arrays need the rows in memory. Use X.compute()."
+                )
+            prior = None if class_prior is None else self._read_class_prior(class_prior, fit.rows)
+            seed = None if random_state is None else fixed_seed(random_state)
+            return lazy.map_decisions(
+                self, X, loss, seed, rule=rule, class_prior=prior, novel=novel, novelty_level=novelty_level
             )
         scores, x = self._scores(X, class_prior, data)
         draws = DrawScores(lambda rows: density.draw_log_likelihood(x[rows]), density.draws, not density.sampled)
@@ -239,8 +288,12 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
             raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
         return divert_novel(result, novelty(fit, x, "predictive"), novel, novelty_level)
 
-    def trials(self, X: Any, y: Any, *, groups: Any = None, weights: Any = None, data: Any = None) -> Trials:
-        """Held-out rows with their true states."""
+    def trials(self, X: Any, y: Any, *, groups: Any = None, weights: Any = None, data: Any = None) -> Any:
+        """Held-out rows with their true states, as `Trials`. Those of Dask rows are lazy, for `risk` and `roc`."""
+        if is_lazy(X):
+            if not (groups is weights is data is None):
+                raise NotSupportedError("groups=, weights= and data= need the rows in memory. Use X.compute().")
+            return PartitionedTrials(lazy.lazy_trials(self, X, y), self._fitted.class_prior)
         scores, x = self._scores(X, data=data)
         index = paired_index("y", y, index_of(X), len(x))
         truth = encode(y, scores.states, "y", "state")
@@ -272,7 +325,8 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         fit = self._fitted
         data = _joined(fit.schema.decode(fit.rows.x, fit.index), fit.data, fit.index)
         scores = Scores(fit.rows.states, log_likelihood, fit.class_prior, fit.index, data)
-        return Trials(scores, fit.rows.state, "training", groups=fit.rows.groups)
+        weights = (fit.rows.all_counts / np.maximum(fit.rows.counts, 1))[fit.rows.state] if fit.partial else None
+        return Trials(scores, fit.rows.state, "training", weights, fit.rows.groups)
 
     def predictive_trials(self, n: int = 100_000, *, random_state: Seed = None) -> Trials:
         """Rows simulated from the posterior: what the model believes, which is optimistic when rows are few."""
@@ -351,8 +405,15 @@ class BayesClassifier(ClassifierMixin, DensityModel):  # type: ignore[misc]
         """
         with super().to_pymc(state) as model:
             if state is None:
-                declare_class_prior(self.class_prior, self._fitted.rows.counts)
+                declare_class_prior(self.class_prior, self._fitted.rows.all_counts)
         return model
+
+
+def _is_conjugate(model: Any) -> bool:
+    """scikit-learn asks whether `partial_fit` exists, so a family that cannot merge must not have it."""
+    family = as_family(model)
+    family.check_mergeable()
+    return family.merges_exactly
 
 
 def _check_reusable(loss: Any) -> None:

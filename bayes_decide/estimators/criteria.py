@@ -18,6 +18,10 @@ from bayes_decide.families.training import Training
 
 def pointwise_loo(fit: Fit, target: str) -> Vector:
     check_choice("target", target, ("state", "joint"))
+    if fit.partial:
+        raise NotSupportedError(
+            "A fit in batches keeps only a sample of its rows, so it has no total score. Use loo_trials()."
+        )
     table, log_class_prior = fit.left_out.log_likelihood, fit.class_prior.log
     if target == "state" and len(fit.rows.states) > 1:
         return fit.rows.own(log_posterior(table, log_class_prior))
@@ -62,6 +66,10 @@ def joint_evidence(fit: Fit) -> float:
 
 
 def _labelled(fit: Fit) -> Training:
+    if fit.partial:
+        raise NotSupportedError(
+            "A fit in batches keeps only a sample of its rows, so it has no BIC, AIC or evidence. Use held-out rows."
+        )
     if fit.rows.unlabelled is not None:
         raise NotSupportedError("A fit with unlabelled rows has no BIC, AIC or evidence. Use loo().")
     return fit.training

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.rows import index_of
-from bayes_decide.core.types import Array, Seed, Table
+from bayes_decide.core.types import Array, Label, Seed, Table, Vector
+from bayes_decide.estimators.batches import Batches
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.diagnostics import warn_if_bad
 from bayes_decide.families.leave_out import by_refitting
@@ -33,6 +35,12 @@ class Fit:
     data: pd.DataFrame | None = None
     """Columns beside the features, for per-row costs and `per=`."""
     unlabelled_index: pd.Index | None = None
+    batches: Batches | None = None
+    """Set if the fit was made in batches. `rows` is then a sample of them."""
+    target: Label | None = None
+    group: Label | None = None
+    other_columns: dict[Any, str] | None = None
+    """For a fit from a file, its columns of states and groups, and why each other column is no feature."""
 
     @classmethod
     def of(
@@ -62,6 +70,39 @@ class Fit:
         return self.density.evaluate(x, len(self.rows.states))
 
     @property
+    def partial(self) -> bool:
+        """Whether `rows` are only some of the rows that were fitted."""
+        return self.rows.statistics is not None and bool(self.rows.statistics.counts.sum() > len(self.rows.x))
+
+    def as_batches(self) -> Batches:
+        if self.batches is not None:
+            return self.batches
+        rows = self.training
+        return Batches.of(self.family, self.present(rows.x), label_array(rows.states)[rows.state], (rows.seed, 0))
+
+    def probe_rows(self) -> Table:
+        if len(self.rows.x):
+            return self.rows.x[:: 1 + len(self.rows.x) // 20]
+        return self.density.simulate(4 * len(self.rows.states), len(self.rows.states), self.rng(None), None)[0]
+
+    def fingerprint(self, probe: Table) -> Vector:
+        """Numbers that change if the user's own code does."""
+        return np.append(self.log_likelihood(probe), self.density.prior_fingerprint())
+
+    def column_notes(self) -> dict[Any, str]:
+        """What was done with each column, in words."""
+        modelled, notes = self.density.modelled(len(self.schema.features)), {}
+        for column, (name, levels) in enumerate(zip(self.schema.features, self.schema.levels, strict=True)):
+            values = pd.Series(self.rows.x[:, column])
+            notes[name] = (
+                f"{len(levels)} categories: {listed(levels[:5])}{', ...' * (len(levels) > 5)}" if levels else "number"
+            )
+            notes[name] += f", {values.min():g} to {values.max():g}" if not levels and values.count() else ""
+            notes[name] += f"; {values.isna().sum()} missing" if values.hasnans else ""
+            notes[name] += "" if column in modelled else "; left out, as it is constant or follows from other columns"
+        return notes | (self.other_columns or {})
+
+    @property
     def training(self) -> Training:
         if not len(self.rows.x):
             raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
@@ -80,7 +121,7 @@ class Fit:
 
 def describe(fit: Fit) -> str:
     rows = fit.rows
-    lines = [f"{len(rows.x)} rows, {len(rows.features)} features; posterior: {fit.density.method}"]
+    lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {fit.density.method}"]
     if len(rows.states) > 1:
         lines.append(repr(fit.class_prior))
     with contextlib.suppress(NotSupportedError):

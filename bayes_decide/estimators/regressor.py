@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from bayes_decide.core.labels import as_column
 from bayes_decide.core.notices import check_fraction, notify
 from bayes_decide.core.rows import index_of, obs_coords, paired_index
-from bayes_decide.core.types import Array, Seed, Table, Vector
+from bayes_decide.core.types import Array, PathLike, Seed, Table, Vector
 from bayes_decide.decision.samples import LinearLoss, decide_samples
 from bayes_decide.estimators.criteria import as_elpd
 from bayes_decide.estimators.fit import fixed_seed
@@ -40,6 +40,12 @@ class RegressionFit:
     @cached_property
     def left_out(self) -> LeftOutCurve:
         return self.curve.left_out(self.rows)
+
+    def probe_rows(self) -> Table:
+        return self.rows.x[:20]
+
+    def fingerprint(self, probe: Table) -> Vector:
+        return np.append(self.curve.log_density(probe), self.curve.prior_fingerprint())
 
     def read(self, given: Any) -> Table:
         if isinstance(given, pd.Series) and len(self.schema.features) == 1:
@@ -154,6 +160,12 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def posterior_(self) -> xr.DataTree:
         """The posterior draws, for ArviZ. A polynomial's coefficients are those of its Legendre terms."""
         return xr.DataTree.from_dict({"posterior": numbered(self._fitted.curve.posterior(self._fitted.rows))})
+
+    def save(self, path: PathLike) -> None:
+        """Write one netCDF file that `bd.load` reads. It holds the training rows."""
+        from bayes_decide.storage.files import save
+
+        save(self, path)
 
     def to_pymc(self) -> Any:
         """A new `pm.Model` of the training rows."""

@@ -45,7 +45,7 @@ def predictive_trials(fit: Fit, n: int, rng: np.random.Generator) -> Trials:
 
 def _warn_if_optimistic(fit: Fit) -> None:
     width = len(fit.schema.features)
-    counts = zip(fit.rows.states, fit.rows.counts, strict=True)
+    counts = zip(fit.rows.states, fit.rows.all_counts, strict=True)
     if few := [state for state, count in counts if 0 < count < _ROWS_A_FEATURE * width]:
         notify(
             f"State {listed(few)} has few rows for {width} features (under {_ROWS_A_FEATURE} for each), so the "

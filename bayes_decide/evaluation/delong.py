@@ -4,12 +4,15 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
+from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.types import Vector
 
 
 def placement_variance(ranking: Ranking, placements: Vector) -> float:
     """The variance of the mean placement: each group's influence through both states, squared and summed."""
+    if ranking.weights_are_counts:
+        raise NotSupportedError("DeLong's method needs the rows themselves. Use method='bayes', or trials in memory.")
     unit = np.arange(len(placements)) if ranking.groups is None else ranking.groups
     influence = np.zeros(unit.max() + 1)
     for rows in (ranking.is_positive, ~ranking.is_positive):

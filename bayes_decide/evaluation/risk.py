@@ -8,14 +8,16 @@ import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, least
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
-from bayes_decide.core.labels import encode, label_array
+from bayes_decide.core.labels import encode, label_array, listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import check_count, check_fraction
+from bayes_decide.core.notices import NotSupportedError, check_count, check_fraction
+from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials
-from bayes_decide.core.types import Floats, Seed, Table
+from bayes_decide.core.types import Codes, Floats, Labels, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.rule import Rule, certain
+from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
 from bayes_decide.evaluation.tally import Outcomes, Tally
 
@@ -30,7 +32,7 @@ _OVERALL = ("risk", "saving", "error_rate", "coverage", "accepted_error_rate")
 
 
 def risk(
-    trials: Trials,
+    trials: Trials | PartitionedTrials,
     loss: Loss,
     *,
     class_prior: Any = None,
@@ -59,32 +61,52 @@ def risk(
     Each has twins that end in `_draws`, `_lower` and `_upper`. The attribute `covers` says what varies in them.
     `rows` holds the number in each state and action.
     """
-    check_trials(trials)
     check_fraction("interval", interval)
     check_count("draws", draws)
-    prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
-    costs = trials.scores.costs(loss)
-    chances = _chances(trials, loss, costs, prior, chosen_rule(loss, rule, capacity, per), decision)
-    outcomes = Outcomes(trials, chances, costs)
-    mix = _mix(trials, prior)
-    rng = np.random.default_rng(random_state)  # type: ignore[arg-type]
-
-    observed = outcomes.observed()
-    shares = observed.shares if mix is None else mix.overall[None]
-    baseline = int(least(np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)))
-    if trials.draw is not None:
-        covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
+    rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
+    if isinstance(trials, PartitionedTrials):
+        if decision is not None or (rule is not None and not rule.is_rowwise):
+            raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
+        prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
+        scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
+        sums = reduce_trials(trials, _partition_tallies, loss, prior, rule, scenario, int(rng.integers(2**32)))
+        kind, covers, observed = "held_out", COVERS_SAMPLE, sums.observed
+        tallies = [sums.drawn.with_pseudo_rows(observed.mass[0].any(axis=1), rng), sums.drawn]
     else:
-        rows, pseudo_rows = outcomes.bootstrap(draws, rng)
-        covers, tallies = (
-            COVERS_SIMULATION if trials.kind == "predictive" else COVERS_SAMPLE,
-            [rows + pseudo_rows, rows],
-        )
-    drawn_shares = None if mix is None else mix.draws(draws, rng)
-    versions = [_figures(tally, drawn_shares, baseline, trials, loss) for tally in tallies]
+        check_trials(trials)
+        prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
+        outcomes = _outcomes(trials, loss, prior, rule, decision)
+        kind, observed = trials.kind, outcomes.observed()
+        if trials.draw is not None:
+            covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
+        else:
+            rows = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
+            covers = COVERS_SIMULATION if kind == "predictive" else COVERS_SAMPLE
+            tallies = [rows.with_pseudo_rows(outcomes.pseudo_weight(), rng), rows]
+    mix = prior if prior is not None and not prior.per_row else trials.class_prior if kind == "predictive" else None
+    result = _summary(observed, tallies, mix, trials.states, loss, interval, rng)
+    weights = "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})"
+    return result.assign_attrs(trials=kind, interval=interval, covers=covers, states_weighted_by=weights)
 
-    result = xr.Dataset(coords={"state": label_array(trials.states), "action": label_array(loss.actions)})
-    for name, value in _figures(observed, shares, baseline, trials, loss).items():
+
+def _summary(
+    observed: Tally,
+    tallies: list[Tally],
+    mix: ClassPrior | None,
+    states: Labels,
+    loss: Loss,
+    interval: float,
+    rng: np.random.Generator,
+) -> xr.Dataset:
+    shares, absent = observed.shares if mix is None else mix.overall[None], ~observed.mass[0].any(axis=1)
+    if shares[0, absent].any():
+        names = listed(state for state, own in zip(states, absent, strict=True) if own)
+        raise ValueError(f"Weighing by a class prior needs rows of every state, but there are none of {names}.")
+    baseline = int(least(np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)))
+    drawn_shares = None if mix is None else mix.draws(len(tallies[0].mass), rng)
+    versions = [_figures(tally, drawn_shares, baseline, states, loss) for tally in tallies]
+    result = xr.Dataset(coords={"state": label_array(states), "action": label_array(loss.actions)})
+    for name, value in _figures(observed, shares, baseline, states, loss).items():
         dims = _DIMS.get(name, ())
         # Over many states the pseudo-rows add up, and alone would lift an interval clear of its own estimate.
         lower, upper = interval_of(interval, *(v[name] for v in (versions if name in _OVERALL else versions[:1])))
@@ -92,8 +114,18 @@ def risk(
         result[f"{name}_draws"] = ("draw", *dims), versions[0][name]
     result["baseline_action"] = (), label_array(loss.actions)[baseline : baseline + 1].reshape(())
     result["rows"] = ("state", "action"), observed.mass[0]
-    weights = "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})"
-    return result.assign_attrs(trials=trials.kind, interval=interval, covers=covers, states_weighted_by=weights)
+    return result
+
+
+def _outcomes(trials: Trials, loss: Loss, prior: ClassPrior | None, rule: Rule | None, decision: Any) -> Outcomes:
+    costs = trials.scores.costs(loss)
+    return Outcomes(trials, _chances(trials, loss, costs, prior, rule, decision), costs)
+
+
+def _partition_tallies(
+    part: Trials, place: int, loss: Loss, prior: ClassPrior | None, rule: Rule | None, scenario: Codes, seed: int
+) -> Tallies:
+    return Tallies.of(_outcomes(part, loss, prior, rule, None), scenario, [seed, place])
 
 
 def _chances(
@@ -114,16 +146,7 @@ def _chances(
     return rule.action_probability(scores, loss.actions)
 
 
-def _mix(trials: Trials, prior: ClassPrior | None) -> ClassPrior | None:
-    """What weighs the states, if not their share of the rows."""
-    if prior is None or prior.per_row:
-        return trials.class_prior if trials.kind == "predictive" else None
-    if (prior.overall[trials.state_weight == 0] > 0).any():
-        trials.check_every_state("Weighing by a class prior")
-    return prior
-
-
-def _figures(tally: Tally, shares: Table | None, baseline: int, trials: Trials, loss: Loss) -> dict[str, Floats]:
+def _figures(tally: Tally, shares: Table | None, baseline: int, states: Labels, loss: Loss) -> dict[str, Floats]:
     """Every reported figure, by draw."""
     shares = tally.shares if shares is None else shares
     means = tally.per_state_row()
@@ -138,11 +161,11 @@ def _figures(tally: Tally, shares: Table | None, baseline: int, trials: Trials, 
     }
     figures["saving"] = figures["baseline"] - figures["risk"]
     for name in _BY_STATE:
-        figures[name][:, trials.state_weight == 0] = np.nan
-    if set(trials.states) <= set(loss.actions):
-        named = joint[..., [loss.actions.index(state) for state in trials.states]]
-        figures["error_rate"] = (named * (1 - np.eye(len(trials.states)))).sum(axis=(1, 2))
-        if len(loss.actions) > len(trials.states):
+        figures[name][:, ~tally.mass.any(axis=(0, 2))] = np.nan
+    if set(states) <= set(loss.actions):
+        named = joint[..., [loss.actions.index(state) for state in states]]
+        figures["error_rate"] = (named * (1 - np.eye(len(states)))).sum(axis=(1, 2))
+        if len(loss.actions) > len(states):
             figures["coverage"] = named.sum(axis=(1, 2))
             figures["accepted_error_rate"] = _ratio(figures["error_rate"], figures["coverage"])
     return figures

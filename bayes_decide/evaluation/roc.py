@@ -1,7 +1,7 @@
 """The receiver operating characteristic."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,11 +13,13 @@ from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import check_choice, check_fraction
+from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
 from bayes_decide.core.trials import Trials, check_several_states
 from bayes_decide.core.types import Array, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.evaluation.delong import delong_interval, delong_test, placement_variance
+from bayes_decide.evaluation.partitioned import binned_ranking
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, interval_of
 from bayes_decide.evaluation.roc_draws import RocDraws
 
@@ -45,6 +47,8 @@ class Roc:
     false_alarm_rate: Vector
     hit_rate: Vector
     auc: float
+    auc_error_bound: float = 0.0
+    """The most that `auc` can be off. Above zero only over Dask partitions, where scores are put in fine bins."""
 
     @property
     def positive(self) -> Label:
@@ -172,8 +176,11 @@ class Roc:
         return f"Roc({self.positive!r} against {listed(self.ranking.negatives)}, auc={self.auc:.4f})"
 
 
-def roc(trials: Trials, *, positive: Label | None = None) -> Roc:
+def roc(trials: Trials | PartitionedTrials, *, positive: Label | None = None) -> Roc:
     """The ROC curve of the trials. With more than two states it is `positive` against the rest."""
+    if isinstance(trials, PartitionedTrials):
+        ranking, bound = binned_ranking(trials, positive_position(trials.states, positive))
+        return replace(_curve(ranking), auc_error_bound=bound)
     return _curve(Ranking.of(trials, positive))
 
 

@@ -48,14 +48,16 @@ class RocDraws:
             unit = halves(ranking.draw, ranking.is_positive.astype(np.intp))
             split = unit_totals(unit, cell, 2 * bins, weight, ones).reshape(-1, 2, bins)
             return cls(observed, [split[::2], split[1::2]], predictive=True)
-        if ranking.weights is None and ranking.groups is None:
+        if ranking.weights_are_counts or (ranking.weights is None and ranking.groups is None):
             rows = rng.gamma(observed[0], size=(DRAWS, 2, bins))
         else:
             totals = unit_totals(sampling_units(len(cell), ranking.groups, rng), cell, 2 * bins, weight, ones)
             rows = (rng.standard_exponential((DRAWS, len(totals))) @ totals).reshape(DRAWS, 2, bins)
         typical = [[typical_weight(weight * (ranking.is_positive == side), ranking.groups)] for side in (False, True)]
         padded = rows.copy()
-        padded[..., [0, -1]] += rng.gamma(PSEUDO_ROWS / 2, size=(DRAWS, 2, 2)) * typical
+        padded[..., [0, -1]] += rng.gamma(PSEUDO_ROWS / 2, size=(DRAWS, 2, 2)) * (
+            1 if ranking.weights_are_counts else np.array(typical)
+        )
         return cls(observed, [padded, rows], predictive=False)
 
     def spread(self, statistic: Statistic, estimate: Floats) -> list[Floats]:

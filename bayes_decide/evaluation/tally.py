@@ -40,6 +40,11 @@ class Tally:
         shares: Table = self.mass.sum(axis=2) / self.mass.sum(axis=(1, 2))[:, None]
         return shares
 
+    def with_pseudo_rows(self, weight: Vector, rng: np.random.Generator) -> "Tally":
+        """`weight` is that of one row of each state."""
+        pseudo = rng.gamma(PSEUDO_ROWS / self.mass.shape[2], size=self.mass.shape) * weight[:, None]
+        return self + Tally.at_costs(pseudo, self.per_state_row().constant)
+
     def per_state_row(self) -> "Tally":
         """Means in place of sums; zero for a state with no rows."""
         total = self.mass.sum(axis=-1, keepdims=True)
@@ -61,19 +66,14 @@ class Outcomes:
         whole = np.zeros(len(self.trials), dtype=np.intp)
         return self._by_unit(whole, self.costs.mean(axis=0))
 
-    def bootstrap(self, draws: int, rng: np.random.Generator) -> tuple[Tally, Tally]:
-        """The rows under Dirichlet weights, and the pseudo-rows that go with them."""
-        trials = self.trials
-        scenario = np.resize(rng.permutation(len(self.costs)), draws)
+    def resampled(self, scenario: Codes, rng: np.random.Generator) -> Tally:
+        """The rows under Dirichlet weights, once for each of these scenarios (which wrap around)."""
+        trials, scenario = self.trials, scenario % len(self.costs)
         if trials.weights is None and trials.groups is None and self.costs.shape[1] == 1:
             counts = self.observed().mass[0]  # a cell's exponential weights add up to one gamma
-            rows = Tally.at_costs(rng.gamma(counts, size=(draws, *counts.shape)), self.costs[scenario, 0])
-        else:
-            unit = sampling_units(len(trials), trials.groups, rng)
-            rows = self._weighted(unit, rng.standard_exponential((draws, unit.max() + 1)), scenario)
-        shape = rows.mass.shape
-        pseudo = rng.gamma(PSEUDO_ROWS / shape[2], size=shape) * self._pseudo_weight()[:, None]
-        return rows, Tally.at_costs(pseudo, rows.per_state_row().constant)
+            return Tally.at_costs(rng.gamma(counts, size=(len(scenario), *counts.shape)), self.costs[scenario, 0])
+        unit = sampling_units(len(trials), trials.groups, rng)
+        return self._weighted(unit, rng.standard_exponential((len(scenario), unit.max() + 1)), scenario)
 
     def by_parameters(self, draw: Codes, draws: int, rng: np.random.Generator) -> Tally:
         """Means for each state under each posterior draw, repeated to `draws` in number."""
@@ -117,7 +117,7 @@ class Outcomes:
     def _totals(self, unit: Codes, values: Table) -> Floats:
         return unit_totals(unit, self.trials.codes, len(self.trials.states), self.trials.row_weight, values)
 
-    def _pseudo_weight(self) -> Vector:
+    def pseudo_weight(self) -> Vector:
         trials, weight = self.trials, self.trials.row_weight
         own_rows = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(own, trials.groups) for own in own_rows])

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from bayes_decide.core.blocks import fill_rows
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.families.training import Training
 from bayes_decide.inference.convergence import Convergence
 
@@ -47,6 +47,8 @@ class Density(ABC):
     title: ClassVar[str]
     """What messages call it."""
     block_rows: ClassVar[int] = 2048
+    holds_rows: ClassVar[bool] = False
+    """Whether some training rows are part of the fitted density itself."""
 
     @abstractmethod
     def log_likelihood(self, x: Table) -> Table:
@@ -163,6 +165,10 @@ class Density(ABC):
         """For the first state's mixture: log p(x, component) by (obs, component), and the components' centers."""
         raise self.lacks("fixed components", "model='mixture', fitted by EM")
 
+    def prior_fingerprint(self) -> Vector:
+        """Numbers that change if a prior in the user's own code does."""
+        return np.zeros(0)
+
     def members(self) -> pd.Series:
         """The weights of a stack's members."""
         raise self.lacks("members", "model='auto'")
@@ -175,9 +181,22 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
 
     takes_unlabelled: ClassVar[bool] = False
+    merges_exactly: ClassVar[bool] = False
+    """Whether statistics alone, with no sample of rows, give the same fit."""
 
     @abstractmethod
     def fit(self, rows: Training) -> Density: ...
+
+    def check_mergeable(self) -> None:
+        """Raise unless `fit` can work from `rows.statistics` and a sample."""
+        raise NotSupportedError(
+            f"{self!r} needs every row at once, so it cannot be fitted in batches. Use model='auto', 'gaussian', "
+            "'lda' or 'naive_bayes', or fit it on a sample."
+        )
+
+    def counted_columns(self, features: Labels) -> tuple[bool, ...]:
+        """Which numeric columns' statistics are tallies of their values."""
+        return (False,) * len(features)
 
 
 def as_chains(dims: tuple[str, ...], draws: Floats, chains: int = CHAINS) -> xr.Variable:

@@ -32,7 +32,12 @@ class Categorical(Density):
     @classmethod
     def fit(cls, rows: Training) -> "Categorical":
         levels = len(rows.levels[0] or ())
-        return Categorical(count_levels(rows.x[:, 0], rows, levels), np.ones(levels), column_seed(rows))
+        counts = (
+            count_levels(rows.x[:, 0], rows, levels)
+            if rows.statistics is None
+            else rows.statistics.table(0, rows.levels[0] or ())
+        )
+        return Categorical(counts, np.ones(levels), column_seed(rows))
 
     def codes(self, x: Table) -> Vector:
         """Each row's level, or NaN."""
@@ -128,6 +133,8 @@ class NumberCoded(Categorical):
     @classmethod
     def over(cls, values: Vector, rows: Training) -> Self:
         empty = cls(np.zeros(0), np.ones(len(values)), column_seed(rows), values=values, feature=rows.features[0])
+        if rows.statistics is not None:
+            return replace(empty, counts=rows.statistics.table(0, tuple(values.tolist())))
         return replace(empty, counts=count_levels(empty.codes(rows.x), rows, len(values)))
 
     def codes(self, x: Table) -> Vector:

@@ -33,7 +33,8 @@ class NumericFamily(Family):
         return False
 
     def screened(self, rows: Training) -> Derived:
-        return screen(rows, self.independent_columns)
+        copies_only = self.independent_columns
+        return screen(rows, copies_only) if rows.statistics is None else rows.statistics.screen(rows, copies_only)
 
     def numeric_blocks(self, rows: Training, columns: Codes) -> list[Block]:
         return [Block(columns, self.fit_numeric(rows.columns(columns)))] if len(columns) else []

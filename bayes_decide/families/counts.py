@@ -35,6 +35,9 @@ class Counts(Density):
     def fit(cls, rows: Training) -> Self:
         count, seen = _checked(rows.x, rows.features[0])
         total, number = (np.bincount(rows.state, rows.row_weight * v, len(rows.states)) for v in (count, seen))
+        if rows.statistics is not None:
+            each = rows.statistics.each
+            total, number = np.round(each.count * each.mean)[:, 0], each.count[:, 0]
         prior_rate = _PRIOR_SHAPE * (number.sum() + 1) / (total.sum() + 1)
         return cls(rows.features[0], total.astype(float), number.astype(float), float(prior_rate), column_seed(rows))
 

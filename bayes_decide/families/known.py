@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,18 @@ class Known(Family):
         )
         if len(rows.numeric) != len(rows.features) or len(rows.features) != laws[0].width:
             raise ValueError(f"The distributions are over {laws[0].width} numeric columns. Give X exactly those.")
-        return KnownDensity(tuple(laws[place] for place in order))
+        return KnownDensity(tuple(list(self.distributions.values())[place] for place in order))
 
 
 @dataclass(frozen=True, eq=False)
 class KnownDensity(Density):
-    laws: tuple[Law, ...]
+    distributions: tuple[Any, ...]
 
     title = "a known distribution"
+
+    @cached_property
+    def laws(self) -> list[Law]:
+        return as_laws(self.distributions)
 
     @property
     def method(self) -> str:

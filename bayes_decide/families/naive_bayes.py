@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_decide.core.labels import position
 from bayes_decide.core.notices import check_choice
-from bayes_decide.core.types import Codes
+from bayes_decide.core.types import Codes, Labels
 from bayes_decide.families.base import Density, Family
 from bayes_decide.families.categorical import NumberCoded
 from bayes_decide.families.columns import NumericFamily, column_scope
@@ -29,6 +29,7 @@ class NaiveBayes(NumericFamily):
     """
 
     takes_unlabelled = True
+    merges_exactly = True
 
     def __init__(self, columns: Mapping[Any, Any] | None = None, *, default: Any = "normal") -> None:
         self.columns = columns
@@ -48,6 +49,13 @@ class NaiveBayes(NumericFamily):
             if rows.unlabelled is not None and not getattr(kind, "takes_unlabelled", isinstance(kind, str)):
                 raise ValueError(f"{kind!r} cannot learn from unlabelled rows. Drop them, or use a conjugate kind.")
 
+    def check_mergeable(self) -> None:
+        if not all(isinstance(kind, str) for kind in [self.default, *(self.columns or {}).values()]):
+            super().check_mergeable()
+
+    def counted_columns(self, features: Labels) -> tuple[bool, ...]:
+        return tuple((self.columns or {}).get(name, self.default) in ("categorical", "bernoulli") for name in features)
+
     def fit_numeric(self, rows: Training) -> Density:
         return Gaussian("diagonal").fit_numeric(rows)
 
@@ -66,7 +74,9 @@ def _fit_column(kind: Any, rows: Training) -> Density:
         return (kind if isinstance(kind, Family) else PyMCModel(kind)).fit(rows)
     if kind == "count":
         return Counts.fit(rows)
-    values = np.unique(rows.x[~np.isnan(rows.x)])
+    values = np.unique(
+        rows.x[~np.isnan(rows.x)] if rows.statistics is None else np.array(list(rows.statistics.tallies[0] or ()))
+    )
     if kind == "bernoulli" and len(wrong := np.setdiff1d(values, [0, 1])):
         raise ValueError(f"Column {rows.features[0]!r} is Bernoulli, but holds {wrong[0]:g}. Use 'categorical'.")
     return NumberCoded.over(np.array([0.0, 1.0]) if kind == "bernoulli" else values, rows)

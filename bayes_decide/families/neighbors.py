@@ -94,6 +94,7 @@ class Neighbors(Density):
     _quadratures: dict[bytes, tuple[Table, Table]] = field(default_factory=dict, init=False, repr=False)
 
     title = "a nearest-neighbor model"
+    holds_rows = True
     block_rows = 1 << 20  # the search has its own threads
 
     @property

@@ -155,6 +155,13 @@ class Product(Density):
         for block in self.blocks:
             block.density.check_proper()
 
+    @property
+    def holds_rows(self) -> bool:  # type: ignore[override]
+        return any(block.density.holds_rows for block in self.blocks)
+
+    def prior_fingerprint(self) -> Vector:
+        return np.concatenate([np.zeros(0), *(block.density.prior_fingerprint() for block in self.blocks)])
+
     def members(self) -> pd.Series:
         return self.blocks[0].density.members() if len(self.blocks) == 1 else super().members()
 

@@ -82,6 +82,7 @@ class PyMCDensity(MonteCarloDensity):
     judge_densities: bool
 
     title = "a sampled PyMC model"
+    holds_rows = True
     block_rows = 1 << 16
 
     @property
@@ -151,6 +152,9 @@ class PyMCDensity(MonteCarloDensity):
                 if shown != "state":
                     draws.coords[shown] = label_array(tuple(labels))
         return draws
+
+    def prior_fingerprint(self) -> Vector:
+        return np.concatenate([self.setup.program(s).log_prior(self.points(s)[:3]) for s in range(len(self.traces))])
 
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset({"diverging": (("chain", "draw"), np.any([t.diverging for t in self.traces], axis=0))})

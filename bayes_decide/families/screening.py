@@ -152,8 +152,8 @@ def _dependencies(correlation: Table, rows: int) -> dict[int, tuple[Codes, Vecto
 def check_states(rows: Training) -> None:
     """Say where a state's density rests on the prior more than on its own rows."""
     width = len(rows.numeric)
-    single = [state for state, count in zip(rows.states, rows.counts, strict=True) if count == 1]
-    few = [state for state, count in zip(rows.states, rows.counts, strict=True) if 1 < count <= width]
+    single = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if count == 1]
+    few = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if 1 < count <= width]
     if single:
         rows.notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
     if few:

@@ -1,6 +1,7 @@
 """Heavy-tailed class densities."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from bayes_decide.families.base import Density
@@ -34,15 +35,17 @@ class StudentT(NumericFamily):
         self.sampler_options = sampler_options
 
     def fit_numeric(self, rows: Training) -> Density:
-        return PyMCModel(student_t, standardize=True, **self.get_params()).fit_numeric(rows)
+        return PyMCModel(StudentTFunction(), standardize=True, **self.get_params()).fit_numeric(rows)
 
 
-def student_t(x: Any) -> None:
-    import pymc as pm
+@dataclass(frozen=True)
+class StudentTFunction:
+    def __call__(self, x: Any) -> None:
+        import pymc as pm
 
-    feature = feature_dim(x)
-    center = pm.Normal("center", 0, 2.5, dims=feature)
-    nu = pm.Gamma("nu", 2, 0.1)
-    root = scale_root("scale", x.type.shape[1])
-    pm.Deterministic("spread", pm.math.sqrt((root**2).sum(axis=1)), dims=feature)
-    pm.MvStudentT("rows", nu=nu, mu=center, chol=root, observed=x)
+        feature = feature_dim(x)
+        center = pm.Normal("center", 0, 2.5, dims=feature)
+        nu = pm.Gamma("nu", 2, 0.1)
+        root = scale_root("scale", x.type.shape[1])
+        pm.Deterministic("spread", pm.math.sqrt((root**2).sum(axis=1)), dims=feature)
+        pm.MvStudentT("rows", nu=nu, mu=center, chol=root, observed=x)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
+
+if TYPE_CHECKING:
+    from bayes_decide.families.merging import Statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,8 @@ class Training:
     groups: Codes | None = None
     weight: Vector | None = None
     unlabelled: Table | None = None
+    statistics: "Statistics | None" = None
+    """Of all the rows, where these are only a sample of each state's."""
     scope: str = ""
     """A prefix for the names of variables, which keeps two blocks of columns apart in one PyMC model."""
     rough: bool = False
@@ -32,6 +37,11 @@ class Training:
     @cached_property
     def counts(self) -> Vector:
         return np.bincount(self.state, self.weight, len(self.states)).astype(np.float64)
+
+    @property
+    def all_counts(self) -> Vector:
+        """Each state's rows, including those that are known only by their statistics."""
+        return self.counts if self.statistics is None else self.statistics.counts
 
     @property
     def row_weight(self) -> Vector:
@@ -57,13 +67,14 @@ class Training:
             unlabelled=None if self.unlabelled is None else take_columns(self.unlabelled, chosen),
             features=tuple(self.features[column] for column in chosen),
             levels=tuple(self.levels[column] for column in chosen),
+            statistics=self.statistics and self.statistics.columns(chosen, self.numeric),
             scope=self.scope + scope,
         )
 
     def rows(self, chosen: Codes | Mask) -> Self:
         groups = None if self.groups is None else np.unique(self.groups[chosen], return_inverse=True)[1]
         weight = None if self.weight is None else self.weight[chosen]
-        return replace(self, x=self.x[chosen], state=self.state[chosen], groups=groups, weight=weight)
+        return replace(self, x=self.x[chosen], state=self.state[chosen], groups=groups, weight=weight, statistics=None)
 
     def only(self, state: int) -> Self:
         """One state's rows, as if it were the only state."""

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayes_decide.core.labels import position
 from bayes_decide.core.notices import NotSupportedError, check_choice
-from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table
+from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.families.base import Density, LeftOut, Maximum
 from bayes_decide.families.columns import NumericFamily
 from bayes_decide.families.training import Training
@@ -118,7 +118,7 @@ class ColumnMap:
         )
 
     def rows(self, rows: Training) -> Training:
-        return replace(rows, x=self.forward(rows.x))
+        return replace(rows, x=self.forward(rows.x), statistics=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,6 +181,13 @@ class TransformedDensity(Density):
     @property
     def method(self) -> str:
         return self.inner.method
+
+    @property
+    def holds_rows(self) -> bool:  # type: ignore[override]
+        return self.inner.holds_rows
+
+    def prior_fingerprint(self) -> Vector:
+        return self.inner.prior_fingerprint()
 
     def with_draws(self, count: int) -> Self:
         return replace(self, inner=self.inner.with_draws(count))

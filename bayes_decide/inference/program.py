@@ -121,6 +121,18 @@ class Program:
                     x[:, columns[due]] = values.reshape(n, -1)[:, due]
         return x
 
+    def log_prior(self, points: Sequence[Point]) -> Floats:
+        """Each free variable's and each potential's log density at the points, for fixed stand-in rows."""
+        model, terms = self.model, self.terms
+        parts = [
+            pm.logp(rv, value, warn_rvs=False).sum() for rv, value in zip(model.free_RVs, terms.parameters, strict=True)
+        ]
+        graphs = substitute([*parts, *(own.sum() for own in model.potentials)], terms.replacements)
+        function = interpreted([*terms.parameters, terms.x, terms.state], graphs)
+        x = np.linspace(0.5, 3, 2 * len(self.features)).reshape(2, -1)
+        with np.errstate(all="ignore"):
+            return np.ravel([function(*point, x, np.zeros(2, dtype=np.int32)) for point in points])
+
     def means(self, points: Sequence[Point], x: Table) -> Table | None:
         """The mean of the one observed variable by (draw, obs); None if PyMC has no formula for it."""
         from pymc.distributions.moments.means import mean

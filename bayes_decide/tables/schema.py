@@ -10,7 +10,8 @@ from scipy import sparse
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.labels import as_column, as_labels, factorize, label_array, listed, recode, suggestion
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Label, Labels, Table, Vector
 
@@ -41,7 +42,7 @@ class Schema:
         return cls(features, tuple(_levels(frame[name], name) for name in features), named)
 
     def encode(self, table: pd.DataFrame | Array, *, copy: bool = False) -> Table:
-        table = self._matched(table)
+        table = self.matched(table)
         kinds = [table.dtype] if isinstance(table, np.ndarray) else set(table.dtypes)
         if all(levels is None for levels in self.levels) and all(_is_plain_number(kind) for kind in kinds):
             return self._finite(np.asarray(table, dtype=np.float64), copy)
@@ -59,7 +60,7 @@ class Schema:
         }
         return pd.DataFrame(columns, index=index, copy=False)
 
-    def _matched(self, table: pd.DataFrame | Array) -> pd.DataFrame | Array:
+    def matched(self, table: pd.DataFrame | Array) -> pd.DataFrame | Array:
         if self.named and isinstance(table, pd.DataFrame):
             if tuple(table.columns) == self.features:
                 return table
@@ -99,6 +100,10 @@ class Schema:
 
 def as_table(given: Any) -> pd.DataFrame | Array:
     """X as a pandas frame or a two-dimensional array, with at least one row."""
+    if is_lazy(given):
+        raise NotSupportedError(
+            "This needs the rows in memory: use X.compute(). A classifier's fit, predict, decide and trials take Dask rows."
+        )
     if sparse.issparse(given):
         raise TypeError("X is a sparse matrix, which is not supported. Convert it with X.toarray().")
     if isinstance(given, pd.Series):

@@ -83,7 +83,7 @@ class ExactGaussian(Density):
     def left_out(self, rows: Training) -> LeftOut:
         if self.incomplete and rows.rough:
             rows = replace(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
-        elif self.incomplete and len(rows.x) < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
+        elif self.incomplete and rows.all_counts.sum() < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
             return LeftOut(by_refitting(self._refitted, rows, _FOLDS))
         return LeftOut(downdate.left_out(self.conjugate, self.moments, rows, plugin=not self.draws))
 

@@ -60,7 +60,11 @@ def _subtracted(
         rest = moments - expected_moments(x, state, np.ones(len(x)), normals)
     else:
         rest = moments - Moments.of(x, state, len(rows.states), matrix=moments.is_matrix)
-    if (rest.squares < _SAFE * moments.squares)[rest.count[:, 0] > 1].any() and not np.isnan(rows.x).any():
+    if (
+        (rest.squares < _SAFE * moments.squares)[rest.count[:, 0] > 1].any()
+        and not np.isnan(rows.x).any()
+        and rows.statistics is None
+    ):
         others = rows.rows(np.setdiff1d(np.arange(len(rows.x)), unit))
         rest = Moments.of(others.x, others.state, len(rows.states), matrix=moments.is_matrix)
     without = posterior_without(posterior, moments, rest)

@@ -38,6 +38,7 @@ class Gaussian(NumericFamily):
     """
 
     takes_unlabelled = True
+    merges_exactly = True
 
     def __init__(
         self,
@@ -74,11 +75,32 @@ class Gaussian(NumericFamily):
 
     def fit_numeric(self, rows: Training) -> Density:
         matrix = self.covariance in MATRIX_FORMS
+        if rows.statistics is not None:
+            return self._fit_statistics(rows, matrix)
         moments = Moments.of(rows.x, rows.state, len(rows.states), rows.weight, matrix=matrix)
-        exact = self._fit_incomplete(rows) if np.isnan(moments.mean).any() else self.from_moments(moments, rows)
+        exact = self._fit_incomplete(rows) if np.isnan(moments.mean).any() else self._from_moments(moments, rows)
         return self._sample(exact, rows) if self.inference == "nuts" else exact
 
-    def from_moments(self, moments: Moments, rows: Training, prior: Prior | None = None) -> ExactGaussian:
+    def check_mergeable(self) -> None:
+        if self.inference == "nuts":
+            super().check_mergeable()
+
+    def _fit_statistics(self, rows: Training, matrix: bool) -> Density:
+        """EM would need many passes, so rows with gaps are represented by those among the sample."""
+        assert rows.statistics is not None
+        whole, measured = rows.statistics.together, rows.statistics.each
+        if not matrix or (measured.count == whole.count).all():
+            return self._from_moments(whole if matrix else measured, rows)
+        if len(rows.x) == rows.all_counts.sum():
+            return self._fit_incomplete(rows)
+        rows.notify("Rows with missing values enter through EM on those in a sample, so the fit is approximate.")
+        partial = rows.rows(np.isnan(rows.x).any(axis=1))
+        stands_for = (rows.all_counts - whole.count[:, 0]) / np.maximum(partial.counts, 1)
+        weighted = replace(partial, weight=stands_for[partial.state])
+        moments, prior = moments_by_em(weighted, self.covariance, lambda own: self._prior(own, rows), (whole, measured))
+        return replace(self._from_moments(moments, rows, prior), incomplete=True)
+
+    def _from_moments(self, moments: Moments, rows: Training, prior: Prior | None = None) -> ExactGaussian:
         fitting = max(_MOST_DRAWN_CELLS // moments.scatter.size // CHAINS, 25)
         draws = 0 if self.inference == "plugin" else CHAINS * (self.draws or min(EXACT_DRAWS // CHAINS, fitting))
         prior = prior or self._prior(moments, rows)
@@ -110,7 +132,7 @@ class Gaussian(NumericFamily):
                 f"{partial} training row(s) have missing values. They enter through EM, so the posterior is "
                 "approximate and somewhat too narrow; inference='nuts' or covariance='diagonal' is exact."
             )
-        return replace(self.from_moments(moments, rows, prior), incomplete=partial > 0)
+        return replace(self._from_moments(moments, rows, prior), incomplete=partial > 0)
 
     def _sample(self, exact: ExactGaussian, rows: Training) -> SampledGaussian:
         rows = replace(rows, scope="")

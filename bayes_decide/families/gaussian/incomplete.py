@@ -32,12 +32,16 @@ def fitted_normals(posterior: Posterior) -> Ellipsoids:
     return Ellipsoids.normal(posterior.mean, posterior.fitted_covariance())
 
 
-def moments_by_em(rows: Training, form: Form, prior_for: Callable[[Moments], Prior]) -> tuple[Moments, Prior]:
-    """Raises LinAlgError if the posterior is improper."""
+def moments_by_em(
+    rows: Training, form: Form, prior_for: Callable[[Moments], Prior], known: tuple[Moments, Moments] | None = None
+) -> tuple[Moments, Prior]:
+    """`known` holds the moments of the complete rows and of each column. An improper posterior raises LinAlgError."""
     states, gaps = len(rows.states), np.isnan(rows.x).any(axis=1)
     whole, partial = rows.rows(~gaps), rows.rows(gaps)
-    complete = Moments.of(whole.x, whole.state, states, whole.weight)
-    each = Moments.of(rows.x, rows.state, states, rows.weight, matrix=False)
+    complete, each = known or (
+        Moments.of(whole.x, whole.state, states, whole.weight),
+        Moments.of(rows.x, rows.state, states, rows.weight, matrix=False),
+    )
     variance = each.pooled_variance()
     normals = Ellipsoids.normal(np.where(each.count > 0, each.mean, each.total().mean), np.diag(variance)[None])
     spread = np.sqrt(variance)

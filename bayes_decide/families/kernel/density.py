@@ -35,6 +35,7 @@ class Kernels(Density):
     draw_count: int
 
     title = "a kernel density"
+    holds_rows = True
     block_rows = 256
 
     @property

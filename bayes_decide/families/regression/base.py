@@ -52,6 +52,9 @@ class Curve(ABC):
     @abstractmethod
     def posterior(self, rows: Training) -> xr.Dataset: ...
 
+    def prior_fingerprint(self) -> Vector:
+        return np.zeros(0)
+
     def convergence(self, rows: Training) -> list[Convergence]:
         return []
 

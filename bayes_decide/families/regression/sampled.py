@@ -67,6 +67,9 @@ class SampledCurve(Curve):
     def posterior(self, rows: Training) -> xr.Dataset:
         return self.density.posterior(rows).isel(state=0)
 
+    def prior_fingerprint(self) -> Vector:
+        return self.density.prior_fingerprint()
+
     def convergence(self, rows: Training) -> list[Convergence]:
         return self.density.convergence(rows)
 

@@ -45,7 +45,7 @@ class Stack(Family):
     def fit(self, rows: Training) -> Density:
         for name in ("kernel_rows", "weight_rows", "draws"):
             check_count(name, getattr(self, name), least=2)
-        derived = screen(rows)
+        derived = screen(rows) if rows.statistics is None else rows.statistics.screen(rows, False)
         kept = np.setdiff1d(np.arange(len(rows.features)), derived.columns)
         blocks = (
             [Block(kept, self.fit_screened(replace(derived.restored(rows).columns(kept), quiet=True, rough=True)))]
@@ -53,6 +53,9 @@ class Stack(Family):
             else []
         )
         return Product.of(blocks, derived, rows)
+
+    def check_mergeable(self) -> None:
+        return
 
     def fit_screened(self, rows: Training) -> "Stacked":
         ranked = Ranked.of(rows)
@@ -75,6 +78,7 @@ class Stacked(Density):
     draw_count: int
 
     title = "a stack"
+    holds_rows = True
     block_rows = 256
 
     @property
@@ -132,33 +136,31 @@ class Stacked(Density):
 
     @cached_property
     def _refits(self) -> list[Panel]:
-        """Fits to random halves, which vary about the whole fit as it would about the truth."""
-        rows, rng = self.sample_rows, np.random.default_rng(self.sample_rows.seed)
-
-        def half() -> Training:
-            key = rng.random(rows.units.max() + 1)[rows.units]
-            middle = np.array([np.median(key[rows.state == state]) for state in range(len(rows.states))])
-            return rows.rows(
-                key <= (middle[rows.state] if rows.groups is None else np.maximum(0.5, _lowest(key, rows).max()))
-            )
-
-        halves = [half() for _ in range(self.draw_count)]
+        """Pairs of fits to complementary halves. Half their difference varies as the whole fit's error does."""
+        rows, halves = self.sample_rows, []
+        rng, state = np.random.default_rng(rows.seed), np.empty(rows.units.max() + 1, dtype=np.intp)
+        state[rows.units] = rows.state
+        for _ in range(-(-self.draw_count // 2)):
+            side = np.empty(len(state), dtype=bool)
+            side[np.lexsort((rng.random(len(state)), state))] = np.arange(len(state)) % 2
+            for own in (side[rows.units], ~side[rows.units]):  # a state with one unit lends it to both halves
+                halves.append(rows.rows(own | ~np.isin(rows.state, rows.state[own])))
         return in_parallel(lambda own: Panel.fit(Ranked.of(own), self.kernel_rows, len(own.x)), halves)
 
+    def _drawn(self, x: Table, draws: list[int]) -> Floats:
+        """Draw d is the fit, moved by half the difference between refit d and its complement."""
+        needed = sorted({own for draw in draws for own in (draw, draw ^ 1)})
+        own, *tables = self._log_likelihoods(x, [self.panel, *(self._refits[place] for place in needed)])
+        refit, shares = dict(zip(needed, tables, strict=True)), self.reference.log_shares
+        moved = log_posterior(np.array([own + (refit[draw] - refit[draw ^ 1]) / 2 for draw in draws]), shares)
+        return moved + log_sum_exp(own + shares)[:, None] - shares
+
     def draw_log_likelihood(self, x: Table) -> Floats:
-        if self.panel is None:
-            return super().draw_log_likelihood(x)
-        own, *refits = self._log_likelihoods(x, [self.panel, *self._refits])
-        shares = self.reference.log_shares
-        centered = log_posterior(own + refits - np.mean(refits, axis=0), shares)
-        return centered + log_sum_exp(own + shares)[:, None] - shares
+        return super().draw_log_likelihood(x) if self.panel is None else self._drawn(x, list(range(self.draws)))
 
     def _labelled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
         x = self.reference.sample(n, rng)
-        log_joint = (
-            self._log_likelihoods(x, [self.panel if draw is None else self._refits[draw]])[0]
-            + self.reference.log_shares
-        )
+        log_joint = (self.log_likelihood(x) if draw is None else self._drawn(x, [draw])[0]) + self.reference.log_shares
         return x, (log_joint + rng.gumbel(size=log_joint.shape)).argmax(axis=1)
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
@@ -206,8 +208,3 @@ class Stacked(Density):
     def declare(self, rows: Training, state: int | None) -> None:
         density, own = self._conjugate(rows)
         density.declare(own, state)
-
-
-def _lowest(key: Floats, rows: Training) -> Floats:
-    """Each state's least key: a half that reaches it holds some of every state."""
-    return np.array([key[rows.state == state].min() for state in range(len(rows.states))])

@@ -45,7 +45,11 @@ class Reference:
                 "kernel density": _fit(KernelDensity(), sample),
             }
         even = cls(
-            tuple(members), tuple(members.values()), np.ones(len(members)), np.log(rows.counts / len(rows.x)), quota
+            tuple(members),
+            tuple(members.values()),
+            np.ones(len(members)),
+            np.log(rows.all_counts / rows.all_counts.sum()),
+            quota,
         )
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
         whole = len(sample.x) == len(rows.x)

@@ -1,0 +1,93 @@
+"""Which columns of a file are the features, the states, the groups and the costs."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from bayes_decide.cli.inputs import column_names, cost_columns, loss_option
+from bayes_decide.cli.terminal import Options
+from bayes_decide.core.labels import factorize, listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
+from bayes_decide.evaluation.giveaways import gives_away
+from bayes_decide.tables.reading import Sheet, typed
+
+_FEATURE_KINDS = ("number", "category")
+
+
+@dataclass(frozen=True)
+class Cases:
+    x: pd.DataFrame
+    y: pd.Series
+    groups: pd.Series | None
+    data: pd.DataFrame | None
+    loss: Loss | None
+    notes: dict[str, str]
+    """Why each column that is no feature is not."""
+
+
+def read_cases(sheet: Sheet, options: Options) -> Cases:
+    y = read_states(sheet, options.target)
+    loss = loss_option(options, factorize(y.to_numpy())[1])
+    groups = read_groups(sheet, options.group)
+    notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
+    only, coded = column_names(sheet, options.columns), column_names(sheet, options.categorical)
+    notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
+    features = {}
+    for name, column in sheet.columns.items():
+        if name in notes or (only and name not in only):
+            notes.setdefault(name, "left out, as asked")
+            continue
+        kind = "category" if name in coded else column.kind()
+        if kind == "identifier" and name in only:
+            kind = "number" if column.is_numeric() else "category"
+        if kind in _FEATURE_KINDS:
+            features[name] = typed(sheet, name, kind)
+            continue
+        notes[name] = f"left out: {kind}"
+        notify(f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged.")
+        if kind == "identifier" and groups is None and column.categories().dropna().duplicated().any():
+            notify(
+                f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk will look too low."
+            )
+    if not features:
+        raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
+    x, costs, kept = pd.DataFrame(features), cost_columns(sheet, loss), y.notna()
+    for name in x:
+        if gives_away(x[name][kept], y[kept]):
+            notify(
+                f"Column {name!r} alone gives the state away. If it is not known when you decide, add --ignore {name!r}."
+            )
+    return Cases(
+        x[kept],
+        y[kept],
+        None if groups is None else groups[kept],
+        pd.DataFrame(costs)[kept] if costs else None,
+        loss,
+        notes,
+    )
+
+
+def read_states(sheet: Sheet, target: str, known: tuple[object, ...] = ()) -> pd.Series:
+    y = sheet[target].categories(known)
+    if y.isna().all():
+        raise ValueError(f"Column {y.name!r} is empty, but --target must hold the true states.")
+    if y.isna().any():
+        notify(f"{y.isna().sum()} row(s) have no {y.name!r}, first row {y.isna().idxmax()}, and are not used.")
+    if known and not (y.isna() | y.isin(known)).all():
+        row = (y.notna() & ~y.isin(known)).idxmax()
+        raise ValueError(f"Row {row}, column {y.name!r}: {y[row]!r} is none of the states {listed(known)}. Correct it.")
+    if not known and y.nunique() > max(20, y.count() / 2):
+        raise ValueError(
+            f"Column {y.name!r} has {y.nunique()} different values. --target must hold a few states, not amounts or identifiers."
+        )
+    return y
+
+
+def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:
+    groups = None if name is None else sheet[name].categories()
+    if groups is not None and groups.hasnans:
+        raise ValueError(
+            f"Row {groups.isna().idxmax()}, column {groups.name!r} is empty, but --group needs it. Fill it in."
+        )
+    return groups

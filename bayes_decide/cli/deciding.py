@@ -1,0 +1,148 @@
+"""The command decide."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.cli.inputs import (
+    check_not_an_input,
+    class_prior_option,
+    cost_columns,
+    load_classifier,
+    loss_option,
+    pairs,
+    read_options,
+)
+from bayes_decide.cli.streaming import decide_streamed, should_stream
+from bayes_decide.cli.terminal import Options, note, show_json, visible, working
+from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import check_choice, notify
+from bayes_decide.decision.capacity import capacity_rule
+from bayes_decide.decision.minimax import minimax
+from bayes_decide.decision.neyman_pearson import neyman_pearson
+from bayes_decide.decision.rule import Rule
+from bayes_decide.decision.simple_rules import negative_then_positive
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.lazy import decision_frame
+from bayes_decide.tables.options import require
+from bayes_decide.tables.reading import Sheet
+from bayes_decide.tables.writing import write_table
+
+
+@dataclass(frozen=True)
+class Decider:
+    clf: BayesClassifier
+    loss: Loss
+    rule: Rule | None = None
+    class_prior: Any = None
+    per: str | None = None
+    seed: int = 0
+
+    def __call__(self, sheet: Sheet, part: int = 0) -> pd.DataFrame:
+        """The file's own columns, unchanged, and then the decisions."""
+        x, class_prior = sheet.features(self.clf._fitted.schema), self.class_prior
+        _check_scale(self.clf, x)
+        if isinstance(class_prior, str) and class_prior == "estimate":
+            class_prior = self.clf.estimate_class_prior(x)
+            note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
+        data = cost_columns(sheet, self.loss) | ({} if self.per is None else {self.per: sheet[self.per].categories()})
+        options = {
+            "rule": self.rule,
+            "class_prior": class_prior,
+            "random_state": np.random.default_rng([self.seed, part]),
+        }
+        result = self.clf.decide(x, self.loss, data=pd.DataFrame(data) if data else None, **options)
+        if "shadow_price" in result:
+            prices = (
+                result["shadow_price"].max([dim for dim in result["shadow_price"].dims if dim != "action"]).to_series()
+            )
+            note(
+                "One more place would save up to: "
+                + ", ".join(f"{price:.4g} for {action!r}" for action, price in prices.items())
+            )
+        added, own = decision_frame(result), sheet.cells.frame
+        if clashes := [name for name in own if name in added]:
+            notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
+        return pd.concat(
+            [own.rename(columns={name: f"input_{name}" for name in clashes}), added.set_axis(own.index)], axis=1
+        )
+
+
+def run_decide(options: Options) -> None:
+    check_not_an_input(options.output, options.data, options.loss, options.model_file)
+    clf = load_classifier(options)
+    states = clf._fitted.rows.states
+    loss = clf._loss(loss_option(options, states))
+    loss.check_states(states)
+    if options.loss is None and clf.loss is None:
+        note("Note: With no --loss, every wrong label costs 1.")
+    class_prior = "estimate" if options.class_prior == "estimate" else class_prior_option(options.class_prior, states)
+    with working("Deciding"):
+        decider = Decider(clf, loss, _rule(clf, loss, options), class_prior, options.per, options.seed)
+        if should_stream(options):
+            decide_streamed(options, decider)
+            return
+        table = decider(Sheet.read(options.data, read_options(options), clf._fitted.schema.features))
+    if options.as_json and options.output == "-":
+        show_json(table.to_dict("records"))
+        return
+    write_table(
+        table.map(lambda c: visible(c) if isinstance(c, str) else c).rename(columns=visible)
+        if options.output == "-" and sys.stdout.isatty()
+        else table,
+        options.output,
+    )
+    counts = table["decision"].value_counts().to_dict()
+    if options.as_json:
+        show_json({"output": options.output, "rows": len(table), "decisions": counts})
+    elif options.output != "-":
+        note(f"Wrote {options.output}: " + ", ".join(f"{count} {action}" for action, count in counts.items()) + ".")
+
+
+def _rule(clf: BayesClassifier, loss: Loss, options: Options) -> Rule | None:
+    name, states = options.rule.lower().replace("_", "-"), clf._fitted.rows.states
+    check_choice("--rule", name, ("bayes", "minimax", "neyman-pearson"))
+    if name != "neyman-pearson" and (options.false_alarm_rate, options.confidence, options.positive) != (None,) * 3:
+        raise ValueError("--false-alarm-rate, --confidence and --positive belong to --rule neyman-pearson. Add it.")
+    if name != "bayes" and (options.capacity or options.class_prior):
+        raise ValueError(f"--rule {name} takes no --capacity or --class-prior: it fixes its own threshold.")
+    if options.per and not options.capacity:
+        raise ValueError("--per says where a --capacity holds. Give one, as in --capacity review=50.")
+    if options.capacity:
+        return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=options.per)
+    if name == "bayes":
+        return None
+    trials = clf.loo_trials()
+    if name == "minimax":
+        rule: Rule = minimax(trials, loss)
+    elif options.false_alarm_rate is None or (options.positive is None and set(states) != {0, 1}):
+        raise ValueError("--rule neyman-pearson needs --positive STATE and --false-alarm-rate, such as 0.05.")
+    else:
+        positive = negative_then_positive(states, options.positive and require(options.positive, states, "state"))[1]
+        best = trials.scores.costs(loss).mean(axis=(0, 1)).argmin(axis=1)
+        actions = {state: loss.actions[action] for state, action in zip(states, best, strict=True)}
+        rule = neyman_pearson(
+            trials,
+            positive=positive,
+            false_alarm_rate=options.false_alarm_rate,
+            confidence=options.confidence,
+            actions=actions,
+        )
+    note(repr(rule))
+    return rule
+
+
+def _check_scale(clf: BayesClassifier, x: pd.DataFrame) -> None:
+    """A column in other units, or with another decimal mark, would be decided on without a sound."""
+    rows = clf._fitted.rows
+    for column in rows.numeric if len(rows.x) else ():
+        name, old = rows.features[column], pd.Series(rows.x[:, column])
+        new = x[name].dropna()
+        if len(new) >= 5 and old.nunique() > 1 and not new.between(old.min(), old.max()).mean() > 0.5:
+            notify(
+                f"Column {name!r} is mostly outside its training range, {old.min():g} to {old.max():g}. Check its units."
+            )

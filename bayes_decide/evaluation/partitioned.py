@@ -1,0 +1,71 @@
+"""Risk and ROC over trials that lie in partitions."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayes_decide.core.partitions import PartitionedTrials, tree_sum
+from bayes_decide.core.ranking import Ranking, log_odds
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Floats, Label, Table
+from bayes_decide.evaluation.tally import Outcomes, Tally
+
+_BINS = 1 << 16
+_REACH = 12.0
+"""Bins are even in arcsinh(log odds) up to this, so they are 0.0004 wide near even odds."""
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """The observed tally and its bootstrap. Exponential weights are independent, so partitions' draws add up."""
+
+    observed: Tally
+    drawn: Tally
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, scenario: Any, seed: list[int]) -> Self:
+        return cls(outcomes.observed(), outcomes.resampled(scenario, np.random.default_rng(seed)))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.observed + other.observed, self.drawn + other.drawn)
+
+
+def reduce_trials(trials: PartitionedTrials, work: Any, *arguments: Any) -> Any:
+    """The sum of `work(part, place, *arguments)` over the partitions that have rows."""
+    import dask
+
+    total = tree_sum(
+        [dask.delayed(_unless_empty)(work, part, place, *arguments) for place, part in enumerate(trials.parts)]
+    )
+    if total is None:
+        raise ValueError("The trials have no rows. Give at least one.")
+    return total
+
+
+def _unless_empty(work: Any, part: Trials | None, *arguments: Any) -> Any:
+    return None if part is None else work(part, *arguments)
+
+
+def binned_ranking(trials: PartitionedTrials, place: int) -> tuple[Ranking, float]:
+    """The rows' log odds on a fixed fine grid, and the most that this rounding can have moved the AUC."""
+    counts: Floats = reduce_trials(trials, _histogram, place)
+    state, cell = np.nonzero(counts)
+    edges = np.append(-np.inf, np.sinh(np.linspace(-_REACH, _REACH, _BINS - 1)))
+    label: Label = trials.states[place]
+    ranking = Ranking(
+        edges[cell], state == 1, label, trials.states[:place] + trials.states[place + 1 :], counts[state, cell]
+    )
+    shares: Table = counts / counts.sum(axis=1, keepdims=True)
+    return replace(ranking, weights_are_counts=True), float(shares[0] @ shares[1] / 2)
+
+
+def _histogram(part: Trials, _: int, place: int) -> Floats:
+    cell = np.floor((np.arcsinh(log_odds(part.scores, place)) + _REACH) / (2 * _REACH) * (_BINS - 2) + 1).clip(
+        0, _BINS - 1
+    )
+    return (
+        np.bincount((part.codes == place) * _BINS + cell.astype(np.intp), minlength=2 * _BINS)
+        .reshape(2, _BINS)
+        .astype(np.float64)
+    )

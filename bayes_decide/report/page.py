@@ -1,0 +1,144 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import contextlib
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import Notice
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import PathLike
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.fit import Fit
+from bayes_decide.evaluation.calibration import calibration
+from bayes_decide.evaluation.curves import risk_curve
+from bayes_decide.evaluation.robustness import cost_sensitivity
+from bayes_decide.families.names import as_family
+from bayes_decide.report.curves import plot_comparison, plot_curve, plot_rates, plot_roc
+from bayes_decide.report.findings import Findings, amount, findings_of, percent
+from bayes_decide.selection.compare import compare
+from bayes_decide.tables.atomic import replacing
+
+_RIVALS = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian", "Naive Bayes": "naive_bayes"}
+_MOST_CURVES = 4
+
+
+def write_report(
+    source: BayesClassifier | Trials,
+    path: PathLike,
+    *,
+    loss: Loss | None = None,
+    test: Any = None,
+    title: str = "Decision report",
+) -> None:
+    """Write a page for someone who has never heard of Bayes: the policy, what it costs, and how far to trust that.
+
+    `source` is a fitted classifier, judged by leave-one-out or on `test` (Trials, or a pair X, y); or the `Trials`
+    of any classifier. `loss` defaults to the classifier's own, and then to zero-one.
+    """
+    write_page(findings_of(source, loss, test), source if isinstance(source, BayesClassifier) else None, path, title)
+
+
+def write_page(findings: Findings, clf: BayesClassifier | None, path: PathLike, title: str) -> None:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"amount": amount, "percent": percent}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", Notice)
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
+        context = _trial_sections(findings) | _model_sections(clf, findings.loss)
+    notices = list(dict.fromkeys(str(own.message) for own in caught if own.category is Notice))
+    page = environment.get_template("report.html").render(
+        title=title, f=findings, r=findings.risk, notices=notices, **context
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _trial_sections(findings: Findings) -> dict[str, Any]:
+    trials, loss, states = findings.trials, findings.loss, findings.trials.states
+    enough = findings.complete and (trials.groups is None or trials.groups.max() > 0)
+    reliability = calibration(trials, loss if enough else None, positive=findings.focus if len(states) == 2 else None)
+
+    def draw_curves(ax: Axes) -> None:
+        for curve in findings.curves[:_MOST_CURVES]:
+            plot_roc(curve, ax=ax, band=0.9 if len(findings.curves) == 1 else None)
+
+    def draw_risk(ax: Axes) -> None:
+        plot_curve(
+            risk_curve(trials, loss, positive=findings.focus),
+            ax=ax,
+            minimax=findings.minimax if len(states) == 2 else None,
+        )
+
+    sensitive = (
+        trials
+        if findings.class_prior is None
+        else replace(
+            trials,
+            weights=(findings.class_prior.overall / trials.state_weight.clip(1e-300))[trials.codes] * trials.row_weight,
+        )
+    )
+    pictures = {
+        "rates": _picture(lambda ax: plot_rates(findings.risk, ax=ax), tall=len(states) > 12),
+        "roc": _picture(draw_curves) if findings.curves else None,
+        "reliability": _picture(lambda ax: plot_curve(reliability, ax=ax)),
+        "risk": _picture(draw_risk) if findings.complete else None,
+    }
+    return {
+        "pictures": pictures,
+        "reliability": reliability,
+        "sensitivity": cost_sensitivity(sensitive, loss),
+        "costs": loss.to_text_table(),
+    }
+
+
+def _model_sections(clf: BayesClassifier | None, loss: Loss) -> dict[str, Any]:
+    if clf is None:
+        return {"model": None}
+    fit = clf._fitted
+    comparison = _comparison(clf, loss) if len(fit.rows.x) and not fit.partial else None
+    model = {
+        "name": type(fit.family).__name__,
+        "class_prior": fit.class_prior,
+        "members": getattr(clf, "members_", None),
+        "diagnostics": clf.diagnostics(),
+        "sampled": fit.density.sampled,
+        "comparison": comparison,
+        "picture": None if comparison is None else _picture(lambda ax: plot_comparison(comparison, ax=ax), height=2.2),
+        "columns": fit.column_notes(),
+    }
+    return {"model": model}
+
+
+def _comparison(clf: BayesClassifier, loss: Loss) -> pd.DataFrame:
+    """The model beside three simple ones that are fitted to the same rows."""
+    fit, models = clf._fitted, {"This model": clf}
+    rows = replace(fit.rows, quiet=True)
+    for name, model in _RIVALS.items():
+        with contextlib.suppress(ValueError):
+            models[name] = BayesClassifier(model)._keep(
+                Fit.of(as_family(model), fit.schema, rows, fit.class_prior, fit.index, fit.data)
+            )
+    has_costs = all(name in fit.schema.features or (fit.data is not None and name in fit.data) for name in loss.columns)
+    return compare(models, loss=loss if has_costs and not loss.has_row_arrays else Loss.zero_one(rows.states))
+
+
+def _picture(draw: Callable[[Axes], Any], height: float = 3.7, tall: bool = False) -> str:
+    """An SVG as a data address, which a browser shows but never runs."""
+    figure, buffer = Figure((5.6, 5.6) if tall else (5.2, height), layout="constrained"), io.BytesIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
+        draw(figure.subplots())
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,179 @@
+"""Fitted objects as JSON and flat arrays. Decoding builds only registered classes, and runs nothing from the file."""
+
+import dataclasses
+import datetime
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+
+from bayes_decide.core.labels import label_array, plain
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.types import Array
+from bayes_decide.storage.registry import CLASSES, TAGS
+
+POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
+_TEXTUAL: dict[str, Any] = {"timestamp": pd.Timestamp, "date": datetime.date.fromisoformat, "decimal": Decimal}
+_SCIPY = {name: law for name, law in vars(stats).items() if isinstance(law, stats.rv_continuous | stats.rv_discrete)}
+_SCIPY |= {"multivariate_normal": stats.multivariate_normal, "multivariate_t": stats.multivariate_t}
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.pools: dict[str, list[Array]] = {np.dtype(kind).name: [] for kind in POOLS.values()}
+        self.code: list[Any] = []
+        """The user's own functions and distributions, which are not saved, in the order met."""
+        self._sizes = dict.fromkeys(self.pools, 0)
+        self._seen: dict[int, tuple[Array, Any]] = {}
+
+    def encode(self, value: Any) -> Any:
+        """A JSON scalar, or a list of a tag and its parts."""
+        value = plain(value)
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        tag, *parts = self._take_apart(value)
+        return [tag, *(parts if tag in ("array", "code") else map(self.encode, parts))]
+
+    def _take_apart(self, value: Any) -> list[Any]:
+        match value:
+            case _ if type(value) in TAGS:
+                return [TAGS[type(value)], _fields(value)]
+            case tuple() | list() | range():
+                return ["list" if isinstance(value, list) else "tuple", *value]
+            case Mapping():
+                for key in sorted(value, key=str):  # so that code is met in one order, however the mapping was written
+                    self._note_code(value[key])
+                return ["dict", *value.items()]
+            case np.ndarray():
+                return (
+                    self._array(value)
+                    if value.dtype.kind in POOLS and value.dtype != np.uint64
+                    else ["objects", value.shape, *value.flat]
+                )
+            case Loss():
+                return ["loss", value.states, value.actions, value._cells]
+            case datetime.datetime() | datetime.date() | Decimal():
+                kind = (
+                    "timestamp"
+                    if isinstance(value, datetime.datetime)
+                    else "decimal"
+                    if isinstance(value, Decimal)
+                    else "date"
+                )
+                return [kind, str(value)]
+        return self._labelled(value) or _scipy_parts(value) or self._code(value)
+
+    def _note_code(self, value: Any) -> None:
+        if callable(value) and type(value) not in TAGS and not _scipy_parts(value):
+            self._code(value)
+
+    def _labelled(self, value: Any) -> list[Any] | None:
+        match value:
+            case pd.RangeIndex():
+                return ["range", value.start, value.stop, value.step]
+            case pd.Index():
+                return ["index", np.asarray(value.to_flat_index())]
+            case pd.Series():
+                return [
+                    "series",
+                    value.index,
+                    np.asarray(
+                        value.astype(object).where(value.notna(), None)
+                        if value.dtype.kind == "O" or (value.hasnans and value.dtype.kind != "f")
+                        else value
+                    ),
+                ]
+            case pd.DataFrame():
+                return ["frame", dict(value.items())]
+            case xr.DataArray():
+                return ["labelled", value.values, dict(value.indexes), value.dims]
+            case _ if value is pd.NA or value is pd.NaT:
+                return ["missing"]
+        return None
+
+    def _array(self, array: Array) -> list[Any]:
+        if id(array) not in self._seen:
+            pool, order = np.dtype(POOLS[array.dtype.kind]).name, "F" if array.flags.f_contiguous else "C"
+            self._seen[id(array)] = array, ["array", array.dtype.name, self._sizes[pool], array.shape, order]
+            self.pools[pool].append(array.ravel(order).astype(pool, copy=False))  # type: ignore[call-overload]
+            self._sizes[pool] += array.size
+        return list(self._seen[id(array)][1])
+
+    def _code(self, value: Any) -> list[Any]:
+        if not (callable(value) or hasattr(value, "owner") or hasattr(value, "logpdf") or hasattr(value, "logpmf")):
+            raise TypeError(
+                f"A {type(value).__name__} cannot be saved. Use text, numbers or dates as labels and options."
+            )
+        if not any(value is known for known in self.code):
+            self.code.append(value)
+        return ["code", next(place for place, known in enumerate(self.code) if known is value)]
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+    return dict(value.get_params(deep=False))
+
+
+def _scipy_parts(value: Any) -> list[Any] | None:
+    name = getattr(getattr(value, "dist", None), "name", None)
+    if name in _SCIPY and type(value.dist) is type(_SCIPY[name]):
+        return ["scipy", name, value.args, value.kwds]
+    if type(value).__name__ == "multivariate_normal_frozen":
+        return ["scipy", "multivariate_normal", (value.mean, value.cov), {}]
+    if type(value).__name__ == "multivariate_t_frozen":
+        return ["scipy", "multivariate_t", (value.loc, value.shape, value.df), {}]
+    return None
+
+
+@dataclasses.dataclass
+class Decoder:
+    pools: Mapping[str, Array]
+    code: list[Any]
+
+    def decode(self, node: Any) -> Any:
+        if not isinstance(node, list):
+            return node
+        tag, *parts = node
+        if tag == "array":
+            return self._array(*parts)
+        return self._build(tag, [self.decode(part) for part in parts])
+
+    def _array(self, dtype: str, start: int, shape: list[int], order: Any) -> Array:
+        pool = self.pools[np.dtype(POOLS[np.dtype(dtype).kind]).name]
+        return pool[start : start + int(np.prod(shape))].astype(dtype).reshape(shape, order=order)
+
+    def _build(self, tag: str, parts: list[Any]) -> Any:
+        match tag:
+            case "list":
+                return parts
+            case "tuple":
+                return tuple(parts)
+            case "dict":
+                return dict(parts)
+            case "code":
+                return self.code[parts[0]]
+            case "missing":
+                return None
+            case "objects":
+                return label_array(tuple(parts[1:])).reshape(parts[0])
+            case "loss":
+                states, actions, cells = parts
+                return Loss.__new__(Loss)._fill(states, actions, [[cells[s, a] for a in actions] for s in states])
+            case "range":
+                return pd.RangeIndex(*parts)
+            case "index":
+                return pd.Index(parts[0], tupleize_cols=False)
+            case "series":
+                return pd.Series(parts[1], parts[0])
+            case "frame":
+                return pd.DataFrame(parts[0])
+            case "labelled":
+                return xr.DataArray(*parts)
+            case "scipy":
+                return _SCIPY[parts[0]](*parts[1], **parts[2])
+        return _TEXTUAL[tag](parts[0]) if tag in _TEXTUAL else CLASSES[tag](**parts[0])

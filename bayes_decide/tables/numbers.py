@@ -1,0 +1,52 @@
+"""Numbers as people write them."""
+
+import numbers
+import re
+import unicodedata
+from typing import Any, NamedTuple
+
+_CODES = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|CNY|BRL|US\$|R\$|kr\.?|zł|Kč|[$€£¥₹₩₽₺₪]"
+_DRESSED = re.compile(
+    rf"(?P<sign>[-+]?)\s*(?P<before>{_CODES})?\s*(?P<inner>-?)\s*(?P<digits>[\d.,][\d.,' ]*?)(?P<power>[eE][-+]?\d+)?"
+    rf"\s*(?P<trailing>-?)\s*(?P<after>{_CODES}|%)?"
+)
+_PLAIN_SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
+
+
+def _digits(mark: str, group: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{group}' ]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}(?=\.|$)"
+    return re.compile(rf"(?=.*\d)(?P<whole>{grouped}|\d*)(?:[{mark}](?P<fraction>\d*))?")
+
+
+_CONVENTIONS = {".": _digits(".", ","), ",": _digits(",", ".")}
+
+
+class Number(NamedTuple):
+    readings: dict[str, float]
+    """The value under each decimal mark that makes sense of the text. Empty if it is no number."""
+    unit: str = ""
+
+    @property
+    def ambiguous(self) -> bool:
+        return len(set(self.readings.values())) > 1
+
+
+def read_number(cell: Any) -> Number:
+    """A percentage is a fraction, and brackets mean negative."""
+    if not isinstance(cell, str):
+        is_number = isinstance(cell, numbers.Number) and not isinstance(cell, bool)
+        return Number(dict.fromkeys(_CONVENTIONS, float(cell)) if is_number else {})
+    text = unicodedata.normalize("NFKC", cell).translate(_PLAIN_SIGNS).strip().removeprefix("'")
+    bracketed = text.startswith("(") and text.endswith(")")
+    parts = _DRESSED.fullmatch(text[1:-1].strip() if bracketed else text) if len(text) < 100 else None
+    if parts is None:
+        return Number({})
+    minuses = bracketed + (parts["sign"] + parts["inner"] + parts["trailing"]).count("-")
+    unit, readings = parts["before"] or parts["after"] or "", {}
+    power = int((parts["power"] or "e0")[1:]) - 2 * (unit == "%")
+    for mark, pattern in _CONVENTIONS.items():
+        if minuses < 2 and (found := pattern.fullmatch(parts["digits"])):
+            readings[mark] = float(
+                f"{'-' * minuses}0{re.sub(r'\D', '', found['whole'])}.{found['fraction'] or 0}e{power}"
+            )
+    return Number(readings, unit)

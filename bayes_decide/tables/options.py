@@ -1,0 +1,60 @@
+"""The options that settle what a file leaves ambiguous, and the limits on what is read."""
+
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from bayes_decide.core.labels import listed, suggestion
+
+MOST_COLUMNS = 10_000
+MOST_WORKBOOK_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    decimal: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    missing: Collection[str] | None = None
+    """The words that mean not measured, besides an empty cell. They replace the usual ones."""
+    keep_case: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"The decimal mark must be '.' or ','; got {self.decimal!r}.")
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise ValueError(f"The delimiter must be one character; got {self.delimiter!r}.")
+
+
+def tidy(text: str) -> str:
+    """With one form for each accented letter, single spaces, and none at the ends."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
+
+
+def spelling(label: Any) -> str:
+    """What two labels share if they differ only in case, in spaces, or as 1 differs from 1.0."""
+    text = tidy(str(label)).casefold()
+    whole, point, zeros = text.replace(",", ".").partition(".")
+    return whole if point and whole.lstrip("-").isdigit() and zeros in ("0", "00") else text
+
+
+def find[Name](wanted: Any, names: Iterable[Name]) -> Name | None:
+    """The name that is the wanted one, or else the only one that is spelled like it."""
+    names = list(names)
+    for alike in (
+        [name for name in names if str(name) == str(wanted)],
+        [n for n in names if spelling(n) == spelling(wanted)],
+    ):
+        if len(alike) == 1:
+            return alike[0]
+    return None
+
+
+def require[Name](wanted: Any, names: Iterable[Name], noun: str) -> Name:
+    names = list(names)
+    if (found := find(wanted, names)) is None:
+        raise ValueError(f"There is no {noun} {wanted!r}; there are {listed(names)}.{suggestion(wanted, names)}")
+    return found

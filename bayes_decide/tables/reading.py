@@ -1,0 +1,123 @@
+"""Data files and loss files, as people really save them."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.types import Labels
+from bayes_decide.tables.cells import Cells, Source, read_cells
+from bayes_decide.tables.columns import Column
+from bayes_decide.tables.numbers import read_number
+from bayes_decide.tables.options import ReadOptions, find, require, spelling, tidy
+from bayes_decide.tables.schema import Schema
+
+
+class Sheet:
+    """A file's columns, each read on demand. Names are matched whatever their case and spacing."""
+
+    def __init__(self, cells: Cells, options: ReadOptions) -> None:
+        self.cells, self.options = cells, options
+        self.columns = {name: Column(column, options) for name, column in cells.frame.items()}
+
+    @classmethod
+    def read(cls, source: Source, options: ReadOptions, expected: Collection[Any] = ()) -> "Sheet":
+        return cls(read_cells(source, options, expected), options)
+
+    def __getitem__(self, name: Any) -> Column:
+        return self.columns[require(name, self.columns, "column")]
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        return {name: column.kind() for name, column in self.columns.items()}
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The file's decimal mark. With no sign of one, a comma is taken for it only where semicolons hint so."""
+        marks = {mark for column in self.columns.values() if len(column.marks) == 1 for mark in column.marks}
+        if self.options.decimal or len(marks) == 1:
+            return self.options.decimal or marks.pop()
+        commas = self.cells.delimiter != "," and any(
+            self.cells.frame[name].astype(str).str.fullmatch(r".*\d,\d{3}\D*").any() for name in self.columns
+        )
+        return None if marks or commas or self.cells.delimiter == ";" else "."
+
+    def numbers(self, name: Any) -> pd.Series:
+        column = self[name]
+        return column.numbers(None if column.typed_number else self.decimal).rename(name)
+
+    def features(self, schema: Schema) -> pd.DataFrame:
+        """The columns that a model was fitted on, read as they were then."""
+        if missing := [name for name in schema.features if find(name, self.columns) is None]:
+            raise ValueError(
+                f"The file lacks the column {listed(missing)}, which the model uses; it has {listed(self.columns)}. "
+                "Rename or add it. An empty column means not measured."
+            )
+        pairs = zip(schema.features, schema.levels, strict=True)
+        return pd.DataFrame(
+            {name: self.numbers(name) if levels is None else self[name].categories(levels) for name, levels in pairs}
+        )
+
+
+def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Any) -> pd.DataFrame:
+    """A CSV, TSV, xlsx or Parquet file, or "-" for standard input, with numbers as floats and labels as categories.
+
+    Identifiers, dates and free text stay as they were written; `frame.attrs["kinds"]` says which are which.
+    `categorical` names columns whose numbers are codes. What is ambiguous is an error, and one of these settles it:
+    `decimal`, `delimiter`, `encoding`, `header_row`, `sheet`, `missing` (a list of words) and `keep_case`.
+    """
+    sheet = Sheet.read(source, ReadOptions(**options))
+    kinds = sheet.kinds | {sheet[name].name: "category" for name in categorical}
+    frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}).reset_index(drop=True)
+    frame.attrs["kinds"] = kinds
+    return frame
+
+
+def typed(sheet: Sheet, name: str, kind: str) -> pd.Series:
+    if kind == "category":
+        return sheet[name].categories().astype("category")
+    return sheet.numbers(name) if kind in ("number", "empty") else sheet[name].cells
+
+
+def read_loss(source: Source, *, states: Iterable[Any] = (), **options: Any) -> Loss:
+    """A loss from a table whose first header cell, "action" or "state", says what its rows are.
+
+    A cell that is not a number names the column of per-row costs. Labels that are spelled like one of `states`
+    become that state. The options are those of `read_table`.
+    """
+    sheet = Sheet.read(source, ReadOptions(**options), ("action", "state", "actions", "states"))
+    corner, *others = sheet.columns
+    if (rows := spelling(corner).removesuffix("s")) not in ("action", "state") or not others:
+        raise ValueError(
+            f"A loss file's first header cell is 'action' or 'state', to say what its rows are; got {corner!r}."
+        )
+    known = tuple(states)
+    labels = [_label(cell, known) for cell in sheet[corner].cells]
+    if "" in labels or len(set(labels)) < len(labels):
+        raise ValueError(f"Each row of the loss file needs its own {rows}; they are {listed(labels)}.")
+    costs = [[_cost(sheet, name, number) for name in others] for number in sheet.cells.frame.index]
+    across = [_label(name, known) for name in others]
+    if rows == "action":
+        return Loss.from_matrix(costs, rows="action", actions=labels, states=across)
+    return Loss.from_matrix(costs, rows="state", states=labels, actions=across)
+
+
+def _label(cell: Any, states: Labels) -> Any:
+    state, text = find(cell, states), tidy(str(cell))
+    whole = spelling(text).lstrip("-").isdecimal() and str(int(spelling(text))) == spelling(text)
+    return state if state is not None else int(spelling(text)) if whole else text
+
+
+def _cost(sheet: Sheet, name: str, row: int) -> float | str:
+    cell = sheet.cells.frame.at[row, name]
+    text = "" if pd.isna(cell) else tidy(str(cell))
+    if read_number(cell).readings:
+        return float(Column(sheet.cells.frame.loc[[row], name], sheet.options).numbers(sheet.decimal).iloc[0])
+    if spelling(text) in ("", "na", "n/a", "nan", "inf", "?", "-") or not any(map(str.isalpha, text)):
+        raise ValueError(
+            f"Row {row}, column {name!r} of the loss file holds {text!r}. Give a number, or a column's name."
+        )
+    return text
