@@ -18,7 +18,8 @@ def log_sum_exp(values: Floats, axis: int = -1) -> Floats:
     """As SciPy's logsumexp, which is several times slower on our shapes."""
     top = values.max(axis=axis, keepdims=True)
     top[~np.isfinite(top)] = 0
-    total: Floats = log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
+    shifted = values - top
+    total: Floats = log(np.exp(shifted, out=shifted).sum(axis=axis)) + top.squeeze(axis)
     return total
 
 

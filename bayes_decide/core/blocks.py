@@ -12,6 +12,10 @@ from threadpoolctl import ThreadpoolController
 
 from bayes_decide.core.types import Table
 
+LARGE_JOB = 200_000
+LARGE_BLOCK = 8192
+"""Only a job of LARGE_JOB rows is cut into blocks this long, and only they are worth loading a compiler for."""
+
 _cores_in_use = threading.Lock()
 
 

@@ -26,7 +26,8 @@ _POLISH_STEPS = (0.3, 0.1, 0.03, 0.01)
 def search(problem: Problem, allowed: PriorRange) -> Equilibrium:
     sample = problem.subsample(_SUBSAMPLE)
     believed = _solve_believed_game(sample, allowed)
-    game = _follow_lines(problem if problem.states == 2 else sample, allowed, believed)
+    budget = _LINE_BUDGET if sample is problem else _LINE_BUDGET // 3  # a subsample is not worth fitting closely
+    game = _follow_lines(problem if problem.states == 2 else sample, allowed, believed, budget)
     if problem.states > 2 and sample is not problem:
         game = _polish(problem, game.solve(), believed, allowed)
     return _with_steadier_prior(game, believed.class_prior, len(problem.truth))
@@ -60,7 +61,7 @@ def _solve_believed_game(problem: Problem, allowed: PriorRange) -> Equilibrium:
     return replace(game.solve(), class_prior=best)
 
 
-def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium) -> Game:
+def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium, budget: int) -> Game:
     states = problem.states
     game = Game(allowed)
     scattered = np.random.default_rng(0).dirichlet(np.ones(states), _SCATTERED_PRIORS if states > 2 else 0)
@@ -69,7 +70,7 @@ def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium) 
     if states == 2:
         _add_best_replies(game, problem, *_line(problem, np.zeros(2), 1))
         return game
-    most_bases = max(2, _LINE_BUDGET // (len(problem.truth) * problem.costs.shape[2] * states))
+    most_bases = max(2, budget // (len(problem.truth) * problem.costs.shape[2] * states))
     followed: list[bytes] = []
     while len(followed) < min(most_bases, 40):
         bases = [base for base in game.solve().log_class_priors if base.tobytes() not in followed]

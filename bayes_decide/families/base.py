@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.base import BaseEstimator
 
-from bayes_decide.core.blocks import fill_rows
+from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.families.training import Training
@@ -70,7 +70,8 @@ class Density(ABC):
             table = self.log_likelihood(x[rows])
             return table if then is None else then(table)
 
-        return fill_rows(work, (len(x), states), self.block_rows)
+        large = len(x) >= LARGE_JOB and self.block_rows >= Density.block_rows
+        return fill_rows(work, (len(x), states), max(self.block_rows, LARGE_BLOCK) if large else self.block_rows)
 
     @property
     def draws(self) -> int:

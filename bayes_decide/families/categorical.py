@@ -27,7 +27,7 @@ class Categorical(Density):
     draw_count: int = EXACT_DRAWS
 
     title = "a categorical column"
-    block_rows = 8192
+    block_rows = 4096
 
     @classmethod
     def fit(cls, rows: Training) -> "Categorical":

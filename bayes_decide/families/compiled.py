@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from bayes_decide.core.types import Array, Codes, Floats, Table
+from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _TILE = 128
 """Rows that are worked on at once, one to each lane of a vector register."""
@@ -30,30 +30,42 @@ def _transpose(x: Table, start: int, tile: Table) -> int:
 
 
 @_kernel
-def distances(x: Table, center: Table, whitener: Floats) -> Table:
-    """Squared Mahalanobis distances by (member, obs), using only the whiteners' lower triangles."""
+def distances(x: Table, center: Table, whitener: Floats, offsets: Table) -> Table:
+    """Squared Mahalanobis distances by (member, obs), using only the whiteners' lower triangles.
+
+    Members that share one whitener give their whitened `offsets` from the first center, and it is applied once.
+    """
     members, width = center.shape
     padded = (width + 3) // 4 * 4
     result, tile = np.empty((members, len(x))), np.zeros((width, _TILE))
-    deviation, weights = np.zeros((padded, _TILE)), np.zeros((members, padded, padded))
-    weights[:, :width, :width] = whitener
-    white, total = np.empty((4, _TILE)), np.empty(_TILE)
+    weights, shifts = np.zeros((len(whitener), padded, padded)), np.zeros((members, padded))
+    weights[:, :width, :width], shifts[: len(offsets), :width] = whitener, offsets
+    deviation, white, total = np.zeros((padded, _TILE)), np.empty((4, _TILE)), np.empty((members, _TILE))
     for start in range(0, len(x), _TILE):
         size = _transpose(x, start, tile)
-        for member in range(members):
+        total[:] = 0
+        for own in range(len(whitener)):
             for column in range(width):
+                middle, source, target = center[own, column], tile[column], deviation[column]
                 for row in range(_TILE):
-                    deviation[column, row] = tile[column, row] - center[member, column]
-            total[:] = 0
+                    target[row] = source[row] - middle
             for i in range(0, padded, 4):  # blocks of four by four keep the weights in registers
                 white[:] = 0
                 for j in range(0, i + 4, 4):
-                    _accumulate(weights[member], i, j, deviation, white)
-                for row in range(_TILE):
-                    total[row] += white[0, row] ** 2 + white[1, row] ** 2 + white[2, row] ** 2 + white[3, row] ** 2
+                    _accumulate(weights[own], i, j, deviation, white)
+                for member in range(own, members if len(offsets) else own + 1):
+                    _add_squares(white, shifts[member, i : i + 4], total[member])
+        for member in range(members):
             for row in range(size):
-                result[member, start + row] = total[row]
+                result[member, start + row] = total[member, row]
     return result
+
+
+@_kernel
+def _add_squares(white: Table, shift: Vector, total: Vector) -> None:
+    w0, w1, w2, w3, s0, s1, s2, s3 = white[0], white[1], white[2], white[3], shift[0], shift[1], shift[2], shift[3]
+    for row in range(_TILE):
+        total[row] += (w0[row] - s0) ** 2 + (w1[row] - s1) ** 2 + (w2[row] - s2) ** 2 + (w3[row] - s3) ** 2
 
 
 @_kernel
@@ -67,38 +79,46 @@ def _accumulate(weights: Table, i: int, j: int, deviation: Table, white: Table) 
 
 
 @_kernel
-def gap_corrections(gaps: Array, pull: Floats, precision: Floats) -> tuple[Table, Table]:
-    """What integrating out each row's gaps takes from its distance and adds to its log determinant.
-
-    `pull` is the precision times the deviation (zero in the gaps), by (member, obs, feature).
-    """
-    members, rows, width = pull.shape
-    explained, determinant = np.zeros((members, rows)), np.zeros((members, rows))
-    missing, root, solved = np.empty(width, np.int64), np.empty((width, width)), np.empty(width)
-    pivot = np.empty(width)
+def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table, Table, Codes]:
+    """Over each row's measured features: distances and what the gaps add to log determinants, and their number."""
+    (members, width), rows = center.shape, len(x)
+    distance, log_det, measured = np.empty((members, rows)), np.empty((members, rows)), np.empty(rows, np.intp)
+    deviation, missing = np.empty((rows, width)), np.empty((rows, width + 1), np.int32)
+    root, solved, pivot = np.empty((width, width)), np.empty(width), np.empty(width)
     for row in range(rows):
         count = 0
         for column in range(width):
-            missing[count] = column
-            count += gaps[row, column]
-        for member in range(members):
-            own, product, total, overflow = member % len(precision), 1.0, 0.0, 0.0
-            for i in range(count):  # an LDL' factorization of the gaps' precision, solved as it grows
-                diagonal, value = precision[own, missing[i], missing[i]], pull[member, row, missing[i]]
+            missing[row, count] = column
+            count += np.isnan(x[row, column])
+        measured[row] = width - count
+    order = np.argsort(measured)  # rows with as many gaps take the same branches
+    for member in range(members):
+        own = precision[member % len(precision)]
+        for row in range(rows):
+            for column in range(width):
+                value = x[row, column] - center[member, column]
+                deviation[row, column] = 0.0 if np.isnan(value) else value
+        pull = deviation @ own
+        for row in order:
+            total, product, overflow = 0.0, 1.0, 0.0
+            for column in range(width):
+                total += pull[row, column] * deviation[row, column]
+            for i in range(width - measured[row]):  # an LDL' factorization of the gaps' precision, solved as it grows
+                gap = missing[row, i]
+                diagonal, value = own[gap, gap], pull[row, gap]
                 for j in range(i):
-                    entry = precision[own, missing[i], missing[j]]
+                    entry = own[gap, missing[row, j]]
                     for k in range(j):
                         entry -= root[i, k] * root[j, k] * pivot[k]
                     root[i, j] = entry
                     diagonal -= entry * entry * pivot[j]
                     value -= entry * pivot[j] * solved[j]
                 pivot[i], solved[i] = 1 / diagonal, value
-                total += value * value * pivot[i]
-                product *= diagonal
-                if not 1e-150 < product < 1e150:
+                total, product = total - value * value * pivot[i], product * diagonal
+                if not 1e-100 < product < 1e100:
                     overflow, product = overflow + np.log(product), 1.0
-            explained[member, row], determinant[member, row] = total, overflow + np.log(product)
-    return explained, determinant
+            distance[member, row], log_det[member, row] = max(total, 0.0), overflow + np.log(product)
+    return distance, log_det, measured
 
 
 @_kernel
@@ -120,14 +140,3 @@ def products(x: Table, center: Table, curvature: Table) -> Table:
     return result
 
 
-@_kernel
-def column_sums(x: Table, state: Codes, origin: Table) -> tuple[Table, Table]:
-    """Each state's sums of deviations from its origin, and of their squares."""
-    total, squares = np.zeros(origin.shape), np.zeros(origin.shape)
-    for row in range(len(x)):
-        own = state[row]
-        for column in range(x.shape[1]):
-            deviation = x[row, column] - origin[own, column]
-            total[own, column] += deviation
-            squares[own, column] += deviation * deviation
-    return total, squares

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.blocks import LARGE_BLOCK, row_blocks
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _BLOCK_CELLS = 1 << 17
+_WIDEST_COMPILED = 64
+"""Beyond this many features a matrix product is the faster."""
 _NEAR = 1e6
 """Squared distances between centers up to this lose no digits that matter when they are expanded."""
 
@@ -80,7 +82,7 @@ class Ellipsoids:
         gaps = np.flatnonzero(np.isnan(distance[0]))
         table = log_density(distance / factor, self.log_det[:, None] + width * np.log(factor), width, dof)
         if len(gaps):
-            distance, log_det, measured = self.partial_distance(x[gaps])
+            distance, log_det, measured = self._partial_distance(x[gaps], compiled=len(x) >= LARGE_BLOCK)
             counts = np.arange(width + 1.0)  # the constant depends on the row only through its count
             constant = log_density(np.zeros((len(factor), width + 1)), counts * np.log(factor), counts, dof)
             shape = (
@@ -92,7 +94,12 @@ class Ellipsoids:
     def distance(self, x: Table) -> Table:
         """Squared Mahalanobis distances under `scale`, by (member, obs)."""
         members, width = self.center.shape
-        if len(self.scale) == 1 and (self._offsets**2).sum(axis=1).max() < _NEAR:
+        shared = len(self.scale) == 1 and (self._offsets**2).sum(axis=1).max() < _NEAR
+        if len(x) >= LARGE_BLOCK and width <= _WIDEST_COMPILED and (shared or len(self.scale) == members):
+            from bayes_decide.families.compiled import distances
+
+            return distances(np.ascontiguousarray(x), self.center, self.whitener, self._offsets if shared else np.zeros((0, width)))
+        if shared:
             white = self.whitener[0] @ (x - self.center[0]).T
             distance: Table = (-2 * self._offsets) @ white
             distance += np.einsum("pn,pn->n", white, white)
@@ -105,8 +112,13 @@ class Ellipsoids:
             np.einsum("mpn,mpn->mn", white, white, out=distance[some])
         return distance
 
-    def partial_distance(self, x: Table) -> tuple[Table, Table, Codes]:
+    def _partial_distance(self, x: Table, compiled: bool) -> tuple[Table, Table, Codes]:
         """Over each row's measured features: distances and log determinants by (member, obs), and their number."""
+        if compiled and np.linalg.cond(self.root).max() < 1e3:  # this route subtracts, and so needs digits to spare
+            from bayes_decide.families.compiled import partial_distances
+
+            distance, log_det, measured = partial_distances(np.ascontiguousarray(x), self.center, self.precision)
+            return distance, log_det + self.log_det[:, None], measured
         distance, log_det = np.empty((2, len(self.center), len(x)))
         for rows, _, deviation, block in self._completions(x):
             distance[:, rows] = ((deviation @ self.whitener.mT) ** 2).sum(axis=-1)

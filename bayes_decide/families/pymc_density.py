@@ -1,5 +1,8 @@
 """The fitted density of a PyMC model function."""
 
+import itertools
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.blocks import row_blocks
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from bayes_decide.inference.program import Point, Program
 
 _JUDGED_ROWS = 50
+_BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +114,16 @@ class PyMCDensity(MonteCarloDensity):
     def draw_log_likelihood(self, x: Table) -> Floats:
         tables = np.array([self.state_log_likelihood(x, state, self.points(state)) for state in range(self.states)])
         return np.moveaxis(tables, 0, -1)
+
+    def log_likelihood(self, x: Table) -> Table:
+        """State by state and a few draws at a time, so that the draws are summed while they are in the cache."""
+        table = np.full((len(x), self.states), -np.inf)
+        for state, rows in itertools.product(range(self.states), row_blocks(len(x), _BLOCK_ROWS)):
+            points = self.points(state)
+            for some in row_blocks(len(points), _BLOCK_CELLS // len(x[rows])):
+                total = log_sum_exp(self.state_log_likelihood(x[rows], state, points[some]), axis=0)
+                table[rows, state] = np.logaddexp(table[rows, state], total)
+        return table - float(np.log(self.draws))
 
     def state_log_likelihood(self, x: Table, state: int, points: list["Point"]) -> Table:
         """By (draw, obs), in the data's own units."""

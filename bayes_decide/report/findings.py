@@ -36,16 +36,13 @@ def amount(value: Any) -> str:
 
 
 def percent(value: Any) -> str:
+    """With as many digits as it takes not to round to 0% or 100%."""
     value = float(value)
-    return (
-        "–"
-        if np.isnan(value)
-        else f"{value:.0%}"
-        if value in (0, 1) or 0.1 <= value <= 0.9
-        else f"{value:.1%}"
-        if value >= 0.001
-        else f"{100 * value:.1g}%"
-    )
+    if np.isnan(value) or 0.9999 < value < 1 - 1e-12:
+        return "–" if np.isnan(value) else ">99.99%"
+    nearest_end = min(value, 1 - value)
+    digits = 0 if nearest_end < 1e-12 or nearest_end >= 0.1 else max(1, int(-np.log10(nearest_end)) - 1)
+    return f"{100 * value:.{digits}f}%"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.blocks import LARGE_BLOCK, row_blocks
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.families.ellipsoids import log_density
 
@@ -35,6 +35,17 @@ class Axes:
 
     def log_density(self, x: Table) -> Table:
         """By (obs, member)."""
+        if len(x) >= LARGE_BLOCK and self.dof is not None and self._independent and not np.ptp(self.dof, axis=1).any():
+            from bayes_decide.families.compiled import products
+
+            logs = np.log(products(np.ascontiguousarray(x), self.center, 1 / (self.scale * self.dof)))
+            table = (self.peak.sum(axis=1, keepdims=True) - (self.dof[:, :1] + 1) / 2 * logs).T
+            if (again := ~np.isfinite(logs).all(axis=0)).any():  # a gap, or a product that overflowed
+                table[again] = self._by_columns(x[again])
+            return table
+        return self._by_columns(x)
+
+    def _by_columns(self, x: Table) -> Table:
         columns = np.ascontiguousarray(x.T)
         missing = np.isnan(columns)
         measured = (~missing).astype(np.float64) if missing.any() else np.ones((len(columns), 1))

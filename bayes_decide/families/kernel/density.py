@@ -36,7 +36,7 @@ class Kernels(Density):
 
     title = "a kernel density"
     holds_rows = True
-    block_rows = 256
+    block_rows = 192
 
     @property
     def method(self) -> str:

@@ -10,10 +10,13 @@ from scipy.spatial.distance import cdist
 from scipy.special import gammaln
 
 from bayes_decide.core.bayes import log, log_sum_exp
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Mask, Table, Vector
 
 _NEAR = 1e5
 """Expanding squared distances up to this size into products costs less than 1e-10."""
+_TILE = (96, 768)
+"""Rows by centers: what stays in the cache between the product and the exponential."""
 _UNDERFLOW = 1e-250
 
 
@@ -50,13 +53,15 @@ class GaussianKernel(Kernel):
             return super().log_sum(z, centers, width, excluded)
         right = np.vstack([centers.T, half_squares, np.ones(len(centers))])
         left = np.column_stack([z, np.ones(len(z)), -0.5 * np.einsum("ij,ij->i", z, z)])
-        total, step = np.empty(len(z)), max(1, (1 << 16) // len(centers))
-        for start in range(0, len(z), step):
-            values = left[start : start + step] @ right
-            np.exp(values, out=values)
-            if excluded is not None:
-                values[excluded[start : start + step]] = 0
-            total[start : start + step] = values @ right[-1]
+        total = np.zeros(len(z))
+        for some in row_blocks(len(centers), _TILE[1]):
+            own = np.ascontiguousarray(right[:, some])
+            for rows in row_blocks(len(z), _TILE[0]):
+                values = left[rows] @ own
+                np.exp(values, out=values)
+                if excluded is not None:
+                    values[excluded[rows, some]] = 0
+                total[rows] += values @ own[-1]
         far = ~(total > _UNDERFLOW)
         result = log(total) - z.shape[1] / 2 * np.log(2 * np.pi)
         if far.any():

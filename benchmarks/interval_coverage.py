@@ -9,9 +9,6 @@ from scipy import stats
 
 import bayes_decide as bd
 
-if __name__ == "coverage":
-    raise ImportError("This is a benchmark, not the coverage package that Numba looks for.")
-
 ROWS, TRUTH_ROWS = 50, 20_000  # for each state
 CLASS_PRIOR = {0: 0.5, 1: 0.5}
 LOSS = bd.Loss.zero_one([0, 1])
