@@ -44,7 +44,8 @@ def _test_trials(clf: BayesClassifier, loss: Loss, options: Options) -> Trials:
 
 def run_audit(options: Options) -> None:
     check_not_an_input(options.output, options.data, options.loss)
-    sheet, loss = Sheet.read(options.data, read_options(options), [options.target]), loss_option(options, ())
+    sheet = Sheet.read(options.data, read_options(options), [options.target])
+    loss = loss_option(options, sheet[options.target].categories().dropna().unique())
     assert loss is not None
     y, groups = read_states(sheet, options.target, loss.states), read_groups(sheet, options.group)
     names = {state: find(f"p_{state}", sheet.columns) for state in loss.states}

@@ -44,7 +44,8 @@ def relative_log_joint(log_likelihood: Floats, log_class_prior: Floats) -> Float
 
 def posterior(log_likelihood: Floats, log_class_prior: Floats) -> Floats:
     """P(state | x) by Bayes' rule, for each row."""
-    probability = np.exp(relative_log_joint(log_likelihood, log_class_prior))
+    probability = relative_log_joint(log_likelihood, log_class_prior)
+    np.exp(probability, out=probability)
     probability /= probability.sum(axis=-1, keepdims=True)
     return probability
 

@@ -51,7 +51,7 @@ def split_unlabelled(rows: Training) -> Training:
 
 
 def _states(y: Any) -> tuple[Codes, Labels]:
-    if not isinstance(y, pd.Series) and np.asarray(y).shape[1:] == (1,):
+    if getattr(y, "shape", ())[1:] == (1,):
         warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4)
     state, states = factorize(as_column(y, "y"))
     if fractional := [label for label in states if isinstance(label, float) and not label.is_integer()]:

@@ -138,5 +138,3 @@ def products(x: Table, center: Table, curvature: Table) -> Table:
             for row in range(size):
                 result[member, start + row] = product[row]
     return result
-
-

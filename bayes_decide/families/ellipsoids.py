@@ -21,7 +21,8 @@ def log_density(distance: Floats, log_det: Floats, dimensions: Floats | int, dof
     """The log density at a squared Mahalanobis distance: Student-t, or normal if `dof` is None."""
     if dof is None:
         return -0.5 * (distance + (log_det + dimensions * np.log(2 * np.pi)))
-    density: Floats = np.log1p(distance / dof)
+    density: Floats = distance / dof
+    np.log1p(density, out=density)
     density *= -0.5 * (dof + dimensions)
     return density + (log_gamma_ratio(dof / 2, dimensions / 2) - 0.5 * (dimensions * np.log(dof * np.pi) + log_det))
 
@@ -80,7 +81,8 @@ class Ellipsoids:
         factor, width = self.factor[:, None], x.shape[1]
         distance = self.distance(x)
         gaps = np.flatnonzero(np.isnan(distance[0]))
-        table = log_density(distance / factor, self.log_det[:, None] + width * np.log(factor), width, dof)
+        distance /= factor
+        table = log_density(distance, self.log_det[:, None] + width * np.log(factor), width, dof)
         if len(gaps):
             distance, log_det, measured = self._partial_distance(x[gaps], compiled=len(x) >= LARGE_BLOCK)
             counts = np.arange(width + 1.0)  # the constant depends on the row only through its count
@@ -98,7 +100,9 @@ class Ellipsoids:
         if len(x) >= LARGE_BLOCK and width <= _WIDEST_COMPILED and (shared or len(self.scale) == members):
             from bayes_decide.families.compiled import distances
 
-            return distances(np.ascontiguousarray(x), self.center, self.whitener, self._offsets if shared else np.zeros((0, width)))
+            return distances(
+                np.ascontiguousarray(x), self.center, self.whitener, self._offsets if shared else np.zeros((0, width))
+            )
         if shared:
             white = self.whitener[0] @ (x - self.center[0]).T
             distance: Table = (-2 * self._offsets) @ white

@@ -11,7 +11,7 @@ from bayes_decide.families.training import Training, take_columns
 
 _UNEXPLAINED = 1e-11
 """A column is redundant when the earlier ones leave less than this share of its variance."""
-_GLANCE = 2048
+_GLANCE = 256
 _WIDEST = 2000
 
 
@@ -158,8 +158,9 @@ def check_states(rows: Training) -> None:
         rows.notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
     if few:
         rows.notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
-    flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), max(1, len(rows.x) // _GLANCE))))
-    if flat.any() and len(rows.x) >= 2 * _GLANCE:
+    step = max(1, int(rows.counts.min()) // 40)
+    flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), step)))
+    if flat.any() and step > 1:
         flat = _flat_columns(rows)
     if flat.any():
         states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
@@ -169,4 +170,5 @@ def check_states(rows: Training) -> None:
 
 def _flat_columns(rows: Training) -> Mask:
     moments = Moments.of(take_columns(rows.x, rows.numeric), rows.state, len(rows.states), matrix=False)
-    return (moments.scatter == 0) & (moments.count > 1) & ~is_constant(moments.total())
+    flat = (moments.scatter == 0) & (moments.count > 1)
+    return flat & ~is_constant(moments.total()) if flat.any() else flat

@@ -75,7 +75,9 @@ class Program:
         table, whole = np.empty((len(points), len(x))), measured.all(axis=1)
         with pytensor_lock:
             if whole.all():
-                return self._each_point(self._compiled("complete"), points, *map(np.ascontiguousarray, (x, measured)), state)
+                return self._each_point(
+                    self._compiled("complete"), points, *map(np.ascontiguousarray, (x, measured)), state
+                )
             for rows, name in ((whole, "complete"), (~whole, "incomplete")):
                 if rows.any():
                     data = np.ascontiguousarray(x[rows]), np.ascontiguousarray(measured[rows])

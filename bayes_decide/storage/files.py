@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,6 +25,7 @@ from bayes_decide.tables.atomic import replacing
 
 FORMAT = 1
 _GROUP = "bayes_decide"
+_ARRAYS = ("float64", "int64", "int8", "json")
 _MOST_POSTERIOR_CELLS = 2_000_000
 
 
@@ -90,22 +92,19 @@ def load(path: PathLike, model: Any = None) -> Any:
 
 
 def _read(path: Path) -> dict[str, Array]:
-    path.open("rb").close()  # a missing file or a folder speaks for itself
-    try:
-        with xr.open_dataset(path, engine="h5netcdf", phony_dims="sort") as root:
-            attrs = dict(root.attrs)
-        version = attrs.get("bayes_decide_format")
-        if version == FORMAT:
-            own = xr.load_dataset(path, engine="h5netcdf", group=_GROUP, decode_cf=False)
-    except Exception as error:  # HDF5 reports damage through many kinds of exception
-        raise ValueError(
-            f"{path} is not a bayes_decide model file, or is damaged or cut short. Copy or fit it again."
-        ) from error
+    # Through our own handle, as xarray and HDF5 both share open files by name and could serve a replaced one.
+    with path.open("rb") as handle:
+        try:
+            with h5py.File(handle) as file:
+                attrs = {name: np.ravel(value)[0] for name, value in file.attrs.items()}
+                version = attrs.get("bayes_decide_format")
+                arrays = {name: file[_GROUP][name][:] for name in _ARRAYS} if version == FORMAT else {}
+        except Exception as error:  # HDF5 reports damage through many kinds of exception
+            raise ValueError(f"{path} is not a bayes_decide model file, or is damaged or cut short. Copy or fit it again.") from error
     if version is None:
         raise ValueError(f"{path} is a netCDF file, but not a bayes_decide model. Give a file that save or fit wrote.")
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade bayes-decide.")
-    arrays = {str(name): variable.values for name, variable in own.data_vars.items()}
     if _digest(arrays) != attrs.get("sha256"):
         raise ValueError(f"{path} is damaged: its contents do not match their checksum. Copy or fit it again.")
     return arrays

@@ -85,7 +85,11 @@ class Schema:
         result = np.empty(x.shape) if copy else x
 
         def check(rows: slice) -> None:
-            if np.isinf(x[rows]).any():
+            # One fast product clears a block of ordinary numbers; only one with gaps or extremes is searched.
+            flat = x[rows].ravel() if x.flags.c_contiguous else None
+            with np.errstate(all="ignore"):
+                cleared = flat is not None and np.isfinite(flat @ flat)
+            if not cleared and np.isinf(x[rows]).any():
                 row, column = np.argwhere(np.isinf(x[rows]))[0]
                 raise ValueError(
                     f"Column {self.features[column]!r} is infinite at position {rows.start + row}. "
