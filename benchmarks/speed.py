@@ -130,7 +130,9 @@ def main():
     def limit(multiply_adds, traffic):
         return max(multiply_adds / products, traffic / reads)
 
-    print("| Work | Ours, ms | Times as fast | Target | Share of limit | Peak MB, ours / theirs |\n|---|---|---|---|---|---|")
+    print(
+        "| Work | Ours, ms | Times as fast | Target | Share of limit | Peak MB, ours / theirs |\n|---|---|---|---|---|---|"
+    )
     classifiers(x, y, limit)
     roc(limit)
     small_jobs(x, y)

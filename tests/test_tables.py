@@ -27,9 +27,8 @@ def read(text, encoding="utf-8", **options):
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Sales, by city\nExported 2024,,,\n\n" + CLEAN.replace("\na", "\n,,,\n\na"),
         "name;amount;share;city\nb;1.234,50 €;12,5 %;Köln\na;-7,00 €;50 %;Paris\nb;NA;25 %;Köln\n",
-        'name , amount,share,city\n b, "$1,234.50",0.125,Köln \na,($7),.5,Paris\nB,?,0.25, Köln\nname , amount,share,city\n'.replace(
-            "\nB", "\nb"
-        ),
+        'name , amount,share,city\n b, "$1,234.50",0.125,Köln \na,($7),.5,Paris\n'
+        "b,?,0.25, Köln\nname , amount,share,city\n",
     ],
 )
 def test_saved_any_way_reads_like_the_clean_file(text, encoding):
@@ -167,3 +166,10 @@ def test_loss_files():
     for text, message in ((",a,b\na,0,1\nb,1,0\n", "'action' or 'state'"), ("action,a,b\nx,0,\n", "Row 2, column 'b'")):
         with pytest.raises(ValueError, match=message):
             bd.read_loss(io.StringIO(text))
+
+
+def test_a_row_of_totals_is_no_case_and_no_action():
+    with pytest.warns(bd.Notice, match="Row 5 holds the totals"):
+        pd.testing.assert_frame_equal(read(CLEAN + "Total,1227.5,,\n"), read(CLEAN))
+    assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,3,2\n")).actions == ("x", "y")
+    assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,9,9\n")).actions == ("x", "y", "Total")

@@ -1,5 +1,7 @@
 """The commands report and audit."""
 
+from typing import Any
+
 import pandas as pd
 
 from bayes_decide.cli.cases import read_groups, read_states
@@ -26,14 +28,14 @@ def run_report(options: Options) -> None:
     _show(findings, options, details=False)
 
 
-def _test_trials(clf: BayesClassifier, loss: Loss, options: Options) -> Trials:
+def _test_trials(clf: BayesClassifier, loss: Loss, options: Options) -> Any:
     fit = clf._fitted
     if (target := options.target or fit.target) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
     sheet = Sheet.read(options.test, read_options(options), fit.schema.features)
     y, groups = (
         read_states(sheet, str(target), fit.rows.states),
-        read_groups(sheet, fit.group and find(fit.group, sheet.columns)),
+        read_groups(sheet, None if fit.group is None else find(fit.group, sheet.columns)),
     )
     kept, costs = y.notna(), cost_columns(sheet, loss)
     data = pd.DataFrame(costs)[kept] if costs else None

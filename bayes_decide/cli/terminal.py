@@ -90,6 +90,8 @@ def reporting(params: Mapping[str, Any]) -> Iterator[Options]:
     except (ValueError, TypeError, OSError, ImportError) as error:
         if os.environ.get("BAYES_DECIDE_TRACEBACK"):
             raise
-        named = isinstance(error, OSError) and error.filename and error.strerror
-        note(f"Error: {error.filename}: {error.strerror}." if named else f"Error: {error}")  # type: ignore[attr-defined]
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            note(f"Error: {error.filename}: {error.strerror}.")
+        else:
+            note(f"Error: {error}")
         raise typer.Exit(1) from None

@@ -1,6 +1,7 @@
 """Work on rows in cache-sized blocks, on all the cores that the user allows."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -41,8 +42,8 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
     try:
         threads = thread_count()
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-            batches = row_blocks(len(items), len(items) // (8 * threads))
-            done = pool.map(lambda batch: [work(item) for item in items[batch]], batches)
+            batches = itertools.batched(items, max(len(items) // (8 * threads), 1))
+            done = pool.map(lambda batch: [work(item) for item in batch], batches)
             return [result for batch in done for result in batch]
     finally:
         _cores_in_use.release()

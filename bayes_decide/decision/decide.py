@@ -141,7 +141,7 @@ def _fixed_draws(scores: Scores, scenarios: int) -> DrawScores:
 
 def _pick(chances: Table, random_state: Seed) -> Codes:
     if random_state is not None:
-        uniform = np.random.default_rng(random_state).random((len(chances), 1))  # type: ignore[arg-type]
+        uniform = np.random.default_rng(random_state).random((len(chances), 1))
         cumulative = chances.cumsum(axis=1)
         return np.count_nonzero(cumulative <= uniform * cumulative[:, -1:], axis=1)  # type: ignore[no-any-return]
     if randomized := int((chances.max(axis=1) < 1 - 1e-9).sum()):
@@ -149,4 +149,4 @@ def _pick(chances: Table, random_state: Seed) -> Codes:
             f"The rule randomizes on {randomized} of {len(chances)} rows, which were given their likeliest action. "
             "Its stated risks hold only if the action is sampled: pass random_state=."
         )
-    return chances.argmax(axis=1)  # type: ignore[no-any-return]
+    return chances.argmax(axis=1)

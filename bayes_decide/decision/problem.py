@@ -54,7 +54,7 @@ class Problem:
 
     @property
     def states(self) -> int:
-        return self.costs.shape[1]
+        return int(self.costs.shape[1])
 
     @cached_property
     def state_weight(self) -> Vector:
@@ -84,7 +84,7 @@ class Problem:
 
     def loss(self, state: Codes | int, action: Codes) -> Vector:
         """Each row's loss, if it takes this action in this state."""
-        return self.costs[0 if len(self.costs) == 1 else np.arange(len(action)), state, action]
+        return np.asarray(self.costs[0 if len(self.costs) == 1 else np.arange(len(action)), state, action])
 
     def state_risk(self, log_class_prior: Vector) -> Vector:
         """The mean loss of a class prior's Bayes rule in each true state."""

@@ -104,7 +104,7 @@ class BayesRule(Rule):
         return table
 
     def main_log_class_prior(self, states: Labels) -> Vector:
-        return self.log_class_priors[self.shares.argmax(), alignment(self.states, states, "The rule")]
+        return np.asarray(self.log_class_priors[self.shares.argmax(), alignment(self.states, states, "The rule")])
 
     def _components(self) -> str:
         class_priors = posterior(np.zeros(len(self.states)), self.log_class_priors)

@@ -49,7 +49,7 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
     def _keep(self, fit: Fit) -> Self:
         self._fit = fit
         self.n_features_in_ = len(fit.schema.features)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if fit.schema.named and all(isinstance(name, str) for name in fit.schema.features):
             self.feature_names_in_ = np.array(fit.schema.features, dtype=object)
         return self

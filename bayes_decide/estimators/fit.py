@@ -135,4 +135,4 @@ def describe(fit: Fit) -> str:
 
 
 def fixed_seed(random_state: Seed) -> int:
-    return int(np.random.default_rng(random_state).integers(2**32))  # type: ignore[arg-type]
+    return int(np.random.default_rng(random_state).integers(2**32))

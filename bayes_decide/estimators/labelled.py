@@ -18,7 +18,7 @@ from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
 
 MOST_STATES = 1000
-ONLY_STATE = "all"
+_ONE_STATE: Labels = ("all",)
 
 
 def read_training(given: Any, y: Any, groups: Any, seed: int) -> tuple[Schema, Training, pd.Index | None]:
@@ -26,7 +26,7 @@ def read_training(given: Any, y: Any, groups: Any, seed: int) -> tuple[Schema, T
     table = as_table(given)
     schema, index = Schema.learn(table), index_of(given)
     if y is None:
-        state, states = np.zeros(len(table), dtype=np.intp), (ONLY_STATE,)
+        state, states = np.zeros(len(table), dtype=np.intp), _ONE_STATE
     else:
         state, states = _states(y)
         paired = paired_index("y", y if hasattr(y, "__len__") else state, index, len(table))

@@ -91,7 +91,7 @@ def _outcomes(fit: Fit, column: int, drawn: Vector, discrete: bool) -> Vector:
     reach = np.ptp(drawn) * np.geomspace(1e-3, 10, _GRID // 8)
     low, high = fit.density.support(len(fit.rows.features))[:, column]
     grid = np.unique(np.concatenate([inside, inside[0] - reach, inside[-1] + reach]))
-    return grid[(low < grid) & (grid < high)]
+    return np.asarray(grid[(low < grid) & (grid < high)])
 
 
 def _conditional(fit: Fit, row: Vector, column: int, grid: Vector, probability: Vector, discrete: bool) -> Table:

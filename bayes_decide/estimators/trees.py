@@ -42,7 +42,7 @@ def _replicates(density: Density, rows: Training, draws: int, rng: np.random.Gen
     replicates = np.empty((draws, *rows.x.shape))
     chosen = np.resize(rng.permutation(density.draws), draws).tolist() if density.draws else [None] * draws
     for replicate, draw in zip(replicates, chosen, strict=True):
-        for state, count in enumerate(np.bincount(rows.state)):
+        for state, count in enumerate(np.bincount(rows.state).tolist()):
             replicate[rows.state == state] = density.sample(state, count, rng, draw)
     return np.where(np.isnan(rows.x), np.nan, replicates)[None]
 

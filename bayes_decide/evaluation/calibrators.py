@@ -1,5 +1,6 @@
 """Maps from a classifier's scores to probabilities that can be trusted."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -94,7 +95,7 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
     # Certainty is put just beyond the surest finite score, as it would otherwise outweigh every other row.
     floor = min(float(raw[np.isfinite(raw)].min()) * 1.25, -1e-300 if not trials.scores.calibrated else -1.0)
     evidence, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
-    fit = _fit_isotonic if method == "isotonic" else lambda *rows: _fit_linear(*rows, method == "logistic")
+    fit: Any = _fit_isotonic if method == "isotonic" else functools.partial(_fit_linear, offsets=method == "logistic")
     fold, table = _folds(trials, folds), np.empty(evidence.shape)
     for held in np.unique(fold):
         rest = fold != held

@@ -66,7 +66,7 @@ def detection(
     limits = _shares(drawn).merge(_indices(drawn, 0)).quantile(ends, "draw", method="inverted_cdf")
     for name, (part, rest) in _SHARES.items() if trials is None else ():
         limits[name] = betaincinv(counts[part] + 1, counts[rest] + 1, limits["quantile"])
-    for name in limits.data_vars:
+    for name in map(str, limits.data_vars):
         result[f"{name}_lower"], result[f"{name}_upper"] = (
             limits[name].isel(quantile=end, drop=True) for end in (0, 1)
         )

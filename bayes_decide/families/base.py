@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,9 @@ class Density(ABC):
     def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
         """Rows with their states, in whatever numbers are cheap; by default equal ones."""
         state = np.sort(np.arange(n) % states)
-        return np.vstack([self.sample(own, size, rng, draw) for own, size in enumerate(np.bincount(state))]), state
+        return np.vstack(
+            [self.sample(own, size, rng, draw) for own, size in enumerate(np.bincount(state).tolist())]
+        ), state
 
     def evaluate(self, x: Table, states: int, then: Callable[[Table], Table] | None = None) -> Table:
         """`log_likelihood` in blocks on all cores. `then` works on each block while it is in the cache."""
@@ -200,7 +202,7 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
         return (False,) * len(features)
 
 
-def as_chains(dims: tuple[str, ...], draws: Floats, chains: int = CHAINS) -> xr.Variable:
+def as_chains(dims: tuple[str, ...], draws: Floats, chains: int = CHAINS) -> Any:
     """Draws along the first axis as a variable by (chain, draw, *dims)."""
     chains = chains if len(draws) % chains == 0 else 1
     return xr.Variable(("chain", "draw", *dims), draws.reshape(chains, -1, *draws.shape[1:]))

@@ -68,7 +68,9 @@ class Bins:
         uniform, inner = rng.random(len(place)), place.clip(1, self.size - 2)
         beyond = self._tail * uniform / (1 - uniform)
         within = self.edges[inner - 1] + uniform * np.diff(self.edges)[inner - 1]
-        return np.where(place == inner, within, np.where(place == 0, self.edges[0] - beyond, self.edges[-1] + beyond))
+        return np.asarray(
+            np.where(place == inner, within, np.where(place == 0, self.edges[0] - beyond, self.edges[-1] + beyond))
+        )
 
     def labels(self) -> list[str]:
         return [f"{low:.12g}..{high:.12g}" for low, high in itertools.pairwise([-np.inf, *self.edges, np.inf])]

@@ -54,7 +54,7 @@ class Categorical(Density):
     @cached_property
     def probability(self) -> Table:
         smoothed = self.counts + self.concentration
-        return smoothed / smoothed.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return smoothed / smoothed.sum(axis=1, keepdims=True)
 
     @cached_property
     def _drawn(self) -> Floats:

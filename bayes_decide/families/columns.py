@@ -82,7 +82,7 @@ def categorical_blocks(rows: Training) -> list[Block]:
     ]
 
 
-def column_scope(rows: Training, column: int) -> str:
+def column_scope(rows: Training, column: int | np.intp) -> str:
     """A prefix for one column's variables. PyMC and netCDF both reserve some characters."""
     name = str(rows.features[column])
     safe = name.replace("/", "_").replace(":", "_")

@@ -99,7 +99,8 @@ def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table
                 value = x[row, column] - center[member, column]
                 deviation[row, column] = 0.0 if np.isnan(value) else value
         pull = deviation @ own
-        for row in order:
+        for place in order:
+            row = int(place)
             total, product, overflow = 0.0, 1.0, 0.0
             for column in range(width):
                 total += pull[row, column] * deviation[row, column]

@@ -20,7 +20,7 @@ _NEAR = 1e6
 def log_density(distance: Floats, log_det: Floats, dimensions: Floats | int, dof: Floats | None) -> Floats:
     """The log density at a squared Mahalanobis distance: Student-t, or normal if `dof` is None."""
     if dof is None:
-        return -0.5 * (distance + (log_det + dimensions * np.log(2 * np.pi)))
+        return np.asarray(-0.5 * (distance + (log_det + dimensions * np.log(2 * np.pi))))
     density: Floats = distance / dof
     np.log1p(density, out=density)
     density *= -0.5 * (dof + dimensions)
@@ -73,7 +73,7 @@ class Ellipsoids:
     @cached_property
     def _offsets(self) -> Table:
         """Each center, whitened, as seen from the first."""
-        return (self.whitener @ (self.center - self.center[0])[..., None])[..., 0]
+        return np.asarray((self.whitener @ (self.center - self.center[0])[..., None])[..., 0])
 
     def log_density(self, x: Table) -> Table:
         """By (obs, member)."""

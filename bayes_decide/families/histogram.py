@@ -153,7 +153,7 @@ class Cells(Density):
         """Each row's log density given its cell, as a column."""
         return np.sum([axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)], axis=0)[
             :, None
-        ]  # type: ignore[no-any-return]
+        ]
 
     def _log_density(self, probability: Floats, x: Table) -> Floats:
         *leading, states = probability.shape[: -len(self.axes)]

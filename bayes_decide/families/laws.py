@@ -71,7 +71,7 @@ class _Scipy(Law):
     def _log_density(self, x: Table) -> Vector:
         _check_complete(x)
         values = self.distribution.logpmf(x) if self.discrete else self.distribution.logpdf(x)
-        return np.reshape(values, (len(x), -1)).sum(axis=1)  # type: ignore[no-any-return]
+        return np.reshape(values, (len(x), -1)).sum(axis=1)
 
     def sample(self, n: int, rng: np.random.Generator) -> Table:
         return np.reshape(self._draw(n, rng), (n, self.width)).astype(np.float64)

@@ -1,7 +1,7 @@
 """Fitting from statistics that add up over batches of rows."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Statistics:
     """Of each numeric column, over its measured rows."""
     together: Moments
     """Of the complete rows."""
-    tallies: tuple[dict[object, Vector] | None, ...]
+    tallies: tuple[dict[object, Any] | None, ...]
     """For each column that is counted by value, each value's rows in each state."""
 
     @classmethod

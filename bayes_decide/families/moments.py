@@ -3,7 +3,7 @@
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Moments:
     def of(cls, x: Table, state: Codes, states: int, weight: Vector | None = None, *, matrix: bool = True) -> Self:
         """One pass over the rows. Column moments skip NaN; a scatter matrix turns to NaN."""
 
-        def of_block(rows: slice) -> Self:
+        def of_block(rows: slice) -> Any:
             own = state[rows].astype(np.min_scalar_type(states))  # small integers sort in linear time
             order, ends = np.argsort(own, kind="stable"), np.cumsum(np.bincount(own, minlength=states))
             block, weights = x[rows], None if weight is None else weight[rows]

@@ -31,8 +31,8 @@ class MonteCarloDensity(Density):
 
     def log_likelihood(self, x: Table) -> Table:
         blocks = row_blocks(len(x), BLOCK_CELLS // (self.draws * self.states))
-        return np.vstack([log_sum_exp(self.draw_log_likelihood(x[rows]), axis=0) for rows in blocks]) - np.log(
-            self.draws
+        return np.asarray(
+            np.vstack([log_sum_exp(self.draw_log_likelihood(x[rows]), axis=0) for rows in blocks]) - np.log(self.draws)
         )
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -187,7 +187,7 @@ def merge_draws(parts: list[xr.Dataset]) -> xr.Dataset:
         ((part.sizes["chain"], part.sizes["draw"]) for part in parts), key=lambda size: size[0] * size[1]
     )
 
-    def reshaped(variable: xr.DataArray) -> xr.Variable:
+    def reshaped(variable: xr.DataArray) -> Any:
         flat = variable.values.reshape(-1, *variable.shape[2:])[: chains * draws]
         return xr.Variable(variable.dims, flat.reshape(chains, draws, *variable.shape[2:]))
 

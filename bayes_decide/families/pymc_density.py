@@ -1,8 +1,6 @@
 """The fitted density of a PyMC model function."""
 
 import itertools
-from bayes_decide.core.bayes import log_sum_exp
-from bayes_decide.core.blocks import row_blocks
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
@@ -123,7 +123,7 @@ class PyMCDensity(MonteCarloDensity):
             for some in row_blocks(len(points), _BLOCK_CELLS // len(x[rows])):
                 total = log_sum_exp(self.state_log_likelihood(x[rows], state, points[some]), axis=0)
                 table[rows, state] = np.logaddexp(table[rows, state], total)
-        return table - float(np.log(self.draws))
+        return np.asarray(table - float(np.log(self.draws)))
 
     def state_log_likelihood(self, x: Table, state: int, points: list["Point"]) -> Table:
         """By (draw, obs), in the data's own units."""

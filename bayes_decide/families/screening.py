@@ -103,7 +103,7 @@ def _redundant(x: Table, copies_only: bool) -> Derived:
 
 def is_constant(total: Moments) -> Mask:
     """Whether each column's spread is within the rounding of its own values."""
-    return total.squares[0] <= total.count[0] * (4 * np.finfo(float).eps * total.mean[0]) ** 2
+    return np.asarray(total.squares[0] <= total.count[0] * (4 * np.finfo(float).eps * total.mean[0]) ** 2)
 
 
 def redundant_columns(each: Moments, together: Moments | None, copies_only: bool) -> Derived:
@@ -171,4 +171,4 @@ def check_states(rows: Training) -> None:
 def _flat_columns(rows: Training) -> Mask:
     moments = Moments.of(take_columns(rows.x, rows.numeric), rows.state, len(rows.states), matrix=False)
     flat = (moments.scatter == 0) & (moments.count > 1)
-    return flat & ~is_constant(moments.total()) if flat.any() else flat
+    return np.asarray(flat & ~is_constant(moments.total()) if flat.any() else flat)

@@ -38,7 +38,7 @@ def compiled_for(model: Any) -> dict[str, Any]:
 
 def _graph_key(outputs: Sequence[Any]) -> Hashable:
     numbers: dict[Any, int] = {}
-    steps: list[Hashable] = []
+    steps: list[Any] = []
 
     def number(variable: Any) -> int:
         if variable not in numbers:

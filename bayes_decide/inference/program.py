@@ -75,9 +75,8 @@ class Program:
         table, whole = np.empty((len(points), len(x))), measured.all(axis=1)
         with pytensor_lock:
             if whole.all():
-                return self._each_point(
-                    self._compiled("complete"), points, *map(np.ascontiguousarray, (x, measured)), state
-                )
+                data = np.ascontiguousarray(x), np.ascontiguousarray(measured)
+                return self._each_point(self._compiled("complete"), points, *data, state)
             for rows, name in ((whole, "complete"), (~whole, "incomplete")):
                 if rows.any():
                     data = np.ascontiguousarray(x[rows]), np.ascontiguousarray(measured[rows])
@@ -90,7 +89,7 @@ class Program:
         # A parameter that one row makes invalid sends PyMC's whole batch to -inf, so such batches are split.
         void = np.flatnonzero(np.isneginf(table).all(axis=1))
         if len(void) and len(x) > 1 and self.structure.reads.any():
-            again = [points[draw] for draw in void]
+            again = [points[draw] for draw in void.tolist()]
             for half in (slice(len(x) // 2), slice(len(x) // 2, None)):
                 table[void, half] = self._each_point(function, again, x[half], measured[half], state)
         return table

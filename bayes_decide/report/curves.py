@@ -13,7 +13,7 @@ from bayes_decide.evaluation.roc import Roc
 from bayes_decide.report.style import COLORS, GUIDE, MARKERS, axes, finish, series, text
 
 _MOST_POINTS = 4000
-_LINES = {
+_LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
     "risk": (
         "Class prior of {}",
         "Risk",

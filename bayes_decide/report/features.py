@@ -93,7 +93,8 @@ def plot_regions(
     ax.pcolormesh(
         u, v, action, cmap=ListedColormap(colors), vmin=-0.5, vmax=len(colors) - 0.5, alpha=0.16, rasterized=True
     )
-    expected, handles = result["expected_loss"].values.reshape(*u.shape, -1), []
+    expected = result["expected_loss"].values.reshape(*u.shape, -1)
+    handles: list[Any] = []
     for own in np.unique(action):
         handles.append(Patch(color=colors[own], alpha=0.25, label=f"Decide {text(loss.actions[own])}"))
         if (action != own).any():
@@ -114,7 +115,7 @@ def plot_regions(
         )
     if len(handles) <= 16:
         ax.legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small", frameon=False)
-    return finish(ax, *(text(fit.schema.features[column]) for column in columns), None)
+    return finish(ax, text(fit.schema.features[columns[0]]), text(fit.schema.features[columns[1]]), None)
 
 
 def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, ax: Axes | None = None) -> Axes:
@@ -163,7 +164,7 @@ def _span(values: Vector, points: int, margin: float) -> Vector:
 
 def _inside(fit: Fit, column: int, grid: Vector) -> Vector:
     low, high = fit.density.support(len(fit.schema.features))[:, column]
-    return grid[(low < grid) & (grid < high)]
+    return np.asarray(grid[(low < grid) & (grid < high)])
 
 
 def _with_only(fit: Fit, columns: list[int], values: Table) -> Table:

@@ -29,7 +29,7 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def finish(ax: Axes, x: str, y: str, legend: str | None = "best") -> Axes:
+def finish(ax: Axes, x: str, y: str, legend: Any = "best") -> Axes:
     ax.set(xlabel=x, ylabel=y)
     if legend and 0 < len(ax.get_legend_handles_labels()[0]) <= 12:
         ax.legend(loc=legend, fontsize="small", framealpha=0.85, edgecolor="none")

@@ -76,7 +76,7 @@ def learning_curve(
     """
     study, rng = _Study(estimator, X, y, groups, loss, data), np.random.default_rng(random_state)
     splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
-    most, fewest = min(len(train) for train, _ in splits), 2 * (study.strata.max() + 1)
+    most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
     sizes = np.unique(
         np.geomspace(min(max(5 * fewest, most // 30), most), most, 6).round().astype(int) if sizes is None else sizes
     )

@@ -99,7 +99,7 @@ class Encoder:
         if id(array) not in self._seen:
             pool, order = np.dtype(POOLS[array.dtype.kind]).name, "F" if array.flags.f_contiguous else "C"
             self._seen[id(array)] = array, ["array", array.dtype.name, self._sizes[pool], array.shape, order]
-            self.pools[pool].append(array.ravel(order).astype(pool, copy=False))  # type: ignore[call-overload]
+            self.pools[pool].append((array.T if order == "F" else array).ravel().astype(pool, copy=False))
             self._sizes[pool] += array.size
         return list(self._seen[id(array)][1])
 

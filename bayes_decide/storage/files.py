@@ -87,7 +87,7 @@ def load(path: PathLike, model: Any = None) -> Any:
     if "rule" in decoded:
         return decoded["rule"]
     if "check" in decoded:
-        _check_unchanged(decoded["fit"], *decoded["check"], content["code"])
+        _check_unchanged(decoded["fit"], content["code"], *decoded["check"])
     return decoded["estimator"]._keep(decoded["fit"])
 
 
@@ -100,7 +100,9 @@ def _read(path: Path) -> dict[str, Array]:
                 version = attrs.get("bayes_decide_format")
                 arrays = {name: file[_GROUP][name][:] for name in _ARRAYS} if version == FORMAT else {}
         except Exception as error:  # HDF5 reports damage through many kinds of exception
-            raise ValueError(f"{path} is not a bayes_decide model file, or is damaged or cut short. Copy or fit it again.") from error
+            raise ValueError(
+                f"{path} is not a bayes_decide model file, or is damaged or cut short. Copy or fit it again."
+            ) from error
     if version is None:
         raise ValueError(f"{path} is a netCDF file, but not a bayes_decide model. Give a file that save or fit wrote.")
     if version != FORMAT:
@@ -117,7 +119,7 @@ def _digest(arrays: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def _check_unchanged(fit: Any, probe: Array, expected: Vector, names: list[str]) -> None:
+def _check_unchanged(fit: Any, names: list[str], probe: Array, expected: Vector) -> None:
     changed = ValueError(
         f"{listed(names)} is not what was fitted: it gives other densities or priors. Restore it, or refit."
     )

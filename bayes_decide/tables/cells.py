@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import itertools
+import math
 import re
 import sys
 import zipfile
@@ -18,6 +19,7 @@ import pandas as pd
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import PathLike
+from bayes_decide.tables.numbers import read_number
 from bayes_decide.tables.options import MOST_COLUMNS, MOST_WORKBOOK_BYTES, ReadOptions, require, spelling, tidy
 
 type Source = PathLike | IO[bytes] | IO[str]
@@ -32,6 +34,7 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _HEAD_ROWS = 200
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
             continue
         if "\0" not in text:
             return text.removeprefix("\ufeff").rstrip("\x1a"), name
-    raise ValueError("The file is not CSV, TSV, xlsx or Parquet in a known encoding. Name one with --encoding.")
+    raise ValueError(
+        "The file is not CSV, TSV, xlsx or Parquet in a known encoding, or holds a NUL character. "
+        "Save it again, or name its encoding with --encoding."
+    )
 
 
 def _read_text(
@@ -194,11 +200,26 @@ def _under_header(
             body.append(cells)
     _check_size(named, len(body))
     frame = pd.DataFrame(body, numbers, dtype=object)
+    if _ends_in_totals(frame):
+        notify(f"Row {numbers[-1]} holds the totals of the rows above it, and is not read as a case.")
+        frame = frame.iloc[:-1]
     kept = [column for column, name in enumerate(header) if _filled([name]) or _filled(frame[column].tolist())]
     names = [tidy(str(header[column])) or f"column {column + 1}" for column in kept]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"The header in row {header_row} has {listed(repeated)} more than once. Rename one.")
     return frame[kept].set_axis(names, axis=1), header_row
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """Whether the last row is called a total, and some number in it is its column's sum."""
+    if len(frame) < 3 or not any(spelling(cell).rstrip(":") in _TOTALS for cell in frame.iloc[-1]):
+        return False
+    for _, column in frame.items():
+        for mark in ".,":
+            *above, last = (read_number(cell).readings.get(mark, 0.0) for cell in column)
+            if last and math.isclose(sum(above), last, rel_tol=1e-3):
+                return True
+    return False
 
 
 def _header_place(head: list[Row], given: int | None, expected: Collection[Any]) -> int:

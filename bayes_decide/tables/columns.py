@@ -27,6 +27,7 @@ _DATE = re.compile(
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|index|zip|postcode|rownames)\.?$|^id[\W_])|[a-z]I[Dd]$|^column 1$"
 )
+_DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|day|datum)($|[\W_])")
 _FEW_LEVELS = 20
 
 
@@ -122,6 +123,8 @@ class Column:
             whole = [int(value) for value in numbers]
             if any(re.match(r"0\d", str(value)) for value in numbers):
                 return "identifier" if len(whole) > _FEW_LEVELS or len(whole) == len(self.cells) else "category"
+            if _DATE_NAME.search(str(self.name)) and 25_000 < min(whole) <= max(whole) < 60_000:
+                return "date"  # a spreadsheet's count of days, from a cell that lost its format
             serial = len(whole) == len(self.cells) == max(whole) - min(whole) + 1 > _FEW_LEVELS
             if (serial and whole in (sorted(whole), sorted(whole, reverse=True))) or min(whole) >= 10**12:
                 return "identifier"
@@ -174,7 +177,8 @@ class Column:
     def categories(self, known: Collection[Any] = ()) -> pd.Series:
         """Spellings of one label are merged: into a `known` label, or else into the commonest."""
         codes, values, counts = self._distinct
-        missing, labels = self._is_one_of(_ALWAYS_MISSING) | self._missing_marker(known), {}
+        missing = self._is_one_of(_ALWAYS_MISSING) | self._missing_marker(known)
+        labels: dict[str, Any] = {}
         key = str if self.options.keep_case else spelling
         for place in sorted(np.flatnonzero(~missing), key=lambda place: (-counts[place], str(values[place]))):
             labels.setdefault(key(values[place]), values[place])
@@ -199,16 +203,14 @@ class Column:
         values = self._distinct[1]
         marker = np.array([spelling(value) in _MAYBE_A_CATEGORY for value in values]) & (self.options.missing is None)
         if not marker.any():
-            return marker
+            return np.asarray(marker)
         others = [str(value) for value, own in zip(values, marker, strict=True) if not own]
-        codes = bool(others) and all(
-            re.fullmatch("[A-Z]{2,5}", own) and own not in ("YES", "NO", "TRUE", "FALSE") for own in others
-        )
+        codes = any(re.fullmatch("[A-Z]{2,5}", own) and own not in ("YES", "NO", "TRUE", "FALSE") for own in others)
         if known:
-            return marker & [find(value, known) is None for value in values]
+            return np.asarray(marker & [find(value, known) is None for value in values])
         real = codes or "" in others
         words = listed(value for value, own in zip(values, marker, strict=True) if own)
         notify(
             f"Column {self.name!r}: {words} is read as {'a category' if real else 'not measured'}. --missing settles it."
         )
-        return marker & (not real)
+        return np.asarray(marker & (not real))

@@ -116,7 +116,11 @@ def _cost(sheet: Sheet, name: str, row: int) -> float | str:
     text = "" if pd.isna(cell) else tidy(str(cell))
     if read_number(cell).readings:
         return float(Column(sheet.cells.frame.loc[[row], name], sheet.options).numbers(sheet.decimal).iloc[0])
-    if spelling(text) in ("", "na", "n/a", "nan", "inf", "?", "-") or not any(map(str.isalpha, text)):
+    if (
+        spelling(text) in ("", "na", "n/a", "nan", "inf", "?", "-")
+        or text.startswith("#")
+        or not any(map(str.isalpha, text))
+    ):
         raise ValueError(
             f"Row {row}, column {name!r} of the loss file holds {text!r}. Give a number, or a column's name."
         )

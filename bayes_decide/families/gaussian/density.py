@@ -160,7 +160,7 @@ class SampledGaussian(MonteCarloDensity):
 
     @property
     def states(self) -> int:
-        return self.parameters.mean.shape[1]
+        return int(self.parameters.mean.shape[1])
 
     @property
     def joint(self) -> bool:

@@ -66,7 +66,7 @@ class GaussianKernel(Kernel):
         result = log(total) - z.shape[1] / 2 * np.log(2 * np.pi)
         if far.any():
             result[far] = super().log_sum(z[far], centers, width, None if excluded is None else excluded[far])
-        return result
+        return np.asarray(result)
 
     def sample(self, n: int, width: int, rng: np.random.Generator) -> Table:
         return rng.standard_normal((n, width))
@@ -132,7 +132,7 @@ class ProductKernel(Kernel):
         return edges, mass
 
     def log_values(self, z: Table, centers: Table, width: int) -> Table:
-        total = self._table[1].sum()
+        total = float(self._table[1].sum())
         total = 1.0 if abs(total - 1) < 1e-4 else total  # a normalized kernel is exact, and the quadrature is not
         with np.errstate(over="ignore", under="ignore"):
             columns = (

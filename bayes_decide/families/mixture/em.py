@@ -41,7 +41,7 @@ class Components:
         count, width = self.normals.center.shape
         matrix = width * (width + 1) // 2
         spreads = {"full": count * matrix, "shared": matrix, "diagonal": count * width, "spherical": count}
-        return count - 1 + count * width + spreads[form]
+        return int(count - 1 + count * width + spreads[form])
 
     def by_weight(self) -> Self:
         order, normals = np.argsort(-self.weight, kind="stable"), self.normals

@@ -93,7 +93,7 @@ class Stacked(Density):
         return self.reference.densities[0].discrete(columns)
 
     def log_likelihood(self, x: Table) -> Table:
-        return self._log_likelihoods(x, [self.panel])[0]
+        return np.asarray(self._log_likelihoods(x, [self.panel])[0])
 
     def _log_likelihoods(self, x: Table, panels: Sequence[Panel | None]) -> Floats:
         """Under each panel: log p_ref(x) + log P(state | x) - log P(state)."""
@@ -109,7 +109,7 @@ class Stacked(Density):
 
     def _blended(self, pooled: Table, gaussian: Table) -> Table:
         pooled = log_posterior(pooled, self.reference.log_shares)
-        return np.logaddexp(pooled + np.log1p(-self.gaussian_share), gaussian + np.log(self.gaussian_share))
+        return np.asarray(np.logaddexp(pooled + np.log1p(-self.gaussian_share), gaussian + np.log(self.gaussian_share)))
 
     def _over_gaps(self, x: Table, believed: Table, panels: list[Panel]) -> Floats:
         """The mean of P(state | x) over completions. The reference, whose exact mean is known, corrects the quadrature."""

@@ -1,5 +1,6 @@
 """The members of the stack. Each gives log likelihoods up to a constant in each row, by (member, obs, state)."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -248,9 +249,9 @@ class Columns(Members):
         for column, own, levels in zip(rows.x.T, bins, rows.levels, strict=True):
             seen, tables = ~np.isnan(column), []
             for place, size in _places(column[seen], own, len(levels or ())):
-                shape = (fold.max() + 1, size, len(rows.states))
+                shape = (int(fold.max()) + 1, size, len(rows.states))
                 cell = np.ravel_multi_index((fold[seen], place, held.state[seen]), shape)
-                tables.append(np.bincount(cell, minlength=np.prod(shape)).reshape(shape).astype(np.float64))
+                tables.append(np.bincount(cell, minlength=math.prod(shape)).reshape(shape).astype(np.float64))
             counts.append(tuple(tables))
         return cls(tuple(f"column {name!r}" for name in rows.features), bins, tuple(counts))
 

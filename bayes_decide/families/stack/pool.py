@@ -52,7 +52,7 @@ class Pool:
         target = (np.eye(states)[truth] * rows + _DOUBT / states) / (rows + _DOUBT)
         ridge = np.append(np.where(is_column, _COLUMN_RIDGE, _RIDGE), np.full(states, _OFFSET_RIDGE))
         # Among many columns some fit by chance, so each must pay for its place.
-        toll = np.append(is_column * np.log(max(is_column.sum(), 1)), np.zeros(states))
+        toll = np.append(is_column * np.log(max(int(is_column.sum()), 1)), np.zeros(states))
         lowest = np.append(np.zeros(members), np.full(states, _LOWEST_OFFSET))
 
         def assess(theta: Vector) -> tuple[float, Table]:
