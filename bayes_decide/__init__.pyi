@@ -12,8 +12,8 @@ from .decision.prior_shift import estimate_class_prior as estimate_class_prior
 from .decision.rule import Rule as Rule
 from .decision.samples import LinearLoss as LinearLoss
 from .decision.samples import decide_samples as decide_samples
+from .decision.sensitivity import class_prior_range as class_prior_range
 from .decision.sensitivity import cost_range as cost_range
-from .decision.sensitivity import prior_range as prior_range
 from .decision.sensitivity import value_of_perfect_information as value_of_perfect_information
 from .decision.simple_rules import bayes_rule as bayes_rule
 from .decision.simple_rules import likelihood_ratio_test as likelihood_ratio_test

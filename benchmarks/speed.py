@@ -131,7 +131,8 @@ def main():
         return max(multiply_adds / products, traffic / reads)
 
     print(
-        "| Work | Ours, ms | Times as fast | Target | Share of limit | Peak MB, ours / theirs |\n|---|---|---|---|---|---|"
+        "| Work | Ours, ms | Times as fast | Target | Share of limit | Peak MB, ours / theirs "
+        "|\n|---|---|---|---|---|---|"
     )
     classifiers(x, y, limit)
     roc(limit)

@@ -37,7 +37,15 @@ INTERNAL = {
         "uniform",
     },
     "Loss": {"check_states", "costs", "has_row_arrays", "matrix", "to_text_table"},
-    "Rule": {"action_probability", "is_rowwise", "main_log_class_prior", "needs_likelihoods", "on_margins"},
+    "NormalInverseWishart": {"resolve"},
+    "Rule": {
+        "allows_always",
+        "action_probability",
+        "is_rowwise",
+        "main_log_class_prior",
+        "needs_likelihoods",
+        "on_margins",
+    },
     "Trials": {"check_every_state", "row_weight", "state_weight", "under"},
 }
 NOT_CONSTRUCTED = {"ClassPrior", "Roc", "Rule", "Trials", "Notice", "ModelError", "NotSupportedError"}
@@ -63,7 +71,10 @@ def signatures():
 
 
 def reference():
-    parts = ["# Reference\n\nGenerated from the docstrings by `docs/generate.py`. Everything is under `bayes_decide`."]
+    parts = [
+        "# Reference\n\nGenerated from the docstrings by `docs/generate.py`. Everything is under `bayes_decide`. "
+        "What is not listed here is internal, and may change."
+    ]
     for name, value, own in entries():
         call = "" if own is None else re.sub(r"\w+Path\((.*?)\)", r"\1", f"`{name}{inspect.Signature(own)}`")
         parts += [f"{'###' if '.' in name else '##'} {name}", call, inspect.cleandoc(value.__doc__ or "")]

@@ -120,6 +120,7 @@ def test_independent_columns_keep_a_total_whatever_the_order():
     )
 
 
+@pytest.mark.slow
 def test_leave_one_out_after_em_finds_nothing_in_noise(rng):
     gaps, unlabelled = [], []
     for seed in range(12):

@@ -159,6 +159,7 @@ def test_changing_the_rows_after_fit_changes_nothing():
     xr.testing.assert_equal(clf.loo_trials().log_likelihood, expected)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_whatever_the_threads():
     x, y = blobs((200_000, 100_000), features=4)
     results = []

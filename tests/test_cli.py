@@ -12,6 +12,9 @@ from typer.testing import CliRunner
 
 from bayes_decide.cli.app import app
 from bayes_decide.tables import parts
+from bayes_decide.tables.cells import ReadOptions, read_cells
+
+pytestmark = pytest.mark.slow
 
 
 def run(line, code=0, stdin=None):
@@ -112,7 +115,7 @@ def test_fit_warns_of_giveaways_and_repeated_identifiers(folder):
         ("decide model.nc loss.csv", "lacks the column"),
         ("decide model.nc new.csv --class-prior yes=0.5", "no probability for state 'No'"),
         ("decide model.nc new.csv --rule neyman-pearson", "needs --positive"),
-        ("audit new.csv --target type --loss loss.csv", "lacks the column 'p_yes'"),
+        ("audit new.csv --target type --loss loss.csv", "lacks the column 'p_Yes'"),
     ],
 )
 def test_mistakes_get_a_message(folder, line, message):
@@ -155,3 +158,29 @@ def test_a_function_from_a_file(folder):
     assert decided("--model mine.py:normal").sort_values("glu").p_Yes.is_monotonic_increasing
     run("report model.nc --model mine.py:normal -o report.html")
     assert "R-hat" in (folder / "report.html").read_text()
+
+
+def test_reading_options_are_remembered_and_odd_values_are_flagged(folder):
+    past = pd.read_csv("past.csv")
+    past.assign(glu=past.glu.mask(past.index % 5 == 0, -999), type=past.type == "Yes").to_csv("coded.csv", index=False)
+    run("fit coded.csv --target type --model lda --missing -999 -o model.nc")
+    assert decided("", "coded.csv").equals(decided("--missing -999", "coded.csv"))
+    assert "Neyman" in run("decide model.nc new.csv --rule neyman-pearson --false-alarm-rate 0.1").stderr
+    past[:2].assign(bmi=[30, 3000]).to_csv("odd.csv", index=False)
+    assert "Row 3, column 'bmi': 3000 is far beyond" in run("decide model.nc odd.csv").stderr
+
+
+def test_a_model_of_an_array_is_refused(folder):
+    fit("lda", np.arange(6.0)[:, None], [0, 0, 0, 1, 1, 1]).save("model.nc")
+    assert "no names" in run("decide model.nc new.csv", code=1).stderr
+
+
+@pytest.mark.parametrize("output", ["out.xlsx", "out.csv --stream", "out.parquet --stream"])
+def test_long_identifiers_and_late_dates_pass_through(folder, output):
+    new = pd.read_csv("new.csv")
+    ids = pd.array([None, *range(10**17 + 1, 10**17 + len(new))], "Int64")
+    new.assign(id=ids, day=pd.to_datetime(new.day).dt.date.where(new.index > 150, None)).to_parquet(
+        "new.parquet", row_group_size=100
+    )
+    run(f"decide model.nc new.parquet -o {output}")
+    assert str(read_cells(output.split()[0], ReadOptions()).frame["id"].iloc[1]) == str(10**17 + 1)

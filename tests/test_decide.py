@@ -128,7 +128,8 @@ def test_bad_probabilities(probability, message):
 def test_closed_forms_load_no_pymc_and_no_compiler():
     program = (
         "import sys, bayes_decide as bd; from sklearn.datasets import load_iris; X, y = load_iris(return_X_y=True);"
-        "c = bd.BayesClassifier('gaussian').fit(X, y); c.decide(X); bd.minimax(c.loo_trials(), bd.Loss.zero_one([0, 1, 2]));"
+        "c = bd.BayesClassifier('gaussian').fit(X, y); c.decide(X); "
+        "bd.minimax(c.loo_trials(), bd.Loss.zero_one([0, 1, 2]));"
         "print({'pymc', 'pytensor', 'numba', 'arviz', 'matplotlib', 'dask'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

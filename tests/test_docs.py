@@ -97,7 +97,10 @@ def test_every_family_with_every_feature(name, tmp_path):
             bd.neyman_pearson(trials, false_alarm_rate=0.2),
             bd.capacity_rule(loss, {1: 40}),
         )
-        assert all((gappy.decide(holes, rule=rule, random_state=0).decision == y).mean() > 0.7 for rule in rules)
+        for rule in rules:
+            result = gappy.decide(holes, rule=rule, random_state=0)
+            acts = result.action_probability[:, 1] if "action_probability" in result else result.decision
+            assert bd.risk(gappy.trials(holes, y), loss, rule=rule).risk == pytest.approx(np.abs(acts.values - y).mean())
     gappy.save(tmp_path / "model.nc")
     bd.write_report(again := bd.load(tmp_path / "model.nc"), tmp_path / "report.html")
     np.testing.assert_array_equal(again.predict_proba(holes), gappy.predict_proba(holes))

@@ -123,6 +123,7 @@ def test_more_features_than_rows(family, rng):
     assert clf.predict(np.array([[0.0] * 20, [3.0] * 20])).tolist() == [0, 1]
 
 
+@pytest.mark.slow
 @each_family
 def test_gaps_and_categories_in_training(family, rng):
     frame = pd.DataFrame(with_gaps(X, 0.1), columns=["u", "v"]).assign(kind=rng.choice(["p", "q", None], len(X)))

@@ -74,7 +74,7 @@ def test_a_decision_changes_exactly_at_the_ends_of_its_ranges(seed):
         return bd.decide(p, loss(costs[0, 2]), states=range(3), assumed_prior=prior, class_prior=new).decision.item()
 
     by_cost = bd.cost_range(p, loss(costs[0, 2]), state=0, action=2, states=range(3))
-    by_prior = bd.prior_range(p, loss(costs[0, 2]), state=0, assumed_prior=prior, states=range(3))
+    by_prior = bd.class_prior_range(p, loss(costs[0, 2]), state=0, assumed_prior=prior, states=range(3))
     for found, decide, limits in ((by_cost, at_cost, (-np.inf, np.inf)), (by_prior, at_prior, (0, 1))):
         assert found.lower <= found.current <= found.upper
         for end, outward in ((found.lower.item(), -1e-7), (found.upper.item(), 1e-7)):

@@ -10,6 +10,8 @@ from scipy import stats
 
 import bayes_decide as bd
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<script>document.title='run'</script>$x^$"
 LOSS = bd.Loss.binary(positive="Yes", negative="No", miss=5)
 
@@ -40,7 +42,6 @@ def opened(page, path):
     return page.inner_text("#answer")
 
 
-@pytest.mark.slow
 def test_the_report_opens_with_the_answer(page, tmp_path):
     x, y, x_test, y_test = pima()
     clf = fit("lda", x, y, loss=LOSS)
@@ -55,7 +56,6 @@ def test_the_report_opens_with_the_answer(page, tmp_path):
     assert page.pdf().startswith(b"%PDF")
 
 
-@pytest.mark.slow
 def test_26_states_and_hostile_labels(page, tmp_path):
     x, y = blobs((12,) * 26, features=4)
     bd.write_report(
@@ -67,7 +67,6 @@ def test_26_states_and_hostile_labels(page, tmp_path):
     assert HOSTILE in page.inner_text("body")
 
 
-@pytest.mark.slow
 def test_a_useless_classifier_is_called_so(page, tmp_path, rng):
     bd.write_report(bd.Trials.from_proba(rng.random(300), np.arange(300) % 5 == 0), path := tmp_path / "r.html")
     assert "does not beat the constant action" in opened(page, path)

@@ -155,3 +155,8 @@ class TestCapacity:
     def test_bad_limits(self, options, message):
         with pytest.raises(ValueError, match=message):
             bd.decide([0.1, 0.5, 0.9], MISS, **options)
+
+
+def test_the_baseline_respects_the_capacity():
+    trials, loss = bd.Trials.from_proba([0.1, 0.5, 0.5, 0.9], [0, 0, 1, 1]), bd.Loss.zero_one([0, 1], reject=0.1)
+    assert [bd.risk(trials, loss, capacity={"reject": room}).baseline for room in (1, 4)] == [0.5, 0.1]

@@ -21,6 +21,8 @@ from bayes_decide.cli.app import app
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.estimators import batches
 
+pytestmark = pytest.mark.slow
+
 X, STATE = blobs((900, 700, 400), features=3, gap=0.8)
 Y = pd.Series(np.array(["a", "b", "c"])[STATE], name="y")  # sorted, so most partitions lack some state
 FRAME = pd.DataFrame(X, columns=list("uvw")).assign(
@@ -99,7 +101,6 @@ def partitioned():
     return frame.drop(columns="y"), frame["y"]
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("client")
 class TestCluster:
     @pytest.mark.parametrize("model", [*CONJUGATE[::2], "auto"], ids=repr)
@@ -157,3 +158,9 @@ class TestCluster:
         np.testing.assert_allclose(
             pd.read_csv(tmp_path / "out.csv").p_a, fit("lda", FRAME.drop(columns="kind"), Y).predict_proba(FRAME)[:, 0]
         )
+
+
+def test_a_text_column_may_be_empty_in_a_batch():
+    x = FRAME.assign(kind=FRAME.kind.mask(FRAME.index % 2 == 1))
+    clf = bd.BayesClassifier("lda").partial_fit(x[::2], Y[::2]).partial_fit(x[1::2], Y[1::2])
+    np.testing.assert_allclose(clf.predict_proba(x), fit("lda", x, Y).predict_proba(x), atol=1e-10)

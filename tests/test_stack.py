@@ -12,6 +12,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import bayes_decide as bd
 
+pytestmark = pytest.mark.slow
+
 ZERO_ONE = bd.Loss.zero_one([0, 1])
 
 
@@ -51,15 +53,15 @@ def test_a_gap_is_integrated_out_and_not_filled_with_a_mean():
     )
 
 
-@pytest.mark.parametrize("shape", [(300, 5), (100, 60)])
+@pytest.mark.parametrize("shape", [(300, 5), (100, 60), (20, 100), (60, 200)])
 def test_pure_noise_falls_back_to_the_class_prior(shape, rng):
-    y = np.arange(shape[0]) % 4 == 0
+    y = np.arange(shape[0]) % (4 if shape[0] > shape[1] else 2) == 0
     gaps, areas = [], []
-    for _ in range(6):
+    for _ in range(max(6, 600 // shape[0])):  # few rows make each area noisy
         noise = fit("auto", rng.standard_normal(shape), y)
-        gaps.append(np.abs(noise.predict_proba(rng.standard_normal(shape))[:, 1] - 0.25).mean())
+        gaps.append(np.abs(noise.predict_proba(rng.standard_normal(shape))[:, 1] - y.mean()).mean())
         areas.append(bd.roc(noise.loo_trials()).auc)
-    assert np.mean(gaps) < 0.03
+    assert np.mean(gaps) < 0.03 + 0.5 * 10 / (10 + shape[0]) * (shape[0] < shape[1])  # the Gaussian keeps its share
     assert np.mean(areas) < 0.58
 
 

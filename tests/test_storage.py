@@ -16,6 +16,8 @@ from scipy import stats
 
 import bayes_decide as bd
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs((14, 12), features=2)
 FRAME = pd.DataFrame(with_gaps(X, 0.05), columns=["u", "v/w"]).assign(kind=list("pq") * 13, n=np.arange(26) % 4)
 LOSS = bd.Loss.zero_one([0, 1], reject=0.3)

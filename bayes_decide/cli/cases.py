@@ -28,7 +28,7 @@ class Cases:
 
 def read_cases(sheet: Sheet, options: Options) -> Cases:
     y = read_states(sheet, options.target)
-    loss = loss_option(options, factorize(y.to_numpy())[1])
+    loss = loss_option(options, factorize(y.to_numpy())[1], sheet.columns)
     groups = read_groups(sheet, options.group)
     notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
     only, coded = column_names(sheet, options.columns), column_names(sheet, options.categorical)
@@ -48,7 +48,8 @@ def read_cases(sheet: Sheet, options: Options) -> Cases:
         notify(f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged.")
         if kind == "identifier" and groups is None and column.categories().dropna().duplicated().any():
             notify(
-                f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk will look too low."
+                f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk "
+                "will look too low."
             )
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
@@ -56,7 +57,8 @@ def read_cases(sheet: Sheet, options: Options) -> Cases:
     for name in x:
         if gives_away(x[name][kept], y[kept]):
             notify(
-                f"Column {name!r} alone gives the state away. If it is not known when you decide, add --ignore {name!r}."
+                f"Column {name!r} alone gives the state away. If it is not known when you decide, add --ignore "
+                f"{name!r}."
             )
     return Cases(
         x[kept],
@@ -79,7 +81,8 @@ def read_states(sheet: Sheet, target: str, known: tuple[object, ...] = ()) -> pd
         raise ValueError(f"Row {row}, column {y.name!r}: {y[row]!r} is none of the states {listed(known)}. Correct it.")
     if not known and y.nunique() > max(20, y.count() / 2):
         raise ValueError(
-            f"Column {y.name!r} has {y.nunique()} different values. --target must hold a few states, not amounts or identifiers."
+            f"Column {y.name!r} has {y.nunique()} different values. "
+            "--target must hold a few states, not amounts or identifiers."
         )
     return y
 

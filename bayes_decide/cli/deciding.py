@@ -86,7 +86,9 @@ def run_decide(options: Options) -> None:
         if should_stream(options):
             decide_streamed(options, decider)
             return
-        table = decider(Sheet.read(options.data, read_options(options), clf._fitted.schema.features))
+        table = decider(
+            Sheet.read(options.data, read_options(options, clf._fitted.read_options), clf._fitted.schema.features)
+        )
     if options.as_json and options.output == "-":
         show_json(table.to_dict("records"))
         return
@@ -144,5 +146,10 @@ def _check_scale(clf: BayesClassifier, x: pd.DataFrame) -> None:
         new = x[name].dropna()
         if len(new) >= 5 and old.nunique() > 1 and not new.between(old.min(), old.max()).mean() > 0.5:
             notify(
-                f"Column {name!r} is mostly outside its training range, {old.min():g} to {old.max():g}. Check its units."
+                f"Column {name!r} is mostly outside its training range, {old.min():g} to {old.max():g}. "
+                "Check its units."
+            )
+        elif old.nunique() > 5 and (far := (new - old.median()).abs() > 10 * (old.max() - old.min())).any():
+            notify(
+                f"Row {far.idxmax()}, column {name!r}: {new[far].iloc[0]:g} is far beyond any training value. Check it."
             )

@@ -52,7 +52,8 @@ def run_demo(options: Options) -> None:
         show_json({"folder": str(folder), "commands": commands, **findings.to_json()})
         return
     say(
-        f"Wisconsin breast cancer data (Wolberg, Street and Mangasarian): {len(cases.x)} patients to learn from.\n\n{clf.loss!r}\n"
+        "Wisconsin breast cancer data (Wolberg, Street and Mangasarian): "
+        f"{len(cases.x)} patients to learn from.\n\n{clf.loss!r}\n"
     )
     say("Some held-out patients, with the expected loss of each action:")
     columns = [f"loss_{action}" for action in findings.loss.actions]

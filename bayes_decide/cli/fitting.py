@@ -27,11 +27,20 @@ def run_fit(options: Options) -> None:
             cases = read_cases(Sheet.read(options.data, read_options(options), [options.target]), options)
             states = factorize(cases.y.to_numpy())[1]
             clf = fit_cases(cases, model, options.seed, class_prior_option(options.class_prior, states))
-        label_columns(clf, cases)
+        label_columns(
+            clf,
+            cases,
+            {name: getattr(options, name) for name in ("decimal", "missing", "keep_case") if getattr(options, name)},
+        )
         clf.save(options.output, training_rows=options.training_rows)
+    columns = clf._fitted.column_notes()
+    if clf._fitted.data is None and not set(clf._loss().columns) <= set(cases.x):
+        note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
+        if options.as_json:
+            show_json({"model": str(options.output), "columns": columns})
+        return
     with working("Estimating the risk"):
         findings = findings_of(clf, None)
-    columns = clf._fitted.column_notes()
     if options.as_json:
         show_json(
             {"model": str(options.output), "states": clf.classes_.tolist(), "columns": columns, **findings.to_json()}
@@ -49,10 +58,10 @@ def fit_cases(cases: Cases, model: Any, seed: int, class_prior: Any = None) -> B
     return clf.fit(cases.x, cases.y, cases.groups, data=cases.data)
 
 
-def label_columns(clf: BayesClassifier, cases: Cases) -> None:
+def label_columns(clf: BayesClassifier, cases: Cases, reading: dict[str, Any] | None = None) -> None:
     """Record the file's other columns, for the report and for reading its test cases."""
     group = None if cases.groups is None else cases.groups.name
-    clf._keep(replace(clf._fitted, target=cases.y.name, group=group, other_columns=cases.notes))
+    clf._keep(replace(clf._fitted, target=cases.y.name, group=group, read_options=reading, other_columns=cases.notes))
 
 
 def run_compare(options: Options) -> None:
@@ -72,7 +81,8 @@ def run_compare(options: Options) -> None:
     ]
     show_table(("model", *(own.replace("_", " ") for own in shown)), rows)
     say(
-        "Best first. A higher loo is better; a lower risk or bic is better. Empirical risk far below loo risk is overfitting."
+        "Best first. A higher loo is better; a lower risk or bic is better. "
+        "Empirical risk far below loo risk is overfitting."
     )
     for name, why in table["note"][table["bic"].isna()].items():
         say(f"{name}: {why}")

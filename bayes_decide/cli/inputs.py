@@ -1,7 +1,8 @@
 """From the text of options to the library's values."""
 
+import contextlib
 import runpy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,23 @@ from bayes_decide.tables.options import ReadOptions, find, require
 from bayes_decide.tables.reading import Sheet, read_loss
 
 
-def read_options(options: Options) -> ReadOptions:
+def read_options(options: Options, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:
+    """What the fit was told about marks, missing words and case holds for new files too, unless given anew."""
     given = {name: getattr(options, name) for name in ("decimal", "encoding", "header_row", "sheet", "keep_case")}
     delimiter = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
-    return ReadOptions(delimiter=delimiter, missing=options.missing or None, **given)
+    given |= {"delimiter": delimiter, "missing": options.missing}
+    return ReadOptions(**{**(as_fitted or {}), **{name: value for name, value in given.items() if value}})
 
 
-def loss_option(options: Options, states: Iterable[Any]) -> Loss | None:
+def loss_option(options: Options, states: Iterable[Any], columns: Iterable[Any] = ()) -> Loss | None:
     if options.loss is None:
         return None
     if options.loss == "-" == getattr(options, "data", None):
         raise ValueError("Only one file can come from standard input. Give the loss as a file.")
-    try:
-        return read_loss(options.loss, states=states)
-    except ValueError:
-        if options.decimal is None:
-            raise
-        return read_loss(options.loss, states=states, decimal=options.decimal)
+    if options.decimal is not None and options.loss != "-":
+        with contextlib.suppress(ValueError):  # a loss file that plainly has the other mark is read with that
+            return read_loss(options.loss, states=states, columns=columns, decimal=options.decimal)
+    return read_loss(options.loss, states=states, columns=columns)
 
 
 def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
@@ -68,6 +69,10 @@ def load_classifier(options: Options) -> BayesClassifier:
     loaded = load(options.model_file, model_option(options.model))
     if not isinstance(loaded, BayesClassifier):
         raise ValueError(f"{options.model_file} holds a {type(loaded).__name__}. The command line needs a classifier.")
+    if not loaded._fitted.schema.named:
+        raise ValueError(
+            f"{options.model_file} was fitted on an array, so its columns have no names. Fit it on a frame."
+        )
     return loaded
 
 

@@ -21,7 +21,7 @@ from bayes_decide.tables.reading import Sheet
 def run_report(options: Options) -> None:
     check_not_an_input(options.output, options.test, options.loss, options.model_file)
     clf = load_classifier(options)
-    loss = clf._loss(loss_option(options, clf._fitted.rows.states))
+    loss = clf._loss(loss_option(options, clf._fitted.rows.states, clf._fitted.column_notes()))
     with working("Writing the report"):
         findings = findings_of(clf, loss, None if options.test is None else _test_trials(clf, loss, options))
         write_page(findings, clf, options.output, "Decision report")
@@ -32,7 +32,7 @@ def _test_trials(clf: BayesClassifier, loss: Loss, options: Options) -> Any:
     fit = clf._fitted
     if (target := options.target or fit.target) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
-    sheet = Sheet.read(options.test, read_options(options), fit.schema.features)
+    sheet = Sheet.read(options.test, read_options(options, fit.read_options), fit.schema.features)
     y, groups = (
         read_states(sheet, str(target), fit.rows.states),
         read_groups(sheet, None if fit.group is None else find(fit.group, sheet.columns)),

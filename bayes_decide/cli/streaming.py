@@ -73,7 +73,7 @@ def fit_streamed(options: Options, model: Any) -> tuple[Cases, BayesClassifier]:
             ]
         )
     states = batches.training(options.seed)[1].states
-    cases = replace(cases, loss=loss_option(options, states))
+    cases = replace(cases, loss=loss_option(options, states, file.head.columns))
     clf = BayesClassifier(
         model, loss=cases.loss, class_prior=class_prior_option(options.class_prior, states), random_state=options.seed
     )
@@ -101,7 +101,8 @@ def decide_streamed(options: Options, decider: "Decider") -> None:
     with _cluster(options.scheduler) as width:
         import dask
 
-        file = PartedFile.open(options.data, read_options(options), decider.clf._fitted.schema.features)
+        fit = decider.clf._fitted
+        file = PartedFile.open(options.data, read_options(options, fit.read_options), fit.schema.features)
         shared = dask.delayed(decider, traverse=False)
 
         def tables() -> Iterator[pd.DataFrame]:

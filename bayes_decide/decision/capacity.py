@@ -36,6 +36,10 @@ class CapacityRule(Rule):
     def is_rowwise(self) -> bool:
         return False
 
+    def allows_always(self, action: Label, scores: Scores) -> bool:
+        sizes = ((len(scores.index[rows]), period) for rows, period in zip(*self._periods(scores), strict=True))
+        return action not in self.actions or all(self._room(p, n)[self.actions.index(action)] == n for n, p in sizes)
+
     def allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
         """Each row's action, and what one more place in each action would save."""
         cost = expected_loss(scores.probability(), scores.costs(self.loss).mean(axis=0))

@@ -49,6 +49,10 @@ class Rule(ABC):
         """Whether a row's action is free of the other rows in its batch."""
         return True
 
+    def allows_always(self, action: Label, scores: Scores) -> bool:
+        """Whether the limits that the rule works under would let every row take this action."""
+        return True
+
     def main_log_class_prior(self, states: Labels) -> Vector:
         """The class prior that the rule is mostly the Bayes rule of."""
         raise ValueError("This rule is not the Bayes rule of a class prior. Use bd.bayes_rule or bd.minimax.")

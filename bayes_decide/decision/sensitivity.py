@@ -29,7 +29,7 @@ def cost_range(probability: Any, loss: Loss, *, state: Label, action: Label, **o
     return _ranges(scores, loss, decision, now, now + lower, now + upper)
 
 
-def prior_range(probability: Any, loss: Loss, *, state: Label, assumed_prior: Any, **options: Any) -> xr.Dataset:
+def class_prior_range(probability: Any, loss: Loss, *, state: Label, assumed_prior: Any, **options: Any) -> xr.Dataset:
     """For each row, the class priors of one state between which its `decision` stays the same.
 
     The other states keep their proportions. `assumed_prior` is the class prior behind `probability`.

@@ -47,8 +47,11 @@ def loss_uncertainty(
 
 def weighted_quantiles(values: Floats, weight: Floats, levels: list[float]) -> Floats:
     """Quantiles along the first axis, which then runs over the levels."""
-    weights = np.broadcast_to(weight, values.shape)
-    return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")
+    ahead = np.ascontiguousarray(np.moveaxis(values, 0, -1))
+    order = np.argsort(ahead)
+    cumulative = np.take_along_axis(np.moveaxis(weight, 0, -1), order, axis=-1).cumsum(axis=-1)
+    places = np.stack([np.count_nonzero(cumulative[..., :-1] < level, axis=-1) for level in levels], axis=-1)
+    return np.moveaxis(np.take_along_axis(ahead, np.take_along_axis(order, places, axis=-1), axis=-1), -1, 0)
 
 
 def _normalize(log_joint: Floats, log_class_prior: Floats) -> tuple[Table, Floats]:

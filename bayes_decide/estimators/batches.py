@@ -39,6 +39,12 @@ class Batches:
         state, states = factorize(as_column(y, "y"))
         check_no_nulls(state, "y")
         schema = Schema.learn(table)
+        if isinstance(table, pd.DataFrame):  # a column of text stays categorical in a batch where it is empty
+            is_text = [isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in table.dtypes]
+            schema = replace(
+                schema,
+                levels=tuple(own or (() if text else None) for own, text in zip(schema.levels, is_text, strict=True)),
+            )
         rows = Training(schema.encode(table), state, states, schema.features, schema.levels, 0)
         statistics = Statistics.of(rows, family.counted_columns(schema.features))
         keys = np.random.default_rng(seed).random(len(state))
@@ -78,6 +84,14 @@ class Batches:
             None if column.dtype.kind == "f" else factorize(label_array(tuple(tally or ())))[1] or None
             for (_, column), tally in zip(self.sample.items(), self.statistics.tallies, strict=True)
         )
+        if empty := [
+            name
+            for (name, column), own in zip(self.sample.items(), levels, strict=True)
+            if own is None and column.dtype.kind != "f"
+        ]:
+            raise ValueError(
+                f"Column {empty[0]!r} holds text, but is empty so far. Drop it, or start with another batch."
+            )
         schema = Schema(tuple(self.sample.columns), levels, self.named)
         codes, found = factorize(self.labels)
         rows = Training(schema.encode(self.sample), recode(codes, found, states), states, schema.features, levels, seed)

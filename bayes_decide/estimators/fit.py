@@ -11,13 +11,13 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Label, Seed, Table, Vector
 from bayes_decide.estimators.batches import Batches
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.diagnostics import warn_if_bad
-from bayes_decide.families.leave_out import by_refitting
+from bayes_decide.families.leave_out import by_refitting, too_wide
 from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
 
@@ -39,8 +39,9 @@ class Fit:
     """Set if the fit was made in batches. `rows` is then a sample of them."""
     target: Label | None = None
     group: Label | None = None
+    read_options: dict[str, Any] | None = None
     other_columns: dict[Any, str] | None = None
-    """For a fit from a file, its columns of states and groups, and why each other column is no feature."""
+    """For a fit from a file, its columns of states and groups, how it was read, and why each other column is no feature."""
 
     @classmethod
     def of(
@@ -112,6 +113,11 @@ class Fit:
     def left_out(self) -> LeftOut:
         if self.rows.unlabelled is not None:  # each label has shaped the unlabelled rows' shares
             return LeftOut(by_refitting(self.family.fit, self.training, 10))
+        if too_wide(self.training) and not self.density.balances_left_out:
+            notify(
+                "There are more features than rows in a state, so leaving one row out can itself give its state away, "
+                "and the result may be far too good. Use loo_trials(folds=10), or model='auto'."
+            )
         return self.density.left_out(replace(self.training, quiet=True))
 
     def rng(self, random_state: Seed) -> np.random.Generator:

@@ -67,6 +67,7 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, x: Any, y: Any, groups: Any = None) -> Self:
+        """Fit to features `x` and true states `y`. Rows of one of the `groups` are left out together."""
         schema, rows, _ = read_training(_as_columns(x), None, groups, fixed_seed(self.random_state))
         if len(rows.categorical):
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
@@ -119,20 +120,20 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         named = {name: ("obs", end) for name, end in zip(("lower", "median", "upper"), ends, strict=True)}
         return xr.Dataset(named, _obs(x, ends.shape[1]), {"covers": "a new observation: the noise and the parameters"})
 
-    def log_likelihood(self, x: Any, t: Any) -> xr.DataArray:
+    def log_likelihood(self, x: Any, y: Any) -> xr.DataArray:
         """log p(t | x) under the posterior predictive."""
         rows = self._fitted.read(x)
-        values = self._fitted.curve.log_density(np.column_stack([rows, _target(t, x, len(rows))]))
+        values = self._fitted.curve.log_density(np.column_stack([rows, _target(y, x, len(rows))]))
         return xr.DataArray(values, _obs(x, len(rows)), "obs", name="log_likelihood")
 
-    def rms_error(self, x: Any = None, t: Any = None) -> float:
+    def rms_error(self, x: Any = None, y: Any = None) -> float:
         """The root mean squared error of the predictive mean, on the given rows or else on the training rows."""
         fit = self._fitted
         rows = fit.rows.x[:, :-1] if x is None else fit.read(x)
-        return _rms(fit.curve.mean(rows) - (fit.rows.x[:, -1] if x is None else _target(t, x, len(rows))))
+        return _rms(fit.curve.mean(rows) - (fit.rows.x[:, -1] if x is None else _target(y, x, len(rows))))
 
     def loo_rms_error(self) -> float:
-        """The same, with each training row (or group) predicted without itself."""
+        """The root mean squared error with each training row (or group) predicted without itself."""
         return _rms(self._fitted.left_out.mean - self._fitted.rows.x[:, -1])
 
     def loo(self) -> Any:

@@ -85,7 +85,8 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
     - "logistic" adds an offset for each state as well; for two states it is Platt's method.
     - "isotonic" fits any rising map, for each state against the rest. It needs about a thousand rows.
 
-    The result's `trials` are out of sample, so risks computed from them are honest. Scores are never flipped.
+    Call the result on new scores for their probabilities, or on `Trials` to recalibrate those. Its own `trials` are
+    out of sample, so risks computed from them are honest. Scores are never flipped.
     """
     check_trials(trials)
     check_choice("method", method, METHODS)

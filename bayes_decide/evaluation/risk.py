@@ -9,12 +9,12 @@ import xarray as xr
 from bayes_decide.core.bayes import bayes_action, least
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import encode, label_array, listed
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError, check_count, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials
-from bayes_decide.core.types import Codes, Floats, Labels, Seed, Table
+from bayes_decide.core.types import Codes, Floats, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.rule import Rule, certain
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
@@ -59,11 +59,14 @@ def risk(
     | `coverage`, `accepted_error_rate` | the share given any state's name, and the error rate among those |
 
     Each has twins that end in `_draws`, `_lower` and `_upper`. The attribute `covers` says what varies in them.
-    `rows` holds the number in each state and action.
+    `rows` holds the number in each state and action. Under a capacity the baseline is an action with room for every
+    row, if there is one.
     """
     check_fraction("interval", interval)
     check_count("draws", draws)
+    check_loss(loss)
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
+    barred = np.zeros(len(loss.actions), dtype=bool)
     if isinstance(trials, PartitionedTrials):
         if decision is not None or (rule is not None and not rule.is_rowwise):
             raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
@@ -77,6 +80,7 @@ def risk(
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
         outcomes = _outcomes(trials, loss, prior, rule, decision)
         kind, observed = trials.kind, outcomes.observed()
+        barred = np.array([rule is not None and not rule.allows_always(own, trials.scores) for own in loss.actions])
         if trials.draw is not None:
             covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
         else:
@@ -84,7 +88,7 @@ def risk(
             covers = COVERS_SIMULATION if kind == "predictive" else COVERS_SAMPLE
             tallies = [rows.with_pseudo_rows(outcomes.pseudo_weight(), rng), rows]
     mix = prior if prior is not None and not prior.per_row else trials.class_prior if kind == "predictive" else None
-    result = _summary(observed, tallies, mix, trials.states, loss, interval, rng)
+    result = _summary(observed, tallies, mix, trials.states, loss, barred, interval, rng)
     weights = "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})"
     return result.assign_attrs(trials=kind, interval=interval, covers=covers, states_weighted_by=weights)
 
@@ -95,6 +99,7 @@ def _summary(
     mix: ClassPrior | None,
     states: Labels,
     loss: Loss,
+    barred: Mask,
     interval: float,
     rng: np.random.Generator,
 ) -> xr.Dataset:
@@ -102,7 +107,8 @@ def _summary(
     if shares[0, absent].any():
         names = listed(state for state, own in zip(states, absent, strict=True) if own)
         raise ValueError(f"Weighing by a class prior needs rows of every state, but there are none of {names}.")
-    baseline = int(least(np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)))
+    constant = np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)
+    baseline = int(least(np.where(barred & ~barred.all(), np.inf, constant)))
     drawn_shares = None if mix is None else mix.draws(len(tallies[0].mass), rng)
     versions = [_figures(tally, drawn_shares, baseline, states, loss) for tally in tallies]
     result = xr.Dataset(coords={"state": label_array(states), "action": label_array(loss.actions)})

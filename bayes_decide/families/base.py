@@ -47,6 +47,8 @@ class Density(ABC):
     title: ClassVar[str]
     """What messages call it."""
     block_rows: ClassVar[int] = 2048
+    balances_left_out: ClassVar[bool] = False
+    """Whether, on wide data, it leaves out rows of every state together."""
     holds_rows: ClassVar[bool] = False
     """Whether some training rows are part of the fitted density itself."""
 

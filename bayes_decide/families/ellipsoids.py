@@ -77,6 +77,11 @@ class Ellipsoids:
 
     def log_density(self, x: Table) -> Table:
         """By (obs, member)."""
+        seen = ~np.isnan(x[0]) if len(x) > x.shape[1] else np.ones(1, dtype=bool)
+        if seen.any() and not seen.all() and (np.isnan(x) != seen).all():  # one pattern of gaps: one smaller density
+            return Ellipsoids(self.center[:, seen], self.scale[:, seen][:, :, seen], self.factor, self.dof).log_density(
+                x[:, seen]
+            )
         dof = None if self.dof is None else self.dof[:, None]
         factor, width = self.factor[:, None], x.shape[1]
         distance = self.distance(x)

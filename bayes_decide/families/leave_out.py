@@ -43,15 +43,19 @@ def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int)
     return table
 
 
+def too_wide(rows: Training) -> bool:
+    """Whether a state's having one row fewer could itself give a left-out row's state away."""
+    return len(rows.states) > 1 and bool(len(rows.numeric) > np.median(rows.all_counts))
+
+
 def assign_folds(rows: Training, folds: int) -> Codes:
-    """Whole units dealt to the folds, state by state. The deal ignores the order of rows, columns and labels."""
+    """Whole units dealt to the folds, alike in every state. The deal ignores the order of rows, columns and labels."""
     units = rows.units
     key = np.bincount(units, row_keys(rows.x)) % 1
     state = np.empty(len(key), dtype=np.intp)
     state[units] = rows.state
-    state_key = np.bincount(state, key, len(rows.states)) % 1
-    fold = np.empty(len(key), dtype=np.intp)
-    fold[np.lexsort((key, state_key[state]))] = np.arange(len(key)) % folds
+    order, counts, fold = np.lexsort((key, state)), np.bincount(state), np.empty(len(key), dtype=np.intp)
+    fold[order] = (np.arange(len(key)) - np.repeat(counts.cumsum() - counts, counts)) % folds
     return fold[units]
 
 

@@ -39,7 +39,7 @@ class Statistics:
         else:
             each = Moments(np.repeat(together.count, x.shape[1], axis=1), together.mean, together.squares)
         tallies = [
-            _tally(column, levels, rows) if levels or own else None
+            _tally(column, levels, rows) if levels is not None or own else None
             for column, levels, own in zip(rows.x.T, rows.levels, counted, strict=True)
         ]
         return cls(rows.states, rows.counts, each, together, tuple(tallies))

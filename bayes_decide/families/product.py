@@ -159,6 +159,10 @@ class Product(Density):
     def holds_rows(self) -> bool:  # type: ignore[override]
         return any(block.density.holds_rows for block in self.blocks)
 
+    @property
+    def balances_left_out(self) -> bool:  # type: ignore[override]
+        return all(block.density.balances_left_out for block in self.blocks)
+
     def prior_fingerprint(self) -> Vector:
         return np.concatenate([np.zeros(0), *(block.density.prior_fingerprint() for block in self.blocks)])
 

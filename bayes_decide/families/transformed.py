@@ -77,7 +77,8 @@ def _check_onto(density: "TransformedDensity", rows: Training) -> None:
     if lost.max() > 0.002:
         rows.notify(
             f"About {lost.max():.1%} of the model's mass lies where the transform of column "
-            f"{rows.features[lost.argmax()]!r} never reaches, so its density is that much too low. Use one onto the whole line."
+            f"{rows.features[lost.argmax()]!r} never reaches, so its density is that much too low. "
+            "Use one onto the whole line."
         )
 
 

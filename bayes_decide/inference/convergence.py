@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_decide.core.types import Floats
 
-_LIMITS = {"doubtful": (1.01, 400, 0.0), "bad": (1.05, 100, 0.01)}
+_LIMITS = {"doubtful": (1.02, 400, 0.0), "bad": (1.05, 100, 0.01)}
 """The largest R-hat, the least ESS, and the largest share of divergent draws."""
 
 

@@ -73,6 +73,7 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
         ax.set_ylim(-0.15 * top, 1.1 * top)
     if minimax is not None and kind == "risk":
         place = [str(own) for own in minimax.states].index(curve.attrs["positive"])
+        ax.axhline(minimax.risk, **GUIDE)
         ax.plot(minimax.worst_class_prior[place], minimax.risk, "o", color="black", label="Minimax")
     return finish(ax, x.format(state), y)
 
@@ -82,7 +83,7 @@ def _plot_reliability(curve: xr.Dataset, ax: Axes, state: str) -> Axes:
     reach = [curve.observed - curve.lower, curve.upper - curve.observed]
     label = f"Observed, with {curve.attrs['interval']:.0%} interval"
     ax.errorbar(curve.predicted, curve.observed, reach, marker="o", markersize=4, label=label, **series(0))
-    return finish(ax, f"Predicted probability of {state}", "How often it was so", "upper left")
+    return finish(ax, f"Predicted probability of {state}", "Observed frequency", "upper left")
 
 
 def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:
@@ -109,7 +110,7 @@ def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     for (row, column), value in np.ndenumerate(rate.values):
         if value >= 0.005 or (size == 10 and value >= 0):
             label = f"{value:.0%}" if size == 10 else f"{100 * value:.0f}"
-            ax.text(column, row, label, ha="center", va="center", size=size, color="white" if value > 0.55 else "black")
+            ax.text(column, row, label, ha="center", va="center", size=size, color="white" if value > 0.68 else "black")
     return finish(ax, "Action (% of each state's rows)", "True state", None)
 
 

@@ -60,9 +60,9 @@ def plot_densities(
                 1.01,
                 text(loss.actions[own]),
                 ha="center",
-                size="small",
                 transform=ax.get_xaxis_transform(),
             )
+    ax.fill_between([], [], color="0.5", alpha=0.25, linewidth=0, label="Errors")
     ax.set_ylim(0)
     return finish(ax, text(fit.schema.features[column]), "Density × class prior")
 
@@ -76,11 +76,11 @@ def plot_regions(
     interval: float | None = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """The action over two features, with the training rows. Hatching marks where no action is best with probability `interval`."""
+    """The action over two features, with the training rows. Hatching marks where no action is best with probability `interval`; None leaves it out, and is faster."""
     fit, ax, loss = clf._fitted, axes(ax), clf._loss(loss, rule)
     columns, (x, state) = _numeric_columns(fit, features, 2), _rows(fit)
     interval = interval if fit.density.draws and rule is None else None
-    u, v = np.meshgrid(*(_inside(fit, column, _span(x[:, column], 90, 0.08)) for column in columns))
+    u, v = np.meshgrid(*(_inside(fit, column, _span(x[:, column], 70, 0.08)) for column in columns))
     result = clf.decide(
         fit.present(_with_only(fit, columns, np.column_stack([u.ravel(), v.ravel()]))),
         loss,
@@ -152,7 +152,7 @@ def _numeric_columns(fit: Fit, features: Any, count: int) -> list[int]:
 def _rows(fit: Fit) -> tuple[Table, Any]:
     """Some training rows and their states, or simulated ones for a model that has none."""
     if not len(fit.rows.x):
-        return sample_rows(fit, _MOST_POINTS, None, fit.rng(None))
+        return sample_rows(fit, _MOST_POINTS, None, np.random.default_rng(0))
     step = 1 + len(fit.rows.x) // _MOST_POINTS
     return fit.rows.x[::step], fit.rows.state[::step]
 

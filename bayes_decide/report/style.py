@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LINES = ("-", "--", "-.", ":")
 MARKERS = "osD^vP*X"
-GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.9, "linestyle": ":"}
+GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 1.1, "linestyle": ":"}
 
 
 def series(number: int) -> dict[str, Any]:

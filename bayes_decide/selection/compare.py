@@ -72,9 +72,8 @@ def compare(
     for name in wanted:
         check_choice("criterion", name, list(table.columns))
     if table[criterion].isna().all():
-        raise NotSupportedError(
-            f"No model has a {criterion}: {next(iter(lines.values())).reasons}. Use another criterion."
-        )
+        why = next(why for why, names in next(iter(lines.values())).reasons.items() if criterion in names)
+        raise NotSupportedError(f"No model has a {criterion}: {why}. Use another criterion.")
     table = table.sort_values(criterion, ascending=criterion not in _LARGER_IS_BETTER, kind="stable")
     table = _with_differences(table, lines, criterion, next(iter(models.values()))._fitted.rows.groups)
     table["note"] = [

@@ -58,7 +58,8 @@ def save(saved: Any, path: PathLike, training_rows: bool = True) -> None:
         )
     if rows:
         notify(
-            f"{Path(path).name} holds the {rows} training rows, for leave-one-out and reports. Share it as you would them."
+            f"{Path(path).name} holds the {rows} training rows, for leave-one-out and reports. "
+            "Share it as you would them."
         )
 
 

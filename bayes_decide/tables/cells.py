@@ -105,6 +105,13 @@ def _text_rows(text: str, delimiter: str, first_row: int) -> Iterator[Row]:
             raise ValueError(
                 f"Row {start + first_row - 1} opens a quotation that does not close. Close it, or remove the mark."
             )
+        if (
+            reader.line_num > start
+            and sum(cell.count(delimiter) for cell in cells if "\n" in cell) >= len(cells) - 1 > 1
+        ):
+            notify(
+                f"Row {start + first_row - 1} has a quoted cell that seems to swallow the rows below. Check its quotes."
+            )
         yield start + first_row - 1, cells
         start = reader.line_num + 1
 

@@ -17,15 +17,18 @@ from bayes_decide.tables.options import ReadOptions, find, spelling, tidy
 
 _ALWAYS_MISSING = {"?", "#n/a", "nan", "<na>", "null"}
 _MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
-_MISSING_NUMBER = _ALWAYS_MISSING | _MAYBE_A_CATEGORY | {"none", "-", "–", "—", ".", "--"}
+_MAYBE_ZERO = {"none", "-", "–", "—", "--"}
+_MISSING_NUMBER = _ALWAYS_MISSING | _MAYBE_A_CATEGORY | _MAYBE_ZERO | {"."}
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DATE = re.compile(
-    rf"(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{4}}-\d\d|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
+    r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}-\d\d"
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
     r"(?:,?[T ]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
     re.IGNORECASE,
 )
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|index|zip|postcode|rownames)\.?$|^id[\W_])|[a-z]I[Dd]$|^column 1$"
+    r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|zip|postcode)\.?$|^id[\W_])|[a-z]I[Dd]$"
+    r"|(?i:^(index|rownames|column 1|[psuc]id|patient|subject|participant|customer|account|user)$)"
 )
 _DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|day|datum)($|[\W_])")
 _FEW_LEVELS = 20
@@ -143,6 +146,8 @@ class Column:
             [not own.readings for own in found] & ~missing,
             "is not a number. Correct it, declare it with --missing, or use --categorical.",
         )
+        if self.options.missing is None and (doubtful := self._is_one_of(_MAYBE_ZERO) & ~self._is_one_of(())).any():
+            notify(f"{self._where(doubtful)} is read as not measured. If it means zero, write 0, or use --categorical.")
         if mark is None:
             self._refuse(
                 [own.ambiguous for own in found] & ~missing,
@@ -177,11 +182,14 @@ class Column:
     def categories(self, known: Collection[Any] = ()) -> pd.Series:
         """Spellings of one label are merged: into a `known` label, or else into the commonest."""
         codes, values, counts = self._distinct
-        missing = self._is_one_of(_ALWAYS_MISSING) | self._missing_marker(known)
+        known_here = set(map(spelling, known))
+        missing = self._is_one_of(_ALWAYS_MISSING - known_here) | self._missing_marker(known)
         labels: dict[str, Any] = {}
         key = str if self.options.keep_case else spelling
         for place in sorted(np.flatnonzero(~missing), key=lambda place: (-counts[place], str(values[place]))):
             labels.setdefault(key(values[place]), values[place])
+        if set(labels) <= {"true", "false"}:
+            labels = {own: own == "true" for own in labels}
         whole = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", spelling(label)) for label in labels.values())
         labels = {
             own: int(spelling(label)) if whole else label if isinstance(label, bool) else str(label)
@@ -211,6 +219,7 @@ class Column:
         real = codes or "" in others
         words = listed(value for value, own in zip(values, marker, strict=True) if own)
         notify(
-            f"Column {self.name!r}: {words} is read as {'a category' if real else 'not measured'}. --missing settles it."
+            f"Column {self.name!r}: {words} is read as {'a category' if real else 'not measured'}. "
+            "--missing settles it."
         )
         return np.asarray(marker & (not real))

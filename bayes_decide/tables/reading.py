@@ -82,11 +82,12 @@ def typed(sheet: Sheet, name: str, kind: str) -> pd.Series:
     return sheet.numbers(name) if kind in ("number", "empty") else sheet[name].cells
 
 
-def read_loss(source: Source, *, states: Iterable[Any] = (), **options: Any) -> Loss:
+def read_loss(source: Source, *, states: Iterable[Any] = (), columns: Iterable[str] = (), **options: Any) -> Loss:
     """A loss from a table whose first header cell, "action" or "state", says what its rows are.
 
     A cell that is not a number names the column of per-row costs. Labels that are spelled like one of `states`
-    become that state. The options are those of `read_table`.
+    become that state, and likewise for `columns`.
+    The options are those of `read_table`.
     """
     sheet = Sheet.read(source, ReadOptions(**options), ("action", "state", "actions", "states"))
     corner, *others = sheet.columns
@@ -99,6 +100,8 @@ def read_loss(source: Source, *, states: Iterable[Any] = (), **options: Any) -> 
     if "" in labels or len(set(labels)) < len(labels):
         raise ValueError(f"Each row of the loss file needs its own {rows}; they are {listed(labels)}.")
     costs = [[_cost(sheet, name, number) for name in others] for number in sheet.cells.frame.index]
+    names = list(columns)
+    costs = [[find(cost, names) or cost if isinstance(cost, str) else cost for cost in row] for row in costs]
     across = [_label(name, known) for name in others]
     if rows == "action":
         return Loss.from_matrix(costs, rows="action", actions=labels, states=across)

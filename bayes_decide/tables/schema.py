@@ -74,7 +74,8 @@ class Schema:
             as_labels(table.columns, "column")
         elif table.shape[1] != len(self.features):
             raise ValueError(
-                f"X has {table.shape[1]} features, but bayes_decide is expecting {len(self.features)} features as input. "
+                f"X has {table.shape[1]} features, but bayes_decide is expecting {len(self.features)} features as "
+                "input. "
                 "Give the columns that it was fitted on; a column of NaN means not measured."
             )
         elif self.named:
@@ -106,7 +107,8 @@ def as_table(given: Any) -> pd.DataFrame | Array:
     """X as a pandas frame or a two-dimensional array, with at least one row."""
     if is_lazy(given):
         raise NotSupportedError(
-            "This needs the rows in memory: use X.compute(). A classifier's fit, predict, decide and trials take Dask rows."
+            "This needs the rows in memory: use X.compute(). A classifier's fit, predict, decide and trials take "
+            "Dask rows."
         )
     if sparse.issparse(given):
         raise TypeError("X is a sparse matrix, which is not supported. Convert it with X.toarray().")

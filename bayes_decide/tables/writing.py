@@ -31,6 +31,8 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
 def write_parts(frames: Iterable[pd.DataFrame], path: PathLike) -> None:
     """As `write_table`, for a table that comes in parts."""
     kind = Path(path).suffix.lower()
+    if kind in (".xls", ".ods", ".json", ".html"):
+        raise ValueError(f"{kind} files cannot be written. Use .csv, .tsv, .xlsx or .parquet.")
     with contextlib.nullcontext(Path(path)) if str(path) == "-" else replacing(path) as draft:
         if kind == ".xlsx":
             _write_workbook(pd.concat(frames), draft)
@@ -52,9 +54,13 @@ def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
 
     tables = (pa.Table.from_pandas(_one_type_each(frame), preserve_index=False) for frame in frames)
     first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
+    # A column that is empty in the first part has no type yet, and text can hold whatever follows.
+    schema = pa.schema(
+        [field.with_type(pa.string()) if pa.types.is_null(field.type) else field for field in first.schema]
+    )
+    with pq.ParquetWriter(path, schema) as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(table.cast(schema))
 
 
 def _one_type_each(frame: pd.DataFrame) -> pd.DataFrame:
@@ -66,7 +72,9 @@ def _one_type_each(frame: pd.DataFrame) -> pd.DataFrame:
 
 def write_csv(frame: pd.DataFrame, file: IO[str], delimiter: str = ",", header: bool = True) -> None:
     safe = {
-        place: column if column.dtype.kind in "biufMm" else column.astype(object).map(_inert)
+        place: column
+        if column.dtype.kind in "biufMm"
+        else pd.Series([_inert(cell) for cell in column], column.index, object)
         for place, (_, column) in enumerate(frame.items())
     }
     names = [_inert(name) for name in frame.columns] if header else False
@@ -102,6 +110,8 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
             text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
             text.data_type = "s"
             return text
+        if isinstance(value, int) and abs(value) >= 10**15:  # a spreadsheet keeps only 15 digits of a number
+            return cell(str(value), False)
         if pd.isna(value) or value == "":
             return None
         return float(value) if isinstance(value, str) else str(value) if getattr(value, "tzinfo", None) else value

@@ -79,6 +79,7 @@ class Stacked(Density):
 
     title = "a stack"
     holds_rows = True
+    balances_left_out = True
     block_rows = 256
 
     @property
@@ -127,6 +128,8 @@ class Stacked(Density):
 
     def left_out(self, rows: Training) -> LeftOut:
         ranked = Ranked.of(replace(rows, rough=True))
+        if rows.groups is None and ranked.held.fold is not None:
+            ranked = replace(ranked, rows=replace(ranked.rows, groups=ranked.held.fold))
         log_joint, gaussian = self.reference.left_out(ranked)
         if self.panel is None:
             return LeftOut(log_joint)
@@ -194,7 +197,8 @@ class Stacked(Density):
         """The heavier Gaussian in p_ref, and the rows that it was fitted on."""
         place = int(self.reference.weight[:2].argmax())
         notify(
-            f"A stack has no one posterior; this is that of its heaviest conjugate member, the {self.reference.names[place]}."
+            "A stack has no one posterior; this is that of its heaviest conjugate member, the "
+            f"{self.reference.names[place]}."
         )
         return self.reference.densities[place], rows.rows(
             Ranked.of(rows).first(self.reference.quota)

@@ -253,7 +253,7 @@ class Columns(Members):
                 cell = np.ravel_multi_index((fold[seen], place, held.state[seen]), shape)
                 tables.append(np.bincount(cell, minlength=math.prod(shape)).reshape(shape).astype(np.float64))
             counts.append(tuple(tables))
-        return cls(tuple(f"column {name!r}" for name in rows.features), bins, tuple(counts))
+        return cls(tuple(f"histogram of {name!r}" for name in rows.features), bins, tuple(counts))
 
     @property
     def names(self) -> list[str]:

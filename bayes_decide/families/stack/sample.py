@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.types import Codes
-from bayes_decide.families.leave_out import assign_folds, row_keys
+from bayes_decide.families.leave_out import assign_folds, row_keys, too_wide
 from bayes_decide.families.training import Training
 
 GROUP_FOLDS = 10
@@ -15,7 +15,7 @@ GROUP_FOLDS = 10
 
 @dataclass(frozen=True)
 class Held:
-    """Training rows that are to be scored as if unseen: alone, or with their fold if there are groups."""
+    """Training rows that are to be scored as if unseen: alone, or with their fold if they are grouped or few."""
 
     rank: Codes
     state: Codes
@@ -37,7 +37,12 @@ class Ranked:
         order, counts = np.lexsort((row_keys(rows.x), rows.state)), np.bincount(rows.state)
         rank = np.empty(len(order), dtype=np.intp)
         rank[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
-        return cls(rows, Held(rank, rows.state, None if rows.groups is None else assign_folds(rows, GROUP_FOLDS)))
+        return cls(
+            rows,
+            Held(
+                rank, rows.state, assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
+            ),
+        )
 
     @cached_property
     def _counts(self) -> Codes:
