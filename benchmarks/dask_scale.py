@@ -44,11 +44,8 @@ def main():
         risk = timed("risk", lambda: bd.risk(clf.trials(x, y), loss))
         curve = timed("ROC", lambda: bd.roc(clf.trials(x, y), positive=0))
         peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
-    noise = np.random.default_rng(0).standard_normal((10_000_000, STATES))
-    print(
-        f"{risk.rows.sum():,.0f} rows: risk {risk.risk:.4f}; the true rule's is "
-        f"{((noise + [2, 0, 0]).argmax(1) > 0).mean():.4f}"
-    )
+    best = np.random.default_rng(0).normal([2, 0, 0], size=(10_000_000, STATES)).argmax(axis=1)
+    print(f"{risk.rows.sum():,.0f} rows: risk {risk.risk:.4f}; the true rule's is {(best > 0).mean():.4f}")
     print(
         f"AUC {curve.auc:.5f}, within {curve.auc_error_bound:.0e}; peak memory of a worker {max(peaks.values()):.0f} MB"
     )

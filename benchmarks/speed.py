@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import GaussianNB
@@ -39,7 +40,7 @@ def report(name, target, ours, theirs, agree, limit=None, repeats=5):
         raise SystemExit(f"{name}: the answers differ")
     share = f"{limit / mine:.0%}" if limit else ""
     memory = f"{peak_megabytes(ours):.0f} / {peak_megabytes(theirs) if other < 3 else float('nan'):.0f}"
-    print(f"| {name} | {1000 * mine:.3g} | {other / mine:.1f} | {target} | {share} | {memory} |", flush=True)
+    print(f"| {name} | {1000 * mine:.4g} | {other / mine:.1f} | {target} | {share} | {memory} |", flush=True)
 
 
 def close(a, b):
@@ -94,6 +95,9 @@ def small_jobs(x, y):
         return plugin.fit(few, labels).loo_trials().probability.values
 
     report("leave-one-out, with the fit", 1000, left_out, refits, close, repeats=1)
+    fitted = [clone(plugin).fit(few, labels) for _ in range(9)]  # a fit remembers its scores, so each is used once
+    alone = min(seconds(clf.loo_trials) for clf in fitted)
+    print(f"| leave-one-out, given the fit | {1000 * alone:.3g} | {seconds(refits) / alone:.0f} | 1000 | | |")
     pair = (bd.BayesClassifier("gaussian").fit(x, y), QuadraticDiscriminantAnalysis().fit(x, y))
     calls = (lambda own=own: np.array([own.predict_proba(x[:1]) for _ in range(200)]) for own in pair)
     report("one row, 200 calls", 1, *calls, close)

@@ -20,7 +20,7 @@ def check_family(family, *, sampled=False, invariant=True):
 
 
 def monte_carlo_tolerance(clf):
-    """Five standard errors of the gap between two runs' probabilities, if each draw is worth half an independent one."""
+    """Five standard errors of the gap between two runs' probabilities, counting each draw as half."""
     log_odds_error = np.sqrt(2 * 2 * (1 / clf.effective_draws(NEW).values).sum(axis=1, keepdims=True))
     return 5 * log_odds_error * clf.predict_proba(NEW).prod(axis=1, keepdims=True) + 1e-6
 

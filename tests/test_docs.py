@@ -100,7 +100,9 @@ def test_every_family_with_every_feature(name, tmp_path):
         for rule in rules:
             result = gappy.decide(holes, rule=rule, random_state=0)
             acts = result.action_probability[:, 1] if "action_probability" in result else result.decision
-            assert bd.risk(gappy.trials(holes, y), loss, rule=rule).risk == pytest.approx(np.abs(acts.values - y).mean())
+            assert bd.risk(gappy.trials(holes, y), loss, rule=rule).risk == pytest.approx(
+                np.abs(acts.values - y).mean()
+            )
     gappy.save(tmp_path / "model.nc")
     bd.write_report(again := bd.load(tmp_path / "model.nc"), tmp_path / "report.html")
     np.testing.assert_array_equal(again.predict_proba(holes), gappy.predict_proba(holes))

@@ -43,7 +43,10 @@ def test_compiled_kernels_equal_numpy(model, offset):
 
 
 def test_kernels_work_with_nowhere_to_cache():
-    program = "import numpy as np; from bayes_decide.families.compiled import products as p; print(p(*np.ones((3, 1, 2)) * [[[3]], [[1]], [[1]]]))"
+    program = (
+        "import numpy as np; from bayes_decide.families.compiled import products;"
+        "print(products(*np.ones((3, 1, 2)) * [[[3]], [[1]], [[1]]]))"
+    )
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     assert (
         subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment).stdout
@@ -164,3 +167,12 @@ def test_a_text_column_may_be_empty_in_a_batch():
     x = FRAME.assign(kind=FRAME.kind.mask(FRAME.index % 2 == 1))
     clf = bd.BayesClassifier("lda").partial_fit(x[::2], Y[::2]).partial_fit(x[1::2], Y[1::2])
     np.testing.assert_allclose(clf.predict_proba(x), fit("lda", x, Y).predict_proba(x), atol=1e-10)
+
+
+def test_the_compiled_merge_equals_numpys(rng):
+    truth = rng.integers(2, size=10 * LARGE_JOB)
+    score = np.round(rng.standard_normal(len(truth)) + truth, 3)
+    score[:4] = np.inf, -np.inf, np.inf, -np.inf
+    ours, twin = bd.roc_curve(truth, score), bd.roc_curve(truth, score, weights=np.ones(len(truth)))
+    for name in ("threshold", "false_alarm_rate", "hit_rate", "auc"):
+        np.testing.assert_array_equal(getattr(ours, name), getattr(twin, name))

@@ -49,7 +49,8 @@ def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     program = (
         "import json, pathlib, pandas as pd, bayes_decide as bd; x = pd.read_parquet('rows.parquet');"
         "models = {path.stem: bd.load(path) for path in pathlib.Path().glob('*.nc')};"
-        "print(json.dumps({k: [m.predict_proba(x).tolist(), m.predict(x).tolist(), m.loo().elpd] for k, m in models.items()}))"
+        "print(json.dumps({k: [m.predict_proba(x).tolist(), m.predict(x).tolist(), m.loo().elpd]"
+        " for k, m in models.items()}))"
     )
     assert (
         json.loads(subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True).stdout)

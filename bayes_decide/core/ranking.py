@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.bayes import log, log_sum_exp, relative_log_joint
-from bayes_decide.core.blocks import in_parallel
+from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import positive_position
 from bayes_decide.core.scores import Scores, check_no_nan
 from bayes_decide.core.trials import Trials, check_trials
@@ -55,6 +55,11 @@ class Ranking:
     def row_weight(self) -> Vector:
         return np.ones(len(self.score)) if self.weights is None else self.weights
 
+    def _sorted(self, rows: Mask) -> Vector:
+        scores = self.score.compress(rows)
+        scores.sort()
+        return scores
+
     def counts(self) -> tuple[Vector, Vector, Vector]:
         """Thresholds from the highest, and the weight of the negatives and of the positives at or above each.
 
@@ -62,7 +67,13 @@ class Ranking:
         """
         if self.weights is None:
             # Sorting values is several times faster than sorting indices, and merging two runs is linear.
-            runs = in_parallel(lambda rows: np.sort(self.score.compress(rows)), [self.is_positive, ~self.is_positive])
+            runs = in_parallel(self._sorted, [self.is_positive, ~self.is_positive])
+            if len(self.score) >= 10 * LARGE_JOB:
+                from bayes_decide.core.compiled import merge_counts
+
+                threshold, false_alarms, hits = np.empty((3, len(self.score) + 1))
+                points = merge_counts(runs[0], runs[1], threshold, false_alarms, hits)
+                return threshold[:points], false_alarms[:points], hits[:points]
             merged = np.concatenate(runs)
             order = np.argsort(merged, kind="stable")[::-1]
             score, hits = merged[order], np.cumsum(order < len(runs[0]), dtype=np.float64)

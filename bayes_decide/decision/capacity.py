@@ -95,8 +95,8 @@ class CapacityRule(Rule):
 def capacity_rule(loss: Loss, capacity: Mapping[Any, Any], *, per: Any = None) -> CapacityRule:
     """The rule that `capacity=` and `per=` stand for.
 
-    `capacity` maps actions to the most rows that each may take. With `per`, a column's name, a list of names or one label a
-    row, the limits hold for each of its values, and a limit may be a mapping from those values to numbers.
+    `capacity` maps actions to the most rows that each may take. With `per` (a column's name, a list of names, or
+    one label a row) the limits hold for each of its values, and a limit may map those values to numbers.
     """
     check_loss(loss)
     if not isinstance(capacity, Mapping):

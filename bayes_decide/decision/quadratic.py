@@ -93,7 +93,7 @@ class QuadraticForm:
         return type(self)(self.squares / size, self.lines / size, (self.constant - cut) / size)._positive()
 
     def _positive(self) -> float:
-        """Invert the characteristic function (Gil-Pelaez). Its tail oscillates at a fixed rate, which QUADPACK takes."""
+        """Invert the characteristic function (Gil-Pelaez). QUADPACK takes its tail's fixed oscillation."""
         curved = np.abs(self.squares) > 1e-3
         rate = self.constant - (self.lines[curved] ** 2 / (4 * self.squares[curved])).sum()
 

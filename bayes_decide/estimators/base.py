@@ -101,7 +101,7 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
 
     @property
     def members_(self) -> pd.Series:
-        """A stack's members and their weights, heaviest first. They multiply log probabilities, and need not sum to 1."""
+        """A stack's members and their weights, heaviest first. They multiply logs, and need not sum to 1."""
         try:
             return self._fitted.density.members()
         except NotSupportedError as error:

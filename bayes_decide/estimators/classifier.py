@@ -39,7 +39,8 @@ from bayes_decide.tables.schema import Schema
 class BayesClassifier(Deciding):
     """Learns p(x | state) and P(state) from labelled rows, and takes the action of least expected loss.
 
-    - `model`: "auto" for a stack of closed-form models, a name such as "gaussian", a family such as `bd.Gaussian("shared")`, or a PyMC function.
+    - `model`: "auto" for a stack of closed-form models, a name such as "gaussian", a family such as
+      `bd.Gaussian("shared")`, or a PyMC function.
     - `loss`: what `predict`, `score` and `decide` minimize; by default every wrong label costs 1.
     - `class_prior`: by default the posterior from the training counts. Or "empirical", "uniform", a mapping from
       states to probabilities, `{state: scipy_distribution}`, a DataArray of draws, or a PyMC function.

@@ -41,7 +41,7 @@ class Fit:
     group: Label | None = None
     read_options: dict[str, Any] | None = None
     other_columns: dict[Any, str] | None = None
-    """For a fit from a file, its columns of states and groups, how it was read, and why each other column is no feature."""
+    """For a fit from a file: its states' and groups' columns, how it was read, and why other columns are unused."""
 
     @classmethod
     def of(

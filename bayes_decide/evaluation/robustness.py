@@ -9,7 +9,7 @@ from bayes_decide.core.trials import Trials
 
 
 def cost_sensitivity(trials: Trials, loss: Loss, most: int = 6) -> pd.DataFrame:
-    """For the costs that weigh most, halved and doubled: the share of decisions that change, and the expected regret."""
+    """For the costs that weigh most, halved and doubled: the share of decisions changed, and the regret."""
     probability, costs = trials.scores.probability(), trials.scores.costs(loss).mean(axis=0)
     action, weight = bayes_action(probability, costs), trials.row_weight / trials.row_weight.sum()
     exposure = np.einsum(

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import isotonic_regression
 
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
 from bayes_decide.core.loss import Loss
@@ -209,7 +210,10 @@ def _curve(ranking: Ranking) -> Roc:
     threshold, false_alarms, hits = ranking.counts()
     false_alarms /= false_alarms[-1]
     hits /= hits[-1]
-    return Roc(ranking, threshold, false_alarms, hits, float(_area(false_alarms, hits)))
+    pieces = (slice(some.start, some.stop + 1) for some in row_blocks(len(hits), 1 << 16))
+    return Roc(
+        ranking, threshold, false_alarms, hits, float(sum(_area(false_alarms[own], hits[own]) for own in pieces))
+    )
 
 
 def _area(x: Floats, y: Floats) -> Floats:

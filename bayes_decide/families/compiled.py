@@ -1,26 +1,15 @@
 """Numba kernels for large jobs. Each has a NumPy twin that serves small ones, and tests hold the two together."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 
+from bayes_decide.core.compiled import kernel
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _TILE = 128
 """Rows that are worked on at once, one to each lane of a vector register."""
 
 
-def _kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-    try:
-        return numba.njit(cache=True, **options)(function)  # type: ignore[no-any-return]
-    except RuntimeError:  # there is nowhere to write a cache, so each process compiles
-        return numba.njit(**options)(function)  # type: ignore[no-any-return]
-
-
-@_kernel
+@kernel
 def _transpose(x: Table, start: int, tile: Table) -> int:
     size = min(_TILE, len(x) - start)
     for row in range(size):
@@ -29,7 +18,7 @@ def _transpose(x: Table, start: int, tile: Table) -> int:
     return size
 
 
-@_kernel
+@kernel
 def distances(x: Table, center: Table, whitener: Floats, offsets: Table) -> Table:
     """Squared Mahalanobis distances by (member, obs), using only the whiteners' lower triangles.
 
@@ -61,14 +50,14 @@ def distances(x: Table, center: Table, whitener: Floats, offsets: Table) -> Tabl
     return result
 
 
-@_kernel
+@kernel
 def _add_squares(white: Table, shift: Vector, total: Vector) -> None:
     w0, w1, w2, w3, s0, s1, s2, s3 = white[0], white[1], white[2], white[3], shift[0], shift[1], shift[2], shift[3]
     for row in range(_TILE):
         total[row] += (w0[row] - s0) ** 2 + (w1[row] - s1) ** 2 + (w2[row] - s2) ** 2 + (w3[row] - s3) ** 2
 
 
-@_kernel
+@kernel
 def _accumulate(weights: Table, i: int, j: int, deviation: Table, white: Table) -> None:
     d0, d1, d2, d3 = deviation[j], deviation[j + 1], deviation[j + 2], deviation[j + 3]
     for k in range(4):
@@ -78,7 +67,7 @@ def _accumulate(weights: Table, i: int, j: int, deviation: Table, white: Table) 
             out[row] = out[row] + w0 * d0[row] + w1 * d1[row] + w2 * d2[row] + w3 * d3[row]
 
 
-@_kernel
+@kernel
 def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table, Table, Codes]:
     """Over each row's measured features: distances and what the gaps add to log determinants, and their number."""
     (members, width), rows = center.shape, len(x)
@@ -122,7 +111,7 @@ def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table
     return distance, log_det, measured
 
 
-@_kernel
+@kernel
 def products(x: Table, center: Table, curvature: Table) -> Table:
     """Π (1 + curvature × deviation²) over the columns, by (member, obs), so that a state needs one logarithm."""
     members, width = center.shape

@@ -28,7 +28,7 @@ def plot_densities(
     rule: Rule | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """p(x, state) along one feature, with the thresholds. Shading marks where a state gets a costlier action than its best."""
+    """p(x, state) along one feature, with the thresholds. Shading marks where a state misses its best action."""
     fit, ax, loss = clf._fitted, axes(ax), clf._loss(loss, rule)
     (column,) = _numeric_columns(fit, None if feature is None else [feature], 1)
     grid = _span(_rows(fit)[0][:, column], 600, 0.2)
@@ -76,7 +76,10 @@ def plot_regions(
     interval: float | None = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """The action over two features, with the training rows. Hatching marks where no action is best with probability `interval`; None leaves it out, and is faster."""
+    """The action over two features, with the training rows.
+
+    Hatching marks where no action is best with probability `interval`; None leaves it out, and is faster.
+    """
     fit, ax, loss = clf._fitted, axes(ax), clf._loss(loss, rule)
     columns, (x, state) = _numeric_columns(fit, features, 2), _rows(fit)
     interval = interval if fit.density.draws and rule is None else None

@@ -52,9 +52,9 @@ def compare(
     | `loo`, `loo_joint` | leave-one-out log score of the state, and of features and state | larger |
     | `bic`, `aic` | from the maximized likelihood | smaller |
     | `log_evidence` | for conjugate families | larger |
-    | `empirical_risk`, `loo_risk` | under `loss`, or the one that the classifiers share; a gap is overfitting | smaller |
+    | `empirical_risk`, `loo_risk` | under `loss`, or the classifiers' own; a gap is overfitting | smaller |
     | `rms_error`, `loo_rms_error` | for regressors | smaller |
-    | `description_length`, `srm` | in bits, and Vapnik's structural risk; only as `criterion` or in `include` | smaller |
+    | `description_length`, `srm` | bits, and Vapnik's structural risk; as `criterion` or in `include` | smaller |
 
     `difference` is from the best, and `difference_se` its paired standard error where the criterion is a sum over
     rows. `probability_best` is then from the Bayesian bootstrap; for BIC, AIC and evidence it is the usual weight.

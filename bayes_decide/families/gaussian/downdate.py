@@ -89,8 +89,9 @@ def _matrix_downdate(
         white, white_common = residual + (centers[state] - centers[:, None]), residual * np.sqrt(lever)[:, None]
     else:
         share = posterior.prior.pooled_share * np.where(count > 1, count / (count - 1), 0)
-        white = (x - posterior.mean[:, None]) @ shapes.whitener.mT
-        white_common = ((x - moments.mean[state]) * np.sqrt(share)[:, None]) @ shapes.whitener.mT
+        white = (x - posterior.mean[:, None]) @ np.ascontiguousarray(shapes.whitener.mT)
+        common = (x - moments.mean[state]) * np.sqrt(share)[:, None]
+        white_common = common @ shapes.whitener.mT if posterior.prior.pooled_share else common
     kept = 1 - np.vecdot(white_common, white_common)
     distance = np.vecdot(white, white) + np.vecdot(white, white_common) ** 2 / kept
     if posterior.form == "full":

@@ -113,7 +113,7 @@ class Stacked(Density):
         return np.asarray(np.logaddexp(pooled + np.log1p(-self.gaussian_share), gaussian + np.log(self.gaussian_share)))
 
     def _over_gaps(self, x: Table, believed: Table, panels: list[Panel]) -> Floats:
-        """The mean of P(state | x) over completions. The reference, whose exact mean is known, corrects the quadrature."""
+        """The mean of P(state | x) over completions. The reference's known mean corrects the quadrature."""
         filled, source, weight = self.donors.fill(x, believed)
         log_joint, gaussian = self.reference.log_joint(filled)
 
