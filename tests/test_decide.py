@@ -161,3 +161,10 @@ class TestSamples:
             bd.decide_samples(np.array([1.0, np.nan]))
         with pytest.raises(ValueError, match="action 1 is NaN"):
             bd.decide_samples(np.array([1.0, 2]), lambda state, action: state.where(state > 1), actions=[1])
+
+
+def test_intervals_follow_a_new_class_prior():
+    draws = xr.DataArray(np.full((400, 1), 0.5), dims=("draw", "obs"))
+    options = {"positive": "Yes", "assumed_prior": "uniform", "class_prior": {"Yes": 0.1, "No": 0.9}}
+    result = bd.decide(draws, BINARY, interval=0.9, **options)
+    np.testing.assert_allclose(result.expected_loss_upper, [[0.4, 0.9]])

@@ -6,6 +6,7 @@ from data import blobs, fit, gaussian_trials
 from scipy import stats
 
 import bayes_decide as bd
+from bayes_decide.evaluation.resampling import without_simulation_noise
 
 LOSS = bd.Loss.binary(positive=1, negative=0, miss=4, false_alarm=1)
 P, TRUTH = np.array([0.9, 0.5, 0.1, 0.3, 0.1, 0.05, 0.15]), np.array([1, 1, 1, 0, 0, 0, 0])
@@ -123,3 +124,9 @@ def test_predictive_trials_warn_when_rows_are_few():
 def test_raw_scores_are_not_taken_for_probabilities():
     with pytest.raises(ValueError, match="bd.calibrate"):
         bd.risk(bd.Trials.from_score(P, TRUTH), LOSS)
+
+
+def test_simulation_noise_is_taken_out_of_the_spread(rng):
+    nature = rng.normal(0, 1, 4000)
+    first, second = nature + rng.normal(0, 2, (2, 4000))
+    assert without_simulation_noise(first, second, np.array(0.0)).std() == pytest.approx(1, rel=0.1)

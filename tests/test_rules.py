@@ -160,3 +160,11 @@ class TestCapacity:
 def test_the_baseline_respects_the_capacity():
     trials, loss = bd.Trials.from_proba([0.1, 0.5, 0.5, 0.9], [0, 0, 1, 1]), bd.Loss.zero_one([0, 1], reject=0.1)
     assert [bd.risk(trials, loss, capacity={"reject": room}).baseline for room in (1, 4)] == [0.5, 0.1]
+
+
+@pytest.mark.parametrize("negatives", [59, 92, 93, 500])
+def test_the_guaranteed_threshold_is_the_lowest_that_the_order_statistic_allows(negatives):
+    trials = bd.Trials.from_score(np.arange(negatives + 1.0), [0] * negatives + [1])
+    rank = int(bd.neyman_pearson(trials, false_alarm_rate=0.05, confidence=0.95).threshold) + 1
+    sure = [stats.beta(negatives - own + 1, own).cdf(0.05) for own in (rank, rank - 1)]
+    assert sure[0] >= 0.95 > sure[1]
