@@ -81,6 +81,7 @@ def test_scenarios_widen_the_interval_and_not_the_estimate(false_alarm):
 def test_many_states_do_not_lift_the_interval_off_its_estimate():
     result = bd.risk(gaussian_trials(np.arange(26) * 5.0, 1300), bd.Loss.zero_one(range(26)))
     assert result.risk_lower < result.risk < result.risk_upper
+    assert (result.state_risk_lower <= result.state_risk).all()
 
 
 def test_a_state_with_no_rows_has_no_risk():

@@ -28,7 +28,7 @@ _DIMS = {
     "action_share": ("action",),
 }
 _BY_STATE = ("state_risk", "rate")
-_OVERALL = ("risk", "saving", "error_rate", "coverage", "accepted_error_rate")
+_AVERAGES = ("risk", "state_risk", "saving", "error_rate", "coverage", "accepted_error_rate")
 
 
 def risk(
@@ -115,7 +115,7 @@ def _summary(
     for name, value in _figures(observed, shares, baseline, states, loss).items():
         dims = _DIMS.get(name, ())
         # Over many states the pseudo-rows add up, and alone would lift an interval clear of its own estimate.
-        lower, upper = interval_of(interval, *(v[name] for v in (versions if name in _OVERALL else versions[:1])))
+        lower, upper = interval_of(interval, *(v[name] for v in (versions if name in _AVERAGES else versions[:1])))
         result[name], result[f"{name}_lower"], result[f"{name}_upper"] = (dims, value[0]), (dims, lower), (dims, upper)
         result[f"{name}_draws"] = ("draw", *dims), versions[0][name]
     result["baseline_action"] = (), label_array(loss.actions)[baseline : baseline + 1].reshape(())
