@@ -218,3 +218,11 @@ def test_unlabelled_rows_lower_the_held_out_log_loss(model):
 def test_other_families_refuse_unlabelled_rows():
     with pytest.raises(ValueError, match="null in 1 row.*'gaussian'"):
         fit("kde", X, [None, *Y[1:]])
+
+
+def test_a_gap_is_the_exact_marginal_of_a_radial_kernel():
+    fitted, line = density(bd.KernelDensity("epanechnikov", bandwidth=2), X[:4]), np.linspace(-12, 12, 48_001)
+    joint = np.exp(fitted.score_samples(np.column_stack([np.full(len(line), X[0, 0] + 0.3), line])))
+    assert np.exp(fitted.score_samples([[X[0, 0] + 0.3, np.nan]])[0]) == pytest.approx(
+        np.trapezoid(joint, line), rel=1e-5
+    )
