@@ -6,13 +6,24 @@ import numpy as np
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Floats, Vector
+from bayes_decide.core.types import Codes, Floats, Vector
 
 RELIABLE_K = 0.7
 _CONSTANT = 1e-9
 
 
-def leave_out_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
+def leave_out_weights(log_likelihood: Floats, unit: Codes) -> tuple[Floats, Vector]:
+    """For each row, the log weights that remove its whole unit from the draws, and their Pareto k.
+
+    `log_likelihood` and the weights are by (draw, obs).
+    """
+    by_unit = np.zeros((unit.max() + 1, len(log_likelihood)))
+    np.add.at(by_unit, unit, log_likelihood.T)
+    weights, pareto_k = _smoothed_weights(by_unit.T)
+    return weights[:, unit], pareto_k[unit]
+
+
+def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
     """Normalized log weights that remove each unit's likelihood from the draws, and each unit's Pareto k.
 
     `log_likelihood` is by (draw, unit). A unit that all draws score alike needs no smoothing, and gets k = 0.

@@ -213,8 +213,6 @@ def _left_out(probability: Floats, codes: Codes, groups: Codes | None) -> tuple[
         raise ValueError("loo=True needs the posterior draws: a DataArray with the dimensions 'chain' and 'draw'.")
     draws = probability.reshape(-1, *probability.shape[-2:])
     unit = np.arange(len(codes)) if groups is None else groups
-    own = np.zeros((unit.max() + 1, len(draws)))
-    np.add.at(own, unit, log(draws[:, np.arange(len(codes)), codes]).T)
-    log_weights, pareto_k = leave_out_weights(own.T)
-    check_pareto_k(pareto_k[unit], "Score held-out rows instead.")
-    return np.einsum("dn,dns->ns", np.exp(log_weights)[:, unit], draws), pareto_k[unit]
+    log_weights, pareto_k = leave_out_weights(log(draws[:, np.arange(len(codes)), codes]), unit)
+    check_pareto_k(pareto_k, "Score held-out rows instead.")
+    return np.einsum("dn,dns->ns", np.exp(log_weights), draws), pareto_k

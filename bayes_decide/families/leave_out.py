@@ -26,9 +26,8 @@ def by_psis(density: Density, rows: Training) -> LeftOut:
         chosen, sizes = np.concatenate(units[some]), [len(unit) for unit in units[some]]
         unit, state = np.repeat(np.arange(len(sizes)), sizes), rows.state[chosen]
         drawn = density.draw_log_likelihood(rows.x[chosen])
-        own = np.add.reduceat(drawn[:, np.arange(len(chosen)), state], np.cumsum(sizes) - sizes, axis=1)
-        log_weights, k = leave_out_weights(own)
-        table[chosen], pareto_k[chosen] = log_sum_exp(drawn + log_weights[:, unit, None], axis=0), k[unit]
+        log_weights, pareto_k[chosen] = leave_out_weights(drawn[:, np.arange(len(chosen)), state], unit)
+        table[chosen] = log_sum_exp(drawn + log_weights[..., None], axis=0)
     return LeftOut(table, pareto_k)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError, check_choice
+from bayes_decide.core.psis import RELIABLE_K
 from bayes_decide.core.types import Vector
 from bayes_decide.decision.problem import row_losses
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -136,8 +137,8 @@ def _line(model: Estimator, loss: Loss | None, wanted: list[str]) -> _Line:
     for name in ("bic", "aic", "log_evidence", *(["description_length"] if "description_length" in wanted else [])):
         line.add(name, getattr(model, name))
     pareto_k = None if np.isnan(line.figures["loo"]) else model._fitted.left_out.pareto_k
-    if pareto_k is not None and (bad := int((pareto_k > 0.7).sum())):
-        line.reasons[f"unreliable for {bad} rows (Pareto k above 0.7)"] = ["loo"]
+    if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
+        line.reasons[f"unreliable for {bad} rows (Pareto k above {RELIABLE_K})"] = ["loo"]
     return line
 
 

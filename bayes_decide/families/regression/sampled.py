@@ -55,9 +55,7 @@ class SampledCurve(Curve):
 
     def left_out(self, rows: Training) -> LeftOutCurve:
         drawn = self.density.draw_log_likelihood(rows.x)[..., 0]
-        by_unit = np.zeros((rows.units.max() + 1, len(drawn)))
-        np.add.at(by_unit, rows.units, drawn.T)
-        log_weights, pareto_k = (own[..., rows.units] for own in leave_out_weights(by_unit.T))
+        log_weights, pareto_k = leave_out_weights(drawn, rows.units)
         mean = (np.exp(log_weights) * self._each_draw(rows.x[:, :-1], None)).sum(axis=0)
         return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k)
 
