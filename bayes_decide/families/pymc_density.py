@@ -1,6 +1,6 @@
 """The fitted density of a PyMC model function."""
 
-import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
-from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
@@ -21,7 +21,7 @@ from bayes_decide.inference.convergence import Convergence
 from bayes_decide.inference.nuts import Trace
 
 if TYPE_CHECKING:
-    from bayes_decide.inference.program import Point, Program
+    from bayes_decide.inference.program import Points, Program
 
 _JUDGED_ROWS = 50
 _BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
@@ -105,27 +105,30 @@ class PyMCDensity(MonteCarloDensity):
         return self.setup.program(0).structure.discrete
 
     @cached_property
-    def _points(self) -> list[list["Point"]]:
+    def _points(self) -> list["Points"]:
         return [self.setup.program(state).points(trace) for state, trace in enumerate(self.traces)]
 
-    def points(self, state: int) -> list["Point"]:
+    def points(self, state: int) -> "Points":
         return self._points[state % len(self.traces)]
 
     def draw_log_likelihood(self, x: Table) -> Floats:
-        tables = np.array([self.state_log_likelihood(x, state, self.points(state)) for state in range(self.states)])
-        return np.moveaxis(tables, 0, -1)
+        tables = np.concatenate(self._by_state_and_draws(x, lambda table: table))
+        return np.moveaxis(tables.reshape(self.states, self.draws, len(x)), 0, -1)
 
     def log_likelihood(self, x: Table) -> Table:
-        """State by state and a few draws at a time, so that the draws are summed while they are in the cache."""
-        table = np.full((len(x), self.states), -np.inf)
-        for state, rows in itertools.product(range(self.states), row_blocks(len(x), _BLOCK_ROWS)):
-            points = self.points(state)
-            for some in row_blocks(len(points), _BLOCK_CELLS // len(x[rows])):
-                total = log_sum_exp(self.state_log_likelihood(x[rows], state, points[some]), axis=0)
-                table[rows, state] = np.logaddexp(table[rows, state], total)
-        return np.asarray(table - float(np.log(self.draws)))
+        table = np.empty((len(x), self.states))
+        for rows in row_blocks(len(x), _BLOCK_ROWS):
+            sums = np.array(self._by_state_and_draws(x[rows], lambda table: log_sum_exp(table, axis=0)))
+            table[rows] = log_sum_exp(sums.reshape(self.states, -1, sums.shape[1]), axis=1).T
+        return table - float(np.log(self.draws))
 
-    def state_log_likelihood(self, x: Table, state: int, points: list["Point"]) -> Table:
+    def _by_state_and_draws(self, x: Table, reduce: Callable[[Table], Floats]) -> list[Floats]:
+        """For each state in turn, a few draws at a time, so that they are reduced while they are in the cache."""
+        blocks = row_blocks(self.draws, _BLOCK_CELLS // max(len(x), 1))
+        parts = [(state, self.points(state)[draws]) for state in range(self.states) for draws in blocks]
+        return in_parallel(lambda part: reduce(self.state_log_likelihood(x, *part)), parts)
+
+    def state_log_likelihood(self, x: Table, state: int, points: "Points") -> Table:
         """By (draw, obs), in the data's own units."""
         program, (shown, measured) = self.setup.program(state), self.setup.present(x, state)
         program.structure.check_rows(np.where(measured, shown, np.nan), self.setup.features)
@@ -139,7 +142,7 @@ class PyMCDensity(MonteCarloDensity):
 
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
         setup = self.setup
-        shown = setup.program(state).draw_rows(self.points(state)[draw], setup.filler[state], state, n, rng)
+        shown = setup.program(state).draw_rows(self.points(state).at(draw), setup.filler[state], state, n, rng)
         return setup.center + setup.spread * shown
 
     def posterior(self, rows: Training) -> xr.Dataset:

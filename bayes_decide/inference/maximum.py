@@ -1,6 +1,5 @@
 """The maximum of a PyMC model's likelihood, for BIC and AIC."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ from scipy.optimize import minimize
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.inference.graphs import depends_on, interpreted, pytensor_lock
-from bayes_decide.inference.program import Point, Program
+from bayes_decide.inference.program import Points, Program
 from bayes_decide.inference.terms import substitute
 
 _STARTS = 4
 
 
-def maximize(program: Program, points: Sequence[Point], x: Table, measured: Mask, state: Codes) -> tuple[float, int]:
+def maximize(program: Program, points: Points, x: Table, measured: Mask, state: Codes) -> tuple[float, int]:
     """The highest log likelihood near the posterior, and the number of directions in which the likelihood varies.
 
     That number is the rank of the rows' gradients, so hyperparameters and redundant parameters do not count.
@@ -26,7 +25,7 @@ def maximize(program: Program, points: Sequence[Point], x: Table, measured: Mask
     free = pt.vector("free")
     transforms = [_transform(model, variable) for variable in model.free_RVs]
     unconstrain = interpreted(terms.parameters, [t(p, True) for t, p in zip(transforms, terms.parameters, strict=True)])
-    shapes = [value.shape for value in unconstrain(*points[0])]
+    shapes = [value.shape for value in unconstrain(*points.at(0))]
     ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
     inputs = {terms.x: pt.constant(x), terms.state: pt.constant(state.astype(np.int32))}
     for parameter, transform, shape, start, end in zip(

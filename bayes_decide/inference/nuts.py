@@ -51,6 +51,7 @@ def sample_model(
     import nutpie
 
     from bayes_decide.inference.graphs import compiled_for, pytensor_lock
+    from bayes_decide.inference.sampler import compile_sampler
 
     store, data = compiled_for(model) if store is None else store, data or {}
     with pytensor_lock:
@@ -59,7 +60,7 @@ def sample_model(
         for name, values in data.items():
             owner[name].set_value(np.ascontiguousarray(values, dtype=owner[name].dtype))
         if "sampler" not in store:
-            store["sampler"] = nutpie.compile_pymc_model(owner, var_names=names)
+            store["sampler"] = compile_sampler(owner, names)
         used = {variable.name for variable in store["sampler"].shared_var_keys}
         sampler = store["sampler"].with_data(**{name: values for name, values in data.items() if name in used})
         try:

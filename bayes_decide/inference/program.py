@@ -1,6 +1,7 @@
 """A model function, built and checked once, then sampled and evaluated for any rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,12 +18,31 @@ from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
 from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
 from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
+from bayes_decide.inference.native import for_each_draw
 from bayes_decide.inference.nuts import Trace, sample_model
 from bayes_decide.inference.structure import Structure
 from bayes_decide.inference.terms import Terms, by_row, marginal_log_density, substitute
 
 type Point = Sequence[Array]
 """One value for each free variable."""
+
+
+@dataclass(frozen=True)
+class Points:
+    values: Sequence[Array]
+    """Each free variable's values, by (draw, ...)."""
+
+    def __len__(self) -> int:
+        return len(self.values[0])
+
+    def __iter__(self) -> Iterator[Point]:
+        return map(self.at, range(len(self)))
+
+    def __getitem__(self, draws: slice | Codes) -> "Points":
+        return Points([own[draws] for own in self.values])
+
+    def at(self, draw: int) -> Point:
+        return [own[draw, ...] for own in self.values]
 
 
 class Program:
@@ -58,6 +78,7 @@ class Program:
         """NUTS on the rows, whose gaps hold any value inside the support."""
         data: dict[str, Array] = {"x": x, "state_index": state} if self.joint else {"x": x}
         names = list(self.structure.stored)
+        self._compiled("complete")  # all waiting is done in the fit, and none in the first prediction
         if measured.all():
             return sample_model(self.model, names, settings, seed, data, self._store)
         store = self._store.setdefault("with gaps", {})
@@ -66,32 +87,26 @@ class Program:
                 add_gaps(self.structure, measured)
         return sample_model(store["owner"], names, settings, seed, data | {"x_measured": measured}, store)
 
-    def points(self, trace: Trace) -> list[Point]:
-        draws = [trace.flat(v.name).astype(v.dtype) for v in self.model.free_RVs]
-        return [[values[draw, ...] for values in draws] for draw in range(len(draws[0]))]
+    def points(self, trace: Trace) -> Points:
+        return Points([trace.flat(variable.name).astype(variable.dtype) for variable in self.model.free_RVs])
 
-    def log_density(self, points: Sequence[Point], x: Table, measured: Mask, state: int) -> Table:
-        """By (draw, obs)."""
-        table, whole = np.empty((len(points), len(x))), measured.all(axis=1)
-        with pytensor_lock:
-            if whole.all():
-                data = np.ascontiguousarray(x), np.ascontiguousarray(measured)
-                return self._each_point(self._compiled("complete"), points, *data, state)
-            for rows, name in ((whole, "complete"), (~whole, "incomplete")):
-                if rows.any():
-                    data = np.ascontiguousarray(x[rows]), np.ascontiguousarray(measured[rows])
-                    table[:, rows] = self._each_point(self._compiled(name), points, *data, state)
+    def log_density(self, points: Points, x: Table, measured: Mask, state: int) -> Table:
+        """By (draw, obs). Threads may call it at once."""
+        whole = measured.all(axis=1)
+        if whole.all():
+            return self._each_point("complete", points, x, measured, state)
+        table = np.empty((len(points), len(x)))
+        for rows, name in ((whole, "complete"), (~whole, "incomplete")):
+            if rows.any():
+                table[:, rows] = self._each_point(name, points, x[rows], measured[rows], state)
         return table
 
-    def _each_point(self, function: Any, points: Sequence[Point], x: Table, measured: Mask, state: int) -> Table:
-        states = np.full(len(x), state, dtype=np.int32)
-        table = np.array([function(*point, x, measured, states) for point in points])
+    def _each_point(self, name: str, points: Points, x: Table, measured: Mask, state: int) -> Table:
+        table: Table = self._compiled(name)(points.values, [x, measured, np.full(len(x), state)])
         # A parameter that one row makes invalid sends PyMC's whole batch to -inf, so such batches are split.
-        void = np.flatnonzero(np.isneginf(table).all(axis=1))
-        if len(void) and len(x) > 1 and self.structure.reads.any():
-            again = [points[draw] for draw in void.tolist()]
+        if len(x) > 1 and self.structure.reads.any() and len(void := np.flatnonzero(np.isneginf(table).all(axis=1))):
             for half in (slice(len(x) // 2), slice(len(x) // 2, None)):
-                table[void, half] = self._each_point(function, again, x[half], measured[half], state)
+                table[void, half] = self._each_point(name, points[void], x[half], measured[half], state)
         return table
 
     def row_log_density(self, measured: Any | None) -> Any:
@@ -105,12 +120,14 @@ class Program:
         return substitute(pt.add(0.0, *map(by_row, parts)), {terms.scored: terms.x})
 
     def _compiled(self, name: str) -> Any:
-        if name not in self._store:
-            measured = pt.matrix("measured", dtype="bool", shape=self.terms.x.type.shape)
-            inputs = [*self.terms.parameters, self.terms.x, measured, self.terms.state]
-            output = self.row_log_density(None if name == "complete" else measured)
-            self._store[name] = pm.compile(inputs, output, on_unused_input="ignore", trust_input=True)
-        return self._store[name]
+        with pytensor_lock:
+            if name not in self._store:
+                measured = pt.matrix("measured", dtype="bool", shape=self.terms.x.type.shape)
+                inputs = [*self.terms.parameters, self.terms.x, measured, self.terms.state]
+                output = self.row_log_density(None if name == "complete" else measured)
+                function = pm.compile(inputs, output, mode="NUMBA", on_unused_input="ignore")
+                self._store[name] = for_each_draw(function, len(self.free))
+            return self._store[name]
 
     def draw_rows(self, point: Point, filler: Floats, state: int, n: int, rng: np.random.Generator) -> Table:
         """Rows from the model at one point. Columns are drawn after those that they are regressed on."""
@@ -124,7 +141,7 @@ class Program:
                     x[:, columns[due]] = values.reshape(n, -1)[:, due]
         return x
 
-    def log_prior(self, points: Sequence[Point]) -> Floats:
+    def log_prior(self, points: Points) -> Floats:
         """Each free variable's and each potential's log density at the points, for fixed stand-in rows."""
         model, terms = self.model, self.terms
         parts = [
@@ -136,7 +153,7 @@ class Program:
         with np.errstate(all="ignore"):
             return np.ravel([function(*point, x, np.zeros(2, dtype=np.int32)) for point in points])
 
-    def means(self, points: Sequence[Point], x: Table) -> Table | None:
+    def means(self, points: Points, x: Table) -> Table | None:
         """The mean of the one observed variable by (draw, obs); None if PyMC has no formula for it."""
         from pymc.distributions.moments.means import mean
 

@@ -1,0 +1,76 @@
+"""Our machine code around PyTensor's, against nutpie's own and against plain calls."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.ops import wrap_py
+from pytensor.raise_op import Assert
+from scipy import stats
+
+from bayes_decide.inference import sampler
+from bayes_decide.inference.native import for_each_draw
+
+pytestmark = pytest.mark.nuts
+RNG = np.random.default_rng(0)
+
+
+def test_entry_points_give_the_draws_of_nutpies_own(monkeypatch):
+    with pm.Model(coords={"group": range(3)}) as model:
+        x = pm.Data("x", np.zeros((4, 2)))
+        group = pm.Data("group_index", np.zeros(4, dtype=np.int32))
+        center = pm.Normal("center", pm.Data("guess", 0.0), 3, dims="group")
+        spread = Assert("too wide")(spread := pm.HalfNormal("spread"), spread < 2.5)
+        pm.Deterministic("shifted", center + x.max())
+        pm.Normal("rows", center[group, None], spread, observed=x)
+    data = {"x": RNG.normal(1, 2.4, (30, 2)), "group_index": np.arange(30) % 3, "guess": 2.0}
+    names = ["center", "spread", "shifted"]
+
+    def draw():
+        compiled = sampler.compile_sampler(model, names).with_data(**data)
+        return nutpie.sample(compiled, draws=100, tune=100, chains=2, seed=1, progress_bar=False)
+
+    ours = draw()
+    monkeypatch.setattr(sampler, "KNOWN_RELEASES", ())
+    theirs = draw()
+    for name in names:
+        np.testing.assert_allclose(ours["posterior"][name].values, theirs["posterior"][name].values, rtol=1e-6)
+    assert ours["sample_stats"]["diverging"].any()
+    assert ours["posterior"]["spread"].max() < 2.5
+
+
+def test_a_loop_over_draws_serves_scalars_shared_values_and_python_operations():
+    @wrap_py([pt.dvector], [pt.dvector])
+    def log_cdf(z):
+        return stats.norm.logcdf(z)
+
+    with pm.Model():
+        shift = pm.Data("shift", np.array([1, 2]))
+    scale, weights, x = pt.dscalar(), pt.dvector(), pt.dmatrix()
+    function = pm.compile([scale, weights, x], log_cdf((x + shift) @ weights / scale), mode="NUMBA")
+    scales, slopes, rows = RNG.uniform(1, 2, 5), RNG.normal(size=(2, 5)).T, RNG.normal(size=(14, 2))[::2]
+    table = for_each_draw(function, 2)([scales, slopes], [rows])
+    np.testing.assert_allclose(table, stats.norm.logcdf(slopes @ (rows + np.array([1, 2])).T / scales[:, None]))
+
+
+SCRIPT = """
+import sys, numpy as np, pymc as pm, bayes_decide as bd
+
+def pulled(x):
+    pm.Normal("rows", pm.Normal("center", float(sys.argv[1]), 0.01), float(sys.argv[1]), observed=x)
+
+density = bd.DensityEstimator(bd.PyMCModel(pulled, progress_bar=False)).fit(np.arange(5.0)[:, None])
+print(density.score_samples([[0.0], [4.0]]).tolist())
+"""
+
+
+@pytest.mark.slow
+def test_the_disk_cache_serves_a_later_process_but_never_a_changed_model():
+    for number in (2, 2, 3):
+        printed = subprocess.run([sys.executable, "-c", SCRIPT, str(number)], stdout=subprocess.PIPE, check=True).stdout
+        np.testing.assert_allclose(json.loads(printed), stats.norm(number, number).logpdf([0, 4]), atol=0.005)
