@@ -36,7 +36,7 @@ from .evaluation.roc import roc as roc
 from .evaluation.roc import roc_curve as roc_curve
 from .families.gaussian.family import Gaussian as Gaussian
 from .families.gaussian.priors import NormalInverseWishart as NormalInverseWishart
-from .families.histogram import Histogram as Histogram
+from .families.histogram.family import Histogram as Histogram
 from .families.kernel.family import KernelDensity as KernelDensity
 from .families.mixture.family import Mixture as Mixture
 from .families.naive_bayes import NaiveBayes as NaiveBayes
@@ -59,7 +59,7 @@ from .selection.compare import compare as compare
 from .selection.cross_validation import cross_validate as cross_validate
 from .selection.cross_validation import learning_curve as learning_curve
 from .storage.files import load as load
-from .tables.reading import read_loss as read_loss
+from .tables.loss_file import read_loss as read_loss
 from .tables.reading import read_table as read_table
 from .tables.writing import write_table as write_table
 

@@ -13,22 +13,17 @@ from bayes_decide.cli.inputs import (
     cost_columns,
     load_classifier,
     loss_option,
-    pairs,
     read_options,
 )
+from bayes_decide.cli.rules import rule_option
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import Options, note, show_json, visible, working
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import check_choice, notify
-from bayes_decide.decision.capacity import capacity_rule
-from bayes_decide.decision.minimax import minimax
-from bayes_decide.decision.neyman_pearson import neyman_pearson
+from bayes_decide.core.notices import notify
 from bayes_decide.decision.rule import Rule
-from bayes_decide.decision.simple_rules import negative_then_positive
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.lazy import decision_frame
-from bayes_decide.tables.options import require
 from bayes_decide.tables.reading import Sheet
 from bayes_decide.tables.writing import write_table
 
@@ -82,7 +77,7 @@ def run_decide(options: Options) -> None:
         note("Note: With no --loss, every wrong label costs 1.")
     class_prior = "estimate" if options.class_prior == "estimate" else class_prior_option(options.class_prior, states)
     with working("Deciding"):
-        decider = Decider(clf, loss, _rule(clf, loss, options), class_prior, options.per, options.seed)
+        decider = Decider(clf, loss, rule_option(clf, loss, options), class_prior, options.per, options.seed)
         if should_stream(options):
             decide_streamed(options, decider)
             return
@@ -103,39 +98,6 @@ def run_decide(options: Options) -> None:
         show_json({"output": options.output, "rows": len(table), "decisions": counts})
     elif options.output != "-":
         note(f"Wrote {options.output}: " + ", ".join(f"{count} {action}" for action, count in counts.items()) + ".")
-
-
-def _rule(clf: BayesClassifier, loss: Loss, options: Options) -> Rule | None:
-    name, states = options.rule.lower().replace("_", "-"), clf._fitted.rows.states
-    check_choice("--rule", name, ("bayes", "minimax", "neyman-pearson"))
-    if name != "neyman-pearson" and (options.false_alarm_rate, options.confidence, options.positive) != (None,) * 3:
-        raise ValueError("--false-alarm-rate, --confidence and --positive belong to --rule neyman-pearson. Add it.")
-    if name != "bayes" and (options.capacity or options.class_prior):
-        raise ValueError(f"--rule {name} takes no --capacity or --class-prior: it fixes its own threshold.")
-    if options.per and not options.capacity:
-        raise ValueError("--per says where a --capacity holds. Give one, as in --capacity review=50.")
-    if options.capacity:
-        return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=options.per)
-    if name == "bayes":
-        return None
-    trials = clf.loo_trials()
-    if name == "minimax":
-        rule: Rule = minimax(trials, loss)
-    elif options.false_alarm_rate is None or (options.positive is None and set(states) != {0, 1}):
-        raise ValueError("--rule neyman-pearson needs --positive STATE and --false-alarm-rate, such as 0.05.")
-    else:
-        positive = negative_then_positive(states, options.positive and require(options.positive, states, "state"))[1]
-        best = trials.scores.costs(loss).mean(axis=(0, 1)).argmin(axis=1)
-        actions = {state: loss.actions[action] for state, action in zip(states, best, strict=True)}
-        rule = neyman_pearson(
-            trials,
-            positive=positive,
-            false_alarm_rate=options.false_alarm_rate,
-            confidence=options.confidence,
-            actions=actions,
-        )
-    note(repr(rule))
-    return rule
 
 
 def _check_scale(clf: BayesClassifier, x: pd.DataFrame) -> None:

@@ -15,7 +15,8 @@ from bayes_decide.cli.fitting import fit_cases, label_columns
 from bayes_decide.cli.summary import show_costs, show_details
 from bayes_decide.cli.terminal import Options, say, show_json, show_table, working
 from bayes_decide.core.notices import Notice
-from bayes_decide.report.findings import amount, findings_of, percent
+from bayes_decide.report.findings import findings_of
+from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.page import write_page
 from bayes_decide.tables.atomic import replacing
 from bayes_decide.tables.options import ReadOptions

@@ -10,7 +10,8 @@ from bayes_decide.cli.summary import show_costs
 from bayes_decide.cli.terminal import Options, note, say, show_json, show_table, working
 from bayes_decide.core.labels import factorize
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.report.findings import amount, findings_of, percent
+from bayes_decide.report.findings import findings_of
+from bayes_decide.report.numbers import amount, percent
 from bayes_decide.selection.compare import compare
 from bayes_decide.tables.reading import Sheet
 

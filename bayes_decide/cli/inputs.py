@@ -13,9 +13,10 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.types import Labels
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.storage.files import load
+from bayes_decide.tables.loss_file import read_loss
 from bayes_decide.tables.numbers import read_number
 from bayes_decide.tables.options import ReadOptions, find, require
-from bayes_decide.tables.reading import Sheet, read_loss
+from bayes_decide.tables.reading import Sheet
 
 
 def read_options(options: Options, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:

@@ -1,7 +1,8 @@
 """Findings, as the terminal shows them."""
 
 from bayes_decide.cli.terminal import say, show_table
-from bayes_decide.report.findings import Findings, amount, percent
+from bayes_decide.report.findings import Findings
+from bayes_decide.report.numbers import amount, percent
 
 _MOST_SHOWN = 8
 _VERDICTS = {

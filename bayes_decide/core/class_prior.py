@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import alignment, as_labels, listed, position
-from bayes_decide.core.notices import check_choice
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.rows import check_length, check_same_index
 from bayes_decide.core.types import Floats, Label, Labels, Table, Vector

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.cells import Amount, Cell, cell_costs, describe_cell, read_cell
+from bayes_decide.core.costs import Amount, Cell, cell_costs, describe_cell, read_cell
 from bayes_decide.core.labels import alignment, as_labels, label_array, listed, suggestion
-from bayes_decide.core.notices import check_choice
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.types import Floats, Label, Labels
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 from bayes_decide.core.bayes import expected_loss
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.notices import check_count
+from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import check_length, check_same_index, index_of, members, named_column
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, Label, Labels, Table

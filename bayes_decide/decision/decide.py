@@ -11,7 +11,8 @@ from bayes_decide.core.bayes import bayes_action, expected_loss, log
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import as_column, as_labels, label_array
 from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.notices import check_fraction, notify
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_fraction
 from bayes_decide.core.probability import read_positive, read_probability
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores, with_data

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
-from bayes_decide.core.notices import check_fraction, notify
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_fraction
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Label, Vector
 from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actions, negative_then_positive

@@ -127,12 +127,6 @@ class Problem:
         return Sweep(at[ends[:-1] + 1], steps.cumsum(axis=0)[ends] / self.state_weight)
 
 
-def row_losses(trials: Trials, loss: Loss) -> Vector:
-    """What each row loses under the Bayes rule."""
-    costs = trials.scores.costs(loss).mean(axis=0)
-    return costs[np.arange(len(costs)), trials.codes, bayes_action(trials.scores.probability(), costs)]
-
-
 def _walk_envelope(rest: Table, own: Table, first: Codes) -> tuple[Codes, Vector, Codes, Codes]:
     """Each change of action as the odds grow: the row, the log odds, and the actions before and after."""
     rows, action = np.arange(len(rest)), first

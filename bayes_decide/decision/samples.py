@@ -10,7 +10,8 @@ import xarray as xr
 
 from bayes_decide.core.bayes import least
 from bayes_decide.core.labels import as_labels, label_array, listed
-from bayes_decide.core.notices import check_choice, notify
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.types import Labels
 
 _SAMPLE_DIMS = ("chain", "draw", "sample")

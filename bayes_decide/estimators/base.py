@@ -9,13 +9,15 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from bayes_decide.core.labels import position
-from bayes_decide.core.notices import NotSupportedError, check_count
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Label, PathLike, Seed
 from bayes_decide.estimators.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
-from bayes_decide.estimators.fit import Fit, describe
-from bayes_decide.estimators.questions import novelty
+from bayes_decide.estimators.description import describe
+from bayes_decide.estimators.fit import Fit
+from bayes_decide.estimators.novelty import novelty
 from bayes_decide.estimators.trees import posterior_tree, predictive_tree
 from bayes_decide.families.diagnostics import diagnose
 from bayes_decide.families.names import as_family

@@ -10,7 +10,7 @@ from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label
 from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Labels, Vector
-from bayes_decide.estimators.labelled import MOST_STATES
+from bayes_decide.estimators.arguments import MOST_STATES
 from bayes_decide.families.base import Family
 from bayes_decide.families.merging import Statistics
 from bayes_decide.families.training import Training

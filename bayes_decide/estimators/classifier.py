@@ -23,14 +23,14 @@ from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabe
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators import exact, lazy
+from bayes_decide.estimators.arguments import no_training, read_training, split_unlabelled
 from bayes_decide.estimators.batches import Batches
 from bayes_decide.estimators.deciding import Deciding
 from bayes_decide.estimators.fit import Fit, fixed_seed
-from bayes_decide.estimators.labelled import no_training, read_training, split_unlabelled
-from bayes_decide.estimators.questions import information
+from bayes_decide.estimators.information import information
 from bayes_decide.families.known import Known
 from bayes_decide.families.names import as_family
-from bayes_decide.families.screening import check_states
+from bayes_decide.families.thin_states import warn_of_thin_states
 from bayes_decide.families.training import Training
 from bayes_decide.inference.class_prior_model import declare_class_prior
 from bayes_decide.tables.schema import Schema
@@ -80,7 +80,7 @@ class BayesClassifier(Deciding):
                 f"y is null in {len(rows.unlabelled)} row(s), and {type(family).__name__} cannot learn from "
                 "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
             )
-        check_states(rows)
+        warn_of_thin_states(rows)
         return self._fit_rows(schema, rows, index, extra, everyone.state >= 0)
 
     @available_if(lambda self: _is_conjugate(self.model))  # type: ignore[untyped-decorator]

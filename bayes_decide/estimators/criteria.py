@@ -7,7 +7,8 @@ import xarray as xr
 from scipy.special import xlogy
 
 from bayes_decide.core.bayes import log_posterior
-from bayes_decide.core.notices import NotSupportedError, check_choice
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import RELIABLE_K, check_pareto_k
 from bayes_decide.core.types import Codes, Vector
 from bayes_decide.estimators.fit import Fit

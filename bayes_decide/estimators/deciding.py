@@ -13,7 +13,8 @@ from bayes_decide.core.bayes import bayes_action, log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import as_column, encode, label_array, position
 from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.notices import NotSupportedError, check_count
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_count
 from bayes_decide.core.partitions import PartitionedTrials, is_lazy
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
@@ -22,13 +23,13 @@ from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, Floats, Label, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.decide import decide_scores
-from bayes_decide.decision.problem import row_losses
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators import lazy
 from bayes_decide.estimators.base import DensityModel
 from bayes_decide.estimators.fit import fixed_seed
-from bayes_decide.estimators.questions import divert_novel, novelty
+from bayes_decide.estimators.novelty import divert_novel, novelty
 from bayes_decide.estimators.simulate import predictive_trials, sample_rows
+from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.base import LeftOut
 from bayes_decide.families.diagnostics import effective_draws
 from bayes_decide.families.leave_out import by_refitting

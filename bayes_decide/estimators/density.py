@@ -8,11 +8,11 @@ from sklearn.base import DensityMixin
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.notices import check_count
+from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Array, Codes, Seed, Table, Vector
+from bayes_decide.estimators.arguments import read_training
 from bayes_decide.estimators.base import DensityModel
 from bayes_decide.estimators.fit import Fit, fixed_seed
-from bayes_decide.estimators.labelled import read_training
 from bayes_decide.families.names import as_family
 from bayes_decide.families.pymc_model import PyMCModel
 

@@ -1,6 +1,5 @@
 """Everything that a fit leaves behind, as one value, so that a failed fit changes nothing."""
 
-import contextlib
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed
-from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Label, Seed, Table, Vector
 from bayes_decide.estimators.batches import Batches
@@ -20,8 +19,6 @@ from bayes_decide.families.diagnostics import warn_if_bad
 from bayes_decide.families.leave_out import by_refitting, too_wide
 from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
-
-_MEMBERS_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,21 +120,6 @@ class Fit:
     def rng(self, random_state: Seed) -> np.random.Generator:
         """A generator from the caller's seed, or else from the one fixed at fit."""
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
-
-
-def describe(fit: Fit) -> str:
-    rows = fit.rows
-    lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {fit.density.method}"]
-    if len(rows.states) > 1:
-        lines.append(repr(fit.class_prior))
-    with contextlib.suppress(NotSupportedError):
-        members = fit.density.members()
-        lines += [f"{weight:8.3f}  {name}" for name, weight in members[:_MEMBERS_SHOWN].items()]
-        lines += [f"{members[_MEMBERS_SHOWN:].sum():8.3f}  {len(members) - _MEMBERS_SHOWN} more members"] * (
-            len(members) > _MEMBERS_SHOWN
-        )
-        lines += ["No member has weight: the features say nothing of the state."] * members.empty
-    return "\n".join(lines)
 
 
 def fixed_seed(random_state: Seed) -> int:

@@ -12,13 +12,14 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from bayes_decide.core.labels import as_column
-from bayes_decide.core.notices import check_fraction, notify
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_fraction
 from bayes_decide.core.rows import index_of, obs_coords, paired_index
 from bayes_decide.core.types import Array, PathLike, Seed, Table, Vector
 from bayes_decide.decision.samples import LinearLoss, decide_samples
+from bayes_decide.estimators.arguments import read_training
 from bayes_decide.estimators.criteria import as_elpd
 from bayes_decide.estimators.fit import fixed_seed
-from bayes_decide.estimators.labelled import read_training
 from bayes_decide.estimators.trees import numbered
 from bayes_decide.families.pymc_model import PyMCModel
 from bayes_decide.families.regression.base import Curve, LeftOutCurve

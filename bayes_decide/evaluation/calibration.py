@@ -6,7 +6,7 @@ from scipy.special import betaincinv
 
 from bayes_decide.core.labels import position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import check_count, check_fraction
+from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.evaluation.calibrators import calibrate

@@ -11,7 +11,7 @@ from scipy.optimize import isotonic_regression, minimize
 from bayes_decide.core.bayes import log_posterior, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_column, as_labels
-from bayes_decide.core.notices import check_choice, check_count
+from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.probability import read_positive, read_probability
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials, check_trials, state_array

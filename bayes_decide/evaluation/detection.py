@@ -9,7 +9,7 @@ from scipy.special import betaincinv, ndtri
 
 from bayes_decide.core.labels import position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import check_choice, check_fraction
+from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Label
 from bayes_decide.decision.rule import Rule

@@ -10,7 +10,8 @@ from bayes_decide.core.bayes import bayes_action, least
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import encode, label_array, listed
 from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.notices import NotSupportedError, check_count, check_fraction
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials

@@ -13,7 +13,7 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import check_choice, check_fraction
+from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights

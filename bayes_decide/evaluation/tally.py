@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.bayes import bayes_action
+from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.evaluation.resampling import (
@@ -121,3 +123,9 @@ class Outcomes:
         trials, weight = self.trials, self.trials.row_weight
         own_rows = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(own, trials.groups) for own in own_rows])
+
+
+def row_losses(trials: Trials, loss: Loss) -> Vector:
+    """What each row loses under the Bayes rule."""
+    costs = trials.scores.costs(loss).mean(axis=0)
+    return costs[np.arange(len(costs)), trials.codes, bayes_action(trials.scores.probability(), costs)]

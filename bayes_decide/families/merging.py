@@ -9,7 +9,7 @@ from bayes_decide.core.labels import recode
 from bayes_decide.core.types import Codes, Floats, Labels, Table, Vector
 from bayes_decide.families.categorical import count_levels
 from bayes_decide.families.moments import Moments
-from bayes_decide.families.screening import Derived, redundant_columns, report
+from bayes_decide.families.screening import Derived, announce, redundant_columns
 from bayes_decide.families.training import Training, take_columns
 
 
@@ -85,7 +85,7 @@ class Statistics:
     def screen(self, rows: Training, copies_only: bool) -> Derived:
         found, numeric = redundant_columns(self.each.total(), self.together.total(), copies_only), rows.numeric
         derived = Derived(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
-        report(derived, rows)
+        announce(derived, rows)
         return derived
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from bayes_decide.core.labels import position
-from bayes_decide.core.notices import check_choice
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.types import Codes, Labels
 from bayes_decide.families.base import Density, Family
 from bayes_decide.families.categorical import NumberCoded
-from bayes_decide.families.columns import NumericFamily, column_scope
 from bayes_decide.families.counts import Counts
 from bayes_decide.families.gaussian.family import Gaussian
+from bayes_decide.families.numeric import NumericFamily, column_scope
 from bayes_decide.families.product import Block
 from bayes_decide.families.pymc_model import PyMCModel
 from bayes_decide.families.training import Training

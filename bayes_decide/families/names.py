@@ -6,7 +6,7 @@ from typing import Any
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.families.base import Family
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.histogram import Histogram
+from bayes_decide.families.histogram.family import Histogram
 from bayes_decide.families.kernel.family import KernelDensity
 from bayes_decide.families.mixture.family import Mixture
 from bayes_decide.families.naive_bayes import NaiveBayes

@@ -10,12 +10,13 @@ from scipy.special import gammaln, softmax
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.labels import alignment, as_labels
-from bayes_decide.core.notices import NotSupportedError, check_count
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.families.base import Density, LeftOut
-from bayes_decide.families.columns import NumericFamily
 from bayes_decide.families.gaps import by_pattern, completed
 from bayes_decide.families.neighbor_search import NeighborSearch
+from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.training import Training
 from bayes_decide.families.tuning import some_rows
 

@@ -10,8 +10,9 @@ from bayes_decide.core.rows import members
 from bayes_decide.core.types import Table
 from bayes_decide.families.base import Density
 from bayes_decide.families.categorical import column_seed
-from bayes_decide.families.columns import NumericFamily
-from bayes_decide.families.pymc_density import PyMCDensity, Setup
+from bayes_decide.families.numeric import NumericFamily
+from bayes_decide.families.pymc_density import PyMCDensity
+from bayes_decide.families.pymc_setup import Setup
 from bayes_decide.families.screening import Derived
 from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import ModelError, ModelFunction, function_name, is_joint

@@ -1,4 +1,4 @@
-"""Columns that say nothing new, and states that rest on too little."""
+"""Columns that say nothing new."""
 
 from dataclasses import dataclass, replace
 
@@ -74,11 +74,11 @@ def screen(rows: Training, copies_only: bool = False) -> Derived:
     if len(found.columns) and len(glance) < len(x):
         found = _redundant(x, copies_only)
     derived = Derived(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
-    report(derived, rows)
+    announce(derived, rows)
     return derived
 
 
-def report(derived: Derived, rows: Training) -> None:
+def announce(derived: Derived, rows: Training) -> None:
     follows = derived.slope.any(axis=0)
     reasons = {
         "is never measured": np.isnan(derived.intercept),
@@ -147,28 +147,3 @@ def _dependencies(correlation: Table, rows: int) -> dict[int, tuple[Codes, Vecto
     copies = np.tril(1 - correlation**2 <= _UNEXPLAINED, -1)
     originals = {int(column): copies[column].argmax() for column in np.flatnonzero(copies.any(axis=1))}
     return {column: (np.array([first]), correlation[column, [first]]) for column, first in originals.items()}
-
-
-def check_states(rows: Training) -> None:
-    """Say where a state's density rests on the prior more than on its own rows."""
-    width = len(rows.numeric)
-    single = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if count == 1]
-    few = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if 1 < count <= width]
-    if single:
-        rows.notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
-    if few:
-        rows.notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
-    step = max(1, int(rows.counts.min()) // 40)
-    flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), step)))
-    if flat.any() and step > 1:
-        flat = _flat_columns(rows)
-    if flat.any():
-        states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
-        names = listed(rows.features[column] for column in rows.numeric[flat.any(axis=0)])
-        rows.notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
-
-
-def _flat_columns(rows: Training) -> Mask:
-    moments = Moments.of(take_columns(rows.x, rows.numeric), rows.state, len(rows.states), matrix=False)
-    flat = (moments.scatter == 0) & (moments.count > 1)
-    return np.asarray(flat & ~is_constant(moments.total()) if flat.any() else flat)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayes_decide.families.base import Density
-from bayes_decide.families.columns import NumericFamily
+from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.pymc_model import PyMCModel
 from bayes_decide.families.pymc_parts import feature_dim, scale_root
 from bayes_decide.families.training import Training

@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.labels import position
-from bayes_decide.core.notices import NotSupportedError, check_choice
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.families.base import Density, LeftOut, Maximum
-from bayes_decide.families.columns import NumericFamily
+from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.training import Training
 from bayes_decide.families.transforms import Given, Log, Logit, Transform, YeoJohnson
 from bayes_decide.families.tuning import some_rows

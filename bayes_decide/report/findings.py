@@ -20,6 +20,7 @@ from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.evaluation.roc import Roc, roc
+from bayes_decide.report.numbers import percent
 
 _ROWS = {
     "loo": "training cases, each judged by a model that had not seen it",
@@ -27,22 +28,6 @@ _ROWS = {
     "predictive": "simulated cases",
     "training": "training cases",
 }
-
-
-def amount(value: Any) -> str:
-    """Three significant digits, or the whole number, and no exponent unless it is tiny."""
-    value = float(value)
-    return "–" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def percent(value: Any) -> str:
-    """With as many digits as it takes not to round to 0% or 100%."""
-    value = float(value)
-    if np.isnan(value) or 0.9999 < value < 1 - 1e-12:
-        return "–" if np.isnan(value) else ">99.99%"
-    nearest_end = min(value, 1 - value)
-    digits = 0 if nearest_end < 1e-12 or nearest_end >= 0.1 else max(1, int(-np.log10(nearest_end)) - 1)
-    return f"{100 * value:.{digits}f}%"
 
 
 @dataclass(frozen=True)

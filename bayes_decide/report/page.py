@@ -25,7 +25,8 @@ from bayes_decide.evaluation.curves import risk_curve
 from bayes_decide.evaluation.robustness import cost_sensitivity
 from bayes_decide.families.names import as_family
 from bayes_decide.report.curves import plot_comparison, plot_curve, plot_rates, plot_roc
-from bayes_decide.report.findings import Findings, amount, findings_of, percent
+from bayes_decide.report.findings import Findings, findings_of
+from bayes_decide.report.numbers import amount, percent
 from bayes_decide.selection.compare import compare
 from bayes_decide.tables.atomic import replacing
 

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import betaincinv
 
-from bayes_decide.core.notices import check_fraction
-from bayes_decide.estimators.labelled import read_training
+from bayes_decide.core.options import check_fraction
+from bayes_decide.estimators.arguments import read_training
 from bayes_decide.families.gaps import by_pattern
 from bayes_decide.families.neighbor_search import NeighborSearch
 

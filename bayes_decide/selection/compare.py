@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import NotSupportedError, check_choice
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import RELIABLE_K
 from bayes_decide.core.types import Vector
-from bayes_decide.decision.problem import row_losses
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.criteria import pointwise_loo
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
+from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.selection.cross_validation import Estimator, standard_error
 
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")

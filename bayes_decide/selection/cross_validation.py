@@ -12,13 +12,14 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import Notice, check_count
+from bayes_decide.core.notices import Notice
+from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, obs_coords, paired_index
 from bayes_decide.core.types import Codes, Vector
-from bayes_decide.decision.problem import row_losses
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.evaluation.tally import row_losses
 
 type Estimator = BayesClassifier | BayesRegressor | DensityEstimator
 

@@ -6,8 +6,8 @@ default, raise FORMAT and migrate older files in `storage.files`.
 
 from typing import Any
 
-from bayes_decide.core.cells import Amount
 from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.costs import Amount
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
@@ -19,14 +19,16 @@ from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.fit import Fit
 from bayes_decide.estimators.regressor import BayesRegressor, RegressionFit
-from bayes_decide.families import categorical, counts, histogram, known, neighbors, product, transformed, transforms
-from bayes_decide.families.bins import Bins
+from bayes_decide.families import categorical, counts, known, neighbors, product, transformed, transforms
 from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.gaussian.conjugate import Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.family import Gaussian
 from bayes_decide.families.gaussian.predictive import Parameters
 from bayes_decide.families.gaussian.priors import NormalInverseWishart
+from bayes_decide.families.histogram.bins import Bins
+from bayes_decide.families.histogram.density import Cells
+from bayes_decide.families.histogram.family import Histogram
 from bayes_decide.families.kernel import kernels
 from bayes_decide.families.kernel.density import Kernels
 from bayes_decide.families.kernel.family import KernelDensity
@@ -37,16 +39,21 @@ from bayes_decide.families.mixture.model import MixtureFunction
 from bayes_decide.families.moments import Moments
 from bayes_decide.families.naive_bayes import NaiveBayes
 from bayes_decide.families.neighbor_search import NeighborSearch
-from bayes_decide.families.pymc_density import PyMCDensity, Setup
+from bayes_decide.families.pymc_density import PyMCDensity
 from bayes_decide.families.pymc_model import PyMCModel
-from bayes_decide.families.regression.polynomial import Basis, Polynomial, PolynomialCurve
+from bayes_decide.families.pymc_setup import Setup
+from bayes_decide.families.regression.basis import Basis
+from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
 from bayes_decide.families.regression.sampled import SampledCurve
 from bayes_decide.families.screening import Derived
-from bayes_decide.families.stack import members
+from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.family import Stack, Stacked
+from bayes_decide.families.stack.gaussians import Gaussians
+from bayes_decide.families.stack.histograms import Columns
+from bayes_decide.families.stack.kernels import KernelBank, KernelGaussians
 from bayes_decide.families.stack.panel import Panel
 from bayes_decide.families.stack.pool import Pool
-from bayes_decide.families.stack.reference import Donors, Reference
+from bayes_decide.families.stack.reference import Reference
 from bayes_decide.families.stack.sample import Held
 from bayes_decide.families.stack.view import View
 from bayes_decide.families.student_t import StudentT, StudentTFunction
@@ -80,7 +87,7 @@ _GROUPS: dict[str, list[Any]] = {
     ],
     "mixture": [Mixture, EmMixture, Components, MixtureFunction],
     "pymc": [PyMCModel, PyMCDensity, Setup, Trace, StudentT, StudentTFunction, Regression, SampledCurve],
-    "histogram": [histogram.Histogram, histogram.Cells, Bins],
+    "histogram": [Histogram, Cells, Bins],
     "kernel": [
         KernelDensity,
         Kernels,
@@ -95,7 +102,7 @@ _GROUPS: dict[str, list[Any]] = {
     "known": [known.Known, known.KnownDensity],
     "polynomial": [Polynomial, PolynomialCurve, Basis],
     "stack": [Stack, Stacked, Panel, Pool, Reference, Donors, Held, View],
-    "member": [members.Gaussians, members.KernelBank, members.KernelGaussians, members.Columns],
+    "member": [Gaussians, KernelBank, KernelGaussians, Columns],
 }
 CLASSES = {f"{group}.{kind.__name__}": kind for group, kinds in _GROUPS.items() for kind in kinds}
 TAGS = {kind: tag for tag, kind in CLASSES.items()}

@@ -7,16 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import check_choice, check_count
+from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.families.base import CHAINS, EXACT_DRAWS, Density
 from bayes_decide.families.categorical import column_seed
-from bayes_decide.families.columns import NumericFamily
 from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.incomplete import moments_by_em
 from bayes_decide.families.gaussian.predictive import Parameters
 from bayes_decide.families.gaussian.priors import NormalInverseWishart, shrinkage_prior
 from bayes_decide.families.moments import Moments
+from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.screening import Derived
 from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import open_model

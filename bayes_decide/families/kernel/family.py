@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bayes_decide.core.notices import check_choice
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import members
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.families.base import EXACT_DRAWS, Density
 from bayes_decide.families.categorical import column_seed
-from bayes_decide.families.columns import NumericFamily
 from bayes_decide.families.gaps import completed
 from bayes_decide.families.kernel.density import Kernels
 from bayes_decide.families.kernel.kernels import KERNELS, ProductKernel
+from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.training import Training
 from bayes_decide.families.tuning import peak, some_rows
 

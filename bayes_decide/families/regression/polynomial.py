@@ -1,26 +1,25 @@
-"""Polynomial regression with its conjugate posterior, in a Legendre basis that stays well conditioned."""
+"""Polynomial regression with its conjugate posterior."""
 
 import itertools
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import xarray as xr
-from numpy.polynomial.legendre import legvander
 from scipy.special import gammaln, stdtrit
 from sklearn.base import BaseEstimator
 
-from bayes_decide.core.notices import NotSupportedError, check_choice, check_count
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.rows import members
-from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.families.base import CHAINS, EXACT_DRAWS, Maximum, as_chains
 from bayes_decide.families.ellipsoids import log_density
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
+from bayes_decide.families.regression.basis import Basis
 from bayes_decide.families.training import Training
 
-MOST_TERMS = 2000
 _SIGNALS = 10.0 ** np.arange(-2, 8.1, 0.5)
 _DECAYS = (1, 0.7, 0.5, 0.3, 0.1)
 _NOISE_DOF = 1.0
@@ -65,32 +64,6 @@ class Polynomial(BaseEstimator):  # type: ignore[misc]
             for signal, decay in itertools.product(_SIGNALS, _DECAYS)
         )
         return max(candidates, key=lambda own: round(own.log_evidence(rows), 6))
-
-
-@dataclass(frozen=True, eq=False)
-class Basis:
-    """Products of Legendre polynomials, with the training range of each column mapped to -1..1."""
-
-    middle: Vector
-    half_range: Vector
-    powers: Codes
-    """By (term, column)."""
-
-    @classmethod
-    def over(cls, x: Table, degree: int) -> "Basis":
-        varying = np.flatnonzero(np.ptp(x, axis=0))
-        if (terms := math.comb(len(varying) + degree, degree)) > MOST_TERMS:
-            raise ValueError(f"Degree {degree} in {len(varying)} columns has {terms} terms; the limit is {MOST_TERMS}.")
-        chosen = (own for d in range(degree + 1) for own in itertools.combinations_with_replacement(varying, d))
-        powers = np.array([np.bincount(np.array(own, dtype=np.intp), minlength=x.shape[1]) for own in chosen])
-        half_range = np.ptp(x, axis=0) / 2
-        return cls(x.min(axis=0) + half_range, np.where(half_range > 0, half_range, 1), powers)
-
-    def __call__(self, x: Table) -> Table:
-        design = np.ones((len(x), len(self.powers)))
-        for column, power in zip(((x - self.middle) / self.half_range).T, self.powers.T, strict=True):
-            design *= legvander(column, int(power.max()))[:, power]
-        return design
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,15 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import in_parallel
-from bayes_decide.core.notices import check_count, notify
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Mask, Table
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.product import Block, Product
 from bayes_decide.families.screening import screen
+from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.panel import Panel
-from bayes_decide.families.stack.reference import Donors, Reference
+from bayes_decide.families.stack.reference import Reference
 from bayes_decide.families.stack.sample import Ranked
 from bayes_decide.families.training import Training
 

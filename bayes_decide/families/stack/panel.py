@@ -10,15 +10,10 @@ from scipy.special import expit
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.stack.members import (
-    Columns,
-    Gaussians,
-    KernelBank,
-    KernelGaussians,
-    Members,
-    moments_by_fold,
-    relevance,
-)
+from bayes_decide.families.stack.gaussians import Gaussians, moments_by_fold
+from bayes_decide.families.stack.histograms import Columns
+from bayes_decide.families.stack.kernels import KernelBank, KernelGaussians, relevance
+from bayes_decide.families.stack.members import Members
 from bayes_decide.families.stack.pool import Pool, evidence
 from bayes_decide.families.stack.sample import Held, Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View

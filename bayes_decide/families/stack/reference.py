@@ -1,4 +1,4 @@
-"""The stack's p(x): a normalized mixture of proper members, which also fills gaps."""
+"""The stack's p(x): a normalized mixture of proper members."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,21 +6,17 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
-from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.core.types import Table, Vector
 from bayes_decide.families.base import Density
-from bayes_decide.families.columns import NumericFamily, categorical_blocks
-from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.gaussian.family import Gaussian
 from bayes_decide.families.kernel.family import KernelDensity
+from bayes_decide.families.numeric import NumericFamily, categorical_blocks
 from bayes_decide.families.product import Product
 from bayes_decide.families.screening import Derived
 from bayes_decide.families.stack.sample import Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE
 from bayes_decide.families.training import Training
 from bayes_decide.families.transformed import Transformed
-
-_DONORS = 48
-_NEGLIGIBLE = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,46 +86,3 @@ class Reference:
 
 def _fit(family: NumericFamily, rows: Training) -> Density:
     return Product.of(family.numeric_blocks(rows, rows.numeric) + categorical_blocks(rows), Derived.none(), rows)
-
-
-@dataclass(frozen=True, eq=False)
-class Donors:
-    """A few training rows of each state. Each lends its values to a gap, moved by regression on what is measured."""
-
-    rows: tuple[Table, ...]
-    numeric: Codes
-    covariance: Floats
-    limits: Table
-
-    @classmethod
-    def fit(cls, ranked: Ranked, gaussian: Density) -> Self:
-        rows, numeric = ranked.rows, ranked.rows.numeric
-        chosen = rows.rows(ranked.first(max(4, _DONORS // len(rows.states))))
-        donors = tuple(chosen.x[chosen.state == state] for state in range(len(rows.states)))
-        if not len(numeric):
-            return cls(donors, numeric, np.zeros((0, 0, 0)), np.zeros((2, 0)))
-        assert isinstance(gaussian, Product)
-        mean, covariance = gaussian.blocks[0].density.normals()
-        for state, own in enumerate(donors):
-            if np.isnan(own[:, numeric]).any():
-                own[:, numeric] = (
-                    Ellipsoids.normal(mean, covariance).member(state).completed(own[:, numeric], np.zeros(len(own)))[0]
-                )
-        limits = np.array([np.nanmin(rows.x, axis=0, initial=np.inf), np.nanmax(rows.x, axis=0, initial=-np.inf)])
-        return cls(donors, numeric, np.array(covariance), limits[:, numeric])
-
-    def fill(self, x: Table, probability: Table) -> tuple[Table, Codes, Vector]:
-        """Completed copies of the rows, the row that each came from, and its weight."""
-        parts = []
-        for state, donors in enumerate(self.rows):
-            source = np.repeat(np.flatnonzero(probability[:, state] > _NEGLIGIBLE / len(self.rows)), len(donors))
-            lent = np.resize(donors, (len(source), x.shape[1]))
-            if len(self.numeric) and len(source):
-                normal = Ellipsoids.normal(np.zeros((1, len(self.numeric))), self.covariance[[state]])
-                moves = normal.completed((x[source] - lent)[:, self.numeric], np.zeros(len(source)))[0]
-                lent[:, self.numeric] = (lent[:, self.numeric] + moves).clip(*self.limits)
-            parts.append(
-                (np.where(np.isnan(x[source]), lent, x[source]), source, probability[source, state] / len(donors))
-            )
-        filled, source, weight = map(np.concatenate, zip(*parts, strict=True))
-        return filled, source, weight

@@ -1,0 +1,130 @@
+"""Learning how a model treats its rows, by evaluating it on rearranged ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pymc.initial_point import make_initial_point_expression
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.types import Array, Codes, Mask, Table
+from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.graphs import interpreted
+from bayes_decide.inference.structure import Observed
+from bayes_decide.inference.terms import Terms, is_elliptical, substitute
+
+_STARTS = 20
+
+
+class Probe:
+    """Evaluates a model's terms at one starting point, on rows that are then rearranged."""
+
+    def __init__(self, model: Any, terms: Terms, x: Table, state: Array, counts: set[int]) -> None:
+        self.model, self.terms, self.x, self.state, self.counts = model, terms, x, state, counts
+        self.inputs = [*terms.parameters, terms.x, terms.scored, terms.state]
+        starts = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=model.rvs_to_initial_values,
+            jitter_rvs=set(model.free_RVs),
+            return_transformed=False,
+        )
+        self._start = interpreted([], starts, random_seed=0)
+        self.point = self.start(x, state)
+        for variable, many, few in zip(model.free_RVs, self.point, self.start(x[:5], state[:5]), strict=True):
+            if many.shape != few.shape:
+                raise _per_row_latent([variable.name])
+
+    def start(self, x: Table, state: Array) -> list[Array]:
+        """A jittered starting point, as the sampler would make for these rows."""
+        self.model["x"].set_value(x)
+        if "state_index" in self.model.named_vars:
+            self.model["state_index"].set_value(state)
+        return list(self._start())
+
+    def examine(self, place: int, columns: Codes) -> tuple[Observed, Mask]:
+        variable = self.model.observed_RVs[place]
+        term = self._term(place, variable.name)
+        base = term(self.x, self.x, self.state)
+        if base.shape != (len(self.x), *columns.shape)[: max(base.ndim, 1)]:
+            raise ModelError(f"{variable.name!r} does not give one log density a row. Make rows its first axis.")
+        self._check_batches(term, base, variable.name)
+        together = columns.reshape(base[0].size, -1)
+        discrete = not variable.dtype.startswith("float")
+        observed = Observed(variable.name, columns, together, discrete, is_elliptical(variable))
+        return observed, self._reads(term, base, together)
+
+    def _term(self, place: int, name: str) -> Callable[[Table, Table, Array], Array]:
+        """The term as a function of the rows, at a starting point where it is finite."""
+        graph = rewrite_graph(self.terms.log_densities()[place], include=("local_remove_check_parameter",), clone=True)
+        function = interpreted(self.inputs, substitute(graph, self._same_inputs(graph)))
+        for _ in range(_STARTS):
+            point = self.start(self.x, self.state)
+            try:
+                finite = np.isfinite(function(*point, self.x, self.x, self.state)).all()
+                function(*point, self.x[:2], self.x[:2], self.state[:2])
+            except Exception as error:
+                raise self._fixed_size(name) from error
+            if finite:
+                return lambda x, scored, state: np.asarray(function(*point, x, scored, state))
+        raise ModelError(
+            f"{name!r} finds some rows impossible at every starting point. Check that the columns are inside its "
+            "support (positive for a gamma, say), or give its parameters an initval=."
+        )
+
+    def _same_inputs(self, graph: Any) -> dict[Any, Any]:
+        named = {variable.name: variable for variable in self.inputs}
+        return {leaf: named[leaf.name] for leaf in ancestors([graph]) if leaf.owner is None and leaf.name in named}
+
+    def _fixed_size(self, name: str) -> ModelError:
+        pairs = zip(self.model.free_RVs, self.point, strict=True)
+        if suspects := [
+            rv.name for rv, value in pairs if max(value.shape, default=0) in self.counts - {self.x.shape[1]}
+        ]:
+            return _per_row_latent(suspects)
+        return ModelError(
+            f"{name!r} cannot be evaluated on any number of rows of {self.x.shape[1]} columns. Remove a fixed shape=, "
+            "and check that its parameters have one entry for each column."
+        )
+
+    def _check_batches(self, term: Callable[..., Array], base: Array, name: str) -> None:
+        for rows in (slice(3), slice(-1, None), slice(None, None, -1)):
+            alone = term(self.x[rows], self.x[rows], self.state[rows])
+            if alone.shape != base[rows].shape or not np.allclose(alone, base[rows], rtol=1e-10, atol=1e-10):
+                raise ModelError(
+                    f"Under {name!r} a row's density depends on the other rows beside it, as when a parameter is "
+                    "x.mean() plus an offset. Put statistics of x in priors only, or use standardize=True."
+                )
+
+    def _reads(self, term: Callable[..., Array], base: Array, together: Codes) -> Mask:
+        width = self.x.shape[1]
+        reads = np.zeros((width, width), dtype=bool)
+
+        def changed(x: Table, scored: Table) -> Mask:
+            try:
+                differs: Mask = (term(x, scored, self.state) != base).reshape(len(base), -1).any(axis=0)
+            except (ValueError, IndexError, np.linalg.LinAlgError):
+                return np.ones(len(together), dtype=bool)
+            return differs
+
+        for column, own in enumerate(np.eye(width, dtype=bool)):
+            rolled, lost = np.where(own, np.roll(self.x, 7, axis=0), self.x), np.where(own, np.nan, self.x)
+            elsewhere = changed(self.x, rolled) & (together != column).all(axis=1)
+            reads[together[changed(rolled, self.x) | changed(lost, self.x) | elsewhere], column] = True
+        return reads
+
+    def fixed_deterministics(self) -> list[str]:
+        variables = self.model.deterministics
+        values = interpreted(self.inputs, [substitute(variable, self.terms.replacements) for variable in variables])
+        many = values(*self.point, self.x, self.x, self.state)
+        few = values(*self.point, self.x[:5], self.x[:5], self.state[:5])
+        return [v.name for v, first, second in zip(variables, many, few, strict=True) if first.shape == second.shape]
+
+
+def _per_row_latent(names: list[str]) -> ModelError:
+    return ModelError(
+        f"{listed(names)} has one value for each training row, so new rows would have none. Integrate it out: "
+        "use pm.Mixture, pm.StudentT, pm.NegativeBinomial, or a pm.MvNormal with a low-rank covariance."
+    )
