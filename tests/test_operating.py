@@ -45,7 +45,7 @@ def test_trials_agree_with_their_counts():
 
 
 def test_the_risk_curve_is_the_risk_at_each_prior_and_peaks_at_minimax():
-    curve = bd.risk_curve(TRIALS, LOSS, priors=np.linspace(0, 1, 1001))
+    curve = bd.risk_curve(TRIALS, LOSS, class_priors=np.linspace(0, 1, 1001))
     for share in (0, 0.1, 0.65, 1):
         literal = bd.risk(TRIALS, LOSS, class_prior={0: 1 - share, 1: share}).risk
         assert curve.risk.sel(class_prior=share, method="nearest") == pytest.approx(literal.item())

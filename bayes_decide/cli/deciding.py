@@ -19,7 +19,7 @@ from bayes_decide.cli.rules import rule_option
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import Options, note, show_json, visible, working
 from bayes_decide.core.labels import listed
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import notify
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -72,7 +72,7 @@ def run_decide(options: Options) -> None:
     clf = load_classifier(options)
     states = clf._fitted.rows.states
     loss = clf._loss(loss_option(options, states))
-    loss.check_states(states)
+    check_loss(loss, states)
     if options.loss is None and clf.loss is None:
         note("Note: With no --loss, every wrong label costs 1.")
     class_prior = "estimate" if options.class_prior == "estimate" else class_prior_option(options.class_prior, states)

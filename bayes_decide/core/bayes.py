@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_decide.core.types import Codes, Floats, Table
+from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 TIE = 1e-12
 """Expected losses this close, relative to their size, differ by rounding alone."""
@@ -23,7 +23,7 @@ def log_sum_exp(values: Floats, axis: int = -1) -> Floats:
     return total
 
 
-def relative_log_joint(log_likelihood: Floats, log_class_prior: Floats) -> Floats:
+def relative_log_joint(log_likelihood: Floats, log_class_prior: Floats | float = 0.0) -> Floats:
     """log p(x, state), less its largest value in each row.
 
     A row that every state finds impossible gets the class prior. States of infinite likelihood share
@@ -42,19 +42,24 @@ def relative_log_joint(log_likelihood: Floats, log_class_prior: Floats) -> Float
     return joint
 
 
-def posterior(log_likelihood: Floats, log_class_prior: Floats) -> Floats:
-    """P(state | x) by Bayes' rule, for each row."""
+def posterior(log_likelihood: Floats, log_class_prior: Floats | float = 0.0) -> Floats:
+    """P(state | x) by Bayes' rule, for each row. By default the states are equally likely."""
     probability = relative_log_joint(log_likelihood, log_class_prior)
     np.exp(probability, out=probability)
     probability /= probability.sum(axis=-1, keepdims=True)
     return probability
 
 
-def log_posterior(log_likelihood: Floats, log_class_prior: Floats) -> Floats:
+def log_posterior(log_likelihood: Floats, log_class_prior: Floats | float = 0.0) -> Floats:
     """log P(state | x), which stays finite where the probability rounds to zero."""
     joint = relative_log_joint(log_likelihood, log_class_prior)
     joint -= np.log(np.exp(joint).sum(axis=-1, keepdims=True))
     return joint
+
+
+def log_odds(log_joint: Table, state: int) -> Vector:
+    """Of one state against the rest."""
+    return log_joint[:, state] - log_sum_exp(np.delete(log_joint, state, axis=1))
 
 
 def expected_loss(probability: Table, costs: Floats) -> Table:

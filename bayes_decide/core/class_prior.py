@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log
+from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import alignment, as_labels, listed, position
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.rows import check_length, check_same_index
 from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
@@ -36,31 +37,19 @@ class ClassPrior:
     guessed: bool = False
     """Whether it only stands in for the unknown class prior behind some probabilities."""
 
-    @classmethod
-    def uniform(cls, states: Labels) -> Self:
-        return cls(states, np.full(len(states), 1 / len(states)), "uniform")
-
-    @classmethod
-    def from_counts(cls, states: Labels, counts: Vector) -> Self:
-        """The posterior under Dirichlet(1)."""
-        source = "the counts of the labelled rows, which are a prevalence only if the rows are a random sample"
-        return cls(states, (counts + 1) / (counts + 1).sum(), source, concentration=counts + 1.0)
-
-    @classmethod
-    def from_samples(cls, states: Labels, samples: Table, source: str) -> Self:
-        samples = as_distributions(samples, _NAME)
-        return cls(states, samples.mean(axis=0), source, samples=samples)
-
     @property
     def log(self) -> Floats:
+        """The logarithm of `probability`."""
         return log(self.probability)
 
     @property
     def per_row(self) -> bool:
+        """Whether each row has its own."""
         return self.probability.ndim == 2
 
     @property
     def uncertain(self) -> bool:
+        """Whether it has a spread, which intervals on risk then include."""
         return self.concentration is not None or self.samples is not None
 
     @property
@@ -69,32 +58,11 @@ class ClassPrior:
         overall: Vector = np.atleast_2d(self.probability).mean(axis=0)
         return overall
 
-    def draws(self, count: int, rng: np.random.Generator) -> Table:
-        if self.concentration is not None:
-            return rng.dirichlet(self.concentration, count)
-        if self.samples is not None:
-            return self.samples[np.resize(rng.permutation(len(self.samples)), count)]
-        return np.tile(self.overall, (count, 1))
-
-    def check_rows(self, index: pd.Index) -> None:
-        if self.per_row:
-            check_length(_NAME, len(self.probability), len(index))
-            check_same_index(_NAME, self.index, index)
-
-    def ordered(self, states: Labels) -> Self:
-        order = alignment(self.states, states, _NAME, entry="probability")
-        return replace(
-            self,
-            states=states,
-            probability=self.probability[..., order],
-            concentration=None if self.concentration is None else self.concentration[order],
-            samples=None if self.samples is None else self.samples[:, order],
-        )
-
     def interval(self, probability: float = 0.9) -> pd.DataFrame:
         """Each state's mean and equal-tailed interval."""
-        draws = self.draws(_QUANTILES, np.random.default_rng(0))
-        lower, upper = np.quantile(draws, [(1 - probability) / 2, (1 + probability) / 2], axis=0)
+        check_fraction("probability", probability)
+        draws = draw_class_priors(self, _QUANTILES, np.random.default_rng(0))
+        lower, upper = np.quantile(draws, interval_levels(probability), axis=0)
         states = pd.Index(self.states, name="state", tupleize_cols=False)
         return pd.DataFrame({"mean": self.overall, "lower": lower, "upper": upper}, states)
 
@@ -109,16 +77,56 @@ class ClassPrior:
         return f"ClassPrior({{{shares}}}, source: {self.source})"
 
 
+def uniform_class_prior(states: Labels) -> ClassPrior:
+    return ClassPrior(states, np.full(len(states), 1 / len(states)), "uniform")
+
+
+def counted_class_prior(states: Labels, counts: Vector) -> ClassPrior:
+    """The posterior under Dirichlet(1)."""
+    source = "the counts of the labelled rows, which are a prevalence only if the rows are a random sample"
+    return ClassPrior(states, (counts + 1) / (counts + 1).sum(), source, concentration=counts + 1.0)
+
+
+def sampled_class_prior(states: Labels, samples: Table, source: str) -> ClassPrior:
+    samples = as_distributions(samples, _NAME)
+    return ClassPrior(states, samples.mean(axis=0), source, samples=samples)
+
+
+def draw_class_priors(class_prior: ClassPrior, count: int, rng: np.random.Generator) -> Table:
+    if class_prior.concentration is not None:
+        return rng.dirichlet(class_prior.concentration, count)
+    if class_prior.samples is not None:
+        return class_prior.samples[np.resize(rng.permutation(len(class_prior.samples)), count)]
+    return np.tile(class_prior.overall, (count, 1))
+
+
+def check_prior_rows(class_prior: ClassPrior, index: pd.Index) -> None:
+    if class_prior.per_row:
+        check_length(_NAME, len(class_prior.probability), len(index))
+        check_same_index(_NAME, class_prior.index, index)
+
+
+def _in_order(class_prior: ClassPrior, states: Labels) -> ClassPrior:
+    order = alignment(class_prior.states, states, _NAME, entry="probability")
+    return replace(
+        class_prior,
+        states=states,
+        probability=class_prior.probability[..., order],
+        concentration=None if class_prior.concentration is None else class_prior.concentration[order],
+        samples=None if class_prior.samples is None else class_prior.samples[:, order],
+    )
+
+
 def read_class_prior(given: Any, states: Labels, counts: Vector | None = None) -> ClassPrior:
     """Any form of `class_prior=` but a PyMC function. `counts` are those of the labelled rows, if there are any."""
     if isinstance(given, ClassPrior):
-        return given.ordered(states)
+        return _in_order(given, states)
     if isinstance(given, str):
         return _named(given, states, counts)
     if isinstance(given, pd.DataFrame):
         given = xr.DataArray(given.to_numpy(), {"obs": given.index, "state": given.columns}, ("obs", "state"))
     if isinstance(given, xr.DataArray):
-        return _from_array(given).ordered(states)
+        return _in_order(_from_array(given), states)
     if isinstance(given, Mapping | pd.Series):
         return _from_mapping(dict(given.items()), states)
     if callable(given):
@@ -132,7 +140,7 @@ def read_class_prior(given: Any, states: Labels, counts: Vector | None = None) -
 def _named(name: str, states: Labels, counts: Vector | None) -> ClassPrior:
     check_choice("class_prior", name, ("uniform", "empirical"))
     if name == "uniform":
-        return ClassPrior.uniform(states)
+        return uniform_class_prior(states)
     if counts is None:
         raise ValueError("class_prior='empirical' needs labelled rows to count. Give each state's probability.")
     return ClassPrior(states, counts / counts.sum(), "the shares of the labelled rows")
@@ -174,6 +182,6 @@ def _from_array(array: xr.DataArray) -> ClassPrior:
     states = as_labels(array.indexes["state"], "state")
     values = np.asarray(array.transpose(..., "state").values, dtype=np.float64)
     if others and "obs" not in others:
-        return ClassPrior.from_samples(states, values.reshape(-1, len(states)), "given draws")
+        return sampled_class_prior(states, values.reshape(-1, len(states)), "given draws")
     source = "given for each row" if others else "given"
     return ClassPrior(states, as_distributions(values, _NAME), source, index=array.indexes.get("obs"))

@@ -130,53 +130,21 @@ class Loss:
         return tuple(dict.fromkeys(cell for cell in self._cells.values() if isinstance(cell, str)))
 
     @property
-    def has_row_arrays(self) -> bool:
-        """Whether some cost is an array that fits one set of rows only."""
-        return any(amount.per_row for amount in self._amounts)
-
-    @property
     def _amounts(self) -> list[Amount]:
         return [cell for cell in self._cells.values() if isinstance(cell, Amount)]
-
-    def check_states(self, states: Labels) -> None:
-        alignment(self.states, states, "The loss", entry="cost")
-
-    def costs(self, states: Labels, index: pd.Index, data: pd.DataFrame | None = None) -> Floats:
-        """The costs by (scenario, obs, state, action). The first two axes have length one where nothing varies."""
-        self.check_states(states)
-        cells = [
-            cell_costs(self._cells[state, action], _place(state, action), index, data)
-            for state in states
-            for action in self.actions
-        ]
-        stacked = np.stack(np.broadcast_arrays(*cells), axis=-1)
-        return stacked.reshape(*stacked.shape[:2], len(states), len(self.actions))
-
-    def matrix(self, states: Labels) -> Floats:
-        """The costs by (state, action), averaged over scenarios, for work that has no rows."""
-        if self.columns or self.has_row_arrays:
-            raise ValueError("This needs a loss that is the same for every row; replace per-row costs with numbers.")
-        matrix: Floats = self.costs(states, pd.RangeIndex(1)).mean(axis=0)[0]
-        return matrix
 
     def to_xarray(self) -> xr.DataArray:
         """The costs by (state, action), averaged over scenarios."""
         coords = {"state": label_array(self.states), "action": label_array(self.actions)}
-        return xr.DataArray(self.matrix(self.states), coords, ("state", "action"), name="loss")
-
-    def to_text_table(self) -> pd.DataFrame:
-        """The costs as text, with a row for each action."""
-        cells = [[describe_cell(self._cells[state, action]) for state in self.states] for action in self.actions]
-        rows = pd.Index(self.actions, name="action", tupleize_cols=False)
-        return pd.DataFrame(cells, rows, pd.Index(self.states, name="state", tupleize_cols=False))
+        return xr.DataArray(cost_matrix(self, self.states), coords, ("state", "action"), name="loss")
 
     def __repr__(self) -> str:
         scenarios = max((len(amount.values) for amount in self._amounts), default=1)
         note = f" (~ is the mean of {scenarios} scenarios)" if scenarios > 1 else ""
-        return f"Loss of each action in each state{note}\n{self.to_text_table().to_string()}"
+        return f"Loss of each action in each state{note}\n{text_table(self).to_string()}"
 
     def _repr_html_(self) -> str:
-        return str(self.to_text_table().to_html())
+        return str(text_table(self).to_html())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Loss) and self.actions == other.actions and self._cells == other._cells
@@ -185,12 +153,50 @@ class Loss:
         return hash((frozenset(self.states), self.actions))
 
 
-def check_loss(loss: object) -> None:
+def has_row_arrays(loss: Loss) -> bool:
+    """Whether some cost is an array that fits one set of rows only."""
+    return any(amount.per_row for amount in loss._amounts)
+
+
+def varies_by_row(loss: Loss) -> bool:
+    return bool(loss.columns) or has_row_arrays(loss)
+
+
+def cost_table(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame | None = None) -> Floats:
+    """The costs by (scenario, obs, state, action). The first two axes have length one where nothing varies."""
+    check_loss(loss, states)
+    cells = [
+        cell_costs(loss._cells[state, action], _place(state, action), index, data)
+        for state in states
+        for action in loss.actions
+    ]
+    stacked = np.stack(np.broadcast_arrays(*cells), axis=-1)
+    return stacked.reshape(*stacked.shape[:2], len(states), len(loss.actions))
+
+
+def cost_matrix(loss: Loss, states: Labels) -> Floats:
+    """The costs by (state, action), averaged over scenarios, for work that has no rows."""
+    if varies_by_row(loss):
+        raise ValueError("This needs a loss that is the same for every row; replace per-row costs with numbers.")
+    matrix: Floats = cost_table(loss, states, pd.RangeIndex(1)).mean(axis=0)[0]
+    return matrix
+
+
+def text_table(loss: Loss) -> pd.DataFrame:
+    """The costs as text, with a row for each action."""
+    cells = [[describe_cell(loss._cells[state, action]) for state in loss.states] for action in loss.actions]
+    rows = pd.Index(loss.actions, name="action", tupleize_cols=False)
+    return pd.DataFrame(cells, rows, pd.Index(loss.states, name="state", tupleize_cols=False))
+
+
+def check_loss(loss: object, states: Labels | None = None) -> None:
     if not isinstance(loss, Loss):
         raise TypeError(
             f"loss must be a bd.Loss, which says which labels are states and which are actions; got "
             f"{type(loss).__name__}. Use Loss.by_action, Loss.by_state or Loss.from_matrix."
         )
+    if states is not None:
+        alignment(loss.states, states, "The loss", entry="cost")
 
 
 def _labelled_axis(table: pd.DataFrame, given: Iterable[Any] | None, noun: str) -> tuple[Labels, pd.DataFrame]:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.labels import alignment, as_labels, listed, positive_position
 from bayes_decide.core.rows import as_frame, index_of
-from bayes_decide.core.types import Floats, Label, Labels
+from bayes_decide.core.types import Floats, Label, Labels, Table
 
 _ROUNDING = 0.005
 """Half a unit in the second decimal place: how far rounding may move one probability."""
@@ -23,6 +23,11 @@ class StateTable:
     values: Floats
     states: Labels
     index: pd.Index | None
+
+    @property
+    def mean(self) -> Table:
+        """Over the draws, if there are any."""
+        return self.values if self.values.ndim == 2 else self.values.mean(axis=(0, 1))
 
     def ordered(self, states: Labels) -> "StateTable":
         return StateTable(

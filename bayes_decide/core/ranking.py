@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.bayes import log, log_sum_exp, relative_log_joint
+from bayes_decide.core.bayes import log, log_odds, relative_log_joint
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import positive_position
 from bayes_decide.core.scores import Scores, check_no_nan
@@ -42,11 +42,9 @@ class Ranking:
     def of(cls, trials: Trials, positive: Label | None) -> Self:
         """The log odds of one state against the rest, or the raw score."""
         check_trials(trials)
-        scores, place = (
-            trials.scores,
-            positive_position(trials.states, trials.scores.favors if positive is None else positive),
-        )
-        score = log_odds(scores, place) if scores.calibrated else scores.log_ratio(place)
+        scores = trials.scores
+        place = positive_position(trials.states, scores.favors if positive is None else positive)
+        score = ranking_score(scores, place) if scores.calibrated else scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
         own_rows, label = trials.codes == place, trials.states[place]
         return cls(score, own_rows, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)
@@ -87,10 +85,9 @@ class Ranking:
         return np.append(np.inf, score[kept]), np.append(0, false_alarms[kept]), np.append(0, hits[kept])
 
 
-def log_odds(scores: Scores, place: int) -> Vector:
-    """Of one state against the rest."""
+def ranking_score(scores: Scores, place: int) -> Vector:
+    """The log odds of one state against the rest."""
     if (given := scores.given_probability) is not None:  # equal probabilities must stay tied
         own, rest = given[:, place], np.delete(given, place, axis=1).sum(axis=1)
         return log(own) - log(np.where(own < 0.999, 1 - own, rest))
-    log_joint = relative_log_joint(scores.log_likelihood, scores.class_prior.log)
-    return log_joint[:, place] - log_sum_exp(np.delete(log_joint, place, axis=1))
+    return log_odds(relative_log_joint(scores.log_likelihood, scores.class_prior.log), place)

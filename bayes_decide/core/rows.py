@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, suggestion
-from bayes_decide.core.types import Array, Codes, Label, Vector
+from bayes_decide.core.types import Array, Codes, Label, Table, Vector
 
 
 def index_of(values: Any) -> pd.Index | None:
@@ -19,6 +19,10 @@ def index_of(values: Any) -> pd.Index | None:
     if isinstance(values, xr.DataArray) and values.ndim:
         return values.indexes.get("obs" if "obs" in values.dims else values.dims[0])
     return None
+
+
+def index_or_range(index: pd.Index | None, rows: int) -> pd.Index:
+    return pd.RangeIndex(rows) if index is None else index
 
 
 def check_length(name: str, length: int, rows: int) -> None:
@@ -102,11 +106,41 @@ def row_weights(weights: Any, index: pd.Index | None, rows: int) -> Vector | Non
     return values
 
 
-def members(codes: Codes) -> list[Codes]:
+def rows_by_code(codes: Codes) -> list[Codes]:
     """The rows of each code 0, 1, 2, ..."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def ranks_within(stratum: Codes, key: Array) -> Codes:
+    """Each item's place, by its key, among those of its stratum."""
+    counts = np.bincount(stratum)
+    return _places(stratum, key) - (counts.cumsum() - counts)[stratum]
+
+
+def deal(stratum: Codes, key: Array, hands: int) -> Codes:
+    """Items dealt in turn, stratum by stratum, so that all the hands have the same size and mix."""
+    return _places(stratum, key) % hands
+
+
+def _places(stratum: Codes, key: Array) -> Codes:
+    place = np.empty(len(key), dtype=np.intp)
+    place[np.lexsort((key, stratum))] = np.arange(len(key))
+    return place
+
+
+def unit_states(unit: Codes, state: Codes) -> Codes:
+    """For each row or group, the state of its last row."""
+    states = np.zeros(unit.max() + 1, dtype=np.intp)
+    states[unit] = state
+    return states
 
 
 def obs_coords(index: pd.Index) -> xr.Coordinates:
     """The `obs` coordinate for a result. A MultiIndex becomes tuples, as its names may clash with ours."""
     return xr.Coordinates({"obs": index.to_flat_index().rename("obs")})
+
+
+def unit_sums(unit: Codes, values: Table) -> Table:
+    """For each row, the sum of `values` over the rows of its unit."""
+    codes = np.unique(unit, return_inverse=True)[1]
+    return np.column_stack([np.bincount(codes, column)[codes] for column in values.T])

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.bayes import log, log_posterior, posterior
-from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.labels import listed
-from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of
+from bayes_decide.core.class_prior import ClassPrior, check_prior_rows, uniform_class_prior
+from bayes_decide.core.labels import as_column, listed
+from bayes_decide.core.loss import Loss, cost_table
+from bayes_decide.core.probability import read_positive
+from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of, index_or_range
 from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
 
 
@@ -37,17 +38,24 @@ class Scores:
     """The state that a raw margin grows towards."""
 
     def __post_init__(self) -> None:
-        self.class_prior.check_rows(self.index)
+        check_prior_rows(self.class_prior, self.index)
 
     @classmethod
     def from_probability(cls, probability: Table, assumed: ClassPrior, index: pd.Index, data: Any = None) -> Self:
-        assumed.check_rows(index)
+        check_prior_rows(assumed, index)
         if not assumed.probability.all():
             raise ValueError(
                 "The assumed class prior gives a state no probability, so it cannot be divided out of the "
                 "probabilities. Give every state a share above zero."
             )
         return cls(assumed.states, log(probability) - assumed.log, assumed, index, data, given_probability=probability)
+
+    @classmethod
+    def read_margin(cls, given: Any, states: Labels, positive: Label | None, data: Any = None) -> Self:
+        """From a user's raw scores, which assume no class prior."""
+        margin, place, index = read_positive(given, states, positive)
+        margin = as_column(margin, "The score")
+        return cls.from_margin(margin, place, uniform_class_prior(states), *with_data(index, len(margin), data))
 
     @classmethod
     def from_margin(cls, margin: Vector, positive: int, assumed: ClassPrior, index: pd.Index, data: Any = None) -> Self:
@@ -80,8 +88,7 @@ class Scores:
 
     def costs(self, loss: Loss) -> Floats:
         """By (scenario, obs, state, action)."""
-        check_loss(loss)
-        return loss.costs(self.states, self.index, self.data)
+        return cost_table(loss, self.states, self.index, self.data)
 
     def check_calibrated(self) -> None:
         if not self.calibrated:
@@ -111,7 +118,7 @@ def check_no_nan(values: Floats, name: str) -> None:
 def with_data(index: pd.Index | None, rows: int, data: Any) -> tuple[pd.Index, pd.DataFrame | None]:
     """The rows' labels and their extra columns. Rows without labels take those of the data."""
     if data is None:
-        return pd.RangeIndex(rows) if index is None else index, None
+        return index_or_range(index, rows), None
     frame = as_frame(data)
     check_length("data", len(frame), rows)
     index = frame.index if index is None else index

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log, log_sum_exp
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, counted_class_prior, read_class_prior
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.partitions import PartitionedTrials
@@ -69,11 +69,7 @@ class Trials:
         rows = cls._unscored(
             table.states, table.index, table.values.shape[-2], truth, class_prior, weights, groups, data
         )
-        values, pareto_k = table.values, None
-        if loo:
-            values, pareto_k = _left_out(values, rows.codes, rows.groups)
-        elif values.ndim > 2:
-            values = values.mean(axis=(0, 1))
+        values, pareto_k = _left_out(table.values, rows.codes, rows.groups) if loo else (table.mean, None)
         assumed = replace(rows.class_prior, guessed=class_prior is None)
         scores = Scores.from_probability(values, assumed, rows.index, rows.scores.data)
         return replace(rows, scores=scores, kind="loo" if loo else "held_out", pareto_k=pareto_k)
@@ -128,7 +124,7 @@ class Trials:
         codes, weights = encode(truth, states, "truth", "state"), row_weights(weights, labelled, rows)
         counts = np.bincount(codes, weights, len(states)).astype(np.float64)
         if class_prior is None and not counts.all():
-            assumed = ClassPrior.from_counts(states, counts)
+            assumed = counted_class_prior(states, counts)
         else:
             assumed = read_class_prior("empirical" if class_prior is None else class_prior, states, counts)
         scores = Scores(states, np.zeros((rows, len(states))), assumed, index, frame)
@@ -161,20 +157,13 @@ class Trials:
 
     @property
     def row_weight(self) -> Vector:
+        """Each row's weight: 1, unless the rows have weights."""
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def state_weight(self) -> Vector:
         """The total weight of each state's rows: their number, unless the rows have weights."""
         return np.bincount(self.codes, self.weights, len(self.states)).astype(np.float64)
-
-    def under(self, class_prior: ClassPrior) -> Self:
-        """The same rows, with their probabilities moved to another class prior."""
-        return replace(self, scores=self.scores.under(class_prior))
-
-    def check_every_state(self, purpose: str) -> None:
-        if absent := [state for state, weight in zip(self.states, self.state_weight, strict=True) if not weight]:
-            raise ValueError(f"{purpose} needs rows of every state, but there are none of {listed(absent)}. Add some.")
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -183,6 +172,11 @@ class Trials:
         counts = np.bincount(self.codes, minlength=len(self.states))
         rows = ", ".join(f"{state!r}: {count}" for state, count in zip(self.states, counts, strict=True))
         return f"Trials({self.kind}, rows by state {{{rows}}}, {self.class_prior})"
+
+
+def check_every_state(trials: Trials, purpose: str) -> None:
+    if absent := [state for state, weight in zip(trials.states, trials.state_weight, strict=True) if not weight]:
+        raise ValueError(f"{purpose} needs rows of every state, but there are none of {listed(absent)}. Add some.")
 
 
 def check_trials(trials: object) -> None:

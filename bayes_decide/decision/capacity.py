@@ -13,7 +13,7 @@ from bayes_decide.core.bayes import expected_loss
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import check_length, check_same_index, index_of, members, named_column
+from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column, rows_by_code
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, Label, Labels, Table
 from bayes_decide.decision.assignment import assign, shadow_prices
@@ -29,18 +29,18 @@ class CapacityRule(Rule):
     per: Any = None
 
     @property
-    def needs_likelihoods(self) -> bool:
+    def _needs_likelihoods(self) -> bool:
         return False
 
     @property
-    def is_rowwise(self) -> bool:
+    def _is_rowwise(self) -> bool:
         return False
 
-    def allows_always(self, action: Label, scores: Scores) -> bool:
+    def _allows_always(self, action: Label, scores: Scores) -> bool:
         sizes = ((len(scores.index[rows]), period) for rows, period in zip(*self._periods(scores), strict=True))
         return action not in self.actions or all(self._room(p, n)[self.actions.index(action)] == n for n, p in sizes)
 
-    def allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
+    def _allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
         """Each row's action, and what one more place in each action would save."""
         cost = expected_loss(scores.probability(), scores.costs(self.loss).mean(axis=0))
         blocks, periods = self._periods(scores)
@@ -55,7 +55,7 @@ class CapacityRule(Rule):
         return action, price.squeeze("per", drop=True) if self.per is None else price
 
     def _action_probability(self, scores: Scores) -> Table:
-        return certain(self.allocate(scores)[0], len(self.actions))
+        return certain(self._allocate(scores)[0], len(self.actions))
 
     def _periods(self, scores: Scores) -> tuple[list[Any], Labels]:
         if self.per is None:
@@ -70,7 +70,7 @@ class CapacityRule(Rule):
         check_same_index("per", index_of(self.per), scores.index)
         codes, periods = factorize(column)
         check_no_nulls(codes, "per")
-        return members(codes), periods
+        return rows_by_code(codes), periods
 
     def _room(self, period: Label, rows: int) -> Codes:
         room, period = np.full(len(self.actions), rows), _period_key(period)

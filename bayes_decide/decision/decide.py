@@ -8,17 +8,17 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, expected_loss, log
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
-from bayes_decide.core.labels import as_column, as_labels, label_array
+from bayes_decide.core.class_prior import read_class_prior
+from bayes_decide.core.labels import as_labels, label_array
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.probability import read_positive, read_probability
+from bayes_decide.core.probability import read_probability
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.types import Codes, Label, Seed, Table
 from bayes_decide.decision.capacity import CapacityRule, chosen_rule
-from bayes_decide.decision.rule import Rule
+from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.uncertainty import loss_uncertainty
 
 
@@ -55,11 +55,9 @@ def decide(
     """
     check_loss(loss)
     rule = chosen_rule(loss, rule, capacity, per)
-    if rule is not None and rule.on_margins:
+    if rule is not None and rule._on_margins:
         named = rule.states if states is None else as_labels(states, "state")
-        margin, place, index = read_positive(probability, named, rule.score_favors if positive is None else positive)
-        margin = as_column(margin, "The score")
-        scores = Scores.from_margin(margin, place, ClassPrior.uniform(named), *with_data(index, len(margin), data))
+        scores = Scores.read_margin(probability, named, rule.score_favors if positive is None else positive, data)
         return decide_scores(scores, loss, rule=rule, interval=interval, random_state=random_state)
     scores, draws = read_scores(probability, loss, states, positive, data, assumed_prior, class_prior, rule)
     return decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
@@ -77,22 +75,21 @@ def read_scores(
 ) -> tuple[Scores, DrawScores | None]:
     """The arguments of `decide` as scores under the class prior to apply."""
     table = read_probability(probability, states, positive, loss.states)
-    loss.check_states(table.states)
+    check_loss(loss, table.states)
     if assumed_prior is None and rule is not None:
         assumed_prior = rule.assumed_prior
-    if assumed_prior is None and (class_prior is not None or (rule is not None and rule.needs_likelihoods)):
+    if assumed_prior is None and (class_prior is not None or (rule is not None and rule._needs_likelihoods)):
         raise ValueError(
             "Probabilities already hold a class prior, which must be divided out first. "
             "Give it as assumed_prior=; it is usually the states' shares in the training rows."
         )
     assumed = read_class_prior("uniform" if assumed_prior is None else assumed_prior, table.states)
     assumed = replace(assumed, concentration=None, samples=None)  # its uncertainty is in the draws already
-    values, draws = table.values, None
-    if values.ndim > 2:
-        flat = values.reshape(-1, *values.shape[2:])
+    values, draws = table.mean, None
+    if table.values.ndim > 2:
+        flat = table.values.reshape(-1, *values.shape)
         per_row = np.broadcast_to(assumed.log, flat.shape[1:])
         draws = DrawScores(lambda rows: log(flat[:, rows]) - per_row[rows], len(flat), exact=False)
-        values = flat.mean(axis=0)
     scores = Scores.from_probability(values, assumed, *with_data(table.index, len(values), data))
     return scores if class_prior is None else scores.under(read_class_prior(class_prior, table.states)), draws
 
@@ -116,9 +113,9 @@ def decide_scores(
     if rule is None:
         action = bayes_action(probability, mean_costs)
     elif isinstance(rule, CapacityRule) and rule.actions == loss.actions:
-        action, result["shadow_price"] = rule.allocate(scores)
+        action, result["shadow_price"] = rule._allocate(scores)
     else:
-        chances = rule.action_probability(scores, loss.actions)
+        chances = action_probability(rule, scores, loss.actions)
         result["action_probability"] = ("obs", "action"), chances
         action = _pick(chances, random_state)
     if interval is not None:

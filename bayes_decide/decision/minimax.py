@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import xarray as xr
 
@@ -29,23 +29,6 @@ class FittedRule(BayesRule):
     risk_by_state: Vector
     worst_class_prior: Vector
 
-    @classmethod
-    def of(
-        cls, name: str, states: Labels, loss: Loss, solution: Equilibrium, assumed: ClassPrior, favors: Label | None
-    ) -> Self:
-        return cls(
-            name=name,
-            states=states,
-            actions=loss.actions,
-            loss=loss,
-            assumed_prior=None if assumed.per_row else assumed,
-            score_favors=favors,
-            log_class_priors=solution.log_class_priors,
-            shares=solution.shares,
-            risk_by_state=solution.state_risk,
-            worst_class_prior=solution.class_prior,
-        )
-
     @property
     def risk(self) -> float:
         """The risk under the least favorable prior."""
@@ -69,6 +52,23 @@ class FittedRule(BayesRule):
             f"  risk as fitted {self.risk:.4g}; by state {by_label(self.states, self.risk_by_state)}\n"
             f"  least favorable prior {by_label(self.states, self.worst_class_prior)}"
         )
+
+
+def fitted_rule(
+    name: str, states: Labels, loss: Loss, solution: Equilibrium, assumed: ClassPrior, favors: Label | None
+) -> FittedRule:
+    return FittedRule(
+        name=name,
+        states=states,
+        actions=loss.actions,
+        loss=loss,
+        assumed_prior=None if assumed.per_row else assumed,
+        score_favors=favors,
+        log_class_priors=solution.log_class_priors,
+        shares=solution.shares,
+        risk_by_state=solution.state_risk,
+        worst_class_prior=solution.class_prior,
+    )
 
 
 def minimax(trials: Trials, loss: Loss, *, prior_range: Mapping[Any, tuple[float, float]] | None = None) -> FittedRule:
@@ -96,4 +96,4 @@ def empirical_rule(trials: Trials, loss: Loss, *, class_prior: Any = None) -> Fi
 
 def _fit(name: str, trials: Trials, loss: Loss, problem: Problem, allowed: PriorRange) -> FittedRule:
     solution = search(problem, allowed)
-    return FittedRule.of(name, trials.states, loss, solution, trials.class_prior, trials.scores.favors)
+    return fitted_rule(name, trials.states, loss, solution, trials.class_prior, trials.scores.favors)

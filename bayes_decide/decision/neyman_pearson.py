@@ -11,6 +11,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Label, Vector
+from bayes_decide.decision.rule import action_probability
 from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actions, negative_then_positive
 
 
@@ -75,7 +76,7 @@ def neyman_pearson(
         hit_rate=np.nan,
         promise=_promise(trials, false_alarm_rate, confidence, (above + 1 + chance) / (len(score) + 1)),
     )
-    flagged = rule.action_probability(trials.scores, rule.actions)[:, 1] * trials.row_weight
+    flagged = action_probability(rule, trials.scores, rule.actions)[:, 1] * trials.row_weight
     with np.errstate(invalid="ignore"):
         rates = np.bincount(trials.codes, flagged, 2) / trials.state_weight
     return replace(rule, false_alarm_rate=float(rates[1 - place]), hit_rate=float(rates[place]))

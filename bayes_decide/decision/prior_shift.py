@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior, sampled_class_prior
 from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import notify
 from bayes_decide.core.probability import read_probability
-from bayes_decide.core.scores import Scores, with_data
+from bayes_decide.core.rows import index_or_range
+from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Label, Labels, Table, Vector
 
 _PROPOSALS = 2000
@@ -35,20 +36,20 @@ def estimate_class_prior(
     else:
         known = as_labels(states, "state")
     table = read_probability(probability, states, positive, known)
-    values = table.values.reshape(-1, *table.values.shape[-2:]).mean(axis=0)
+    values = table.mean
     assumed = read_class_prior(assumed_prior, table.states)
-    return class_prior_posterior(Scores.from_probability(values, assumed, with_data(table.index, len(values), None)[0]))
+    return class_prior_posterior(Scores.from_probability(values, assumed, index_or_range(table.index, len(values))))
 
 
 def with_unlabelled(log_likelihood: Table, states: Labels, counts: Vector) -> ClassPrior:
     """The class prior from labelled rows' counts and unlabelled rows' log likelihoods together."""
     certain = np.repeat(np.eye(len(states)), counts.astype(np.intp), axis=0)
-    likelihood = np.vstack([certain, posterior(log_likelihood, np.zeros(len(states)))])
+    likelihood = np.vstack([certain, posterior(log_likelihood)])
     return _posterior(likelihood, states, "the labelled and the unlabelled training rows")
 
 
 def class_prior_posterior(scores: Scores) -> ClassPrior:
-    likelihood = posterior(scores.log_likelihood, np.zeros(len(scores.states)))
+    likelihood = posterior(scores.log_likelihood)
     return _posterior(likelihood, scores.states, f"estimated from {len(likelihood)} unlabelled rows")
 
 
@@ -62,7 +63,7 @@ def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:
         noise = rng.standard_normal((count, len(center))) / np.sqrt(rng.chisquare(_TAILS, (count, 1)) / _TAILS)
         ratios = center + noise @ np.linalg.cholesky(scale).T
         log_proposal = -(_TAILS + len(center)) / 2 * np.log1p((noise**2).sum(axis=1) / _TAILS)
-        weight = posterior(_log_density(likelihood, _shares(ratios)) - log_proposal, np.zeros(count))
+        weight = posterior(_log_density(likelihood, _shares(ratios)) - log_proposal)
         if (effective := 1 / (weight**2).sum()) > count / 2:
             break
         center, trust = weight @ ratios, effective / (effective + 10 * len(center))
@@ -70,12 +71,12 @@ def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:
     if effective < 100:
         notify(f"The class prior's posterior rests on {effective:.0f} effective draws. Add rows, or merge states.")
     chosen = np.searchsorted(weight.cumsum(), (np.arange(2 * _PROPOSALS) + 0.5) / (2 * _PROPOSALS))
-    return ClassPrior.from_samples(states, _shares(ratios[rng.permutation(chosen)]), source)
+    return sampled_class_prior(states, _shares(ratios[rng.permutation(chosen)]), source)
 
 
 def _shares(ratios: Table) -> Table:
     """From each state's log ratio to the last."""
-    return posterior(np.column_stack([ratios, np.zeros(len(ratios))]), np.zeros(ratios.shape[1] + 1))
+    return posterior(np.column_stack([ratios, np.zeros(len(ratios))]))
 
 
 def _log_density(likelihood: Table, shares: Table) -> Vector:

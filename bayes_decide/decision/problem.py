@@ -9,8 +9,8 @@ import numpy as np
 from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_sum_exp, posterior, relative_log_joint
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.rows import members
-from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.trials import Trials, check_every_state, check_trials
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _SAME_BREAKPOINT = 1e-9
@@ -45,11 +45,11 @@ class Problem:
     @classmethod
     def of(cls, trials: Trials, loss: Loss, purpose: str) -> Self:
         check_trials(trials)
-        trials.check_every_state(purpose)
+        check_every_state(trials, purpose)
         costs = trials.scores.costs(loss).mean(axis=0)
         if len(loss.actions) > 2 or len(costs) > 1:  # one threshold is all that an order can settle
             trials.scores.check_calibrated()
-        log_likelihood = relative_log_joint(trials.scores.log_likelihood, np.zeros(len(trials.states)))
+        log_likelihood = relative_log_joint(trials.scores.log_likelihood)
         return cls(log_likelihood, trials.codes, trials.row_weight, costs)
 
     @property
@@ -75,7 +75,7 @@ class Problem:
         if len(self.truth) <= size:
             return self
         rng = np.random.default_rng(0)
-        weighted = [rows[self.weight[rows] > 0] for rows in members(self.truth)]
+        weighted = [rows[self.weight[rows] > 0] for rows in rows_by_code(self.truth)]
         chosen = [rng.choice(rows, min(len(rows), size // self.states), replace=False) for rows in weighted]
         return self.take(np.concatenate(chosen))
 

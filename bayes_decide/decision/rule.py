@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from bayes_decide.core.bayes import bayes_action, posterior
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import alignment, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
@@ -36,40 +36,26 @@ class Rule(ABC):
         """By (obs, action), with states and actions in the rule's own order."""
 
     @property
-    def on_margins(self) -> bool:
+    def _on_margins(self) -> bool:
         return self.score_favors is not None
 
     @property
-    def needs_likelihoods(self) -> bool:
+    def _needs_likelihoods(self) -> bool:
         """Whether the class prior must be divided out of probabilities before the rule can apply."""
         return True
 
     @property
-    def is_rowwise(self) -> bool:
+    def _is_rowwise(self) -> bool:
         """Whether a row's action is free of the other rows in its batch."""
         return True
 
-    def allows_always(self, action: Label, scores: Scores) -> bool:
+    def _allows_always(self, action: Label, scores: Scores) -> bool:
         """Whether the limits that the rule works under would let every row take this action."""
         return True
 
-    def main_log_class_prior(self, states: Labels) -> Vector:
+    def _main_log_class_prior(self, states: Labels) -> Vector:
         """The class prior that the rule is mostly the Bayes rule of."""
         raise ValueError("This rule is not the Bayes rule of a class prior. Use bd.bayes_rule or bd.minimax.")
-
-    def action_probability(self, scores: Scores, actions: Labels) -> Table:
-        """The probability of each of `actions`, for each row."""
-        if self.needs_likelihoods and self.on_margins == scores.calibrated:
-            fitted, given = ("raw scores", "probabilities")[:: 1 if self.on_margins else -1]
-            raise ValueError(f"This rule works on {fitted}, and was given {given}. Make a rule from the same kind.")
-        if unknown := [action for action in self.actions if action not in actions]:
-            raise ValueError(
-                f"The rule takes the action {listed(unknown)}, but the loss has costs for {listed(actions)}. "
-                "Make the rule with the loss's actions."
-            )
-        table = np.zeros((len(scores.index), len(actions)))
-        table[:, [actions.index(action) for action in self.actions]] = self._action_probability(self._own(scores))
-        return table
 
     def save(self, path: PathLike) -> None:
         """Write one netCDF file that `bd.load` reads."""
@@ -80,15 +66,30 @@ class Rule(ABC):
     def _own(self, scores: Scores) -> Scores:
         alignment(self.states, scores.states, "The rule")
         theirs, ours = scores.scored_under or scores.class_prior, self.assumed_prior
-        if ours is not None and not self.on_margins and (ours.guessed or theirs.guessed):
+        if ours is not None and not self._on_margins and (ours.guessed or theirs.guessed):
             # The true likelihoods are unknown on one side, so the rule follows the probabilities that it was fitted on.
-            shift = theirs.log - ours.ordered(scores.states).log
+            shift = theirs.log - read_class_prior(ours, scores.states).log
             scores = replace(scores, log_likelihood=scores.log_likelihood + shift)
         if scores.states == self.states:
             return scores
         order = alignment(scores.states, self.states, "The table of scores")
-        reordered = scores.under(scores.class_prior.ordered(self.states))
+        reordered = scores.under(read_class_prior(scores.class_prior, self.states))
         return replace(reordered, states=self.states, log_likelihood=scores.log_likelihood[:, order])
+
+
+def action_probability(rule: Rule, scores: Scores, actions: Labels) -> Table:
+    """The probability of each of `actions`, for each row."""
+    if rule._needs_likelihoods and rule._on_margins == scores.calibrated:
+        fitted, given = ("raw scores", "probabilities")[:: 1 if rule._on_margins else -1]
+        raise ValueError(f"This rule works on {fitted}, and was given {given}. Make a rule from the same kind.")
+    if unknown := [action for action in rule.actions if action not in actions]:
+        raise ValueError(
+            f"The rule takes the action {listed(unknown)}, but the loss has costs for {listed(actions)}. "
+            "Make the rule with the loss's actions."
+        )
+    table = np.zeros((len(scores.index), len(actions)))
+    table[:, [actions.index(action) for action in rule.actions]] = rule._action_probability(rule._own(scores))
+    return table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -107,11 +108,11 @@ class BayesRule(Rule):
             table[np.arange(len(table)), action] += share
         return table
 
-    def main_log_class_prior(self, states: Labels) -> Vector:
+    def _main_log_class_prior(self, states: Labels) -> Vector:
         return np.asarray(self.log_class_priors[self.shares.argmax(), alignment(self.states, states, "The rule")])
 
     def _components(self) -> str:
-        class_priors = posterior(np.zeros(len(self.states)), self.log_class_priors)
+        class_priors = posterior(self.log_class_priors)
         chances = [""] if len(self.shares) == 1 else [f"with chance {share:.3g}, " for share in self.shares]
         return "\n".join(
             f"  {chance}least expected loss under the class prior {by_label(self.states, class_prior)}"

@@ -116,7 +116,7 @@ def _polish(problem: Problem, rough: Equilibrium, believed: Equilibrium, allowed
         game.add(log_class_prior, problem.state_risk(log_class_prior))
     for step in _POLISH_STEPS:
         solution = game.solve()
-        center = log(solution.shares @ posterior(np.zeros(problem.states), solution.log_class_priors))
+        center = log(solution.shares @ posterior(solution.log_class_priors))
         for move in step * np.vstack([np.eye(problem.states), -np.eye(problem.states)]):
             game.add(center + move, problem.state_risk(center + move))
     return game

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import TIE, expected_loss, least
+from bayes_decide.core.bayes import TIE, bayes_action, expected_loss
 from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.loss import Loss, check_loss
@@ -24,7 +24,7 @@ def cost_range(probability: Any, loss: Loss, *, state: Label, action: Label, **o
     place, column = position(state, scores.states, "state"), position(action, loss.actions, "action")
     expected = expected_loss(scores.probability(), costs)
     slope = scores.probability()[:, [place]] * (np.arange(len(loss.actions)) == column)
-    decision, now = least(expected), np.broadcast_to(costs[:, place, column], len(expected))
+    decision, now = bayes_action(scores.probability(), costs), np.broadcast_to(costs[:, place, column], len(expected))
     lower, upper = _stable_range(expected, slope, decision)
     return _ranges(scores, loss, decision, now, now + lower, now + upper)
 
@@ -39,7 +39,10 @@ def class_prior_range(probability: Any, loss: Loss, *, state: Label, assumed_pri
     place = position(state, scores.states, "state")
     share = scores.probability()[:, [place]]
     expected = expected_loss(scores.probability(), costs)
-    decision, now = least(expected), np.broadcast_to(scores.class_prior.probability[..., place], len(expected))
+    decision, now = (
+        bayes_action(scores.probability(), costs),
+        np.broadcast_to(scores.class_prior.probability[..., place], len(expected)),
+    )
     # Multiplying the state's odds by 1 + t adds t times its own part to every expected loss.
     changes = np.maximum(_stable_range(expected, share * costs[:, place], decision), -1)
     with np.errstate(divide="ignore"):

@@ -9,7 +9,7 @@ import numpy as np
 from bayes_decide.core.bayes import TIE, bayes_action
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import alignment, as_labels, listed, positive_position
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.loss import Loss, check_loss, cost_matrix, varies_by_row
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Label, Labels, Table, Vector
 from bayes_decide.decision.rule import BayesRule, Rule, by_label, certain
@@ -21,7 +21,7 @@ class PriorRule(Rule):
     class_prior: Vector
 
     @property
-    def needs_likelihoods(self) -> bool:
+    def _needs_likelihoods(self) -> bool:
         return False
 
     def _action_probability(self, scores: Scores) -> Table:
@@ -30,9 +30,9 @@ class PriorRule(Rule):
 
     def __repr__(self) -> str:
         prior = f"the class prior {by_label(self.states, self.class_prior)}"
-        if self.loss.columns or self.loss.has_row_arrays:
+        if varies_by_row(self.loss):
             return f"Rule that ignores the features: least expected loss at each row's costs, under {prior}"
-        action = bayes_action(self.class_prior[None], self.loss.matrix(self.states)[None])[0]
+        action = bayes_action(self.class_prior[None], cost_matrix(self.loss, self.states)[None])[0]
         return f"Rule that ignores the features: always {self.actions[action]!r}, under {prior}"
 
 
@@ -41,7 +41,7 @@ class MostProbableRule(Rule):
     loss: Loss
 
     @property
-    def needs_likelihoods(self) -> bool:
+    def _needs_likelihoods(self) -> bool:
         return False
 
     def _action_probability(self, scores: Scores) -> Table:
@@ -69,26 +69,26 @@ class ThresholdRule(Rule):
     def threshold(self) -> float:
         """The cut as a likelihood ratio, or as a raw score for a rule that was fitted on those."""
         with np.errstate(over="ignore"):
-            return self.cut if self.on_margins else float(np.exp(self.cut))
+            return self.cut if self._on_margins else float(np.exp(self.cut))
 
     @property
     def probability_threshold(self) -> float:
         """The cut as P(positive | x), under the class prior that the rule assumes."""
-        if self.on_margins or self.class_prior is None:
+        if self._on_margins or self.class_prior is None:
             raise ValueError("This rule has no class prior to turn its threshold into a probability. Use .threshold.")
-        log_prior = self.class_prior.ordered(self.states).log
+        log_prior = read_class_prior(self.class_prior, self.states).log
         return float(np.exp(-np.logaddexp(0, log_prior[0] - log_prior[1] - self.cut)))
 
     def _action_probability(self, scores: Scores) -> Table:
         ratio = scores.log_ratio(1)
-        at_cut = is_at(ratio, self.cut, self.on_margins)
+        at_cut = is_at(ratio, self.cut, self._on_margins)
         chance = np.where(at_cut, self.chance_at_cut, ratio > self.cut)
         return np.column_stack([1 - chance, chance])
 
     def __repr__(self) -> str:
-        measure = "score" if self.on_margins else f"likelihood ratio of {self.positive!r} to {self.states[0]!r}"
+        measure = "score" if self._on_margins else f"likelihood ratio of {self.positive!r} to {self.states[0]!r}"
         lines = [f"Take {self.actions[1]!r} when the {measure} is above {self.threshold:.4g}, else {self.actions[0]!r}"]
-        if not self.on_margins and self.class_prior is not None:
+        if not self._on_margins and self.class_prior is not None:
             lines.append(f"that is, when P({self.positive!r} | x) is above {self.probability_threshold:.4g}")
         if self.chance_at_cut:
             lines.append(f"at the threshold itself, take {self.actions[1]!r} with chance {self.chance_at_cut:.3g}")
@@ -138,7 +138,7 @@ def likelihood_ratio_test(
             raise ValueError(f"threshold is a likelihood ratio, not its logarithm, so it cannot be {threshold}.")
         with np.errstate(divide="ignore"):
             return ThresholdRule(states=states, actions=actions, loss=loss, cut=float(np.log(threshold)))
-    prior = _fixed_prior(loss, class_prior).ordered(states)
+    prior = read_class_prior(_fixed_prior(loss, class_prior), states)
     cut = float(np.log(false_alarm / miss) + prior.log[0] - prior.log[1])
     tie_acts = float(actions[1] == loss.actions[0])
     return ThresholdRule(states=states, actions=actions, loss=loss, class_prior=prior, cut=cut, chance_at_cut=tie_acts)
@@ -153,7 +153,7 @@ def negative_then_positive(states: Labels, positive: Label | None) -> Labels:
 
 def two_actions(loss: Loss, states: Labels) -> tuple[Labels, float, float]:
     """The actions that suit the negative and the positive state, and the regrets of a false alarm and a miss."""
-    costs = loss.matrix(states)
+    costs = cost_matrix(loss, states)
     order = costs.argmin(axis=1)
     regret = costs[[0, 1], order[::-1]] - costs[[0, 1], order]
     if len(loss.actions) != 2 or not (regret > 0).all():

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from bayes_decide.core.bayes import least, log, log_sum_exp, relative_log_joint
+from bayes_decide.core.bayes import least, log, log_sum_exp, posterior
 from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.class_prior import draw_class_priors
+from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.scores import DrawScores, Scores
 from bayes_decide.core.types import Array, Floats, Mask, Table
 
@@ -21,7 +23,7 @@ def loss_uncertainty(
     `costs` is by (scenario, obs, state, action).
     """
     class_prior = scores.class_prior
-    log_shares = log(class_prior.draws(draws.count, rng))[:, None]
+    log_shares = log(draw_class_priors(class_prior, draws.count, rng))[:, None]
     scenario = np.resize(rng.permutation(len(costs)), draws.count)
     parts = []
     for rows in row_blocks(len(scores.index), _CELLS_A_BLOCK // (draws.count * max(costs.shape[2:]))):
@@ -34,7 +36,7 @@ def loss_uncertainty(
         averaged = (probability[:, :, None] @ own_costs.mean(axis=0))[:, :, 0] if len(costs) > 1 else expected
         parts.append(
             (
-                *weighted_quantiles(expected, weight[..., None], [(1 - interval) / 2, (1 + interval) / 2]),
+                *weighted_quantiles(expected, weight[..., None], interval_levels(interval)),
                 np.einsum("dn,dna->na", weight, best),
                 np.zeros(weight.shape[1], dtype=bool) if draws.exact else _unstable(averaged, weight),
                 1 / (weight**2).sum(axis=0),
@@ -57,9 +59,9 @@ def weighted_quantiles(values: Floats, weight: Floats, levels: list[float]) -> F
 def _normalize(log_joint: Floats, log_class_prior: Floats) -> tuple[Table, Floats]:
     """Each draw's weight for each row, and P(state | x, draw)."""
     log_evidence = log_sum_exp(log_joint)
-    weight = np.exp(relative_log_joint(log_evidence.T, np.zeros(len(log_joint)))).T
+    weight = posterior(log_evidence.T).T
     usable = np.where(np.isfinite(log_evidence)[..., None], log_joint, log_class_prior)
-    return weight / weight.sum(axis=0), np.exp(usable - log_sum_exp(usable)[..., None])
+    return weight, posterior(usable)
 
 
 def _unstable(expected: Floats, weight: Table) -> Mask:

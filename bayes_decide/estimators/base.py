@@ -11,8 +11,7 @@ from sklearn.exceptions import NotFittedError
 from bayes_decide.core.labels import position
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import obs_coords
-from bayes_decide.core.scores import with_data
+from bayes_decide.core.rows import index_or_range, obs_coords
 from bayes_decide.core.types import Label, PathLike, Seed
 from bayes_decide.estimators.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
 from bayes_decide.estimators.description import describe
@@ -128,7 +127,7 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
         left out; it holds even if the model is wrong, but cannot go below 1 / (rows + 1) and takes no gaps.
         """
         x, index, _ = self._fitted.read(X)
-        coords = obs_coords(with_data(index, len(x), None)[0])
+        coords = obs_coords(index_or_range(index, len(x)))
         return xr.DataArray(novelty(self._fitted, x, method), coords, "obs", name="novelty")
 
     def diagnostics(self) -> pd.DataFrame:

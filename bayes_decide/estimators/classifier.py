@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.scores import with_data
@@ -126,8 +126,7 @@ class BayesClassifier(Deciding):
     ) -> Self:
         _check_reusable(self.loss)
         if self.loss is not None:
-            check_loss(self.loss)
-            self.loss.check_states(rows.states)
+            check_loss(self.loss, rows.states)
         class_prior = self._read_class_prior(self.class_prior, rows)
         if class_prior.per_row:
             raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
@@ -236,7 +235,7 @@ def _is_conjugate(model: Any) -> bool:
 
 
 def _check_reusable(loss: Any) -> None:
-    if isinstance(loss, Loss) and loss.has_row_arrays:
+    if isinstance(loss, Loss) and has_row_arrays(loss):
         raise ValueError(
             "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
             "Name a column instead, or pass this loss to decide()."

@@ -10,14 +10,14 @@ import xarray as xr
 from sklearn.base import ClassifierMixin
 
 from bayes_decide.core.bayes import bayes_action, log_posterior, posterior
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, counted_class_prior, read_class_prior
 from bayes_decide.core.labels import as_column, encode, label_array, position
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count
 from bayes_decide.core.partitions import PartitionedTrials, is_lazy
 from bayes_decide.core.psis import check_pareto_k
-from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
+from bayes_decide.core.rows import group_codes, index_of, index_or_range, paired_index, row_weights
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, Floats, Label, Seed, Table
@@ -44,7 +44,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
     @staticmethod
     def _read_class_prior(given: Any, rows: Training) -> ClassPrior:
         if given is None:
-            return ClassPrior.from_counts(rows.states, rows.all_counts)
+            return counted_class_prior(rows.states, rows.all_counts)
         if callable(given):
             return sample_class_prior(given, rows.states, rows.all_counts, rows.seed)
         return read_class_prior(given, rows.states, rows.all_counts if len(rows.x) else None)
@@ -80,7 +80,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         table = (
             effective_draws(fit.density, x) if fit.density.sampled else np.full((len(x), len(self.classes_)), np.inf)
         )
-        return state_array(table, fit.rows.states, with_data(index, len(x), None)[0], "effective_draws")
+        return state_array(table, fit.rows.states, index_or_range(index, len(x)), "effective_draws")
 
     def predict_proba(self, X: Any) -> Any:
         """P(state | x), in the order of `classes_`. For Dask rows this, like every prediction, is lazy."""
@@ -143,7 +143,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
                 "Use model='gaussian', or inference='nuts'."
             )
         if is_lazy(X):
-            if (rule is not None and not rule.is_rowwise) or interval or data is not None or loss.has_row_arrays:
+            if (rule is not None and not rule._is_rowwise) or interval or data is not None or has_row_arrays(loss):
                 raise NotSupportedError(
                     "Capacity, intervals, data= and per-row arrays need the rows in memory. Use X.compute()."
                 )
@@ -157,7 +157,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         result = decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
         if novel is None:
             return result
-        if rule is not None and not rule.is_rowwise:
+        if rule is not None and not rule._is_rowwise:
             raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
         return divert_novel(result, novelty(fit, x, "predictive"), novel, novelty_level)
 

@@ -7,14 +7,14 @@ import pandas as pd
 from sklearn.base import DensityMixin
 
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.class_prior import uniform_class_prior
 from bayes_decide.core.options import check_count
+from bayes_decide.core.rows import index_or_range
 from bayes_decide.core.types import Array, Codes, Seed, Table, Vector
 from bayes_decide.estimators.arguments import read_training
 from bayes_decide.estimators.base import DensityModel
 from bayes_decide.estimators.fit import Fit, fixed_seed
 from bayes_decide.families.names import as_family
-from bayes_decide.families.pymc_model import PyMCModel
 
 
 class DensityEstimator(DensityMixin, DensityModel):  # type: ignore[misc]
@@ -27,8 +27,8 @@ class DensityEstimator(DensityMixin, DensityModel):  # type: ignore[misc]
     def fit(self, X: Any, y: None = None, groups: Any = None) -> Self:
         """Fit to the rows. `y` is ignored, as scikit-learn's pipelines require."""
         schema, rows, index = read_training(X, None, groups, fixed_seed(self.random_state))
-        index = pd.RangeIndex(len(rows.x)) if index is None else index
-        return self._keep(Fit.of(as_family(self.model), schema, rows, ClassPrior.uniform(rows.states), index))
+        index = index_or_range(index, len(rows.x))
+        return self._keep(Fit.of(as_family(self.model), schema, rows, uniform_class_prior(rows.states), index))
 
     def score_samples(self, X: Any) -> Vector:
         """log p(x) for each row, averaged over the posterior."""
@@ -50,7 +50,7 @@ class DensityEstimator(DensityMixin, DensityModel):  # type: ignore[misc]
     def component_probability(self, X: Any) -> Table:
         """A mixture's P(component | x), with the heaviest component first."""
         log_joint, _ = self._fitted.density.components(self._fitted.read(X)[0])
-        return posterior(log_joint, np.zeros(log_joint.shape[1]))
+        return posterior(log_joint)
 
     def assign(self, X: Any) -> Codes:
         """Each row's most probable component."""
@@ -70,11 +70,5 @@ def check_model(function: Any, X: Any, y: Any = None) -> pd.DataFrame:
     says, for each column, which variable observes it and how. `y` is needed only by a mapping, or to give a
     joint model its real states.
     """
-    family = as_family(function)
-    if not isinstance(family, PyMCModel):
-        raise TypeError(f"check_model is for PyMC functions; {type(family).__name__} is built in, and needs no check.")
     _, rows, _ = read_training(X, y, None, 0)
-    rows = rows.rows(rows.state >= 0)
-    family.check(rows)
-    setup = family.checked_setup(rows.columns(rows.numeric))
-    return setup.program(0).structure.describe(setup.features)
+    return as_family(function).examine(rows.rows(rows.state >= 0))

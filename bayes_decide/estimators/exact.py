@@ -9,15 +9,15 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed, position
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, cost_matrix
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Label, Table, Vector
 from bayes_decide.decision.game import PriorRange
-from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.minimax import FittedRule, fitted_rule
 from bayes_decide.decision.quadratic import Boundary, NormalPair
 from bayes_decide.decision.regions import Regions, find_regions, solve_exact_game
-from bayes_decide.decision.rule import Rule
+from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.simple_rules import bayes_rule
 from bayes_decide.estimators.fit import Fit
 
@@ -26,15 +26,15 @@ _FAR = np.geomspace(1e-3, 1e3, 400)
 
 
 def chosen(fit: Fit, loss: Loss, class_prior: ClassPrior, rule: Rule | None) -> Rule:
-    if rule is not None and not rule.is_rowwise:
+    if rule is not None and not rule._is_rowwise:
         raise NotSupportedError("A capacity rule has no fixed boundary. Backtest it with bd.risk.")
-    loss.matrix(fit.rows.states)
+    cost_matrix(loss, fit.rows.states)
     return bayes_rule(loss, class_prior=class_prior) if rule is None else rule
 
 
 def _chances(fit: Fit, rule: Rule, loss: Loss, log_likelihood: Table) -> Table:
     scores = Scores(fit.rows.states, log_likelihood, fit.class_prior, pd.RangeIndex(len(log_likelihood)))
-    return rule.action_probability(scores, loss.actions)
+    return action_probability(rule, scores, loss.actions)
 
 
 def feature_regions(fit: Fit, loss: Loss, rule: Rule, grid: Vector | None = None) -> Regions:
@@ -94,7 +94,7 @@ def rate_function(fit: Fit, loss: Loss) -> Callable[[Rule], Table]:
 
 def exact_risk(fit: Fit, loss: Loss, class_prior: ClassPrior, rule: Rule) -> xr.Dataset:
     rate, states = rate_function(fit, loss)(rule), fit.rows.states
-    state_risk = (rate * loss.matrix(states)).sum(axis=1)
+    state_risk = (rate * cost_matrix(loss, states)).sum(axis=1)
     figures = {
         "risk": class_prior.overall @ state_risk,
         "state_risk": ("state", state_risk),
@@ -108,9 +108,9 @@ def exact_minimax(fit: Fit, loss: Loss, allowed: PriorRange) -> FittedRule:
 
     def state_risk(class_prior: Vector) -> Vector:
         rule = bayes_rule(loss, class_prior=ClassPrior(states, class_prior, "given"))
-        return np.asarray((rates(rule) * loss.matrix(states)).sum(axis=1))
+        return np.asarray((rates(rule) * cost_matrix(loss, states)).sum(axis=1))
 
-    return FittedRule.of("Exact minimax", states, loss, solve_exact_game(state_risk, allowed), fit.class_prior, None)
+    return fitted_rule("Exact minimax", states, loss, solve_exact_game(state_risk, allowed), fit.class_prior, None)
 
 
 def boundary(fit: Fit, loss: Loss, rule: Rule, between: tuple[Label, Label] | None) -> Boundary:
@@ -135,14 +135,14 @@ def _between_two_of_many(
     """Two actions' expected losses differ by a quadratic only if their costs differ in just two states."""
     if between is None:
         raise ValueError(f"Choose two of the actions {listed(loss.actions)} with between=.")
-    costs = loss.matrix(fit.rows.states)[:, [position(action, loss.actions, "action") for action in between]]
+    costs = cost_matrix(loss, fit.rows.states)[:, [position(action, loss.actions, "action") for action in between]]
     saving = costs[:, 0] - costs[:, 1]
     if np.count_nonzero(saving) != 2 or not saving.min() < 0 < saving.max():
         raise NotSupportedError(
             f"The costs of {listed(between)} differ in more than two states, so their boundary is not quadratic."
         )
     pair = np.array([saving.argmin(), saving.argmax()])
-    weight = np.log(np.abs(saving[pair])) + rule.main_log_class_prior(fit.rows.states)[pair]
+    weight = np.log(np.abs(saving[pair])) + rule._main_log_class_prior(fit.rows.states)[pair]
     return NormalPair(normals.mean[pair], normals.covariance[pair]).boundary(
         float(weight[0] - weight[1]), between[1], between[0]
     )

@@ -5,7 +5,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.options import check_choice, check_fraction
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Label, Table, Vector
 from bayes_decide.estimators.fit import Fit
 from bayes_decide.estimators.simulate import sample_rows
@@ -25,7 +25,7 @@ def novelty(fit: Fit, x: Table, method: str) -> Vector:
         return _rank(log_sum_exp(fit.left_out.log_likelihood + log_class_prior), score)
     reference = sample_rows(fit, _REFERENCE_ROWS // (5 if fit.density.sampled else 1), None, fit.rng(None))[0]
     patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
-    for gaps, rows in zip(patterns, members(pattern), strict=True):
+    for gaps, rows in zip(patterns, rows_by_code(pattern), strict=True):
         p_value[rows] = _rank(
             log_sum_exp(fit.log_likelihood(np.where(gaps, np.nan, reference)) + log_class_prior), score[rows]
         )

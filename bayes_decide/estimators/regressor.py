@@ -11,20 +11,19 @@ import xarray as xr
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
+from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import as_column
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.rows import index_of, obs_coords, paired_index
+from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import Array, PathLike, Seed, Table, Vector
 from bayes_decide.decision.samples import LinearLoss, decide_samples
 from bayes_decide.estimators.arguments import read_training
 from bayes_decide.estimators.criteria import as_elpd
 from bayes_decide.estimators.fit import fixed_seed
 from bayes_decide.estimators.trees import numbered
-from bayes_decide.families.pymc_model import PyMCModel
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
-from bayes_decide.families.regression.polynomial import Polynomial
-from bayes_decide.families.regression.sampled import fit_sampled
+from bayes_decide.families.regression.names import fit_curve
 from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import open_model
 from bayes_decide.tables.schema import Schema, as_table
@@ -59,7 +58,7 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     `model` is a `Polynomial` (a straight line by default), or a PyMC function `f(x, t)` that observes `t`, bare or in
     a `PyMCModel`. `loss` is what `predict` and `decide` minimize, in a form that `decide_samples` takes.
-    `x` is numeric and complete; one feature may be a plain vector.
+    `X` is numeric and complete; one feature may be a plain vector.
     """
 
     def __init__(self, model: Any = None, *, loss: ContinuousLoss = "squared", random_state: Seed = None) -> None:
@@ -67,18 +66,14 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.loss = loss
         self.random_state = random_state
 
-    def fit(self, x: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to features `x` and true states `y`. Rows of one of the `groups` are left out together."""
-        schema, rows, _ = read_training(_as_columns(x), None, groups, fixed_seed(self.random_state))
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit to features `X` and true states `y`. Rows of one of the `groups` are left out together."""
+        schema, rows, _ = read_training(_as_columns(X), None, groups, fixed_seed(self.random_state))
         if len(rows.categorical):
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
-        both = np.column_stack([_complete(rows.x, schema), _target(y, x, len(rows.x))])
+        both = np.column_stack([_complete(rows.x, schema), _target(y, X, len(rows.x))])
         rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
-        model = Polynomial() if self.model is None else self.model
-        if isinstance(model, Polynomial):
-            curve: Curve = model.fit(rows)
-        else:
-            curve = fit_sampled(model if isinstance(model, PyMCModel) else PyMCModel(model), rows)
+        curve = fit_curve(self.model, rows)
         for record in curve.convergence(rows):
             if problems := record.problems("bad"):
                 notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.")
@@ -97,41 +92,41 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self._fitted.rows.seed, 1])
 
-    def predictive(self, x: Any) -> xr.DataArray:
+    def predictive(self, X: Any) -> xr.DataArray:
         """Posterior predictive draws of t, by (chain, draw, obs)."""
-        draws = self._fitted.curve.samples(self._fitted.read(x), self._rng())
-        return xr.DataArray(draws, _obs(x, draws.shape[-1]), ("chain", "draw", "obs"), name="t")
+        draws = self._fitted.curve.samples(self._fitted.read(X), self._rng())
+        return xr.DataArray(draws, _obs(X, draws.shape[-1]), ("chain", "draw", "obs"), name="t")
 
-    def predict(self, x: Any) -> Array:
+    def predict(self, X: Any) -> Array:
         """The best action: the predictive mean under squared loss, and a quantile under an absolute or linear one."""
         fit, loss = self._fitted, LinearLoss(1, 1) if self.loss == "absolute" else self.loss
         if isinstance(loss, LinearLoss):
-            return np.asarray(fit.curve.quantiles(fit.read(x), np.array([loss.level]), self._rng())[0])
-        return fit.curve.mean(fit.read(x)) if loss == "squared" else self.decide(x)["decision"].values
+            return np.asarray(fit.curve.quantiles(fit.read(X), np.array([loss.level]), self._rng())[0])
+        return fit.curve.mean(fit.read(X)) if loss == "squared" else self.decide(X)["decision"].values
 
-    def decide(self, x: Any, loss: ContinuousLoss | None = None, *, actions: Any = None) -> xr.Dataset:
+    def decide(self, X: Any, loss: ContinuousLoss | None = None, *, actions: Any = None) -> xr.Dataset:
         """`decide_samples` on the predictive draws."""
-        return decide_samples(self.predictive(x), self.loss if loss is None else loss, actions=actions)
+        return decide_samples(self.predictive(X), self.loss if loss is None else loss, actions=actions)
 
-    def interval(self, x: Any, probability: float = 0.9) -> xr.Dataset:
+    def interval(self, X: Any, probability: float = 0.9) -> xr.Dataset:
         """The equal-tailed predictive interval of a new t, `lower` to `upper`, and its `median`."""
         check_fraction("probability", probability)
-        levels = np.array([1 - probability, 1, 1 + probability]) / 2
-        ends = self._fitted.curve.quantiles(self._fitted.read(x), levels, self._rng())
+        levels = np.insert(interval_levels(probability), 1, 0.5)
+        ends = self._fitted.curve.quantiles(self._fitted.read(X), levels, self._rng())
         named = {name: ("obs", end) for name, end in zip(("lower", "median", "upper"), ends, strict=True)}
-        return xr.Dataset(named, _obs(x, ends.shape[1]), {"covers": "a new observation: the noise and the parameters"})
+        return xr.Dataset(named, _obs(X, ends.shape[1]), {"covers": "a new observation: the noise and the parameters"})
 
-    def log_likelihood(self, x: Any, y: Any) -> xr.DataArray:
+    def log_likelihood(self, X: Any, y: Any) -> xr.DataArray:
         """log p(t | x) under the posterior predictive."""
-        rows = self._fitted.read(x)
-        values = self._fitted.curve.log_density(np.column_stack([rows, _target(y, x, len(rows))]))
-        return xr.DataArray(values, _obs(x, len(rows)), "obs", name="log_likelihood")
+        rows = self._fitted.read(X)
+        values = self._fitted.curve.log_density(np.column_stack([rows, _target(y, X, len(rows))]))
+        return xr.DataArray(values, _obs(X, len(rows)), "obs", name="log_likelihood")
 
-    def rms_error(self, x: Any = None, y: Any = None) -> float:
+    def rms_error(self, X: Any = None, y: Any = None) -> float:
         """The root mean squared error of the predictive mean, on the given rows or else on the training rows."""
         fit = self._fitted
-        rows = fit.rows.x[:, :-1] if x is None else fit.read(x)
-        return _rms(fit.curve.mean(rows) - (fit.rows.x[:, -1] if x is None else _target(y, x, len(rows))))
+        rows = fit.rows.x[:, :-1] if X is None else fit.read(X)
+        return _rms(fit.curve.mean(rows) - (fit.rows.x[:, -1] if X is None else _target(y, X, len(rows))))
 
     def loo_rms_error(self) -> float:
         """The root mean squared error with each training row (or group) predicted without itself."""
@@ -193,16 +188,16 @@ def _complete(x: Table, schema: Schema) -> Table:
 
 
 def _target(t: Any, x: Any, rows: int) -> Vector:
-    values = np.asarray(as_column(t, "t"), dtype=np.float64)
-    paired_index("t", t if hasattr(t, "__len__") else values, index_of(x), rows)
+    values = np.asarray(as_column(t, "y"), dtype=np.float64)
+    paired_index("y", t if hasattr(t, "__len__") else values, index_of(x), rows)
     if not np.isfinite(values).all():
-        raise ValueError(f"t is NaN or infinite at position {np.argmin(np.isfinite(values))}. Drop those rows.")
+        raise ValueError(f"y is NaN or infinite at position {np.argmin(np.isfinite(values))}. Drop those rows.")
     return values
 
 
 def _obs(x: Any, rows: int) -> xr.Coordinates:
     index = index_of(x)
-    return obs_coords(pd.RangeIndex(rows) if index is None else index)
+    return obs_coords(index_or_range(index, rows))
 
 
 def _rms(errors: Vector) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.types import Floats
 from bayes_decide.estimators.fit import Fit
@@ -18,7 +19,7 @@ def posterior_tree(fit: Fit) -> xr.DataTree:
     else:
         if prior.uncertain:
             shape = posterior.sizes.get("chain", 4), posterior.sizes.get("draw", 500)
-            shares = prior.draws(shape[0] * shape[1], fit.rng(None)) if shape != (1, 1) else prior.overall
+            shares = draw_class_priors(prior, shape[0] * shape[1], fit.rng(None)) if shape != (1, 1) else prior.overall
             posterior["class_prior"] = ("chain", "draw", "state"), shares.reshape(*shape, -1)
         posterior = posterior.assign_coords(state=label_array(rows.states))
     groups = {

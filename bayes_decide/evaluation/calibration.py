@@ -2,8 +2,8 @@
 
 import numpy as np
 import xarray as xr
-from scipy.special import betaincinv
 
+from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.labels import position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_count, check_fraction
@@ -47,11 +47,7 @@ def calibration(
         result["risk"] = risk(trials, loss, draws=1).risk
         result["recalibrated_risk"] = risk(calibrate(trials, method=method).trials, loss, draws=1).risk
         result["risk_lost"] = result["risk"] - result["recalibrated_risk"]
-    of = (
-        "the most probable state"
-        if positive is None
-        else str(trials.states[position(positive, trials.states, "state")])
-    )
+    of = "the most probable state" if positive is None else str(trials.states[chosen])
     return result.assign_attrs(curve="reliability", positive=of, interval=interval)
 
 
@@ -63,7 +59,7 @@ def _reliability(predicted: Vector, happened: Vector, trials: Trials, bins: int,
     mass = np.bincount(cell, weight)
     observed = np.bincount(cell, weight * happened) / mass
     size = _effective_rows(cell, weight, None if trials.groups is None else trials.groups[counted])
-    lower, upper = (betaincinv(size * observed + 1, size * (1 - observed) + 1, (1 + s * interval) / 2) for s in (-1, 1))
+    lower, upper = share_interval(size * observed, size * (1 - observed), interval)
     curve = {
         "predicted": np.bincount(cell, weight * predicted) / mass,
         "observed": observed,

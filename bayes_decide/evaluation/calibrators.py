@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import isotonic_regression, minimize
 
-from bayes_decide.core.bayes import log_posterior, log_sum_exp
-from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.labels import as_column, as_labels
+from bayes_decide.core.bayes import log_odds, log_posterior
+from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
+from bayes_decide.core.labels import as_labels
 from bayes_decide.core.options import check_choice, check_count
-from bayes_decide.core.probability import read_positive, read_probability
-from bayes_decide.core.scores import Scores, with_data
-from bayes_decide.core.trials import Trials, check_trials, state_array
+from bayes_decide.core.probability import read_probability
+from bayes_decide.core.rows import deal, index_or_range, unit_states
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.trials import Trials, check_every_state, check_trials, state_array
 from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
 
 METHODS = ("logistic", "temperature", "isotonic")
@@ -22,24 +23,24 @@ METHODS = ("logistic", "temperature", "isotonic")
 
 @dataclass(frozen=True)
 class _Linear:
-    """softmax(slope × evidence + offset)."""
+    """softmax(slope × log scores + offset)."""
 
     slope: float
     offset: Vector
 
-    def __call__(self, evidence: Table) -> Table:
-        return log_posterior(self.slope * evidence, self.offset)
+    def __call__(self, log_scores: Table) -> Table:
+        return log_posterior(self.slope * log_scores, self.offset)
 
 
 @dataclass(frozen=True)
 class _Isotonic:
-    """For each state, a rising map from its evidence against the rest to its probability."""
+    """For each state, a rising map from its log odds against the rest to its probability."""
 
     knots: tuple[tuple[Vector, Vector], ...]
 
-    def __call__(self, evidence: Table) -> Table:
-        columns = [np.interp(_against_rest(evidence, state), *knots) for state, knots in enumerate(self.knots)]
-        return log_posterior(np.log(np.column_stack(columns)), np.zeros(len(columns)))
+    def __call__(self, log_scores: Table) -> Table:
+        columns = [np.interp(log_odds(log_scores, state), *knots) for state, knots in enumerate(self.knots)]
+        return log_posterior(np.log(np.column_stack(columns)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,20 +59,19 @@ class Calibrator:
         if isinstance(scores, Trials):
             if scores.states != self.trials.states or scores.scores.calibrated != (self._favors is None):
                 raise ValueError("These trials differ in their states, or in being raw scores, from the fitted ones.")
-            return _with_probability(scores, self._map(_evidence(scores.scores, self._floor)), self.trials.class_prior)
+            return _with_probability(
+                scores, self._map(_log_scores(scores.scores, self._floor)), self.trials.class_prior
+            )
         own = self._read(scores, None if states is None else as_labels(states, "state"), positive)
-        return state_array(np.exp(self._map(_evidence(own, self._floor))), own.states, own.index, "probability")
+        return state_array(np.exp(self._map(_log_scores(own, self._floor))), own.states, own.index, "probability")
 
     def _read(self, given: Any, states: Labels | None, positive: Label | None) -> Scores:
         known = self.trials.states
-        uniform = ClassPrior.uniform(known)
         if self._favors is not None:
-            margin, place, index = read_positive(given, known, self._favors if positive is None else positive)
-            margin = as_column(margin, "The score")
-            return Scores.from_margin(margin, place, uniform, with_data(index, len(margin), None)[0])
+            return Scores.read_margin(given, known, self._favors if positive is None else positive)
         table = read_probability(given, states, positive, known).ordered(known)
-        values = table.values.reshape(-1, *table.values.shape[-2:]).mean(axis=0)
-        return Scores.from_probability(values, uniform, with_data(table.index, len(values), None)[0])
+        values = table.mean
+        return Scores.from_probability(values, uniform_class_prior(known), index_or_range(table.index, len(values)))
 
     def __repr__(self) -> str:
         slope = f", slope {self._map.slope:.3g}" if isinstance(self._map, _Linear) else ""
@@ -91,22 +91,22 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
     check_trials(trials)
     check_choice("method", method, METHODS)
     check_count("folds", folds, least=2)
-    trials.check_every_state("Calibration")
-    raw = _evidence(trials.scores, -np.inf)
+    check_every_state(trials, "Calibration")
+    raw = _log_scores(trials.scores, -np.inf)
     # Certainty is put just beyond the surest finite score, as it would otherwise outweigh every other row.
     floor = min(float(raw[np.isfinite(raw)].min()) * 1.25, -1e-300 if not trials.scores.calibrated else -1.0)
-    evidence, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
+    log_scores, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
     fit: Any = _fit_isotonic if method == "isotonic" else functools.partial(_fit_linear, offsets=method == "logistic")
-    fold, table = _folds(trials, folds), np.empty(evidence.shape)
+    fold, table = _folds(trials, folds), np.empty(log_scores.shape)
     for held in np.unique(fold):
         rest = fold != held
-        table[~rest] = fit(evidence[rest], trials.codes[rest], weight[rest])(evidence[~rest])
+        table[~rest] = fit(log_scores[rest], trials.codes[rest], weight[rest])(log_scores[~rest])
     shares = ClassPrior(trials.states, trials.state_weight / trials.state_weight.sum(), "the calibration rows")
     honest = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
-    return Calibrator(method, honest, fit(evidence, trials.codes, weight), floor, trials.scores.favors)
+    return Calibrator(method, honest, fit(log_scores, trials.codes, weight), floor, trials.scores.favors)
 
 
-def _evidence(scores: Scores, floor: float) -> Table:
+def _log_scores(scores: Scores, floor: float) -> Table:
     table = scores.log_probability() if scores.calibrated else scores.log_likelihood
     return np.where(np.isneginf(table), floor, table)
 
@@ -119,23 +119,20 @@ def _with_probability(trials: Trials, log_probability: Table, assumed: ClassPrio
 def _folds(trials: Trials, folds: int) -> Codes:
     """Whole groups, dealt state by state so that every fold has the same mix."""
     unit = np.arange(len(trials)) if trials.groups is None else trials.groups
-    state = np.zeros(unit.max() + 1, dtype=np.intp)
-    state[unit] = trials.codes
+    state = unit_states(unit, trials.codes)
     if len(state) < 2:
         raise ValueError("Calibration needs at least two groups, so that each can be left out.")
-    fold = np.empty_like(state)
-    fold[np.lexsort((np.random.default_rng(0).random(len(state)), state))] = np.arange(len(state)) % folds
-    return fold[unit]
+    return deal(state, np.random.default_rng(0).random(len(state)), folds)[unit]
 
 
-def _fit_linear(evidence: Table, truth: Codes, weight: Vector, offsets: bool) -> _Linear:
+def _fit_linear(log_scores: Table, truth: Codes, weight: Vector, offsets: bool) -> _Linear:
     """Platt's targets, one pseudo-row for each state, keep the slope finite when the states are separated."""
-    states = evidence.shape[1]
+    states = log_scores.shape[1]
     doubt = 1 / (np.bincount(truth, weight, states)[truth, None] + 2)
     own = np.eye(states)[truth]
     target, share = own * (1 - doubt) + (1 - own) * doubt / (states - 1), weight[:, None] / weight.sum()
-    center = (share * evidence).sum(axis=0) * offsets
-    deviation = evidence - center
+    center = (share * log_scores).sum(axis=0) * offsets
+    deviation = log_scores - center
     deviation -= deviation.mean(axis=1, keepdims=True)
     size = float(np.sqrt((share * deviation**2).sum())) or 1.0
     deviation /= size
@@ -151,10 +148,10 @@ def _fit_linear(evidence: Table, truth: Codes, weight: Vector, offsets: bool) ->
     return _Linear(theta[0] / size, theta[1:] - theta[0] / size * center)
 
 
-def _fit_isotonic(evidence: Table, truth: Codes, weight: Vector) -> _Isotonic:
+def _fit_isotonic(log_scores: Table, truth: Codes, weight: Vector) -> _Isotonic:
     knots = []
-    for state in range(evidence.shape[1]):
-        levels, level = np.unique(_against_rest(evidence, state), return_inverse=True)
+    for state in range(log_scores.shape[1]):
+        levels, level = np.unique(log_odds(log_scores, state), return_inverse=True)
         mass, own = np.bincount(level, weight), np.bincount(level, weight * (truth == state))
         # Half a contrary row at each end keeps every probability inside (0, 1).
         own[0] += 0.5
@@ -162,7 +159,3 @@ def _fit_isotonic(evidence: Table, truth: Codes, weight: Vector) -> _Isotonic:
         kept = mass > 0
         knots.append((levels[kept], isotonic_regression(own[kept] / mass[kept], weights=mass[kept]).x))
     return _Isotonic(tuple(knots))
-
-
-def _against_rest(evidence: Table, state: int) -> Vector:
-    return evidence[:, state] - log_sum_exp(np.delete(evidence, state, axis=1))

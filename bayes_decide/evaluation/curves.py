@@ -1,5 +1,6 @@
 """How a classifier does across class priors, costs and reject rates."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from bayes_decide.decision.problem import Problem
 from bayes_decide.evaluation.roc import Roc, roc
 
 
-def risk_curve(trials: Trials, loss: Loss, *, positive: Label | None = None, priors: Any = None) -> xr.Dataset:
+def risk_curve(trials: Trials, loss: Loss, *, positive: Label | None = None, class_priors: Any = None) -> xr.Dataset:
     """Risk against one state's class prior; the other states keep their proportions.
 
     `risk` and `state_risk` are those of each prior's Bayes rule on the true states, `least_risk` is that of the
@@ -24,23 +25,23 @@ def risk_curve(trials: Trials, loss: Loss, *, positive: Label | None = None, pri
     right the first and the second agree, are concave, and peak at the minimax risk.
     """
     problem, place = Problem.of(trials, loss, "A risk curve"), positive_position(trials.states, positive)
-    grid = _grid(priors, "priors", np.linspace(0, 1, 101))
+    grid = _grid(class_priors, "class_priors", np.linspace(0, 1, 101))
     others = np.where(np.arange(problem.states) == place, 0, np.maximum(trials.class_prior.overall, 1e-300))
     others /= others.sum()
-    class_priors = np.outer(1 - grid, others) + np.outer(grid, np.eye(problem.states)[place])
+    mixes = np.outer(1 - grid, others) + np.outer(grid, np.eye(problem.states)[place])
     sweep = problem.sweep(log(others), place)
     state_risk = sweep.state_risk[np.searchsorted(sweep.breakpoints, logit(grid))]
     actions = np.arange(len(loss.actions))
     constant = np.array([problem.state_risk_of(np.full(len(trials), action)) for action in actions])
     for end in np.flatnonzero((grid == 0) | (grid == 1)):
-        state_risk[end] = problem.state_risk(log(class_priors[end]))
+        state_risk[end] = problem.state_risk(log(mixes[end]))
     candidates = np.vstack([sweep.state_risk, state_risk])
     curves = {
-        "least_risk": np.array([(candidates @ class_prior).min() for class_prior in class_priors]),
-        "baseline": (class_priors @ constant.T).min(axis=1),
+        "least_risk": np.array([(candidates @ class_prior).min() for class_prior in mixes]),
+        "baseline": (mixes @ constant.T).min(axis=1),
     }
     if trials.scores.calibrated:
-        curves["risk"] = (class_priors * state_risk).sum(axis=1)
+        curves["risk"] = (mixes * state_risk).sum(axis=1)
     result = _along("class_prior", grid, curves, "risk", trials.states[place])
     if trials.scores.calibrated:
         result["state_risk"] = xr.DataArray(state_risk, {"state": label_array(trials.states)}, ("class_prior", "state"))
@@ -80,7 +81,7 @@ def decision_curve(
     if grid.max() == 1:
         raise ValueError("thresholds must be below 1, where the odds are infinite.")
     mix = read_class_prior("empirical" if class_prior is None else class_prior, trials.states, trials.state_weight)
-    curve = roc(trials if class_prior is None else trials.under(mix), positive=positive)
+    curve = roc(trials if class_prior is None else replace(trials, scores=trials.scores.under(mix)), positive=positive)
     share, odds = mix[curve.positive], grid / (1 - grid)
     false_alarms, hits = _rates_above(curve, logit(grid) - 1e-12)
     curves = {"net_benefit": share * hits - (1 - share) * false_alarms * odds, "act_on_all": share - (1 - share) * odds}

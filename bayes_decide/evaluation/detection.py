@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
+from bayes_decide.core.intervals import interval_levels, share_interval
 from bayes_decide.core.labels import position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_choice, check_fraction
-from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.trials import Trials, check_every_state, check_trials
 from bayes_decide.core.types import Label
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive, two_actions
@@ -53,7 +54,7 @@ def detection(
     """
     check_fraction("interval", interval)
     check_choice("correction", correction, _CORRECTIONS)
-    given, ends = (hits, misses, false_alarms, correct_rejections), [(1 - interval) / 2, (1 + interval) / 2]
+    given, ends = (hits, misses, false_alarms, correct_rejections), interval_levels(interval)
     if any((count is None) == (trials is None) for count in given) or (trials is None and options):
         raise ValueError("Give either trials, or all four of hits=, misses=, false_alarms= and correct_rejections=.")
     if trials is None:
@@ -65,7 +66,7 @@ def detection(
     result = counts.merge(_shares(mass)).merge(_indices(counts, 0.5 if correction == "loglinear" else 0))
     limits = _shares(drawn).merge(_indices(drawn, 0)).quantile(ends, "draw", method="inverted_cdf")
     for name, (part, rest) in _SHARES.items() if trials is None else ():
-        limits[name] = betaincinv(counts[part] + 1, counts[rest] + 1, limits["quantile"])
+        limits[name] = xr.concat(share_interval(counts[part], counts[rest], interval), "quantile")
     for name in map(str, limits.data_vars):
         result[f"{name}_lower"], result[f"{name}_upper"] = (
             limits[name].isel(quantile=end, drop=True) for end in (0, 1)
@@ -97,7 +98,7 @@ def _count_trials(
 ) -> tuple[xr.Dataset, xr.Dataset, xr.Dataset, str]:
     """The counts, the four cells' probabilities, draws of those, and what the draws cover."""
     check_trials(trials)
-    trials.check_every_state("Signal detection")
+    check_every_state(trials, "Signal detection")
     states = negative_then_positive(trials.states, getattr(rule, "positive", None) if positive is None else positive)
     loss = loss or getattr(rule, "loss", None)
     if loss is None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_decide.core.partitions import PartitionedTrials, tree_sum
-from bayes_decide.core.ranking import Ranking, log_odds
+from bayes_decide.core.ranking import Ranking, ranking_score
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Floats, Label, Table
 from bayes_decide.evaluation.tally import Outcomes, Tally
@@ -61,7 +61,7 @@ def binned_ranking(trials: PartitionedTrials, place: int) -> tuple[Ranking, floa
 
 
 def _histogram(part: Trials, _: int, place: int) -> Floats:
-    cell = np.floor((np.arcsinh(log_odds(part.scores, place)) + _REACH) / (2 * _REACH) * (_BINS - 2) + 1).clip(
+    cell = np.floor((np.arcsinh(ranking_score(part.scores, place)) + _REACH) / (2 * _REACH) * (_BINS - 2) + 1).clip(
         0, _BINS - 1
     )
     return (

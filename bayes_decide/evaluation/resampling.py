@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.rows import deal
 from bayes_decide.core.types import Codes, Floats, Vector
 
 DRAWS = 4000
@@ -23,10 +25,7 @@ def sampling_units(rows: int, groups: Codes | None, rng: np.random.Generator) ->
 
 def halves(draw: Codes, cell: Codes) -> Codes:
     """Units 2d and 2d + 1 for the two halves of draw d, with each cell's rows dealt to them in turn."""
-    order = np.lexsort((cell, draw))
-    half = np.empty(len(draw), dtype=np.intp)
-    half[order] = np.arange(len(draw)) % 2
-    return 2 * draw + half
+    return 2 * draw + deal(draw, cell, 2)
 
 
 def unit_totals(unit: Codes, cell: Codes, cells: int, weight: Vector, values: Floats) -> Floats:
@@ -62,5 +61,5 @@ def without_simulation_noise(first: Floats, second: Floats, center: Floats, pool
 
 def interval_of(probability: float, *versions: Floats) -> tuple[Floats, Floats]:
     """The equal-tailed interval of draws along the first axis; given several versions, the widest ends."""
-    ends = np.array([np.quantile(draws, [(1 - probability) / 2, (1 + probability) / 2], axis=0) for draws in versions])
+    ends = np.array([np.quantile(draws, interval_levels(probability), axis=0) for draws in versions])
     return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, least
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, draw_class_priors, read_class_prior
 from bayes_decide.core.labels import encode, label_array, listed
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
@@ -17,7 +17,7 @@ from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
-from bayes_decide.decision.rule import Rule, certain
+from bayes_decide.decision.rule import Rule, action_probability, certain
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
 from bayes_decide.evaluation.tally import Outcomes, Tally
@@ -69,7 +69,7 @@ def risk(
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
     barred = np.zeros(len(loss.actions), dtype=bool)
     if isinstance(trials, PartitionedTrials):
-        if decision is not None or (rule is not None and not rule.is_rowwise):
+        if decision is not None or (rule is not None and not rule._is_rowwise):
             raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
         scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
@@ -81,7 +81,7 @@ def risk(
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
         outcomes = _outcomes(trials, loss, prior, rule, decision)
         kind, observed = trials.kind, outcomes.observed()
-        barred = np.array([rule is not None and not rule.allows_always(own, trials.scores) for own in loss.actions])
+        barred = np.array([rule is not None and not rule._allows_always(own, trials.scores) for own in loss.actions])
         if trials.draw is not None:
             covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
         else:
@@ -110,7 +110,7 @@ def _summary(
         raise ValueError(f"Weighing by a class prior needs rows of every state, but there are none of {names}.")
     constant = np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)
     baseline = int(least(np.where(barred & ~barred.all(), np.inf, constant)))
-    drawn_shares = None if mix is None else mix.draws(len(tallies[0].mass), rng)
+    drawn_shares = None if mix is None else draw_class_priors(mix, len(tallies[0].mass), rng)
     versions = [_figures(tally, drawn_shares, baseline, states, loss) for tally in tallies]
     result = xr.Dataset(coords={"state": label_array(states), "action": label_array(loss.actions)})
     for name, value in _figures(observed, shares, baseline, states, loss).items():
@@ -148,9 +148,9 @@ def _chances(
     scores = trials.scores if prior is None else trials.scores.under(prior)
     if rule is None:
         return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
-    if not rule.is_rowwise and trials.weights is not None:
+    if not rule._is_rowwise and trials.weights is not None:
         raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
-    return rule.action_probability(scores, loss.actions)
+    return action_probability(rule, scores, loss.actions)
 
 
 def _figures(tally: Tally, shares: Table | None, baseline: int, states: Labels, loss: Loss) -> dict[str, Floats]:

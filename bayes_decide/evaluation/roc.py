@@ -9,10 +9,11 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import isotonic_regression
 
+from bayes_decide.core.bayes import TIE
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, cost_matrix
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.ranking import Ranking
@@ -156,13 +157,13 @@ class Roc:
         states = (*self.ranking.negatives, self.positive)
         if len(states) != 2 or len(loss.actions) != 2:
             raise ValueError("One threshold serves two states and two actions. For more, use bd.empirical_rule.")
-        costs = loss.matrix(states)
+        costs = cost_matrix(loss, states)
         costs = costs[:, np.argsort(costs[0] - costs[1], kind="stable")]  # the action that suits positives is last
         counts = np.bincount(self.ranking.is_positive, self.ranking.weights).astype(np.float64)
         shares = read_class_prior("empirical" if class_prior is None else class_prior, states, counts).overall
         rates = np.array([self.false_alarm_rate, self.hit_rate])
         risk = shares @ (costs[:, :1] + rates * np.diff(costs))
-        best = int(np.argmax(risk <= risk.min() + 1e-12 * np.abs(costs).max()))
+        best = int(np.argmax(risk <= risk.min() + TIE * np.abs(costs).max()))
         return OperatingPoint(*(float(v[best]) for v in (self.threshold, self.false_alarm_rate, self.hit_rate, risk)))
 
     def plot(

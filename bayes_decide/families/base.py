@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from bayes_decide.families.training import Training
 from bayes_decide.inference.convergence import Convergence
 
 EXACT_DRAWS = 2000
+_MOST_DRAWN_CELLS = 20_000_000
 CHAINS = 4
 """Independent draws are dealt into chains, as ArviZ's diagnostics expect several."""
 
@@ -182,6 +183,24 @@ class Density(ABC):
         return NotSupportedError(f"{self.title[0].upper()}{self.title[1:]} has no {what}. Use {remedy}.")
 
 
+class DrawnOnDemand(Density):
+    """A dataclass with a closed form, whose `draw_count` independent draws are made on first use."""
+
+    draw_count: int
+
+    @property
+    def draws(self) -> int:
+        return self.draw_count
+
+    def with_draws(self, count: int) -> Self:
+        return replace(self, draw_count=count) if self.draws else self  # type: ignore[type-var]
+
+
+def affordable_draws(cells: int) -> int:
+    """How many independent draws to make, if each holds this many numbers."""
+    return CHAINS * int(np.clip(_MOST_DRAWN_CELLS // cells // CHAINS, 25, EXACT_DRAWS // CHAINS))
+
+
 class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
 
@@ -198,6 +217,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
             f"{self!r} needs every row at once, so it cannot be fitted in batches. Use model='auto', 'gaussian', "
             "'lda' or 'naive_bayes', or fit it on a sample."
         )
+
+    def examine(self, rows: Training) -> pd.DataFrame:
+        """Check the user's own code without fitting, and say how it observes each column."""
+        raise TypeError(f"check_model is for PyMC functions; {type(self).__name__} is built in, and needs no check.")
 
     def counted_columns(self, features: Labels) -> tuple[bool, ...]:
         """Which numeric columns' statistics are tallies of their values."""

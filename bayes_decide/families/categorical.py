@@ -11,14 +11,15 @@ from scipy.special import gammaln, xlogy
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import notify
+from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
-from bayes_decide.families.base import EXACT_DRAWS, Density, LeftOut, Maximum, as_chains
+from bayes_decide.families.base import EXACT_DRAWS, DrawnOnDemand, LeftOut, Maximum, as_chains
 from bayes_decide.families.pymc_parts import dimension, for_rows, state_dims
 from bayes_decide.families.training import Training
 
 
 @dataclass(frozen=True, eq=False)
-class Categorical(Density):
+class Categorical(DrawnOnDemand):
     counts: Table
     """By (state, level)."""
     concentration: Vector
@@ -37,7 +38,7 @@ class Categorical(Density):
             if rows.statistics is None
             else rows.statistics.table(0, rows.levels[0] or ())
         )
-        return Categorical(counts, np.ones(levels), column_seed(rows))
+        return Categorical(counts, np.ones(levels), rows.column_seed)
 
     def codes(self, x: Table) -> Vector:
         """Each row's level, or NaN."""
@@ -74,13 +75,6 @@ class Categorical(Density):
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         return self.sample_codes(state, n, rng, draw)[:, None].astype(np.float64)
-
-    @property
-    def draws(self) -> int:
-        return self.draw_count
-
-    def with_draws(self, count: int) -> Self:
-        return replace(self, draw_count=count)
 
     def discrete(self, columns: int) -> Mask:
         return np.ones(columns, dtype=bool)
@@ -132,7 +126,7 @@ class NumberCoded(Categorical):
 
     @classmethod
     def over(cls, values: Vector, rows: Training) -> Self:
-        empty = cls(np.zeros(0), np.ones(len(values)), column_seed(rows), values=values, feature=rows.features[0])
+        empty = cls(np.zeros(0), np.ones(len(values)), rows.column_seed, values=values, feature=rows.features[0])
         if rows.statistics is not None:
             return replace(empty, counts=rows.statistics.table(0, tuple(values.tolist())))
         return replace(empty, counts=count_levels(empty.codes(rows.x), rows, len(values)))
@@ -162,14 +156,3 @@ def dirichlet_log_evidence(counts: Table, concentration: Vector) -> float:
     each = gammaln(counts + concentration) - gammaln(concentration)
     totals = gammaln(counts.sum(axis=-1) + concentration.sum()) - gammaln(concentration.sum())
     return float(each.sum() - np.sum(totals))
-
-
-def unit_sums(unit: Codes, values: Table) -> Table:
-    """For each row, the sum of `values` over the rows of its unit."""
-    codes = np.unique(unit, return_inverse=True)[1]
-    return np.column_stack([np.bincount(codes, column)[codes] for column in values.T])
-
-
-def column_seed(rows: Training) -> int:
-    """A seed of the columns' own, so that two blocks' draws are independent."""
-    return int(np.random.SeedSequence([rows.seed, *repr(rows.features).encode()]).generate_state(1)[0])

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 from scipy.special import gammaln, xlogy
 
+from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Floats, Label, Mask, Table, Vector
-from bayes_decide.families.base import EXACT_DRAWS, Density, LeftOut, Maximum, as_chains
-from bayes_decide.families.categorical import column_seed, unit_sums
+from bayes_decide.families.base import EXACT_DRAWS, DrawnOnDemand, LeftOut, Maximum, as_chains
 from bayes_decide.families.ellipsoids import log_gamma_ratio
 from bayes_decide.families.pymc_parts import for_rows, state_dims
 from bayes_decide.families.training import Training
@@ -19,7 +19,7 @@ _PRIOR_SHAPE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Counts(Density):
+class Counts(DrawnOnDemand):
     """Each state's rate has an exponential prior around the column's mean, so the predictive is negative binomial."""
 
     feature: Label
@@ -39,7 +39,7 @@ class Counts(Density):
             each = rows.statistics.each
             total, number = np.round(each.count * each.mean)[:, 0], each.count[:, 0]
         prior_rate = _PRIOR_SHAPE * (number.sum() + 1) / (total.sum() + 1)
-        return cls(rows.features[0], total.astype(float), number.astype(float), float(prior_rate), column_seed(rows))
+        return cls(rows.features[0], total.astype(float), number.astype(float), float(prior_rate), rows.column_seed)
 
     @property
     def _gamma(self) -> tuple[Vector, Vector]:
@@ -66,13 +66,6 @@ class Counts(Density):
         shape, rate = self._gamma
         mean = rng.gamma(shape[state], 1 / rate[state], n) if draw is None else self._drawn[draw, state]
         return rng.poisson(mean, n)[:, None].astype(np.float64)
-
-    @property
-    def draws(self) -> int:
-        return self.draw_count
-
-    def with_draws(self, count: int) -> Self:
-        return replace(self, draw_count=count)
 
     def discrete(self, columns: int) -> Mask:
         return np.ones(columns, dtype=bool)

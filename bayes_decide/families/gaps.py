@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table
 from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.gaussian.family import Gaussian
@@ -19,7 +19,7 @@ def by_pattern(x: Table) -> Iterator[tuple[Codes, Codes]]:
         yield np.arange(len(x)), np.arange(x.shape[1])
         return
     patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
-    for gaps, rows in zip(patterns, members(pattern), strict=True):
+    for gaps, rows in zip(patterns, rows_by_code(pattern), strict=True):
         if not gaps.all():
             yield rows, np.flatnonzero(~gaps)
 
@@ -39,6 +39,6 @@ def completed(rows: Training) -> tuple[Training, Codes, Floats]:
             f"{gaps} training row(s) have missing values, which are put at their expected values. That is approximate."
         )
         normals = Ellipsoids.normal(mean, covariance)
-        for state, chosen in enumerate(members(own.state)):
+        for state, chosen in enumerate(rows_by_code(own.state)):
             own.x[chosen] = normals.member(state).completed(own.x[chosen], np.ones(len(chosen)))[0]
     return own, kept, covariance

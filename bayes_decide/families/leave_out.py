@@ -9,7 +9,7 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import listed
 from bayes_decide.core.psis import leave_out_weights
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import ranks_within, rows_by_code, unit_states
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.families.base import Density, LeftOut
 from bayes_decide.families.training import Training
@@ -20,7 +20,7 @@ _BLOCK_CELLS = 2_000_000
 def by_psis(density: Density, rows: Training) -> LeftOut:
     """Reweigh the draws to forget each unit, and average every state's density under those weights."""
     table, pareto_k = np.empty((len(rows.x), len(rows.states))), np.empty(len(rows.x))
-    units = members(rows.units)
+    units = rows_by_code(rows.units)
     size = _BLOCK_CELLS // (density.draws * len(rows.states) * max(map(len, units)))
     for some in row_blocks(len(units), size):
         chosen, sizes = np.concatenate(units[some]), [len(unit) for unit in units[some]]
@@ -51,11 +51,7 @@ def assign_folds(rows: Training, folds: int) -> Codes:
     """Whole units dealt to the folds, alike in every state. The deal ignores the order of rows, columns and labels."""
     units = rows.units
     key = np.bincount(units, row_keys(rows.x)) % 1
-    state = np.empty(len(key), dtype=np.intp)
-    state[units] = rows.state
-    order, counts, fold = np.lexsort((key, state)), np.bincount(state), np.empty(len(key), dtype=np.intp)
-    fold[order] = (np.arange(len(key)) - np.repeat(counts.cumsum() - counts, counts)) % folds
-    return fold[units]
+    return (ranks_within(unit_states(units, rows.state), key) % folds)[units]
 
 
 def row_keys(x: Table) -> Table:

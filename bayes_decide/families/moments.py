@@ -1,7 +1,7 @@
 """Counts, means and scatter by state: all that a Gaussian needs, and mergeable across blocks of rows."""
 
 import functools
-import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,8 +40,11 @@ class Moments:
         blocks = row_blocks(len(x), max(_BLOCK_CELLS // max(x.shape[1], 1), 4096)) or [slice(0)]
         # A few blocks at a time, so that wide tables never hold many scatter matrices.
         batches = (in_parallel(of_block, blocks[batch]) for batch in row_blocks(len(blocks), 64))
-        total: Self = functools.reduce(operator.add, (part for batch in batches for part in batch))
-        return total
+        return cls.merged(part for batch in batches for part in batch)
+
+    @classmethod
+    def merged(cls, parts: Iterable[Self]) -> Self:
+        return functools.reduce(cls.__add__, parts)
 
     @property
     def is_matrix(self) -> bool:
@@ -74,8 +77,7 @@ class Moments:
 
     def total(self) -> Self:
         """The moments of all the states' rows together."""
-        total: Self = functools.reduce(operator.add, (self[state] for state in range(len(self.mean))))
-        return total
+        return self.merged(self[state] for state in range(len(self.mean)))
 
     def columns(self, chosen: Codes) -> Self:
         if self.is_matrix:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_decide.core.labels import alignment, as_labels, listed
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Table
 from bayes_decide.families.base import Density
-from bayes_decide.families.categorical import column_seed
 from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.pymc_density import PyMCDensity
 from bayes_decide.families.pymc_setup import Setup
@@ -66,9 +66,14 @@ class PyMCModel(NumericFamily):
         named = {name: getattr(self, name) for name in ("draws", "tune", "chains", "target_accept", "progress_bar")}
         settings, setup = sampler_settings(self.sampler_options, **named), self.checked_setup(rows)
         runs = range(1 if setup.joint else len(rows.states))
-        seeds = np.random.SeedSequence(column_seed(rows)).generate_state(len(runs))
+        seeds = np.random.SeedSequence(rows.column_seed).generate_state(len(runs))
         traces = [setup.program(run).sample(*setup.own_rows(rows, run), settings, int(seeds[run])) for run in runs]
         return PyMCDensity(setup, tuple(traces), self.judge_densities)
+
+    def examine(self, rows: Training) -> pd.DataFrame:
+        self.check(rows)
+        setup = self.checked_setup(rows.columns(rows.numeric))
+        return setup.program(0).structure.describe(setup.features)
 
     def checked_setup(self, rows: Training) -> Setup:
         """Build the models and run every check, without sampling."""
@@ -79,9 +84,11 @@ class PyMCModel(NumericFamily):
             center, spread = np.nanmean(rows.x, axis=0), np.nanstd(rows.x, axis=0)
             spread = np.where(spread > 1e-14 * np.abs(center), spread, 1.0)
         shown = (rows.x - center) / spread
-        filler = np.array([_middle(np.vstack([shown[own], _middle(shown)]), len(own)) for own in members(rows.state)])
+        filler = np.array(
+            [_middle(np.vstack([shown[own], _middle(shown)]), len(own)) for own in rows_by_code(rows.state)]
+        )
         filled = np.where(np.isnan(shown), filler[rows.state], shown)
-        kept = np.concatenate([own[probe_rows(filled[own])] for own in members(rows.state)])
+        kept = np.concatenate([own[probe_rows(filled[own])] for own in rows_by_code(rows.state)])
         functions = self._functions(rows)
         setup = Setup(
             functions,

@@ -60,6 +60,11 @@ class Training:
     def categorical(self) -> Codes:
         return np.flatnonzero([levels is not None for levels in self.levels])
 
+    @property
+    def column_seed(self) -> int:
+        """A seed of these columns' own, so that two blocks' draws are independent."""
+        return int(np.random.SeedSequence([self.seed, *repr(self.features).encode()]).generate_state(1)[0])
+
     def columns(self, chosen: Codes, scope: str = "") -> Self:
         return replace(
             self,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.class_prior import ClassPrior, sampled_class_prior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Labels, Vector
@@ -54,9 +54,9 @@ def sample_class_prior(function: ModelFunction, states: Labels, counts: Vector, 
     check_continuous(model)
     source = f"the PyMC model {function_name(function)}"
     if not model.free_RVs:
-        return ClassPrior.from_samples(states, model[_NAME].eval(mode="FAST_COMPILE")[None], source)
+        return sampled_class_prior(states, model[_NAME].eval(mode="FAST_COMPILE")[None], source)
     data = {"state_counts": counts} if required_arguments(function) else {}
     trace = sample_model(model, [_NAME], sampler_settings(None, draws=1000), seed, data)
     if problems := Convergence.of([trace.values[_NAME]], int(trace.diverging.sum())).problems("bad"):
         notify(f"The class prior's fit is bad: {'; '.join(problems)}. Sample it yourself, and pass its draws.")
-    return ClassPrior.from_samples(states, trace.flat(_NAME), source)
+    return sampled_class_prior(states, trace.flat(_NAME), source)

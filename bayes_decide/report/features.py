@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from bayes_decide.core.labels import listed, position
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, cost_matrix
 from bayes_decide.core.types import Label, Table, Vector
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -36,7 +36,7 @@ def plot_densities(
     grid = np.unique(grid.round().clip(0)) if discrete else _inside(fit, column, grid)
     rows = fit.present(_with_only(fit, [column], grid[:, None]))
     joint, action = np.exp(clf.discriminant(rows).values), _places(clf.decide(rows, loss, rule=rule), loss)
-    regret = (costs := loss.matrix(fit.rows.states)) - costs.min(axis=1, keepdims=True)
+    regret = (costs := cost_matrix(loss, fit.rows.states)) - costs.min(axis=1, keepdims=True)
     for state, label in enumerate(fit.rows.states):
         ax.plot(
             grid, joint[:, state], label=text(label), drawstyle="steps-mid" if discrete else "default", **series(state)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, cost_matrix, varies_by_row
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Label
 from bayes_decide.decision.minimax import FittedRule, minimax
@@ -85,10 +85,10 @@ class Findings:
 
     def policy(self) -> list[str]:
         """The Bayes rule in words."""
-        if len(self.trials.states) > 2 or self.loss.columns or self.loss.has_row_arrays:
-            own = ", using that case's own costs" if self.loss.columns or self.loss.has_row_arrays else ""
+        if len(self.trials.states) > 2 or varies_by_row(self.loss):
+            own = ", using that case's own costs" if varies_by_row(self.loss) else ""
             return [f"For each case, take the action whose cost, averaged over what the case might be, is lowest{own}."]
-        costs = self.loss.matrix((next(s for s in self.trials.states if s != self.focus), self.focus))[None]
+        costs = cost_matrix(self.loss, (next(s for s in self.trials.states if s != self.focus), self.focus))[None]
         regions = find_regions(
             lambda p: certain(bayes_action(np.column_stack([1 - p, p]), costs), costs.shape[2]),
             np.array([1e-15, 1 - 1e-15]),

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, has_row_arrays, text_table
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import PathLike
@@ -101,7 +101,7 @@ def _trial_sections(findings: Findings) -> dict[str, Any]:
         "pictures": pictures,
         "reliability": reliability,
         "sensitivity": cost_sensitivity(sensitive, loss),
-        "costs": loss.to_text_table(),
+        "costs": text_table(loss),
     }
 
 
@@ -133,7 +133,7 @@ def _comparison(clf: BayesClassifier, loss: Loss) -> pd.DataFrame:
                 Fit.of(as_family(model), fit.schema, rows, fit.class_prior, fit.index, fit.data)
             )
     has_costs = all(name in fit.schema.features or (fit.data is not None and name in fit.data) for name in loss.columns)
-    return compare(models, loss=loss if has_costs and not loss.has_row_arrays else Loss.zero_one(rows.states))
+    return compare(models, loss=loss if has_costs and not has_row_arrays(loss) else Loss.zero_one(rows.states))
 
 
 def _picture(draw: Callable[[Axes], Any], height: float = 3.7, tall: bool = False) -> str:

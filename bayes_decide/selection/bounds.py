@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import betaincinv
 
+from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.options import check_fraction
 from bayes_decide.estimators.arguments import read_training
 from bayes_decide.families.gaps import by_pattern
@@ -35,7 +35,7 @@ def bayes_error_bounds(X: Any, y: Any, *, groups: Any = None, scale: bool = True
         votes = search.votes(z[chosen][:, columns], [1], rows.units[chosen])[0][0]
         right += votes[np.arange(len(chosen)), rows.state[chosen]].sum()
     error, units, chance = 1 - right / len(z), rows.units.max() + 1, (states - 1) / states
-    least, most = betaincinv(units * error + 1, units * (1 - error) + 1, [(1 - interval) / 2, (1 + interval) / 2])
+    least, most = share_interval(units * error, units * (1 - error), interval)
 
     def lower(rate: float) -> float:
         return float(chance * (1 - np.sqrt(max(1 - rate / chance, 0))))

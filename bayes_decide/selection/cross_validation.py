@@ -14,7 +14,7 @@ from bayes_decide.core.labels import as_column, check_no_nulls, factorize, liste
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import as_frame, group_codes, index_of, obs_coords, paired_index
+from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import Codes, Vector
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
@@ -116,7 +116,7 @@ class _Study:
         self.estimator, self.loss, self.rows = estimator, loss, len(X)
         self.x = as_frame(X) if hasattr(X, "columns") else X if isinstance(X, pd.Series) else np.asarray(X)
         index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
-        self.index = pd.RangeIndex(self.rows) if index is None else index
+        self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
         self.data = None if data is None else as_frame(data)
         self.strata = np.zeros(self.rows, dtype=np.intp)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -10,7 +9,7 @@ from scipy.special import ndtr, stdtr
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
-from bayes_decide.families.base import Density, LeftOut, Maximum
+from bayes_decide.families.base import Density, DrawnOnDemand, LeftOut, Maximum
 from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.gaussian import downdate
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
@@ -29,7 +28,7 @@ _FOLDS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class ExactGaussian(Density):
+class ExactGaussian(DrawnOnDemand):
     """The conjugate posterior. With no draws it is the plug-in normal, and otherwise the Student-t predictive."""
 
     form: Form
@@ -63,19 +62,12 @@ class ExactGaussian(Density):
         return self.predictive.sample(state, n, rng) if draw is None else self._parameters.sample(state, n, rng, draw)
 
     @property
-    def draws(self) -> int:
-        return self.draw_count
-
-    @property
     def joint(self) -> bool:
         return self.form == "shared"
 
     @property
     def method(self) -> str:
         return "approximate (EM over missing values)" if self.incomplete and self.draws else super().method
-
-    def with_draws(self, count: int) -> Self:
-        return replace(self, draw_count=count) if self.draws else self
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         return self._parameters.log_likelihood(x) if self.draws else super().draw_log_likelihood(x)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.blocks import fill_rows
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table
 from bayes_decide.families.ellipsoids import Ellipsoids, log_density
 from bayes_decide.families.gaussian.conjugate import Posterior
@@ -30,7 +30,7 @@ def left_out(posterior: Posterior, moments: Moments, rows: Training, plugin: boo
         )
     undone = np.flatnonzero(~np.isfinite(table).all(axis=1))
     normals = fitted_normals(posterior) if len(undone) and moments.is_matrix else None
-    for unit in undone[:, None] if rows.groups is None else members(rows.groups):
+    for unit in undone[:, None] if rows.groups is None else rows_by_code(rows.groups):
         table[unit] = _subtracted(posterior, moments, normals, rows, unit, plugin)
     return table
 

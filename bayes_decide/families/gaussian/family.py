@@ -8,21 +8,18 @@ import numpy as np
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.options import check_choice, check_count
-from bayes_decide.families.base import CHAINS, EXACT_DRAWS, Density
-from bayes_decide.families.categorical import column_seed
+from bayes_decide.families.base import CHAINS, Density, affordable_draws
 from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.incomplete import moments_by_em
 from bayes_decide.families.gaussian.predictive import Parameters
-from bayes_decide.families.gaussian.priors import NormalInverseWishart, shrinkage_prior
+from bayes_decide.families.gaussian.priors import NormalInverseWishart, given_prior, shrinkage_prior
 from bayes_decide.families.moments import Moments
 from bayes_decide.families.numeric import NumericFamily
 from bayes_decide.families.screening import Derived
 from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import open_model
 from bayes_decide.inference.nuts import sample_model, sampler_settings
-
-_MOST_DRAWN_CELLS = 20_000_000
 
 
 class Gaussian(NumericFamily):
@@ -101,17 +98,17 @@ class Gaussian(NumericFamily):
         return replace(self._from_moments(moments, rows, prior), incomplete=True)
 
     def _from_moments(self, moments: Moments, rows: Training, prior: Prior | None = None) -> ExactGaussian:
-        fitting = max(_MOST_DRAWN_CELLS // moments.scatter.size // CHAINS, 25)
-        draws = 0 if self.inference == "plugin" else CHAINS * (self.draws or min(EXACT_DRAWS // CHAINS, fitting))
+        draws = CHAINS * self.draws if self.draws else affordable_draws(moments.scatter.size)
+        draws = 0 if self.inference == "plugin" else draws
         prior = prior or self._prior(moments, rows)
-        exact = ExactGaussian(self.covariance, prior, moments, column_seed(rows), draws)
+        exact = ExactGaussian(self.covariance, prior, moments, rows.column_seed, draws)
         if not prior.proper and not (proper := exact.conjugate.is_proper()).all():
             raise _improper([state for state, fine in zip(rows.states, proper, strict=True) if not fine])
         return exact
 
     def _prior(self, moments: Moments, rows: Training) -> Prior:
         if isinstance(self.prior, NormalInverseWishart):
-            return self.prior.resolve(rows.features, self.covariance)
+            return given_prior(self.prior, rows.features, self.covariance)
         return Prior.flat(moments) if self.prior == "flat" else shrinkage_prior(moments, self.covariance)
 
     def _fit_incomplete(self, rows: Training) -> ExactGaussian:
@@ -140,7 +137,7 @@ class Gaussian(NumericFamily):
             exact.declare(rows, None)
         spread = "covariance" if self.covariance in MATRIX_FORMS else "variance"
         settings = sampler_settings(self.sampler_options, draws=self.draws)
-        trace = sample_model(model, ["mu", spread], settings, column_seed(rows))
+        trace = sample_model(model, ["mu", spread], settings, rows.column_seed)
         covariance = trace.flat(spread).reshape(-1, *exact.conjugate.scale.shape)
         parameters = Parameters(self.covariance, trace.flat("mu"), covariance, trace.chains)
         return SampledGaussian(exact, parameters, trace.diverging)

@@ -33,23 +33,24 @@ class NormalInverseWishart:
     nu: int
     scale: Any
 
-    def resolve(self, features: Labels, form: Form) -> Prior:
-        width = len(features)
-        check_count("nu", self.nu, least=width if form in MATRIX_FORMS else 1)
-        if not 0 < self.kappa < np.inf:
-            raise ValueError(f"kappa, the prior mean's worth in rows, must be above zero; got {self.kappa!r}.")
-        mean, scale = _in_order(self.mean, features), _in_order(self.scale, features)
-        if mean.shape not in ((), (width,)) or scale.shape not in ((), (width,), (width, width)):
-            raise ValueError(
-                f"The prior's mean has shape {mean.shape} and its scale {scale.shape}, but there are {width} numeric "
-                "columns. Give one number, or one for each column."
-            )
-        scale = scale if scale.ndim == 2 else scale * np.eye(width)
-        finite = np.isfinite(mean).all() and np.isfinite(scale).all()
-        if not (finite and np.allclose(scale, scale.T, atol=0) and np.linalg.eigvalsh(scale)[0] > 0):
-            raise ValueError("The prior's mean must be finite, and its scale symmetric and positive definite.")
-        scale = scale if form in MATRIX_FORMS else np.diag(scale)
-        return Prior(mean + np.zeros(width), float(self.kappa), float(self.nu), scale)
+
+def given_prior(given: NormalInverseWishart, features: Labels, form: Form) -> Prior:
+    width = len(features)
+    check_count("nu", given.nu, least=width if form in MATRIX_FORMS else 1)
+    if not 0 < given.kappa < np.inf:
+        raise ValueError(f"kappa, the prior mean's worth in rows, must be above zero; got {given.kappa!r}.")
+    mean, scale = _in_order(given.mean, features), _in_order(given.scale, features)
+    if mean.shape not in ((), (width,)) or scale.shape not in ((), (width,), (width, width)):
+        raise ValueError(
+            f"The prior's mean has shape {mean.shape} and its scale {scale.shape}, but there are {width} numeric "
+            "columns. Give one number, or one for each column."
+        )
+    scale = scale if scale.ndim == 2 else scale * np.eye(width)
+    finite = np.isfinite(mean).all() and np.isfinite(scale).all()
+    if not (finite and np.allclose(scale, scale.T, atol=0) and np.linalg.eigvalsh(scale)[0] > 0):
+        raise ValueError("The prior's mean must be finite, and its scale symmetric and positive definite.")
+    scale = scale if form in MATRIX_FORMS else np.diag(scale)
+    return Prior(mean + np.zeros(width), float(given.kappa), float(given.nu), scale)
 
 
 def _in_order(values: Any, features: Labels) -> Floats:

@@ -1,6 +1,7 @@
 """The fitted histogram: a Dirichlet-multinomial over cells, with a tail beyond each end of each column."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,21 +12,27 @@ from scipy.special import xlogy
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Table
-from bayes_decide.families.base import EXACT_DRAWS, Density, LeftOut, Maximum, as_chains
-from bayes_decide.families.categorical import column_seed, dirichlet_log_evidence, unit_sums
+from bayes_decide.families.base import (
+    DrawnOnDemand,
+    LeftOut,
+    Maximum,
+    affordable_draws,
+    as_chains,
+)
+from bayes_decide.families.categorical import dirichlet_log_evidence
 from bayes_decide.families.gaps import by_pattern
 from bayes_decide.families.histogram.bins import Bins
 from bayes_decide.families.pymc_parts import dimension, state_dims
 from bayes_decide.families.training import Training
 
 MOST_CELLS = 100_000
-_MOST_DRAWN_CELLS = 20_000_000
 _EM_ROUNDS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Cells(Density):
+class Cells(DrawnOnDemand):
     axes: tuple[Bins, ...]
     counts: Floats
     """By (state, bin of the first column, bin of the second, ...)."""
@@ -43,8 +50,8 @@ class Cells(Density):
                 f"{len(axes)} columns make {cells:.3g} joint cells, and the limit is {MOST_CELLS}. Use fewer bins, or "
                 "one histogram for each column: bd.NaiveBayes(default=bd.Histogram())."
             )
-        draws = 4 * int(np.clip(_MOST_DRAWN_CELLS // np.prod(shape) // 4, 25, EXACT_DRAWS // 4))
-        fitted = cls(axes, np.zeros(shape), column_seed(rows), draws)
+        draws = affordable_draws(math.prod(shape))
+        fitted = cls(axes, np.zeros(shape), rows.column_seed, draws)
         seen = []
         for chosen, columns in by_pattern(rows.x):
             own = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
@@ -113,15 +120,8 @@ class Cells(Density):
         return np.column_stack([axis.sample(place, rng) for axis, place in zip(self.axes, places, strict=True)])
 
     @property
-    def draws(self) -> int:
-        return self.draw_count
-
-    @property
     def method(self) -> str:
         return "approximate (EM over missing values)" if self.incomplete else "exact"
-
-    def with_draws(self, count: int) -> Self:
-        return replace(self, draw_count=count)
 
     def left_out(self, rows: Training) -> LeftOut:
         own = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)

@@ -1,9 +1,8 @@
 """The fitted kernel density."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -12,7 +11,7 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.blocks import fill_rows, row_blocks
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.types import Codes, Floats, Table
-from bayes_decide.families.base import Density, LeftOut, as_chains
+from bayes_decide.families.base import DrawnOnDemand, LeftOut, as_chains
 from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.gaps import by_pattern
 from bayes_decide.families.kernel.kernels import Kernel
@@ -22,7 +21,7 @@ _PAIRS_A_BLOCK = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Kernels(Density):
+class Kernels(DrawnOnDemand):
     """One kernel on each training row. Its draws are the Bayesian bootstrap: Dirichlet weights on the kernels."""
 
     kernel: Kernel
@@ -99,13 +98,6 @@ class Kernels(Density):
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         centers = rng.choice(self.centers[state], n, p=None if draw is None else self._weights[state][draw])
         return centers + self.kernel.sample(n, centers.shape[1], rng) @ np.linalg.cholesky(self.bandwidth[state]).T
-
-    @property
-    def draws(self) -> int:
-        return self.draw_count
-
-    def with_draws(self, count: int) -> Self:
-        return replace(self, draw_count=count)
 
     def posterior(self, rows: Training) -> xr.Dataset:
         """The bootstrap draws of each state's mean, with the bandwidths as a coordinate."""

@@ -8,10 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Floats, Table
-from bayes_decide.families.base import EXACT_DRAWS, Density
-from bayes_decide.families.categorical import column_seed
+from bayes_decide.families.base import Density, affordable_draws
 from bayes_decide.families.gaps import completed
 from bayes_decide.families.kernel.density import Kernels
 from bayes_decide.families.kernel.kernels import KERNELS, ProductKernel
@@ -22,7 +21,6 @@ from bayes_decide.families.tuning import peak, some_rows
 _MULTIPLIERS = (2.0 ** (np.arange(-16, 9) / 4)).tolist()
 """Of Scott's bandwidth. The lower limit stops tied rows from driving it to nothing."""
 _TUNING_ROWS = 1000
-_MOST_DRAWN_CELLS = 20_000_000
 
 
 class KernelDensity(NumericFamily):
@@ -61,16 +59,16 @@ class KernelDensity(NumericFamily):
     def fit_numeric(self, rows: Training) -> Density:
         own, kept, shrunk = completed(rows)
         kernel, width = ProductKernel(self.kernel) if callable(self.kernel) else KERNELS[self.kernel], own.x.shape[1]
-        centers = tuple(own.x[chosen] for chosen in members(own.state))
-        units = tuple(rows.units[kept][chosen] for chosen in members(own.state))
+        centers = tuple(own.x[chosen] for chosen in rows_by_code(own.state))
+        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(own.state))
         if isinstance(self.bandwidth, str):
             shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
             effective = own.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
             bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
         else:
             bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
-        draws = 4 * int(np.clip(_MOST_DRAWN_CELLS // len(own.x) // 4, 25, EXACT_DRAWS // 4))
-        density = Kernels(kernel, centers, units, bandwidth, column_seed(rows), draws)
+        draws = affordable_draws(len(own.x))
+        density = Kernels(kernel, centers, units, bandwidth, rows.column_seed, draws)
         return _tuned(density, rows) if self.bandwidth == "loo" else density
 
     def _shape(self, centers: Table, shrunk: Table) -> Floats:

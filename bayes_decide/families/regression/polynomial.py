@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice, check_count
-from bayes_decide.core.rows import members
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.families.base import CHAINS, EXACT_DRAWS, Maximum, as_chains
 from bayes_decide.families.ellipsoids import log_density
@@ -136,7 +136,7 @@ class PolynomialCurve(Curve):
         kept = 1 - (lever**2).sum(axis=1)
         with np.errstate(all="ignore"):
             error, inflation, lost, size = residual / kept, 1 / kept, residual**2 / kept, np.ones(len(t))
-        for group in [] if rows.groups is None else members(rows.groups):
+        for group in [] if rows.groups is None else rows_by_code(rows.groups):
             block = np.eye(len(group)) - lever[group] @ lever[group].T
             kept[group], undone = np.linalg.eigvalsh(block)[0], np.linalg.pinv(block)
             error[group], inflation[group], size[group] = undone @ residual[group], np.diag(undone), len(group)

@@ -12,6 +12,7 @@ from bayes_decide.core.bayes import log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
+from bayes_decide.core.rows import deal, unit_states
 from bayes_decide.core.types import Codes, Floats, Mask, Table
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.product import Block, Product
@@ -101,7 +102,7 @@ class Stacked(Density):
     def _log_likelihoods(self, x: Table, panels: Sequence[Panel | None]) -> Floats:
         """Under each panel: log p_ref(x) + log P(state | x) - log P(state)."""
         log_joint, gaussian = self.reference.log_joint(x)
-        believed = log_posterior(log_joint, np.zeros(log_joint.shape[1]))
+        believed = log_posterior(log_joint)
         missing, tables = np.isnan(x), np.tile(believed, (len(panels), 1, 1))
         whole, partial = ~missing.any(axis=1), missing.any(axis=1) & ~missing.all(axis=1)
         if self.panel is not None and whole.any():
@@ -123,10 +124,9 @@ class Stacked(Density):
             sums = np.column_stack([np.bincount(source, weight * own, len(x)) for own in np.exp(log_probability).T])
             return np.asarray(sums / sums.sum(axis=1, keepdims=True))
 
-        zeros = np.zeros(believed.shape[1])
-        correction = np.log((believed + 0.05) / (mean(log_posterior(log_joint, zeros)) + 0.05))
+        correction = np.log((believed + 0.05) / (mean(log_posterior(log_joint)) + 0.05))
         means = [mean(self._blended(panel.log_likelihood(filled), gaussian)) for panel in panels]
-        return log_posterior(log(np.maximum(means, 1e-300)) + correction, zeros)
+        return log_posterior(log(np.maximum(means, 1e-300)) + correction)
 
     def left_out(self, rows: Training) -> LeftOut:
         ranked = Ranked.of(replace(rows, rough=True))
@@ -143,11 +143,9 @@ class Stacked(Density):
     def _refits(self) -> list[Panel]:
         """Pairs of fits to complementary halves. Half their difference varies as the whole fit's error does."""
         rows, halves = self.sample_rows, []
-        rng, state = np.random.default_rng(rows.seed), np.empty(rows.units.max() + 1, dtype=np.intp)
-        state[rows.units] = rows.state
+        rng, state = np.random.default_rng(rows.seed), unit_states(rows.units, rows.state)
         for _ in range(-(-self.draw_count // 2)):
-            side = np.empty(len(state), dtype=bool)
-            side[np.lexsort((rng.random(len(state)), state))] = np.arange(len(state)) % 2
+            side = deal(state, rng.random(len(state)), 2) == 1
             for own in (side[rows.units], ~side[rows.units]):  # a state with one unit lends it to both halves
                 halves.append(rows.rows(own | ~np.isin(rows.state, rows.state[own])))
         return in_parallel(lambda own: Panel.fit(Ranked.of(own), self.kernel_rows, len(own.x)), halves)

@@ -15,10 +15,10 @@ from bayes_decide.families.gaussian.priors import shrinkage_prior
 from bayes_decide.families.gaussian.variances import Axes
 from bayes_decide.families.moments import Moments
 from bayes_decide.families.stack.members import Members
+from bayes_decide.families.stack.sample import GROUP_FOLDS, Held
 
 KAPPA = 0.01
 """The prior mean's worth in rows."""
-from bayes_decide.families.stack.sample import GROUP_FOLDS, Held
 
 
 def moments_by_fold(z: Table, held: Held, states: int, matrix: bool = True) -> list[Moments]:
@@ -44,7 +44,7 @@ class Gaussians(Members):
     @classmethod
     def panel(cls, folds: list[Moments], quota: int) -> Self:
         """From pooled to separate covariances, and from full to spherical ones."""
-        moments = sum(folds[1:], folds[0])
+        moments = Moments.merged(folds)
         if not moments.is_matrix:
             return cls(
                 ("independent columns",), ("diagonal",), (shrinkage_prior(moments, "diagonal"),), tuple(folds), quota
@@ -69,7 +69,7 @@ class Gaussians(Members):
 
     @cached_property
     def _moments(self) -> Moments:
-        return sum(self.folds[1:], self.folds[0])
+        return Moments.merged(self.folds)
 
     @cached_property
     def _fits(self) -> list[tuple[Posterior, Ellipsoids | Axes]]:

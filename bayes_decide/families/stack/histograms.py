@@ -76,4 +76,4 @@ def _log_shares(counts: Floats, place: Codes, held: Held | None) -> Table:
         own = np.eye(total.shape[1])[held.state]
         alike, beside = alike - own, beside - own
     pooled = (alike.sum(axis=1, keepdims=True) + 1) / (beside.sum(axis=1, keepdims=True) + len(total))
-    return log_posterior(np.log((alike + len(total) * pooled) / (beside + len(total))), np.zeros(total.shape[1]))
+    return log_posterior(np.log((alike + len(total) * pooled) / (beside + len(total))))

@@ -10,11 +10,12 @@ from scipy.special import expit
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.moments import Moments
 from bayes_decide.families.stack.gaussians import Gaussians, moments_by_fold
 from bayes_decide.families.stack.histograms import Columns
 from bayes_decide.families.stack.kernels import KernelBank, KernelGaussians, relevance
 from bayes_decide.families.stack.members import Members
-from bayes_decide.families.stack.pool import Pool, evidence
+from bayes_decide.families.stack.pool import Pool, pool_inputs
 from bayes_decide.families.stack.sample import Held, Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
 
@@ -91,7 +92,7 @@ class Panel:
                 weights = self.pool.weight[sum(map(len, tables)) :][: len(own.names)]
                 idle = held is None and not weights.any()
                 tables.append(np.zeros((len(weights), len(x), len(self.log_shares))) if idle else own.scores(z, held))
-        return evidence(np.concatenate([*tables, self.columns.scores(x, held)]), self._is_column, self.log_shares)
+        return pool_inputs(np.concatenate([*tables, self.columns.scores(x, held)]), self._is_column, self.log_shares)
 
     def log_likelihood(self, x: Table) -> Table:
         """Up to a constant in each row."""
@@ -120,11 +121,11 @@ def _members(view: View, ranked: Ranked, chosen: Codes, kernel_rows: int) -> Ite
         moments_by_fold(view(rows.x[some]), ranked.held[some], states, matrix=width <= WIDEST_COVARIANCE)
         for some in row_blocks(len(rows.x), _MOMENT_ROWS)
     ]
-    folds = [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
+    folds = [Moments.merged(own) for own in zip(*parts, strict=True)]
     yield Gaussians.panel(folds, len(rows.x))
 
     z, held = view(rows.x[chosen]), ranked.held[chosen]
-    relevant = relevance(sum(folds[1:], folds[0]))
+    relevant = relevance(Moments.merged(folds))
     metrics = {"equal columns": np.ones(width), "relevant columns": relevant}
     if view.normal is not None:
         metrics["whitened"] = view.normal.whitener[0].T

@@ -19,7 +19,7 @@ _DOUBT = 0.5
 """This many rows' worth of every label is spread over all the states, which bounds the weights on separable data."""
 
 
-def evidence(scores: Floats, is_column: Mask, log_shares: Vector) -> Floats:
+def pool_inputs(scores: Floats, is_column: Mask, log_shares: Vector) -> Floats:
     """Members' log likelihoods as the pool's inputs, by (obs, state, member). No evidence is zero."""
     log_probability = np.maximum(log_posterior(scores, log_shares), _FLOOR)
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes
 from bayes_decide.families.leave_out import assign_folds, row_keys, too_wide
 from bayes_decide.families.training import Training
@@ -34,15 +35,8 @@ class Ranked:
 
     @classmethod
     def of(cls, rows: Training) -> Self:
-        order, counts = np.lexsort((row_keys(rows.x), rows.state)), np.bincount(rows.state)
-        rank = np.empty(len(order), dtype=np.intp)
-        rank[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
-        return cls(
-            rows,
-            Held(
-                rank, rows.state, assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
-            ),
-        )
+        fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
+        return cls(rows, Held(ranks_within(rows.state, row_keys(rows.x)), rows.state, fold))
 
     @cached_property
     def _counts(self) -> Codes:
