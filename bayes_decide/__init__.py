@@ -1,4 +1,4 @@
-"""Bayesian decision theory on PyMC: from labelled rows and a loss to decisions, risk, ROC and minimax."""
+"""Bayesian decision theory on PyMC: from labeled rows and a loss to decisions, risk, ROC and minimax."""
 
 import lazy_loader
 

@@ -6,9 +6,16 @@ import re
 from pathlib import Path
 
 import bayes_decide as bd
+from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
+from bayes_decide.decision.quadratic import Boundary
+from bayes_decide.decision.simple_rules import ThresholdRule
+from bayes_decide.evaluation.calibrators import Calibrator
+from bayes_decide.evaluation.roc import OperatingPoint
+from bayes_decide.storage.registry import CLASSES
 
 DOCS = Path(__file__).parent
-RECORD = DOCS.parent / "tests" / "files" / "public.json"
+FILES = DOCS.parent / "tests" / "files"
 
 
 def methods(kind):
@@ -18,44 +25,31 @@ def methods(kind):
         member = inspect.getattr_static(kind, name)
         inner = getattr(member, "fn", None) or getattr(member, "fget", None) or getattr(member, "__func__", member)
         ours = owner.__module__.startswith("bayes_decide") and inspect.isfunction(inner)
-        if ours and not name.startswith(("_", "set_")) and name not in INTERNAL.get(kind.__name__, ()):
+        if ours and not name.startswith(("_", "set_")):
             yield name, inner, isinstance(member, property)
 
 
-# Methods that the package's own layers call on these classes. They are not for users, and may change.
-INTERNAL = {
-    "ClassPrior": {
-        "check_rows",
-        "draws",
-        "from_counts",
-        "from_samples",
-        "log",
-        "ordered",
-        "overall",
-        "per_row",
-        "uncertain",
-        "uniform",
-    },
-    "Loss": {"check_states", "costs", "has_row_arrays", "matrix", "to_text_table"},
-    "NormalInverseWishart": {"resolve"},
-    "Rule": {
-        "allows_always",
-        "action_probability",
-        "is_rowwise",
-        "main_log_class_prior",
-        "needs_likelihoods",
-        "on_margins",
-    },
-    "Trials": {"check_every_state", "row_weight", "state_weight", "under"},
+# Classes that users are handed, and never import.
+RETURNED = (Boundary, Calibrator, FittedRule, NeymanPearsonRule, OperatingPoint, ThresholdRule)
+# The fields that are for users. A record's other fields are its inner workings.
+ATTRIBUTES = {
+    "Boundary": ("W", "w", "w0", "shape", "above", "below"),
+    "Calibrator": ("method", "trials"),
+    "ClassPrior": ("states", "probability", "source"),
+    "NeymanPearsonRule": ("false_alarm_rate", "hit_rate", "promise"),
+    "OperatingPoint": ("threshold", "false_alarm_rate", "hit_rate", "risk"),
+    "Roc": ("threshold", "false_alarm_rate", "hit_rate", "auc", "auc_error_bound"),
+    "Rule": ("states", "actions", "loss"),
+    "Trials": ("kind", "weights", "groups", "draw", "pareto_k"),
 }
 NOT_CONSTRUCTED = {"ClassPrior", "Roc", "Rule", "Trials", "Notice", "ModelError", "NotSupportedError"}
 
 
 def entries():
     """Each public name, what documents it, and its parameters if it is called."""
-    for name in sorted(bd.__all__, key=str.lower):
-        value = getattr(bd, name)
-        yield name, value, None if name in NOT_CONSTRUCTED else parameters(value)
+    public = {name: getattr(bd, name) for name in bd.__all__} | {kind.__name__: kind for kind in RETURNED}
+    for name, value in sorted(public.items(), key=lambda item: item[0].lower()):
+        yield name, value, None if name in NOT_CONSTRUCTED or value in RETURNED else parameters(value)
         is_family = hasattr(value, "check_mergeable") or name == "Polynomial"
         for member, function, is_property in methods(value) if inspect.isclass(value) and not is_family else ():
             yield f"{name}.{member}", function, None if is_property else parameters(function)
@@ -67,17 +61,39 @@ def parameters(function):
 
 
 def signatures():
-    return {name: [[p.name, p.kind.name, str(p)] for p in own or ()] for name, _, own in entries()}
+    called = {name: [[p.name, p.kind.name, str(p)] for p in own or ()] for name, _, own in entries()}
+    return called | {f"{name}.{field}": [] for name, value, _ in entries() for field in attributes(name, value)}
+
+
+def attributes(name, kind):
+    """Those of ATTRIBUTES that the class really has."""
+    return [field for field in ATTRIBUTES.get(name, ()) if field in kind.__annotations__]
+
+
+def saved_fields():
+    """Each class that a model file can name, and for each of its fields whether a file must hold it."""
+    return {tag: {p.name: p.default is p.empty for p in parameters(kind)} for tag, kind in CLASSES.items()}
+
+
+def record(path, current):
+    """Add what is new. What was recorded has been promised, and stays."""
+    recorded = current | (json.loads(path.read_text()) if path.exists() else {})
+    path.write_text(
+        "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(recorded.items())) + "\n}\n"
+    )
 
 
 def reference():
     parts = [
-        "# Reference\n\nGenerated from the docstrings by `docs/generate.py`. Everything is under `bayes_decide`. "
+        "# Reference\n\nGenerated from the docstrings by `docs/generate.py`. Everything is under `bayes_decide`, "
+        "or is returned by something that is. "
         "What is not listed here is internal, and may change."
     ]
     for name, value, own in entries():
         call = "" if own is None else re.sub(r"\w+Path\((.*?)\)", r"\1", f"`{name}{inspect.Signature(own)}`")
         parts += [f"{'###' if '.' in name else '##'} {name}", call, inspect.cleandoc(value.__doc__ or "")]
+        if fields := attributes(name, value):
+            parts.append(f"Attributes: {', '.join(f'`{field}`' for field in fields)}.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -98,8 +114,6 @@ def picture():
 
 if __name__ == "__main__":
     (DOCS / "reference.md").write_text(reference(), encoding="utf-8")
-    recorded = signatures() | (json.loads(RECORD.read_text()) if RECORD.exists() else {})
-    RECORD.write_text(
-        "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(recorded.items())) + "\n}\n"
-    )
+    record(FILES / "public.json", signatures())
+    record(FILES / "format-1-fields.json", saved_fields())
     picture()

@@ -50,7 +50,7 @@ def test_the_scale_of_weights_does_not_move_d_prime():
     assert tiny.d_prime == pytest.approx(bd.detection(bd.Trials.from_proba(P, TRUTH)).d_prime.item())
 
 
-def test_labelled_matrices_align_by_label():
+def test_labeled_matrices_align_by_label():
     expected = bd.Loss.binary(positive="bad", negative="good", miss=5)
     array = xr.DataArray([[0, 5], [1, 0]], {"truth": ["bad", "good"], "call": ["bad", "good"]})
     assert bd.Loss.from_matrix(array, rows="state", states=["good", "bad"], actions=["good", "bad"]) == expected
@@ -81,7 +81,7 @@ def test_doubtful_pairings_are_refused(call):
         call()
 
 
-def test_plain_counts_run_along_labelled_ones():
+def test_plain_counts_run_along_labeled_ones():
     hits = pd.Series([5, 6, 7], pd.Index(list("pqr"), name="person"))
     assert bd.detection(
         hits=hits, misses=np.array([5, 4, 3]), false_alarms=1, correct_rejections=9
@@ -122,10 +122,10 @@ def test_independent_columns_keep_a_total_whatever_the_order():
 
 @pytest.mark.slow
 def test_leave_one_out_after_em_finds_nothing_in_noise(rng):
-    gaps, unlabelled = [], []
+    gaps, unlabeled = [], []
     for seed in range(12):
         gaps.append(fit("gaussian", with_gaps(rng.standard_normal((60, 15)), 0.2, seed), np.arange(60) % 2))
     for _ in range(4):
-        unlabelled.append(fit("naive_bayes", rng.standard_normal((130, 5)), [*np.arange(30) % 2, *[None] * 100]))
+        unlabeled.append(fit("naive_bayes", rng.standard_normal((130, 5)), [*np.arange(30) % 2, *[None] * 100]))
     assert np.mean([bd.roc(clf.loo_trials()).auc for clf in gaps]) < 0.55
-    assert np.mean([bd.roc(clf.loo_trials()).auc for clf in unlabelled]) < 0.6
+    assert np.mean([bd.roc(clf.loo_trials()).auc for clf in unlabeled]) < 0.6

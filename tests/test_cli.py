@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 
 from bayes_decide.cli.app import app
 from bayes_decide.tables import parts
-from bayes_decide.tables.cells import ReadOptions, read_cells
+from bayes_decide.tables.cells import read_cells
+from bayes_decide.tables.options import ReadOptions
 
 pytestmark = pytest.mark.slow
 

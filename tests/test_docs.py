@@ -60,6 +60,14 @@ def test_released_signatures_keep_working_and_new_names_are_recorded():
         assert all("=" in parameter[2] for parameter in current[name] if parameter not in old), name
 
 
+def test_saved_classes_still_take_the_fields_of_format_1():
+    recorded, current = json.loads((ROOT / "tests/files/format-1-fields.json").read_text()), GENERATE["saved_fields"]()
+    assert set(current) == set(recorded)
+    for tag, old in recorded.items():
+        required = {name for name, is_required in current[tag].items() if is_required}
+        assert required <= set(old) <= set(current[tag]), tag
+
+
 def table_of_abilities():
     lines = re.findall(
         r"^\| `(?:model=|\w+)` \|.*", (ROOT / "docs" / "families.md").read_text(encoding="utf-8"), re.MULTILINE
@@ -80,7 +88,7 @@ def test_every_family_with_every_feature(name, tmp_path):
         "PyMC model": lambda: clf.to_pymc(state=0),
         "BIC": clf.bic,
         "evidence": clf.log_evidence,
-        "unlabelled rows": lambda: fit(model, frame, [None, *y[1:]]),
+        "unlabeled rows": lambda: fit(model, frame, [None, *y[1:]]),
         "Dask": lambda: fit(model, parted.drop(columns="y"), parted["y"]),
     }
     for ability, answer in table_of_abilities()[name].items():

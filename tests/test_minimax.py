@@ -11,7 +11,7 @@ import bayes_decide as bd
 
 
 def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
-    """A linear programme over every Bayes rule of two states, enumerated one class prior at a time."""
+    """A linear program over every Bayes rule of two states, enumerated one class prior at a time."""
     ties = {0.0, 1.0}
     for (l0, l1), own in zip(likelihood, costs, strict=True):
         for a, b in itertools.combinations(range(own.shape[1]), 2):
@@ -41,7 +41,7 @@ def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
 
 
 @given(st.integers(0, 10_000), st.integers(2, 4), st.booleans(), st.booleans())
-def test_two_states_equal_a_literal_programme(seed, actions, per_row, ranged):
+def test_two_states_equal_a_literal_program(seed, actions, per_row, ranged):
     rng = np.random.default_rng(seed)
     truth = np.arange(14) % 2
     likelihood = rng.integers(1, 4, (14, 2)) + 1.0 * np.eye(2)[truth]  # few values, so many ties

@@ -16,7 +16,7 @@ def center():
     return pm.Normal("center", 0, 5)
 
 
-def labelled_rows(x):
+def labeled_rows(x):
     pm.modelcontext(None).add_coord("patient", range(24))
     pm.Normal("rows", center(), 1, observed=x, dims=("patient", "feature"))
 
@@ -35,7 +35,7 @@ TRAPS = {
     "counted": (lambda x: pm.Normal("rows", pm.Normal("m", 0, len(x.eval())), 1, observed=x), "number of rows as a"),
     "some rows": (lambda x: pm.Normal("rows", center(), 1, observed=x[1:]), "'rows' observes something other"),
     "fixed shape": (lambda x: pm.Normal("rows", center(), 1, shape=(24, 2), observed=x), "'rows'.*fixed shape="),
-    "row labels": (labelled_rows, "'rows'.*labelled row dimension"),
+    "row labels": (labeled_rows, "'rows'.*labeled row dimension"),
     "fractions": (lambda x: pm.Poisson("rows", pm.Exponential("r", 1), observed=x), "'rows' is discrete"),
     "unobserved": (lambda x: pm.Normal("rows", center(), 1, observed=x[:, 0]), "Column 1 is not observed"),
     "twice": (lambda x: [pm.Normal(n, pm.Normal(f"{n}m"), 1, observed=x) for n in "ab"], "twice, by 'a' and 'b'"),

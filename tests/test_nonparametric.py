@@ -201,7 +201,7 @@ def test_bad_options_are_named(family, message):
 
 
 @pytest.mark.parametrize("model", ["gaussian", "lda", "naive_bayes", "mixture"])
-def test_unlabelled_rows_lower_the_held_out_log_loss(model):
+def test_unlabeled_rows_lower_the_held_out_log_loss(model):
     def rows(n, seed):
         rng = np.random.default_rng(seed)
         state = np.arange(n) % 3
@@ -210,12 +210,12 @@ def test_unlabelled_rows_lower_the_held_out_log_loss(model):
     (x, y), test = rows(300, 0), rows(3000, 1)
     both, alone = fit(model, x, np.where(np.arange(300) < 9, y, None)), fit(model, x[:9], y[:9])
     assert bd.calibration(both.trials(*test)).log_loss < 0.8 * bd.calibration(alone.trials(*test)).log_loss
-    assert both.unlabelled_probability_.obs.values.tolist() == list(range(9, 300))
-    assert (both.unlabelled_probability_.argmax("state") == y[9:]).mean() > 0.98
+    assert both.unlabeled_probability_.obs.values.tolist() == list(range(9, 300))
+    assert (both.unlabeled_probability_.argmax("state") == y[9:]).mean() > 0.98
     assert both.class_prior_.interval().upper.max() < 0.4
 
 
-def test_other_families_refuse_unlabelled_rows():
+def test_other_families_refuse_unlabeled_rows():
     with pytest.raises(ValueError, match="null in 1 row.*'gaussian'"):
         fit("kde", X, [None, *Y[1:]])
 

@@ -1,6 +1,7 @@
 """The user's own PyMC functions, really sampled. Tests that use one function share its compiled model."""
 
 import pickle
+import warnings
 
 import arviz as az
 import numpy as np
@@ -225,3 +226,18 @@ def test_a_class_prior_can_read_the_counts():
     assert fit("gaussian", X, Y, class_prior=counted).class_prior_[0] == pytest.approx(35 / 63, abs=0.01)
     with pytest.raises(bd.ModelError, match="must declare a variable named 'class_prior'"):
         fit("gaussian", X, Y, class_prior=lambda: pm.Beta("share", 1, 1))
+
+
+def test_probabilities_that_rest_on_few_draws_give_a_notice():
+    def unit_spread(x):
+        pm.Normal("rows", pm.Normal("center", 0, 5, dims="feature"), 1, observed=x)
+
+    clf = fit(quick(unit_spread), np.vstack([X[:8], X[:8]]), [0] * 8 + [1] * 8)  # twins, so the truth is one half
+    rows = pd.DataFrame([X[0], [90, 90], [-90, 90], [90, -90]], index=["usual", "far", "farther", "farthest"])
+    with warnings.catch_warnings(action="error", category=bd.Notice):
+        assert clf.predict_proba(X[:8]) == pytest.approx(0.5, abs=0.1)
+    for call in (clf.predict_proba, clf.predict, clf.decide):
+        with pytest.warns(bd.Notice, match="rest on few draws, such as 'far") as caught:
+            call(rows)
+        assert "usual" not in str(caught[0].message)
+    assert abs(clf.predict_proba(rows) - 0.5).max() > 0.3

@@ -89,7 +89,7 @@ def test_several_features(rng):
     ("x", "t", "message"),
     [
         ([1, np.nan], [1, 2], "NaN at position 1"),
-        ([1, 2], [1, np.inf], "t is NaN or infinite"),
+        ([1, 2], [1, np.inf], "y is NaN or infinite"),
         ([1, 2], [1], "1 rows where 2"),
     ],
 )
@@ -128,3 +128,15 @@ def test_a_users_regression_matches_least_squares():
     assert (ours.loo().elpd, ours.loo_rms_error()) == pytest.approx((exact.loo().elpd, exact.loo_rms_error()), abs=0.4)
     assert ours.bic() == pytest.approx(exact.bic(), abs=1e-4)
     assert ours.posterior_.posterior["slope"].feature.values.tolist() == ["speed"]
+
+
+@pytest.mark.nuts
+def test_a_sampled_leave_one_out_error_says_when_it_is_unreliable():
+    import pymc as pm
+
+    def through_origin(x, t):
+        pm.Normal("t", x @ pm.Normal("slope", 0, 100, dims="feature"), 1, observed=t)
+
+    regressor = bd.BayesRegressor(bd.PyMCModel(through_origin, **QUICK), random_state=0)
+    with pytest.warns(bd.Notice, match="unreliable.* for 1 of 5 rows"):
+        regressor.fit([0.1, -0.1, 0.2, -0.2, 50], [0, 0, 0, 0, 500]).loo_rms_error()

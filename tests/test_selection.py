@@ -143,3 +143,9 @@ def test_a_users_model_has_the_bic_of_its_closed_form():
     assert sampled.bic() == pytest.approx(exact.bic(), abs=1e-3)
     assert sampled.loo().elpd == pytest.approx(exact.loo().elpd, abs=1.5)
     assert len(az.compare({"sampled": sampled.loo(), "exact": exact.loo()})) == 2
+
+
+def test_cross_validation_refuses_costs_of_other_rows():
+    x, y = blobs((20, 20))
+    with pytest.raises(ValueError, match="data has 50 rows where 40"):
+        bd.cross_validate(bd.BayesClassifier("lda"), x, y, data={"amount": np.ones(50)})

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_decide as bd
-from bayes_decide.tables import cells
+from bayes_decide.tables import cells, workbook
 
 CLEAN = "name,amount,share,city\nb,1234.5,0.125,Köln\na,-7,0.5,Paris\nb,,0.25,Köln\n"
 
@@ -125,7 +125,7 @@ def test_workbooks(tmp_path, monkeypatch):
     book.save(path)
     with pytest.raises(ValueError, match="B6 is a formula with no saved result"):
         bd.read_table(path)
-    monkeypatch.setattr(cells, "MOST_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(workbook, "MOST_WORKBOOK_BYTES", 1000)
     with pytest.raises(ValueError, match="unpacks to"):
         bd.read_table(path)
 

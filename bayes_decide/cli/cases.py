@@ -10,6 +10,7 @@ from bayes_decide.core.labels import factorize, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
 from bayes_decide.evaluation.giveaways import gives_away
+from bayes_decide.tables.kinds import kind_of
 from bayes_decide.tables.reading import Sheet, typed
 
 _FEATURE_KINDS = ("number", "category")
@@ -38,7 +39,7 @@ def read_cases(sheet: Sheet, options: Options) -> Cases:
         if name in notes or (only and name not in only):
             notes.setdefault(name, "left out, as asked")
             continue
-        kind = "category" if name in coded else column.kind()
+        kind = "category" if name in coded else kind_of(column)
         if kind == "identifier" and name in only:
             kind = "number" if column.is_numeric() else "category"
         if kind in _FEATURE_KINDS:

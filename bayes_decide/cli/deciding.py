@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayes_decide.cli.inputs import (
     check_not_an_input,
@@ -52,19 +53,12 @@ class Decider:
         }
         result = self.clf.decide(x, self.loss, data=pd.DataFrame(data) if data else None, **options)
         if "shadow_price" in result:
-            prices = (
-                result["shadow_price"].max([dim for dim in result["shadow_price"].dims if dim != "action"]).to_series()
-            )
-            note(
-                "One more place would save up to: "
-                + ", ".join(f"{price:.4g} for {action!r}" for action, price in prices.items())
-            )
+            _note_prices(result["shadow_price"])
         added, own = decision_frame(result), sheet.cells.frame
         if clashes := [name for name in own if name in added]:
             notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
-        return pd.concat(
-            [own.rename(columns={name: f"input_{name}" for name in clashes}), added.set_axis(own.index)], axis=1
-        )
+        own = own.rename(columns={name: f"input_{name}" for name in clashes})
+        return pd.concat([own, added.set_axis(own.index)], axis=1)
 
 
 def run_decide(options: Options) -> None:
@@ -81,18 +75,23 @@ def run_decide(options: Options) -> None:
         if should_stream(options):
             decide_streamed(options, decider)
             return
-        table = decider(
-            Sheet.read(options.data, read_options(options, clf._fitted.read_options), clf._fitted.schema.features)
-        )
-    if options.as_json and options.output == "-":
+        fit = clf._fitted
+        table = decider(Sheet.read(options.data, read_options(options, fit.read_options), fit.schema.features))
+    _write(table, options)
+
+
+def _note_prices(price: xr.DataArray) -> None:
+    most = price.max([dim for dim in price.dims if dim != "action"]).to_series()
+    note("One more place would save up to: " + ", ".join(f"{own:.4g} for {action!r}" for action, own in most.items()))
+
+
+def _write(table: pd.DataFrame, options: Options) -> None:
+    if options.output == "-" and options.as_json:
         show_json(table.to_dict("records"))
         return
-    write_table(
-        table.map(lambda c: visible(c) if isinstance(c, str) else c).rename(columns=visible)
-        if options.output == "-" and sys.stdout.isatty()
-        else table,
-        options.output,
-    )
+    if options.output == "-" and sys.stdout.isatty():
+        table = table.map(lambda cell: visible(cell) if isinstance(cell, str) else cell).rename(columns=visible)
+    write_table(table, options.output)
     counts = table["decision"].value_counts().to_dict()
     if options.as_json:
         show_json({"output": options.output, "rows": len(table), "decisions": counts})

@@ -10,6 +10,7 @@ from bayes_decide.cli.summary import show_costs
 from bayes_decide.cli.terminal import Options, note, say, show_json, show_table, working
 from bayes_decide.core.labels import factorize
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.description import column_notes
 from bayes_decide.report.findings import findings_of
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.selection.compare import compare
@@ -34,7 +35,7 @@ def run_fit(options: Options) -> None:
             {name: getattr(options, name) for name in ("decimal", "missing", "keep_case") if getattr(options, name)},
         )
         clf.save(options.output, training_rows=options.training_rows)
-    columns = clf._fitted.column_notes()
+    columns = column_notes(clf._fitted)
     if clf._fitted.data is None and not set(clf._loss().columns) <= set(cases.x):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
         if options.as_json:

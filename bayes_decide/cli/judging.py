@@ -12,6 +12,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.description import column_notes
 from bayes_decide.report.findings import Findings, findings_of
 from bayes_decide.report.page import write_page
 from bayes_decide.tables.options import find
@@ -21,7 +22,7 @@ from bayes_decide.tables.reading import Sheet
 def run_report(options: Options) -> None:
     check_not_an_input(options.output, options.test, options.loss, options.model_file)
     clf = load_classifier(options)
-    loss = clf._loss(loss_option(options, clf._fitted.rows.states, clf._fitted.column_notes()))
+    loss = clf._loss(loss_option(options, clf._fitted.rows.states, column_notes(clf._fitted)))
     with working("Writing the report"):
         findings = findings_of(clf, loss, None if options.test is None else _test_trials(clf, loss, options))
         write_page(findings, clf, options.output, "Decision report")

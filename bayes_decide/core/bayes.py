@@ -71,7 +71,7 @@ def expected_loss(probability: Table, costs: Floats) -> Table:
 def least(expected: Floats, size: Floats | None = None) -> Codes:
     """The action of least expected loss; a tie goes to the one listed first.
 
-    `size` is the magnitude of the terms that were summed, where gains and losses may have cancelled.
+    `size` is the magnitude of the terms that were summed, where gains and losses may have canceled.
     """
     lowest = expected.min(axis=-1)
     bound = lowest + TIE * (np.abs(lowest) if size is None else size)

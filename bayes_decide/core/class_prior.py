@@ -83,7 +83,7 @@ def uniform_class_prior(states: Labels) -> ClassPrior:
 
 def counted_class_prior(states: Labels, counts: Vector) -> ClassPrior:
     """The posterior under Dirichlet(1)."""
-    source = "the counts of the labelled rows, which are a prevalence only if the rows are a random sample"
+    source = "the counts of the labeled rows, which are a prevalence only if the rows are a random sample"
     return ClassPrior(states, (counts + 1) / (counts + 1).sum(), source, concentration=counts + 1.0)
 
 
@@ -118,7 +118,7 @@ def _in_order(class_prior: ClassPrior, states: Labels) -> ClassPrior:
 
 
 def read_class_prior(given: Any, states: Labels, counts: Vector | None = None) -> ClassPrior:
-    """Any form of `class_prior=` but a PyMC function. `counts` are those of the labelled rows, if there are any."""
+    """Any form of `class_prior=` but a PyMC function. `counts` are those of the labeled rows, if there are any."""
     if isinstance(given, ClassPrior):
         return _in_order(given, states)
     if isinstance(given, str):
@@ -142,8 +142,8 @@ def _named(name: str, states: Labels, counts: Vector | None) -> ClassPrior:
     if name == "uniform":
         return uniform_class_prior(states)
     if counts is None:
-        raise ValueError("class_prior='empirical' needs labelled rows to count. Give each state's probability.")
-    return ClassPrior(states, counts / counts.sum(), "the shares of the labelled rows")
+        raise ValueError("class_prior='empirical' needs labeled rows to count. Give each state's probability.")
+    return ClassPrior(states, counts / counts.sum(), "the shares of the labeled rows")
 
 
 def _from_mapping(given: dict[Any, Any], states: Labels) -> ClassPrior:
@@ -176,7 +176,7 @@ def _from_array(array: xr.DataArray) -> ClassPrior:
     others = set(array.dims) - {"state"}
     if "state" not in array.indexes or not (others <= {"chain", "draw"} or others == {"obs"}):
         raise ValueError(
-            f"{_NAME} needs a labelled dimension 'state', with draws ('chain', 'draw') or rows ('obs') beside it, "
+            f"{_NAME} needs a labeled dimension 'state', with draws ('chain', 'draw') or rows ('obs') beside it, "
             f"not both; got {listed(array.dims)}."
         )
     states = as_labels(array.indexes["state"], "state")

@@ -19,7 +19,7 @@ class Loss:
     A cost is a number (a gain is negative), the name of a column that holds one cost a row, an array of
     one cost a row, or a DataArray over `scenario` for a cost that is uncertain.
 
-    `Loss(costs)` takes a DataArray with labelled dimensions `state` and `action`, and optionally `obs`
+    `Loss(costs)` takes a DataArray with labeled dimensions `state` and `action`, and optionally `obs`
     and `scenario`.
     """
 
@@ -83,8 +83,8 @@ class Loss:
             matrix = matrix.transpose(rows, ...).to_pandas() if rows in matrix.dims else matrix.to_pandas()
         if isinstance(matrix, pd.DataFrame):
             by_state = matrix if rows == "state" else matrix.T
-            states, by_state = _labelled_axis(by_state, states, "state")
-            actions, by_action = _labelled_axis(
+            states, by_state = _labeled_axis(by_state, states, "state")
+            actions, by_action = _labeled_axis(
                 by_state.T,
                 states if actions is None and isinstance(by_state.columns, pd.RangeIndex) else actions,
                 "action",
@@ -199,7 +199,7 @@ def check_loss(loss: object, states: Labels | None = None) -> None:
         alignment(loss.states, states, "The loss", entry="cost")
 
 
-def _labelled_axis(table: pd.DataFrame, given: Iterable[Any] | None, noun: str) -> tuple[Labels, pd.DataFrame]:
+def _labeled_axis(table: pd.DataFrame, given: Iterable[Any] | None, noun: str) -> tuple[Labels, pd.DataFrame]:
     """The labels of the table's rows, and the table in their order. A default index takes the given ones."""
     own = as_labels(table.index, noun)
     wanted = own if given is None else as_labels(given, noun)

@@ -45,8 +45,9 @@ def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
     return weights, pareto_k
 
 
-def check_pareto_k(pareto_k: Vector, remedy: str) -> None:
-    if bad := int((pareto_k > RELIABLE_K).sum()):
+def check_pareto_k(pareto_k: Vector | None, remedy: str) -> None:
+    """A closed form has no k, and needs no check."""
+    if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
         notify(
             f"Leave-one-out is unreliable, and probably optimistic, for {bad} of {len(pareto_k)} rows "
             f"(Pareto k up to {pareto_k.max():.2f}, above {RELIABLE_K}). {remedy}"

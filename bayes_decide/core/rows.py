@@ -33,7 +33,7 @@ def check_length(name: str, length: int, rows: int) -> None:
 def check_same_index(name: str, given: pd.Index | None, index: pd.Index) -> None:
     if given is not None and not given.equals(index):
         raise ValueError(
-            f"{name} is labelled {listed(given[:3])}, ... and the rows {listed(index[:3])}, ...; the two indexes "
+            f"{name} is labeled {listed(given[:3])}, ... and the rows {listed(index[:3])}, ...; the two indexes "
             "must be identical. Reindex it, or pass its plain values to match by position."
         )
 

@@ -1,4 +1,4 @@
-"""The seam between modelling and decision theory: log likelihoods by (obs, state)."""
+"""The seam between modeling and decision theory: log likelihoods by (obs, state)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -29,7 +29,7 @@ class Trials:
     Make them with a classifier's `trials`, `loo_trials` or `predictive_trials`, or with the constructors here.
     Those share these options:
 
-    - `states`: the order of an unlabelled table's columns.
+    - `states`: the order of an unlabeled table's columns.
     - `class_prior`: the one that the scores assumed; by default the truth's frequencies.
     - `weights`: each row's relative weight.
     - `groups`: rows of one group are resampled together.
@@ -119,16 +119,16 @@ class Trials:
     def _unscored(
         cls, states: Labels, index: Any, rows: int, truth: Any, class_prior: Any, weights: Any, groups: Any, data: Any
     ) -> Self:
-        labelled = paired_index("truth", truth, index, rows)
-        index, frame = with_data(labelled, rows, data)
-        codes, weights = encode(truth, states, "truth", "state"), row_weights(weights, labelled, rows)
+        labeled = paired_index("truth", truth, index, rows)
+        index, frame = with_data(labeled, rows, data)
+        codes, weights = encode(truth, states, "truth", "state"), row_weights(weights, labeled, rows)
         counts = np.bincount(codes, weights, len(states)).astype(np.float64)
         if class_prior is None and not counts.all():
             assumed = counted_class_prior(states, counts)
         else:
             assumed = read_class_prior("empirical" if class_prior is None else class_prior, states, counts)
         scores = Scores(states, np.zeros((rows, len(states))), assumed, index, frame)
-        return cls(scores, codes, weights=weights, groups=group_codes(groups, labelled, rows))
+        return cls(scores, codes, weights=weights, groups=group_codes(groups, labeled, rows))
 
     @property
     def states(self) -> Labels:

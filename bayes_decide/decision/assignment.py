@@ -1,6 +1,6 @@
 """The cheapest assignment of rows to actions, some of which have limited room.
 
-Prices that nearly clear the limits settle most rows. A linear programme assigns those near a tie, and its
+Prices that nearly clear the limits settle most rows. A linear program assigns those near a tie, and its
 duals are checked against every other row, so the result is the optimum and not an approximation.
 """
 
@@ -97,7 +97,7 @@ def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
         options={"dual_feasibility_tolerance": _SLACK, "presolve": False},
     )
     if not result.success:
-        raise RuntimeError(f"The capacity programme could not be solved: {result.message}")
+        raise RuntimeError(f"The capacity program could not be solved: {result.message}")
     action = np.empty(len(cost), dtype=np.intp)
     action[np.argsort(kind, kind="stable")] = np.repeat(
         np.tile(np.arange(actions), kinds), np.rint(result.x).astype(int)

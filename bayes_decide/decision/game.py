@@ -86,7 +86,7 @@ class Game:
             options={"primal_feasibility_tolerance": SOLVED, "dual_feasibility_tolerance": SOLVED},
         )
         if not result.success:
-            raise RuntimeError(f"The minimax programme could not be solved: {result.message}")
+            raise RuntimeError(f"The minimax program could not be solved: {result.message}")
         duals = -result.ineqlin.marginals
         used = np.argsort(-duals)[: np.count_nonzero(duals > SOLVED)]
         shares, class_prior = duals[used] / duals[used].sum(), np.maximum(result.x[:-1], 0)

@@ -17,8 +17,9 @@ from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actio
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NeymanPearsonRule(ThresholdRule):
+    """A `ThresholdRule`, with its rates on the trials that chose it and what it promises of new rows."""
+
     false_alarm_rate: float
-    """On the trials, as is `hit_rate`."""
     hit_rate: float
     promise: str
 

@@ -1,4 +1,4 @@
-"""The class prior of a new population, from its unlabelled rows."""
+"""The class prior of a new population, from its unlabeled rows."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -23,7 +23,7 @@ _BLOCK_CELLS = 4_000_000
 def estimate_class_prior(
     probability: Any, *, assumed_prior: Any, states: Iterable[Any] | None = None, positive: Label | None = None
 ) -> ClassPrior:
-    """The posterior of the class prior behind unlabelled rows, under Dirichlet(1). Pass it as `class_prior=`.
+    """The posterior of the class prior behind unlabeled rows, under Dirichlet(1). Pass it as `class_prior=`.
 
     `probability` is a classifier's P(state | x) for the rows, in a form that `decide` takes, and `assumed_prior`
     is the class prior that it was trained under. The probabilities must be calibrated, and only the mix of
@@ -41,16 +41,16 @@ def estimate_class_prior(
     return class_prior_posterior(Scores.from_probability(values, assumed, index_or_range(table.index, len(values))))
 
 
-def with_unlabelled(log_likelihood: Table, states: Labels, counts: Vector) -> ClassPrior:
-    """The class prior from labelled rows' counts and unlabelled rows' log likelihoods together."""
+def with_unlabeled(log_likelihood: Table, states: Labels, counts: Vector) -> ClassPrior:
+    """The class prior from labeled rows' counts and unlabeled rows' log likelihoods together."""
     certain = np.repeat(np.eye(len(states)), counts.astype(np.intp), axis=0)
     likelihood = np.vstack([certain, posterior(log_likelihood)])
-    return _posterior(likelihood, states, "the labelled and the unlabelled training rows")
+    return _posterior(likelihood, states, "the labeled and the unlabeled training rows")
 
 
 def class_prior_posterior(scores: Scores) -> ClassPrior:
     likelihood = posterior(scores.log_likelihood)
-    return _posterior(likelihood, scores.states, f"estimated from {len(likelihood)} unlabelled rows")
+    return _posterior(likelihood, scores.states, f"estimated from {len(likelihood)} unlabeled rows")
 
 
 def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:

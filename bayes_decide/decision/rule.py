@@ -1,4 +1,4 @@
-"""Rules: immutable, labelled maps from log likelihoods to action probabilities."""
+"""Rules: immutable, labeled maps from log likelihoods to action probabilities."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace

@@ -104,7 +104,7 @@ def _best_of(draws: xr.DataArray, dims: list[str], loss: Callable[[Any, Any], An
 
 
 def _mean_loss(draws: xr.DataArray, dims: list[str], loss: Callable[[Any, Any], Any], action: Any) -> xr.DataArray:
-    # An inner join with labelled costs would drop rows.
+    # An inner join with labeled costs would drop rows.
     with xr.set_options(arithmetic_join="exact"):  # type: ignore[no-untyped-call]
         costs = loss(draws, action)
     if not isinstance(costs, xr.DataArray):

@@ -45,9 +45,9 @@ def no_training(distributions: Mapping[Any, Any], seed: int) -> tuple[Schema, Tr
     return schema, Training(x, np.empty(0, dtype=np.intp), states, schema.features, schema.levels, seed)
 
 
-def split_unlabelled(rows: Training) -> Training:
-    unlabelled = rows.state < 0
-    return replace(rows.rows(~unlabelled), unlabelled=rows.x[unlabelled]) if unlabelled.any() else rows
+def split_unlabeled(rows: Training) -> Training:
+    unlabeled = rows.state < 0
+    return replace(rows.rows(~unlabeled), unlabeled=rows.x[unlabeled]) if unlabeled.any() else rows
 
 
 def _states(y: Any) -> tuple[Codes, Labels]:

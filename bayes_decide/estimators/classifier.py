@@ -19,11 +19,11 @@ from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import state_array
 from bayes_decide.core.types import Label, Labels, Mask, Seed
 from bayes_decide.decision.game import PriorRange
-from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabelled
+from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabeled
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators import exact, lazy
-from bayes_decide.estimators.arguments import no_training, read_training, split_unlabelled
+from bayes_decide.estimators.arguments import no_training, read_training, split_unlabeled
 from bayes_decide.estimators.batches import Batches
 from bayes_decide.estimators.deciding import Deciding
 from bayes_decide.estimators.fit import Fit, fixed_seed
@@ -37,7 +37,7 @@ from bayes_decide.tables.schema import Schema
 
 
 class BayesClassifier(Deciding):
-    """Learns p(x | state) and P(state) from labelled rows, and takes the action of least expected loss.
+    """Learns p(x | state) and P(state) from labeled rows, and takes the action of least expected loss.
 
     - `model`: "auto" for a stack of closed-form models, a name such as "gaussian", a family such as
       `bd.Gaussian("shared")`, or a PyMC function.
@@ -59,7 +59,7 @@ class BayesClassifier(Deciding):
         _check_reusable(loss)
 
     def fit(self, X: Any, y: Any, groups: Any = None, *, data: Any = None) -> Self:
-        """Fit to rows `X` with states `y`, in which a null is an unlabelled row.
+        """Fit to rows `X` with states `y`, in which a null is an unlabeled row.
 
         Rows of one of the `groups` are left out and resampled together. `data` holds columns that are not
         features, for per-row costs and `per=` in `loo_trials`.
@@ -74,11 +74,11 @@ class BayesClassifier(Deciding):
             return self._fit_batches(lazy.summarize(family, X, y, fixed_seed(self.random_state)))
         schema, everyone, index = read_training(X, y, groups, fixed_seed(self.random_state))
         index, extra = with_data(index, len(everyone.x), data)
-        rows = split_unlabelled(everyone)
-        if rows.unlabelled is not None and not family.takes_unlabelled:
+        rows = split_unlabeled(everyone)
+        if rows.unlabeled is not None and not family.takes_unlabeled:
             raise ValueError(
-                f"y is null in {len(rows.unlabelled)} row(s), and {type(family).__name__} cannot learn from "
-                "unlabelled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
+                f"y is null in {len(rows.unlabeled)} row(s), and {type(family).__name__} cannot learn from "
+                "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
             )
         warn_of_thin_states(rows)
         return self._fit_rows(schema, rows, index, extra, everyone.state >= 0)
@@ -122,7 +122,7 @@ class BayesClassifier(Deciding):
         return clf._fit_rows(schema, rows, pd.RangeIndex(0), None, np.zeros(0, dtype=bool))
 
     def _fit_rows(
-        self, schema: Schema, rows: Training, index: pd.Index, extra: pd.DataFrame | None, labelled: Mask
+        self, schema: Schema, rows: Training, index: pd.Index, extra: pd.DataFrame | None, labeled: Mask
     ) -> Self:
         _check_reusable(self.loss)
         if self.loss is not None:
@@ -131,27 +131,27 @@ class BayesClassifier(Deciding):
         if class_prior.per_row:
             raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
         fit = Fit.of(as_family(self.model), schema, rows, class_prior, index, extra)
-        if rows.unlabelled is not None:
+        if rows.unlabeled is not None:
             fit = replace(
                 fit,
-                index=index[labelled],
-                data=None if extra is None else extra[labelled],
-                unlabelled_index=index[~labelled],
+                index=index[labeled],
+                data=None if extra is None else extra[labeled],
+                unlabeled_index=index[~labeled],
             )
             if self.class_prior is None:
                 fit = replace(
-                    fit, class_prior=with_unlabelled(fit.log_likelihood(rows.unlabelled), rows.states, rows.all_counts)
+                    fit, class_prior=with_unlabeled(fit.log_likelihood(rows.unlabeled), rows.states, rows.all_counts)
                 )
         return self._keep(fit)
 
     @property
-    def unlabelled_probability_(self) -> xr.DataArray:
+    def unlabeled_probability_(self) -> xr.DataArray:
         """P(state | x) for the training rows whose label was null."""
         fit = self._fitted
-        if fit.rows.unlabelled is None or fit.unlabelled_index is None:
+        if fit.rows.unlabeled is None or fit.unlabeled_index is None:
             raise AttributeError("Every training row had a label.")
-        table = posterior(fit.log_likelihood(fit.rows.unlabelled), fit.class_prior.log)
-        return state_array(table, fit.rows.states, fit.unlabelled_index, "probability")
+        table = posterior(fit.log_likelihood(fit.rows.unlabeled), fit.class_prior.log)
+        return state_array(table, fit.rows.states, fit.unlabeled_index, "probability")
 
     def _keep(self, fit: Fit) -> Self:
         self.classes_ = label_array(fit.rows.states)
@@ -159,7 +159,7 @@ class BayesClassifier(Deciding):
         return super()._keep(fit)
 
     def estimate_class_prior(self, X: Any) -> ClassPrior:
-        """The posterior of the class prior behind unlabelled rows, as from `bd.estimate_class_prior`."""
+        """The posterior of the class prior behind unlabeled rows, as from `bd.estimate_class_prior`."""
         return class_prior_posterior(self._scores(X)[0])
 
     def value_of_information(

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import xlogy
 
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.notices import NotSupportedError
@@ -13,7 +12,7 @@ from bayes_decide.core.psis import RELIABLE_K, check_pareto_k
 from bayes_decide.core.types import Codes, Vector
 from bayes_decide.estimators.fit import Fit
 from bayes_decide.families.base import Maximum
-from bayes_decide.families.categorical import dirichlet_log_evidence
+from bayes_decide.families.categorical import dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.training import Training
 
 
@@ -54,23 +53,22 @@ def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, ta
 
 
 def joint_maximum(fit: Fit) -> Maximum:
-    rows = _labelled(fit)
+    rows = _labeled(fit)
     own, counts = fit.density.maximum(rows), rows.counts
-    shares = float(xlogy(counts, counts / counts.sum()).sum())
-    return Maximum(own.log_likelihood + shares, own.parameters + len(counts) - 1)
+    return Maximum(own.log_likelihood + multinomial_maximum(counts), own.parameters + len(counts) - 1)
 
 
 def joint_evidence(fit: Fit) -> float:
     """The labels are scored under Dirichlet(1), whatever class prior is used to decide."""
-    rows = _labelled(fit)
+    rows = _labeled(fit)
     return fit.density.log_evidence(rows) + dirichlet_log_evidence(rows.counts, np.ones(len(rows.counts)))
 
 
-def _labelled(fit: Fit) -> Training:
+def _labeled(fit: Fit) -> Training:
     if fit.partial:
         raise NotSupportedError(
             "A fit in batches keeps only a sample of its rows, so it has no BIC, AIC or evidence. Use held-out rows."
         )
-    if fit.rows.unlabelled is not None:
-        raise NotSupportedError("A fit with unlabelled rows has no BIC, AIC or evidence. Use loo().")
+    if fit.rows.unlabeled is not None:
+        raise NotSupportedError("A fit with unlabeled rows has no BIC, AIC or evidence. Use loo().")
     return fit.training

@@ -31,7 +31,7 @@ from bayes_decide.estimators.novelty import divert_novel, novelty
 from bayes_decide.estimators.simulate import predictive_trials, sample_rows
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.base import LeftOut
-from bayes_decide.families.diagnostics import effective_draws
+from bayes_decide.families.diagnostics import effective_draws, warn_if_noisy
 from bayes_decide.families.leave_out import by_refitting
 from bayes_decide.families.training import Training
 from bayes_decide.inference.class_prior_model import sample_class_prior
@@ -63,10 +63,19 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         prior = fit.class_prior if class_prior is None else self._read_class_prior(class_prior, fit.rows)
         return Scores(fit.rows.states, fit.log_likelihood(x), prior, index, _joined(frame, extra, index)), x
 
-    def _normalized(self, X: Any, normalize: Callable[[Floats, Floats], Floats]) -> Table:
+    def _normalized(self, X: Any, method: str, normalize: Callable[[Floats, Floats], Floats]) -> Any:
+        if is_lazy(X):
+            return lazy.map_rows(self, method, X, np.zeros((0, len(self.classes_))))
         fit = self._fitted
         log_class_prior = fit.class_prior.log
+        if fit.density.sampled:
+            return normalize(self._checked_scores(X)[0].log_likelihood, log_class_prior)
         return fit.density.evaluate(fit.read(X)[0], len(self.classes_), lambda table: normalize(table, log_class_prior))
+
+    def _checked_scores(self, X: Any, class_prior: Any = None, data: Any = None) -> tuple[Scores, Table]:
+        scores, x = self._scores(X, class_prior, data)
+        warn_if_noisy(self._fitted.density, x, scores)
+        return scores, x
 
     def log_likelihood(self, X: Any) -> xr.DataArray:
         """log p(x | state), averaged over the posterior, by (obs, state)."""
@@ -84,25 +93,17 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Any:
         """P(state | x), in the order of `classes_`. For Dask rows this, like every prediction, is lazy."""
-        return (
-            lazy.map_rows(self, "predict_proba", X, np.zeros((0, len(self.classes_))))
-            if is_lazy(X)
-            else self._normalized(X, posterior)
-        )
+        return self._normalized(X, "predict_proba", posterior)
 
     def predict_log_proba(self, X: Any) -> Any:
         """log P(state | x), in the order of `classes_`."""
-        return (
-            lazy.map_rows(self, "predict_log_proba", X, np.zeros((0, len(self.classes_))))
-            if is_lazy(X)
-            else self._normalized(X, log_posterior)
-        )
+        return self._normalized(X, "predict_log_proba", log_posterior)
 
     def predict(self, X: Any) -> Any:
         """The action of least expected loss for each row."""
         if is_lazy(X):
             return lazy.map_rows(self, "predict", X, label_array(self._loss().actions)[:0])
-        loss, (scores, _) = self._loss(), self._scores(X)
+        loss, (scores, _) = self._loss(), self._checked_scores(X)
         return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -152,7 +153,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
             return lazy.map_decisions(
                 self, X, loss, seed, rule=rule, class_prior=prior, novel=novel, novelty_level=novelty_level
             )
-        scores, x = self._scores(X, class_prior, data)
+        scores, x = (self._checked_scores if interval is None else self._scores)(X, class_prior, data)
         draws = DrawScores(lambda rows: density.draw_log_likelihood(x[rows]), density.draws, not density.sampled)
         result = decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
         if novel is None:
@@ -186,8 +187,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         else:
             check_count("folds", folds, least=2)
             left_out = LeftOut(by_refitting(fit.family.fit, fit.training, folds))
-        if left_out.pareto_k is not None:
-            check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
+        check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
         return replace(self._on_training(left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
 
     def training_trials(self) -> Trials:

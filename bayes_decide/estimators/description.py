@@ -1,8 +1,13 @@
 """A fit in words."""
 
 import contextlib
+from typing import Any
 
+import pandas as pd
+
+from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Labels
 from bayes_decide.estimators.fit import Fit
 
 _MEMBERS_SHOWN = 8
@@ -16,8 +21,28 @@ def describe(fit: Fit) -> str:
     with contextlib.suppress(NotSupportedError):
         members = fit.density.members()
         lines += [f"{weight:8.3f}  {name}" for name, weight in members[:_MEMBERS_SHOWN].items()]
-        lines += [f"{members[_MEMBERS_SHOWN:].sum():8.3f}  {len(members) - _MEMBERS_SHOWN} more members"] * (
-            len(members) > _MEMBERS_SHOWN
-        )
-        lines += ["No member has weight: the features say nothing of the state."] * members.empty
+        if len(rest := members[_MEMBERS_SHOWN:]):
+            lines.append(f"{rest.sum():8.3f}  {len(rest)} more members")
+        if members.empty:
+            lines.append("No member has weight: the features say nothing of the state.")
     return "\n".join(lines)
+
+
+def column_notes(fit: Fit) -> dict[Any, str]:
+    """What was done with each column, in words."""
+    modeled, notes = fit.density.modeled(len(fit.schema.features)), {}
+    for column, (name, levels) in enumerate(zip(fit.schema.features, fit.schema.levels, strict=True)):
+        values = pd.Series(fit.rows.x[:, column])
+        parts = [_kind(values, levels)]
+        if values.hasnans:
+            parts.append(f"{values.isna().sum()} missing")
+        if column not in modeled:
+            parts.append("left out, as it is constant or follows from other columns")
+        notes[name] = "; ".join(parts)
+    return notes | (fit.other_columns or {})
+
+
+def _kind(values: pd.Series, levels: Labels | None) -> str:
+    if levels:
+        return f"{len(levels)} categories: {listed(levels[:5])}{', ...' if len(levels) > 5 else ''}"
+    return f"number, {values.min():g} to {values.max():g}" if values.count() else "number"

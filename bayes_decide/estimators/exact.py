@@ -114,7 +114,7 @@ def exact_minimax(fit: Fit, loss: Loss, allowed: PriorRange) -> FittedRule:
 
 
 def boundary(fit: Fit, loss: Loss, rule: Rule, between: tuple[Label, Label] | None) -> Boundary:
-    if len(fit.density.modelled(len(fit.rows.features))) < len(fit.rows.features):
+    if len(fit.density.modeled(len(fit.rows.features))) < len(fit.rows.features):
         raise NotSupportedError("Some columns were left out of the model. Drop them and refit to get a boundary.")
     mean, covariance = fit.density.normals()
     if len(fit.rows.states) > 2:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.labels import label_array, listed
+from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Label, Seed, Table, Vector
@@ -31,7 +31,7 @@ class Fit:
     index: pd.Index
     data: pd.DataFrame | None = None
     """Columns beside the features, for per-row costs and `per=`."""
-    unlabelled_index: pd.Index | None = None
+    unlabeled_index: pd.Index | None = None
     batches: Batches | None = None
     """Set if the fit was made in batches. `rows` is then a sample of them."""
     target: Label | None = None
@@ -87,19 +87,6 @@ class Fit:
         """Numbers that change if the user's own code does."""
         return np.append(self.log_likelihood(probe), self.density.prior_fingerprint())
 
-    def column_notes(self) -> dict[Any, str]:
-        """What was done with each column, in words."""
-        modelled, notes = self.density.modelled(len(self.schema.features)), {}
-        for column, (name, levels) in enumerate(zip(self.schema.features, self.schema.levels, strict=True)):
-            values = pd.Series(self.rows.x[:, column])
-            notes[name] = (
-                f"{len(levels)} categories: {listed(levels[:5])}{', ...' * (len(levels) > 5)}" if levels else "number"
-            )
-            notes[name] += f", {values.min():g} to {values.max():g}" if not levels and values.count() else ""
-            notes[name] += f"; {values.isna().sum()} missing" if values.hasnans else ""
-            notes[name] += "" if column in modelled else "; left out, as it is constant or follows from other columns"
-        return notes | (self.other_columns or {})
-
     @property
     def training(self) -> Training:
         if not len(self.rows.x):
@@ -108,7 +95,7 @@ class Fit:
 
     @cached_property
     def left_out(self) -> LeftOut:
-        if self.rows.unlabelled is not None:  # each label has shaped the unlabelled rows' shares
+        if self.rows.unlabeled is not None:  # each label has shaped the unlabeled rows' shares
             return LeftOut(by_refitting(self.family.fit, self.training, 10))
         if too_wide(self.training) and not self.density.balances_left_out:
             notify(

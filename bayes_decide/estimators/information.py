@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtr
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.labels import label_array, position
@@ -16,6 +17,8 @@ from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
 from bayes_decide.estimators.fit import Fit
 
 _GRID = 200
+_LEVELS = ndtr(np.linspace(-4, 4, _GRID))
+"""The quantiles at which a grid has points. Even ones would leave each tail to one wide step."""
 _REFINEMENTS = 2
 
 
@@ -39,7 +42,7 @@ def _feature_values(fit: Fit, x: Table, probability: Table, costs: Floats) -> Ta
     values, rng = np.where(np.isnan(x), 0.0, np.nan), fit.rng(None)
     drawn = np.vstack([fit.density.sample(state, 2000, rng) for state in range(len(fit.rows.states))])
     discrete = fit.density.discrete(x.shape[1])
-    for column in fit.density.modelled(x.shape[1]):
+    for column in fit.density.modeled(x.shape[1]):
         grid = _outcomes(fit, column, drawn[:, column], bool(discrete[column]))
         for row in np.flatnonzero(np.isnan(x[:, column])):
             outcome = _conditional(fit, x[row], column, grid, probability[row], bool(discrete[column]))
@@ -52,7 +55,7 @@ def _outcomes(fit: Fit, column: int, drawn: Vector, discrete: bool) -> Vector:
         return np.arange(len(levels), dtype=np.float64)
     if discrete:
         return np.unique(drawn)
-    inside = np.quantile(drawn, np.linspace(0, 1, _GRID))
+    inside = np.quantile(drawn, _LEVELS)
     reach = np.ptp(drawn) * np.geomspace(1e-3, 10, _GRID // 8)
     low, high = fit.density.support(len(fit.rows.features))[:, column]
     grid = np.unique(np.concatenate([inside, inside[0] - reach, inside[-1] + reach]))
@@ -68,6 +71,6 @@ def _conditional(fit: Fit, row: Vector, column: int, grid: Vector, probability: 
         mass = posterior(fit.log_likelihood(filled).T, np.log(width)).T
         if remaining:
             cumulative = np.cumsum(mass @ probability) - (mass @ probability) / 2
-            grid = np.union1d(grid, np.interp(np.linspace(0, 1, _GRID), cumulative, grid))
+            grid = np.union1d(grid, np.interp(_LEVELS, cumulative, grid))
             grid = grid[np.append(True, np.diff(grid) > 1e-12 * np.abs(grid[1:]))]
     return mass

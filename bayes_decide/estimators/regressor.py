@@ -15,6 +15,7 @@ from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import as_column
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
+from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import Array, PathLike, Seed, Table, Vector
 from bayes_decide.decision.samples import LinearLoss, decide_samples
@@ -130,6 +131,7 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def loo_rms_error(self) -> float:
         """The root mean squared error with each training row (or group) predicted without itself."""
+        check_pareto_k(self._fitted.left_out.pareto_k, "Use bd.cross_validate instead.")
         return _rms(self._fitted.left_out.mean - self._fitted.rows.x[:, -1])
 
     def loo(self) -> Any:

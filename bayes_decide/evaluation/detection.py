@@ -75,16 +75,16 @@ def detection(
 
 
 def _read_counts(given: tuple[Any, ...]) -> xr.Dataset:
-    labelled = [xr.DataArray(count) if isinstance(count, pd.Series) else count for count in given]
-    if not any(isinstance(count, xr.DataArray) for count in labelled):
-        labelled = list(np.broadcast_arrays(*labelled))
-    else:  # a plain array runs along the labelled counts
-        like = next(count for count in labelled if isinstance(count, xr.DataArray))
-        labelled = [
+    labeled = [xr.DataArray(count) if isinstance(count, pd.Series) else count for count in given]
+    if not any(isinstance(count, xr.DataArray) for count in labeled):
+        labeled = list(np.broadcast_arrays(*labeled))
+    else:  # a plain array runs along the labeled counts
+        like = next(count for count in labeled if isinstance(count, xr.DataArray))
+        labeled = [
             own if isinstance(own, xr.DataArray) or not np.ndim(own) else like.copy(data=np.asarray(own))
-            for own in labelled
+            for own in labeled
         ]
-    arrays = xr.broadcast(*xr.align(*(xr.DataArray(count).astype(float) for count in labelled), join="exact"))
+    arrays = xr.broadcast(*xr.align(*(xr.DataArray(count).astype(float) for count in labeled), join="exact"))
     for name, count in zip(_COUNTS, arrays, strict=True):
         if not (np.isfinite(count) & (count >= 0)).all():
             raise ValueError(f"{name} must be counts: finite and not negative.")

@@ -10,12 +10,10 @@ def gives_away(column: pd.Series, truth: pd.Series) -> bool:
     chance = len(state) - np.bincount(state).max()
     if chance < 5:
         return False
-    if column.dtype.kind == "f":  # sorted by the column, the state should change far more often than once for each
-        table = pd.crosstab(column.fillna(np.inf).to_numpy(), state).to_numpy()
-        errors = (table.sum(axis=1) - table.max(axis=1)).sum() + max(
-            np.count_nonzero(np.diff(table.argmax(axis=1))) - state.max(), 0
-        ) / 2
-    else:
-        table = pd.crosstab(pd.factorize(column)[0], state).to_numpy()
-        errors = (table.sum(axis=1) - table.max(axis=1)).sum() + (table.sum(axis=1) == 1).sum() / 2
-    return bool(errors <= 0.02 * chance)
+    is_number = column.dtype.kind == "f"
+    table = pd.crosstab(column.fillna(np.inf).to_numpy() if is_number else pd.factorize(column)[0], state).to_numpy()
+    errors = (table.sum(axis=1) - table.max(axis=1)).sum()
+    # A value seen once is right by default. It counts against a number where the state changes along the column.
+    changes = np.count_nonzero(np.diff(table.argmax(axis=1)))
+    doubtful = max(changes - state.max(), 0) if is_number else (table.sum(axis=1) == 1).sum()
+    return bool(errors + doubtful / 2 <= 0.02 * chance)

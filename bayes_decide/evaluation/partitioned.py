@@ -61,11 +61,7 @@ def binned_ranking(trials: PartitionedTrials, place: int) -> tuple[Ranking, floa
 
 
 def _histogram(part: Trials, _: int, place: int) -> Floats:
-    cell = np.floor((np.arcsinh(ranking_score(part.scores, place)) + _REACH) / (2 * _REACH) * (_BINS - 2) + 1).clip(
-        0, _BINS - 1
-    )
-    return (
-        np.bincount((part.codes == place) * _BINS + cell.astype(np.intp), minlength=2 * _BINS)
-        .reshape(2, _BINS)
-        .astype(np.float64)
-    )
+    along = (np.arcsinh(ranking_score(part.scores, place)) + _REACH) / (2 * _REACH)
+    cell = np.floor(along * (_BINS - 2) + 1).clip(0, _BINS - 1).astype(np.intp)
+    counts = np.bincount((part.codes == place) * _BINS + cell, minlength=2 * _BINS)
+    return counts.reshape(2, _BINS).astype(np.float64)

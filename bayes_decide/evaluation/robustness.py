@@ -3,34 +3,34 @@
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.bayes import bayes_action
+from bayes_decide.core.bayes import bayes_action, expected_loss
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+
+_FACTORS = {"half": 0.5, "double": 2.0}
 
 
 def cost_sensitivity(trials: Trials, loss: Loss, most: int = 6) -> pd.DataFrame:
     """For the costs that weigh most, halved and doubled: the share of decisions changed, and the regret."""
     probability, costs = trials.scores.probability(), trials.scores.costs(loss).mean(axis=0)
-    action, weight = bayes_action(probability, costs), trials.row_weight / trials.row_weight.sum()
-    exposure = np.einsum(
-        "n,ns,na,nsa->sa",
-        weight,
-        probability,
-        np.eye(len(loss.actions))[action],
-        np.broadcast_to(np.abs(costs), (len(action), *costs.shape[1:])),
-        optimize=len(costs) > 1,
-    )
-    cells = [
-        cell for cell in np.argsort(-exposure, axis=None, kind="stable") if costs.reshape(len(costs), -1)[:, cell].any()
-    ]
-    lines, rows = [], np.arange(len(action)) % len(costs)
-    for state, own in zip(*np.unravel_index(np.array(cells[:most], dtype=np.intp), exposure.shape), strict=True):
-        line = {"action": loss.actions[own], "state": trials.states[state]}
-        for name, factor in (("half", 0.5), ("double", 2)):
-            other = costs.copy()
-            other[:, state, own] *= factor
-            better = bayes_action(probability, other)
-            regret = (probability * (other[rows, :, action] - other[rows, :, better])).sum(axis=1)
-            line |= {f"changed_{name}": weight @ (better != action), f"regret_{name}": weight @ regret}
+    taken, weight = bayes_action(probability, costs), trials.row_weight / trials.row_weight.sum()
+    rows, lines = np.arange(len(trials)), []
+    for state, action in _by_exposure(probability, costs, taken, weight)[:most]:
+        line = {"action": loss.actions[action], "state": trials.states[state]}
+        for name, factor in _FACTORS.items():
+            true_costs = costs.copy()
+            true_costs[:, state, action] *= factor
+            best, expected = bayes_action(probability, true_costs), expected_loss(probability, true_costs)
+            line[f"changed_{name}"] = weight @ (best != taken)
+            line[f"regret_{name}"] = weight @ (expected[rows, taken] - expected[rows, best])
         lines.append(line)
     return pd.DataFrame(lines)
+
+
+def _by_exposure(probability: Table, costs: Floats, taken: Codes, weight: Vector) -> Codes:
+    """The (state, action) of each cost that is not zero, the one that makes up most of the risk first."""
+    incurred = weight[:, None] * probability * np.abs(costs[np.arange(len(costs)), :, taken])
+    exposure = incurred.T @ np.eye(costs.shape[2])[taken]
+    stated = costs.any(axis=0)
+    return np.argwhere(stated)[np.argsort(-exposure[stated], kind="stable")]

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class OperatingPoint(NamedTuple):
+    """The point of a ROC curve at which a loss is least."""
+
     threshold: float
     false_alarm_rate: float
     hit_rate: float

@@ -126,7 +126,7 @@ class Density(ABC):
         """Raise unless the density integrates to one, as comparing it with another requires."""
         return
 
-    def modelled(self, columns: int) -> Codes:
+    def modeled(self, columns: int) -> Codes:
         """The columns that the density is over."""
         return np.arange(columns)
 
@@ -204,7 +204,7 @@ def affordable_draws(cells: int) -> int:
 class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
 
-    takes_unlabelled: ClassVar[bool] = False
+    takes_unlabeled: ClassVar[bool] = False
     merges_exactly: ClassVar[bool] = False
     """Whether statistics alone, with no sample of rows, give the same fit."""
 

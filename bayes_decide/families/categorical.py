@@ -32,13 +32,9 @@ class Categorical(DrawnOnDemand):
 
     @classmethod
     def fit(cls, rows: Training) -> "Categorical":
-        levels = len(rows.levels[0] or ())
-        counts = (
-            count_levels(rows.x[:, 0], rows, levels)
-            if rows.statistics is None
-            else rows.statistics.table(0, rows.levels[0] or ())
-        )
-        return Categorical(counts, np.ones(levels), rows.column_seed)
+        levels, merged = rows.levels[0] or (), rows.statistics
+        counts = count_levels(rows.x[:, 0], rows, len(levels)) if merged is None else merged.table(0, levels)
+        return Categorical(counts, np.ones(len(levels)), rows.column_seed)
 
     def codes(self, x: Table) -> Vector:
         """Each row's level, or NaN."""
@@ -110,8 +106,7 @@ class Categorical(DrawnOnDemand):
         return replace(self, counts=0 * self.counts)
 
     def maximum(self, rows: Training) -> Maximum:
-        shares = self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-        return Maximum(float(xlogy(self.counts, shares).sum()), self.counts.size - len(self.counts))
+        return Maximum(multinomial_maximum(self.counts), self.counts.size - len(self.counts))
 
     def log_evidence(self, rows: Training) -> float:
         return dirichlet_log_evidence(self.counts, self.concentration)
@@ -150,6 +145,12 @@ def count_levels(codes: Vector, rows: Training, levels: int) -> Table:
     cell = rows.state[seen] * levels + codes[seen].astype(np.intp)
     weight = None if rows.weight is None else rows.weight[seen]
     return np.bincount(cell, weight, len(rows.states) * levels).reshape(-1, levels).astype(np.float64)
+
+
+def multinomial_maximum(counts: Floats) -> float:
+    """The log likelihood of the counts along the last axis, at their own shares."""
+    total = np.maximum(counts.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+    return float(xlogy(counts, counts / total).sum())
 
 
 def dirichlet_log_evidence(counts: Table, concentration: Vector) -> float:

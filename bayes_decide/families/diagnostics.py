@@ -1,12 +1,15 @@
-"""One table that says whether a fit can be trusted."""
+"""Whether a sampled fit, and the densities that it gives, can be trusted."""
 
 from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.bayes import log_sum_exp, posterior
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import RELIABLE_K
+from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.families.base import Density
 from bayes_decide.families.training import Training
@@ -14,12 +17,32 @@ from bayes_decide.families.training import Training
 _COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "divergences", "pareto_k", "effective_draws", "verdict"]
 _MOST_ROWS = 500
 _FEW_DRAWS = 20
+_OUTLYING_ROWS, _BATCHES = 20, 4
+_NOISY = 0.05
+"""The Monte Carlo standard error of a probability above which the user is told."""
 
 
 def warn_if_bad(density: Density, rows: Training) -> None:
     for state, record in zip(rows.states, density.convergence(rows), strict=False):
         if problems := record.problems("bad"):
             rows.notify(f"The fit of state {state!r} is bad, and so may be its decisions: {'; '.join(problems)}.")
+
+
+def warn_if_noisy(density: Density, x: Table, scores: Scores) -> None:
+    """A Monte Carlo density is worst in its tails, so the most outlying rows are scored again, batch by batch."""
+    if not density.sampled:
+        return
+    log_class_prior = np.broadcast_to(scores.class_prior.log, scores.log_likelihood.shape)
+    rows = np.argsort(log_sum_exp(scores.log_likelihood + log_class_prior))[:_OUTLYING_ROWS]
+    batches = np.array_split(density.draw_log_likelihood(x[rows]), _BATCHES)
+    probability = posterior(np.array([log_sum_exp(batch, axis=0) for batch in batches]), log_class_prior[rows])
+    error = probability.std(axis=0, ddof=1).max(axis=1) / np.sqrt(_BATCHES)
+    if error.max() > _NOISY:
+        noisy = listed(scores.index[rows[error > _NOISY]])
+        notify(
+            f"Some outlying rows rest on few draws, such as {noisy}, whose probabilities have a Monte Carlo error of "
+            f"up to {error.max():.2f}. Raise draws=, or see which decisions are unstable with decide(interval=0.9)."
+        )
 
 
 def diagnose(density: Density, rows: Training, pareto_k: Vector | None) -> pd.DataFrame:

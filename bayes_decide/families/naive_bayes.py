@@ -28,7 +28,7 @@ class NaiveBayes(NumericFamily):
     such as `bd.StudentT()`, or a PyMC function. `default` is for the numeric columns that it does not name.
     """
 
-    takes_unlabelled = True
+    takes_unlabeled = True
     merges_exactly = True
 
     def __init__(self, columns: Mapping[Any, Any] | None = None, *, default: Any = "normal") -> None:
@@ -46,8 +46,8 @@ class NaiveBayes(NumericFamily):
         for kind in [self.default, *(self.columns or {}).values()]:
             if not isinstance(kind, Family) and not callable(kind):
                 check_choice("A column's kind, if not a family or a function,", kind, _KINDS)
-            if rows.unlabelled is not None and not getattr(kind, "takes_unlabelled", isinstance(kind, str)):
-                raise ValueError(f"{kind!r} cannot learn from unlabelled rows. Drop them, or use a conjugate kind.")
+            if rows.unlabeled is not None and not getattr(kind, "takes_unlabeled", isinstance(kind, str)):
+                raise ValueError(f"{kind!r} cannot learn from unlabeled rows. Drop them, or use a conjugate kind.")
 
     def check_mergeable(self) -> None:
         if not all(isinstance(kind, str) for kind in [self.default, *(self.columns or {}).values()]):

@@ -19,7 +19,7 @@ _SETTLED = 1e-5
 
 
 class NumericFamily(Family):
-    """A family supplies `fit_numeric`. Screening, categorical columns and unlabelled rows are handled here."""
+    """A family supplies `fit_numeric`. Screening, categorical columns and unlabeled rows are handled here."""
 
     @abstractmethod
     def fit_numeric(self, rows: Training) -> Density:
@@ -43,7 +43,7 @@ class NumericFamily(Family):
         self.check(rows)
         derived = self.screened(rows)
         rows = derived.restored(rows)
-        return self._fit_blocks(rows, derived) if rows.unlabelled is None else self._fit_by_em(rows, derived)
+        return self._fit_blocks(rows, derived) if rows.unlabeled is None else self._fit_by_em(rows, derived)
 
     def _fit_blocks(self, rows: Training, derived: Derived) -> Product:
         blocks = self.numeric_blocks(rows, np.setdiff1d(rows.numeric, derived.columns))
@@ -54,24 +54,24 @@ class NumericFamily(Family):
         return self
 
     def _fit_by_em(self, rows: Training, derived: Derived) -> Product:
-        """Each unlabelled row joins every state, weighted by its class probabilities under the last fit."""
-        assert rows.unlabelled is not None
-        unlabelled, states = rows.unlabelled, len(rows.states)
-        labelled = replace(rows, unlabelled=None, quiet=True)
-        x = np.vstack([rows.x, np.repeat(unlabelled, states, axis=0)])
-        state = np.concatenate([rows.state, np.tile(np.arange(states), len(unlabelled))])
-        density = self.em_family(None, 0)._fit_blocks(labelled, derived)
-        shares = np.zeros((len(unlabelled), states))
+        """Each unlabeled row joins every state, weighted by its class probabilities under the last fit."""
+        assert rows.unlabeled is not None
+        unlabeled, states = rows.unlabeled, len(rows.states)
+        labeled = replace(rows, unlabeled=None, quiet=True)
+        x = np.vstack([rows.x, np.repeat(unlabeled, states, axis=0)])
+        state = np.concatenate([rows.state, np.tile(np.arange(states), len(unlabeled))])
+        density = self.em_family(None, 0)._fit_blocks(labeled, derived)
+        shares = np.zeros((len(unlabeled), states))
         for round_ in range(_MOST_EM_ROUNDS):
             previous = shares
-            shares = posterior(density.evaluate(unlabelled, states), np.log(1 + rows.counts + shares.sum(axis=0)))
-            everyone = replace(labelled, x=x, state=state, groups=None, weight=np.append(rows.row_weight, shares))
+            shares = posterior(density.evaluate(unlabeled, states), np.log(1 + rows.counts + shares.sum(axis=0)))
+            everyone = replace(labeled, x=x, state=state, groups=None, weight=np.append(rows.row_weight, shares))
             family = self.em_family(density, round_)
             density = family._fit_blocks(everyone, derived)
             if np.abs(shares - previous).mean() < _SETTLED and round_ > WARM_UP_ROUNDS:
                 break
         else:
-            rows.notify(f"EM over the unlabelled rows had not settled after {_MOST_EM_ROUNDS} rounds. Label more rows.")
+            rows.notify(f"EM over the unlabeled rows had not settled after {_MOST_EM_ROUNDS} rounds. Label more rows.")
         return density
 
 

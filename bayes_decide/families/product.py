@@ -177,8 +177,8 @@ class Product(Density):
         self.derived.fill(x)
         return x, state
 
-    def modelled(self, columns: int) -> Codes:
-        own = [block.columns[block.density.modelled(len(block.columns))] for block in self.blocks]
+    def modeled(self, columns: int) -> Codes:
+        own = [block.columns[block.density.modeled(len(block.columns))] for block in self.blocks]
         return np.sort(np.concatenate([np.zeros(0, dtype=np.intp), *own]))
 
 

@@ -96,7 +96,7 @@ class PyMCDensity(MonteCarloDensity):
         return setup.center + setup.spread * shown
 
     def posterior(self, rows: Training) -> xr.Dataset:
-        parts = [self._labelled(state, rows) for state in range(len(self.traces))]
+        parts = [self._labeled(state, rows) for state in range(len(self.traces))]
         if self.joint:
             return parts[0]
         dims = {name: {part[name].dims for part in parts if name in part} for own in parts for name in own.data_vars}
@@ -104,7 +104,7 @@ class PyMCDensity(MonteCarloDensity):
             parts[place] = part.rename({name: f"{name}_{state}" for name in part.data_vars if len(dims[name]) > 1})
         return xr.concat(parts, "state", data_vars="all", join="outer").transpose("chain", "draw", "state", ...)
 
-    def _labelled(self, state: int, rows: Training) -> xr.Dataset:
+    def _labeled(self, state: int, rows: Training) -> xr.Dataset:
         model, draws = self.setup.program(state).model, xr.Dataset()
         for name, values in self.traces[state].values.items():
             declared = model.named_vars_to_dims.get(name) or (None,) * (values.ndim - 2)

@@ -8,7 +8,7 @@ from bayes_decide.inference.builder import coordinate
 
 
 def dimension(rows: Training, word: str, labels: Labels) -> str:
-    """Add a labelled dimension to the open model, and give its name."""
+    """Add a labeled dimension to the open model, and give its name."""
     import pymc as pm
 
     pm.modelcontext(None).add_coord(rows.name(word), coordinate(labels))

@@ -44,14 +44,13 @@ class Derived:
             sources, slope = self.sources[slope != 0], slope[slope != 0]
             gaps = np.isnan(x[:, sources])
             row, place = np.nonzero(gaps & (gaps.sum(axis=1, keepdims=True) == 1))
-            x[row, sources[place]] = (x[row, column] - intercept - np.nan_to_num(x[row][:, sources]) @ slope) / slope[
-                place
-            ]
+            unexplained = x[row, column] - intercept - np.nan_to_num(x[row][:, sources]) @ slope
+            x[row, sources[place]] = unexplained / slope[place]
         return x
 
     def restored(self, rows: Training) -> Training:
-        unlabelled = None if rows.unlabelled is None else self.restore(rows.unlabelled)
-        return replace(rows, x=self.restore(rows.x), unlabelled=unlabelled)
+        unlabeled = None if rows.unlabeled is None else self.restore(rows.unlabeled)
+        return replace(rows, x=self.restore(rows.x), unlabeled=unlabeled)
 
     def fill(self, x: Table) -> None:
         x[:, self.columns] = self.intercept + x[:, self.sources] @ self.slope
@@ -64,8 +63,8 @@ def screen(rows: Training, copies_only: bool = False) -> Derived:
     """
     numeric = rows.numeric
     x = take_columns(rows.x, numeric)
-    if rows.unlabelled is not None:
-        x = np.vstack([x, take_columns(rows.unlabelled, numeric)])
+    if rows.unlabeled is not None:
+        x = np.vstack([x, take_columns(rows.unlabeled, numeric)])
     if not len(numeric):
         return Derived.none()
     # What varies freely in a few rows does so in all of them, so most tables need only a glance.

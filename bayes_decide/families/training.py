@@ -24,7 +24,7 @@ class Training:
     seed: int
     groups: Codes | None = None
     weight: Vector | None = None
-    unlabelled: Table | None = None
+    unlabeled: Table | None = None
     statistics: "Statistics | None" = None
     """Of all the rows, where these are only a sample of each state's."""
     scope: str = ""
@@ -69,7 +69,7 @@ class Training:
         return replace(
             self,
             x=take_columns(self.x, chosen),
-            unlabelled=None if self.unlabelled is None else take_columns(self.unlabelled, chosen),
+            unlabeled=None if self.unlabeled is None else take_columns(self.unlabeled, chosen),
             features=tuple(self.features[column] for column in chosen),
             levels=tuple(self.levels[column] for column in chosen),
             statistics=self.statistics and self.statistics.columns(chosen, self.numeric),

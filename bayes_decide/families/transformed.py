@@ -132,7 +132,7 @@ class TransformedDensity(Density):
 
     def _log_jacobian(self, x: Table) -> Table:
         """A probability mass, and a column that the model leaves out, have none."""
-        columns = self.inner.modelled(x.shape[1])
+        columns = self.inner.modeled(x.shape[1])
         return self.mapping.log_jacobian(x, columns[~self.inner.discrete(x.shape[1])[columns]])
 
     def log_likelihood(self, x: Table) -> Table:
@@ -144,7 +144,7 @@ class TransformedDensity(Density):
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         x = self.mapping.inverse(self.inner.sample(state, n, rng, draw))
         for _ in range(50):  # what the transform never reaches is drawn again
-            if not (lost := np.isnan(x[:, self.inner.modelled(x.shape[1])]).any(axis=1)).any():
+            if not (lost := np.isnan(x[:, self.inner.modeled(x.shape[1])]).any(axis=1)).any():
                 break
             x[lost] = self.mapping.inverse(self.inner.sample(state, int(lost.sum()), rng, draw))
         return x
@@ -197,8 +197,8 @@ class TransformedDensity(Density):
     def discrete(self, columns: int) -> Mask:
         return self.inner.discrete(columns)
 
-    def modelled(self, columns: int) -> Codes:
-        return self.inner.modelled(columns)
+    def modeled(self, columns: int) -> Codes:
+        return self.inner.modeled(columns)
 
     def check_proper(self) -> None:
         self.inner.check_proper()

@@ -42,7 +42,7 @@ def check_graph(model: Any) -> None:
         dims = model.named_vars_to_dims.get(variable.name)
         if dims and model.coords.get(dims[0]) is not None:
             raise ModelError(
-                f"{variable.name!r} has the labelled row dimension {dims[0]!r}, which fixes its number of rows. "
+                f"{variable.name!r} has the labeled row dimension {dims[0]!r}, which fixes its number of rows. "
                 "Use the dimension 'obs', which has no labels."
             )
     if not model.observed_RVs:

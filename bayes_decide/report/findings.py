@@ -1,6 +1,7 @@
 """The figures behind a report, shared by the HTML page and the command line."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.bayes import bayes_action
+from bayes_decide.core.bayes import TIE, bayes_action
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss, cost_matrix, varies_by_row
 from bayes_decide.core.trials import Trials, check_trials
-from bayes_decide.core.types import Label
+from bayes_decide.core.types import Label, Vector
 from bayes_decide.decision.minimax import FittedRule, minimax
 from bayes_decide.decision.regions import find_regions
 from bayes_decide.decision.rule import certain
@@ -46,6 +47,14 @@ class Findings:
         return risk(self.trials, self.loss, class_prior=self.class_prior, rule=most_probable_rule(self.loss))
 
     @property
+    def weighted_trials(self) -> Trials:
+        """The trials, with each state's rows weighted to the mix to expect."""
+        if self.class_prior is None:
+            return self.trials
+        factor = self.class_prior.overall / self.trials.state_weight.clip(1e-300)
+        return replace(self.trials, weights=factor[self.trials.codes] * self.trials.row_weight)
+
+    @property
     def complete(self) -> bool:
         """Whether every state has rows, as the curves need."""
         return bool(self.trials.state_weight.all())
@@ -74,14 +83,10 @@ class Findings:
 
     @property
     def verdict(self) -> str:
-        """ "better", "unclear" or "no better" than the best constant action."""
-        return (
-            "no better"
-            if self.risk.saving <= 1e-12 * abs(self.risk.baseline)
-            else "better"
-            if self.risk.saving_lower > 0
-            else "unclear"
-        )
+        """Against the best constant action: "better", "unclear" or "no better"."""
+        if self.risk.saving <= TIE * abs(self.risk.baseline):
+            return "no better"
+        return "better" if self.risk.saving_lower > 0 else "unclear"
 
     def policy(self) -> list[str]:
         """The Bayes rule in words."""
@@ -94,19 +99,10 @@ class Findings:
             np.array([1e-15, 1 - 1e-15]),
             False,
         )
-        edges, lines = [percent(edge) for edge in regions.edges], []
-        for action, low, high in zip(regions.chances.argmax(axis=1), [None, *edges], [*edges, None], strict=True):
-            span = (
-                f"between {low} and {high}"
-                if low and high
-                else f"above {low}"
-                if low
-                else f"below {high}"
-                if high
-                else "anything"
-            )
-            lines.append(f"Choose “{self.loss.actions[action]}” when the probability of “{self.focus}” is {span}.")
-        return lines
+        return [
+            f"Choose “{self.loss.actions[action]}” when the probability of “{self.focus}” is {span}."
+            for action, span in zip(regions.chances.argmax(axis=1), _spans(regions.edges), strict=True)
+        ]
 
     def policies(self) -> pd.DataFrame:
         """The mean cost of the policy and of its two rivals, with 90% intervals."""
@@ -122,16 +118,8 @@ class Findings:
         return pd.DataFrame.from_dict(figures, orient="index", columns=["risk", "lower", "upper"])
 
     def to_json(self) -> dict[str, Any]:
-        figures = (
-            "risk",
-            "risk_lower",
-            "risk_upper",
-            "baseline",
-            "baseline_action",
-            "saving",
-            "saving_lower",
-            "saving_upper",
-        )
+        figures = [f"{name}{end}" for name in ("risk", "saving") for end in ("", "_lower", "_upper")]
+        figures += ["baseline", "baseline_action"]
         return {
             "rows": len(self.trials),
             "trials": self.trials.kind,
@@ -140,6 +128,13 @@ class Findings:
             "verdict": self.verdict,
             "auc": {str(curve.positive): curve.auc for curve in self.curves},
         }
+
+
+def _spans(edges: Vector) -> list[str]:
+    """The stretches into which the edges cut the probabilities, in words."""
+    if not (ends := [percent(edge) for edge in edges]):
+        return ["anything"]
+    return [f"below {ends[0]}", *(f"between {a} and {b}" for a, b in itertools.pairwise(ends)), f"above {ends[-1]}"]
 
 
 def findings_of(source: BayesClassifier | Trials, loss: Loss | None, test: Any = None) -> Findings:

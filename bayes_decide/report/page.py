@@ -19,6 +19,7 @@ from bayes_decide.core.notices import Notice
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import PathLike
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.description import column_notes
 from bayes_decide.estimators.fit import Fit
 from bayes_decide.evaluation.calibration import calibration
 from bayes_decide.evaluation.curves import risk_curve
@@ -83,14 +84,6 @@ def _trial_sections(findings: Findings) -> dict[str, Any]:
             minimax=findings.minimax if len(states) == 2 else None,
         )
 
-    sensitive = (
-        trials
-        if findings.class_prior is None
-        else replace(
-            trials,
-            weights=(findings.class_prior.overall / trials.state_weight.clip(1e-300))[trials.codes] * trials.row_weight,
-        )
-    )
     pictures = {
         "rates": _picture(lambda ax: plot_rates(findings.risk, ax=ax), tall=len(states) > 12),
         "roc": _picture(draw_curves) if findings.curves else None,
@@ -100,7 +93,7 @@ def _trial_sections(findings: Findings) -> dict[str, Any]:
     return {
         "pictures": pictures,
         "reliability": reliability,
-        "sensitivity": cost_sensitivity(sensitive, loss),
+        "sensitivity": cost_sensitivity(findings.weighted_trials, loss),
         "costs": text_table(loss),
     }
 
@@ -118,7 +111,7 @@ def _model_sections(clf: BayesClassifier | None, loss: Loss) -> dict[str, Any]:
         "sampled": fit.density.sampled,
         "comparison": comparison,
         "picture": None if comparison is None else _picture(lambda ax: plot_comparison(comparison, ax=ax), height=2.2),
-        "columns": fit.column_notes(),
+        "columns": column_notes(fit),
     }
     return {"model": model}
 

@@ -22,7 +22,6 @@ from bayes_decide.selection.cross_validation import Estimator, standard_error
 
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")
 _OF_DENSITIES = ("loo_joint", "bic", "aic", "log_evidence", "description_length")
-_ALIASES = {"evidence": "log_evidence", "risk": "loo_risk", "mdl": "description_length"}
 
 
 @dataclass
@@ -62,8 +61,7 @@ def compare(
     rows. `probability_best` is then from the Bayesian bootstrap; for BIC, AIC and evidence it is the usual weight.
     A figure that does not apply is blank, and `note` says why.
     """
-    wanted = [_ALIASES.get(name, name) for name in (criterion, *([include] if isinstance(include, str) else include))]
-    criterion = wanted[0]
+    wanted = [criterion, *([include] if isinstance(include, str) else include)]
     _check_comparable(models)
     loss = _shared_loss(models, loss, criterion)
     lines = {name: _line(model, loss, wanted) for name, model in models.items()}
@@ -152,7 +150,7 @@ def _blank_if_columns_differ(models: Mapping[Any, Estimator], lines: dict[Any, _
     def measure(model: Any) -> frozenset[tuple[Any, bool]]:
         density, features = model._fitted.density, model._fitted.rows.features
         return frozenset(
-            (features[c], bool(density.discrete(len(features))[c])) for c in density.modelled(len(features))
+            (features[c], bool(density.discrete(len(features))[c])) for c in density.modeled(len(features))
         )
 
     if len({measure(model) for model in models.values()}) > 1:

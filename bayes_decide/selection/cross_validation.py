@@ -15,6 +15,7 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
+from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Codes, Vector
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
@@ -118,7 +119,7 @@ class _Study:
         index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
         self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
-        self.data = None if data is None else as_frame(data)
+        self.data = with_data(index_of(X), self.rows, data)[1]
         self.strata = np.zeros(self.rows, dtype=np.intp)
         if isinstance(estimator, BayesClassifier) and self.y is not None:
             self.strata = factorize(self.y)[0]

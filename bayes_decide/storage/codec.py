@@ -48,49 +48,38 @@ class Encoder:
                 for key in sorted(value, key=str):  # so that code is met in one order, however the mapping was written
                     self._note_code(value[key])
                 return ["dict", *value.items()]
+            case np.ndarray() if value.dtype.kind in POOLS and value.dtype != np.uint64:
+                return self._array(value)
             case np.ndarray():
-                return (
-                    self._array(value)
-                    if value.dtype.kind in POOLS and value.dtype != np.uint64
-                    else ["objects", value.shape, *value.flat]
-                )
+                return ["objects", value.shape, *value.flat]
             case Loss():
                 return ["loss", value.states, value.actions, value._cells]
-            case datetime.datetime() | datetime.date() | Decimal():
-                kind = (
-                    "timestamp"
-                    if isinstance(value, datetime.datetime)
-                    else "decimal"
-                    if isinstance(value, Decimal)
-                    else "date"
-                )
-                return [kind, str(value)]
-        return self._labelled(value) or _scipy_parts(value) or self._code(value)
+            case datetime.datetime():
+                return ["timestamp", str(value)]
+            case datetime.date():
+                return ["date", str(value)]
+            case Decimal():
+                return ["decimal", str(value)]
+        return self._labeled(value) or _scipy_parts(value) or self._code(value)
 
     def _note_code(self, value: Any) -> None:
         if callable(value) and type(value) not in TAGS and not _scipy_parts(value):
             self._code(value)
 
-    def _labelled(self, value: Any) -> list[Any] | None:
+    def _labeled(self, value: Any) -> list[Any] | None:
         match value:
             case pd.RangeIndex():
                 return ["range", value.start, value.stop, value.step]
             case pd.Index():
                 return ["index", np.asarray(value.to_flat_index())]
             case pd.Series():
-                return [
-                    "series",
-                    value.index,
-                    np.asarray(
-                        value.astype(object).where(value.notna(), None)
-                        if value.dtype.kind == "O" or (value.hasnans and value.dtype.kind != "f")
-                        else value
-                    ),
-                ]
+                as_objects = value.dtype.kind == "O" or (value.hasnans and value.dtype.kind != "f")
+                values = value.astype(object).where(value.notna(), None) if as_objects else value
+                return ["series", value.index, np.asarray(values)]
             case pd.DataFrame():
                 return ["frame", dict(value.items())]
             case xr.DataArray():
-                return ["labelled", value.values, dict(value.indexes), value.dims]
+                return ["labeled", value.values, dict(value.indexes), value.dims]
             case _ if value is pd.NA or value is pd.NaT:
                 return ["missing"]
         return None
@@ -172,7 +161,7 @@ class Decoder:
                 return pd.Series(parts[1], parts[0])
             case "frame":
                 return pd.DataFrame(parts[0])
-            case "labelled":
+            case "labeled":
                 return xr.DataArray(*parts)
             case "scipy":
                 return _SCIPY[parts[0]](*parts[1], **parts[2])

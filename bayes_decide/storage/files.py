@@ -147,8 +147,8 @@ def _without_rows(fit: Any) -> Any:
         raise NotSupportedError(
             "This model is made of training rows, so it cannot be saved without. Use model='gaussian'."
         )
-    rows = replace(fit.rows.rows(np.zeros(0, dtype=np.intp)), unlabelled=None, groups=None)
-    return replace(fit, rows=rows, index=pd.RangeIndex(0), data=None, unlabelled_index=None, batches=None)
+    rows = replace(fit.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=None, groups=None)
+    return replace(fit, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
 
 
 def _arviz_groups(estimator: Any) -> dict[str, xr.Dataset]:

@@ -9,6 +9,7 @@ import pandas as pd
 from bayes_decide.core.labels import listed
 from bayes_decide.tables.cells import Cells, Source, read_cells
 from bayes_decide.tables.columns import Column
+from bayes_decide.tables.kinds import kind_of
 from bayes_decide.tables.options import ReadOptions, find, require
 from bayes_decide.tables.schema import Schema
 
@@ -29,7 +30,7 @@ class Sheet:
 
     @cached_property
     def kinds(self) -> dict[str, str]:
-        return {name: column.kind() for name, column in self.columns.items()}
+        return {name: kind_of(column) for name, column in self.columns.items()}
 
     @cached_property
     def decimal(self) -> str | None:

@@ -34,7 +34,7 @@ class Gaussian(NumericFamily):
     - `sampler_options`: passed to `nutpie.sample`.
     """
 
-    takes_unlabelled = True
+    takes_unlabeled = True
     merges_exactly = True
 
     def __init__(
@@ -63,8 +63,8 @@ class Gaussian(NumericFamily):
             check_choice("prior, if not a NormalInverseWishart,", self.prior, ("shrinkage", "flat"))
         if self.draws is not None:
             check_count("draws", self.draws)
-        if self.inference == "nuts" and rows.unlabelled is not None:
-            raise ValueError("Unlabelled rows are used by EM, not by NUTS. Use inference='exact', or drop them.")
+        if self.inference == "nuts" and rows.unlabeled is not None:
+            raise ValueError("Unlabeled rows are used by EM, not by NUTS. Use inference='exact', or drop them.")
 
     def screened(self, rows: Training) -> Derived:
         # The user's prior is written for all the columns, and is proper whatever they hold.

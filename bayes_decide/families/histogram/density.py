@@ -1,6 +1,7 @@
 """The fitted histogram: a Dirichlet-multinomial over cells, with a tail beyond each end of each column."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,6 @@ from typing import Self
 
 import numpy as np
 import xarray as xr
-from scipy.special import xlogy
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.notices import NotSupportedError
@@ -21,7 +21,7 @@ from bayes_decide.families.base import (
     affordable_draws,
     as_chains,
 )
-from bayes_decide.families.categorical import dirichlet_log_evidence
+from bayes_decide.families.categorical import dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.gaps import by_pattern
 from bayes_decide.families.histogram.bins import Bins
 from bayes_decide.families.pymc_parts import dimension, state_dims
@@ -97,9 +97,8 @@ class Cells(DrawnOnDemand):
 
     def _within(self, x: Table) -> Table:
         """Each row's log density given its cell, as a column."""
-        return np.sum([axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)], axis=0)[
-            :, None
-        ]
+        each = [axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)]
+        return np.column_stack(each).sum(axis=1, keepdims=True)
 
     def _log_density(self, probability: Floats, x: Table) -> Floats:
         *leading, states = probability.shape[: -len(self.axes)]
@@ -138,10 +137,7 @@ class Cells(DrawnOnDemand):
         return LeftOut(table + self._within(rows.x))
 
     def _bin_labels(self) -> tuple[Label, ...]:
-        labels = functools.reduce(
-            lambda a, b: [f"{x} {y}" for x in a for y in b], (axis.labels() for axis in self.axes)
-        )
-        return tuple(labels)
+        return tuple(map(" ".join, itertools.product(*(axis.labels() for axis in self.axes))))
 
     def posterior(self, rows: Training) -> xr.Dataset:
         draws = as_chains(("state", rows.name("cell")), self._drawn.reshape(self.draws, len(self.counts), -1))
@@ -170,17 +166,13 @@ class Cells(DrawnOnDemand):
         return self.counts.reshape(len(self.counts), -1)
 
     def maximum(self, rows: Training) -> Maximum:
+        """Every inner cell is a parameter, and a cell in a tail only if some row is there."""
         counts = self._flat_counts()
-        height = (
-            xlogy(counts, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).sum() + self._within(rows.x).sum()
-        )
-        inner = int(np.prod([axis.size - 2 for axis in self.axes]))
-        tails = np.count_nonzero(counts.any(axis=0)) - np.count_nonzero(
-            self.counts[:, *[slice(1, -1)] * len(self.axes)].any(axis=0)
-        )
-        return Maximum(float(height), len(counts) * (inner + int(tails) - 1))
+        is_parameter = self.counts.any(axis=0)
+        is_parameter[(slice(1, -1),) * len(self.axes)] = True
+        height = multinomial_maximum(counts) + float(self._within(rows.x).sum())
+        return Maximum(height, len(counts) * (int(is_parameter.sum()) - 1))
 
     def log_evidence(self, rows: Training) -> float:
-        return dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel()) + float(
-            self._within(rows.x).sum()
-        )
+        of_cells = dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel())
+        return of_cells + float(self._within(rows.x).sum())

@@ -63,9 +63,8 @@ class Histogram(NumericFamily):
 
     def _choose(self, rows: Training) -> int:
         def score(count: int) -> float:
-            return round(
-                float(rows.own(Cells.fit(self._axes(rows, count), rows).left_out(rows).log_likelihood).sum()), 3
-            )
+            left_out = Cells.fit(self._axes(rows, count), rows).left_out(rows)
+            return round(float(rows.own(left_out.log_likelihood).sum()), 3)
 
         # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
         most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))

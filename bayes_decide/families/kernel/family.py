@@ -97,7 +97,6 @@ def _tuned(density: Kernels, rows: Training) -> Kernels:
             scores[state == k] = alone.without(x[state == k], units[state == k])[:, 0]
         return scores
 
-    reachable = np.isfinite(
-        own_scores(_MULTIPLIERS[-1])
-    )  # a lone row, or an outlier beyond a bounded kernel, has no say
+    # A lone row, or an outlier beyond a bounded kernel, has no say.
+    reachable = np.isfinite(own_scores(_MULTIPLIERS[-1]))
     return scaled(peak(_MULTIPLIERS, lambda m: float(own_scores(m)[reachable].sum())) if reachable.any() else 1.0)

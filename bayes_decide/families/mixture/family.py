@@ -40,7 +40,7 @@ class Mixture(NumericFamily):
     - `max_rounds`, `tolerance`: EM stops when a round gains less log likelihood than this for each row.
     """
 
-    takes_unlabelled = True
+    takes_unlabeled = True
 
     def __init__(
         self,
@@ -68,8 +68,8 @@ class Mixture(NumericFamily):
         check_choice("inference", self.inference, ("em", "nuts"))
         for name in ("max_components", "restarts", "max_rounds"):
             check_count(name, getattr(self, name))
-        if self.inference == "nuts" and rows.unlabelled is not None:
-            raise ValueError("Unlabelled rows are used by EM, not by NUTS. Use inference='em', or drop them.")
+        if self.inference == "nuts" and rows.unlabeled is not None:
+            raise ValueError("Unlabeled rows are used by EM, not by NUTS. Use inference='em', or drop them.")
 
     def _counts(self, rows: Training) -> list[int | None]:
         """Each state's number of components; None where BIC is to choose."""
@@ -140,7 +140,7 @@ class Mixture(NumericFamily):
         return done
 
     def em_family(self, previous: Density | None, round_: int) -> NumericFamily:
-        # A few labelled rows cannot place components, so single Gaussians share out the unlabelled rows first.
+        # A few labeled rows cannot place components, so single Gaussians share out the unlabeled rows first.
         if previous is None or round_ < WARM_UP_ROUNDS:
             return Gaussian()
         fitted = [b.density for b in getattr(previous, "blocks", ()) if isinstance(b.density, EmMixture)]

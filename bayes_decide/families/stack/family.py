@@ -50,11 +50,8 @@ class Stack(Family):
             check_count(name, getattr(self, name), least=2)
         derived = screen(rows) if rows.statistics is None else rows.statistics.screen(rows, False)
         kept = np.setdiff1d(np.arange(len(rows.features)), derived.columns)
-        blocks = (
-            [Block(kept, self.fit_screened(replace(derived.restored(rows).columns(kept), quiet=True, rough=True)))]
-            if len(kept)
-            else []
-        )
+        own = replace(derived.restored(rows).columns(kept), quiet=True, rough=True)
+        blocks = [Block(kept, self.fit_screened(own))] if len(kept) else []
         return Product.of(blocks, derived, rows)
 
     def check_mergeable(self) -> None:
@@ -161,7 +158,7 @@ class Stacked(Density):
     def draw_log_likelihood(self, x: Table) -> Floats:
         return super().draw_log_likelihood(x) if self.panel is None else self._drawn(x, list(range(self.draws)))
 
-    def _labelled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
+    def _labeled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
         x = self.reference.sample(n, rng)
         log_joint = (self.log_likelihood(x) if draw is None else self._drawn(x, [draw])[0]) + self.reference.log_shares
         return x, (log_joint + rng.gumbel(size=log_joint.shape)).argmax(axis=1)
@@ -170,7 +167,7 @@ class Stacked(Density):
         """Rows of p_ref, kept with probability P(state | x)."""
         parts: list[Table] = []
         while (short := n - sum(map(len, parts))) > 0:
-            x, states = self._labelled(
+            x, states = self._labeled(
                 min(int(1.3 * short / np.exp(self.reference.log_shares[state])) + 20, 20_000), rng, draw
             )
             parts.append(x[states == state])
@@ -178,7 +175,7 @@ class Stacked(Density):
 
     def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
         """The states come in their own shares, as a rare one would cost many rejections."""
-        x, state = self._labelled(n, rng, draw)
+        x, state = self._labeled(n, rng, draw)
         for rare in range(states):
             while (state == rare).sum() < min(_FEWEST_SIMULATED, n // states):
                 spare = np.flatnonzero(state == np.bincount(state).argmax())[0]
@@ -200,9 +197,8 @@ class Stacked(Density):
             "A stack has no one posterior; this is that of its heaviest conjugate member, the "
             f"{self.reference.names[place]}."
         )
-        return self.reference.densities[place], rows.rows(
-            Ranked.of(rows).first(self.reference.quota)
-        ) if place else rows
+        own = rows.rows(Ranked.of(rows).first(self.reference.quota)) if place else rows
+        return self.reference.densities[place], own
 
     def posterior(self, rows: Training) -> xr.Dataset:
         density, own = self._conjugate(rows)

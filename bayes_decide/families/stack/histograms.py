@@ -61,9 +61,9 @@ class Columns(Members):
 
 def _places(values: Vector, bins: tuple[Bins, ...], levels: int) -> list[tuple[Codes, int]]:
     """For each histogram, the values' bins and the number of bins. The tails join the outer bins."""
-    return [(own.place(values).clip(1, own.size - 2) - 1, own.size - 2) for own in bins] or [
-        (values.astype(np.intp), levels)
-    ]
+    if not bins:
+        return [(values.astype(np.intp), levels)]
+    return [(own.place(values).clip(1, own.size - 2) - 1, own.size - 2) for own in bins]
 
 
 def _log_shares(counts: Floats, place: Codes, held: Held | None) -> Table:
