@@ -30,6 +30,7 @@ from .evaluation.curves import decision_curve as decision_curve
 from .evaluation.curves import reject_curve as reject_curve
 from .evaluation.curves import risk_curve as risk_curve
 from .evaluation.detection import detection as detection
+from .evaluation.frames import to_frame as to_frame
 from .evaluation.risk import risk as risk
 from .evaluation.roc import Roc as Roc
 from .evaluation.roc import roc as roc

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -89,7 +90,7 @@ def test_audit_of_our_own_decisions_equals_the_report(folder):
 def test_compare(folder):
     lines = json.loads(run("compare past.csv --target type --loss loss.csv --model kde --model lda --json").stdout)
     assert [(line["model"], line["bic"] is None) for line in lines] == [("lda", False), ("kde", True)]
-    assert "kde: " in run("compare past.csv --target type --model kde --model lda").stdout
+    assert "kde, bic: " in run("compare past.csv --target type --model kde --model lda").stdout
 
 
 def test_fit_warns_of_giveaways_and_repeated_identifiers(folder):
@@ -185,3 +186,43 @@ def test_long_identifiers_and_late_dates_pass_through(folder, output):
     )
     run(f"decide model.nc new.parquet -o {output}")
     assert str(read_cells(output.split()[0], ReadOptions()).frame["id"].iloc[1]) == str(10**17 + 1)
+
+
+def test_audit_scores_the_decisions_that_were_made(folder):
+    made = decided("")
+    made.loc[::2, "decision"] = "refer"
+    made.to_csv("made.csv", index=False)
+    cost = np.where(made.decision == "refer", made.type == "No", 5 * (made.type == "Yes")).mean()
+    assert json.loads(run("audit made.csv --target type --loss loss.csv --json").stdout)[
+        "decision_risk"
+    ] == pytest.approx(cost)
+    assert "The decisions in the file" in run("audit made.csv --target type --loss loss.csv").stdout
+
+
+def test_a_flat_cost_is_written_as_it_was_given(folder):
+    (folder / "flat.csv").write_text("action,yes,no\nrefer,0.7,0.7\nhome,5,0\n")
+    assert set(
+        pd.read_csv(io.StringIO(run("decide model.nc new.csv --loss flat.csv").stdout), dtype=str).loss_refer
+    ) == {"0.7"}
+
+
+@pytest.mark.parametrize(
+    ("loss", "code", "message"),
+    [
+        ("state,yes,no\nrefer,0,1\nhome,5,0", 1, "its rows are actions. Write 'action'"),
+        ("action,yes,no\nrefer,0,l\nhome,5,0", 1, "cost 'l', which is neither a number nor one of the columns"),
+        ("action,yes,no\nYess,0,1\nno,5,0", 0, "action 'Yess'.*Did you mean 'Yes'"),
+    ],
+)
+def test_slips_in_a_loss_file(folder, loss, code, message):
+    (folder / "slip.csv").write_text(loss)
+    assert re.search(message, run("decide model.nc new.csv --loss slip.csv", code).stderr)
+
+
+def test_slips_in_a_label_and_in_the_order_of_files(folder):
+    past = pd.read_csv("past.csv")
+    past.loc[4, "type"] = "Yse"
+    past.to_csv("slip.csv", index=False)
+    said = run("fit slip.csv --target type --model lda -o other.nc").stderr
+    assert "Row 6, column 'type': 'Yse' is read as a state of its own. Did you mean 'Yes'?" in said
+    assert "decide model.nc new.csv" in run("decide new.csv model.nc", 1).stderr

@@ -7,12 +7,15 @@ import sys
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
+from data import QUICK
 from pytensor.compile.ops import wrap_py
 from pytensor.raise_op import Assert
 from scipy import stats
 
+import bayes_decide as bd
 from bayes_decide.inference import sampler
 from bayes_decide.inference.native import for_each_draw
 
@@ -74,3 +77,40 @@ def test_the_disk_cache_serves_a_later_process_but_never_a_changed_model():
     for number in (2, 2, 3):
         printed = subprocess.run([sys.executable, "-c", SCRIPT, str(number)], stdout=subprocess.PIPE, check=True).stdout
         np.testing.assert_allclose(json.loads(printed), stats.norm(number, number).logpdf([0, 4]), atol=0.005)
+
+
+def density_of(function, x):
+    return bd.DensityEstimator(bd.PyMCModel(function, **QUICK | {"draws": 100}), random_state=0).fit(x)
+
+
+def test_a_density_that_drops_a_new_row_is_refused():
+    def masked(x):
+        center = pm.Normal("center", 0, 5)
+        pm.CustomDist("rows", center, logp=lambda v, c: -0.5 * (v[v > -5] - c) ** 2, observed=x[:, 0])
+
+    with pytest.raises(bd.ModelError, match="one log density a row"):
+        density_of(masked, RNG.normal(1, 1, (30, 1))).score_samples([[-9], [0], [1]])
+
+
+def test_lookups_outside_data_and_odd_names_and_sizes():
+    shift = pytensor.shared(0.0)
+
+    def by_code(x):
+        center = pm.Normal("center", 0, 5, shape=3)
+        pm.Normal("center_dim_0", shape=3), pm.Normal("nothing", shape=0)
+        pm.Poisson("code", 1, observed=x[:, 0])
+        pm.Normal("rows", center[x[:, 0].astype("int64")] + shift, 1, observed=x[:, 1])
+
+    code = np.arange(30) % 3
+    density = density_of(by_code, np.column_stack([code, RNG.normal(code)]))
+    shift.set_value(10.0)
+    centers = density.posterior_.posterior["center"].values[..., 2]
+    expected = np.log(stats.norm.pdf(1.5, centers).mean() * stats.poisson.pmf(2, 1))
+    assert density.score_samples([[2, 1.5]]) == pytest.approx(expected)
+    with pytest.raises(bd.ModelError, match="index 7 is out of bounds"):
+        density.score_samples([[2, 1.5], [7, 0]])
+
+
+def test_single_precision_is_refused():
+    with pytensor.config.change_flags(floatX="float32"), pytest.raises(bd.ModelError, match="need float64"):
+        density_of(lambda x: pm.Normal("rows", pm.Normal("center"), observed=x), np.eye(3))

@@ -82,7 +82,7 @@ def test_plots_draw_their_numbers_on_the_given_axes():
     draws = {
         "densities": lambda ax: bd.plot_densities(known, loss=two, ax=ax),
         "risk": lambda ax: bd.plot_curve(bd.risk_curve(trials, two), ax=ax, minimax=rule),
-        "roc": lambda ax: bd.roc(trials).plot(ax, points={"best": bd.roc(trials).operating_point(two)}),
+        "roc": lambda ax: bd.roc(trials).plot(ax=ax, points={"best": bd.roc(trials).operating_point(two)}),
         "regions": lambda ax: bd.plot_regions(fit("gaussian", x, y), ax=ax),
         "rates": lambda ax: bd.plot_rates(bd.risk(trials, two), ax=ax),
         "comparison": lambda ax: bd.plot_comparison(

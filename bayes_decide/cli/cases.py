@@ -6,7 +6,7 @@ import pandas as pd
 
 from bayes_decide.cli.inputs import column_names, cost_columns, loss_option
 from bayes_decide.cli.terminal import Options
-from bayes_decide.core.labels import factorize, listed
+from bayes_decide.core.labels import factorize, listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
 from bayes_decide.evaluation.giveaways import gives_away
@@ -85,7 +85,16 @@ def read_states(sheet: Sheet, target: str, known: tuple[object, ...] = ()) -> pd
             f"Column {y.name!r} has {y.nunique()} different values. "
             "--target must hold a few states, not amounts or identifiers."
         )
+    if not known:
+        _check_spelling(y)
     return y
+
+
+def _check_spelling(y: pd.Series) -> None:
+    counts = y.value_counts()
+    for rare in counts.index[counts <= 2]:
+        if isinstance(rare, str) and (hint := suggestion(rare, counts.index[counts >= 10])):
+            notify(f"Row {(y == rare).idxmax()}, column {y.name!r}: {rare!r} is read as a state of its own.{hint}")
 
 
 def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:

@@ -24,7 +24,7 @@ from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import notify
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.lazy import decision_frame
+from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.tables.reading import Sheet
 from bayes_decide.tables.writing import write_table
 
@@ -54,7 +54,9 @@ class Decider:
         result = self.clf.decide(x, self.loss, data=pd.DataFrame(data) if data else None, **options)
         if "shadow_price" in result:
             _note_prices(result["shadow_price"])
-        added, own = decision_frame(result), sheet.cells.frame
+        result["expected_loss"] = _rounded(result["expected_loss"])
+        added = to_frame(result)[decision_columns(result["state"].values, result["action"].values)]
+        own = sheet.cells.frame
         if clashes := [name for name in own if name in added]:
             notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
         own = own.rename(columns={name: f"input_{name}" for name in clashes})
@@ -78,6 +80,12 @@ def run_decide(options: Options) -> None:
         fit = clf._fitted
         table = decider(Sheet.read(options.data, read_options(options, fit.read_options), fit.schema.features))
     _write(table, options)
+
+
+def _rounded(expected: xr.DataArray) -> xr.DataArray:
+    """To 13 significant digits, so that a cost of 1 in every state is not written as 0.9999999999999999."""
+    scale = 10 ** (12 - np.floor(np.log10(np.abs(expected.values).clip(1e-280))))
+    return expected.copy(data=np.round(expected.values * scale) / scale)
 
 
 def _note_prices(price: xr.DataArray) -> None:

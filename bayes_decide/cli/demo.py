@@ -54,7 +54,7 @@ def run_demo(options: Options) -> None:
         return
     say(
         "Wisconsin breast cancer data (Wolberg, Street and Mangasarian): "
-        f"{len(cases.x)} patients to learn from.\n\n{clf.loss!r}\n"
+        f"{len(cases.x)} patients to learn from.\n\n{clf.loss}\n"
     )
     say("Some held-out patients, with the expected loss of each action:")
     columns = [f"loss_{action}" for action in findings.loss.actions]

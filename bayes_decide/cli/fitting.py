@@ -86,5 +86,7 @@ def run_compare(options: Options) -> None:
         "Best first. A higher loo is better; a lower risk or bic is better. "
         "Empirical risk far below loo risk is overfitting."
     )
-    for name, why in table["note"][table["bic"].isna()].items():
-        say(f"{name}: {why}")
+    for name, reasons in table["note"].items():
+        for figures, _, why in (part.partition(": ") for part in reasons.split("; ")):
+            if affected := [own for own in figures.split(", ") if own in shown]:
+                say(f"{name}, {' and '.join(affected)}: {why}.")

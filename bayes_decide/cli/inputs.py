@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bayes_decide.cli.terminal import Options
+from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.types import Labels
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -40,10 +41,13 @@ def loss_option(options: Options, states: Iterable[Any], columns: Iterable[Any] 
 
 def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
     """The columns that per-row costs name, as numbers with no gaps."""
-    columns = {
-        name: sheet.numbers(require(name, sheet.columns, "column, though the loss names it,"))
-        for name in (loss.columns if loss else ())
-    }
+    names = loss.columns if loss else ()
+    if unknown := [name for name in names if find(name, sheet.columns) is None]:
+        raise ValueError(
+            f"The loss has the cost {unknown[0]!r}, which is neither a number nor one of the columns "
+            f"{listed(sheet.columns)}.{suggestion(unknown[0], sheet.columns) or ' Correct it, or add the column.'}"
+        )
+    columns = {name: sheet.numbers(name) for name in names}
     for name, costs in columns.items():
         if costs.hasnans:
             raise ValueError(
@@ -67,6 +71,8 @@ def model_option(text: str | None) -> Any:
 
 
 def load_classifier(options: Options) -> BayesClassifier:
+    if str(getattr(options, "data", "")).endswith(".nc") and options.model_file.suffix != ".nc":
+        raise ValueError(f"The model comes first: bayes-decide decide {options.data} {options.model_file}")
     loaded = load(options.model_file, model_option(options.model))
     if not isinstance(loaded, BayesClassifier):
         raise ValueError(f"{options.model_file} holds a {type(loaded).__name__}. The command line needs a classifier.")

@@ -10,6 +10,7 @@ from bayes_decide.cli.summary import show_costs, show_details
 from bayes_decide.cli.terminal import Options, say, show_json, working
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
 from bayes_decide.core.trials import Trials
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.description import column_notes
@@ -67,13 +68,24 @@ def run_audit(options: Options) -> None:
             f"Row {wrong.idxmax()}: the p_ columns must be probabilities from 0 to 1 that sum to 1. Correct them."
         )
     data = pd.DataFrame(costs)[kept] if costs else None
-    findings = Findings(
-        Trials.from_proba(probability, y[kept], groups=None if groups is None else groups[kept], data=data), loss
-    )
+    trials = Trials.from_proba(probability, y[kept], groups=None if groups is None else groups[kept], data=data)
+    findings = Findings(trials, loss, decision=_decisions_made(sheet, loss, kept))
     if options.output is not None:
         with working("Writing the report"):
             write_page(findings, None, options.output, "Audit of a classifier's probabilities")
     _show(findings, options, details=True)
+
+
+def _decisions_made(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | None:
+    if (name := find("decision", sheet.columns)) is None:
+        return None
+    made = sheet[name].categories(loss.actions)[kept]
+    if not (known := made.isin(loss.actions)).all():
+        notify(
+            f"Row {(~known).idxmax()}, column {name!r} holds none of the loss's actions, so the column is not scored."
+        )
+        return None
+    return made
 
 
 def _show(findings: Findings, options: Options, details: bool) -> None:

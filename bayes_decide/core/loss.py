@@ -139,6 +139,13 @@ class Loss:
         return xr.DataArray(cost_matrix(self, self.states), coords, ("state", "action"), name="loss")
 
     def __repr__(self) -> str:
+        def costs(action: Label) -> str:
+            return ", ".join(f"{state!r}: {describe_cell(self._cells[state, action])}" for state in self.states)
+
+        rows = ", ".join(f"{action!r}: {{{costs(action)}}}" for action in self.actions)
+        return f"Loss.by_action({{{rows}}})"
+
+    def __str__(self) -> str:
         scenarios = max((len(amount.values) for amount in self._amounts), default=1)
         note = f" (~ is the mean of {scenarios} scenarios)" if scenarios > 1 else ""
         return f"Loss of each action in each state{note}\n{text_table(self).to_string()}"

@@ -90,6 +90,8 @@ def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
 def group_codes(groups: Any, index: pd.Index | None, rows: int) -> Codes | None:
     if groups is None:
         return None
+    if isinstance(groups, str):
+        raise TypeError(f"groups takes one label a row, as in groups=X[{groups!r}]. Drop that column from X as well.")
     paired_index("groups", groups, index, rows)
     codes, _ = factorize(as_column(groups, "groups"))
     check_no_nulls(codes, "groups")

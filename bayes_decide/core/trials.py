@@ -194,12 +194,22 @@ def check_several_states(states: Labels) -> None:
         raise ValueError(f"The rows hold one state only ({listed(states)}). Add rows of another state.")
 
 
+def check_not_scores(states: Labels) -> None:
+    if len(states) > 10 and any(isinstance(state, float) and not state.is_integer() for state in states):
+        raise ValueError(
+            f"truth holds {len(states)} different fractions, as scores would. Check the order of the arguments: "
+            "it is roc_curve(truth, score), but Trials.from_proba(probability, truth)."
+        )
+
+
 def state_array(table: Table, states: Labels, index: pd.Index, name: str) -> xr.DataArray:
     return xr.DataArray(table, obs_coords(index).assign(state=label_array(states)), ("obs", "state"), name=name)
 
 
 def _states_in(truth: Any) -> Labels:
-    return factorize(as_column(truth, "truth"))[1]
+    states = factorize(as_column(truth, "truth"))[1]
+    check_not_scores(states)
+    return states
 
 
 def _left_out(probability: Floats, codes: Codes, groups: Codes | None) -> tuple[Table, Vector]:

@@ -26,22 +26,22 @@ class FittedRule(BayesRule):
     """
 
     name: str
-    risk_by_state: Vector
-    worst_class_prior: Vector
+    _state_risk: Vector
+    _least_favorable_prior: Vector
 
     @property
     def risk(self) -> float:
         """The risk under the least favorable prior."""
-        return float(self.worst_class_prior @ self.risk_by_state)
+        return float(self._least_favorable_prior @ self._state_risk)
 
     @property
     def state_risk(self) -> xr.DataArray:
-        return self._by_state(self.risk_by_state, "state_risk")
+        return self._by_state(self._state_risk, "state_risk")
 
     @property
     def least_favorable_prior(self) -> xr.DataArray:
         """The class prior, among those allowed, under which no Bayes rule does better than this one."""
-        return self._by_state(self.worst_class_prior, "least_favorable_prior")
+        return self._by_state(self._least_favorable_prior, "least_favorable_prior")
 
     def _by_state(self, values: Vector, name: str) -> xr.DataArray:
         return xr.DataArray(values, {"state": label_array(self.states)}, "state", name=name)
@@ -49,8 +49,8 @@ class FittedRule(BayesRule):
     def __repr__(self) -> str:
         return (
             f"{self.name} rule over the actions {listed(self.actions)}\n{self._components()}\n"
-            f"  risk as fitted {self.risk:.4g}; by state {by_label(self.states, self.risk_by_state)}\n"
-            f"  least favorable prior {by_label(self.states, self.worst_class_prior)}"
+            f"  risk as fitted {self.risk:.4g}; by state {by_label(self.states, self._state_risk)}\n"
+            f"  least favorable prior {by_label(self.states, self._least_favorable_prior)}"
         )
 
 
@@ -66,8 +66,8 @@ def fitted_rule(
         score_favors=favors,
         log_class_priors=solution.log_class_priors,
         shares=solution.shares,
-        risk_by_state=solution.state_risk,
-        worst_class_prior=solution.class_prior,
+        _state_risk=solution.state_risk,
+        _least_favorable_prior=solution.class_prior,
     )
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from bayes_decide.core.labels import as_column, as_labels, factorize, label_array, listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import group_codes, index_of, paired_index
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Codes, Labels
@@ -33,6 +34,8 @@ def read_training(given: Any, y: Any, groups: Any, seed: int) -> tuple[Schema, T
         index = paired if index is None else index
     x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they were
     rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
+    if schema.named and getattr(groups, "name", None) in schema.features:
+        notify(f"Column {groups.name!r} groups the rows, and is also a feature. Drop it from X, unless that is meant.")
     return schema, rows, index
 
 

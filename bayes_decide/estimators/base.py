@@ -77,9 +77,8 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
         `target="state"` scores p(state | x), which is what decisions need, and "joint" scores p(x, state).
         With no states both are p(x). Groups are left out, and summed, whole.
         """
-        return as_elpd(
-            pointwise_loo(self._fitted, target), self._fitted.rows.groups, self._fitted.left_out.pareto_k, target
-        )
+        fit = self._fitted
+        return as_elpd(pointwise_loo(fit, target), fit.rows.groups, fit.left_out.pareto_k, target, fit.density.draws)
 
     def bic(self) -> float:
         """-2 log L + d log N at the maximum of p(x, state). Smaller is better."""

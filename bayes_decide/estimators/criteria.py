@@ -29,7 +29,7 @@ def pointwise_loo(fit: Fit, target: str) -> Vector:
     return fit.rows.own(table + log_class_prior)
 
 
-def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, target: str) -> Any:
+def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, target: str, draws: int) -> Any:
     from arviz_stats.utils import ELPDDataLOO
 
     if pareto_k is not None:
@@ -42,7 +42,7 @@ def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, ta
         elpd=float(values.sum()),
         se=error,
         p=np.nan,
-        n_samples=0,
+        n_samples=draws,
         n_data_points=values.size,
         scale="log",
         warning=pareto_k is not None and bool(pareto_k.max() > RELIABLE_K),

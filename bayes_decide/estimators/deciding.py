@@ -30,9 +30,7 @@ from bayes_decide.estimators.fit import fixed_seed
 from bayes_decide.estimators.novelty import divert_novel, novelty
 from bayes_decide.estimators.simulate import predictive_trials, sample_rows
 from bayes_decide.evaluation.tally import row_losses
-from bayes_decide.families.base import LeftOut
 from bayes_decide.families.diagnostics import effective_draws, warn_if_noisy
-from bayes_decide.families.leave_out import by_refitting
 from bayes_decide.families.training import Training
 from bayes_decide.inference.class_prior_model import sample_class_prior
 
@@ -113,7 +111,10 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
             predicted, truth = self.predict(X), as_column(y, "y")
             paired_index("y", y, index_of(X), len(predicted))
             return float(np.average(predicted.astype(object) == truth.astype(object), weights=sample_weight))
-        return -float(np.average(row_losses(self.trials(X, y), self.loss), weights=sample_weight))
+        scores, _ = self._scores(X)
+        paired_index("y", y, index_of(X), len(scores.index))
+        trials = Trials(scores, encode(y, scores.states, "y", "state"))
+        return -float(np.average(row_losses(trials, self.loss), weights=sample_weight))
 
     def decide(
         self,
@@ -169,6 +170,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
                 raise NotSupportedError("groups=, weights= and data= need the rows in memory. Use X.compute().")
             return PartitionedTrials(lazy.lazy_trials(self, X, y), self._fitted.class_prior)
         scores, x = self._scores(X, data=data)
+        self._fitted.warn_if_seen(x)
         index = paired_index("y", y, index_of(X), len(x))
         truth = encode(y, scores.states, "y", "state")
         return Trials(
@@ -181,12 +183,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         The class prior and the hyperparameters keep their full-sample values. Closed forms are downdated and
         sampled models use PSIS. `folds` refits everything but the class prior that many times instead.
         """
-        fit = self._fitted
-        if folds is None:
-            left_out = fit.left_out
-        else:
-            check_count("folds", folds, least=2)
-            left_out = LeftOut(by_refitting(fit.family.fit, fit.training, folds))
+        left_out = self._fitted.with_folds(folds).left_out
         check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
         return replace(self._on_training(left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
 

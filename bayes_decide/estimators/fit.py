@@ -11,14 +11,17 @@ import pandas as pd
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Label, Seed, Table, Vector
 from bayes_decide.estimators.batches import Batches
 from bayes_decide.families.base import Density, Family, LeftOut
 from bayes_decide.families.diagnostics import warn_if_bad
-from bayes_decide.families.leave_out import by_refitting, too_wide
+from bayes_decide.families.leave_out import by_refitting, warn_if_flattering
 from bayes_decide.families.training import Training
 from bayes_decide.tables.schema import Schema, as_table
+
+_MOST_SEARCHED = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,8 @@ class Fit:
     read_options: dict[str, Any] | None = None
     other_columns: dict[Any, str] | None = None
     """For a fit from a file: its states' and groups' columns, how it was read, and why other columns are unused."""
+    folds: int | None = None
+    """Set where refits are to stand in for leave-one-out."""
 
     @classmethod
     def of(
@@ -93,20 +98,42 @@ class Fit:
             raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
         return self.rows
 
-    @cached_property
+    def with_folds(self, folds: int | None) -> Self:
+        if folds is None:
+            return self
+        check_count("folds", folds, least=2)
+        return replace(self, folds=folds)
+
+    @property
     def left_out(self) -> LeftOut:
-        if self.rows.unlabeled is not None:  # each label has shaped the unlabeled rows' shares
-            return LeftOut(by_refitting(self.family.fit, self.training, 10))
-        if too_wide(self.training) and not self.density.balances_left_out:
-            notify(
-                "There are more features than rows in a state, so leaving one row out can itself give its state away, "
-                "and the result may be far too good. Use loo_trials(folds=10), or model='auto'."
-            )
+        if self.folds is None and self.rows.unlabeled is None:
+            warn_if_flattering(self.density, self.training)
+        return self._left_out
+
+    @cached_property
+    def _left_out(self) -> LeftOut:
+        if self.folds is not None or self.rows.unlabeled is not None:  # each label shaped the unlabeled rows' shares
+            return LeftOut(by_refitting(self.family.fit, self.training, self.folds or 10))
         return self.density.left_out(replace(self.training, quiet=True))
+
+    def warn_if_seen(self, x: Table) -> None:
+        """Rows can coincide by chance, but only about as often as the training rows do among themselves."""
+        if not 0 < len(self.rows.x) <= _MOST_SEARCHED:
+            return
+        seen = _row_hashes(x[:: 1 + len(x) // 1000]).isin(own := _row_hashes(self.rows.x))
+        if seen.sum() >= 5 and seen.mean() > 0.05 + 3 * own.duplicated(keep=False).mean():
+            notify(
+                f"{seen.mean():.0%} of these rows are among the training rows, so they are not held out, and their "
+                "risk will look too low. Use new rows, or leave-one-out."
+            )
 
     def rng(self, random_state: Seed) -> np.random.Generator:
         """A generator from the caller's seed, or else from the one fixed at fit."""
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+
+
+def _row_hashes(x: Table) -> pd.Series:
+    return pd.util.hash_pandas_object(pd.DataFrame(x), index=False)
 
 
 def fixed_seed(random_state: Seed) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.partitions import partitions, tree_sum
 from bayes_decide.estimators.batches import Batches
+from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.families.base import Family
 
 
@@ -64,9 +64,8 @@ def map_decisions(clf: Any, x: Any, loss: Loss, seed: int | None, **options: Any
     import dask
     import dask.dataframe as dd
 
-    columns = {"decision": label_array(loss.actions)[:0]} | {
-        name: np.zeros(0) for name in _names(clf.classes_, loss.actions)
-    }
+    columns = dict.fromkeys(decision_columns(clf.classes_, loss.actions), np.zeros(0))
+    columns["decision"] = label_array(loss.actions)[:0]
     like, model = pd.DataFrame(columns, x._meta.index if hasattr(x, "columns") else None), light(clf)
     decide: Callable[..., Any] = dask.delayed(_decide)
     tasks = [
@@ -80,20 +79,8 @@ def map_decisions(clf: Any, x: Any, loss: Loss, seed: int | None, **options: Any
 def _decide(clf: Any, part: Any, like: pd.DataFrame, seed: int | None, **options: Any) -> pd.DataFrame:
     if not len(part):
         return like
-    frame = decision_frame(clf.decide(part, random_state=seed, **options))
-    return frame.set_axis(part.index) if hasattr(part, "index") else frame
-
-
-def _names(states: Any, actions: Any) -> list[str]:
-    return [*(f"p_{state}" for state in states), *(f"loss_{action}" for action in actions)]
-
-
-def decision_frame(result: xr.Dataset) -> pd.DataFrame:
-    """The result of `decide` as the columns `decision`, `p_<state>` and `loss_<action>`."""
-    values = np.hstack([result["probability"].values, result["expected_loss"].values])
-    frame = pd.DataFrame(values, columns=_names(result["state"].values, result["action"].values))
-    frame.insert(0, "decision", result["decision"].values)
-    return frame
+    frame = to_frame(clf.decide(part, random_state=seed, **options))[like.columns]
+    return frame.set_axis(part.index) if hasattr(part, "index") else frame.rename_axis(None)
 
 
 def lazy_trials(clf: Any, x: Any, y: Any) -> list[Any]:

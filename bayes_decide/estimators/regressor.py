@@ -137,7 +137,7 @@ class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def loo(self) -> Any:
         """The leave-one-out log score of p(t | x), for `az.compare`."""
         fit = self._fitted
-        return as_elpd(fit.left_out.log_density, fit.rows.groups, fit.left_out.pareto_k, "state")
+        return as_elpd(fit.left_out.log_density, fit.rows.groups, fit.left_out.pareto_k, "state", fit.curve.draws)
 
     def bic(self) -> float:
         """-2 log L + d log N at the maximum likelihood, with the noise counted in d. Smaller is better."""

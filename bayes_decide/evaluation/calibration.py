@@ -1,5 +1,7 @@
 """Whether probabilities mean what they say."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -10,7 +12,8 @@ from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.evaluation.calibrators import calibrate
-from bayes_decide.evaluation.risk import risk
+from bayes_decide.evaluation.mix import as_population
+from bayes_decide.evaluation.tally import row_losses
 
 
 def calibration(
@@ -18,6 +21,7 @@ def calibration(
     loss: Loss | None = None,
     *,
     positive: Label | None = None,
+    class_prior: Any = None,
     bins: int = 10,
     interval: float = 0.9,
     method: str = "logistic",
@@ -29,11 +33,12 @@ def calibration(
     states `brier` is the mean of (p - y)², and for more the sum of that over the states.
 
     `risk_lost` is `risk` minus `recalibrated_risk`, the risk after `bd.calibrate` with `method`, out of sample.
-    Noise can make it negative.
+    Noise can make it negative. A `class_prior` moves the probabilities and weighs the states, as in `risk`.
     """
     check_trials(trials)
     check_count("bins", bins)
     check_fraction("interval", interval)
+    trials = as_population(trials, class_prior)
     probability, weight, rows = trials.scores.probability(), trials.row_weight, np.arange(len(trials))
     if positive is None and set(trials.states) == {0, 1}:
         positive = 1
@@ -44,8 +49,8 @@ def calibration(
     result["log_loss"] = -np.average(own[weight > 0], weights=weight[weight > 0])
     result["brier"] = np.average(squared, weights=weight) / (2 if len(trials.states) == 2 else 1)
     if loss is not None:
-        result["risk"] = risk(trials, loss, draws=1).risk
-        result["recalibrated_risk"] = risk(calibrate(trials, method=method).trials, loss, draws=1).risk
+        for name, version in (("risk", trials), ("recalibrated_risk", calibrate(trials, method=method).trials)):
+            result[name] = np.average(row_losses(version, loss), weights=weight)
         result["risk_lost"] = result["risk"] - result["recalibrated_risk"]
     of = "the most probable state" if positive is None else str(trials.states[chosen])
     return result.assign_attrs(curve="reliability", positive=of, interval=interval)

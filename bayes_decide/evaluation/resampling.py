@@ -10,7 +10,7 @@ from bayes_decide.core.types import Codes, Floats, Vector
 DRAWS = 4000
 PSEUDO_ROWS = 2.0
 """For each state, spread evenly over the actions, so that 5 of 5 is not certainty."""
-COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap"
+COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap, with two pseudo-rows a state for mistakes not yet seen"
 COVERS_PARAMETERS = "the parameters, if the model is right: the rule is fixed and nature is one posterior draw"
 COVERS_SIMULATION = "simulation noise only, as the model has no posterior draws"
 _MOST_UNITS = 2000

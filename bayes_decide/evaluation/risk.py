@@ -18,6 +18,7 @@ from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.rule import Rule, action_probability, certain
+from bayes_decide.evaluation.mix import warn_if_other_mix
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
 from bayes_decide.evaluation.tally import Outcomes, Tally
@@ -79,6 +80,8 @@ def risk(
     else:
         check_trials(trials)
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
+        if prior is None and rule is None and decision is None:
+            warn_if_other_mix(trials)
         outcomes = _outcomes(trials, loss, prior, rule, decision)
         kind, observed = trials.kind, outcomes.observed()
         barred = np.array([rule is not None and not rule._allows_always(own, trials.scores) for own in loss.actions])

@@ -18,7 +18,7 @@ from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
-from bayes_decide.core.trials import Trials, check_several_states
+from bayes_decide.core.trials import Trials, check_not_scores, check_several_states
 from bayes_decide.core.types import Array, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.evaluation.delong import delong_interval, delong_test, placement_variance
 from bayes_decide.evaluation.partitioned import binned_ranking
@@ -169,7 +169,7 @@ class Roc:
         return OperatingPoint(*(float(v[best]) for v in (self.threshold, self.false_alarm_rate, self.hit_rate, risk)))
 
     def plot(
-        self, ax: "Axes | None" = None, *, band: float | None = 0.9, points: Mapping[str, Any] | None = None
+        self, *, ax: "Axes | None" = None, band: float | None = 0.9, points: Mapping[str, Any] | None = None
     ) -> "Axes":
         """Draw the curve and its band. `points` maps names to (false alarm rate, hit rate)."""
         from bayes_decide.report.curves import plot_roc
@@ -205,6 +205,7 @@ def _split(truth: Array, positive: Label | None) -> tuple[Mask, Label, Labels]:
     codes, states = factorize(truth)
     check_no_nulls(codes, "truth")
     check_several_states(states)
+    check_not_scores(states)
     place = positive_position(states, positive)
     return codes == place, states[place], states[:place] + states[place + 1 :]
 

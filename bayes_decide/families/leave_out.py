@@ -8,6 +8,7 @@ import numpy as np
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.rows import ranks_within, rows_by_code, unit_states
 from bayes_decide.core.types import Codes, Table
@@ -15,6 +16,7 @@ from bayes_decide.families.base import Density, LeftOut
 from bayes_decide.families.training import Training
 
 _BLOCK_CELLS = 2_000_000
+_FEW_GROUPS = 20
 
 
 def by_psis(density: Density, rows: Training) -> LeftOut:
@@ -45,6 +47,19 @@ def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int)
 def too_wide(rows: Training) -> bool:
     """Whether a state's having one row fewer could itself give a left-out row's state away."""
     return len(rows.states) > 1 and bool(len(rows.numeric) > np.median(rows.all_counts))
+
+
+def warn_if_flattering(density: Density, rows: Training) -> None:
+    if too_wide(rows) and not density.balances_left_out:
+        notify(
+            "There are more features than rows in a state, so leaving one row out can itself give its state away, "
+            "and the result may be far too good. Use loo_trials(folds=10), or model='auto'."
+        )
+    if rows.groups is not None and (groups := rows.groups.max() + 1) < _FEW_GROUPS and not density.sampled:
+        notify(
+            f"Each of only {groups} groups has shaped the hyperparameters, such as bandwidths, which leave-one-out "
+            f"holds fixed, so it may be optimistic. In loo_trials and compare, folds={groups} refits them."
+        )
 
 
 def assign_folds(rows: Training, folds: int) -> Codes:

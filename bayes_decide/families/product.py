@@ -1,6 +1,7 @@
 """Blocks of columns that are independent given the state."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -192,7 +193,7 @@ def merge_draws(parts: list[xr.Dataset]) -> xr.Dataset:
     )
 
     def reshaped(variable: xr.DataArray) -> Any:
-        flat = variable.values.reshape(-1, *variable.shape[2:])[: chains * draws]
+        flat = variable.values.reshape(math.prod(variable.shape[:2]), *variable.shape[2:])[: chains * draws]
         return xr.Variable(variable.dims, flat.reshape(chains, draws, *variable.shape[2:]))
 
     variables = {name: reshaped(variable) for part in parts for name, variable in part.data_vars.items()}

@@ -37,7 +37,7 @@ class PyMCDensity(MonteCarloDensity):
 
     title = "a sampled PyMC model"
     holds_rows = True
-    block_rows = 1 << 16
+    block_rows = 1 << 30  # it shares out the draws among threads itself
 
     @property
     def states(self) -> int:

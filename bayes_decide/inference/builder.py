@@ -40,7 +40,10 @@ def coordinate(labels: Labels) -> Labels:
 
 def open_model(states: Labels) -> Any:
     import pymc as pm
+    import pytensor
 
+    if pytensor.config.floatX != "float64":
+        raise ModelError(f"PyTensor's floatX is {pytensor.config.floatX}, and densities need float64. Set it to that.")
     return pm.Model(coords={"state": coordinate(states)}, model=None)
 
 

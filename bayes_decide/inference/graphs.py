@@ -11,6 +11,7 @@ import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayes_decide.inference.builder import RESERVED
 
@@ -77,3 +78,9 @@ def interpreted(inputs: Sequence[Any], outputs: Any, **options: Any) -> Any:
 
 def depends_on(variable: Any, inputs: Sequence[Any], blockers: Sequence[Any] = ()) -> bool:
     return not set(inputs).isdisjoint(ancestors([variable], blockers=blockers))
+
+
+def looked_up_by(x: Any, outputs: Sequence[Any]) -> list[Any]:
+    """The variables behind the outputs that index an array by something computed from `x`."""
+    indexed = (v for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, AdvancedSubtensor | Subtensor))
+    return [v for v in indexed if any(depends_on(index, [x]) for index in v.owner.inputs[1:])]

@@ -1,5 +1,7 @@
 """The maximum of a PyMC model's likelihood, for BIC and AIC."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -22,20 +24,16 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
     That number is the rank of the rows' gradients, so hyperparameters and redundant parameters do not count.
     """
     terms, model = program.terms, program.model
-    free = pt.vector("free")
     transforms = [_transform(model, variable) for variable in model.free_RVs]
     unconstrain = interpreted(terms.parameters, [t(p, True) for t, p in zip(transforms, terms.parameters, strict=True)])
     shapes = [value.shape for value in unconstrain(*points.at(0))]
-    ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
-    inputs = {terms.x: pt.constant(x), terms.state: pt.constant(state.astype(np.int32))}
-    for parameter, transform, shape, start, end in zip(
-        terms.parameters, transforms, shapes, ends, ends[1:], strict=False
-    ):
-        inputs[parameter] = transform(free[start:end].reshape(shape), False)
-    rows = substitute(program.row_log_density(None if measured.all() else pt.constant(measured)), inputs)
-    weight = pt.vector("weight")
-    with pytensor_lock:
-        function = pm.compile([free, weight], [-rows @ weight, pt.grad(-rows @ weight, free)])
+    complete, rows = bool(measured.all()), (x, measured, state.astype(np.int32))
+    compiled = program.kept(f"maximum {complete}", lambda: _compile(program, transforms, shapes, complete))
+
+    def function(position: Vector, weight: Vector) -> Any:
+        with pytensor_lock:
+            return compiled(position, weight, *rows)
+
     starts = [np.concatenate([v.ravel() for v in unconstrain(*p)]) for p in points[:: len(points) // _STARTS]]
 
     def objective(position: Vector) -> tuple[float, Vector]:
@@ -52,6 +50,19 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
     gradients = np.array([function(starts[0], mix)[1] for mix in mixes])
     size = np.linalg.norm(gradients, axis=0)
     return float(max(regular)), int(np.linalg.matrix_rank(gradients / np.where(size > 0, size, 1), rtol=1e-9))
+
+
+def _compile(program: Program, transforms: list[Any], shapes: list[tuple[int, ...]], complete: bool) -> Any:
+    """Minus the rows' weighted log likelihood and its gradient, at the unconstrained parameters as one vector."""
+    terms, free, weight = program.terms, pt.vector("free"), pt.vector("weight")
+    ends = itertools.pairwise(np.cumsum([0, *map(math.prod, shapes)]))
+    parts = [free[start:end].reshape(shape) for (start, end), shape in zip(ends, shapes, strict=True)]
+    constrained = {p: t(part, False) for p, t, part in zip(terms.parameters, transforms, parts, strict=True)}
+    measured = terms.measured()
+    cost = -substitute(program.row_log_density(None if complete else measured), constrained) @ weight
+    return pm.compile(
+        [free, weight, terms.x, measured, terms.state], [cost, pt.grad(cost, free)], on_unused_input="ignore"
+    )
 
 
 def _transform(model: Any, variable: Any) -> Any:

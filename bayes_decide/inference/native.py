@@ -3,6 +3,7 @@
 Numba cannot unpack a varying number of arrays, so each wrapper is written out for its function's inputs.
 """
 
+import contextlib
 import hashlib
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,22 +14,26 @@ import numpy as np
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayes_decide.core.types import Array, Table
+from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.graphs import pytensor_lock
 
 _EACH_DRAW = """
 def wrapper(table, {varying}, {fixed}):
     for draw in range(table.shape[0]):
         (row,) = inner({at_draw}, {fixed})
-        for obs in range(table.shape[1]):
+        if len(row) != table.shape[1]:
+            return False
+        for obs in range(len(row)):
             table[draw, obs] = row[obs]
+    return True
 """
 
 
 def wrap(function: Any, source: str, decorator: Any, signature: Any, **names: Any) -> Any:
     """Compile the `wrapper` that `source` defines, in which `inner` is the PyTensor function."""
-    inner = function.vm.jit_fn
-    graph_key = CACHED_SRC_FUNCTIONS.get(inner.py_func)
+    graph_key = _graph_key(function)
     key = graph_key and hashlib.sha256(f"{graph_key} {signature} {source}".encode()).hexdigest()
-    scope = {"__name__": __name__, "inner": inner, "np": np, **names}
+    scope = {"__name__": __name__, "inner": function.vm.jit_fn, "np": np, **names}
     wrapper = compile_numba_function_src(source, "wrapper", scope, cache_key=key)
     with warnings.catch_warnings():
         # A graph with a large constant or a Python operation is compiled all the same.
@@ -50,14 +55,28 @@ def for_each_draw(function: Any, parameters: int) -> Callable[[Sequence[Array], 
     )
     types = [_array_type(own.dtype, own.ndim + (place < parameters)) for place, own in enumerate(inputs)]
     loop = wrap(function, source, numba.njit, (_array_type("float64", 2), *types))
+    # A later change to the user's own data must not reach a fit that was made with the old.
+    shared = [own.get_value() for own in function.get_shared()]
+    # A graph with no key may hold an operation written in Python, which need not be safe on two threads.
+    turn = pytensor_lock if _graph_key(function) is None else contextlib.nullcontext()
 
     def evaluate(draws: Sequence[Array], rows: Sequence[Array]) -> Table:
-        table = np.empty((len(draws[0]), len(rows[0])))
-        values = (*draws, *rows, *(own.get_value(borrow=True) for own in function.get_shared()))
-        loop(table, *(np.require(value, own.dtype, ("C", "W", "A")) for value, own in zip(values, inputs, strict=True)))
+        table, pairs = np.empty((len(draws[0]), len(rows[0]))), zip((*draws, *rows, *shared), inputs, strict=True)
+        with turn:
+            filled = loop(table, *(np.require(value, own.dtype, ("C", "W", "A")) for value, own in pairs))
+        if not filled:
+            raise ModelError(
+                "The model does not give one log density a row for these rows. Select values with pt.where, "
+                "not with a mask, which drops rows."
+            )
         return table
 
     return evaluate
+
+
+def _graph_key(function: Any) -> str | None:
+    key: str | None = CACHED_SRC_FUNCTIONS.get(function.vm.jit_fn.py_func)
+    return key
 
 
 def _array_type(dtype: str, ndim: int) -> Any:

@@ -26,7 +26,7 @@ class Trace:
 
     def flat(self, name: str) -> Floats:
         values = self.values[name]
-        return values.reshape(-1, *values.shape[2:])
+        return values.reshape(self.diverging.size, *values.shape[2:])
 
 
 def sampler_settings(options: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:

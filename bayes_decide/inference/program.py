@@ -15,9 +15,9 @@ from pytensor.graph.traversal import ancestors
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
-from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
+from bayes_decide.inference.builder import ModelError, ModelFunction, given_columns, is_joint, observe, open_model
 from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
-from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
+from bayes_decide.inference.graphs import compiled_for, interpreted, looked_up_by, pytensor_lock
 from bayes_decide.inference.native import for_each_draw
 from bayes_decide.inference.nuts import Trace, sample_model
 from bayes_decide.inference.structure import Structure
@@ -92,6 +92,7 @@ class Program:
 
     def log_density(self, points: Points, x: Table, measured: Mask, state: int) -> Table:
         """By (draw, obs). Threads may call it at once."""
+        self._check_lookups(points.at(0), x, state)
         whole = measured.all(axis=1)
         if whole.all():
             return self._each_point("complete", points, x, measured, state)
@@ -100,6 +101,25 @@ class Program:
             if rows.any():
                 table[:, rows] = self._each_point(name, points, x[rows], measured[rows], state)
         return table
+
+    @cached_property
+    def _lookups(self) -> Any | None:
+        """A function of whatever the model looks up by a value of x; None if it looks up nothing."""
+        terms = self.terms
+        found = looked_up_by(terms.x, terms.variables)
+        return interpreted([*terms.parameters, terms.x, terms.state], found) if found else None
+
+    def _check_lookups(self, point: Point, x: Table, state: int) -> None:
+        """Compiled code does not check an index, and would read whatever lies beyond the array."""
+        with pytensor_lock, np.errstate(all="ignore"):
+            try:
+                if self._lookups is not None:
+                    self._lookups(*point, x, np.full(len(x), state, dtype=np.int32))
+            except IndexError as error:
+                raise ModelError(
+                    f"The model looks up a parameter by a code in x, and has none for some row: "
+                    f"{str(error).splitlines()[0]}. Correct the code, or give the parameter an entry for it."
+                ) from None
 
     def _each_point(self, name: str, points: Points, x: Table, measured: Mask, state: int) -> Table:
         table: Table = self._compiled(name)(points.values, [x, measured, np.full(len(x), state)])
@@ -119,15 +139,21 @@ class Program:
             parts = [marginal_log_density(rv, value, measured[:, own.columns]) for rv, value, own in triples]
         return substitute(pt.add(0.0, *map(by_row, parts)), {terms.scored: terms.x})
 
-    def _compiled(self, name: str) -> Any:
+    def kept(self, name: str, make: Callable[[], Any]) -> Any:
+        """Something compiled from this model, made once for every model of the same graph."""
         with pytensor_lock:
             if name not in self._store:
-                measured = pt.matrix("measured", dtype="bool", shape=self.terms.x.type.shape)
-                inputs = [*self.terms.parameters, self.terms.x, measured, self.terms.state]
-                output = self.row_log_density(None if name == "complete" else measured)
-                function = pm.compile(inputs, output, mode="NUMBA", on_unused_input="ignore")
-                self._store[name] = for_each_draw(function, len(self.free))
+                self._store[name] = make()
             return self._store[name]
+
+    def _compiled(self, name: str) -> Any:
+        def make() -> Any:
+            terms, measured = self.terms, self.terms.measured()
+            output = self.row_log_density(None if name == "complete" else measured)
+            inputs = [*terms.parameters, terms.x, measured, terms.state]
+            return for_each_draw(pm.compile(inputs, output, mode="NUMBA", on_unused_input="ignore"), len(self.free))
+
+        return self.kept(name, make)
 
     def draw_rows(self, point: Point, filler: Floats, state: int, n: int, rng: np.random.Generator) -> Table:
         """Rows from the model at one point. Columns are drawn after those that they are regressed on."""

@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 import nutpie
+import pandas as pd
 from numba.types import CPointer, float64, int64, voidptr
 from nutpie import compile_pymc
 from pymc.initial_point import make_initial_point_fn
@@ -68,6 +69,9 @@ def compile_sampler(model: Any, names: list[str]) -> Any:
     shared = dict.fromkeys([*log_density.get_shared(), *expand.get_shared()])
     keys = {variable: f"shared{place}" for place, variable in enumerate(shared)}
     values = {key: np.array(variable.get_value(), order="C") for variable, key in keys.items()}
+    shapes = {name: tuple(shape) for name, _, shape in zip(*layout, strict=True)}
+    # nutpie's own names for dimensions could be those of variables.
+    dims = {name: [f"{name}[{axis}]" for axis in range(len(shape))] for name, shape in shapes.items()}
     user_data = compile_pymc.make_user_data(keys, values)
     return compile_pymc.CompiledPyMCModel(
         compiled_logp_func=_entry_point(log_density, _LOG_DENSITY, _LOG_DENSITY_TYPE, keys, user_data.dtype),
@@ -81,10 +85,10 @@ def compile_sampler(model: Any, names: list[str]) -> Any:
         logp_func=log_density,
         expand_func=expand,
         reparameterized_names=transformed,
-        dims={},
+        dims=dims,
         _n_dim=size,
-        _shapes={name: tuple(shape) for name, _, shape in zip(*layout, strict=True)},
-        _coords={},
+        _shapes=shapes,
+        _coords={dim: pd.RangeIndex(n) for name in shapes for dim, n in zip(dims[name], shapes[name], strict=True)},
     )
 
 

@@ -40,6 +40,10 @@ class Terms:
         values = [substitute(value, {x: scored}) for value in given.values()]
         return cls(parameters, x, scored, state, variables, values, inputs | given)
 
+    def measured(self) -> Any:
+        """A new input that says which cells of x were measured."""
+        return pt.matrix("measured", dtype="bool", shape=self.x.type.shape)
+
     def log_densities(self) -> list[Any]:
         return [pm.logp(variable, value) for variable, value in zip(self.variables, self.values, strict=True)]
 

@@ -74,7 +74,7 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
     if minimax is not None and kind == "risk":
         place = [str(own) for own in minimax.states].index(curve.attrs["positive"])
         ax.axhline(minimax.risk, **GUIDE)
-        ax.plot(minimax.worst_class_prior[place], minimax.risk, "o", color="black", label="Minimax")
+        ax.plot(minimax.least_favorable_prior[place], minimax.risk, "o", color="black", label="Minimax")
     return finish(ax, x.format(state), y)
 
 
@@ -102,10 +102,9 @@ def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """The table of P(action | state) from `bd.risk`."""
     ax, rate = axes(ax), risk["rate"].transpose("state", "action")
     ax.imshow(rate, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    size = 10 if max(rate.shape) <= 8 else 6
-    ax.set_xticks(
-        range(rate.shape[1]), map(text, rate.action.values), rotation=0 if rate.shape[1] <= 4 else 90, size=size
-    )
+    size, actions = int(np.clip(95 // max(rate.shape), 6, 10)), [text(action) for action in rate.action.values]
+    fits_across = len(actions) * (max(map(len, actions)) + 1) <= 56
+    ax.set_xticks(range(len(actions)), actions, rotation=0 if fits_across else 90, size=size)
     ax.set_yticks(range(rate.shape[0]), map(text, rate.state.values), size=size)
     for (row, column), value in np.ndenumerate(rate.values):
         if value >= 0.005 or (size == 10 and value >= 0):

@@ -1,11 +1,12 @@
 """Plots over the features. The columns that are not shown are integrated out."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
+from scipy.ndimage import distance_transform_edt
 
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
@@ -18,6 +19,7 @@ from bayes_decide.estimators.simulate import sample_rows
 from bayes_decide.report.style import COLORS, MARKERS, axes, finish, series, text
 
 _MOST_POINTS = 600
+_REGION_NAME: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "backgroundcolor": (1, 1, 1, 0.7)}
 
 
 def plot_densities(
@@ -25,6 +27,7 @@ def plot_densities(
     feature: Label | None = None,
     *,
     loss: Loss | None = None,
+    class_prior: Any = None,
     rule: Rule | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -35,7 +38,8 @@ def plot_densities(
     discrete = fit.density.discrete(len(fit.schema.features))[column]
     grid = np.unique(grid.round().clip(0)) if discrete else _inside(fit, column, grid)
     rows = fit.present(_with_only(fit, [column], grid[:, None]))
-    joint, action = np.exp(clf.discriminant(rows).values), _places(clf.decide(rows, loss, rule=rule), loss)
+    joint = np.exp(clf.discriminant(rows, class_prior=class_prior).values)
+    action = _places(clf.decide(rows, loss, class_prior=class_prior, rule=rule), loss)
     regret = (costs := cost_matrix(loss, fit.rows.states)) - costs.min(axis=1, keepdims=True)
     for state, label in enumerate(fit.rows.states):
         ax.plot(
@@ -62,7 +66,7 @@ def plot_densities(
                 ha="center",
                 transform=ax.get_xaxis_transform(),
             )
-    ax.fill_between([], [], color="0.5", alpha=0.25, linewidth=0, label="Errors")
+    ax.fill_between([], [], color="0.5", alpha=0.25, linewidth=0, label="Shaded: not its best action")
     ax.set_ylim(0)
     return finish(ax, text(fit.schema.features[column]), "Density × class prior")
 
@@ -72,24 +76,23 @@ def plot_regions(
     features: tuple[Label, Label] | None = None,
     *,
     loss: Loss | None = None,
+    class_prior: Any = None,
     rule: Rule | None = None,
-    interval: float | None = 0.9,
+    interval: float | Literal["auto"] | None = "auto",
     ax: Axes | None = None,
 ) -> Axes:
     """The action over two features, with the training rows.
 
-    Hatching marks where no action is best with probability `interval`; None leaves it out, and is faster.
+    Hatching marks where no action is best with probability `interval`; None leaves it out. "auto" is 0.9 if
+    the model has no other features, and otherwise None, as integrating them out for every draw can take minutes.
     """
     fit, ax, loss = clf._fitted, axes(ax), clf._loss(loss, rule)
     columns, (x, state) = _numeric_columns(fit, features, 2), _rows(fit)
-    interval = interval if fit.density.draws and rule is None else None
+    if interval == "auto":
+        interval = 0.9 if fit.density.draws and rule is None and len(fit.schema.features) == 2 else None
     u, v = np.meshgrid(*(_inside(fit, column, _span(x[:, column], 70, 0.08)) for column in columns))
-    result = clf.decide(
-        fit.present(_with_only(fit, columns, np.column_stack([u.ravel(), v.ravel()]))),
-        loss,
-        rule=rule,
-        interval=interval,
-    )
+    grid = fit.present(_with_only(fit, columns, np.column_stack([u.ravel(), v.ravel()])))
+    result = clf.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
     action = _places(result, loss).reshape(u.shape)
     named = [*fit.rows.states, *(own for own in loss.actions if own not in fit.rows.states)]
     colors = [series(named.index(own))["color"] for own in loss.actions]
@@ -98,8 +101,13 @@ def plot_regions(
     )
     expected = result["expected_loss"].values.reshape(*u.shape, -1)
     handles: list[Any] = []
+    crowded = len(named) > len(COLORS)
     for own in np.unique(action):
-        handles.append(Patch(color=colors[own], alpha=0.25, label=f"Decide {text(loss.actions[own])}"))
+        if crowded:  # colors repeat, so the region is named where it is deepest
+            deepest = np.argmax(distance_transform_edt(np.pad(action == own, 1))[1:-1, 1:-1])
+            ax.text(u.flat[deepest], v.flat[deepest], text(loss.actions[own]), **_REGION_NAME)
+        else:
+            handles.append(Patch(color=colors[own], alpha=0.25, label=f"Decide {text(loss.actions[own])}"))
         if (action != own).any():
             lead = (
                 np.delete(expected, own, axis=2).min(axis=2) - expected[..., own]
@@ -116,8 +124,9 @@ def plot_regions(
         handles += ax.plot(
             *points, MARKERS[own % len(MARKERS)], color=series(own)["color"], markersize=3, label=text(label)
         )
-    if len(handles) <= 16:
-        ax.legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small", frameon=False)
+    if len(handles) <= 32:
+        beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + len(handles) // 17}
+        ax.legend(handles=handles, fontsize="small", frameon=False, **beside)
     return finish(ax, text(fit.schema.features[columns[0]]), text(fit.schema.features[columns[1]]), None)
 
 

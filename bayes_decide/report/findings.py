@@ -1,7 +1,7 @@
 """The figures behind a report, shared by the HTML page and the command line."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from bayes_decide.decision.regions import find_regions
 from bayes_decide.decision.rule import certain
 from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.evaluation.mix import weighted_to
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.evaluation.roc import Roc, roc
 from bayes_decide.report.numbers import percent
@@ -37,6 +38,8 @@ class Findings:
     loss: Loss
     class_prior: ClassPrior | None = None
     """Weighs the states, where the trials' own mix is not the one to expect."""
+    decision: pd.Series | None = None
+    """The decisions that were really made, if they are known."""
 
     @cached_property
     def risk(self) -> xr.Dataset:
@@ -49,10 +52,7 @@ class Findings:
     @property
     def weighted_trials(self) -> Trials:
         """The trials, with each state's rows weighted to the mix to expect."""
-        if self.class_prior is None:
-            return self.trials
-        factor = self.class_prior.overall / self.trials.state_weight.clip(1e-300)
-        return replace(self.trials, weights=factor[self.trials.codes] * self.trials.row_weight)
+        return self.trials if self.class_prior is None else weighted_to(self.trials, self.class_prior)
 
     @property
     def complete(self) -> bool:
@@ -105,12 +105,15 @@ class Findings:
         ]
 
     def policies(self) -> pd.DataFrame:
-        """The mean cost of the policy and of its two rivals, with 90% intervals."""
+        """The mean cost of the policy and of its rivals, with 90% intervals."""
         rows = {
             "Least expected cost": (self.risk, "risk"),
             "Act on the most probable class": (self.most_probable, "risk"),
             f"Always “{self.risk.baseline_action.item()}”": (self.risk, "baseline"),
         }
+        if self.decision is not None:
+            made = risk(self.trials, self.loss, class_prior=self.class_prior, decision=self.decision)
+            rows["The decisions in the file"] = (made, "risk")
         figures = {
             label: [own[f"{name}{end}"].item() for end in ("", "_lower", "_upper")]
             for label, (own, name) in rows.items()
@@ -125,6 +128,7 @@ class Findings:
             "trials": self.trials.kind,
             **{name: self.risk[name].item() for name in figures},
             "most_probable_risk": self.most_probable.risk.item(),
+            **({} if self.decision is None else {"decision_risk": self.policies()["risk"].iloc[-1]}),
             "verdict": self.verdict,
             "auc": {str(curve.positive): curve.auc for curve in self.curves},
         }

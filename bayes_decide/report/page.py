@@ -28,7 +28,7 @@ from bayes_decide.families.names import as_family
 from bayes_decide.report.curves import plot_comparison, plot_curve, plot_rates, plot_roc
 from bayes_decide.report.findings import Findings, findings_of
 from bayes_decide.report.numbers import amount, percent
-from bayes_decide.selection.compare import compare
+from bayes_decide.selection.compare import ranking
 from bayes_decide.tables.atomic import replacing
 
 _RIVALS = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian", "Naive Bayes": "naive_bayes"}
@@ -59,7 +59,7 @@ def write_page(findings: Findings, clf: BayesClassifier | None, path: PathLike, 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", Notice)
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
-        context = _trial_sections(findings) | _model_sections(clf, findings.loss)
+        context = _trial_sections(findings) | _model_sections(clf, findings)
     notices = list(dict.fromkeys(str(own.message) for own in caught if own.category is Notice))
     page = environment.get_template("report.html").render(
         title=title, f=findings, r=findings.risk, notices=notices, **context
@@ -71,7 +71,9 @@ def write_page(findings: Findings, clf: BayesClassifier | None, path: PathLike, 
 def _trial_sections(findings: Findings) -> dict[str, Any]:
     trials, loss, states = findings.trials, findings.loss, findings.trials.states
     enough = findings.complete and (trials.groups is None or trials.groups.max() > 0)
-    reliability = calibration(trials, loss if enough else None, positive=findings.focus if len(states) == 2 else None)
+    reliability = calibration(
+        findings.weighted_trials, loss if enough else None, positive=findings.focus if len(states) == 2 else None
+    )
 
     def draw_curves(ax: Axes) -> None:
         for curve in findings.curves[:_MOST_CURVES]:
@@ -98,11 +100,11 @@ def _trial_sections(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _model_sections(clf: BayesClassifier | None, loss: Loss) -> dict[str, Any]:
+def _model_sections(clf: BayesClassifier | None, findings: Findings) -> dict[str, Any]:
     if clf is None:
         return {"model": None}
     fit = clf._fitted
-    comparison = _comparison(clf, loss) if len(fit.rows.x) and not fit.partial else None
+    comparison = _comparison(clf, findings) if len(fit.rows.x) and not fit.partial else None
     model = {
         "name": type(fit.family).__name__,
         "class_prior": fit.class_prior,
@@ -116,9 +118,9 @@ def _model_sections(clf: BayesClassifier | None, loss: Loss) -> dict[str, Any]:
     return {"model": model}
 
 
-def _comparison(clf: BayesClassifier, loss: Loss) -> pd.DataFrame:
+def _comparison(clf: BayesClassifier, findings: Findings) -> pd.DataFrame:
     """The model beside three simple ones that are fitted to the same rows."""
-    fit, models = clf._fitted, {"This model": clf}
+    loss, fit, models = findings.loss, clf._fitted, {"This model": clf}
     rows = replace(fit.rows, quiet=True)
     for name, model in _RIVALS.items():
         with contextlib.suppress(ValueError):
@@ -126,7 +128,10 @@ def _comparison(clf: BayesClassifier, loss: Loss) -> pd.DataFrame:
                 Fit.of(as_family(model), fit.schema, rows, fit.class_prior, fit.index, fit.data)
             )
     has_costs = all(name in fit.schema.features or (fit.data is not None and name in fit.data) for name in loss.columns)
-    return compare(models, loss=loss if has_costs and not has_row_arrays(loss) else Loss.zero_one(rows.states))
+    loss = loss if has_costs and not has_row_arrays(loss) else Loss.zero_one(rows.states)
+    clf.loo_trials()  # for its notices, as those of the rivals are not about this model
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        return ranking(models, "loo", loss, findings.class_prior, [])
 
 
 def _picture(draw: Callable[[Axes], Any], height: float = 3.7, tall: bool = False) -> str:

@@ -1,5 +1,6 @@
 """Fitted models side by side."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,17 +12,20 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import RELIABLE_K
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Vector
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.criteria import pointwise_loo
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.evaluation.mix import as_population
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.selection.cross_validation import Estimator, standard_error
 
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")
-_OF_DENSITIES = ("loo_joint", "bic", "aic", "log_evidence", "description_length")
+_OF_THE_FIT = ("bic", "aic", "log_evidence", "description_length")
+_OF_DENSITIES = ("loo_joint", *_OF_THE_FIT)
 
 
 @dataclass
@@ -44,7 +48,13 @@ class _Line:
 
 
 def compare(
-    models: Mapping[Any, Estimator], *, criterion: str = "loo", loss: Loss | None = None, include: Iterable[str] = ()
+    models: Mapping[Any, Estimator],
+    *,
+    criterion: str = "loo",
+    loss: Loss | None = None,
+    class_prior: Any = None,
+    folds: int | None = None,
+    include: Iterable[str] = (),
 ) -> pd.DataFrame:
     """One row for each fitted classifier, regressor or density, best first by `criterion`.
 
@@ -59,12 +69,23 @@ def compare(
 
     `difference` is from the best, and `difference_se` its paired standard error where the criterion is a sum over
     rows. `probability_best` is then from the Bayesian bootstrap; for BIC, AIC and evidence it is the usual weight.
-    A figure that does not apply is blank, and `note` says why.
+    A figure that does not apply is blank, and `note` says why. A `class_prior` applies to the two risks, as in `risk`.
+    `folds` refits each classifier or density that many times in place of leave-one-out, as in `loo_trials`.
     """
-    wanted = [criterion, *([include] if isinstance(include, str) else include)]
     _check_comparable(models)
+    if folds is not None:
+        models = {name: _with_folds(model, folds) for name, model in models.items()}
+    include = [include] if isinstance(include, str) else list(include)
+    return ranking(models, criterion, loss, class_prior, ["bic", "aic", "log_evidence", *include])
+
+
+def ranking(
+    models: Mapping[Any, Estimator], criterion: str, loss: Loss | None, class_prior: Any, further: list[str]
+) -> pd.DataFrame:
+    """The table of `compare`, with only these `further` figures beside the leave-one-out ones."""
+    wanted = [criterion, *further]
     loss = _shared_loss(models, loss, criterion)
-    lines = {name: _line(model, loss, wanted) for name, model in models.items()}
+    lines = {name: _line(model, loss, class_prior, wanted) for name, model in models.items()}
     _blank_if_columns_differ(models, lines)
     table = pd.DataFrame(
         [line.figures for line in lines.values()], pd.Index(list(lines), name="model", tupleize_cols=False)
@@ -117,7 +138,18 @@ def _shared_loss(models: Mapping[Any, Estimator], loss: Loss | None, criterion: 
     return first._loss(loss) if loss or first.loss or criterion.endswith("risk") else None
 
 
-def _line(model: Estimator, loss: Loss | None, wanted: list[str]) -> _Line:
+def _with_folds(model: Estimator, folds: int) -> Estimator:
+    if isinstance(model, BayesRegressor):
+        raise ValueError("folds= applies to classifiers and densities. For regressors use bd.cross_validate.")
+    return copy.copy(model)._keep(model._fitted.with_folds(folds))
+
+
+def _risk_terms(trials: Trials, loss: Loss, class_prior: Any) -> Vector:
+    trials = as_population(trials, class_prior)
+    return trials.row_weight / trials.row_weight.mean() * row_losses(trials, loss)
+
+
+def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[str]) -> _Line:
     line, rows = _Line(), len(model._fitted.rows.x)
     if isinstance(model, BayesRegressor):
         fit = model._fitted
@@ -130,11 +162,12 @@ def _line(model: Estimator, loss: Loss | None, wanted: list[str]) -> _Line:
         line.add("loo", lambda: rows * pointwise_loo(model._fitted, "state"))
     if isinstance(model, BayesClassifier):
         if loss is not None:
-            line.add("loo_risk", lambda: row_losses(model.loo_trials(), loss))
-            line.add("empirical_risk", lambda: row_losses(model.training_trials(), loss))
+            line.add("loo_risk", lambda: _risk_terms(model.loo_trials(), loss, class_prior))
+            line.add("empirical_risk", lambda: _risk_terms(model.training_trials(), loss, class_prior))
         line.add("loo_joint", lambda: rows * pointwise_loo(model._fitted, "joint"))
-    for name in ("bic", "aic", "log_evidence", *(["description_length"] if "description_length" in wanted else [])):
-        line.add(name, getattr(model, name))
+    for name in _OF_THE_FIT:
+        if name in wanted:
+            line.add(name, getattr(model, name))
     pareto_k = None if np.isnan(line.figures["loo"]) else model._fitted.left_out.pareto_k
     if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
         line.reasons[f"unreliable for {bad} rows (Pareto k above {RELIABLE_K})"] = ["loo"]

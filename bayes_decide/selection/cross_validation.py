@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,19 @@ import xarray as xr
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Codes, Vector
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Codes, Labels, Vector
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.evaluation.mix import as_population
 from bayes_decide.evaluation.tally import row_losses
 
 type Estimator = BayesClassifier | BayesRegressor | DensityEstimator
@@ -33,6 +37,7 @@ def cross_validate(
     cv: Any = 10,
     groups: Any = None,
     loss: Loss | None = None,
+    class_prior: Any = None,
     data: Any = None,
     random_state: int = 0,
 ) -> xr.Dataset:
@@ -42,8 +47,9 @@ def cross_validate(
     scikit-learn splitter, repeated ones included. Gives the mean `log_loss`, and `risk` for a classifier (under
     `loss`, its own, or zero-one) or `squared_error` for a regressor. Each has `_se`, `_by_split` and `_by_row`.
     The standard error is over rows or groups; repeats average out the luck of the split, and do not shrink it.
+    A `class_prior` moves the probabilities and weighs the rows, as in `risk`.
     """
-    study = _Study(estimator, X, y, groups, loss, data)
+    study = _Study(estimator, X, y, groups, loss, class_prior, data)
     splits = list(study.splits(cv, random_state))
     scored = [study.score(train, test) for train, test in splits]
     tested = np.concatenate([test for _, test in splits])
@@ -69,6 +75,7 @@ def learning_curve(
     cv: Any = 5,
     groups: Any = None,
     loss: Loss | None = None,
+    class_prior: Any = None,
     data: Any = None,
     random_state: int = 0,
 ) -> xr.Dataset:
@@ -76,7 +83,7 @@ def learning_curve(
 
     Each split's training rows are cut to each of `sizes`, keeping the mix of states and whole groups.
     """
-    study, rng = _Study(estimator, X, y, groups, loss, data), np.random.default_rng(random_state)
+    study, rng = _Study(estimator, X, y, groups, loss, class_prior, data), np.random.default_rng(random_state)
     splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
     most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
     sizes = np.unique(
@@ -109,7 +116,9 @@ def standard_error(values: Vector, groups: Codes | None) -> float:
 
 
 class _Study:
-    def __init__(self, estimator: Estimator, X: Any, y: Any, groups: Any, loss: Loss | None, data: Any) -> None:
+    def __init__(
+        self, estimator: Estimator, X: Any, y: Any, groups: Any, loss: Loss | None, class_prior: Any, data: Any
+    ) -> None:
         if not isinstance(estimator, BayesClassifier | BayesRegressor | DensityEstimator):
             raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
         if y is None and not isinstance(estimator, DensityEstimator):
@@ -120,10 +129,24 @@ class _Study:
         self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
         self.data = with_data(index_of(X), self.rows, data)[1]
+        self.weight = np.ones(self.rows)
+        self.class_prior: ClassPrior | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
         if isinstance(estimator, BayesClassifier) and self.y is not None:
             self.strata = factorize(self.y)[0]
             check_no_nulls(self.strata, "y")
+            self._weigh(estimator, factorize(self.y)[1], class_prior)
+        elif class_prior is not None:
+            raise ValueError("class_prior= applies to classifiers. Drop it.")
+
+    def _weigh(self, clf: BayesClassifier, states: Labels, class_prior: Any) -> None:
+        """Settle the class prior and each row's weight once, as one split may lack a state."""
+        own = None if callable(clf.class_prior) else clf.class_prior
+        rows = Trials.from_log_likelihood(np.zeros((self.rows, len(states))), self.y, states=states, class_prior=own)
+        rows = as_population(rows, class_prior)
+        if rows.class_prior.per_row:
+            raise ValueError("A class prior for each row cannot follow the rows into folds. Give one for all.")
+        self.weight, self.class_prior = rows.row_weight, None if class_prior is None else rows.class_prior
 
     def splits(self, cv: Any, seed: int) -> Iterator[tuple[Codes, Codes]]:
         if not hasattr(cv, "split"):
@@ -161,7 +184,8 @@ class _Study:
                 mean = fitted._fitted.curve.mean(fitted._fitted.read(x))
                 return {"log_loss": -fitted.log_likelihood(x, y).values, "squared_error": (mean - y) ** 2}
             trials = fitted.trials(x, y, data=part(self.data, test))
-        return {
-            "log_loss": -trials.scores.log_probability()[np.arange(len(test)), trials.codes],
-            "risk": row_losses(trials, fitted._loss(self.loss)),
-        }
+        if self.class_prior is not None:
+            trials = replace(trials, scores=trials.scores.under(self.class_prior))
+        own = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
+        weight = self.weight[test]
+        return {"log_loss": -weight * own, "risk": weight * row_losses(trials, fitted._loss(self.loss))}

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_decide.core.labels import listed
+from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Labels
 from bayes_decide.tables.cells import Source
 from bayes_decide.tables.columns import Column
@@ -36,9 +37,22 @@ def read_loss(source: Source, *, states: Iterable[Any] = (), columns: Iterable[s
     names = list(columns)
     costs = [[find(cost, names) or cost if isinstance(cost, str) else cost for cost in row] for row in costs]
     across = [_label(name, known) for name in others]
-    if rows == "action":
-        return Loss.from_matrix(costs, rows="action", actions=labels, states=across)
-    return Loss.from_matrix(costs, rows="state", states=labels, actions=across)
+    own_states, actions = (across, labels) if rows == "action" else (labels, across)
+    if set(actions) == set(known) != set(own_states):
+        other = "state" if rows == "action" else "action"
+        raise ValueError(
+            f"The loss file's first header cell is {corner!r}, but its rows are {other}s. Write {other!r}."
+        )
+    _check_spelling(own_states, actions)
+    return Loss.from_matrix(costs, rows="action" if rows == "action" else "state", states=own_states, actions=actions)
+
+
+def _check_spelling(states: list[Any], actions: list[Any]) -> None:
+    """Where the other states have an action of their own name, a near miss is likely a slip."""
+    lacking, others = [own for own in states if own not in actions], [own for own in actions if own not in states]
+    for action in others if len(lacking) == 1 else ():
+        if hint := suggestion(action, lacking):
+            notify(f"The loss file has the action {action!r}, and none named as the state {lacking[0]!r}.{hint}")
 
 
 def _label(cell: Any, states: Labels) -> Any:

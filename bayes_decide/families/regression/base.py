@@ -23,6 +23,10 @@ class LeftOutCurve:
 class Curve(ABC):
     """A fitted p(t | x). In training rows, and wherever both are given, t is the last column."""
 
+    @property
+    @abstractmethod
+    def draws(self) -> int: ...
+
     @abstractmethod
     def mean(self, x: Table) -> Vector: ...
 

@@ -117,10 +117,14 @@ class PolynomialCurve(Curve):
         x, scale = both[:, :-1], self._scale(both[:, :-1])
         return log_density(((both[:, -1] - self.mean(x)) / scale) ** 2, 2 * np.log(scale), 1, np.array(self._dof))
 
+    @property
+    def draws(self) -> int:
+        return 2 * EXACT_DRAWS
+
     @cached_property
     def _drawn(self) -> tuple[Table, Vector]:
         rng, (inverse, mean, squares) = np.random.default_rng(self.seed), self._solved
-        sigma = np.sqrt(squares / rng.chisquare(self._dof, 2 * EXACT_DRAWS))
+        sigma = np.sqrt(squares / rng.chisquare(self._dof, self.draws))
         coefficients = self.spread * (mean + sigma[:, None] * rng.standard_normal((len(sigma), len(mean))) @ inverse.T)
         return coefficients + self.center * np.eye(len(mean))[0], self.spread * sigma
 

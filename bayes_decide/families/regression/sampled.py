@@ -34,6 +34,10 @@ def fit_sampled(model: PyMCModel, rows: Training) -> "SampledCurve":
 class SampledCurve(Curve):
     density: PyMCDensity
 
+    @property
+    def draws(self) -> int:
+        return self.density.draws
+
     def _each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
         """By (draw, obs): a sample of t, or with no generator its mean."""
         setup, points = self.density.setup, self.density.points(0)
