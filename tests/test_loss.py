@@ -35,8 +35,8 @@ def test_labels_keep_their_types():
     assert [(value, type(value)) for value in decision.values] == [(0, int), ("reject", str)]
 
 
-def test_repr_names_both_axes():
-    assert repr(RED_LIGHT).split()[-10:] == ["state", "police", "other", "action", "run", "15", "0", "wait", "10", "10"]
+def test_the_printed_table_names_both_axes():
+    assert str(RED_LIGHT).split()[-10:] == ["state", "police", "other", "action", "run", "15", "0", "wait", "10", "10"]
 
 
 @pytest.mark.parametrize(
