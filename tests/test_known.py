@@ -1,5 +1,7 @@
 """Known distributions: thresholds, boundaries and errors without simulation."""
 
+import functools
+
 import numpy as np
 import pytest
 from data import CLINIC, blobs, fit
@@ -7,7 +9,7 @@ from scipy import optimize, special, stats
 
 import bayes_decide as bd
 
-known = bd.BayesClassifier.from_distributions
+known = functools.partial(bd.BayesClassifier.from_distributions, random_state=0)
 normal = stats.multivariate_normal
 
 

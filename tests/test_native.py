@@ -1,5 +1,6 @@
 """Our machine code around PyTensor's, against nutpie's own and against plain calls."""
 
+import ctypes
 import json
 import subprocess
 import sys
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.nuts
 RNG = np.random.default_rng(0)
 
 
-def test_entry_points_give_the_draws_of_nutpies_own(monkeypatch):
+def test_entry_points_answer_as_nutpies_own_do(monkeypatch):
     with pm.Model(coords={"group": range(3)}) as model:
         x = pm.Data("x", np.zeros((4, 2)))
         group = pm.Data("group_index", np.zeros(4, dtype=np.int32))
@@ -34,17 +35,30 @@ def test_entry_points_give_the_draws_of_nutpies_own(monkeypatch):
     data = {"x": RNG.normal(1, 2.4, (30, 2)), "group_index": np.arange(30) % 3, "guess": 2.0}
     names = ["center", "spread", "shifted"]
 
-    def draw():
-        compiled = sampler.compile_sampler(model, names).with_data(**data)
-        return nutpie.sample(compiled, draws=100, tune=100, chains=2, seed=1, progress_bar=False)
+    def answers(compiled, position):
+        def pointer(array):
+            return array.ctypes.data_as(ctypes.POINTER(ctypes.c_double))
 
-    ours = draw()
+        gradient, value, stored = np.zeros(4), np.zeros(1), np.zeros(compiled.n_expanded)
+        user_data = compiled.user_data.ctypes.data
+        code = compiled.compiled_logp_func.ctypes(4, *map(pointer, (position, gradient, value)), user_data)
+        if code:
+            return [code]
+        code = compiled.compiled_expand_func.ctypes(4, len(stored), pointer(position), pointer(stored), user_data)
+        return [code, *gradient, *value, *stored]
+
+    ours = sampler.compile_sampler(model, names).with_data(**data)
     monkeypatch.setattr(sampler, "KNOWN_RELEASES", ())
-    theirs = draw()
-    for name in names:
-        np.testing.assert_allclose(ours["posterior"][name].values, theirs["posterior"][name].values, rtol=1e-6)
-    assert ours["sample_stats"]["diverging"].any()
-    assert ours["posterior"]["spread"].max() < 2.5
+    theirs = sampler.compile_sampler(model, names).with_data(**data)
+    # Two ordinary points; one that raises; one whose gradient overflows.
+    positions = np.array([[0.3, -1, 2, 0.5], [4, 0, 1, -2], [0, 0, 0, 1], [0, 0, 0, -400]])
+    assert [answers(ours, position)[0] for position in positions] == [0, 0, 1, 3]
+    for position in positions:
+        np.testing.assert_allclose(answers(ours, position), answers(theirs, position), rtol=1e-10)
+    np.testing.assert_array_equal(ours.initial_point_func(7), theirs.initial_point_func(7))
+    draws = nutpie.sample(ours, draws=100, tune=100, chains=2, seed=1, progress_bar=False)
+    assert draws["sample_stats"]["diverging"].any()
+    assert draws["posterior"]["spread"].max() < 2.5
 
 
 def test_a_loop_over_draws_serves_scalars_shared_values_and_python_operations():

@@ -1,5 +1,7 @@
 """What a decision maker asks: prior shift, information, sensitivity, novelty and calibration."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import bayes_decide as bd
 
-known = bd.BayesClassifier.from_distributions
+known = functools.partial(bd.BayesClassifier.from_distributions, random_state=0)
 
 
 @pytest.mark.parametrize(("positives", "negatives"), [(3, 12), (0, 200), (900, 2100)])

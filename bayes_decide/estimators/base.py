@@ -81,11 +81,11 @@ class DensityModel(BaseEstimator):  # type: ignore[misc]
         return as_elpd(pointwise_loo(fit, target), fit.rows.groups, fit.left_out.pareto_k, target, fit.density.draws)
 
     def bic(self) -> float:
-        """-2 log L + d log N at the maximum of p(x, state). Smaller is better."""
+        """-2 log L + d log N at the maximum of p(x, state), or with no states p(x). Smaller is better."""
         return joint_maximum(self._fitted).penalized(np.log(len(self._fitted.rows.x)))
 
     def aic(self) -> float:
-        """-2 log L + 2 d at the maximum of p(x, state). Smaller is better."""
+        """-2 log L + 2 d at the maximum of p(x, state), or with no states p(x). Smaller is better."""
         return joint_maximum(self._fitted).penalized(2)
 
     def log_evidence(self) -> float:
