@@ -226,3 +226,9 @@ def test_slips_in_a_label_and_in_the_order_of_files(folder):
     said = run("fit slip.csv --target type --model lda -o other.nc").stderr
     assert "Row 6, column 'type': 'Yse' is read as a state of its own. Did you mean 'Yes'?" in said
     assert "decide model.nc new.csv" in run("decide new.csv model.nc", 1).stderr
+
+
+def test_dates_as_states(folder):
+    x, y = table("MASS", "Pima.tr", "type")
+    fit("lda", x, pd.to_datetime(y.map({"Yes": "2020-01-01", "No": "2021-01-01"}))).save("model.nc")
+    np.testing.assert_allclose(decided("").filter(like="p_202").sum(axis=1), 1)

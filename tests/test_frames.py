@@ -12,6 +12,7 @@ def test_decisions_have_a_row_for_each_case():
     frame = bd.to_frame(bd.decide(probability, CLINIC))
     assert (frame.columns[0], frame.pop("decision").tolist()) == ("decision", ["discharge", "biopsy"])
     pd.testing.assert_frame_equal(frame, expected.rename_axis("obs"))
+    assert bd.to_frame(bd.decide(probability, CLINIC).isel(obs=[])).shape == (0, 6)
 
 
 def test_labels_keep_their_types_and_further_variables_follow():

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from data import blobs, fit
 from scipy import stats
+from sklearn.model_selection import PredefinedSplit
 
 import bayes_decide as bd
 
@@ -93,3 +94,39 @@ def test_groups_are_labels_and_not_a_feature():
 def test_scores_given_as_the_truth_are_recognized(call):
     with pytest.raises(ValueError, match="order of the arguments"):
         call(stats.norm.cdf(X[:, 0]))
+
+
+def test_the_weights_are_those_of_the_rows_that_were_tested():
+    tested = np.r_[1:61:2, 0:20:2]
+    split = PredefinedSplit(np.where(np.isin(np.arange(len(Y)), tested), 0, -1))
+    result = bd.cross_validate(CLF, X, Y, cv=split, class_prior=RARE)
+    refit = fit("lda", np.delete(X, tested, axis=0), np.delete(Y, tested), class_prior=RARE)
+    expected = bd.risk(refit.trials(X[tested], Y[tested]), LOSS, class_prior=RARE).risk.item()
+    assert (result.risk.item(), result.risk_by_split.item()) == pytest.approx((expected, expected))
+    flat = bd.Loss.by_action({"only": {0: 1, 1: 3}})
+    curve = bd.learning_curve(CLF, X, Y, cv=split, sizes=[50], loss=flat, class_prior=RARE).isel(rows=0)
+    assert [curve[name].item() for name in ("risk", "training_risk", "risk_se")] == pytest.approx([1.1, 1.1, 0])
+
+
+def test_a_state_of_no_share_and_a_comparison_with_no_loss():
+    result = bd.cross_validate(CLF, X, Y, cv=2, class_prior={0: 1, 1: 0})
+    assert (result.risk, result.log_loss) == (0, 0)
+    error_rate = bd.compare({"plain": fit("lda", X, Y)}, class_prior=RARE).loo_risk.iloc[0]
+    assert error_rate == pytest.approx(0.047, abs=0.004)
+
+
+def test_a_capacity_follows_the_assumed_mix_too():
+    with pytest.warns(bd.Notice, match="assume that 95.0%"):
+        bd.risk(CLF.loo_trials(), LOSS, capacity={1: 100})
+
+
+@pytest.mark.slow
+def test_a_report_on_other_trials_on_training_rows_and_under_a_share_of_zero(tmp_path):
+    def page(clf, **options):
+        bd.write_report(clf, tmp_path / "report.html", **options)
+        return (tmp_path / "report.html").read_text()
+
+    own, other = page(CLF, test=(X, Y)), page(CLF, test=fit("lda", X, Y).trials(X, Y))
+    assert "100% of these rows are among the training rows" in own
+    assert re.search(r"Log loss is [\d.]+", own)[0] == re.search(r"Log loss is [\d.]+", other)[0]
+    assert "It costs" in page(fit("lda", *blobs(), class_prior={0: 0, 1: 0.5, 2: 0.5}))

@@ -237,7 +237,7 @@ def test_probabilities_that_rest_on_few_draws_give_a_notice():
     with warnings.catch_warnings(action="error", category=bd.Notice):
         assert clf.predict_proba(X[:8]) == pytest.approx(0.5, abs=0.1)
     for call in (clf.predict_proba, clf.predict, clf.decide):
-        with pytest.warns(bd.Notice, match="rest on few draws, such as 'far") as caught:
+        with pytest.warns(bd.Notice, match="row 'far.* rest on few draws") as caught:
             call(rows)
         assert "usual" not in str(caught[0].message)
     assert abs(clf.predict_proba(rows) - 0.5).max() > 0.3

@@ -55,7 +55,7 @@ class Decider:
         if "shadow_price" in result:
             _note_prices(result["shadow_price"])
         result["expected_loss"] = _rounded(result["expected_loss"])
-        added = to_frame(result)[decision_columns(result["state"].values, result["action"].values)]
+        added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
         own = sheet.cells.frame
         if clashes := [name for name in own if name in added]:
             notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
@@ -84,8 +84,9 @@ def run_decide(options: Options) -> None:
 
 def _rounded(expected: xr.DataArray) -> xr.DataArray:
     """To 13 significant digits, so that a cost of 1 in every state is not written as 0.9999999999999999."""
-    scale = 10 ** (12 - np.floor(np.log10(np.abs(expected.values).clip(1e-280))))
-    return expected.copy(data=np.round(expected.values * scale) / scale)
+    size = np.abs(expected.values)
+    scale = 10 ** (12 - np.floor(np.log10(size.clip(1e-10, 1e12))))  # beyond these, the power of ten is not exact
+    return expected.where((size < 1e-10) | (size > 1e12), np.round(expected.values * scale) / scale)
 
 
 def _note_prices(price: xr.DataArray) -> None:

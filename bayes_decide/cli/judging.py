@@ -25,7 +25,7 @@ def run_report(options: Options) -> None:
     clf = load_classifier(options)
     loss = clf._loss(loss_option(options, clf._fitted.rows.states, column_notes(clf._fitted)))
     with working("Writing the report"):
-        findings = findings_of(clf, loss, None if options.test is None else _test_trials(clf, loss, options))
+        findings = findings_of(clf, loss, None if options.test is None else lambda: _test_trials(clf, loss, options))
         write_page(findings, clf, options.output, "Decision report")
     _show(findings, options, details=False)
 

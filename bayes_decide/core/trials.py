@@ -176,7 +176,9 @@ class Trials:
 
 def check_every_state(trials: Trials, purpose: str) -> None:
     if absent := [state for state, weight in zip(trials.states, trials.state_weight, strict=True) if not weight]:
-        raise ValueError(f"{purpose} needs rows of every state, but there are none of {listed(absent)}. Add some.")
+        raise ValueError(
+            f"{purpose} needs rows of every state, but there are none of {listed(absent)} with any weight. Add some."
+        )
 
 
 def check_trials(trials: object) -> None:

@@ -30,7 +30,7 @@ from bayes_decide.estimators.fit import fixed_seed
 from bayes_decide.estimators.novelty import divert_novel, novelty
 from bayes_decide.estimators.simulate import predictive_trials, sample_rows
 from bayes_decide.evaluation.tally import row_losses
-from bayes_decide.families.diagnostics import effective_draws, warn_if_noisy
+from bayes_decide.families.diagnostics import checked_log_likelihood, effective_draws
 from bayes_decide.families.training import Training
 from bayes_decide.inference.class_prior_model import sample_class_prior
 
@@ -54,12 +54,17 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         check_loss(chosen)
         return chosen
 
-    def _scores(self, X: Any, class_prior: Any = None, data: Any = None) -> tuple[Scores, Table]:
+    def _scores(
+        self, X: Any, class_prior: Any = None, data: Any = None, *, check: bool = False
+    ) -> tuple[Scores, Table]:
+        """`check` is for scores that the user will act on, which must not be noisy without a notice."""
         fit = self._fitted
         x, index, frame = fit.read(X)
         index, extra = with_data(index, len(x), data)
         prior = fit.class_prior if class_prior is None else self._read_class_prior(class_prior, fit.rows)
-        return Scores(fit.rows.states, fit.log_likelihood(x), prior, index, _joined(frame, extra, index)), x
+        checked = check and fit.density.sampled
+        table = checked_log_likelihood(fit.density, x, prior, index) if checked else fit.log_likelihood(x)
+        return Scores(fit.rows.states, table, prior, index, _joined(frame, extra, index)), x
 
     def _normalized(self, X: Any, method: str, normalize: Callable[[Floats, Floats], Floats]) -> Any:
         if is_lazy(X):
@@ -67,13 +72,8 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         fit = self._fitted
         log_class_prior = fit.class_prior.log
         if fit.density.sampled:
-            return normalize(self._checked_scores(X)[0].log_likelihood, log_class_prior)
+            return normalize(self._scores(X, check=True)[0].log_likelihood, log_class_prior)
         return fit.density.evaluate(fit.read(X)[0], len(self.classes_), lambda table: normalize(table, log_class_prior))
-
-    def _checked_scores(self, X: Any, class_prior: Any = None, data: Any = None) -> tuple[Scores, Table]:
-        scores, x = self._scores(X, class_prior, data)
-        warn_if_noisy(self._fitted.density, x, scores)
-        return scores, x
 
     def log_likelihood(self, X: Any) -> xr.DataArray:
         """log p(x | state), averaged over the posterior, by (obs, state)."""
@@ -101,7 +101,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
         """The action of least expected loss for each row."""
         if is_lazy(X):
             return lazy.map_rows(self, "predict", X, label_array(self._loss().actions)[:0])
-        loss, (scores, _) = self._loss(), self._checked_scores(X)
+        loss, (scores, _) = self._loss(), self._scores(X, check=True)
         return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -154,7 +154,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
             return lazy.map_decisions(
                 self, X, loss, seed, rule=rule, class_prior=prior, novel=novel, novelty_level=novelty_level
             )
-        scores, x = (self._checked_scores if interval is None else self._scores)(X, class_prior, data)
+        scores, x = self._scores(X, class_prior, data, check=interval is None)
         draws = DrawScores(lambda rows: density.draw_log_likelihood(x[rows]), density.draws, not density.sampled)
         result = decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
         if novel is None:

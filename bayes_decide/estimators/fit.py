@@ -121,7 +121,8 @@ class Fit:
         if not 0 < len(self.rows.x) <= _MOST_SEARCHED:
             return
         seen = _row_hashes(x[:: 1 + len(x) // 1000]).isin(own := _row_hashes(self.rows.x))
-        if seen.sum() >= 5 and seen.mean() > 0.05 + 3 * own.duplicated(keep=False).mean():
+        beyond_chance = seen.mean() > 0.05 + 3 * own.duplicated(keep=False).mean()
+        if seen.sum() >= 5 and (beyond_chance or np.array_equal(x, self.rows.x, equal_nan=True)):
             notify(
                 f"{seen.mean():.0%} of these rows are among the training rows, so they are not held out, and their "
                 "risk will look too low. Use new rows, or leave-one-out."

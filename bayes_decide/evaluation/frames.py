@@ -1,6 +1,6 @@
 """Results as flat tables, for printing and for files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ def _by_row(result: xr.Dataset) -> pd.DataFrame:
     for name in dict.fromkeys([*first, *map(str, result.data_vars)]):
         if "obs" in result[name].dims:
             values = result[name].transpose(..., "obs")
-            for place, labels in _entries(values.isel(obs=0, drop=True)):
+            for place, labels in _entries(result, values.dims[:-1]):
                 column, title = values.values[place], "_".join([_PREFIXES.get(name, name), *labels])
                 columns.append(pd.Series(column, dtype=column.dtype, name=title))
     return pd.concat(columns, axis=1).set_axis(result.get_index("obs"))
@@ -47,13 +47,13 @@ def _by_figure(result: xr.Dataset, figures: list[str]) -> pd.DataFrame:
     names, rows = [], []
     for name in figures:
         versions = [result[name], *(result[f"{name}_{end}"].transpose(*result[name].dims) for end in _ENDS)]
-        for place, labels in _entries(result[name]):
+        for place, labels in _entries(result, result[name].dims):
             names.append(f"{name}[{', '.join(labels)}]" if labels else name)
             rows.append([own.values[place] for own in versions])
     return pd.DataFrame(rows, pd.Index(names, name="figure"), ["estimate", *_ENDS])
 
 
-def _entries(array: xr.DataArray) -> Iterable[tuple[tuple[int, ...], list[str]]]:
-    """Each entry's position, and its labels as text."""
-    for place in np.ndindex(array.shape):
-        yield place, [str(array.get_index(dim)[at]) for dim, at in zip(array.dims, place, strict=True)]
+def _entries(result: xr.Dataset, dims: Sequence[Any]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+    """Each position along the dimensions, and its labels as text."""
+    for place in np.ndindex(*(result.sizes[dim] for dim in dims)):
+        yield place, [str(result.get_index(dim)[at]) for dim, at in zip(dims, place, strict=True)]

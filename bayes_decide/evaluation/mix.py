@@ -6,17 +6,13 @@ from typing import Any
 import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
-from bayes_decide.core.trials import Trials, check_every_state
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Codes, Labels, Mask, Vector
 
 _RATIO, _STANDARD_ERRORS = 1.5, 4.0
 """Two shares of a state differ when one is this many times the other, and chance cannot explain it."""
-
-
-def weighted_to(trials: Trials, class_prior: ClassPrior) -> Trials:
-    """The trials with each state's rows weighted to its share of the class prior, and a mean weight of one."""
-    weights = (class_prior.overall / trials.state_weight.clip(1e-300))[trials.codes] * trials.row_weight
-    return replace(trials, weights=weights / weights.mean())
 
 
 def as_population(trials: Trials, class_prior: Any) -> Trials:
@@ -24,21 +20,51 @@ def as_population(trials: Trials, class_prior: Any) -> Trials:
     if class_prior is None:
         warn_if_other_mix(trials)
         return trials
-    check_every_state(trials, "Weighing by a class prior")
     given = read_class_prior(class_prior, trials.states, trials.state_weight)
     moved = replace(trials, scores=trials.scores.under(given))
-    return moved if given.per_row else weighted_to(moved, given)
+    return moved if given.per_row else replace(moved, weights=mix_weights(given, trials.codes, trials.row_weight))
+
+
+def mix_weights(class_prior: ClassPrior, state: Codes, weight: Vector) -> Vector:
+    """Weights with a mean of one, under which each state's rows have its share of the class prior."""
+    total = np.bincount(state, weight, len(class_prior.states))
+    check_present(class_prior.states, class_prior.overall, total > 0)
+    weights: Vector = len(state) * weight * class_prior.overall[state] / total.clip(1e-300)[state]
+    return weights
+
+
+def check_present(states: Labels, shares: Vector, present: Mask) -> None:
+    if absent := [state for state, share, found in zip(states, shares, present, strict=True) if share and not found]:
+        raise ValueError(
+            f"Weighing by a class prior needs rows of every state, but there are none of {listed(absent)}."
+        )
+
+
+def stratified_terms(values: Vector, state: Codes, weight: Vector) -> Vector:
+    """Terms with the weighted mean of the values, which vary only within states, as the mix itself is given."""
+    values, share = np.where(weight > 0, values, 0), weight / weight.mean()
+    if not np.isfinite(values).all():
+        return values
+    state_mean = np.bincount(state, share * values) / np.bincount(state, share).clip(1e-300)
+    terms: Vector = np.mean(share * values) + share * (values - state_mean[state])
+    return terms
 
 
 def warn_if_other_mix(trials: Trials) -> None:
-    assumed, found = trials.class_prior.overall, trials.state_weight / trials.state_weight.sum()
-    gap, units = np.abs(found - assumed), len(trials) if trials.groups is None else trials.groups.max() + 1
-    beyond_chance = gap**2 * units > _STANDARD_ERRORS**2 * np.maximum(assumed * (1 - assumed), found * (1 - found))
+    if trials.scores.calibrated:
+        units = len(trials) if trials.groups is None else int(trials.groups.max()) + 1
+        warn_if_other_shares(trials.class_prior, trials.state_weight, units)
+
+
+def warn_if_other_shares(class_prior: ClassPrior, state_weight: Vector, units: float) -> None:
+    assumed, found = class_prior.overall, state_weight / state_weight.sum()
+    variance = np.maximum(assumed * (1 - assumed), found * (1 - found)) / units
+    beyond_chance = (found - assumed) ** 2 > _STANDARD_ERRORS**2 * variance
     differs = beyond_chance & (np.maximum(found, assumed) > _RATIO * np.minimum(found, assumed))
-    if differs.any() and trials.scores.calibrated and not trials.class_prior.guessed:
+    if differs.any() and not class_prior.guessed:
         state = int(np.argmax(differs))
         notify(
-            f"The probabilities assume that {assumed[state]:.1%} of cases are {trials.states[state]!r}, but "
+            f"The probabilities assume that {assumed[state]:.1%} of cases are {class_prior.states[state]!r}, but "
             f"{found[state]:.1%} of these rows are, and the figures are means over these rows. For the figures of a "
-            "population, pass its class_prior=."
+            f"population, {'pass its class_prior=' if found.all() else 'add rows of every state'}."
         )

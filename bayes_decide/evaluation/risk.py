@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, least
 from bayes_decide.core.class_prior import ClassPrior, draw_class_priors, read_class_prior
-from bayes_decide.core.labels import encode, label_array, listed
+from bayes_decide.core.labels import encode, label_array
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count, check_fraction
@@ -18,7 +18,7 @@ from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.rule import Rule, action_probability, certain
-from bayes_decide.evaluation.mix import warn_if_other_mix
+from bayes_decide.evaluation.mix import check_present, warn_if_other_mix, warn_if_other_shares
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
 from bayes_decide.evaluation.tally import Outcomes, Tally
@@ -69,6 +69,7 @@ def risk(
     check_loss(loss)
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
     barred = np.zeros(len(loss.actions), dtype=bool)
+    follows_assumed_prior = class_prior is None and decision is None and (rule is None or not rule._needs_likelihoods)
     if isinstance(trials, PartitionedTrials):
         if decision is not None or (rule is not None and not rule._is_rowwise):
             raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
@@ -76,11 +77,13 @@ def risk(
         scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
         sums = reduce_trials(trials, _partition_tallies, loss, prior, rule, scenario, int(rng.integers(2**32)))
         kind, covers, observed = "held_out", COVERS_SAMPLE, sums.observed
+        if follows_assumed_prior:
+            warn_if_other_shares(trials.class_prior, observed.mass[0].sum(axis=1), observed.mass.sum())
         tallies = [sums.drawn.with_pseudo_rows(observed.mass[0].any(axis=1), rng), sums.drawn]
     else:
         check_trials(trials)
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
-        if prior is None and rule is None and decision is None:
+        if follows_assumed_prior:
             warn_if_other_mix(trials)
         outcomes = _outcomes(trials, loss, prior, rule, decision)
         kind, observed = trials.kind, outcomes.observed()
@@ -107,10 +110,8 @@ def _summary(
     interval: float,
     rng: np.random.Generator,
 ) -> xr.Dataset:
-    shares, absent = observed.shares if mix is None else mix.overall[None], ~observed.mass[0].any(axis=1)
-    if shares[0, absent].any():
-        names = listed(state for state, own in zip(states, absent, strict=True) if own)
-        raise ValueError(f"Weighing by a class prior needs rows of every state, but there are none of {names}.")
+    shares = observed.shares if mix is None else mix.overall[None]
+    check_present(states, shares[0], observed.mass[0].any(axis=1))
     constant = np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)
     baseline = int(least(np.where(barred & ~barred.all(), np.inf, constant)))
     drawn_shares = None if mix is None else draw_class_priors(mix, len(tallies[0].mass), rng)

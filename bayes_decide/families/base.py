@@ -134,6 +134,10 @@ class Density(ABC):
         """log p(x | state, θ) by (draw, obs, state)."""
         raise self.lacks("posterior draws", "model='gaussian', or inference='nuts'")
 
+    def with_batches(self, x: Table) -> Floats:
+        """`log_likelihood`, and after it the same from each batch of a sampler's draws, up to a constant."""
+        return self.log_likelihood(x)[None]
+
     def left_out(self, rows: Training) -> LeftOut:
         raise self.lacks("leave-one-out scores", "held-out rows")
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.bayes import log_sum_exp, posterior
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.class_prior import ClassPrior, check_prior_rows
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import RELIABLE_K
-from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.families.base import Density
 from bayes_decide.families.training import Training
@@ -17,7 +18,6 @@ from bayes_decide.families.training import Training
 _COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "divergences", "pareto_k", "effective_draws", "verdict"]
 _MOST_ROWS = 500
 _FEW_DRAWS = 20
-_OUTLYING_ROWS, _BATCHES = 20, 4
 _NOISY = 0.05
 """The Monte Carlo standard error of a probability above which the user is told."""
 
@@ -28,21 +28,18 @@ def warn_if_bad(density: Density, rows: Training) -> None:
             rows.notify(f"The fit of state {state!r} is bad, and so may be its decisions: {'; '.join(problems)}.")
 
 
-def warn_if_noisy(density: Density, x: Table, scores: Scores) -> None:
-    """A Monte Carlo density is worst in its tails, so the most outlying rows are scored again, batch by batch."""
-    if not density.sampled:
-        return
-    log_class_prior = np.broadcast_to(scores.class_prior.log, scores.log_likelihood.shape)
-    rows = np.argsort(log_sum_exp(scores.log_likelihood + log_class_prior))[:_OUTLYING_ROWS]
-    batches = np.array_split(density.draw_log_likelihood(x[rows]), _BATCHES)
-    probability = posterior(np.array([log_sum_exp(batch, axis=0) for batch in batches]), log_class_prior[rows])
-    error = probability.std(axis=0, ddof=1).max(axis=1) / np.sqrt(_BATCHES)
+def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, index: pd.Index) -> Table:
+    """The log likelihoods of a sampled density, with a notice if batches of its draws disagree on a probability."""
+    check_prior_rows(class_prior, index)
+    parts = in_parallel(lambda rows: density.with_batches(x[rows]), row_blocks(len(x), density.block_rows))
+    whole, *batches = np.concatenate(parts, axis=1)
+    error = posterior(np.array(batches), class_prior.log).std(axis=0, ddof=1).max(axis=1) / np.sqrt(len(batches))
     if error.max() > _NOISY:
-        noisy = listed(scores.index[rows[error > _NOISY]])
         notify(
-            f"Some outlying rows rest on few draws, such as {noisy}, whose probabilities have a Monte Carlo error of "
-            f"up to {error.max():.2f}. Raise draws=, or see which decisions are unstable with decide(interval=0.9)."
+            f"The probabilities of row {listed(index[error > _NOISY])} rest on few draws, and have a Monte Carlo error "
+            f"of up to {error.max():.2f}. Raise draws=, or see which decisions are unstable with decide(interval=0.9)."
         )
+    return np.asarray(whole)
 
 
 def diagnose(density: Density, rows: Training, pareto_k: Vector | None) -> pd.DataFrame:

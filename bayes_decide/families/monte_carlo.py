@@ -6,11 +6,12 @@ import numpy as np
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
-from bayes_decide.core.types import Table
+from bayes_decide.core.types import Floats, Table
 from bayes_decide.families.base import Density, LeftOut
 from bayes_decide.families.leave_out import by_psis
 from bayes_decide.families.training import Training
 
+BATCHES = 4
 BLOCK_CELLS = 4_000_000
 """The most draws × rows × states that are held at once."""
 
@@ -30,10 +31,20 @@ class MonteCarloDensity(Density):
         return True
 
     def log_likelihood(self, x: Table) -> Table:
-        blocks = row_blocks(len(x), BLOCK_CELLS // (self.draws * self.states))
-        return np.asarray(
-            np.vstack([log_sum_exp(self.draw_log_likelihood(x[rows]), axis=0) for rows in blocks]) - np.log(self.draws)
-        )
+        table: Table = self.with_batches(x)[0]
+        return table
+
+    def with_batches(self, x: Table) -> Floats:
+        sums = np.concatenate([self._batch_sums(x[rows]) for rows in row_blocks(len(x), self._rows_at_once)], axis=1)
+        return np.concatenate([log_sum_exp(sums, axis=0)[None] - np.log(self.draws), sums])
+
+    @property
+    def _rows_at_once(self) -> int:
+        return BLOCK_CELLS // (self.draws * self.states)
+
+    def _batch_sums(self, x: Table) -> Floats:
+        """The log of the sum of the densities in each batch of draws, by (batch, obs, state)."""
+        return np.array([log_sum_exp(own, axis=0) for own in np.array_split(self.draw_log_likelihood(x), BATCHES)])
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         if draw is not None:

@@ -54,6 +54,11 @@ class Product(Density):
         tables = [block.density.log_likelihood(take_columns(x, block.columns)) for block in self.blocks]
         return functools.reduce(operator.add, tables) if tables else np.zeros((len(x), self.states))
 
+    def with_batches(self, x: Table) -> Floats:
+        x = self.derived.restore(x)
+        tables = (block.density.with_batches(take_columns(x, block.columns)) for block in self.blocks)
+        return sum(tables, np.zeros((1, len(x), self.states)))
+
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         x = np.empty((n, self.width))
         for block in self.blocks:

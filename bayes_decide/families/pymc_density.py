@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
-from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.families.base import Density, Maximum
-from bayes_decide.families.monte_carlo import MonteCarloDensity
+from bayes_decide.families.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.families.pymc_setup import Setup
 from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import ModelError, observe
@@ -65,16 +65,18 @@ class PyMCDensity(MonteCarloDensity):
         tables = np.concatenate(self._by_state_and_draws(x, lambda table: table))
         return np.moveaxis(tables.reshape(self.states, self.draws, len(x)), 0, -1)
 
-    def log_likelihood(self, x: Table) -> Table:
-        table = np.empty((len(x), self.states))
-        for rows in row_blocks(len(x), _BLOCK_ROWS):
-            sums = np.array(self._by_state_and_draws(x[rows], lambda table: log_sum_exp(table, axis=0)))
-            table[rows] = log_sum_exp(sums.reshape(self.states, -1, sums.shape[1]), axis=1).T
-        return table - float(np.log(self.draws))
+    @property
+    def _rows_at_once(self) -> int:
+        return _BLOCK_ROWS
+
+    def _batch_sums(self, x: Table) -> Floats:
+        sums = np.array(self._by_state_and_draws(x, lambda table: log_sum_exp(table, axis=0)))
+        return np.moveaxis(log_sum_exp(sums.reshape(self.states, BATCHES, -1, len(x)), axis=2), 0, -1)
 
     def _by_state_and_draws(self, x: Table, reduce: Callable[[Table], Floats]) -> list[Floats]:
         """For each state in turn, a few draws at a time, so that they are reduced while they are in the cache."""
-        blocks = row_blocks(self.draws, _BLOCK_CELLS // max(len(x), 1))
+        count = BATCHES * min(1 + self.draws * len(x) // (BATCHES * _BLOCK_CELLS), self.draws // BATCHES)
+        blocks = [slice(self.draws * block // count, self.draws * (block + 1) // count) for block in range(count)]
         parts = [(state, self.points(state)[draws]) for state in range(self.states) for draws in blocks]
         return in_parallel(lambda part: reduce(self.state_log_likelihood(x, *part)), parts)
 

@@ -138,6 +138,9 @@ class TransformedDensity(Density):
     def log_likelihood(self, x: Table) -> Table:
         return self.inner.log_likelihood(self.mapping.forward(x)) + self._log_jacobian(x)
 
+    def with_batches(self, x: Table) -> Floats:
+        return self.inner.with_batches(self.mapping.forward(x)) + self._log_jacobian(x)
+
     def draw_log_likelihood(self, x: Table) -> Floats:
         return self.inner.draw_log_likelihood(self.mapping.forward(x)) + self._log_jacobian(x)
 

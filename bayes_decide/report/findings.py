@@ -12,6 +12,7 @@ import xarray as xr
 from bayes_decide.core.bayes import TIE, bayes_action
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss, cost_matrix, varies_by_row
+from bayes_decide.core.notices import notify, recorded_notices
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Label, Vector
 from bayes_decide.decision.minimax import FittedRule, minimax
@@ -19,7 +20,7 @@ from bayes_decide.decision.regions import find_regions
 from bayes_decide.decision.rule import certain
 from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.evaluation.mix import weighted_to
+from bayes_decide.evaluation.mix import as_population
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.evaluation.roc import Roc, roc
 from bayes_decide.report.numbers import percent
@@ -40,6 +41,8 @@ class Findings:
     """Weighs the states, where the trials' own mix is not the one to expect."""
     decision: pd.Series | None = None
     """The decisions that were really made, if they are known."""
+    notices: tuple[str, ...] = ()
+    """Those that were given while the trials were made."""
 
     @cached_property
     def risk(self) -> xr.Dataset:
@@ -51,8 +54,8 @@ class Findings:
 
     @property
     def weighted_trials(self) -> Trials:
-        """The trials, with each state's rows weighted to the mix to expect."""
-        return self.trials if self.class_prior is None else weighted_to(self.trials, self.class_prior)
+        """The trials, under the mix of states to expect."""
+        return self.trials if self.class_prior is None else as_population(self.trials, self.class_prior)
 
     @property
     def complete(self) -> bool:
@@ -142,13 +145,17 @@ def _spans(edges: Vector) -> list[str]:
 
 
 def findings_of(source: BayesClassifier | Trials, loss: Loss | None, test: Any = None) -> Findings:
-    """Of any trials; or of a classifier, by leave-one-out or on `test`."""
+    """Of any trials; or of a classifier, by leave-one-out or on `test`, which may be a function that reads it."""
     if not isinstance(source, BayesClassifier):
         check_trials(source)
         return Findings(source, Loss.zero_one(source.states) if loss is None else loss)
-    trials = source.loo_trials() if test is None else test if isinstance(test, Trials) else source.trials(*test)
+    with recorded_notices() as notices:
+        made = test() if callable(test) else test
+        trials = source.loo_trials() if made is None else made if isinstance(made, Trials) else source.trials(*made)
+    for message in notices:
+        notify(message)
     # A stated class prior says that the rows' own mix is not the one to expect.
     stated = source.class_prior is not None and not (
         isinstance(source.class_prior, str) and source.class_prior == "empirical"
     )
-    return Findings(trials, source._loss(loss), source.class_prior_ if stated else None)
+    return Findings(trials, source._loss(loss), source.class_prior_ if stated else None, notices=tuple(notices))

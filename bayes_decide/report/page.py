@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayes_decide.core.loss import Loss, has_row_arrays, text_table
-from bayes_decide.core.notices import Notice
+from bayes_decide.core.notices import Notice, recorded_notices
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import PathLike
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -56,11 +56,10 @@ def write_page(findings: Findings, clf: BayesClassifier | None, path: PathLike, 
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters |= {"amount": amount, "percent": percent}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", Notice)
+    with recorded_notices() as caught:
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
         context = _trial_sections(findings) | _model_sections(clf, findings)
-    notices = list(dict.fromkeys(str(own.message) for own in caught if own.category is Notice))
+    notices = list(dict.fromkeys([*findings.notices, *caught]))
     page = environment.get_template("report.html").render(
         title=title, f=findings, r=findings.risk, notices=notices, **context
     )
@@ -70,7 +69,7 @@ def write_page(findings: Findings, clf: BayesClassifier | None, path: PathLike, 
 
 def _trial_sections(findings: Findings) -> dict[str, Any]:
     trials, loss, states = findings.trials, findings.loss, findings.trials.states
-    enough = findings.complete and (trials.groups is None or trials.groups.max() > 0)
+    enough = findings.weighted_trials.state_weight.all() and (trials.groups is None or trials.groups.max() > 0)
     reliability = calibration(
         findings.weighted_trials, loss if enough else None, positive=findings.focus if len(states) == 2 else None
     )

@@ -18,7 +18,7 @@ from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.criteria import pointwise_loo
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.evaluation.mix import as_population
+from bayes_decide.evaluation.mix import as_population, stratified_terms
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.selection.cross_validation import Estimator, standard_error
@@ -84,7 +84,7 @@ def ranking(
 ) -> pd.DataFrame:
     """The table of `compare`, with only these `further` figures beside the leave-one-out ones."""
     wanted = [criterion, *further]
-    loss = _shared_loss(models, loss, criterion)
+    loss = _shared_loss(models, loss, class_prior, criterion)
     lines = {name: _line(model, loss, class_prior, wanted) for name, model in models.items()}
     _blank_if_columns_differ(models, lines)
     table = pd.DataFrame(
@@ -126,16 +126,16 @@ def _check_comparable(models: Mapping[Any, Estimator]) -> None:
             )
 
 
-def _shared_loss(models: Mapping[Any, Estimator], loss: Loss | None, criterion: str) -> Loss | None:
+def _shared_loss(models: Mapping[Any, Estimator], loss: Loss | None, class_prior: Any, criterion: str) -> Loss | None:
     first = next(iter(models.values()))
     if not isinstance(first, BayesClassifier):
-        if loss is not None:
-            raise ValueError("loss= applies to classifiers. Regressors are compared by their RMS errors.")
+        if loss is not None or class_prior is not None:
+            raise ValueError("loss= and class_prior= apply to classifiers. Regressors are compared by RMS errors.")
         return None
     own = {model.loss for model in models.values()}
     if loss is None and len(own) > 1:
         raise ValueError("The classifiers have different losses, so their risks would not compare. Give one as loss=.")
-    return first._loss(loss) if loss or first.loss or criterion.endswith("risk") else None
+    return first._loss(loss) if loss or first.loss or class_prior is not None or criterion.endswith("risk") else None
 
 
 def _with_folds(model: Estimator, folds: int) -> Estimator:
@@ -146,7 +146,8 @@ def _with_folds(model: Estimator, folds: int) -> Estimator:
 
 def _risk_terms(trials: Trials, loss: Loss, class_prior: Any) -> Vector:
     trials = as_population(trials, class_prior)
-    return trials.row_weight / trials.row_weight.mean() * row_losses(trials, loss)
+    losses = row_losses(trials, loss)
+    return losses if trials.weights is None else stratified_terms(losses, trials.codes, trials.weights)
 
 
 def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[str]) -> _Line:

@@ -23,7 +23,7 @@ from bayes_decide.core.types import Codes, Labels, Vector
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.evaluation.mix import as_population
+from bayes_decide.evaluation.mix import as_population, mix_weights, stratified_terms
 from bayes_decide.evaluation.tally import row_losses
 
 type Estimator = BayesClassifier | BayesRegressor | DensityEstimator
@@ -47,7 +47,7 @@ def cross_validate(
     scikit-learn splitter, repeated ones included. Gives the mean `log_loss`, and `risk` for a classifier (under
     `loss`, its own, or zero-one) or `squared_error` for a regressor. Each has `_se`, `_by_split` and `_by_row`.
     The standard error is over rows or groups; repeats average out the luck of the split, and do not shrink it.
-    A `class_prior` moves the probabilities and weighs the rows, as in `risk`.
+    A `class_prior` moves the probabilities and weighs the states in each mean, as in `risk`.
     """
     study = _Study(estimator, X, y, groups, loss, class_prior, data)
     splits = list(study.splits(cv, random_state))
@@ -57,12 +57,10 @@ def cross_validate(
     for name in scored[0]:
         sums = np.bincount(tested, np.concatenate([own[name] for own in scored]), study.rows)
         by_row = np.divide(sums, times, out=np.full(study.rows, np.nan), where=times > 0)
-        groups_seen = None if study.groups is None else study.groups[times > 0]
-        result[name], result[f"{name}_se"] = by_row[times > 0].mean(), standard_error(by_row[times > 0], groups_seen)
-        result[f"{name}_by_split"], result[f"{name}_by_row"] = (
-            ("split", [own[name].mean() for own in scored]),
-            ("obs", by_row),
-        )
+        seen = np.flatnonzero(times)
+        result[name], result[f"{name}_se"] = study.summary(by_row[seen], seen)
+        by_split = [study.mean(own[name], test) for own, (_, test) in zip(scored, splits, strict=True)]
+        result[f"{name}_by_split"], result[f"{name}_by_row"] = ("split", by_split), ("obs", by_row)
     return result
 
 
@@ -98,11 +96,9 @@ def learning_curve(
         for name in scored[0]:
             held = np.concatenate([own[name][:-size] for own in scored])
             tested = np.concatenate([test for _, test in splits])
-            line[name], line[f"{name}_se"] = (
-                held.mean(),
-                standard_error(held, tested if study.groups is None else study.groups[tested]),
-            )
-            line[f"training_{name}"] = np.mean([own[name][-size:] for own in scored])
+            line[name], line[f"{name}_se"] = study.summary(held, tested)
+            trained = np.concatenate([train[:size] for train, _ in splits])
+            line[f"training_{name}"] = study.mean(np.concatenate([own[name][-size:] for own in scored]), trained)
         lines.append(line)
     return xr.Dataset.from_dataframe(pd.DataFrame(lines, pd.Index(sizes, name="rows"))).assign_attrs(curve="learning")
 
@@ -129,24 +125,36 @@ class _Study:
         self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
         self.data = with_data(index_of(X), self.rows, data)[1]
-        self.weight = np.ones(self.rows)
         self.class_prior: ClassPrior | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
         if isinstance(estimator, BayesClassifier) and self.y is not None:
             self.strata = factorize(self.y)[0]
             check_no_nulls(self.strata, "y")
-            self._weigh(estimator, factorize(self.y)[1], class_prior)
+            self._read_class_prior(estimator, factorize(self.y)[1], class_prior)
         elif class_prior is not None:
             raise ValueError("class_prior= applies to classifiers. Drop it.")
 
-    def _weigh(self, clf: BayesClassifier, states: Labels, class_prior: Any) -> None:
-        """Settle the class prior and each row's weight once, as one split may lack a state."""
+    def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: Any) -> None:
+        """Once for all the rows, as one split may lack a state."""
         own = None if callable(clf.class_prior) else clf.class_prior
         rows = Trials.from_log_likelihood(np.zeros((self.rows, len(states))), self.y, states=states, class_prior=own)
         rows = as_population(rows, class_prior)
         if rows.class_prior.per_row:
             raise ValueError("A class prior for each row cannot follow the rows into folds. Give one for all.")
-        self.weight, self.class_prior = rows.row_weight, None if class_prior is None else rows.class_prior
+        self.class_prior = None if class_prior is None else rows.class_prior
+
+    def summary(self, values: Vector, rows: Codes) -> tuple[float, float]:
+        """The mean of some rows' values, and its standard error. A row may be there more than once."""
+        if self.class_prior is not None:
+            state = self.strata[rows]
+            values = stratified_terms(values, state, mix_weights(self.class_prior, state, np.ones(len(rows))))
+        return float(values.mean()), standard_error(values, rows if self.groups is None else self.groups[rows])
+
+    def mean(self, values: Vector, rows: Codes) -> float:
+        """NaN if the rows lack a state that the class prior weighs."""
+        if self.class_prior is not None and np.delete(self.class_prior.overall, self.strata[rows]).any():
+            return np.nan
+        return self.summary(values, rows)[0]
 
     def splits(self, cv: Any, seed: int) -> Iterator[tuple[Codes, Codes]]:
         if not hasattr(cv, "split"):
@@ -187,5 +195,4 @@ class _Study:
         if self.class_prior is not None:
             trials = replace(trials, scores=trials.scores.under(self.class_prior))
         own = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
-        weight = self.weight[test]
-        return {"log_loss": -weight * own, "risk": weight * row_losses(trials, fitted._loss(self.loss))}
+        return {"log_loss": -own, "risk": row_losses(trials, fitted._loss(self.loss))}
