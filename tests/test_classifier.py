@@ -171,6 +171,7 @@ def test_one_seed_gives_one_result_whatever_the_threads():
         np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.slow
 def test_grouped_leave_one_out_matches_new_patients(rng):
     def visits(patients):
         state = np.arange(patients) % 2

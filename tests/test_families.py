@@ -40,6 +40,7 @@ each_family = pytest.mark.parametrize("family", CLOSED.values(), ids=CLOSED)
     ],
     ids=lambda family: repr(family).split("<")[0],
 )
+@pytest.mark.slow
 def test_conformance(family):
     check_family(family)
 

@@ -98,6 +98,7 @@ def test_gaps_give_scipys_marginal(form):
 @pytest.mark.parametrize("prior", ["flat", FIXED], ids=["flat", "fixed"])
 @pytest.mark.parametrize("inference", ["exact", "plugin"])
 @pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.slow
 def test_leave_one_out_equals_refitting(form, prior, inference, grouped):
     x, y = blobs((9, 8, 10))
     x[3, 0] = 1e7  # a downdate of this row cancels every digit
@@ -207,6 +208,7 @@ def test_moments_merge_across_blocks_under_a_large_offset(rng):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_arviz_reads_the_posterior(form):
     x, y = load_iris(return_X_y=True, as_frame=True)
     posterior = fit(bd.Gaussian(form), x, y).posterior_
@@ -230,6 +232,7 @@ def test_an_improper_posterior_is_an_error():
         fit(bd.Gaussian(prior="flat"), TOY_X[:4], TOY_Y[:4])
 
 
+@pytest.mark.slow
 def test_leave_one_out_warns_on_wide_data_and_folds_are_honest(rng):
     fits = [fit("gaussian", rng.standard_normal((20, 100)), np.arange(20) % 2) for _ in range(10)]
     with pytest.warns(bd.Notice, match="far too good"):

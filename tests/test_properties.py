@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from data import blobs, fit, with_gaps
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ def problem(seed):
 
 @settings(max_examples=24)
 @given(MODELS, st.integers(0, 10_000), st.sampled_from([0, 1e-300, 1e6, -1e30, 1e200]))
+@pytest.mark.slow
 def test_probabilities_sum_to_one_and_no_action_is_better(model, seed, extreme):
     x, y, rng = problem(seed)
     new = x.mask(np.isnan(with_gaps(np.zeros(x.shape), 0.3, seed)))
@@ -33,6 +35,7 @@ def test_probabilities_sum_to_one_and_no_action_is_better(model, seed, extreme):
 
 @settings(max_examples=24)
 @given(MODELS, st.integers(0, 10_000))
+@pytest.mark.slow
 def test_units_order_labels_and_batches_do_not_matter(model, seed):
     x, y, rng = problem(seed)
     scale, offset = 10 ** rng.uniform(-6, 6, x.shape[1] - 1), rng.normal(0, 1000, x.shape[1] - 1)

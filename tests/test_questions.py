@@ -18,6 +18,7 @@ known = functools.partial(bd.BayesClassifier.from_distributions, random_state=0)
 
 
 @pytest.mark.parametrize(("positives", "negatives"), [(3, 12), (0, 200), (900, 2100)])
+@pytest.mark.slow
 def test_prior_shift_matches_quadrature(positives, negatives, rng):
     x = np.append(rng.normal(1.5, size=positives), rng.normal(size=negatives))
     clf, grid = known({0: stats.norm(0), 1: stats.norm(1.5)}, class_prior={0: 0.3, 1: 0.7}), np.linspace(0, 1, 4001)

@@ -120,6 +120,7 @@ class TestCapacity:
         check_capacity(*capacity_problem(seed, 24, ties))
 
     @pytest.mark.parametrize(("seed", "ties"), [(0, False), (2, False), (0, True), (5, True)])
+    @pytest.mark.slow
     def test_screened_problems_do_too(self, seed, ties):
         check_capacity(*capacity_problem(seed, 4000, ties))
 

@@ -55,6 +55,7 @@ def test_numbers_survive_any_convention(cents, marks, delimiter):
         max_size=6,
     )
 )
+@pytest.mark.slow
 def test_text_survives_writing_and_reading(tmp_path_factory, texts):
     frame = pd.DataFrame({"key": range(len(texts)), "note": [f"x{text}x" for text in texts], "end": 1})
     for ending in ("csv", "xlsx", "parquet"):
