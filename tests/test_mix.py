@@ -130,3 +130,10 @@ def test_a_report_on_other_trials_on_training_rows_and_under_a_share_of_zero(tmp
     assert "100% of these rows are among the training rows" in own
     assert re.search(r"Log loss is [\d.]+", own)[0] == re.search(r"Log loss is [\d.]+", other)[0]
     assert "It costs" in page(fit("lda", *blobs(), class_prior={0: 0, 1: 0.5, 2: 0.5}))
+
+
+def test_models_are_ranked_by_the_populations_log_score():
+    scores = np.log(CLF.loo_trials().probability.values[np.arange(len(Y)), Y])
+    expected = len(Y) * (0.95 * scores[Y == 0].mean() + 0.05 * scores[Y == 1].mean())
+    table = bd.compare({"rare": CLF, "even": fit("lda", X, Y, loss=LOSS)}, class_prior=RARE)
+    np.testing.assert_allclose(table.loo, expected)

@@ -18,15 +18,19 @@ from bayes_decide.families.training import Training
 
 def pointwise_loo(fit: Fit, target: str) -> Vector:
     check_choice("target", target, ("state", "joint"))
-    if fit.partial:
-        raise NotSupportedError(
-            "A fit in batches keeps only a sample of its rows, so it has no total score. Use loo_trials()."
-        )
+    check_whole_fit(fit)
     table, log_class_prior = fit.left_out.log_likelihood, fit.class_prior.log
     if target == "state" and len(fit.rows.states) > 1:
         return fit.rows.own(log_posterior(table, log_class_prior))
     fit.density.check_proper()
     return fit.rows.own(table + log_class_prior)
+
+
+def check_whole_fit(fit: Fit) -> None:
+    if fit.partial:
+        raise NotSupportedError(
+            "A fit in batches keeps only a sample of its rows, so it has no total score. Use loo_trials()."
+        )
 
 
 def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, target: str, draws: int) -> Any:

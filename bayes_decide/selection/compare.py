@@ -15,7 +15,7 @@ from bayes_decide.core.psis import RELIABLE_K
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Vector
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.criteria import pointwise_loo
+from bayes_decide.estimators.criteria import check_whole_fit, pointwise_loo
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.mix import as_population, stratified_terms
@@ -69,8 +69,8 @@ def compare(
 
     `difference` is from the best, and `difference_se` its paired standard error where the criterion is a sum over
     rows. `probability_best` is then from the Bayesian bootstrap; for BIC, AIC and evidence it is the usual weight.
-    A figure that does not apply is blank, and `note` says why. A `class_prior` applies to the two risks, as in `risk`.
-    `folds` refits each classifier or density that many times in place of leave-one-out, as in `loo_trials`.
+    A figure that does not apply is blank, and `note` says why. A `class_prior` applies to `loo` and the risks, as in
+    `risk`. `folds` refits each classifier or density that many times in place of leave-one-out, as in `loo_trials`.
     """
     _check_comparable(models)
     if folds is not None:
@@ -150,6 +150,14 @@ def _risk_terms(trials: Trials, loss: Loss, class_prior: Any) -> Vector:
     return losses if trials.weights is None else stratified_terms(losses, trials.codes, trials.weights)
 
 
+def _log_score_terms(clf: BayesClassifier, class_prior: Any) -> Vector:
+    """On rows of another mix the plain log score would favor a model that overrates the oversampled state."""
+    check_whole_fit(clf._fitted)
+    trials = as_population(clf.loo_trials(), class_prior)
+    own = clf._fitted.rows.own(trials.scores.log_probability())
+    return own if trials.weights is None else stratified_terms(own, trials.codes, trials.weights)
+
+
 def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[str]) -> _Line:
     line, rows = _Line(), len(model._fitted.rows.x)
     if isinstance(model, BayesRegressor):
@@ -159,6 +167,8 @@ def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[st
         line.add("loo_rms_error", model.loo_rms_error)
         if "srm" in wanted:
             line.add("srm", lambda: fit.curve.structural_risk(fit.rows))
+    elif isinstance(model, BayesClassifier) and class_prior is not None:
+        line.add("loo", lambda: rows * _log_score_terms(model, class_prior))
     else:
         line.add("loo", lambda: rows * pointwise_loo(model._fitted, "state"))
     if isinstance(model, BayesClassifier):
