@@ -15,3 +15,9 @@ settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def pytest_collection_modifyitems(items):
+    """Files that compile models go first, so that no worker is left alone with a long one at the end."""
+    compiling = {item.path for item in items if item.get_closest_marker("nuts")}
+    items.sort(key=lambda item: item.path not in compiling)
