@@ -111,9 +111,7 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
             predicted, truth = self.predict(X), as_column(y, "y")
             paired_index("y", y, index_of(X), len(predicted))
             return float(np.average(predicted.astype(object) == truth.astype(object), weights=sample_weight))
-        scores, _ = self._scores(X)
-        paired_index("y", y, index_of(X), len(scores.index))
-        trials = Trials(scores, encode(y, scores.states, "y", "state"))
+        trials, _ = self._trials(X, y)
         return -float(np.average(row_losses(trials, self.loss), weights=sample_weight))
 
     def decide(
@@ -169,13 +167,18 @@ class Deciding(ClassifierMixin, DensityModel):  # type: ignore[misc]
             if not (groups is weights is data is None):
                 raise NotSupportedError("groups=, weights= and data= need the rows in memory. Use X.compute().")
             return PartitionedTrials(lazy.lazy_trials(self, X, y), self._fitted.class_prior)
-        scores, x = self._scores(X, data=data)
+        trials, x = self._trials(X, y, groups, weights, data)
         self._fitted.warn_if_seen(x)
+        return trials
+
+    def _trials(
+        self, X: Any, y: Any, groups: Any = None, weights: Any = None, data: Any = None
+    ) -> tuple[Trials, Table]:
+        scores, x = self._scores(X, data=data)
         index = paired_index("y", y, index_of(X), len(x))
         truth = encode(y, scores.states, "y", "state")
-        return Trials(
-            scores, truth, "held_out", row_weights(weights, index, len(x)), group_codes(groups, index, len(x))
-        )
+        weights, groups = row_weights(weights, index, len(x)), group_codes(groups, index, len(x))
+        return Trials(scores, truth, "held_out", weights, groups), x
 
     def loo_trials(self, *, folds: int | None = None) -> Trials:
         """The training rows, each scored without itself or its group.

@@ -52,7 +52,13 @@ class Findings:
     def most_probable(self) -> xr.Dataset:
         return risk(self.trials, self.loss, class_prior=self.class_prior, rule=most_probable_rule(self.loss))
 
-    @property
+    @cached_property
+    def made(self) -> xr.Dataset | None:
+        if self.decision is None:
+            return None
+        return risk(self.trials, self.loss, class_prior=self.class_prior, decision=self.decision)
+
+    @cached_property
     def weighted_trials(self) -> Trials:
         """The trials, under the mix of states to expect."""
         return self.trials if self.class_prior is None else as_population(self.trials, self.class_prior)
@@ -114,9 +120,8 @@ class Findings:
             "Act on the most probable class": (self.most_probable, "risk"),
             f"Always “{self.risk.baseline_action.item()}”": (self.risk, "baseline"),
         }
-        if self.decision is not None:
-            made = risk(self.trials, self.loss, class_prior=self.class_prior, decision=self.decision)
-            rows["The decisions in the file"] = (made, "risk")
+        if self.made is not None:
+            rows["The decisions in the file"] = (self.made, "risk")
         figures = {
             label: [own[f"{name}{end}"].item() for end in ("", "_lower", "_upper")]
             for label, (own, name) in rows.items()
@@ -131,7 +136,7 @@ class Findings:
             "trials": self.trials.kind,
             **{name: self.risk[name].item() for name in figures},
             "most_probable_risk": self.most_probable.risk.item(),
-            **({} if self.decision is None else {"decision_risk": self.policies()["risk"].iloc[-1]}),
+            **({} if self.made is None else {"decision_risk": self.made.risk.item()}),
             "verdict": self.verdict,
             "auc": {str(curve.positive): curve.auc for curve in self.curves},
         }

@@ -57,7 +57,6 @@ def write_page(findings: Findings, clf: BayesClassifier | None, path: PathLike, 
     )
     environment.filters |= {"amount": amount, "percent": percent}
     with recorded_notices() as caught:
-        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
         context = _trial_sections(findings) | _model_sections(clf, findings)
     notices = list(dict.fromkeys([*findings.notices, *caught]))
     page = environment.get_template("report.html").render(

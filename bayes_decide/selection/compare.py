@@ -1,6 +1,7 @@
 """Fitted models side by side."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -144,18 +145,17 @@ def _with_folds(model: Estimator, folds: int) -> Estimator:
     return copy.copy(model)._keep(model._fitted.with_folds(folds))
 
 
-def _risk_terms(trials: Trials, loss: Loss, class_prior: Any) -> Vector:
+def _terms(trials: Trials, class_prior: Any, by_row: Callable[[Trials], Vector]) -> Vector:
+    """Terms whose mean is that of `by_row` under the class prior."""
     trials = as_population(trials, class_prior)
-    losses = row_losses(trials, loss)
-    return losses if trials.weights is None else stratified_terms(losses, trials.codes, trials.weights)
+    values = by_row(trials)
+    return values if trials.weights is None else stratified_terms(values, trials.codes, trials.weights)
 
 
 def _log_score_terms(clf: BayesClassifier, class_prior: Any) -> Vector:
     """On rows of another mix the plain log score would favor a model that overrates the oversampled state."""
     check_whole_fit(clf._fitted)
-    trials = as_population(clf.loo_trials(), class_prior)
-    own = clf._fitted.rows.own(trials.scores.log_probability())
-    return own if trials.weights is None else stratified_terms(own, trials.codes, trials.weights)
+    return _terms(clf.loo_trials(), class_prior, lambda own: clf._fitted.rows.own(own.scores.log_probability()))
 
 
 def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[str]) -> _Line:
@@ -173,8 +173,9 @@ def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[st
         line.add("loo", lambda: rows * pointwise_loo(model._fitted, "state"))
     if isinstance(model, BayesClassifier):
         if loss is not None:
-            line.add("loo_risk", lambda: _risk_terms(model.loo_trials(), loss, class_prior))
-            line.add("empirical_risk", lambda: _risk_terms(model.training_trials(), loss, class_prior))
+            losses = functools.partial(row_losses, loss=loss)
+            line.add("loo_risk", lambda: _terms(model.loo_trials(), class_prior, losses))
+            line.add("empirical_risk", lambda: _terms(model.training_trials(), class_prior, losses))
         line.add("loo_joint", lambda: rows * pointwise_loo(model._fitted, "joint"))
     for name in _OF_THE_FIT:
         if name in wanted:

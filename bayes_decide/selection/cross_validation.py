@@ -11,19 +11,18 @@ import xarray as xr
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Labels, Vector
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.evaluation.mix import as_population, mix_weights, stratified_terms
+from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.tally import row_losses
 
 type Estimator = BayesClassifier | BayesRegressor | DensityEstimator
@@ -128,20 +127,24 @@ class _Study:
         self.class_prior: ClassPrior | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
         if isinstance(estimator, BayesClassifier) and self.y is not None:
-            self.strata = factorize(self.y)[0]
+            self.strata, states = factorize(self.y)
             check_no_nulls(self.strata, "y")
-            self._read_class_prior(estimator, factorize(self.y)[1], class_prior)
+            self._read_class_prior(estimator, states, class_prior)
         elif class_prior is not None:
             raise ValueError("class_prior= applies to classifiers. Drop it.")
 
     def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: Any) -> None:
         """Once for all the rows, as one split may lack a state."""
-        own = None if callable(clf.class_prior) else clf.class_prior
-        rows = Trials.from_log_likelihood(np.zeros((self.rows, len(states))), self.y, states=states, class_prior=own)
-        rows = as_population(rows, class_prior)
-        if rows.class_prior.per_row:
+        chosen, counts = clf.class_prior if class_prior is None else class_prior, np.bincount(self.strata).astype(float)
+        if class_prior is None and (chosen is None or callable(chosen)):
+            return
+        read = read_class_prior(chosen, states, counts)
+        if read.per_row:
             raise ValueError("A class prior for each row cannot follow the rows into folds. Give one for all.")
-        self.class_prior = None if class_prior is None else rows.class_prior
+        if class_prior is None:
+            warn_if_other_shares(read, counts, self.rows)
+        else:
+            self.class_prior = read
 
     def summary(self, values: Vector, rows: Codes) -> tuple[float, float]:
         """The mean of some rows' values, and its standard error. A row may be there more than once."""
@@ -191,7 +194,7 @@ class _Study:
             if isinstance(fitted, BayesRegressor):
                 mean = fitted._fitted.curve.mean(fitted._fitted.read(x))
                 return {"log_loss": -fitted.log_likelihood(x, y).values, "squared_error": (mean - y) ** 2}
-            trials = fitted.trials(x, y, data=part(self.data, test))
+            trials, _ = fitted._trials(x, y, data=part(self.data, test))
         if self.class_prior is not None:
             trials = replace(trials, scores=trials.scores.under(self.class_prior))
         own = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
