@@ -137,3 +137,8 @@ def test_models_are_ranked_by_the_populations_log_score():
     expected = len(Y) * (0.95 * scores[Y == 0].mean() + 0.05 * scores[Y == 1].mean())
     table = bd.compare({"rare": CLF, "even": fit("lda", X, Y, loss=LOSS)}, class_prior=RARE)
     np.testing.assert_allclose(table.loo, expected)
+
+
+def test_a_comparison_with_no_loss_gives_the_notice_too():
+    with pytest.warns(bd.Notice, match="assume that 95.0%"):
+        bd.compare({"only": fit("lda", X, Y, class_prior=RARE)})

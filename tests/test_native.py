@@ -125,6 +125,19 @@ def test_lookups_outside_data_and_odd_names_and_sizes():
         density.score_samples([[2, 1.5], [7, 0]])
 
 
+def test_outside_data_reach_nothing_that_is_compiled_after_the_fit():
+    spread, x = pytensor.shared(1.0), RNG.normal(size=(30, 2))
+
+    def given_spread(x):
+        pm.Normal("rows", pm.Normal("center", 0, 5, dims="feature"), spread, observed=x)
+
+    density = density_of(given_spread, x)
+    spread.set_value(10.0)
+    assert density.aic() == pytest.approx(4 - 2 * stats.norm.logpdf(x, x.mean(axis=0)).sum())
+    centers = density.posterior_.posterior["center"].values[..., 0]
+    assert density.score_samples([[1.5, np.nan]]) == pytest.approx(np.log(stats.norm.pdf(1.5, centers).mean()))
+
+
 def test_single_precision_is_refused():
     with pytensor.config.change_flags(floatX="float32"), pytest.raises(bd.ModelError, match="need float64"):
         density_of(lambda x: pm.Normal("rows", pm.Normal("center"), observed=x), np.eye(3))

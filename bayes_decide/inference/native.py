@@ -55,7 +55,6 @@ def for_each_draw(function: Any, parameters: int) -> Callable[[Sequence[Array], 
     )
     types = [_array_type(own.dtype, own.ndim + (place < parameters)) for place, own in enumerate(inputs)]
     loop = wrap(function, source, numba.njit, (_array_type("float64", 2), *types))
-    # A later change to the user's own data must not reach a fit that was made with the old.
     shared = [own.get_value() for own in function.get_shared()]
     # A graph with no key may hold an operation written in Python, which need not be safe on two threads.
     turn = pytensor_lock if _graph_key(function) is None else contextlib.nullcontext()

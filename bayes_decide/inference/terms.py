@@ -8,8 +8,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import MvStudentTRV
+from pytensor.compile import SharedVariable
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import MvNormalRV
+
+from bayes_decide.inference.graphs import leaf_value
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Terms:
         rows = model["x"]
         x, scored, state = rows.type("x"), rows.type("scored"), pt.ivector("state_index")
         parameters = [variable.type(variable.name) for variable in model.free_RVs]
-        inputs = {rows: x, **dict(zip(model.free_RVs, parameters, strict=True))}
+        inputs = {rows: x, **dict(zip(model.free_RVs, parameters, strict=True))} | _own_copies(model)
         if "state_index" in model.named_vars:
             inputs[model["state_index"]] = state
         given = {rv: substitute(model.rvs_to_values[rv], inputs) for rv in model.observed_RVs}
@@ -46,6 +50,16 @@ class Terms:
 
     def log_densities(self) -> list[Any]:
         return [pm.logp(variable, value) for variable, value in zip(self.variables, self.values, strict=True)]
+
+
+def _own_copies(model: Any) -> dict[Any, Any]:
+    """The user's shared data as they are now, so that a later change cannot reach a fit that was made with them."""
+    leaves = ancestors([*model.basic_RVs, *model.potentials, *model.deterministics])
+    return {
+        leaf: type(leaf)(type=leaf.type, value=leaf.get_value(), strict=False, name=leaf.name)
+        for leaf in leaves
+        if isinstance(leaf, SharedVariable) and leaf_value(leaf) is not None
+    }
 
 
 def substitute(variable: Any, replacements: dict[Any, Any]) -> Any:

@@ -19,7 +19,7 @@ from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.criteria import check_whole_fit, pointwise_loo
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.evaluation.mix import as_population, stratified_terms
+from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.selection.cross_validation import Estimator, standard_error
@@ -176,6 +176,8 @@ def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[st
             losses = functools.partial(row_losses, loss=loss)
             line.add("loo_risk", lambda: _terms(model.loo_trials(), class_prior, losses))
             line.add("empirical_risk", lambda: _terms(model.training_trials(), class_prior, losses))
+        elif rows:
+            warn_if_other_shares(model.class_prior_, model._fitted.rows.all_counts, rows)
         line.add("loo_joint", lambda: rows * pointwise_loo(model._fitted, "joint"))
     for name in _OF_THE_FIT:
         if name in wanted:
