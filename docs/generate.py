@@ -55,6 +55,10 @@ def entries():
             yield f"{name}.{member}", function, None if is_property else parameters(function)
 
 
+def properties():
+    return {name for name, _, called_with in entries() if "." in name and called_with is None}
+
+
 def parameters(function):
     own = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
     return [p for p in own if p.name not in ("self", "cls")]

@@ -10,8 +10,8 @@ from bayes_decide.core.labels import factorize, listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
 from bayes_decide.evaluation.giveaways import gives_away
-from bayes_decide.tables.kinds import kind_of
-from bayes_decide.tables.reading import Sheet, typed
+from bayes_decide.io.kinds import kind_of
+from bayes_decide.io.reading import Sheet, typed
 
 _FEATURE_KINDS = ("number", "category")
 

@@ -25,8 +25,8 @@ from bayes_decide.core.notices import notify
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.frames import decision_columns, to_frame
-from bayes_decide.tables.reading import Sheet
-from bayes_decide.tables.writing import write_table
+from bayes_decide.io.reading import Sheet
+from bayes_decide.io.writing import write_table
 
 
 @dataclass(frozen=True)

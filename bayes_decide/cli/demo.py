@@ -15,13 +15,13 @@ from bayes_decide.cli.fitting import fit_cases, label_columns
 from bayes_decide.cli.summary import show_costs, show_details
 from bayes_decide.cli.terminal import Options, say, show_json, show_table, working
 from bayes_decide.core.notices import Notice
+from bayes_decide.io.atomic import replacing
+from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.reading import Sheet
+from bayes_decide.io.writing import write_csv, write_table
 from bayes_decide.report.findings import findings_of
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.page import write_page
-from bayes_decide.tables.atomic import replacing
-from bayes_decide.tables.options import ReadOptions
-from bayes_decide.tables.reading import Sheet
-from bayes_decide.tables.writing import write_csv, write_table
 
 _LOSS = "action,malignant,benign\ntreat,0,20\nbiopsy,3,3\ndischarge,100,0\n"
 _COMMANDS = (

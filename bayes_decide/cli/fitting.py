@@ -10,11 +10,11 @@ from bayes_decide.cli.summary import show_costs
 from bayes_decide.cli.terminal import Options, note, say, show_json, show_table, working
 from bayes_decide.core.labels import factorize
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.description import column_notes
+from bayes_decide.fitted.description import column_notes
+from bayes_decide.io.reading import Sheet
 from bayes_decide.report.findings import findings_of
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.selection.compare import compare
-from bayes_decide.tables.reading import Sheet
 
 _COMPARED = ("auto", "gaussian", "lda", "naive_bayes", "kde", "knn")
 

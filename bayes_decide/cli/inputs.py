@@ -13,11 +13,11 @@ from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.types import Labels
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.io.loss_file import read_loss
+from bayes_decide.io.numbers import read_number
+from bayes_decide.io.options import ReadOptions, find, require
+from bayes_decide.io.reading import Sheet
 from bayes_decide.storage.files import load
-from bayes_decide.tables.loss_file import read_loss
-from bayes_decide.tables.numbers import read_number
-from bayes_decide.tables.options import ReadOptions, find, require
-from bayes_decide.tables.reading import Sheet
 
 
 def read_options(options: Options, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:

@@ -13,11 +13,11 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
 from bayes_decide.core.trials import Trials
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.description import column_notes
+from bayes_decide.fitted.description import column_notes
+from bayes_decide.io.options import find
+from bayes_decide.io.reading import Sheet
 from bayes_decide.report.findings import Findings, findings_of
 from bayes_decide.report.page import write_page
-from bayes_decide.tables.options import find
-from bayes_decide.tables.reading import Sheet
 
 
 def run_report(options: Options) -> None:

@@ -12,7 +12,7 @@ from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.tables.options import require
+from bayes_decide.io.options import require
 
 
 def rule_option(clf: BayesClassifier, loss: Loss, options: Options) -> Rule | None:

@@ -13,12 +13,12 @@ from bayes_decide.cli.inputs import class_prior_option, loss_option, read_option
 from bayes_decide.cli.terminal import Options, note, show_json
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.partitions import tree_sum
-from bayes_decide.estimators.batches import Batches
+from bayes_decide.data.batches import Batches
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.families.names import as_family
-from bayes_decide.tables.parts import PartedFile
-from bayes_decide.tables.reading import Sheet
-from bayes_decide.tables.writing import write_parts
+from bayes_decide.families.catalog.names import as_family
+from bayes_decide.io.parts import PartedFile
+from bayes_decide.io.reading import Sheet
+from bayes_decide.io.writing import write_parts
 
 if TYPE_CHECKING:
     from bayes_decide.cli.deciding import Decider

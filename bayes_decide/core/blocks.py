@@ -1,5 +1,6 @@
 """Work on rows in cache-sized blocks, on all the cores that the user allows."""
 
+import contextvars
 import functools
 import itertools
 import os
@@ -43,7 +44,8 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
         threads = thread_count()
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
             batches = itertools.batched(items, max(len(items) // (8 * threads), 1))
-            done = pool.map(lambda batch: [work(item) for item in batch], batches)
+            context = contextvars.copy_context()  # so that a block that is quiet stays so on other threads
+            done = pool.map(lambda batch: context.copy().run(lambda: [work(item) for item in batch]), batches)
             return [result for batch in done for result in batch]
     finally:
         _cores_in_use.release()

@@ -77,6 +77,10 @@ class ClassPrior:
         return f"ClassPrior({{{shares}}}, source: {self.source})"
 
 
+type ClassPriorLike = ClassPrior | str | Mapping[Any, Any] | pd.Series | pd.DataFrame | xr.DataArray
+"""What `class_prior=` takes: "uniform", "empirical", each state's probability, draws of them, or one set a row."""
+
+
 def uniform_class_prior(states: Labels) -> ClassPrior:
     return ClassPrior(states, np.full(len(states), 1 / len(states)), "uniform")
 

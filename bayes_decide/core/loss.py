@@ -160,6 +160,11 @@ class Loss:
         return hash((frozenset(self.states), self.actions))
 
 
+def loss_cells(loss: Loss) -> dict[tuple[Label, Label], Cell]:
+    """Each cost as it was given, by (state, action)."""
+    return dict(loss._cells)
+
+
 def has_row_arrays(loss: Loss) -> bool:
     """Whether some cost is an array that fits one set of rows only."""
     return any(amount.per_row for amount in loss._amounts)

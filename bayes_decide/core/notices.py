@@ -3,17 +3,67 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent.parent)
+_quiet = ContextVar("quiet", default=False)
 
 
 class Notice(UserWarning):
-    """Something about the data or the fit that could change how far a result is trusted."""
+    """Something about the data or the fit that could change how far a result is trusted.
+
+    It is a warning, so Python's `warnings` filters can silence it, or turn it into an error.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     clf = bd.BayesClassifier("lda").fit([[1], [2], [3], [9]], ["a", "a", "a", "b"])
+    >>> print(caught[0].category.__name__, caught[0].message)
+    Notice State 'b' rests on one row, so its spread comes from the prior. Add rows.
+    """
 
 
 class NotSupportedError(ValueError):
-    """This model cannot do what was asked. The message names one that can."""
+    """This model cannot do what was asked. The message names one that can.
+
+    Parameters
+    ----------
+    reason : str
+        Why not, as a sentence.
+    remedy : str, optional
+        What works instead, if the reason does not say.
+
+    Examples
+    --------
+    >>> clf = bd.BayesClassifier("kde").fit([[1], [2], [3], [7], [8], [9]], list("aaabbb"))
+    >>> try:
+    ...     clf.log_evidence()
+    ... except bd.NotSupportedError as error:
+    ...     print(error)
+    A kernel density has no evidence in closed form. Use loo().
+    """
+
+    def __init__(self, reason: str = "", remedy: str = "") -> None:
+        super().__init__(f"{reason} {remedy}".strip())
+        self.reason, self.remedy = reason, remedy
+
+
+def notify(message: str, *, even_if_quiet: bool = False) -> None:
+    """Warn, pointing at the caller's own line."""
+    if even_if_quiet or not _quiet.get():
+        warnings.warn(message, Notice, skip_file_prefixes=(_PACKAGE,))
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drop the block's notices. For refits and inner models, whose notices would repeat those of the user's own fit."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 @contextlib.contextmanager
@@ -23,9 +73,4 @@ def recorded_notices() -> Iterator[list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", Notice)
         yield notices
-    notices += dict.fromkeys(str(own.message) for own in caught if own.category is Notice)
-
-
-def notify(message: str) -> None:
-    """Warn, pointing at the caller's own line."""
-    warnings.warn(message, Notice, skip_file_prefixes=(_PACKAGE,))
+    notices += dict.fromkeys(str(warning.message) for warning in caught if warning.category is Notice)

@@ -1,20 +1,40 @@
-"""Rows that lie in Dask partitions. Dask itself is imported only once such rows have been passed."""
+"""Rows that lie in Dask partitions. This is the only module that imports Dask, and it does so on first use."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.types import Labels
+from bayes_decide.core.types import Array, Labels
 
 _FAN_IN = 8
+
+
+class Lazy(Protocol):
+    """A Dask array, frame or series."""
+
+    def to_delayed(self, optimize_graph: bool = True) -> Any: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
+class Task[Result](Protocol):
+    """Work that has not run yet. As an argument of another task, it stands for its result."""
+
+    def compute(self) -> Result: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PartitionedTrials:
     """Held-out trials that are scored only when `risk` or `roc` reduces over them."""
 
-    parts: list[Any]
-    """Tasks that each give Trials, or None for an empty partition."""
+    parts: list[Task[Any]]
+    """Each gives Trials, or None for an empty partition."""
     class_prior: ClassPrior
 
     @property
@@ -25,37 +45,97 @@ class PartitionedTrials:
         return f"PartitionedTrials({len(self.parts)} partitions, {self.class_prior})"
 
 
-def is_lazy(rows: Any) -> bool:
+def is_lazy(rows: object) -> TypeGuard[Lazy]:
     return hasattr(rows, "to_delayed")
 
 
-def partitions(x: Any, *others: Any) -> list[tuple[Any, ...]]:
+def task[Result](work: Callable[..., Result], *arguments: object, **options: object) -> Task[Result]:
+    import dask
+
+    return dask.delayed(work)(*arguments, **options)  # type: ignore[no-any-return]
+
+
+def shared[Value](value: Value) -> Task[Value]:
+    """A large value as one task, so that it is sent once and not with every partition."""
+    import dask
+
+    return dask.delayed(value, traverse=False, pure=False)  # type: ignore[no-any-return]
+
+
+def partitions(x: Lazy, *others: Any) -> list[tuple[Task[Any], ...]]:
     """For each partition, tasks for its rows of `x` and of the others."""
     if hasattr(x, "chunks"):
         import dask.array as da
 
         x = x.rechunk({1: -1}) if x.ndim == 2 and len(x.chunks[1]) > 1 else x
-        known = all(size == size for size in x.chunks[0])
-        others = tuple(
-            da.asarray(own).rechunk({0: x.chunks[0]}) if known and not hasattr(own, "divisions") else own
-            for own in others
-        )
-    if not all(is_lazy(own) and own.npartitions == x.npartitions for own in others):
+        if not np.isnan(x.chunks[0]).any():
+            others = tuple(
+                other if hasattr(other, "divisions") else da.asarray(other).rechunk({0: x.chunks[0]})
+                for other in others
+            )
+    if not all(is_lazy(other) and other.npartitions == x.npartitions for other in others):
         raise ValueError("With a Dask X, y must be in the same partitions, such as a column of the same frame.")
     # Optimizing each graph alone would read the source once for X and again for y.
-    tasks = [own.to_delayed(optimize_graph=not others) for own in (x, *others)]
-    return list(zip(*(own.ravel() if hasattr(own, "ravel") else own for own in tasks), strict=True))
+    grids = [rows.to_delayed(optimize_graph=not others) for rows in (x, *others)]
+    return list(zip(*(grid.ravel() if hasattr(grid, "ravel") else grid for grid in grids), strict=True))
 
 
-def tree_sum(tasks: list[Any]) -> Any:
+def tree_sum[Total](tasks: list[Task[Total | None]]) -> Total | None:
     """Add the tasks' results in a fixed tree, skipping None, so that any cluster gives one result."""
-    import dask
-
     while len(tasks) > 1:
-        tasks = [dask.delayed(_add)(*tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]
+        tasks = [task(_add, *tasks[block]) for block in row_blocks(len(tasks), _FAN_IN)]
     return tasks[0].compute()
 
 
 def _add(*parts: Any) -> Any:
     found = [part for part in parts if part is not None]
     return sum(found[1:], found[0]) if found else None
+
+
+def lazy_array(tasks: list[Task[Array]], like: Array, rows: Lazy) -> Lazy:
+    """A Dask array from one task for each partition of `rows`. The empty `like` gives its type and its columns."""
+    import dask.array as da
+
+    sizes = rows.chunks[0] if hasattr(rows, "chunks") else [np.nan] * len(tasks)
+    shapes = [(size, *like.shape[1:]) for size in sizes]
+    parts = [da.from_delayed(part, shape, meta=like) for part, shape in zip(tasks, shapes, strict=True)]
+    return da.concatenate(parts)  # type: ignore[no-any-return]
+
+
+def empty_index(rows: Lazy) -> pd.Index | None:
+    """An index of the type that a Dask frame's partitions have. An array has none."""
+    return rows._meta.index if hasattr(rows, "columns") else None
+
+
+def lazy_frame(tasks: list[Task[pd.DataFrame]], like: pd.DataFrame, rows: Lazy) -> Lazy:
+    """A Dask frame from one task for each partition of `rows`. The empty `like` gives its columns."""
+    import dask
+    import dask.dataframe as dd
+
+    with dask.config.set({"dataframe.convert-string": False}):  # which would turn mixed labels into text
+        return dd.from_delayed(tasks, like, getattr(rows, "divisions", None), verify_meta=False)  # type: ignore[no-any-return]
+
+
+def in_turn[Result](tasks: list[Task[Result]], at_once: int) -> Iterator[Result]:
+    """Each task's result, in order. Only as many as run at once are ever held."""
+    import dask
+
+    for block in row_blocks(len(tasks), at_once):
+        yield from dask.compute(*tasks[block])
+
+
+@contextlib.contextmanager
+def cluster(address: str | None) -> Iterator[int]:
+    """Run the block's tasks on the cluster at this address, or else on local threads. Gives how many run at once."""
+    try:
+        import dask
+        import distributed
+    except ImportError:
+        raise ImportError(
+            "Streaming needs Dask. Install the extra: pip install '.[dask]'. Or pass --no-stream."
+        ) from None
+    if address is None:
+        yield dask.system.CPU_COUNT
+        return
+    with distributed.Client(address, timeout=15) as client:
+        yield max(sum(client.nthreads().values()), 1)

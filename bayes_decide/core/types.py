@@ -1,11 +1,13 @@
-"""Names for the array shapes that recur."""
+"""Names for the array shapes that recur, and for the forms in which users give their data."""
 
 import os
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
 
 type Floats = NDArray[np.float64]
 type Vector = NDArray[np.float64]
@@ -19,3 +21,20 @@ type Label = Hashable
 type Labels = tuple[Label, ...]
 type PathLike = str | os.PathLike[str]
 type Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+class Frame(Protocol):
+    """A data frame of pandas, Polars, or another library that narwhals reads."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def __len__(self) -> int: ...
+
+
+type FrameLike = Frame | Mapping[Any, Any]
+"""Named columns."""
+type TableLike = FrameLike | ArrayLike | Sequence[Sequence[object]]
+"""Rows and columns, with or without names."""
+type ColumnLike = pd.Series | xr.DataArray | ArrayLike | Sequence[object]
+"""One value for each row."""

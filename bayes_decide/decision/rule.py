@@ -123,6 +123,26 @@ class BayesRule(Rule):
         return f"Bayes rule over the actions {listed(self.actions)}\n{self._components()}"
 
 
+def is_rowwise(rule: Rule | None) -> bool:
+    """Whether a row's action is free of the other rows in its batch. With no rule it is."""
+    return rule is None or rule._is_rowwise
+
+
+def needs_likelihoods(rule: Rule | None) -> bool:
+    """Whether the class prior must be divided out of probabilities before the rule can apply."""
+    return rule is not None and rule._needs_likelihoods
+
+
+def allows_always(rule: Rule | None, action: Label, scores: Scores) -> bool:
+    """Whether the rule's limits would let every one of these rows take the action."""
+    return rule is None or rule._allows_always(action, scores)
+
+
+def main_log_class_prior(rule: Rule, states: Labels) -> Vector:
+    """The class prior that the rule is mostly the Bayes rule of."""
+    return rule._main_log_class_prior(states)
+
+
 def certain(action: Codes, actions: int) -> Table:
     """Actions as a table of action probabilities."""
     return np.eye(actions).take(action, axis=0)

@@ -1,1 +1,1 @@
-"""Estimators, which join families to decisions and hold no mathematics."""
+"""The scikit-learn estimators. They take arguments and document them, and leave the work to the layers below."""

@@ -8,18 +8,18 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from bayes_decide.analysis.novelty import novelty
 from bayes_decide.core.labels import position
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import index_or_range, obs_coords
 from bayes_decide.core.types import Label, PathLike, Seed
-from bayes_decide.estimators.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
-from bayes_decide.estimators.description import describe
-from bayes_decide.estimators.fit import Fit
-from bayes_decide.estimators.novelty import novelty
-from bayes_decide.estimators.trees import posterior_tree, predictive_tree
-from bayes_decide.families.diagnostics import diagnose
-from bayes_decide.families.names import as_family
+from bayes_decide.families.catalog.names import as_family
+from bayes_decide.families.queries.diagnostics import diagnose
+from bayes_decide.fitted.criteria import as_elpd, joint_evidence, joint_maximum, pointwise_loo
+from bayes_decide.fitted.description import describe
+from bayes_decide.fitted.model import Fit
+from bayes_decide.fitted.trees import posterior_tree, predictive_tree
 from bayes_decide.inference.builder import open_model
 
 

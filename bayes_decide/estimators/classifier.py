@@ -9,6 +9,8 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.metaestimators import available_if
 
+from bayes_decide.analysis import boundaries as exact
+from bayes_decide.analysis.information import information
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array
@@ -18,22 +20,21 @@ from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import state_array
 from bayes_decide.core.types import Label, Labels, Mask, Seed
+from bayes_decide.data.arguments import no_training, read_training, split_unlabeled
+from bayes_decide.data.batches import Batches
+from bayes_decide.data.schema import Schema
+from bayes_decide.data.thin_states import warn_of_thin_states
+from bayes_decide.data.training import Training
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabeled
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators import exact, lazy
-from bayes_decide.estimators.arguments import no_training, read_training, split_unlabeled
-from bayes_decide.estimators.batches import Batches
 from bayes_decide.estimators.deciding import Deciding
-from bayes_decide.estimators.fit import Fit, fixed_seed
-from bayes_decide.estimators.information import information
-from bayes_decide.families.known import Known
-from bayes_decide.families.names import as_family
-from bayes_decide.families.thin_states import warn_of_thin_states
-from bayes_decide.families.training import Training
+from bayes_decide.families.catalog.names import as_family
+from bayes_decide.families.known.family import Known
+from bayes_decide.fitted import partitioned as lazy
+from bayes_decide.fitted.model import Fit, fixed_seed
 from bayes_decide.inference.class_prior_model import declare_class_prior
-from bayes_decide.tables.schema import Schema
 
 
 class BayesClassifier(Deciding):

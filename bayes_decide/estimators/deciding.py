@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.base import ClassifierMixin
 
+from bayes_decide.analysis.novelty import divert_novel, novelty
 from bayes_decide.core.bayes import bayes_action, log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior, read_class_prior
 from bayes_decide.core.labels import as_column, encode, label_array, position
@@ -21,17 +22,16 @@ from bayes_decide.core.rows import group_codes, index_of, index_or_range, paired
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, Floats, Label, Seed, Table
+from bayes_decide.data.training import Training
 from bayes_decide.decision.capacity import chosen_rule
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators import lazy
 from bayes_decide.estimators.base import DensityModel
-from bayes_decide.estimators.fit import fixed_seed
-from bayes_decide.estimators.novelty import divert_novel, novelty
-from bayes_decide.estimators.simulate import predictive_trials, sample_rows
 from bayes_decide.evaluation.tally import row_losses
-from bayes_decide.families.diagnostics import checked_log_likelihood, effective_draws
-from bayes_decide.families.training import Training
+from bayes_decide.families.queries.diagnostics import checked_log_likelihood, effective_draws
+from bayes_decide.fitted import partitioned as lazy
+from bayes_decide.fitted.model import fixed_seed
+from bayes_decide.fitted.simulation import predictive_trials, sample_rows
 from bayes_decide.inference.class_prior_model import sample_class_prior
 
 

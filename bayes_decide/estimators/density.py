@@ -11,10 +11,10 @@ from bayes_decide.core.class_prior import uniform_class_prior
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import index_or_range
 from bayes_decide.core.types import Array, Codes, Seed, Table, Vector
-from bayes_decide.estimators.arguments import read_training
+from bayes_decide.data.arguments import read_training
 from bayes_decide.estimators.base import DensityModel
-from bayes_decide.estimators.fit import Fit, fixed_seed
-from bayes_decide.families.names import as_family
+from bayes_decide.families.catalog.names import as_family
+from bayes_decide.fitted.model import Fit, fixed_seed
 
 
 class DensityEstimator(DensityMixin, DensityModel):  # type: ignore[misc]

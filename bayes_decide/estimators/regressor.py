@@ -18,16 +18,16 @@ from bayes_decide.core.options import check_fraction
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import Array, PathLike, Seed, Table, Vector
+from bayes_decide.data.arguments import read_training
+from bayes_decide.data.schema import Schema, as_table
+from bayes_decide.data.training import Training
 from bayes_decide.decision.samples import LinearLoss, decide_samples
-from bayes_decide.estimators.arguments import read_training
-from bayes_decide.estimators.criteria import as_elpd
-from bayes_decide.estimators.fit import fixed_seed
-from bayes_decide.estimators.trees import numbered
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.names import fit_curve
-from bayes_decide.families.training import Training
+from bayes_decide.fitted.criteria import as_elpd
+from bayes_decide.fitted.model import fixed_seed
+from bayes_decide.fitted.trees import numbered
 from bayes_decide.inference.builder import open_model
-from bayes_decide.tables.schema import Schema, as_table
 
 type ContinuousLoss = str | Callable[[Any, Any], Any]
 

@@ -1,14 +1,15 @@
 """Risk and ROC over trials that lie in partitions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.partitions import PartitionedTrials, tree_sum
+from bayes_decide.core.partitions import PartitionedTrials, task, tree_sum
 from bayes_decide.core.ranking import Ranking, ranking_score
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Floats, Label, Table
+from bayes_decide.core.types import Codes, Floats, Label, Table
 from bayes_decide.evaluation.tally import Outcomes, Tally
 
 _BINS = 1 << 16
@@ -24,26 +25,22 @@ class Tallies:
     drawn: Tally
 
     @classmethod
-    def of(cls, outcomes: Outcomes, scenario: Any, seed: list[int]) -> Self:
+    def of(cls, outcomes: Outcomes, scenario: Codes, seed: list[int]) -> Self:
         return cls(outcomes.observed(), outcomes.resampled(scenario, np.random.default_rng(seed)))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.observed + other.observed, self.drawn + other.drawn)
 
 
-def reduce_trials(trials: PartitionedTrials, work: Any, *arguments: Any) -> Any:
+def reduce_trials[Total](trials: PartitionedTrials, work: Callable[..., Total], *arguments: object) -> Total:
     """The sum of `work(part, place, *arguments)` over the partitions that have rows."""
-    import dask
-
-    total = tree_sum(
-        [dask.delayed(_unless_empty)(work, part, place, *arguments) for place, part in enumerate(trials.parts)]
-    )
+    total = tree_sum([task(_unless_empty, work, part, place, *arguments) for place, part in enumerate(trials.parts)])
     if total is None:
         raise ValueError("The trials have no rows. Give at least one.")
     return total
 
 
-def _unless_empty(work: Any, part: Trials | None, *arguments: Any) -> Any:
+def _unless_empty[Total](work: Callable[..., Total], part: Trials | None, *arguments: object) -> Total | None:
     return None if part is None else work(part, *arguments)
 
 

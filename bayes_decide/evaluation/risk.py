@@ -17,7 +17,7 @@ from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import chosen_rule
-from bayes_decide.decision.rule import Rule, action_probability, certain
+from bayes_decide.decision.rule import Rule, action_probability, allows_always, certain, is_rowwise, needs_likelihoods
 from bayes_decide.evaluation.mix import check_present, warn_if_other_mix, warn_if_other_shares
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
@@ -69,9 +69,9 @@ def risk(
     check_loss(loss)
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
     barred = np.zeros(len(loss.actions), dtype=bool)
-    follows_assumed_prior = class_prior is None and decision is None and (rule is None or not rule._needs_likelihoods)
+    follows_assumed_prior = class_prior is None and decision is None and not needs_likelihoods(rule)
     if isinstance(trials, PartitionedTrials):
-        if decision is not None or (rule is not None and not rule._is_rowwise):
+        if decision is not None or not is_rowwise(rule):
             raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
         scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
@@ -87,7 +87,7 @@ def risk(
             warn_if_other_mix(trials)
         outcomes = _outcomes(trials, loss, prior, rule, decision)
         kind, observed = trials.kind, outcomes.observed()
-        barred = np.array([rule is not None and not rule._allows_always(own, trials.scores) for own in loss.actions])
+        barred = np.array([not allows_always(rule, action, trials.scores) for action in loss.actions])
         if trials.draw is not None:
             covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
         else:
@@ -152,7 +152,7 @@ def _chances(
     scores = trials.scores if prior is None else trials.scores.under(prior)
     if rule is None:
         return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
-    if not rule._is_rowwise and trials.weights is not None:
+    if not is_rowwise(rule) and trials.weights is not None:
         raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
     return action_probability(rule, scores, loss.actions)
 

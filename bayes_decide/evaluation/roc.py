@@ -172,7 +172,7 @@ class Roc:
         self, *, ax: "Axes | None" = None, band: float | None = 0.9, points: Mapping[str, Any] | None = None
     ) -> "Axes":
         """Draw the curve and its band. `points` maps names to (false alarm rate, hit rate)."""
-        from bayes_decide.report.curves import plot_roc
+        from bayes_decide.report.plots.curves import plot_roc
 
         return plot_roc(self, ax=ax, band=band, points=points)
 

@@ -48,7 +48,7 @@ class Functions:
         try:
             return interpreted([self.x], pm.logcdf(self.distribution, self.value))
         except NotImplementedError:
-            raise NotSupportedError("PyMC has no cdf for this distribution. Use predictive_trials().") from None
+            raise NotSupportedError("PyMC has no cdf for this distribution.", "Use predictive_trials().") from None
 
     def log_density(self, x: Table) -> Vector:
         with pytensor_lock, np.errstate(all="ignore"):

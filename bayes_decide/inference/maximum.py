@@ -45,7 +45,7 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
     # A posterior draw lies about d/2 below a regular maximum; far more means a spike of vanishing variance.
     regular = [height for height in heights if height - typical < 20 + 5 * len(starts[0])]
     if not regular:
-        raise NotSupportedError("The likelihood has no regular maximum near the posterior. Use loo().")
+        raise NotSupportedError("The likelihood has no regular maximum near the posterior.", "Use loo().")
     mixes = np.random.default_rng(0).standard_normal((len(starts[0]) + 5, len(x)))
     gradients = np.array([function(starts[0], mix)[1] for mix in mixes])
     size = np.linalg.norm(gradients, axis=0)
@@ -73,7 +73,7 @@ def _transform(model: Any, variable: Any) -> Any:
             return value
         moved = (transform.forward if forward else transform.backward)(value, *variable.owner.inputs)
         if depends_on(moved, [*others, model["x"]]):
-            raise NotSupportedError(f"The bounds of {variable.name!r} vary, so no maximum is sought. Use loo().")
+            raise NotSupportedError(f"The bounds of {variable.name!r} vary, so no maximum is sought.", "Use loo().")
         return moved
 
     return apply

@@ -19,17 +19,17 @@ from bayes_decide.core.notices import Notice, recorded_notices
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import PathLike
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.description import column_notes
-from bayes_decide.estimators.fit import Fit
 from bayes_decide.evaluation.calibration import calibration
 from bayes_decide.evaluation.curves import risk_curve
 from bayes_decide.evaluation.robustness import cost_sensitivity
-from bayes_decide.families.names import as_family
-from bayes_decide.report.curves import plot_comparison, plot_curve, plot_rates, plot_roc
+from bayes_decide.families.catalog.names import as_family
+from bayes_decide.fitted.description import column_notes
+from bayes_decide.fitted.model import Fit
+from bayes_decide.io.atomic import replacing
 from bayes_decide.report.findings import Findings, findings_of
 from bayes_decide.report.numbers import amount, percent
+from bayes_decide.report.plots.curves import plot_comparison, plot_curve, plot_rates, plot_roc
 from bayes_decide.selection.compare import ranking
-from bayes_decide.tables.atomic import replacing
 
 _RIVALS = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian", "Naive Bayes": "naive_bayes"}
 _MOST_CURVES = 4

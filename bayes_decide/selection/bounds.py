@@ -8,9 +8,9 @@ import xarray as xr
 
 from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.options import check_fraction
-from bayes_decide.estimators.arguments import read_training
-from bayes_decide.families.gaps import by_pattern
-from bayes_decide.families.neighbor_search import NeighborSearch
+from bayes_decide.data.arguments import read_training
+from bayes_decide.families.nonparametric.completion import by_pattern
+from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
 
 
 def bayes_error_bounds(X: Any, y: Any, *, groups: Any = None, scale: bool = True, interval: float = 0.9) -> xr.Dataset:

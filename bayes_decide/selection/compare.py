@@ -16,12 +16,12 @@ from bayes_decide.core.psis import RELIABLE_K
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Vector
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.criteria import check_whole_fit, pointwise_loo
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.fitted.criteria import check_whole_fit, pointwise_loo
 from bayes_decide.selection.cross_validation import Estimator, standard_error
 
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")

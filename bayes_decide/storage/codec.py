@@ -12,7 +12,7 @@ import xarray as xr
 from scipy import stats
 
 from bayes_decide.core.labels import label_array, plain
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, loss_cells
 from bayes_decide.core.types import Array
 from bayes_decide.storage.registry import CLASSES, TAGS
 
@@ -53,7 +53,7 @@ class Encoder:
             case np.ndarray():
                 return ["objects", value.shape, *value.flat]
             case Loss():
-                return ["loss", value.states, value.actions, value._cells]
+                return ["loss", value.states, value.actions, loss_cells(value)]
             case datetime.datetime():
                 return ["timestamp", str(value)]
             case datetime.date():
@@ -152,7 +152,7 @@ class Decoder:
                 return label_array(tuple(parts[1:])).reshape(parts[0])
             case "loss":
                 states, actions, cells = parts
-                return Loss.__new__(Loss)._fill(states, actions, [[cells[s, a] for a in actions] for s in states])
+                return Loss.by_state({state: {action: cells[state, action] for action in actions} for state in states})
             case "range":
                 return pd.RangeIndex(*parts)
             case "index":

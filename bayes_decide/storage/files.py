@@ -18,10 +18,10 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import Notice, NotSupportedError, notify
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators.fit import Fit
+from bayes_decide.fitted.model import Fit
 from bayes_decide.inference.builder import function_name
+from bayes_decide.io.atomic import replacing
 from bayes_decide.storage.codec import Decoder, Encoder
-from bayes_decide.tables.atomic import replacing
 
 FORMAT = 1
 _GROUP = "bayes_decide"

@@ -8,59 +8,63 @@ from typing import Any
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.costs import Amount
+from bayes_decide.data.batches import Batches
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.schema import Schema
+from bayes_decide.data.statistics import Statistics
+from bayes_decide.data.training import Training
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
 from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.samples import LinearLoss
 from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
-from bayes_decide.estimators.batches import Batches
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
-from bayes_decide.estimators.fit import Fit
 from bayes_decide.estimators.regressor import BayesRegressor, RegressionFit
-from bayes_decide.families import categorical, counts, known, neighbors, product, transformed, transforms
-from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.catalog.naive_bayes import NaiveBayes
+from bayes_decide.families.columns import categorical, counts
+from bayes_decide.families.compose import monotone as transforms
+from bayes_decide.families.compose import product, transformed
+from bayes_decide.families.compose.screening import Derived
 from bayes_decide.families.gaussian.conjugate import Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.family import Gaussian
 from bayes_decide.families.gaussian.predictive import Parameters
 from bayes_decide.families.gaussian.priors import NormalInverseWishart
-from bayes_decide.families.histogram.bins import Bins
-from bayes_decide.families.histogram.density import Cells
-from bayes_decide.families.histogram.family import Histogram
-from bayes_decide.families.kernel import kernels
-from bayes_decide.families.kernel.density import Kernels
-from bayes_decide.families.kernel.family import KernelDensity
-from bayes_decide.families.merging import Statistics
+from bayes_decide.families.known import family as known
 from bayes_decide.families.mixture.em import Components
 from bayes_decide.families.mixture.family import EmMixture, Mixture
 from bayes_decide.families.mixture.model import MixtureFunction
-from bayes_decide.families.moments import Moments
-from bayes_decide.families.naive_bayes import NaiveBayes
-from bayes_decide.families.neighbor_search import NeighborSearch
-from bayes_decide.families.pymc_density import PyMCDensity
-from bayes_decide.families.pymc_model import PyMCModel
-from bayes_decide.families.pymc_setup import Setup
+from bayes_decide.families.nonparametric import kernel_shapes as kernels
+from bayes_decide.families.nonparametric import neighbors
+from bayes_decide.families.nonparametric.bins import Bins
+from bayes_decide.families.nonparametric.histogram import Cells
+from bayes_decide.families.nonparametric.histogram_family import Histogram
+from bayes_decide.families.nonparametric.kde import Kernels
+from bayes_decide.families.nonparametric.kde_family import KernelDensity
+from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.pymc.density import PyMCDensity
+from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.families.pymc.setup import Setup
+from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
 from bayes_decide.families.regression.basis import Basis
 from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
 from bayes_decide.families.regression.sampled import SampledCurve
-from bayes_decide.families.screening import Derived
 from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.family import Stack, Stacked
-from bayes_decide.families.stack.gaussians import Gaussians
-from bayes_decide.families.stack.histograms import Columns
-from bayes_decide.families.stack.kernels import KernelBank, KernelGaussians
+from bayes_decide.families.stack.members.gaussians import Gaussians
+from bayes_decide.families.stack.members.histograms import Columns
+from bayes_decide.families.stack.members.kernels import KernelBank, KernelGaussians
 from bayes_decide.families.stack.panel import Panel
 from bayes_decide.families.stack.pool import Pool
+from bayes_decide.families.stack.ranking import Held
 from bayes_decide.families.stack.reference import Reference
-from bayes_decide.families.stack.sample import Held
 from bayes_decide.families.stack.view import View
-from bayes_decide.families.student_t import StudentT, StudentTFunction
-from bayes_decide.families.training import Training
+from bayes_decide.fitted.model import Fit
 from bayes_decide.inference.builder import Regression
 from bayes_decide.inference.nuts import Trace
-from bayes_decide.tables.schema import Schema
 
 _GROUPS: dict[str, list[Any]] = {
     "core": [Amount, ClassPrior, Schema, Training, Fit, RegressionFit, Batches, Statistics, LinearLoss],

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayes_decide.core.types import Floats, Mask, Table, Vector
-from bayes_decide.families.moments import Moments
+from bayes_decide.data.moments import Moments
 
 type Form = Literal["full", "shared", "diagonal", "spherical"]
 FORMS = ("full", "shared", "diagonal", "spherical")

@@ -9,18 +9,18 @@ from scipy.special import ndtr, stdtr
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
-from bayes_decide.families.base import Density, DrawnOnDemand, LeftOut, Maximum
-from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import Density, DrawnOnDemand, LeftOut, Maximum
 from bayes_decide.families.gaussian import downdate
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
 from bayes_decide.families.gaussian.incomplete import moments_by_em
 from bayes_decide.families.gaussian.predictive import Parameters, normal, student_t
 from bayes_decide.families.gaussian.priors import shrinkage_prior
-from bayes_decide.families.gaussian.variances import Axes
-from bayes_decide.families.leave_out import assign_folds, by_refitting
-from bayes_decide.families.moments import Moments
-from bayes_decide.families.monte_carlo import MonteCarloDensity
-from bayes_decide.families.training import Training
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.numerics.independent import Axes
+from bayes_decide.families.queries.leave_out import assign_folds, by_refitting
+from bayes_decide.families.queries.monte_carlo import MonteCarloDensity
 from bayes_decide.inference.convergence import Convergence
 
 _AMPLE_ROWS_A_FEATURE = 200

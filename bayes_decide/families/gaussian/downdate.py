@@ -7,13 +7,13 @@ import numpy as np
 from bayes_decide.core.blocks import fill_rows
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table
-from bayes_decide.families.ellipsoids import Ellipsoids, log_density
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.training import Training
 from bayes_decide.families.gaussian.conjugate import Posterior
 from bayes_decide.families.gaussian.incomplete import expected_moments, fitted_normals
 from bayes_decide.families.gaussian.predictive import normal, student_t
-from bayes_decide.families.gaussian.variances import Axes
-from bayes_decide.families.moments import Moments
-from bayes_decide.families.training import Training
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids, log_density
+from bayes_decide.families.numerics.independent import Axes
 
 _SAFE = 1e-7
 """A downdate that leaves less than this share of a determinant has lost too many digits."""

@@ -8,16 +8,16 @@ import numpy as np
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.options import check_choice, check_count
-from bayes_decide.families.base import CHAINS, Density, affordable_draws
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.numeric import NumericFamily
+from bayes_decide.families.compose.screening import Derived
+from bayes_decide.families.contract import CHAINS, Density, affordable_draws
 from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.incomplete import moments_by_em
 from bayes_decide.families.gaussian.predictive import Parameters
 from bayes_decide.families.gaussian.priors import NormalInverseWishart, given_prior, shrinkage_prior
-from bayes_decide.families.moments import Moments
-from bayes_decide.families.numeric import NumericFamily
-from bayes_decide.families.screening import Derived
-from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import open_model
 from bayes_decide.inference.nuts import sample_model, sampler_settings
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.types import Codes, Table, Vector
-from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.training import Training
 from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
-from bayes_decide.families.moments import Moments
-from bayes_decide.families.training import Training
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 
 _MOST_ROUNDS = 1000
 _RETUNED_AT = (0, 3, 10, 30)

@@ -9,11 +9,11 @@ import xarray as xr
 
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.types import Floats, Table
-from bayes_decide.families.base import CHAINS, as_chains
-from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import CHAINS, as_chains
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior
-from bayes_decide.families.gaussian.variances import Axes
-from bayes_decide.families.training import Training
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.numerics.independent import Axes
 
 
 def student_t(posterior: Posterior) -> Ellipsoids | Axes:

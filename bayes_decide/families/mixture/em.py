@@ -8,9 +8,9 @@ import numpy as np
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Floats, Table, Vector
-from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.data.moments import Moments
 from bayes_decide.families.gaussian.conjugate import Form
-from bayes_decide.families.moments import Moments
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 
 _BLOCK_CELLS = 1 << 16
 _COLLAPSED = 1e-6

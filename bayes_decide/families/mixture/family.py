@@ -12,17 +12,17 @@ from bayes_decide.core.labels import alignment, as_labels, label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.types import Floats, Table
-from bayes_decide.families.base import Density, LeftOut, Maximum, as_chains
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.numeric import WARM_UP_ROUNDS, NumericFamily
+from bayes_decide.families.contract import Density, LeftOut, Maximum, as_chains
 from bayes_decide.families.gaussian.conjugate import FORMS, Form
 from bayes_decide.families.gaussian.density import ExactGaussian
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.leave_out import by_refitting
 from bayes_decide.families.mixture.em import Collapse, Components, Em
 from bayes_decide.families.mixture.model import MixtureFunction
-from bayes_decide.families.numeric import WARM_UP_ROUNDS, NumericFamily
-from bayes_decide.families.pymc_density import PyMCDensity
-from bayes_decide.families.pymc_model import PyMCModel
-from bayes_decide.families.training import Training
+from bayes_decide.families.pymc.density import PyMCDensity
+from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.families.queries.leave_out import by_refitting
 
 _FOLDS = 10
 _ROUGH = (60, 1e-4)

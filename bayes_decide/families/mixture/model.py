@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayes_decide.families.gaussian.conjugate import Form
-from bayes_decide.families.pymc_parts import feature_dim, scale_root
+from bayes_decide.inference.declaring import feature_dim, scale_root
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import xarray as xr
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
-from bayes_decide.families.base import Maximum
-from bayes_decide.families.training import Training
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import Maximum
 from bayes_decide.inference.convergence import Convergence
 
 

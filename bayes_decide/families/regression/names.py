@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from bayes_decide.families.pymc_model import PyMCModel
+from bayes_decide.data.training import Training
+from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.regression.base import Curve
 from bayes_decide.families.regression.polynomial import Polynomial
 from bayes_decide.families.regression.sampled import fit_sampled
-from bayes_decide.families.training import Training
 
 
 def fit_curve(model: Any, rows: Training) -> Curve:

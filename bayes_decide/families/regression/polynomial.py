@@ -14,11 +14,11 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Floats, Table, Vector
-from bayes_decide.families.base import CHAINS, EXACT_DRAWS, Maximum, as_chains
-from bayes_decide.families.ellipsoids import log_density
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import CHAINS, EXACT_DRAWS, Maximum, as_chains
+from bayes_decide.families.numerics.ellipsoids import log_density
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.basis import Basis
-from bayes_decide.families.training import Training
 
 _SIGNALS = 10.0 ** np.arange(-2, 8.1, 0.5)
 _DECAYS = (1, 0.7, 0.5, 0.3, 0.1)

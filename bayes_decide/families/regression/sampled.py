@@ -9,11 +9,11 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.types import Floats, Table, Vector
-from bayes_decide.families.base import Maximum
-from bayes_decide.families.pymc_density import PyMCDensity
-from bayes_decide.families.pymc_model import PyMCModel
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import Maximum
+from bayes_decide.families.pymc.density import PyMCDensity
+from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
-from bayes_decide.families.training import Training
 from bayes_decide.inference.builder import ModelError, Regression, required_arguments
 from bayes_decide.inference.convergence import Convergence
 

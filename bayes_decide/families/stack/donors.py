@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.types import Codes, Floats, Table, Vector
-from bayes_decide.families.base import Density
-from bayes_decide.families.ellipsoids import Ellipsoids
-from bayes_decide.families.product import Product
-from bayes_decide.families.stack.sample import Ranked
+from bayes_decide.families.compose.product import Product
+from bayes_decide.families.contract import Density
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.stack.ranking import Ranked
 
 _DONORS = 48
 _NEGLIGIBLE = 0.003

@@ -14,14 +14,14 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import deal, unit_states
 from bayes_decide.core.types import Codes, Floats, Mask, Table
-from bayes_decide.families.base import Density, Family, LeftOut
-from bayes_decide.families.product import Block, Product
-from bayes_decide.families.screening import screen
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.product import Block, Product
+from bayes_decide.families.compose.screening import screen
+from bayes_decide.families.contract import Density, Family, LeftOut
 from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.panel import Panel
+from bayes_decide.families.stack.ranking import Ranked
 from bayes_decide.families.stack.reference import Reference
-from bayes_decide.families.stack.sample import Ranked
-from bayes_decide.families.training import Training
 
 _GAUSSIAN_ROWS = 10
 """Weights need rows, so the Gaussian keeps a share of the probability that is worth this many."""

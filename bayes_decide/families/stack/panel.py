@@ -10,13 +10,13 @@ from scipy.special import expit
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.moments import Moments
-from bayes_decide.families.stack.gaussians import Gaussians, moments_by_fold
-from bayes_decide.families.stack.histograms import Columns
-from bayes_decide.families.stack.kernels import KernelBank, KernelGaussians, relevance
-from bayes_decide.families.stack.members import Members
+from bayes_decide.data.moments import Moments
+from bayes_decide.families.stack.members.base import Members
+from bayes_decide.families.stack.members.gaussians import Gaussians, moments_by_fold
+from bayes_decide.families.stack.members.histograms import Columns
+from bayes_decide.families.stack.members.kernels import KernelBank, KernelGaussians, relevance
 from bayes_decide.families.stack.pool import Pool, pool_inputs
-from bayes_decide.families.stack.sample import Held, Ranked
+from bayes_decide.families.stack.ranking import Held, Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
 
 _LANDMARKS = 250

@@ -7,16 +7,16 @@ import numpy as np
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
 from bayes_decide.core.types import Table, Vector
-from bayes_decide.families.base import Density
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.numeric import NumericFamily, categorical_blocks
+from bayes_decide.families.compose.product import Product
+from bayes_decide.families.compose.screening import Derived
+from bayes_decide.families.compose.transformed import Transformed
+from bayes_decide.families.contract import Density
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.kernel.family import KernelDensity
-from bayes_decide.families.numeric import NumericFamily, categorical_blocks
-from bayes_decide.families.product import Product
-from bayes_decide.families.screening import Derived
-from bayes_decide.families.stack.sample import Ranked
+from bayes_decide.families.nonparametric.kde_family import KernelDensity
+from bayes_decide.families.stack.ranking import Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE
-from bayes_decide.families.training import Training
-from bayes_decide.families.transformed import Transformed
 
 
 @dataclass(frozen=True, eq=False)

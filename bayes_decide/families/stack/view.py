@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.types import Codes, Table, Vector
-from bayes_decide.families.ellipsoids import Ellipsoids
-from bayes_decide.families.training import Training
-from bayes_decide.families.transforms import YeoJohnson
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.monotone import YeoJohnson
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 
 WIDEST_COVARIANCE = 400
 _MOST_INDICATORS = 30

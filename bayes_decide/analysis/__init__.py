@@ -1,0 +1,1 @@
+"""Questions put to a fitted model: its boundaries, novelty, and the value of information."""

@@ -1,0 +1,76 @@
+"""What it is worth to measure a missing feature."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtr
+
+from bayes_decide.core.bayes import posterior
+from bayes_decide.core.labels import label_array, position
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.rows import obs_coords
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
+from bayes_decide.fitted.model import Fit
+
+_GRID = 200
+_LEVELS = ndtr(np.linspace(-4, 4, _GRID))
+"""The quantiles at which a grid has points. Even ones would leave each tail to one wide step."""
+_REFINEMENTS = 2
+
+
+def information(fit: Fit, x: Table, scores: Scores, loss: Loss, prices: Mapping[Any, float] | None) -> xr.Dataset:
+    probability, costs, features = scores.probability(), scores.costs(loss).mean(axis=0), fit.schema.features
+    value = _feature_values(fit, x, probability, costs)
+    figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
+    result = xr.Dataset(figures, obs_coords(scores.index).assign(feature=label_array(features)))
+    if prices is not None:
+        price = np.full(len(features), np.nan)
+        for feature, amount in prices.items():
+            price[position(feature, features, "column")] = amount
+        best = np.column_stack([np.zeros(len(x)), np.nan_to_num(value - price, nan=-np.inf)]).argmax(axis=1)
+        result["net_value"] = ("obs", "feature"), value - price
+        result["measure"] = xr.Variable("obs", label_array((None, *features))[best], fastpath=True)
+    return result
+
+
+def _feature_values(fit: Fit, x: Table, probability: Table, costs: Floats) -> Table:
+    """The loss saved by measuring each missing feature alone, by (obs, feature); NaN where it is measured."""
+    values, rng = np.where(np.isnan(x), 0.0, np.nan), fit.rng(None)
+    drawn = np.vstack([fit.density.sample(state, 2000, rng) for state in range(len(fit.rows.states))])
+    discrete = fit.density.discrete(x.shape[1])
+    for column in fit.density.modeled(x.shape[1]):
+        grid = _outcomes(fit, column, drawn[:, column], bool(discrete[column]))
+        for row in np.flatnonzero(np.isnan(x[:, column])):
+            outcome = _conditional(fit, x[row], column, grid, probability[row], bool(discrete[column]))
+            values[row, column] = value_of_outcomes(probability[row], outcome, costs[row % len(costs)])
+    return values
+
+
+def _outcomes(fit: Fit, column: int, drawn: Vector, discrete: bool) -> Vector:
+    if (levels := fit.schema.levels[column]) is not None:
+        return np.arange(len(levels), dtype=np.float64)
+    if discrete:
+        return np.unique(drawn)
+    inside = np.quantile(drawn, _LEVELS)
+    reach = np.ptp(drawn) * np.geomspace(1e-3, 10, _GRID // 8)
+    low, high = fit.density.support(len(fit.rows.features))[:, column]
+    grid = np.unique(np.concatenate([inside, inside[0] - reach, inside[-1] + reach]))
+    return np.asarray(grid[(low < grid) & (grid < high)])
+
+
+def _conditional(fit: Fit, row: Vector, column: int, grid: Vector, probability: Vector, discrete: bool) -> Table:
+    """P(outcome | the row's measured features, state). A continuous grid is refined where the row expects mass."""
+    for remaining in reversed(range(1 if discrete else _REFINEMENTS + 1)):
+        filled = np.tile(row, (len(grid), 1))
+        filled[:, column] = grid
+        width = np.ones(len(grid)) if discrete else np.gradient(grid)
+        mass = posterior(fit.log_likelihood(filled).T, np.log(width)).T
+        if remaining:
+            cumulative = np.cumsum(mass @ probability) - (mass @ probability) / 2
+            grid = np.union1d(grid, np.interp(_LEVELS, cumulative, grid))
+            grid = grid[np.append(True, np.diff(grid) > 1e-12 * np.abs(grid[1:]))]
+    return mass

@@ -1,0 +1,1 @@
+"""Training rows: their columns and roles, and the statistics that stand for them."""

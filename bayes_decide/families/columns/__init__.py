@@ -1,0 +1,1 @@
+"""Conjugate densities of one discrete column."""

@@ -1,0 +1,159 @@
+"""One categorical column: a Dirichlet-categorical for each state."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from scipy.special import gammaln, xlogy
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.labels import label_array, listed
+from bayes_decide.core.notices import notify
+from bayes_decide.core.rows import unit_sums
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import EXACT_DRAWS, DrawnOnDemand, LeftOut, Maximum, as_chains
+from bayes_decide.inference.declaring import dimension, for_rows, state_dims
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical(DrawnOnDemand):
+    counts: Table
+    """By (state, level)."""
+    concentration: Vector
+    """The prior's pseudo-count for each level."""
+    seed: int
+    draw_count: int = EXACT_DRAWS
+
+    title = "a categorical column"
+    block_rows = 4096
+
+    @classmethod
+    def fit(cls, rows: Training) -> "Categorical":
+        levels, merged = rows.levels[0] or (), rows.statistics
+        counts = count_levels(rows.x[:, 0], rows, len(levels)) if merged is None else merged.table(0, levels)
+        return Categorical(counts, np.ones(len(levels)), rows.column_seed)
+
+    def codes(self, x: Table) -> Vector:
+        """Each row's level, or NaN."""
+        return x[:, 0]
+
+    def level_labels(self, rows: Training) -> Labels:
+        return rows.levels[0] or ()
+
+    def _lookup(self, log_probability: Floats, x: Table) -> Floats:
+        """From (..., state, level) to (..., obs, state); a missing level contributes nothing."""
+        padded = np.concatenate([log_probability, np.zeros((*log_probability.shape[:-1], 1))], axis=-1)
+        return padded[..., np.nan_to_num(self.codes(x), nan=-1).astype(np.intp)].swapaxes(-1, -2)
+
+    @cached_property
+    def probability(self) -> Table:
+        smoothed = self.counts + self.concentration
+        return smoothed / smoothed.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def _drawn(self) -> Floats:
+        rng = np.random.default_rng(self.seed)
+        return np.stack([rng.dirichlet(own + self.concentration, self.draw_count) for own in self.counts], axis=1)
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self._lookup(np.log(self.probability), x)
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return self._lookup(log(self._drawn), x)
+
+    def sample_codes(self, state: int, n: int, rng: np.random.Generator, draw: int | None) -> Codes:
+        return rng.choice(
+            len(self.concentration), n, p=(self.probability if draw is None else self._drawn[draw])[state]
+        )
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        return self.sample_codes(state, n, rng, draw)[:, None].astype(np.float64)
+
+    def discrete(self, columns: int) -> Mask:
+        return np.ones(columns, dtype=bool)
+
+    def left_out(self, rows: Training) -> LeftOut:
+        codes = self.codes(rows.x)
+        seen = ~np.isnan(codes)
+        level, own = codes[seen].astype(np.intp), np.eye(len(self.counts))[rows.state[seen]]
+        alike = own if rows.groups is None else unit_sums(rows.groups[seen] * len(self.concentration) + level, own)
+        beside = own if rows.groups is None else unit_sums(rows.groups[seen], own)
+        smoothed, table = self.counts + self.concentration, np.zeros((len(codes), len(self.counts)))
+        table[seen] = np.log((smoothed.T[level] - alike) / (smoothed.sum(axis=1) - beside))
+        return LeftOut(table)
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        level = rows.name("level")
+        shares = as_chains(("state", level), self._drawn)
+        return xr.Dataset({rows.name("probability"): shares}, {level: label_array(self.level_labels(rows))})
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        import pymc as pm
+
+        if len(self.concentration) < 2:
+            return
+        rows = rows if state is None else rows.only(state)
+        dims = (*state_dims(state), dimension(rows, "level", self.level_labels(rows)))
+        shares = pm.Dirichlet(rows.name("probability"), self.concentration, dims=dims)
+        codes = self.codes(rows.x)
+        seen = ~np.isnan(codes)
+        pm.Categorical(rows.name("rows"), for_rows(shares, rows, state, seen), observed=codes[seen].astype(np.int64))
+
+    def before_data(self, rows: Training) -> Self:
+        return replace(self, counts=0 * self.counts)
+
+    def maximum(self, rows: Training) -> Maximum:
+        return Maximum(multinomial_maximum(self.counts), self.counts.size - len(self.counts))
+
+    def log_evidence(self, rows: Training) -> float:
+        return dirichlet_log_evidence(self.counts, self.concentration)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NumberCoded(Categorical):
+    """A numeric column whose values are codes. A Bernoulli column is one whose codes are 0 and 1."""
+
+    values: Vector
+    feature: Label
+
+    @classmethod
+    def over(cls, values: Vector, rows: Training) -> Self:
+        empty = cls(np.zeros(0), np.ones(len(values)), rows.column_seed, values=values, feature=rows.features[0])
+        if rows.statistics is not None:
+            return replace(empty, counts=rows.statistics.table(0, tuple(values.tolist())))
+        return replace(empty, counts=count_levels(empty.codes(rows.x), rows, len(values)))
+
+    def codes(self, x: Table) -> Vector:
+        place = np.searchsorted(self.values, x[:, 0]).clip(max=len(self.values) - 1)
+        known = self.values[place] == x[:, 0]
+        if len(unseen := np.unique(x[~known & ~np.isnan(x[:, 0]), 0])):
+            notify(f"Column {self.feature!r} holds {listed(unseen)}, which is none of its codes, so it is not used.")
+        return np.where(known, place, np.nan)
+
+    def level_labels(self, rows: Training) -> Labels:
+        return tuple(self.values.tolist())
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        return self.values[self.sample_codes(state, n, rng, draw), None]
+
+
+def count_levels(codes: Vector, rows: Training, levels: int) -> Table:
+    seen = ~np.isnan(codes)
+    cell = rows.state[seen] * levels + codes[seen].astype(np.intp)
+    weight = None if rows.weight is None else rows.weight[seen]
+    return np.bincount(cell, weight, len(rows.states) * levels).reshape(-1, levels).astype(np.float64)
+
+
+def multinomial_maximum(counts: Floats) -> float:
+    """The log likelihood of the counts along the last axis, at their own shares."""
+    total = np.maximum(counts.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+    return float(xlogy(counts, counts / total).sum())
+
+
+def dirichlet_log_evidence(counts: Table, concentration: Vector) -> float:
+    each = gammaln(counts + concentration) - gammaln(concentration)
+    totals = gammaln(counts.sum(axis=-1) + concentration.sum()) - gammaln(concentration.sum())
+    return float(each.sum() - np.sum(totals))

@@ -1,0 +1,138 @@
+"""Monotone maps of one column."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from bayes_decide.core.types import Codes, Vector
+from bayes_decide.families.numerics.tuning import peak
+
+_POWERS = np.linspace(0, 2, 41).tolist()
+"""Within these the map is onto the whole line, so that the density still integrates to one."""
+
+
+class Transform(ABC):
+    domain: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    parameters: ClassVar[int] = 0
+    """How many were fitted to the rows."""
+
+    @abstractmethod
+    def forward(self, x: Vector) -> Vector: ...
+
+    @abstractmethod
+    def log_slope(self, x: Vector) -> Vector: ...
+
+    @abstractmethod
+    def inverse(self, z: Vector) -> Vector: ...
+
+
+@dataclass(frozen=True)
+class Log(Transform):
+    domain = (0.0, np.inf)
+
+    def forward(self, x: Vector) -> Vector:
+        return np.log(x)
+
+    def log_slope(self, x: Vector) -> Vector:
+        return -np.log(x)
+
+    def inverse(self, z: Vector) -> Vector:
+        return np.exp(z.clip(-700, 700))
+
+
+@dataclass(frozen=True)
+class Logit(Transform):
+    domain = (0.0, 1.0)
+
+    def forward(self, x: Vector) -> Vector:
+        return np.asarray(special.logit(x))
+
+    def log_slope(self, x: Vector) -> Vector:
+        return -np.log(x) - np.log1p(-x)
+
+    def inverse(self, z: Vector) -> Vector:
+        return np.asarray(special.expit(z.clip(-700, 36)))
+
+
+@dataclass(frozen=True)
+class YeoJohnson(Transform):
+    """Of the column as measured from its median, in typical distances from it, so that units do not matter."""
+
+    center: float
+    unit: float
+    power: float
+
+    parameters = 1
+
+    @classmethod
+    def fit(cls, x: Vector, state: Codes) -> Self:
+        """The power under which the states are most nearly normal with one variance."""
+        center = float(np.median(x))
+        distance = np.abs(x - center)
+        distance = distance[distance > 1e-9 * distance.max()]
+        unit = float(np.median(distance)) if len(distance) else 1.0
+
+        def likelihood(power: float) -> float:
+            own = cls(center, unit, power)
+            z = own.forward(x)
+            within = z - (np.bincount(state, z) / np.maximum(np.bincount(state), 1))[state]
+            return float(own.log_slope(x).sum() - len(x) / 2 * np.log(within.var() + 1e-6 * z.var() + 1e-300))
+
+        return cls(center, unit, peak(_POWERS, likelihood))
+
+    def forward(self, x: Vector) -> Vector:
+        u = (x - self.center) / self.unit
+        return np.asarray(np.sign(u) * special.boxcox1p(np.abs(u), np.where(u < 0, 2 - self.power, self.power)))
+
+    def log_slope(self, x: Vector) -> Vector:
+        u = (x - self.center) / self.unit
+        return np.asarray((self.power - 1) * np.sign(u) * np.log1p(np.abs(u)) - np.log(self.unit))
+
+    def inverse(self, z: Vector) -> Vector:
+        size = special.inv_boxcox1p(np.abs(z), np.where(z < 0, 2 - self.power, self.power))
+        return np.asarray(self.center + self.unit * np.sign(z) * np.minimum(size, 1e100))
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Transform):
+    """The user's function. Its slope and inverse are found numerically, starting from the training range."""
+
+    function: Callable[[Vector], Vector]
+    low: float
+    high: float
+
+    def forward(self, x: Vector) -> Vector:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.function(x), dtype=np.float64)
+
+    def log_slope(self, x: Vector) -> Vector:
+        from scipy.differentiate import derivative
+
+        slope, step = np.full(len(x), np.nan), np.full(len(x), (self.high - self.low) / 100)
+        for _ in range(12):  # a step that leaves the domain, or does not converge, is tried again much smaller
+            todo = np.isnan(slope) & ~np.isnan(x)
+            if not todo.any():
+                break
+            with np.errstate(all="ignore"):
+                found = derivative(self.forward, x[todo], initial_step=step[todo], tolerances={"rtol": 1e-7})
+            slope[todo], step = np.where(found.success, found.df, np.nan), step / 100
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(np.abs(slope)))
+
+    def inverse(self, z: Vector) -> Vector:
+        """By bisection. Beyond the domain the function is NaN, which counts as too far."""
+        reach = (self.high - self.low) * 1e12
+        low, high = np.full(len(z), self.low - reach), np.full(len(z), self.high + reach)
+        rising = np.diff(self.forward(np.array([self.low, self.high])))[0] > 0
+        for _ in range(160):
+            middle = (low + high) / 2
+            value = self.forward(middle)
+            short = np.where(np.isfinite(value), (value < z) == rising, middle < self.low)
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        x = np.where(low < self.low, high, low)
+        size = np.abs(z) + np.ptp(self.forward(np.array([self.low, self.high])))
+        return np.where(np.abs(self.forward(x) - z) <= 1e-4 * size, x, np.nan)

@@ -1,0 +1,1 @@
+"""Class densities that are given, not learned."""

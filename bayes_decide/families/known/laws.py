@@ -1,0 +1,152 @@
+"""SciPy's and PyMC's distributions behind one small interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_decide.core.bayes import log, log_sum_exp
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.probability import as_distributions
+from bayes_decide.core.types import Table, Vector
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+
+
+class Law(ABC):
+    """One distribution of rows, whichever library it came from."""
+
+    width: int
+    discrete: bool
+    ellipsoid: Ellipsoids | None = None
+    """Set for a normal or a multivariate t, whose marginals are known."""
+
+    def log_density(self, x: Table) -> Vector:
+        if self.ellipsoid is not None:
+            return self.ellipsoid.log_density(x)[:, 0]
+        return self._log_density(x)
+
+    @abstractmethod
+    def _log_density(self, x: Table) -> Vector: ...
+
+    @abstractmethod
+    def sample(self, n: int, rng: np.random.Generator) -> Table: ...
+
+    @abstractmethod
+    def cdf(self, values: Vector) -> Vector: ...
+
+
+class _Scipy(Law):
+    """A frozen distribution, or one of SciPy's newer random variables."""
+
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+        one = self._draw(2, np.random.default_rng(0))
+        self.width = one.size // 2
+        self.discrete = (
+            one.dtype.kind in "iu"
+            or not hasattr(distribution, "logpdf")
+            or any(c.__name__ == "DiscreteDistribution" for c in type(distribution).mro())
+        )
+        kind = getattr(getattr(distribution, "dist", None), "name", type(distribution).__name__)
+        if kind in ("norm", "Normal", "StandardNormal"):
+            spread = distribution.std() if kind == "norm" else distribution.standard_deviation()
+            self.ellipsoid = Ellipsoids.normal(
+                np.atleast_2d(distribution.mean()), np.diag(np.ravel(spread) ** 2.0)[None]
+            )
+        elif kind == "multivariate_normal_frozen":
+            self.ellipsoid = Ellipsoids.normal(distribution.mean[None], distribution.cov[None])
+        elif kind == "multivariate_t_frozen":
+            self.ellipsoid = Ellipsoids(
+                distribution.loc[None], distribution.shape[None], np.ones(1), np.array([distribution.df])
+            )
+
+    def _draw(self, n: int, rng: np.random.Generator) -> Any:
+        if hasattr(self.distribution, "rvs"):
+            shape = np.shape(self.distribution.support()[0]) if hasattr(self.distribution, "support") else ()
+            return np.asarray(self.distribution.rvs(size=(n, *shape) if shape else n, random_state=rng))
+        return np.asarray(self.distribution.sample(n, rng=rng))
+
+    def _log_density(self, x: Table) -> Vector:
+        _check_complete(x)
+        values = self.distribution.logpmf(x) if self.discrete else self.distribution.logpdf(x)
+        return np.reshape(values, (len(x), -1)).sum(axis=1)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Table:
+        return np.reshape(self._draw(n, rng), (n, self.width)).astype(np.float64)
+
+    def cdf(self, values: Vector) -> Vector:
+        return np.ravel(self.distribution.cdf(values[:, None]))
+
+
+class _PyMC(Law):
+    def __init__(self, distribution: Any) -> None:
+        from bayes_decide.inference import fixed
+
+        self.distribution, self.discrete = distribution, not distribution.dtype.startswith("float")
+        self.width = fixed.width(distribution)
+        if (parts := fixed.elliptical_parts(distribution)) is not None:
+            self.ellipsoid = Ellipsoids(parts[0][None], parts[1][None], np.ones(1), parts[2])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_functions"}
+
+    @cached_property
+    def _functions(self) -> Any:
+        from bayes_decide.inference.fixed import Functions
+
+        return Functions(self.distribution)
+
+    def _log_density(self, x: Table) -> Vector:
+        _check_complete(x)
+        possible = (x % 1 == 0).all(axis=1) | (not self.discrete)
+        return np.where(possible, self._functions.log_density(x), -np.inf)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Table:
+        return np.asarray(self._functions.sample(n, rng))
+
+    def cdf(self, values: Vector) -> Vector:
+        return np.asarray(self._functions.cdf(np.floor(values) if self.discrete else values))
+
+
+class _Mixture(Law):
+    def __init__(self, parts: Sequence[tuple[float, Any]]) -> None:
+        self.weight = as_distributions(np.array([float(weight) for weight, _ in parts]), "A mixture's weight")
+        self.parts = as_laws(part for _, part in parts)
+        self.width, self.discrete = self.parts[0].width, self.parts[0].discrete
+
+    def _log_density(self, x: Table) -> Vector:
+        return log_sum_exp(np.column_stack([part.log_density(x) for part in self.parts]) + log(self.weight))
+
+    def sample(self, n: int, rng: np.random.Generator) -> Table:
+        counts = zip(self.parts, rng.multinomial(n, self.weight), strict=True)
+        return rng.permutation(np.vstack([part.sample(count, rng) for part, count in counts if count]))
+
+    def cdf(self, values: Vector) -> Vector:
+        return np.column_stack([part.cdf(values) for part in self.parts]) @ self.weight
+
+
+def _as_law(distribution: Any) -> Law:
+    if isinstance(distribution, list | tuple) and all(isinstance(part, list | tuple) for part in distribution):
+        return _Mixture(distribution)
+    if hasattr(distribution, "owner"):
+        return _PyMC(distribution)
+    if hasattr(distribution, "logpdf") or hasattr(distribution, "logpmf"):
+        return _Scipy(distribution)
+    raise TypeError(
+        "A distribution must be SciPy's (stats.norm(0, 1)), PyMC's (pm.Normal.dist(0, 1)), or a mixture written as "
+        f"a list of (weight, distribution); got {type(distribution).__name__}."
+    )
+
+
+def as_laws(distributions: Iterable[Any]) -> list[Law]:
+    laws = [_as_law(distribution) for distribution in distributions]
+    if len({(law.width, law.discrete) for law in laws}) != 1:
+        raise ValueError("The distributions must share their number of dimensions, and be all discrete or none.")
+    return laws
+
+
+def _check_complete(x: Table) -> None:
+    if np.isnan(x).any():
+        raise NotSupportedError("Missing values are integrated out of normals and t's only. Fill or drop them.")

@@ -1,0 +1,1 @@
+"""Histograms, kernel densities and nearest neighbors."""

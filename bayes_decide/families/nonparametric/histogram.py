@@ -1,0 +1,178 @@
+"""The fitted histogram: a Dirichlet-multinomial over cells, with a tail beyond each end of each column."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.rows import unit_sums
+from bayes_decide.core.types import Codes, Floats, Label, Table
+from bayes_decide.data.training import Training
+from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.families.contract import (
+    DrawnOnDemand,
+    LeftOut,
+    Maximum,
+    affordable_draws,
+    as_chains,
+)
+from bayes_decide.families.nonparametric.bins import Bins
+from bayes_decide.families.nonparametric.completion import by_pattern
+from bayes_decide.inference.declaring import dimension, state_dims
+
+MOST_CELLS = 100_000
+_EM_ROUNDS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(DrawnOnDemand):
+    axes: tuple[Bins, ...]
+    counts: Floats
+    """By (state, bin of the first column, bin of the second, ...)."""
+    seed: int
+    draw_count: int
+    incomplete: bool = False
+
+    title = "a histogram"
+
+    @classmethod
+    def fit(cls, axes: tuple[Bins, ...], rows: Training) -> Self:
+        shape = (len(rows.states), *(axis.size for axis in axes))
+        if (cells := np.prod(shape[1:], dtype=float)) > MOST_CELLS:
+            raise ValueError(
+                f"{len(axes)} columns make {cells:.3g} joint cells, and the limit is {MOST_CELLS}. Use fewer bins, or "
+                "one histogram for each column: bd.NaiveBayes(default=bd.Histogram())."
+            )
+        draws = affordable_draws(math.prod(shape))
+        fitted = cls(axes, np.zeros(shape), rows.column_seed, draws)
+        seen = []
+        for chosen, columns in by_pattern(rows.x):
+            own = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
+            cell = rows.state[chosen] * np.prod(own[1:]) + fitted._cells(rows.x[chosen], columns)
+            seen.append((columns, np.bincount(cell, minlength=np.prod(own)).reshape(own)))
+        incomplete = any(len(columns) < len(axes) for columns, _ in seen)
+        for _ in range(_EM_ROUNDS if incomplete else 1):  # a row with gaps is shared among the cells that it may be in
+            mass = fitted.counts + fitted.concentration
+            shared = (count * mass / mass.sum(axis=fitted._others(columns), keepdims=True) for columns, count in seen)
+            fitted = replace(fitted, counts=sum(shared, np.zeros(shape)), incomplete=incomplete)
+        if incomplete:
+            rows.notify("Rows with missing values are shared among the cells by EM, so the posterior is approximate.")
+        return fitted
+
+    @cached_property
+    def concentration(self) -> Floats:
+        """In one column, a row for each bin and half a row for each tail. More columns share the same total."""
+        shares = functools.reduce(np.multiply.outer, (axis.pseudo_rows / axis.pseudo_rows.sum() for axis in self.axes))
+        return np.asarray(shares * max(axis.pseudo_rows.sum() for axis in self.axes))
+
+    @cached_property
+    def _probability(self) -> Floats:
+        mass = self.counts + self.concentration
+        return np.asarray(mass / mass.sum(axis=tuple(range(1, mass.ndim)), keepdims=True))
+
+    @cached_property
+    def _drawn(self) -> Floats:
+        rng, mass = np.random.default_rng(self.seed), self.counts + self.concentration
+        draws = np.stack([rng.dirichlet(own.ravel(), self.draw_count) for own in mass], axis=1)
+        return draws.reshape(self.draw_count, *mass.shape)
+
+    def _others(self, columns: Codes) -> tuple[int, ...]:
+        return tuple(column - len(self.axes) for column in range(len(self.axes)) if column not in columns)
+
+    def _cells(self, x: Table, columns: Codes) -> Codes:
+        places = [self.axes[column].place(x[:, column]) for column in columns]
+        return np.asarray(np.ravel_multi_index(places, [self.axes[column].size for column in columns]))
+
+    def _at(self, table: Floats, x: Table, columns: Codes) -> Floats:
+        """The table's marginal at each row's cell, by (..., obs, state)."""
+        marginal = table.sum(axis=self._others(columns))
+        return marginal.reshape(*marginal.shape[: -len(columns)], -1)[..., self._cells(x, columns)].swapaxes(-1, -2)
+
+    def _within(self, x: Table) -> Table:
+        """Each row's log density given its cell, as a column."""
+        each = [axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)]
+        return np.column_stack(each).sum(axis=1, keepdims=True)
+
+    def _log_density(self, probability: Floats, x: Table) -> Floats:
+        *leading, states = probability.shape[: -len(self.axes)]
+        table = np.zeros((*leading, len(x), states))
+        for rows, columns in by_pattern(x):
+            table[..., rows, :] = log(self._at(probability, x[rows], columns))
+        return table + self._within(x)
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self._log_density(self._probability, x)
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return self._log_density(self._drawn, x)
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        shares = (self._probability if draw is None else self._drawn[draw])[state]
+        places = np.unravel_index(rng.choice(shares.size, n, p=shares.ravel()), shares.shape)
+        return np.column_stack([axis.sample(place, rng) for axis, place in zip(self.axes, places, strict=True)])
+
+    @property
+    def method(self) -> str:
+        return "approximate (EM over missing values)" if self.incomplete else "exact"
+
+    def left_out(self, rows: Training) -> LeftOut:
+        own = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
+        totals = self.counts.reshape(len(self.counts), -1).sum(axis=1) + self.concentration.sum()
+        totals, table = totals - (own if rows.groups is None else unit_sums(rows.groups, own)), np.zeros(own.shape)
+        for chosen, columns in by_pattern(rows.x):
+            x, alike = rows.x[chosen], own[chosen]
+            if rows.groups is not None:  # the group's rows in this cell, among those with these columns measured
+                full = np.flatnonzero(~np.isnan(rows.x[:, columns]).any(axis=1))
+                sums = unit_sums(rows.groups[full] * MOST_CELLS + self._cells(rows.x[full], columns), own[full])
+                alike = sums[np.searchsorted(full, chosen)]
+            left = np.maximum(self._at(self.counts, x, columns) - alike, 0)
+            table[chosen] = np.log((left + self._at(self.concentration[None], x, columns)) / totals[chosen])
+        return LeftOut(table + self._within(rows.x))
+
+    def _bin_labels(self) -> tuple[Label, ...]:
+        return tuple(map(" ".join, itertools.product(*(axis.labels() for axis in self.axes))))
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        draws = as_chains(("state", rows.name("cell")), self._drawn.reshape(self.draws, len(self.counts), -1))
+        return xr.Dataset({rows.name("probability"): draws}, {rows.name("cell"): list(self._bin_labels())})
+
+    def declare(self, rows: Training, state: int | None) -> None:
+        """The cells' counts are observed. The density within a cell is fixed, and so is left out."""
+        import pymc as pm
+
+        rows = rows if state is None else rows.only(state)
+        dims = (*state_dims(state), dimension(rows, "cell", self._bin_labels()))
+        shares = pm.Dirichlet(rows.name("probability"), self.concentration.ravel(), dims=dims)
+        grid = shares.reshape((len(rows.states), *self.concentration.shape))
+        for number, (chosen, columns) in enumerate(by_pattern(rows.x)):
+            marginal = grid.sum(axis=self._others(columns)).reshape((len(rows.states), -1))
+            counts = np.zeros((len(rows.states), int(np.prod([self.axes[c].size for c in columns]))), dtype=np.int64)
+            np.add.at(counts, (rows.state[chosen], self._cells(rows.x[chosen], columns)), 1)
+            pm.Multinomial(rows.name(f"counts_{number}"), n=counts.sum(axis=1), p=marginal, observed=counts)
+
+    def before_data(self, rows: Training) -> Self:
+        return replace(self, counts=0 * self.counts)
+
+    def _flat_counts(self) -> Table:
+        if self.incomplete:
+            raise NotSupportedError("A histogram of rows with missing values has no BIC or evidence. Use loo().")
+        return self.counts.reshape(len(self.counts), -1)
+
+    def maximum(self, rows: Training) -> Maximum:
+        """Every inner cell is a parameter, and a cell in a tail only if some row is there."""
+        counts = self._flat_counts()
+        is_parameter = self.counts.any(axis=0)
+        is_parameter[(slice(1, -1),) * len(self.axes)] = True
+        height = multinomial_maximum(counts) + float(self._within(rows.x).sum())
+        return Maximum(height, len(counts) * (int(is_parameter.sum()) - 1))
+
+    def log_evidence(self, rows: Training) -> float:
+        of_cells = dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel())
+        return of_cells + float(self._within(rows.x).sum())

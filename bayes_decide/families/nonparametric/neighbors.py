@@ -1,0 +1,184 @@
+"""Nearest neighbors, as a density and as a classifier."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from scipy.special import gammaln, softmax
+
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.labels import alignment, as_labels
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.options import check_count
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.numeric import NumericFamily
+from bayes_decide.families.contract import Density, LeftOut
+from bayes_decide.families.nonparametric.completion import by_pattern, completed
+from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
+from bayes_decide.families.numerics.tuning import some_rows
+
+_CANDIDATES = (1, 3, 5, 7, 9, 11, 15, 21, 25, 31, 41, 51, 71, 101, 151, 201)
+_TUNING_ROWS = 2000
+_QUADRATURE_POINTS = 1 << 16
+_MOST_NORMALIZED = 4
+
+
+class NearestNeighbors(NumericFamily):
+    """P(state | x) is the state's share of the K nearest rows, smoothed by one row so that none is zero.
+
+    The density K / (N V) is improper: it does not integrate to one, and cannot be sampled or compared.
+
+    - `k`: a number, or "loo" for the least leave-one-out log loss (with no states, the square root of the rows).
+    - `scale`: measure each column in standard deviations. False is plain Euclidean distance.
+    - `domain`: (low, high), or a mapping from columns to those. Each state's density is then normalized over
+      that box, by quadrature in up to four columns, and is zero outside it.
+
+    Rows that tie for the last place share it. A row with gaps finds its neighbors on its measured columns.
+    """
+
+    def __init__(self, k: int | Literal["loo"] = "loo", *, scale: bool = True, domain: Any = None) -> None:
+        self.k = k
+        self.scale = scale
+        self.domain = domain
+
+    def check(self, rows: Training) -> None:
+        if self.k != "loo":
+            check_count("k, if not 'loo',", self.k, least=1 if self.domain is None else 2)
+
+    def fit_numeric(self, rows: Training) -> Density:
+        own, kept, _ = completed(rows)
+        if isinstance(self.k, int | np.integer) and self.k > len(kept):
+            raise ValueError(f"k={self.k} is more than the {len(kept)} training rows. Lower it, or use k='loo'.")
+        origin, unit = own.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(own.x.shape[1])
+        search = NeighborSearch((own.x - origin) / unit, own.state, len(rows.states), rows.units[kept])
+        density = Neighbors(search, origin, unit, 1, self._box(rows))
+        return replace(density, k=self._choose(density, rows) if self.k == "loo" else int(self.k))
+
+    def _choose(self, density: "Neighbors", rows: Training) -> int:
+        available = len(density.search.points) - int(np.bincount(density.search.units).max())
+        if len(rows.states) == 1 or available < 3:
+            return min(max(2, round(np.sqrt(len(density.search.points)))), len(density.search.points))
+        ks = [k for k in _CANDIDATES if k <= available and (k > 1 or self.domain is None)]
+        chosen, scores = some_rows(rows, _TUNING_ROWS), np.zeros(len(ks))
+        for some, columns in by_pattern(rows.x[chosen]):
+            votes, _ = density.votes(rows.x[chosen[some]], columns, ks, rows.units[chosen[some]])
+            scores += np.log(density.smoothed(votes)[:, np.arange(len(some)), rows.state[chosen[some]]]).sum(axis=1)
+        return ks[int(scores.round(6).argmax())]
+
+    def _box(self, rows: Training) -> Table | None:
+        if self.domain is None:
+            return None
+        given = self.domain if isinstance(self.domain, Mapping) else dict.fromkeys(rows.features, self.domain)
+        alignment(as_labels(given, "column"), rows.features, "domain=", noun="column")
+        if len(rows.features) > _MOST_NORMALIZED:
+            raise ValueError(f"domain= is normalized in up to {_MOST_NORMALIZED} columns. Use bd.KernelDensity().")
+        for name, column in zip(rows.features, rows.x.T, strict=True):
+            if (
+                np.shape(given[name]) != (2,)
+                or not -np.inf < given[name][0] <= np.nanmin(column) <= np.nanmax(column) <= given[name][1] < np.inf
+            ):
+                raise ValueError(f"The domain of column {name!r} must be a finite (low, high) around all its values.")
+        return np.array([given[name] for name in rows.features], dtype=np.float64).T
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbors(Density):
+    search: NeighborSearch
+    origin: Vector
+    unit: Vector
+    k: int
+    box: Table | None
+    """The lower and the upper limits of the domain."""
+    _quadratures: dict[bytes, tuple[Table, Table]] = field(default_factory=dict, init=False, repr=False)
+
+    title = "a nearest-neighbor model"
+    holds_rows = True
+    block_rows = 1 << 20  # the search has its own threads
+
+    @property
+    def method(self) -> str:
+        return f"point estimate ({self.k} neighbors)"
+
+    @property
+    def _shares(self) -> Vector:
+        return np.bincount(self.search.state, minlength=self.search.states) / len(self.search.state)
+
+    def votes(self, x: Table, columns: Codes, ks: list[int], units: Codes | None) -> tuple[Floats, Table]:
+        search = (
+            self.search
+            if len(columns) == len(self.unit)
+            else replace(self.search, points=self.search.points[:, columns])
+        )
+        return search.votes(((x - self.origin) / self.unit)[:, columns], ks, units)
+
+    def smoothed(self, votes: Floats) -> Floats:
+        """P(state | x), with one more row that is shared as the states are."""
+        return np.asarray((votes + self._shares) / (votes.sum(axis=-1, keepdims=True) + 1))
+
+    def _unnormalized(self, x: Table, columns: Codes, units: Codes | None) -> Table:
+        (votes,), (radius,) = self.votes(x, columns, [self.k], units)
+        half = len(columns) / 2
+        # K rows at one point would make the density infinite, and every state's alike.
+        radius = np.maximum(radius, 1e-9 * self.search.points.std() if not radius.all() else 0)
+        log_volume = half * np.log(np.pi * radius**2) - gammaln(half + 1) + np.log(self.unit[columns]).sum()
+        others = len(self.search.points) - (
+            0 if units is None else np.bincount(self.search.units, minlength=units.max() + 1)[units]
+        )
+        return np.asarray(
+            np.log(self.smoothed(votes) / self._shares) + (np.log(votes.sum(axis=1) / others) - log_volume)[:, None]
+        )
+
+    def _log_likelihood(self, x: Table, units: Codes | None) -> Table:
+        table = np.zeros((len(x), self.search.states))
+        for rows, columns in by_pattern(x):
+            table[rows] = self._unnormalized(x[rows], columns, None if units is None else units[rows])
+            if self.box is not None:
+                heights = self._quadrature(columns)[1]
+                table[rows] -= log_sum_exp(heights, axis=0) + np.log(
+                    np.ptp(self.box, axis=0)[columns].prod() / len(heights)
+                )
+        if self.box is not None:
+            table[((x < self.box[0]) | (x > self.box[1])).any(axis=1)] = -np.inf
+        return table
+
+    def _quadrature(self, columns: Codes) -> tuple[Table, Table]:
+        """Evenly spread points in the domain, and the unnormalized log densities there."""
+        from scipy.stats import qmc
+
+        assert self.box is not None
+        if columns.tobytes() not in self._quadratures:
+            points = np.zeros((_QUADRATURE_POINTS, len(self.unit)))
+            points[:, columns] = qmc.scale(qmc.Sobol(len(columns), rng=0).random(len(points)), *self.box[:, columns])
+            self._quadratures[columns.tobytes()] = points, self._unnormalized(points, columns, None)
+        return self._quadratures[columns.tobytes()]
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self._log_likelihood(x, None)
+
+    def left_out(self, rows: Training) -> LeftOut:
+        return LeftOut(self._log_likelihood(rows.x, rows.units))
+
+    def check_proper(self) -> None:
+        if self.box is None:
+            raise NotSupportedError(
+                "The nearest-neighbor density is improper, so it cannot be sampled or compared as a density. "
+                "Give it a domain=, or use model='kde'."
+            )
+
+    def support(self, columns: int) -> Table:
+        return super().support(columns) if self.box is None else self.box
+
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        """Quadrature points, chosen by their density and spread over the space between them."""
+        self.check_proper()
+        assert self.box is not None
+        points, heights = self._quadrature(np.arange(len(self.unit)))
+        spacing = np.ptp(self.box, axis=0) / len(points) ** (1 / len(self.unit))
+        drawn = rng.choice(points, n, p=softmax(heights[:, state])) + spacing * (rng.random((n, len(spacing))) - 0.5)
+        return np.asarray(drawn.clip(*self.box))
+
+    def posterior(self, rows: Training) -> xr.Dataset:
+        return xr.Dataset({rows.name("k"): (("chain", "draw"), [[self.k]])})

@@ -1,0 +1,176 @@
+"""Multivariate normal and Student-t densities, with missing features integrated out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from bayes_decide.core.blocks import LARGE_BLOCK, row_blocks
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+
+_BLOCK_CELLS = 1 << 17
+_WIDEST_COMPILED = 64
+"""Beyond this many features a matrix product is the faster."""
+_NEAR = 1e6
+"""Squared distances between centers up to this lose no digits that matter when they are expanded."""
+
+
+def log_density(distance: Floats, log_det: Floats, dimensions: Floats | int, dof: Floats | None) -> Floats:
+    """The log density at a squared Mahalanobis distance: Student-t, or normal if `dof` is None."""
+    if dof is None:
+        return np.asarray(-0.5 * (distance + (log_det + dimensions * np.log(2 * np.pi))))
+    density: Floats = distance / dof
+    np.log1p(density, out=density)
+    density *= -0.5 * (dof + dimensions)
+    return density + (log_gamma_ratio(dof / 2, dimensions / 2) - 0.5 * (dimensions * np.log(dof * np.pi) + log_det))
+
+
+def log_gamma_ratio(start: Floats, step: Floats | float) -> Floats:
+    """log Γ(start + step) - log Γ(start), without the cancellation that a large start brings."""
+    positive = np.where(np.greater(step, 0), step, 1.0)
+    return np.where(np.greater(step, 0), gammaln(positive) - betaln(start, positive), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ellipsoids:
+    """Several densities at once. Member m has the scale matrix `factor[m] * scale[m]`."""
+
+    center: Table
+    scale: Floats
+    """By (member, feature, feature), with one member if all share it."""
+    factor: Vector
+    dof: Vector | None = None
+
+    @classmethod
+    def normal(cls, center: Table, covariance: Floats) -> "Ellipsoids":
+        return cls(center, covariance, np.ones(len(center)))
+
+    @cached_property
+    def spread(self) -> Table:
+        return np.sqrt(np.diagonal(self.scale, axis1=1, axis2=2))
+
+    @cached_property
+    def root(self) -> Floats:
+        """The Cholesky factor of the correlation matrix, which is well scaled whatever the columns' units."""
+        root: Floats = np.linalg.cholesky(self.scale / self.spread[:, :, None] / self.spread[:, None, :])
+        return root
+
+    @cached_property
+    def whitener(self) -> Floats:
+        return np.linalg.inv(self.root) / self.spread[:, None, :]
+
+    @cached_property
+    def precision(self) -> Floats:
+        return self.whitener.mT @ self.whitener
+
+    @cached_property
+    def log_det(self) -> Vector:
+        log_det: Vector = 2 * np.log(np.diagonal(self.root, axis1=1, axis2=2) * self.spread).sum(axis=1)
+        return log_det
+
+    @cached_property
+    def _offsets(self) -> Table:
+        """Each center, whitened, as seen from the first."""
+        return np.asarray((self.whitener @ (self.center - self.center[0])[..., None])[..., 0])
+
+    def log_density(self, x: Table) -> Table:
+        """By (obs, member)."""
+        seen = ~np.isnan(x[0]) if len(x) > x.shape[1] else np.ones(1, dtype=bool)
+        if seen.any() and not seen.all() and (np.isnan(x) != seen).all():  # one pattern of gaps: one smaller density
+            return Ellipsoids(self.center[:, seen], self.scale[:, seen][:, :, seen], self.factor, self.dof).log_density(
+                x[:, seen]
+            )
+        dof = None if self.dof is None else self.dof[:, None]
+        factor, width = self.factor[:, None], x.shape[1]
+        distance = self.distance(x)
+        gaps = np.flatnonzero(np.isnan(distance[0]))
+        distance /= factor
+        table = log_density(distance, self.log_det[:, None] + width * np.log(factor), width, dof)
+        if len(gaps):
+            distance, log_det, measured = self._partial_distance(x[gaps], compiled=len(x) >= LARGE_BLOCK)
+            counts = np.arange(width + 1.0)  # the constant depends on the row only through its count
+            constant = log_density(np.zeros((len(factor), width + 1)), counts * np.log(factor), counts, dof)
+            shape = (
+                -0.5 * distance / factor if dof is None else -0.5 * (dof + measured) * np.log1p(distance / factor / dof)
+            )
+            table[:, gaps] = np.where(measured > 0, shape - 0.5 * log_det + constant[:, measured], 0)
+        return table.T
+
+    def distance(self, x: Table) -> Table:
+        """Squared Mahalanobis distances under `scale`, by (member, obs)."""
+        members, width = self.center.shape
+        shared = len(self.scale) == 1 and (self._offsets**2).sum(axis=1).max() < _NEAR
+        if len(x) >= LARGE_BLOCK and width <= _WIDEST_COMPILED and (shared or len(self.scale) == members):
+            from bayes_decide.families.numerics.compiled import distances
+
+            return distances(
+                np.ascontiguousarray(x), self.center, self.whitener, self._offsets if shared else np.zeros((0, width))
+            )
+        if shared:
+            white = self.whitener[0] @ (x - self.center[0]).T
+            distance: Table = (-2 * self._offsets) @ white
+            distance += np.einsum("pn,pn->n", white, white)
+            distance += (self._offsets**2).sum(axis=1)[:, None]
+            return np.maximum(distance, 0, out=distance)
+        distance = np.empty((members, len(x)))
+        whitener, columns = np.broadcast_to(self.whitener, (members, width, width)), np.ascontiguousarray(x.T)
+        for some in row_blocks(members, _BLOCK_CELLS // 2 // max(x.size, 1)):
+            white = whitener[some] @ (columns - self.center[some, :, None])
+            np.einsum("mpn,mpn->mn", white, white, out=distance[some])
+        return distance
+
+    def _partial_distance(self, x: Table, compiled: bool) -> tuple[Table, Table, Codes]:
+        """Over each row's measured features: distances and log determinants by (member, obs), and their number."""
+        if compiled and np.linalg.cond(self.root).max() < 1e3:  # this route subtracts, and so needs digits to spare
+            from bayes_decide.families.numerics.compiled import partial_distances
+
+            distance, log_det, measured = partial_distances(np.ascontiguousarray(x), self.center, self.precision)
+            return distance, log_det + self.log_det[:, None], measured
+        distance, log_det = np.empty((2, len(self.center), len(x)))
+        for rows, _, deviation, block in self._completions(x):
+            distance[:, rows] = ((deviation @ self.whitener.mT) ** 2).sum(axis=-1)
+            log_det[:, rows] = self.log_det[:, None] + np.linalg.slogdet(block)[1]
+        return distance, log_det, np.count_nonzero(~np.isnan(x), axis=1)
+
+    def completed(self, x: Table, weight: Vector) -> tuple[Table, Table]:
+        """For one normal: the rows with gaps at their conditional means, and the weighted sum of what varies there."""
+        filled, extra = x.copy(), np.zeros(self.scale.shape[1:])
+        gaps = np.flatnonzero(np.isnan(x).any(axis=1))
+        for rows, missing, deviation, block in self._completions(x[gaps]):
+            filled[gaps[rows, None], missing] = np.take_along_axis(deviation[0] + self.center, missing, axis=1)
+            covariance = weight[gaps[rows], None, None] * np.linalg.inv(block[0])
+            np.add.at(extra, (missing[:, :, None], missing[:, None, :]), covariance)
+        return filled, extra * self.factor[0]
+
+    def _completions(self, x: Table) -> Iterator[tuple[Codes, Codes, Floats, Floats]]:
+        """Rows with the same number of gaps, their gaps' columns, completed deviations, and the gaps' precision.
+
+        A gap at its conditional mean adds nothing to the distance, so each row needs one small solve
+        (a Schur complement) whatever its pattern.
+        """
+        is_missing = np.isnan(x)
+        gaps = is_missing.sum(axis=1)
+        for count in np.unique(gaps):
+            alike = np.flatnonzero(gaps == count)
+            for part in row_blocks(len(alike), 8 * _BLOCK_CELLS // (len(self.center) * (x.shape[1] + count**2))):
+                rows = alike[part]
+                missing = np.nonzero(is_missing[rows])[1].reshape(len(rows), count)
+                deviation = np.where(is_missing[rows], 0, x[rows] - self.center[:, None])
+                block = self.precision[:, missing[:, :, None], missing[:, None, :]]
+                pull = np.take_along_axis(deviation @ self.precision, missing[None], axis=2)
+                np.put_along_axis(deviation, missing[None], -np.linalg.solve(block, pull[..., None])[..., 0], axis=2)
+                yield rows, missing, deviation, block
+
+    def member(self, member: int) -> "Ellipsoids":
+        one = slice(member, member + 1)
+        scale = self.scale if len(self.scale) == 1 else self.scale[one]
+        return Ellipsoids(self.center[one], scale, self.factor[one], None if self.dof is None else self.dof[one])
+
+    def sample(self, member: int, n: int, rng: np.random.Generator) -> Table:
+        shape = member % len(self.scale)
+        noise = rng.standard_normal((n, self.center.shape[1])) @ self.root[shape].T * self.spread[shape]
+        stretch = 1 if self.dof is None else self.dof[member] / rng.chisquare(self.dof[member], (n, 1))
+        rows: Table = self.center[member] + noise * np.sqrt(self.factor[member] * stretch)
+        return rows

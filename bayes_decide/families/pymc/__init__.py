@@ -1,0 +1,1 @@
+"""Model functions that are sampled by NUTS: the user's own, and the Student-t."""

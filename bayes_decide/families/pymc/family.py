@@ -1,0 +1,130 @@
+"""The user's own PyMC model as a family."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.labels import alignment, as_labels, listed
+from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.types import Table
+from bayes_decide.data.training import Training
+from bayes_decide.families.compose.numeric import NumericFamily
+from bayes_decide.families.compose.screening import Derived
+from bayes_decide.families.contract import Density
+from bayes_decide.families.pymc.density import PyMCDensity
+from bayes_decide.families.pymc.setup import Setup
+from bayes_decide.inference.builder import ModelError, ModelFunction, function_name, is_joint
+from bayes_decide.inference.nuts import sampler_settings
+from bayes_decide.inference.structure import probe_rows
+
+
+class PyMCModel(NumericFamily):
+    """A function that declares priors and observes `x`, sampled by nutpie.
+
+    `function` is `f(x)` for a separate model of each state, `f(x, state)` for one model of them all, or a
+    mapping from each state to its own `f(x)`. `x` holds the numeric columns; categorical ones stay beside it.
+
+    - `standardize`: show the function columns of mean 0 and spread 1, and add the Jacobian to its densities.
+    - `draws`, `tune`, `chains`, `target_accept`, `progress_bar` and any other `sampler_options` go to nutpie.
+    - `judge_densities`: judge convergence on the densities of training rows, for parameters that the
+      likelihood does not identify, such as factor loadings. Mixtures are always judged so.
+    """
+
+    def __init__(
+        self,
+        function: ModelFunction | Mapping[Any, ModelFunction],
+        *,
+        standardize: bool = False,
+        draws: int = 500,
+        tune: int = 500,
+        chains: int = 4,
+        target_accept: float = 0.85,
+        progress_bar: bool = True,
+        judge_densities: bool = False,
+        sampler_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.function = function
+        self.standardize = standardize
+        self.draws = draws
+        self.tune = tune
+        self.chains = chains
+        self.target_accept = target_accept
+        self.progress_bar = progress_bar
+        self.judge_densities = judge_densities
+        self.sampler_options = sampler_options
+
+    def check(self, rows: Training) -> None:
+        if not len(rows.numeric):
+            raise ModelError("A PyMC function is given the numeric columns, and X has none. Code some as numbers.")
+
+    def screened(self, rows: Training) -> Derived:
+        return Derived.none()  # the function indexes the columns by position
+
+    def fit_numeric(self, rows: Training) -> Density:
+        named = {name: getattr(self, name) for name in ("draws", "tune", "chains", "target_accept", "progress_bar")}
+        settings, setup = sampler_settings(self.sampler_options, **named), self.checked_setup(rows)
+        runs = range(1 if setup.joint else len(rows.states))
+        seeds = np.random.SeedSequence(rows.column_seed).generate_state(len(runs))
+        traces = [setup.program(run).sample(*setup.own_rows(rows, run), settings, int(seeds[run])) for run in runs]
+        return PyMCDensity(setup, tuple(traces), self.judge_densities)
+
+    def examine(self, rows: Training) -> pd.DataFrame:
+        self.check(rows)
+        setup = self.checked_setup(rows.columns(rows.numeric))
+        return setup.program(0).structure.describe(setup.features)
+
+    def checked_setup(self, rows: Training) -> Setup:
+        """Build the models and run every check, without sampling."""
+        if len(unmeasured := np.flatnonzero(np.isnan(rows.x).all(axis=0))):
+            raise ValueError(f"Column {listed(rows.features[c] for c in unmeasured)} is never measured. Drop it.")
+        center, spread = np.zeros(rows.x.shape[1]), np.ones(rows.x.shape[1])
+        if self.standardize:
+            center, spread = np.nanmean(rows.x, axis=0), np.nanstd(rows.x, axis=0)
+            spread = np.where(spread > 1e-14 * np.abs(center), spread, 1.0)
+        shown = (rows.x - center) / spread
+        filler = np.array(
+            [_middle(np.vstack([shown[own], _middle(shown)]), len(own)) for own in rows_by_code(rows.state)]
+        )
+        filled = np.where(np.isnan(shown), filler[rows.state], shown)
+        kept = np.concatenate([own[probe_rows(filled[own])] for own in rows_by_code(rows.state)])
+        functions = self._functions(rows)
+        setup = Setup(
+            functions,
+            rows.features,
+            rows.states,
+            np.bincount(rows.state),
+            center,
+            spread,
+            filler,
+            filled[kept],
+            rows.state[kept],
+        )
+        structures = [setup.program(state, filled, rows.state).structure for state in range(len(functions))]
+        for structure in structures:
+            structure.check_rows(shown, rows.features)
+            if len(differing := np.flatnonzero(structure.discrete != structures[0].discrete)):
+                raise ModelError(
+                    f"Column {rows.features[differing[0]]!r} is discrete in one state's model and continuous in "
+                    "another's, and a probability cannot be compared with a density. Use one kind for all states."
+                )
+        return setup
+
+    def _functions(self, rows: Training) -> tuple[ModelFunction, ...]:
+        if not isinstance(self.function, Mapping):
+            return (self.function,) * len(rows.states)
+        order = alignment(as_labels(self.function, "state"), rows.states, "The model", entry="function")
+        functions = tuple(list(self.function.values())[place] for place in order)
+        for function in functions:
+            if not callable(function):
+                raise TypeError(f"A mapping of models by state holds PyMC functions; got {function!r}.")
+            if is_joint(function):
+                raise ModelError(f"{function_name(function)} models all the states. Pass it alone, not in a mapping.")
+        return functions
+
+
+def _middle(x: Table, preferred: int | None = None) -> Table:
+    """A measured value from the middle of each column, taken from the first `preferred` rows if they have one."""
+    columns = [own[:preferred] if not np.isnan(own[:preferred]).all() else own for own in x.T]
+    return np.array([np.nanquantile(column, 0.5, method="lower") for column in columns])

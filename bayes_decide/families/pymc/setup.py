@@ -1,0 +1,64 @@
+"""A user's functions, and how rows are presented to them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint
+
+if TYPE_CHECKING:
+    from bayes_decide.inference.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The functions, one for each state, and how rows are presented to them."""
+
+    functions: tuple[ModelFunction, ...]
+    features: Labels
+    state_labels: Labels
+    counts: Codes
+    center: Vector
+    spread: Vector
+    filler: Table
+    """For each state, a value inside each column's support, to stand in gaps while they are masked."""
+    probe: Table
+    probe_state: Codes
+    built: dict[int, "Program"] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"built": {}}  # compiled code cannot be pickled, and is rebuilt on use
+
+    @property
+    def joint(self) -> bool:
+        return is_joint(self.functions[0])
+
+    def program(self, state: int, x: Table | None = None, states: Codes | None = None) -> "Program":
+        """The state's program. On first use it is checked against these rows, or else the stored ones."""
+        from bayes_decide.inference.program import Program
+
+        first = self.functions.index(self.functions[state])
+        if first not in self.built:
+            x, states = (self.probe, self.probe_state) if x is None or states is None else (x, states)
+            own = np.isin(states, [k for k, function in enumerate(self.functions) if function == self.functions[first]])
+            self.built[first] = Program(
+                self.functions[first], self.features, self.state_labels, self.counts, x[own], states[own]
+            )
+        return self.built[first]
+
+    def present(self, x: Table, state: Codes | int) -> tuple[Table, Mask]:
+        """The rows as the function sees them, and which cells were measured."""
+        measured = ~np.isnan(x)
+        return np.where(measured, (x - self.center) / self.spread, self.filler[state]), measured
+
+    def log_jacobian(self, x: Table) -> Vector:
+        first = given_columns(self.functions[0], x.shape[1])
+        return np.asarray(-(~np.isnan(x[:, first:]) @ np.log(self.spread[first:])))
+
+    def own_rows(self, rows: Training, state: int) -> tuple[Table, Mask, Codes]:
+        """What one run of the sampler is given."""
+        chosen = slice(None) if self.joint else rows.state == state
+        return *self.present(rows.x[chosen], rows.state[chosen]), rows.state[chosen]

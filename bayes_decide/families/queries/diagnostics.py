@@ -1,0 +1,72 @@
+"""Whether a sampled fit, and the densities that it gives, can be trusted."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.bayes import log_sum_exp, posterior
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.class_prior import ClassPrior, check_prior_rows
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
+from bayes_decide.core.psis import RELIABLE_K
+from bayes_decide.core.types import Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import Density
+
+_COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "divergences", "pareto_k", "effective_draws", "verdict"]
+_MOST_ROWS = 500
+_FEW_DRAWS = 20
+_NOISY = 0.05
+"""The Monte Carlo standard error of a probability above which the user is told."""
+
+
+def warn_if_bad(density: Density, rows: Training) -> None:
+    for state, record in zip(rows.states, density.convergence(rows), strict=False):
+        if problems := record.problems("bad"):
+            rows.notify(f"The fit of state {state!r} is bad, and so may be its decisions: {'; '.join(problems)}.")
+
+
+def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, index: pd.Index) -> Table:
+    """The log likelihoods of a sampled density, with a notice if batches of its draws disagree on a probability."""
+    check_prior_rows(class_prior, index)
+    parts = in_parallel(lambda rows: density.with_batches(x[rows]), row_blocks(len(x), density.block_rows))
+    whole, *batches = np.concatenate(parts, axis=1)
+    error = posterior(np.array(batches), class_prior.log).std(axis=0, ddof=1).max(axis=1) / np.sqrt(len(batches))
+    if error.max() > _NOISY:
+        notify(
+            f"The probabilities of row {listed(index[error > _NOISY])} rest on few draws, and have a Monte Carlo error "
+            f"of up to {error.max():.2f}. Raise draws=, or see which decisions are unstable with decide(interval=0.9)."
+        )
+    return np.asarray(whole)
+
+
+def diagnose(density: Density, rows: Training, pareto_k: Vector | None) -> pd.DataFrame:
+    states = pd.Index(rows.states, name="state", tupleize_cols=False)
+    if not density.sampled:
+        return pd.DataFrame({"verdict": density.method}, states).reindex(columns=_COLUMNS)
+    lines = []
+    for state, record in enumerate(density.convergence(rows)):
+        own = rows.x[rows.state == state]
+        effective = effective_draws(density, own[:: 1 + len(own) // _MOST_ROWS])[:, state].min()
+        k = np.zeros(1) if pareto_k is None else pareto_k[rows.state == state]
+        doubts = record.problems("doubtful")
+        if (k > RELIABLE_K).any():
+            doubts.append(f"leave-one-out is unreliable for {(k > RELIABLE_K).sum()} rows: use loo_trials(folds=10)")
+        if effective < _FEW_DRAWS:
+            doubts.append(f"a training row's density rests on {effective:.0f} draws: raise draws=")
+        verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"
+        lines.append(asdict(record) | {"pareto_k": k.max(), "effective_draws": effective, "verdict": verdict})
+    return pd.DataFrame(lines, states)[_COLUMNS]
+
+
+def effective_draws(density: Density, x: Table) -> Table:
+    """How many draws carry each Monte Carlo density, by (obs, state): (Σ p)² / Σ p²."""
+
+    def of_block(block: Table) -> Table:
+        drawn = density.draw_log_likelihood(block)
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(np.exp(2 * log_sum_exp(drawn, axis=0) - log_sum_exp(2 * drawn, axis=0)))
+
+    return np.vstack([of_block(block) for block in np.array_split(x, 1 + len(x) // _MOST_ROWS)])

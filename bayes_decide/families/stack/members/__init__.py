@@ -1,0 +1,1 @@
+"""The stack's members. Each gives log likelihoods up to a constant in each row."""

@@ -1,0 +1,79 @@
+"""The stack's members that each see one column."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import log_posterior, log_sum_exp
+from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.nonparametric.bins import Bins
+from bayes_decide.families.stack.members.base import Members
+from bayes_decide.families.stack.ranking import Held
+
+_BINS = (3, 5, 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns(Members):
+    """One member for each column: its categories' counts, or the mean of three equal-count histograms."""
+
+    labels: tuple[str, ...]
+    bins: tuple[tuple[Bins, ...], ...]
+    """Empty for a categorical column."""
+    counts: tuple[tuple[Floats, ...], ...]
+    """For each column and histogram, by (fold, bin, state)."""
+
+    @classmethod
+    def fit(cls, rows: Training, held: Held, sample: Table) -> Self:
+        bins = tuple(
+            () if levels else tuple(Bins.over(column, count, "count") for count in _BINS)
+            for column, levels in zip(sample.T, rows.levels, strict=True)
+        )
+        fold, counts = np.zeros_like(held.state) if held.fold is None else held.fold, []
+        for column, own, levels in zip(rows.x.T, bins, rows.levels, strict=True):
+            seen, tables = ~np.isnan(column), []
+            for place, size in _places(column[seen], own, len(levels or ())):
+                shape = (int(fold.max()) + 1, size, len(rows.states))
+                cell = np.ravel_multi_index((fold[seen], place, held.state[seen]), shape)
+                tables.append(np.bincount(cell, minlength=math.prod(shape)).reshape(shape).astype(np.float64))
+            counts.append(tuple(tables))
+        return cls(tuple(f"histogram of {name!r}" for name in rows.features), bins, tuple(counts))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.labels)
+
+    def scores(self, z: Table, held: Held | None) -> Floats:
+        states = self.counts[0][0].shape[-1]
+        tables = np.zeros((z.shape[1], len(z), states))
+        for table, column, bins, counts in zip(tables, z.T, self.bins, self.counts, strict=True):
+            seen = np.flatnonzero(~np.isnan(column))
+            places = _places(column[seen], bins, counts[0].shape[1])
+            each = [
+                _log_shares(own, place, held and held[seen]) for own, (place, _) in zip(counts, places, strict=True)
+            ]
+            table[seen] = log_sum_exp(np.array(each), axis=0)
+        return tables
+
+
+def _places(values: Vector, bins: tuple[Bins, ...], levels: int) -> list[tuple[Codes, int]]:
+    """For each histogram, the values' bins and the number of bins. The tails join the outer bins."""
+    if not bins:
+        return [(values.astype(np.intp), levels)]
+    return [(own.place(values).clip(1, own.size - 2) - 1, own.size - 2) for own in bins]
+
+
+def _log_shares(counts: Floats, place: Codes, held: Held | None) -> Table:
+    """The predictive of each row's bin, normalized over the states. The prior leans towards the pooled counts."""
+    total = counts.sum(axis=0)
+    alike, beside = total[place], np.broadcast_to(total.sum(axis=0), (len(place), total.shape[1]))
+    if held is not None and held.fold is not None:
+        alike, beside = alike - counts[held.fold, place], beside - counts.sum(axis=1)[held.fold]
+    elif held is not None:
+        own = np.eye(total.shape[1])[held.state]
+        alike, beside = alike - own, beside - own
+    pooled = (alike.sum(axis=1, keepdims=True) + 1) / (beside.sum(axis=1, keepdims=True) + len(total))
+    return log_posterior(np.log((alike + len(total) * pooled) / (beside + len(total))))

@@ -1,0 +1,129 @@
+"""The stack's members that work on distances between rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.moments import Moments
+from bayes_decide.families.gaussian.conjugate import Prior
+from bayes_decide.families.stack.members.base import Members
+from bayes_decide.families.stack.members.gaussians import KAPPA, Gaussians, moments_by_fold
+from bayes_decide.families.stack.ranking import Held
+
+
+def relevance(moments: Moments) -> Vector:
+    """A weight for each column that grows with the variance that the states explain, beyond what chance would."""
+    total, (states, width) = moments.total(), moments.mean.shape
+    explained = 1 - moments.squares.sum(axis=0) / np.maximum(total.squares[0], 1e-300)
+    chance = (states - 1 + 2 * np.log(width)) / total.count.max()
+    return np.asarray((np.maximum(explained - chance, 0) + 0.005) ** 0.25)
+
+
+def squared_distances(u: Table, centers: Table) -> Table:
+    distances: Table = u @ (-2 * centers.T)
+    distances += np.einsum("ij,ij->i", u, u)[:, None]
+    distances += np.einsum("ij,ij->i", centers, centers)
+    return np.maximum(distances, 0, out=distances)
+
+
+def project(z: Table, metric: Floats) -> Table:
+    """`metric` is a matrix, or a weight for each column."""
+    return z @ metric if metric.ndim == 2 else z * metric
+
+
+def unit_metric(z: Table, metric: Floats) -> Floats:
+    """The metric, scaled so that the rows' total variance is one."""
+    return metric / (np.sqrt(project(z, metric).var(axis=0).sum()) or 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelBank(Members):
+    """Gaussian kernel densities at three bandwidths that all the states share, from one table of distances."""
+
+    label: str
+    metric: Floats
+    centers: Table
+    held: Held
+    reach: float
+    """The typical squared distance to the sixth nearest row."""
+
+    @classmethod
+    def fit(cls, label: str, z: Table, held: Held, metric: Floats) -> Self:
+        metric = unit_metric(z, metric)
+        bank = cls(label, metric, project(z, metric), held, 1.0)
+        some = np.flatnonzero(held.rank % (1 + len(z) // 300) == 0)
+        distances = bank._distances(z[some], held[some])
+        sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
+        return replace(bank, reach=float(np.median(np.minimum(sixth, 4))) + 1e-3)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{width} kernels, {self.label}" for width in ("wide", "medium", "narrow")]
+
+    def _distances(self, z: Table, held: Held | None) -> Table:
+        distances = squared_distances(project(z, self.metric), self.centers)
+        if held is not None:
+            distances[self._own(held)] = np.inf
+        return distances
+
+    def _own(self, held: Held) -> Mask:
+        if held.fold is not None:
+            return np.asarray(held.fold[:, None] == self.held.fold)
+        states = self.held.state.max() + 1
+        return np.asarray((held.rank * states + held.state)[:, None] == self.held.rank * states + self.held.state)
+
+    def scores(self, z: Table, held: Held | None) -> Floats:
+        membership, values = np.eye(self.held.state.max() + 1)[self.held.state], self._distances(z, held)
+        counts = membership.sum(axis=0) if held is None else np.isfinite(values) @ membership
+        values -= np.minimum(values.min(axis=1, keepdims=True), 1e300)
+        values *= -1 / self.reach
+        np.exp(np.maximum(values, -40, out=values), out=values)  # the floor keeps denormal numbers out of the powers
+        tables = [values @ membership]
+        for _ in range(2):  # each fourth power halves the bandwidth
+            np.square(np.square(values, out=values), out=values)
+            tables.append(values @ membership)
+        return np.log(np.array(tables) / np.maximum(counts, 1) + 1e-15)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelGaussians(Members):
+    """Gaussians with one covariance in a kernel's feature space: a kernel Fisher discriminant, by Nyström's method."""
+
+    label: str
+    metric: Floats
+    landmarks: Table
+    sharpness: float
+    whitener: Table
+    center: Vector
+    gaussians: Gaussians | None = None
+
+    @classmethod
+    def fit(cls, label: str, z: Table, held: Held, metric: Floats, landmarks: Codes, sharpness: float) -> Self:
+        metric = unit_metric(z, metric)
+        points = project(z[landmarks], metric)
+        gram = np.exp(-sharpness * squared_distances(points, points)) + 1e-4 * np.eye(len(points))
+        bare = cls(label, metric, points, sharpness, np.linalg.inv(np.linalg.cholesky(gram)).T, np.zeros(len(points)))
+        features = bare._features(z)
+        center = features.mean(axis=0)
+        folds = moments_by_fold(features - center, held, int(held.state.max()) + 1)
+        priors = tuple(Prior(0 * center, KAPPA, len(center) + 2, ridge * np.eye(len(center))) for ridge in (0.03, 1))
+        labels = (label, f"{label}, ridge")
+        gaussians = Gaussians(labels, ("shared", "shared"), priors, tuple(folds), int(held.rank.max()) + 1)
+        return replace(bare, center=center, gaussians=gaussians)
+
+    def _features(self, z: Table) -> Table:
+        similarity = np.exp(
+            np.maximum(-self.sharpness * squared_distances(project(z, self.metric), self.landmarks), -100)
+        )
+        return similarity @ self.whitener - self.center
+
+    @property
+    def names(self) -> list[str]:
+        assert self.gaussians is not None
+        return self.gaussians.names
+
+    def scores(self, z: Table, held: Held | None) -> Floats:
+        assert self.gaussians is not None
+        return self.gaussians.scores(self._features(z), held)

@@ -1,0 +1,1 @@
+"""The fitted model as one value, and all that an estimator asks of it."""

@@ -1,0 +1,123 @@
+"""Plots of what is computed from trials."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.evaluation.roc import Roc
+from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, text
+
+_MOST_POINTS = 4000
+_LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
+    "risk": (
+        "Class prior of {}",
+        "Risk",
+        {"risk": "Bayes rule", "least_risk": "Best in hindsight", "baseline": "Best constant action"},
+    ),
+    "cost": (
+        "Probability cost of {}",
+        "Normalized cost",
+        {"cost": "Bayes rule", "least_cost": "Best in hindsight", "baseline": "Best constant action"},
+    ),
+    "decision": ("Threshold probability of {}", "Net benefit", {"net_benefit": "Model", "act_on_all": "Act on all"}),
+    "reject": ("Share rejected", "Error rate among accepted", {"error_rate": None}),
+}
+"""For each kind of curve: the axes' titles, and each variable's label."""
+
+
+def plot_roc(
+    curve: Roc, *, ax: Axes | None = None, band: float | None = 0.9, points: Mapping[str, Any] | None = None
+) -> Axes:
+    """The curve with its band. `points` maps names to (false alarm rate, hit rate). Curves on one `ax` add up."""
+    ax = axes(ax)
+    style = series(sum(line.get_gid() == "roc" for line in ax.lines))
+    shown = np.unique(np.linspace(0, len(curve.hit_rate) - 1, _MOST_POINTS).round().astype(int))
+    label = f"{text(curve.positive)}: AUC {curve.auc:.3f}"
+    ax.plot(curve.false_alarm_rate[shown], curve.hit_rate[shown], label=label, gid="roc", **style)
+    if band is not None:
+        limits = curve.band(band, points=201)
+        shade = {"color": style["color"], "alpha": 0.18, "linewidth": 0, "label": f"{band:.0%} band"}
+        ax.fill_between(limits.false_alarm_rate, limits.lower, limits.upper, **shade)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    for number, (name, point) in enumerate((points or {}).items()):
+        place = (point.false_alarm_rate, point.hit_rate) if hasattr(point, "hit_rate") else point
+        ax.plot(*place, MARKERS[number % len(MARKERS)], color=COLORS[(number + 1) % len(COLORS)], label=text(name))
+    return finish(ax, "False alarm rate", "Hit rate", "lower right")
+
+
+def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule | None = None) -> Axes:
+    """What `risk_curve`, `cost_curve`, `decision_curve`, `reject_curve`, `calibration` or `learning_curve` gave.
+
+    On a risk curve, `minimax` marks that rule's risk at its least favorable prior.
+    """
+    kind = curve.attrs.get("curve")
+    if kind not in (*_LINES, "reliability", "learning"):
+        raise TypeError("plot_curve takes the result of a *_curve function or of calibration. For ROC use .plot().")
+    ax, state = axes(ax), text(curve.attrs.get("positive", ""))
+    if kind == "reliability":
+        return _plot_reliability(curve, ax, state)
+    if kind == "learning":
+        return _plot_learning(curve, ax)
+    x, y, lines = _LINES[kind]
+    for number, (name, label) in enumerate(lines.items()):
+        if name in curve:
+            ax.plot(curve[curve[name].dims[0]], curve[name], label=label, **series(number))
+    if kind == "decision":
+        ax.axhline(0, label="Act on none", **GUIDE)
+        top = max(float(curve.net_benefit.max()), float(curve.act_on_all.max()), 1e-3)
+        ax.set_ylim(-0.15 * top, 1.1 * top)
+    if minimax is not None and kind == "risk":
+        place = [str(own) for own in minimax.states].index(curve.attrs["positive"])
+        ax.axhline(minimax.risk, **GUIDE)
+        ax.plot(minimax.least_favorable_prior[place], minimax.risk, "o", color="black", label="Minimax")
+    return finish(ax, x.format(state), y)
+
+
+def _plot_reliability(curve: xr.Dataset, ax: Axes, state: str) -> Axes:
+    ax.plot([0, 1], [0, 1], label="Perfect", **GUIDE)
+    reach = [curve.observed - curve.lower, curve.upper - curve.observed]
+    label = f"Observed, with {curve.attrs['interval']:.0%} interval"
+    ax.errorbar(curve.predicted, curve.observed, reach, marker="o", markersize=4, label=label, **series(0))
+    return finish(ax, f"Predicted probability of {state}", "Observed frequency", "upper left")
+
+
+def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:
+    name = next(own for own in ("risk", "squared_error", "log_loss") if own in curve)
+    ax.errorbar(
+        curve.rows, curve[name], curve[f"{name}_se"], marker="o", label="Held out, ± one standard error", **series(0)
+    )
+    ax.plot(curve.rows, curve[f"training_{name}"], marker="s", label="Training rows", **series(1))
+    ax.set_xscale("log")
+    ax.set_xticks(curve.rows, [str(size) for size in curve.rows.values])
+    ax.minorticks_off()
+    return finish(ax, "Training rows", name.replace("_", " ").capitalize())
+
+
+def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """The table of P(action | state) from `bd.risk`."""
+    ax, rate = axes(ax), risk["rate"].transpose("state", "action")
+    ax.imshow(rate, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    size, actions = int(np.clip(95 // max(rate.shape), 6, 10)), [text(action) for action in rate.action.values]
+    fits_across = len(actions) * (max(map(len, actions)) + 1) <= 56
+    ax.set_xticks(range(len(actions)), actions, rotation=0 if fits_across else 90, size=size)
+    ax.set_yticks(range(rate.shape[0]), map(text, rate.state.values), size=size)
+    for (row, column), value in np.ndenumerate(rate.values):
+        if value >= 0.005 or (size == 10 and value >= 0):
+            label = f"{value:.0%}" if size == 10 else f"{100 * value:.0f}"
+            ax.text(column, row, label, ha="center", va="center", size=size, color="white" if value > 0.68 else "black")
+    return finish(ax, "Action (% of each state's rows)", "True state", None)
+
+
+def plot_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Each model's difference from the best in a table from `bd.compare`, with its standard error."""
+    ax, places = axes(ax), np.arange(len(table))
+    ax.axvline(0, **GUIDE)
+    ax.errorbar(table["difference"], places, xerr=table["difference_se"].fillna(0), fmt="o", color=COLORS[0], capsize=3)
+    ax.set_yticks(places, map(text, table.index))
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    return finish(ax, f"{table.columns[0]}: difference from the best", "", None)

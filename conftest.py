@@ -1,0 +1,34 @@
+import os
+
+# Two test workers share the cores, so each keeps to one thread. Tests of threading raise the limit themselves.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+import bayes_decide as bd
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _examples_start_alike(request, doctest_namespace):
+    """A docstring's example may use `bd`, `np` and `pd`, and writes its files into an empty folder."""
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(bd=bd, np=np, pd=pd)
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
+def pytest_collection_modifyitems(items):
+    """Files that compile models go first, so that no worker is left alone with a long one at the end."""
+    compiling = {item.path for item in items if item.get_closest_marker("nuts")}
+    items.sort(key=lambda item: item.path not in compiling)

@@ -1,0 +1,225 @@
+import io
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import fit, run, table
+
+from bayes_decide.io import parts
+from bayes_decide.io.cells import read_cells
+from bayes_decide.io.options import ReadOptions
+
+pytestmark = pytest.mark.slow
+
+
+def decided(options, data="new.csv"):
+    return pd.read_csv(io.StringIO(run(f"decide model.nc {data} {options}").stdout), dtype={"id": str})
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Pima patients with an identifier, a date, a site and a cost, and a fitted model."""
+    monkeypatch.chdir(tmp_path)
+    for name, part in (("past.csv", "Pima.tr"), ("new.csv", "Pima.te")):
+        x, y = table("MASS", part, "type")
+        extras = {
+            "id": [f"{row:04d}" for row in x.index],
+            "day": [f"2024-05-0{row % 3 + 1}" for row in x.index],
+            "type": y,
+        }
+        x.assign(**extras).to_csv(name, index=False)
+    (tmp_path / "loss.csv").write_text("action,yes,no\nrefer,0,1\nhome,5,0\n")
+    run("fit past.csv --target Type --loss loss.csv --model lda -o model.nc")
+    return tmp_path
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys, bayes_decide.cli.app; print({'numpy', 'pandas'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_decide_equals_the_library_and_keeps_the_input(folder):
+    x, y = table("MASS", "Pima.tr", "type")
+    result = decided("")
+    assert list(result)[-5:] == ["decision", "p_No", "p_Yes", "loss_refer", "loss_home"]
+    np.testing.assert_allclose(result.p_Yes, fit("lda", x, y).predict_proba(result[x.columns])[:, 1])
+    assert (result.decision == "refer").equals(result.p_Yes > 1 / 6)
+    lines = run("decide model.nc -", stdin=(folder / "new.csv").read_bytes()).stdout.splitlines()
+    assert all(
+        new.startswith(old + ",") for new, old in zip(lines, (folder / "new.csv").read_text().splitlines(), strict=True)
+    )
+
+
+def test_rules_capacity_priors_and_row_costs(folder):
+    plain = decided("")
+    assert (decided("--capacity refer=10 --per day").query("decision == 'refer'").groupby("day").size() == 10).all()
+    strict = decided("--rule neyman-pearson --positive yes --false-alarm-rate 0.1 --confidence 0.9")
+    assert 0 < (strict.decision[strict.type == "No"] == "refer").mean() < 0.1
+    guarded = decided("--rule minimax")
+    assert (guarded.decision[guarded.type == "No"] == "refer").mean() == pytest.approx(
+        5 * (guarded.decision[guarded.type == "Yes"] == "home").mean(), abs=0.2
+    )
+    assert (decided("--class-prior no=0.9,yes=0.1").p_Yes < plain.p_Yes).all()
+    plain.query("type == 'Yes'").iloc[:, :10].to_csv("sick.csv", index=False)
+    assert decided("--class-prior estimate", "sick.csv").p_Yes.mean() > 0.85
+    (folder / "aged.csv").write_text("action,Yes,No\nrefer,0,10\nhome,Age,0\n")
+    np.testing.assert_allclose(decided("--loss aged.csv").loss_home, plain.p_Yes * plain.age)
+
+
+def test_audit_of_our_own_decisions_equals_the_report(folder):
+    run("decide model.nc new.csv -o out.xlsx")
+    audit = json.loads(run("audit out.xlsx --target type --loss loss.csv --json -o audit.html").stdout)
+    report = json.loads(run("report model.nc --test new.csv -o report.html --json").stdout)
+    assert (audit["risk"], audit["auc"]["Yes"]) == pytest.approx((report["risk"], report["auc"]["Yes"]))
+    assert "left out: identifier" in (folder / "report.html").read_text()
+
+
+def test_compare(folder):
+    lines = json.loads(run("compare past.csv --target type --loss loss.csv --model kde --model lda --json").stdout)
+    assert [(line["model"], line["bic"] is None) for line in lines] == [("lda", False), ("kde", True)]
+    assert "kde, bic: " in run("compare past.csv --target type --model kde --model lda").stdout
+
+
+def test_fit_warns_of_giveaways_and_repeated_identifiers(folder):
+    past = pd.read_csv("past.csv")
+    past.assign(id=past.id // 2, drug=np.where(past.type == "Yes", "\x1b[31minsulin", "[bold]none")).to_csv(
+        "leaky.csv", index=False
+    )
+    result = run("fit leaky.csv --target type --model lda --categorical npreg -o leaky.nc")
+    assert "'drug' alone gives the state away" in result.stderr
+    assert "--group 'id'" in result.stderr
+    assert "[bold]none" in result.stdout
+    assert "\x1b" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv --target type -o m.nc", "absent.csv: No such file"),
+        ("fit past.csv --target typ -o m.nc", "Did you mean 'type'"),
+        ("fit past.csv --target ped -o m.nc", "must hold a few states"),
+        ("fit past.csv --target type -o past.csv", "would overwrite an input"),
+        ("fit past.csv --target type --model nope.py:f -o m.nc", "existing file"),
+        ("decide past.csv new.csv", "not a bayes_decide model file"),
+        ("decide model.nc loss.csv", "lacks the column"),
+        ("decide model.nc new.csv --class-prior yes=0.5", "no probability for state 'No'"),
+        ("decide model.nc new.csv --rule neyman-pearson", "needs --positive"),
+        ("audit new.csv --target type --loss loss.csv", "lacks the column 'p_Yes'"),
+    ],
+)
+def test_mistakes_get_a_message(folder, line, message):
+    assert message in run(line, code=1).stderr
+
+
+def test_the_demos_commands_do_the_same(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = run("demo here").stdout
+    assert all(word in printed for word in ("most probable class", "Always “biopsy”", "AUC", "Minimax", "Error rates"))
+    monkeypatch.chdir("here")
+    before = pd.read_csv("decisions.csv")
+    for line in printed.splitlines()[-3:]:
+        run(line.strip().removeprefix("bayes-decide "))
+    pd.testing.assert_frame_equal(pd.read_csv("decisions.csv"), before)
+    (tmp_path / "here" / "train.csv").write_text("mine")
+    assert "would overwrite" in run("demo .", code=1).stderr
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_streaming_equals_reading_whole(folder, ending, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 2000)
+    past = pd.read_csv("past.csv", dtype={"id": str}).assign(note=lambda own: "two\nlines, row " + own.id)
+    past.to_csv("big.csv", index=False, sep=";", decimal=",")
+    past.to_parquet("big.parquet", row_group_size=30)
+    run(f"fit big.{ending} --target type --loss loss.csv --model lda --stream -o streamed.nc")
+    run(f"decide streamed.nc big.{ending} --stream -o out.parquet")
+    streamed = pd.read_parquet("out.parquet")
+    np.testing.assert_allclose(streamed.p_Yes, decided("", "past.csv").p_Yes)
+    assert streamed.note.equals(past.note)
+
+
+@pytest.mark.nuts
+def test_a_function_from_a_file(folder):
+    (folder / "mine.py").write_text(
+        "import pymc as pm\ndef normal(x):\n    pm.Normal('rows', pm.Normal('center', 100, 50), 25, observed=x)\n"
+    )
+    run("fit past.csv --target type --columns glu --model mine.py:normal -o model.nc")
+    assert "--model FILE.py:FUNCTION" in run("decide model.nc new.csv", code=1).stderr
+    assert decided("--model mine.py:normal").sort_values("glu").p_Yes.is_monotonic_increasing
+    run("report model.nc --model mine.py:normal -o report.html")
+    assert "R-hat" in (folder / "report.html").read_text()
+
+
+def test_reading_options_are_remembered_and_odd_values_are_flagged(folder):
+    past = pd.read_csv("past.csv")
+    past.assign(glu=past.glu.mask(past.index % 5 == 0, -999), type=past.type == "Yes").to_csv("coded.csv", index=False)
+    run("fit coded.csv --target type --model lda --missing -999 -o model.nc")
+    assert decided("", "coded.csv").equals(decided("--missing -999", "coded.csv"))
+    assert "Neyman" in run("decide model.nc new.csv --rule neyman-pearson --false-alarm-rate 0.1").stderr
+    past[:2].assign(bmi=[30, 3000]).to_csv("odd.csv", index=False)
+    assert "Row 3, column 'bmi': 3000 is far beyond" in run("decide model.nc odd.csv").stderr
+
+
+def test_a_model_of_an_array_is_refused(folder):
+    fit("lda", np.arange(6.0)[:, None], [0, 0, 0, 1, 1, 1]).save("model.nc")
+    assert "no names" in run("decide model.nc new.csv", code=1).stderr
+
+
+@pytest.mark.parametrize("output", ["out.xlsx", "out.csv --stream", "out.parquet --stream"])
+def test_long_identifiers_and_late_dates_pass_through(folder, output):
+    new = pd.read_csv("new.csv")
+    ids = pd.array([None, *range(10**17 + 1, 10**17 + len(new))], "Int64")
+    new.assign(id=ids, day=pd.to_datetime(new.day).dt.date.where(new.index > 150, None)).to_parquet(
+        "new.parquet", row_group_size=100
+    )
+    run(f"decide model.nc new.parquet -o {output}")
+    assert str(read_cells(output.split()[0], ReadOptions()).frame["id"].iloc[1]) == str(10**17 + 1)
+
+
+def test_audit_scores_the_decisions_that_were_made(folder):
+    made = decided("")
+    made.loc[::2, "decision"] = "refer"
+    made.to_csv("made.csv", index=False)
+    cost = np.where(made.decision == "refer", made.type == "No", 5 * (made.type == "Yes")).mean()
+    assert json.loads(run("audit made.csv --target type --loss loss.csv --json").stdout)[
+        "decision_risk"
+    ] == pytest.approx(cost)
+    assert "The decisions in the file" in run("audit made.csv --target type --loss loss.csv").stdout
+
+
+def test_a_flat_cost_is_written_as_it_was_given(folder):
+    (folder / "flat.csv").write_text("action,yes,no\nrefer,0.7,0.7\nhome,5,0\n")
+    assert set(
+        pd.read_csv(io.StringIO(run("decide model.nc new.csv --loss flat.csv").stdout), dtype=str).loss_refer
+    ) == {"0.7"}
+
+
+@pytest.mark.parametrize(
+    ("loss", "code", "message"),
+    [
+        ("state,yes,no\nrefer,0,1\nhome,5,0", 1, "its rows are actions. Write 'action'"),
+        ("action,yes,no\nrefer,0,l\nhome,5,0", 1, "cost 'l', which is neither a number nor one of the columns"),
+        ("action,yes,no\nYess,0,1\nno,5,0", 0, "action 'Yess'.*Did you mean 'Yes'"),
+    ],
+)
+def test_slips_in_a_loss_file(folder, loss, code, message):
+    (folder / "slip.csv").write_text(loss)
+    assert re.search(message, run("decide model.nc new.csv --loss slip.csv", code).stderr)
+
+
+def test_slips_in_a_label_and_in_the_order_of_files(folder):
+    past = pd.read_csv("past.csv")
+    past.loc[4, "type"] = "Yse"
+    past.to_csv("slip.csv", index=False)
+    said = run("fit slip.csv --target type --model lda -o other.nc").stderr
+    assert "Row 6, column 'type': 'Yse' is read as a state of its own. Did you mean 'Yes'?" in said
+    assert "decide model.nc new.csv" in run("decide new.csv model.nc", 1).stderr
+
+
+def test_dates_as_states(folder):
+    x, y = table("MASS", "Pima.tr", "type")
+    fit("lda", x, pd.to_datetime(y.map({"Yes": "2020-01-01", "No": "2021-01-01"}))).save("model.nc")
+    np.testing.assert_allclose(decided("").filter(like="p_202").sum(axis=1), 1)

@@ -1,0 +1,114 @@
+"""The manual runs, and says what the product does."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from samples import QUICK, blobs, fit, run, with_gaps
+
+import bayes_decide as bd
+
+ROOT = Path(__file__).parents[2]
+GENERATE = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = pytest.mark.slow
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_code_runs_and_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+    if page.name == "README.md":
+        assert capsys.readouterr().out == blocks(page, "text")[0]
+    links = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readmes_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y = blobs((20, 20))
+    for name in ("past.xlsx", "new.csv"):
+        bd.write_table(pd.DataFrame(x, columns=list("uvw")).assign(outcome=y), name)
+    Path("costs.csv").write_text("action,0,1\nwait,0,5\nact,1,0\n")
+    for line in blocks(ROOT / "README.md", "sh")[1].splitlines():
+        run(line.removeprefix("bayes-decide "))
+    assert set(pd.read_csv("decisions.csv").decision) == {"wait", "act"}
+
+
+def test_the_reference_is_current():
+    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == GENERATE["reference"]()
+
+
+def test_released_signatures_keep_working_and_new_names_are_recorded():
+    recorded, current = json.loads((ROOT / "tests" / "files" / "public.json").read_text()), GENERATE["signatures"]()
+    assert set(current) == set(recorded)
+    for name, old in recorded.items():
+        positional = [parameter for parameter in old if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+        assert current[name][: len(positional)] == positional, name
+        assert all(parameter in current[name] for parameter in old), name
+        assert all("=" in parameter[2] for parameter in current[name] if parameter not in old), name
+
+
+def test_saved_classes_still_take_the_fields_of_format_1():
+    recorded, current = json.loads((ROOT / "tests/files/format-1-fields.json").read_text()), GENERATE["saved_fields"]()
+    assert set(current) == set(recorded)
+    for tag, old in recorded.items():
+        required = {name for name, is_required in current[tag].items() if is_required}
+        assert required <= set(old) <= set(current[tag]), tag
+
+
+def table_of_abilities():
+    lines = re.findall(
+        r"^\| `(?:model=|\w+)` \|.*", (ROOT / "docs" / "families.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
+    header, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines)
+    return {row[0]: dict(zip(header[2:], row[2:], strict=True)) for row in rows}
+
+
+@pytest.mark.parametrize("name", table_of_abilities())
+def test_every_family_with_every_feature(name, tmp_path):
+    x, y = blobs((40, 40), features=2, seed=2)
+    frame, loss = pd.DataFrame(x, columns=["u", "v"]).assign(kind=list("pq") * 40), bd.Loss.zero_one([0, 1])
+    model = {"student_t": bd.StudentT(**QUICK), "auto": bd.Stack(draws=4)}.get(name, name)
+    clf, parted = fit(model, frame, y), dd.from_pandas(frame.assign(y=y), 2)
+    abilities = {
+        "intervals": lambda: clf.decide(frame[:3], interval=0.9),
+        "predictive trials": lambda: bd.risk(clf.predictive_trials(400), loss),
+        "PyMC model": lambda: clf.to_pymc(state=0),
+        "BIC": clf.bic,
+        "evidence": clf.log_evidence,
+        "unlabeled rows": lambda: fit(model, frame, [None, *y[1:]]),
+        "Dask": lambda: fit(model, parted.drop(columns="y"), parted["y"]),
+    }
+    for ability, answer in table_of_abilities()[name].items():
+        if answer == "yes":
+            abilities[ability]()
+        else:
+            with pytest.raises(ValueError, match="[Uu]se (model=|loo)"):
+                abilities[ability]()
+    holes = frame.assign(v=with_gaps(x[:, 1]))
+    gappy = fit(model, holes, y)
+    for trials in (gappy.loo_trials(), gappy.trials(holes, y)):
+        rules = (
+            bd.minimax(trials, loss),
+            bd.neyman_pearson(trials, false_alarm_rate=0.2),
+            bd.capacity_rule(loss, {1: 40}),
+        )
+        for rule in rules:
+            result = gappy.decide(holes, rule=rule, random_state=0)
+            acts = result.action_probability[:, 1] if "action_probability" in result else result.decision
+            assert bd.risk(gappy.trials(holes, y), loss, rule=rule).risk == pytest.approx(
+                np.abs(acts.values - y).mean()
+            )
+    gappy.save(tmp_path / "model.nc")
+    bd.write_report(again := bd.load(tmp_path / "model.nc"), tmp_path / "report.html")
+    np.testing.assert_array_equal(again.predict_proba(holes), gappy.predict_proba(holes))

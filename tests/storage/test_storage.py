@@ -1,0 +1,190 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import released
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import QUICK, blobs, fit, with_gaps
+from scipy import stats
+
+import bayes_decide as bd
+
+pytestmark = pytest.mark.slow
+
+X, Y = blobs((14, 12), features=2)
+FRAME = pd.DataFrame(with_gaps(X, 0.05), columns=["u", "v/w"]).assign(kind=list("pq") * 13, n=np.arange(26) % 4)
+LOSS = bd.Loss.zero_one([0, 1], reject=0.3)
+FILES = Path(__file__).parents[1] / "files"
+FAMILIES = {
+    "auto": bd.Stack(draws=4),
+    "gaussian": bd.Gaussian(prior=bd.NormalInverseWishart(0, 1, 5, np.ones(3)), draws=5),
+    "plugin": bd.Gaussian("spherical", inference="plugin"),
+    "naive_bayes": bd.NaiveBayes({"n": "count", "u": bd.Histogram(3)}),
+    "coded": bd.NaiveBayes({"n": "categorical", "u": bd.KernelDensity("parzen")}),
+    "mixture": bd.Mixture(2),
+    "kde": bd.Transformed(bd.KernelDensity("epanechnikov")),
+    "knn": bd.NearestNeighbors(),
+}
+
+
+def reloaded(saved, folder, model=None):
+    saved.save(folder / "model.nc")
+    return bd.load(folder / "model.nc", model)
+
+
+def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
+    FRAME.to_parquet(tmp_path / "rows.parquet")
+    expected = {}
+    for name, family in FAMILIES.items():
+        clf = fit(family, FRAME, Y, loss=LOSS, class_prior={1: stats.beta(2, 3)})
+        clf.save(tmp_path / f"{name}.nc")
+        expected[name] = [clf.predict_proba(FRAME).tolist(), clf.predict(FRAME).tolist(), clf.loo().elpd]
+    program = (
+        "import json, pathlib, pandas as pd, bayes_decide as bd; x = pd.read_parquet('rows.parquet');"
+        "models = {path.stem: bd.load(path) for path in pathlib.Path().glob('*.nc')};"
+        "print(json.dumps({k: [m.predict_proba(x).tolist(), m.predict(x).tolist(), m.loo().elpd]"
+        " for k, m in models.items()}))"
+    )
+    assert (
+        json.loads(subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True).stdout)
+        == expected
+    )
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(
+        st.one_of(st.integers(2, 10**20), st.text(), st.booleans(), st.dates(), st.tuples(st.integers(), st.text())),
+        min_size=2,
+        max_size=2,
+        unique=True,
+    )
+)
+def test_labels_keep_their_types(tmp_path_factory, labels):
+    clf = fit("lda", X, [labels[state] for state in Y])
+    again = reloaded(clf, tmp_path_factory.mktemp("m"))
+    assert [(v, type(v)) for v in again.predict(X).tolist()] == [(v, type(v)) for v in clf.predict(X).tolist()]
+
+
+def all_rules(clf):
+    trials, two = clf.loo_trials(), bd.Loss.zero_one([0, 1])
+    return [
+        bd.minimax(trials, LOSS),
+        bd.bayes_rule(LOSS, class_prior="uniform"),
+        bd.prior_rule(LOSS, class_prior="uniform"),
+        bd.most_probable_rule(LOSS),
+        bd.likelihood_ratio_test(two, threshold=2),
+        bd.neyman_pearson(trials, false_alarm_rate=0.2),
+        bd.capacity_rule(LOSS, {0: 3}, per="kind"),
+    ]
+
+
+def test_rules_regressors_densities_and_known_distributions(tmp_path):
+    clf = fit("lda", FRAME, Y)
+    for rule in all_rules(clf):
+        again = reloaded(rule, tmp_path)
+        assert repr(again) == repr(rule)
+        xr.testing.assert_identical(clf.decide(FRAME, LOSS, rule=again), clf.decide(FRAME, LOSS, rule=rule))
+    regressor = bd.BayesRegressor(bd.Polynomial(2), loss=bd.LinearLoss(1, 3)).fit(X[:, 0], X[:, 1])
+    np.testing.assert_array_equal(reloaded(regressor, tmp_path).predict([1.0]), regressor.predict([1.0]))
+    density = bd.DensityEstimator("kde").fit(X)
+    assert reloaded(density, tmp_path).score(X) == density.score(X)
+    known = bd.BayesClassifier.from_distributions(
+        {"a": stats.gamma(2, scale=3), "b": [(0.5, stats.norm()), (0.5, stats.t(3))]}
+    )
+    np.testing.assert_array_equal(reloaded(known, tmp_path).predict_proba([1.0]), known.predict_proba([1.0]))
+
+
+def test_arviz_opens_the_file_and_it_says_what_it_holds(tmp_path):
+    clf, path = fit("gaussian", FRAME, Y), tmp_path / "model.nc"
+    with pytest.warns(bd.Notice, match="holds the 26 training rows"):
+        clf.save(path)
+    assert az.summary(az.from_netcdf(path)).equals(az.summary(clf.posterior_))
+    clf.save(path, training_rows=False)
+    assert X[1, 1].tobytes() not in path.read_bytes()
+    np.testing.assert_array_equal(bd.load(path).predict_proba(FRAME), clf.predict_proba(FRAME))
+    with pytest.raises(bd.NotSupportedError, match="made of training rows"):
+        fit("kde", X, Y).save(path, training_rows=False)
+
+
+def test_bad_files(tmp_path):
+    fit("lda", X, Y).save(path := tmp_path / "model.nc")
+    whole = path.read_bytes()
+    xr.Dataset({"a": 1}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
+    contents = {
+        "cut short": whole[: len(whole) // 2],
+        "not a bayes_decide model file": b"a,b\n",
+        "netCDF file, but not": (tmp_path / "foreign.nc").read_bytes(),
+        "damaged": whole.replace(X[1, 1].tobytes(), bytes(8)),
+    }
+    for number, (message, content) in enumerate(contents.items()):
+        (bad := tmp_path / f"{number}.nc").write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            bd.load(bad)
+    with h5py.File(path, "r+") as file:
+        file.attrs["bayes_decide_format"] = 2
+    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+        bd.load(path)
+
+
+def test_a_users_transform_is_passed_again_and_checked(tmp_path):
+    clf = fit(bd.Transformed("lda", np.arcsinh), X, Y)
+    np.testing.assert_array_equal(reloaded(clf, tmp_path, np.arcsinh).predict_proba(X), clf.predict_proba(X))
+    for model, message in ((None, "your own 'arcsinh'"), (np.sinh, "not what was fitted")):
+        with pytest.raises(ValueError, match=message):
+            bd.load(tmp_path / "model.nc", model)
+
+
+@pytest.mark.nuts
+def test_a_pymc_function_is_passed_again_and_checked(tmp_path):
+    import pymc as pm
+
+    def model(width=5, noise=2):
+        return lambda x: pm.Normal("rows", pm.Normal("center", 0, width, dims="feature"), noise, observed=x)
+
+    clf = fit(bd.PyMCModel(model(), **QUICK), X, Y)
+    np.testing.assert_array_equal(reloaded(clf, tmp_path, model()).predict_proba(X), clf.predict_proba(X))
+    for changed in (model(width=6), model(noise=3)):
+        with pytest.raises(ValueError, match="not what was fitted"):
+            bd.load(tmp_path / "model.nc", changed)
+    built_in = fit(bd.NaiveBayes({0: bd.StudentT(**QUICK)}), X, Y)
+    np.testing.assert_array_equal(reloaded(built_in, tmp_path).predict_proba(X), built_in.predict_proba(X))
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("format-1-*.nc")), ids=lambda path: path.stem)
+def test_files_of_format_1_always_load(path):
+    """These files are never made again. Each gave these probabilities when it was saved."""
+    saved = json.loads((FILES / "format-1.json").read_text())
+    rows, loaded = pd.DataFrame(saved["rows"]), bd.load(path)
+    if isinstance(loaded, bd.Rule):
+        got = bd.load(FILES / "format-1-auto.nc").decide(rows, rule=loaded).action_probability
+    else:
+        got = loaded.predict_proba(rows)
+        assert len(loaded.loo_trials()) == 26
+    np.testing.assert_allclose(got, saved[path.stem], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.nuts] * name.startswith(("pymc", "student_t", "nuts_mixture")))
+        for name in released.recorded()
+    ],
+)
+def test_released_files_give_their_recorded_outputs(name):
+    first_rows = pd.DataFrame(json.loads((FILES / "format-1.json").read_text())["rows"])
+    folder, rows = (FILES, first_rows) if name.startswith("format-1") else (FILES / "format-1", released.ROWS)
+    found = released.outputs(bd.load(folder / f"{name}.nc", released.CODE.get(name)), rows)
+    for figure, expected in released.recorded()[name].items():
+        if expected is None:
+            assert found[figure] is None, figure
+        else:
+            np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
