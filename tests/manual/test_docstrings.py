@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from numpydoc.docscrape import get_doc_object
-from numpydoc.validate import Validator, validate
+from numpydoc.validate import validate
 
 GENERATE = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "generate.py"))
 PUBLIC = {name: documented for name, documented, _ in GENERATE["entries"]()}
@@ -21,7 +21,7 @@ def problems(name, documented):
         optional.add("PR01")  # users are handed these, and never call them
     if name in GENERATE["properties"]():
         optional.add("RT01")
-    errors = validate(Validator(get_doc_object(documented)))["errors"]
+    errors = validate(get_doc_object(documented))["errors"]
     return [f"{code}: {message}" for code, message in errors if code not in optional]
 
 
