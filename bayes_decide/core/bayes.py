@@ -15,7 +15,7 @@ def log(values: Floats) -> Floats:
 
 
 def log_sum_exp(values: Floats, axis: int = -1) -> Floats:
-    """As SciPy's logsumexp, which is several times slower on our shapes."""
+    """log Σ exp(values), like SciPy's `logsumexp`, which is several times slower on our shapes."""
     top = values.max(axis=axis, keepdims=True)
     top[~np.isfinite(top)] = 0
     shifted = values - top
@@ -58,13 +58,16 @@ def log_posterior(log_likelihood: Floats, log_class_prior: Floats | float = 0.0)
 
 
 def log_odds(log_joint: Table, state: int) -> Vector:
-    """Of one state against the rest."""
+    """The log odds of one state against all the others together."""
     return log_joint[:, state] - log_sum_exp(np.delete(log_joint, state, axis=1))
 
 
 def expected_loss(probability: Table, costs: Floats) -> Table:
     """Σ P(state | x) loss(state, action). `costs` is (obs, state, action), with one obs if all rows share it."""
-    expected: Table = (costs[0].T @ probability.T).T if len(costs) == 1 else np.einsum("ns,nsa->na", probability, costs)
+    if len(costs) == 1:
+        expected: Table = (costs[0].T @ probability.T).T
+    else:
+        expected = np.einsum("ns,nsa->na", probability, costs)
     return expected
 
 
@@ -76,13 +79,15 @@ def least(expected: Floats, size: Floats | None = None) -> Codes:
     lowest = expected.min(axis=-1)
     bound = lowest + TIE * (np.abs(lowest) if size is None else size)
     action = np.zeros(lowest.shape, dtype=np.intp)
-    passed = np.ones(lowest.shape, dtype=bool)
+    # Count the leading actions that are worse than the bound: that is the position of the first one within it.
+    all_worse = np.ones(lowest.shape, dtype=bool)
     for column in np.moveaxis(expected, -1, 0)[:-1]:
-        passed &= column > bound
-        action += passed
+        all_worse &= column > bound
+        action += all_worse
     return action
 
 
 def bayes_action(probability: Table, costs: Floats) -> Codes:
+    """Each row's action of least expected loss, as a position among the actions."""
     size = expected_loss(probability, np.maximum(-costs, 0)).max(axis=-1) if costs.min() < 0 else None
     return least(expected_loss(probability, costs), size)

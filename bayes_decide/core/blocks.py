@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,13 +15,13 @@ from bayes_decide.core.types import Table
 
 LARGE_JOB = 200_000
 LARGE_BLOCK = 8192
-"""Only a job of LARGE_JOB rows is cut into blocks this long, and only they are worth loading a compiler for."""
+"""The rows in a block of a job of at least LARGE_JOB rows. Only such a job repays the time to load Numba."""
 
 _cores_in_use = threading.Lock()
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -32,21 +31,25 @@ def thread_count() -> int:
 
 
 def row_blocks(rows: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` rows that cover all the rows."""
     size = max(size, 1)
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
 def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, in order. A call made while the cores are taken runs on its own thread."""
+    """`work(item)` for each item, in order. If another call is using the cores, this one starts no threads."""
     if len(items) < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
     try:
         threads = thread_count()
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
             batches = itertools.batched(items, max(len(items) // (8 * threads), 1))
-            context = contextvars.copy_context()  # so that a block that is quiet stays so on other threads
-            done = pool.map(lambda batch: context.copy().run(lambda: [work(item) for item in batch]), batches)
-            return [result for batch in done for result in batch]
+            context = contextvars.copy_context()  # so that `quietly()` also holds on the worker threads
+
+            def run_batch(batch: Sequence[Item]) -> list[Result]:
+                return context.copy().run(lambda: [work(item) for item in batch])
+
+            return [result for results in pool.map(run_batch, batches) for result in results]
     finally:
         _cores_in_use.release()
 

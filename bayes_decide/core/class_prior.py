@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.labels import alignment, as_labels, listed, position
+from bayes_decide.core.labels import ByLabel, alignment, as_labels, listed, position
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.rows import check_length, check_same_index
@@ -22,10 +23,43 @@ _NAME = "The class prior"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClassPrior:
-    """The probability of each state before a row is seen. Every `class_prior=` accepts one.
+    """The probability of each state before a row is seen, with its uncertainty.
 
-    `probability` is the mean, by state or by (obs, state). The uncertainty about it, if any, is a
-    Dirichlet `concentration` or a table of `samples`.
+    You get one from a classifier's `class_prior_`, from `Trials.class_prior` or from `estimate_class_prior`.
+    Every `class_prior=` accepts one. `prior[state]` gives one state's probability, and `np.asarray(prior)` all.
+
+    Attributes
+    ----------
+    states : tuple
+        The states, in the order of `probability`.
+    probability : ndarray
+        The mean probability by state, or by (obs, state) if each row has its own.
+    source : str
+        Where it came from, in words.
+
+    Notes
+    -----
+    The uncertainty, if any, is held as a Dirichlet `concentration` or as a table of `samples`.
+
+    In place of a ClassPrior, `class_prior=` also takes:
+
+    - a mapping or Series from each state to its probability;
+    - "uniform", or "empirical" for the shares of the labeled rows where there are any;
+    - for two states, a SciPy distribution of one's share, as in `{"case": scipy.stats.beta(4, 96)}`;
+    - draws, as a DataArray over `draw` (and `chain`) and `state`;
+    - one class prior a row, as a DataFrame with a column for each state, or a DataArray over `obs` and `state`.
+
+    Examples
+    --------
+    >>> clf = bd.BayesClassifier("lda").fit([[1], [2], [3], [4], [5], [7], [8], [9]], list("aaaaabbb"))
+    >>> prior = clf.class_prior_  # each state's count plus one, as a share
+    >>> prior["a"], prior.uncertain
+    (0.6, True)
+    >>> prior.interval(0.8).round(1)
+           mean  lower  upper
+    state
+    a       0.6    0.4    0.8
+    b       0.4    0.2    0.6
     """
 
     states: Labels
@@ -35,7 +69,7 @@ class ClassPrior:
     samples: Table | None = None
     index: pd.Index | None = None
     guessed: bool = False
-    """Whether it only stands in for the unknown class prior behind some probabilities."""
+    """Whether the user gave probabilities without their class prior, so that this one is a guess from the labels."""
 
     @property
     def log(self) -> Floats:
@@ -44,7 +78,7 @@ class ClassPrior:
 
     @property
     def per_row(self) -> bool:
-        """Whether each row has its own."""
+        """Whether each row has its own class prior."""
         return self.probability.ndim == 2
 
     @property
@@ -59,7 +93,23 @@ class ClassPrior:
         return overall
 
     def interval(self, probability: float = 0.9) -> pd.DataFrame:
-        """Each state's mean and equal-tailed interval."""
+        """Give each state's mean probability and an equal-tailed interval around it.
+
+        Parameters
+        ----------
+        probability : float, default 0.9
+            The probability that the interval holds, strictly between 0 and 1.
+
+        Returns
+        -------
+        DataFrame
+            A row for each state, with the columns `mean`, `lower` and `upper`. They are equal unless the class
+            prior is `uncertain`.
+
+        Notes
+        -----
+        The ends are quantiles of 4,000 draws with a fixed seed, so every call gives the same result.
+        """
         check_fraction("probability", probability)
         draws = draw_class_priors(self, _QUANTILES, np.random.default_rng(0))
         lower, upper = np.quantile(draws, interval_levels(probability), axis=0)
@@ -69,7 +119,7 @@ class ClassPrior:
     def __getitem__(self, state: Label) -> float:
         return float(self.overall[position(state, self.states, "state")])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         return np.array(self.probability, dtype=dtype)
 
     def __repr__(self) -> str:
@@ -86,7 +136,7 @@ def uniform_class_prior(states: Labels) -> ClassPrior:
 
 
 def counted_class_prior(states: Labels, counts: Vector) -> ClassPrior:
-    """The posterior under Dirichlet(1)."""
+    """The posterior from each state's count of rows, under a uniform Dirichlet(1) prior."""
     source = "the counts of the labeled rows, which are a prevalence only if the rows are a random sample"
     return ClassPrior(states, (counts + 1) / (counts + 1).sum(), source, concentration=counts + 1.0)
 
@@ -97,6 +147,7 @@ def sampled_class_prior(states: Labels, samples: Table, source: str) -> ClassPri
 
 
 def draw_class_priors(class_prior: ClassPrior, count: int, rng: np.random.Generator) -> Table:
+    """Draws by (draw, state). A class prior with no uncertainty is repeated."""
     if class_prior.concentration is not None:
         return rng.dirichlet(class_prior.concentration, count)
     if class_prior.samples is not None:
@@ -105,6 +156,7 @@ def draw_class_priors(class_prior: ClassPrior, count: int, rng: np.random.Genera
 
 
 def check_prior_rows(class_prior: ClassPrior, index: pd.Index) -> None:
+    """Check that a class prior for each row has exactly these rows."""
     if class_prior.per_row:
         check_length(_NAME, len(class_prior.probability), len(index))
         check_same_index(_NAME, class_prior.index, index)
@@ -121,7 +173,7 @@ def _in_order(class_prior: ClassPrior, states: Labels) -> ClassPrior:
     )
 
 
-def read_class_prior(given: Any, states: Labels, counts: Vector | None = None) -> ClassPrior:
+def read_class_prior(given: object, states: Labels, counts: Vector | None = None) -> ClassPrior:
     """Any form of `class_prior=` but a PyMC function. `counts` are those of the labeled rows, if there are any."""
     if isinstance(given, ClassPrior):
         return _in_order(given, states)
@@ -150,7 +202,7 @@ def _named(name: str, states: Labels, counts: Vector | None) -> ClassPrior:
     return ClassPrior(states, counts / counts.sum(), "the shares of the labeled rows")
 
 
-def _from_mapping(given: dict[Any, Any], states: Labels) -> ClassPrior:
+def _from_mapping(given: ByLabel[Any], states: Labels) -> ClassPrior:
     if any(hasattr(value, "ppf") for value in given.values()):
         return _from_distribution(given, states)
     order = alignment(as_labels(given, "state"), states, _NAME, entry="probability")
@@ -161,7 +213,8 @@ def _from_mapping(given: dict[Any, Any], states: Labels) -> ClassPrior:
     return ClassPrior(states, as_distributions(values[order], _NAME), "given")
 
 
-def _from_distribution(given: dict[Any, Any], states: Labels) -> ClassPrior:
+def _from_distribution(given: ByLabel[Any], states: Labels) -> ClassPrior:
+    """From a SciPy distribution of one state's share. Evenly spaced quantiles serve as its draws."""
     if len(given) != 1 or len(states) != 2:
         raise ValueError(
             "A distribution can describe the class prior of one of two states, as in {'case': scipy.stats.beta(4, 96)}."
@@ -171,8 +224,10 @@ def _from_distribution(given: dict[Any, Any], states: Labels) -> ClassPrior:
     low, high = distribution.support()
     if not 0 <= low <= high <= 1:
         raise ValueError(f"{_NAME} of {state!r} ranges from {low} to {high}. Use a distribution on 0 to 1, as a beta.")
-    shares = np.append(distribution.ppf((np.arange(_QUANTILES) + 0.5) / _QUANTILES), distribution.mean())
-    table = np.column_stack([1 - shares, shares][:: 1 if position(state, states, "state") else -1])
+    quantiles = distribution.ppf((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    shares = np.append(quantiles, distribution.mean())
+    is_second = position(state, states, "state") == 1
+    table = np.column_stack([1 - shares, shares] if is_second else [shares, 1 - shares])
     return ClassPrior(states, table[-1], f"a given distribution for {state!r}", samples=table[:-1])
 
 

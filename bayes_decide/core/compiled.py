@@ -25,9 +25,12 @@ def merge_counts(positives: Vector, negatives: Vector, threshold: Vector, false_
     threshold[0], false_alarms[0], hits[0] = np.inf, 0, 0
     previous = np.nan
     while i + j:
-        ours, theirs = positives[max(i - 1, 0)], negatives[max(j - 1, 0)]
-        take = (i > 0) & ((j == 0) | (ours >= theirs))  # no branch, as it could not be predicted
-        score = ours if take else theirs
-        i, j, point, previous = i - take, j - (not take), point + (score != previous), score
+        positive, negative = positives[max(i - 1, 0)], negatives[max(j - 1, 0)]
+        # Arithmetic stands in for `if`, because the processor cannot predict which of the two scores is higher.
+        take_positive = (i > 0) & ((j == 0) | (positive >= negative))
+        score = positive if take_positive else negative
+        i, j = i - take_positive, j - (not take_positive)
+        point += score != previous  # tied scores share one point
+        previous = score
         threshold[point], false_alarms[point], hits[point] = score, len(negatives) - j, len(positives) - i
     return point + 1

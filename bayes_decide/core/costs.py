@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column
-from bayes_decide.core.types import Floats
+from bayes_decide.core.types import ColumnLike, Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Amount:
-    """Costs by (scenario, obs); an axis of length one is shared unless `per_row` says otherwise."""
+    """Costs by (scenario, obs). An axis of length one applies to all, except that `per_row` makes it one row's."""
 
     values: Floats
     per_row: bool = False
@@ -26,11 +25,17 @@ class Amount:
 
 
 type Cell = Amount | str
+"""A cost that has been read: its numbers, or the name of the column that holds them."""
+type CostLike = float | Decimal | str | ColumnLike
+"""A cost as a user gives it: a number, a column's name, one number a row, or a DataArray over `scenario`."""
 
 
-def read_cell(value: Any, place: str) -> Cell:
-    if isinstance(value, str | Amount):
-        return str(value) if isinstance(value, str) else value
+def read_cell(value: object, place: str) -> Cell:
+    """Check one cost as the user gave it. `place` names the cost in error messages."""
+    if isinstance(value, Amount):
+        return value
+    if isinstance(value, str):
+        return str(value)  # a NumPy string becomes a plain one
     if isinstance(value, xr.DataArray) and "scenario" in value.dims:
         if not set(value.dims) <= {"scenario", "obs"}:
             raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")
@@ -58,6 +63,7 @@ def cell_costs(cell: Cell, place: str, index: pd.Index, data: pd.DataFrame | Non
 
 
 def describe_cell(cell: Cell) -> str:
+    """The cost as short text. A leading ~ marks a mean over scenarios."""
     if isinstance(cell, str):
         return repr(cell)
     if cell.per_row:
@@ -65,7 +71,8 @@ def describe_cell(cell: Cell) -> str:
     return f"{'~' if len(cell.values) > 1 else ''}{cell.values.mean():.10g}"
 
 
-def _finite(value: Any, place: str) -> Floats:
+def _finite(value: object, place: str) -> Floats:
+    """The value as a read-only array of floats, all of which must be finite."""
     given = np.asarray(value)
     numeric = given.dtype.kind in "biuf" or all(
         isinstance(item, int | float | Decimal | np.number) or item is None or item is pd.NA for item in given.flat

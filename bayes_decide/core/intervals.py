@@ -1,8 +1,9 @@
 """Equal-tailed intervals."""
 
-from typing import Any
-
+import xarray as xr
 from scipy.special import betaincinv
+
+from bayes_decide.core.types import Array
 
 
 def interval_levels(probability: float) -> list[float]:
@@ -10,6 +11,8 @@ def interval_levels(probability: float) -> list[float]:
     return [(1 - probability) / 2, (1 + probability) / 2]
 
 
-def share_interval(successes: Any, failures: Any, probability: float) -> list[Any]:
-    """The two ends for a share, under a uniform prior."""
+def share_interval[Count: (float, Array, xr.DataArray)](
+    successes: Count, failures: Count, probability: float
+) -> list[Count]:
+    """The two ends of the beta interval for a share, under a uniform prior. Counts may be numbers or arrays."""
     return [betaincinv(successes + 1, failures + 1, level) for level in interval_levels(probability)]

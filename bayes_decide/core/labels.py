@@ -1,7 +1,7 @@
 """Labels of states, actions and columns. They keep their Python types and are matched by value."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from bayes_decide.core.types import Array, Codes, Label, Labels
 
 _MOST_LISTED = 12
 
+type ByLabel[Value] = Mapping[Any, Value]
+"""A value for each label. Keys are `Any` because a type checker would refuse a `dict[str, ...]` for `Label` keys."""
+
 
 def plain(label: Any) -> Any:
     """A NumPy scalar as the Python value that it stands for."""
@@ -19,7 +22,7 @@ def plain(label: Any) -> Any:
     return label.item() if isinstance(label, np.generic) else label
 
 
-def as_labels(values: Iterable[Any], noun: str) -> Labels:
+def as_labels(values: Iterable[Label], noun: str) -> Labels:
     """Distinct labels, in the order given."""
     if isinstance(values, str):
         raise TypeError(f"The {noun}s must be a list of labels, not the single text {values!r}.")
@@ -37,12 +40,14 @@ def label_array(labels: Labels) -> Array:
     return np.fromiter(labels, dtype=object, count=len(labels))
 
 
-def listed(labels: Iterable[Any]) -> str:
+def listed(labels: Iterable[object]) -> str:
     """The labels as prose: 'a', 'b' and 'c'."""
     words = [repr(plain(label)) for label in labels]
     if len(words) > _MOST_LISTED:
         words = [*words[:_MOST_LISTED], f"{len(words) - _MOST_LISTED} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+    if len(words) > 1:
+        return f"{', '.join(words[:-1])} and {words[-1]}"
+    return "".join(words) or "none"
 
 
 def suggestion(label: Label, candidates: Iterable[Label]) -> str:
@@ -53,6 +58,7 @@ def suggestion(label: Label, candidates: Iterable[Label]) -> str:
 
 
 def position(label: Label, labels: Labels, noun: str) -> int:
+    """Where the label stands among the labels. If it is absent, the error lists them."""
     if label not in labels:
         raise ValueError(
             f"There is no {noun} {plain(label)!r}; the {noun}s are {listed(labels)}.{suggestion(label, labels)}"
@@ -75,7 +81,7 @@ def alignment(given: Labels, wanted: Labels, owner: str, *, entry: str = "entry"
 
 
 def positive_position(states: Labels, positive: Label | None) -> int:
-    """Which state is the positive one. Only 0/1 and booleans speak for themselves."""
+    """The position of the positive state. It must be named, unless the states are 0 and 1 or booleans."""
     if positive is not None:
         return position(positive, states, "state")
     if set(states) == {0, 1}:
@@ -83,7 +89,7 @@ def positive_position(states: Labels, positive: Label | None) -> int:
     raise ValueError(f"Say which of the states {listed(states)} is the positive one, with positive=.")
 
 
-def as_column(values: Any, name: str) -> Array:
+def as_column(values: object, name: str) -> Array:
     """One value a row, as a one-dimensional array. A list keeps the types of its items."""
     if isinstance(values, list | tuple) and (len(kinds := set(map(type, values))) > 1 or kinds == {tuple}):
         return np.fromiter(values, dtype=object, count=len(values))
@@ -114,7 +120,7 @@ def recode(codes: Codes, old: Labels, new: Labels) -> Codes:
     return np.array([*(places.get(label, -1) for label in old), -1], dtype=np.intp)[codes]
 
 
-def encode(values: Any, labels: Labels, name: str, noun: str) -> Codes:
+def encode(values: object, labels: Labels, name: str, noun: str) -> Codes:
     """The position of each value among the labels. Every value must be one of them."""
     codes, found = factorize(as_column(values, name))
     check_no_nulls(codes, name)

@@ -1,26 +1,58 @@
 """What each action costs in each state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.costs import Amount, Cell, cell_costs, describe_cell, read_cell
-from bayes_decide.core.labels import alignment, as_labels, label_array, listed, suggestion
+from bayes_decide.core.costs import Amount, Cell, CostLike, cell_costs, describe_cell, read_cell
+from bayes_decide.core.labels import ByLabel, alignment, as_labels, label_array, listed, suggestion
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.types import Floats, Label, Labels
+from bayes_decide.core.types import Floats, Label, Labels, TableLike
+
+type _Grid = Sequence[Sequence[object]]
+"""Rows of costs as the user gave them, not yet checked."""
 
 
 class Loss:
-    """The cost of each action in each state. Every constructor says which is which, and alignment is by label.
+    """The cost of each action in each state.
 
-    A cost is a number (a gain is negative), the name of a column that holds one cost a row, an array of
-    one cost a row, or a DataArray over `scenario` for a cost that is uncertain.
+    A state is the true class. An action is what you may do, and need not be a state. Most losses are made with
+    `Loss.by_action`, `Loss.by_state`, `Loss.from_matrix`, `Loss.binary` or `Loss.zero_one`. Every constructor says
+    which labels are states and which are actions, and a loss is matched to data by label, never by position.
 
-    `Loss(costs)` takes a DataArray with labeled dimensions `state` and `action`, and optionally `obs`
-    and `scenario`.
+    Parameters
+    ----------
+    costs : DataArray
+        With the labeled dimensions `state` and `action`, and optionally `obs` and `scenario`.
+
+    Notes
+    -----
+    In the other constructors, each cost may be:
+
+    - a number, the same for every row. A gain is negative.
+    - the name of a column that holds one cost a row. The column comes from `X` or from `data=`.
+    - an array of one cost a row. It is matched by position; if it has an index, that must be the rows' index.
+      A classifier's own loss cannot hold one, as it fits one set of rows only.
+    - a DataArray over `scenario`, for a cost that is uncertain. Scenarios are averaged to decide, and resampled
+      for intervals. All uncertain costs must have the same scenarios.
+
+    Costs must be finite and in one unit. A loss needs at least two states and one action. When actions tie, the
+    one listed first is taken.
+
+    Examples
+    --------
+    >>> loss = bd.Loss.by_action({"pass": {"fraud": "amount", "ok": 0}, "review": {"fraud": 5, "ok": 5}})
+    >>> print(loss)
+    Loss of each action in each state
+    state      fraud ok
+    action
+    pass    'amount'  0
+    review         5  5
+    >>> bd.decide([0.1, 0.1], loss, positive="fraud", data={"amount": [20, 200]}).decision.values.tolist()
+    ['pass', 'review']
     """
 
     _states: Labels
@@ -39,10 +71,13 @@ class Loss:
                 f"'scenario'; got {listed(costs.dims)}, with labels on {listed(costs.indexes)}."
             )
         states, actions = (as_labels(costs.indexes[name], name) for name in ("state", "action"))
-        grid = [[costs.isel(state=s, action=a) for a in range(len(actions))] for s in range(len(states))]
+        grid = [
+            [costs.isel(state=state, action=action) for action in range(len(actions))] for state in range(len(states))
+        ]
         self._fill(states, actions, grid)
 
-    def _fill(self, states: Labels, actions: Labels, grid: list[list[Any]]) -> Self:
+    def _fill(self, states: Labels, actions: Labels, grid: _Grid) -> Self:
+        """Set up a new loss from its costs by (state, action). Every constructor ends here."""
         if len(states) < 2 or not actions:
             raise ValueError(f"A loss needs two states and an action; got {listed(states)}, and {listed(actions)}.")
         self._states, self._actions = states, actions
@@ -58,59 +93,170 @@ class Loss:
         return self
 
     @classmethod
-    def by_action(cls, costs: Mapping[Any, Mapping[Any, Any]]) -> Self:
-        """From {action: {state: cost}}."""
+    def by_action(cls, costs: ByLabel[ByLabel[CostLike]]) -> Self:
+        """Make a loss from each action's cost in each state.
+
+        Parameters
+        ----------
+        costs : mapping
+            `{action: {state: cost}}`, with every cost given, zeros included. See `Loss` for the forms of a cost.
+
+        Returns
+        -------
+        Loss
+            With its actions in the order given. A tie goes to the first.
+
+        Examples
+        --------
+        >>> loss = bd.Loss.by_action({"umbrella": {"rain": 1, "dry": 1}, "none": {"rain": 5, "dry": 0}})
+        >>> bd.decide({"rain": 0.3, "dry": 0.7}, loss).decision.item()
+        'umbrella'
+        """
         actions, states, grid = _read_nested(costs, "action", "state")
         return cls.__new__(cls)._fill(states, actions, _transposed(grid))
 
     @classmethod
-    def by_state(cls, costs: Mapping[Any, Mapping[Any, Any]]) -> Self:
-        """From {state: {action: cost}}."""
+    def by_state(cls, costs: ByLabel[ByLabel[CostLike]]) -> Self:
+        """Make a loss from each state's cost for each action.
+
+        Parameters
+        ----------
+        costs : mapping
+            `{state: {action: cost}}`, with every cost given, zeros included. See `Loss` for the forms of a cost.
+
+        Returns
+        -------
+        Loss
+            With its actions in the order of the first state's. A tie goes to the first.
+
+        Examples
+        --------
+        >>> bd.Loss.by_state({"rain": {"umbrella": 1, "none": 5}, "dry": {"umbrella": 1, "none": 0}})
+        Loss.by_action({'umbrella': {'rain': 1, 'dry': 1}, 'none': {'rain': 5, 'dry': 0}})
+        """
         return cls.__new__(cls)._fill(*_read_nested(costs, "state", "action"))
 
     @classmethod
     def from_matrix(
         cls,
-        matrix: Any,
+        matrix: TableLike | Sequence[object],
         *,
         rows: Literal["state", "action"],
-        states: Iterable[Any] | None = None,
-        actions: Iterable[Any] | None = None,
+        states: Iterable[Label] | None = None,
+        actions: Iterable[Label] | None = None,
     ) -> Self:
-        """From a table whose `rows` are states or actions. A DataFrame brings its own labels."""
+        """Make a loss from a table of costs.
+
+        Parameters
+        ----------
+        matrix : array_like, DataFrame or DataArray
+            The costs, in two dimensions. A pandas DataFrame or a labeled DataArray brings its own labels.
+            See `Loss` for the forms of a cost.
+        rows : {"state", "action"}
+            What the rows stand for; the columns stand for the other. Books differ, so there is no default.
+        states : iterable, optional
+            The states, in the matrix's order. Needed if the matrix has no labels. If it has, this reorders them.
+        actions : iterable, optional
+            The actions, likewise. By default those of an unlabeled matrix are named after the states.
+
+        Returns
+        -------
+        Loss
+            The labeled costs.
+
+        Examples
+        --------
+        >>> bd.Loss.from_matrix([[0, 1], [5, 0]], rows="state", states=["good", "bad"], actions=["lend", "refuse"])
+        Loss.by_action({'lend': {'good': 0, 'bad': 5}, 'refuse': {'good': 1, 'bad': 0}})
+        """
         check_choice("rows", rows, ("state", "action"))
         if isinstance(matrix, xr.DataArray) and matrix.indexes:
             matrix = matrix.transpose(rows, ...).to_pandas() if rows in matrix.dims else matrix.to_pandas()
         if isinstance(matrix, pd.DataFrame):
             by_state = matrix if rows == "state" else matrix.T
             states, by_state = _labeled_axis(by_state, states, "state")
-            actions, by_action = _labeled_axis(
-                by_state.T,
-                states if actions is None and isinstance(by_state.columns, pd.RangeIndex) else actions,
-                "action",
-            )
+            if actions is None and isinstance(by_state.columns, pd.RangeIndex):
+                actions = states
+            actions, by_action = _labeled_axis(by_state.T, actions, "action")
             matrix, rows = by_action.to_numpy(dtype=object), "action"
         if states is None:
             raise ValueError("Name the states, in the matrix's order, with states=.")
         state_labels = as_labels(states, "state")
         action_labels = state_labels if actions is None else as_labels(actions, "action")
-        shape = (len(state_labels), len(action_labels))[:: 1 if rows == "state" else -1]
-        grid = [list(row) if np.iterable(row) else [row] for row in matrix]
-        if [len(row) for row in grid] != [shape[1]] * shape[0]:
+        down, across = (state_labels, action_labels) if rows == "state" else (action_labels, state_labels)
+        grid = _as_grid(matrix)
+        if len(grid) != len(down) or any(len(row) != len(across) for row in grid):
             raise ValueError(
                 f"With rows={rows!r}, the states {listed(state_labels)} and the actions {listed(action_labels)}, the "
-                f"matrix must have {shape[0]} rows of {shape[1]} costs. Check rows=, states= and actions=."
+                f"matrix must have {len(down)} rows of {len(across)} costs. Check rows=, states= and actions=."
             )
         return cls.__new__(cls)._fill(state_labels, action_labels, grid if rows == "state" else _transposed(grid))
 
     @classmethod
-    def binary(cls, *, positive: Label, negative: Label, miss: Any = 1, false_alarm: Any = 1) -> Self:
-        """Two states, with actions named after them. A tie goes to the negative action."""
+    def binary(cls, *, positive: Label, negative: Label, miss: CostLike = 1, false_alarm: CostLike = 1) -> Self:
+        """Make a loss for two states from the costs of the two errors.
+
+        The actions are named after the states, and a right answer costs nothing.
+
+        Parameters
+        ----------
+        positive : label
+            The state to detect.
+        negative : label
+            The other state.
+        miss : float, str or array_like, default 1
+            The cost of answering `negative` when the state is `positive`. See `Loss` for the forms of a cost.
+        false_alarm : float, str or array_like, default 1
+            The cost of answering `positive` when the state is `negative`.
+
+        Returns
+        -------
+        Loss
+            With `negative` listed first, so a tie goes to the negative action.
+
+        Notes
+        -----
+        The positive action is best when P(positive | x) > false_alarm / (false_alarm + miss).
+
+        Examples
+        --------
+        >>> loss = bd.Loss.binary(positive="ill", negative="well", miss=9)
+        >>> bd.decide([0.05, 0.1, 0.15], loss, positive="ill").decision.values.tolist()
+        ['well', 'well', 'ill']
+        """
         return cls.from_matrix([[0, false_alarm], [miss, 0]], rows="state", states=[negative, positive])
 
     @classmethod
-    def zero_one(cls, states: Iterable[Any], *, reject: Any = None) -> Self:
-        """Every wrong label costs 1. `reject` adds the action "reject", at that cost in every state."""
+    def zero_one(cls, states: Iterable[Label], *, reject: CostLike | None = None) -> Self:
+        """Make a loss in which every wrong label costs 1, so that risk is the error rate.
+
+        Parameters
+        ----------
+        states : iterable
+            The states. The actions are named after them.
+        reject : float, str or array_like, optional
+            Adds a last action, "reject", which declines to answer and has this cost in every state.
+
+        Returns
+        -------
+        Loss
+            Whose best action is the most probable state, unless rejecting costs less.
+
+        Notes
+        -----
+        A row is rejected when its highest probability is below 1 − reject.
+
+        References
+        ----------
+        Chow, C. K. (1970). On optimum recognition error and reject tradeoff. IEEE Transactions on Information
+        Theory, 16(1), 41–46.
+
+        Examples
+        --------
+        >>> loss = bd.Loss.zero_one(["cat", "dog"], reject=0.2)
+        >>> bd.decide([0.1, 0.6, 0.9], loss, positive="dog").decision.values.tolist()
+        ['cat', 'reject', 'dog']
+        """
         labels = as_labels(states, "state")
         extra = {} if reject is None else {"reject": reject}
         grid = [[*(int(action != state) for action in labels), *extra.values()] for state in labels]
@@ -118,15 +264,17 @@ class Loss:
 
     @property
     def states(self) -> Labels:
+        """The labels of the states, as a tuple."""
         return self._states
 
     @property
     def actions(self) -> Labels:
+        """The labels of the actions, as a tuple. A tie goes to the earlier one."""
         return self._actions
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns that hold per-row costs."""
+        """The names of the columns that hold per-row costs, as a tuple."""
         return tuple(dict.fromkeys(cell for cell in self._cells.values() if isinstance(cell, str)))
 
     @property
@@ -134,7 +282,18 @@ class Loss:
         return [cell for cell in self._cells.values() if isinstance(cell, Amount)]
 
     def to_xarray(self) -> xr.DataArray:
-        """The costs by (state, action), averaged over scenarios."""
+        """Give the costs as a labeled array.
+
+        Returns
+        -------
+        DataArray
+            The costs by (state, action), averaged over scenarios.
+
+        Raises
+        ------
+        ValueError
+            If a cost differs from row to row.
+        """
         coords = {"state": label_array(self.states), "action": label_array(self.actions)}
         return xr.DataArray(cost_matrix(self, self.states), coords, ("state", "action"), name="loss")
 
@@ -202,6 +361,7 @@ def text_table(loss: Loss) -> pd.DataFrame:
 
 
 def check_loss(loss: object, states: Labels | None = None) -> None:
+    """Check that this is a Loss, and that it has exactly these states if any are given."""
     if not isinstance(loss, Loss):
         raise TypeError(
             f"loss must be a bd.Loss, which says which labels are states and which are actions; got "
@@ -211,24 +371,31 @@ def check_loss(loss: object, states: Labels | None = None) -> None:
         alignment(loss.states, states, "The loss", entry="cost")
 
 
-def _labeled_axis(table: pd.DataFrame, given: Iterable[Any] | None, noun: str) -> tuple[Labels, pd.DataFrame]:
+def _labeled_axis(table: pd.DataFrame, given: Iterable[Label] | None, noun: str) -> tuple[Labels, pd.DataFrame]:
     """The labels of the table's rows, and the table in their order. A default index takes the given ones."""
-    own = as_labels(table.index, noun)
-    wanted = own if given is None else as_labels(given, noun)
-    if isinstance(table.index, pd.RangeIndex) and set(wanted) != set(own):
+    present = as_labels(table.index, noun)
+    wanted = present if given is None else as_labels(given, noun)
+    if isinstance(table.index, pd.RangeIndex) and set(wanted) != set(present):
         return wanted, table
-    return wanted, table.iloc[alignment(own, wanted, "The matrix", entry="cost", noun=noun)]
+    return wanted, table.iloc[alignment(present, wanted, "The matrix", entry="cost", noun=noun)]
 
 
 def _place(state: Label, action: Label) -> str:
+    """How an error message names one cost."""
     return f"The cost of action {action!r} in state {state!r}"
 
 
-def _transposed(grid: list[list[Any]]) -> list[list[Any]]:
+def _as_grid(matrix: Any) -> _Grid:
+    """The rows of anything that can be iterated. A flat list becomes one column."""
+    return [list(row) if np.iterable(row) else [row] for row in matrix]
+
+
+def _transposed(grid: _Grid) -> _Grid:
     return [list(column) for column in zip(*grid, strict=True)]
 
 
-def _read_nested(costs: Any, outer: str, inner: str) -> tuple[Labels, Labels, list[list[Any]]]:
+def _read_nested(costs: object, outer: str, inner: str) -> tuple[Labels, Labels, _Grid]:
+    """The outer labels, the inner labels, and the costs by (outer, inner), from {outer: {inner: cost}}."""
     if not isinstance(costs, Mapping) or not all(isinstance(row, Mapping) for row in costs.values()):
         raise TypeError(f"Loss.by_{outer} takes a mapping of the form {{{outer}: {{{inner}: cost}}}}.")
     inner_labels = as_labels(dict.fromkeys(label for row in costs.values() for label in row), inner)

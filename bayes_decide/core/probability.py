@@ -10,10 +10,13 @@ import xarray as xr
 
 from bayes_decide.core.labels import alignment, as_labels, listed, positive_position
 from bayes_decide.core.rows import as_frame, index_of
-from bayes_decide.core.types import Floats, Label, Labels, Table
+from bayes_decide.core.types import ColumnLike, Floats, Label, Labels, Table, TableLike
 
 _ROUNDING = 0.005
 """Half a unit in the second decimal place: how far rounding may move one probability."""
+
+type ByStateLike = TableLike | ColumnLike
+"""A table with a column for each state, a mapping for one row, or one number a row for the positive state."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,11 @@ class StateTable:
 
     @property
     def mean(self) -> Table:
-        """Over the draws, if there are any."""
+        """The values by (obs, state), averaged over the draws if there are any."""
         return self.values if self.values.ndim == 2 else self.values.mean(axis=(0, 1))
 
     def ordered(self, states: Labels) -> "StateTable":
+        """The same table with its columns in the order of `states`."""
         return StateTable(
             self.values[..., alignment(self.states, states, "The table", entry="column")], states, self.index
         )
@@ -39,23 +43,23 @@ def as_distributions(values: Floats, name: str) -> Floats:
     """Probabilities that sum to exactly one along the last axis. Only rounding is forgiven."""
     if not (values.min() >= 0 and values.max() <= 1 + 1e-6):
         place = tuple(np.argwhere(~((values >= 0) & (values <= 1 + 1e-6)))[0])
-        raise ValueError(f"{name} holds {values[place]:g}{_row(place[:-1])}. Each must be a number from 0 to 1.")
+        raise ValueError(f"{name} holds {values[place]:g}{_in_row(place[:-1])}. Each must be a number from 0 to 1.")
     total = (values @ np.ones(values.shape[-1]))[..., None]
     off = np.abs(total - 1)
     if off.max() > min(_ROUNDING * values.shape[-1], 0.02) + 1e-9:
         place = np.unravel_index(off.argmax(), off.shape)
         raise ValueError(
-            f"{name} sums to {total[place]:.6g}{_row(place[:-1])}, not 1. Give every state's probability, once."
+            f"{name} sums to {total[place]:.6g}{_in_row(place[:-1])}, not 1. Give every state's probability, once."
         )
     return values / total
 
 
-def _row(place: tuple[Any, ...]) -> str:
+def _in_row(place: tuple[np.intp, ...]) -> str:
     return f" in row {place[-1]}" if place else ""
 
 
 def read_probability(
-    probability: Any, states: Iterable[Any] | None, positive: Label | None, known: Labels
+    probability: ByStateLike, states: Iterable[Label] | None, positive: Label | None, known: Labels
 ) -> StateTable:
     """P(state | x). With two `known` states, it may be that of the positive one alone."""
     named = None if states is None else as_labels(states, "state")
@@ -67,6 +71,7 @@ def read_probability(
 
 
 def _lacks_state_axis(probability: Any, named: Labels | None, positive: Label | None, known: Labels) -> bool:
+    """Whether the input is one number a row, and not a column for each state."""
     if isinstance(probability, xr.DataArray):
         rows = set(probability.dims) - {"chain", "draw"}
         return "state" not in rows and len(rows) < 2
@@ -79,8 +84,8 @@ def _lacks_state_axis(probability: Any, named: Labels | None, positive: Label | 
     return positive is not None or named is None
 
 
-def read_positive(values: Any, states: Labels, positive: Label | None) -> tuple[Floats, int, pd.Index | None]:
-    """One number a row that speaks for the positive one of two states, that state's position, and the row labels."""
+def read_positive(values: ByStateLike, states: Labels, positive: Label | None) -> tuple[Floats, int, pd.Index | None]:
+    """Read one number a row for the positive state. Gives the numbers, that state's position, and the row labels."""
     if len(states) != 2:
         raise ValueError(
             f"One number a row can describe two states, but here they are {listed(states)}. "
@@ -89,15 +94,17 @@ def read_positive(values: Any, states: Labels, positive: Label | None) -> tuple[
     place = positive_position(states, positive)
     if isinstance(values, xr.DataArray):
         values = _arranged(values.expand_dims("state", axis=-1)).squeeze("state")
-    return _numbers(np.atleast_1d(values), "The input"), place, index_of(values)
+    return _numbers(np.atleast_1d(np.asarray(values)), "The input"), place, index_of(values)
 
 
-def read_two_states(probability: Any, states: Labels, positive: Label | None) -> StateTable:
+def read_two_states(probability: ByStateLike, states: Labels, positive: Label | None) -> StateTable:
+    """Both states' probabilities, from that of the positive one."""
     values, place, index = read_positive(probability, states, positive)
-    return StateTable(np.stack([1 - values, values][:: 1 if place else -1], axis=-1), states, index)
+    columns = [1 - values, values] if place == 1 else [values, 1 - values]
+    return StateTable(np.stack(columns, axis=-1), states, index)
 
 
-def read_state_table(table: Any, states: Labels | None, name: str) -> StateTable:
+def read_state_table(table: ByStateLike, states: Labels | None, name: str) -> StateTable:
     """A table whose columns carry the states as labels, or are in the order of `states`."""
     labels, index = None, None
     if isinstance(table, xr.DataArray):
@@ -111,10 +118,12 @@ def read_state_table(table: Any, states: Labels | None, name: str) -> StateTable
     values = np.atleast_2d(_numbers(table, name))
     if values.ndim != 2 and not isinstance(table, xr.DataArray):
         raise ValueError(f"{name} has shape {values.shape}. Give draws as a DataArray with 'chain' and 'draw'.")
-    if labels is not None and not (states and isinstance(labels, pd.RangeIndex) and set(states) != set(labels)):
-        own = as_labels(labels, "state")
-        order = alignment(own, states or own, name, entry="column")
-        return StateTable(values if states is None else values[..., order], states or own, index)
+    if states and isinstance(labels, pd.RangeIndex) and set(states) != set(labels):
+        labels = None  # pandas numbered these columns by default, so they are in the order of `states`
+    if labels is not None:
+        columns = as_labels(labels, "state")
+        order = alignment(columns, states or columns, name, entry="column")
+        return StateTable(values if states is None else values[..., order], states or columns, index)
     if states is None:
         raise ValueError(f"{name} has no labels on its columns. Name them in order, as in states=model.classes_.")
     if values.shape[-1] != len(states):
@@ -125,7 +134,7 @@ def read_state_table(table: Any, states: Labels | None, name: str) -> StateTable
     return StateTable(values, states, index)
 
 
-def _numbers(values: Any, name: str) -> Floats:
+def _numbers(values: object, name: str) -> Floats:
     try:
         numbers = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:

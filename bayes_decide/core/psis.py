@@ -15,7 +15,7 @@ _CONSTANT = 1e-9
 def leave_out_weights(log_likelihood: Floats, unit: Codes) -> tuple[Floats, Vector]:
     """For each row, the log weights that remove its whole unit from the draws, and their Pareto k.
 
-    `log_likelihood` and the weights are by (draw, obs).
+    A unit is what is left out together: a row, or a group. `log_likelihood` and the weights are by (draw, obs).
     """
     by_unit = np.zeros((unit.max() + 1, len(log_likelihood)))
     np.add.at(by_unit, unit, log_likelihood.T)
@@ -37,7 +37,7 @@ def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
             warnings.simplefilter("ignore")
             try:
                 smoothed, k = array_stats.psislw(-ratios[:, unit], r_eff=1.0, axis=-1)
-            except ValueError:  # the largest ratios are all equal: a tail with no weight to tame
+            except ValueError:  # the largest ratios are all equal, so there is no tail to smooth
                 continue
         pareto_k[unit] = k if np.isfinite(k) else np.inf
         if np.isfinite(smoothed).all():
@@ -46,7 +46,7 @@ def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
 
 
 def check_pareto_k(pareto_k: Vector | None, remedy: str) -> None:
-    """A closed form has no k, and needs no check."""
+    """Give a notice if any row's k is too high. A closed form passes None, as it needs no check."""
     if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
         notify(
             f"Leave-one-out is unreliable, and probably optimistic, for {bad} of {len(pareto_k)} rows "

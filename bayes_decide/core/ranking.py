@@ -40,14 +40,14 @@ class Ranking:
 
     @classmethod
     def of(cls, trials: Trials, positive: Label | None) -> Self:
-        """The log odds of one state against the rest, or the raw score."""
+        """Rank the trials by the log odds of the positive state against the rest, or by their raw score."""
         check_trials(trials)
         scores = trials.scores
         place = positive_position(trials.states, scores.favors if positive is None else positive)
         score = ranking_score(scores, place) if scores.calibrated else scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
-        own_rows, label = trials.codes == place, trials.states[place]
-        return cls(score, own_rows, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)
+        is_positive, label = trials.codes == place, trials.states[place]
+        return cls(score, is_positive, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)
 
     @property
     def row_weight(self) -> Vector:
@@ -88,6 +88,7 @@ class Ranking:
 def ranking_score(scores: Scores, place: int) -> Vector:
     """The log odds of one state against the rest."""
     if (given := scores.given_probability) is not None:  # equal probabilities must stay tied
-        own, rest = given[:, place], np.delete(given, place, axis=1).sum(axis=1)
-        return log(own) - log(np.where(own < 0.999, 1 - own, rest))
+        positive, rest = given[:, place], np.delete(given, place, axis=1).sum(axis=1)
+        # Near 1 the subtraction loses its digits, so the other states' sum takes over.
+        return log(positive) - log(np.where(positive < 0.999, 1 - positive, rest))
     return log_odds(relative_log_joint(scores.log_likelihood, scores.class_prior.log), place)

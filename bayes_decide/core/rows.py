@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, suggestion
-from bayes_decide.core.types import Array, Codes, Label, Table, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Table, Vector
 
 
-def index_of(values: Any) -> pd.Index | None:
+def index_of(values: object) -> pd.Index | None:
     """The row labels that an input carries, if any."""
     if isinstance(values, pd.Series | pd.DataFrame):
         return values.index
@@ -56,19 +56,20 @@ def paired_index(name: str, values: Any, index: pd.Index | None, rows: int) -> p
     return index
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: object) -> pd.DataFrame:
     """A pandas or Polars frame, or a mapping of columns, as a pandas frame."""
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, Mapping):
-        return pd.DataFrame({name: np.atleast_1d(v) if np.ndim(v) == 0 else v for name, v in data.items()})
+        columns = {name: np.atleast_1d(column) if np.ndim(column) == 0 else column for name, column in data.items()}
+        return pd.DataFrame(columns)
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(f"data must be a data frame or a mapping of columns; got {type(data).__name__}.")
     return pd.DataFrame({column.name: _as_pandas_column(column) for column in frame.iter_columns()})
 
 
-def _as_pandas_column(column: nw.Series[Any]) -> Any:
+def _as_pandas_column(column: nw.Series[Any]) -> Array | pd.api.extensions.ExtensionArray:
     if isinstance(column.dtype, nw.Enum):
         return pd.Categorical(column.to_list(), categories=column.dtype.categories)
     if column.dtype == nw.Boolean:
@@ -77,6 +78,7 @@ def _as_pandas_column(column: nw.Series[Any]) -> Any:
 
 
 def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
+    """The column of `data` that an option names. `purpose` names that option in error messages."""
     if data is None:
         raise ValueError(f"{purpose} names the column {name!r}, but there are no columns. Pass a frame as data=.")
     if name not in data.columns:
@@ -87,7 +89,8 @@ def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
     return as_column(data[name], str(name))
 
 
-def group_codes(groups: Any, index: pd.Index | None, rows: int) -> Codes | None:
+def group_codes(groups: ColumnLike | None, index: pd.Index | None, rows: int) -> Codes | None:
+    """Each row's group, numbered from zero; None if there are no groups."""
     if groups is None:
         return None
     if isinstance(groups, str):
@@ -98,7 +101,8 @@ def group_codes(groups: Any, index: pd.Index | None, rows: int) -> Codes | None:
     return codes
 
 
-def row_weights(weights: Any, index: pd.Index | None, rows: int) -> Vector | None:
+def row_weights(weights: ColumnLike | None, index: pd.Index | None, rows: int) -> Vector | None:
+    """Each row's weight, checked; None if there are no weights."""
     if weights is None:
         return None
     paired_index("weights", weights, index, rows)
@@ -114,24 +118,25 @@ def rows_by_code(codes: Codes) -> list[Codes]:
 
 
 def ranks_within(stratum: Codes, key: Array) -> Codes:
-    """Each item's place, by its key, among those of its stratum."""
+    """Each item's rank from zero within its stratum, in order of `key`."""
     counts = np.bincount(stratum)
     return _places(stratum, key) - (counts.cumsum() - counts)[stratum]
 
 
 def deal(stratum: Codes, key: Array, hands: int) -> Codes:
-    """Items dealt in turn, stratum by stratum, so that all the hands have the same size and mix."""
+    """Each item's hand, when items are dealt like cards, stratum by stratum, so hands match in size and mix."""
     return _places(stratum, key) % hands
 
 
 def _places(stratum: Codes, key: Array) -> Codes:
+    """Each item's position once all are sorted by stratum, and then by key."""
     place = np.empty(len(key), dtype=np.intp)
     place[np.lexsort((key, stratum))] = np.arange(len(key))
     return place
 
 
 def unit_states(unit: Codes, state: Codes) -> Codes:
-    """For each row or group, the state of its last row."""
+    """For each unit (a row, or a group of rows), the state of its last row."""
     states = np.zeros(unit.max() + 1, dtype=np.intp)
     states[unit] = state
     return states

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from bayes_decide.core.bayes import log, log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior, check_prior_rows, uniform_class_prior
 from bayes_decide.core.labels import as_column, listed
 from bayes_decide.core.loss import Loss, cost_table
-from bayes_decide.core.probability import read_positive
+from bayes_decide.core.probability import ByStateLike, read_positive
 from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of, index_or_range
-from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
+from bayes_decide.core.types import Floats, FrameLike, Label, Labels, Table, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +30,7 @@ class Scores:
     data: pd.DataFrame | None = None
     calibrated: bool = True
     given_probability: Table | None = None
-    """What the scores were made from, kept so that it is not rounded through the logarithm."""
-
+    """The probabilities that the scores were made from, kept because a trip through logarithms would round them."""
     scored_under: ClassPrior | None = None
     """The class prior that the scores came with, once another is applied."""
     favors: Label | None = None
@@ -41,7 +40,10 @@ class Scores:
         check_prior_rows(self.class_prior, self.index)
 
     @classmethod
-    def from_probability(cls, probability: Table, assumed: ClassPrior, index: pd.Index, data: Any = None) -> Self:
+    def from_probability(
+        cls, probability: Table, assumed: ClassPrior, index: pd.Index, data: pd.DataFrame | None = None
+    ) -> Self:
+        """From P(state | x), by dividing out the class prior that it assumed."""
         check_prior_rows(assumed, index)
         if not assumed.probability.all():
             raise ValueError(
@@ -51,20 +53,26 @@ class Scores:
         return cls(assumed.states, log(probability) - assumed.log, assumed, index, data, given_probability=probability)
 
     @classmethod
-    def read_margin(cls, given: Any, states: Labels, positive: Label | None, data: Any = None) -> Self:
+    def read_margin(
+        cls, given: ByStateLike, states: Labels, positive: Label | None, data: FrameLike | None = None
+    ) -> Self:
         """From a user's raw scores, which assume no class prior."""
         margin, place, index = read_positive(given, states, positive)
         margin = as_column(margin, "The score")
         return cls.from_margin(margin, place, uniform_class_prior(states), *with_data(index, len(margin), data))
 
     @classmethod
-    def from_margin(cls, margin: Vector, positive: int, assumed: ClassPrior, index: pd.Index, data: Any = None) -> Self:
+    def from_margin(
+        cls, margin: Vector, positive: int, assumed: ClassPrior, index: pd.Index, data: pd.DataFrame | None = None
+    ) -> Self:
+        """From raw scores that grow towards the state at position `positive`."""
         check_no_nan(margin, "The score")
         columns = [np.minimum(-margin, 0), np.minimum(margin, 0)]  # their difference is the margin, even if infinite
-        table = np.column_stack(columns[:: 1 if positive else -1])
+        table = np.column_stack(columns if positive == 1 else columns[::-1])
         return cls(assumed.states, table, assumed, index, data, calibrated=False, favors=assumed.states[positive])
 
     def under(self, class_prior: ClassPrior) -> Self:
+        """The same likelihoods under another class prior."""
         original = self.scored_under or self.class_prior
         return replace(self, class_prior=class_prior, given_probability=None, scored_under=original)
 
@@ -82,12 +90,14 @@ class Scores:
         """The log likelihood ratio of one of two states. A row that both find impossible gets 0."""
         if len(self.states) != 2:
             raise ValueError(f"A likelihood ratio compares two states, but here they are {listed(self.states)}.")
-        ours, theirs = self.log_likelihood[:, positive], self.log_likelihood[:, 1 - positive]
-        ratio: Vector = np.subtract(ours, theirs, out=np.zeros(len(ours)), where=ours != theirs)
+        numerator, denominator = self.log_likelihood[:, positive], self.log_likelihood[:, 1 - positive]
+        ratio: Vector = np.subtract(
+            numerator, denominator, out=np.zeros(len(numerator)), where=numerator != denominator
+        )
         return ratio
 
     def costs(self, loss: Loss) -> Floats:
-        """By (scenario, obs, state, action)."""
+        """The loss's costs for these rows, by (scenario, obs, state, action)."""
         return cost_table(loss, self.states, self.index, self.data)
 
     def check_calibrated(self) -> None:
@@ -115,7 +125,7 @@ def check_no_nan(values: Floats, name: str) -> None:
         raise ValueError(f"{name} is NaN in {len(rows)} row(s), first at position {rows[0]}. Score or drop them.")
 
 
-def with_data(index: pd.Index | None, rows: int, data: Any) -> tuple[pd.Index, pd.DataFrame | None]:
+def with_data(index: pd.Index | None, rows: int, data: FrameLike | None) -> tuple[pd.Index, pd.DataFrame | None]:
     """The rows' labels and their extra columns. Rows without labels take those of the data."""
     if data is None:
         return index_or_range(index, rows), None

@@ -2,38 +2,54 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log, log_sum_exp
-from bayes_decide.core.class_prior import ClassPrior, counted_class_prior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.partitions import PartitionedTrials
-from bayes_decide.core.probability import read_positive, read_probability, read_state_table
+from bayes_decide.core.probability import ByStateLike, read_positive, read_probability, read_state_table
 from bayes_decide.core.psis import check_pareto_k, leave_out_weights
 from bayes_decide.core.rows import group_codes, obs_coords, paired_index, row_weights
 from bayes_decide.core.scores import Scores, check_no_nan, with_data
-from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
+from bayes_decide.core.types import Codes, ColumnLike, Floats, FrameLike, Label, Labels, Table, TableLike, Vector
 
 type Kind = Literal["held_out", "loo", "predictive", "training"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trials:
-    """Log likelihoods by (obs, state) and each row's true state: what risk, ROC and minimax are computed from.
+    """Scored rows whose true states are known: what risk, ROC and minimax are computed from.
 
-    Make them with a classifier's `trials`, `loo_trials` or `predictive_trials`, or with the constructors here.
-    Those share these options:
+    They hold log likelihoods by (obs, state) and each row's true state. Make them with a classifier's `trials`,
+    `loo_trials` or `predictive_trials`, or from any model's output with `Trials.from_proba`,
+    `Trials.from_log_likelihood` or `Trials.from_score`. `len(trials)` is the number of rows.
 
-    - `states`: the order of an unlabeled table's columns.
-    - `class_prior`: the one that the scores assumed; by default the truth's frequencies.
-    - `weights`: each row's relative weight.
-    - `groups`: rows of one group are resampled together.
-    - `data`: a frame with the columns that per-row costs and `per=` name.
+    Attributes
+    ----------
+    kind : {"held_out", "loo", "predictive", "training"}
+        Whether the rows were held out from the fit, left out of it in turn, simulated from it, or fitted on.
+    weights : ndarray or None
+        Each row's relative weight, if weights were given.
+    groups : ndarray or None
+        Each row's group, numbered from zero. The rows of a group are resampled together.
+    draw : ndarray or None
+        For predictive trials, the posterior draw that made each row, numbered from zero.
+    pareto_k : ndarray or None
+        For rows that were left out by importance sampling, each row's diagnostic. Above 0.7 it is unreliable.
+
+    Examples
+    --------
+    >>> trials = bd.Trials.from_proba([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1])
+    >>> len(trials), trials.states, trials.kind
+    (4, (0, 1), 'held_out')
+    >>> float(bd.risk(trials, bd.Loss.binary(positive=1, negative=0, miss=3)).risk)  # one false alarm in four rows
+    0.25
     """
 
     scores: Scores
@@ -49,21 +65,64 @@ class Trials:
     @classmethod
     def from_proba(
         cls,
-        probability: Any,
-        truth: Any,
+        probability: ByStateLike,
+        truth: ColumnLike,
         *,
-        states: Iterable[Any] | None = None,
+        states: Iterable[Label] | None = None,
         positive: Label | None = None,
-        class_prior: Any = None,
-        weights: Any = None,
-        groups: Any = None,
-        data: Any = None,
+        class_prior: ClassPriorLike | None = None,
+        weights: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+        data: FrameLike | None = None,
         loo: bool = False,
     ) -> Self:
-        """From any classifier's P(state | x), in the forms that `bd.decide` takes.
+        """Make trials from any classifier's probabilities.
 
-        A regression's draws are averaged. If it was fitted on these very rows, `loo=True` takes each row's
-        (or group's) own influence out by PSIS.
+        Parameters
+        ----------
+        probability : DataFrame, DataArray or array_like
+            P(state | x), in the forms that `bd.decide` takes: a column for each state, or one number a row for
+            the `positive` of two states. A regression's draws (`chain`, `draw`) are averaged.
+        truth : array_like
+            Each row's true state.
+        states : iterable, optional
+            The states, in the order of an unlabeled table's columns, such as `model.classes_`.
+        positive : label, optional
+            The state that one number a row is the probability of. Not needed for 0/1 or booleans.
+        class_prior : mapping, str or ClassPrior, optional
+            The class prior that the probabilities assumed, usually the states' shares in the training rows.
+            By default it is guessed from their shares in `truth`, and a rule that is fitted on these trials
+            follows the probabilities as given.
+        weights : array_like, optional
+            Each row's relative weight, zero or more. By default the rows count equally.
+        groups : array_like, optional
+            Each row's group, such as its patient. Intervals resample the rows of a group together.
+        data : DataFrame or mapping, optional
+            The columns that per-row costs and `per=` name, with a value for each row.
+        loo : bool, default False
+            For draws from a model that was fitted on these very rows: take out each row's (or group's) own
+            influence, by Pareto-smoothed importance sampling (PSIS). A notice says if that is unreliable.
+
+        Returns
+        -------
+        Trials
+            Of the kind "loo" if `loo` is set, and otherwise "held_out".
+
+        Notes
+        -----
+        The log likelihood is log P(state | x) − log P(state), so every state needs a class prior above zero.
+        If `truth` lacks a state, the default class prior adds one to every state's count.
+
+        References
+        ----------
+        Vehtari, A., Gelman, A. and Gabry, J. (2017). Practical Bayesian model evaluation using leave-one-out
+        cross-validation and WAIC. Statistics and Computing, 27(5), 1413–1432.
+
+        Examples
+        --------
+        >>> trials = bd.Trials.from_proba([0.2, 0.1, 0.7], ["ok", "ok", "fraud"], positive="fraud")
+        >>> trials.probability.sel(state="ok").values.round(2).tolist()
+        [0.8, 0.9, 0.3]
         """
         table = read_probability(probability, states, positive, _states_in(truth))
         rows = cls._unscored(
@@ -77,16 +136,49 @@ class Trials:
     @classmethod
     def from_log_likelihood(
         cls,
-        log_likelihood: Any,
-        truth: Any,
+        log_likelihood: TableLike,
+        truth: ColumnLike,
         *,
-        states: Iterable[Any] | None = None,
-        class_prior: Any = None,
-        weights: Any = None,
-        groups: Any = None,
-        data: Any = None,
+        states: Iterable[Label] | None = None,
+        class_prior: ClassPriorLike | None = None,
+        weights: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+        data: FrameLike | None = None,
     ) -> Self:
-        """From log p(x | state). Draws are averaged as densities, before any normalizing over states."""
+        """Make trials from each row's log density under each state.
+
+        Parameters
+        ----------
+        log_likelihood : DataFrame, DataArray or array_like
+            The natural log of p(x | state), with a column for each state. A constant may be added to any row,
+            and infinities are valid. Draws (`chain`, `draw`) are averaged as densities, before any normalizing
+            over states.
+        truth : array_like
+            Each row's true state.
+        states : iterable, optional
+            The states, in the order of an unlabeled table's columns, such as `model.classes_`.
+        class_prior : mapping, str or ClassPrior, optional
+            The class prior that turns the likelihoods into probabilities. By default, the states' shares in
+            `truth`, with one added to every count if a state is absent.
+        weights : array_like, optional
+            Each row's relative weight, zero or more. By default the rows count equally.
+        groups : array_like, optional
+            Each row's group, such as its patient. Intervals resample the rows of a group together.
+        data : DataFrame or mapping, optional
+            The columns that per-row costs and `per=` name, with a value for each row.
+
+        Returns
+        -------
+        Trials
+            Of the kind "held_out".
+
+        Examples
+        --------
+        >>> densities = [[0.3, 0.1], [0.1, 0.4]]
+        >>> trials = bd.Trials.from_log_likelihood(np.log(densities), ["a", "b"], states=["a", "b"])
+        >>> trials.probability.values.round(2).tolist()
+        [[0.75, 0.25], [0.2, 0.8]]
+        """
         named = None if states is None else as_labels(states, "state")
         table = read_state_table(log_likelihood, named, "The log likelihood")
         draws = table.values.reshape(-1, *table.values.shape[-2:])
@@ -98,16 +190,48 @@ class Trials:
     @classmethod
     def from_score(
         cls,
-        score: Any,
-        truth: Any,
+        score: ColumnLike,
+        truth: ColumnLike,
         *,
         positive: Label | None = None,
-        class_prior: Any = None,
-        weights: Any = None,
-        groups: Any = None,
-        data: Any = None,
+        class_prior: ClassPriorLike | None = None,
+        weights: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+        data: FrameLike | None = None,
     ) -> Self:
-        """From a raw margin that grows towards the positive one of two states. It ranks, but is no probability."""
+        """Make trials for two states from a raw score, such as a margin or a lab value.
+
+        A raw score ranks the rows but is not a probability. That is enough for a ROC curve, and for a rule with
+        one threshold. `bd.calibrate` turns it into probabilities.
+
+        Parameters
+        ----------
+        score : array_like
+            One number a row, which grows towards the positive state. It is never flipped.
+        truth : array_like
+            Each row's true state. There must be exactly two.
+        positive : label, optional
+            The state that high scores point to. Not needed for 0/1 or booleans.
+        class_prior : mapping, str or ClassPrior, optional
+            The class prior that the trials carry. By default, the states' shares in `truth`.
+        weights : array_like, optional
+            Each row's relative weight, zero or more. By default the rows count equally.
+        groups : array_like, optional
+            Each row's group, such as its patient. Intervals resample the rows of a group together.
+        data : DataFrame or mapping, optional
+            The columns that per-row costs and `per=` name, with a value for each row.
+
+        Returns
+        -------
+        Trials
+            Of the kind "held_out". They have no `probability`.
+
+        Examples
+        --------
+        >>> trials = bd.Trials.from_score([3.1, 5.2, 4.8, 7.5], ["well", "well", "ill", "ill"], positive="ill")
+        >>> float(bd.roc(trials).auc)
+        0.75
+        """
         states = _states_in(truth)
         check_several_states(states)
         margin, place, index = read_positive(score, states, positive)
@@ -117,8 +241,17 @@ class Trials:
 
     @classmethod
     def _unscored(
-        cls, states: Labels, index: Any, rows: int, truth: Any, class_prior: Any, weights: Any, groups: Any, data: Any
+        cls,
+        states: Labels,
+        index: pd.Index | None,
+        rows: int,
+        truth: ColumnLike,
+        class_prior: ClassPriorLike | None,
+        weights: ColumnLike | None,
+        groups: ColumnLike | None,
+        data: FrameLike | None,
     ) -> Self:
+        """Read the arguments that the constructors share, into trials whose log likelihoods are still all zero."""
         labeled = paired_index("truth", truth, index, rows)
         index, frame = with_data(labeled, rows, data)
         codes, weights = encode(truth, states, "truth", "state"), row_weights(weights, labeled, rows)
@@ -132,10 +265,12 @@ class Trials:
 
     @property
     def states(self) -> Labels:
+        """The labels of the states, as a tuple."""
         return self.scores.states
 
     @property
     def index(self) -> pd.Index:
+        """The labels of the rows, as a pandas Index."""
         return self.scores.index
 
     @property
@@ -145,14 +280,23 @@ class Trials:
 
     @property
     def truth(self) -> xr.DataArray:
+        """Each row's true state, as a DataArray by obs."""
         return xr.DataArray(label_array(self.states)[self.codes], obs_coords(self.index), "obs", name="truth")
 
     @property
     def log_likelihood(self) -> xr.DataArray:
+        """The log of p(x | state), up to a constant in each row, as a DataArray by (obs, state).
+
+        For raw scores, the positive state's column less the other's is the score.
+        """
         return state_array(self.scores.log_likelihood, self.states, self.index, "log_likelihood")
 
     @property
     def probability(self) -> xr.DataArray:
+        """P(state | x) under `class_prior`, as a DataArray by (obs, state).
+
+        Raw scores have none, and raise a ValueError.
+        """
         return state_array(self.scores.probability(), self.states, self.index, "probability")
 
     @property
@@ -197,6 +341,7 @@ def check_several_states(states: Labels) -> None:
 
 
 def check_not_scores(states: Labels) -> None:
+    """Catch scores that were passed in place of the true states."""
     if len(states) > 10 and any(isinstance(state, float) and not state.is_integer() for state in states):
         raise ValueError(
             f"truth holds {len(states)} different fractions, as scores would. Check the order of the arguments: "
@@ -205,16 +350,18 @@ def check_not_scores(states: Labels) -> None:
 
 
 def state_array(table: Table, states: Labels, index: pd.Index, name: str) -> xr.DataArray:
+    """The table as a DataArray by (obs, state)."""
     return xr.DataArray(table, obs_coords(index).assign(state=label_array(states)), ("obs", "state"), name=name)
 
 
-def _states_in(truth: Any) -> Labels:
+def _states_in(truth: ColumnLike) -> Labels:
     states = factorize(as_column(truth, "truth"))[1]
     check_not_scores(states)
     return states
 
 
 def _left_out(probability: Floats, codes: Codes, groups: Codes | None) -> tuple[Table, Vector]:
+    """Each row's probabilities without its own, or its group's, influence on the draws, and its Pareto k."""
     if probability.ndim == 2:
         raise ValueError("loo=True needs the posterior draws: a DataArray with the dimensions 'chain' and 'draw'.")
     draws = probability.reshape(-1, *probability.shape[-2:])
