@@ -29,7 +29,9 @@ def assign(cost: Table, room: Codes) -> Codes:
     margin = np.diff(np.partition(cost + price, 1, axis=1)[:, :2], axis=1)[:, 0]
     free = np.zeros(len(cost), dtype=bool)
     while True:
-        free |= margin <= np.partition(margin, min(size, len(cost)) - 1)[min(size, len(cost)) - 1]
+        # The `size` rows nearest a tie go to the linear program. More are added until its prices suit the rest too.
+        last = min(size, len(cost)) - 1
+        free |= margin <= np.partition(margin, last)[last]
         solved = _transport(cost[free], room - np.bincount(action[~free], minlength=len(room)))
         if solved is not None:
             chosen, price, tolerance = solved
@@ -58,7 +60,8 @@ def _assign_one_limit(cost: Table, room: Codes) -> Codes:
     limited = int(room.argmin())
     others = np.where(np.arange(len(room)) == limited, np.inf, cost)
     action = least(others)
-    action[np.argsort(cost[:, limited] - others.min(axis=1), kind="stable")[: room[limited]]] = limited
+    extra_cost = cost[:, limited] - others.min(axis=1)
+    action[np.argsort(extra_cost, kind="stable")[: room[limited]]] = limited
     return action
 
 
@@ -83,6 +86,7 @@ def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
     """The exact assignment of some rows, its prices and their precision; None if the rows do not fit."""
     if room.min() < 0 or room.sum() < len(cost):
         return None
+    # Rows with equal costs are one kind, and share their variables in the program.
     distinct, kind, supply = np.unique(cost, axis=0, return_inverse=True, return_counts=True)
     kinds, actions = distinct.shape
     scale = float(np.median(distinct[distinct > 0])) if distinct.any() else 1.0
@@ -93,13 +97,12 @@ def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
         b_ub=room,
         A_eq=sparse.kron(sparse.eye(kinds), np.ones((1, actions))),
         b_eq=supply,
-        method="highs-ds",  # a vertex of a transport problem is whole-numbered
+        method="highs-ds",  # simplex ends on a vertex, which in a transport problem has whole numbers
         options={"dual_feasibility_tolerance": _SLACK, "presolve": False},
     )
     if not result.success:
         raise RuntimeError(f"The capacity program could not be solved: {result.message}")
     action = np.empty(len(cost), dtype=np.intp)
-    action[np.argsort(kind, kind="stable")] = np.repeat(
-        np.tile(np.arange(actions), kinds), np.rint(result.x).astype(int)
-    )
+    taken = np.rint(result.x).astype(int)  # how many rows of each kind take each action
+    action[np.argsort(kind, kind="stable")] = np.repeat(np.tile(np.arange(actions), kinds), taken)
     return action, -result.ineqlin.marginals * scale, _SLACK * scale

@@ -1,23 +1,28 @@
 """Limits on how many rows an action can take."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import expected_loss
-from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label_array, listed, position
+from bayes_decide.core.labels import ByLabel, as_column, check_no_nulls, factorize, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column, rows_by_code
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Codes, Label, Labels, Table
+from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, Table
 from bayes_decide.decision.assignment import assign, shadow_prices
 from bayes_decide.decision.rule import Rule, certain, check_rule
+
+type CapacityLike = ByLabel[float | ByLabel[float] | pd.Series]
+"""For each limited action, the most rows that it may take: one whole number, or one for each period."""
+type PeriodsLike = Label | ColumnLike
+"""What `per=` takes: a column's name, a list of names, or one label a row."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,7 +31,7 @@ class CapacityRule(Rule):
 
     loss: Loss
     limits: tuple[tuple[Label, int | dict[Label, int]], ...]
-    per: Any = None
+    per: PeriodsLike | None = None
 
     @property
     def _needs_likelihoods(self) -> bool:
@@ -37,8 +42,14 @@ class CapacityRule(Rule):
         return False
 
     def _allows_always(self, action: Label, scores: Scores) -> bool:
-        sizes = ((len(scores.index[rows]), period) for rows, period in zip(*self._periods(scores), strict=True))
-        return action not in self.actions or all(self._room(p, n)[self.actions.index(action)] == n for n, p in sizes)
+        blocks, periods = self._periods(scores)
+        if action not in self.actions:
+            return True
+        for rows, period in zip(blocks, periods, strict=True):
+            count = len(scores.index[rows])
+            if self._room(period, count)[self.actions.index(action)] < count:
+                return False
+        return True
 
     def _allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
         """Each row's action, and what one more place in each action would save."""
@@ -57,15 +68,11 @@ class CapacityRule(Rule):
     def _action_probability(self, scores: Scores) -> Table:
         return certain(self._allocate(scores)[0], len(self.actions))
 
-    def _periods(self, scores: Scores) -> tuple[list[Any], Labels]:
+    def _periods(self, scores: Scores) -> tuple[Sequence[Codes | slice], Labels]:
+        """The rows of each period, and the periods' labels. Without `per`, all rows are one period."""
         if self.per is None:
             return [slice(None)], (None,)
-        if isinstance(self.per, list) and scores.data is not None and len(self.per) != len(scores.index):
-            column = as_column(
-                list(zip(*(named_column(scores.data, name, "per=") for name in self.per), strict=True)), "per"
-            )
-        else:
-            column = as_column(self.per, "per") if np.ndim(self.per) else named_column(scores.data, self.per, "per=")
+        column = _period_column(self.per, scores)
         check_length("per", len(column), len(scores.index))
         check_same_index("per", index_of(self.per), scores.index)
         codes, periods = factorize(column)
@@ -73,6 +80,7 @@ class CapacityRule(Rule):
         return rows_by_code(codes), periods
 
     def _room(self, period: Label, rows: int) -> Codes:
+        """How many of this period's rows each action may take."""
         room, period = np.full(len(self.actions), rows), _period_key(period)
         for action, limit in self.limits:
             if isinstance(limit, dict) and period not in limit:
@@ -88,30 +96,67 @@ class CapacityRule(Rule):
 
     def __repr__(self) -> str:
         limits = ", ".join(f"{action!r} at most {limit}" for action, limit in self.limits)
-        period = "" if self.per is None else f" for each {'period' if np.ndim(self.per) else repr(self.per)}"
+        period = "" if self.per is None else f" for each {repr(self.per) if _is_one_name(self.per) else 'period'}"
         return f"Capacity rule over the actions {listed(self.actions)}\n  least expected loss with {limits}{period}"
 
 
-def capacity_rule(loss: Loss, capacity: Mapping[Any, Any], *, per: Any = None) -> CapacityRule:
-    """The rule that `capacity=` and `per=` stand for.
+def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None = None) -> CapacityRule:
+    """Make the rule of least total expected loss when some actions can take only so many rows.
 
-    `capacity` maps actions to the most rows that each may take. With `per` (a column's name, a list of names, or
-    one label a row) the limits hold for each of its values, and a limit may map those values to numbers.
+    It is the rule that `capacity=` and `per=` stand for in `decide` and `risk`.
+
+    Parameters
+    ----------
+    loss : Loss
+        The cost of each action in each state.
+    capacity : mapping
+        From an action to the most rows that it may take, as in `{"review": 50}`. Other actions have no limit.
+        With `per`, a limit may be a mapping or Series from each period to its own number.
+    per : label, list of labels or array_like, optional
+        Splits the rows into periods, such as days, in each of which the limits hold. It is a column's name, a
+        list of names, or one label a row. A list with one item for each row is read as labels. By default the
+        limits are for all the rows together.
+
+    Returns
+    -------
+    Rule
+        To pass as `rule=`. A row's action depends on the other rows that are decided with it.
+
+    Notes
+    -----
+    The limits hold exactly, and the assignment is the optimum for any number of limited actions. With one, its
+    places go to the rows that save most by it, and a tie goes to the earlier row. With more, a transportation
+    problem is solved by linear programming. It is an error if the limits leave fewer places than rows.
+
+    Examples
+    --------
+    >>> loss = bd.Loss.by_action({"pass": {"fraud": 100, "ok": 0}, "review": {"fraud": 5, "ok": 5}})
+    >>> rule = bd.capacity_rule(loss, {"review": 1})
+    >>> result = bd.decide([0.2, 0.6, 0.3], loss, positive="fraud", rule=rule)
+    >>> result.decision.values.tolist()
+    ['pass', 'review', 'pass']
+    >>> round(float(result.shadow_price.sel(action="review")), 2)  # what a second review would save
+    25.0
     """
     check_loss(loss)
     if not isinstance(capacity, Mapping):
         raise TypeError(f"capacity must map actions to numbers of rows, as in {{'review': 50}}; got {capacity!r}.")
-    limits = []
+    limits: list[tuple[Label, int | dict[Label, int]]] = []
     for action, limit in capacity.items():
         position(action, loss.actions, "action")
-        if hasattr(limit, "items") and per is None:
-            raise ValueError(f"The capacity of {action!r} differs by period, so name the periods' column with per=.")
-        places = {_period_key(key): _places(action, n) for key, n in limit.items()} if hasattr(limit, "items") else None
-        limits.append((action, _places(action, limit) if places is None else places))
+        if hasattr(limit, "items"):
+            if per is None:
+                raise ValueError(
+                    f"The capacity of {action!r} differs by period, so name the periods' column with per=."
+                )
+            by_period = {_period_key(period): _places(action, count) for period, count in limit.items()}
+            limits.append((action, by_period))
+        else:
+            limits.append((action, _places(action, limit)))
     return CapacityRule(states=loss.states, actions=loss.actions, loss=loss, limits=tuple(limits), per=per)
 
 
-def chosen_rule(loss: Loss, rule: Rule | None, capacity: Mapping[Any, Any] | None, per: Any) -> Rule | None:
+def chosen_rule(loss: Loss, rule: Rule | None, capacity: CapacityLike | None, per: PeriodsLike | None) -> Rule | None:
     """The rule that these options of `decide` and `risk` ask for; None for the Bayes rule."""
     if capacity is None:
         if per is not None:
@@ -124,12 +169,25 @@ def chosen_rule(loss: Loss, rule: Rule | None, capacity: Mapping[Any, Any] | Non
     return capacity_rule(loss, capacity, per=per)
 
 
-def _period_key(period: Any) -> Any:
+def _period_column(per: PeriodsLike, scores: Scores) -> Array:
+    """Each row's period. A list names columns, unless it has one item for each row."""
+    if isinstance(per, list) and scores.data is not None and len(per) != len(scores.index):
+        columns = [named_column(scores.data, name, "per=") for name in per]
+        return as_column(list(zip(*columns, strict=True)), "per")
+    return named_column(scores.data, per, "per=") if _is_one_name(per) else as_column(per, "per")
+
+
+def _is_one_name(per: PeriodsLike) -> TypeGuard[Label]:
+    return np.asarray(per).ndim == 0
+
+
+def _period_key(period: Label) -> Label:
     """A date equals no timestamp in Python, so both become timestamps."""
     return pd.Timestamp(period) if isinstance(period, date | np.datetime64) else period
 
 
-def _places(action: Label, limit: Any) -> int:
+def _places(action: Label, limit: float) -> int:
+    """The limit as an int. A float is accepted if it is a whole number."""
     whole = int(limit) if isinstance(limit, float) and limit.is_integer() else limit
     check_count(f"The capacity of {action!r}, a number of rows,", whole, least=0)
     return int(whole)

@@ -1,57 +1,134 @@
 """From probabilities and a loss to decisions."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, expected_loss, log
-from bayes_decide.core.class_prior import read_class_prior
+from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_labels, label_array
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.probability import read_probability
+from bayes_decide.core.probability import ByStateLike, read_probability
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores, with_data
-from bayes_decide.core.types import Codes, Label, Seed, Table
-from bayes_decide.decision.capacity import CapacityRule, chosen_rule
+from bayes_decide.core.types import Codes, FrameLike, Label, Seed, Table
+from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, chosen_rule
 from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.uncertainty import loss_uncertainty
 
 
 def decide(
-    probability: Any,
+    probability: ByStateLike,
     loss: Loss,
     *,
-    states: Iterable[Any] | None = None,
+    states: Iterable[Label] | None = None,
     positive: Label | None = None,
-    data: Any = None,
-    assumed_prior: Any = None,
-    class_prior: Any = None,
+    data: FrameLike | None = None,
+    assumed_prior: ClassPriorLike | None = None,
+    class_prior: ClassPriorLike | None = None,
     rule: Rule | None = None,
-    capacity: Mapping[Any, Any] | None = None,
-    per: Any = None,
+    capacity: CapacityLike | None = None,
+    per: PeriodsLike | None = None,
     interval: float | None = None,
     random_state: Seed = None,
 ) -> xr.Dataset:
-    """The action of least expected loss for each row. A tie goes to the action listed first.
+    """Choose the action of least expected loss for each row, from any model's probabilities.
 
-    - `probability`: P(state | x) as a frame with a column a state, a DataArray with a `state` dimension, a
-      mapping for one row, an array with `states=`, or one number a row for the `positive` of two states.
-      Draws (`chain`, `draw`) are averaged. A rule that was fitted on raw scores takes raw scores here.
-    - `data`: a frame with the columns that per-row costs and `per` name.
-    - `assumed_prior`, `class_prior`: move the probabilities from the class prior that they assumed to a new one.
-    - `rule`: follow this rule instead. It remembers the class prior that its own trials assumed.
-    - `capacity`, `per`: the most rows that some actions may take, overall or for each value of a column.
-    - `interval`: for draws, the probability of an interval on each expected loss.
-    - `random_state`: samples the action of a randomized rule; without it each row gets its likeliest one.
+    Parameters
+    ----------
+    probability : DataFrame, DataArray, mapping or array_like
+        P(state | x), in one of these forms:
 
-    Returns `decision` (obs), `expected_loss` (obs, action) and `probability` (obs, state). A rule adds
-    `action_probability`, a capacity `shadow_price`, and an interval `expected_loss_lower`,
-    `expected_loss_upper`, `probability_best`, `unstable` and `effective_draws`.
+        - a frame with a column for each state;
+        - a DataArray with a `state` dimension, whose draws (`chain`, `draw`) are averaged;
+        - a mapping from each state to its probability, for one row;
+        - an array by (obs, state), with `states`;
+        - one number a row, for the `positive` of two states.
+
+        Each row must sum to 1, apart from rounding. A rule that was fitted on raw scores takes raw scores here.
+    loss : Loss
+        The cost of each action in each state. It must have exactly the states of `probability`.
+    states : iterable, optional
+        The states, in the order of an unlabeled array's columns, such as `model.classes_`.
+    positive : label, optional
+        The state that one number a row is the probability of. Not needed for 0/1 or booleans.
+    data : DataFrame or mapping, optional
+        The columns that per-row costs and `per` name, with a value for each row.
+    assumed_prior : mapping or ClassPrior, optional
+        The class prior that the probabilities assumed, usually the states' shares in the training rows. It is
+        needed with `class_prior`, and with a rule that works on likelihoods and does not remember one.
+    class_prior : mapping or ClassPrior, optional
+        Move the probabilities from `assumed_prior` to this class prior. See `ClassPrior` for other forms.
+    rule : Rule, optional
+        Follow this rule in place of the least expected loss. A rule that was fitted on trials remembers the
+        class prior that they assumed.
+    capacity : mapping, optional
+        The most rows that some actions may take, as in `{"review": 50}`. See `capacity_rule`. Not with `rule`.
+    per : label, list of labels or array_like, optional
+        Apply `capacity` for each value of this column (or these columns, or these labels), such as each day.
+    interval : float, optional
+        The probability, such as 0.9, of an equal-tailed interval on each expected loss. It needs something
+        uncertain: draws in `probability`, costs with scenarios, or an uncertain `class_prior`.
+    random_state : int or Generator, optional
+        Samples the action of a randomized rule. Without it each row gets its likeliest action, with a notice.
+
+    Returns
+    -------
+    Dataset
+        With these variables, of which raw scores give no `expected_loss` or `probability`:
+
+        - `decision` (obs): the action to take.
+        - `expected_loss` (obs, action): the mean cost of each action.
+        - `probability` (obs, state): P(state | x), under `class_prior` if one was given.
+
+        A capacity or a capacity rule adds the first of these, and any other rule the second:
+
+        - `shadow_price` (action), or (per, action) with `per`: what one more place in the action would save.
+        - `action_probability` (obs, action): the chance that the rule takes each action.
+
+        An interval adds the attribute `covers`, which says what it allows for, and:
+
+        - `expected_loss_lower`, `expected_loss_upper` (obs, action): its ends.
+        - `probability_best` (obs, action): the weighted share of draws in which the action is best.
+        - `unstable` (obs): whether another run of the sampler could pick another action.
+        - `effective_draws` (obs): how many equally weighted draws the row's interval is worth.
+
+    See Also
+    --------
+    decide_samples : The same for a continuous state.
+    to_frame : Flatten the result to a table.
+
+    Notes
+    -----
+    The expected loss of an action is Σ P(state | x) loss(state, action), summed over the states. A tie goes to
+    the action listed first in the loss. Expected losses within a relative 1e-12 of each other count as tied.
+
+    A new class prior multiplies each probability by class_prior / assumed_prior, and normalizes the row again.
+    That is right if the probabilities are calibrated and only the mix of states has changed.
+
+    References
+    ----------
+    Duda, R. O., Hart, P. E. and Stork, D. G. (2001). Pattern Classification, 2nd edition, chapter 2. Wiley.
+
+    Examples
+    --------
+    >>> loss = bd.Loss.by_action({"treat": {"ill": 1, "well": 1}, "wait": {"ill": 10, "well": 0}})
+    >>> result = bd.decide([0.05, 0.3], loss, positive="ill")
+    >>> result.decision.values.tolist()
+    ['wait', 'treat']
+    >>> result.expected_loss.values.round(2).tolist()
+    [[1.0, 0.5], [1.0, 3.0]]
+
+    The model was trained on equal numbers, but only one person in ten is ill:
+
+    >>> rare = {"ill": 0.1, "well": 0.9}
+    >>> bd.decide([0.05, 0.3], loss, positive="ill", assumed_prior="uniform", class_prior=rare).decision.values.tolist()
+    ['wait', 'wait']
     """
     check_loss(loss)
     rule = chosen_rule(loss, rule, capacity, per)
@@ -64,13 +141,13 @@ def decide(
 
 
 def read_scores(
-    probability: Any,
+    probability: ByStateLike,
     loss: Loss,
-    states: Iterable[Any] | None = None,
+    states: Iterable[Label] | None = None,
     positive: Label | None = None,
-    data: Any = None,
-    assumed_prior: Any = None,
-    class_prior: Any = None,
+    data: FrameLike | None = None,
+    assumed_prior: ClassPriorLike | None = None,
+    class_prior: ClassPriorLike | None = None,
     rule: Rule | None = None,
 ) -> tuple[Scores, DrawScores | None]:
     """The arguments of `decide` as scores under the class prior to apply."""
@@ -91,7 +168,9 @@ def read_scores(
         per_row = np.broadcast_to(assumed.log, flat.shape[1:])
         draws = DrawScores(lambda rows: log(flat[:, rows]) - per_row[rows], len(flat), exact=False)
     scores = Scores.from_probability(values, assumed, *with_data(table.index, len(values), data))
-    return scores if class_prior is None else scores.under(read_class_prior(class_prior, table.states)), draws
+    if class_prior is not None:
+        scores = scores.under(read_class_prior(class_prior, table.states))
+    return scores, draws
 
 
 def decide_scores(
@@ -103,6 +182,7 @@ def decide_scores(
     interval: float | None = None,
     random_state: Seed = None,
 ) -> xr.Dataset:
+    """The result of `decide`, from scores that have already been read."""
     costs, actions = scores.costs(loss), label_array(loss.actions)
     mean_costs = costs.mean(axis=0)
     result = xr.Dataset(coords=obs_coords(scores.index).assign(state=label_array(scores.states), action=actions))
@@ -133,15 +213,18 @@ def _fixed_draws(scores: Scores, scenarios: int) -> DrawScores:
     """The same scores in every draw, for when only the costs or the class prior are uncertain."""
     if not scores.calibrated or (scenarios == 1 and not scores.class_prior.uncertain):
         raise ValueError("An interval needs posterior draws (a DataArray with 'chain' and 'draw'), or uncertain costs.")
-    count, table = scenarios * -(-1000 // scenarios), scores.log_likelihood
+    count = scenarios * math.ceil(1000 / scenarios)  # at least 1000 draws, with every scenario used equally often
+    table = scores.log_likelihood
     return DrawScores(lambda rows: np.broadcast_to(table[rows], (count, *table[rows].shape)), count, exact=True)
 
 
 def _pick(chances: Table, random_state: Seed) -> Codes:
+    """Each row's action from its action probabilities: sampled if there is a seed, and otherwise the likeliest."""
     if random_state is not None:
         uniform = np.random.default_rng(random_state).random((len(chances), 1))
         cumulative = chances.cumsum(axis=1)
-        return np.count_nonzero(cumulative <= uniform * cumulative[:, -1:], axis=1)  # type: ignore[no-any-return]
+        sampled: Codes = np.count_nonzero(cumulative <= uniform * cumulative[:, -1:], axis=1)
+        return sampled
     if randomized := int((chances.max(axis=1) < 1 - 1e-9).sum()):
         notify(
             f"The rule randomizes on {randomized} of {len(chances)} rows, which were given their likeliest action. "

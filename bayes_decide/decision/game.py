@@ -1,13 +1,12 @@
-"""The game in which we mix rules and nature picks the class prior."""
+"""Minimax as a zero-sum game: we choose a mixture of rules, and an opponent, nature, chooses the class prior."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.optimize import linprog
 
-from bayes_decide.core.labels import position
+from bayes_decide.core.labels import ByLabel, position
 from bayes_decide.core.types import Labels, Table, Vector
 
 SOLVED = 1e-10
@@ -22,7 +21,8 @@ class PriorRange:
     upper: Vector
 
     @classmethod
-    def read(cls, given: Mapping[Any, tuple[float, float]] | None, states: Labels) -> Self:
+    def read(cls, given: ByLabel[tuple[float, float]] | None, states: Labels) -> Self:
+        """From the user's {state: (low, high)}. A state that is not named may have any share."""
         lower, upper = np.zeros(len(states)), np.ones(len(states))
         for state, bounds in (given or {}).items():
             if np.shape(bounds) != (2,) or not 0 <= bounds[0] <= bounds[1] <= 1:
@@ -39,15 +39,18 @@ class PriorRange:
 
 @dataclass(frozen=True)
 class Equilibrium:
+    """A solved game: the mixture of Bayes rules, its risk in each state, and the class prior that is worst for it."""
+
     log_class_priors: Table
-    """Those of the Bayes rules that are mixed, the heaviest first."""
+    """A row for each Bayes rule in the mixture, from the largest share to the smallest."""
     shares: Vector
     state_risk: Vector
     class_prior: Vector
-    """Nature's choice."""
+    """The least favorable class prior."""
 
     @property
     def value(self) -> float:
+        """The mixture's risk under the least favorable class prior."""
         return float(self.class_prior @ self.state_risk)
 
 
@@ -60,7 +63,7 @@ class Game:
     state_risks: list[Vector] = field(default_factory=list)
 
     def add(self, log_class_prior: Vector, state_risk: Vector) -> bool:
-        """Offer a rule, and say whether its risks are new."""
+        """Add a rule unless one with the same risks is known, and say whether it was added."""
         if self.state_risks and (np.array(self.state_risks) == state_risk).all(axis=1).any():
             return False
         self.log_class_priors.append(log_class_prior)
@@ -69,6 +72,7 @@ class Game:
 
     @property
     def spread(self) -> float:
+        """The range of the risks, which sets the scale of tolerances; 1 if they are all equal."""
         return float(np.ptp(self.state_risks)) or 1.0
 
     def solve(self) -> Equilibrium:

@@ -1,13 +1,11 @@
 """Rules fitted to trials: minimax, and the least empirical risk."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import xarray as xr
 
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
-from bayes_decide.core.labels import label_array, listed
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
+from bayes_decide.core.labels import ByLabel, label_array, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label, Labels, Vector
@@ -19,10 +17,19 @@ from bayes_decide.decision.search import search
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FittedRule(BayesRule):
-    """A mixture of Bayes rules that was chosen on trials.
+    """A mixture of Bayes rules that was chosen on trials, as `minimax` and `empirical_rule` return.
 
-    Its risks are those on the same trials, and so are optimistic when rows are few. Score it on others
-    with `bd.risk(trials, loss, rule=rule)`.
+    It is a `Rule`, and is randomized if the mixture has more than one part. Its risks are those on the same
+    trials, and so are optimistic when rows are few. Score it on others with `bd.risk(trials, loss, rule=rule)`.
+
+    Examples
+    --------
+    >>> trials = bd.Trials.from_proba([0.1, 0.2, 0.3, 0.6, 0.4, 0.7, 0.8, 0.9], [0, 0, 0, 0, 1, 1, 1, 1])
+    >>> rule = bd.empirical_rule(trials, bd.Loss.binary(positive=1, negative=0, miss=3))
+    >>> rule.state_risk.values.round(3).tolist()  # one false alarm in four, and no miss
+    [0.25, 0.0]
+    >>> round(rule.risk, 3)
+    0.125
     """
 
     name: str
@@ -31,16 +38,20 @@ class FittedRule(BayesRule):
 
     @property
     def risk(self) -> float:
-        """The risk under the least favorable prior."""
+        """The mean loss on the trials that chose the rule, with the states weighted by `least_favorable_prior`."""
         return float(self._least_favorable_prior @ self._state_risk)
 
     @property
     def state_risk(self) -> xr.DataArray:
+        """The mean loss in each true state on the trials that chose the rule, as a DataArray by state."""
         return self._by_state(self._state_risk, "state_risk")
 
     @property
     def least_favorable_prior(self) -> xr.DataArray:
-        """The class prior, among those allowed, under which no Bayes rule does better than this one."""
+        """The class prior, among those allowed, under which no Bayes rule does better than this one.
+
+        It is a DataArray by state. For `empirical_rule` it is the class prior that weighed the states.
+        """
         return self._by_state(self._least_favorable_prior, "least_favorable_prior")
 
     def _by_state(self, values: Vector, name: str) -> xr.DataArray:
@@ -57,6 +68,7 @@ class FittedRule(BayesRule):
 def fitted_rule(
     name: str, states: Labels, loss: Loss, solution: Equilibrium, assumed: ClassPrior, favors: Label | None
 ) -> FittedRule:
+    """A solved game as a rule. `favors` is the state that raw scores grow towards, if it was fitted on those."""
     return FittedRule(
         name=name,
         states=states,
@@ -71,22 +83,80 @@ def fitted_rule(
     )
 
 
-def minimax(trials: Trials, loss: Loss, *, prior_range: Mapping[Any, tuple[float, float]] | None = None) -> FittedRule:
-    """The rule whose worst risk is lowest, for when the class prior is unknown.
+def minimax(trials: Trials, loss: Loss, *, prior_range: ByLabel[tuple[float, float]] | None = None) -> FittedRule:
+    """Find the rule whose worst risk is lowest, for when the class prior is unknown.
 
-    It is chosen among the Bayes rules of all class priors and their mixtures, with risks counted on the
-    trials' true states. For two states the result is exact. For more it is the best that a search finds.
+    Parameters
+    ----------
+    trials : Trials
+        Scored rows with their true states, held out or left out of the fit. Every state must have rows.
+    loss : Loss
+        The cost of each action in each state. With raw scores it must have two actions, and no per-row costs.
+    prior_range : mapping, optional
+        From a state to the (low, high) bounds of its share, ends included, as in `{"case": (0.01, 0.1)}`. It
+        limits the class priors to guard against. By default every share may be anything from 0 to 1.
 
-    `prior_range`, such as `{"case": (0.01, 0.1)}`, limits the class priors to guard against.
+    Returns
+    -------
+    FittedRule
+        With its worst-case `risk` on these trials, its `state_risk` and its `least_favorable_prior`. It may be
+        randomized: `bd.risk` uses its probabilities, and `bd.decide` samples them if given `random_state`.
+
+    Notes
+    -----
+    The rule minimizes the maximum, over the allowed class priors π, of Σ π(state) R(state), where R is the mean
+    loss on the trials' rows of that true state. It is chosen among the Bayes rules of all class priors and their
+    mixtures. For two states the result is exact. For more it is the best that a search finds.
+
+    References
+    ----------
+    Berger, J. O. (1985). Statistical Decision Theory and Bayesian Analysis, 2nd edition, chapter 5. Springer.
+
+    Examples
+    --------
+    >>> trials = bd.Trials.from_proba([0.1, 0.2, 0.3, 0.6, 0.4, 0.7, 0.8, 0.9], [0, 0, 0, 0, 1, 1, 1, 1])
+    >>> rule = bd.minimax(trials, bd.Loss.binary(positive=1, negative=0, miss=4))
+    >>> rule.state_risk.values.round(3).tolist()  # equal, so the class prior no longer matters
+    [0.2, 0.2]
+    >>> rule.least_favorable_prior.values.round(3).tolist()
+    [0.8, 0.2]
     """
     problem = Problem.of(trials, loss, "Minimax")
     return _fit("Minimax", trials, loss, problem, PriorRange.read(prior_range, trials.states))
 
 
-def empirical_rule(trials: Trials, loss: Loss, *, class_prior: Any = None) -> FittedRule:
-    """Among the Bayes rules of all class priors, the one of least mean loss on the trials: a tuned threshold.
+def empirical_rule(trials: Trials, loss: Loss, *, class_prior: ClassPriorLike | None = None) -> FittedRule:
+    """Find the Bayes rule of least mean loss on the trials, among those of all class priors.
 
-    `class_prior` weighs the states; by default they count as often as they occur in the trials.
+    For two states and two actions this tunes the threshold. It helps when the scores rank well but are not
+    calibrated.
+
+    Parameters
+    ----------
+    trials : Trials
+        Scored rows with their true states, held out or left out of the fit. Every state must have rows.
+    loss : Loss
+        The cost of each action in each state. With raw scores it must have two actions, and no per-row costs.
+    class_prior : mapping, str or ClassPrior, optional
+        Weighs the states in the mean loss. By default they count as often as they occur in the trials.
+
+    Returns
+    -------
+    FittedRule
+        With its `risk` and `state_risk` on these trials, which are optimistic when rows are few.
+
+    Notes
+    -----
+    For two states the result is exact. For more it is the best that a search finds.
+
+    Examples
+    --------
+    These probabilities are all too low, so the usual threshold of 0.5 would miss every positive row:
+
+    >>> loss = bd.Loss.zero_one([0, 1])
+    >>> rule = bd.empirical_rule(bd.Trials.from_proba([0.05, 0.1, 0.3, 0.4], [0, 0, 1, 1]), loss)
+    >>> bd.decide([0.08, 0.35], loss, rule=rule).decision.values.tolist()
+    [0, 1]
     """
     problem = Problem.of(trials, loss, "Minimizing the empirical risk")
     given = "empirical" if class_prior is None else class_prior

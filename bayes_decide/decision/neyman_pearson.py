@@ -1,12 +1,11 @@
 """The most hits at a stated false alarm rate."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import bdtr
 
+from bayes_decide.core.labels import ByLabel
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.trials import Trials, check_trials
@@ -17,7 +16,26 @@ from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actio
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NeymanPearsonRule(ThresholdRule):
-    """A `ThresholdRule`, with its rates on the trials that chose it and what it promises of new rows."""
+    """A `ThresholdRule` that limits false alarms, as `neyman_pearson` returns.
+
+    Attributes
+    ----------
+    false_alarm_rate : float
+        The share of negative rows that it flags, on the trials that chose it.
+    hit_rate : float
+        The share of positive rows that it flags, on the same trials. NaN if there were none.
+    promise : str
+        What may be expected of its false alarm rate on new rows, in words.
+
+    Examples
+    --------
+    >>> trials = bd.Trials.from_score([*range(100), *range(80, 130)], [0] * 100 + [1] * 50)
+    >>> rule = bd.neyman_pearson(trials, false_alarm_rate=0.1, confidence=0.95)
+    >>> rule.false_alarm_rate, rule.hit_rate
+    (0.04, 0.68)
+    >>> rule.promise
+    'with 95% confidence, at most 10% false alarms on new rows'
+    """
 
     false_alarm_rate: float
     hit_rate: float
@@ -34,17 +52,64 @@ def neyman_pearson(
     false_alarm_rate: float,
     positive: Label | None = None,
     confidence: float | None = None,
-    actions: Mapping[Any, Any] | None = None,
+    actions: ByLabel[Label] | None = None,
     randomize: bool = False,
 ) -> NeymanPearsonRule:
-    """The lowest threshold on the likelihood ratio (or raw score) that keeps false alarms within a rate.
+    """Find the threshold with the most hits that keeps false alarms within a rate.
 
-    Without `confidence` the rate holds on the trials only. With it, the threshold is the order statistic of
-    the negatives' scores whose true rate is within the limit with that probability, for any distribution.
-    That needs independent negatives that the scores were not fitted on; leave-one-out rows nearly are.
+    It is the lowest such threshold on the likelihood ratio, or on the raw score. No costs are needed.
 
-    `actions` maps each state to the action that answers it; by default actions are named as the states.
-    `randomize` spends what is left of the rate on rows that tie with the threshold.
+    Parameters
+    ----------
+    trials : Trials
+        Scored rows of two states, with their true states.
+    false_alarm_rate : float
+        The highest share of negative rows that may be flagged, strictly between 0 and 1.
+    positive : label, optional
+        The state to detect. Not needed for 0/1 or booleans, or for raw scores, which already name it.
+    confidence : float, optional
+        The probability, such as 0.95, with which the true rate on new rows must be within the limit. Without
+        it the rate holds on these trials only, and a notice says if new rows may exceed it by over a quarter.
+    actions : mapping, optional
+        From each state to the action that answers it, as in `{"fraud": "block", "ok": "pass"}`. By default the
+        actions are named after the states.
+    randomize : bool, default False
+        Spend what is left of the rate on rows that tie with the threshold, by flagging them at random.
+        Not with `confidence`.
+
+    Returns
+    -------
+    NeymanPearsonRule
+        With its `threshold`, its `false_alarm_rate` and `hit_rate` on these trials, and its `promise`.
+
+    Notes
+    -----
+    The threshold is the score of one of the n negative rows. A row is flagged if it scores strictly above it.
+
+    With `confidence`, r negatives may lie above it, for the largest r with
+    P(Binomial(n, false_alarm_rate) ≤ r) ≤ 1 − confidence. This holds for any distribution of the scores. It needs
+    at least log(1 − confidence) / log(1 − false_alarm_rate) negatives. They must be independent and equally
+    weighted, and the scores must not have been fitted on them; leave-one-out rows nearly qualify.
+
+    References
+    ----------
+    Neyman, J. and Pearson, E. S. (1933). On the problem of the most efficient tests of statistical hypotheses.
+    Philosophical Transactions of the Royal Society A, 231, 289–337.
+
+    Tong, X., Feng, Y. and Li, J. J. (2018). Neyman-Pearson classification algorithms and NP receiver operating
+    characteristics. Science Advances, 4(2).
+
+    Examples
+    --------
+    The negative rows score from 0 to 99, and the positive ones from 80 to 129. A guarantee costs some hits:
+
+    >>> trials = bd.Trials.from_score([*range(100), *range(80, 130)], [0] * 100 + [1] * 50)
+    >>> rule = bd.neyman_pearson(trials, false_alarm_rate=0.1)
+    >>> rule.threshold, rule.hit_rate
+    (89.0, 0.8)
+    >>> rule = bd.neyman_pearson(trials, false_alarm_rate=0.1, confidence=0.95)
+    >>> rule.threshold, rule.hit_rate
+    (95.0, 0.68)
     """
     check_trials(trials)
     check_fraction("false_alarm_rate", false_alarm_rate)
@@ -65,6 +130,7 @@ def neyman_pearson(
     spare = false_alarm_rate - share[(score > cut) & ~at_cut].sum()
     chance = float(np.clip(spare / share[at_cut].sum(), 0, 1)) if randomize else 0.0
     assumed = None if trials.class_prior.per_row else trials.class_prior
+    expected_rate = (above + 1 + chance) / (len(score) + 1)  # on new rows, from the threshold's rank
     rule = NeymanPearsonRule(
         states=states,
         actions=named_actions(states, actions),
@@ -75,7 +141,7 @@ def neyman_pearson(
         chance_at_cut=chance,
         false_alarm_rate=np.nan,
         hit_rate=np.nan,
-        promise=_promise(trials, false_alarm_rate, confidence, (above + 1 + chance) / (len(score) + 1)),
+        promise=_promise(trials, false_alarm_rate, confidence, expected_rate),
     )
     flagged = action_probability(rule, trials.scores, rule.actions)[:, 1] * trials.row_weight
     with np.errstate(invalid="ignore"):
@@ -106,6 +172,7 @@ def _allowed_above(trials: Trials, share: Vector, rate: float, confidence: float
 
 
 def _promise(trials: Trials, rate: float, confidence: float | None, expected: float) -> str:
+    """What the rule promises of new rows, in words. A notice warns if well over `rate` is to be expected."""
     rows = "rows simulated from the model" if trials.kind == "predictive" else "new rows"
     if confidence is not None:
         return f"with {100 * confidence:g}% confidence, at most {100 * rate:g}% false alarms on {rows}"

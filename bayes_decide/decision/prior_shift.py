@@ -1,15 +1,14 @@
 """The class prior of a new population, from its unlabeled rows."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior, sampled_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, sampled_class_prior
 from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import notify
-from bayes_decide.core.probability import read_probability
+from bayes_decide.core.probability import ByStateLike, read_probability
 from bayes_decide.core.rows import index_or_range
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Label, Labels, Table, Vector
@@ -17,28 +16,73 @@ from bayes_decide.core.types import Label, Labels, Table, Vector
 _PROPOSALS = 2000
 _ROUNDS = 4
 _TAILS = 6
+"""The degrees of freedom of the Student-t proposal."""
 _BLOCK_CELLS = 4_000_000
 
 
 def estimate_class_prior(
-    probability: Any, *, assumed_prior: Any, states: Iterable[Any] | None = None, positive: Label | None = None
+    probability: ByStateLike,
+    *,
+    assumed_prior: ClassPriorLike,
+    states: Iterable[Label] | None = None,
+    positive: Label | None = None,
 ) -> ClassPrior:
-    """The posterior of the class prior behind unlabeled rows, under Dirichlet(1). Pass it as `class_prior=`.
+    """Estimate the mix of states among unlabeled rows, from a classifier's probabilities for them.
 
-    `probability` is a classifier's P(state | x) for the rows, in a form that `decide` takes, and `assumed_prior`
-    is the class prior that it was trained under. The probabilities must be calibrated, and only the mix of
-    states may have changed. The interval allows for the sample of rows, not for errors in the classifier.
+    Use it when the mix may differ from that of the training rows, and pass the result as `class_prior=`.
+
+    Parameters
+    ----------
+    probability : DataFrame, DataArray or array_like
+        The classifier's P(state | x) for the rows, in a form that `decide` takes. Draws are averaged.
+    assumed_prior : mapping or ClassPrior
+        The class prior that the classifier was trained under, usually the states' shares in its training rows.
+        Every share must be above zero.
+    states : iterable, optional
+        The states, in the order of an unlabeled array's columns. With one number a row they are needed only if
+        `assumed_prior` is neither a dict nor a ClassPrior.
+    positive : label, optional
+        The state that one number a row is the probability of. Not needed for 0/1 or booleans.
+
+    Returns
+    -------
+    ClassPrior
+        The posterior. Its `interval` allows for the sample of rows, not for errors in the classifier.
+
+    Notes
+    -----
+    The probabilities must be calibrated, and only the mix of states may have changed, not p(x | state).
+
+    A row's likelihood for the new class prior π is Σ π(state) P(state | x) / assumed_prior(state). The prior on
+    π is the uniform Dirichlet(1). Saerens et al. maximize this likelihood; here the whole posterior is drawn, by
+    importance sampling with a fixed seed. A notice says if it rests on too few effective draws.
+
+    References
+    ----------
+    Saerens, M., Latinne, P. and Decaestecker, C. (2002). Adjusting the outputs of a classifier to new a priori
+    probabilities: a simple procedure. Neural Computation, 14(1), 21–41.
+
+    Examples
+    --------
+    A test that is right nine times in ten flags 26% of the rows. Allowing for its errors, about 20% are ill:
+
+    >>> probability = [0.9] * 26 + [0.1] * 74
+    >>> mix = bd.estimate_class_prior(probability, positive="ill", assumed_prior={"ill": 0.5, "well": 0.5})
+    >>> mix.interval(0.9).loc["ill"].round(1).to_dict()
+    {'mean': 0.2, 'lower': 0.1, 'upper': 0.3}
     """
-    if states is None:
-        known = getattr(assumed_prior, "states", None) or (
-            tuple(assumed_prior) if isinstance(assumed_prior, dict) else ()
-        )
-    else:
-        known = as_labels(states, "state")
+    known = _states_named_by(assumed_prior) if states is None else as_labels(states, "state")
     table = read_probability(probability, states, positive, known)
     values = table.mean
     assumed = read_class_prior(assumed_prior, table.states)
     return class_prior_posterior(Scores.from_probability(values, assumed, index_or_range(table.index, len(values))))
+
+
+def _states_named_by(class_prior: ClassPriorLike) -> Labels:
+    """The states of a ClassPrior or a dict; none for the other forms."""
+    if isinstance(class_prior, dict):
+        return tuple(class_prior)
+    return getattr(class_prior, "states", None) or ()
 
 
 def with_unlabeled(log_likelihood: Table, states: Labels, counts: Vector) -> ClassPrior:
@@ -49,6 +93,7 @@ def with_unlabeled(log_likelihood: Table, states: Labels, counts: Vector) -> Cla
 
 
 def class_prior_posterior(scores: Scores) -> ClassPrior:
+    """The posterior of the class prior behind these rows, from their likelihoods alone."""
     likelihood = posterior(scores.log_likelihood)
     return _posterior(likelihood, scores.states, f"estimated from {len(likelihood)} unlabeled rows")
 
@@ -57,7 +102,7 @@ def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:
     """Adaptive importance sampling of the mixing weights' log ratios, from a Student-t around their mode."""
     rng = np.random.default_rng(0)
     center, scale = _mode(likelihood)
-    # Proposals are cheap for few rows; with many the posterior is normal, and the first ones fit.
+    # Each proposal costs a pass over the rows. With many rows the posterior is nearly normal, so few are needed.
     count = int(np.clip(2e8 / likelihood.size, _PROPOSALS // 4, 20 * _PROPOSALS))
     for _ in range(_ROUNDS):
         noise = rng.standard_normal((count, len(center))) / np.sqrt(rng.chisquare(_TAILS, (count, 1)) / _TAILS)
@@ -66,16 +111,18 @@ def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:
         weight = posterior(_log_density(likelihood, _shares(ratios)) - log_proposal)
         if (effective := 1 / (weight**2).sum()) > count / 2:
             break
+        # Refit the proposal to the weighted draws, trusting their covariance less when few of them count.
         center, trust = weight @ ratios, effective / (effective + 10 * len(center))
         scale = trust * np.atleast_2d(np.cov(ratios.T, aweights=weight, ddof=0)) + (1 - trust) * scale
     if effective < 100:
         notify(f"The class prior's posterior rests on {effective:.0f} effective draws. Add rows, or merge states.")
+    # Systematic resampling turns the weighted draws into equally weighted ones.
     chosen = np.searchsorted(weight.cumsum(), (np.arange(2 * _PROPOSALS) + 0.5) / (2 * _PROPOSALS))
     return sampled_class_prior(states, _shares(ratios[rng.permutation(chosen)]), source)
 
 
 def _shares(ratios: Table) -> Table:
-    """From each state's log ratio to the last."""
+    """The states' shares, from the log ratio of each share to the last state's."""
     return posterior(np.column_stack([ratios, np.zeros(len(ratios))]))
 
 
@@ -93,7 +140,7 @@ def _mode(likelihood: Table) -> tuple[Vector, Table]:
     shares = np.full(states, 1 / states)
     for _ in range(200):
         member = likelihood * shares / (likelihood @ shares)[:, None]
-        # In relative steps, with the sum held at one by the penalty's Lagrange multiplier.
+        # Steps are relative to each share. The last term, a Lagrange multiplier, holds the shares' sum at one.
         gradient = member.sum(axis=0) + 1 - (len(likelihood) + states) * shares
         curvature = member.T @ member + np.eye(states)
         step = np.linalg.solve(curvature, gradient)

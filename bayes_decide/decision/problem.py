@@ -36,6 +36,8 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Problem:
+    """The rows' log likelihoods, true states, weights and costs, with the costs averaged over scenarios."""
+
     log_likelihood: Table
     truth: Codes
     weight: Vector
@@ -44,10 +46,11 @@ class Problem:
 
     @classmethod
     def of(cls, trials: Trials, loss: Loss, purpose: str) -> Self:
+        """Check the trials and the loss, and take their arrays. `purpose` names the caller in error messages."""
         check_trials(trials)
         check_every_state(trials, purpose)
         costs = trials.scores.costs(loss).mean(axis=0)
-        if len(loss.actions) > 2 or len(costs) > 1:  # one threshold is all that an order can settle
+        if len(loss.actions) > 2 or len(costs) > 1:  # raw scores only rank rows, which is enough for one threshold
             trials.scores.check_calibrated()
         log_likelihood = relative_log_joint(trials.scores.log_likelihood)
         return cls(log_likelihood, trials.codes, trials.row_weight, costs)
@@ -80,11 +83,13 @@ class Problem:
         return self.take(np.concatenate(chosen))
 
     def action(self, log_class_prior: Vector) -> Codes:
+        """Each row's Bayes action under this class prior."""
         return bayes_action(posterior(self.log_likelihood, log_class_prior), self.costs)
 
     def loss(self, state: Codes | int, action: Codes) -> Vector:
         """Each row's loss, if it takes this action in this state."""
-        return np.asarray(self.costs[0 if len(self.costs) == 1 else np.arange(len(action)), state, action])
+        rows = 0 if len(self.costs) == 1 else np.arange(len(action))
+        return np.asarray(self.costs[rows, state, action])
 
     def state_risk(self, log_class_prior: Vector) -> Vector:
         """The mean loss of a class prior's Bayes rule in each true state."""
@@ -104,36 +109,39 @@ class Problem:
     def sweep(self, log_class_prior: Vector, state: int) -> Sweep:
         """Vary one state's class prior and hold the others', with one sort.
 
-        A row's expected loss is proportional to `rest + odds * own`, a line in the state's posterior odds
-        for each action, so its Bayes action walks along their lower envelope.
+        A row's expected loss is proportional to `intercept + odds * slope`, where `odds` are the state's posterior
+        odds, `slope` is the cost in that state, and `intercept` is the expected loss in the others. That is a line for
+        each action, so the row's Bayes action walks along their lower envelope.
         """
         others = np.where(np.arange(self.states) == state, -np.inf, log_class_prior)
-        rest = expected_loss(posterior(self.log_likelihood, others), self.costs)
-        own = np.broadcast_to(self.costs[:, state], rest.shape)
+        intercept = expected_loss(posterior(self.log_likelihood, others), self.costs)
+        slope = np.broadcast_to(self.costs[:, state], intercept.shape)
         with np.errstate(invalid="ignore"):
             log_ratio = self.log_likelihood[:, state] - log_sum_exp(self.log_likelihood + others)
-        first = rest.argmin(axis=1)
-        rows, log_odds, old, new = _walk_envelope(rest, own, first)
+        first = intercept.argmin(axis=1)
+        rows, log_odds, old, new = _walk_envelope(intercept, slope, first)
         with np.errstate(invalid="ignore"):
             at = np.nan_to_num(log_odds - log_ratio[rows], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        # At the log class prior `at`, one row changes its action, and so the total loss of its true state.
         moved = self.take(rows)
         change = moved.weight * (moved.loss(moved.truth, new) - moved.loss(moved.truth, old))
         start = self.state_risk_of(first) * self.state_weight
         order = np.argsort(at)[: np.count_nonzero(at < np.inf)]
         steps = np.zeros((len(order) + 1, self.states))
-        steps[0], steps[np.arange(1, len(steps)), moved.truth[order]] = start, change[order]
+        steps[0] = start
+        steps[np.arange(1, len(steps)), moved.truth[order]] = change[order]
         at = np.concatenate([[-np.inf], at[order], [np.inf]])
         ends = np.flatnonzero(at[1:] > at[:-1] + _SAME_BREAKPOINT)
         return Sweep(at[ends[:-1] + 1], steps.cumsum(axis=0)[ends] / self.state_weight)
 
 
-def _walk_envelope(rest: Table, own: Table, first: Codes) -> tuple[Codes, Vector, Codes, Codes]:
+def _walk_envelope(intercept: Table, slope: Table, first: Codes) -> tuple[Codes, Vector, Codes, Codes]:
     """Each change of action as the odds grow: the row, the log odds, and the actions before and after."""
-    rows, action = np.arange(len(rest)), first
+    rows, action = np.arange(len(intercept)), first
     changes = []
     while len(rows):
-        gain = own[rows, action, None] - own[rows]
-        price = np.maximum(rest[rows] - rest[rows, action, None], 0)
+        gain = slope[rows, action, None] - slope[rows]
+        price = np.maximum(intercept[rows] - intercept[rows, action, None], 0)
         odds = np.divide(price, gain, out=np.full(gain.shape, np.inf), where=gain > 0)
         following, next_odds = odds.argmin(axis=1), odds.min(axis=1)
         moves = next_odds < np.inf

@@ -1,8 +1,10 @@
 """Boundaries between Gaussians, and the exact probability of each side."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import integrate, special
 
 from bayes_decide.core.types import Floats, Label, Table, Vector
@@ -12,9 +14,37 @@ _NEGLIGIBLE = 1e-11
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Boundary:
-    """The action is `above` where g(x) = x'Wx + w'x + w0 is positive, and `below` elsewhere.
+    """The surface between two actions for Gaussian states, as a classifier's `boundary` returns.
 
-    `shape` is "linear", "spherical" or "quadratic", or "constant" if the features do not matter.
+    The action is `above` where g(x) = x'Wx + w'x + w0 is positive, and `below` elsewhere. Call the boundary on
+    points to get g.
+
+    Attributes
+    ----------
+    W : ndarray
+        The quadratic term, by (feature, feature). It is zero if the states share a covariance.
+    w : ndarray
+        The linear term, by feature.
+    w0 : float
+        The constant term, which holds the class prior and the costs.
+    shape : {"linear", "spherical", "quadratic", "constant"}
+        The kind of surface. It is "constant" if the features do not matter.
+    above, below : label
+        The action where g is positive, and the action elsewhere.
+
+    References
+    ----------
+    Duda, R. O., Hart, P. E. and Stork, D. G. (2001). Pattern Classification, 2nd edition, chapter 2. Wiley.
+
+    Examples
+    --------
+    >>> from scipy.stats import multivariate_normal
+    >>> states = {"a": multivariate_normal([0, 0]), "b": multivariate_normal([2, 1])}
+    >>> boundary = bd.BayesClassifier.from_distributions(states).boundary()
+    >>> boundary.shape, boundary.above, boundary.w.round(2).tolist(), round(boundary.w0, 2)
+    ('linear', 'b', [2.0, 1.0], -2.5)
+    >>> boundary([[0, 0], [2, 1]]).round(2).tolist()
+    [-2.5, 2.5]
     """
 
     W: Table
@@ -24,8 +54,19 @@ class Boundary:
     above: Label
     below: Label
 
-    def __call__(self, x: Floats) -> Floats:
-        """g at each row."""
+    def __call__(self, x: ArrayLike) -> Floats:
+        """Evaluate g, which is positive on the side of the action `above`.
+
+        Parameters
+        ----------
+        x : array_like
+            One point, or points by (obs, feature), with the features in the classifier's order.
+
+        Returns
+        -------
+        ndarray
+            The value of g at each point.
+        """
         rows = np.asarray(x, dtype=np.float64)
         return np.asarray(((rows @ self.W) * rows).sum(axis=-1) + rows @ self.w + self.w0)
 
@@ -43,6 +84,7 @@ class NormalPair:
     covariance: Floats
 
     def boundary(self, cut: float, above: Label, below: Label) -> Boundary:
+        """The surface on which the log likelihood ratio equals `cut`."""
         precision, log_det = np.linalg.inv(self.covariance), np.linalg.slogdet(self.covariance)[1]
         weighted = (precision @ self.mean[..., None])[..., 0]
         quadratic, linear = (precision[0] - precision[1]) / 2, weighted[1] - weighted[0]
@@ -59,7 +101,7 @@ class NormalPair:
         """The law of the log likelihood ratio when rows come from one state."""
         root, other = np.linalg.cholesky(self.covariance[state]), np.linalg.cholesky(self.covariance[1 - state])
         turned, shift = np.linalg.solve(other, root), np.linalg.solve(other, self.mean[state] - self.mean[1 - state])
-        # With x = mean + root z, log p(own) - log p(other) = (|turned z + shift|² - |z|²) / 2 - log |turned|.
+        # With x = mean + root z, log p(state) - log p(other) = (|turned z + shift|² - |z|²) / 2 - log |turned|.
         stretch, axes = np.linalg.eigh(turned.T @ turned)
         squares = np.where(np.abs(stretch - 1) > _NEGLIGIBLE, (stretch - 1) / 2, 0)
         sign = 1 if state else -1
@@ -77,6 +119,7 @@ class QuadraticForm:
 
     @property
     def spread(self) -> float:
+        """The standard deviation."""
         return float(np.sqrt(2 * self.squares @ self.squares + self.lines @ self.lines))
 
     @property
@@ -85,7 +128,7 @@ class QuadraticForm:
 
     def above(self, cut: float) -> float:
         """P(form > cut)."""
-        if abs(self.mean - cut) >= 60 * self.spread:  # beyond this, no such form has a tail of 1e-18
+        if abs(self.mean - cut) >= 60 * self.spread:  # this far out, any such form's tail is below 1e-18
             return float(self.mean > cut)
         if not self.squares.any():
             return float(special.ndtr((self.constant - cut) / self.spread))
@@ -93,7 +136,11 @@ class QuadraticForm:
         return type(self)(self.squares / size, self.lines / size, (self.constant - cut) / size)._positive()
 
     def _positive(self) -> float:
-        """Invert the characteristic function (Gil-Pelaez). QUADPACK takes its tail's fixed oscillation."""
+        """P(form > 0), by Gil-Pelaez's inversion of the characteristic function.
+
+        Far out, the integrand is a smooth `envelope` that oscillates at a fixed `rate`, which QUADPACK's sine and
+        cosine weights integrate accurately.
+        """
         curved = np.abs(self.squares) > 1e-3
         rate = self.constant - (self.lines[curved] ** 2 / (4 * self.squares[curved])).sum()
 
@@ -102,7 +149,7 @@ class QuadraticForm:
             exponent = -(np.log(base) + (t * self.lines) ** 2 / base).sum() / 2 + 1j * t * (self.constant - rate)
             return complex(np.exp(exponent) / t)
 
-        def quad(function: object, low: float, high: float, **options: object) -> float:
+        def quad(function: Callable[[float], float], low: float, high: float, **options: object) -> float:
             return float(integrate.quad(function, low, high, epsabs=1e-12, limit=500, full_output=1, **options)[0])
 
         def whole(t: float) -> float:

@@ -16,6 +16,8 @@ _MOST_CUTS = 200
 
 @dataclass(frozen=True)
 class Regions:
+    """A line cut at `edges` into intervals, on each of which a rule acts alike."""
+
     edges: Vector
     chances: Table
     """Action probabilities below the first edge, between each pair, and above the last."""
@@ -48,7 +50,11 @@ def find_regions(chances: Callable[[Vector], Table], grid: Vector, whole_numbers
 
 
 def solve_exact_game(state_risk: Callable[[Vector], Vector], allowed: PriorRange) -> Equilibrium:
-    """With exact risks a class prior's Bayes rule is the best reply to it, so cutting planes reach the optimum."""
+    """The minimax mixture, given a function from a class prior to the exact risks of its Bayes rule.
+
+    No rule does better under a class prior than its Bayes rule. So adding the Bayes rule of the worst class prior,
+    again and again, reaches the optimum (the method of cutting planes).
+    """
     game, states = Game(allowed), len(allowed.lower)
     class_prior = np.full(states, 1 / states)
     if states == 2:
@@ -73,5 +79,10 @@ def _equalizing_prior(state_risk: Callable[[Vector], Vector], allowed: PriorRang
     def gap(share: float) -> float:
         return float(np.diff(state_risk(np.array([1 - share, share])))[0])
 
-    share = low if gap(low) <= 0 else high if gap(high) >= 0 else brentq(gap, low, high, xtol=1e-13)
+    if gap(low) <= 0:
+        share = low
+    elif gap(high) >= 0:
+        share = high
+    else:
+        share = brentq(gap, low, high, xtol=1e-13)
     return np.array([1 - share, share])

@@ -15,7 +15,29 @@ from bayes_decide.core.types import Codes, Label, Labels, PathLike, Table, Vecto
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Rule(ABC):
-    """What to do with a row, given its log likelihoods. Pass it as `rule=` to `decide` or `risk`."""
+    """A fixed way to choose an action for a row, given its log likelihoods.
+
+    Rules come from `bayes_rule`, `likelihood_ratio_test`, `prior_rule`, `most_probable_rule`, `empirical_rule`,
+    `minimax`, `neyman_pearson` and `capacity_rule`. Pass one as `rule=` to `decide` to apply it, or to `risk` to
+    score it. A rule cannot be changed. Printing it says what it does.
+
+    Attributes
+    ----------
+    states : tuple
+        The states that it knows. They are matched to the data by label.
+    actions : tuple
+        The actions that it may take.
+    loss : Loss or None
+        The loss that it was made for, if any.
+
+    Examples
+    --------
+    >>> rule = bd.bayes_rule(bd.Loss.zero_one(["a", "b"]), class_prior={"a": 0.9, "b": 0.1})
+    >>> rule.save("rule.nc")
+    >>> bd.load("rule.nc")
+    Bayes rule over the actions 'a' and 'b'
+      least expected loss under the class prior 'a': 0.9, 'b': 0.1
+    """
 
     states: Labels
     actions: Labels
@@ -37,6 +59,7 @@ class Rule(ABC):
 
     @property
     def _on_margins(self) -> bool:
+        """Whether the rule takes raw scores, and not probabilities or likelihoods."""
         return self.score_favors is not None
 
     @property
@@ -46,7 +69,7 @@ class Rule(ABC):
 
     @property
     def _is_rowwise(self) -> bool:
-        """Whether a row's action is free of the other rows in its batch."""
+        """Whether a row's action is independent of the other rows in its batch."""
         return True
 
     def _allows_always(self, action: Label, scores: Scores) -> bool:
@@ -54,21 +77,29 @@ class Rule(ABC):
         return True
 
     def _main_log_class_prior(self, states: Labels) -> Vector:
-        """The class prior that the rule is mostly the Bayes rule of."""
+        """The log class prior of the Bayes rule that has the largest share in this rule."""
         raise ValueError("This rule is not the Bayes rule of a class prior. Use bd.bayes_rule or bd.minimax.")
 
     def save(self, path: PathLike) -> None:
-        """Write one netCDF file that `bd.load` reads."""
+        """Write the rule to one netCDF file, which `bd.load` reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An existing file is replaced.
+        """
         from bayes_decide.storage.files import save
 
         save(self, path)
 
-    def _own(self, scores: Scores) -> Scores:
+    def _aligned_scores(self, scores: Scores) -> Scores:
+        """The scores with their states in the rule's order, and on the scale that the rule was fitted on."""
         alignment(self.states, scores.states, "The rule")
-        theirs, ours = scores.scored_under or scores.class_prior, self.assumed_prior
-        if ours is not None and not self._on_margins and (ours.guessed or theirs.guessed):
-            # The true likelihoods are unknown on one side, so the rule follows the probabilities that it was fitted on.
-            shift = theirs.log - read_class_prior(ours, scores.states).log
+        scores_prior, rule_prior = scores.scored_under or scores.class_prior, self.assumed_prior
+        if rule_prior is not None and not self._on_margins and (rule_prior.guessed or scores_prior.guessed):
+            # Likelihoods that rest on a guessed class prior are not comparable, but the probabilities are.
+            # So divide the probabilities by the same class prior as when the rule was fitted.
+            shift = scores_prior.log - read_class_prior(rule_prior, scores.states).log
             scores = replace(scores, log_likelihood=scores.log_likelihood + shift)
         if scores.states == self.states:
             return scores
@@ -80,7 +111,7 @@ class Rule(ABC):
 def action_probability(rule: Rule, scores: Scores, actions: Labels) -> Table:
     """The probability of each of `actions`, for each row."""
     if rule._needs_likelihoods and rule._on_margins == scores.calibrated:
-        fitted, given = ("raw scores", "probabilities")[:: 1 if rule._on_margins else -1]
+        fitted, given = ("raw scores", "probabilities") if rule._on_margins else ("probabilities", "raw scores")
         raise ValueError(f"This rule works on {fitted}, and was given {given}. Make a rule from the same kind.")
     if unknown := [action for action in rule.actions if action not in actions]:
         raise ValueError(
@@ -88,7 +119,9 @@ def action_probability(rule: Rule, scores: Scores, actions: Labels) -> Table:
             "Make the rule with the loss's actions."
         )
     table = np.zeros((len(scores.index), len(actions)))
-    table[:, [actions.index(action) for action in rule.actions]] = rule._action_probability(rule._own(scores))
+    table[:, [actions.index(action) for action in rule.actions]] = rule._action_probability(
+        rule._aligned_scores(scores)
+    )
     return table
 
 
@@ -112,6 +145,7 @@ class BayesRule(Rule):
         return np.asarray(self.log_class_priors[self.shares.argmax(), alignment(self.states, states, "The rule")])
 
     def _components(self) -> str:
+        """A line of text for each Bayes rule in the mixture."""
         class_priors = posterior(self.log_class_priors)
         chances = [""] if len(self.shares) == 1 else [f"with chance {share:.3g}, " for share in self.shares]
         return "\n".join(
@@ -124,7 +158,7 @@ class BayesRule(Rule):
 
 
 def is_rowwise(rule: Rule | None) -> bool:
-    """Whether a row's action is free of the other rows in its batch. With no rule it is."""
+    """Whether a row's action is independent of the other rows in its batch. With no rule it is."""
     return rule is None or rule._is_rowwise
 
 
@@ -139,7 +173,7 @@ def allows_always(rule: Rule | None, action: Label, scores: Scores) -> bool:
 
 
 def main_log_class_prior(rule: Rule, states: Labels) -> Vector:
-    """The class prior that the rule is mostly the Bayes rule of."""
+    """The log class prior of the Bayes rule that has the largest share in this rule."""
     return rule._main_log_class_prior(states)
 
 
@@ -149,6 +183,7 @@ def certain(action: Codes, actions: int) -> Table:
 
 
 def by_label(labels: Labels, values: Vector) -> str:
+    """The values as text, such as `'a': 0.25, 'b': 0.75`."""
     return ", ".join(f"{label!r}: {value:.4g}" for label, value in zip(labels, values, strict=True))
 
 

@@ -1,25 +1,52 @@
 """Decisions about a continuous state, from its posterior predictive draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bayes_decide.core.bayes import least
 from bayes_decide.core.labels import as_labels, label_array, listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.types import Labels
+from bayes_decide.core.types import Array, Label, Labels, TableLike
 
 _SAMPLE_DIMS = ("chain", "draw", "sample")
+
+type LossFunction = Callable[[Any, Any], ArrayLike]
+"""The cost of an action in each draw of the state. The user's function chooses the types of its two arguments."""
 
 
 @dataclass(frozen=True)
 class LinearLoss:
-    """Each unit by which the action falls short of the state costs `under`, and each unit beyond it `over`."""
+    """A loss for a continuous state that grows in proportion to the error, at a different rate on each side.
+
+    It is also known as the pinball, quantile or newsvendor loss. Pass it to `decide_samples`.
+
+    Parameters
+    ----------
+    under : float
+        The cost of each unit by which the action falls short of the state. Above zero and finite.
+    over : float
+        The cost of each unit by which the action exceeds the state. Above zero and finite.
+
+    Notes
+    -----
+    loss(state, action) = max(under × (state − action), over × (action − state)). The best action is the state's
+    quantile at the level under / (under + over).
+
+    Examples
+    --------
+    >>> loss = bd.LinearLoss(under=3, over=1)  # a lost sale costs three times as much as an unsold item
+    >>> loss.level
+    0.75
+    >>> loss(10, np.array([8, 10, 12])).tolist()
+    [6, 0, 2]
+    """
 
     under: float
     over: float
@@ -30,47 +57,106 @@ class LinearLoss:
 
     @property
     def level(self) -> float:
-        """The quantile of the state that is the best action."""
+        """The level of the state's quantile that is the best action: under / (under + over)."""
         return self.under / (self.under + self.over)
 
-    def __call__(self, state: Any, action: Any) -> Any:
+    def __call__(self, state: float | Array | xr.DataArray, action: float | Array | xr.DataArray) -> Any:
+        """Compute the cost of an action in a state.
+
+        Parameters
+        ----------
+        state, action : float, ndarray or DataArray
+            The true value and the chosen one. They are broadcast against each other.
+
+        Returns
+        -------
+        float, ndarray or DataArray
+            The cost, of the same kind as the arguments.
+        """
         return np.maximum(self.under * (state - action), self.over * (action - state))
 
 
-def _squared(state: Any, action: Any) -> Any:
+def _squared(state: xr.DataArray, action: float | xr.DataArray) -> xr.DataArray:
     return (state - action) ** 2
 
 
 def decide_samples(
-    samples: Any, loss: str | Callable[[Any, Any], Any] = "squared", *, actions: Any = None
+    samples: xr.DataArray | TableLike, loss: str | LossFunction = "squared", *, actions: Iterable[Label] | None = None
 ) -> xr.Dataset:
-    """The action of least expected loss for a continuous state.
+    """Choose the action of least expected loss for a continuous state, from draws of that state.
 
-    `samples` is a DataArray whose `chain` and `draw` are averaged over and whose other dimensions are kept, or
-    an array with draws along its first axis. `loss` is "squared", "absolute", a `LinearLoss`, or a function
-    `loss(state, action)` of the draws and one action.
+    Parameters
+    ----------
+    samples : DataArray, DataFrame or array_like
+        Draws of the state, such as a posterior predictive, all finite. A DataArray's `chain` and `draw` (or
+        `sample`) are averaged over, and its other dimensions are kept. An array or a DataFrame is by (draw) or
+        by (draw, obs).
+    loss : {"squared", "absolute"}, LinearLoss or callable, default "squared"
+        The cost of an action in a state. A function is called as `loss(state, action)`, with a DataArray of the
+        draws and one action, and gives the cost in each draw.
+    actions : iterable, optional
+        The actions to choose from: a grid of numbers, or any labels that the function understands. A function
+        needs them. Without them the other losses give their exact optimum.
 
-    With `actions`, the best of those is chosen (a tie goes to the first) and `expected_loss` has a dimension
-    `action`. Without, the named losses give their exact optimum, the mean or a quantile, and its `expected_loss`.
+    Returns
+    -------
+    Dataset
+        With these variables, by the dimensions that were kept:
+
+        - `decision`: the best action.
+        - `expected_loss`: its mean loss over the draws. With `actions` it is that of every action, and has a
+          last dimension `action`.
+
+    Notes
+    -----
+    The exact optimum is the mean for "squared", the median for "absolute", and the quantile at `level` for a
+    `LinearLoss`. A quantile is not interpolated: it is the lowest draw with at least that share of the draws at
+    or below it.
+
+    Among `actions` a tie goes to the first. With more than ten numbers, a notice says if the best is an end of
+    the grid other than zero, as a wider grid may hold a better one.
+
+    References
+    ----------
+    Berger, J. O. (1985). Statistical Decision Theory and Bayesian Analysis, 2nd edition, chapter 4. Springer.
+
+    Examples
+    --------
+    >>> demand = [12, 15, 17, 18, 20, 21, 24, 26, 30, 37]
+    >>> float(bd.decide_samples(demand).decision)
+    22.0
+    >>> float(bd.decide_samples(demand, bd.LinearLoss(under=3, over=1)).decision)
+    26.0
+
+    Each item costs 2 and sells for 5, and they come in tens:
+
+    >>> def net_cost(state, action):
+    ...     return 2 * action - 5 * np.minimum(state, action)
+    >>> result = bd.decide_samples(demand, net_cost, actions=[10, 20, 30])
+    >>> int(result.decision), result.expected_loss.values.round(1).tolist()
+    (20, [-30.0, -51.0, -46.5])
     """
-    draws, dims = _read(samples)
+    draws, dims = _read_draws(samples)
     if isinstance(loss, str):
         check_choice("loss, if not a function,", loss, ("squared", "absolute"))
         loss = _squared if loss == "squared" else LinearLoss(1, 1)
     if actions is not None:
-        return _best_of(
-            draws, dims, loss, as_labels(np.asarray(actions) if hasattr(actions, "dims") else actions, "action")
-        )
+        if hasattr(actions, "dims"):  # the items of a DataArray are DataArrays, which cannot be labels
+            actions = np.asarray(actions)
+        return _best_of(draws, dims, loss, as_labels(actions, "action"))
     if isinstance(loss, LinearLoss):
         decision = draws.quantile(loss.level, dims, method="inverted_cdf").drop_vars("quantile")
+        costs = loss(draws, decision)
     elif loss is _squared:
         decision = draws.mean(dims)
+        costs = _squared(draws, decision)
     else:
         raise ValueError("A loss function needs the actions to choose from, as in actions=np.linspace(0, 100, 201).")
-    return xr.Dataset({"decision": decision, "expected_loss": loss(draws, decision).mean(dims)})
+    return xr.Dataset({"decision": decision, "expected_loss": costs.mean(dims)})
 
 
-def _read(samples: Any) -> tuple[xr.DataArray, list[str]]:
+def _read_draws(samples: Any) -> tuple[xr.DataArray, list[str]]:
+    """The samples as a DataArray of finite floats, and its dimensions that run over draws."""
     if isinstance(samples, xr.Dataset | xr.DataTree):
         raise TypeError("Choose one variable, as in trace.posterior_predictive['demand'].")
     if isinstance(samples, pd.DataFrame):
@@ -88,7 +174,8 @@ def _read(samples: Any) -> tuple[xr.DataArray, list[str]]:
     return draws, dims
 
 
-def _best_of(draws: xr.DataArray, dims: list[str], loss: Callable[[Any, Any], Any], actions: Labels) -> xr.Dataset:
+def _best_of(draws: xr.DataArray, dims: list[str], loss: LossFunction, actions: Labels) -> xr.Dataset:
+    """The result of `decide_samples` when there is a list of actions to choose from."""
     if not actions:
         raise ValueError("actions is empty. Give at least one.")
     labels = label_array(actions)
@@ -96,6 +183,7 @@ def _best_of(draws: xr.DataArray, dims: list[str], loss: Callable[[Any, Any], An
     expected = xr.concat(means, "action", join="exact").assign_coords(action=labels).transpose(..., "action")
     best = least(expected.values)
     if labels.dtype.kind in "if" and len(labels) > 10:
+        # An end at zero is taken to be a natural limit, such as ordering nothing.
         stuck = [end for end in (labels.min(), labels.max()) if end and (labels[best] == end).any()]
         if stuck:
             notify(f"The best action is {listed(stuck)}, an end of the grid. A wider grid may hold a better one.")
@@ -103,8 +191,8 @@ def _best_of(draws: xr.DataArray, dims: list[str], loss: Callable[[Any, Any], An
     return xr.Dataset({"decision": decision, "expected_loss": expected})
 
 
-def _mean_loss(draws: xr.DataArray, dims: list[str], loss: Callable[[Any, Any], Any], action: Any) -> xr.DataArray:
-    # An inner join with labeled costs would drop rows.
+def _mean_loss(draws: xr.DataArray, dims: list[str], loss: LossFunction, action: Label) -> xr.DataArray:
+    # If the function uses labeled costs of its own, xarray's default inner join would silently drop unmatched rows.
     with xr.set_options(arithmetic_join="exact"):  # type: ignore[no-untyped-call]
         costs = loss(draws, action)
     if not isinstance(costs, xr.DataArray):

@@ -1,7 +1,8 @@
 """The search for the mixture of Bayes rules whose worst risk on the true states is lowest.
 
-Under a wrong model a class prior's Bayes rule is not the best reply to that prior, so the model's own
-game only supplies a start. From there the search follows exact lines through the space of class priors.
+If the model is wrong, the Bayes rule of a class prior need not be the best rule under that class prior. So
+the game that the model believes in only supplies a start. From there the search follows lines through the
+space of class priors: it varies one state's share, and scores every Bayes rule on the way exactly.
 With two states one line holds every Bayes rule, and the result is exact.
 """
 
@@ -24,6 +25,7 @@ _POLISH_STEPS = (0.3, 0.1, 0.03, 0.01)
 
 
 def search(problem: Problem, allowed: PriorRange) -> Equilibrium:
+    """The best mixture that is found. With more than two states and many rows, most work is on a subsample."""
     sample = problem.subsample(_SUBSAMPLE)
     believed = _solve_believed_game(sample, allowed)
     budget = _LINE_BUDGET if sample is problem else _LINE_BUDGET // 3  # a subsample is not worth fitting closely
@@ -62,10 +64,12 @@ def _solve_believed_game(problem: Problem, allowed: PriorRange) -> Equilibrium:
 
 
 def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium, budget: int) -> Game:
+    """A game of starting rules, improved along the lines through the rules of its current solution."""
     states = problem.states
     game = Game(allowed)
     scattered = np.random.default_rng(0).dirichlet(np.ones(states), _SCATTERED_PRIORS if states > 2 else 0)
-    for log_class_prior in [np.zeros(states), *believed.log_class_priors, *log(np.vstack([np.eye(states), scattered]))]:
+    uniform, corners_and_scattered = np.zeros(states), log(np.vstack([np.eye(states), scattered]))
+    for log_class_prior in [uniform, *believed.log_class_priors, *corners_and_scattered]:
         game.add(log_class_prior, problem.state_risk(log_class_prior))
     if states == 2:
         _add_best_replies(game, problem, *_line(problem, np.zeros(2), 1))
@@ -77,9 +81,9 @@ def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium, 
         if not bases:
             break
         followed.append(bases[0].tobytes())
-        base = np.maximum(bases[0], bases[0].max() - 40)  # a line cannot leave a class prior of zero
-        lines = [_line(problem, base, state) for state in range(states)]
-        _add_best_replies(game, problem, *map(np.vstack, zip(*lines, strict=True)))
+        base = np.maximum(bases[0], bases[0].max() - 40)  # a share of exactly zero would stay zero along the line
+        candidates, risks = zip(*(_line(problem, base, state) for state in range(states)), strict=True)
+        _add_best_replies(game, problem, np.vstack(candidates), np.vstack(risks))
     return game
 
 
@@ -98,7 +102,10 @@ def _line(problem: Problem, base: Vector, state: int) -> tuple[Table, Table]:
 
 
 def _add_best_replies(game: Game, problem: Problem, log_class_priors: Table, state_risks: Table) -> None:
-    """Add candidates until none answers nature's choice better. Each is scored afresh, as it would be applied."""
+    """Add the candidate that does best under the worst class prior, until none improves on the mixture.
+
+    Its risks are computed again before it is added, in case the sweep rounded a tie the other way.
+    """
     for _ in range(_MOST_CUTS):
         solution = game.solve()
         replies = state_risks @ solution.class_prior
@@ -125,8 +132,8 @@ def _polish(problem: Problem, rough: Equilibrium, believed: Equilibrium, allowed
 def _with_steadier_prior(game: Game, believed: Vector, rows: int) -> Equilibrium:
     """The solution, with the model's own least favorable prior if the true states bear it out.
 
-    Nature's choice on the true states is the slope of one facet of a convex hull, whose error shrinks
-    only as the cube root of the rows. The model's is far steadier, and right when the model is.
+    The least favorable prior that is found on the true states is noisy: it is the slope of one facet of a convex
+    hull, whose error shrinks only as the cube root of the rows. The model's is far steadier, and right if the model is.
     """
     solution = game.solve()
     shortfall = solution.value - float((np.array(game.state_risks) @ believed).min())

@@ -1,62 +1,199 @@
 """How far a cost or the class prior may move before a decision changes, and what certainty would be worth."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TypedDict, Unpack
 
 import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import TIE, bayes_action, expected_loss
-from bayes_decide.core.class_prior import read_class_prior
+from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.probability import ByStateLike
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Codes, Floats, Label, Table, Vector
+from bayes_decide.core.types import Codes, Floats, FrameLike, Label, Table, Vector
 from bayes_decide.decision.decide import read_scores
 
 
-def cost_range(probability: Any, loss: Loss, *, state: Label, action: Label, **options: Any) -> xr.Dataset:
-    """For each row, the values of one cost between which its `decision` stays the same: `lower` and `upper`.
+class _ReadingOptions(TypedDict, total=False):
+    """The options of `decide` that say how to read the probabilities and the costs."""
 
-    `probability` and the options (`states`, `positive`, `data`) are as for `decide`.
+    states: Iterable[Label] | None
+    positive: Label | None
+    data: FrameLike | None
+
+
+def cost_range(
+    probability: ByStateLike, loss: Loss, *, state: Label, action: Label, **options: Unpack[_ReadingOptions]
+) -> xr.Dataset:
+    """Find how far one cost may move before each row's decision changes.
+
+    Parameters
+    ----------
+    probability : DataFrame, DataArray, mapping or array_like
+        P(state | x), in a form that `decide` takes.
+    loss : Loss
+        The cost of each action in each state. Uncertain costs are averaged over their scenarios.
+    state : label
+        The state of the cost to vary.
+    action : label
+        The action of the cost to vary. All other costs stay as they are.
+    **options
+        Any of these, as for `decide`:
+
+        - `states`: the states, in the order of an unlabeled array's columns.
+        - `positive`: the state that one number a row is the probability of.
+        - `data`: a frame with the columns that per-row costs name.
+
+    Returns
+    -------
+    Dataset
+        With these variables, each by obs:
+
+        - `decision`: the action of least expected loss at the present costs.
+        - `current`: the present value of the cost.
+        - `lower`, `upper`: the values of the cost between which the decision stays the same. An end is infinite
+          if no change in that direction matters.
+
+    Notes
+    -----
+    Expected losses are linear in the cost, so the ends are exact. At a finite end two actions tie.
+
+    Examples
+    --------
+    >>> loss = bd.Loss.by_action({"treat": {"ill": 1, "well": 1}, "wait": {"ill": 10, "well": 0}})
+    >>> result = bd.cost_range([0.05, 0.25], loss, state="ill", action="wait", positive="ill")
+    >>> result.decision.values.tolist()
+    ['wait', 'treat']
+    >>> result.lower.values.round(2).tolist(), result.upper.values.round(2).tolist()
+    ([-inf, 4.0], [20.0, inf])
+
+    So the second patient is treated as long as a missed illness costs more than 4.
     """
-    scores, costs = _read(probability, loss, options)
+    scores, costs = _scores_and_costs(probability, loss, options)
     place, column = position(state, scores.states, "state"), position(action, loss.actions, "action")
     expected = expected_loss(scores.probability(), costs)
     slope = scores.probability()[:, [place]] * (np.arange(len(loss.actions)) == column)
-    decision, now = bayes_action(scores.probability(), costs), np.broadcast_to(costs[:, place, column], len(expected))
+    decision = bayes_action(scores.probability(), costs)
+    now = np.broadcast_to(costs[:, place, column], len(expected))
     lower, upper = _stable_range(expected, slope, decision)
     return _ranges(scores, loss, decision, now, now + lower, now + upper)
 
 
-def class_prior_range(probability: Any, loss: Loss, *, state: Label, assumed_prior: Any, **options: Any) -> xr.Dataset:
-    """For each row, the class priors of one state between which its `decision` stays the same.
+def class_prior_range(
+    probability: ByStateLike,
+    loss: Loss,
+    *,
+    state: Label,
+    assumed_prior: ClassPriorLike,
+    **options: Unpack[_ReadingOptions],
+) -> xr.Dataset:
+    """Find how far one state's class prior may move before each row's decision changes.
 
-    The other states keep their proportions. `assumed_prior` is the class prior behind `probability`.
+    Parameters
+    ----------
+    probability : DataFrame, DataArray, mapping or array_like
+        P(state | x), in a form that `decide` takes.
+    loss : Loss
+        The cost of each action in each state. Uncertain costs are averaged over their scenarios.
+    state : label
+        The state whose class prior is varied. The other states keep their proportions to each other.
+    assumed_prior : mapping or ClassPrior
+        The class prior behind `probability`, usually the states' shares in the training rows.
+    **options
+        Any of these, as for `decide`:
+
+        - `states`: the states, in the order of an unlabeled array's columns.
+        - `positive`: the state that one number a row is the probability of.
+        - `data`: a frame with the columns that per-row costs name.
+
+    Returns
+    -------
+    Dataset
+        With these variables, each by obs:
+
+        - `decision`: the action of least expected loss under `assumed_prior`.
+        - `current`: the state's share in `assumed_prior`.
+        - `lower`, `upper`: the shares between which the decision stays the same. An end is 0 or 1 if no change
+          in that direction matters.
+
+    Notes
+    -----
+    The probabilities must be calibrated, and p(x | state) must not change with the class prior. The ends are
+    exact. At an end other than 0 or 1, two actions tie.
+
+    Examples
+    --------
+    >>> loss = bd.Loss.by_action({"treat": {"ill": 1, "well": 1}, "wait": {"ill": 10, "well": 0}})
+    >>> assumed = {"ill": 0.2, "well": 0.8}
+    >>> result = bd.class_prior_range([0.5], loss, state="ill", assumed_prior=assumed, positive="ill")
+    >>> result.decision.item(), round(result.lower.item(), 3), result.upper.item()
+    ('treat', 0.027, 1.0)
+
+    So treating is right as long as more than 2.7% of people are ill.
     """
-    scores, costs = _read(probability, loss, options)
+    scores, costs = _scores_and_costs(probability, loss, options)
     scores = Scores.from_probability(scores.probability(), read_class_prior(assumed_prior, scores.states), scores.index)
     place = position(state, scores.states, "state")
     share = scores.probability()[:, [place]]
     expected = expected_loss(scores.probability(), costs)
-    decision, now = (
-        bayes_action(scores.probability(), costs),
-        np.broadcast_to(scores.class_prior.probability[..., place], len(expected)),
-    )
-    # Multiplying the state's odds by 1 + t adds t times its own part to every expected loss.
+    decision = bayes_action(scores.probability(), costs)
+    now = np.broadcast_to(scores.class_prior.probability[..., place], len(expected))
+    # Multiplying the state's odds by 1 + t adds t P(state | x) loss(state, action) to each expected loss.
     changes = np.maximum(_stable_range(expected, share * costs[:, place], decision), -1)
     with np.errstate(divide="ignore"):
         lower, upper = 1 / (1 + (1 - now) / (now * (1 + changes)))
     return _ranges(scores, loss, decision, now, lower, upper)
 
 
-def value_of_perfect_information(probability: Any, loss: Loss, **options: Any) -> xr.DataArray:
-    """For each row, the loss that knowing its state would save: the most that any further test is worth."""
-    scores, costs = _read(probability, loss, options)
+def value_of_perfect_information(
+    probability: ByStateLike, loss: Loss, **options: Unpack[_ReadingOptions]
+) -> xr.DataArray:
+    """Compute the loss that knowing each row's state would save: the most that any further test is worth.
+
+    Parameters
+    ----------
+    probability : DataFrame, DataArray, mapping or array_like
+        P(state | x), in a form that `decide` takes.
+    loss : Loss
+        The cost of each action in each state. Uncertain costs are averaged over their scenarios.
+    **options
+        Any of these, as for `decide`:
+
+        - `states`: the states, in the order of an unlabeled array's columns.
+        - `positive`: the state that one number a row is the probability of.
+        - `data`: a frame with the columns that per-row costs name.
+
+    Returns
+    -------
+    DataArray
+        The expected saving by obs, in the units of the loss. It is never negative.
+
+    Notes
+    -----
+    It is the least expected loss now, less the expected loss if the best action could be taken in every state:
+    minₐ Σ P(state | x) loss(state, a) − Σ P(state | x) minₐ loss(state, a), where a runs over the actions.
+
+    References
+    ----------
+    Howard, R. A. (1966). Information value theory. IEEE Transactions on Systems Science and Cybernetics, 2(1), 22–26.
+
+    Examples
+    --------
+    A test is worth most where the decision is closest:
+
+    >>> loss = bd.Loss.by_action({"treat": {"ill": 1, "well": 1}, "wait": {"ill": 10, "well": 0}})
+    >>> bd.value_of_perfect_information([0.01, 0.1, 0.9], loss, positive="ill").values.round(2).tolist()
+    [0.09, 0.9, 0.1]
+    """
+    scores, costs = _scores_and_costs(probability, loss, options)
     return xr.DataArray(perfect_value(scores.probability(), costs), obs_coords(scores.index), "obs", name="perfect")
 
 
 def perfect_value(probability: Table, costs: Floats) -> Vector:
+    """Each row's expected value of perfect information, which is its least expected regret."""
     regret = costs - costs.min(axis=2, keepdims=True)
     value: Vector = expected_loss(probability, regret).min(axis=1)
     return value
@@ -68,7 +205,7 @@ def value_of_outcomes(probability: Vector, outcome: Table, costs: Table) -> floa
     return float(before - after) if before - after > TIE * np.abs(costs).max() else 0.0
 
 
-def _read(probability: Any, loss: Loss, options: dict[str, Any]) -> tuple[Scores, Floats]:
+def _scores_and_costs(probability: ByStateLike, loss: Loss, options: _ReadingOptions) -> tuple[Scores, Floats]:
     check_loss(loss)
     if unknown := set(options) - {"states", "positive", "data"}:
         raise TypeError(f"There is no option {min(unknown)!r}; the options are states, positive and data.")

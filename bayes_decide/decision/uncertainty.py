@@ -30,10 +30,11 @@ def loss_uncertainty(
         log_likelihood = draws.log_likelihood(rows)
         log_joint = log_likelihood + (class_prior.log[rows] if class_prior.per_row else log_shares)
         weight, probability = _normalize(log_joint, class_prior.log[rows] if class_prior.per_row else class_prior.log)
-        own_costs = costs[:, rows] if costs.shape[1] > 1 else costs
-        expected = (probability[:, :, None] @ (own_costs[scenario] if len(costs) > 1 else own_costs))[:, :, 0]
+        block_costs = costs[:, rows] if costs.shape[1] > 1 else costs
+        expected = _expected_by_draw(probability, block_costs[scenario] if len(costs) > 1 else block_costs)
         best = least(expected)[..., None] == np.arange(expected.shape[-1])
-        averaged = (probability[:, :, None] @ own_costs.mean(axis=0))[:, :, 0] if len(costs) > 1 else expected
+        # The decision uses the mean costs, so their spread is no part of its Monte Carlo error.
+        averaged = _expected_by_draw(probability, block_costs.mean(axis=0)) if len(costs) > 1 else expected
         parts.append(
             (
                 *weighted_quantiles(expected, weight[..., None], interval_levels(interval)),
@@ -49,11 +50,17 @@ def loss_uncertainty(
 
 def weighted_quantiles(values: Floats, weight: Floats, levels: list[float]) -> Floats:
     """Quantiles along the first axis, which then runs over the levels."""
-    ahead = np.ascontiguousarray(np.moveaxis(values, 0, -1))
-    order = np.argsort(ahead)
+    draws_last = np.ascontiguousarray(np.moveaxis(values, 0, -1))
+    order = np.argsort(draws_last)
     cumulative = np.take_along_axis(np.moveaxis(weight, 0, -1), order, axis=-1).cumsum(axis=-1)
     places = np.stack([np.count_nonzero(cumulative[..., :-1] < level, axis=-1) for level in levels], axis=-1)
-    return np.moveaxis(np.take_along_axis(ahead, np.take_along_axis(order, places, axis=-1), axis=-1), -1, 0)
+    chosen = np.take_along_axis(order, places, axis=-1)
+    return np.moveaxis(np.take_along_axis(draws_last, chosen, axis=-1), -1, 0)
+
+
+def _expected_by_draw(probability: Floats, costs: Floats) -> Floats:
+    """Expected losses by (draw, obs, action), from probabilities by (draw, obs, state)."""
+    return (probability[:, :, None] @ costs)[:, :, 0]
 
 
 def _normalize(log_joint: Floats, log_class_prior: Floats) -> tuple[Table, Floats]:
@@ -72,7 +79,7 @@ def _unstable(expected: Floats, weight: Table) -> Mask:
     deviation = weight[..., None] * (expected - np.take_along_axis(expected, best[None], axis=2) - gap)
     batches = np.array([batch.sum(axis=0) for batch in np.array_split(deviation, min(_BATCHES, len(weight)))])
     error = np.sqrt((batches**2).sum(axis=0))
-    # When a few draws carry a row, their spread says nothing: doubt it unless nearly all draws agree.
+    # If under five draws hold a row's weight, `error` is unreliable. Flag the row unless nearly all draws agree.
     disputed = (least(expected) != best.T).mean(axis=0) > 0.05
     unstable: Mask = (gap < _STANDARD_ERRORS * error).any(axis=1) | (disputed & ((weight**2).sum(axis=0) > 0.2))
     return unstable
