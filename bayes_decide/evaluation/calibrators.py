@@ -1,11 +1,11 @@
 """Maps from a classifier's scores to probabilities that can be trusted."""
 
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import overload
 
 import numpy as np
+import xarray as xr
 from scipy.optimize import isotonic_regression, minimize
 
 from bayes_decide.core.bayes import log_odds, log_posterior
@@ -16,7 +16,7 @@ from bayes_decide.core.probability import read_probability
 from bayes_decide.core.rows import deal, index_or_range, unit_states
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials, check_every_state, check_trials, state_array
-from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
+from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, TableLike, Vector
 
 METHODS = ("logistic", "temperature", "isotonic")
 
@@ -45,27 +45,77 @@ class _Isotonic:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibrator:
-    """A fitted recalibration. Call it on new scores, of the kind that it was fitted on, for their probabilities."""
+    """A fitted map from a classifier's scores to calibrated probabilities, as `bd.calibrate` returns it.
+
+    Call it on new scores of the kind that it was fitted on: `calibrator(scores, states=None, positive=None)`.
+    Probabilities may come in any form that `bd.decide` takes, with `states` and `positive` as there, and raw scores
+    as one number a row. The result is a DataArray of P(state | x) by (obs, state), ready for `bd.decide`.
+    Called on `Trials`, it returns those trials recalibrated.
+
+    Attributes
+    ----------
+    method : str
+        "logistic", "temperature" or "isotonic".
+    trials : Trials
+        The trials that it was fitted on, each row recalibrated by a fit to the other folds.
+
+    Examples
+    --------
+    Raw scores become probabilities. Four in five of the rows that scored 2 were positive.
+
+    >>> truth = [0] * 40 + [1] * 10 + [0] * 10 + [1] * 40
+    >>> calibrator = bd.calibrate(bd.Trials.from_score([-2] * 50 + [2] * 50, truth))
+    >>> calibrator([-2, 0, 2]).sel(state=1).values.round(1).tolist()
+    [0.2, 0.5, 0.8]
+    """
 
     method: str
     trials: Trials
-    """The trials that it was fitted on, each recalibrated by a fit to the other folds."""
     _map: _Linear | _Isotonic
     _floor: float
+    """The log score that stands in for minus infinity."""
     _favors: Label | None
+    """The state that raw scores grow towards; None if it was fitted on probabilities."""
 
-    def __call__(self, scores: Any, *, states: Iterable[Any] | None = None, positive: Label | None = None) -> Any:
-        """A DataArray of P(state | x) for `decide`; or, given `Trials`, those trials recalibrated."""
+    @overload
+    def __call__(
+        self, scores: Trials, *, states: Iterable[Label] | None = None, positive: Label | None = None
+    ) -> Trials: ...
+
+    @overload
+    def __call__(
+        self, scores: TableLike, *, states: Iterable[Label] | None = None, positive: Label | None = None
+    ) -> xr.DataArray: ...
+
+    def __call__(
+        self, scores: Trials | TableLike, *, states: Iterable[Label] | None = None, positive: Label | None = None
+    ) -> Trials | xr.DataArray:
+        """Recalibrate new scores, of the kind that this was fitted on.
+
+        Parameters
+        ----------
+        scores : array-like, DataFrame, DataArray or Trials
+            Probabilities in any form that `bd.decide` takes, or one raw score a row, or `Trials` that hold either.
+        states : sequence of labels, optional
+            The order of the columns, for a table of probabilities that has no labels.
+        positive : label, optional
+            The state that one number a row speaks for. Raw scores by default favor the state that they did in the fit.
+
+        Returns
+        -------
+        DataArray or Trials
+            P(state | x) by (obs, state), ready for `bd.decide`. Given `Trials`, those trials recalibrated.
+        """
         if isinstance(scores, Trials):
             if scores.states != self.trials.states or scores.scores.calibrated != (self._favors is None):
                 raise ValueError("These trials differ in their states, or in being raw scores, from the fitted ones.")
-            return _with_probability(
-                scores, self._map(_log_scores(scores.scores, self._floor)), self.trials.class_prior
-            )
-        own = self._read(scores, None if states is None else as_labels(states, "state"), positive)
-        return state_array(np.exp(self._map(_log_scores(own, self._floor))), own.states, own.index, "probability")
+            log_probability = self._map(_log_scores(scores.scores, self._floor))
+            return _with_probability(scores, log_probability, self.trials.class_prior)
+        read = self._read(scores, None if states is None else as_labels(states, "state"), positive)
+        log_probability = self._map(_log_scores(read, self._floor))
+        return state_array(np.exp(log_probability), read.states, read.index, "probability")
 
-    def _read(self, given: Any, states: Labels | None, positive: Label | None) -> Scores:
+    def _read(self, given: TableLike, states: Labels | None, positive: Label | None) -> Scores:
         known = self.trials.states
         if self._favors is not None:
             return Scores.read_margin(given, known, self._favors if positive is None else positive)
@@ -79,45 +129,97 @@ class Calibrator:
 
 
 def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> Calibrator:
-    """Recalibrate probabilities or raw scores on trials that the classifier was not trained on.
+    """Fit a map that turns a classifier's probabilities or raw scores into calibrated probabilities.
 
-    - "temperature" multiplies the log probabilities by one number.
-    - "logistic" adds an offset for each state as well; for two states it is Platt's method.
-    - "isotonic" fits any rising map, for each state against the rest. It needs about a thousand rows.
+    Parameters
+    ----------
+    trials : Trials
+        Rows that the classifier was not trained on, such as held-out or leave-one-out trials. Every state must occur.
+    method : {"logistic", "temperature", "isotonic"}, default "logistic"
+        The kind of map.
 
-    Call the result on new scores for their probabilities, or on `Trials` to recalibrate those. Its own `trials` are
-    out of sample, so risks computed from them are honest. Scores are never flipped.
+        - "temperature" multiplies the log probabilities by one number.
+        - "logistic" adds an offset for each state as well. For two states it is Platt's method.
+        - "isotonic" fits any rising map, for each state against the rest. It needs about a thousand rows.
+    folds : int, default 10
+        The number of cross-validation folds behind the result's `trials`, at least 2. Groups stay whole.
+
+    Returns
+    -------
+    Calibrator
+        Call it on new scores for their probabilities, or on `Trials` to recalibrate those. Its own `trials` are
+        recalibrated out of sample, so risks computed from them are not optimistic.
+
+    See Also
+    --------
+    calibration : Check whether probabilities need this.
+
+    Notes
+    -----
+    The logistic map is P(state | x) ∝ exp(slope × log score + offset of the state), and the temperature map has no
+    offsets. The slope is never negative, so scores are never flipped. Both maps are fitted to Platt's targets, a
+    little short of 0 and 1, which keeps the slope finite when the states are perfectly separated.
+
+    After the logistic and isotonic maps, the probabilities assume the mix of states in `trials`. The temperature map
+    keeps the class prior that they assumed before.
+
+    References
+    ----------
+    Platt, J. C. (1999). Probabilistic outputs for support vector machines and comparisons to regularized likelihood
+    methods. In Advances in Large Margin Classifiers. MIT Press.
+
+    Zadrozny, B. and Elkan, C. (2002). Transforming classifier scores into accurate multiclass probability estimates.
+    Proceedings of KDD 2002, 694–699.
+
+    Guo, C., Pleiss, G., Sun, Y. and Weinberger, K. Q. (2017). On calibration of modern neural networks. Proceedings
+    of ICML 2017, 1321–1330.
+
+    Examples
+    --------
+    The rows that a classifier calls 99% are positive only 80% of the time, so 0.99 becomes 0.8.
+
+    >>> truth = [0] * 40 + [1] * 10 + [0] * 10 + [1] * 40
+    >>> calibrator = bd.calibrate(bd.Trials.from_proba([0.01] * 50 + [0.99] * 50, truth))
+    >>> calibrator([0.01, 0.99]).sel(state=1).values.round(1).tolist()
+    [0.2, 0.8]
     """
     check_trials(trials)
     check_choice("method", method, METHODS)
     check_count("folds", folds, least=2)
     check_every_state(trials, "Calibration")
     raw = _log_scores(trials.scores, -np.inf)
-    # Certainty is put just beyond the surest finite score, as it would otherwise outweigh every other row.
+    # A log score of minus infinity would outweigh every other row, so it is put just below the lowest finite one.
     floor = min(float(raw[np.isfinite(raw)].min()) * 1.25, -1e-300 if not trials.scores.calibrated else -1.0)
     log_scores, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
-    fit: Any = _fit_isotonic if method == "isotonic" else functools.partial(_fit_linear, offsets=method == "logistic")
-    fold, table = _folds(trials, folds), np.empty(log_scores.shape)
-    for held in np.unique(fold):
-        rest = fold != held
-        table[~rest] = fit(log_scores[rest], trials.codes[rest], weight[rest])(log_scores[~rest])
+
+    def fit(rows: Mask | slice) -> _Linear | _Isotonic:
+        if method == "isotonic":
+            return _fit_isotonic(log_scores[rows], trials.codes[rows], weight[rows])
+        return _fit_linear(log_scores[rows], trials.codes[rows], weight[rows], offsets=method == "logistic")
+
+    row_fold, table = _folds(trials, folds), np.empty(log_scores.shape)
+    for fold in np.unique(row_fold):
+        held_out = row_fold == fold
+        table[held_out] = fit(~held_out)(log_scores[held_out])
     shares = ClassPrior(trials.states, trials.state_weight / trials.state_weight.sum(), "the calibration rows")
-    honest = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
-    return Calibrator(method, honest, fit(log_scores, trials.codes, weight), floor, trials.scores.favors)
+    out_of_sample = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
+    return Calibrator(method, out_of_sample, fit(slice(None)), floor, trials.scores.favors)
 
 
 def _log_scores(scores: Scores, floor: float) -> Table:
+    """Log probabilities, or raw scores in their place, by (obs, state), with `floor` for minus infinity."""
     table = scores.log_probability() if scores.calibrated else scores.log_likelihood
     return np.where(np.isneginf(table), floor, table)
 
 
 def _with_probability(trials: Trials, log_probability: Table, assumed: ClassPrior) -> Trials:
+    """The same rows with new probabilities, which hold the `assumed` class prior."""
     scores = Scores(trials.states, log_probability - assumed.log, assumed, trials.index, trials.scores.data)
     return replace(trials, scores=scores)
 
 
 def _folds(trials: Trials, folds: int) -> Codes:
-    """Whole groups, dealt state by state so that every fold has the same mix."""
+    """Each row's fold. Groups stay whole, and are dealt state by state so that every fold has the same mix."""
     unit = np.arange(len(trials)) if trials.groups is None else trials.groups
     state = unit_states(unit, trials.codes)
     if len(state) < 2:
@@ -126,11 +228,16 @@ def _folds(trials: Trials, folds: int) -> Codes:
 
 
 def _fit_linear(log_scores: Table, truth: Codes, weight: Vector, offsets: bool) -> _Linear:
-    """Platt's targets, one pseudo-row for each state, keep the slope finite when the states are separated."""
+    """Fit a slope, and optionally an offset for each state, by minimizing the cross-entropy.
+
+    The targets are Platt's, a little short of 0 and 1, which keeps the slope finite when the states are separated.
+    """
     states = log_scores.shape[1]
     doubt = 1 / (np.bincount(truth, weight, states)[truth, None] + 2)
-    own = np.eye(states)[truth]
-    target, share = own * (1 - doubt) + (1 - own) * doubt / (states - 1), weight[:, None] / weight.sum()
+    is_true = np.eye(states)[truth]
+    target = is_true * (1 - doubt) + (1 - is_true) * doubt / (states - 1)
+    share = weight[:, None] / weight.sum()
+    # The scores are standardized, so that the optimizer's tolerances hold in any units.
     center = (share * log_scores).sum(axis=0) * offsets
     deviation = log_scores - center
     deviation -= deviation.mean(axis=1, keepdims=True)
@@ -152,10 +259,10 @@ def _fit_isotonic(log_scores: Table, truth: Codes, weight: Vector) -> _Isotonic:
     knots = []
     for state in range(log_scores.shape[1]):
         levels, level = np.unique(log_odds(log_scores, state), return_inverse=True)
-        mass, own = np.bincount(level, weight), np.bincount(level, weight * (truth == state))
-        # Half a contrary row at each end keeps every probability inside (0, 1).
-        own[0] += 0.5
+        mass, in_state = np.bincount(level, weight), np.bincount(level, weight * (truth == state))
+        # Half a row of the state at the lowest score, and half a row of another at the highest, rule out 0 and 1.
+        in_state[0] += 0.5
         np.add.at(mass, [0, -1], 0.5)
         kept = mass > 0
-        knots.append((levels[kept], isotonic_regression(own[kept] / mass[kept], weights=mass[kept]).x))
+        knots.append((levels[kept], isotonic_regression(in_state[kept] / mass[kept], weights=mass[kept]).x))
     return _Isotonic(tuple(knots))

@@ -1,14 +1,14 @@
 """How a classifier does across class priors, costs and reject rates."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from bayes_decide.core.bayes import log
-from bayes_decide.core.class_prior import read_class_prior
+from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import label_array, positive_position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.trials import Trials, check_trials
@@ -17,12 +17,48 @@ from bayes_decide.decision.problem import Problem
 from bayes_decide.evaluation.roc import Roc, roc
 
 
-def risk_curve(trials: Trials, loss: Loss, *, positive: Label | None = None, class_priors: Any = None) -> xr.Dataset:
-    """Risk against one state's class prior; the other states keep their proportions.
+def risk_curve(
+    trials: Trials, loss: Loss, *, positive: Label | None = None, class_priors: ArrayLike | None = None
+) -> xr.Dataset:
+    """Trace the risk as the class prior of one state runs from 0 to 1.
 
-    `risk` and `state_risk` are those of each prior's Bayes rule on the true states, `least_risk` is that of the
-    best rule along the curve in hindsight, and `baseline` that of the best constant action. If the model is
-    right the first and the second agree, are concave, and peak at the minimax risk.
+    The other states keep their proportions. The curve shows how much depends on knowing the class prior.
+
+    Parameters
+    ----------
+    trials : Trials
+        Scored rows with their true states. Every state must occur.
+    loss : Loss
+        The cost of each action in each state. Raw scores need two actions, and the same costs in every row.
+    positive : label, optional
+        The state whose class prior varies. It may be left out only if the states are 0 and 1, or booleans.
+    class_priors : array-like of float, optional
+        The probabilities of that state to evaluate, from 0 to 1. The default is 0, 0.01, ..., 1.
+
+    Returns
+    -------
+    Dataset
+        For `bd.plot_curve`. Raw scores have no Bayes rule, so they give only `least_risk` and `baseline`.
+
+        - `risk` (class_prior): the risk of each class prior's Bayes rule, judged on the true states.
+        - `state_risk` (class_prior, state): that rule's mean loss in each true state.
+        - `least_risk` (class_prior): the risk of the best rule along the curve, chosen in hindsight.
+        - `baseline` (class_prior): the risk of the best constant action.
+
+    Notes
+    -----
+    risk = Σ P(state) × state_risk, summed over the states. If the model is right, `risk` and `least_risk` agree, are
+    concave, and with two states peak at the minimax risk.
+
+    Examples
+    --------
+    >>> probability = [0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9]
+    >>> trials = bd.Trials.from_proba(probability, [0, 0, 1, 0, 1, 0, 1, 1])
+    >>> curve = bd.risk_curve(trials, bd.Loss.zero_one([0, 1]), class_priors=[0.05, 0.5, 0.95])
+    >>> curve.risk.values.round(3).tolist()
+    [0.05, 0.25, 0.05]
+    >>> curve.baseline.values.round(3).tolist()
+    [0.05, 0.5, 0.05]
     """
     problem, place = Problem.of(trials, loss, "A risk curve"), positive_position(trials.states, positive)
     grid = _grid(class_priors, "class_priors", np.linspace(0, 1, 101))
@@ -33,6 +69,7 @@ def risk_curve(trials: Trials, loss: Loss, *, positive: Label | None = None, cla
     state_risk = sweep.state_risk[np.searchsorted(sweep.breakpoints, logit(grid))]
     actions = np.arange(len(loss.actions))
     constant = np.array([problem.state_risk_of(np.full(len(trials), action)) for action in actions])
+    # At 0 and 1 the log odds are infinite, beyond the sweep's breakpoints, so the rule is worked out directly.
     for end in np.flatnonzero((grid == 0) | (grid == 1)):
         state_risk[end] = problem.state_risk(log(mixes[end]))
     candidates = np.vstack([sweep.state_risk, state_risk])
@@ -49,11 +86,49 @@ def risk_curve(trials: Trials, loss: Loss, *, positive: Label | None = None, cla
 
 
 def cost_curve(trials: Trials, *, positive: Label | None = None, points: int = 101) -> xr.Dataset:
-    """Drummond and Holte's cost curve, which covers every two-action loss and class prior at once.
+    """Trace the cost curve, which covers every two-action loss and every class prior at once.
 
-    `probability_cost` is the positive state's share of prior × cost. `least_cost` is the normalized cost at the
-    best threshold in hindsight, `cost` that at the threshold which the probabilities imply, and `baseline` that
-    of the better constant action.
+    Parameters
+    ----------
+    trials : Trials
+        Scored rows with their true states. With more than two states, `positive` is set against the rest.
+    positive : label, optional
+        The state to detect. It may be left out for states that are 0 and 1 or booleans, and for raw scores.
+    points : int, default 101
+        The number of evenly spaced values of `probability_cost`, from 0 to 1.
+
+    Returns
+    -------
+    Dataset
+        For `bd.plot_curve`. Costs are normalized: 1 is the cost of getting every row wrong.
+
+        - `cost` (probability_cost): at the threshold that the probabilities imply. It is absent for raw scores.
+        - `least_cost` (probability_cost): at the best threshold in hindsight.
+        - `baseline` (probability_cost): of the better constant action.
+
+    Notes
+    -----
+    The probability cost is the positive state's share of class prior × cost. If that state has the class prior π,
+
+        PC = π × cost of a miss / (π × cost of a miss + (1 − π) × cost of a false alarm)
+        normalized cost = PC × miss rate + (1 − PC) × false alarm rate
+
+    For `cost`, a row is flagged if its likelihood ratio is strictly above (1 − PC) / PC. At PC = 1 every row is.
+
+    References
+    ----------
+    Drummond, C. and Holte, R. C. (2006). Cost curves: an improved method for visualizing classifier performance.
+    Machine Learning, 65, 95–130.
+
+    Examples
+    --------
+    >>> probability = [0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9]
+    >>> trials = bd.Trials.from_proba(probability, [0, 0, 1, 0, 1, 0, 1, 1])
+    >>> curve = bd.cost_curve(trials, points=5)
+    >>> curve.least_cost.values.round(3).tolist()
+    [0.0, 0.125, 0.25, 0.125, 0.0]
+    >>> curve.baseline.values.tolist()
+    [0.0, 0.25, 0.5, 0.25, 0.0]
     """
     curve, grid = roc(trials, positive=positive), np.linspace(0, 1, points)
     hull = curve.hull()
@@ -68,12 +143,54 @@ def cost_curve(trials: Trials, *, positive: Label | None = None, points: int = 1
 
 
 def decision_curve(
-    trials: Trials, *, positive: Label | None = None, thresholds: Any = None, class_prior: Any = None
+    trials: Trials,
+    *,
+    positive: Label | None = None,
+    thresholds: ArrayLike | None = None,
+    class_prior: ClassPriorLike | None = None,
 ) -> xr.Dataset:
-    """Net benefit against the probability at or above which one would act (Vickers and Elkin).
+    """Trace the net benefit of acting on the probabilities, against the threshold at which one would act.
 
-    `net_benefit` is hits minus false alarms times the threshold's odds, for each row. `act_on_all` is that of
-    acting on everyone; acting on nobody has 0. `class_prior` moves both the probabilities and the prevalence.
+    Parameters
+    ----------
+    trials : Trials
+        Rows with probabilities and true states. With more than two states, `positive` is set against the rest.
+    positive : label, optional
+        The state that calls for action. It may be left out only if the states are 0 and 1, or booleans.
+    thresholds : array-like of float, optional
+        The probabilities at or above which one would act, from 0 to below 1. The default is 0.01, 0.02, ..., 0.99.
+    class_prior : mapping, str or ClassPrior, optional
+        The mix of states to expect, such as `{"ill": 0.02, "well": 0.98}`. It moves both the probabilities and
+        the prevalence. By default the prevalence is that in the trials.
+
+    Returns
+    -------
+    Dataset
+        For `bd.plot_curve`. The unit is hits per row, and acting on nobody has a net benefit of 0.
+
+        - `net_benefit` (threshold): that of acting on the rows whose probability reaches the threshold.
+        - `act_on_all` (threshold): that of acting on everyone.
+
+    Notes
+    -----
+    To act at the threshold t is to value a false alarm at t / (1 − t) of a hit. With the prevalence π,
+
+        net benefit = π × hit rate − (1 − π) × false alarm rate × t / (1 − t)
+
+    References
+    ----------
+    Vickers, A. J. and Elkin, E. B. (2006). Decision curve analysis: a novel method for evaluating prediction models.
+    Medical Decision Making, 26, 565–574.
+
+    Examples
+    --------
+    At a threshold of 0.5 there are three hits and one false alarm in eight rows.
+
+    >>> probability = [0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9]
+    >>> trials = bd.Trials.from_proba(probability, [0, 0, 1, 0, 1, 0, 1, 1])
+    >>> curve = bd.decision_curve(trials, thresholds=[0.5])
+    >>> curve.net_benefit.values.tolist(), curve.act_on_all.values.tolist()
+    ([0.25], [0.0])
     """
     check_trials(trials)
     trials.scores.check_calibrated()
@@ -81,41 +198,75 @@ def decision_curve(
     if grid.max() == 1:
         raise ValueError("thresholds must be below 1, where the odds are infinite.")
     mix = read_class_prior("empirical" if class_prior is None else class_prior, trials.states, trials.state_weight)
-    curve = roc(trials if class_prior is None else replace(trials, scores=trials.scores.under(mix)), positive=positive)
+    moved = trials if class_prior is None else replace(trials, scores=trials.scores.under(mix))
+    curve = roc(moved, positive=positive)
     share, odds = mix[curve.positive], grid / (1 - grid)
-    false_alarms, hits = _rates_above(curve, logit(grid) - 1e-12)
+    false_alarms, hits = _rates_above(curve, logit(grid) - 1e-12)  # so that a row at the threshold is acted on
     curves = {"net_benefit": share * hits - (1 - share) * false_alarms * odds, "act_on_all": share - (1 - share) * odds}
     return _along("threshold", grid, curves, "decision", curve.positive)
 
 
 def reject_curve(trials: Trials) -> xr.Dataset:
-    """The `error_rate` among accepted rows against the `reject_rate`, as the least sure rows are rejected first.
+    """Trace the error rate against the share of rows rejected, as the least sure rows are rejected first.
 
-    A row is accepted when its highest probability is at least `threshold`.
+    Parameters
+    ----------
+    trials : Trials
+        Rows with probabilities and true states, of any number of states.
+
+    Returns
+    -------
+    Dataset
+        For `bd.plot_curve`. The coordinate `reject_rate` rises from 0, and stops before the surest rows are rejected.
+
+        - `error_rate` (reject_rate): the share of the accepted rows whose most probable state is not the true one.
+        - `threshold` (reject_rate): a row is accepted when its highest probability is at least this.
+
+    Notes
+    -----
+    Rows with the same probabilities are rejected together. Of states that are equally probable, the first is taken.
+
+    References
+    ----------
+    Chow, C. K. (1970). On optimum recognition error and reject tradeoff. IEEE Transactions on Information Theory,
+    16, 41–46.
+
+    Examples
+    --------
+    The one mistake is on the least sure row, so rejecting a quarter of the rows leaves none.
+
+    >>> curve = bd.reject_curve(bd.Trials.from_proba([0.05, 0.6, 0.2, 0.9], [0, 0, 0, 1]))
+    >>> curve.reject_rate.values.tolist(), curve.error_rate.values.tolist()
+    ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
     """
     check_trials(trials)
     log_probability = trials.scores.log_probability()
-    doubt = np.exp(np.sort(log_probability, axis=1)[:, :-1]).sum(axis=1)  # keeps its order where 1 - max would not
+    # The sum of the other probabilities still ranks very sure rows, where 1 - max would round to zero.
+    doubt = np.exp(np.sort(log_probability, axis=1)[:, :-1]).sum(axis=1)
     counted = trials.row_weight > 0
     levels, level = np.unique(doubt[counted], return_inverse=True)
     weight, wrong = trials.row_weight[counted], (log_probability.argmax(axis=1) != trials.codes)[counted]
-    accepted, errors = np.bincount(level, weight).cumsum()[::-1], np.bincount(level, weight * wrong).cumsum()[::-1]
+    accepted = np.bincount(level, weight).cumsum()[::-1]
+    errors = np.bincount(level, weight * wrong).cumsum()[::-1]
     curves = {"error_rate": errors / accepted, "threshold": 1 - levels[::-1]}
     return _along("reject_rate", 1 - accepted / accepted[0], curves, "reject", None)
 
 
 def _rates_above(curve: Roc, cuts: Vector) -> Table:
+    """The false alarm rates and the hit rates when rows that score strictly above each cut are flagged."""
     point = np.searchsorted(-curve.threshold[1:], -cuts)
     return np.array([curve.false_alarm_rate[point], curve.hit_rate[point]])
 
 
-def _grid(given: Any, name: str, default: Vector) -> Vector:
+def _grid(given: ArrayLike | None, name: str, default: Vector) -> Vector:
+    """The probabilities to evaluate a curve at, checked."""
     grid = default if given is None else np.atleast_1d(np.asarray(given, dtype=np.float64))
     if grid.ndim != 1 or not ((grid >= 0) & (grid <= 1)).all():
         raise ValueError(f"{name} must be a list of probabilities from 0 to 1.")
     return grid
 
 
-def _along(dim: str, grid: Vector, curves: dict[str, Any], kind: str, positive: Label | None) -> xr.Dataset:
+def _along(dim: str, grid: Vector, curves: dict[str, Vector], kind: str, positive: Label | None) -> xr.Dataset:
+    """The curves as a Dataset over one dimension, with the attributes that `plot_curve` reads."""
     attrs = {"curve": kind} | ({} if positive is None else {"positive": str(positive)})
     return xr.Dataset({name: (dim, values) for name, values in curves.items()}, {dim: grid}, attrs)

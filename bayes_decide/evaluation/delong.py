@@ -10,7 +10,10 @@ from bayes_decide.core.types import Vector
 
 
 def placement_variance(ranking: Ranking, placements: Vector) -> float:
-    """The variance of the mean placement: each group's influence through both states, squared and summed."""
+    """DeLong's variance of an AUC, or of a difference of two, from each row's placement (see `Roc._placements`).
+
+    A group may hold rows of both states, so its influence through each is added up before it is squared.
+    """
     if ranking.weights_are_counts:
         raise NotSupportedError("DeLong's method needs the rows themselves. Use method='bayes', or trials in memory.")
     unit = np.arange(len(placements)) if ranking.groups is None else ranking.groups
@@ -26,13 +29,16 @@ def placement_variance(ranking: Ranking, placements: Vector) -> float:
 
 
 def delong_interval(auc: float, variance: float, probability: float) -> tuple[float, float]:
+    """The normal interval around an AUC, cut off at 0 and 1."""
     half = _half_width(variance, probability)
     return max(auc - half, 0.0), min(auc + half, 1.0)
 
 
 def delong_test(difference: float, variance: float, probability: float) -> xr.Dataset:
+    """The two-sided z test of a difference between two AUCs, with its interval."""
     half = _half_width(variance, probability)
-    z = difference / np.sqrt(variance) if variance else np.copysign(np.inf, difference) if difference else 0.0
+    without_variance = np.copysign(np.inf, difference) if difference else 0.0
+    z = difference / np.sqrt(variance) if variance else without_variance
     figures = {"difference": difference, "lower": difference - half, "upper": difference + half}
     return xr.Dataset({**figures, "z": z, "p_value": 2 * ndtr(-abs(z))}, attrs={"interval": probability})
 

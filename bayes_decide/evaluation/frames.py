@@ -1,22 +1,45 @@
 """Results as flat tables, for printing and for files."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from bayes_decide.core.types import Label
 
 _PREFIXES = {"probability": "p", "expected_loss": "loss"}
 _ENDS = ("lower", "upper")
 
 
 def to_frame(result: xr.Dataset) -> pd.DataFrame:
-    """A result as one flat table.
+    """Flatten a result into one pandas table, for printing or for a file.
 
-    That of `decide` gets a row for each case, with `decision`, `p_<state>`, `loss_<action>` and whatever else it holds;
-    so does any other result by row. That of `risk` or `detection` gets a row for each figure, with its `estimate`,
-    `lower` and `upper`.
+    Parameters
+    ----------
+    result : Dataset
+        What `decide`, `bd.risk` or `bd.detection` returned, or any other result that has the dimension `obs`.
+
+    Returns
+    -------
+    DataFrame
+        A result by `obs`, such as that of `decide`, keeps a row for each case. Its columns are `decision`,
+        `p_<state>`, `loss_<action>` and whatever else it holds by row. A result of `risk` or `detection` gets a row
+        for each figure, named like `risk` or `rate[<state>, <action>]`, with its `estimate`, `lower` and `upper`.
+
+    Raises
+    ------
+    ValueError
+        If the result is neither by row nor a set of figures with intervals. For a curve, use its `to_dataframe()`.
+
+    Examples
+    --------
+    >>> loss = bd.Loss.binary(positive="ill", negative="well", miss=5)
+    >>> bd.to_frame(bd.decide([0.1, 0.4], loss, positive="ill"))
+        decision  p_well  p_ill  loss_well  loss_ill
+    obs
+    0       well     0.9    0.1        0.5       0.9
+    1        ill     0.6    0.4        2.0       0.6
     """
     if not isinstance(result, xr.Dataset):
         raise TypeError(f"to_frame takes the result of decide, risk or detection; got {type(result).__name__}.")
@@ -27,11 +50,13 @@ def to_frame(result: xr.Dataset) -> pd.DataFrame:
     raise ValueError("This result is neither by row nor a set of figures with intervals. Use its own .to_pandas().")
 
 
-def decision_columns(states: Iterable[Any], actions: Iterable[Any]) -> list[str]:
+def decision_columns(states: Iterable[Label], actions: Iterable[Label]) -> list[str]:
+    """The names of the columns that `to_frame` makes of a plain result of `decide`."""
     return ["decision", *(f"p_{state}" for state in states), *(f"loss_{action}" for action in actions)]
 
 
 def _by_row(result: xr.Dataset) -> pd.DataFrame:
+    """A row for each obs, and a column for each variable and each label of its other dimensions."""
     first = [name for name in ("decision", *_PREFIXES) if name in result]
     columns = []
     for name in dict.fromkeys([*first, *map(str, result.data_vars)]):
@@ -44,16 +69,17 @@ def _by_row(result: xr.Dataset) -> pd.DataFrame:
 
 
 def _by_figure(result: xr.Dataset, figures: list[str]) -> pd.DataFrame:
+    """A row for each figure and each label of its dimensions, with the estimate and its interval."""
     names, rows = [], []
     for name in figures:
         versions = [result[name], *(result[f"{name}_{end}"].transpose(*result[name].dims) for end in _ENDS)]
         for place, labels in _entries(result, result[name].dims):
             names.append(f"{name}[{', '.join(labels)}]" if labels else name)
-            rows.append([own.values[place] for own in versions])
+            rows.append([version.values[place] for version in versions])
     return pd.DataFrame(rows, pd.Index(names, name="figure"), ["estimate", *_ENDS])
 
 
-def _entries(result: xr.Dataset, dims: Sequence[Any]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+def _entries(result: xr.Dataset, dims: Sequence[Hashable]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
     """Each position along the dimensions, and its labels as text."""
     for place in np.ndindex(*(result.sizes[dim] for dim in dims)):
         yield place, [str(result.get_index(dim)[at]) for dim, at in zip(dims, place, strict=True)]

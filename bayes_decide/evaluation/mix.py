@@ -1,11 +1,10 @@
 """Trials whose mix of states is not the one to expect, as in a case-control study."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.trials import Trials
@@ -15,7 +14,7 @@ _RATIO, _STANDARD_ERRORS = 1.5, 4.0
 """Two shares of a state differ when one is this many times the other, and chance cannot explain it."""
 
 
-def as_population(trials: Trials, class_prior: Any) -> Trials:
+def as_population(trials: Trials, class_prior: ClassPriorLike | None) -> Trials:
     """The trials as they would be under a `class_prior=`, in both their probabilities and their mix."""
     if class_prior is None:
         warn_if_other_mix(trials)
@@ -34,6 +33,7 @@ def mix_weights(class_prior: ClassPrior, state: Codes, weight: Vector) -> Vector
 
 
 def check_present(states: Labels, shares: Vector, present: Mask) -> None:
+    """Refuse a class prior that gives a share to a state with no rows."""
     if absent := [state for state, share, found in zip(states, shares, present, strict=True) if share and not found]:
         raise ValueError(
             f"Weighing by a class prior needs rows of every state, but there are none of {listed(absent)}."
@@ -41,7 +41,10 @@ def check_present(states: Labels, shares: Vector, present: Mask) -> None:
 
 
 def stratified_terms(values: Vector, state: Codes, weight: Vector) -> Vector:
-    """Terms with the weighted mean of the values, which vary only within states, as the mix itself is given."""
+    """One term a row, whose plain mean is the weighted mean of the values, and whose spread gives its standard error.
+
+    The mix of states is given and not sampled, so the terms keep only the variation within each state.
+    """
     values, share = np.where(weight > 0, values, 0), weight / weight.mean()
     if not np.isfinite(values).all():
         return values
@@ -51,12 +54,14 @@ def stratified_terms(values: Vector, state: Codes, weight: Vector) -> Vector:
 
 
 def warn_if_other_mix(trials: Trials) -> None:
+    """Give a notice if the trials' mix of states is far from the one that their probabilities assume."""
     if trials.scores.calibrated:
         units = len(trials) if trials.groups is None else int(trials.groups.max()) + 1
         warn_if_other_shares(trials.class_prior, trials.state_weight, units)
 
 
 def warn_if_other_shares(class_prior: ClassPrior, state_weight: Vector, units: float) -> None:
+    """As `warn_if_other_mix`, from each state's total weight and the number of independent rows or groups."""
     assumed, found = class_prior.overall, state_weight / state_weight.sum()
     variance = np.maximum(assumed * (1 - assumed), found * (1 - found)) / units
     beyond_chance = (found - assumed) ** 2 > _STANDARD_ERRORS**2 * variance

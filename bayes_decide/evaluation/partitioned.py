@@ -1,4 +1,4 @@
-"""Risk and ROC over trials that lie in partitions."""
+"""Risk and ROC over trials that lie in Dask partitions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,7 +34,8 @@ class Tallies:
 
 def reduce_trials[Total](trials: PartitionedTrials, work: Callable[..., Total], *arguments: object) -> Total:
     """The sum of `work(part, place, *arguments)` over the partitions that have rows."""
-    total = tree_sum([task(_unless_empty, work, part, place, *arguments) for place, part in enumerate(trials.parts)])
+    tasks = [task(_unless_empty, work, part, place, *arguments) for place, part in enumerate(trials.parts)]
+    total: Total | None = tree_sum(tasks)
     if total is None:
         raise ValueError("The trials have no rows. Give at least one.")
     return total
@@ -50,14 +51,14 @@ def binned_ranking(trials: PartitionedTrials, place: int) -> tuple[Ranking, floa
     state, cell = np.nonzero(counts)
     edges = np.append(-np.inf, np.sinh(np.linspace(-_REACH, _REACH, _BINS - 1)))
     label: Label = trials.states[place]
-    ranking = Ranking(
-        edges[cell], state == 1, label, trials.states[:place] + trials.states[place + 1 :], counts[state, cell]
-    )
+    negatives = trials.states[:place] + trials.states[place + 1 :]
+    ranking = Ranking(edges[cell], state == 1, label, negatives, counts[state, cell])
     shares: Table = counts / counts.sum(axis=1, keepdims=True)
     return replace(ranking, weights_are_counts=True), float(shares[0] @ shares[1] / 2)
 
 
 def _histogram(part: Trials, _: int, place: int) -> Floats:
+    """The number of negative and of positive rows in each bin of the log odds, by (2, bin)."""
     along = (np.arcsinh(ranking_score(part.scores, place)) + _REACH) / (2 * _REACH)
     cell = np.floor(along * (_BINS - 2) + 1).clip(0, _BINS - 1).astype(np.intp)
     counts = np.bincount((part.codes == place) * _BINS + cell, minlength=2 * _BINS)

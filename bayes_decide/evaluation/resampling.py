@@ -9,7 +9,7 @@ from bayes_decide.core.types import Codes, Floats, Vector
 
 DRAWS = 4000
 PSEUDO_ROWS = 2.0
-"""For each state, spread evenly over the actions, so that 5 of 5 is not certainty."""
+"""Imagined rows added to each state, spread evenly over the actions, so that 5 right out of 5 is not certainty."""
 COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap, with two pseudo-rows a state for mistakes not yet seen"
 COVERS_PARAMETERS = "the parameters, if the model is right: the rule is fixed and nature is one posterior draw"
 COVERS_SIMULATION = "simulation noise only, as the model has no posterior draws"
@@ -24,7 +24,7 @@ def sampling_units(rows: int, groups: Codes | None, rng: np.random.Generator) ->
 
 
 def halves(draw: Codes, cell: Codes) -> Codes:
-    """Units 2d and 2d + 1 for the two halves of draw d, with each cell's rows dealt to them in turn."""
+    """Split each posterior draw's rows in two: draw d gets units 2d and 2d + 1, with an even share of each cell."""
     return 2 * draw + deal(draw, cell, 2)
 
 
@@ -53,7 +53,7 @@ def without_simulation_noise(first: Floats, second: Floats, center: Floats, pool
     total, noise = (deviation**2).mean(axis=0), ((first - second) ** 2).mean(axis=0) / 4
     if pooled is not None:
         total, noise = total.sum(axis=pooled, keepdims=True), noise.sum(axis=pooled, keepdims=True)
-    # A spread too small to measure is stated as the measurement's own error, never as none.
+    # The variance is never put below the error of its own estimate, so that an interval cannot shrink to a point.
     spread = np.clip(total - noise, 2 * noise / np.sqrt(len(whole)), None)
     factor = np.sqrt(np.minimum(np.divide(spread, total, out=np.ones_like(total), where=total > 0), 1))
     return center + factor * deviation

@@ -35,9 +35,10 @@ class RocDraws:
 
     @classmethod
     def of(cls, ranking: Ranking, threshold: Vector, rates: tuple[Vector, Vector]) -> Self:
+        """Bin the rows by score, and resample the bins. `rates` are the curve's false alarm and hit rates."""
         rng = np.random.default_rng(0)
         edges = threshold[1:]
-        if len(edges) > 2 * _BINS_A_STATE:
+        if len(edges) > 2 * _BINS_A_STATE:  # keep the thresholds at evenly spaced rates of each state
             levels = np.linspace(0, 1, _BINS_A_STATE + 1)[1:]
             edges = threshold[np.unique([np.searchsorted(rate, levels) for rate in rates])]
         bins = len(edges) + 3  # one above and one below all scores, for the pseudo-rows
@@ -48,6 +49,7 @@ class RocDraws:
             unit = halves(ranking.draw, ranking.is_positive.astype(np.intp))
             split = unit_totals(unit, cell, 2 * bins, weight, ones).reshape(-1, 2, bins)
             return cls(observed, [split[::2], split[1::2]], predictive=True)
+        # The Bayesian bootstrap. With equal, independent rows, the exponential weights of a bin add up to one gamma.
         if ranking.weights_are_counts or (ranking.weights is None and ranking.groups is None):
             rows = rng.gamma(observed[0], size=(DRAWS, 2, bins))
         else:
@@ -55,13 +57,12 @@ class RocDraws:
             rows = (rng.standard_exponential((DRAWS, len(totals))) @ totals).reshape(DRAWS, 2, bins)
         typical = [[typical_weight(weight * (ranking.is_positive == side), ranking.groups)] for side in (False, True)]
         padded = rows.copy()
-        padded[..., [0, -1]] += rng.gamma(PSEUDO_ROWS / 2, size=(DRAWS, 2, 2)) * (
-            1 if ranking.weights_are_counts else np.array(typical)
-        )
+        pseudo_weight = 1 if ranking.weights_are_counts else np.array(typical)
+        padded[..., [0, -1]] += rng.gamma(PSEUDO_ROWS / 2, size=(DRAWS, 2, 2)) * pseudo_weight
         return cls(observed, [padded, rows], predictive=False)
 
     def spread(self, statistic: Statistic, estimate: Floats) -> list[Floats]:
-        """Draws of a statistic around its estimate from the whole curve, in each version."""
+        """Draws of a statistic in each version, shifted onto its `estimate` from the curve without bins."""
         binned, *drawn = (statistic(*_rates(mass)) for mass in [self.observed, *self.versions])
         if self.predictive:
             return [np.clip(without_simulation_noise(drawn[0], drawn[1], estimate), 0, 1)]
@@ -69,6 +70,7 @@ class RocDraws:
 
 
 def _rates(mass: Floats) -> tuple[Table, Table]:
+    """The false alarm rates and the hit rates, by (draw, threshold), from the weights in bins."""
     cumulative = np.cumulative_sum(mass, axis=-1, include_initial=True)
     cumulative /= cumulative[..., -1:]
     return cumulative[:, 0], cumulative[:, 1]

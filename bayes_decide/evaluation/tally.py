@@ -32,6 +32,7 @@ class Tally:
 
     @classmethod
     def at_costs(cls, mass: Floats, costs: Floats) -> Self:
+        """The tally when every row has the same costs."""
         return cls(mass, mass * costs, mass.sum(axis=-1, keepdims=True) * costs)
 
     def __add__(self, other: Self) -> "Tally":
@@ -39,11 +40,12 @@ class Tally:
 
     @property
     def shares(self) -> Table:
+        """Each state's share of the weight, by (draw, state)."""
         shares: Table = self.mass.sum(axis=2) / self.mass.sum(axis=(1, 2))[:, None]
         return shares
 
     def with_pseudo_rows(self, weight: Vector, rng: np.random.Generator) -> "Tally":
-        """`weight` is that of one row of each state."""
+        """Add imagined rows that take every action, at each state's mean costs. `weight` is one row's, by state."""
         pseudo = rng.gamma(PSEUDO_ROWS / self.mass.shape[2], size=self.mass.shape) * weight[:, None]
         return self + Tally.at_costs(pseudo, self.per_state_row().constant)
 
@@ -60,19 +62,21 @@ class Outcomes:
 
     trials: Trials
     chances: Table
-    """By (obs, action)."""
+    """The probability of each action, by (obs, action)."""
     costs: Floats
     """By (scenario, obs, state, action)."""
 
     def observed(self) -> Tally:
+        """The tally of the rows as they are, as a single draw at the mean costs."""
         whole = np.zeros(len(self.trials), dtype=np.intp)
         return self._by_unit(whole, self.costs.mean(axis=0))
 
     def resampled(self, scenario: Codes, rng: np.random.Generator) -> Tally:
-        """The rows under Dirichlet weights, once for each of these scenarios (which wrap around)."""
+        """The Bayesian bootstrap: one draw for each entry of `scenario`, which picks the costs modulo their number."""
         trials, scenario = self.trials, scenario % len(self.costs)
         if trials.weights is None and trials.groups is None and self.costs.shape[1] == 1:
-            counts = self.observed().mass[0]  # a cell's exponential weights add up to one gamma
+            # The sum of n exponential weights is a gamma, so one draw for each (state, action) serves all its rows.
+            counts = self.observed().mass[0]
             return Tally.at_costs(rng.gamma(counts, size=(len(scenario), *counts.shape)), self.costs[scenario, 0])
         unit = sampling_units(len(trials), trials.groups, rng)
         return self._weighted(unit, rng.standard_exponential((len(scenario), unit.max() + 1)), scenario)
@@ -87,11 +91,12 @@ class Outcomes:
             return without_simulation_noise(values[::2], values[1::2], center, pooled=-1)[chosen]
 
         mass = spread(split.mass, observed.mass)
-        # The factor that suits the rates need not suit their cost, so the risk is given its own.
+        # Simulation noise is a different share of the losses' spread than of the rates', so it is removed separately.
         incurred = spread(split.incurred.sum(axis=-1, keepdims=True), observed.incurred.sum(axis=-1, keepdims=True))
         tally = Tally(mass, incurred, spread(split.constant, observed.constant))
         if len(self.costs) == 1:
             return tally
+        # Uncertain costs add their own spread: each draw moves by its scenario's distance from the mean costs.
         scenario = np.resize(rng.permutation(len(self.costs)), draws)
         whole = np.zeros(len(self.trials), dtype=np.intp)
         drawn = self._weighted(whole, np.ones((draws, 1)), scenario).per_state_row()
@@ -106,23 +111,26 @@ class Outcomes:
         sums = np.empty((3, len(weights), *self.costs.shape[2:]))
         for version in np.unique(scenario):
             part, chosen = self._by_unit(unit, self.costs[version]), scenario == version
-            sums[:, chosen] = [np.tensordot(weights[chosen], v, 1) for v in (part.mass, part.incurred, part.constant)]
+            unit_sums = (part.mass, part.incurred, part.constant)
+            sums[:, chosen] = [np.tensordot(weights[chosen], values, 1) for values in unit_sums]
         return Tally(*sums)
 
     def _by_unit(self, unit: Codes, costs: Floats) -> Tally:
+        """A tally whose first axis is the unit, in place of the draw. `costs` are by (obs, state, action)."""
         mass = self._totals(unit, self.chances)
         if len(costs) == 1:
             return Tally.at_costs(mass, costs)
-        own = costs[np.arange(len(costs)), self.trials.codes]
-        return Tally(mass, self._totals(unit, self.chances * own), self._totals(unit, own))
+        true_costs = costs[np.arange(len(costs)), self.trials.codes]
+        return Tally(mass, self._totals(unit, self.chances * true_costs), self._totals(unit, true_costs))
 
     def _totals(self, unit: Codes, values: Table) -> Floats:
         return unit_totals(unit, self.trials.codes, len(self.trials.states), self.trials.row_weight, values)
 
     def pseudo_weight(self) -> Vector:
+        """What one pseudo-row weighs in each state."""
         trials, weight = self.trials, self.trials.row_weight
-        own_rows = (weight * (trials.codes == state) for state in range(len(trials.states)))
-        return np.array([typical_weight(own, trials.groups) for own in own_rows])
+        by_state = (weight * (trials.codes == state) for state in range(len(trials.states)))
+        return np.array([typical_weight(state_weights, trials.groups) for state_weights in by_state])
 
 
 def row_losses(trials: Trials, loss: Loss) -> Vector:
