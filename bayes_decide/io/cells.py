@@ -7,11 +7,11 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 
-from bayes_decide.core.types import PathLike
+from bayes_decide.core.types import Label, PathLike
 from bayes_decide.io.delimited import decode, sniff_delimiter, text_rows
 from bayes_decide.io.header import check_size, under_header
 from bayes_decide.io.options import ReadOptions
@@ -29,7 +29,7 @@ class Cells:
     header_row: int = 0
 
 
-def read_cells(source: Source, options: ReadOptions, expected: Collection[Any] = (), first_row: int = 1) -> Cells:
+def read_cells(source: Source, options: ReadOptions, expected: Collection[Label] = (), first_row: int = 1) -> Cells:
     """`source` is a path, "-" for standard input, or an open file. A row with an `expected` name is the header."""
     content = _content(source)
     if isinstance(content, str):
@@ -51,7 +51,7 @@ def _content(source: Source) -> bytes | str:
 
 
 def _read_text(
-    text: str, encoding: str | None, options: ReadOptions, expected: Collection[Any], first_row: int = 1
+    text: str, encoding: str | None, options: ReadOptions, expected: Collection[Label], first_row: int = 1
 ) -> Cells:
     csv.field_size_limit(1 << 24)
     declared = re.match(r'"?sep=(.)"?[^\S\r\n]*(?=[\r\n])', text)

@@ -4,14 +4,13 @@ import itertools
 import re
 from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Mask
+from bayes_decide.core.types import Codes, Label, Mask, Vector
 from bayes_decide.io.numbers import Number, read_number
 from bayes_decide.io.options import ReadOptions, find, spelling, tidy
 
@@ -29,8 +28,8 @@ class Column:
         self.typed_number = cells.dtype.kind in "iuf"
 
     @cached_property
-    def distinct(self) -> tuple[Any, list[Any], Any]:
-        """Each cell's place among the distinct ones, those, and their counts. A null is an empty cell."""
+    def distinct(self) -> tuple[Codes, list[object], Codes]:
+        """Each cell's position among the distinct values, those values, and their counts. A null is an empty cell."""
         try:
             codes, found = pd.factorize(self.cells, use_na_sentinel=False)
         except TypeError:
@@ -43,20 +42,22 @@ class Column:
         return [read_number(value) for value in self.distinct[1]]
 
     def is_one_of(self, words: Collection[str]) -> Mask:
+        """Which distinct values are empty or among the words. The option `missing`, if given, replaces the words."""
         words = words if self.options.missing is None else set(map(spelling, self.options.missing))
         return np.array([value == "" or spelling(value) in words for value in self.distinct[1]])
 
     @cached_property
-    def plain(self) -> Any:
+    def plain(self) -> Vector | None:
         """The column as floats, if every cell is a plain number or empty. Most are, and this is fast."""
         if self.typed_number:
-            return self.cells.to_numpy(np.float64, na_value=np.nan)
+            return np.asarray(self.cells.to_numpy(np.float64, na_value=np.nan))
         text = self.cells.astype(str)
         if not text.str.fullmatch(r"(-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)?").all():
             return None
-        return text.where(text != "").astype(np.float64).to_numpy()
+        return np.asarray(text.where(text != "").astype(np.float64))
 
-    def where(self, chosen: Any) -> str:
+    def where(self, chosen: Mask) -> str:
+        """For a message: the row, column and text of the first cell that holds a `chosen` distinct value."""
         row = int(np.argmax(np.asarray(chosen)[self.distinct[0]]))
         return f"Row {self.cells.index[row]}, column {self.name!r}: {self.cells.iloc[row]!r}"
 
@@ -73,7 +74,7 @@ class Column:
 
     def is_numeric(self) -> bool:
         return all(
-            own.readings or gap for own, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True)
+            number.readings or gap for number, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True)
         )
 
     def numbers(self, file_mark: str | None) -> pd.Series:
@@ -84,8 +85,8 @@ class Column:
         missing = self.is_one_of(MISSING_NUMBER)
         self._check_numbers(mark)
         values = [
-            np.nan if gap else own.readings[mark or next(iter(own.readings))]
-            for own, gap in zip(self.as_numbers, missing, strict=True)
+            np.nan if gap else number.readings[mark or next(iter(number.readings))]
+            for number, gap in zip(self.as_numbers, missing, strict=True)
         ]
         return pd.Series(np.array(values)[self.distinct[0]], self.cells.index, name=self.name)
 
@@ -114,21 +115,21 @@ class Column:
             problem = "is in other units than the rows above. Use one unit."
             refuse(lambda n: n.unit != units[0] and any(n.readings.values()), problem)
 
-    def categories(self, known: Collection[Any] = ()) -> pd.Series:
+    def categories(self, known: Collection[Label] = ()) -> pd.Series:
         """Spellings of one label are merged: into a `known` label, or else into the commonest."""
         codes, values, counts = self.distinct
         known_here = set(map(spelling, known))
         missing = self.is_one_of(ALWAYS_MISSING - known_here) | self._missing_marker(known)
-        labels: dict[str, Any] = {}
+        labels: dict[str, object] = {}
         key = str if self.options.keep_case else spelling
         for place in sorted(np.flatnonzero(~missing), key=lambda place: (-counts[place], str(values[place]))):
             labels.setdefault(key(values[place]), values[place])
         if set(labels) <= {"true", "false"}:
-            labels = {own: own == "true" for own in labels}
+            labels = {spelled: spelled == "true" for spelled in labels}
         whole = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", spelling(label)) for label in labels.values())
         labels = {
-            own: int(spelling(label)) if whole else label if isinstance(label, bool) else str(label)
-            for own, label in labels.items()
+            spelled: int(spelling(label)) if whole else label if isinstance(label, bool) else str(label)
+            for spelled, label in labels.items()
         }
         if len({str(value) for value, gap in zip(values, missing, strict=True) if not gap}) > len(labels):
             notify(
@@ -136,23 +137,23 @@ class Column:
             )
         merged = [None if gap else labels[key(value)] for value, gap in zip(values, missing, strict=True)]
         matched = [
-            label if (own := find(value, known)) is None or label is None else own
+            label if (known_label := find(value, known)) is None or label is None else known_label
             for value, label in zip(values, merged, strict=True)
         ]
         return pd.Series(np.array(matched, dtype=object)[codes], self.cells.index, name=self.name, dtype=object)
 
-    def _missing_marker(self, known: Collection[Any]) -> Mask:
+    def _missing_marker(self, known: Collection[Label]) -> Mask:
         """NA is a category beside other short codes, beside empty cells, or if the model knows it as one."""
         values = self.distinct[1]
         marker = np.array([spelling(value) in MAYBE_A_CATEGORY for value in values]) & (self.options.missing is None)
         if not marker.any():
             return np.asarray(marker)
-        others = [str(value) for value, own in zip(values, marker, strict=True) if not own]
-        codes = any(re.fullmatch("[A-Z]{2,5}", own) and own not in ("YES", "NO", "TRUE", "FALSE") for own in others)
+        others = [str(value) for value, is_marker in zip(values, marker, strict=True) if not is_marker]
+        codes = any(re.fullmatch("[A-Z]{2,5}", text) and text not in ("YES", "NO", "TRUE", "FALSE") for text in others)
         if known:
             return np.asarray(marker & [find(value, known) is None for value in values])
         real = codes or "" in others
-        words = listed(value for value, own in zip(values, marker, strict=True) if own)
+        words = listed(value for value, is_marker in zip(values, marker, strict=True) if is_marker)
         notify(
             f"Column {self.name!r}: {words} is read as {'a category' if real else 'not measured'}. "
             "--missing settles it."

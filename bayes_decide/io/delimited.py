@@ -26,7 +26,7 @@ def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
     marked = next((name for mark, name in _BOMS.items() if content.startswith(mark)), None)
     if not marked and content[:400].count(0) > len(content[:400]) / 4:
         marked = "utf-16-le" if content[1:400:2].count(0) > content[:400:2].count(0) else "utf-16-be"
-    for name in [own] if (own := encoding or marked) else ["utf-8", "cp1252"]:
+    for name in [known] if (known := encoding or marked) else ["utf-8", "cp1252"]:
         try:
             text = content.decode(name)
         except (UnicodeDecodeError, LookupError):

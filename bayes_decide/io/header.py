@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
+from bayes_decide.core.types import Label
 from bayes_decide.io.numbers import read_number
 from bayes_decide.io.options import MOST_COLUMNS, ReadOptions, require, spelling, tidy
 
@@ -20,12 +21,12 @@ HEAD_ROWS = 200
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
-def _filled(cells: list[Any]) -> list[Any]:
+def _filled(cells: list[object]) -> list[object]:
     return [cell for cell in cells if not isinstance(cell, str) or cell.strip()]
 
 
 def under_header(
-    rows: Iterable[Row], options: ReadOptions, expected: Collection[Any], ragged_is_error: bool = False
+    rows: Iterable[Row], options: ReadOptions, expected: Collection[Label], ragged_is_error: bool = False
 ) -> tuple[pd.DataFrame, int]:
     rows = (row for row in rows if any(not isinstance(cell, str) or cell.strip() for cell in row[1]))
     head = list(itertools.islice(rows, HEAD_ROWS))
@@ -69,7 +70,7 @@ def _ends_in_totals(frame: pd.DataFrame) -> bool:
     return False
 
 
-def _header_place(head: list[Row], given: int | None, expected: Collection[Any]) -> int:
+def _header_place(head: list[Row], given: int | None, expected: Collection[Label]) -> int:
     if given is not None:
         return [number for number, _ in head].index(require(given, (number for number, _ in head), "filled row"))
     widths, wanted = [len(_filled(cells)) for _, cells in head], set(map(spelling, expected))

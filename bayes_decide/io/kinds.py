@@ -3,7 +3,6 @@
 import datetime
 import itertools
 import re
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ def kind_of(column: Column) -> str:
     return "category"
 
 
-def _is_date(value: Any) -> bool:
+def _is_date(value: object) -> bool:
     return isinstance(value, datetime.date | datetime.time | datetime.timedelta) or bool(_DATE.fullmatch(str(value)))
 
 

@@ -1,27 +1,54 @@
 """Loss files, as people really save them."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Labels
+from bayes_decide.core.types import Label, Labels
 from bayes_decide.io.cells import Source
 from bayes_decide.io.columns import Column
 from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import ReadOptions, find, spelling, tidy
+from bayes_decide.io.options import ReadKeywords, ReadOptions, find, spelling, tidy
 from bayes_decide.io.reading import Sheet
 
 
-def read_loss(source: Source, *, states: Iterable[Any] = (), columns: Iterable[str] = (), **options: Any) -> Loss:
-    """A loss from a table whose first header cell, "action" or "state", says what its rows are.
+def read_loss(
+    source: Source, *, states: Iterable[Label] = (), columns: Iterable[str] = (), **options: Unpack[ReadKeywords]
+) -> Loss:
+    r"""Read a loss from a CSV, TSV, xlsx or Parquet file.
 
-    A cell that is not a number names the column of per-row costs. Labels that are spelled like one of `states`
-    become that state, and likewise for `columns`.
-    The options are those of `read_table`.
+    The first header cell, "action" or "state", says what the rows are, and the other header cells name the columns.
+    Every other cell is a cost: a number, or the name of a column of the data that holds one cost a row.
+
+    Parameters
+    ----------
+    source : str, path or file object
+        The file's path, "-" for standard input, or an open file.
+    states : iterable of labels, optional
+        The states that the loss is meant for, such as `clf.classes_`. A label that is spelled like one of them, apart
+        from letter case and spaces, becomes that state. Other labels are text, or integers if they are whole numbers.
+    columns : iterable of str, optional
+        The columns of the data. A cost that is spelled like one of them becomes that column's name.
+    **options
+        Those of `bd.read_table`: `decimal`, `delimiter`, `encoding`, `header_row`, `sheet`, `missing` and
+        `keep_case`.
+
+    Returns
+    -------
+    Loss
+        With its states and actions in the order of the file. No cost may be left empty.
+
+    Examples
+    --------
+    Letting a fraud pass costs that order's amount, and a review costs 5.
+
+    >>> import io
+    >>> bd.read_loss(io.StringIO("action,fraud,ok\npass,amount,0\nreview,5,5\n"))
+    Loss.by_action({'pass': {'fraud': 'amount', 'ok': 0}, 'review': {'fraud': 5, 'ok': 5}})
     """
     sheet = Sheet.read(source, ReadOptions(**options), ("action", "state", "actions", "states"))
     corner, *others = sheet.columns
@@ -37,31 +64,34 @@ def read_loss(source: Source, *, states: Iterable[Any] = (), columns: Iterable[s
     names = list(columns)
     costs = [[find(cost, names) or cost if isinstance(cost, str) else cost for cost in row] for row in costs]
     across = [_label(name, known) for name in others]
-    own_states, actions = (across, labels) if rows == "action" else (labels, across)
-    if set(actions) == set(known) != set(own_states):
+    file_states, actions = (across, labels) if rows == "action" else (labels, across)
+    if set(actions) == set(known) != set(file_states):
         other = "state" if rows == "action" else "action"
         raise ValueError(
             f"The loss file's first header cell is {corner!r}, but its rows are {other}s. Write {other!r}."
         )
-    _check_spelling(own_states, actions)
-    return Loss.from_matrix(costs, rows="action" if rows == "action" else "state", states=own_states, actions=actions)
+    _check_spelling(file_states, actions)
+    return Loss.from_matrix(costs, rows="action" if rows == "action" else "state", states=file_states, actions=actions)
 
 
-def _check_spelling(states: list[Any], actions: list[Any]) -> None:
-    """Where the other states have an action of their own name, a near miss is likely a slip."""
-    lacking, others = [own for own in states if own not in actions], [own for own in actions if own not in states]
+def _check_spelling(states: list[Label], actions: list[Label]) -> None:
+    """Give a notice if all states but one have an action of their name, and another action nearly spells that one."""
+    lacking = [state for state in states if state not in actions]
+    others = [action for action in actions if action not in states]
     for action in others if len(lacking) == 1 else ():
         if hint := suggestion(action, lacking):
             notify(f"The loss file has the action {action!r}, and none named as the state {lacking[0]!r}.{hint}")
 
 
-def _label(cell: Any, states: Labels) -> Any:
+def _label(cell: object, states: Labels) -> Label:
+    """The known state that a cell spells, or else its whole number or its text."""
     state, text = find(cell, states), tidy(str(cell))
     whole = spelling(text).lstrip("-").isdecimal() and str(int(spelling(text))) == spelling(text)
     return state if state is not None else int(spelling(text)) if whole else text
 
 
 def _cost(sheet: Sheet, name: str, row: int) -> float | str:
+    """A cell's number, or the name of the column of per-row costs that it holds."""
     cell = sheet.cells.frame.at[row, name]
     text = "" if pd.isna(cell) else tidy(str(cell))
     if read_number(cell).readings:

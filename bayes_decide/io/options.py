@@ -3,12 +3,24 @@
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from bayes_decide.core.labels import listed, suggestion
 
 MOST_COLUMNS = 10_000
 MOST_WORKBOOK_BYTES = 2_000_000_000
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The fields of `ReadOptions`, as the keywords that `read_table` and `read_loss` take."""
+
+    decimal: str | None
+    delimiter: str | None
+    encoding: str | None
+    header_row: int | None
+    sheet: str | None
+    missing: Collection[str] | None
+    keep_case: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +46,14 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
 
 
-def spelling(label: Any) -> str:
+def spelling(label: object) -> str:
     """What two labels share if they differ only in case, in spaces, or as 1 differs from 1.0."""
     text = tidy(str(label)).casefold()
     whole, point, zeros = text.replace(",", ".").partition(".")
     return whole if point and whole.lstrip("-").isdigit() and zeros in ("0", "00") else text
 
 
-def find[Name](wanted: Any, names: Iterable[Name]) -> Name | None:
+def find[Name](wanted: object, names: Iterable[Name]) -> Name | None:
     """The name that is the wanted one, or else the only one that is spelled like it."""
     names = list(names)
     for alike in (
@@ -53,7 +65,8 @@ def find[Name](wanted: Any, names: Iterable[Name]) -> Name | None:
     return None
 
 
-def require[Name](wanted: Any, names: Iterable[Name], noun: str) -> Name:
+def require[Name](wanted: object, names: Iterable[Name], noun: str) -> Name:
+    """As `find`, but a name that is not there is an error."""
     names = list(names)
     if (found := find(wanted, names)) is None:
         raise ValueError(f"There is no {noun} {wanted!r}; there are {listed(names)}.{suggestion(wanted, names)}")

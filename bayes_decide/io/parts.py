@@ -5,13 +5,18 @@ import io
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
+from bayes_decide.core.types import Label
 from bayes_decide.io.cells import Cells, read_cells
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyarrow.dataset import ParquetFileFragment
 
 PART_BYTES = 16_000_000
 _HEAD_BYTES = 4_000_000
@@ -25,7 +30,7 @@ class PartedFile:
     parts: list[Callable[[], Sheet | None]]
 
     @classmethod
-    def open(cls, source: str, options: ReadOptions, expected: Collection[Any]) -> Self:
+    def open(cls, source: str, options: ReadOptions, expected: Collection[Label]) -> Self:
         if source == "-":
             raise ValueError("Standard input cannot be read in parts. Save it as a file, or add --no-stream.")
         path = Path(source).resolve()
@@ -54,7 +59,7 @@ class PartedFile:
         )
 
     @classmethod
-    def _text(cls, path: Path, start: bytes, options: ReadOptions, expected: Collection[Any]) -> Self:
+    def _text(cls, path: Path, start: bytes, options: ReadOptions, expected: Collection[Label]) -> Self:
         if start[:2] == b"PK" or b"\0" in start[:400] or b"\n" not in start:
             raise ValueError(
                 "Only Parquet, and CSV in UTF-8 or a one-byte encoding, can be read in parts. Add --no-stream."
@@ -75,13 +80,15 @@ class PartedFile:
         return cls(head, list(parts))
 
 
-def _frame(table: Any, first_row: int) -> pd.DataFrame:
+def _frame(table: "pa.Table", first_row: int) -> pd.DataFrame:
     frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
     frame = frame.drop(columns=[name for name in frame if name.startswith(("__index_level_", "__null_dask_index__"))])
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
 
 
-def _read_group(group: Any, schema: Any, first_row: int, options: ReadOptions) -> Sheet | None:
+def _read_group(
+    group: "ParquetFileFragment", schema: "pa.Schema", first_row: int, options: ReadOptions
+) -> Sheet | None:
     table = group.to_table(schema=schema)
     return Sheet(Cells(_frame(table, first_row)), options) if len(table) else None
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.types import Label
 from bayes_decide.data.schema import Schema
 from bayes_decide.io.cells import Cells, Source, read_cells
 from bayes_decide.io.columns import Column
 from bayes_decide.io.kinds import kind_of
-from bayes_decide.io.options import ReadOptions, find, require
+from bayes_decide.io.options import ReadKeywords, ReadOptions, find, require
 
 
 class Sheet:
@@ -22,10 +23,10 @@ class Sheet:
         self.columns = {name: Column(column, options) for name, column in cells.frame.items()}
 
     @classmethod
-    def read(cls, source: Source, options: ReadOptions, expected: Collection[Any] = ()) -> "Sheet":
+    def read(cls, source: Source, options: ReadOptions, expected: Collection[Label] = ()) -> "Sheet":
         return cls(read_cells(source, options, expected), options)
 
-    def __getitem__(self, name: Any) -> Column:
+    def __getitem__(self, name: Label) -> Column:
         return self.columns[require(name, self.columns, "column")]
 
     @cached_property
@@ -43,7 +44,7 @@ class Sheet:
         )
         return None if marks or commas or self.cells.delimiter == ";" else "."
 
-    def numbers(self, name: Any) -> pd.Series:
+    def numbers(self, name: Label) -> pd.Series:
         column = self[name]
         return column.numbers(None if column.typed_number else self.decimal).rename(name)
 
@@ -60,12 +61,59 @@ class Sheet:
         )
 
 
-def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Any) -> pd.DataFrame:
-    """A CSV, TSV, xlsx or Parquet file, or "-" for standard input, with numbers as floats and labels as categories.
+def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Unpack[ReadKeywords]) -> pd.DataFrame:
+    r"""Read a CSV, TSV, xlsx or Parquet file as people really save them.
 
-    Identifiers, dates and free text stay as they were written; `frame.attrs["kinds"]` says which are which.
-    `categorical` names columns whose numbers are codes. What is ambiguous is an error, and one of these settles it:
-    `decimal`, `delimiter`, `encoding`, `header_row`, `sheet`, `missing` (a list of words) and `keep_case`.
+    The format is told from the content, not the name. Title rows, empty rows, repeated headers and a last row of
+    totals are skipped. What is ambiguous is an error that names the row and column, and an option settles it.
+
+    Parameters
+    ----------
+    source : str, path or file object
+        The file's path, "-" for standard input, or an open file.
+    categorical : iterable of str, optional
+        Columns to read as categories whatever they hold, such as those whose numbers are codes.
+    **options
+        Each of these is worked out from the file unless it is given.
+
+        - `decimal`: the decimal mark, "." or ",".
+        - `delimiter`: the one character between cells. Commas, semicolons, tabs and bars are recognized.
+        - `encoding`: the name of the text encoding. UTF-8, UTF-16 and Windows-1252 are recognized.
+        - `header_row`: the number of the row that holds the column names, counting from 1.
+        - `sheet`: the name of a workbook's sheet. The default is the first that is not empty.
+        - `missing`: a list of the words that mean not measured, besides an empty cell. They replace the usual ones.
+        - `keep_case`: True keeps apart labels that differ only in letter case. By default they are merged.
+
+    Returns
+    -------
+    DataFrame
+        Numbers are floats, labels are categories, and a gap is NaN. Identifiers, dates and free text stay as they
+        were written. `frame.attrs["kinds"]` maps each column to "number", "category", "identifier", "date",
+        "free text" or "empty".
+
+    See Also
+    --------
+    write_table : Write a table.
+
+    Notes
+    -----
+    Numbers may have decimal commas, thousands separators and currencies. (7) is −7, and 12% is 0.12.
+
+    An empty cell, `?`, `NaN` and `null` are not measured, and among numbers so are `NA`, `None` and `-`. Among text,
+    `NA` is a category if the column also has short codes in capitals or empty cells, and otherwise a gap. A notice
+    says which.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("orders.csv").write_text("Orders in May\n\nid;amount;paid\n007;1.234,50;yes\n008;12,00;no\n")
+    >>> table = bd.read_table("orders.csv")
+    >>> table
+        id  amount paid
+    0  007  1234.5  yes
+    1  008    12.0   no
+    >>> table.attrs["kinds"]
+    {'id': 'identifier', 'amount': 'number', 'paid': 'category'}
     """
     sheet = Sheet.read(source, ReadOptions(**options))
     kinds = sheet.kinds | {sheet[name].name: "category" for name in categorical}
@@ -75,6 +123,7 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: An
 
 
 def typed(sheet: Sheet, name: str, kind: str) -> pd.Series:
+    """One column, read as the kind that it was found to be."""
     if kind == "category":
         return sheet[name].categories().astype("category")
     return sheet.numbers(name) if kind in ("number", "empty") else sheet[name].cells

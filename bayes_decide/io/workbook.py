@@ -5,12 +5,15 @@ import itertools
 import re
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.io.header import Row
 from bayes_decide.io.options import MOST_WORKBOOK_BYTES, require
+
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
 
 
 def workbook_rows(content: bytes, sheet: str | None) -> Iterator[Row]:
@@ -49,7 +52,7 @@ def workbook_rows(content: bytes, sheet: str | None) -> Iterator[Row]:
         yield number, [_workbook_cell(cell) for cell in cells]
 
 
-def _workbook_cell(cell: Any) -> Any:
+def _workbook_cell(cell: "ReadOnlyCell") -> object:
     if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format or ""):
         return str(cell.value).zfill(len(cell.number_format))
     return "" if cell.value is None else cell.value

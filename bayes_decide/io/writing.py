@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 
@@ -20,10 +20,34 @@ _WORKBOOK_ROWS, _WORKBOOK_CELL = 1_048_575, 32_767
 
 
 def write_table(frame: pd.DataFrame, path: PathLike) -> None:
-    """Write CSV, or by the path's ending TSV, xlsx or Parquet; "-" is CSV on standard output. The index is left out.
+    """Write a table as CSV, TSV, xlsx or Parquet.
 
-    The file is replaced whole or not at all. In CSV, text that a spreadsheet would run as a formula gets a leading
-    apostrophe; in a workbook it is stored as text.
+    Parameters
+    ----------
+    frame : DataFrame
+        The pandas table to write. Its index is left out.
+    path : str or path
+        The ending chooses the format: .tsv, .xlsx, or .parquet or .pq. The endings .xls, .ods, .json and .html are
+        refused, and any other gives CSV in UTF-8. "-" is CSV on standard output.
+
+    See Also
+    --------
+    read_table : Read a table.
+    to_frame : Make a table of a result.
+
+    Notes
+    -----
+    The file is replaced whole or not at all. In CSV and TSV, text that a spreadsheet would run as a formula gets a
+    leading apostrophe. In a workbook it is stored as text.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> bd.write_table(pd.DataFrame({"note": ["fine", "=1+1"], "cost": [2.5, -1.0]}), "costs.csv")
+    >>> print(Path("costs.csv").read_text())
+    note,cost
+    fine,2.5
+    '=1+1,-1.0
     """
     write_parts([frame], path)
 
@@ -83,7 +107,8 @@ def write_csv(frame: pd.DataFrame, file: IO[str], delimiter: str = ",", header: 
     file.write(text if '"' in text else text.replace("\r\n", "\n"))
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: object) -> object:
+    """The cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     risky = isinstance(cell, str) and _FORMULA.match(cell) and cell.strip() != "-" and not read_number(cell).readings
     return f"'{cell}" if risky else cell
 
@@ -105,7 +130,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
     # Text becomes a number only where its whole column does so with every digit kept.
     numeric = [column.astype(str).str.fullmatch(f"({_PLAIN_NUMBER.pattern})?").all() for _, column in frame.items()]
 
-    def cell(value: Any, is_number: bool) -> Any:
+    def cell(value: object, is_number: bool) -> object:
         if isinstance(value, str) and value and not is_number:
             text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
             text.data_type = "s"
