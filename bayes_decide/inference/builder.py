@@ -3,19 +3,42 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayes_decide.core.types import Codes, Labels, Table
 
-type ModelFunction = Callable[..., Any]
+if TYPE_CHECKING:
+    import pymc as pm
+    from pytensor.tensor import TensorVariable
+
+type ModelFunction = Callable[..., object]
 
 RESERVED = ("x", "state_index", "state_counts")
+"""The names under which the data enter a model."""
 
 
 class ModelError(ValueError):
-    """A PyMC model that cannot be scored rightly. The message names the variable and the remedy."""
+    """The error for a PyMC model that cannot be scored correctly. It is a `ValueError`.
+
+    A model must give each row a density of its own, which also holds at new rows. Most models that do not are
+    refused before any sampling: for instance one that observes a fixed array in place of `x`, leaves a column out or
+    counts it twice, or has a parameter for each training row. The message names the variable and the remedy.
+
+    Examples
+    --------
+    This model forgets `observed=x`.
+
+    >>> import pymc as pm
+    >>> def model(x):
+    ...     pm.Normal("value", pm.Normal("mean"), 1)
+    >>> try:
+    ...     bd.DensityEstimator(bd.PyMCModel(model)).fit([[0.1], [0.4], [0.9]])
+    ... except bd.ModelError as error:
+    ...     print(error)
+    The model observes nothing. Give its likelihood observed=x, and do not open a new pm.Model.
+    """
 
 
 @dataclass(frozen=True)
@@ -24,7 +47,7 @@ class Regression:
 
     function: ModelFunction
 
-    def __call__(self, rows: Any) -> None:
+    def __call__(self, rows: "TensorVariable") -> None:
         self.function(rows[:, :-1], rows[:, -1])
 
 
@@ -38,7 +61,8 @@ def coordinate(labels: Labels) -> Labels:
     return labels if {type(label) for label in labels} in ({str}, {int}) else tuple(map(str, labels))
 
 
-def open_model(states: Labels) -> Any:
+def open_model(states: Labels) -> "pm.Model":
+    """A new PyMC model with the dimension `state`, apart from any model that the user has open."""
     import pymc as pm
     import pytensor
 
@@ -80,7 +104,8 @@ def observe(function: ModelFunction, x: Table, state: Codes, features: Labels, f
     call(function, arguments)
 
 
-def call(function: ModelFunction, arguments: list[Any]) -> None:
+def call(function: ModelFunction, arguments: list["TensorVariable"]) -> None:
+    """Call the user's function, and turn a ValueError from it into a ModelError with a likely remedy."""
     try:
         function(*arguments)
     except ValueError as error:

@@ -1,22 +1,22 @@
 """The checks that refuse, before any sampling, a model whose density at new rows would be wrong."""
 
 import warnings
-from typing import Any
 
 import numpy as np
+import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Codes, Labels, Mask, Table
-from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.builder import ModelError, ModelFunction
 from bayes_decide.inference.graphs import compiled_for, depends_on, interpreted, leaf_value
 from bayes_decide.inference.probe import Probe
 from bayes_decide.inference.structure import PROBE_ROWS, Observed, Structure, check_whole, probe_rows
 from bayes_decide.inference.terms import Terms
 
 
-def check_graph(model: Any) -> None:
-    """What can be seen without evaluating anything. The model must have been built on rows of NaN."""
+def check_graph(model: pm.Model) -> None:
+    """Refuse the faults that show in the graph alone. The model must have been built on rows of NaN."""
     x = model["x"]
     for potential in model.potentials:
         if depends_on(potential, [x, *model.observed_RVs], blockers=model.free_RVs):
@@ -52,13 +52,14 @@ def check_graph(model: Any) -> None:
         raise ModelError("The model has no parameters to sample. For known densities use from_distributions.")
 
 
-def reads_values(function: Any) -> bool:
+def reads_values(function: ModelFunction) -> bool:
     """Whether the function's own code evaluates a variable, and so might take the number of rows for a constant."""
     code = getattr(getattr(function, "func", function), "__code__", None)
     return code is not None and not {"eval", "get_value"}.isdisjoint(code.co_names)
 
 
-def check_same_graph(model: Any, with_more_rows: Any) -> None:
+def check_same_graph(model: pm.Model, with_more_rows: pm.Model) -> None:
+    """Refuse a model whose graph changes with the number of rows that it is built on."""
     if compiled_for(model) is not compiled_for(with_more_rows):
         raise ModelError(
             f"The model of {listed(rv.name for rv in model.basic_RVs)} takes the number of rows as a constant, which "
@@ -66,7 +67,7 @@ def check_same_graph(model: Any, with_more_rows: Any) -> None:
         )
 
 
-def check_continuous(model: Any) -> None:
+def check_continuous(model: pm.Model) -> None:
     for variable in model.free_RVs:
         if not variable.dtype.startswith("float"):
             raise ModelError(
@@ -75,19 +76,21 @@ def check_continuous(model: Any) -> None:
 
 
 def find_structure(
-    model: Any, terms: Terms, x: Table, state: Codes, features: Labels, given: int, counts: Codes
+    model: pm.Model, terms: Terms, x: Table, state: Codes, features: Labels, given: int, counts: Codes
 ) -> Structure:
-    """Probe the model with some complete rows."""
-    chosen, sizes = np.resize(probe_rows(x), max(len(probe_rows(x)), PROBE_ROWS)), {int(counts.sum()), *counts.tolist()}
+    """Find which columns each variable observes and is regressed on, by evaluating it on some complete rows."""
+    chosen = probe_rows(x)
+    chosen = np.resize(chosen, max(len(chosen), PROBE_ROWS))
+    sizes = {int(counts.sum()), *counts.tolist()}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         columns = [_columns(terms, place, rv.name, len(features)) for place, rv in enumerate(model.observed_RVs)]
         _check_coverage(model, columns, features, given)
-        for variable, own in zip(model.observed_RVs, columns, strict=True):
+        for variable, its_columns in zip(model.observed_RVs, columns, strict=True):
             if not variable.dtype.startswith("float"):
-                check_whole(x, own.ravel(), features, variable.name)
+                check_whole(x, its_columns.ravel(), features, variable.name)
         probe = Probe(model, terms, x[chosen], state[chosen].astype(np.int32), sizes)
-        found = [probe.examine(place, own) for place, own in enumerate(columns)]
+        found = [probe.examine(place, its_columns) for place, its_columns in enumerate(columns)]
         reads = np.any([reads for _, reads in found], axis=0)
         observed = tuple(variable for variable, _ in found)
         stored = (*(variable.name for variable in model.free_RVs), *probe.fixed_deterministics())
@@ -95,7 +98,7 @@ def find_structure(
 
 
 def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:
-    """Which column each observed entry is, found by passing marked cells through the expression."""
+    """Which column of x each observed entry is, found by passing cells of distinct values through the expression."""
     marks = 1000.25 + np.arange(3 * width).reshape(3, width)
     problem = ModelError(
         f"{name!r} observes something other than whole columns of x, so its density would not be that of the rows. "
@@ -111,6 +114,7 @@ def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:
     columns = (np.trunc(forward[0]) - 1000).astype(np.intp)
     if (forward != marks[:, columns].astype(forward.dtype)).any() or (backward != -forward).any():
         raise problem
+    # Very small and very large values expose a clip or a shift that leaves ordinary ones unchanged.
     if forward.dtype.kind == "f" and any(
         (value(marks * size) != (marks * size)[:, columns]).any() for size in (1e-200, 1e200, -1e200)
     ):
@@ -118,14 +122,15 @@ def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:
     return np.asarray(columns)
 
 
-def _check_coverage(model: Any, columns: list[Codes], features: Labels, given: int) -> None:
-    times = np.bincount(np.concatenate([own.ravel() for own in columns]), minlength=len(features))
+def _check_coverage(model: pm.Model, columns: list[Codes], features: Labels, given: int) -> None:
+    """Refuse a model unless it observes each column exactly once, and none of the first `given` columns."""
+    times = np.bincount(np.concatenate([its_columns.ravel() for its_columns in columns]), minlength=len(features))
     if times[:given].any():
         raise ModelError(f"A regression observes only t, but column {features[times.argmax()]!r} is observed too.")
     times[:given] = 1
     if (times > 1).any():
         column = int(times.argmax())
-        names = [rv.name for rv, own in zip(model.observed_RVs, columns, strict=True) if column in own]
+        names = [rv.name for rv, seen in zip(model.observed_RVs, columns, strict=True) if column in seen]
         raise ModelError(f"Column {features[column]!r} is counted twice, by {listed(names)}. Observe it once.")
     if (times == 0).any():
         raise ModelError(
@@ -135,6 +140,7 @@ def _check_coverage(model: Any, columns: list[Codes], features: Labels, given: i
 
 
 def _depths(reads: Mask, observed: tuple[Observed, ...], features: Labels) -> Codes:
+    """For each column, the length of the longest chain of columns that it is regressed on. A circle is refused."""
     depth = np.zeros(len(reads), dtype=np.intp)
     for _ in range(len(reads)):
         depth = np.where(reads, depth + 1, 0).max(axis=1)

@@ -1,10 +1,8 @@
 """Class priors that are PyMC models."""
 
-from typing import Any
-
 import numpy as np
 
-from bayes_decide.core.class_prior import ClassPrior, sampled_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, sampled_class_prior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Labels, Vector
@@ -22,7 +20,7 @@ from bayes_decide.inference.nuts import sample_model, sampler_settings
 _NAME = "class_prior"
 
 
-def declare_class_prior(given: Any, counts: Vector) -> None:
+def declare_class_prior(given: ClassPriorLike | ModelFunction | None, counts: Vector) -> None:
     """Add the class prior to the open model: the user's function, or the Dirichlet that the counts update."""
     import pymc as pm
 
@@ -34,6 +32,7 @@ def declare_class_prior(given: Any, counts: Vector) -> None:
 
 
 def _call(function: ModelFunction, counts: Vector) -> None:
+    """Call the user's function in the open model, with the states' counts if it takes them."""
     import pymc as pm
 
     if (arguments := required_arguments(function)) > 1:
@@ -42,6 +41,7 @@ def _call(function: ModelFunction, counts: Vector) -> None:
 
 
 def sample_class_prior(function: ModelFunction, states: Labels, counts: Vector, seed: int) -> ClassPrior:
+    """The posterior of the variable `class_prior` that the user's function declares."""
     from bayes_decide.inference.checks import check_continuous
 
     with open_model(states) as model:

@@ -14,7 +14,7 @@ _LIMITS = {"doubtful": (1.02, 400, 0.0), "bad": (1.05, 100, 0.01)}
 
 @dataclass(frozen=True)
 class Convergence:
-    """The worst figures over some quantities."""
+    """The worst R-hat and effective sample sizes over some quantities, and the sampler's divergences."""
 
     r_hat: float
     ess_bulk: float

@@ -1,7 +1,6 @@
 """PyMC distributions whose parameters are all fixed."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -9,6 +8,8 @@ import pytensor.tensor as pt
 from pymc.distributions.multivariate import MvStudentTRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import rvs_in_graph
+from pytensor.compile import Function
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from bayes_decide.core.notices import NotSupportedError
@@ -16,35 +17,39 @@ from bayes_decide.core.types import Table, Vector
 from bayes_decide.inference.graphs import interpreted, pytensor_lock
 
 
-def width(distribution: Any) -> int:
+def width(distribution: TensorVariable) -> int:
+    """The number of columns in one draw. A distribution with random parameters is refused."""
     if distribution.ndim > 1 or rvs_in_graph(pm.logp(distribution, distribution.type(), warn_rvs=False)):
         raise ValueError("A known distribution is of one row, with fixed parameters, as in pm.Normal.dist(0, 1).")
     return int(np.size(pm.draw(distribution, mode="FAST_COMPILE", random_seed=0)))
 
 
-def elliptical_parts(distribution: Any) -> tuple[Vector, Table, Vector | None] | None:
+def elliptical_parts(distribution: TensorVariable) -> tuple[Vector, Table, Vector | None] | None:
     """The center, scale matrix and degrees of freedom of a normal or a multivariate t."""
     op = distribution.owner.op
     if not isinstance(op, NormalRV | MvNormalRV | MvStudentTRV):
         return None
-    *tails, center, scale = (np.asarray(v, float) for v in interpreted([], op.dist_params(distribution.owner))())
+    parameters = interpreted([], op.dist_params(distribution.owner))()
+    *tails, center, scale = (np.asarray(value, float) for value in parameters)
     ones = np.ones(width(distribution))
     scale = np.diag((scale * ones) ** 2) if isinstance(op, NormalRV) else scale
     return center * ones, scale, np.ravel(tails[0]) if tails else None
 
 
 class Functions:
-    def __init__(self, distribution: Any) -> None:
+    """A fixed distribution's density, cdf and sampler, as functions of NumPy arrays."""
+
+    def __init__(self, distribution: TensorVariable) -> None:
         self.distribution = distribution
         self.x = pt.matrix("x")
         self.value = (self.x if distribution.ndim else self.x[:, 0]).astype(distribution.dtype)
 
     @cached_property
-    def _log_density(self) -> Any:
+    def _log_density(self) -> Function:
         return interpreted([self.x], pm.logp(self.distribution, self.value))
 
     @cached_property
-    def _log_cdf(self) -> Any:
+    def _log_cdf(self) -> Function:
         try:
             return interpreted([self.x], pm.logcdf(self.distribution, self.value))
         except NotImplementedError:

@@ -8,21 +8,24 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant
+from pytensor.compile import Function, SharedVariable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayes_decide.inference.builder import RESERVED
 
+type Store = dict[str, Any]
+"""What has been compiled from one graph, by name: functions, a sampler, and the model that holds its data."""
+
 _MOST_MODELS = 32
-_compiled: OrderedDict[Hashable, dict[str, Any]] = OrderedDict()
+_compiled: OrderedDict[Hashable, Store] = OrderedDict()
 
 pytensor_lock = threading.RLock()
 """Compiled functions keep their arguments in shared storage, so one thread uses them at a time."""
 
 
-def compiled_for(model: Any) -> dict[str, Any]:
+def compiled_for(model: pm.Model) -> Store:
     """A store for whatever is compiled from this model, shared with every model of the same graph.
 
     The key is the graph and not the function that made it, so a changed global cannot bring back a stale model.
@@ -37,11 +40,12 @@ def compiled_for(model: Any) -> dict[str, Any]:
         return _compiled[key]
 
 
-def _graph_key(outputs: Sequence[Any]) -> Hashable:
-    numbers: dict[Any, int] = {}
-    steps: list[Any] = []
+def _graph_key(outputs: Sequence[Variable]) -> Hashable:
+    """A key that is equal for graphs with the same operations, wiring and constants."""
+    numbers: dict[Variable, int] = {}
+    steps: list[object] = []
 
-    def number(variable: Any) -> int:
+    def number(variable: Variable) -> int:
         if variable not in numbers:
             numbers[variable] = len(numbers)
             steps.append(_leaf_key(variable) if variable.owner is None else None)
@@ -54,14 +58,14 @@ def _graph_key(outputs: Sequence[Any]) -> Hashable:
     return tuple(map(number, outputs)), tuple(steps)
 
 
-def _leaf_key(variable: Any) -> Hashable:
+def _leaf_key(variable: Variable) -> Hashable:
     value = leaf_value(variable)
     if isinstance(value, np.ndarray | np.generic):
         return variable.type, value.shape, hashlib.sha256(value.tobytes()).digest()
     return variable.type, variable.name, getattr(variable, "id", None), repr(value)
 
 
-def leaf_value(variable: Any) -> Any:
+def leaf_value(variable: Variable) -> object:
     """What a constant or a user's own pm.Data holds; None for an input or for the rows."""
     if isinstance(variable, Constant):
         return variable.data
@@ -71,16 +75,17 @@ def leaf_value(variable: Any) -> Any:
     return None
 
 
-def interpreted(inputs: Sequence[Any], outputs: Any, **options: Any) -> Any:
+def interpreted(inputs: Sequence[Variable], outputs: Variable | Sequence[Variable], **options: object) -> Function:
     """A function that runs the graph in Python: slow for each call, but ready at once."""
     return pm.compile(list(inputs), outputs, mode="FAST_COMPILE", on_unused_input="ignore", **options)
 
 
-def depends_on(variable: Any, inputs: Sequence[Any], blockers: Sequence[Any] = ()) -> bool:
+def depends_on(variable: Variable, inputs: Sequence[Variable], blockers: Sequence[Variable] = ()) -> bool:
+    """Whether the variable is computed from any of the inputs, by a path that avoids the blockers."""
     return not set(inputs).isdisjoint(ancestors([variable], blockers=blockers))
 
 
-def looked_up_by(x: Any, outputs: Sequence[Any]) -> list[Any]:
+def looked_up_by(x: Variable, outputs: Sequence[Variable]) -> list[Variable]:
     """The variables behind the outputs that index an array by something computed from `x`."""
     indexed = (v for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, AdvancedSubtensor | Subtensor))
     return [v for v in indexed if any(depends_on(index, [x]) for index in v.owner.inputs[1:])]

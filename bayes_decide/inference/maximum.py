@@ -2,20 +2,25 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile import Function
+from pytensor.tensor import TensorVariable
 from scipy.optimize import minimize
 
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.core.types import Array, Codes, Mask, Table, Vector
 from bayes_decide.inference.graphs import depends_on, interpreted, pytensor_lock
 from bayes_decide.inference.program import Points, Program
 from bayes_decide.inference.terms import substitute
 
 _STARTS = 4
+
+type Transform = Callable[[TensorVariable, bool], TensorVariable]
+"""Maps a parameter to the unconstrained space if the flag is true, and back if it is false."""
 
 
 def maximize(program: Program, points: Points, x: Table, measured: Mask, state: Codes) -> tuple[float, int]:
@@ -25,16 +30,19 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
     """
     terms, model = program.terms, program.model
     transforms = [_transform(model, variable) for variable in model.free_RVs]
-    unconstrain = interpreted(terms.parameters, [t(p, True) for t, p in zip(transforms, terms.parameters, strict=True)])
+    pairs = zip(transforms, terms.parameters, strict=True)
+    unconstrain = interpreted(terms.parameters, [transform(parameter, True) for transform, parameter in pairs])
     shapes = [value.shape for value in unconstrain(*points.at(0))]
     complete, rows = bool(measured.all()), (x, measured, state.astype(np.int32))
     compiled = program.kept(f"maximum {complete}", lambda: _compile(program, transforms, shapes, complete))
 
-    def function(position: Vector, weight: Vector) -> Any:
+    def function(position: Vector, weight: Vector) -> Sequence[Array]:
         with pytensor_lock:
-            return compiled(position, weight, *rows)
+            cost_and_gradient: Sequence[Array] = compiled(position, weight, *rows)
+        return cost_and_gradient
 
-    starts = [np.concatenate([v.ravel() for v in unconstrain(*p)]) for p in points[:: len(points) // _STARTS]]
+    spaced = points[:: len(points) // _STARTS]
+    starts = [np.concatenate([value.ravel() for value in unconstrain(*point)]) for point in spaced]
 
     def objective(position: Vector) -> tuple[float, Vector]:
         value, gradient = function(position, np.ones(len(x)))
@@ -42,22 +50,25 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
 
     heights = [-minimize(objective, start, jac=True, method="BFGS").fun for start in starts]
     typical = np.mean([-objective(start)[0] for start in starts])
-    # A posterior draw lies about d/2 below a regular maximum; far more means a spike of vanishing variance.
+    # With d parameters, a posterior draw's log likelihood is about d/2 below a regular maximum.
+    # A peak far higher than that is a spike, where some variance shrinks to zero.
     regular = [height for height in heights if height - typical < 20 + 5 * len(starts[0])]
     if not regular:
         raise NotSupportedError("The likelihood has no regular maximum near the posterior.", "Use loo().")
+    # Random combinations of the rows' gradients have the same rank as all of them, and far fewer are needed.
     mixes = np.random.default_rng(0).standard_normal((len(starts[0]) + 5, len(x)))
     gradients = np.array([function(starts[0], mix)[1] for mix in mixes])
     size = np.linalg.norm(gradients, axis=0)
     return float(max(regular)), int(np.linalg.matrix_rank(gradients / np.where(size > 0, size, 1), rtol=1e-9))
 
 
-def _compile(program: Program, transforms: list[Any], shapes: list[tuple[int, ...]], complete: bool) -> Any:
+def _compile(program: Program, transforms: list[Transform], shapes: list[tuple[int, ...]], complete: bool) -> Function:
     """Minus the rows' weighted log likelihood and its gradient, at the unconstrained parameters as one vector."""
     terms, free, weight = program.terms, pt.vector("free"), pt.vector("weight")
     ends = itertools.pairwise(np.cumsum([0, *map(math.prod, shapes)]))
     parts = [free[start:end].reshape(shape) for (start, end), shape in zip(ends, shapes, strict=True)]
-    constrained = {p: t(part, False) for p, t, part in zip(terms.parameters, transforms, parts, strict=True)}
+    triples = zip(terms.parameters, transforms, parts, strict=True)
+    constrained = {parameter: transform(part, False) for parameter, transform, part in triples}
     measured = terms.measured()
     cost = -substitute(program.row_log_density(None if complete else measured), constrained) @ weight
     return pm.compile(
@@ -65,10 +76,11 @@ def _compile(program: Program, transforms: list[Any], shapes: list[tuple[int, ..
     )
 
 
-def _transform(model: Any, variable: Any) -> Any:
+def _transform(model: pm.Model, variable: TensorVariable) -> Transform:
+    """PyMC's transform of a free variable. One whose bounds depend on other variables or on x is refused."""
     transform, others = model.rvs_to_transforms.get(variable), [rv for rv in model.free_RVs if rv is not variable]
 
-    def apply(value: Any, forward: bool) -> Any:
+    def apply(value: TensorVariable, forward: bool) -> TensorVariable:
         if transform is None:
             return value
         moved = (transform.forward if forward else transform.backward)(value, *variable.owner.inputs)

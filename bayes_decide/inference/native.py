@@ -7,15 +7,19 @@ import contextlib
 import hashlib
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
+from pytensor.compile import Function
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayes_decide.core.types import Array, Table
 from bayes_decide.inference.builder import ModelError
 from bayes_decide.inference.graphs import pytensor_lock
+
+if TYPE_CHECKING:
+    from numba.core.typing import Signature
 
 _EACH_DRAW = """
 def wrapper(table, {varying}, {fixed}):
@@ -29,19 +33,25 @@ def wrapper(table, {varying}, {fixed}):
 """
 
 
-def wrap(function: Any, source: str, decorator: Any, signature: Any, **names: Any) -> Any:
+def wrap(
+    function: Function,
+    source: str,
+    decorator: Callable[..., Any],
+    signature: "Signature | tuple[numba.types.Type, ...]",
+    **names: object,
+) -> Any:
     """Compile the `wrapper` that `source` defines, in which `inner` is the PyTensor function."""
     graph_key = _graph_key(function)
     key = graph_key and hashlib.sha256(f"{graph_key} {signature} {source}".encode()).hexdigest()
     scope = {"__name__": __name__, "inner": function.vm.jit_fn, "np": np, **names}
     wrapper = compile_numba_function_src(source, "wrapper", scope, cache_key=key)
     with warnings.catch_warnings():
-        # A graph with a large constant or a Python operation is compiled all the same.
+        # Numba warns of a graph with a large constant or a Python operation, but compiles it correctly.
         warnings.filterwarnings("ignore", ".*(Cannot cache|despite nogil)", numba.NumbaWarning)
         return decorator(signature, cache=key is not None, nogil=True)(wrapper)
 
 
-def for_each_draw(function: Any, parameters: int) -> Callable[[Sequence[Array], Sequence[Array]], Table]:
+def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Array], Sequence[Array]], Table]:
     """A function of one draw's parameters and then the rows, as a function of many draws that frees the GIL.
 
     It takes the parameters by (draw, ...) and the other inputs, whose first axis is obs, and gives (draw, obs).
@@ -53,16 +63,17 @@ def for_each_draw(function: Any, parameters: int) -> Callable[[Sequence[Array], 
         at_draw=", ".join(f"np.asarray({name}[draw])" for name in names[:parameters]),
         fixed=", ".join(names[parameters:]),
     )
-    types = [_array_type(own.dtype, own.ndim + (place < parameters)) for place, own in enumerate(inputs)]
+    types = [_array_type(variable.dtype, variable.ndim + (place < parameters)) for place, variable in enumerate(inputs)]
     loop = wrap(function, source, numba.njit, (_array_type("float64", 2), *types))
-    shared = [own.get_value() for own in function.get_shared()]
+    shared = [variable.get_value() for variable in function.get_shared()]
     # A graph with no key may hold an operation written in Python, which need not be safe on two threads.
-    turn = pytensor_lock if _graph_key(function) is None else contextlib.nullcontext()
+    lock = pytensor_lock if _graph_key(function) is None else contextlib.nullcontext()
 
     def evaluate(draws: Sequence[Array], rows: Sequence[Array]) -> Table:
-        table, pairs = np.empty((len(draws[0]), len(rows[0]))), zip((*draws, *rows, *shared), inputs, strict=True)
-        with turn:
-            filled = loop(table, *(np.require(value, own.dtype, ("C", "W", "A")) for value, own in pairs))
+        table = np.empty((len(draws[0]), len(rows[0])))
+        pairs = zip((*draws, *rows, *shared), inputs, strict=True)
+        with lock:
+            filled = loop(table, *(np.require(value, variable.dtype, ("C", "W", "A")) for value, variable in pairs))
         if not filled:
             raise ModelError(
                 "The model does not give one log density a row for these rows. Select values with pt.where, "
@@ -73,10 +84,11 @@ def for_each_draw(function: Any, parameters: int) -> Callable[[Sequence[Array], 
     return evaluate
 
 
-def _graph_key(function: Any) -> str | None:
+def _graph_key(function: Function) -> str | None:
+    """The function's key in PyTensor's disk cache; None if it cannot be cached."""
     key: str | None = CACHED_SRC_FUNCTIONS.get(function.vm.jit_fn.py_func)
     return key
 
 
-def _array_type(dtype: str, ndim: int) -> Any:
+def _array_type(dtype: str, ndim: int) -> numba.types.Array:
     return numba.types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C")

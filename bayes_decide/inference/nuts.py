@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,11 +11,18 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Array, Floats
 from bayes_decide.inference.builder import ModelError
 
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayes_decide.inference.graphs import Store
+
 _DEFAULTS = {"draws": 500, "tune": 500, "chains": 4, "target_accept": 0.85, "progress_bar": True}
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
+    """A sampler's draws of each variable, and which of the draws diverged."""
+
     values: dict[str, Floats]
     """By (chain, draw, ...)."""
     diverging: Array
@@ -25,27 +32,29 @@ class Trace:
         return len(self.diverging)
 
     def flat(self, name: str) -> Floats:
+        """One variable's draws, with the chains joined along the first axis."""
         values = self.values[name]
         return values.reshape(self.diverging.size, *values.shape[2:])
 
 
-def sampler_settings(options: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
-    """Arguments for `nutpie.sample`: the defaults, under the named options that were given, under `options`."""
-    settings = _DEFAULTS | {name: value for name, value in named.items() if value is not None} | dict(options or {})
-    if owned := sorted({"seed", "random_seed", "save_warmup", "blocking"} & set(settings)):
-        raise ValueError(f"The sampler option {owned[0]!r} is set by the fit. For a seed, use random_state=.")
+def sampler_settings(options: Mapping[str, object] | None, **named: object) -> dict[str, Any]:
+    """Arguments for `nutpie.sample`. `options` override the named ones that are not None, and those the defaults."""
+    given = {name: value for name, value in named.items() if value is not None}
+    settings: dict[str, Any] = _DEFAULTS | given | dict(options or {})
+    if reserved := sorted({"seed", "random_seed", "save_warmup", "blocking"} & set(settings)):
+        raise ValueError(f"The sampler option {reserved[0]!r} is set by the fit. For a seed, use random_state=.")
     for name, least in (("draws", 4), ("tune", 1), ("chains", 1)):
         check_count(name, settings[name], least)
     return settings
 
 
 def sample_model(
-    model: Any,
+    model: "pm.Model",
     names: list[str],
-    settings: Mapping[str, Any],
+    settings: Mapping[str, object],
     seed: int,
     data: Mapping[str, Array] | None = None,
-    store: dict[str, Any] | None = None,
+    store: "Store | None" = None,
 ) -> Trace:
     """Draws of the named variables, with `data` in the model's containers. The compiled model is kept in `store`."""
     import nutpie
@@ -53,10 +62,11 @@ def sample_model(
     from bayes_decide.inference.graphs import compiled_for, pytensor_lock
     from bayes_decide.inference.sampler import compile_sampler
 
-    store, data = compiled_for(model) if store is None else store, data or {}
+    store = compiled_for(model) if store is None else store
+    data = data or {}
     with pytensor_lock:
         # Starting points come from the model that was compiled, so it must hold the data as well.
-        owner = store.setdefault("owner", model)
+        owner: pm.Model = store.setdefault("owner", model)
         for name, values in data.items():
             owner[name].set_value(np.ascontiguousarray(values, dtype=owner[name].dtype))
         if "sampler" not in store:

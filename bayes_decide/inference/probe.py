@@ -1,12 +1,13 @@
 """Learning how a model treats its rows, by evaluating it on rearranged ones."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import pymc as pm
 from pymc.initial_point import make_initial_point_expression
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, Codes, Mask, Table
@@ -21,7 +22,7 @@ _STARTS = 20
 class Probe:
     """Evaluates a model's terms at one starting point, on rows that are then rearranged."""
 
-    def __init__(self, model: Any, terms: Terms, x: Table, state: Array, counts: set[int]) -> None:
+    def __init__(self, model: pm.Model, terms: Terms, x: Table, state: Array, counts: set[int]) -> None:
         self.model, self.terms, self.x, self.state, self.counts = model, terms, x, state, counts
         self.inputs = [*terms.parameters, terms.x, terms.scored, terms.state]
         starts = make_initial_point_expression(
@@ -45,6 +46,7 @@ class Probe:
         return list(self._start())
 
     def examine(self, place: int, columns: Codes) -> tuple[Observed, Mask]:
+        """Describe the observed variable at this place, and find the columns that its parameters read."""
         variable = self.model.observed_RVs[place]
         term = self._term(place, variable.name)
         base = term(self.x, self.x, self.state)
@@ -74,15 +76,16 @@ class Probe:
             "support (positive for a gamma, say), or give its parameters an initval=."
         )
 
-    def _same_inputs(self, graph: Any) -> dict[Any, Any]:
+    def _same_inputs(self, graph: TensorVariable) -> dict[TensorVariable, TensorVariable]:
+        """Replacements that put our inputs back into a cloned graph, matched by name."""
         named = {variable.name: variable for variable in self.inputs}
         return {leaf: named[leaf.name] for leaf in ancestors([graph]) if leaf.owner is None and leaf.name in named}
 
     def _fixed_size(self, name: str) -> ModelError:
+        """The error for a term that fails on another number of rows. It blames any parameter as long as the data."""
         pairs = zip(self.model.free_RVs, self.point, strict=True)
-        if suspects := [
-            rv.name for rv, value in pairs if max(value.shape, default=0) in self.counts - {self.x.shape[1]}
-        ]:
+        row_counts = self.counts - {self.x.shape[1]}
+        if suspects := [rv.name for rv, value in pairs if max(value.shape, default=0) in row_counts]:
             return _per_row_latent(suspects)
         return ModelError(
             f"{name!r} cannot be evaluated on any number of rows of {self.x.shape[1]} columns. Remove a fixed shape=, "
@@ -90,6 +93,7 @@ class Probe:
         )
 
     def _check_batches(self, term: Callable[..., Array], base: Array, name: str) -> None:
+        """Refuse a term whose value for a row changes when other rows are dropped or reordered."""
         for rows in (slice(3), slice(-1, None), slice(None, None, -1)):
             alone = term(self.x[rows], self.x[rows], self.state[rows])
             if alone.shape != base[rows].shape or not np.allclose(alone, base[rows], rtol=1e-10, atol=1e-10):
@@ -99,6 +103,7 @@ class Probe:
                 )
 
     def _reads(self, term: Callable[..., Array], base: Array, together: Codes) -> Mask:
+        """This term's part of `Structure.reads`: disturb each column in turn, and see which factors change."""
         width = self.x.shape[1]
         reads = np.zeros((width, width), dtype=bool)
 
@@ -109,13 +114,15 @@ class Probe:
                 return np.ones(len(together), dtype=bool)
             return differs
 
-        for column, own in enumerate(np.eye(width, dtype=bool)):
-            rolled, lost = np.where(own, np.roll(self.x, 7, axis=0), self.x), np.where(own, np.nan, self.x)
+        for column, is_column in enumerate(np.eye(width, dtype=bool)):
+            rolled = np.where(is_column, np.roll(self.x, 7, axis=0), self.x)
+            lost = np.where(is_column, np.nan, self.x)
             elsewhere = changed(self.x, rolled) & (together != column).all(axis=1)
             reads[together[changed(rolled, self.x) | changed(lost, self.x) | elsewhere], column] = True
         return reads
 
     def fixed_deterministics(self) -> list[str]:
+        """The names of the deterministics whose shape does not depend on the number of rows."""
         variables = self.model.deterministics
         values = interpreted(self.inputs, [substitute(variable, self.terms.replacements) for variable in variables])
         many = values(*self.point, self.x, self.x, self.state)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,7 +10,9 @@ import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
 from pymc.exceptions import UndefinedMomentException
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.compile import Function
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
@@ -25,10 +26,14 @@ from bayes_decide.inference.terms import Terms, by_row, marginal_log_density, su
 
 type Point = Sequence[Array]
 """One value for each free variable."""
+type RowDensities = Callable[[Sequence[Array], Sequence[Array]], Table]
+"""From the parameters' draws and the rows to log densities by (draw, obs)."""
 
 
 @dataclass(frozen=True)
 class Points:
+    """Draws of a model's free variables."""
+
     values: Sequence[Array]
     """Each free variable's values, by (draw, ...)."""
 
@@ -39,13 +44,15 @@ class Points:
         return map(self.at, range(len(self)))
 
     def __getitem__(self, draws: slice | Codes) -> "Points":
-        return Points([own[draws] for own in self.values])
+        return Points([variable[draws] for variable in self.values])
 
     def at(self, draw: int) -> Point:
-        return [own[draw, ...] for own in self.values]
+        return [variable[draw, ...] for variable in self.values]
 
 
 class Program:
+    """A user's model function as a checked PyMC model, with what has been compiled from it."""
+
     def __init__(
         self, function: ModelFunction, features: Labels, states: Labels, counts: Codes, x: Table, state: Codes
     ) -> None:
@@ -62,8 +69,8 @@ class Program:
         self.free = [variable.name for variable in self.model.free_RVs]
         self._store = compiled_for(self.model)
 
-    def _build(self, counts: Codes | None = None) -> Any:
-        # Rows of NaN mark every number that the function computes from them outside the graph.
+    def _build(self, counts: Codes | None = None) -> pm.Model:
+        # The rows are NaN, so any number that the function computes from them outside the graph is NaN, and is caught.
         state = np.repeat(np.arange(len(self.states)), self.counts if counts is None else counts)
         with open_model(self.states) as model:
             observe(self.function, np.full((len(state), len(self.features)), np.nan), state, self.features)
@@ -74,11 +81,11 @@ class Program:
         """Whether components may swap labels between chains."""
         return any(v.owner and isinstance(v.owner.op, MixtureRV) for v in ancestors(self.model.observed_RVs))
 
-    def sample(self, x: Table, measured: Mask, state: Codes, settings: Mapping[str, Any], seed: int) -> Trace:
+    def sample(self, x: Table, measured: Mask, state: Codes, settings: Mapping[str, object], seed: int) -> Trace:
         """NUTS on the rows, whose gaps hold any value inside the support."""
         data: dict[str, Array] = {"x": x, "state_index": state} if self.joint else {"x": x}
         names = list(self.structure.stored)
-        self._compiled("complete")  # all waiting is done in the fit, and none in the first prediction
+        self._compiled("complete")  # compiled now, so that the first prediction does not have to wait
         if measured.all():
             return sample_model(self.model, names, settings, seed, data, self._store)
         store = self._store.setdefault("with gaps", {})
@@ -91,7 +98,7 @@ class Program:
         return Points([trace.flat(variable.name).astype(variable.dtype) for variable in self.model.free_RVs])
 
     def log_density(self, points: Points, x: Table, measured: Mask, state: int) -> Table:
-        """By (draw, obs). Threads may call it at once."""
+        """The log density of each row's measured columns, by (draw, obs). Several threads may call it at once."""
         self._check_lookups(points.at(0), x, state)
         whole = measured.all(axis=1)
         if whole.all():
@@ -103,14 +110,14 @@ class Program:
         return table
 
     @cached_property
-    def _lookups(self) -> Any | None:
+    def _lookups(self) -> Function | None:
         """A function of whatever the model looks up by a value of x; None if it looks up nothing."""
         terms = self.terms
         found = looked_up_by(terms.x, terms.variables)
         return interpreted([*terms.parameters, terms.x, terms.state], found) if found else None
 
     def _check_lookups(self, point: Point, x: Table, state: int) -> None:
-        """Compiled code does not check an index, and would read whatever lies beyond the array."""
+        """Try the lookups in Python first, as compiled code checks no index and would read beyond the array."""
         with pytensor_lock, np.errstate(all="ignore"):
             try:
                 if self._lookups is not None:
@@ -122,32 +129,35 @@ class Program:
                 ) from None
 
     def _each_point(self, name: str, points: Points, x: Table, measured: Mask, state: int) -> Table:
-        table: Table = self._compiled(name)(points.values, [x, measured, np.full(len(x), state)])
-        # A parameter that one row makes invalid sends PyMC's whole batch to -inf, so such batches are split.
+        table = self._compiled(name)(points.values, [x, measured, np.full(len(x), state)])
+        # If one row makes a parameter invalid, PyMC gives -inf to the whole batch. Halving it isolates that row.
         if len(x) > 1 and self.structure.reads.any() and len(void := np.flatnonzero(np.isneginf(table).all(axis=1))):
             for half in (slice(len(x) // 2), slice(len(x) // 2, None)):
                 table[void, half] = self._each_point(name, points[void], x[half], measured[half], state)
         return table
 
-    def row_log_density(self, measured: Any | None) -> Any:
-        """The graph of each row's log density."""
+    def row_log_density(self, measured: TensorVariable | None) -> TensorVariable:
+        """The graph of each row's log density: of its `measured` cells, or with None of the whole row."""
         terms = self.terms
         if measured is None:
             parts = terms.log_densities()
         else:
             triples = zip(terms.variables, terms.values, self.structure.observed, strict=True)
-            parts = [marginal_log_density(rv, value, measured[:, own.columns]) for rv, value, own in triples]
+            parts = [marginal_log_density(rv, value, measured[:, observed.columns]) for rv, value, observed in triples]
         return substitute(pt.add(0.0, *map(by_row, parts)), {terms.scored: terms.x})
 
-    def kept(self, name: str, make: Callable[[], Any]) -> Any:
+    def kept[Compiled](self, name: str, make: Callable[[], Compiled]) -> Compiled:
         """Something compiled from this model, made once for every model of the same graph."""
         with pytensor_lock:
             if name not in self._store:
                 self._store[name] = make()
-            return self._store[name]
+            compiled: Compiled = self._store[name]
+            return compiled
 
-    def _compiled(self, name: str) -> Any:
-        def make() -> Any:
+    def _compiled(self, name: str) -> RowDensities:
+        """The compiled log density, for rows that are "complete" or "incomplete"."""
+
+        def make() -> RowDensities:
             terms, measured = self.terms, self.terms.measured()
             output = self.row_log_density(None if name == "complete" else measured)
             inputs = [*terms.parameters, terms.x, measured, terms.state]
@@ -158,8 +168,9 @@ class Program:
     def draw_rows(self, point: Point, filler: Floats, state: int, n: int, rng: np.random.Generator) -> Table:
         """Rows from the model at one point. Columns are drawn after those that they are regressed on."""
         x, depth = np.broadcast_to(filler, (n, len(self.features))).copy(), self.structure.depth
+        levels = np.unique([depth[column] for variable in self.structure.observed for column in variable.columns.flat])
         with pytensor_lock:
-            for level in np.unique([depth[column] for own in self.structure.observed for column in own.columns.flat]):
+            for level in levels:
                 drawn = self._draw_observed(rng, *point, x, np.full(n, state, dtype=np.int32))
                 for variable, values in zip(self.structure.observed, drawn, strict=True):
                     columns = variable.columns.ravel()
@@ -173,7 +184,7 @@ class Program:
         parts = [
             pm.logp(rv, value, warn_rvs=False).sum() for rv, value in zip(model.free_RVs, terms.parameters, strict=True)
         ]
-        graphs = substitute([*parts, *(own.sum() for own in model.potentials)], terms.replacements)
+        graphs = substitute([*parts, *(potential.sum() for potential in model.potentials)], terms.replacements)
         function = interpreted([*terms.parameters, terms.x, terms.state], graphs)
         x = np.linspace(0.5, 3, 2 * len(self.features)).reshape(2, -1)
         with np.errstate(all="ignore"):
@@ -204,7 +215,7 @@ class Program:
         outputs = substitute(list(self.model.free_RVs), data)
         draw = _random_function([self.terms.x, self.terms.state], outputs)
         draws = zip(*(draw(rng, x, state.astype(np.int32)) for _ in range(count)), strict=True)
-        values = {name: np.array(own)[None] for name, own in zip(self.free, draws, strict=True)}
+        values = {name: np.array(drawn)[None] for name, drawn in zip(self.free, draws, strict=True)}
         return Trace(values, np.zeros((1, count), dtype=bool))
 
 
@@ -212,14 +223,15 @@ def add_gaps(structure: Structure, measured: Mask) -> None:
     """Add to the open model the potential that turns each row's density into that of its measured columns."""
     model = pm.modelcontext(None)
     mask = pm.Data("x_measured", measured)
-    for own in structure.observed:
-        variable = model[own.name]
+    for observed in structure.observed:
+        variable = model[observed.name]
         value = model.rvs_to_values[variable]
-        marginal = marginal_log_density(variable, value, mask.astype("bool")[:, own.columns])
-        pm.Potential(f"{own.name}_gaps", marginal.sum() - pm.logp(variable, value, warn_rvs=False).sum())
+        marginal = marginal_log_density(variable, value, mask.astype("bool")[:, observed.columns])
+        pm.Potential(f"{observed.name}_gaps", marginal.sum() - pm.logp(variable, value, warn_rvs=False).sum())
 
 
-def _random_function(inputs: list[Any], outputs: list[Any]) -> Callable[..., list[Array]]:
+def _random_function(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Callable[..., list[Array]]:
+    """A function that draws the outputs, seeded from the NumPy generator that is its first argument."""
     function, generators = interpreted(inputs, outputs), find_rng_nodes(outputs)
 
     def draw(rng: np.random.Generator, *arguments: Array) -> list[Array]:

@@ -5,17 +5,22 @@ model. The ones here do the same work, and come from the disk cache.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
 import nutpie
 import pandas as pd
+import pymc as pm
 from numba.types import CPointer, float64, int64, voidptr
 from nutpie import compile_pymc
 from pymc.initial_point import make_initial_point_fn
+from pytensor.compile import Function, SharedVariable
 
 from bayes_decide.inference.native import wrap
+
+if TYPE_CHECKING:
+    from numba.core.typing import Signature
 
 KNOWN_RELEASES = ("0.16.11",)
 """nutpie's calling convention is not public, so any other release compiles its own entry points."""
@@ -53,7 +58,7 @@ def wrapper(size, stored_size, position, stored, user_data):
 """
 
 
-def compile_sampler(model: Any, names: list[str]) -> Any:
+def compile_sampler(model: pm.Model, names: list[str]) -> "compile_pymc.CompiledPyMCModel":
     """As `nutpie.compile_pymc_model(model, var_names=names)`, but the draws' dimensions are not labeled."""
     if nutpie.__version__ not in KNOWN_RELEASES:
         return nutpie.compile_pymc_model(model, var_names=names)
@@ -70,7 +75,7 @@ def compile_sampler(model: Any, names: list[str]) -> Any:
     keys = {variable: f"shared{place}" for place, variable in enumerate(shared)}
     values = {key: np.array(variable.get_value(), order="C") for variable, key in keys.items()}
     shapes = {name: tuple(shape) for name, _, shape in zip(*layout, strict=True)}
-    # nutpie's own names for dimensions could be those of variables.
+    # nutpie's default names for dimensions could clash with the names of variables.
     dims = {name: [f"{name}[{axis}]" for axis in range(len(shape))] for name, shape in shapes.items()}
     user_data = compile_pymc.make_user_data(keys, values)
     return compile_pymc.CompiledPyMCModel(
@@ -92,11 +97,17 @@ def compile_sampler(model: Any, names: list[str]) -> Any:
     )
 
 
-def _entry_point(function: Any, template: str, signature: Any, keys: Mapping[Any, str], record: np.dtype[Any]) -> Any:
+def _entry_point(
+    function: Function,
+    template: str,
+    signature: "Signature",
+    keys: Mapping[SharedVariable, str],
+    record: np.dtype[np.void],
+) -> Any:
     """A C function that finds each shared variable's address and shape in nutpie's record of them."""
     words, arrays = record.itemsize // 8, []
     for variable in function.get_shared():
-        # A record in which each word holds its own place tells where the fields lie.
+        # Viewing 0, 1, 2, ... as such a record gives each field's offset, in 8-byte words.
         places = np.arange(words, dtype=np.int64).view(record)[0]["shared"]
         address = f"data[{places['data'][keys[variable]]}]"
         shape = "".join(f"data[{place}], " for place in places["shape"][keys[variable]])

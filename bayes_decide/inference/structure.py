@@ -1,4 +1,4 @@
-"""What a model observes and how, as found by the checks that refuse whatever would be scored wrongly."""
+"""Which columns a model observes, through which variables, and which it regresses on others."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ _MOST_CODES = 12
 
 @dataclass(frozen=True, eq=False)
 class Observed:
+    """One observed variable of a model, and the columns that it covers."""
+
     name: str
     columns: Codes
     """The column of x behind each entry of one row's value."""
@@ -22,6 +24,7 @@ class Observed:
     """By (factor, entry): the columns that share one factor of the density."""
     discrete: bool
     elliptical: bool
+    """Whether it is a multivariate normal or t, or a mixture of them, so that gaps can be integrated out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,7 @@ def probe_rows(x: Table) -> Codes:
 
 
 def check_whole(x: Table, columns: Codes, features: Labels, name: str) -> None:
+    """Refuse fractions in the columns that the discrete variable `name` observes."""
     fractional = np.argwhere(np.nan_to_num(x[:, columns]) % 1 != 0)
     if len(fractional):
         row, column = fractional[0, 0], columns[fractional[0, 1]]

@@ -1,7 +1,7 @@
 """A model's likelihood as pure functions of its parameters and the rows."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pymc as pm
@@ -11,6 +11,7 @@ from pymc.distributions.multivariate import MvStudentTRV
 from pytensor.compile import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import MvNormalRV
 
 from bayes_decide.inference.graphs import leaf_value
@@ -23,36 +24,39 @@ class Terms:
     The rows enter twice: as `x` wherever a parameter reads them, and as `scored` where they are observed.
     """
 
-    parameters: list[Any]
-    x: Any
-    scored: Any
-    state: Any
-    variables: list[Any]
-    values: list[Any]
-    replacements: dict[Any, Any]
+    parameters: list[TensorVariable]
+    x: TensorVariable
+    scored: TensorVariable
+    state: TensorVariable
+    variables: list[TensorVariable]
+    values: list[TensorVariable]
+    replacements: dict[TensorVariable, TensorVariable]
 
     @classmethod
-    def of(cls, model: Any) -> Self:
+    def of(cls, model: pm.Model) -> Self:
         rows = model["x"]
         x, scored, state = rows.type("x"), rows.type("scored"), pt.ivector("state_index")
         parameters = [variable.type(variable.name) for variable in model.free_RVs]
-        inputs = {rows: x, **dict(zip(model.free_RVs, parameters, strict=True))} | _own_copies(model)
+        inputs = {rows: x, **dict(zip(model.free_RVs, parameters, strict=True))} | _shared_copies(model)
         if "state_index" in model.named_vars:
             inputs[model["state_index"]] = state
         given = {rv: substitute(model.rvs_to_values[rv], inputs) for rv in model.observed_RVs}
-        variables = [substitute(rv, inputs | {o: v for o, v in given.items() if o is not rv}) for rv in given]
+        variables = []
+        for rv in given:  # each is conditioned on the values of the other observed variables
+            others = {other: value for other, value in given.items() if other is not rv}
+            variables.append(substitute(rv, inputs | others))
         values = [substitute(value, {x: scored}) for value in given.values()]
         return cls(parameters, x, scored, state, variables, values, inputs | given)
 
-    def measured(self) -> Any:
+    def measured(self) -> TensorVariable:
         """A new input that says which cells of x were measured."""
         return pt.matrix("measured", dtype="bool", shape=self.x.type.shape)
 
-    def log_densities(self) -> list[Any]:
+    def log_densities(self) -> list[TensorVariable]:
         return [pm.logp(variable, value) for variable, value in zip(self.variables, self.values, strict=True)]
 
 
-def _own_copies(model: Any) -> dict[Any, Any]:
+def _shared_copies(model: pm.Model) -> dict[TensorVariable, TensorVariable]:
     """The user's shared data as they are now, so that a later change cannot reach a fit that was made with them."""
     leaves = ancestors([*model.basic_RVs, *model.potentials, *model.deterministics])
     return {
@@ -62,33 +66,38 @@ def _own_copies(model: Any) -> dict[Any, Any]:
     }
 
 
-def substitute(variable: Any, replacements: dict[Any, Any]) -> Any:
+def substitute[Graph: (TensorVariable, list[TensorVariable])](
+    variable: Graph, replacements: dict[TensorVariable, TensorVariable]
+) -> Graph:
     """A variable, or a list of them, with some ancestors replaced."""
     if not isinstance(variable, list) and variable in replacements:
         return replacements[variable]
-    return graph_replace(variable, replacements, strict=False)
+    replaced: Graph = graph_replace(variable, replacements, strict=False)
+    return replaced
 
 
-def by_row(log_density: Any) -> Any:
+def by_row(log_density: TensorVariable) -> TensorVariable:
+    """Sum a log density over every axis but the rows."""
     return log_density.sum(axis=tuple(range(1, log_density.ndim)))
 
 
-def is_elliptical(variable: Any) -> bool:
+def is_elliptical(variable: TensorVariable) -> bool:
     """Whether it is a multivariate normal or t, or a mixture of them, whose marginals are known."""
     if isinstance(variable.owner.op, MixtureRV):
         return all(map(is_elliptical, variable.owner.inputs[2:]))
     return isinstance(variable.owner.op, MvNormalRV | MvStudentTRV)
 
 
-def marginal_log_density(variable: Any, value: Any, measured: Any) -> Any:
-    """The log density of the measured entries. Any other joint variable must be measured wholly or not at all."""
+def marginal_log_density(variable: TensorVariable, value: TensorVariable, measured: TensorVariable) -> TensorVariable:
+    """The log density of the measured entries. A joint variable that is not elliptical needs all of them or none."""
     if is_elliptical(variable):
         return _elliptical(variable, value, measured)
     whole = pm.logp(variable, value, warn_rvs=False)
     return pt.switch(measured.all(axis=tuple(range(whole.ndim, value.ndim))), whole, 0.0)
 
 
-def _elliptical(variable: Any, value: Any, measured: Any) -> Any:
+def _elliptical(variable: TensorVariable, value: TensorVariable, measured: TensorVariable) -> TensorVariable:
+    """The marginal log density of a multivariate normal or t, or of a mixture of them."""
     op = variable.owner.op
     if isinstance(op, MixtureRV):
         _, weights, *components = variable.owner.inputs
@@ -98,7 +107,8 @@ def _elliptical(variable: Any, value: Any, measured: Any) -> Any:
             each = pt.stack([_elliptical(component, value, measured) for component in components], axis=-1)
         return pt.logsumexp(pt.log(weights) + each, axis=-1)
     *tails, center, scale = op.dist_params(variable.owner)
-    # A missing feature becomes an independent unit variance with no deviation, which adds nothing.
+    # A missing feature is given unit variance, no correlation and no deviation, so it adds nothing to the distance
+    # or the determinant.
     both = measured[..., :, None] & measured[..., None, :]
     root = pt.linalg.cholesky(pt.switch(both, scale, pt.eye(value.shape[-1])))
     white = pt.linalg.solve_triangular(root, pt.switch(measured, value - center, 0.0), lower=True, b_ndim=1)
