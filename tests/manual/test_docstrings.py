@@ -1,5 +1,6 @@
 """`help()` helps: every public name passes numpydoc's validation. The examples run as doctests."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -28,6 +29,23 @@ def problems(name, documented):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_docstring_is_complete(name):
     assert problems(name, PUBLIC[name]) == []
+
+
+@pytest.mark.parametrize("name", GENERATE["ATTRIBUTES"])
+def test_the_fields_for_users_are_listed_under_attributes(name):
+    assert set(GENERATE["ATTRIBUTES"][name]) - GENERATE["described_attributes"](PUBLIC[name]) == set()
+
+
+def test_the_reference_has_no_code_that_the_manual_would_run_and_each_link_has_a_heading():
+    text = GENERATE["reference"]()
+    anchors = []
+    for heading in re.findall(r"^#+ (.*)", text, re.MULTILINE):
+        anchor = heading.lower().replace(".", "")
+        anchors.append(f"{anchor}-1" if anchor in anchors else anchor)
+    assert set(re.findall(r"\]\(#(.*?)\)", text)) <= set(anchors)
+    assert "```pycon" in text
+    assert "```python" not in text
+    assert re.findall(r"^### (\w*Rule)\.save$", text, re.MULTILINE) == ["Rule"]
 
 
 def test_an_unmentioned_parameter_and_a_missing_example_are_caught():
