@@ -36,12 +36,12 @@ from .evaluation.roc import Roc as Roc
 from .evaluation.roc import roc as roc
 from .evaluation.roc import roc_curve as roc_curve
 from .families.catalog.naive_bayes import NaiveBayes as NaiveBayes
-from .families.compose.transformed import Transformed as Transformed
+from .families.catalog.transformed import Transformed as Transformed
 from .families.gaussian.family import Gaussian as Gaussian
 from .families.gaussian.priors import NormalInverseWishart as NormalInverseWishart
 from .families.mixture.family import Mixture as Mixture
-from .families.nonparametric.histogram_family import Histogram as Histogram
-from .families.nonparametric.kde_family import KernelDensity as KernelDensity
+from .families.nonparametric.histogram import Histogram as Histogram
+from .families.nonparametric.kde import KernelDensity as KernelDensity
 from .families.nonparametric.neighbors import NearestNeighbors as NearestNeighbors
 from .families.pymc.family import PyMCModel as PyMCModel
 from .families.pymc.student_t import StudentT as StudentT
@@ -51,7 +51,7 @@ from .inference.builder import ModelError as ModelError
 from .io.loss_file import read_loss as read_loss
 from .io.reading import read_table as read_table
 from .io.writing import write_table as write_table
-from .report.page import write_report as write_report
+from .report.assembly import write_report as write_report
 from .report.plots.curves import plot_comparison as plot_comparison
 from .report.plots.curves import plot_curve as plot_curve
 from .report.plots.curves import plot_rates as plot_rates

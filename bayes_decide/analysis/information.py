@@ -14,7 +14,7 @@ from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
-from bayes_decide.fitted.model import Fit
+from bayes_decide.fitted.model import FittedModel
 
 _GRID = 200
 _LEVELS = ndtr(np.linspace(-4, 4, _GRID))
@@ -22,9 +22,11 @@ _LEVELS = ndtr(np.linspace(-4, 4, _GRID))
 _REFINEMENTS = 2
 
 
-def information(fit: Fit, x: Table, scores: Scores, loss: Loss, prices: Mapping[Any, float] | None) -> xr.Dataset:
-    probability, costs, features = scores.probability(), scores.costs(loss).mean(axis=0), fit.schema.features
-    value = _feature_values(fit, x, probability, costs)
+def information(
+    model: FittedModel, x: Table, scores: Scores, loss: Loss, prices: Mapping[Any, float] | None
+) -> xr.Dataset:
+    probability, costs, features = scores.probability(), scores.costs(loss).mean(axis=0), model.features
+    value = _feature_values(model, x, probability, costs)
     figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
     result = xr.Dataset(figures, obs_coords(scores.index).assign(feature=label_array(features)))
     if prices is not None:
@@ -37,38 +39,40 @@ def information(fit: Fit, x: Table, scores: Scores, loss: Loss, prices: Mapping[
     return result
 
 
-def _feature_values(fit: Fit, x: Table, probability: Table, costs: Floats) -> Table:
+def _feature_values(model: FittedModel, x: Table, probability: Table, costs: Floats) -> Table:
     """The loss saved by measuring each missing feature alone, by (obs, feature); NaN where it is measured."""
-    values, rng = np.where(np.isnan(x), 0.0, np.nan), fit.rng(None)
-    drawn = np.vstack([fit.density.sample(state, 2000, rng) for state in range(len(fit.rows.states))])
-    discrete = fit.density.discrete(x.shape[1])
-    for column in fit.density.modeled(x.shape[1]):
-        grid = _outcomes(fit, column, drawn[:, column], bool(discrete[column]))
+    values, rng = np.where(np.isnan(x), 0.0, np.nan), model.rng()
+    drawn = np.vstack([model.sample(state, 2000, rng) for state in range(len(model.states))])
+    discrete = model.discrete
+    for column in model.modeled:
+        grid = _outcomes(model, column, drawn[:, column], bool(discrete[column]))
         for row in np.flatnonzero(np.isnan(x[:, column])):
-            outcome = _conditional(fit, x[row], column, grid, probability[row], bool(discrete[column]))
+            outcome = _conditional(model, x[row], column, grid, probability[row], bool(discrete[column]))
             values[row, column] = value_of_outcomes(probability[row], outcome, costs[row % len(costs)])
     return values
 
 
-def _outcomes(fit: Fit, column: int, drawn: Vector, discrete: bool) -> Vector:
-    if (levels := fit.schema.levels[column]) is not None:
+def _outcomes(model: FittedModel, column: int, drawn: Vector, discrete: bool) -> Vector:
+    if (levels := model.schema.levels[column]) is not None:
         return np.arange(len(levels), dtype=np.float64)
     if discrete:
         return np.unique(drawn)
     inside = np.quantile(drawn, _LEVELS)
     reach = np.ptp(drawn) * np.geomspace(1e-3, 10, _GRID // 8)
-    low, high = fit.density.support(len(fit.rows.features))[:, column]
+    low, high = model.support[:, column]
     grid = np.unique(np.concatenate([inside, inside[0] - reach, inside[-1] + reach]))
     return np.asarray(grid[(low < grid) & (grid < high)])
 
 
-def _conditional(fit: Fit, row: Vector, column: int, grid: Vector, probability: Vector, discrete: bool) -> Table:
+def _conditional(
+    model: FittedModel, row: Vector, column: int, grid: Vector, probability: Vector, discrete: bool
+) -> Table:
     """P(outcome | the row's measured features, state). A continuous grid is refined where the row expects mass."""
     for remaining in reversed(range(1 if discrete else _REFINEMENTS + 1)):
         filled = np.tile(row, (len(grid), 1))
         filled[:, column] = grid
         width = np.ones(len(grid)) if discrete else np.gradient(grid)
-        mass = posterior(fit.log_likelihood(filled).T, np.log(width)).T
+        mass = posterior(model.log_likelihood(filled).T, np.log(width)).T
         if remaining:
             cumulative = np.cumsum(mass @ probability) - (mass @ probability) / 2
             grid = np.union1d(grid, np.interp(_LEVELS, cumulative, grid))

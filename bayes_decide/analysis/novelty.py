@@ -7,29 +7,30 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Label, Table, Vector
-from bayes_decide.fitted.model import Fit
+from bayes_decide.families.queries import shape
+from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 
 _REFERENCE_ROWS = 10_000
 
 
-def novelty(fit: Fit, x: Table, method: str) -> Vector:
+def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     """The share of reference rows whose p(x) is no higher, with each row's own gaps made in them too."""
     check_choice("method", method, ("predictive", "loo"))
-    fit.density.check_proper()
-    log_class_prior, missing = fit.class_prior.log, np.isnan(x)
-    score, p_value = log_sum_exp(fit.log_likelihood(x) + log_class_prior), np.empty(len(x))
+    shape.check_proper(model.density)
+    log_class_prior, missing = model.class_prior.log, np.isnan(x)
+    score, p_value = log_sum_exp(model.log_likelihood(x) + log_class_prior), np.empty(len(x))
     if method == "loo":
-        if missing.any() or np.isnan(fit.training.x).any():
+        if missing.any() or np.isnan(model.training.x).any():
             raise ValueError("Densities of different columns cannot be ranked. With gaps, use method='predictive'.")
-        return _rank(log_sum_exp(fit.left_out.log_likelihood + log_class_prior), score)
-    reference = sample_rows(fit, _REFERENCE_ROWS // (5 if fit.density.sampled else 1), None, fit.rng(None))[0]
+        return _rank(log_sum_exp(model.left_out().log_likelihood + log_class_prior), score)
+    reference = sample_rows(model, _REFERENCE_ROWS // (5 if model.sampled else 1), None, model.rng())[0]
     patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
     for gaps, rows in zip(patterns, rows_by_code(pattern), strict=True):
         p_value[rows] = _rank(
-            log_sum_exp(fit.log_likelihood(np.where(gaps, np.nan, reference)) + log_class_prior), score[rows]
+            log_sum_exp(model.log_likelihood(np.where(gaps, np.nan, reference)) + log_class_prior), score[rows]
         )
-    return np.where(fit.density.contradicted(x), 1 / (len(reference) + 1), p_value)
+    return np.where(shape.contradicted(model.density, x), 1 / (len(reference) + 1), p_value)
 
 
 def _rank(reference: Vector, score: Vector) -> Vector:

@@ -1,15 +1,22 @@
 """Which columns of a file are the features, the states, the groups and the costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from bayes_decide.cli.inputs import column_names, cost_columns, loss_option
-from bayes_decide.cli.terminal import Options
+from bayes_decide.cli.options import Learning
+from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import factorize, listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
+from bayes_decide.core.types import Labels
+from bayes_decide.data.schema import Role
+from bayes_decide.estimators.base import fitted_model, with_fitted
+from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.giveaways import gives_away
+from bayes_decide.families.catalog.names import Model
+from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.kinds import kind_of
 from bayes_decide.io.reading import Sheet, typed
 
@@ -26,10 +33,21 @@ class Cases:
     notes: dict[str, str]
     """Why each column that is no feature is not."""
 
+    def fit(self, model: Model, seed: int, class_prior: ClassPriorLike | None = None) -> BayesClassifier:
+        clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, random_state=seed)
+        return with_fitted(clf, self.noted(fitted_model(clf.fit(self.x, self.y, self.groups, data=self.data))))
 
-def read_cases(sheet: Sheet, options: Options) -> Cases:
+    def noted(self, model: FittedModel) -> FittedModel:
+        """The model with the file's other columns in its schema, for the report and for reading test cases."""
+        group, costs = None if self.groups is None else self.groups.name, model.schema.names(Role.COST)
+        return replace(
+            model, schema=model.schema.with_roles(state=self.y.name, group=group, costs=costs, notes=self.notes)
+        )
+
+
+def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
     y = read_states(sheet, options.target)
-    loss = loss_option(options, factorize(y.to_numpy())[1], sheet.columns)
+    loss = loss_option(options.loss, decimal, factorize(y.to_numpy())[1], sheet.columns)
     groups = read_groups(sheet, options.group)
     notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
     only, coded = column_names(sheet, options.columns), column_names(sheet, options.categorical)
@@ -71,7 +89,7 @@ def read_cases(sheet: Sheet, options: Options) -> Cases:
     )
 
 
-def read_states(sheet: Sheet, target: str, known: tuple[object, ...] = ()) -> pd.Series:
+def read_states(sheet: Sheet, target: str, known: Labels = ()) -> pd.Series:
     y = sheet[target].categories(known)
     if y.isna().all():
         raise ValueError(f"Column {y.name!r} is empty, but --target must hold the true states.")

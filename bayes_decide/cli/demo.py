@@ -4,24 +4,23 @@ import io
 import shlex
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from bayes_decide.cli.cases import read_cases
-from bayes_decide.cli.deciding import Decider
-from bayes_decide.cli.fitting import fit_cases, label_columns
-from bayes_decide.cli.summary import show_costs, show_details
-from bayes_decide.cli.terminal import Options, say, show_json, show_table, working
+from bayes_decide.cli.decider import Decider
+from bayes_decide.cli.options import DemoOptions, Learning
+from bayes_decide.cli.terminal import say, show_json, show_table, show_text, working
 from bayes_decide.core.notices import Notice
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_csv, write_table
-from bayes_decide.report.findings import findings_of
+from bayes_decide.report.assembly import Report
+from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
-from bayes_decide.report.page import write_page
 
 _LOSS = "action,malignant,benign\ntreat,0,20\nbiopsy,3,3\ndischarge,100,0\n"
 _COMMANDS = (
@@ -32,39 +31,36 @@ _COMMANDS = (
 _OUTPUTS = ("model.nc", "decisions.csv", "report.html")
 
 
-def run_demo(options: Options) -> None:
-    folder = Path(options.folder)
+def run_demo(options: DemoOptions) -> None:
+    folder = options.folder
     _write_inputs(folder)
     with working("Fitting, deciding and reporting"), warnings.catch_warnings(action="ignore", category=Notice):
-        plain = dict.fromkeys(("group", "columns", "ignore", "categorical", "decimal"))
-        cases = read_cases(
-            Sheet.read(folder / "train.csv", ReadOptions()),
-            SimpleNamespace(target="diagnosis", loss=folder / "loss.csv", **plain),
-        )
-        clf, test = fit_cases(cases, "auto", 0), Sheet.read(folder / "test.csv", ReadOptions())
-        label_columns(clf, cases)
+        learning = Learning(data=str(folder / "train.csv"), target="diagnosis", loss=str(folder / "loss.csv"))
+        cases = read_cases(Sheet.read(learning.data, ReadOptions()), learning, None)
+        clf, test = cases.fit("auto", 0), Sheet.read(folder / "test.csv", ReadOptions())
         clf.save(folder / "model.nc")
-        decisions = Decider(clf, clf._loss())(test)
+        model = fitted_model(clf)
+        loss = model.chosen_loss()
+        decisions = Decider(model, loss)(test)
         write_table(decisions, folder / "decisions.csv")
-        findings = findings_of(clf, None, (test.features(clf._fitted.schema), decisions["diagnosis"]))
-        write_page(findings, clf, folder / "report.html", "Decision report")
+        report = Report(Findings.of(model, clf.trials(test.features(model.schema), decisions["diagnosis"])))
+        report.write_page(folder / "report.html")
     commands = [f"cd {shlex.quote(str(folder))}", *(f"bayes-decide {command}" for command in _COMMANDS)]
     if options.as_json:
-        show_json({"folder": str(folder), "commands": commands, **findings.to_json()})
+        show_json({"folder": str(folder), "commands": commands, **report.figures()})
         return
     say(
         "Wisconsin breast cancer data (Wolberg, Street and Mangasarian): "
         f"{len(cases.x)} patients to learn from.\n\n{clf.loss}\n"
     )
     say("Some held-out patients, with the expected loss of each action:")
-    columns = [f"loss_{action}" for action in findings.loss.actions]
+    columns = [f"loss_{action}" for action in loss.actions]
     rows = [
-        (r["patient_id"], percent(r["p_malignant"]), *map(amount, r[columns]), r["decision"], r["diagnosis"])
-        for _, r in decisions.groupby("decision").head(2).iterrows()
+        (row["patient_id"], percent(row["p_malignant"]), *map(amount, row[columns]), row["decision"], row["diagnosis"])
+        for _, row in decisions.groupby("decision").head(2).iterrows()
     ]
-    show_table(("Patient", "P(malignant)", *map(str, findings.loss.actions), "Decision", "Truth"), rows)
-    show_costs(findings)
-    show_details(findings)
+    show_table(("Patient", "P(malignant)", *map(str, loss.actions), "Decision", "Truth"), rows)
+    show_text(report.text(details=True))
     say(
         f"The data, model, decisions and report.html are in {folder}. These commands do the same:\n  "
         + "\n  ".join(commands)

@@ -1,92 +1,97 @@
 """The commands fit and compare."""
 
 from dataclasses import replace
-from typing import Any
 
 from bayes_decide.cli.cases import Cases, read_cases
-from bayes_decide.cli.inputs import check_not_an_input, class_prior_option, model_option, read_options
-from bayes_decide.cli.streaming import fit_streamed, should_stream
-from bayes_decide.cli.summary import show_costs
-from bayes_decide.cli.terminal import Options, note, say, show_json, show_table, working
+from bayes_decide.cli.inputs import check_files, class_prior_option, model_option, read_options
+from bayes_decide.cli.options import CompareOptions, FitOptions
+from bayes_decide.cli.streaming import should_stream, summarize_streamed
+from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text, working
 from bayes_decide.core.labels import factorize
+from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.families.catalog.names import as_family
 from bayes_decide.fitted.description import column_notes
+from bayes_decide.fitted.fitting import Settings, fit_batches
+from bayes_decide.fitted.scores import has_costs_for, loo_trials
 from bayes_decide.io.reading import Sheet
-from bayes_decide.report.findings import findings_of
+from bayes_decide.report.assembly import Report
+from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
-from bayes_decide.selection.compare import compare
+from bayes_decide.selection.compare import USUAL_FIGURES, Comparison, compare_fitted
 
 _COMPARED = ("auto", "gaussian", "lda", "naive_bayes", "kde", "knn")
+_KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")
 
 
-def run_fit(options: Options) -> None:
-    check_not_an_input(options.output, options.data, options.loss)
-    model = model_option(options.model)
+def run_fit(options: FitOptions) -> None:
+    check_files(options.output, options.data, options.loss)
     with working("Fitting"):
-        if should_stream(options):
-            cases, clf = fit_streamed(options, model)
-        else:
-            cases = read_cases(Sheet.read(options.data, read_options(options), [options.target]), options)
-            states = factorize(cases.y.to_numpy())[1]
-            clf = fit_cases(cases, model, options.seed, class_prior_option(options.class_prior, states))
-        label_columns(
-            clf,
-            cases,
-            {name: getattr(options, name) for name in ("decimal", "missing", "keep_case") if getattr(options, name)},
-        )
-        clf.save(options.output, training_rows=options.training_rows)
-    columns = column_notes(clf._fitted)
-    if clf._fitted.data is None and not set(clf._loss().columns) <= set(cases.x):
+        clf = _fit_file(options)
+        reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
+        model = replace(fitted_model(clf), read_options=reading)
+        with_fitted(clf, model).save(options.output, training_rows=options.training_rows)
+    columns = column_notes(model)
+    if not has_costs_for(model, model.chosen_loss()):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
         if options.as_json:
             show_json({"model": str(options.output), "columns": columns})
         return
     with working("Estimating the risk"):
-        findings = findings_of(clf, None)
+        report = Report(Findings.of(model, loo_trials(model)))
     if options.as_json:
-        show_json(
-            {"model": str(options.output), "states": clf.classes_.tolist(), "columns": columns, **findings.to_json()}
-        )
+        show_json({"model": str(options.output), "states": model.states, "columns": columns, **report.figures()})
         return
     show_table(("Column", "Read as"), columns.items(), words=True)
-    if cases.loss is None:
+    if model.loss is None:
         note("Note: With no --loss, every wrong label costs 1.")
-    show_costs(findings)
+    show_text(report.text())
     say(f"Saved {options.output}.")
 
 
-def fit_cases(cases: Cases, model: Any, seed: int, class_prior: Any = None) -> BayesClassifier:
-    clf = BayesClassifier(model, loss=cases.loss, class_prior=class_prior, random_state=seed)
-    return clf.fit(cases.x, cases.y, cases.groups, data=cases.data)
+def _fit_file(options: FitOptions) -> BayesClassifier:
+    model = model_option(options.model)
+    if not should_stream(options.data, options):
+        cases = _read_all(options)
+        return cases.fit(model, options.seed, class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1]))
+    head, batches = summarize_streamed(options, as_family(model))
+    class_prior = class_prior_option(options.class_prior, batches.states())
+    fitted = fit_batches(Settings.of(model, options.seed, head.loss, class_prior), batches)
+    clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, random_state=options.seed)
+    return with_fitted(clf, head.noted(fitted))
 
 
-def label_columns(clf: BayesClassifier, cases: Cases, reading: dict[str, Any] | None = None) -> None:
-    """Record the file's other columns, for the report and for reading its test cases."""
-    group = None if cases.groups is None else cases.groups.name
-    clf._keep(replace(clf._fitted, target=cases.y.name, group=group, read_options=reading, other_columns=cases.notes))
+def _read_all(options: FitOptions | CompareOptions) -> Cases:
+    return read_cases(Sheet.read(options.data, read_options(options), [options.target]), options, options.decimal)
 
 
-def run_compare(options: Options) -> None:
-    cases, models = read_cases(Sheet.read(options.data, read_options(options), [options.target]), options), {}
+def run_compare(options: CompareOptions) -> None:
+    check_files(None, options.data, options.loss)
+    cases, models = _read_all(options), {}
     for name in options.model or _COMPARED:
         with working(f"Fitting {name}"):
-            models[name] = fit_cases(cases, model_option(name), options.seed)
+            models[name] = fitted_model(cases.fit(model_option(name), options.seed))
     with working("Comparing"):
-        table = compare(models, criterion=options.criterion, loss=cases.loss or next(iter(models.values()))._loss())
+        loss = next(iter(models.values())).chosen_loss()
+        comparison = compare_fitted(models, options.criterion, loss, None, USUAL_FIGURES)
     if options.as_json:
-        show_json(table.reset_index().to_dict("records"))
-        return
-    shown = list(dict.fromkeys([*table.columns[:4], "loo", "loo_risk", "empirical_risk", "bic"]))
+        show_json(comparison.table.reset_index().to_dict("records"))
+    else:
+        _show_comparison(comparison)
+
+
+def _show_comparison(comparison: Comparison) -> None:
+    shown = list(dict.fromkeys([*comparison.table.columns[:4], "loo", "loo_risk", "empirical_risk", "bic"]))
     rows = [
-        (name, *((percent if own == "probability_best" else amount)(row[own]) for own in shown))
-        for name, row in table.iterrows()
+        (name, *((percent if figure == "probability_best" else amount)(row[figure]) for figure in shown))
+        for name, row in comparison.table.iterrows()
     ]
-    show_table(("model", *(own.replace("_", " ") for own in shown)), rows)
+    show_table(("model", *(figure.replace("_", " ") for figure in shown)), rows)
     say(
         "Best first. A higher loo is better; a lower risk or bic is better. "
         "Empirical risk far below loo risk is overfitting."
     )
-    for name, reasons in table["note"].items():
-        for figures, _, why in (part.partition(": ") for part in reasons.split("; ")):
-            if affected := [own for own in figures.split(", ") if own in shown]:
-                say(f"{name}, {' and '.join(affected)}: {why}.")
+    for name, reasons in comparison.reasons.items():
+        for reason, figures in reasons.items():
+            if affected := [figure for figure in figures if figure in shown]:
+                say(f"{name}, {' and '.join(affected)}: {reason}.")

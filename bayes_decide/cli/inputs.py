@@ -4,15 +4,19 @@ import contextlib
 import runpy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
-from bayes_decide.cli.terminal import Options
+from bayes_decide.cli.options import Reading
+from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.types import Labels
+from bayes_decide.core.types import Label, Labels
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.families.catalog.names import Model
+from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.loss_file import read_loss
 from bayes_decide.io.numbers import read_number
 from bayes_decide.io.options import ReadOptions, find, require
@@ -20,7 +24,7 @@ from bayes_decide.io.reading import Sheet
 from bayes_decide.storage.files import load
 
 
-def read_options(options: Options, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:
+def read_options(options: Reading, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:
     """What the fit was told about marks, missing words and case holds for new files too, unless given anew."""
     given = {name: getattr(options, name) for name in ("decimal", "encoding", "header_row", "sheet", "keep_case")}
     delimiter = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
@@ -28,15 +32,17 @@ def read_options(options: Options, as_fitted: Mapping[str, Any] | None = None) -
     return ReadOptions(**{**(as_fitted or {}), **{name: value for name, value in given.items() if value}})
 
 
-def loss_option(options: Options, states: Iterable[Any], columns: Iterable[Any] = ()) -> Loss | None:
-    if options.loss is None:
-        return None
-    if options.loss == "-" == getattr(options, "data", None):
-        raise ValueError("Only one file can come from standard input. Give the loss as a file.")
-    if options.decimal is not None and options.loss != "-":
+def loss_option(
+    path: str | None, decimal: str | None, states: Iterable[Label], columns: Iterable[str] = ()
+) -> Loss | None:
+    return None if path is None else read_loss_file(path, decimal, states, columns)
+
+
+def read_loss_file(path: str, decimal: str | None, states: Iterable[Label], columns: Iterable[str] = ()) -> Loss:
+    if decimal is not None and path != "-":
         with contextlib.suppress(ValueError):  # a loss file that plainly has the other mark is read with that
-            return read_loss(options.loss, states=states, columns=columns, decimal=options.decimal)
-    return read_loss(options.loss, states=states, columns=columns)
+            return read_loss(path, states=states, columns=columns, decimal=decimal)
+    return read_loss(path, states=states, columns=columns)
 
 
 def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
@@ -56,9 +62,9 @@ def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
     return columns
 
 
-def model_option(text: str | None) -> Any:
+def model_option(text: str) -> Model:
     """A model's name, or the object that FILE.py:NAME points to."""
-    if text is None or ".py" not in text:
+    if ".py" not in text:
         return text
     file, _, name = text.rpartition(":")
     if not file.endswith(".py") or not Path(file).is_file():
@@ -67,31 +73,29 @@ def model_option(text: str | None) -> Any:
         names = runpy.run_path(file)
     except Exception as error:
         raise ValueError(f"{file} failed to run: {type(error).__name__}: {error}") from error
-    return names[require(name, [own for own in names if not own.startswith("__")], f"name in {file} like")]
+    defined = [key for key in names if not key.startswith("__")]
+    return cast(Model, names[require(name, defined, f"name in {file} like")])
 
 
-def load_classifier(options: Options) -> BayesClassifier:
-    if str(getattr(options, "data", "")).endswith(".nc") and options.model_file.suffix != ".nc":
-        raise ValueError(f"The model comes first: bayes-decide decide {options.data} {options.model_file}")
-    loaded = load(options.model_file, model_option(options.model))
+def load_model(path: Path, code: str | None) -> FittedModel:
+    loaded = load(path, None if code is None else model_option(code))
     if not isinstance(loaded, BayesClassifier):
-        raise ValueError(f"{options.model_file} holds a {type(loaded).__name__}. The command line needs a classifier.")
-    if not loaded._fitted.schema.named:
-        raise ValueError(
-            f"{options.model_file} was fitted on an array, so its columns have no names. Fit it on a frame."
-        )
-    return loaded
+        raise ValueError(f"{path} holds a {type(loaded).__name__}. The command line needs a classifier.")
+    if not (model := fitted_model(loaded)).schema.named:
+        raise ValueError(f"{path} was fitted on an array, so its columns have no names. Fit it on a frame.")
+    return model
 
 
 def column_names(sheet: Sheet, given: Iterable[str] | None) -> list[str]:
     """Names may be repeated or joined by commas, unless the comma is part of a name."""
-    names = [name for own in given or () for name in ([own] if find(own, sheet.columns) else own.split(","))]
+    names = [name for text in given or () for name in ([text] if find(text, sheet.columns) else text.split(","))]
     return [require(name, sheet.columns, "column") for name in names]
 
 
-def pairs(text: str, labels: Labels, noun: str) -> dict[Any, float]:
+def pairs(text: str, labels: Labels, noun: str) -> dict[Label, float]:
     """a=0.9,b=0.1 as a mapping from labels to numbers."""
-    result, label = {}, ""
+    result: dict[Label, float] = {}
+    label = ""
     for piece in text.split(","):
         label += piece
         if "=" not in piece:  # the comma belonged to the label
@@ -106,12 +110,14 @@ def pairs(text: str, labels: Labels, noun: str) -> dict[Any, float]:
     return result
 
 
-def class_prior_option(text: str | None, states: Labels) -> Any:
+def class_prior_option(text: str | None, states: Labels) -> ClassPriorLike | None:
     return text if text in (None, "uniform", "empirical") else pairs(str(text), states, "state")
 
 
-def check_not_an_input(output: Any, *inputs: Any) -> None:
-    if output is not None and any(
-        own not in (None, "-") and Path(own).resolve() == Path(output).resolve() for own in inputs
-    ):
+def check_files(output: str | Path | None, *inputs: str | Path | None) -> None:
+    """Refuse, before any work, what would lose an input."""
+    if inputs.count("-") > 1:
+        raise ValueError("Only one file can come from standard input. Give the loss as a file.")
+    files = [Path(name).resolve() for name in inputs if name is not None and name != "-"]
+    if output is not None and Path(output).resolve() in files:
         raise ValueError(f"The output {output} would overwrite an input. Choose another name.")

@@ -1,56 +1,52 @@
 """The commands report and audit."""
 
-from typing import Any
-
 import pandas as pd
 
 from bayes_decide.cli.cases import read_groups, read_states
-from bayes_decide.cli.inputs import check_not_an_input, cost_columns, load_classifier, loss_option, read_options
-from bayes_decide.cli.summary import show_costs, show_details
-from bayes_decide.cli.terminal import Options, say, show_json, working
+from bayes_decide.cli.inputs import check_files, cost_columns, load_model, loss_option, read_loss_file, read_options
+from bayes_decide.cli.options import AuditOptions, ReportOptions
+from bayes_decide.cli.terminal import say, show_json, show_text, working
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import notify, recorded_notices
 from bayes_decide.core.trials import Trials
-from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.data.schema import Role
 from bayes_decide.fitted.description import column_notes
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import held_out_trials, loo_trials
 from bayes_decide.io.options import find
 from bayes_decide.io.reading import Sheet
-from bayes_decide.report.findings import Findings, findings_of
-from bayes_decide.report.page import write_page
+from bayes_decide.report.assembly import Report
+from bayes_decide.report.findings import Findings
 
 
-def run_report(options: Options) -> None:
-    check_not_an_input(options.output, options.test, options.loss, options.model_file)
-    clf = load_classifier(options)
-    loss = clf._loss(loss_option(options, clf._fitted.rows.states, column_notes(clf._fitted)))
+def run_report(options: ReportOptions) -> None:
+    check_files(options.output, options.test, options.loss, options.model_file)
+    model = load_model(options.model_file, options.model)
+    loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, map(str, column_notes(model))))
     with working("Writing the report"):
-        findings = findings_of(clf, loss, None if options.test is None else lambda: _test_trials(clf, loss, options))
-        write_page(findings, clf, options.output, "Decision report")
-    _show(findings, options, details=False)
+        with recorded_notices() as notices:
+            trials = loo_trials(model) if options.test is None else _test_trials(model, loss, options.test, options)
+        report = Report(Findings.of(model, trials, loss, notices))
+        report.write_page(options.output)
+    _show(report, options, details=False)
 
 
-def _test_trials(clf: BayesClassifier, loss: Loss, options: Options) -> Any:
-    fit = clf._fitted
-    if (target := options.target or fit.target) is None:
+def _test_trials(model: FittedModel, loss: Loss, path: str, options: ReportOptions) -> Trials:
+    if (target := options.target or model.schema.name(Role.STATE)) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
-    sheet = Sheet.read(options.test, read_options(options, fit.read_options), fit.schema.features)
-    y, groups = (
-        read_states(sheet, str(target), fit.rows.states),
-        read_groups(sheet, None if fit.group is None else find(fit.group, sheet.columns)),
-    )
+    sheet = Sheet.read(path, read_options(options, model.read_options), model.features)
+    y, group = read_states(sheet, str(target), model.states), model.schema.name(Role.GROUP)
+    groups = read_groups(sheet, None if group is None else find(group, sheet.columns))
     kept, costs = y.notna(), cost_columns(sheet, loss)
-    data = pd.DataFrame(costs)[kept] if costs else None
-    return clf.trials(
-        sheet.features(fit.schema)[kept], y[kept], groups=None if groups is None else groups[kept], data=data
-    )
+    x, data = sheet.features(model.schema)[kept], pd.DataFrame(costs)[kept] if costs else None
+    return held_out_trials(model, x, y[kept], None if groups is None else groups[kept], data=data)
 
 
-def run_audit(options: Options) -> None:
-    check_not_an_input(options.output, options.data, options.loss)
+def run_audit(options: AuditOptions) -> None:
+    check_files(options.output, options.data, options.loss)
     sheet = Sheet.read(options.data, read_options(options), [options.target])
-    loss = loss_option(options, sheet[options.target].categories().dropna().unique())
-    assert loss is not None
+    loss = read_loss_file(options.loss, options.decimal, sheet[options.target].categories().dropna().unique())
     y, groups = read_states(sheet, options.target, loss.states), read_groups(sheet, options.group)
     names = {state: find(f"p_{state}", sheet.columns) for state in loss.states}
     absent = [state for state, name in names.items() if name is None]
@@ -69,11 +65,11 @@ def run_audit(options: Options) -> None:
         )
     data = pd.DataFrame(costs)[kept] if costs else None
     trials = Trials.from_proba(probability, y[kept], groups=None if groups is None else groups[kept], data=data)
-    findings = Findings(trials, loss, decision=_decisions_made(sheet, loss, kept))
+    report = Report(Findings(trials, loss, decision=_decisions_made(sheet, loss, kept)))
     if options.output is not None:
         with working("Writing the report"):
-            write_page(findings, None, options.output, "Audit of a classifier's probabilities")
-    _show(findings, options, details=True)
+            report.write_page(options.output, "Audit of a classifier's probabilities")
+    _show(report, options, details=True)
 
 
 def _decisions_made(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | None:
@@ -88,12 +84,10 @@ def _decisions_made(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | No
     return made
 
 
-def _show(findings: Findings, options: Options, details: bool) -> None:
+def _show(report: Report, options: ReportOptions | AuditOptions, details: bool) -> None:
     if options.as_json:
-        show_json({"report": options.output, **findings.to_json()})
+        show_json({"report": options.output, **report.figures()})
         return
-    show_costs(findings)
-    if details:
-        show_details(findings)
+    show_text(report.text(details=details))
     if options.output is not None:
         say(f"Wrote {options.output}.")

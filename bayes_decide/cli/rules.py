@@ -3,7 +3,8 @@
 from bayes_decide.cli.inputs import (
     pairs,
 )
-from bayes_decide.cli.terminal import Options, note
+from bayes_decide.cli.options import DecideOptions
+from bayes_decide.cli.terminal import note
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_choice
 from bayes_decide.decision.capacity import capacity_rule
@@ -11,12 +12,13 @@ from bayes_decide.decision.minimax import minimax
 from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
-from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.io.options import require
 
 
-def rule_option(clf: BayesClassifier, loss: Loss, options: Options) -> Rule | None:
-    name, states = options.rule.lower().replace("_", "-"), clf._fitted.rows.states
+def rule_option(model: FittedModel, loss: Loss, options: DecideOptions) -> Rule | None:
+    name, states = options.rule.lower().replace("_", "-"), model.states
     check_choice("--rule", name, ("bayes", "minimax", "neyman-pearson"))
     if name != "neyman-pearson" and (options.false_alarm_rate, options.confidence, options.positive) != (None,) * 3:
         raise ValueError("--false-alarm-rate, --confidence and --positive belong to --rule neyman-pearson. Add it.")
@@ -28,7 +30,7 @@ def rule_option(clf: BayesClassifier, loss: Loss, options: Options) -> Rule | No
         return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=options.per)
     if name == "bayes":
         return None
-    trials = clf.loo_trials()
+    trials = loo_trials(model)
     if name == "minimax":
         rule: Rule = minimax(trials, loss)
     elif options.false_alarm_rate is None or (options.positive is None and set(states) != {0, 1}):

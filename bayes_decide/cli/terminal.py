@@ -9,17 +9,18 @@ import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import typer
 
-type Options = SimpleNamespace
+if TYPE_CHECKING:
+    from bayes_decide.report.sections.base import Text
+
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def visible(text: Any) -> str:
+def visible(text: object) -> str:
     """With control characters spelled out, so that a label cannot command the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))
 
@@ -32,27 +33,35 @@ def note(text: str) -> None:
     print(visible(text), file=sys.stderr)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, words: bool = False) -> None:
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, words: bool = False) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
-    from rich.text import Text
+    from rich.text import Text as PlainText
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for place, name in enumerate(header):
-        table.add_column(Text(visible(name)), justify="left" if words or not place else "right", overflow="fold")
+        table.add_column(PlainText(visible(name)), justify="left" if words or not place else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(visible(cell)) for cell in row))
+        table.add_row(*(PlainText(visible(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 160).print(table)
     print()
 
 
-def show_json(result: Any) -> None:
-    def strict(value: Any) -> Any:
+def show_text(text: "Text") -> None:
+    for item in text:
+        if isinstance(item, str):
+            say(item)
+        else:
+            show_table(item.header, item.rows)
+
+
+def show_json(result: object) -> None:
+    def strict(value: object) -> object:
         if isinstance(value, Mapping):
-            return {str(key): strict(own) for key, own in value.items()}
+            return {str(key): strict(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [strict(own) for own in value]
+            return [strict(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(strict(result), indent=1, default=str))
@@ -62,19 +71,21 @@ def show_json(result: Any) -> None:
 def working(message: str) -> Iterator[None]:
     """A spinner, for a person who is watching."""
     from rich.console import Console
-    from rich.text import Text
+    from rich.text import Text as PlainText
 
-    with Console(stderr=True).status(Text(visible(message))) if sys.stderr.isatty() else contextlib.nullcontext():
+    with Console(stderr=True).status(PlainText(visible(message))) if sys.stderr.isatty() else contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
-def reporting(params: Mapping[str, Any]) -> Iterator[Options]:
-    """Give a command its options, print notices plainly and once, and turn a user's mistake into a message."""
+def reporting() -> Iterator[None]:
+    """Print notices plainly and once, and turn a user's mistake into a message."""
+    from bayes_decide.core.notices import Notice
+
     seen: set[str] = set()
 
-    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if category.__name__ in ("Notice", "RuntimeWarning") and str(message) not in seen:
+    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+        if category in (Notice, RuntimeWarning) and str(message) not in seen:
             seen.add(str(message))
             note(f"Note: {message}")
 
@@ -83,7 +94,7 @@ def reporting(params: Mapping[str, Any]) -> Iterator[Options]:
     try:
         with warnings.catch_warnings(action="always"):
             warnings.showwarning = show
-            yield SimpleNamespace(**params)
+            yield
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent.parent)
+PACKAGE = str(Path(__file__).parent.parent)
 _quiet = ContextVar("quiet", default=False)
 
 
@@ -53,7 +53,7 @@ class NotSupportedError(ValueError):
 def notify(message: str, *, even_if_quiet: bool = False) -> None:
     """Warn, pointing at the caller's own line."""
     if even_if_quiet or not _quiet.get():
-        warnings.warn(message, Notice, skip_file_prefixes=(_PACKAGE,))
+        warnings.warn(message, Notice, skip_file_prefixes=(PACKAGE,))
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeGuard
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.types import Array, Labels
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
 _FAN_IN = 8
 
 
@@ -19,6 +22,10 @@ class Lazy(Protocol):
     """A Dask array, frame or series."""
 
     def to_delayed(self, optimize_graph: bool = True) -> Any: ...
+
+
+class LazyResult(Lazy, Protocol):
+    """One that we return. A type checker lets it have any method, as Dask need not be installed."""
 
     def __getattr__(self, name: str) -> Any: ...
 
@@ -45,7 +52,7 @@ class PartitionedTrials:
         return f"PartitionedTrials({len(self.parts)} partitions, {self.class_prior})"
 
 
-def is_lazy(rows: object) -> TypeGuard[Lazy]:
+def is_lazy(rows: object) -> "TypeIs[Lazy]":
     return hasattr(rows, "to_delayed")
 
 
@@ -62,22 +69,30 @@ def shared[Value](value: Value) -> Task[Value]:
     return dask.delayed(value, traverse=False, pure=False)  # type: ignore[no-any-return]
 
 
-def partitions(x: Lazy, *others: Any) -> list[tuple[Task[Any], ...]]:
+def partitions(x: Any, *others: Any) -> list[tuple[Task[Any], ...]]:
     """For each partition, tasks for its rows of `x` and of the others."""
     if hasattr(x, "chunks"):
-        import dask.array as da
-
         x = x.rechunk({1: -1}) if x.ndim == 2 and len(x.chunks[1]) > 1 else x
         if not np.isnan(x.chunks[0]).any():
-            others = tuple(
-                other if hasattr(other, "divisions") else da.asarray(other).rechunk({0: x.chunks[0]})
-                for other in others
-            )
-    if not all(is_lazy(other) and other.npartitions == x.npartitions for other in others):
+            others = tuple(_in_chunks(other, x.chunks[0]) for other in others)
+    if not all(getattr(other, "npartitions", None) == x.npartitions for other in others):
         raise ValueError("With a Dask X, y must be in the same partitions, such as a column of the same frame.")
     # Optimizing each graph alone would read the source once for X and again for y.
     grids = [rows.to_delayed(optimize_graph=not others) for rows in (x, *others)]
     return list(zip(*(grid.ravel() if hasattr(grid, "ravel") else grid for grid in grids), strict=True))
+
+
+def _in_chunks(column: Any, sizes: tuple[int, ...]) -> Any:
+    """An array, in memory or not, cut as the rows are. A Dask series keeps its own partitions."""
+    import dask.array as da
+
+    if hasattr(column, "divisions"):
+        return column
+    return (
+        column.rechunk({0: sizes})
+        if hasattr(column, "rechunk")
+        else da.from_array(np.asarray(column), {0: sizes, 1: -1})
+    )
 
 
 def tree_sum[Total](tasks: list[Task[Total | None]]) -> Total | None:
@@ -92,7 +107,7 @@ def _add(*parts: Any) -> Any:
     return sum(found[1:], found[0]) if found else None
 
 
-def lazy_array(tasks: list[Task[Array]], like: Array, rows: Lazy) -> Lazy:
+def lazy_array(tasks: list[Task[Array]], like: Array, rows: Lazy) -> LazyResult:
     """A Dask array from one task for each partition of `rows`. The empty `like` gives its type and its columns."""
     import dask.array as da
 
@@ -102,12 +117,12 @@ def lazy_array(tasks: list[Task[Array]], like: Array, rows: Lazy) -> Lazy:
     return da.concatenate(parts)  # type: ignore[no-any-return]
 
 
-def empty_index(rows: Lazy) -> pd.Index | None:
+def empty_index(rows: Any) -> pd.Index | None:
     """An index of the type that a Dask frame's partitions have. An array has none."""
-    return rows._meta.index if hasattr(rows, "columns") else None
+    return rows._meta.index if hasattr(rows, "columns") else None  # noqa: SLF001
 
 
-def lazy_frame(tasks: list[Task[pd.DataFrame]], like: pd.DataFrame, rows: Lazy) -> Lazy:
+def lazy_frame(tasks: list[Task[pd.DataFrame]], like: pd.DataFrame, rows: Lazy) -> LazyResult:
     """A Dask frame from one task for each partition of `rows`. The empty `like` gives its columns."""
     import dask
     import dask.dataframe as dd

@@ -34,7 +34,7 @@ class Frame(Protocol):
 
 type FrameLike = Frame | Mapping[Any, Any]
 """Named columns."""
-type TableLike = FrameLike | ArrayLike | Sequence[Sequence[object]]
+type TableLike = FrameLike | ArrayLike | Sequence[object]
 """Rows and columns, with or without names."""
 type ColumnLike = pd.Series | xr.DataArray | ArrayLike | Sequence[object]
 """One value for each row."""

@@ -1,61 +1,77 @@
 """From the arguments of `fit` to training rows."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from bayes_decide.core.labels import as_column, as_labels, factorize, label_array, listed
-from bayes_decide.core.notices import notify
+from bayes_decide.core.labels import as_column, factorize, listed
+from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, paired_index
-from bayes_decide.core.trials import check_several_states
-from bayes_decide.core.types import Codes, Labels
+from bayes_decide.core.scores import with_data
+from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, TableLike
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
-from bayes_decide.families.known.laws import as_laws
 
 MOST_STATES = 1000
 _ONE_STATE: Labels = ("all",)
 
 
-def read_training(given: Any, y: Any, groups: Any, seed: int) -> tuple[Schema, Training, pd.Index | None]:
-    """Rows whose state is -1 where the label is null. With `y` of None they all share one state."""
-    table = as_table(given)
-    schema, index = Schema.learn(table), index_of(given)
+@dataclass(frozen=True, eq=False)
+class FitData:
+    """All that `fit` was given."""
+
+    schema: Schema
+    rows: Training
+    index: pd.Index
+    """The labels of the rows."""
+    data: pd.DataFrame | None = None
+    """The cost columns."""
+    unlabeled_index: pd.Index | None = None
+
+    @classmethod
+    def unindexed(cls, schema: Schema, rows: Training) -> Self:
+        return cls(schema, rows, pd.RangeIndex(len(rows.x)))
+
+
+def read_fit_data(
+    X: TableLike, y: ColumnLike | None, seed: int, groups: ColumnLike | None = None, data: FrameLike | None = None
+) -> FitData:
+    """Check the arguments, and set apart the rows whose label is null. With `y` of None all share one state."""
+    table = as_table(X)
+    schema, index = Schema.learn(table), index_of(X)
     if y is None:
         state, states = np.zeros(len(table), dtype=np.intp), _ONE_STATE
     else:
         state, states = _states(y)
         paired = paired_index("y", y if hasattr(y, "__len__") else state, index, len(table))
         index = paired if index is None else index
-    x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they were
+    x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they are now
     rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
-    if schema.named and getattr(groups, "name", None) in schema.features:
-        notify(f"Column {groups.name!r} groups the rows, and is also a feature. Drop it from X, unless that is meant.")
-    return schema, rows, index
+    if schema.named and (name := getattr(groups, "name", None)) in schema.features:
+        notify(f"Column {name!r} groups the rows, and is also a feature. Drop it from X, unless that is meant.")
+    index, costs = with_data(index, len(x), data)
+    schema = schema.with_roles(state=_name(y), group=_name(groups), costs=() if costs is None else costs.columns)
+    if (labeled := state >= 0).all():
+        return FitData(schema, rows, index, costs)
+    rows = replace(rows.rows(labeled), unlabeled=x[~labeled])
+    return FitData(schema, rows, index[labeled], None if costs is None else costs[labeled], index[~labeled])
 
 
-def no_training(distributions: Mapping[Any, Any], seed: int) -> tuple[Schema, Training]:
-    """Empty rows with the states and the columns of known distributions."""
-    states = factorize(label_array(as_labels(distributions, "state")))[1]
-    check_several_states(states)
-    x = np.empty((0, as_laws(distributions.values())[0].width))
-    schema = Schema.learn(x)
-    return schema, Training(x, np.empty(0, dtype=np.intp), states, schema.features, schema.levels, seed)
+def _name(column: object) -> str | None:
+    return name if isinstance(name := getattr(column, "name", None), str) else None
 
 
-def split_unlabeled(rows: Training) -> Training:
-    unlabeled = rows.state < 0
-    return replace(rows.rows(~unlabeled), unlabeled=rows.x[unlabeled]) if unlabeled.any() else rows
-
-
-def _states(y: Any) -> tuple[Codes, Labels]:
+def _states(y: ColumnLike) -> tuple[Codes, Labels]:
     if getattr(y, "shape", ())[1:] == (1,):
-        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4)
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected.",
+            DataConversionWarning,
+            skip_file_prefixes=(PACKAGE,),
+        )
     state, states = factorize(as_column(y, "y"))
     if fractional := [label for label in states if isinstance(label, float) and not label.is_integer()]:
         raise ValueError(

@@ -1,7 +1,8 @@
-"""Fitting batch by batch: what `partial_fit` and Dask's tree reduction share."""
+"""Rows that arrive batch by batch: what `partial_fit` and Dask's tree reduction share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,16 @@ import pandas as pd
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label_array, recode
 from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
-from bayes_decide.core.types import Labels, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, Labels, TableLike, Vector
 from bayes_decide.data.arguments import MOST_STATES
 from bayes_decide.data.schema import Schema, as_table
-from bayes_decide.data.statistics import Statistics
-from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Family
+from bayes_decide.data.statistics import Statistics, ValueCounts
+from bayes_decide.data.training import Training, take_columns
 
 SAMPLE_ROWS = 20_000
+
+type Counted = Callable[[Labels], tuple[bool, ...]]
+"""Says which of these columns are counted by value, even though they are numeric."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,40 +28,38 @@ class Batches:
 
     statistics: Statistics
     sample: pd.DataFrame
-    labels: Any
+    labels: Array
+    """The state of each row in the sample."""
     keys: Vector
-    """Random; the sample holds each state's rows with the lowest."""
+    """Every row is given a random key, and those with the lowest are kept. Two such samples merge into another."""
     named: bool
 
     @classmethod
-    def of(cls, family: Family, given: Any, y: Any, seed: tuple[int, int], like: "Batches | None" = None) -> Self:
-        table = as_table(given)
+    def of(
+        cls, X: TableLike, y: ColumnLike, counted: Counted, seed: tuple[int, int], like: "Batches | None" = None
+    ) -> Self:
+        """One batch. Its columns are matched to those of the earlier batches that it is `like`."""
+        table = as_table(X)
         if like is not None:
-            table = Schema(tuple(like.sample.columns), (), like.named).matched(table)
-        paired_index("y", y, index_of(given), len(table))
+            features = tuple(like.sample.columns)
+            table = Schema.of(features, (None,) * len(features), like.named).matched(table)
+        paired_index("y", y, index_of(X), len(table))
         state, states = factorize(as_column(y, "y"))
         check_no_nulls(state, "y")
-        schema = Schema.learn(table)
-        if isinstance(table, pd.DataFrame):  # a column of text stays categorical in a batch where it is empty
-            is_text = [isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in table.dtypes]
-            schema = replace(
-                schema,
-                levels=tuple(own or (() if text else None) for own, text in zip(schema.levels, is_text, strict=True)),
-            )
+        schema = _batch_schema(table)
         rows = Training(schema.encode(table), state, states, schema.features, schema.levels, 0)
-        statistics = Statistics.of(rows, family.counted_columns(schema.features))
-        keys = np.random.default_rng(seed).random(len(state))
-        kept = _lowest(keys, state, len(states))
-        return cls(
-            statistics,
-            schema.decode(rows.x[kept]),
-            label_array(states)[state[kept]].astype(object),
-            keys[kept],
-            schema.named,
+        tallies = tuple(
+            _tally(column, levels, rows) if levels is not None or is_counted else None
+            for column, levels, is_counted in zip(rows.x.T, rows.levels, counted(schema.features), strict=True)
         )
+        statistics = Statistics.of(take_columns(rows.x, rows.numeric), state, states, tallies)
+        keys = np.random.default_rng(seed).random(len(state))
+        kept = _lowest_keys(keys, state, len(states))
+        labels = label_array(states)[state[kept]].astype(object)
+        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named)
 
     def __add__(self, other: Self) -> Self:
-        if self.statistics.each.mean.shape[1] != other.statistics.each.mean.shape[1]:
+        if self.statistics.by_column.mean.shape[1] != other.statistics.by_column.mean.shape[1]:
             raise ValueError(
                 "A column is numeric in some batches and categorical, or empty, in others. "
                 "Give it one type in all of them, as with .astype('category')."
@@ -67,41 +68,57 @@ class Batches:
         if len(statistics.states) > MOST_STATES:
             raise ValueError(f"y holds over {MOST_STATES} states. Check that it is the label column.")
         labels, keys = np.concatenate([self.labels, other.labels]), np.concatenate([self.keys, other.keys])
-        kept = _lowest(keys, factorize(labels)[0], len(statistics.states))
-        sample = pd.concat(
-            [
-                own.astype({n: object for n, c in own.items() if c.dtype.kind != "f"})
-                for own in (self.sample, other.sample)
-            ]
-        )
+        kept = _lowest_keys(keys, factorize(labels)[0], len(statistics.states))
+        sample = pd.concat([_with_plain_labels(self.sample), _with_plain_labels(other.sample)])
         return type(self)(statistics, sample.iloc[kept].reset_index(drop=True), labels[kept], keys[kept], self.named)
 
-    def training(self, seed: int, classes: Labels = ()) -> tuple[Schema, Training]:
-        """The sample as training rows that carry the statistics of all."""
-        states = factorize(label_array(tuple(dict.fromkeys(self.statistics.states + classes))))[1]
+    def states(self, declared: Labels = ()) -> Labels:
+        """Those that were seen or declared, sorted."""
+        return factorize(label_array(tuple(dict.fromkeys(self.statistics.states + declared))))[1]
+
+    def training(self, seed: int, declared: Labels = ()) -> tuple[Schema, Training]:
+        """The sample, as training rows that carry the statistics of all the rows."""
+        states = self.states(declared)
         check_several_states(states)
-        levels = tuple(
-            None if column.dtype.kind == "f" else factorize(label_array(tuple(tally or ())))[1] or None
-            for (_, column), tally in zip(self.sample.items(), self.statistics.tallies, strict=True)
-        )
-        if empty := [
-            name
-            for (name, column), own in zip(self.sample.items(), levels, strict=True)
-            if own is None and column.dtype.kind != "f"
-        ]:
-            raise ValueError(
-                f"Column {empty[0]!r} holds text, but is empty so far. Drop it, or start with another batch."
-            )
-        schema = Schema(tuple(self.sample.columns), levels, self.named)
+        levels = tuple(map(self._levels, self.sample.columns, self.statistics.tallies))
+        schema = Schema.of(tuple(self.sample.columns), levels, self.named)
         codes, found = factorize(self.labels)
         rows = Training(schema.encode(self.sample), recode(codes, found, states), states, schema.features, levels, seed)
         return schema, replace(rows, statistics=self.statistics.over(states))
 
+    def _levels(self, name: object, tally: ValueCounts | None) -> Labels | None:
+        if self.sample[name].dtype.kind == "f":
+            return None
+        if not tally:
+            raise ValueError(f"Column {name!r} holds text, but is empty so far. Drop it, or start with another batch.")
+        return factorize(label_array(tuple(tally)))[1]
 
-def _lowest(keys: Vector, state: Any, states: int) -> Any:
+
+def _batch_schema(table: pd.DataFrame | Array) -> Schema:
+    """A column of text stays categorical even in a batch where it is empty."""
+    schema = Schema.learn(table)
+    if not isinstance(table, pd.DataFrame):
+        return schema
+    is_text = [isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in table.dtypes]
+    levels = tuple(found or (() if text else None) for found, text in zip(schema.levels, is_text, strict=True))
+    return Schema.of(schema.features, levels, schema.named)
+
+
+def _with_plain_labels(sample: pd.DataFrame) -> pd.DataFrame:
+    """Two batches' categories may differ, so they are joined as plain objects."""
+    return sample.astype({name: object for name, column in sample.items() if column.dtype.kind != "f"})
+
+
+def _tally(column: Vector, levels: Labels | None, rows: Training) -> ValueCounts:
+    if levels is None:
+        values = np.unique(column[~np.isnan(column)])
+        levels, column = tuple(values.tolist()), np.where(np.isnan(column), np.nan, np.searchsorted(values, column))
+    return dict(zip(levels, rows.count_levels(column, len(levels)).T, strict=True)) if levels else {}
+
+
+def _lowest_keys(keys: Vector, state: Codes, states: int) -> Codes:
     """The positions of each state's lowest keys, with an equal quota for every state."""
     quota = max(SAMPLE_ROWS // states, 100)
-    parts = [np.flatnonzero(state == own) for own in range(states)]
-    return np.sort(
-        np.concatenate([own if len(own) <= quota else own[np.argpartition(keys[own], quota)[:quota]] for own in parts])
-    )
+    by_state = [np.flatnonzero(state == code) for code in range(states)]
+    kept = [rows if len(rows) <= quota else rows[np.argpartition(keys[rows], quota)[:quota]] for rows in by_state]
+    return np.sort(np.concatenate(kept))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
-from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 
 _BLOCK_CELLS = 1 << 19
 
@@ -28,8 +28,8 @@ class Moments:
         """One pass over the rows. Column moments skip NaN; a scatter matrix turns to NaN."""
 
         def of_block(rows: slice) -> Any:
-            own = state[rows].astype(np.min_scalar_type(states))  # small integers sort in linear time
-            order, ends = np.argsort(own, kind="stable"), np.cumsum(np.bincount(own, minlength=states))
+            codes = state[rows].astype(np.min_scalar_type(states))  # small integers sort in linear time
+            order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=states))
             block, weights = x[rows], None if weight is None else weight[rows]
             parts = [
                 _summarize(block.take(chosen, axis=0), None if weights is None else weights[chosen], matrix)
@@ -83,6 +83,10 @@ class Moments:
         if self.is_matrix:
             return type(self)(self.count, self.mean[:, chosen], self.scatter[:, chosen][:, :, chosen])
         return type(self)(self.count[:, chosen], self.mean[:, chosen], self.scatter[:, chosen])
+
+    def is_constant(self) -> Mask:
+        """For the first state, whether each column's spread is within the rounding of its own values."""
+        return np.asarray(self.squares[0] <= self.count[0] * (4 * np.finfo(float).eps * self.mean[0]) ** 2)
 
     def emptied(self) -> Self:
         return type(self)(0 * self.count, self.mean, 0 * self.scatter)

@@ -1,7 +1,10 @@
 """The columns that a model was fitted on, and how a table becomes a matrix of them."""
 
+import enum
 import numbers
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,22 +16,55 @@ from bayes_decide.core.labels import as_column, as_labels, factorize, label_arra
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
-from bayes_decide.core.types import Array, Label, Labels, Table, Vector
+from bayes_decide.core.types import Array, Label, Labels, Mask, Table, Vector
 
 MOST_LEVELS = 10_000
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _BLOCK_CELLS = 1 << 17
 
 
+class Role(enum.Enum):
+    """What a column is to a model."""
+
+    FEATURE = "measured, and modeled"
+    GIVEN = "conditioned on, and not modeled"
+    STATE = "the true state"
+    WEIGHT = "how many rows each row stands for"
+    GROUP = "rows that share it are left out together"
+    COST = "kept beside the rows, for per-row costs and per="
+    UNUSED = "in the user's table, but no part of the model"
+
+
+_IN_MATRIX = (Role.FEATURE, Role.GIVEN)
+
+
+@dataclass(frozen=True)
+class SchemaColumn:
+    name: Label
+    role: Role
+    levels: Labels | None = None
+    """A categorical column's labels, in the order of their codes."""
+    note: str = ""
+    """For the reader of a report, why the column is no feature."""
+
+
 @dataclass(frozen=True)
 class Schema:
-    """In the matrix a category is its position among the column's `levels`, and NaN is not measured."""
+    """The user's columns, each listed once for every role that it has.
 
-    features: Labels
-    levels: tuple[Labels | None, ...]
-    """None for a numeric column."""
+    Features and given columns make up the matrix that a model sees. In it a category is its position among the
+    column's levels, and NaN is not measured.
+    """
+
+    columns: tuple[SchemaColumn, ...]
     named: bool
     """Whether the columns came with names, and so are matched by name."""
+
+    @classmethod
+    def of(cls, features: Labels, levels: tuple[Labels | None, ...], named: bool, role: Role = Role.FEATURE) -> Self:
+        """From the columns of the matrix alone."""
+        pairs = zip(features, levels, strict=True)
+        return cls(tuple(SchemaColumn(name, role, labels) for name, labels in pairs), named)
 
     @classmethod
     def learn(cls, table: pd.DataFrame | Array) -> Self:
@@ -36,10 +72,46 @@ class Schema:
             raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
         named = isinstance(table, pd.DataFrame)
         if not named and table.dtype.kind in "iuf":
-            return cls(tuple(range(table.shape[1])), (None,) * table.shape[1], named)
+            return cls.of(tuple(range(table.shape[1])), (None,) * table.shape[1], named)
         frame = pd.DataFrame(table)
         features = as_labels(frame.columns, "column")
-        return cls(features, tuple(_levels(frame[name], name) for name in features), named)
+        return cls.of(features, tuple(_levels(frame[name], name) for name in features), named)
+
+    @cached_property
+    def features(self) -> Labels:
+        """The names of the matrix's columns."""
+        return self.names(*_IN_MATRIX)
+
+    @cached_property
+    def levels(self) -> tuple[Labels | None, ...]:
+        """For each of the matrix's columns, its categories, or None if it is numeric."""
+        return tuple(column.levels for column in self.columns if column.role in _IN_MATRIX)
+
+    def names(self, *roles: Role) -> Labels:
+        return tuple(column.name for column in self.columns if column.role in roles)
+
+    def name(self, role: Role) -> Label | None:
+        """The column of a role that only one can have, if that is known."""
+        return next(iter(self.names(role)), None)
+
+    @property
+    def notes(self) -> dict[Label, str]:
+        return {column.name: column.note for column in self.columns if column.note}
+
+    def with_roles(
+        self,
+        *,
+        state: Label | None = None,
+        group: Label | None = None,
+        costs: Iterable[Label] = (),
+        notes: Mapping[Any, str] | None = None,
+    ) -> Self:
+        """With these columns beside the matrix, in place of any earlier ones. One with only a note is unused."""
+        notes, roles = notes or {}, {state: Role.STATE, group: Role.GROUP}
+        names = dict.fromkeys([*notes, *(name for name in roles if name is not None)])
+        others = [SchemaColumn(name, roles.get(name, Role.UNUSED), note=notes.get(name, "")) for name in names]
+        matrix = [column for column in self.columns if column.role in _IN_MATRIX]
+        return replace(self, columns=(*matrix, *others, *(SchemaColumn(name, Role.COST) for name in costs)))
 
     def encode(self, table: pd.DataFrame | Array, *, copy: bool = False) -> Table:
         table = self.matched(table)
@@ -103,7 +175,7 @@ class Schema:
         return result
 
 
-def as_table(given: Any) -> pd.DataFrame | Array:
+def as_table(given: object) -> pd.DataFrame | Array:
     """X as a pandas frame or a two-dimensional array, with at least one row."""
     if is_lazy(given):
         raise NotSupportedError(
@@ -131,7 +203,7 @@ def as_table(given: Any) -> pd.DataFrame | Array:
     return table
 
 
-def _is_plain_number(dtype: Any) -> bool:
+def _is_plain_number(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
@@ -200,7 +272,7 @@ def _codes(column: pd.Series, name: Label, levels: Labels) -> Vector:
     return np.where(codes < 0, np.nan, codes)
 
 
-def _decoded(values: Vector, levels: Labels) -> Any:
+def _decoded(values: Vector, levels: Labels) -> Mask | pd.Categorical:
     codes = np.nan_to_num(values, nan=-1).astype(np.intp)
     if levels == (False, True) and isinstance(levels[0], bool) and codes.min() >= 0:
         return codes.astype(bool)

@@ -1,16 +1,16 @@
-"""Fitting from statistics that add up over batches of rows."""
+"""Statistics that add up over batches of rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from bayes_decide.core.labels import recode
-from bayes_decide.core.types import Codes, Floats, Labels, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.moments import Moments
-from bayes_decide.data.training import Training, take_columns
-from bayes_decide.families.columns.categorical import count_levels
-from bayes_decide.families.compose.screening import Derived, announce, redundant_columns
+
+type ValueCounts = dict[Label, Vector]
+"""For each value of one column, its rows in each state."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,78 +19,71 @@ class Statistics:
 
     states: Labels
     counts: Vector
-    each: Moments
-    """Of each numeric column, over its measured rows."""
-    together: Moments
-    """Of the complete rows."""
-    tallies: tuple[dict[object, Any] | None, ...]
-    """For each column that is counted by value, each value's rows in each state."""
+    by_column: Moments
+    """Of each numeric column, over the rows in which it was measured."""
+    complete: Moments
+    """Of the numeric columns together, over the rows with no gap."""
+    tallies: tuple[ValueCounts | None, ...]
+    """None for a column that is not counted by value."""
 
     @classmethod
-    def of(cls, rows: Training, counted: tuple[bool, ...]) -> Self:
-        x, states = take_columns(rows.x, rows.numeric), len(rows.states)
-        together = Moments.of(x, rows.state, states)
-        if np.isnan(together.mean).any():
-            whole = ~np.isnan(x).any(axis=1)
-            each, together = (
-                Moments.of(x, rows.state, states, matrix=False),
-                Moments.of(x[whole], rows.state[whole], states),
-            )
+    def of(cls, numbers: Table, state: Codes, states: Labels, tallies: tuple[ValueCounts | None, ...]) -> Self:
+        """`numbers` holds the numeric columns."""
+        complete = Moments.of(numbers, state, len(states))
+        if np.isnan(complete.mean).any():
+            whole = ~np.isnan(numbers).any(axis=1)
+            by_column = Moments.of(numbers, state, len(states), matrix=False)
+            complete = Moments.of(numbers[whole], state[whole], len(states))
         else:
-            each = Moments(np.repeat(together.count, x.shape[1], axis=1), together.mean, together.squares)
-        tallies = [
-            _tally(column, levels, rows) if levels is not None or own else None
-            for column, levels, own in zip(rows.x.T, rows.levels, counted, strict=True)
-        ]
-        return cls(rows.states, rows.counts, each, together, tuple(tallies))
+            by_column = Moments(np.repeat(complete.count, numbers.shape[1], axis=1), complete.mean, complete.squares)
+        return cls(states, np.bincount(state, minlength=len(states)).astype(np.float64), by_column, complete, tallies)
 
     def over(self, states: Labels) -> Self:
-        """With zeros for the states that it lacks."""
+        """In the order of these states, with zeros for those that it lacks."""
         places = recode(np.arange(len(self.states)), self.states, states)
 
-        def spread(values: Floats) -> Floats:
+        def widened(values: Floats) -> Floats:
             wider = np.zeros((len(states), *values.shape[1:]))
             wider[places] = values
             return wider
 
-        each, together = (
-            Moments(spread(own.count), spread(own.mean), spread(own.scatter)) for own in (self.each, self.together)
+        by_column, complete = (
+            Moments(widened(moments.count), widened(moments.mean), widened(moments.scatter))
+            for moments in (self.by_column, self.complete)
         )
-        tallies = tuple(None if own is None else {value: spread(n) for value, n in own.items()} for own in self.tallies)
-        return type(self)(states, spread(self.counts), each, together, tallies)
+        tallies = tuple(
+            None if tally is None else {value: widened(rows) for value, rows in tally.items()} for tally in self.tallies
+        )
+        return type(self)(states, widened(self.counts), by_column, complete, tallies)
 
     def __add__(self, other: Self) -> Self:
         states = tuple(dict.fromkeys(self.states + other.states))
-        a, b = self.over(states), other.over(states)
-        tallies = tuple(
-            None
-            if p is None and q is None
-            else {v: (p or {}).get(v, 0) + (q or {}).get(v, 0) for v in (p or {}) | (q or {})}
-            for p, q in zip(a.tallies, b.tallies, strict=True)
-        )
-        return replace(
-            a, counts=a.counts + b.counts, each=a.each + b.each, together=a.together + b.together, tallies=tallies
+        first, second = self.over(states), other.over(states)
+        return type(self)(
+            states,
+            first.counts + second.counts,
+            first.by_column + second.by_column,
+            first.complete + second.complete,
+            tuple(map(_added, first.tallies, second.tallies)),
         )
 
     def columns(self, chosen: Codes, numeric: Codes) -> Self:
-        own = np.searchsorted(numeric, chosen[np.isin(chosen, numeric)])
-        tallies = tuple(self.tallies[column] for column in chosen)
-        return replace(self, each=self.each.columns(own), together=self.together.columns(own), tallies=tallies)
+        """Of the chosen columns. Both they and the `numeric` ones are positions among all the columns."""
+        places = np.searchsorted(numeric, chosen[np.isin(chosen, numeric)])
+        return replace(
+            self,
+            by_column=self.by_column.columns(places),
+            complete=self.complete.columns(places),
+            tallies=tuple(self.tallies[column] for column in chosen),
+        )
 
     def table(self, column: int, values: Labels) -> Table:
         """A column's counts by (state, value)."""
         tally = self.tallies[column] or {}
         return np.array([tally.get(value, np.zeros(len(self.states))) for value in values]).T
 
-    def screen(self, rows: Training, copies_only: bool) -> Derived:
-        found, numeric = redundant_columns(self.each.total(), self.together.total(), copies_only), rows.numeric
-        derived = Derived(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
-        announce(derived, rows)
-        return derived
 
-
-def _tally(column: Vector, levels: Labels | None, rows: Training) -> dict[object, Vector]:
-    if levels is None:
-        values = np.unique(column[~np.isnan(column)])
-        levels, column = tuple(values.tolist()), np.where(np.isnan(column), np.nan, np.searchsorted(values, column))
-    return dict(zip(levels, count_levels(column, rows, len(levels)).T, strict=True)) if levels else {}
+def _added(first: ValueCounts | None, second: ValueCounts | None) -> ValueCounts | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first | {value: first.get(value, 0) + rows for value, rows in second.items()}

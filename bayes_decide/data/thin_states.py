@@ -3,10 +3,10 @@
 import numpy as np
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Mask
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training, take_columns
-from bayes_decide.families.compose.screening import is_constant
 
 
 def warn_of_thin_states(rows: Training) -> None:
@@ -15,9 +15,9 @@ def warn_of_thin_states(rows: Training) -> None:
     single = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if count == 1]
     few = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if 1 < count <= width]
     if single:
-        rows.notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
+        notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
     if few:
-        rows.notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
+        notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
     step = max(1, int(rows.counts.min()) // 40)
     flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), step)))
     if flat.any() and step > 1:
@@ -25,10 +25,10 @@ def warn_of_thin_states(rows: Training) -> None:
     if flat.any():
         states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
         names = listed(rows.features[column] for column in rows.numeric[flat.any(axis=0)])
-        rows.notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
+        notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
 
 
 def _flat_columns(rows: Training) -> Mask:
     moments = Moments.of(take_columns(rows.x, rows.numeric), rows.state, len(rows.states), matrix=False)
     flat = (moments.scatter == 0) & (moments.count > 1)
-    return np.asarray(flat & ~is_constant(moments.total()) if flat.any() else flat)
+    return np.asarray(flat & ~moments.total().is_constant() if flat.any() else flat)

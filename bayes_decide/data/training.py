@@ -1,41 +1,38 @@
 """The rows that a family is fitted on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
-
-if TYPE_CHECKING:
-    from bayes_decide.data.statistics import Statistics
+from bayes_decide.data.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
+    """Labeled rows as a matrix, with what belongs to each row: its state, group and weight."""
+
     x: Table
     """A category is its position among the column's levels, and NaN is not measured."""
     state: Codes
     states: Labels
     features: Labels
     levels: tuple[Labels | None, ...]
+    """None for a numeric column."""
     seed: int
+    """Fixes every draw that is made from these rows."""
     groups: Codes | None = None
     weight: Vector | None = None
     unlabeled: Table | None = None
-    statistics: "Statistics | None" = None
-    """Of all the rows, where these are only a sample of each state's."""
-    scope: str = ""
-    """A prefix for the names of variables, which keeps two blocks of columns apart in one PyMC model."""
-    rough: bool = False
-    """Set where leave-one-out only weighs densities, and so may be approximate."""
-    quiet: bool = False
-    """Set for refits and for members of a stack, whose notices would repeat those of the fit itself."""
+    statistics: Statistics | None = None
+    """Set when these rows are only a sample; it then describes all of them."""
 
     @cached_property
     def counts(self) -> Vector:
+        """The weight of each state's rows."""
         return np.bincount(self.state, self.weight, len(self.states)).astype(np.float64)
 
     @property
@@ -62,18 +59,19 @@ class Training:
 
     @property
     def column_seed(self) -> int:
-        """A seed of these columns' own, so that two blocks' draws are independent."""
+        """A seed that depends on the columns' names, so that two blocks of columns draw independently."""
         return int(np.random.SeedSequence([self.seed, *repr(self.features).encode()]).generate_state(1)[0])
 
-    def columns(self, chosen: Codes, scope: str = "") -> Self:
+    def mapped(self, change: Callable[[Table], Table]) -> Self:
+        """With the labeled and the unlabeled rows changed alike."""
+        return replace(self, x=change(self.x), unlabeled=None if self.unlabeled is None else change(self.unlabeled))
+
+    def columns(self, chosen: Codes) -> Self:
         return replace(
-            self,
-            x=take_columns(self.x, chosen),
-            unlabeled=None if self.unlabeled is None else take_columns(self.unlabeled, chosen),
+            self.mapped(lambda x: take_columns(x, chosen)),
             features=tuple(self.features[column] for column in chosen),
             levels=tuple(self.levels[column] for column in chosen),
             statistics=self.statistics and self.statistics.columns(chosen, self.numeric),
-            scope=self.scope + scope,
         )
 
     def rows(self, chosen: Codes | Mask) -> Self:
@@ -83,19 +81,19 @@ class Training:
 
     def only(self, state: int) -> Self:
         """One state's rows, as if it were the only state."""
-        own = self.rows(self.state == state)
-        return replace(own, state=np.zeros_like(own.state), states=self.states[state : state + 1])
+        alone = self.rows(self.state == state)
+        return replace(alone, state=np.zeros_like(alone.state), states=self.states[state : state + 1])
 
-    def own(self, table: Table) -> Vector:
-        """Each row's entry for its true state."""
+    def at_true_state(self, table: Table) -> Vector:
+        """From a table by (obs, state), each row's entry for its true state."""
         return table[np.arange(len(table)), self.state]
 
-    def name(self, word: str) -> str:
-        return self.scope + word
-
-    def notify(self, message: str) -> None:
-        if not self.quiet:
-            notify(message)
+    def count_levels(self, codes: Vector, levels: int) -> Table:
+        """The weight of the rows by (state, level), given each row's level or NaN."""
+        seen = ~np.isnan(codes)
+        cell = self.state[seen] * levels + codes[seen].astype(np.intp)
+        weight = None if self.weight is None else self.weight[seen]
+        return np.bincount(cell, weight, len(self.states) * levels).reshape(-1, levels).astype(np.float64)
 
 
 def take_columns(x: Table, chosen: Codes) -> Table:

@@ -1,243 +1,682 @@
-"""The classifier: class densities and a class prior, joined to the decision layer."""
+"""The classifier's public face. Each method documents its arguments, and hands them to the fitted model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack, overload
 
-import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from bayes_decide.analysis import boundaries as exact
+from bayes_decide.analysis import boundaries
+from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.information import information
-from bayes_decide.core.bayes import posterior
+from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.labels import as_labels, label_array
-from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
-from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.partitions import is_lazy
-from bayes_decide.core.scores import with_data
-from bayes_decide.core.trials import state_array
-from bayes_decide.core.types import Label, Labels, Mask, Seed
-from bayes_decide.data.arguments import no_training, read_training, split_unlabeled
-from bayes_decide.data.batches import Batches
-from bayes_decide.data.schema import Schema
-from bayes_decide.data.thin_states import warn_of_thin_states
-from bayes_decide.data.training import Training
+from bayes_decide.core.labels import as_labels, label_array, position
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.options import check_count
+from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
+from bayes_decide.core.trials import Trials, state_array
+from bayes_decide.core.types import Array, ColumnLike, FrameLike, Label, Seed, Table, TableLike
+from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
 from bayes_decide.decision.game import PriorRange
-from bayes_decide.decision.prior_shift import class_prior_posterior, with_unlabeled
+from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.prior_shift import class_prior_posterior
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators.deciding import Deciding
-from bayes_decide.families.catalog.names import as_family
+from bayes_decide.estimators import dask_rows
+from bayes_decide.estimators.generative import GenerativeEstimator
+from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.known.family import Known
-from bayes_decide.fitted import partitioned as lazy
-from bayes_decide.fitted.model import Fit, fixed_seed
-from bayes_decide.inference.class_prior_model import declare_class_prior
+from bayes_decide.fitted import fitting, scores, simulation
+from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
 
-class BayesClassifier(Deciding):
-    """Learns p(x | state) and P(state) from labeled rows, and takes the action of least expected loss.
+class DecideKeywords(TypedDict, total=False):
+    """The keywords of `decide`, written once for its two overloads."""
 
-    - `model`: "auto" for a stack of closed-form models, a name such as "gaussian", a family such as
-      `bd.Gaussian("shared")`, or a PyMC function.
-    - `loss`: what `predict`, `score` and `decide` minimize; by default every wrong label costs 1.
-    - `class_prior`: by default the posterior from the training counts. Or "empirical", "uniform", a mapping from
-      states to probabilities, `{state: scipy_distribution}`, a DataArray of draws, or a PyMC function.
-    - `random_state`: fixes every draw.
+    class_prior: ClassPriorOption
+    rule: Rule | None
+    capacity: CapacityLike | None
+    per: PeriodsLike | None
+    interval: float | None
+    data: FrameLike | None
+    novel: Label | None
+    novelty_level: float
+    random_state: Seed
 
-    `X` is an array or a frame. Text, category and boolean columns are categorical, and NaN is not measured.
+
+class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[misc]
+    """Learn p(x | state) and P(state) from labeled rows, and take the action of least expected loss.
+
+    Parameters
+    ----------
+    model : str, family or function, default "auto"
+        The model of p(x | state). "auto" is a `Stack` of closed-form models. The other names are "gaussian", "lda",
+        "naive_bayes", "student_t", "mixture", "kde", "knn" and "histogram". Or give a family with its options, such as
+        `bd.Gaussian("shared")`, or a PyMC function as `PyMCModel` describes.
+    loss : Loss, optional
+        What `predict`, `score` and `decide` minimize. By default every wrong label costs 1.
+    class_prior : str, mapping, DataArray, ClassPrior or function, optional
+        P(state). By default its posterior from the training counts, which is right only if the rows are a random
+        sample. Or "empirical", "uniform", a mapping from states to probabilities, `{state: scipy_distribution}`, a
+        DataArray of draws, or a PyMC function.
+    random_state : int or Generator, optional
+        Fixes every draw.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The states, in the order of the columns of `predict_proba`.
+    class_prior_ : ClassPrior
+        The class prior that decisions use.
+
+    Notes
+    -----
+    P(state | x) ∝ P(state) ∫ p(x | state, θ) p(θ | rows) dθ: densities are averaged over the posterior first, and then
+    normalized over the states. The action is the one that minimizes Σ P(state | x) loss(state, action).
+
+    References
+    ----------
+    Duda, R. O., Hart, P. E. and Stork, D. G. (2001). Pattern Classification, 2nd edition, chapters 2 and 3. Wiley.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"marker": [1.0, 2, 3, 7, 8, 9]})
+    >>> loss = bd.Loss.by_action({"treat": {"ill": 1, "well": 1}, "wait": {"ill": 50, "well": 0}})
+    >>> clf = bd.BayesClassifier("gaussian", loss=loss).fit(X, ["well"] * 3 + ["ill"] * 3)
+    >>> new = pd.DataFrame({"marker": [2.0, 4.5]})
+    >>> clf.predict_proba(new)[:, 0].round(2).tolist()
+    [0.0, 0.2]
+    >>> clf.predict(new).tolist()
+    ['wait', 'treat']
     """
 
     def __init__(
-        self, model: Any = "auto", *, loss: Loss | None = None, class_prior: Any = None, random_state: Seed = None
+        self,
+        model: Model = "auto",
+        *,
+        loss: Loss | None = None,
+        class_prior: ClassPriorOption = None,
+        random_state: Seed = None,
     ) -> None:
         self.model = model
         self.loss = loss
         self.class_prior = class_prior
         self.random_state = random_state
-        _check_reusable(loss)
+        fitting.check_reusable(loss)
 
-    def fit(self, X: Any, y: Any, groups: Any = None, *, data: Any = None) -> Self:
-        """Fit to rows `X` with states `y`, in which a null is an unlabeled row.
+    @property
+    def _settings(self) -> fitting.Settings:
+        return fitting.Settings.of(self.model, self.random_state, self.loss, self.class_prior)
 
-        Rows of one of the `groups` are left out and resampled together. `data` holds columns that are not
-        features, for per-row costs and `per=` in `loo_trials`.
+    @property
+    def _fitted(self) -> FittedModel:
+        return super()._fitted.with_loss(self.loss)  # a new loss needs no refit
+
+    def _keep(self, fitted: FittedModel) -> Self:
+        self.classes_ = label_array(fitted.states)
+        self.class_prior_ = fitted.class_prior
+        return super()._keep(fitted)
+
+    def fit(
+        self, X: TableLike | Lazy, y: ColumnLike, groups: ColumnLike | None = None, *, data: FrameLike | None = None
+    ) -> Self:
+        """Fit the class densities and the class prior.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows, in memory or in Dask. Text, category and boolean columns are categorical, and NaN is not measured.
+        y : array_like
+            Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes and mixture learn from.
+        groups : array_like, optional
+            A label for each row, such as its patient. Rows that share one are left out and resampled together.
+        data : DataFrame or mapping, optional
+            Columns that are not features, for per-row costs and `per=` on `loo_trials`.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
         """
         if y is None:
             raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
-        family = as_family(self.model)
-        if is_lazy(X):
-            if groups is not None or data is not None:
-                raise NotSupportedError("groups= and data= need the rows in memory. Use X.compute(), or a sample.")
-            family.check_mergeable()
-            return self._fit_batches(lazy.summarize(family, X, y, fixed_seed(self.random_state)))
-        schema, everyone, index = read_training(X, y, groups, fixed_seed(self.random_state))
-        index, extra = with_data(index, len(everyone.x), data)
-        rows = split_unlabeled(everyone)
-        if rows.unlabeled is not None and not family.takes_unlabeled:
-            raise ValueError(
-                f"y is null in {len(rows.unlabeled)} row(s), and {type(family).__name__} cannot learn from "
-                "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
-            )
-        warn_of_thin_states(rows)
-        return self._fit_rows(schema, rows, index, extra, everyone.state >= 0)
+        return self._keep(dask_rows.fit(self._settings, X, y, groups, data))
 
-    @available_if(lambda self: _is_conjugate(self.model))  # type: ignore[untyped-decorator]
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    @available_if(lambda self: _merges_exactly(self.model))  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: TableLike, y: ColumnLike, classes: Iterable[Label] | None = None) -> Self:
         """Add a batch of rows. For complete rows the result is that of one `fit` to all the batches.
 
-        Only the Gaussian and naive Bayes families have this. States and categories may first appear in any batch;
-        `classes` is needed only if the first has a single state. A sample of the rows is kept for `loo_trials`.
-        """
-        family, earlier = as_family(self.model), self._fit.as_batches() if self.__sklearn_is_fitted__() else None
-        seen = 0 if earlier is None else int(earlier.statistics.counts.sum())
-        batch = Batches.of(family, X, y, (fixed_seed(self.random_state), seen), earlier)
-        known = (() if earlier is None else self._fit.rows.states) + (
-            () if classes is None else as_labels(classes, "state")
-        )
-        return self._fit_batches(batch if earlier is None else earlier + batch, known)
+        Only the Gaussian and naive Bayes families have this method. A sample of the rows is kept for `loo_trials`.
+        It can follow `fit`, unless that had groups or unlabeled rows.
 
-    def _fit_batches(self, batches: Batches, classes: Labels = ()) -> Self:
-        schema, rows = batches.training(fixed_seed(self.random_state), classes)
-        self._fit_rows(schema, rows, pd.RangeIndex(len(rows.x)), None, np.ones(len(rows.x), dtype=bool))
-        return self._keep(replace(self._fit, batches=batches))
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The new rows. A category may first appear in any batch.
+        y : array_like
+            Their true states, which may also first appear in any batch.
+        classes : iterable, optional
+            States that have no rows yet. Needed only if the first batch has a single state.
+
+        Returns
+        -------
+        self
+            The classifier, fitted to all the rows so far.
+        """
+        earlier = self._fitted if self.__sklearn_is_fitted__() else None
+        declared = () if classes is None else as_labels(classes, "state")
+        return self._keep(fitting.add_batch(self._settings, earlier, X, y, declared))
 
     @classmethod
     def from_distributions(
         cls,
-        distributions: Mapping[Any, Any],
+        distributions: Mapping[Any, object],
         *,
-        class_prior: Any = "uniform",
+        class_prior: ClassPriorOption = "uniform",
         loss: Loss | None = None,
         random_state: Seed = None,
     ) -> Self:
-        """A classifier that needs no fit, from each state's known distribution.
+        """Make a classifier that needs no fit, from each state's known distribution.
 
-        Each is a SciPy distribution, a PyMC one such as `pm.Normal.dist(0, 1)`, or a mixture written as a list
-        of (weight, distribution).
+        Parameters
+        ----------
+        distributions : mapping
+            For each state, a SciPy distribution, a PyMC one such as `pm.Normal.dist(0, 1)`, or a mixture written as a
+            list of (weight, distribution).
+        class_prior : str, mapping, DataArray, ClassPrior or function, default "uniform"
+            P(state).
+        loss : Loss, optional
+            By default every wrong label costs 1.
+        random_state : int or Generator, optional
+            Fixes every draw.
+
+        Returns
+        -------
+        BayesClassifier
+            Ready to decide.
+
+        Examples
+        --------
+        >>> from scipy import stats
+        >>> clf = bd.BayesClassifier.from_distributions({"noise": stats.norm(0, 1), "signal": stats.norm(2, 1)})
+        >>> clf.thresholds().threshold.values.round(3).tolist()
+        [1.0]
+        >>> round(float(clf.exact_risk().risk), 4)
+        0.1587
         """
         clf = cls(Known(distributions), loss=loss, class_prior=class_prior, random_state=random_state)
-        schema, rows = no_training(distributions, fixed_seed(random_state))
-        return clf._fit_rows(schema, rows, pd.RangeIndex(0), None, np.zeros(0, dtype=bool))
+        return clf._keep(fitting.fit_known(clf._settings, distributions))
 
-    def _fit_rows(
-        self, schema: Schema, rows: Training, index: pd.Index, extra: pd.DataFrame | None, labeled: Mask
-    ) -> Self:
-        _check_reusable(self.loss)
-        if self.loss is not None:
-            check_loss(self.loss, rows.states)
-        class_prior = self._read_class_prior(self.class_prior, rows)
-        if class_prior.per_row:
-            raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
-        fit = Fit.of(as_family(self.model), schema, rows, class_prior, index, extra)
-        if rows.unlabeled is not None:
-            fit = replace(
-                fit,
-                index=index[labeled],
-                data=None if extra is None else extra[labeled],
-                unlabeled_index=index[~labeled],
-            )
-            if self.class_prior is None:
-                fit = replace(
-                    fit, class_prior=with_unlabeled(fit.log_likelihood(rows.unlabeled), rows.states, rows.all_counts)
-                )
-        return self._keep(fit)
+    @overload
+    def predict_proba(self, X: Lazy) -> LazyResult: ...
+    @overload
+    def predict_proba(self, X: TableLike) -> Table: ...
+    def predict_proba(self, X: TableLike | Lazy) -> Table | LazyResult:
+        """Compute P(state | x).
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows. A frame's columns are matched by name. A gap is integrated out.
+
+        Returns
+        -------
+        ndarray
+            By (obs, state), in the order of `classes_`. For Dask rows this, like every prediction, is lazy.
+        """
+        return dask_rows.predict_proba(self._fitted, X, posterior)
+
+    @overload
+    def predict_log_proba(self, X: Lazy) -> LazyResult: ...
+    @overload
+    def predict_log_proba(self, X: TableLike) -> Table: ...
+    def predict_log_proba(self, X: TableLike | Lazy) -> Table | LazyResult:
+        """Compute log P(state | x), which stays finite where the probability rounds to zero.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            By (obs, state), in the order of `classes_`.
+        """
+        return dask_rows.predict_proba(self._fitted, X, log_posterior)
+
+    @overload
+    def predict(self, X: Lazy) -> LazyResult: ...
+    @overload
+    def predict(self, X: TableLike) -> Array: ...
+    def predict(self, X: TableLike | Lazy) -> Array | LazyResult:
+        """Choose each row's action of least expected loss. With no `loss`, that is its most probable state.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows, with any columns that the loss names.
+
+        Returns
+        -------
+        ndarray
+            The actions. A tie goes to the one that the loss lists first.
+        """
+        return dask_rows.predict(self._fitted, X)
+
+    @overload
+    def decide(self, X: Lazy, loss: Loss | None = None, **options: Unpack[DecideKeywords]) -> LazyResult: ...
+    @overload
+    def decide(self, X: TableLike, loss: Loss | None = None, **options: Unpack[DecideKeywords]) -> xr.Dataset: ...
+    def decide(
+        self,
+        X: TableLike | Lazy,
+        loss: Loss | None = None,
+        *,
+        class_prior: ClassPriorOption = None,
+        rule: Rule | None = None,
+        capacity: CapacityLike | None = None,
+        per: PeriodsLike | None = None,
+        interval: float | None = None,
+        data: FrameLike | None = None,
+        novel: Label | None = None,
+        novelty_level: float = 0.001,
+        random_state: Seed = None,
+    ) -> xr.Dataset | LazyResult:
+        """Choose each row's action, and give its expected losses and probabilities. No option refits anything.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows. Per-row costs and `per` may name any of its columns.
+        loss : Loss, optional
+            By default the rule's, then the classifier's own, and then zero-one.
+        class_prior : str, mapping, DataFrame, DataArray or ClassPrior, optional
+            In place of the classifier's own. It may differ from row to row.
+        rule : Rule, optional
+            Follow this rule, such as `bd.minimax` gives, in place of the least expected loss.
+        capacity : mapping, optional
+            The most rows that some actions may take, as in `{"review": 50}`.
+        per : label, list of labels or array_like, optional
+            Apply `capacity` for each value of this column, such as each day.
+        interval : float, optional
+            The probability, such as 0.9, of an interval on each expected loss. It covers the parameters, the class
+            prior and the costs.
+        data : DataFrame or mapping, optional
+            More columns for per-row costs and `per`.
+        novel : label, optional
+            The action for rows that are unlike anything seen. It need not be one of the loss's.
+        novelty_level : float, default 0.001
+            A row is novel if its `novelty` is at most this.
+        random_state : int or Generator, optional
+            Samples the action of a randomized rule. Without it each row gets its likeliest action.
+
+        Returns
+        -------
+        Dataset
+            `decision` (obs), `expected_loss` (obs, action), `probability` (obs, state), and whatever `bd.decide` adds
+            for these options. With `novel`, also `novelty` (obs). For Dask rows the result is a lazy frame of
+            `decision`, `p_<state>` and `loss_<action>`.
+        """
+        model = self._fitted
+        policy = Policy.of(model, loss, class_prior, rule)
+        rule = chosen_rule(policy.loss, rule, capacity, per)
+        policy = replace(policy, rule=rule, novel=novel, novelty_level=novelty_level)
+        return dask_rows.decide(model, X, policy, interval, data, random_state)
+
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+        """Score `predict` on labeled rows, so that scikit-learn's searches minimize the loss.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        y : array_like
+            Their true states.
+        sample_weight : array_like, optional
+            Each row's weight in the mean.
+
+        Returns
+        -------
+        float
+            Minus the mean loss, or with no `loss` the accuracy. Larger is better.
+        """
+        return scores.mean_score(self._fitted, X, y, sample_weight)
+
+    def log_likelihood(self, X: TableLike) -> xr.DataArray:
+        """Compute log p(x | state), with the density averaged over the posterior.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        DataArray
+            By (obs, state).
+        """
+        scored, _ = scores.score_rows(self._fitted, X)
+        return state_array(scored.log_likelihood, scored.states, scored.index, "log_likelihood")
+
+    def discriminant(self, X: TableLike, *, class_prior: ClassPriorOption = None) -> xr.DataArray:
+        """Compute the discriminant functions, log p(x | state) + log P(state).
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        class_prior : str, mapping, DataArray or ClassPrior, optional
+            In place of the classifier's own.
+
+        Returns
+        -------
+        DataArray
+            By (obs, state). The largest in a row is its most probable state.
+        """
+        scored, _ = scores.score_rows(self._fitted, X, class_prior)
+        return state_array(scored.log_likelihood + scored.class_prior.log, scored.states, scored.index, "discriminant")
+
+    def effective_draws(self, X: TableLike) -> xr.DataArray:
+        """Count the posterior draws that carry each density. A few dozen is too few to trust it.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        DataArray
+            By (obs, state): (Σ p)² / Σ p², where p is the density under each draw. Infinite for a closed form.
+        """
+        return scores.effective_draws(self._fitted, X)
 
     @property
     def unlabeled_probability_(self) -> xr.DataArray:
-        """P(state | x) for the training rows whose label was null."""
-        fit = self._fitted
-        if fit.rows.unlabeled is None or fit.unlabeled_index is None:
+        """P(state | x) for the training rows whose label was null, by (obs, state)."""
+        if (probability := scores.unlabeled_probability(self._fitted)) is None:
             raise AttributeError("Every training row had a label.")
-        table = posterior(fit.log_likelihood(fit.rows.unlabeled), fit.class_prior.log)
-        return state_array(table, fit.rows.states, fit.unlabeled_index, "probability")
+        return probability
 
-    def _keep(self, fit: Fit) -> Self:
-        self.classes_ = label_array(fit.rows.states)
-        self.class_prior_ = fit.class_prior
-        return super()._keep(fit)
+    @overload
+    def trials(self, X: Lazy, y: ColumnLike) -> PartitionedTrials: ...
+    @overload
+    def trials(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        *,
+        groups: ColumnLike | None = None,
+        weights: ColumnLike | None = None,
+        data: FrameLike | None = None,
+    ) -> Trials: ...
+    def trials(
+        self,
+        X: TableLike | Lazy,
+        y: ColumnLike,
+        *,
+        groups: ColumnLike | None = None,
+        weights: ColumnLike | None = None,
+        data: FrameLike | None = None,
+    ) -> Trials | PartitionedTrials:
+        """Score held-out rows whose true states are known.
 
-    def estimate_class_prior(self, X: Any) -> ClassPrior:
-        """The posterior of the class prior behind unlabeled rows, as from `bd.estimate_class_prior`."""
-        return class_prior_posterior(self._scores(X)[0])
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            Rows that the fit did not see. If it did see many of them, a notice says so.
+        y : array_like
+            Their true states.
+        groups : array_like, optional
+            A label for each row. Intervals resample rows that share one together.
+        weights : array_like, optional
+            Each row's relative weight.
+        data : DataFrame or mapping, optional
+            More columns for per-row costs and `per=`.
+
+        Returns
+        -------
+        Trials
+            For `bd.risk`, `bd.roc`, `bd.minimax` and the rest. Those of Dask rows are lazy, and serve the first two.
+        """
+        return dask_rows.trials(self._fitted, X, y, groups, weights, data)
+
+    def loo_trials(self, *, folds: int | None = None) -> Trials:
+        """Score each training row without itself or its group.
+
+        Parameters
+        ----------
+        folds : int, optional
+            Refit everything but the class prior this many times instead.
+
+        Returns
+        -------
+        Trials
+            For `bd.risk`, `bd.roc`, `bd.minimax` and the rest.
+
+        Notes
+        -----
+        Closed forms take the row back out of the posterior, and sampled models use Pareto-smoothed importance
+        sampling. The class prior and the hyperparameters, such as bandwidths, keep their full-sample values.
+        """
+        return scores.loo_trials(self._fitted.with_folds(folds))
+
+    def training_trials(self) -> Trials:
+        """Score the training rows by the fit that saw them.
+
+        Returns
+        -------
+        Trials
+            Their risk is the empirical risk, which is optimistic.
+        """
+        return scores.training_trials(self._fitted)
+
+    def predictive_trials(self, n: int = 100_000, *, random_state: Seed = None) -> Trials:
+        """Score rows that are simulated from the posterior.
+
+        Parameters
+        ----------
+        n : int, default 100_000
+            The number of rows. Rare states are oversampled, and weighted back to the class prior.
+        random_state : int or Generator, optional
+            By default the seed that was fixed at the fit.
+
+        Returns
+        -------
+        Trials
+            What the model believes of itself, which is optimistic when training rows are few.
+        """
+        return simulation.predictive_trials(self._fitted, n, self._fitted.rng(random_state))
+
+    def sample(self, n: int, state: Label | None = None, *, random_state: Seed = None) -> pd.DataFrame | Array:
+        """Draw rows from the posterior predictive.
+
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        state : label, optional
+            Draw from this state. By default from all, in the shares of the class prior.
+        random_state : int or Generator, optional
+            By default the seed that was fixed at the fit, so each call gives the same rows.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            A frame if the training rows were one.
+        """
+        model = self._fitted
+        check_count("n", n)
+        code = None if state is None else position(state, model.states, "state")
+        return model.present(simulation.sample_rows(model, n, code, model.rng(random_state))[0])
+
+    def estimate_class_prior(self, X: TableLike) -> ClassPrior:
+        """Infer the mix of states behind unlabeled rows, as `bd.estimate_class_prior` does.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            Rows of a population in which each state looks as it did in training, but may be rarer or commoner.
+
+        Returns
+        -------
+        ClassPrior
+            Its posterior, to pass as `class_prior=`.
+        """
+        return class_prior_posterior(scores.score_rows(self._fitted, X)[0])
 
     def value_of_information(
-        self, X: Any, loss: Loss | None = None, *, prices: Any = None, class_prior: Any = None, data: Any = None
+        self,
+        X: TableLike,
+        loss: Loss | None = None,
+        *,
+        prices: Mapping[Any, float] | None = None,
+        class_prior: ClassPriorOption = None,
+        data: FrameLike | None = None,
     ) -> xr.Dataset:
-        """What it is worth to learn more about each row before acting.
+        """Say what it is worth to learn more about each row before acting.
 
-        `perfect` is the loss that knowing the state would save, and `value` (obs, feature) what measuring one
-        missing feature would. `prices` maps features to what measuring them costs, and adds `net_value` and
-        `measure`: the priced feature of highest net value, or None if none pays.
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows, with NaN for what could still be measured.
+        loss : Loss, optional
+            By default the classifier's own.
+        prices : mapping, optional
+            What measuring each feature costs, in the units of the loss.
+        class_prior : str, mapping, DataArray or ClassPrior, optional
+            In place of the classifier's own.
+        data : DataFrame or mapping, optional
+            More columns for per-row costs.
+
+        Returns
+        -------
+        Dataset
+            With these variables, of which the last two need `prices`:
+
+            - `perfect` (obs): the loss that knowing the state would save.
+            - `value` (obs, feature): the loss that measuring that feature alone would save; NaN if it is measured.
+            - `net_value` (obs, feature): that value, less its price.
+            - `measure` (obs): the priced feature of highest net value, or None if none pays.
+
+        Notes
+        -----
+        A value is the least expected loss now, less its mean over what the measurement might show.
+
+        References
+        ----------
+        Howard, R. A. (1966). Information value theory. IEEE Transactions on Systems Science and Cybernetics 2, 22-26.
         """
-        scores, x = self._scores(X, class_prior, data)
-        return information(self._fitted, x, scores, self._loss(loss), prices)
+        model = self._fitted
+        scored, x = scores.score_rows(model, X, class_prior, data)
+        return information(model, x, scored, model.chosen_loss(loss), prices)
 
-    def discriminant(self, X: Any, *, class_prior: Any = None) -> xr.DataArray:
-        """The discriminant functions log p(x | state) + log P(state), by (obs, state)."""
-        scores, _ = self._scores(X, class_prior)
-        return state_array(scores.log_likelihood + scores.class_prior.log, scores.states, scores.index, "discriminant")
+    def thresholds(
+        self, loss: Loss | None = None, *, class_prior: ClassPriorOption = None, rule: Rule | None = None
+    ) -> xr.Dataset:
+        """Find where the action changes, for a model of one numeric feature.
 
-    def _policy(self, loss: Loss | None, class_prior: Any, rule: Rule | None) -> tuple[Loss, ClassPrior, Rule]:
-        fit, loss = self._fitted, self._loss(loss, rule)
-        prior = fit.class_prior if class_prior is None else self._read_class_prior(class_prior, fit.rows)
-        return loss, prior, exact.chosen(fit, loss, prior, rule)
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default the rule's, and then the classifier's own.
+        class_prior : str, mapping or ClassPrior, optional
+            In place of the classifier's own.
+        rule : Rule, optional
+            In place of the least expected loss.
 
-    def thresholds(self, loss: Loss | None = None, *, class_prior: Any = None, rule: Rule | None = None) -> xr.Dataset:
-        """For one feature: each `threshold` at which the action changes, with the actions `below` and `above` it."""
-        loss, _, rule = self._policy(loss, class_prior, rule)
-        return exact.thresholds(self._fitted, loss, rule)
+        Returns
+        -------
+        Dataset
+            By `change`: each `threshold`, with the actions `below` and `above` it.
+        """
+        return boundaries.thresholds(self._fitted, Policy.of(self._fitted, loss, class_prior, rule))
 
     def boundary(
         self,
         loss: Loss | None = None,
         *,
-        class_prior: Any = None,
+        class_prior: ClassPriorOption = None,
         rule: Rule | None = None,
         between: tuple[Label, Label] | None = None,
     ) -> Boundary:
-        """For Gaussian states: the surface x'Wx + w'x + w0 = 0 `between` two actions.
+        """Find the surface between two actions, for Gaussian states.
 
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default the rule's, and then the classifier's own.
+        class_prior : str, mapping or ClassPrior, optional
+            In place of the classifier's own.
+        rule : Rule, optional
+            In place of the least expected loss.
+        between : pair of labels, optional
+            The two actions. Needed if there are more than two states, or more than one boundary.
+
+        Returns
+        -------
+        Boundary
+            The surface x'Wx + w'x + w0 = 0.
+
+        Notes
+        -----
         A fitted Gaussian is taken at its posterior mean, which its Student-t predictive nears as rows grow.
         """
-        loss, _, rule = self._policy(loss, class_prior, rule)
-        return exact.boundary(self._fitted, loss, rule, between)
+        return boundaries.boundary(self._fitted, Policy.of(self._fitted, loss, class_prior, rule), between)
 
-    def exact_risk(self, loss: Loss | None = None, *, class_prior: Any = None, rule: Rule | None = None) -> xr.Dataset:
-        """The model's own `risk`, `state_risk` and `rate`, by integration. With no loss, `risk` is the Bayes error.
+    def exact_risk(
+        self, loss: Loss | None = None, *, class_prior: ClassPriorOption = None, rule: Rule | None = None
+    ) -> xr.Dataset:
+        """Integrate the model's own risk, for one feature or for two Gaussian states.
 
-        It needs one feature, or two Gaussian states; in several features those are taken as in `boundary`.
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default the rule's, and then the classifier's own. With none, the risk is the Bayes error.
+        class_prior : str, mapping or ClassPrior, optional
+            In place of the classifier's own.
+        rule : Rule, optional
+            In place of the least expected loss.
+
+        Returns
+        -------
+        Dataset
+            `risk`, `state_risk` (state), and `rate` (state, action), which is P(action | state).
+
+        Notes
+        -----
+        This is the risk if the model is true. In several features the Gaussians are taken as in `boundary`.
         """
-        return exact.exact_risk(self._fitted, *self._policy(loss, class_prior, rule))
+        return boundaries.exact_risk(self._fitted, Policy.of(self._fitted, loss, class_prior, rule))
 
-    def exact_minimax(self, loss: Loss | None = None, *, prior_range: Any = None) -> Rule:
-        """The minimax rule under `exact_risk`, as `bd.minimax` gives for trials."""
-        fit = self._fitted
-        return exact.exact_minimax(fit, self._loss(loss), PriorRange.read(prior_range, fit.rows.states))
+    def exact_minimax(
+        self, loss: Loss | None = None, *, prior_range: Mapping[Any, tuple[float, float]] | None = None
+    ) -> FittedRule:
+        """Find the rule whose worst `exact_risk` is lowest, as `bd.minimax` does for trials.
 
-    def to_pymc(self, state: Label | None = None) -> Any:
-        """A new `pm.Model` of the training rows and the class prior, or of one state's rows alone.
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default the classifier's own.
+        prior_range : mapping, optional
+            For some states, the (lowest, highest) share to guard against. By default any.
 
-        States that share parameters have one model between them, whichever is asked for.
+        Returns
+        -------
+        FittedRule
+            The rule, with its `risk` and its `least_favorable_prior`.
         """
-        with super().to_pymc(state) as model:
-            if state is None:
-                declare_class_prior(self.class_prior, self._fitted.rows.all_counts)
-        return model
+        model = self._fitted
+        return boundaries.exact_minimax(model, model.chosen_loss(loss), PriorRange.read(prior_range, model.states))
 
 
-def _is_conjugate(model: Any) -> bool:
+def _merges_exactly(model: Model) -> bool:
     """scikit-learn asks whether `partial_fit` exists, so a family that cannot merge must not have it."""
     family = as_family(model)
     family.check_mergeable()
     return family.merges_exactly
-
-
-def _check_reusable(loss: Any) -> None:
-    if isinstance(loss, Loss) and has_row_arrays(loss):
-        raise ValueError(
-            "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
-            "Name a column instead, or pass this loss to decide()."
-        )

@@ -1,74 +1,209 @@
 """A density with no states."""
 
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import DensityMixin
 
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.class_prior import uniform_class_prior
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import index_or_range
-from bayes_decide.core.types import Array, Codes, Seed, Table, Vector
-from bayes_decide.data.arguments import read_training
-from bayes_decide.estimators.base import DensityModel
-from bayes_decide.families.catalog.names import as_family
-from bayes_decide.fitted.model import Fit, fixed_seed
+from bayes_decide.core.types import Array, Codes, ColumnLike, Seed, Table, TableLike, Vector
+from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.estimators.generative import GenerativeEstimator
+from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.queries import shape
+from bayes_decide.fitted.fitting import Settings, fit_density
 
 
-class DensityEstimator(DensityMixin, DensityModel):  # type: ignore[misc]
-    """p(x) under any family that `BayesClassifier` takes. A mixture also clusters."""
+class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
+    """Learn p(x) from rows with no labels. A mixture also clusters them.
 
-    def __init__(self, model: Any = "auto", *, random_state: Seed = None) -> None:
+    Parameters
+    ----------
+    model : str, family or function, default "auto"
+        Anything that `BayesClassifier` takes.
+    random_state : int or Generator, optional
+        Fixes every draw.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(np.repeat([0, 10], [60, 40]))[:, None]
+    >>> density = bd.DensityEstimator(bd.Mixture(2), random_state=0).fit(x)
+    >>> density.assign([[0.5], [9.0]]).tolist()
+    [0, 1]
+    >>> (density.novelty([[0.5], [5.0]]) < 0.01).values.tolist()
+    [False, True]
+    """
+
+    def __init__(self, model: Model = "auto", *, random_state: Seed = None) -> None:
         self.model = model
         self.random_state = random_state
 
-    def fit(self, X: Any, y: None = None, groups: Any = None) -> Self:
-        """Fit to the rows. `y` is ignored, as scikit-learn's pipelines require."""
-        schema, rows, index = read_training(X, None, groups, fixed_seed(self.random_state))
-        index = index_or_range(index, len(rows.x))
-        return self._keep(Fit.of(as_family(self.model), schema, rows, uniform_class_prior(rows.states), index))
+    def fit(self, X: TableLike, y: None = None, groups: ColumnLike | None = None) -> Self:
+        """Fit the density.
 
-    def score_samples(self, X: Any) -> Vector:
-        """log p(x) for each row, averaged over the posterior."""
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows. Text, category and boolean columns are categorical, and NaN is not measured.
+        y : None
+            Ignored, as scikit-learn's pipelines require.
+        groups : array_like, optional
+            A label for each row. Rows that share one are left out together.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._keep(fit_density(Settings.of(self.model, self.random_state), X, groups))
+
+    def score_samples(self, X: TableLike) -> Vector:
+        """Compute each row's log density.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows. A gap is integrated out.
+
+        Returns
+        -------
+        ndarray
+            The logarithm of p(x), which is averaged over the posterior.
+        """
         return self._fitted.log_likelihood(self._fitted.read(X)[0])[:, 0]
 
-    def score(self, X: Any, y: None = None) -> float:
-        """The mean of log p(x)."""
+    def score(self, X: TableLike, y: None = None) -> float:
+        """Compute the mean log density.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        y : None
+            Ignored, as scikit-learn's pipelines require.
+
+        Returns
+        -------
+        float
+            The mean of log p(x). Larger is better.
+        """
         return float(self.score_samples(X).mean())
 
-    def log_loss(self, X: Any) -> float:
-        """The mean of -log p(x), in nats."""
+    def log_loss(self, X: TableLike) -> float:
+        """Compute the mean log loss.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        float
+            The mean of -log p(x), in nats. Smaller is better.
+        """
         return -self.score(X)
 
     def sample(self, n: int, *, random_state: Seed = None) -> pd.DataFrame | Array:
-        """Posterior predictive rows: a frame if `X` was one."""
-        check_count("n", n)
-        return self._fitted.present(self._fitted.density.sample(0, n, self._fitted.rng(random_state)))
+        """Draw rows from the posterior predictive.
 
-    def component_probability(self, X: Any) -> Table:
-        """A mixture's P(component | x), with the heaviest component first."""
-        log_joint, _ = self._fitted.density.components(self._fitted.read(X)[0])
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        random_state : int or Generator, optional
+            By default the seed that was fixed at the fit, so each call gives the same rows.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            A frame if the training rows were one.
+        """
+        check_count("n", n)
+        model = self._fitted
+        return model.present(model.sample(0, n, model.rng(random_state)))
+
+    def component_probability(self, X: TableLike) -> Table:
+        """Compute P(component | x), for a mixture that was fitted by EM.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            By (obs, component), with the heaviest component first.
+        """
+        log_joint, _ = shape.components(self._fitted.density, self._fitted.read(X)[0])
         return posterior(log_joint)
 
-    def assign(self, X: Any) -> Codes:
-        """Each row's most probable component."""
+    def assign(self, X: TableLike) -> Codes:
+        """Put each row in its most probable component.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        ndarray of int
+            The components' numbers, where 0 is the heaviest.
+        """
         return np.argmax(self.component_probability(X), axis=1)
 
-    def quantization_error(self, X: Any) -> float:
-        """The mean squared distance from a row to its component's center, over measured numeric columns."""
+    def quantization_error(self, X: TableLike) -> float:
+        """Measure how far rows lie from the centers of their components.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        float
+            The mean squared distance, over the numeric columns that were measured and in their own units.
+        """
         x = self._fitted.read(X)[0]
-        log_joint, centers = self._fitted.density.components(x)
+        log_joint, centers = shape.components(self._fitted.density, x)
         return float(np.nansum((x - centers[log_joint.argmax(axis=1)]) ** 2) / len(x))
 
 
-def check_model(function: Any, X: Any, y: Any = None) -> pd.DataFrame:
-    """Run the checks that `fit` runs on a PyMC function, a mapping of them or a `PyMCModel`, without sampling.
+def check_model(function: Model, X: TableLike, y: ColumnLike | None = None) -> pd.DataFrame:
+    """Run the checks that `fit` runs on your own PyMC model, without sampling.
 
-    Raises `ModelError`, naming the variable and the remedy, if new rows would be scored wrongly. Otherwise
-    says, for each column, which variable observes it and how. `y` is needed only by a mapping, or to give a
-    joint model its real states.
+    Parameters
+    ----------
+    function : function, mapping or PyMCModel
+        A model function, a mapping from states to functions, or a `PyMCModel`.
+    X : DataFrame or array_like
+        The training rows.
+    y : array_like, optional
+        Their states. Needed only by a mapping, or to give a joint model its real states.
+
+    Returns
+    -------
+    DataFrame
+        For each column, which variable observes it, and how.
+
+    Raises
+    ------
+    ModelError
+        If new rows would be scored wrongly. It names the variable and the remedy.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> def model(x):
+    ...     pm.Normal("rows", pm.Normal("center", 0, 5, dims="feature"), 2, observed=x)
+    >>> X = pd.DataFrame({"u": [0.1, 1.2, 2.3, 0.7], "v": [3.1, 2.4, 1.9, 2.2]})
+    >>> bd.check_model(model, X).index.tolist()
+    ['u', 'v']
     """
-    _, rows, _ = read_training(X, y, None, 0)
-    return as_family(function).examine(rows.rows(rows.state >= 0))
+    return as_family(function).examine(replace(read_fit_data(X, y, 0).rows, unlabeled=None))

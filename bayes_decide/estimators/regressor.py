@@ -1,206 +1,218 @@
 """Decision theory with a continuous state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import RegressorMixin
 
-from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.labels import as_column
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_fraction
-from bayes_decide.core.psis import check_pareto_k
-from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
-from bayes_decide.core.types import Array, PathLike, Seed, Table, Vector
-from bayes_decide.data.arguments import read_training
-from bayes_decide.data.schema import Schema, as_table
-from bayes_decide.data.training import Training
-from bayes_decide.decision.samples import LinearLoss, decide_samples
-from bayes_decide.families.regression.base import Curve, LeftOutCurve
-from bayes_decide.families.regression.names import fit_curve
-from bayes_decide.fitted.criteria import as_elpd
+from bayes_decide.core.types import Array, ColumnLike, Label, PathLike, Seed, TableLike
+from bayes_decide.decision.samples import LinearLoss, LossFunction, decide_samples
+from bayes_decide.estimators.base import Estimator
+from bayes_decide.families.regression.names import RegressionModel
+from bayes_decide.fitted import criteria
 from bayes_decide.fitted.model import fixed_seed
-from bayes_decide.fitted.trees import numbered
-from bayes_decide.inference.builder import open_model
+from bayes_decide.fitted.regression import FittedRegression, root_mean_square
+from bayes_decide.fitted.trees import pymc_model
 
-type ContinuousLoss = str | Callable[[Any, Any], Any]
-
-
-@dataclass(frozen=True, eq=False)
-class RegressionFit:
-    schema: Schema
-    rows: Training
-    curve: Curve
-
-    @cached_property
-    def left_out(self) -> LeftOutCurve:
-        return self.curve.left_out(self.rows)
-
-    def probe_rows(self) -> Table:
-        return self.rows.x[:20]
-
-    def fingerprint(self, probe: Table) -> Vector:
-        return np.append(self.curve.log_density(probe), self.curve.prior_fingerprint())
-
-    def read(self, given: Any) -> Table:
-        if isinstance(given, pd.Series) and len(self.schema.features) == 1:
-            given = given.to_frame(self.schema.features[0])
-        return _complete(self.schema.encode(as_table(_as_columns(given))), self.schema)
+if TYPE_CHECKING:
+    import pymc as pm
+    from arviz_stats.utils import ELPDDataLOO
 
 
-class BayesRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Learns p(t | x) for a continuous state t, and takes the action of least expected loss.
+class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: ignore[misc]
+    """Learn p(t | x) for a continuous state t, and take the action of least expected loss.
 
-    `model` is a `Polynomial` (a straight line by default), or a PyMC function `f(x, t)` that observes `t`, bare or in
-    a `PyMCModel`. `loss` is what `predict` and `decide` minimize, in a form that `decide_samples` takes.
-    `X` is numeric and complete; one feature may be a plain vector.
+    Parameters
+    ----------
+    model : Polynomial, function or PyMCModel, optional
+        By default a straight line. A PyMC function is `f(x, t)`, and observes `t`.
+    loss : {"squared", "absolute"}, LinearLoss or function, default "squared"
+        What `predict` and `decide` minimize, as in `decide_samples`.
+    random_state : int or Generator, optional
+        Fixes every draw.
+
+    Examples
+    --------
+    Running short costs nine times as much as a surplus, so the best order is above the expected demand:
+
+    >>> heat, demand = [10, 15, 20, 25, 30, 35], [21, 33, 38, 52, 59, 71]
+    >>> bd.BayesRegressor().fit(heat, demand).predict([28]).round().tolist()
+    [56.0]
+    >>> bd.BayesRegressor(loss=bd.LinearLoss(under=9, over=1)).fit(heat, demand).predict([28]).round().tolist()
+    [59.0]
     """
 
-    def __init__(self, model: Any = None, *, loss: ContinuousLoss = "squared", random_state: Seed = None) -> None:
+    def __init__(
+        self, model: RegressionModel = None, *, loss: str | LossFunction = "squared", random_state: Seed = None
+    ) -> None:
         self.model = model
         self.loss = loss
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to features `X` and true states `y`. Rows of one of the `groups` are left out together."""
-        schema, rows, _ = read_training(_as_columns(X), None, groups, fixed_seed(self.random_state))
-        if len(rows.categorical):
-            raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
-        both = np.column_stack([_complete(rows.x, schema), _target(y, X, len(rows.x))])
-        rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
-        curve = fit_curve(self.model, rows)
-        for record in curve.convergence(rows):
-            if problems := record.problems("bad"):
-                notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.")
-        return self._keep(RegressionFit(schema, rows, curve))
+    def fit(self, X: TableLike, y: ColumnLike, groups: ColumnLike | None = None) -> Self:
+        """Fit the regression.
 
-    def _keep(self, fit: RegressionFit) -> Self:
-        self._fit, self.n_features_in_ = fit, len(fit.schema.features)
-        return self
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            Numeric columns with no gaps. One column may be a plain vector.
+        y : array_like
+            Each row's true state t.
+        groups : array_like, optional
+            A label for each row. Rows that share one are left out together.
 
-    @property
-    def _fitted(self) -> RegressionFit:
-        if "_fit" not in vars(self):
-            raise NotFittedError("This BayesRegressor is not fitted yet. Call fit first.")
-        return self._fit
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._keep(FittedRegression.fit(self.model, X, y, groups, fixed_seed(self.random_state)))
 
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self._fitted.rows.seed, 1])
+    def predictive(self, X: TableLike) -> xr.DataArray:
+        """Draw t from the posterior predictive.
 
-    def predictive(self, X: Any) -> xr.DataArray:
-        """Posterior predictive draws of t, by (chain, draw, obs)."""
-        draws = self._fitted.curve.samples(self._fitted.read(X), self._rng())
-        return xr.DataArray(draws, _obs(X, draws.shape[-1]), ("chain", "draw", "obs"), name="t")
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
 
-    def predict(self, X: Any) -> Array:
-        """The best action: the predictive mean under squared loss, and a quantile under an absolute or linear one."""
-        fit, loss = self._fitted, LinearLoss(1, 1) if self.loss == "absolute" else self.loss
+        Returns
+        -------
+        DataArray
+            By (chain, draw, obs).
+        """
+        return self._fitted.predictive(X)
+
+    def predict(self, X: TableLike) -> Array:
+        """Choose the best action for each row, under the regressor's `loss`.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            The predictive mean under squared loss, and a quantile under an absolute or linear one.
+        """
+        loss = LinearLoss(1, 1) if self.loss == "absolute" else self.loss
         if isinstance(loss, LinearLoss):
-            return np.asarray(fit.curve.quantiles(fit.read(X), np.array([loss.level]), self._rng())[0])
-        return fit.curve.mean(fit.read(X)) if loss == "squared" else self.decide(X)["decision"].values
+            return np.asarray(self._fitted.quantiles(X, np.array([loss.level]))[0])
+        return self._fitted.mean(X) if loss == "squared" else self.decide(X)["decision"].values
 
-    def decide(self, X: Any, loss: ContinuousLoss | None = None, *, actions: Any = None) -> xr.Dataset:
-        """`decide_samples` on the predictive draws."""
+    def decide(
+        self, X: TableLike, loss: str | LossFunction | None = None, *, actions: Iterable[Label] | None = None
+    ) -> xr.Dataset:
+        """Choose the action of least expected loss over the predictive draws.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        loss : {"squared", "absolute"}, LinearLoss or function, optional
+            By default the regressor's own.
+        actions : iterable, optional
+            The candidates. A loss of your own needs them.
+
+        Returns
+        -------
+        Dataset
+            `decision` and `expected_loss`, as from `decide_samples`.
+        """
         return decide_samples(self.predictive(X), self.loss if loss is None else loss, actions=actions)
 
-    def interval(self, X: Any, probability: float = 0.9) -> xr.Dataset:
-        """The equal-tailed predictive interval of a new t, `lower` to `upper`, and its `median`."""
-        check_fraction("probability", probability)
-        levels = np.insert(interval_levels(probability), 1, 0.5)
-        ends = self._fitted.curve.quantiles(self._fitted.read(X), levels, self._rng())
-        named = {name: ("obs", end) for name, end in zip(("lower", "median", "upper"), ends, strict=True)}
-        return xr.Dataset(named, _obs(X, ends.shape[1]), {"covers": "a new observation: the noise and the parameters"})
+    def interval(self, X: TableLike, probability: float = 0.9) -> xr.Dataset:
+        """Give the equal-tailed predictive interval of a new t, which covers the noise and the parameters.
 
-    def log_likelihood(self, X: Any, y: Any) -> xr.DataArray:
-        """log p(t | x) under the posterior predictive."""
-        rows = self._fitted.read(X)
-        values = self._fitted.curve.log_density(np.column_stack([rows, _target(y, X, len(rows))]))
-        return xr.DataArray(values, _obs(X, len(rows)), "obs", name="log_likelihood")
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        probability : float, default 0.9
+            The chance that t falls inside.
 
-    def rms_error(self, X: Any = None, y: Any = None) -> float:
-        """The root mean squared error of the predictive mean, on the given rows or else on the training rows."""
-        fit = self._fitted
-        rows = fit.rows.x[:, :-1] if X is None else fit.read(X)
-        return _rms(fit.curve.mean(rows) - (fit.rows.x[:, -1] if X is None else _target(y, X, len(rows))))
+        Returns
+        -------
+        Dataset
+            `lower`, `median` and `upper`, by `obs`.
+        """
+        return self._fitted.interval(X, probability)
+
+    def log_likelihood(self, X: TableLike, y: ColumnLike) -> xr.DataArray:
+        """Compute log p(t | x) under the posterior predictive.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        y : array_like
+            Each row's true state t.
+
+        Returns
+        -------
+        DataArray
+            By `obs`.
+        """
+        return self._fitted.log_likelihood(X, y)
+
+    def rms_error(self, X: TableLike | None = None, y: ColumnLike | None = None) -> float:
+        """Compute the root mean squared error of the predictive mean.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like, optional
+            The rows. By default the training rows, on which the error is optimistic.
+        y : array_like, optional
+            The true states of `X`.
+
+        Returns
+        -------
+        float
+            In the units of t.
+        """
+        return self._fitted.training_rms_error() if X is None else root_mean_square(self._fitted.errors(X, y))
 
     def loo_rms_error(self) -> float:
-        """The root mean squared error with each training row (or group) predicted without itself."""
-        check_pareto_k(self._fitted.left_out.pareto_k, "Use bd.cross_validate instead.")
-        return _rms(self._fitted.left_out.mean - self._fitted.rows.x[:, -1])
+        """Compute the root mean squared error, with each training row or group predicted without itself.
 
-    def loo(self) -> Any:
-        """The leave-one-out log score of p(t | x), for `az.compare`."""
-        fit = self._fitted
-        return as_elpd(fit.left_out.log_density, fit.rows.groups, fit.left_out.pareto_k, "state", fit.curve.draws)
+        Returns
+        -------
+        float
+            In the units of t.
+        """
+        return self._fitted.loo_rms_error()
 
-    def bic(self) -> float:
-        """-2 log L + d log N at the maximum likelihood, with the noise counted in d. Smaller is better."""
-        return self._fitted.curve.maximum(self._fitted.rows).penalized(np.log(len(self._fitted.rows.x)))
+    def loo(self) -> "ELPDDataLOO":
+        """Compute the leave-one-out log score of p(t | x).
 
-    def aic(self) -> float:
-        """-2 log L + 2 d. Smaller is better."""
-        return self._fitted.curve.maximum(self._fitted.rows).penalized(2)
-
-    def description_length(self) -> float:
-        """BIC / (2 log 2): the two-part code's length in bits, up to a constant."""
-        return float(self.bic() / np.log(4))
-
-    def log_evidence(self) -> float:
-        """log p(t | x) of the training rows, with the parameters integrated out."""
-        return self._fitted.curve.log_evidence(self._fitted.rows)
-
-    @property
-    def posterior_(self) -> xr.DataTree:
-        """The posterior draws, for ArviZ. A polynomial's coefficients are those of its Legendre terms."""
-        return xr.DataTree.from_dict({"posterior": numbered(self._fitted.curve.posterior(self._fitted.rows))})
+        Returns
+        -------
+        arviz.ELPDDataLOO
+            The sum of the rows' log scores and its standard error, for `az.compare`. Larger is better.
+        """
+        return criteria.elpd(self._fitted, "state")
 
     def save(self, path: PathLike) -> None:
-        """Write one netCDF file that `bd.load` reads. It holds the training rows."""
+        """Write one netCDF file that `bd.load` reads. It holds the training rows.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced whole or not at all.
+        """
         from bayes_decide.storage.files import save
 
         save(self, path)
 
-    def to_pymc(self) -> Any:
-        """A new `pm.Model` of the training rows."""
-        with open_model(self._fitted.rows.states) as model:
-            self._fitted.curve.declare(self._fitted.rows)
-        return model
+    def to_pymc(self) -> "pm.Model":
+        """Build the PyMC model of the training rows.
 
-
-def _as_columns(x: Any) -> Any:
-    if isinstance(x, pd.Series):
-        return x.to_numpy()[:, None] if x.name is None else x.to_frame()
-    return x if hasattr(x, "columns") or np.asarray(x).ndim != 1 else np.asarray(x)[:, None]
-
-
-def _complete(x: Table, schema: Schema) -> Table:
-    if np.isnan(x).any():
-        row, column = np.argwhere(np.isnan(x))[0]
-        raise ValueError(
-            f"Column {schema.features[column]!r} is NaN at position {row}. A regression has no model of x to "
-            "integrate it out with; fill or drop those rows."
-        )
-    return x
-
-
-def _target(t: Any, x: Any, rows: int) -> Vector:
-    values = np.asarray(as_column(t, "y"), dtype=np.float64)
-    paired_index("y", t if hasattr(t, "__len__") else values, index_of(x), rows)
-    if not np.isfinite(values).all():
-        raise ValueError(f"y is NaN or infinite at position {np.argmin(np.isfinite(values))}. Drop those rows.")
-    return values
-
-
-def _obs(x: Any, rows: int) -> xr.Coordinates:
-    index = index_of(x)
-    return obs_coords(index_or_range(index, rows))
-
-
-def _rms(errors: Vector) -> float:
-    return float(np.sqrt(np.mean(errors**2)))
+        Returns
+        -------
+        pymc.Model
+            A new model, which may be sampled or changed without touching the fit.
+        """
+        return pymc_model(self._fitted, None)

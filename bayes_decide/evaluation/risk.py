@@ -1,10 +1,8 @@
 """What a policy costs, and how often it errs."""
 
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, least
@@ -17,7 +15,7 @@ from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, ColumnLike, Floats, Label, Labels, Mask, Seed, Table
-from bayes_decide.decision.capacity import chosen_rule
+from bayes_decide.decision.capacity import CapacityLike, chosen_rule
 from bayes_decide.decision.rule import Rule, action_probability, allows_always, certain, is_rowwise, needs_likelihoods
 from bayes_decide.evaluation.mix import check_present, warn_if_other_mix, warn_if_other_shares
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
@@ -33,8 +31,6 @@ _DIMS = {
 _BY_STATE = ("state_risk", "rate")
 _AVERAGES = ("risk", "state_risk", "saving", "error_rate", "coverage", "accepted_error_rate")
 
-type Capacity = Mapping[Any, float | Mapping[Any, float] | pd.Series]
-"""The most rows that each action may take, overall or by period. Keys are `Any`, as a Mapping's are invariant."""
 type Decisions = ColumnLike | xr.Dataset
 """One action a row, or the result of `decide`."""
 
@@ -43,7 +39,7 @@ class RiskOptions(TypedDict, total=False):
     """The options of `risk` that `detection` passes on."""
 
     class_prior: ClassPriorLike | None
-    capacity: Capacity | None
+    capacity: CapacityLike | None
     per: Label | ColumnLike | None
     decision: Decisions | None
     draws: int
@@ -56,7 +52,7 @@ def risk(
     *,
     class_prior: ClassPriorLike | None = None,
     rule: Rule | None = None,
-    capacity: Capacity | None = None,
+    capacity: CapacityLike | None = None,
     per: Label | ColumnLike | None = None,
     decision: Decisions | None = None,
     interval: float = 0.9,

@@ -218,7 +218,7 @@ class Roc:
             raise ValueError("A paired comparison needs two curves on the same rows, in the same order and weights.")
         if first.index is not None and second.index is not None:
             paired_index("The other curve", second.index.to_series(), first.index, len(first.index))
-        variance = placement_variance(self.ranking, self._placements() - other._placements())
+        variance = placement_variance(self.ranking, self._placements() - other._placements())  # noqa: SLF001
         return delong_test(self.auc - other.auc, variance, interval)
 
     def _placements(self) -> Vector:

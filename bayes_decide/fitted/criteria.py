@@ -1,6 +1,6 @@
-"""A fit's scores for model comparison, with the class prior's part added to the density's."""
+"""A fitted model's scores for model comparison, with the class prior's part added to the density's."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -9,33 +9,45 @@ from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import RELIABLE_K, check_pareto_k
-from bayes_decide.core.types import Codes, Vector
+from bayes_decide.core.types import Vector
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import Maximum
 from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
-from bayes_decide.families.contract import Maximum
-from bayes_decide.fitted.model import Fit
+from bayes_decide.families.queries import posterior, shape
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDDataLOO
+
+type Fitted = FittedModel | FittedRegression
 
 
-def pointwise_loo(fit: Fit, target: str) -> Vector:
+def pointwise_loo(model: Fitted, target: str) -> Vector:
+    """Each training row's log score without itself: of its state, or with the target "joint", of it and x."""
+    if isinstance(model, FittedRegression):
+        return model.left_out().log_density
     check_choice("target", target, ("state", "joint"))
-    check_whole_fit(fit)
-    table, log_class_prior = fit.left_out.log_likelihood, fit.class_prior.log
-    if target == "state" and len(fit.rows.states) > 1:
-        return fit.rows.own(log_posterior(table, log_class_prior))
-    fit.density.check_proper()
-    return fit.rows.own(table + log_class_prior)
+    check_whole_fit(model)
+    table, log_class_prior = model.left_out().log_likelihood, model.class_prior.log
+    if target == "state" and len(model.states) > 1:
+        return model.rows.at_true_state(log_posterior(table, log_class_prior))
+    shape.check_proper(model.density)
+    return model.rows.at_true_state(table + log_class_prior)
 
 
-def check_whole_fit(fit: Fit) -> None:
-    if fit.partial:
+def check_whole_fit(model: FittedModel) -> None:
+    if model.partial:
         raise NotSupportedError(
-            "A fit in batches keeps only a sample of its rows, so it has no total score. Use loo_trials()."
+            "A fit in batches keeps only a sample of its rows, so it has no total score.", "Use loo_trials()."
         )
 
 
-def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, target: str, draws: int) -> Any:
+def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
+    """The leave-one-out log score as ArviZ holds it, with one term for each row or group."""
     from arviz_stats.utils import ELPDDataLOO
 
+    pointwise, groups, pareto_k = pointwise_loo(model, target), model.rows.groups, model.left_out().pareto_k
     if pareto_k is not None:
         check_pareto_k(pareto_k, "Use bd.cross_validate instead.")
         pareto_k = pareto_k if groups is None else pareto_k[np.unique(groups, return_index=True)[1]]
@@ -46,7 +58,7 @@ def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, ta
         elpd=float(values.sum()),
         se=error,
         p=np.nan,
-        n_samples=draws,
+        n_samples=model.curve.draws if isinstance(model, FittedRegression) else model.draws,
         n_data_points=values.size,
         scale="log",
         warning=pareto_k is not None and bool(pareto_k.max() > RELIABLE_K),
@@ -56,23 +68,43 @@ def as_elpd(pointwise: Vector, groups: Codes | None, pareto_k: Vector | None, ta
     )
 
 
-def joint_maximum(fit: Fit) -> Maximum:
-    rows = _labeled(fit)
-    own, counts = fit.density.maximum(rows), rows.counts
-    return Maximum(own.log_likelihood + multinomial_maximum(counts), own.parameters + len(counts) - 1)
+def bic(model: Fitted) -> float:
+    return _penalized(model, np.log(len(model.rows.x)))
 
 
-def joint_evidence(fit: Fit) -> float:
+def aic(model: Fitted) -> float:
+    return _penalized(model, 2)
+
+
+def description_length(model: Fitted) -> float:
+    return float(bic(model) / np.log(4))
+
+
+def _penalized(model: Fitted, cost: float) -> float:
+    """-2 log L at its maximum, plus a cost for each parameter."""
+    top = model.curve.maximum(model.rows) if isinstance(model, FittedRegression) else _joint_maximum(model)
+    return float(cost * top.parameters - 2 * top.log_likelihood)
+
+
+def _joint_maximum(model: FittedModel) -> Maximum:
+    rows = _all_labeled(model)
+    top = posterior.maximum(model.density, rows)
+    return Maximum(top.log_likelihood + multinomial_maximum(rows.counts), top.parameters + len(rows.states) - 1)
+
+
+def log_evidence(model: Fitted) -> float:
     """The labels are scored under Dirichlet(1), whatever class prior is used to decide."""
-    rows = _labeled(fit)
-    return fit.density.log_evidence(rows) + dirichlet_log_evidence(rows.counts, np.ones(len(rows.counts)))
+    if isinstance(model, FittedRegression):
+        return model.curve.log_evidence(model.rows)
+    rows = _all_labeled(model)
+    return posterior.log_evidence(model.density, rows) + dirichlet_log_evidence(rows.counts, np.ones(len(rows.states)))
 
 
-def _labeled(fit: Fit) -> Training:
-    if fit.partial:
+def _all_labeled(model: FittedModel) -> Training:
+    if model.partial:
         raise NotSupportedError(
-            "A fit in batches keeps only a sample of its rows, so it has no BIC, AIC or evidence. Use held-out rows."
+            "A fit in batches keeps only a sample of its rows, so it has no BIC, AIC or evidence.", "Use held-out rows."
         )
-    if fit.rows.unlabeled is not None:
-        raise NotSupportedError("A fit with unlabeled rows has no BIC, AIC or evidence. Use loo().")
-    return fit.training
+    if model.rows.unlabeled is not None:
+        raise NotSupportedError("A fit with unlabeled rows has no BIC, AIC or evidence.", "Use loo().")
+    return model.training

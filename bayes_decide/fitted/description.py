@@ -1,25 +1,23 @@
-"""A fit in words."""
-
-import contextlib
-from typing import Any
+"""A fitted model in words."""
 
 import pandas as pd
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Labels
-from bayes_decide.fitted.model import Fit
+from bayes_decide.core.types import Label, Labels
+from bayes_decide.families.queries import shape
+from bayes_decide.families.queries.diagnostics import diagnose
+from bayes_decide.fitted.model import FittedModel
 
 _MEMBERS_SHOWN = 8
 
 
-def describe(fit: Fit) -> str:
-    rows = fit.rows
-    lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {fit.density.method}"]
+def describe(model: FittedModel) -> str:
+    rows = model.rows
+    lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {model.method}"]
     if len(rows.states) > 1:
-        lines.append(repr(fit.class_prior))
-    with contextlib.suppress(NotSupportedError):
-        members = fit.density.members()
+        lines.append(repr(model.class_prior))
+    if (members := stack_members(model)) is not None:
         lines += [f"{weight:8.3f}  {name}" for name, weight in members[:_MEMBERS_SHOWN].items()]
         if len(rest := members[_MEMBERS_SHOWN:]):
             lines.append(f"{rest.sum():8.3f}  {len(rest)} more members")
@@ -28,18 +26,29 @@ def describe(fit: Fit) -> str:
     return "\n".join(lines)
 
 
-def column_notes(fit: Fit) -> dict[Any, str]:
+def stack_members(model: FittedModel) -> pd.Series | None:
+    try:
+        return shape.members(model.density)
+    except NotSupportedError:
+        return None
+
+
+def diagnostics_table(model: FittedModel) -> pd.DataFrame:
+    return diagnose(model.density, model.rows, model.left_out().pareto_k if model.sampled else None)
+
+
+def column_notes(model: FittedModel) -> dict[Label, str]:
     """What was done with each column, in words."""
-    modeled, notes = fit.density.modeled(len(fit.schema.features)), {}
-    for column, (name, levels) in enumerate(zip(fit.schema.features, fit.schema.levels, strict=True)):
-        values = pd.Series(fit.rows.x[:, column])
+    modeled, notes = model.modeled, {}
+    for column, (name, levels) in enumerate(zip(model.features, model.schema.levels, strict=True)):
+        values = pd.Series(model.rows.x[:, column])
         parts = [_kind(values, levels)]
         if values.hasnans:
             parts.append(f"{values.isna().sum()} missing")
         if column not in modeled:
             parts.append("left out, as it is constant or follows from other columns")
         notes[name] = "; ".join(parts)
-    return notes | (fit.other_columns or {})
+    return notes | model.schema.notes
 
 
 def _kind(values: pd.Series, levels: Labels | None) -> str:

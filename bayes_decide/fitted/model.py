@@ -1,67 +1,124 @@
-"""Everything that a fit leaves behind, as one value, so that a failed fit changes nothing."""
+"""Everything that a fit leaves behind, as one value. The layers above take this, and never look inside an estimator."""
 
 import copy
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.labels import label_array
-from bayes_decide.core.notices import notify
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
+from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import index_of
-from bayes_decide.core.types import Array, Label, Seed, Table, Vector
+from bayes_decide.core.types import Array, Codes, Labels, Mask, Seed, Table, TableLike, Vector
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Density, Family, LeftOut
-from bayes_decide.families.queries.diagnostics import warn_if_bad
-from bayes_decide.families.queries.leave_out import by_refitting, warn_if_flattering
+from bayes_decide.decision.rule import Rule
+from bayes_decide.families.abilities import LeavesOut, LeftOut, all_have
+from bayes_decide.families.contract import Density, Family
+from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape
+from bayes_decide.inference.builder import ModelFunction
+from bayes_decide.inference.class_prior_model import sample_class_prior
 
-_MOST_SEARCHED = 200_000
+type ClassPriorOption = ClassPriorLike | ModelFunction | None
+"""A classifier's `class_prior=`. None is the posterior from the training counts."""
+
+_FALLBACK_FOLDS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class FittedModel:
+    """Class densities and a class prior, with the rows that they were fitted on. A plain density has one state."""
+
     family: Family
     schema: Schema
     rows: Training
     density: Density
     class_prior: ClassPrior
     index: pd.Index
+    """The labels of `rows`."""
     data: pd.DataFrame | None = None
-    """Columns beside the features, for per-row costs and `per=`."""
+    """The cost columns of `rows`."""
     unlabeled_index: pd.Index | None = None
     batches: Batches | None = None
     """Set if the fit was made in batches. `rows` is then a sample of them."""
-    target: Label | None = None
-    group: Label | None = None
     read_options: dict[str, Any] | None = None
-    other_columns: dict[Any, str] | None = None
-    """For a fit from a file: its states' and groups' columns, how it was read, and why other columns are unused."""
+    """For a fit from a file, how to read later files alike."""
     folds: int | None = None
     """Set where refits are to stand in for leave-one-out."""
+    loss: Loss | None = None
+    """What decisions minimize when they are given no other."""
+    class_prior_option: ClassPriorOption = None
+    """What `class_prior` was made from."""
+    _cache: dict[str, LeftOut] = field(default_factory=dict, init=False, repr=False)
 
-    @classmethod
-    def of(
-        cls, family: Family, schema: Schema, rows: Training, class_prior: ClassPrior, index: pd.Index, data: Any = None
-    ) -> Self:
-        family = copy.copy(family)  # later changes to the options must not reach the fit
-        density = family.fit(rows)
-        warn_if_bad(density, rows)
-        return cls(family, schema, rows, density, class_prior, index, data)
+    @property
+    def states(self) -> Labels:
+        return self.rows.states
 
-    def read(self, given: Any) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
+    @property
+    def features(self) -> Labels:
+        return self.schema.features
+
+    @cached_property
+    def draws(self) -> int:
+        """The number of posterior draws, which is 0 for a point estimate."""
+        return scoring.draw_count(self.density)
+
+    @cached_property
+    def sampled(self) -> bool:
+        """Whether the log likelihoods are Monte Carlo averages."""
+        return scoring.is_sampled(self.density)
+
+    @property
+    def method(self) -> str:
+        return posterior.method(self.density)
+
+    @property
+    def modeled(self) -> Codes:
+        """The features that the density is over. The others are redundant."""
+        return shape.modeled(self.density, len(self.features))
+
+    @property
+    def discrete(self) -> Mask:
+        """Which features have a probability mass in place of a density."""
+        return shape.discrete(self.density, len(self.features))
+
+    @property
+    def support(self) -> Table:
+        """The lower and the upper limits of each feature."""
+        return shape.support(self.density, len(self.features))
+
+    @property
+    def partial(self) -> bool:
+        """Whether `rows` are only some of the rows that were fitted."""
+        return self.rows.statistics is not None and bool(self.rows.statistics.counts.sum() > len(self.rows.x))
+
+    @property
+    def class_prior_is_stated(self) -> bool:
+        """Whether the user has said that the training rows' own mix of states is not the one to expect."""
+        option = self.class_prior_option
+        return option is not None and not (isinstance(option, str) and option == "empirical")
+
+    @property
+    def training(self) -> Training:
+        """The rows, for work that cannot do without them."""
+        if not len(self.rows.x):
+            raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
+        return self.rows
+
+    def read(self, X: TableLike) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
         """New rows as a matrix, with their labels and their frame if they have them."""
-        if len(self.schema.features) == 1 and not hasattr(given, "columns") and np.ndim(given) == 1:
-            given = (
-                given.to_frame(self.schema.features[0]) if isinstance(given, pd.Series) else np.reshape(given, (-1, 1))
-            )
-        table = as_table(given)
-        return self.schema.encode(table), index_of(given), table if isinstance(table, pd.DataFrame) else None
+        if len(self.features) == 1 and not hasattr(X, "columns") and np.ndim(vector := cast(ArrayLike, X)) == 1:
+            X = X.to_frame(self.features[0]) if isinstance(X, pd.Series) else np.reshape(vector, (-1, 1))
+        table = as_table(X)
+        return self.schema.encode(table), index_of(X), table if isinstance(table, pd.DataFrame) else None
 
     def present(self, x: Table) -> pd.DataFrame | Array:
         """Rows in the form that the training rows had."""
@@ -69,34 +126,50 @@ class Fit:
             return self.schema.decode(x)
         return x if not len(self.rows.categorical) else np.asarray(self.schema.decode(x))
 
-    def log_likelihood(self, x: Table) -> Table:
-        return self.density.evaluate(x, len(self.rows.states))
+    def log_likelihood(self, x: Table, then: Callable[[Table], Table] | None = None) -> Table:
+        return scoring.evaluate(self.density, x, len(self.states), then)
 
-    @property
-    def partial(self) -> bool:
-        """Whether `rows` are only some of the rows that were fitted."""
-        return self.rows.statistics is not None and bool(self.rows.statistics.counts.sum() > len(self.rows.x))
+    def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
+        return sampling.sample(self.density, state, n, rng)
 
-    def as_batches(self) -> Batches:
-        if self.batches is not None:
-            return self.batches
+    def left_out(self) -> LeftOut:
+        """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
-        return Batches.of(self.family, self.present(rows.x), label_array(rows.states)[rows.state], (rows.seed, 0))
+        # Each label has shaped the unlabeled rows' shares, so only a refit forgets it.
+        refits = self.folds is not None or rows.unlabeled is not None or not all_have(self.density, LeavesOut)
+        if not refits:
+            leave_out.warn_if_flattering(self.density, rows)
+        if "left_out" not in self._cache:
+            with quietly():
+                self._cache["left_out"] = self._refitted() if refits else leave_out.left_out(self.density, rows)
+        return self._cache["left_out"]
 
-    def probe_rows(self) -> Table:
-        if len(self.rows.x):
-            return self.rows.x[:: 1 + len(self.rows.x) // 20]
-        return self.density.simulate(4 * len(self.rows.states), len(self.rows.states), self.rng(None), None)[0]
+    def _refitted(self) -> LeftOut:
+        family = self.family.like(self.density)
+        return LeftOut(leave_out.by_refitting(family.fit, self.rows, self.folds or _FALLBACK_FOLDS))
 
-    def fingerprint(self, probe: Table) -> Vector:
-        """Numbers that change if the user's own code does."""
-        return np.append(self.log_likelihood(probe), self.density.prior_fingerprint())
+    def chosen_loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:
+        """The first that there is of: the given loss, the rule's, the model's own, and zero-one."""
+        for candidate in (loss, getattr(rule, "loss", None), self.loss):
+            if candidate is not None:
+                check_loss(candidate)
+                return candidate
+        return Loss.zero_one(self.states)
 
-    @property
-    def training(self) -> Training:
-        if not len(self.rows.x):
-            raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
-        return self.rows
+    def chosen_class_prior(self, option: ClassPriorOption) -> ClassPrior:
+        """The given class prior, or else the model's own."""
+        return self.class_prior if option is None else class_prior_from(option, self.rows)
+
+    def rng(self, random_state: Seed = None) -> np.random.Generator:
+        """A generator from the caller's seed, or else from the one fixed at the fit."""
+        return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+
+    def with_loss(self, loss: Loss | None) -> Self:
+        if loss is self.loss:
+            return self
+        twin = copy.copy(self)  # unlike `replace`, this shares the leave-one-out scores, which no loss affects
+        object.__setattr__(twin, "loss", loss)
+        return twin
 
     def with_folds(self, folds: int | None) -> Self:
         if folds is None:
@@ -104,37 +177,28 @@ class Fit:
         check_count("folds", folds, least=2)
         return replace(self, folds=folds)
 
-    @property
-    def left_out(self) -> LeftOut:
-        if self.folds is None and self.rows.unlabeled is None:
-            warn_if_flattering(self.density, self.training)
-        return self._left_out
+    def without_rows(self) -> Self:
+        """With only those training rows that are part of the density itself."""
+        rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=None, groups=None)
+        return replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
 
-    @cached_property
-    def _left_out(self) -> LeftOut:
-        if self.folds is not None or self.rows.unlabeled is not None:  # each label shaped the unlabeled rows' shares
-            return LeftOut(by_refitting(self.family.fit, self.training, self.folds or 10))
-        return self.density.left_out(replace(self.training, quiet=True))
+    def probe_rows(self) -> Table:
+        """A few rows to take a `fingerprint` on: training rows if it has any, and otherwise simulated ones."""
+        if len(self.rows.x):
+            return self.rows.x[:: 1 + len(self.rows.x) // 20]
+        return sampling.simulate(self.density, 4 * len(self.states), len(self.states), self.rng(), None)[0]
 
-    def warn_if_seen(self, x: Table) -> None:
-        """Rows can coincide by chance, but only about as often as the training rows do among themselves."""
-        if not 0 < len(self.rows.x) <= _MOST_SEARCHED:
-            return
-        seen = _row_hashes(x[:: 1 + len(x) // 1000]).isin(own := _row_hashes(self.rows.x))
-        beyond_chance = seen.mean() > 0.05 + 3 * own.duplicated(keep=False).mean()
-        if seen.sum() >= 5 and (beyond_chance or np.array_equal(x, self.rows.x, equal_nan=True)):
-            notify(
-                f"{seen.mean():.0%} of these rows are among the training rows, so they are not held out, and their "
-                "risk will look too low. Use new rows, or leave-one-out."
-            )
-
-    def rng(self, random_state: Seed) -> np.random.Generator:
-        """A generator from the caller's seed, or else from the one fixed at fit."""
-        return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+    def fingerprint(self, probe: Table) -> Vector:
+        """Numbers that change if the user's own code does."""
+        return np.append(self.log_likelihood(probe), posterior.prior_fingerprint(self.density))
 
 
-def _row_hashes(x: Table) -> pd.Series:
-    return pd.util.hash_pandas_object(pd.DataFrame(x), index=False)
+def class_prior_from(option: ClassPriorOption, rows: Training) -> ClassPrior:
+    if option is None:
+        return counted_class_prior(rows.states, rows.all_counts)
+    if callable(option):
+        return sample_class_prior(option, rows.states, rows.all_counts, rows.seed)
+    return read_class_prior(option, rows.states, rows.all_counts if len(rows.x) else None)
 
 
 def fixed_seed(random_state: Seed) -> int:

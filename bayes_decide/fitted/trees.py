@@ -1,38 +1,67 @@
-"""A fit as the DataTrees that ArviZ reads."""
+"""A fitted model in the forms that ArviZ and PyMC work on."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from bayes_decide.core.class_prior import draw_class_priors
-from bayes_decide.core.labels import label_array
-from bayes_decide.core.types import Floats
+from bayes_decide.core.labels import label_array, position
+from bayes_decide.core.options import check_count
+from bayes_decide.core.types import Floats, Label
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
-from bayes_decide.fitted.model import Fit
+from bayes_decide.families.queries import sampling
+from bayes_decide.families.queries.posterior import declare, posterior_draws, sample_stats, shares_parameters
+from bayes_decide.families.queries.scoring import draw_count
+from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.inference.builder import open_model
+from bayes_decide.inference.class_prior_model import declare_class_prior
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
-def posterior_tree(fit: Fit) -> xr.DataTree:
-    rows, prior = fit.rows, fit.class_prior
-    posterior = fit.density.posterior(rows)
+def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
+    """A new model of the training rows and the class prior, or of one state's rows alone."""
+    code = None if state is None else position(state, model.rows.states, "state")
+    with open_model(model.rows.states) as declared:
+        if isinstance(model, FittedRegression):
+            model.curve.declare(model.rows)
+        else:
+            declare(model.density, model.training, None if shares_parameters(model.density) else code)
+            if state is None:
+                declare_class_prior(model.class_prior_option, model.rows.all_counts)
+    return declared
+
+
+def posterior_tree(model: Fitted) -> xr.DataTree:
+    if isinstance(model, FittedRegression):
+        return xr.DataTree.from_dict({"posterior": _numbered(model.curve.posterior(model.rows))})
+    rows, prior = model.rows, model.class_prior
+    posterior = posterior_draws(model.density, rows)
     if len(rows.states) == 1:
         posterior = posterior.isel(state=0, missing_dims="ignore")
     else:
         if prior.uncertain:
             shape = posterior.sizes.get("chain", 4), posterior.sizes.get("draw", 500)
-            shares = draw_class_priors(prior, shape[0] * shape[1], fit.rng(None)) if shape != (1, 1) else prior.overall
+            shares = draw_class_priors(prior, shape[0] * shape[1], model.rng()) if shape != (1, 1) else prior.overall
             posterior["class_prior"] = ("chain", "draw", "state"), shares.reshape(*shape, -1)
         posterior = posterior.assign_coords(state=label_array(rows.states))
     groups = {
-        "posterior": posterior.assign_attrs(method=fit.density.method),
-        "sample_stats": fit.density.sample_stats(),
+        "posterior": posterior.assign_attrs(method=model.method),
+        "sample_stats": sample_stats(model.density),
     }
-    return xr.DataTree.from_dict({name: numbered(group) for name, group in groups.items() if group.data_vars})
+    return xr.DataTree.from_dict({name: _numbered(group) for name, group in groups.items() if group.data_vars})
 
 
-def predictive_tree(fit: Fit, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
-    rows = fit.training
-    densities = {"posterior_predictive": fit.density} | (
-        {"prior_predictive": fit.density.before_data(rows)} if prior else {}
+def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
+    check_count("draws", draws)
+    rows = model.training
+    densities = {"posterior_predictive": model.density} | (
+        {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
     )
     groups = {name: _by_feature(_replicates(density, rows, draws, rng), rows) for name, density in densities.items()}
     return xr.DataTree.from_dict({"observed_data": _by_feature(rows.x, rows), **groups})
@@ -41,10 +70,11 @@ def predictive_tree(fit: Fit, draws: int, prior: bool, rng: np.random.Generator)
 def _replicates(density: Density, rows: Training, draws: int, rng: np.random.Generator) -> Floats:
     """Data sets like the training rows, with the same states and the same gaps, by (chain, draw, obs, feature)."""
     replicates = np.empty((draws, *rows.x.shape))
-    chosen = np.resize(rng.permutation(density.draws), draws).tolist() if density.draws else [None] * draws
+    available = draw_count(density)
+    chosen = np.resize(rng.permutation(available), draws).tolist() if available else [None] * draws
     for replicate, draw in zip(replicates, chosen, strict=True):
         for state, count in enumerate(np.bincount(rows.state).tolist()):
-            replicate[rows.state == state] = density.sample(state, count, rng, draw)
+            replicate[rows.state == state] = sampling.sample(density, state, count, rng, draw)
     return np.where(np.isnan(rows.x), np.nan, replicates)[None]
 
 
@@ -52,8 +82,8 @@ def _by_feature(x: Floats, rows: Training) -> xr.Dataset:
     dims = ("chain", "draw", "obs")[4 - x.ndim :]
     variables = {str(name).replace("/", "_"): (dims, x[..., column]) for column, name in enumerate(rows.features)}
     coords = {"obs": np.arange(len(rows.x)), "true_state": ("obs", label_array(rows.states)[rows.state])}
-    return numbered(xr.Dataset(variables, coords))
+    return _numbered(xr.Dataset(variables, coords))
 
 
-def numbered(group: xr.Dataset) -> xr.Dataset:
+def _numbered(group: xr.Dataset) -> xr.Dataset:
     return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw") if dim in group.dims})

@@ -58,5 +58,8 @@ def sample_class_prior(function: ModelFunction, states: Labels, counts: Vector, 
     data = {"state_counts": counts} if required_arguments(function) else {}
     trace = sample_model(model, [_NAME], sampler_settings(None, draws=1000), seed, data)
     if problems := Convergence.of([trace.values[_NAME]], int(trace.diverging.sum())).problems("bad"):
-        notify(f"The class prior's fit is bad: {'; '.join(problems)}. Sample it yourself, and pass its draws.")
+        notify(
+            f"The class prior's fit is bad: {'; '.join(problems)}. Sample it yourself, and pass its draws.",
+            even_if_quiet=True,
+        )
     return sampled_class_prior(states, trace.flat(_NAME), source)

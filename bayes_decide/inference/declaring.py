@@ -1,18 +1,20 @@
-"""Small things that every family's PyMC model needs."""
+"""Small things that the built-in families' PyMC models share."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from bayes_decide.core.types import Labels
-from bayes_decide.data.training import Training
+from bayes_decide.core.types import Codes, Labels
 from bayes_decide.inference.builder import coordinate
 
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
 
-def dimension(rows: Training, word: str, labels: Labels) -> str:
+
+def dimension(name: str, labels: Labels) -> str:
     """Add a labeled dimension to the open model, and give its name."""
     import pymc as pm
 
-    pm.modelcontext(None).add_coord(rows.name(word), coordinate(labels))
-    return rows.name(word)
+    pm.modelcontext(None).add_coord(name, coordinate(labels))
+    return name
 
 
 def state_dims(state: int | None) -> tuple[str, ...]:
@@ -20,19 +22,19 @@ def state_dims(state: int | None) -> tuple[str, ...]:
     return ("state",) if state is None else ()
 
 
-def for_rows(parameter: Any, rows: Training, state: int | None, chosen: Any = slice(None)) -> Any:
-    """A parameter as the chosen rows see it."""
-    return parameter[rows.state[chosen]] if state is None else parameter
+def for_rows(parameter: "TensorVariable", row_states: Codes, state: int | None) -> "TensorVariable":
+    """A parameter as rows of these states see it. In the model of one `state` they all see the same."""
+    return parameter[row_states] if state is None else parameter
 
 
-def feature_dim(x: Any) -> str:
+def feature_dim(x: "TensorVariable") -> str:
     """The name of the dimension over the columns of `x`, which differs when it is one block among several."""
     import pymc as pm
 
     return str(pm.modelcontext(None).named_vars_to_dims[x.name][1])
 
 
-def scale_root(name: str, width: int) -> Any:
+def scale_root(name: str, width: int) -> "TensorVariable":
     """A prior on the Cholesky factor of a covariance of standardized columns."""
     import pymc as pm
 

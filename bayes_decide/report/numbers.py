@@ -1,17 +1,21 @@
 """Numbers as a report shows them."""
 
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 
 
-def amount(value: Any) -> str:
+def amount(value: SupportsFloat) -> str:
     """Three significant digits, or the whole number, and no exponent unless it is tiny."""
     value = float(value)
     return "–" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def percent(value: Any) -> str:
+def span(lower: SupportsFloat, upper: SupportsFloat) -> str:
+    return f"{amount(lower)} to {amount(upper)}"
+
+
+def percent(value: SupportsFloat) -> str:
     """With as many digits as it takes not to round to 0% or 100%."""
     value = float(value)
     if np.isnan(value) or 0.9999 < value < 1 - 1e-12:

@@ -1,27 +1,27 @@
 """How good could any classifier be here?"""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.options import check_fraction
-from bayes_decide.data.arguments import read_training
-from bayes_decide.families.nonparametric.completion import by_pattern
+from bayes_decide.core.types import ColumnLike, TableLike
+from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
+from bayes_decide.families.numerics.patterns import by_pattern
 
 
-def bayes_error_bounds(X: Any, y: Any, *, groups: Any = None, scale: bool = True, interval: float = 0.9) -> xr.Dataset:
+def bayes_error_bounds(
+    X: TableLike, y: ColumnLike, *, groups: ColumnLike | None = None, scale: bool = True, interval: float = 0.9
+) -> xr.Dataset:
     """Cover and Hart's bounds, `lower` and `upper`, on the error rate of the best possible classifier.
 
     They follow from the leave-one-out `nearest_neighbor_error`, and hold as the rows grow. With few rows for the
     features that error is too high, and so is `lower`. `lower_limit` and `upper_limit` allow for the sample.
     """
     check_fraction("interval", interval)
-    _, rows, _ = read_training(X, y, groups, 0)
-    rows = replace(rows.rows((rows.state >= 0) & ~np.isnan(rows.x).all(axis=1)), quiet=True)
+    rows = read_fit_data(X, y, 0, groups).rows
+    rows = rows.rows(~np.isnan(rows.x).all(axis=1))
     parts = []
     for column, levels in zip(rows.x.T, rows.levels, strict=True):
         if levels is not None:  # two different categories are as far apart as two typical standardized numbers

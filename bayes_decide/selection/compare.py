@@ -1,61 +1,82 @@
 """Fitted models side by side."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import RELIABLE_K
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Vector
+from bayes_decide.core.types import Codes, Label, Vector
+from bayes_decide.estimators.base import Estimator, fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
-from bayes_decide.fitted.criteria import check_whole_fit, pointwise_loo
-from bayes_decide.selection.cross_validation import Estimator, standard_error
+from bayes_decide.fitted import criteria
+from bayes_decide.fitted.criteria import Fitted, check_whole_fit, pointwise_loo
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.scores import loo_trials, training_trials
+from bayes_decide.selection.cross_validation import AnyEstimator, standard_error
 
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")
-_OF_THE_FIT = ("bic", "aic", "log_evidence", "description_length")
+_OF_THE_FIT: dict[str, Callable[[Fitted], float]] = {
+    "bic": criteria.bic,
+    "aic": criteria.aic,
+    "log_evidence": criteria.log_evidence,
+    "description_length": criteria.description_length,
+}
+USUAL_FIGURES = ("bic", "aic", "log_evidence")
 _OF_DENSITIES = ("loo_joint", *_OF_THE_FIT)
 
 
 @dataclass
 class _Line:
+    """One model's row of the table."""
+
     figures: dict[str, float] = field(default_factory=dict)
     by_row: dict[str, Vector] = field(default_factory=dict)
     """Terms whose mean is the figure."""
     reasons: dict[str, list[str]] = field(default_factory=dict)
+    """From each reason to the figures that it leaves blank or doubtful."""
 
-    def add(self, name: str, compute: Callable[[], Any]) -> None:
+    def add(self, name: str, compute: Callable[[], float | Vector]) -> None:
         try:
             value = compute()
         except NotSupportedError as error:
             self.figures[name] = np.nan
-            self.reasons.setdefault(str(error).split(". Use ")[0].rstrip("."), []).append(name)
+            self.reasons.setdefault(error.reason.removesuffix("."), []).append(name)
             return
         self.figures[name] = float(np.mean(value))
-        if np.ndim(value):
+        if isinstance(value, np.ndarray):
             self.by_row[name] = value
 
 
+@dataclass(frozen=True)
+class Comparison:
+    table: pd.DataFrame
+    reasons: dict[Label, dict[str, list[str]]]
+    """For each model, what its `note` says: from each reason to the figures that it affects."""
+
+
 def compare(
-    models: Mapping[Any, Estimator],
+    models: Mapping[Any, AnyEstimator],
     *,
     criterion: str = "loo",
     loss: Loss | None = None,
-    class_prior: Any = None,
+    class_prior: ClassPriorLike | None = None,
     folds: int | None = None,
-    include: Iterable[str] = (),
+    include: str | Iterable[str] = (),
 ) -> pd.DataFrame:
     """One row for each fitted classifier, regressor or density, best first by `criterion`.
 
@@ -73,17 +94,26 @@ def compare(
     A figure that does not apply is blank, and `note` says why. A `class_prior` applies to `loo` and the risks, as in
     `risk`. `folds` refits each classifier or density that many times in place of leave-one-out, as in `loo_trials`.
     """
-    _check_comparable(models)
-    if folds is not None:
-        models = {name: _with_folds(model, folds) for name, model in models.items()}
-    include = [include] if isinstance(include, str) else list(include)
-    return ranking(models, criterion, loss, class_prior, ["bic", "aic", "log_evidence", *include])
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("compare takes a mapping from names to fitted models.")
+    kinds = (BayesClassifier, BayesRegressor, DensityEstimator)
+    if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
+        raise TypeError("The models must be all classifiers, all regressors or all densities.")
+    estimators: Mapping[Any, Estimator[Any]] = models
+    fitted = {name: _with_folds(fitted_model(model), folds) for name, model in estimators.items()}
+    further = [*USUAL_FIGURES, *([include] if isinstance(include, str) else include)]
+    return compare_fitted(fitted, criterion, loss, class_prior, further).table
 
 
-def ranking(
-    models: Mapping[Any, Estimator], criterion: str, loss: Loss | None, class_prior: Any, further: list[str]
-) -> pd.DataFrame:
+def compare_fitted(
+    models: Mapping[Any, Fitted],
+    criterion: str,
+    loss: Loss | None,
+    class_prior: ClassPriorLike | None,
+    further: Iterable[str],
+) -> Comparison:
     """The table of `compare`, with only these `further` figures beside the leave-one-out ones."""
+    _check_same_rows(models)
     wanted = [criterion, *further]
     loss = _shared_loss(models, loss, class_prior, criterion)
     lines = {name: _line(model, loss, class_prior, wanted) for name, model in models.items()}
@@ -95,114 +125,118 @@ def ranking(
         check_choice("criterion", name, list(table.columns))
     if table[criterion].isna().all():
         why = next(why for why, names in next(iter(lines.values())).reasons.items() if criterion in names)
-        raise NotSupportedError(f"No model has a {criterion}: {why}. Use another criterion.")
+        raise NotSupportedError(f"No model has a {criterion}: {why}.", "Use another criterion.")
     table = table.sort_values(criterion, ascending=criterion not in _LARGER_IS_BETTER, kind="stable")
-    table = _with_differences(table, lines, criterion, next(iter(models.values()))._fitted.rows.groups)
+    table = _with_differences(table, lines, criterion, next(iter(models.values())).rows.groups)
     table["note"] = [
         "; ".join(f"{', '.join(names)}: {why}" for why, names in lines[name].reasons.items()) for name in table.index
     ]
     table.attrs["criterion"] = criterion
-    return table
+    return Comparison(table, {name: lines[name].reasons for name in table.index})
 
 
-def _check_comparable(models: Mapping[Any, Estimator]) -> None:
-    if not isinstance(models, Mapping) or not models:
-        raise TypeError("compare takes a mapping from names to fitted models.")
-    kinds = (BayesClassifier, BayesRegressor, DensityEstimator)
-    if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
-        raise TypeError("The models must be all classifiers, all regressors or all densities.")
-    (first, ours), *others = ((name, model._fitted) for name, model in models.items())
-    for name, theirs in others:
-        same = ours.rows.states == theirs.rows.states and np.array_equal(ours.rows.state, theirs.rows.state)
-        same = same and np.array_equal(ours.rows.units, theirs.rows.units)
-        columns = dict(zip(ours.rows.features, ours.rows.x.T, strict=True))
-        shared = [
-            (columns[f], own) for f, own in zip(theirs.rows.features, theirs.rows.x.T, strict=True) if f in columns
-        ]
-        if not (ours.schema.named and theirs.schema.named) and len(ours.rows.features) != len(theirs.rows.features):
-            shared = [(ours.rows.x[:, -1], theirs.rows.x[:, -1])] if isinstance(models[name], BayesRegressor) else []
-        if not same or not all(np.array_equal(a, b, equal_nan=True) for a, b in shared):
+def _check_same_rows(models: Mapping[Any, Fitted]) -> None:
+    (first_name, first), *others = models.items()
+    for name, other in others:
+        if not _on_same_rows(first, other):
             raise ValueError(
-                f"{first!r} and {name!r} were fitted on different rows or groups. Refit them on the same ones."
+                f"{first_name!r} and {name!r} were fitted on different rows or groups. Refit them on the same ones."
             )
 
 
-def _shared_loss(models: Mapping[Any, Estimator], loss: Loss | None, class_prior: Any, criterion: str) -> Loss | None:
-    first = next(iter(models.values()))
-    if not isinstance(first, BayesClassifier):
+def _on_same_rows(first: Fitted, second: Fitted) -> bool:
+    """Whether the states, the groups and any columns that the two share are the same."""
+    a, b = first.rows, second.rows
+    if (first.schema.named and second.schema.named) or len(a.features) == len(b.features):
+        columns = dict(zip(a.features, a.x.T, strict=True))
+        shared = [(columns[name], values) for name, values in zip(b.features, b.x.T, strict=True) if name in columns]
+    else:  # the columns cannot be matched, except for a regression's t
+        shared = [(a.x[:, -1], b.x[:, -1])] if isinstance(second, FittedRegression) else []
+    pairs = [(a.state, b.state), (a.units, b.units), *shared]
+    return a.states == b.states and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
+def _has_states(model: Fitted) -> TypeGuard[FittedModel]:
+    return isinstance(model, FittedModel) and len(model.states) > 1
+
+
+def _shared_loss(
+    models: Mapping[Any, Fitted], loss: Loss | None, class_prior: ClassPriorLike | None, criterion: str
+) -> Loss | None:
+    """The loss of the risks, or None where the table has none."""
+    if not (classifiers := [model for model in models.values() if _has_states(model)]):
         if loss is not None or class_prior is not None:
             raise ValueError("loss= and class_prior= apply to classifiers. Regressors are compared by RMS errors.")
         return None
-    own = {model.loss for model in models.values()}
-    if loss is None and len(own) > 1:
+    if loss is None and len({model.loss for model in classifiers}) > 1:
         raise ValueError("The classifiers have different losses, so their risks would not compare. Give one as loss=.")
-    return first._loss(loss) if loss or first.loss or class_prior is not None or criterion.endswith("risk") else None
+    first = classifiers[0]
+    wants_risk = loss or first.loss or class_prior is not None or criterion.endswith("risk")
+    return first.chosen_loss(loss) if wants_risk else None
 
 
-def _with_folds(model: Estimator, folds: int) -> Estimator:
-    if isinstance(model, BayesRegressor):
+def _with_folds(model: Fitted, folds: int | None) -> Fitted:
+    if isinstance(model, FittedModel):
+        return model.with_folds(folds)
+    if folds is not None:
         raise ValueError("folds= applies to classifiers and densities. For regressors use bd.cross_validate.")
-    return copy.copy(model)._keep(model._fitted.with_folds(folds))
+    return model
 
 
-def _terms(trials: Trials, class_prior: Any, by_row: Callable[[Trials], Vector]) -> Vector:
+def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[[Trials], Vector]) -> Vector:
     """Terms whose mean is that of `by_row` under the class prior."""
     trials = as_population(trials, class_prior)
     values = by_row(trials)
     return values if trials.weights is None else stratified_terms(values, trials.codes, trials.weights)
 
 
-def _log_score_terms(clf: BayesClassifier, class_prior: Any) -> Vector:
+def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> Vector:
     """On rows of another mix the plain log score would favor a model that overrates the oversampled state."""
-    check_whole_fit(clf._fitted)
-    return _terms(clf.loo_trials(), class_prior, lambda own: clf._fitted.rows.own(own.scores.log_probability()))
+    check_whole_fit(model)
+    return _terms(
+        loo_trials(model), class_prior, lambda trials: model.rows.at_true_state(trials.scores.log_probability())
+    )
 
 
-def _line(model: Estimator, loss: Loss | None, class_prior: Any, wanted: list[str]) -> _Line:
-    line, rows = _Line(), len(model._fitted.rows.x)
-    if isinstance(model, BayesRegressor):
-        fit = model._fitted
-        line.add("loo", lambda: rows * fit.left_out.log_density)
-        line.add("rms_error", model.rms_error)
-        line.add("loo_rms_error", model.loo_rms_error)
-        if "srm" in wanted:
-            line.add("srm", lambda: fit.curve.structural_risk(fit.rows))
-    elif isinstance(model, BayesClassifier) and class_prior is not None:
+def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
+    line, rows = _Line(), len(model.rows.x)
+    if _has_states(model) and class_prior is not None:
         line.add("loo", lambda: rows * _log_score_terms(model, class_prior))
     else:
-        line.add("loo", lambda: rows * pointwise_loo(model._fitted, "state"))
-    if isinstance(model, BayesClassifier):
+        line.add("loo", lambda: rows * pointwise_loo(model, "state"))
+    if isinstance(model, FittedRegression):
+        line.add("rms_error", model.training_rms_error)
+        line.add("loo_rms_error", model.loo_rms_error)
+        if "srm" in wanted:
+            line.add("srm", functools.partial(model.curve.structural_risk, model.rows))
+    elif _has_states(model):
         if loss is not None:
             losses = functools.partial(row_losses, loss=loss)
-            line.add("loo_risk", lambda: _terms(model.loo_trials(), class_prior, losses))
-            line.add("empirical_risk", lambda: _terms(model.training_trials(), class_prior, losses))
+            line.add("loo_risk", lambda: _terms(loo_trials(model), class_prior, losses))
+            line.add("empirical_risk", lambda: _terms(training_trials(model), class_prior, losses))
         elif rows:
-            warn_if_other_shares(model.class_prior_, model._fitted.rows.all_counts, rows)
-        line.add("loo_joint", lambda: rows * pointwise_loo(model._fitted, "joint"))
-    for name in _OF_THE_FIT:
+            warn_if_other_shares(model.class_prior, model.rows.all_counts, rows)
+        line.add("loo_joint", lambda: rows * pointwise_loo(model, "joint"))
+    for name, figure in _OF_THE_FIT.items():
         if name in wanted:
-            line.add(name, getattr(model, name))
-    pareto_k = None if np.isnan(line.figures["loo"]) else model._fitted.left_out.pareto_k
+            line.add(name, functools.partial(figure, model))
+    pareto_k = None if np.isnan(line.figures["loo"]) else model.left_out().pareto_k
     if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
         line.reasons[f"unreliable for {bad} rows (Pareto k above {RELIABLE_K})"] = ["loo"]
     return line
 
 
-def _blank_if_columns_differ(models: Mapping[Any, Estimator], lines: dict[Any, _Line]) -> None:
+def _blank_if_columns_differ(models: Mapping[Any, Fitted], lines: dict[Any, _Line]) -> None:
     """Densities compare only if they are over the same columns, each a mass in all of them or in none."""
-    first = next(iter(models.values()))
-    if isinstance(first, BayesRegressor):
-        return
+    densities = [model for model in models.values() if isinstance(model, FittedModel)]
 
-    def measure(model: Any) -> frozenset[tuple[Any, bool]]:
-        density, features = model._fitted.density, model._fitted.rows.features
-        return frozenset(
-            (features[c], bool(density.discrete(len(features))[c])) for c in density.modeled(len(features))
-        )
+    def measure(model: FittedModel) -> frozenset[tuple[Label, bool]]:
+        is_discrete = model.discrete
+        return frozenset((model.features[column], bool(is_discrete[column])) for column in model.modeled)
 
-    if len({measure(model) for model in models.values()}) > 1:
+    if len(set(map(measure, densities))) > 1:
         why = "the models' densities are not over the same columns, or treat one as discrete and as continuous"
-        if isinstance(first, DensityEstimator):
+        if not _has_states(densities[0]):
             raise ValueError(f"Nothing can be compared: {why}. Refit them on the same columns.")
         for line in lines.values():
             names = [name for name in _OF_DENSITIES if name in line.figures]
@@ -210,7 +244,9 @@ def _blank_if_columns_differ(models: Mapping[Any, Estimator], lines: dict[Any, _
             line.reasons[why] = names
 
 
-def _with_differences(table: pd.DataFrame, lines: dict[Any, _Line], criterion: str, groups: Any) -> pd.DataFrame:
+def _with_differences(
+    table: pd.DataFrame, lines: dict[Any, _Line], criterion: str, groups: Codes | None
+) -> pd.DataFrame:
     values, sign = table[criterion], 1 if criterion in _LARGER_IS_BETTER else -1
     extra = pd.DataFrame({"difference": values - values.iloc[0], "difference_se": np.nan, "probability_best": np.nan})
     ranked = [name for name in table.index if np.isfinite(values[name])]

@@ -1,43 +1,54 @@
 """Cross-validation and learning curves, by refitting."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import Notice
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Codes, Labels, Vector
+from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, TableLike, Vector
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.families.queries.shape import check_proper
+from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.scores import labeled_trials
 
-type Estimator = BayesClassifier | BayesRegressor | DensityEstimator
+type AnyEstimator = BayesClassifier | BayesRegressor | DensityEstimator
+
+
+@runtime_checkable
+class Splitter(Protocol):
+    """A cross-validator of scikit-learn."""
+
+    def split(self, X: Any, y: Any, groups: Any, /) -> Iterable[tuple[Codes, Codes]]: ...
 
 
 def cross_validate(
-    estimator: Estimator,
-    X: Any,
-    y: Any = None,
+    estimator: AnyEstimator,
+    X: TableLike,
+    y: ColumnLike | None = None,
     *,
-    cv: Any = 10,
-    groups: Any = None,
+    cv: int | Splitter = 10,
+    groups: ColumnLike | None = None,
     loss: Loss | None = None,
-    class_prior: Any = None,
-    data: Any = None,
+    class_prior: ClassPriorLike | None = None,
+    data: FrameLike | None = None,
     random_state: int = 0,
 ) -> xr.Dataset:
     """Refit a copy of the estimator on each split, and score the rows that it did not see.
@@ -54,26 +65,26 @@ def cross_validate(
     tested = np.concatenate([test for _, test in splits])
     times, result = np.bincount(tested, minlength=study.rows), xr.Dataset(coords=obs_coords(study.index))
     for name in scored[0]:
-        sums = np.bincount(tested, np.concatenate([own[name] for own in scored]), study.rows)
+        sums = np.bincount(tested, np.concatenate([figures[name] for figures in scored]), study.rows)
         by_row = np.divide(sums, times, out=np.full(study.rows, np.nan), where=times > 0)
         seen = np.flatnonzero(times)
         result[name], result[f"{name}_se"] = study.summary(by_row[seen], seen)
-        by_split = [study.mean(own[name], test) for own, (_, test) in zip(scored, splits, strict=True)]
+        by_split = [study.mean(figures[name], test) for figures, (_, test) in zip(scored, splits, strict=True)]
         result[f"{name}_by_split"], result[f"{name}_by_row"] = ("split", by_split), ("obs", by_row)
     return result
 
 
 def learning_curve(
-    estimator: Estimator,
-    X: Any,
-    y: Any = None,
+    estimator: AnyEstimator,
+    X: TableLike,
+    y: ColumnLike | None = None,
     *,
-    sizes: Any = None,
-    cv: Any = 5,
-    groups: Any = None,
+    sizes: ArrayLike | None = None,
+    cv: int | Splitter = 5,
+    groups: ColumnLike | None = None,
     loss: Loss | None = None,
-    class_prior: Any = None,
-    data: Any = None,
+    class_prior: ClassPriorLike | None = None,
+    data: FrameLike | None = None,
     random_state: int = 0,
 ) -> xr.Dataset:
     """The figures of `cross_validate` against the number of training `rows`, with `training_` twins.
@@ -93,11 +104,13 @@ def learning_curve(
         scored = [study.score(train[:size], np.concatenate([test, train[:size]])) for train, test in splits]
         line = {}
         for name in scored[0]:
-            held = np.concatenate([own[name][:-size] for own in scored])
+            held = np.concatenate([figures[name][:-size] for figures in scored])
             tested = np.concatenate([test for _, test in splits])
             line[name], line[f"{name}_se"] = study.summary(held, tested)
             trained = np.concatenate([train[:size] for train, _ in splits])
-            line[f"training_{name}"] = study.mean(np.concatenate([own[name][-size:] for own in scored]), trained)
+            line[f"training_{name}"] = study.mean(
+                np.concatenate([figures[name][-size:] for figures in scored]), trained
+            )
         lines.append(line)
     return xr.Dataset.from_dataframe(pd.DataFrame(lines, pd.Index(sizes, name="rows"))).assign_attrs(curve="learning")
 
@@ -112,14 +125,21 @@ def standard_error(values: Vector, groups: Codes | None) -> float:
 
 class _Study:
     def __init__(
-        self, estimator: Estimator, X: Any, y: Any, groups: Any, loss: Loss | None, class_prior: Any, data: Any
+        self,
+        estimator: AnyEstimator,
+        X: TableLike,
+        y: ColumnLike | None,
+        groups: ColumnLike | None,
+        loss: Loss | None,
+        class_prior: ClassPriorLike | None,
+        data: FrameLike | None,
     ) -> None:
         if not isinstance(estimator, BayesClassifier | BayesRegressor | DensityEstimator):
             raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
         if y is None and not isinstance(estimator, DensityEstimator):
             raise ValueError("Give the true states as y.")
-        self.estimator, self.loss, self.rows = estimator, loss, len(X)
         self.x = as_frame(X) if hasattr(X, "columns") else X if isinstance(X, pd.Series) else np.asarray(X)
+        self.estimator, self.loss, self.rows = estimator, loss, len(self.x)
         index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
         self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
@@ -133,7 +153,7 @@ class _Study:
         elif class_prior is not None:
             raise ValueError("class_prior= applies to classifiers. Drop it.")
 
-    def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: Any) -> None:
+    def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: ClassPriorLike | None) -> None:
         """Once for all the rows, as one split may lack a state."""
         chosen, counts = clf.class_prior if class_prior is None else class_prior, np.bincount(self.strata).astype(float)
         if class_prior is None and (chosen is None or callable(chosen)):
@@ -159,11 +179,11 @@ class _Study:
             return np.nan
         return self.summary(values, rows)[0]
 
-    def splits(self, cv: Any, seed: int) -> Iterator[tuple[Codes, Codes]]:
-        if not hasattr(cv, "split"):
+    def splits(self, cv: int | Splitter, seed: int) -> Iterator[tuple[Codes, Codes]]:
+        if not isinstance(cv, Splitter):
             check_count("cv, if not a splitter,", cv, least=2)
             kinds = (StratifiedKFold, StratifiedGroupKFold) if self.strata.any() else (KFold, GroupKFold)
-            cv = kinds[self.groups is not None](cv, shuffle=True, random_state=seed)
+            cv = cast(Splitter, kinds[self.groups is not None](cv, shuffle=True, random_state=seed))
         for train, test in cv.split(np.zeros(self.rows), self.strata, self.groups):
             if self.groups is not None and np.intersect1d(self.groups[train], self.groups[test]).size:
                 raise ValueError(
@@ -180,22 +200,22 @@ class _Study:
         return rows[np.lexsort((unit, (key.rank(method="dense") - 1) / key.transform("nunique")))]
 
     def score(self, train: Codes, test: Codes) -> dict[str, Vector]:
+        """Each figure for each test row, from a copy of the estimator that is fitted to the training rows."""
+
         def part(table: Any, rows: Codes) -> Any:
             return None if table is None else table.iloc[rows] if hasattr(table, "iloc") else table[rows]
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Notice)  # they would repeat for every split
-            warnings.filterwarnings("default", ".*fit.* is bad", Notice)
-            fitted = clone(self.estimator).fit(part(self.x, train), part(self.y, train), part(self.groups, train))
-            x, y = part(self.x, test), part(self.y, test)
-            if isinstance(fitted, DensityEstimator):
-                fitted._fitted.density.check_proper()
-                return {"log_loss": -fitted.score_samples(x)}
-            if isinstance(fitted, BayesRegressor):
-                mean = fitted._fitted.curve.mean(fitted._fitted.read(x))
-                return {"log_loss": -fitted.log_likelihood(x, y).values, "squared_error": (mean - y) ** 2}
-            trials, _ = fitted._trials(x, y, data=part(self.data, test))
+        x, y = part(self.x, test), part(self.y, test)
+        with quietly():  # notices would repeat for every split
+            refit = clone(self.estimator).fit(part(self.x, train), part(self.y, train), part(self.groups, train))
+            model = fitted_model(refit)
+            if isinstance(model, FittedRegression):
+                return {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}
+            if isinstance(refit, DensityEstimator):
+                check_proper(model.density)
+                return {"log_loss": -refit.score_samples(x)}
+            trials, _ = labeled_trials(model, x, y, data=part(self.data, test))
         if self.class_prior is not None:
             trials = replace(trials, scores=trials.scores.under(self.class_prior))
-        own = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
-        return {"log_loss": -own, "risk": row_losses(trials, fitted._loss(self.loss))}
+        log_score = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
+        return {"log_loss": -log_score, "risk": row_losses(trials, model.chosen_loss(self.loss))}

@@ -1,4 +1,4 @@
-"""Fitted objects as JSON and flat arrays. Decoding builds only registered classes, and runs nothing from the file."""
+"""Fitted objects as JSON and flat arrays. Decoding builds only the format's records, and runs nothing from the file."""
 
 import dataclasses
 import datetime
@@ -14,7 +14,7 @@ from scipy import stats
 from bayes_decide.core.labels import label_array, plain
 from bayes_decide.core.loss import Loss, loss_cells
 from bayes_decide.core.types import Array
-from bayes_decide.storage.registry import CLASSES, TAGS
+from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
 _TEXTUAL: dict[str, Any] = {"timestamp": pd.Timestamp, "date": datetime.date.fromisoformat, "decimal": Decimal}
@@ -40,8 +40,9 @@ class Encoder:
 
     def _take_apart(self, value: Any) -> list[Any]:
         match value:
-            case _ if type(value) in TAGS:
-                return [TAGS[type(value)], _fields(value)]
+            case _ if type(value) in BY_CLASS:
+                record = BY_CLASS[type(value)]
+                return [record.tag, record.write(value)]
             case tuple() | list() | range():
                 return ["list" if isinstance(value, list) else "tuple", *value]
             case Mapping():
@@ -63,7 +64,7 @@ class Encoder:
         return self._labeled(value) or _scipy_parts(value) or self._code(value)
 
     def _note_code(self, value: Any) -> None:
-        if callable(value) and type(value) not in TAGS and not _scipy_parts(value):
+        if callable(value) and type(value) not in BY_CLASS and not _scipy_parts(value):
             self._code(value)
 
     def _labeled(self, value: Any) -> list[Any] | None:
@@ -100,12 +101,6 @@ class Encoder:
         if not any(value is known for known in self.code):
             self.code.append(value)
         return ["code", next(place for place, known in enumerate(self.code) if known is value)]
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-    return dict(value.get_params(deep=False))
 
 
 def _scipy_parts(value: Any) -> list[Any] | None:
@@ -165,4 +160,4 @@ class Decoder:
                 return xr.DataArray(*parts)
             case "scipy":
                 return _SCIPY[parts[0]](*parts[1], **parts[2])
-        return _TEXTUAL[tag](parts[0]) if tag in _TEXTUAL else CLASSES[tag](**parts[0])
+        return _TEXTUAL[tag](parts[0]) if tag in _TEXTUAL else BY_TAG[tag].read(parts[0])

@@ -3,22 +3,29 @@
 import copy
 import hashlib
 import json
-import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 import bayes_decide
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import Notice, NotSupportedError, notify
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
-from bayes_decide.fitted.model import Fit
+from bayes_decide.estimators.base import Estimator, fitted_model, with_fitted
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.density import DensityEstimator
+from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.families.catalog.names import Model
+from bayes_decide.families.contract import leaves
+from bayes_decide.families.regression.names import RegressionModel
+from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.trees import posterior_tree
 from bayes_decide.inference.builder import function_name
 from bayes_decide.io.atomic import replacing
 from bayes_decide.storage.codec import Decoder, Encoder
@@ -29,19 +36,31 @@ _ARRAYS = ("float64", "int64", "int8", "json")
 _MOST_POSTERIOR_CELLS = 2_000_000
 
 
-def save(saved: Any, path: PathLike, training_rows: bool = True) -> None:
-    encoder, groups, rows = Encoder(), {}, 0
+type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule
+
+
+def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = True) -> None:
+    encoder = Encoder()
     if isinstance(saved, Rule):
-        content: dict[str, Any] = {"rule": encoder.encode(saved)}
-    else:
-        fit = saved._fitted if training_rows else _without_rows(saved._fitted)
-        encoder.encode(saved.model)  # first, so that `load` can number the user's code from `model=` alone
-        content = {"estimator": encoder.encode(_with_plain_options(saved)), "fit": encoder.encode(fit)}
-        groups, rows = _arviz_groups(saved), len(fit.rows.x)
-        if encoder.code:
-            probe = saved._fitted.probe_rows()
-            content["check"] = encoder.encode((probe, fit.fingerprint(probe)))
-    content["code"] = [function_name(own) for own in encoder.code]
+        _write(path, {"rule": encoder.encode(saved)}, encoder, {}, 0)
+        return
+    whole = fitted_model(saved)
+    kept = whole if training_rows else _without_rows(whole)
+    encoder.encode(saved.model)  # first, so that `load` can number the user's code from `model=` alone
+    content = {"estimator": encoder.encode(_with_plain_options(saved)), "fit": encoder.encode(kept)}
+    if encoder.code:
+        probe = kept.probe_rows()
+        content["check"] = encoder.encode((probe, kept.fingerprint(probe)))
+    _write(path, content, encoder, _arviz_groups(whole), rows := len(kept.rows.x))
+    if rows:
+        notify(
+            f"{Path(path).name} holds the {rows} training rows, for leave-one-out and reports. "
+            "Share it as you would them."
+        )
+
+
+def _write(path: PathLike, content: dict[str, Any], encoder: Encoder, groups: dict[str, xr.Dataset], rows: int) -> None:
+    content = content | {"code": [function_name(function) for function in encoder.code]}
     arrays = {name: np.concatenate([*parts, np.zeros(1, name)]) for name, parts in encoder.pools.items()}
     arrays["json"] = np.frombuffer(json.dumps(content).encode(), np.uint8)
     attrs = {
@@ -50,24 +69,35 @@ def save(saved: Any, path: PathLike, training_rows: bool = True) -> None:
         "training_rows": rows,
         "sha256": _digest(arrays),
     }
-    own = xr.Dataset({name: (f"{name}_position", values) for name, values in arrays.items()})
+    flat = xr.Dataset({name: (f"{name}_position", values) for name, values in arrays.items()})
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), _GROUP: flat, **groups})
+    encoding = {f"/{_GROUP}": {name: {"_FillValue": None} for name in arrays}}
     with replacing(path) as draft:
-        tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), _GROUP: own, **groups})
-        tree.to_netcdf(
-            draft, engine="h5netcdf", encoding={f"/{_GROUP}": {name: {"_FillValue": None} for name in arrays}}
-        )
-    if rows:
-        notify(
-            f"{Path(path).name} holds the {rows} training rows, for leave-one-out and reports. "
-            "Share it as you would them."
-        )
+        tree.to_netcdf(draft, engine="h5netcdf", encoding=encoding)
 
 
-def load(path: PathLike, model: Any = None) -> Any:
-    """The estimator or rule that `save` wrote. Loading runs no code from the file.
+def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
+    """Open the estimator or rule that `save` wrote, in this release or any earlier one. No code in the file is run.
 
-    A model with your own code in it (a PyMC function, a kernel, a transform) needs that again, as `model=`:
-    the function, or whatever `model=` was at the fit. It is checked against the saved one.
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+    model : function, mapping or family, optional
+        Your own code again, if the fit had any: a PyMC function, a kernel or a transform. Give the function, or
+        whatever `model=` was at the fit. It must give the same densities and priors as it did then.
+
+    Returns
+    -------
+    BayesClassifier, BayesRegressor, DensityEstimator or Rule
+        What was saved, with the same labels and predictions.
+
+    Examples
+    --------
+    >>> clf = bd.BayesClassifier("lda").fit([[1], [2], [3], [7], [8], [9]], list("aaabbb"))
+    >>> clf.save("model.nc", training_rows=False)
+    >>> bd.load("model.nc").predict([[2.5], [6.5]]).tolist()
+    ['a', 'b']
     """
     arrays = _read(Path(path))
     content, supplied = json.loads(arrays["json"].tobytes()), Encoder()
@@ -86,10 +116,13 @@ def load(path: PathLike, model: Any = None) -> Any:
             f"{path} holds something that this version does not know ({error}). Upgrade bayes-decide."
         ) from None
     if "rule" in decoded:
-        return decoded["rule"]
+        return cast(Rule, decoded["rule"])
+    estimator, fitted = decoded["estimator"], decoded["fit"]
     if "check" in decoded:
-        _check_unchanged(decoded["fit"], content["code"], *decoded["check"])
-    return decoded["estimator"]._keep(decoded["fit"])
+        _check_unchanged(fitted, content["code"], *decoded["check"])
+    if isinstance(estimator, BayesClassifier):  # the file keeps these two among the estimator's options
+        fitted = replace(fitted, loss=estimator.loss, class_prior_option=estimator.class_prior)
+    return cast(Saved, with_fitted(estimator, fitted))
 
 
 def _read(path: Path) -> dict[str, Array]:
@@ -120,48 +153,53 @@ def _digest(arrays: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def _check_unchanged(fit: Any, names: list[str], probe: Array, expected: Vector) -> None:
+def _check_unchanged(fitted: Fitted, names: list[str], probe: Array, expected: Vector) -> None:
     changed = ValueError(
         f"{listed(names)} is not what was fitted: it gives other densities or priors. Restore it, or refit."
     )
     try:
-        found = fit.fingerprint(probe)
+        found = fitted.fingerprint(probe)
     except Exception as error:
         raise changed from error
     if found.shape != expected.shape or not np.allclose(found, expected, rtol=1e-8, atol=1e-8, equal_nan=True):
         raise changed
 
 
-def _with_plain_options(estimator: Any) -> Any:
-    """A copy whose options need no code: a class prior's function gives way to its draws."""
-    plain = copy.copy(estimator)
-    if callable(getattr(plain, "class_prior", None)):
-        plain.class_prior = plain.class_prior_
+def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
+    """A copy whose options need no code. Its class prior is that of the fit, with draws in place of a function."""
+    plain, fitted = copy.copy(estimator), fitted_model(estimator)
+    if isinstance(plain, BayesClassifier):
+        plain.class_prior = fitted.class_prior if callable(fitted.class_prior_option) else fitted.class_prior_option
     if not isinstance(plain.random_state, int | np.integer):
         plain.random_state = None
     return plain
 
 
-def _without_rows(fit: Any) -> Any:
-    if not isinstance(fit, Fit) or fit.density.holds_rows:
+def _without_rows(fitted: Fitted) -> FittedModel:
+    if not isinstance(fitted, FittedModel) or any(leaf.holds_rows for leaf in leaves(fitted.density)):
         raise NotSupportedError(
-            "This model is made of training rows, so it cannot be saved without. Use model='gaussian'."
+            "This model is made of training rows, so it cannot be saved without.", "Use model='gaussian'."
         )
-    rows = replace(fit.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=None, groups=None)
-    return replace(fit, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
+    if single := [state for state, count in zip(fitted.states, fitted.rows.all_counts, strict=True) if count == 1]:
+        notify(f"State {listed(single)} has one training row, so its mean in the file gives that row away.")
+    return fitted.without_rows()
 
 
-def _arviz_groups(estimator: Any) -> dict[str, xr.Dataset]:
+def _arviz_groups(fitted: Fitted) -> dict[str, xr.Dataset]:
     """A copy of the posterior, cut to a size that is quick to write, with labels that netCDF can hold."""
     try:
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            groups = {name: node.to_dataset() for name, node in estimator.posterior_.children.items()}
+        with quietly():
+            groups = {name: node.to_dataset() for name, node in posterior_tree(fitted).children.items()}
     except NotSupportedError:
         return {}
     cells = sum(variable.size for group in groups.values() for variable in group.data_vars.values())
     for name, group in groups.items():
         group = group.isel(draw=slice(max(group.sizes["draw"] * _MOST_POSTERIOR_CELLS // cells, 10)))
         groups[name] = group.assign_coords(
-            {dim: [str(v) for v in index] for dim, index in group.indexes.items() if index.dtype.kind not in "iufb"}
+            {
+                dim: [str(label) for label in index]
+                for dim, index in group.indexes.items()
+                if index.dtype.kind not in "iufb"
+            }
         )
     return groups

@@ -12,11 +12,12 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.columns.categorical import NumberCoded
 from bayes_decide.families.columns.counts import Counts
 from bayes_decide.families.compose.numeric import NumericFamily, column_scope
-from bayes_decide.families.compose.product import Block
-from bayes_decide.families.contract import Density, Family
+from bayes_decide.families.contract import Block, Density, Family
 from bayes_decide.families.gaussian.family import Gaussian
 from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.inference.builder import ModelFunction
 
+type ColumnKind = str | Family | ModelFunction
 _KINDS = ("normal", "categorical", "bernoulli", "count")
 
 
@@ -31,7 +32,7 @@ class NaiveBayes(NumericFamily):
     takes_unlabeled = True
     merges_exactly = True
 
-    def __init__(self, columns: Mapping[Any, Any] | None = None, *, default: Any = "normal") -> None:
+    def __init__(self, columns: Mapping[Any, ColumnKind] | None = None, *, default: ColumnKind = "normal") -> None:
         self.columns = columns
         self.default = default
 
@@ -49,6 +50,12 @@ class NaiveBayes(NumericFamily):
             if rows.unlabeled is not None and not getattr(kind, "takes_unlabeled", isinstance(kind, str)):
                 raise ValueError(f"{kind!r} cannot learn from unlabeled rows. Drop them, or use a conjugate kind.")
 
+    def like(self, density: Density) -> Family:
+        def same(kind: ColumnKind) -> ColumnKind:
+            return kind.like(density) if isinstance(kind, Family) else kind
+
+        return NaiveBayes({name: same(kind) for name, kind in (self.columns or {}).items()}, default=same(self.default))
+
     def check_mergeable(self) -> None:
         if not all(isinstance(kind, str) for kind in [self.default, *(self.columns or {}).values()]):
             super().check_mergeable()
@@ -64,12 +71,12 @@ class NaiveBayes(NumericFamily):
         normal = np.array([column for column, kind in kinds.items() if kind == "normal"], dtype=np.intp)
         blocks = super().numeric_blocks(rows, normal)
         for column in np.setdiff1d(columns, normal):
-            scope = column_scope(rows, column)
-            blocks.append(Block(column[None], _fit_column(kinds[column], rows.columns(column[None], scope)), scope))
+            density = _fit_column(kinds[column], rows.columns(column[None]))
+            blocks.append(Block(column[None], density, column_scope(rows, column)))
         return blocks
 
 
-def _fit_column(kind: Any, rows: Training) -> Density:
+def _fit_column(kind: ColumnKind, rows: Training) -> Density:
     if not isinstance(kind, str):
         return (kind if isinstance(kind, Family) else PyMCModel(kind)).fit(rows)
     if kind == "count":

@@ -8,12 +8,16 @@ from bayes_decide.families.catalog.naive_bayes import NaiveBayes
 from bayes_decide.families.contract import Family
 from bayes_decide.families.gaussian.family import Gaussian
 from bayes_decide.families.mixture.family import Mixture
-from bayes_decide.families.nonparametric.histogram_family import Histogram
-from bayes_decide.families.nonparametric.kde_family import KernelDensity
+from bayes_decide.families.nonparametric.histogram import Histogram
+from bayes_decide.families.nonparametric.kde import KernelDensity
 from bayes_decide.families.nonparametric.neighbors import NearestNeighbors
 from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.pymc.student_t import StudentT
 from bayes_decide.families.stack.family import Stack
+from bayes_decide.inference.builder import ModelFunction
+
+type Model = str | Family | ModelFunction | Mapping[Any, ModelFunction]
+"""A name, a family, a PyMC function, or one such function for each state."""
 
 NAMED: dict[str, Callable[[], Family]] = {
     "auto": Stack,
@@ -28,7 +32,7 @@ NAMED: dict[str, Callable[[], Family]] = {
 }
 
 
-def as_family(model: Any) -> Family:
+def as_family(model: Model) -> Family:
     if isinstance(model, Family):
         return model
     if isinstance(model, str):

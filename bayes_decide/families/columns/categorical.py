@@ -12,14 +12,28 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import unit_sums
-from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import EXACT_DRAWS, DrawnOnDemand, LeftOut, Maximum, as_chains
+from bayes_decide.families.abilities import (
+    Discrete,
+    HasEvidence,
+    HasMaximum,
+    HasPosterior,
+    HasProperPrior,
+    HasPyMCModel,
+    LeavesOut,
+    LeftOut,
+    Maximum,
+    Samples,
+)
+from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
 from bayes_decide.inference.declaring import dimension, for_rows, state_dims
 
 
 @dataclass(frozen=True, eq=False)
-class Categorical(DrawnOnDemand):
+class Categorical(
+    ClosedForm, Samples, Discrete, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence
+):
     counts: Table
     """By (state, level)."""
     concentration: Vector
@@ -29,11 +43,12 @@ class Categorical(DrawnOnDemand):
 
     title = "a categorical column"
     block_rows = 4096
+    holds_rows = False
 
     @classmethod
     def fit(cls, rows: Training) -> "Categorical":
         levels, merged = rows.levels[0] or (), rows.statistics
-        counts = count_levels(rows.x[:, 0], rows, len(levels)) if merged is None else merged.table(0, levels)
+        counts = rows.count_levels(rows.x[:, 0], len(levels)) if merged is None else merged.table(0, levels)
         return Categorical(counts, np.ones(len(levels)), rows.column_seed)
 
     def codes(self, x: Table) -> Vector:
@@ -72,8 +87,8 @@ class Categorical(DrawnOnDemand):
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         return self.sample_codes(state, n, rng, draw)[:, None].astype(np.float64)
 
-    def discrete(self, columns: int) -> Mask:
-        return np.ones(columns, dtype=bool)
+    def discrete(self) -> bool:
+        return True
 
     def left_out(self, rows: Training) -> LeftOut:
         codes = self.codes(rows.x)
@@ -85,22 +100,22 @@ class Categorical(DrawnOnDemand):
         table[seen] = np.log((smoothed.T[level] - alike) / (smoothed.sum(axis=1) - beside))
         return LeftOut(table)
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        level = rows.name("level")
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        level = f"{scope}level"
         shares = as_chains(("state", level), self._drawn)
-        return xr.Dataset({rows.name("probability"): shares}, {level: label_array(self.level_labels(rows))})
+        return xr.Dataset({f"{scope}probability": shares}, {level: label_array(self.level_labels(rows))})
 
-    def declare(self, rows: Training, state: int | None) -> None:
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
         import pymc as pm
 
         if len(self.concentration) < 2:
             return
         rows = rows if state is None else rows.only(state)
-        dims = (*state_dims(state), dimension(rows, "level", self.level_labels(rows)))
-        shares = pm.Dirichlet(rows.name("probability"), self.concentration, dims=dims)
+        dims = (*state_dims(state), dimension(f"{scope}level", self.level_labels(rows)))
+        shares = pm.Dirichlet(f"{scope}probability", self.concentration, dims=dims)
         codes = self.codes(rows.x)
         seen = ~np.isnan(codes)
-        pm.Categorical(rows.name("rows"), for_rows(shares, rows, state, seen), observed=codes[seen].astype(np.int64))
+        pm.Categorical(f"{scope}rows", for_rows(shares, rows.state[seen], state), observed=codes[seen].astype(np.int64))
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, counts=0 * self.counts)
@@ -124,7 +139,7 @@ class NumberCoded(Categorical):
         empty = cls(np.zeros(0), np.ones(len(values)), rows.column_seed, values=values, feature=rows.features[0])
         if rows.statistics is not None:
             return replace(empty, counts=rows.statistics.table(0, tuple(values.tolist())))
-        return replace(empty, counts=count_levels(empty.codes(rows.x), rows, len(values)))
+        return replace(empty, counts=rows.count_levels(empty.codes(rows.x), len(values)))
 
     def codes(self, x: Table) -> Vector:
         place = np.searchsorted(self.values, x[:, 0]).clip(max=len(self.values) - 1)
@@ -138,13 +153,6 @@ class NumberCoded(Categorical):
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         return self.values[self.sample_codes(state, n, rng, draw), None]
-
-
-def count_levels(codes: Vector, rows: Training, levels: int) -> Table:
-    seen = ~np.isnan(codes)
-    cell = rows.state[seen] * levels + codes[seen].astype(np.intp)
-    weight = None if rows.weight is None else rows.weight[seen]
-    return np.bincount(cell, weight, len(rows.states) * levels).reshape(-1, levels).astype(np.float64)
 
 
 def multinomial_maximum(counts: Floats) -> float:

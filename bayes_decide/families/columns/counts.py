@@ -9,9 +9,21 @@ import xarray as xr
 from scipy.special import gammaln, xlogy
 
 from bayes_decide.core.rows import unit_sums
-from bayes_decide.core.types import Floats, Label, Mask, Table, Vector
+from bayes_decide.core.types import Floats, Label, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import EXACT_DRAWS, DrawnOnDemand, LeftOut, Maximum, as_chains
+from bayes_decide.families.abilities import (
+    Discrete,
+    HasEvidence,
+    HasMaximum,
+    HasPosterior,
+    HasProperPrior,
+    HasPyMCModel,
+    LeavesOut,
+    LeftOut,
+    Maximum,
+    Samples,
+)
+from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
 from bayes_decide.families.numerics.ellipsoids import log_gamma_ratio
 from bayes_decide.inference.declaring import for_rows, state_dims
 
@@ -19,7 +31,9 @@ _PRIOR_SHAPE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Counts(DrawnOnDemand):
+class Counts(
+    ClosedForm, Samples, Discrete, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence
+):
     """Each state's rate has an exponential prior around the column's mean, so the predictive is negative binomial."""
 
     feature: Label
@@ -30,14 +44,15 @@ class Counts(DrawnOnDemand):
     draw_count: int = EXACT_DRAWS
 
     title = "a count column"
+    holds_rows = False
 
     @classmethod
     def fit(cls, rows: Training) -> Self:
         count, seen = _checked(rows.x, rows.features[0])
         total, number = (np.bincount(rows.state, rows.row_weight * v, len(rows.states)) for v in (count, seen))
         if rows.statistics is not None:
-            each = rows.statistics.each
-            total, number = np.round(each.count * each.mean)[:, 0], each.count[:, 0]
+            moments = rows.statistics.by_column
+            total, number = np.round(moments.count * moments.mean)[:, 0], moments.count[:, 0]
         prior_rate = _PRIOR_SHAPE * (number.sum() + 1) / (total.sum() + 1)
         return cls(rows.features[0], total.astype(float), number.astype(float), float(prior_rate), rows.column_seed)
 
@@ -67,24 +82,24 @@ class Counts(DrawnOnDemand):
         mean = rng.gamma(shape[state], 1 / rate[state], n) if draw is None else self._drawn[draw, state]
         return rng.poisson(mean, n)[:, None].astype(np.float64)
 
-    def discrete(self, columns: int) -> Mask:
-        return np.ones(columns, dtype=bool)
+    def discrete(self) -> bool:
+        return True
 
     def left_out(self, rows: Training) -> LeftOut:
         own, (shape, rate) = np.eye(len(self.total))[rows.state], self._gamma
         count, seen = (unit_sums(rows.units, own * column[:, None]) for column in _checked(rows.x, self.feature))
         return LeftOut(self._negative_binomial(rows.x, shape - count, rate - seen))
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        return xr.Dataset({rows.name("rate"): as_chains(("state",), self._drawn)})
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        return xr.Dataset({f"{scope}rate": as_chains(("state",), self._drawn)})
 
-    def declare(self, rows: Training, state: int | None) -> None:
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
         import pymc as pm
 
         rows = rows if state is None else rows.only(state)
-        rate = pm.Gamma(rows.name("rate"), _PRIOR_SHAPE, self.prior_rate, dims=state_dims(state))
+        rate = pm.Gamma(f"{scope}rate", _PRIOR_SHAPE, self.prior_rate, dims=state_dims(state))
         seen = ~np.isnan(rows.x[:, 0])
-        pm.Poisson(rows.name("rows"), for_rows(rate, rows, state, seen), observed=rows.x[seen, 0].astype(np.int64))
+        pm.Poisson(f"{scope}rows", for_rows(rate, rows.state[seen], state), observed=rows.x[seen, 0].astype(np.int64))
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, total=0 * self.total, rows=0 * self.rows)

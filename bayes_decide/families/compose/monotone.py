@@ -9,16 +9,23 @@ import numpy as np
 from scipy import special
 
 from bayes_decide.core.types import Codes, Vector
+from bayes_decide.data.training import Training
 from bayes_decide.families.numerics.tuning import peak
 
+type MapChoice = str | Callable[[Vector], Vector]
+MAP_NAMES = ("log", "logit", "yeo-johnson")
 _POWERS = np.linspace(0, 2, 41).tolist()
 """Within these the map is onto the whole line, so that the density still integrates to one."""
 
 
-class Transform(ABC):
+class MonotoneMap(ABC):
     domain: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     parameters: ClassVar[int] = 0
     """How many were fitted to the rows."""
+
+    @property
+    def rising(self) -> bool:
+        return True
 
     @abstractmethod
     def forward(self, x: Vector) -> Vector: ...
@@ -31,7 +38,7 @@ class Transform(ABC):
 
 
 @dataclass(frozen=True)
-class Log(Transform):
+class Log(MonotoneMap):
     domain = (0.0, np.inf)
 
     def forward(self, x: Vector) -> Vector:
@@ -45,7 +52,7 @@ class Log(Transform):
 
 
 @dataclass(frozen=True)
-class Logit(Transform):
+class Logit(MonotoneMap):
     domain = (0.0, 1.0)
 
     def forward(self, x: Vector) -> Vector:
@@ -59,7 +66,7 @@ class Logit(Transform):
 
 
 @dataclass(frozen=True)
-class YeoJohnson(Transform):
+class YeoJohnson(MonotoneMap):
     """Of the column as measured from its median, in typical distances from it, so that units do not matter."""
 
     center: float
@@ -77,10 +84,10 @@ class YeoJohnson(Transform):
         unit = float(np.median(distance)) if len(distance) else 1.0
 
         def likelihood(power: float) -> float:
-            own = cls(center, unit, power)
-            z = own.forward(x)
+            candidate = cls(center, unit, power)
+            z = candidate.forward(x)
             within = z - (np.bincount(state, z) / np.maximum(np.bincount(state), 1))[state]
-            return float(own.log_slope(x).sum() - len(x) / 2 * np.log(within.var() + 1e-6 * z.var() + 1e-300))
+            return float(candidate.log_slope(x).sum() - len(x) / 2 * np.log(within.var() + 1e-6 * z.var() + 1e-300))
 
         return cls(center, unit, peak(_POWERS, likelihood))
 
@@ -98,12 +105,17 @@ class YeoJohnson(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Transform):
-    """The user's function. Its slope and inverse are found numerically, starting from the training range."""
+class UserMap(MonotoneMap):
+    """The user's function. Its slope and inverse are found numerically, starting from `low` and `high`."""
 
     function: Callable[[Vector], Vector]
     low: float
     high: float
+    """Two points in its domain: the means of the training values below and above their mean, which give no row away."""
+
+    @property
+    def rising(self) -> bool:
+        return bool(np.diff(self.forward(np.array([self.low, self.high])))[0] > 0)
 
     def forward(self, x: Vector) -> Vector:
         with np.errstate(all="ignore"):
@@ -127,7 +139,7 @@ class Given(Transform):
         """By bisection. Beyond the domain the function is NaN, which counts as too far."""
         reach = (self.high - self.low) * 1e12
         low, high = np.full(len(z), self.low - reach), np.full(len(z), self.high + reach)
-        rising = np.diff(self.forward(np.array([self.low, self.high])))[0] > 0
+        rising = self.rising
         for _ in range(160):
             middle = (low + high) / 2
             value = self.forward(middle)
@@ -136,3 +148,18 @@ class Given(Transform):
         x = np.where(low < self.low, high, low)
         size = np.abs(z) + np.ptp(self.forward(np.array([self.low, self.high])))
         return np.where(np.abs(self.forward(x) - z) <= 1e-4 * size, x, np.nan)
+
+
+def fit_map(choice: MapChoice | None, rows: Training, column: int) -> MonotoneMap | None:
+    """The chosen map of one column, with whatever it learns from the rows."""
+    seen = ~np.isnan(rows.x[:, column])
+    x = rows.x[seen, column]
+    if choice == "yeo-johnson":
+        return YeoJohnson.fit(x, rows.state[seen]) if len(x) else None
+    if not callable(choice):
+        return {"log": Log(), "logit": Logit(), None: None}[choice]
+    user_map = UserMap(choice, float(x[x <= x.mean()].mean()), float(x[x >= x.mean()].mean()))
+    steps = np.diff(user_map.forward(np.unique(x)))
+    if (steps > 0).any() and (steps < 0).any():
+        raise ValueError(f"The transform of column {rows.features[column]!r} is not monotone, so it has no Jacobian.")
+    return user_map

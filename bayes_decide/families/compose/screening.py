@@ -1,10 +1,11 @@
 """Columns that say nothing new."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training, take_columns
@@ -16,8 +17,8 @@ _WIDEST = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
-    """Columns that are left out of the model, and how to rebuild them in samples."""
+class Redundant:
+    """Columns that are left out of the model, each a linear function of some `sources` among the others."""
 
     columns: Codes
     sources: Codes
@@ -26,17 +27,17 @@ class Derived:
     """By (source, column)."""
 
     @classmethod
-    def none(cls) -> "Derived":
+    def none(cls) -> "Redundant":
         return cls(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros((0, 0)))
 
     def contradicted(self, x: Table) -> Mask:
         """Which rows differ, beyond rounding, from what the other columns imply."""
         size = np.abs(self.intercept) + np.abs(x[:, self.sources]) @ np.abs(self.slope)
-        off = np.abs(x[:, self.columns] - self.intercept - x[:, self.sources] @ self.slope)
+        off = np.abs(x[:, self.columns] - self.implied(x))
         return np.asarray((off > 1e-4 * size).any(axis=1))
 
-    def restore(self, x: Table) -> Table:
-        """The rows, with a gap filled wherever a derived column and the other sources fix its value."""
+    def fill_gaps(self, x: Table) -> Table:
+        """The rows, with a gap filled wherever a redundant column and the other sources fix its value."""
         if not len(self.sources) or not np.isnan(x[:, self.sources]).any():
             return x
         x = x.copy()
@@ -48,84 +49,80 @@ class Derived:
             x[row, sources[place]] = unexplained / slope[place]
         return x
 
-    def restored(self, rows: Training) -> Training:
-        unlabeled = None if rows.unlabeled is None else self.restore(rows.unlabeled)
-        return replace(rows, x=self.restore(rows.x), unlabeled=unlabeled)
-
-    def fill(self, x: Table) -> None:
-        x[:, self.columns] = self.intercept + x[:, self.sources] @ self.slope
+    def implied(self, x: Table) -> Table:
+        """The values that the sources imply for the redundant columns."""
+        return np.asarray(self.intercept + x[:, self.sources] @ self.slope)
 
 
-def screen(rows: Training, copies_only: bool = False) -> Derived:
+def screen(rows: Training, copies_only: bool = False) -> Redundant:
     """Find the numeric columns that are constant, never measured, or linear functions of earlier ones.
 
     With `copies_only`, a function of several columns is kept: to a family of independent columns it is news.
     """
     numeric = rows.numeric
-    x = take_columns(rows.x, numeric)
-    if rows.unlabeled is not None:
-        x = np.vstack([x, take_columns(rows.unlabeled, numeric)])
     if not len(numeric):
-        return Derived.none()
-    # What varies freely in a few rows does so in all of them, so most tables need only a glance.
-    glance = x[:: max(1, len(x) // max(_GLANCE, 4 * len(numeric)))]
-    found = _redundant(glance, copies_only)
-    if len(found.columns) and len(glance) < len(x):
-        found = _redundant(x, copies_only)
-    derived = Derived(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
-    announce(derived, rows)
-    return derived
+        return Redundant.none()
+    if (statistics := rows.statistics) is not None:
+        found = _from_moments(statistics.by_column.total(), statistics.complete.total(), copies_only)
+    else:
+        x = take_columns(rows.x if rows.unlabeled is None else np.vstack([rows.x, rows.unlabeled]), numeric)
+        # What varies freely in a few rows does so in all of them, so most tables need only a glance.
+        glance = x[:: max(1, len(x) // max(_GLANCE, 4 * len(numeric)))]
+        found = _from_rows(glance, copies_only)
+        if len(found.columns) and len(glance) < len(x):
+            found = _from_rows(x, copies_only)
+    redundant = Redundant(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
+    _announce(redundant, rows)
+    return redundant
 
 
-def announce(derived: Derived, rows: Training) -> None:
-    follows = derived.slope.any(axis=0)
+def _announce(redundant: Redundant, rows: Training) -> None:
+    follows = redundant.slope.any(axis=0)
     reasons = {
-        "is never measured": np.isnan(derived.intercept),
-        "is constant": ~follows & ~np.isnan(derived.intercept),
+        "is never measured": np.isnan(redundant.intercept),
+        "is constant": ~follows & ~np.isnan(redundant.intercept),
         "is a linear function of earlier columns": follows,
     }
     for reason, chosen in reasons.items():
         if chosen.any():
-            names = listed(rows.features[column] for column in derived.columns[chosen])
-            rows.notify(f"Column {names} {reason} in the training rows, so it is left out of the model.")
+            names = listed(rows.features[column] for column in redundant.columns[chosen])
+            notify(f"Column {names} {reason} in the training rows, so it is left out of the model.")
 
 
-def _redundant(x: Table, copies_only: bool) -> Derived:
-    each = Moments.of(x, np.zeros(len(x), dtype=np.intp), 1, matrix=False)
-    complete = x[~np.isnan(x[:, ~is_constant(each)]).any(axis=1)] if (each.count < len(x)).any() else x
+def _from_rows(x: Table, copies_only: bool) -> Redundant:
+    by_column = Moments.of(x, np.zeros(len(x), dtype=np.intp), 1, matrix=False)
+    complete = x[~np.isnan(x[:, ~by_column.is_constant()]).any(axis=1)] if (by_column.count < len(x)).any() else x
     if x.shape[1] > _WIDEST:
-        return redundant_columns(each, None, copies_only)
-    return redundant_columns(
-        each, Moments.of(np.nan_to_num(complete), np.zeros(len(complete), dtype=np.intp), 1), copies_only
+        return _from_moments(by_column, None, copies_only)
+    return _from_moments(
+        by_column, Moments.of(np.nan_to_num(complete), np.zeros(len(complete), dtype=np.intp), 1), copies_only
     )
 
 
-def is_constant(total: Moments) -> Mask:
-    """Whether each column's spread is within the rounding of its own values."""
-    return np.asarray(total.squares[0] <= total.count[0] * (4 * np.finfo(float).eps * total.mean[0]) ** 2)
-
-
-def redundant_columns(each: Moments, together: Moments | None, copies_only: bool) -> Derived:
+def _from_moments(by_column: Moments, joint: Moments | None, copies_only: bool) -> Redundant:
     """From one state's moments: of each column over its measured rows, and of the complete rows."""
-    dropped = is_constant(each)
-    intercept = np.where(each.count[0] > 0, each.mean[0], np.nan)
+    dropped = by_column.is_constant()
+    intercept = np.where(by_column.count[0] > 0, by_column.mean[0], np.nan)
     slopes: dict[int, tuple[Codes, Vector]] = {}
-    if together is not None and together.count[0, 0] > 2:
-        varying = np.flatnonzero(~dropped & ~is_constant(together))
-        spread = np.sqrt(together.squares[0, varying])
-        correlation = together.columns(varying).scatter[0] / np.outer(spread, spread)
+    if joint is not None and joint.count[0, 0] > 2:
+        varying = np.flatnonzero(~dropped & ~joint.is_constant())
+        spread = np.sqrt(joint.squares[0, varying])
+        correlation = joint.columns(varying).scatter[0] / np.outer(spread, spread)
         for column, (sources, slope) in _dependencies(
-            correlation, 0 if copies_only else int(together.count[0, 0])
+            correlation, 0 if copies_only else int(joint.count[0, 0])
         ).items():
-            own, others = varying[column], varying[sources]
-            slopes[own] = others, slope * spread[column] / spread[sources]
-            dropped[own], intercept[own] = True, together.mean[0, own] - together.mean[0, others] @ slopes[own][1]
+            dependent, others = varying[column], varying[sources]
+            slopes[dependent] = others, slope * spread[column] / spread[sources]
+            dropped[dependent], intercept[dependent] = (
+                True,
+                joint.mean[0, dependent] - joint.mean[0, others] @ slopes[dependent][1],
+            )
     columns = np.flatnonzero(dropped)
     table = np.zeros((len(dropped), len(columns)))
-    for own, (others, slope) in slopes.items():
-        table[others, np.searchsorted(columns, own)] = slope
+    for dependent, (others, slope) in slopes.items():
+        table[others, np.searchsorted(columns, dependent)] = slope
     used = np.flatnonzero(table.any(axis=1))
-    return Derived(columns, used, intercept[columns], table[used])
+    return Redundant(columns, used, intercept[columns], table[used])
 
 
 def _dependencies(correlation: Table, rows: int) -> dict[int, tuple[Codes, Vector]]:

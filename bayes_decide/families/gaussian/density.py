@@ -11,16 +11,36 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Density, DrawnOnDemand, LeftOut, Maximum
+from bayes_decide.families.abilities import (
+    HasCdf,
+    HasEvidence,
+    HasMaximum,
+    HasNormals,
+    HasPosterior,
+    HasProperPrior,
+    HasPyMCModel,
+    LeavesOut,
+    LeavesOutRoughly,
+    LeftOut,
+    Maximum,
+    MayShareParameters,
+    NamesMethod,
+    Samples,
+    lacks,
+)
+from bayes_decide.families.contract import Density
 from bayes_decide.families.gaussian import downdate
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
 from bayes_decide.families.gaussian.incomplete import moments_by_em
-from bayes_decide.families.gaussian.predictive import Parameters, normal, student_t
+from bayes_decide.families.gaussian.predictive import GaussianDraws, normal, student_t
 from bayes_decide.families.gaussian.priors import shrinkage_prior
+from bayes_decide.families.numerics.draws import ClosedForm
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.numerics.independent import Axes
-from bayes_decide.families.queries.leave_out import assign_folds, by_refitting
+from bayes_decide.families.numerics.folds import assign_folds
+from bayes_decide.families.numerics.independent import Independent
+from bayes_decide.families.queries.leave_out import by_refitting
 from bayes_decide.families.queries.monte_carlo import MonteCarloDensity
+from bayes_decide.families.queries.scoring import NO_DRAWS
 from bayes_decide.inference.convergence import Convergence
 
 _AMPLE_ROWS_A_FEATURE = 200
@@ -28,7 +48,21 @@ _FOLDS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class ExactGaussian(DrawnOnDemand):
+class ExactGaussian(
+    ClosedForm,
+    Samples,
+    LeavesOut,
+    LeavesOutRoughly,
+    HasPosterior,
+    HasPyMCModel,
+    HasProperPrior,
+    HasMaximum,
+    HasEvidence,
+    HasNormals,
+    HasCdf,
+    NamesMethod,
+    MayShareParameters,
+):
     """The conjugate posterior. With no draws it is the plug-in normal, and otherwise the Student-t predictive."""
 
     form: Form
@@ -38,7 +72,8 @@ class ExactGaussian(DrawnOnDemand):
     draw_count: int
     incomplete: bool = False
 
-    title = "a plug-in Gaussian"
+    title = "a Gaussian"
+    holds_rows = False
     block_rows = 4096
 
     @cached_property
@@ -46,14 +81,14 @@ class ExactGaussian(DrawnOnDemand):
         return Posterior.of(self.prior, self.moments, self.form)
 
     @cached_property
-    def predictive(self) -> Ellipsoids | Axes:
+    def predictive(self) -> Ellipsoids | Independent:
         return student_t(self.conjugate) if self.draws else normal(self.conjugate.mean, self.conjugate.covariance())
 
     @cached_property
-    def _parameters(self) -> Parameters:
+    def _parameters(self) -> GaussianDraws:
         if not self.draws:
-            return Parameters(self.form, self.conjugate.mean[None], self.conjugate.covariance()[None])
-        return Parameters.drawn(self.conjugate, self.draws, np.random.default_rng(self.seed))
+            return GaussianDraws(self.form, self.conjugate.mean[None], self.conjugate.covariance()[None])
+        return GaussianDraws.drawn(self.conjugate, self.draws, np.random.default_rng(self.seed))
 
     def log_likelihood(self, x: Table) -> Table:
         return self.predictive.log_density(x)
@@ -62,21 +97,32 @@ class ExactGaussian(DrawnOnDemand):
         return self.predictive.sample(state, n, rng) if draw is None else self._parameters.sample(state, n, rng, draw)
 
     @property
-    def joint(self) -> bool:
+    def shares_parameters(self) -> bool:
         return self.form == "shared"
 
     @property
     def method(self) -> str:
-        return "approximate (EM over missing values)" if self.incomplete and self.draws else super().method
+        if not self.draws:
+            return "point estimate"
+        return "approximate (EM over missing values)" if self.incomplete else "exact"
 
     def draw_log_likelihood(self, x: Table) -> Floats:
-        return self._parameters.log_likelihood(x) if self.draws else super().draw_log_likelihood(x)
+        if not self.draws:
+            raise lacks("a plug-in Gaussian", **NO_DRAWS)
+        return self._parameters.log_likelihood(x)
 
     def left_out(self, rows: Training) -> LeftOut:
-        if self.incomplete and rows.rough:
-            rows = replace(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
-        elif self.incomplete and rows.all_counts.sum() < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
+        if self.incomplete and rows.all_counts.sum() < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
             return LeftOut(by_refitting(self._refitted, rows, _FOLDS))
+        return self._downdated(rows)
+
+    def rough_left_out(self, rows: Training) -> LeftOut:
+        """With gaps, ten folds are each taken back out whole, which is far quicker than refits."""
+        if self.incomplete:
+            rows = replace(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
+        return self._downdated(rows)
+
+    def _downdated(self, rows: Training) -> LeftOut:
         return LeftOut(downdate.left_out(self.conjugate, self.moments, rows, plugin=not self.draws))
 
     def _refitted(self, rows: Training) -> Density:
@@ -86,13 +132,13 @@ class ExactGaussian(DrawnOnDemand):
         )
         return replace(self, moments=moments, prior=prior)
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        return self._parameters.to_xarray(rows)
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        return self._parameters.to_xarray(rows.features, scope)
 
-    def declare(self, rows: Training, state: int | None) -> None:
-        from bayes_decide.families.gaussian.model import declare_gaussian
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
+        from bayes_decide.families.gaussian.model import declare_gaussian  # it loads PyMC
 
-        declare_gaussian(self.form, self.prior, self.moments, rows, state)
+        declare_gaussian(self.form, self.prior, self.moments, rows, state, scope)
 
     def before_data(self, rows: Training) -> Density:
         self._check_prior("draws from its prior")
@@ -101,12 +147,12 @@ class ExactGaussian(DrawnOnDemand):
     def log_evidence(self, rows: Training) -> float:
         self._check_prior("evidence")
         if self.incomplete:
-            raise NotSupportedError("Rows with missing values leave no evidence in closed form. Use loo().")
+            raise NotSupportedError("Rows with missing values leave no evidence in closed form.", "Use loo().")
         return self.conjugate.log_evidence()
 
     def _check_prior(self, what: str) -> None:
         if not self.prior.proper:
-            raise NotSupportedError(f"The flat prior is improper, so there is no {what}. Use prior='shrinkage'.")
+            raise NotSupportedError(f"The flat prior is improper, so there is no {what}.", "Use prior='shrinkage'.")
 
     def maximum(self, rows: Training) -> Maximum:
         try:
@@ -115,14 +161,10 @@ class ExactGaussian(DrawnOnDemand):
         except np.linalg.LinAlgError:
             fitted = None
         if fitted is None or not fitted.is_proper().all():
-            raise NotSupportedError("A covariance is singular, so the likelihood has no maximum. Use loo().")
+            raise NotSupportedError("A covariance is singular, so the likelihood has no maximum.", "Use loo().")
         table = normal(fitted.mean, fitted.fitted_covariance()).log_density(rows.x)
         spreads = fitted.nu.size * fitted.order * (fitted.order + 1) // 2
-        return Maximum(float(rows.own(table).sum()), fitted.mean.size + spreads)
-
-    @property
-    def has_cdf(self) -> bool:
-        return True
+        return Maximum(float(rows.at_true_state(table).sum()), fitted.mean.size + spreads)
 
     def cdf(self, values: Vector) -> Table:
         own = self.predictive
@@ -137,14 +179,24 @@ class ExactGaussian(DrawnOnDemand):
 
 
 @dataclass(frozen=True, eq=False)
-class SampledGaussian(MonteCarloDensity):
+class SampledGaussian(
+    MonteCarloDensity,
+    HasPosterior,
+    HasPyMCModel,
+    HasProperPrior,
+    HasMaximum,
+    HasEvidence,
+    HasNormals,
+    MayShareParameters,
+):
     """The same model, with draws from NUTS."""
 
     exact: ExactGaussian
-    parameters: Parameters
+    parameters: GaussianDraws
     diverging: Floats
 
     title = "a sampled Gaussian"
+    holds_rows = False
 
     @property
     def draws(self) -> int:
@@ -155,8 +207,8 @@ class SampledGaussian(MonteCarloDensity):
         return int(self.parameters.mean.shape[1])
 
     @property
-    def joint(self) -> bool:
-        return self.exact.joint
+    def shares_parameters(self) -> bool:
+        return self.exact.shares_parameters
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         return self.parameters.log_likelihood(x)
@@ -164,19 +216,19 @@ class SampledGaussian(MonteCarloDensity):
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
         return self.parameters.sample(state, n, rng, draw)
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        return self.parameters.to_xarray(rows)
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        return self.parameters.to_xarray(rows.features, scope)
 
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset({"diverging": (("chain", "draw"), self.diverging)})
 
     def convergence(self, rows: Training) -> list[Convergence]:
-        posterior, divergences = self.posterior(rows), int(self.diverging.sum())
+        posterior, divergences = self.posterior(rows, ""), int(self.diverging.sum())
         by_state = (posterior.isel(state=state).data_vars.values() for state in range(self.states))
         return [Convergence.of([variable.values for variable in own], divergences) for own in by_state]
 
-    def declare(self, rows: Training, state: int | None) -> None:
-        self.exact.declare(rows, state)
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
+        self.exact.declare(rows, state, scope)
 
     def before_data(self, rows: Training) -> Density:
         return self.exact.before_data(rows)

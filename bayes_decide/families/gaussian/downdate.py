@@ -13,7 +13,7 @@ from bayes_decide.families.gaussian.conjugate import Posterior
 from bayes_decide.families.gaussian.incomplete import expected_moments, fitted_normals
 from bayes_decide.families.gaussian.predictive import normal, student_t
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids, log_density
-from bayes_decide.families.numerics.independent import Axes
+from bayes_decide.families.numerics.independent import Independent
 
 _SAFE = 1e-7
 """A downdate that leaves less than this share of a determinant has lost too many digits."""
@@ -36,7 +36,7 @@ def left_out(posterior: Posterior, moments: Moments, rows: Training, plugin: boo
 
 
 def downdated(
-    posterior: Posterior, moments: Moments, shapes: Ellipsoids | Axes, x: Table, state: Codes, plugin: bool
+    posterior: Posterior, moments: Moments, shapes: Ellipsoids | Independent, x: Table, state: Codes, plugin: bool
 ) -> Table:
     """Each row without itself, given the posterior predictive `shapes`. Whatever breaks down is NaN."""
     with np.errstate(all="ignore"):

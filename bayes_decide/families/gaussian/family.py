@@ -7,17 +7,19 @@ from typing import Any, Literal
 import numpy as np
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_choice, check_count
+from bayes_decide.core.types import Floats, Label, Table
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.numeric import NumericFamily
-from bayes_decide.families.compose.screening import Derived
-from bayes_decide.families.contract import CHAINS, Density, affordable_draws
+from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.incomplete import moments_by_em
-from bayes_decide.families.gaussian.predictive import Parameters
+from bayes_decide.families.gaussian.predictive import GaussianDraws
 from bayes_decide.families.gaussian.priors import NormalInverseWishart, given_prior, shrinkage_prior
+from bayes_decide.families.numerics.draws import CHAINS, affordable_draws
 from bayes_decide.inference.builder import open_model
 from bayes_decide.inference.nuts import sample_model, sampler_settings
 
@@ -66,11 +68,11 @@ class Gaussian(NumericFamily):
         if self.inference == "nuts" and rows.unlabeled is not None:
             raise ValueError("Unlabeled rows are used by EM, not by NUTS. Use inference='exact', or drop them.")
 
-    def screened(self, rows: Training) -> Derived:
+    def screened(self, rows: Training) -> Redundant:
         # The user's prior is written for all the columns, and is proper whatever they hold.
-        return Derived.none() if isinstance(self.prior, NormalInverseWishart) else super().screened(rows)
+        return Redundant.none() if isinstance(self.prior, NormalInverseWishart) else super().screened(rows)
 
-    def fit_numeric(self, rows: Training) -> Density:
+    def fit_numeric(self, rows: Training) -> ExactGaussian | SampledGaussian:
         matrix = self.covariance in MATRIX_FORMS
         if rows.statistics is not None:
             return self._fit_statistics(rows, matrix)
@@ -82,15 +84,15 @@ class Gaussian(NumericFamily):
         if self.inference == "nuts":
             super().check_mergeable()
 
-    def _fit_statistics(self, rows: Training, matrix: bool) -> Density:
+    def _fit_statistics(self, rows: Training, matrix: bool) -> ExactGaussian:
         """EM would need many passes, so rows with gaps are represented by those among the sample."""
         assert rows.statistics is not None
-        whole, measured = rows.statistics.together, rows.statistics.each
+        whole, measured = rows.statistics.complete, rows.statistics.by_column
         if not matrix or (measured.count == whole.count).all():
             return self._from_moments(whole if matrix else measured, rows)
         if len(rows.x) == rows.all_counts.sum():
             return self._fit_incomplete(rows)
-        rows.notify("Rows with missing values enter through EM on those in a sample, so the fit is approximate.")
+        notify("Rows with missing values enter through EM on those in a sample, so the fit is approximate.")
         partial = rows.rows(np.isnan(rows.x).any(axis=1))
         stands_for = (rows.all_counts - whole.count[:, 0]) / np.maximum(partial.counts, 1)
         weighted = replace(partial, weight=stands_for[partial.state])
@@ -117,7 +119,7 @@ class Gaussian(NumericFamily):
             state, column = np.argwhere(unseen)[0]
             if self.prior == "flat":
                 raise _improper([rows.states[state]])
-            rows.notify(f"State {rows.states[state]!r} never has column {rows.features[column]!r}; it is guessed.")
+            notify(f"State {rows.states[state]!r} never has column {rows.features[column]!r}; it is guessed.")
         try:
             moments, prior = moments_by_em(rows, self.covariance, lambda moments: self._prior(moments, rows))
         except np.linalg.LinAlgError:
@@ -125,25 +127,30 @@ class Gaussian(NumericFamily):
         missing = np.isnan(rows.x)
         partial = int((missing.any(axis=1) & ~missing.all(axis=1)).sum())
         if partial and self.inference != "nuts":
-            rows.notify(
+            notify(
                 f"{partial} training row(s) have missing values. They enter through EM, so the posterior is "
                 "approximate and somewhat too narrow; inference='nuts' or covariance='diagonal' is exact."
             )
         return replace(self._from_moments(moments, rows, prior), incomplete=partial > 0)
 
     def _sample(self, exact: ExactGaussian, rows: Training) -> SampledGaussian:
-        rows = replace(rows, scope="")
         with open_model(rows.states) as model:
-            exact.declare(rows, None)
+            exact.declare(rows, None, "")
         spread = "covariance" if self.covariance in MATRIX_FORMS else "variance"
         settings = sampler_settings(self.sampler_options, draws=self.draws)
         trace = sample_model(model, ["mu", spread], settings, rows.column_seed)
         covariance = trace.flat(spread).reshape(-1, *exact.conjugate.scale.shape)
-        parameters = Parameters(self.covariance, trace.flat("mu"), covariance, trace.chains)
+        parameters = GaussianDraws(self.covariance, trace.flat("mu"), covariance, trace.chains)
         return SampledGaussian(exact, parameters, trace.diverging)
 
 
-def _improper(states: list[Any]) -> ValueError:
+def shrunk_normals(rows: Training) -> tuple[Table, Floats]:
+    """Each state's mean and covariance under the default Gaussian, as a starting point for other families."""
+    with quietly():
+        return Gaussian().fit_numeric(rows).normals()
+
+
+def _improper(states: list[Label]) -> ValueError:
     return ValueError(
         f"Under the flat prior the posterior of state {listed(states)} is improper: it has too few rows, or no "
         "spread in some direction. Use prior='shrinkage', or add rows."

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
@@ -56,5 +57,5 @@ def moments_by_em(
         if change < _SETTLED and round_ > _RETUNED_AT[2]:
             break
     if change > 1e-4:
-        rows.notify("EM over the missing values did not settle. Drop the columns that are mostly missing.")
+        notify("EM over the missing values did not settle. Drop the columns that are mostly missing.")
     return moments, prior

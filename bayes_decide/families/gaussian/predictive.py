@@ -8,31 +8,30 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.types import Floats, Table
-from bayes_decide.data.training import Training
-from bayes_decide.families.contract import CHAINS, as_chains
+from bayes_decide.core.types import Floats, Labels, Table
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior
+from bayes_decide.families.numerics.draws import CHAINS, as_chains
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.numerics.independent import Axes
+from bayes_decide.families.numerics.independent import Independent
 
 
-def student_t(posterior: Posterior) -> Ellipsoids | Axes:
+def student_t(posterior: Posterior) -> Ellipsoids | Independent:
     """The posterior predictive."""
     dof, inflation = posterior.predictive_dof, 1 + 1 / posterior.kappa
     if posterior.form not in MATRIX_FORMS:
-        return Axes(posterior.mean, posterior.scale * inflation / dof, dof)
+        return Independent(posterior.mean, posterior.scale * inflation / dof, dof)
     dof = np.broadcast_to(dof, len(posterior.mean))
     return Ellipsoids(posterior.mean, posterior.scale, inflation[:, 0] / dof, dof)
 
 
-def normal(mean: Table, covariance: Floats) -> Ellipsoids | Axes:
+def normal(mean: Table, covariance: Floats) -> Ellipsoids | Independent:
     if covariance.ndim == 3:
         return Ellipsoids.normal(mean, covariance)
-    return Axes(mean, np.broadcast_to(covariance, mean.shape))
+    return Independent(mean, np.broadcast_to(covariance, mean.shape))
 
 
 @dataclass(frozen=True, eq=False)
-class Parameters:
+class GaussianDraws:
     """Draws of every state's mean and covariance, the latter shaped as the posterior's scale."""
 
     form: Form
@@ -54,7 +53,7 @@ class Parameters:
         return cls(posterior.form, posterior.mean + (root @ noise[..., None])[..., 0], root @ root.mT)
 
     @cached_property
-    def _normals(self) -> list[Ellipsoids | Axes]:
+    def _normals(self) -> list[Ellipsoids | Independent]:
         """For each state, a normal for each draw."""
         matrices = self.covariance.shape[1]
         return [normal(self.mean[:, k], self.covariance[:, k % matrices]) for k in range(self.mean.shape[1])]
@@ -65,8 +64,8 @@ class Parameters:
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
         return normal(self.mean[draw], self.covariance[draw]).sample(state, n, rng)
 
-    def to_xarray(self, rows: Training) -> xr.Dataset:
-        feature, other, labels = rows.name("feature"), rows.name("other_feature"), label_array(rows.features)
+    def to_xarray(self, features: Labels, scope: str) -> xr.Dataset:
+        feature, other, labels = f"{scope}feature", f"{scope}other_feature", label_array(features)
         name, dims, values = {
             "full": ("covariance", ("state", feature, other), self.covariance),
             "shared": ("covariance", (feature, other), self.covariance[:, 0]),
@@ -74,7 +73,7 @@ class Parameters:
             "spherical": ("variance", ("state",), self.covariance[..., 0]),
         }[self.form]
         variables = {
-            rows.name("mu"): as_chains(("state", feature), self.mean, self.chains),
-            rows.name(name): as_chains(dims, values, self.chains),
+            f"{scope}mu": as_chains(("state", feature), self.mean, self.chains),
+            scope + name: as_chains(dims, values, self.chains),
         }
         return xr.Dataset(variables, {dim: labels for dim in (feature, *dims) if dim != "state"})

@@ -8,10 +8,24 @@ from typing import Any
 import numpy as np
 
 from bayes_decide.core.labels import alignment, as_labels
-from bayes_decide.core.types import Floats, Mask, Table, Vector
+from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Density, Family, LeftOut, Maximum
+from bayes_decide.families.abilities import (
+    Discrete,
+    HasCdf,
+    HasEvidence,
+    HasMaximum,
+    HasNormals,
+    LeavesOut,
+    LeftOut,
+    Maximum,
+    NamesMethod,
+    Samples,
+    lacks,
+)
+from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.known.laws import Law, as_laws
+from bayes_decide.families.queries.shape import NO_NORMALS
 
 
 class Known(Family):
@@ -31,10 +45,11 @@ class Known(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class KnownDensity(Density):
+class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidence, HasNormals, HasCdf, NamesMethod):
     distributions: tuple[Any, ...]
 
     title = "a known distribution"
+    holds_rows = False
 
     @cached_property
     def laws(self) -> list[Law]:
@@ -55,8 +70,8 @@ class KnownDensity(Density):
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         return self.laws[state].sample(n, rng)
 
-    def discrete(self, columns: int) -> Mask:
-        return np.full(columns, self.laws[0].discrete)
+    def discrete(self) -> bool:
+        return self.laws[0].discrete
 
     def left_out(self, rows: Training) -> LeftOut:
         return LeftOut(self.log_likelihood(rows.x))
@@ -65,17 +80,13 @@ class KnownDensity(Density):
         return Maximum(self.log_evidence(rows), 0)
 
     def log_evidence(self, rows: Training) -> float:
-        return float(rows.own(self.log_likelihood(rows.x)).sum())
+        return float(rows.at_true_state(self.log_likelihood(rows.x)).sum())
 
     def normals(self) -> tuple[Table, Floats]:
         shapes = [law.ellipsoid for law in self.laws if law.ellipsoid is not None and law.ellipsoid.dof is None]
         if len(shapes) < len(self.laws):
-            return super().normals()
+            raise lacks(self.title, **NO_NORMALS)
         return np.vstack([shape.center for shape in shapes]), np.vstack([shape.scale for shape in shapes])
-
-    @property
-    def has_cdf(self) -> bool:
-        return True
 
     def cdf(self, values: Vector) -> Table:
         return np.column_stack([law.cdf(values) for law in self.laws])

@@ -9,20 +9,32 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.labels import alignment, as_labels, label_array, listed
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import (
+    HasComponents,
+    HasMaximum,
+    HasPosterior,
+    HasPyMCModel,
+    LeavesOut,
+    LeftOut,
+    Maximum,
+    NamesMethod,
+    Samples,
+)
 from bayes_decide.families.compose.numeric import WARM_UP_ROUNDS, NumericFamily
-from bayes_decide.families.contract import Density, LeftOut, Maximum, as_chains
+from bayes_decide.families.contract import Density, leaves
 from bayes_decide.families.gaussian.conjugate import FORMS, Form
-from bayes_decide.families.gaussian.density import ExactGaussian
-from bayes_decide.families.gaussian.family import Gaussian
+from bayes_decide.families.gaussian.family import Gaussian, shrunk_normals
 from bayes_decide.families.mixture.em import Collapse, Components, Em
 from bayes_decide.families.mixture.model import MixtureFunction
+from bayes_decide.families.numerics.draws import as_chains
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.queries.leave_out import by_refitting
+from bayes_decide.families.queries.scoring import evaluate
 
 _FOLDS = 10
 _ROUGH = (60, 1e-4)
@@ -91,10 +103,8 @@ class Mixture(NumericFamily):
         return pymc_family(counts, self.covariance, rows, self.sampler_options).fit_numeric(rows)
 
     def fit_em(self, rows: Training, counts: list[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
-        single = Gaussian().fit_numeric(replace(rows, quiet=True))
-        assert isinstance(single, ExactGaussian)
         mixtures, regularized = [], []
-        for state, (count, reference) in enumerate(zip(counts, single.normals()[1], strict=True)):
+        for state, (count, reference) in enumerate(zip(counts, shrunk_normals(rows)[1], strict=True)):
             own = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
             if not len(own.x) or np.isnan(own.x).all(axis=0).any():
                 raise ValueError(f"State {rows.states[state]!r} never has some column measured. Use model='gaussian'.")
@@ -107,7 +117,7 @@ class Mixture(NumericFamily):
                 raise ValueError(f"State {rows.states[state]!r} has too few distinct rows for {count} components.")
             mixtures.append(best.by_weight())
         if regularized:
-            rows.notify(
+            notify(
                 f"State {listed(regularized)} has too few distinct rows for a maximum likelihood mixture, "
                 "so its covariances are pulled towards the pooled one."
             )
@@ -143,7 +153,7 @@ class Mixture(NumericFamily):
         # A few labeled rows cannot place components, so single Gaussians share out the unlabeled rows first.
         if previous is None or round_ < WARM_UP_ROUNDS:
             return Gaussian()
-        fitted = [b.density for b in getattr(previous, "blocks", ()) if isinstance(b.density, EmMixture)]
+        fitted = [leaf for leaf in leaves(previous) if isinstance(leaf, EmMixture)]
         return _Continued(self, fitted[0].mixtures) if fitted else self
 
 
@@ -170,13 +180,14 @@ def pymc_family(counts: list[Any], form: Form, rows: Training, options: Mapping[
 
 
 @dataclass(frozen=True, eq=False)
-class EmMixture(Density):
+class EmMixture(Density, Samples, HasComponents, LeavesOut, HasPosterior, HasPyMCModel, HasMaximum, NamesMethod):
     mixtures: tuple[Components, ...]
     form: Form
     restarts: int
     regularized: bool
 
     title = "a mixture fitted by EM"
+    holds_rows = False
 
     @property
     def _counts(self) -> list[int | None]:
@@ -200,10 +211,10 @@ class EmMixture(Density):
         family = Mixture(covariance=self.form, restarts=self.restarts, tolerance=1e-6)
         return LeftOut(by_refitting(lambda rest: family.fit_em(rest, self._counts), rows, _FOLDS))
 
-    def posterior(self, rows: Training) -> xr.Dataset:
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
         """The point estimate as one draw, padded with NaN where a state has fewer components."""
         most, width = max(len(mixture.weight) for mixture in self.mixtures), len(rows.features)
-        dims = ("state", rows.name("component"), rows.name("feature"), rows.name("other_feature"))
+        dims = ("state", f"{scope}component", f"{scope}feature", f"{scope}other_feature")
         tables: dict[str, Floats] = {
             name: np.full((1, len(self.mixtures), most, *(width,) * axes), np.nan)
             for axes, name in enumerate(("weight", "mu", "covariance"))
@@ -213,14 +224,16 @@ class EmMixture(Density):
                 tables.values(), (mixture.weight, mixture.normals.center, mixture.normals.scale), strict=True
             ):
                 table[0, state, : len(mixture.weight)] = values
-        variables = {rows.name(name): as_chains(dims[: table.ndim - 1], table) for name, table in tables.items()}
+        variables = {scope + name: as_chains(dims[: table.ndim - 1], table) for name, table in tables.items()}
         return xr.Dataset(variables, {dims[1]: np.arange(most)} | dict.fromkeys(dims[2:], label_array(rows.features)))
 
-    def declare(self, rows: Training, state: int | None) -> None:
-        PyMCDensity(pymc_family(self._counts, self.form, rows).checked_setup(rows), (), True).declare(rows, state)
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
+        PyMCDensity(pymc_family(self._counts, self.form, rows).checked_setup(rows), (), True).declare(
+            rows, state, scope
+        )
 
     def maximum(self, rows: Training) -> Maximum:
         if self.regularized:
-            raise NotSupportedError("A covariance is singular, so the likelihood has no maximum. Use loo().")
-        height = float(rows.own(self.evaluate(rows.x, len(self.mixtures))).sum())
+            raise NotSupportedError("A covariance is singular, so the likelihood has no maximum.", "Use loo().")
+        height = float(rows.at_true_state(evaluate(self, rows.x, len(self.mixtures))).sum())
         return Maximum(height, sum(mixture.parameters(self.form) for mixture in self.mixtures))

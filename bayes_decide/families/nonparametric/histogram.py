@@ -1,38 +1,54 @@
-"""The fitted histogram: a Dirichlet-multinomial over cells, with a tail beyond each end of each column."""
+"""Histograms: a Dirichlet-multinomial over cells, with a tail beyond each end of each column."""
 
 import functools
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import log
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.labels import alignment, as_labels
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
-from bayes_decide.families.contract import (
-    DrawnOnDemand,
+from bayes_decide.families.abilities import (
+    HasEvidence,
+    HasMaximum,
+    HasPosterior,
+    HasProperPrior,
+    HasPyMCModel,
+    LeavesOut,
     LeftOut,
     Maximum,
-    affordable_draws,
-    as_chains,
+    NamesMethod,
+    Samples,
 )
+from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.families.compose.numeric import NumericFamily
+from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.contract import Density
 from bayes_decide.families.nonparametric.bins import Bins
-from bayes_decide.families.nonparametric.completion import by_pattern
+from bayes_decide.families.numerics.draws import ClosedForm, affordable_draws, as_chains
+from bayes_decide.families.numerics.folds import sample_positions
+from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.inference.declaring import dimension, state_dims
 
+_CANDIDATES = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100)
 MOST_CELLS = 100_000
 _EM_ROUNDS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Cells(DrawnOnDemand):
+class HistogramDensity(
+    ClosedForm, Samples, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence, NamesMethod
+):
     axes: tuple[Bins, ...]
     counts: Floats
     """By (state, bin of the first column, bin of the second, ...)."""
@@ -41,6 +57,7 @@ class Cells(DrawnOnDemand):
     incomplete: bool = False
 
     title = "a histogram"
+    holds_rows = False
 
     @classmethod
     def fit(cls, axes: tuple[Bins, ...], rows: Training) -> Self:
@@ -55,15 +72,17 @@ class Cells(DrawnOnDemand):
         seen = []
         for chosen, columns in by_pattern(rows.x):
             own = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
-            cell = rows.state[chosen] * np.prod(own[1:]) + fitted._cells(rows.x[chosen], columns)
+            cell = rows.state[chosen] * np.prod(own[1:]) + fitted.cells(rows.x[chosen], columns)
             seen.append((columns, np.bincount(cell, minlength=np.prod(own)).reshape(own)))
         incomplete = any(len(columns) < len(axes) for columns, _ in seen)
         for _ in range(_EM_ROUNDS if incomplete else 1):  # a row with gaps is shared among the cells that it may be in
             mass = fitted.counts + fitted.concentration
-            shared = (count * mass / mass.sum(axis=fitted._others(columns), keepdims=True) for columns, count in seen)
+            shared = (
+                count * mass / mass.sum(axis=fitted.other_axes(columns), keepdims=True) for columns, count in seen
+            )
             fitted = replace(fitted, counts=sum(shared, np.zeros(shape)), incomplete=incomplete)
         if incomplete:
-            rows.notify("Rows with missing values are shared among the cells by EM, so the posterior is approximate.")
+            notify("Rows with missing values are shared among the cells by EM, so the posterior is approximate.")
         return fitted
 
     @cached_property
@@ -83,17 +102,17 @@ class Cells(DrawnOnDemand):
         draws = np.stack([rng.dirichlet(own.ravel(), self.draw_count) for own in mass], axis=1)
         return draws.reshape(self.draw_count, *mass.shape)
 
-    def _others(self, columns: Codes) -> tuple[int, ...]:
+    def other_axes(self, columns: Codes) -> tuple[int, ...]:
         return tuple(column - len(self.axes) for column in range(len(self.axes)) if column not in columns)
 
-    def _cells(self, x: Table, columns: Codes) -> Codes:
+    def cells(self, x: Table, columns: Codes) -> Codes:
         places = [self.axes[column].place(x[:, column]) for column in columns]
         return np.asarray(np.ravel_multi_index(places, [self.axes[column].size for column in columns]))
 
     def _at(self, table: Floats, x: Table, columns: Codes) -> Floats:
         """The table's marginal at each row's cell, by (..., obs, state)."""
-        marginal = table.sum(axis=self._others(columns))
-        return marginal.reshape(*marginal.shape[: -len(columns)], -1)[..., self._cells(x, columns)].swapaxes(-1, -2)
+        marginal = table.sum(axis=self.other_axes(columns))
+        return marginal.reshape(*marginal.shape[: -len(columns)], -1)[..., self.cells(x, columns)].swapaxes(-1, -2)
 
     def _within(self, x: Table) -> Table:
         """Each row's log density given its cell, as a column."""
@@ -130,7 +149,7 @@ class Cells(DrawnOnDemand):
             x, alike = rows.x[chosen], own[chosen]
             if rows.groups is not None:  # the group's rows in this cell, among those with these columns measured
                 full = np.flatnonzero(~np.isnan(rows.x[:, columns]).any(axis=1))
-                sums = unit_sums(rows.groups[full] * MOST_CELLS + self._cells(rows.x[full], columns), own[full])
+                sums = unit_sums(rows.groups[full] * MOST_CELLS + self.cells(rows.x[full], columns), own[full])
                 alike = sums[np.searchsorted(full, chosen)]
             left = np.maximum(self._at(self.counts, x, columns) - alike, 0)
             table[chosen] = np.log((left + self._at(self.concentration[None], x, columns)) / totals[chosen])
@@ -139,30 +158,30 @@ class Cells(DrawnOnDemand):
     def _bin_labels(self) -> tuple[Label, ...]:
         return tuple(map(" ".join, itertools.product(*(axis.labels() for axis in self.axes))))
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        draws = as_chains(("state", rows.name("cell")), self._drawn.reshape(self.draws, len(self.counts), -1))
-        return xr.Dataset({rows.name("probability"): draws}, {rows.name("cell"): list(self._bin_labels())})
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        draws = as_chains(("state", f"{scope}cell"), self._drawn.reshape(self.draws, len(self.counts), -1))
+        return xr.Dataset({f"{scope}probability": draws}, {f"{scope}cell": list(self._bin_labels())})
 
-    def declare(self, rows: Training, state: int | None) -> None:
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
         """The cells' counts are observed. The density within a cell is fixed, and so is left out."""
         import pymc as pm
 
         rows = rows if state is None else rows.only(state)
-        dims = (*state_dims(state), dimension(rows, "cell", self._bin_labels()))
-        shares = pm.Dirichlet(rows.name("probability"), self.concentration.ravel(), dims=dims)
+        dims = (*state_dims(state), dimension(f"{scope}cell", self._bin_labels()))
+        shares = pm.Dirichlet(f"{scope}probability", self.concentration.ravel(), dims=dims)
         grid = shares.reshape((len(rows.states), *self.concentration.shape))
         for number, (chosen, columns) in enumerate(by_pattern(rows.x)):
-            marginal = grid.sum(axis=self._others(columns)).reshape((len(rows.states), -1))
+            marginal = grid.sum(axis=self.other_axes(columns)).reshape((len(rows.states), -1))
             counts = np.zeros((len(rows.states), int(np.prod([self.axes[c].size for c in columns]))), dtype=np.int64)
-            np.add.at(counts, (rows.state[chosen], self._cells(rows.x[chosen], columns)), 1)
-            pm.Multinomial(rows.name(f"counts_{number}"), n=counts.sum(axis=1), p=marginal, observed=counts)
+            np.add.at(counts, (rows.state[chosen], self.cells(rows.x[chosen], columns)), 1)
+            pm.Multinomial(f"{scope}counts_{number}", n=counts.sum(axis=1), p=marginal, observed=counts)
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, counts=0 * self.counts)
 
     def _flat_counts(self) -> Table:
         if self.incomplete:
-            raise NotSupportedError("A histogram of rows with missing values has no BIC or evidence. Use loo().")
+            raise NotSupportedError("A histogram of rows with missing values has no BIC or evidence.", "Use loo().")
         return self.counts.reshape(len(self.counts), -1)
 
     def maximum(self, rows: Training) -> Maximum:
@@ -176,3 +195,59 @@ class Cells(DrawnOnDemand):
     def log_evidence(self, rows: Training) -> float:
         of_cells = dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel())
         return of_cells + float(self._within(rows.x).sum())
+
+
+class Histogram(NumericFamily):
+    """Joint bins over the numeric columns, shared by the states. An empty bin is unlikely, not impossible.
+
+    - `bins`: "loo" picks the number for all columns by leave-one-out. Or a number; or edges, as one list for
+      every column or a mapping from columns to lists.
+    - `spacing`: "count" gives bins equal numbers of rows, and "width" equal widths.
+
+    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more,
+    use `NaiveBayes(default=Histogram())`.
+    """
+
+    def __init__(self, bins: Any = "loo", *, spacing: Literal["count", "width"] = "count") -> None:
+        self.bins = bins
+        self.spacing = spacing
+
+    def check(self, rows: Training) -> None:
+        check_choice("spacing", self.spacing, ("count", "width"))
+        if isinstance(self.bins, str):
+            check_choice("bins, if not a number or edges,", self.bins, ("loo",))
+        elif np.isscalar(self.bins):
+            check_count("bins", self.bins)
+
+    def screened(self, rows: Training) -> Redundant:
+        return super().screened(rows) if np.isscalar(self.bins) else Redundant.none()
+
+    def fit_numeric(self, rows: Training) -> Density:
+        if not np.isscalar(self.bins):
+            edges = self._given_edges(rows)
+            return HistogramDensity.fit(
+                tuple(Bins.given(own, name) for own, name in zip(edges, rows.features, strict=True)), rows
+            )
+        count = self._choose(rows.rows(sample_positions(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
+        return HistogramDensity.fit(self._axes(rows, count), rows)
+
+    def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
+        return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
+
+    def _given_edges(self, rows: Training) -> list[Any]:
+        if isinstance(self.bins, Mapping):
+            alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
+            return [self.bins[name] for name in rows.features]
+        if len(self.bins) and np.ndim(self.bins[0]) and len(self.bins) == len(rows.features):
+            return list(self.bins)
+        return [self.bins] * len(rows.features)
+
+    def _choose(self, rows: Training) -> int:
+        def score(count: int) -> float:
+            left_out = HistogramDensity.fit(self._axes(rows, count), rows).left_out(rows)
+            return round(float(rows.at_true_state(left_out.log_likelihood).sum()), 3)
+
+        # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
+        most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
+        width = rows.x.shape[1]
+        return max([n for n in _CANDIDATES if n <= most and (n + 2) ** width <= MOST_CELLS] or [2], key=score)

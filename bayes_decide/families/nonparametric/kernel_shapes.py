@@ -20,7 +20,7 @@ _TILE = (96, 768)
 _UNDERFLOW = 1e-250
 
 
-class Kernel(ABC):
+class KernelShape(ABC):
     """`width` is the number of columns in the model; the rows may have fewer, if some are integrated out."""
 
     radial = True
@@ -42,7 +42,7 @@ class Kernel(ABC):
 
 
 @dataclass(frozen=True)
-class GaussianKernel(Kernel):
+class GaussianShape(KernelShape):
     def log_values(self, z: Table, centers: Table, width: int) -> Table:
         return np.asarray(-0.5 * (cdist(z, centers, "sqeuclidean") + z.shape[1] * np.log(2 * np.pi)))
 
@@ -76,7 +76,7 @@ class GaussianKernel(Kernel):
 
 
 @dataclass(frozen=True)
-class Epanechnikov(Kernel):
+class Epanechnikov(KernelShape):
     """Proportional to 1 - r² in the unit ball. Each column that is integrated out adds a half to the power."""
 
     def log_values(self, z: Table, centers: Table, width: int) -> Table:
@@ -93,7 +93,7 @@ class Epanechnikov(Kernel):
 
 
 @dataclass(frozen=True)
-class Hypercube(Kernel):
+class Hypercube(KernelShape):
     """Parzen's window: uniform on a cube of side one, its faces included."""
 
     radial = False
@@ -109,7 +109,7 @@ class Hypercube(Kernel):
 
 
 @dataclass(frozen=True)
-class ProductKernel(Kernel):
+class UserShape(KernelShape):
     """The user's function of one column, normalized by quadrature and multiplied over the columns."""
 
     function: Callable[[Table], Table]
@@ -152,4 +152,4 @@ class ProductKernel(Kernel):
         return float(np.diff(self._quantile(np.array([0.158655, 0.841345])))[0] / 2)
 
 
-KERNELS = {"gaussian": GaussianKernel(), "parzen": Hypercube(), "epanechnikov": Epanechnikov()}
+SHAPES = {"gaussian": GaussianShape(), "parzen": Hypercube(), "epanechnikov": Epanechnikov()}

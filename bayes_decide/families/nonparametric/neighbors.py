@@ -14,11 +14,21 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import (
+    Bounded,
+    HasPosterior,
+    LeavesOut,
+    LeftOut,
+    MayBeImproper,
+    NamesMethod,
+    Samples,
+)
 from bayes_decide.families.compose.numeric import NumericFamily
-from bayes_decide.families.contract import Density, LeftOut
-from bayes_decide.families.nonparametric.completion import by_pattern, completed
+from bayes_decide.families.contract import Density
+from bayes_decide.families.nonparametric.completion import completed
 from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
-from bayes_decide.families.numerics.tuning import some_rows
+from bayes_decide.families.numerics.folds import sample_positions
+from bayes_decide.families.numerics.patterns import by_pattern
 
 _CANDIDATES = (1, 3, 5, 7, 9, 11, 15, 21, 25, 31, 41, 51, 71, 101, 151, 201)
 _TUNING_ROWS = 2000
@@ -54,15 +64,15 @@ class NearestNeighbors(NumericFamily):
             raise ValueError(f"k={self.k} is more than the {len(kept)} training rows. Lower it, or use k='loo'.")
         origin, unit = own.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(own.x.shape[1])
         search = NeighborSearch((own.x - origin) / unit, own.state, len(rows.states), rows.units[kept])
-        density = Neighbors(search, origin, unit, 1, self._box(rows))
+        density = NeighborDensity(search, origin, unit, 1, self._box(rows))
         return replace(density, k=self._choose(density, rows) if self.k == "loo" else int(self.k))
 
-    def _choose(self, density: "Neighbors", rows: Training) -> int:
+    def _choose(self, density: "NeighborDensity", rows: Training) -> int:
         available = len(density.search.points) - int(np.bincount(density.search.units).max())
         if len(rows.states) == 1 or available < 3:
             return min(max(2, round(np.sqrt(len(density.search.points)))), len(density.search.points))
         ks = [k for k in _CANDIDATES if k <= available and (k > 1 or self.domain is None)]
-        chosen, scores = some_rows(rows, _TUNING_ROWS), np.zeros(len(ks))
+        chosen, scores = sample_positions(rows, _TUNING_ROWS), np.zeros(len(ks))
         for some, columns in by_pattern(rows.x[chosen]):
             votes, _ = density.votes(rows.x[chosen[some]], columns, ks, rows.units[chosen[some]])
             scores += np.log(density.smoothed(votes)[:, np.arange(len(some)), rows.state[chosen[some]]]).sum(axis=1)
@@ -85,7 +95,7 @@ class NearestNeighbors(NumericFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbors(Density):
+class NeighborDensity(Density, Samples, LeavesOut, HasPosterior, Bounded, MayBeImproper, NamesMethod):
     search: NeighborSearch
     origin: Vector
     unit: Vector
@@ -95,7 +105,6 @@ class Neighbors(Density):
     _quadratures: dict[bytes, tuple[Table, Table]] = field(default_factory=dict, init=False, repr=False)
 
     title = "a nearest-neighbor model"
-    holds_rows = True
     block_rows = 1 << 20  # the search has its own threads
 
     @property
@@ -168,8 +177,8 @@ class Neighbors(Density):
                 "Give it a domain=, or use model='kde'."
             )
 
-    def support(self, columns: int) -> Table:
-        return super().support(columns) if self.box is None else self.box
+    def support(self) -> Table:
+        return np.repeat([[-np.inf], [np.inf]], len(self.unit), axis=1) if self.box is None else self.box
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         """Quadrature points, chosen by their density and spread over the space between them."""
@@ -180,5 +189,5 @@ class Neighbors(Density):
         drawn = rng.choice(points, n, p=softmax(heights[:, state])) + spacing * (rng.random((n, len(spacing))) - 0.5)
         return np.asarray(drawn.clip(*self.box))
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        return xr.Dataset({rows.name("k"): (("chain", "draw"), [[self.k]])})
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        return xr.Dataset({f"{scope}k": (("chain", "draw"), [[self.k]])})

@@ -13,7 +13,7 @@ _BLOCK_CELLS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class Axes:
+class Independent:
     """Several densities at once, each with a scale for every feature.
 
     `dof` is None for normals, by (member, feature) for independent Student-t columns, and by (member, 1)

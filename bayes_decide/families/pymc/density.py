@@ -14,8 +14,18 @@ from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Density, Maximum
-from bayes_decide.families.pymc.setup import Setup
+from bayes_decide.families.abilities import (
+    Discrete,
+    HasMaximum,
+    HasPosterior,
+    HasProperPrior,
+    HasPyMCModel,
+    Maximum,
+    MayShareParameters,
+    RunsUserCode,
+)
+from bayes_decide.families.contract import Density
+from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import ModelError, observe
 from bayes_decide.inference.convergence import Convergence
@@ -29,14 +39,22 @@ _BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
 
 
 @dataclass(frozen=True, eq=False)
-class PyMCDensity(MonteCarloDensity):
-    setup: Setup
+class PyMCDensity(
+    MonteCarloDensity,
+    Discrete,
+    HasPosterior,
+    HasPyMCModel,
+    HasProperPrior,
+    HasMaximum,
+    MayShareParameters,
+    RunsUserCode,
+):
+    setup: ModelSetup
     traces: tuple[Trace, ...]
     """One for each state, or one for all."""
     judge_densities: bool
 
     title = "a sampled PyMC model"
-    holds_rows = True
     block_rows = 1 << 30  # it shares out the draws among threads itself
 
     @property
@@ -48,10 +66,10 @@ class PyMCDensity(MonteCarloDensity):
         return self.traces[0].diverging.size
 
     @property
-    def joint(self) -> bool:
+    def shares_parameters(self) -> bool:
         return self.setup.joint
 
-    def discrete(self, columns: int) -> Mask:
+    def discrete(self) -> Mask:
         return self.setup.program(0).structure.discrete
 
     @cached_property
@@ -97,25 +115,25 @@ class PyMCDensity(MonteCarloDensity):
         shown = setup.program(state).draw_rows(self.points(state).at(draw), setup.filler[state], state, n, rng)
         return setup.center + setup.spread * shown
 
-    def posterior(self, rows: Training) -> xr.Dataset:
-        parts = [self._labeled(state, rows) for state in range(len(self.traces))]
-        if self.joint:
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        parts = [self._labeled(state, rows, scope) for state in range(len(self.traces))]
+        if self.shares_parameters:
             return parts[0]
         dims = {name: {part[name].dims for part in parts if name in part} for own in parts for name in own.data_vars}
         for place, (part, state) in enumerate(zip(parts, rows.states, strict=True)):
             parts[place] = part.rename({name: f"{name}_{state}" for name in part.data_vars if len(dims[name]) > 1})
         return xr.concat(parts, "state", data_vars="all", join="outer").transpose("chain", "draw", "state", ...)
 
-    def _labeled(self, state: int, rows: Training) -> xr.Dataset:
+    def _labeled(self, state: int, rows: Training, scope: str) -> xr.Dataset:
         model, draws = self.setup.program(state).model, xr.Dataset()
         for name, values in self.traces[state].values.items():
             declared = model.named_vars_to_dims.get(name) or (None,) * (values.ndim - 2)
             dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
             own = [
-                dim if dim == "state" and self.joint else rows.name("of_state" if dim == "state" else dim)
+                dim if dim == "state" and self.shares_parameters else scope + ("of_state" if dim == "state" else dim)
                 for dim in dims
             ]
-            draws[rows.name(name)] = ("chain", "draw", *own), values
+            draws[scope + name] = ("chain", "draw", *own), values
             for dim, shown, size in zip(dims, own, values.shape[2:], strict=True):
                 labels = rows.features[:size] if dim == "feature" else model.coords.get(dim) or tuple(range(size))
                 if shown != "state":
@@ -137,24 +155,24 @@ class PyMCDensity(MonteCarloDensity):
         quantities = [trace.values[name] for name in program.free]
         if self.judge_densities or program.has_mixture:
             quantities = []
-            for own in range(self.states) if self.joint else [state]:
+            for own in range(self.states) if self.shares_parameters else [state]:
                 x = rows.x[rows.state == own]
                 table = self.state_log_likelihood(x[:: 1 + len(x) // _JUDGED_ROWS], own, self.points(own))
                 quantities.append(table.reshape(*trace.diverging.shape, -1))
         return Convergence.of(quantities, int(trace.diverging.sum()))
 
-    def declare(self, rows: Training, state: int | None) -> None:
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
         import pymc as pm
 
         from bayes_decide.inference.program import add_gaps
 
-        if state is None and not self.joint and self.states > 1:
+        if state is None and not self.shares_parameters and self.states > 1:
             raise ValueError(f"Each state has its own model. Choose one of {listed(rows.states)} with state=.")
         x, measured, states = self.setup.own_rows(rows, state or 0)
-        with pm.Model(name=rows.scope.rstrip("_")) if rows.scope else pm.modelcontext(None) as model:
+        with pm.Model(name=scope.rstrip("_")) if scope else pm.modelcontext(None) as model:
             known = set(model.named_vars_to_dims)
-            observe(self.setup.functions[state or 0], x, states, rows.features, rows.name("feature"))
-            if rows.scope and any("feature" in dims for n, dims in model.named_vars_to_dims.items() if n not in known):
+            observe(self.setup.functions[state or 0], x, states, rows.features, f"{scope}feature")
+            if scope and any("feature" in dims for n, dims in model.named_vars_to_dims.items() if n not in known):
                 raise NotSupportedError("This column's function uses dims='feature'. Fit it alone to get its model.")
             if not measured.all():
                 add_gaps(self.setup.program(state or 0).structure, measured)

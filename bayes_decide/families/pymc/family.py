@@ -11,10 +11,10 @@ from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.numeric import NumericFamily
-from bayes_decide.families.compose.screening import Derived
+from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc.density import PyMCDensity
-from bayes_decide.families.pymc.setup import Setup
+from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.inference.builder import ModelError, ModelFunction, function_name, is_joint
 from bayes_decide.inference.nuts import sampler_settings
 from bayes_decide.inference.structure import probe_rows
@@ -59,8 +59,8 @@ class PyMCModel(NumericFamily):
         if not len(rows.numeric):
             raise ModelError("A PyMC function is given the numeric columns, and X has none. Code some as numbers.")
 
-    def screened(self, rows: Training) -> Derived:
-        return Derived.none()  # the function indexes the columns by position
+    def screened(self, rows: Training) -> Redundant:
+        return Redundant.none()  # the function indexes the columns by position
 
     def fit_numeric(self, rows: Training) -> Density:
         named = {name: getattr(self, name) for name in ("draws", "tune", "chains", "target_accept", "progress_bar")}
@@ -75,7 +75,7 @@ class PyMCModel(NumericFamily):
         setup = self.checked_setup(rows.columns(rows.numeric))
         return setup.program(0).structure.describe(setup.features)
 
-    def checked_setup(self, rows: Training) -> Setup:
+    def checked_setup(self, rows: Training) -> ModelSetup:
         """Build the models and run every check, without sampling."""
         if len(unmeasured := np.flatnonzero(np.isnan(rows.x).all(axis=0))):
             raise ValueError(f"Column {listed(rows.features[c] for c in unmeasured)} is never measured. Drop it.")
@@ -90,7 +90,7 @@ class PyMCModel(NumericFamily):
         filled = np.where(np.isnan(shown), filler[rows.state], shown)
         kept = np.concatenate([own[probe_rows(filled[own])] for own in rows_by_code(rows.state)])
         functions = self._functions(rows)
-        setup = Setup(
+        setup = ModelSetup(
             functions,
             rows.features,
             rows.states,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
+class ModelSetup:
     """The functions, one for each state, and how rows are presented to them."""
 
     functions: tuple[ModelFunction, ...]

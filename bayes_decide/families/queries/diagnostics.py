@@ -13,7 +13,11 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import RELIABLE_K
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import Sampled, find
 from bayes_decide.families.contract import Density
+from bayes_decide.families.queries.posterior import method
+from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
+from bayes_decide.inference.convergence import Convergence
 
 _COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "divergences", "pareto_k", "effective_draws", "verdict"]
 _MOST_ROWS = 500
@@ -22,16 +26,27 @@ _NOISY = 0.05
 """The Monte Carlo standard error of a probability above which the user is told."""
 
 
+def convergence(density: Density, rows: Training) -> list[Convergence]:
+    """For each state, the worst figures of any part. A closed form has none."""
+    if not is_sampled(density):
+        return []
+    by_part = [part.density.convergence(part.data) for part in find(density, Sampled, rows)]
+    return [Convergence.worst(records) for records in zip(*by_part, strict=True)]
+
+
 def warn_if_bad(density: Density, rows: Training) -> None:
-    for state, record in zip(rows.states, density.convergence(rows), strict=False):
+    for state, record in zip(rows.states, convergence(density, rows), strict=False):
         if problems := record.problems("bad"):
-            rows.notify(f"The fit of state {state!r} is bad, and so may be its decisions: {'; '.join(problems)}.")
+            notify(
+                f"The fit of state {state!r} is bad, and so may be its decisions: {'; '.join(problems)}.",
+                even_if_quiet=True,
+            )
 
 
 def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, index: pd.Index) -> Table:
     """The log likelihoods of a sampled density, with a notice if batches of its draws disagree on a probability."""
     check_prior_rows(class_prior, index)
-    parts = in_parallel(lambda rows: density.with_batches(x[rows]), row_blocks(len(x), density.block_rows))
+    parts = in_parallel(lambda rows: batch_log_likelihood(density, x[rows]), row_blocks(len(x), block_rows(density)))
     whole, *batches = np.concatenate(parts, axis=1)
     error = posterior(np.array(batches), class_prior.log).std(axis=0, ddof=1).max(axis=1) / np.sqrt(len(batches))
     if error.max() > _NOISY:
@@ -44,12 +59,12 @@ def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, 
 
 def diagnose(density: Density, rows: Training, pareto_k: Vector | None) -> pd.DataFrame:
     states = pd.Index(rows.states, name="state", tupleize_cols=False)
-    if not density.sampled:
-        return pd.DataFrame({"verdict": density.method}, states).reindex(columns=_COLUMNS)
+    if not is_sampled(density):
+        return pd.DataFrame({"verdict": method(density)}, states).reindex(columns=_COLUMNS)
     lines = []
-    for state, record in enumerate(density.convergence(rows)):
-        own = rows.x[rows.state == state]
-        effective = effective_draws(density, own[:: 1 + len(own) // _MOST_ROWS])[:, state].min()
+    for state, record in enumerate(convergence(density, rows)):
+        x = rows.x[rows.state == state]
+        effective = effective_draws(density, x[:: 1 + len(x) // _MOST_ROWS])[:, state].min()
         k = np.zeros(1) if pareto_k is None else pareto_k[rows.state == state]
         doubts = record.problems("doubtful")
         if (k > RELIABLE_K).any():
@@ -65,7 +80,7 @@ def effective_draws(density: Density, x: Table) -> Table:
     """How many draws carry each Monte Carlo density, by (obs, state): (Σ p)² / Σ p²."""
 
     def of_block(block: Table) -> Table:
-        drawn = density.draw_log_likelihood(block)
+        drawn = draw_log_likelihood(density, block)
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(np.exp(2 * log_sum_exp(drawn, axis=0) - log_sum_exp(2 * drawn, axis=0)))
 

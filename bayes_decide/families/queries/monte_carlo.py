@@ -8,7 +8,8 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Density, LeftOut
+from bayes_decide.families.abilities import HasDraws, LeavesOut, LeftOut, Sampled, Samples
+from bayes_decide.families.contract import Density
 from bayes_decide.families.queries.leave_out import by_psis
 
 BATCHES = 4
@@ -16,8 +17,8 @@ BLOCK_CELLS = 4_000_000
 """The most draws × rows × states that are held at once."""
 
 
-class MonteCarloDensity(Density):
-    """Supplies `draws`, `draw_log_likelihood` and `sample_draw`."""
+class MonteCarloDensity(Density, Sampled, HasDraws, Samples, LeavesOut):
+    """A subclass supplies its draws, the log likelihood and rows of each, and what the sampler recorded."""
 
     @property
     @abstractmethod
@@ -26,15 +27,11 @@ class MonteCarloDensity(Density):
     @abstractmethod
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table: ...
 
-    @property
-    def sampled(self) -> bool:
-        return True
-
     def log_likelihood(self, x: Table) -> Table:
-        table: Table = self.with_batches(x)[0]
+        table: Table = self.batch_log_likelihood(x)[0]
         return table
 
-    def with_batches(self, x: Table) -> Floats:
+    def batch_log_likelihood(self, x: Table) -> Floats:
         sums = np.concatenate([self._batch_sums(x[rows]) for rows in row_blocks(len(x), self._rows_at_once)], axis=1)
         return np.concatenate([log_sum_exp(sums, axis=0)[None] - np.log(self.draws), sums])
 
@@ -44,7 +41,7 @@ class MonteCarloDensity(Density):
 
     def _batch_sums(self, x: Table) -> Floats:
         """The log of the sum of the densities in each batch of draws, by (batch, obs, state)."""
-        return np.array([log_sum_exp(own, axis=0) for own in np.array_split(self.draw_log_likelihood(x), BATCHES)])
+        return np.array([log_sum_exp(batch, axis=0) for batch in np.array_split(self.draw_log_likelihood(x), BATCHES)])
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         if draw is not None:

@@ -9,7 +9,7 @@ import xarray as xr
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Maximum
+from bayes_decide.families.abilities import Maximum
 from bayes_decide.inference.convergence import Convergence
 
 
@@ -48,7 +48,7 @@ class Curve(ABC):
     def maximum(self, rows: Training) -> Maximum: ...
 
     def log_evidence(self, rows: Training) -> float:
-        raise NotSupportedError("A sampled regression has no evidence in closed form. Use loo().")
+        raise NotSupportedError("A sampled regression has no evidence in closed form.", "Use loo().")
 
     def structural_risk(self, rows: Training) -> float:
         raise NotSupportedError("Structural risk needs a VC dimension, which only a Polynomial has.")

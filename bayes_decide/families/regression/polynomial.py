@@ -15,7 +15,8 @@ from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import CHAINS, EXACT_DRAWS, Maximum, as_chains
+from bayes_decide.families.abilities import Maximum
+from bayes_decide.families.numerics.draws import CHAINS, EXACT_DRAWS, as_chains
 from bayes_decide.families.numerics.ellipsoids import log_density
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.basis import Basis
@@ -97,7 +98,8 @@ class PolynomialCurve(Curve):
         dof = self.count + (_NOISE_DOF if self.noise else -len(self.precision))
         if dof < 1 or self._solved[2] < 1e-24:
             raise NotSupportedError(
-                "The curve passes through every row, so the flat prior leaves the noise unknown. Use prior='shrinkage'."
+                "The curve passes through every row, so the flat prior leaves the noise unknown.",
+                "Use prior='shrinkage'.",
             )
         return dof
 
@@ -165,7 +167,7 @@ class PolynomialCurve(Curve):
         variance, terms = self._least_squares()
         if terms >= self.count or variance < 1e-24 * self.spread**2:
             raise NotSupportedError(
-                "The curve can pass through every row, so the likelihood has no maximum. Use loo()."
+                "The curve can pass through every row, so the likelihood has no maximum.", "Use loo()."
             )
         return Maximum(float(-self.count / 2 * (np.log(2 * np.pi * variance) + 1)), terms + 1)
 
@@ -178,7 +180,7 @@ class PolynomialCurve(Curve):
 
     def log_evidence(self, rows: Training) -> float:
         if not self.noise:
-            raise NotSupportedError("The flat prior is improper, so there is no evidence. Use prior='shrinkage'.")
+            raise NotSupportedError("The flat prior is improper, so there is no evidence.", "Use prior='shrinkage'.")
         inverse, _, squares = self._solved
         volume = np.log(np.abs(np.diag(inverse))).sum() + np.log(self.precision).sum() / 2
         noise = (

@@ -10,7 +10,7 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.contract import Maximum
+from bayes_decide.families.abilities import Maximum
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
@@ -67,7 +67,7 @@ class SampledCurve(Curve):
         return self.density.maximum(rows)
 
     def posterior(self, rows: Training) -> xr.Dataset:
-        return self.density.posterior(rows).isel(state=0)
+        return self.density.posterior(rows, "").isel(state=0)
 
     def prior_fingerprint(self) -> Vector:
         return self.density.prior_fingerprint()
@@ -76,4 +76,4 @@ class SampledCurve(Curve):
         return self.density.convergence(rows)
 
     def declare(self, rows: Training) -> None:
-        self.density.declare(rows, 0)
+        self.density.declare(rows, 0, "")

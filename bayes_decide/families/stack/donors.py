@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.types import Codes, Floats, Table, Vector
-from bayes_decide.families.compose.product import Product
+from bayes_decide.families.abilities import HasNormals, find
 from bayes_decide.families.contract import Density
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.stack.ranking import Ranked
@@ -31,8 +31,7 @@ class Donors:
         donors = tuple(chosen.x[chosen.state == state] for state in range(len(rows.states)))
         if not len(numeric):
             return cls(donors, numeric, np.zeros((0, 0, 0)), np.zeros((2, 0)))
-        assert isinstance(gaussian, Product)
-        mean, covariance = gaussian.blocks[0].density.normals()
+        mean, covariance = find(gaussian, HasNormals, None)[0].density.normals()
         for state, own in enumerate(donors):
             if np.isnan(own[:, numeric]).any():
                 own[:, numeric] = (

@@ -1,31 +1,24 @@
-"""The stack, as a family and as a fitted density."""
+"""The options of the stack, and its fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+import copy
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from bayes_decide.core.bayes import log, log_posterior, log_sum_exp
-from bayes_decide.core.blocks import in_parallel
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import deal, unit_states
-from bayes_decide.core.types import Codes, Floats, Mask, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.compose.product import Block, Product
+from bayes_decide.families.compose.product import Product
 from bayes_decide.families.compose.screening import screen
-from bayes_decide.families.contract import Density, Family, LeftOut
+from bayes_decide.families.contract import Block, Density, Family, leaves
+from bayes_decide.families.stack.density import StackDensity
 from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.panel import Panel
 from bayes_decide.families.stack.ranking import Ranked
+from bayes_decide.families.stack.recipe import DEFAULT_RECIPE, Recipe
 from bayes_decide.families.stack.reference import Reference
 
 _GAUSSIAN_ROWS = 10
 """Weights need rows, so the Gaussian keeps a share of the probability that is worth this many."""
-_FEWEST_SIMULATED = 4
 
 
 class Stack(Family):
@@ -40,6 +33,8 @@ class Stack(Family):
     - `draws`: intervals come from this many refits to half of the `weight_rows`, made on first use.
     """
 
+    recipe: Recipe = DEFAULT_RECIPE
+
     def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
         self.kernel_rows = kernel_rows
         self.weight_rows = weight_rows
@@ -48,163 +43,25 @@ class Stack(Family):
     def fit(self, rows: Training) -> Density:
         for name in ("kernel_rows", "weight_rows", "draws"):
             check_count(name, getattr(self, name), least=2)
-        derived = screen(rows) if rows.statistics is None else rows.statistics.screen(rows, False)
-        kept = np.setdiff1d(np.arange(len(rows.features)), derived.columns)
-        own = replace(derived.restored(rows).columns(kept), quiet=True, rough=True)
-        blocks = [Block(kept, self.fit_screened(own))] if len(kept) else []
-        return Product.of(blocks, derived, rows)
+        redundant = screen(rows)
+        kept = np.setdiff1d(np.arange(len(rows.features)), redundant.columns)
+        with quietly():  # the members' notices are about parts that the user did not choose
+            screened = rows.mapped(redundant.fill_gaps).columns(kept)
+            blocks = [Block(kept, self._fit_screened(screened))] if len(kept) else []
+        return Product.of(blocks, redundant, rows)
+
+    def like(self, density: Density) -> Family:
+        twin = copy.copy(self)
+        twin.recipe = next((leaf.recipe for leaf in leaves(density) if isinstance(leaf, StackDensity)), self.recipe)
+        return twin
 
     def check_mergeable(self) -> None:
         return
 
-    def fit_screened(self, rows: Training) -> "Stacked":
+    def _fit_screened(self, rows: Training) -> StackDensity:
         ranked = Ranked.of(rows)
         reference = Reference.fit(ranked, self.kernel_rows)
-        panel = Panel.fit(ranked, self.kernel_rows, self.weight_rows) if len(rows.states) > 1 else None
+        panel = Panel.fit(ranked, self.recipe, self.kernel_rows, self.weight_rows) if len(rows.states) > 1 else None
         sample = rows.rows(ranked.first(ranked.quota(self.weight_rows)))
         donors, share = Donors.fit(ranked, reference.densities[0]), _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + len(rows.x))
-        return Stacked(reference, panel, donors, share, sample, self.kernel_rows, self.draws)
-
-
-@dataclass(frozen=True, eq=False)
-class Stacked(Density):
-    reference: Reference
-    panel: Panel | None
-    """None when there is one state, and so nothing to pool."""
-    donors: Donors
-    gaussian_share: float
-    sample_rows: Training
-    kernel_rows: int
-    draw_count: int
-
-    title = "a stack"
-    holds_rows = True
-    balances_left_out = True
-    block_rows = 256
-
-    @property
-    def method(self) -> str:
-        return "exact members, pooled"
-
-    @property
-    def draws(self) -> int:
-        return self.draw_count if self.panel else 0
-
-    def discrete(self, columns: int) -> Mask:
-        return self.reference.densities[0].discrete(columns)
-
-    def log_likelihood(self, x: Table) -> Table:
-        return np.asarray(self._log_likelihoods(x, [self.panel])[0])
-
-    def _log_likelihoods(self, x: Table, panels: Sequence[Panel | None]) -> Floats:
-        """Under each panel: log p_ref(x) + log P(state | x) - log P(state)."""
-        log_joint, gaussian = self.reference.log_joint(x)
-        believed = log_posterior(log_joint)
-        missing, tables = np.isnan(x), np.tile(believed, (len(panels), 1, 1))
-        whole, partial = ~missing.any(axis=1), missing.any(axis=1) & ~missing.all(axis=1)
-        if self.panel is not None and whole.any():
-            tables[:, whole] = [self._blended(own.log_likelihood(x[whole]), gaussian[whole]) for own in panels if own]
-        if self.panel is not None and partial.any():
-            tables[:, partial] = self._over_gaps(x[partial], np.exp(believed[partial]), [own for own in panels if own])
-        return tables + log_sum_exp(log_joint)[:, None] - self.reference.log_shares
-
-    def _blended(self, pooled: Table, gaussian: Table) -> Table:
-        pooled = log_posterior(pooled, self.reference.log_shares)
-        return np.asarray(np.logaddexp(pooled + np.log1p(-self.gaussian_share), gaussian + np.log(self.gaussian_share)))
-
-    def _over_gaps(self, x: Table, believed: Table, panels: list[Panel]) -> Floats:
-        """The mean of P(state | x) over completions. The reference's known mean corrects the quadrature."""
-        filled, source, weight = self.donors.fill(x, believed)
-        log_joint, gaussian = self.reference.log_joint(filled)
-
-        def mean(log_probability: Table) -> Table:
-            sums = np.column_stack([np.bincount(source, weight * own, len(x)) for own in np.exp(log_probability).T])
-            return np.asarray(sums / sums.sum(axis=1, keepdims=True))
-
-        correction = np.log((believed + 0.05) / (mean(log_posterior(log_joint)) + 0.05))
-        means = [mean(self._blended(panel.log_likelihood(filled), gaussian)) for panel in panels]
-        return log_posterior(log(np.maximum(means, 1e-300)) + correction)
-
-    def left_out(self, rows: Training) -> LeftOut:
-        ranked = Ranked.of(replace(rows, rough=True))
-        if rows.groups is None and ranked.held.fold is not None:
-            ranked = replace(ranked, rows=replace(ranked.rows, groups=ranked.held.fold))
-        log_joint, gaussian = self.reference.left_out(ranked)
-        if self.panel is None:
-            return LeftOut(log_joint)
-        table = self._blended(self.panel.left_out(rows.x, ranked.held), gaussian)
-        table[np.isnan(rows.x).all(axis=1)] = self.reference.log_shares
-        return LeftOut(table + log_sum_exp(log_joint)[:, None] - self.reference.log_shares)
-
-    @cached_property
-    def _refits(self) -> list[Panel]:
-        """Pairs of fits to complementary halves. Half their difference varies as the whole fit's error does."""
-        rows, halves = self.sample_rows, []
-        rng, state = np.random.default_rng(rows.seed), unit_states(rows.units, rows.state)
-        for _ in range(-(-self.draw_count // 2)):
-            side = deal(state, rng.random(len(state)), 2) == 1
-            for own in (side[rows.units], ~side[rows.units]):  # a state with one unit lends it to both halves
-                halves.append(rows.rows(own | ~np.isin(rows.state, rows.state[own])))
-        return in_parallel(lambda own: Panel.fit(Ranked.of(own), self.kernel_rows, len(own.x)), halves)
-
-    def _drawn(self, x: Table, draws: list[int]) -> Floats:
-        """Draw d is the fit, moved by half the difference between refit d and its complement."""
-        needed = sorted({own for draw in draws for own in (draw, draw ^ 1)})
-        own, *tables = self._log_likelihoods(x, [self.panel, *(self._refits[place] for place in needed)])
-        refit, shares = dict(zip(needed, tables, strict=True)), self.reference.log_shares
-        moved = log_posterior(np.array([own + (refit[draw] - refit[draw ^ 1]) / 2 for draw in draws]), shares)
-        return moved + log_sum_exp(own + shares)[:, None] - shares
-
-    def draw_log_likelihood(self, x: Table) -> Floats:
-        return super().draw_log_likelihood(x) if self.panel is None else self._drawn(x, list(range(self.draws)))
-
-    def _labeled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
-        x = self.reference.sample(n, rng)
-        log_joint = (self.log_likelihood(x) if draw is None else self._drawn(x, [draw])[0]) + self.reference.log_shares
-        return x, (log_joint + rng.gumbel(size=log_joint.shape)).argmax(axis=1)
-
-    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
-        """Rows of p_ref, kept with probability P(state | x)."""
-        parts: list[Table] = []
-        while (short := n - sum(map(len, parts))) > 0:
-            x, states = self._labeled(
-                min(int(1.3 * short / np.exp(self.reference.log_shares[state])) + 20, 20_000), rng, draw
-            )
-            parts.append(x[states == state])
-        return np.vstack(parts)[:n]
-
-    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
-        """The states come in their own shares, as a rare one would cost many rejections."""
-        x, state = self._labeled(n, rng, draw)
-        for rare in range(states):
-            while (state == rare).sum() < min(_FEWEST_SIMULATED, n // states):
-                spare = np.flatnonzero(state == np.bincount(state).argmax())[0]
-                x[spare], state[spare] = self.sample(rare, 1, rng, draw)[0], rare
-        return x, state
-
-    def members(self) -> pd.Series:
-        if self.panel is None:
-            weights = dict(zip(self.reference.names, self.reference.weight, strict=True))
-        else:
-            weights = dict(zip(self.panel.names, self.panel.pool.weight, strict=True))
-        table = pd.Series(weights, name="weight").rename_axis("member")
-        return table[table > 1e-6].sort_values(ascending=False, kind="stable")
-
-    def _conjugate(self, rows: Training) -> tuple[Density, Training]:
-        """The heavier Gaussian in p_ref, and the rows that it was fitted on."""
-        place = int(self.reference.weight[:2].argmax())
-        notify(
-            "A stack has no one posterior; this is that of its heaviest conjugate member, the "
-            f"{self.reference.names[place]}."
-        )
-        own = rows.rows(Ranked.of(rows).first(self.reference.quota)) if place else rows
-        return self.reference.densities[place], own
-
-    def posterior(self, rows: Training) -> xr.Dataset:
-        density, own = self._conjugate(rows)
-        member = self.reference.names[self.reference.densities.index(density)]
-        return density.posterior(own).assign_attrs(describes=f"the stack's heaviest conjugate member, the {member}")
-
-    def declare(self, rows: Training, state: int | None) -> None:
-        density, own = self._conjugate(rows)
-        density.declare(own, state)
+        return StackDensity(reference, panel, donors, share, sample, self.recipe, self.kernel_rows, self.draws)

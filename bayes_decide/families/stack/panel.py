@@ -1,6 +1,5 @@
 """All the members and their pool: the stack's P(state | x) for complete rows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,19 +9,15 @@ from scipy.special import expit
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.data.moments import Moments
-from bayes_decide.families.stack.members.base import Members
-from bayes_decide.families.stack.members.gaussians import Gaussians, moments_by_fold
-from bayes_decide.families.stack.members.histograms import Columns
-from bayes_decide.families.stack.members.kernels import KernelBank, KernelGaussians, relevance
+from bayes_decide.families.stack.members.base import MemberRows, Members
+from bayes_decide.families.stack.members.histograms import HistogramMembers
 from bayes_decide.families.stack.pool import Pool, pool_inputs
 from bayes_decide.families.stack.ranking import Held, Ranked
-from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
+from bayes_decide.families.stack.recipe import Recipe
+from bayes_decide.families.stack.view import View
 
-_LANDMARKS = 250
 _POOL_FOLDS = 5
 _BLOCK_ROWS = 256
-_MOMENT_ROWS = 20_000
 _PROOF = 4.0
 """The gain in cross-fitted log likelihood at which the features are as likely to be informative as not."""
 
@@ -32,7 +27,7 @@ class Panel:
     views: tuple[View, ...]
     members: tuple[tuple[Members, ...], ...]
     """For each view."""
-    columns: Columns
+    columns: HistogramMembers
     log_shares: Vector
     """Of the states among the rows that the weights were fitted on."""
     pool: Pool
@@ -40,27 +35,30 @@ class Panel:
     """Each fitted without one fold of the rows."""
 
     @classmethod
-    def fit(cls, ranked: Ranked, kernel_rows: int, weight_rows: int) -> Self:
+    def fit(cls, ranked: Ranked, recipe: Recipe, kernel_rows: int, weight_rows: int) -> Self:
         chosen = ranked.first(ranked.quota(weight_rows))
         sample, held = ranked.rows.rows(chosen), ranked.held[chosen]
         views = [View.fit(sample, transformed) for transformed in (False, True)[: 1 + bool(len(sample.numeric))]]
         views = [view for view in views if len(view.center)]
-        members = in_parallel(lambda view: tuple(_members(view, ranked, chosen, kernel_rows)), views)
-        columns, log_shares = Columns.fit(ranked.rows, ranked.held, sample.x), np.log(sample.counts / len(chosen))
+        members = in_parallel(lambda view: recipe.fit_members(MemberRows(view, ranked, chosen, kernel_rows)), views)
+        columns, log_shares = (
+            HistogramMembers.fit(ranked.rows, ranked.held, sample.x),
+            np.log(sample.counts / len(chosen)),
+        )
         bare = cls(tuple(views), tuple(members), columns, log_shares, Pool(np.zeros(0), np.zeros(0)))
         inputs = np.concatenate(in_parallel(lambda some: bare.inputs(sample.x[some], held[some]), bare.blocks(held)))
-        return bare._pooled(inputs, held)
+        return bare._pooled(inputs, held, recipe)
 
     def blocks(self, held: Held) -> list[slice]:
         """With groups a block costs a fit for each fold, so blocks are made large."""
         return row_blocks(len(held.rank), _BLOCK_ROWS if held.fold is None else 5000)
 
-    def _pooled(self, inputs: Floats, held: Held) -> Self:
+    def _pooled(self, inputs: Floats, held: Held, recipe: Recipe) -> Self:
         """Fit the weights; then shrink them as far as they fail to carry over to rows that they never saw."""
-        pool, fold = Pool.fit(inputs, held.state, self._is_column, self.log_shares), pool_folds(held)
+        pool, fold = Pool.fit(inputs, held.state, self._is_column, self.log_shares, recipe), pool_folds(held)
         rests = [fold != own for own in range(_POOL_FOLDS)]
         pools = in_parallel(
-            lambda rest: Pool.fit(inputs[rest], held.state[rest], self._is_column, self.log_shares, pool), rests
+            lambda rest: Pool.fit(inputs[rest], held.state[rest], self._is_column, self.log_shares, recipe, pool), rests
         )
         crossed, rows = _by_fold(pools, inputs, fold), np.arange(len(fold))
         factors = np.linspace(0, 1, 11)
@@ -113,25 +111,3 @@ def pool_folds(held: Held) -> Codes:
 
 def _by_fold(pools: "list[Pool] | tuple[Pool, ...]", inputs: Floats, fold: Codes) -> Table:
     return np.array([pool(inputs) for pool in pools])[fold, np.arange(len(fold))]
-
-
-def _members(view: View, ranked: Ranked, chosen: Codes, kernel_rows: int) -> Iterator[Members]:
-    rows, states, width = ranked.rows, len(ranked.rows.states), len(view.center)
-    parts = [
-        moments_by_fold(view(rows.x[some]), ranked.held[some], states, matrix=width <= WIDEST_COVARIANCE)
-        for some in row_blocks(len(rows.x), _MOMENT_ROWS)
-    ]
-    folds = [Moments.merged(own) for own in zip(*parts, strict=True)]
-    yield Gaussians.panel(folds, len(rows.x))
-
-    z, held = view(rows.x[chosen]), ranked.held[chosen]
-    relevant = relevance(Moments.merged(folds))
-    metrics = {"equal columns": np.ones(width), "relevant columns": relevant}
-    if view.normal is not None:
-        metrics["whitened"] = view.normal.whitener[0].T
-    centers = np.flatnonzero(held.rank < ranked.quota(kernel_rows))
-    for label, metric in metrics.items() if width > 1 else [("one column", relevant)]:
-        yield KernelBank.fit(label, z[centers], held[centers], metric)
-    landmarks = np.flatnonzero(held.rank < ranked.quota(_LANDMARKS))
-    for label, sharpness in (("smooth", 0.3), ("sharp", 1.5)):
-        yield KernelGaussians.fit(f"{label} kernel Gaussian", z, held, relevant, landmarks, sharpness)

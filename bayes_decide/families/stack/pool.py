@@ -9,11 +9,11 @@ from scipy.optimize import nnls
 
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.stack.recipe import Recipe
 
 _COMPRESSION = 3.0
 """Log probabilities beyond about this size count logarithmically, so one sure member cannot outvote the rest."""
 _FLOOR = -40.0
-_RIDGE, _COLUMN_RIDGE, _OFFSET_RIDGE = 15.0, 5.0, 2.0
 _LOWEST_OFFSET = -30.0
 _DOUBT = 0.5
 """This many rows' worth of every label is spread over all the states, which bounds the weights on separable data."""
@@ -45,12 +45,22 @@ class Pool:
         return replace(self, weight=factor * self.weight, offset=factor * self.offset)
 
     @classmethod
-    def fit(cls, inputs: Floats, truth: Codes, is_column: Mask, log_shares: Vector, start: Self | None = None) -> Self:
+    def fit(
+        cls,
+        inputs: Floats,
+        truth: Codes,
+        is_column: Mask,
+        log_shares: Vector,
+        recipe: Recipe,
+        start: Self | None = None,
+    ) -> Self:
         """Newton's method, each step a bounded least squares. It converges fully, so the result is reproducible."""
         rows, states, members = inputs.shape
         design = np.concatenate([inputs, np.broadcast_to(np.eye(states), (rows, states, states))], axis=2)
         target = (np.eye(states)[truth] * rows + _DOUBT / states) / (rows + _DOUBT)
-        ridge = np.append(np.where(is_column, _COLUMN_RIDGE, _RIDGE), np.full(states, _OFFSET_RIDGE))
+        ridge = np.append(
+            np.where(is_column, recipe.column_ridge, recipe.member_ridge), np.full(states, recipe.offset_ridge)
+        )
         # Among many columns some fit by chance, so each must pay for its place.
         toll = np.append(is_column * np.log(max(int(is_column.sum()), 1)), np.zeros(states))
         lowest = np.append(np.zeros(members), np.full(states, _LOWEST_OFFSET))

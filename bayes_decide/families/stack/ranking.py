@@ -9,7 +9,7 @@ import numpy as np
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes
 from bayes_decide.data.training import Training
-from bayes_decide.families.queries.leave_out import assign_folds, row_keys, too_wide
+from bayes_decide.families.numerics.folds import assign_folds, row_keys, too_wide
 
 GROUP_FOLDS = 10
 

@@ -1,6 +1,8 @@
 """The stack's p(x): a normalized mixture of proper members."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,13 +10,15 @@ import numpy as np
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.compose.numeric import NumericFamily, categorical_blocks
+from bayes_decide.families.compose.numeric import categorical_blocks
 from bayes_decide.families.compose.product import Product
-from bayes_decide.families.compose.screening import Derived
-from bayes_decide.families.compose.transformed import Transformed
-from bayes_decide.families.contract import Density
+from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.transformed import fit_transformed
+from bayes_decide.families.contract import Block, Density
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.nonparametric.kde_family import KernelDensity
+from bayes_decide.families.nonparametric.kde import KernelDensity
+from bayes_decide.families.queries import leave_out, sampling
+from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.families.stack.ranking import Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE
 
@@ -33,12 +37,14 @@ class Reference:
         rows, quota = ranked.rows, ranked.quota(kernel_rows)
         sample = rows.rows(ranked.first(quota))
         gaussian = Gaussian("full" if len(rows.numeric) <= WIDEST_COVARIANCE else "diagonal")
-        members = {"Gaussian": _fit(gaussian, rows)}
+        members = {"Gaussian": _fit(gaussian.fit_numeric, rows)}
         measured = np.bincount(sample.state, ~np.isnan(sample.x[:, rows.numeric]).all(axis=1))
         if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
             members |= {
-                "Yeo-Johnson Gaussian": _fit(Transformed(gaussian), sample),
-                "kernel density": _fit(KernelDensity(), sample),
+                "Yeo-Johnson Gaussian": _fit(
+                    partial(fit_transformed, gaussian, dict.fromkeys(rows.features, "yeo-johnson")), sample
+                ),
+                "kernel density": _fit(KernelDensity().fit_numeric, sample),
             }
         even = cls(
             tuple(members),
@@ -50,8 +56,8 @@ class Reference:
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
         whole = len(sample.x) == len(rows.x)
         tables = [
-            own.left_out(sample).log_likelihood if whole or place else own.log_likelihood(sample.x)
-            for place, own in enumerate(even.densities)
+            _left_out(density, sample) if whole or place else density.log_likelihood(sample.x)
+            for place, density in enumerate(even.densities)
         ]
         scores, weight = log_sum_exp(np.array(tables) + even.log_shares).T, even.weight
         for _ in range(200):
@@ -68,10 +74,12 @@ class Reference:
 
     def left_out(self, ranked: Ranked) -> tuple[Table, Table]:
         rows, chosen = ranked.rows, ranked.first(self.quota)
-        tables = [self.densities[0].left_out(rows).log_likelihood]
+        tables = [_left_out(self.densities[0], rows)]
         for density in self.densities[1:]:
-            tables.append(density.evaluate(rows.x, len(rows.states)) if len(chosen) < len(rows.x) else tables[0].copy())
-            tables[-1][chosen] = density.left_out(rows.rows(chosen)).log_likelihood
+            tables.append(
+                evaluate(density, rows.x, len(rows.states)) if len(chosen) < len(rows.x) else tables[0].copy()
+            )
+            tables[-1][chosen] = _left_out(density, rows.rows(chosen))
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
     def sample(self, n: int, rng: np.random.Generator) -> Table:
@@ -79,10 +87,17 @@ class Reference:
             len(self.weight), -1
         )
         parts = [
-            self.densities[member].sample(state, counts[member, state], rng) for member, state in np.argwhere(counts)
+            sampling.sample(self.densities[member], state, counts[member, state], rng)
+            for member, state in np.argwhere(counts)
         ]
         return rng.permutation(np.vstack(parts))
 
 
-def _fit(family: NumericFamily, rows: Training) -> Density:
-    return Product.of(family.numeric_blocks(rows, rows.numeric) + categorical_blocks(rows), Derived.none(), rows)
+def _fit(fit_numeric: Callable[[Training], Density], rows: Training) -> Density:
+    """A density of the numeric columns with the categorical ones beside it. The stack has screened them already."""
+    numeric = [Block(rows.numeric, fit_numeric(rows.columns(rows.numeric)))] if len(rows.numeric) else []
+    return Product.of(numeric + categorical_blocks(rows), Redundant.none(), rows)
+
+
+def _left_out(density: Density, rows: Training) -> Table:
+    return leave_out.left_out(density, rows, rough=True).log_likelihood

@@ -40,20 +40,20 @@ class View:
         ]
         category, level = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
         bare = cls(numeric, transforms, category, level, np.zeros(1), np.ones(1))
-        z = bare._expanded(rows.x)
+        z = bare.expanded(rows.x)
         # A flag has one indicator, and any other category one for each level; either way two levels are 2 apart.
         indicator_unit = np.where(np.bincount(category)[category] == 1, 0.5, np.sqrt(0.5))
         spread = np.nanstd(z[:, : len(numeric)], axis=0)
         view = replace(
             bare, center=np.nanmean(z, axis=0), unit=np.append(np.where(spread > 0, spread, 1), indicator_unit)
         )
-        z = np.nan_to_num(view._expanded(rows.x))
+        z = np.nan_to_num(view.expanded(rows.x))
         if not 0 < z.shape[1] <= WIDEST_COVARIANCE:
             return view
         covariance = z.T @ z / len(z) + (0.05 + z.shape[1] / len(z)) * np.eye(z.shape[1])
         return replace(view, normal=Ellipsoids.normal(np.zeros((1, z.shape[1])), covariance[None]))
 
-    def _expanded(self, x: Table) -> Table:
+    def expanded(self, x: Table) -> Table:
         numbers, codes = x[:, self.numeric], x[:, self.category]
         for column, transform in enumerate(self.transforms):
             numbers[:, column] = transform.forward(numbers[:, column])
@@ -62,7 +62,7 @@ class View:
 
     def __call__(self, x: Table) -> Table:
         with np.errstate(over="ignore"):
-            z = self._expanded(x).clip(-_FARTHEST, _FARTHEST)
+            z = self.expanded(x).clip(-_FARTHEST, _FARTHEST)
         if not np.isnan(z).any():
             return z
         return np.nan_to_num(z) if self.normal is None else self.normal.completed(z, np.zeros(len(z)))[0]

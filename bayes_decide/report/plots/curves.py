@@ -1,16 +1,20 @@
 """Plots of what is computed from trials."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.evaluation.roc import Roc
 from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_POINTS = 4000
 _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {

@@ -1,8 +1,10 @@
 """Plots over the features. The columns that are not shown are integrated out."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
@@ -10,11 +12,12 @@ from scipy.ndimage import distance_transform_edt
 
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
-from bayes_decide.core.types import Label, Table, Vector
+from bayes_decide.core.types import Codes, Label, Table, Vector
 from bayes_decide.decision.rule import Rule
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.fitted.model import Fit
+from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 from bayes_decide.report.plots.style import COLORS, MARKERS, axes, finish, series, text
 
@@ -27,21 +30,22 @@ def plot_densities(
     feature: Label | None = None,
     *,
     loss: Loss | None = None,
-    class_prior: Any = None,
+    class_prior: ClassPriorOption = None,
     rule: Rule | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """p(x, state) along one feature, with the thresholds. Shading marks where a state misses its best action."""
-    fit, ax, loss = clf._fitted, axes(ax), clf._loss(loss, rule)
-    (column,) = _numeric_columns(fit, None if feature is None else [feature], 1)
-    grid = _span(_rows(fit)[0][:, column], 600, 0.2)
-    discrete = fit.density.discrete(len(fit.schema.features))[column]
-    grid = np.unique(grid.round().clip(0)) if discrete else _inside(fit, column, grid)
-    rows = fit.present(_with_only(fit, [column], grid[:, None]))
+    model, ax = fitted_model(clf), axes(ax)
+    loss = model.chosen_loss(loss, rule)
+    (column,) = _numeric_columns(model, None if feature is None else [feature], 1)
+    grid = _span(_rows(model)[0][:, column], 600, 0.2)
+    discrete = model.discrete[column]
+    grid = np.unique(grid.round().clip(0)) if discrete else _inside(model, column, grid)
+    rows = model.present(_with_only(model, [column], grid[:, None]))
     joint = np.exp(clf.discriminant(rows, class_prior=class_prior).values)
     action = _places(clf.decide(rows, loss, class_prior=class_prior, rule=rule), loss)
-    regret = (costs := cost_matrix(loss, fit.rows.states)) - costs.min(axis=1, keepdims=True)
-    for state, label in enumerate(fit.rows.states):
+    regret = (costs := cost_matrix(loss, model.states)) - costs.min(axis=1, keepdims=True)
+    for state, label in enumerate(model.states):
         ax.plot(
             grid, joint[:, state], label=text(label), drawstyle="steps-mid" if discrete else "default", **series(state)
         )
@@ -68,7 +72,7 @@ def plot_densities(
             )
     ax.fill_between([], [], color="0.5", alpha=0.25, linewidth=0, label="Shaded: not its best action")
     ax.set_ylim(0)
-    return finish(ax, text(fit.schema.features[column]), "Density × class prior")
+    return finish(ax, text(model.features[column]), "Density × class prior")
 
 
 def plot_regions(
@@ -76,7 +80,7 @@ def plot_regions(
     features: tuple[Label, Label] | None = None,
     *,
     loss: Loss | None = None,
-    class_prior: Any = None,
+    class_prior: ClassPriorOption = None,
     rule: Rule | None = None,
     interval: float | Literal["auto"] | None = "auto",
     ax: Axes | None = None,
@@ -86,15 +90,16 @@ def plot_regions(
     Hatching marks where no action is best with probability `interval`; None leaves it out. "auto" is 0.9 if
     the model has no other features, and otherwise None, as integrating them out for every draw can take minutes.
     """
-    fit, ax, loss = clf._fitted, axes(ax), clf._loss(loss, rule)
-    columns, (x, state) = _numeric_columns(fit, features, 2), _rows(fit)
+    model, ax = fitted_model(clf), axes(ax)
+    loss = model.chosen_loss(loss, rule)
+    columns, (x, state) = _numeric_columns(model, features, 2), _rows(model)
     if interval == "auto":
-        interval = 0.9 if fit.density.draws and rule is None and len(fit.schema.features) == 2 else None
-    u, v = np.meshgrid(*(_inside(fit, column, _span(x[:, column], 70, 0.08)) for column in columns))
-    grid = fit.present(_with_only(fit, columns, np.column_stack([u.ravel(), v.ravel()])))
+        interval = 0.9 if model.draws and rule is None and len(model.features) == 2 else None
+    u, v = np.meshgrid(*(_inside(model, column, _span(x[:, column], 70, 0.08)) for column in columns))
+    grid = model.present(_with_only(model, columns, np.column_stack([u.ravel(), v.ravel()])))
     result = clf.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
     action = _places(result, loss).reshape(u.shape)
-    named = [*fit.rows.states, *(own for own in loss.actions if own not in fit.rows.states)]
+    named = [*model.states, *(own for own in loss.actions if own not in model.states)]
     colors = [series(named.index(own))["color"] for own in loss.actions]
     ax.pcolormesh(
         u, v, action, cmap=ListedColormap(colors), vmin=-0.5, vmax=len(colors) - 0.5, alpha=0.16, rasterized=True
@@ -119,7 +124,7 @@ def plot_regions(
         sure = result["probability_best"].max("action").values.reshape(u.shape)
         ax.contourf(u, v, sure, [0, interval], colors="none", hatches=["////"]).set_hatchcolor("0.55")
         handles.append(Patch(facecolor="none", edgecolor="0.55", hatch="////", label=f"Under {interval:.0%} sure"))
-    for own, label in enumerate(fit.rows.states):
+    for own, label in enumerate(model.states):
         points = x[state == own][:, columns].T
         handles += ax.plot(
             *points, MARKERS[own % len(MARKERS)], color=series(own)["color"], markersize=3, label=text(label)
@@ -127,21 +132,25 @@ def plot_regions(
     if len(handles) <= 32:
         beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + len(handles) // 17}
         ax.legend(handles=handles, fontsize="small", frameon=False, **beside)
-    return finish(ax, text(fit.schema.features[columns[0]]), text(fit.schema.features[columns[1]]), None)
+    return finish(ax, text(model.features[columns[0]]), text(model.features[columns[1]]), None)
 
 
 def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, ax: Axes | None = None) -> Axes:
     """A regression on one feature: the training rows, the predictive mean and its interval."""
-    fit, ax = regressor._fitted, axes(ax)
-    if len(fit.schema.features) != 1:
-        raise ValueError(f"plot_regression draws one feature, and this model has {listed(fit.schema.features)}.")
-    grid = _span(fit.rows.x[:, 0], 300, 0.02)[:, None]
+    model, ax = fitted_model(regressor), axes(ax)
+    if len(model.features) != 1:
+        raise ValueError(f"plot_regression draws one feature, and this model has {listed(model.features)}.")
+    grid = _span(model.rows.x[:, 0], 300, 0.02)[:, None]
     ax.plot(
-        *fit.rows.x[:: 1 + len(fit.rows.x) // _MOST_POINTS].T, "o", color=COLORS[1], markersize=4, label="Training rows"
+        *model.rows.x[:: 1 + len(model.rows.x) // _MOST_POINTS].T,
+        "o",
+        color=COLORS[1],
+        markersize=4,
+        label="Training rows",
     )
-    ax.plot(grid, fit.curve.mean(grid), label="Predictive mean", **series(0))
+    ax.plot(grid, model.curve.mean(grid), label="Predictive mean", **series(0))
     if interval is not None:
-        ends = regressor.interval(fit.schema.decode(grid), interval)
+        ends = regressor.interval(model.schema.decode(grid), interval)
         ax.fill_between(
             grid[:, 0],
             ends.lower,
@@ -151,22 +160,22 @@ def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, 
             linewidth=0,
             label=f"{interval:.0%} interval",
         )
-    return finish(ax, text(fit.schema.features[0]) if fit.schema.named else "x", "t")
+    return finish(ax, text(model.features[0]) if model.schema.named else "x", "t")
 
 
-def _numeric_columns(fit: Fit, features: Any, count: int) -> list[int]:
-    numeric = tuple(fit.schema.features[column] for column in fit.rows.numeric)
+def _numeric_columns(model: FittedModel, features: Sequence[Label] | None, count: int) -> list[int]:
+    numeric = tuple(model.features[column] for column in model.rows.numeric)
     if len(features := numeric if features is None else features) != count:
         raise ValueError(f"Choose {count} of the numeric columns {listed(numeric)} to draw.")
-    return [int(fit.rows.numeric[position(name, numeric, "numeric column")]) for name in features]
+    return [int(model.rows.numeric[position(name, numeric, "numeric column")]) for name in features]
 
 
-def _rows(fit: Fit) -> tuple[Table, Any]:
+def _rows(model: FittedModel) -> tuple[Table, Codes]:
     """Some training rows and their states, or simulated ones for a model that has none."""
-    if not len(fit.rows.x):
-        return sample_rows(fit, _MOST_POINTS, None, np.random.default_rng(0))
-    step = 1 + len(fit.rows.x) // _MOST_POINTS
-    return fit.rows.x[::step], fit.rows.state[::step]
+    if not len(model.rows.x):
+        return sample_rows(model, _MOST_POINTS, None, np.random.default_rng(0))
+    step = 1 + len(model.rows.x) // _MOST_POINTS
+    return model.rows.x[::step], model.rows.state[::step]
 
 
 def _span(values: Vector, points: int, margin: float) -> Vector:
@@ -174,16 +183,16 @@ def _span(values: Vector, points: int, margin: float) -> Vector:
     return np.linspace(low - margin * (high - low), high + margin * (high - low), points)
 
 
-def _inside(fit: Fit, column: int, grid: Vector) -> Vector:
-    low, high = fit.density.support(len(fit.schema.features))[:, column]
+def _inside(model: FittedModel, column: int, grid: Vector) -> Vector:
+    low, high = model.support[:, column]
     return np.asarray(grid[(low < grid) & (grid < high)])
 
 
-def _with_only(fit: Fit, columns: list[int], values: Table) -> Table:
-    x = np.full((len(values), len(fit.schema.features)), np.nan)
+def _with_only(model: FittedModel, columns: list[int], values: Table) -> Table:
+    x = np.full((len(values), len(model.features)), np.nan)
     x[:, columns] = values
     return x
 
 
-def _places(result: Any, loss: Loss) -> Any:
+def _places(result: xr.Dataset, loss: Loss) -> Codes:
     return np.array([loss.actions.index(action) for action in result["decision"].values])

@@ -1,12 +1,22 @@
-"""One look for every plot. Series differ in line style as well as in the Okabe-Ito colors."""
+"""One look for every plot. Series differ in line style as well as in the Okabe-Ito colors.
 
-from typing import Any
+Matplotlib loads only when something is drawn, as the terminal's summary needs the sections but not their pictures.
+"""
 
-from matplotlib.axes import Axes
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LINES = ("-", "--", "-.", ":")
 MARKERS = "osD^vP*X"
+PICTURE_SIZE = (5.2, 3.7)
 GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 1.1, "linestyle": ":"}
 
 
@@ -14,7 +24,7 @@ def series(number: int) -> dict[str, Any]:
     return {"color": COLORS[number % len(COLORS)], "linestyle": _LINES[number % len(_LINES)]}
 
 
-def text(label: Any) -> str:
+def text(label: object) -> str:
     """A user's label as Matplotlib should show it: no mathematics, and not hidden by a leading underscore."""
     shown = str(label).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
@@ -34,3 +44,15 @@ def finish(ax: Axes, x: str, y: str, legend: Any = "best") -> Axes:
     if legend and 0 < len(ax.get_legend_handles_labels()[0]) <= 12:
         ax.legend(loc=legend, fontsize="small", framealpha=0.85, edgecolor="none")
     return ax
+
+
+def picture(draw: Callable[[Axes], object], size: tuple[float, float] = PICTURE_SIZE) -> str:
+    """A plot for the page: an SVG as a data address, which a browser shows but never runs."""
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
+    figure, buffer = Figure(size, layout="constrained"), io.BytesIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
+        draw(figure.subplots())
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

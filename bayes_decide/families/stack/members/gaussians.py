@@ -1,5 +1,6 @@
 """The stack's Gaussian members."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,25 +14,20 @@ from bayes_decide.families.gaussian.downdate import downdated, posterior_without
 from bayes_decide.families.gaussian.predictive import student_t
 from bayes_decide.families.gaussian.priors import shrinkage_prior
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.numerics.independent import Axes
-from bayes_decide.families.stack.members.base import Members
-from bayes_decide.families.stack.ranking import GROUP_FOLDS, Held
+from bayes_decide.families.numerics.independent import Independent
+from bayes_decide.families.stack.members.base import MemberRows, Members
+from bayes_decide.families.stack.ranking import Held
 
 KAPPA = 0.01
 """The prior mean's worth in rows."""
 
 
-def moments_by_fold(z: Table, held: Held, states: int, matrix: bool = True) -> list[Moments]:
-    """One for each fold, or with no groups one in all."""
-    if held.fold is None:
-        return [Moments.of(z, held.state, states, matrix=matrix)]
-    return [
-        Moments.of(z[held.fold == f], held.state[held.fold == f], states, matrix=matrix) for f in range(GROUP_FOLDS)
-    ]
+def fit_gaussians(rows: MemberRows) -> Iterator[Members]:
+    yield GaussianMembers.under_several_priors(rows.fold_moments, len(rows.ranked.rows.x))
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussians(Members):
+class GaussianMembers(Members):
     """Student-t predictives under several priors, from one set of moments."""
 
     labels: tuple[str, ...]
@@ -42,7 +38,7 @@ class Gaussians(Members):
     """The moments hold each state's rows up to this rank."""
 
     @classmethod
-    def panel(cls, folds: list[Moments], quota: int) -> Self:
+    def under_several_priors(cls, folds: list[Moments], quota: int) -> Self:
         """From pooled to separate covariances, and from full to spherical ones."""
         moments = Moments.merged(folds)
         if not moments.is_matrix:
@@ -72,7 +68,7 @@ class Gaussians(Members):
         return Moments.merged(self.folds)
 
     @cached_property
-    def _fits(self) -> list[tuple[Posterior, Ellipsoids | Axes]]:
+    def _fits(self) -> list[tuple[Posterior, Ellipsoids | Independent]]:
         posteriors = [
             Posterior.of(prior, self._moments, form) for prior, form in zip(self.priors, self.forms, strict=True)
         ]

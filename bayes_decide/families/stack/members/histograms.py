@@ -17,7 +17,7 @@ _BINS = (3, 5, 8)
 
 
 @dataclass(frozen=True, eq=False)
-class Columns(Members):
+class HistogramMembers(Members):
     """One member for each column: its categories' counts, or the mean of three equal-count histograms."""
 
     labels: tuple[str, ...]

@@ -1,24 +1,33 @@
 """The stack's members that work on distances between rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.data.moments import Moments
 from bayes_decide.families.gaussian.conjugate import Prior
-from bayes_decide.families.stack.members.base import Members
-from bayes_decide.families.stack.members.gaussians import KAPPA, Gaussians, moments_by_fold
+from bayes_decide.families.stack.members.base import MemberRows, Members, moments_by_fold
+from bayes_decide.families.stack.members.gaussians import KAPPA, GaussianMembers
 from bayes_decide.families.stack.ranking import Held
 
+_LANDMARKS = 250
 
-def relevance(moments: Moments) -> Vector:
-    """A weight for each column that grows with the variance that the states explain, beyond what chance would."""
-    total, (states, width) = moments.total(), moments.mean.shape
-    explained = 1 - moments.squares.sum(axis=0) / np.maximum(total.squares[0], 1e-300)
-    chance = (states - 1 + 2 * np.log(width)) / total.count.max()
-    return np.asarray((np.maximum(explained - chance, 0) + 0.005) ** 0.25)
+
+def fit_kernel_densities(rows: MemberRows) -> Iterator[Members]:
+    """In each of three metrics, which with one column are all the same."""
+    width, centers = len(rows.view.center), rows.first(rows.kernel_rows)
+    metrics = {"equal columns": np.ones(width), "relevant columns": rows.relevance}
+    if rows.view.normal is not None:
+        metrics["whitened"] = rows.view.normal.whitener[0].T
+    for label, metric in metrics.items() if width > 1 else [("one column", rows.relevance)]:
+        yield KernelDensityMembers.fit(label, rows.z[centers], rows.held[centers], metric)
+
+
+def fit_kernel_discriminants(rows: MemberRows) -> Iterator[Members]:
+    for label, sharpness in (("smooth kernel Gaussian", 0.3), ("sharp kernel Gaussian", 1.5)):
+        yield KernelDiscriminantMembers.fit(label, rows.z, rows.held, rows.relevance, rows.first(_LANDMARKS), sharpness)
 
 
 def squared_distances(u: Table, centers: Table) -> Table:
@@ -39,7 +48,7 @@ def unit_metric(z: Table, metric: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class KernelBank(Members):
+class KernelDensityMembers(Members):
     """Gaussian kernel densities at three bandwidths that all the states share, from one table of distances."""
 
     label: str
@@ -88,7 +97,7 @@ class KernelBank(Members):
 
 
 @dataclass(frozen=True, eq=False)
-class KernelGaussians(Members):
+class KernelDiscriminantMembers(Members):
     """Gaussians with one covariance in a kernel's feature space: a kernel Fisher discriminant, by Nyström's method."""
 
     label: str
@@ -97,7 +106,7 @@ class KernelGaussians(Members):
     sharpness: float
     whitener: Table
     center: Vector
-    gaussians: Gaussians | None = None
+    gaussians: GaussianMembers | None = None
 
     @classmethod
     def fit(cls, label: str, z: Table, held: Held, metric: Floats, landmarks: Codes, sharpness: float) -> Self:
@@ -110,7 +119,7 @@ class KernelGaussians(Members):
         folds = moments_by_fold(features - center, held, int(held.state.max()) + 1)
         priors = tuple(Prior(0 * center, KAPPA, len(center) + 2, ridge * np.eye(len(center))) for ridge in (0.03, 1))
         labels = (label, f"{label}, ridge")
-        gaussians = Gaussians(labels, ("shared", "shared"), priors, tuple(folds), int(held.rank.max()) + 1)
+        gaussians = GaussianMembers(labels, ("shared", "shared"), priors, tuple(folds), int(held.rank.max()) + 1)
         return replace(bare, center=center, gaussians=gaussians)
 
     def _features(self, z: Table) -> Table:

@@ -1,0 +1,71 @@
+"""Deciding on new rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import xarray as xr
+
+from bayes_decide.analysis.novelty import divert_novel, novelty
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.scores import DrawScores
+from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
+from bayes_decide.decision.decide import decide_scores
+from bayes_decide.decision.rule import Rule, is_rowwise
+from bayes_decide.families.queries.scoring import draw_log_likelihood
+from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+from bayes_decide.fitted.scores import score_rows
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a model's scores become actions."""
+
+    loss: Loss
+    class_prior: ClassPrior | None = None
+    """In place of the model's own."""
+    rule: Rule | None = None
+    """In place of the least expected loss."""
+    novel: Label | None = None
+    """The action for rows whose novelty is at most `novelty_level`."""
+    novelty_level: float = 0.001
+
+    @classmethod
+    def of(
+        cls,
+        model: FittedModel,
+        loss: Loss | None = None,
+        class_prior: ClassPriorOption = None,
+        rule: Rule | None = None,
+    ) -> Self:
+        """From a user's options, with the model's own loss where they give none."""
+        return cls(
+            model.chosen_loss(loss, rule), None if class_prior is None else model.chosen_class_prior(class_prior), rule
+        )
+
+
+def decide_rows(
+    model: FittedModel,
+    X: TableLike,
+    policy: Policy,
+    *,
+    interval: float | None = None,
+    data: FrameLike | None = None,
+    random_state: Seed = None,
+) -> xr.Dataset:
+    if interval is not None and not model.draws:
+        raise NotSupportedError(
+            f"An interval needs posterior draws, and this fit has none: it is {model.method}.",
+            "Use model='gaussian', or inference='nuts'.",
+        )
+    if policy.novel is not None and not is_rowwise(policy.rule):
+        raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
+    scores, x = score_rows(model, X, policy.class_prior, data, check_noise=interval is None)
+    draws = DrawScores(lambda rows: draw_log_likelihood(model.density, x[rows]), model.draws, not model.sampled)
+    result = decide_scores(
+        scores, policy.loss, rule=policy.rule, draws=draws, interval=interval, random_state=random_state
+    )
+    if policy.novel is None:
+        return result
+    return divert_novel(result, novelty(model, x, "predictive"), policy.novel, policy.novelty_level)

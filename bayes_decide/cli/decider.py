@@ -1,0 +1,84 @@
+"""From a sheet of new cases to the same sheet with decisions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.analysis.decisions import Policy, decide_rows
+from bayes_decide.cli.inputs import cost_columns
+from bayes_decide.cli.terminal import note
+from bayes_decide.core.class_prior import ClassPriorLike
+from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
+from bayes_decide.data.training import Training
+from bayes_decide.decision.prior_shift import class_prior_posterior
+from bayes_decide.decision.rule import Rule
+from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import score_rows
+from bayes_decide.io.reading import Sheet
+
+
+@dataclass(frozen=True)
+class Decider:
+    model: FittedModel
+    loss: Loss
+    rule: Rule | None = None
+    class_prior: ClassPriorLike | None = None
+    """Or "estimate", to infer it from each sheet."""
+    per: str | None = None
+    seed: int = 0
+
+    def __call__(self, sheet: Sheet, part: int = 0) -> pd.DataFrame:
+        """The file's own columns, unchanged, and then the decisions."""
+        x, class_prior = sheet.features(self.model.schema), self.class_prior
+        _check_scale(self.model.rows, x)
+        if isinstance(class_prior, str) and class_prior == "estimate":
+            class_prior = class_prior_posterior(score_rows(self.model, x)[0])
+            note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
+        data = cost_columns(sheet, self.loss) | ({} if self.per is None else {self.per: sheet[self.per].categories()})
+        policy, rng = Policy.of(self.model, self.loss, class_prior, self.rule), np.random.default_rng([self.seed, part])
+        result = decide_rows(self.model, x, policy, data=pd.DataFrame(data) if data else None, random_state=rng)
+        if "shadow_price" in result:
+            _note_prices(result["shadow_price"])
+        result["expected_loss"] = _rounded(result["expected_loss"])
+        added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
+        original = sheet.cells.frame
+        if clashes := [name for name in original if name in added]:
+            notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
+        original = original.rename(columns={name: f"input_{name}" for name in clashes})
+        return pd.concat([original, added.set_axis(original.index)], axis=1)
+
+
+def _rounded(expected: xr.DataArray) -> xr.DataArray:
+    """To 13 significant digits, so that a cost of 1 in every state is not written as 0.9999999999999999."""
+    size = np.abs(expected.values)
+    scale = 10 ** (12 - np.floor(np.log10(size.clip(1e-10, 1e12))))  # beyond these, the power of ten is not exact
+    return expected.where((size < 1e-10) | (size > 1e12), np.round(expected.values * scale) / scale)
+
+
+def _note_prices(price: xr.DataArray) -> None:
+    most = price.max([dim for dim in price.dims if dim != "action"]).to_series()
+    note(
+        "One more place would save up to: "
+        + ", ".join(f"{saving:.4g} for {action!r}" for action, saving in most.items())
+    )
+
+
+def _check_scale(rows: Training, x: pd.DataFrame) -> None:
+    """A column in other units, or with another decimal mark, would be decided on without a sound."""
+    for column in rows.numeric if len(rows.x) else ():
+        name, old = rows.features[column], pd.Series(rows.x[:, column])
+        new = x[name].dropna()
+        if len(new) >= 5 and old.nunique() > 1 and not new.between(old.min(), old.max()).mean() > 0.5:
+            notify(
+                f"Column {name!r} is mostly outside its training range, {old.min():g} to {old.max():g}. "
+                "Check its units."
+            )
+        elif old.nunique() > 5 and (far := (new - old.median()).abs() > 10 * (old.max() - old.min())).any():
+            notify(
+                f"Row {far.idxmax()}, column {name!r}: {new[far].iloc[0]:g} is far beyond any training value. Check it."
+            )

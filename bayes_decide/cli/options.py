@@ -1,0 +1,148 @@
+"""Each command's options, declared once: Typer reads the annotations, and the commands get the typed values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_MODELS = "auto, gaussian, lda, naive_bayes, student_t, mixture, kde, knn, histogram, or FILE.py:FUNCTION."
+_SHARES = "Each state's share, as a=0.9,b=0.1; or uniform."
+_LOSS = Option(metavar="FILE", help="The costs. The first header cell is 'action' or 'state'.")
+
+DataFile = Annotated[str, Argument(metavar="DATA", help="A CSV, TSV, xlsx or Parquet file, or - for standard input.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL.nc", help="A file that fit wrote.")]
+TargetColumn = Annotated[str, Option(metavar="COLUMN", help="The column of true states.")]
+LossFile = Annotated[str | None, _LOSS]
+UserCode = Annotated[
+    str | None, Option(metavar="FILE.py:FUNCTION", help="Your PyMC function again, if the fit used one.")
+]
+GroupColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="Rows that share this, as one patient's do, stay together.")
+]
+RandomSeed = Annotated[int, Option(min=0, help="Fixes every random draw.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Printing:
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What a data file leaves ambiguous."""
+
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
+    delimiter: Annotated[str | None, Option(metavar="CHAR", help="What separates the cells; 'tab' for a tab.")] = None
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1250.")] = None
+    header_row: Annotated[int | None, Option(min=1, help="The row that holds the column names.")] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None
+    missing: Annotated[
+        list[str] | None, Option(metavar="WORD", help="The words for not measured, in place of NA, ? and so on.")
+    ] = None
+    keep_case: Annotated[
+        bool, Option("--keep-case", help="Labels that differ in letter case are different labels.")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Streaming:
+    stream: Annotated[
+        bool | None, Option(help="Read in partitions, through Dask. The default for a folder or over 1 GB.")
+    ] = None
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Stream on the Dask cluster at this address.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learning:
+    """The past cases, and the role of each of their columns."""
+
+    data: DataFile
+    target: TargetColumn
+    loss: LossFile = None
+    group: GroupColumn = None
+    seed: RandomSeed = 0
+    columns: Annotated[
+        list[str] | None, Option("--columns", metavar="A,B", help="Use only these columns as features.")
+    ] = None
+    ignore: Annotated[list[str] | None, Option(metavar="A,B", help="Leave these columns out of the model.")] = None
+    categorical: Annotated[
+        list[str] | None, Option(metavar="A,B", help="These columns hold codes, not quantities.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(Learning, Printing, Reading, Streaming):
+    """Learn from past cases, and save the model."""
+
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL.nc", help="Where to save the model.")]
+    model: Annotated[str, Option(metavar="NAME", help=_MODELS)] = "auto"
+    class_prior: Annotated[str | None, Option(metavar="SHARES", help=f"{_SHARES} By default, as in DATA.")] = None
+    training_rows: Annotated[bool, Option(help="Keep the rows in the file, as reports and rules need.")] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecideOptions(Printing, Reading, Streaming):
+    """Write new cases with their decision, probabilities and expected losses."""
+
+    model_file: ModelFile
+    data: DataFile
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="CSV, TSV, xlsx or Parquet.")] = "-"
+    loss: LossFile = None
+    class_prior: Annotated[
+        str | None, Option(metavar="SHARES", help=f"{_SHARES} 'estimate' infers them from DATA.")
+    ] = None
+    rule: Annotated[str, Option(metavar="NAME", help="bayes, minimax or neyman-pearson.")] = "bayes"
+    positive: Annotated[str | None, Option(metavar="STATE", help="For neyman-pearson: the state to detect.")] = None
+    false_alarm_rate: Annotated[float | None, Option(help="For neyman-pearson: the limit, such as 0.05.")] = None
+    confidence: Annotated[float | None, Option(help="For neyman-pearson: guarantee the limit this surely.")] = None
+    capacity: Annotated[list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take.")] = (
+        None
+    )
+    per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
+    model: UserCode = None
+    seed: RandomSeed = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(Printing, Reading):
+    """Write one HTML page: the policy, its cost, and how far to trust it."""
+
+    model_file: ModelFile
+    output: Annotated[Path, Option("--output", "-o", metavar="REPORT.html", help="Where to write the page.")]
+    test: Annotated[str | None, Option(metavar="DATA", help="Held-out cases. By default, leave-one-out.")] = None
+    loss: LossFile = None
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The true states in --test, if named anew.")] = None
+    model: UserCode = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(Learning, Printing, Reading):
+    """Fit several models to the same cases, and rank them."""
+
+    model: Annotated[list[str] | None, Option(metavar="NAME", help=f"Repeat for each: {_MODELS}")] = None
+    criterion: Annotated[str, Option(metavar="NAME", help="loo, loo_risk, loo_joint, bic, aic or log_evidence.")] = (
+        "loo"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(Printing, Reading):
+    """Judge any classifier's probabilities under your costs."""
+
+    data: Annotated[str, Argument(metavar="SCORES", help="A table with the true states and p_<state> columns.")]
+    target: TargetColumn
+    loss: Annotated[str, _LOSS]
+    output: Annotated[Path | None, Option("--output", "-o", metavar="REPORT.html", help="Also write the report.")] = (
+        None
+    )
+    group: GroupColumn = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoOptions(Printing):
+    """Treat, biopsy or discharge: the whole job on the Wisconsin breast cancer data."""
+
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where its files go.")] = Path("bayes-decide-demo")

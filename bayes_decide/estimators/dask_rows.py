@@ -1,0 +1,138 @@
+"""The classifier's calls that also take Dask rows: a tree reduction to fit, and partition by partition to predict.
+
+Each function here does the ordinary thing for rows in memory, so that nothing else needs to tell the two apart.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.analysis.decisions import Policy, decide_rows
+from bayes_decide.core.labels import label_array
+from bayes_decide.core.loss import has_row_arrays
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.partitions import (
+    Lazy,
+    LazyResult,
+    PartitionedTrials,
+    empty_index,
+    is_lazy,
+    lazy_array,
+    lazy_frame,
+    partitions,
+    shared,
+    task,
+    tree_sum,
+)
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, TableLike
+from bayes_decide.data.batches import Batches, Counted
+from bayes_decide.decision.rule import is_rowwise
+from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.fitting import Settings, fit_batches, fit_rows
+from bayes_decide.fitted.model import FittedModel, fixed_seed
+from bayes_decide.fitted.scores import Normalize, best_actions, held_out_trials, probabilities
+
+type Partition = pd.DataFrame | Array
+
+
+def fit(
+    settings: Settings, X: TableLike | Lazy, y: ColumnLike, groups: ColumnLike | None, data: FrameLike | None
+) -> FittedModel:
+    """One pass over the partitions. Every task is pure, so a lost worker's share is simply done again."""
+    if not is_lazy(X):
+        return fit_rows(settings, X, y, groups, data)
+    if groups is not None or data is not None:
+        raise NotSupportedError("groups= and data= need the rows in memory.", "Use X.compute(), or a sample.")
+    settings.family.check_mergeable()
+    tasks = [
+        task(_summarize, rows, labels, settings.family.counted_columns, (settings.seed, place))
+        for place, (rows, labels) in enumerate(partitions(X, y))
+    ]
+    if (batches := tree_sum(tasks)) is None:
+        raise ValueError("X has no rows. Give at least one.")
+    return fit_batches(settings, batches)
+
+
+def _summarize(rows: Partition, labels: ColumnLike, counted: Counted, seed: tuple[int, int]) -> Batches | None:
+    return Batches.of(rows, labels, counted, seed) if len(rows) else None
+
+
+def predict_proba(model: FittedModel, X: TableLike | Lazy, normalize: Normalize) -> Table | LazyResult:
+    if not is_lazy(X):
+        return probabilities(model, X, normalize)
+    return _map_rows(partial(probabilities, normalize=normalize), model, X, np.zeros((0, len(model.states))))
+
+
+def predict(model: FittedModel, X: TableLike | Lazy) -> Array | LazyResult:
+    if not is_lazy(X):
+        return best_actions(model, X)
+    return _map_rows(best_actions, model, X, label_array(model.chosen_loss().actions)[:0])
+
+
+def _map_rows(work: Callable[[FittedModel, Partition], Array], model: FittedModel, X: Lazy, empty: Array) -> LazyResult:
+    """`empty` is the result for no rows."""
+    light = shared(model.without_rows())
+    return lazy_array([task(_apply, work, light, rows, empty) for (rows,) in partitions(X)], empty, X)
+
+
+def _apply(work: Callable[[FittedModel, Partition], Array], model: FittedModel, rows: Partition, empty: Array) -> Array:
+    return work(model, rows) if len(rows) else empty
+
+
+def decide(
+    model: FittedModel,
+    X: TableLike | Lazy,
+    policy: Policy,
+    interval: float | None,
+    data: FrameLike | None,
+    random_state: Seed,
+) -> xr.Dataset | LazyResult:
+    """For Dask rows, a frame of `decision`, `p_<state>` and `loss_<action>`."""
+    if not is_lazy(X):
+        return decide_rows(model, X, policy, interval=interval, data=data, random_state=random_state)
+    if not is_rowwise(policy.rule) or interval is not None or data is not None or has_row_arrays(policy.loss):
+        raise NotSupportedError(
+            "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
+        )
+    columns = dict.fromkeys(decision_columns(model.states, policy.loss.actions), np.zeros(0))
+    empty = pd.DataFrame(columns | {"decision": label_array(policy.loss.actions)[:0]}, empty_index(X))
+    light, chosen = shared(model.without_rows()), shared(policy)
+    seed = None if random_state is None else fixed_seed(random_state)
+    tasks = [
+        task(_decide, light, rows, chosen, empty, None if seed is None else seed + place)
+        for place, (rows,) in enumerate(partitions(X))
+    ]
+    return lazy_frame(tasks, empty, X)
+
+
+def _decide(model: FittedModel, rows: Partition, policy: Policy, empty: pd.DataFrame, seed: int | None) -> pd.DataFrame:
+    if not len(rows):
+        return empty
+    frame = to_frame(decide_rows(model, rows, policy, random_state=seed))[empty.columns]
+    return frame.set_axis(rows.index) if hasattr(rows, "index") else frame.rename_axis(None)
+
+
+def trials(
+    model: FittedModel,
+    X: TableLike | Lazy,
+    y: ColumnLike,
+    groups: ColumnLike | None,
+    weights: ColumnLike | None,
+    data: FrameLike | None,
+) -> Trials | PartitionedTrials:
+    if not is_lazy(X):
+        return held_out_trials(model, X, y, groups, weights, data)
+    if not (groups is weights is data is None):
+        raise NotSupportedError("groups=, weights= and data= need the rows in memory.", "Use X.compute().")
+    light = shared(model.without_rows())
+    return PartitionedTrials(
+        [task(_trials, light, rows, labels) for rows, labels in partitions(X, y)], model.class_prior
+    )
+
+
+def _trials(model: FittedModel, rows: Partition, labels: ColumnLike) -> Trials | None:
+    return held_out_trials(model, rows, labels) if len(rows) else None

@@ -1,0 +1,182 @@
+"""What the classifier and the density estimator share, as both have a p(x)."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.utils import Tags
+
+from bayes_decide.analysis.novelty import novelty
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.rows import index_or_range, obs_coords
+from bayes_decide.core.types import Label, PathLike, Seed, TableLike
+from bayes_decide.estimators.base import Estimator
+from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.queries import shape
+from bayes_decide.fitted import criteria
+from bayes_decide.fitted.description import describe, diagnostics_table
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.trees import predictive_tree, pymc_model
+
+if TYPE_CHECKING:
+    import pymc as pm
+    from arviz_stats.utils import ELPDDataLOO
+
+
+class GenerativeEstimator(Estimator[FittedModel]):
+    model: Model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{describe(self._fitted)}" if self.__sklearn_is_fitted__() else repr(self)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change options, as in scikit-learn. A finished fit stays as it is, except that it decides by a new `loss`.
+
+        Parameters
+        ----------
+        **params
+            The options by name. `model__covariance` and the like work on a model that was given by name too.
+
+        Returns
+        -------
+        self
+            The estimator itself.
+        """
+        if any(name.startswith("model__") for name in params):
+            params["model"] = as_family(params.get("model", self.model))
+        super().set_params(**params)
+        return self
+
+    def _keep(self, fitted: FittedModel) -> Self:
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.schema.named and all(isinstance(name, str) for name in fitted.features):
+            self.feature_names_in_ = np.array(fitted.features, dtype=object)
+        return super()._keep(fitted)
+
+    @property
+    def members_(self) -> pd.Series:
+        """A stack's members and their weights, heaviest first.
+
+        The weights multiply log probabilities, and need not sum to 1.
+        """
+        try:
+            return shape.members(self._fitted.density)
+        except NotSupportedError as error:
+            raise AttributeError(str(error)) from None
+
+    def to_pymc(self, state: Label | None = None) -> "pm.Model":
+        """Build the PyMC model of the training rows.
+
+        Parameters
+        ----------
+        state : label, optional
+            Model this state's rows alone. By default the model is of all the states and of their class prior.
+            States that share parameters have one model between them, whichever is asked for.
+
+        Returns
+        -------
+        pymc.Model
+            A new model, which may be sampled or changed without touching the fit.
+        """
+        return pymc_model(self._fitted, state)
+
+    def loo(self, target: str = "state") -> "ELPDDataLOO":
+        """Compute the leave-one-out log score.
+
+        Parameters
+        ----------
+        target : {"state", "joint"}, default "state"
+            Score p(state | x), which is what decisions need, or p(x, state). With no states both are p(x).
+
+        Returns
+        -------
+        arviz.ELPDDataLOO
+            The sum of the rows' log scores and its standard error, for `az.compare`. Larger is better. Groups are
+            left out, and summed, whole.
+
+        References
+        ----------
+        Vehtari, A., Gelman, A. and Gabry, J. (2017). Practical Bayesian model evaluation using leave-one-out
+        cross-validation and WAIC. Statistics and Computing 27, 1413-1432.
+        """
+        return criteria.elpd(self._fitted, target)
+
+    def novelty(self, X: TableLike, *, method: str = "predictive") -> xr.DataArray:
+        """Say how unlike anything seen each row is.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        method : {"predictive", "loo"}, default "predictive"
+            What the rows are compared with. "predictive" simulates rows from the model, with each row's own gaps.
+            "loo" takes the training rows, each left out; it holds even if the model is wrong, but cannot go below
+            1 / (rows + 1), and takes no gaps.
+
+        Returns
+        -------
+        DataArray
+            A p-value by `obs`: the chance of a row with a lower p(x). Small means novel.
+
+        Notes
+        -----
+        With n reference rows, of which k have a p(x) no higher than the row's, the p-value is (1 + k) / (1 + n).
+        """
+        x, index, _ = self._fitted.read(X)
+        coords = obs_coords(index_or_range(index, len(x)))
+        return xr.DataArray(novelty(self._fitted, x, method), coords, "obs", name="novelty")
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Say whether the sampler's draws can be trusted.
+
+        Returns
+        -------
+        DataFrame
+            For each state, the worst `r_hat`, `ess_bulk`, `ess_tail` and `pareto_k`, the `divergences`, and a
+            `verdict` with its remedy. `effective_draws` is the fewest draws that carry the density of one of the
+            state's own rows. A closed form has the verdict "exact" and no figures.
+        """
+        return diagnostics_table(self._fitted)
+
+    def predictive_checks(self, *, draws: int = 200, prior: bool = True, random_state: Seed = None) -> xr.DataTree:
+        """Simulate data sets like the training rows, for ArviZ's `plot_ppc_*`.
+
+        Parameters
+        ----------
+        draws : int, default 200
+            The number of data sets. Each has the training rows' states and gaps.
+        prior : bool, default True
+            Whether to simulate from the prior too, which an improper prior cannot do.
+        random_state : int or Generator, optional
+            By default the seed that was fixed at the fit.
+
+        Returns
+        -------
+        DataTree
+            The groups `observed_data`, `posterior_predictive` and `prior_predictive`. Each feature is a variable
+            over `obs`, with the coordinate `true_state`. A category is its code.
+        """
+        return predictive_tree(self._fitted, draws, prior, self._fitted.rng(random_state))
+
+    def save(self, path: PathLike, *, training_rows: bool = True) -> None:
+        """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
+
+        Every later release opens this file. A pickle opens only in the release that made it.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced whole or not at all.
+        training_rows : bool, default True
+            Whether to keep the training rows, which leave-one-out and reports need. Without them the file holds
+            statistics only, such as means, medians and the names of categories. A model that is made of rows refuses.
+        """
+        from bayes_decide.storage.files import save
+
+        save(self, path, training_rows)

@@ -1,0 +1,262 @@
+"""What a density may be able to do beyond `log_likelihood`, and the lookup that finds it inside any wrappers.
+
+A density has an ability if it has the protocol's methods. Built-in ones also inherit from it, so that their signatures
+are checked. A method that takes `rows` is given the training rows, and `scope` is a prefix for variables' names.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol, Self, cast, runtime_checkable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.training import Training, take_columns
+from bayes_decide.families.contract import Density, Wrapper, leaves
+from bayes_decide.inference.convergence import Convergence
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """log p(x | state) for each training row, from a fit without that row or its group."""
+
+    log_likelihood: Table
+    pareto_k: Vector | None = None
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """The maximized log likelihood of the training rows, and the number of parameters that were free."""
+
+    log_likelihood: float
+    parameters: int
+
+
+@runtime_checkable
+class Samples(Protocol):
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        """Rows from the posterior predictive, or from the model at one posterior draw."""
+
+
+@runtime_checkable
+class Simulates(Protocol):
+    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
+        """Rows with their states, in whatever numbers are cheapest. The fallback samples equal numbers."""
+
+
+@runtime_checkable
+class HasDraws(Protocol):
+    @property
+    def draws(self) -> int:
+        """The number of posterior draws, which is 0 for a point estimate."""
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        """log p(x | state, θ) by (draw, obs, state)."""
+
+
+@runtime_checkable
+class DrawsOnDemand(Protocol):
+    def with_draws(self, count: int) -> Self:
+        """The same density with another number of draws."""
+
+
+@runtime_checkable
+class Sampled(Protocol):
+    """Its `log_likelihood` is an average over a sampler's draws, not a closed form."""
+
+    def batch_log_likelihood(self, x: Table) -> Floats:
+        """`log_likelihood`, followed by the same from each batch of the draws, up to a constant."""
+
+    def sample_stats(self) -> xr.Dataset: ...
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        """One record for each state."""
+
+
+@runtime_checkable
+class LeavesOut(Protocol):
+    def left_out(self, rows: Training) -> LeftOut:
+        """The fallback refits the family in ten folds."""
+
+
+@runtime_checkable
+class LeavesOutRoughly(Protocol):
+    def rough_left_out(self, rows: Training) -> LeftOut:
+        """A quicker `left_out`, for scores that only weigh one density against another."""
+
+
+@runtime_checkable
+class HasPosterior(Protocol):
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        """Draws by (chain, draw, ...). The caller labels the dimension `state`."""
+
+
+@runtime_checkable
+class HasPyMCModel(Protocol):
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
+        """Add the variables of one state, or of all, to the open PyMC model."""
+
+
+@runtime_checkable
+class HasProperPrior(Protocol):
+    def before_data(self, rows: Training) -> Density:
+        """The same model, with draws from its prior."""
+
+
+@runtime_checkable
+class HasMaximum(Protocol):
+    def maximum(self, rows: Training) -> Maximum: ...
+
+
+@runtime_checkable
+class HasEvidence(Protocol):
+    def log_evidence(self, rows: Training) -> float:
+        """log p(x of all the rows | their states), with the parameters integrated out."""
+
+
+@runtime_checkable
+class HasCdf(Protocol):
+    def cdf(self, values: Vector) -> Table:
+        """For one feature, P(x ≤ value | state) by (value, state)."""
+
+
+@runtime_checkable
+class HasNormals(Protocol):
+    def normals(self) -> tuple[Table, Floats]:
+        """Each state's mean and covariance, where the states are single Gaussians."""
+
+
+@runtime_checkable
+class HasComponents(Protocol):
+    def components(self, x: Table) -> tuple[Table, Table]:
+        """For the first state's mixture: log p(x, component) by (obs, component), and the components' centers."""
+
+
+@runtime_checkable
+class HasMembers(Protocol):
+    def members(self) -> pd.Series:
+        """The weights of a stack's members, heaviest first."""
+
+
+@runtime_checkable
+class Discrete(Protocol):
+    def discrete(self) -> Mask | bool:
+        """Whether each column, or all, has a probability mass in place of a density."""
+
+
+@runtime_checkable
+class Bounded(Protocol):
+    def support(self) -> Table:
+        """The lower and the upper limits of each column."""
+
+
+@runtime_checkable
+class MayBeImproper(Protocol):
+    def check_proper(self) -> None:
+        """Raise unless the density integrates to one, as comparing it with another requires."""
+
+
+@runtime_checkable
+class KnowsRelations(Protocol):
+    def contradicted(self, x: Table) -> Mask:
+        """Which rows break a relation that held in every training row, and that the density does not model."""
+
+
+@runtime_checkable
+class Rescales(Protocol):
+    """A wrapper whose blocks see each column through a monotone map."""
+
+    @property
+    def rising(self) -> Mask:
+        """Whether each column's map keeps the order of its values."""
+
+    @property
+    def fitted_parameters(self) -> int:
+        """How many numbers of the maps were fitted to the rows."""
+
+    def log_jacobian(self, x: Table) -> Table:
+        """What the maps add to each row's log density, as a column."""
+
+
+@runtime_checkable
+class NamesMethod(Protocol):
+    @property
+    def method(self) -> str:
+        """How the posterior was found. The fallback is "NUTS", "exact" or "point estimate"."""
+
+
+@runtime_checkable
+class MayShareParameters(Protocol):
+    @property
+    def shares_parameters(self) -> bool:
+        """Whether the states have parameters in common, and so make one PyMC model."""
+
+
+@runtime_checkable
+class RunsUserCode(Protocol):
+    def prior_fingerprint(self) -> Vector:
+        """Numbers that change if a prior in the user's own code does."""
+
+
+@dataclass(frozen=True)
+class Part[Ability, Data]:
+    """A density somewhere inside a model, and its view of the caller's rows."""
+
+    density: Ability
+    data: Data
+    columns: Codes | slice
+    """Where its columns stand among the whole model's."""
+    scope: str
+
+
+def find[Ability, Data: Table | Training | None](
+    density: Density, ability: type[Ability], data: Data
+) -> list[Part[Ability, Data]]:
+    """The parts of a model that have an ability, however deep in wrappers. `data` is carried in to each of them."""
+    parts = _walk(Part(density, data, slice(None), ""))
+    return [cast(Part[Ability, Data], part) for part in parts if isinstance(part.density, ability)]
+
+
+def find_leaves[Data: Table | Training | None](density: Density, data: Data) -> list[Part[Density, Data]]:
+    """Every part that is not a wrapper."""
+    return [part for part in find(density, Density, data) if not isinstance(part.density, Wrapper)]
+
+
+def require[Ability, Data: Table | Training | None](
+    density: Density, ability: type[Ability], data: Data, *, what: str, remedy: str
+) -> list[Part[Ability, Data]]:
+    """As `find`, for an ability that the model has only if all its parts do. Otherwise it has no `what`."""
+    for leaf in leaves(density):
+        if not isinstance(leaf, ability):
+            raise lacks(leaf.title, what, remedy)
+    return find(density, ability, data)
+
+
+def all_have(density: Density, ability: type) -> bool:
+    return all(isinstance(leaf, ability) for leaf in leaves(density))
+
+
+def lacks(title: str, what: str, remedy: str) -> NotSupportedError:
+    return NotSupportedError(f"{title[0].upper()}{title[1:]} has no {what}.", f"Use {remedy}.")
+
+
+def _walk[Data: Table | Training | None](part: Part[Density, Data]) -> Iterator[Part[Density, Data]]:
+    """The part, and then everything inside it."""
+    yield part
+    if isinstance(wrapper := part.density, Wrapper):
+        columns = np.arange(wrapper.column_count) if isinstance(part.columns, slice) else part.columns
+        for block, data in zip(wrapper.inner_blocks, _shares_of_blocks(wrapper, part.data), strict=True):
+            yield from _walk(Part(block.density, cast(Data, data), columns[block.columns], part.scope + block.scope))
+
+
+def _shares_of_blocks(wrapper: Wrapper, data: Table | Training | None) -> Iterator[Table | Training | None]:
+    if data is None:
+        return (None for _ in wrapper.inner_blocks)
+    if isinstance(data, Training):
+        rows = data.mapped(wrapper.inward)
+        return (rows.columns(block.columns) for block in wrapper.inner_blocks)
+    x = wrapper.inward(data)
+    return (take_columns(x, block.columns) for block in wrapper.inner_blocks)

@@ -1,0 +1,41 @@
+"""Folds and samples of the training rows that depend on the rows' values alone, and not on their order."""
+
+import numpy as np
+
+from bayes_decide.core.rows import ranks_within, unit_states
+from bayes_decide.core.types import Codes, Table
+from bayes_decide.data.training import Training
+
+
+def too_wide(rows: Training) -> bool:
+    """Whether a state's having one row fewer could itself give a left-out row's state away."""
+    return len(rows.states) > 1 and bool(len(rows.numeric) > np.median(rows.all_counts))
+
+
+def assign_folds(rows: Training, folds: int) -> Codes:
+    """Whole units dealt to the folds, alike in every state. The deal ignores the order of rows, columns and labels."""
+    units = rows.units
+    key = np.bincount(units, row_keys(rows.x)) % 1
+    return (ranks_within(unit_states(units, rows.state), key) % folds)[units]
+
+
+def row_keys(x: Table) -> Table:
+    """A pseudo-random number for each row, made from how common and how extreme its values are.
+
+    Ranks from the nearer end do not change with units or sign, and integer sums ignore the columns' order.
+    """
+    keys = np.zeros(len(x), dtype=np.uint64)
+    for column in x.T:
+        _, level, counts = np.unique(column, return_inverse=True, return_counts=True)
+        measured = np.count_nonzero(~np.isnan(column))
+        depth = np.abs(2 * np.cumsum(counts) - counts - measured) if len(counts) > 20 else 0
+        mixed = (counts * 1_000_003 + depth).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        keys += ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))[level]
+    return (keys >> np.uint64(40)) / 2.0**24
+
+
+def sample_positions(rows: Training, most: int) -> Codes:
+    """A pseudo-random choice of rows that does not depend on their order."""
+    if len(rows.x) <= most:
+        return np.arange(len(rows.x))
+    return np.sort(np.argpartition(row_keys(rows.x), most)[:most])

@@ -1,0 +1,106 @@
+"""A density's parameters: their draws, their PyMC model, and the criteria that follow from them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.types import Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import (
+    HasEvidence,
+    HasMaximum,
+    HasPosterior,
+    HasPyMCModel,
+    Maximum,
+    MayShareParameters,
+    NamesMethod,
+    Rescales,
+    RunsUserCode,
+    Sampled,
+    find,
+    require,
+)
+from bayes_decide.families.contract import Density, leaves
+from bayes_decide.families.queries.scoring import combined, draw_count, is_sampled
+
+
+def method(density: Density) -> str:
+    """How the posterior was found, in a word or a phrase."""
+
+    def of_leaf(leaf: Density) -> str:
+        if isinstance(leaf, NamesMethod):
+            return leaf.method
+        return "NUTS" if is_sampled(leaf) else "exact" if draw_count(leaf) else "point estimate"
+
+    methods = dict.fromkeys(map(of_leaf, leaves(density)))
+    return "; ".join(name for name in methods if name != "exact") or "exact"
+
+
+def posterior_draws(density: Density, rows: Training, scope: str = "") -> xr.Dataset:
+    """The draws of every part's parameters, by (chain, draw, ...)."""
+    parts = require(density, HasPosterior, rows, what="parameters", remedy="model='gaussian'")
+    parts.sort(key=lambda part: not isinstance(part.density, Sampled))  # so that a sampler's chains stay as they ran
+    return _side_by_side([part.density.posterior(part.data, scope + part.scope) for part in parts])
+
+
+def sample_stats(density: Density) -> xr.Dataset:
+    """What the sampler recorded, or nothing for a closed form."""
+    return next((part.density.sample_stats() for part in find(density, Sampled, None)), xr.Dataset())
+
+
+def declare(density: Density, rows: Training, state: int | None, scope: str = "") -> None:
+    """Add the variables of one state, or of all, to the open PyMC model."""
+    remedy = "model='gaussian', 'mixture' or 'histogram'"
+    for part in require(density, HasPyMCModel, rows, what="PyMC model", remedy=remedy):
+        part.density.declare(part.data, state, scope + part.scope)
+
+
+def shares_parameters(density: Density) -> bool:
+    """Whether the states have parameters in common, and so make one PyMC model."""
+    return any(part.density.shares_parameters for part in find(density, MayShareParameters, None))
+
+
+def maximum(density: Density, rows: Training) -> Maximum:
+    """The maximum of log p(x | state) over the training rows."""
+    what = "fixed number of parameters, and so no BIC or AIC"
+    maxima = [part.density.maximum(part.data) for part in require(density, HasMaximum, rows, what=what, remedy="loo()")]
+    rescalings = find(density, Rescales, None)
+    of_maps = sum(part.density.fitted_parameters for part in rescalings)
+    height = sum(top.log_likelihood for top in maxima) + _log_jacobian(density, rows)
+    return Maximum(height, sum(top.parameters for top in maxima) + of_maps)
+
+
+def log_evidence(density: Density, rows: Training) -> float:
+    """log p(x of all the rows | their states), with the parameters integrated out."""
+    parts = require(density, HasEvidence, rows, what="evidence in closed form", remedy="loo()")
+    return sum(part.density.log_evidence(part.data) for part in parts) + _log_jacobian(density, rows)
+
+
+def prior_fingerprint(density: Density) -> Vector:
+    """Numbers that change if a prior in the user's own code does."""
+    prints = [part.density.prior_fingerprint() for part in find(density, RunsUserCode, None)]
+    return np.concatenate([np.zeros(0), *prints])
+
+
+def _log_jacobian(density: Density, rows: Training) -> float:
+    return float(combined(density, rows.x, [np.zeros((len(rows.x), 1))]).sum())
+
+
+def _side_by_side(posteriors: list[xr.Dataset]) -> xr.Dataset:
+    """Independent posteriors as one. All are cut to the chains and draws of the first among the shortest."""
+    posteriors = [posterior for posterior in posteriors if posterior.data_vars]
+    if not posteriors:
+        return xr.Dataset()
+    chains, draws = min(
+        ((posterior.sizes["chain"], posterior.sizes["draw"]) for posterior in posteriors), key=math.prod
+    )
+
+    def reshaped(variable: xr.DataArray) -> "xr.Variable[Any, Any]":
+        flat = variable.values.reshape(math.prod(variable.shape[:2]), *variable.shape[2:])[: chains * draws]
+        return xr.Variable(variable.dims, flat.reshape(chains, draws, *variable.shape[2:]))
+
+    variables = {name: reshaped(values) for posterior in posteriors for name, values in posterior.data_vars.items()}
+    coords = {name: coord for posterior in posteriors for name, coord in posterior.coords.items()}
+    return xr.Dataset(variables, coords | {"chain": np.arange(chains), "draw": np.arange(draws)}, posteriors[0].attrs)

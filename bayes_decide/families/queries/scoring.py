@@ -1,0 +1,81 @@
+"""Log likelihoods of new rows: averaged over the posterior, or for each of its draws."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+
+from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows
+from bayes_decide.core.types import Floats, Table
+from bayes_decide.families.abilities import (
+    DrawsOnDemand,
+    HasDraws,
+    Rescales,
+    Sampled,
+    find,
+    find_leaves,
+    lacks,
+    require,
+)
+from bayes_decide.families.contract import Density, leaves, with_leaves
+
+NO_DRAWS = {"what": "posterior draws", "remedy": "model='gaussian', or inference='nuts'"}
+
+
+def evaluate(density: Density, x: Table, states: int, then: Callable[[Table], Table] | None = None) -> Table:
+    """`log_likelihood` in blocks on all cores. `then` works on each block while it is in the cache."""
+
+    def work(rows: slice) -> Table:
+        table = density.log_likelihood(x[rows])
+        return table if then is None else then(table)
+
+    size = block_rows(density)
+    is_large_job = len(x) >= LARGE_JOB and size >= Density.block_rows
+    return fill_rows(work, (len(x), states), max(size, LARGE_BLOCK) if is_large_job else size)
+
+
+def block_rows(density: Density) -> int:
+    return min((leaf.block_rows for leaf in leaves(density)), default=Density.block_rows)
+
+
+def combined(density: Density, x: Table, tables: Iterable[Floats]) -> Floats:
+    """The model's log likelihood from those of its parts: their sum, in the units of `x`."""
+    jacobians = [part.density.log_jacobian(part.data) for part in find(density, Rescales, x)]
+    total: Floats = functools.reduce(operator.add, [*tables, *jacobians])
+    return total
+
+
+def draw_count(density: Density) -> int:
+    """The number of posterior draws that all the parts have, which is 0 if one is a point estimate."""
+    return min((leaf.draws if isinstance(leaf, HasDraws) else 0 for leaf in leaves(density)), default=0)
+
+
+def is_sampled(density: Density) -> bool:
+    """Whether the log likelihood is a Monte Carlo average, not a closed form."""
+    return any(isinstance(leaf, Sampled) for leaf in leaves(density))
+
+
+def draw_log_likelihood(density: Density, x: Table) -> Floats:
+    """log p(x | state, θ) by (draw, obs, state)."""
+    parts, count = require(density, HasDraws, x, **NO_DRAWS), draw_count(density)
+    if not parts:
+        raise lacks(density.title, **NO_DRAWS)
+    return combined(density, x, (part.density.draw_log_likelihood(part.data)[:count] for part in parts))
+
+
+def batch_log_likelihood(density: Density, x: Table) -> Floats:
+    """The log likelihood, followed by the same from each batch of a sampler's draws, up to a constant."""
+
+    def of_leaf(leaf: Density, seen: Table) -> Floats:
+        return leaf.batch_log_likelihood(seen) if isinstance(leaf, Sampled) else leaf.log_likelihood(seen)[None]
+
+    return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
+
+
+def with_equal_draws(density: Density) -> Density:
+    """Parts that draw on demand take the number of draws that a sampler gave the others, or else the fewest."""
+    if not (count := draw_count(density)):
+        return density
+    count = min((draw_count(leaf) for leaf in leaves(density) if is_sampled(leaf)), default=count)
+    return with_leaves(
+        density, (leaf.with_draws(count) if isinstance(leaf, DrawsOnDemand) else leaf for leaf in leaves(density))
+    )

@@ -1,0 +1,117 @@
+"""The form of a density: which columns it covers, where they may lie, and any special structure."""
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.abilities import (
+    Bounded,
+    Discrete,
+    HasCdf,
+    HasComponents,
+    HasMembers,
+    HasNormals,
+    KnowsRelations,
+    MayBeImproper,
+    Rescales,
+    all_have,
+    find,
+    find_leaves,
+    lacks,
+    require,
+)
+from bayes_decide.families.contract import Density, Wrapper, leaves
+
+NO_NORMALS = {"what": "quadratic boundary", "remedy": "model='gaussian' or 'lda', with numeric columns only"}
+
+
+def modeled(density: Density, width: int) -> Codes:
+    """Which of the `width` columns the density is over."""
+    is_modeled = np.zeros(width, dtype=bool)
+    for part in find_leaves(density, None):
+        is_modeled[part.columns] = True
+    return np.flatnonzero(is_modeled)
+
+
+def discrete(density: Density, width: int) -> Mask:
+    """Which of the `width` columns have a probability mass in place of a density."""
+    is_discrete = np.zeros(width, dtype=bool)
+    for part in find(density, Discrete, None):
+        is_discrete[part.columns] = part.density.discrete()
+    return is_discrete
+
+
+def support(density: Density, width: int) -> Table:
+    """The lower and the upper limits of each of the `width` columns."""
+    if isinstance(density, Bounded):
+        return density.support()
+    limits = np.repeat([[-np.inf], [np.inf]], width, axis=1)
+    if not isinstance(density, Wrapper):
+        return limits
+    for block in density.inner_blocks:
+        limits[:, block.columns] = support(block.density, len(block.columns))
+    return density.outward_limits(limits)
+
+
+def contradicted(density: Density, x: Table) -> Mask:
+    """Which rows break a relation that held in every training row."""
+    breaks = np.zeros(len(x), dtype=bool)
+    for part in find(density, KnowsRelations, x):
+        breaks |= part.density.contradicted(part.data)
+    return breaks
+
+
+def check_proper(density: Density) -> None:
+    """Raise unless the density integrates to one."""
+    for part in find(density, MayBeImproper, None):
+        part.density.check_proper()
+
+
+def has_cdf(density: Density) -> bool:
+    return len(leaves(density)) == 1 and all_have(density, HasCdf)
+
+
+def cdf(density: Density, values: Vector) -> Table:
+    """For one feature, P(x ≤ value | state) by (value, state)."""
+    lowest, highest = support(density, 1)[:, 0]
+    inside = ((lowest < values) & (values < highest))[:, None]
+    x = np.where(inside, values[:, None], np.nan)
+    (part,) = require(density, HasCdf, x, what="distribution function", remedy="predictive_trials()")
+    below = part.density.cdf(part.data[:, 0])
+    reversals = sum(not rescaling.density.rising[0] for rescaling in find(density, Rescales, None))
+    return np.where(inside, 1 - below if reversals % 2 else below, values[:, None] >= highest)
+
+
+def normals(density: Density) -> tuple[Table, Floats]:
+    """Each state's mean and covariance, if the states are single Gaussians in the columns' own units."""
+    if len(leaves(density)) != 1:
+        raise lacks(density.title, **NO_NORMALS)
+    if find(density, Rescales, None):
+        raise lacks("a transformed model", **NO_NORMALS)
+    return require(density, HasNormals, None, **NO_NORMALS)[0].density.normals()
+
+
+def components(density: Density, x: Table) -> tuple[Table, Table]:
+    """For a mixture: log p(x, component) up to a constant in each row, and the centers in the columns' own units."""
+    if isinstance(density, HasComponents):
+        return density.components(x)
+    if isinstance(density, Wrapper):
+        for block in density.inner_blocks:
+            if find(block.density, HasComponents, None):
+                log_joint, inner = components(block.density, density.inward(x)[:, block.columns])
+                centers = np.full((len(inner), density.column_count), np.nan)
+                centers[:, block.columns] = inner
+                return log_joint, density.outward(centers)
+    raise lacks(_main_title(density), "fixed components", "model='mixture', fitted by EM")
+
+
+def members(density: Density) -> pd.Series:
+    """The weights of the members of the one stack in a model."""
+    if len(stacks := find(density, HasMembers, None)) != 1:
+        raise lacks(density.title if stacks else _main_title(density), "members", "model='auto'")
+    return stacks[0].density.members()
+
+
+def _main_title(density: Density) -> str:
+    """A model is called after its first part, which is that of the numeric columns."""
+    return (*leaves(density), density)[0].title

@@ -1,0 +1,150 @@
+"""The ways to a fitted model: from rows, from batches of them, and from known distributions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
+from bayes_decide.core.labels import as_labels, factorize, label_array
+from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.trials import check_several_states
+from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
+from bayes_decide.data.arguments import FitData, read_fit_data
+from bayes_decide.data.batches import Batches
+from bayes_decide.data.schema import Role, Schema
+from bayes_decide.data.thin_states import warn_of_thin_states
+from bayes_decide.data.training import Training
+from bayes_decide.decision.prior_shift import with_unlabeled
+from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.contract import Family, snapshot
+from bayes_decide.families.known.laws import as_laws
+from bayes_decide.families.queries.diagnostics import warn_if_bad
+from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An estimator's options, as they stood when a fit began."""
+
+    family: Family
+    seed: int
+    loss: Loss | None = None
+    class_prior: ClassPriorOption = None
+
+    @classmethod
+    def of(
+        cls, model: Model, random_state: Seed, loss: Loss | None = None, class_prior: ClassPriorOption = None
+    ) -> Self:
+        check_reusable(loss)
+        return cls(snapshot(as_family(model)), fixed_seed(random_state), loss, class_prior)
+
+
+def check_reusable(loss: Loss | None) -> None:
+    if isinstance(loss, Loss) and has_row_arrays(loss):
+        raise ValueError(
+            "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
+            "Name a column instead, or pass this loss to decide()."
+        )
+
+
+def fit_rows(
+    settings: Settings, X: TableLike, y: ColumnLike, groups: ColumnLike | None = None, data: FrameLike | None = None
+) -> FittedModel:
+    given = read_fit_data(X, y, settings.seed, groups, data)
+    if given.rows.unlabeled is not None and not settings.family.takes_unlabeled:
+        raise ValueError(
+            f"y is null in {len(given.rows.unlabeled)} row(s), and {type(settings.family).__name__} cannot learn from "
+            "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
+        )
+    warn_of_thin_states(given.rows)
+    return _fit_states(settings, given)
+
+
+def fit_batches(settings: Settings, batches: Batches, declared: Labels = ()) -> FittedModel:
+    """`declared` are states that may have no rows yet."""
+    return replace(
+        _fit_states(settings, FitData.unindexed(*batches.training(settings.seed, declared))), batches=batches
+    )
+
+
+def add_batch(
+    settings: Settings, earlier: FittedModel | None, X: TableLike, y: ColumnLike, declared: Labels
+) -> FittedModel:
+    """The fit to this batch and to all the rows of the earlier fit."""
+    counted = settings.family.counted_columns
+    if earlier is None:
+        return fit_batches(settings, Batches.of(X, y, counted, (settings.seed, 0)), declared)
+    so_far = earlier.batches or _as_batches(earlier)
+    batch = Batches.of(X, y, counted, (settings.seed, int(so_far.statistics.counts.sum())), like=so_far)
+    model = fit_batches(settings, so_far + batch, earlier.states + declared)
+    schema = model.schema.with_roles(state=earlier.schema.name(Role.STATE), notes=earlier.schema.notes)
+    return replace(model, schema=schema, read_options=earlier.read_options)
+
+
+def _as_batches(model: FittedModel) -> Batches:
+    rows = model.training
+    if rows.groups is not None or rows.unlabeled is not None:
+        lost = "unlabeled rows" if rows.groups is None else "groups"
+        raise NotSupportedError(
+            f"This model was fitted with {lost}, which partial_fit cannot keep.", "Call fit on all the rows together."
+        )
+    if model.data is not None:
+        notify("partial_fit drops the columns that were given as data=. For costs in loo_trials, fit all rows at once.")
+    labels = label_array(rows.states)[rows.state]
+    return Batches.of(model.present(rows.x), labels, model.family.counted_columns, (rows.seed, 0))
+
+
+def fit_known(settings: Settings, distributions: Mapping[Any, object]) -> FittedModel:
+    """A model with no rows, whose states and columns are those of the distributions."""
+    states = factorize(label_array(as_labels(distributions, "state")))[1]
+    check_several_states(states)
+    x = np.empty((0, as_laws(distributions.values())[0].width))
+    schema = Schema.learn(x)
+    rows = Training(x, np.empty(0, dtype=np.intp), states, schema.features, schema.levels, settings.seed)
+    return _fit_states(settings, FitData.unindexed(schema, rows))
+
+
+def fit_density(settings: Settings, X: TableLike, groups: ColumnLike | None) -> FittedModel:
+    """A model of p(x), which has one state."""
+    given = read_fit_data(X, None, settings.seed, groups)
+    return _fit(settings, given, uniform_class_prior(given.rows.states))
+
+
+def fit_rival(model: FittedModel, rival: Model) -> FittedModel:
+    """Another family on the same rows, under the same class prior."""
+    family = as_family(rival)
+    return replace(model, family=family, density=family.fit(model.rows))
+
+
+def _fit_states(settings: Settings, given: FitData) -> FittedModel:
+    rows = given.rows
+    if settings.loss is not None:
+        check_loss(settings.loss, rows.states)
+    class_prior = class_prior_from(settings.class_prior, rows)
+    if class_prior.per_row:
+        raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
+    model = _fit(settings, given, class_prior)
+    if rows.unlabeled is None or settings.class_prior is not None:
+        return model
+    with_all_rows = with_unlabeled(model.log_likelihood(rows.unlabeled), rows.states, rows.all_counts)
+    return replace(model, class_prior=with_all_rows)
+
+
+def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedModel:
+    density = settings.family.fit(given.rows)
+    warn_if_bad(density, given.rows)
+    return FittedModel(
+        settings.family,
+        given.schema,
+        given.rows,
+        density,
+        class_prior,
+        given.index,
+        given.data,
+        given.unlabeled_index,
+        loss=settings.loss,
+        class_prior_option=settings.class_prior,
+    )

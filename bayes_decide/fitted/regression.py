@@ -1,0 +1,140 @@
+"""A fitted regression, as one value."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.labels import as_column
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_fraction
+from bayes_decide.core.psis import check_pareto_k
+from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
+from bayes_decide.core.types import ColumnLike, Labels, Table, TableLike, Vector
+from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.data.schema import Role, Schema, as_table
+from bayes_decide.data.training import Training
+from bayes_decide.families.regression.base import Curve, LeftOutCurve
+from bayes_decide.families.regression.names import RegressionModel, fit_curve
+
+
+@dataclass(frozen=True, eq=False)
+class FittedRegression:
+    """p(t | x). The schema's columns are all given, and the rows hold t as one more column after them."""
+
+    schema: Schema
+    rows: Training
+    curve: Curve
+
+    @classmethod
+    def fit(cls, model: RegressionModel, X: TableLike, y: ColumnLike, groups: ColumnLike | None, seed: int) -> Self:
+        given = read_fit_data(_as_columns(X), None, seed, groups)
+        rows, schema = given.rows, Schema.of(given.schema.features, given.schema.levels, given.schema.named, Role.GIVEN)
+        if len(rows.categorical):
+            raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
+        both = np.column_stack([_complete(rows.x, schema), _target(y, X, len(rows.x))])
+        rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
+        curve = fit_curve(model, rows)
+        for record in curve.convergence(rows):
+            if problems := record.problems("bad"):
+                notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.", even_if_quiet=True)
+        return cls(schema, rows, curve)
+
+    @property
+    def features(self) -> Labels:
+        return self.schema.features
+
+    def read(self, X: TableLike) -> Table:
+        if isinstance(X, pd.Series) and len(self.features) == 1:
+            X = X.to_frame(self.features[0])
+        return _complete(self.schema.encode(as_table(_as_columns(X))), self.schema)
+
+    def mean(self, X: TableLike) -> Vector:
+        return self.curve.mean(self.read(X))
+
+    def quantiles(self, X: TableLike, levels: Vector) -> Table:
+        """By (level, obs)."""
+        return self.curve.quantiles(self.read(X), levels, self._rng())
+
+    def predictive(self, X: TableLike) -> xr.DataArray:
+        draws = self.curve.samples(self.read(X), self._rng())
+        return xr.DataArray(draws, _obs(X, draws.shape[-1]), ("chain", "draw", "obs"), name="t")
+
+    def interval(self, X: TableLike, probability: float) -> xr.Dataset:
+        check_fraction("probability", probability)
+        ends = self.quantiles(X, np.insert(interval_levels(probability), 1, 0.5))
+        named = {name: ("obs", end) for name, end in zip(("lower", "median", "upper"), ends, strict=True)}
+        return xr.Dataset(named, _obs(X, ends.shape[1]), {"covers": "a new observation: the noise and the parameters"})
+
+    def log_likelihood(self, X: TableLike, y: ColumnLike) -> xr.DataArray:
+        x = self.read(X)
+        values = self.curve.log_density(np.column_stack([x, _target(y, X, len(x))]))
+        return xr.DataArray(values, _obs(X, len(x)), "obs", name="log_likelihood")
+
+    def errors(self, X: TableLike, y: ColumnLike | None) -> Vector:
+        """The predictive mean, less the truth."""
+        mean = self.mean(X)
+        return mean - _target(y, X, len(mean))
+
+    def training_rms_error(self) -> float:
+        return root_mean_square(self.curve.mean(self.rows.x[:, :-1]) - self.rows.x[:, -1])
+
+    def loo_rms_error(self) -> float:
+        check_pareto_k(self.left_out().pareto_k, "Use bd.cross_validate instead.")
+        return root_mean_square(self.left_out().mean - self.rows.x[:, -1])
+
+    def left_out(self) -> LeftOutCurve:
+        return self._left_out
+
+    @cached_property
+    def _left_out(self) -> LeftOutCurve:
+        return self.curve.left_out(self.rows)
+
+    def probe_rows(self) -> Table:
+        """A few rows to take a `fingerprint` on."""
+        return self.rows.x[:20]
+
+    def fingerprint(self, probe: Table) -> Vector:
+        """Numbers that change if the user's own code does."""
+        return np.append(self.curve.log_density(probe), self.curve.prior_fingerprint())
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.rows.seed, 1])
+
+
+def root_mean_square(errors: Vector) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
+
+
+def _as_columns(X: TableLike) -> TableLike:
+    """One feature may be given as a plain vector."""
+    if isinstance(X, pd.Series):
+        columns: TableLike = X.to_numpy()[:, None] if X.name is None else X.to_frame()
+        return columns
+    return X if hasattr(X, "columns") or np.asarray(X).ndim != 1 else np.asarray(X)[:, None]
+
+
+def _complete(x: Table, schema: Schema) -> Table:
+    if np.isnan(x).any():
+        row, column = np.argwhere(np.isnan(x))[0]
+        raise ValueError(
+            f"Column {schema.features[column]!r} is NaN at position {row}. A regression has no model of x to "
+            "integrate it out with; fill or drop those rows."
+        )
+    return x
+
+
+def _target(y: ColumnLike | None, X: TableLike, rows: int) -> Vector:
+    values = np.asarray(as_column(y, "y"), dtype=np.float64)
+    paired_index("y", y if hasattr(y, "__len__") else values, index_of(X), rows)
+    if not np.isfinite(values).all():
+        raise ValueError(f"y is NaN or infinite at position {np.argmin(np.isfinite(values))}. Drop those rows.")
+    return values
+
+
+def _obs(X: TableLike, rows: int) -> xr.Coordinates:
+    return obs_coords(index_or_range(index_of(X), rows))

@@ -1,0 +1,161 @@
+"""A fitted model's side of the two seams: scores for new rows, and trials for rows whose states are known."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.bayes import bayes_action, posterior
+from bayes_decide.core.labels import as_column, encode, label_array
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
+from bayes_decide.core.psis import check_pareto_k
+from bayes_decide.core.rows import group_codes, index_of, index_or_range, paired_index, row_weights
+from bayes_decide.core.scores import Scores, with_data
+from bayes_decide.core.trials import Trials, state_array
+from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike
+from bayes_decide.data.schema import Role
+from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.families.queries import diagnostics
+from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+
+type Normalize = Callable[[Floats, Floats], Floats]
+"""Bayes' rule, from log likelihoods and a log class prior to probabilities or their logarithms."""
+
+_MOST_SEARCHED = 200_000
+
+
+def score_rows(
+    model: FittedModel,
+    X: TableLike,
+    class_prior: ClassPriorOption = None,
+    data: FrameLike | None = None,
+    *,
+    check_noise: bool = False,
+) -> tuple[Scores, Table]:
+    """The rows' scores and their matrix. With `check_noise`, a large Monte Carlo error gets a notice."""
+    x, index, frame = model.read(X)
+    index, extra = with_data(index, len(x), data)
+    chosen = model.chosen_class_prior(class_prior)
+    if check_noise and model.sampled:
+        table = diagnostics.checked_log_likelihood(model.density, x, chosen, index)
+    else:
+        table = model.log_likelihood(x)
+    return Scores(model.states, table, chosen, index, _joined(frame, extra, index)), x
+
+
+def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Table:
+    log_class_prior = model.class_prior.log
+    if model.sampled:
+        return normalize(score_rows(model, X, check_noise=True)[0].log_likelihood, log_class_prior)
+    return model.log_likelihood(model.read(X)[0], lambda table: normalize(table, log_class_prior))
+
+
+def best_actions(model: FittedModel, X: TableLike) -> Array:
+    loss, (scores, _) = model.chosen_loss(), score_rows(model, X, check_noise=True)
+    return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
+
+
+def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None) -> float:
+    """Minus the mean loss of the best actions, or with no loss their accuracy."""
+    truth = as_column(y, "y")
+    weights = row_weights(sample_weight, index_of(X), len(truth))
+    if model.loss is not None:
+        return -float(np.average(row_losses(labeled_trials(model, X, y)[0], model.loss), weights=weights))
+    predicted = best_actions(model, X)
+    paired_index("y", y, index_of(X), len(predicted))
+    return float(np.average(predicted.astype(object) == truth.astype(object), weights=weights))
+
+
+def effective_draws(model: FittedModel, X: TableLike) -> xr.DataArray:
+    x, index, _ = model.read(X)
+    shape = len(x), len(model.states)
+    table = diagnostics.effective_draws(model.density, x) if model.sampled else np.full(shape, np.inf)
+    return state_array(table, model.states, index_or_range(index, len(x)), "effective_draws")
+
+
+def unlabeled_probability(model: FittedModel) -> xr.DataArray | None:
+    if model.rows.unlabeled is None or model.unlabeled_index is None:
+        return None
+    table = posterior(model.log_likelihood(model.rows.unlabeled), model.class_prior.log)
+    return state_array(table, model.states, model.unlabeled_index, "probability")
+
+
+def labeled_trials(
+    model: FittedModel,
+    X: TableLike,
+    y: ColumnLike,
+    groups: ColumnLike | None = None,
+    weights: ColumnLike | None = None,
+    data: FrameLike | None = None,
+) -> tuple[Trials, Table]:
+    """The rows as trials, and their matrix. They may be training rows."""
+    scores, x = score_rows(model, X, data=data)
+    index = paired_index("y", y, index_of(X), len(x))
+    truth = encode(y, scores.states, "y", "state")
+    return Trials(scores, truth, "held_out", row_weights(weights, index, len(x)), group_codes(groups, index, len(x))), x
+
+
+def held_out_trials(
+    model: FittedModel,
+    X: TableLike,
+    y: ColumnLike,
+    groups: ColumnLike | None = None,
+    weights: ColumnLike | None = None,
+    data: FrameLike | None = None,
+) -> Trials:
+    """The rows as trials, with a notice if the model has seen them."""
+    trials, x = labeled_trials(model, X, y, groups, weights, data)
+    _warn_if_seen(model.rows.x, x)
+    return trials
+
+
+def loo_trials(model: FittedModel) -> Trials:
+    left_out = model.left_out()
+    check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
+    return replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
+
+
+def training_trials(model: FittedModel) -> Trials:
+    return _on_training_rows(model, model.log_likelihood(model.training.x))
+
+
+def has_costs_for(model: FittedModel, loss: Loss) -> bool:
+    """Whether the training rows have every column that the loss names."""
+    return set(loss.columns) <= set(model.schema.names(Role.FEATURE, Role.COST))
+
+
+def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
+    rows = model.rows
+    data = _joined(model.schema.decode(rows.x, model.index), model.data, model.index)
+    scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, data)
+    weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else None
+    return Trials(scores, rows.state, "training", weights, rows.groups)
+
+
+def _joined(frame: pd.DataFrame | None, extra: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame | None:
+    """The columns of both, with `extra` winning where they share a name."""
+    if frame is None or extra is None:
+        return extra if frame is None else frame.copy(deep=False)
+    rest = frame.drop(columns=extra.columns, errors="ignore")
+    return pd.concat([part.reset_index(drop=True) for part in (rest, extra)], axis=1).set_axis(index)
+
+
+def _warn_if_seen(training: Table, x: Table) -> None:
+    """New rows can equal training rows by chance, but only about as often as those equal one another."""
+    if not 0 < len(training) <= _MOST_SEARCHED:
+        return
+    known = _row_hashes(training)
+    seen = _row_hashes(x[:: 1 + len(x) // 1000]).isin(known)
+    beyond_chance = seen.mean() > 0.05 + 3 * known.duplicated(keep=False).mean()
+    if seen.sum() >= 5 and (beyond_chance or np.array_equal(x, training, equal_nan=True)):
+        notify(
+            f"{seen.mean():.0%} of these rows are among the training rows, so they are not held out, and their "
+            "risk will look too low. Use new rows, or leave-one-out."
+        )
+
+
+def _row_hashes(x: Table) -> pd.Series:
+    return pd.util.hash_pandas_object(pd.DataFrame(x), index=False)

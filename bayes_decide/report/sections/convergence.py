@@ -1,0 +1,25 @@
+"""Whether the sampler converged, if one was run."""
+
+from bayes_decide.fitted.description import diagnostics_table
+from bayes_decide.report.sections.base import Section
+
+
+class Diagnostics(Section):
+    template = """
+<h2>Diagnostics</h2>
+{% if findings.model.sampled %}
+<p>The model was fitted by sampling, and ArviZ checked the samples.</p>
+<div class="scroll"><table class="words">
+<thead><tr><th>State</th><th>R-hat</th><th>ESS</th><th>Divergences</th><th>Pareto k</th><th>Verdict</th></tr></thead>
+{% for state, row in table.iterrows() %}
+<tr><th>{{ state }}</th><td>{{ "%.3f" % row.r_hat }}</td><td>{{ row.ess_bulk | amount }}</td>
+<td>{{ row.divergences }}</td><td>{{ "%.2f" % row.pareto_k }}</td><td>{{ row.verdict }}</td></tr>
+{% endfor %}
+</table></div>
+{% else %}
+<p>Verdict: <strong>{{ table.verdict.iloc[0] }}</strong>. No sampler was run, so there is no convergence to check.</p>
+{% endif %}
+"""
+
+    def context(self) -> dict[str, object] | None:
+        return None if self.findings.model is None else {"table": diagnostics_table(self.findings.model)}

@@ -1,0 +1,222 @@
+"""Format 1: the only things that a model file can name, and the fields of each.
+
+The tags and the names to the left of any colon are a promise, and never change. To save a new attribute, put it in
+`added` with the value that older files imply. To save a new class, add a record.
+"""
+
+from typing import Any
+
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.costs import Amount
+from bayes_decide.core.types import Label
+from bayes_decide.data.batches import Batches
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.schema import Role, Schema
+from bayes_decide.data.statistics import Statistics
+from bayes_decide.data.training import Training
+from bayes_decide.decision.capacity import CapacityRule
+from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
+from bayes_decide.decision.rule import BayesRule
+from bayes_decide.decision.samples import LinearLoss
+from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.density import DensityEstimator
+from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.families.catalog.naive_bayes import NaiveBayes
+from bayes_decide.families.catalog.transformed import Transformed
+from bayes_decide.families.columns.categorical import Categorical, NumberCoded
+from bayes_decide.families.columns.counts import Counts
+from bayes_decide.families.compose.monotone import Log, Logit, UserMap, YeoJohnson
+from bayes_decide.families.compose.product import Product
+from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.transformed import ColumnMaps, TransformedDensity
+from bayes_decide.families.contract import Block
+from bayes_decide.families.gaussian.conjugate import Prior
+from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
+from bayes_decide.families.gaussian.family import Gaussian
+from bayes_decide.families.gaussian.predictive import GaussianDraws
+from bayes_decide.families.gaussian.priors import NormalInverseWishart
+from bayes_decide.families.known.family import Known, KnownDensity
+from bayes_decide.families.mixture.em import Components
+from bayes_decide.families.mixture.family import EmMixture, Mixture
+from bayes_decide.families.mixture.model import MixtureFunction
+from bayes_decide.families.nonparametric.bins import Bins
+from bayes_decide.families.nonparametric.histogram import Histogram, HistogramDensity
+from bayes_decide.families.nonparametric.kde import KernelDensity, KernelEstimate
+from bayes_decide.families.nonparametric.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
+from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
+from bayes_decide.families.nonparametric.neighbors import NearestNeighbors, NeighborDensity
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.pymc.density import PyMCDensity
+from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.families.pymc.setup import ModelSetup
+from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
+from bayes_decide.families.regression.base import Curve
+from bayes_decide.families.regression.basis import Basis
+from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
+from bayes_decide.families.regression.sampled import SampledCurve
+from bayes_decide.families.stack.density import StackDensity
+from bayes_decide.families.stack.donors import Donors
+from bayes_decide.families.stack.family import Stack
+from bayes_decide.families.stack.members.gaussians import GaussianMembers
+from bayes_decide.families.stack.members.histograms import HistogramMembers
+from bayes_decide.families.stack.members.kernels import KernelDensityMembers, KernelDiscriminantMembers
+from bayes_decide.families.stack.panel import Panel
+from bayes_decide.families.stack.pool import Pool
+from bayes_decide.families.stack.ranking import Held
+from bayes_decide.families.stack.recipe import Recipe
+from bayes_decide.families.stack.reference import Reference
+from bayes_decide.families.stack.view import View
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.inference.builder import Regression
+from bayes_decide.inference.nuts import Trace
+from bayes_decide.storage.records import Record
+
+_RULE = "states actions loss assumed_prior score_favors"
+_THRESHOLD_RULE = f"{_RULE} cut chance_at_cut class_prior"
+_CATEGORICAL = "counts concentration seed draw_count"
+_SAMPLER = "draws tune chains target_accept progress_bar"
+_FIRST_RECIPE = Recipe(("gaussians", "kernel densities", "kernel discriminants"), 15.0, 5.0, 2.0)
+"""That of every stack whose file names none."""
+
+
+def _fitted_model(
+    schema: Schema, target: Label | None, group: Label | None, other_columns: dict[Label, str] | None, **fields: Any
+) -> FittedModel:
+    """The file keeps the columns' roles beside the schema."""
+    costs = () if fields["data"] is None else fields["data"].columns
+    return FittedModel(schema=schema.with_roles(state=target, group=group, costs=costs, notes=other_columns), **fields)
+
+
+def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRegression:
+    return FittedRegression(Schema.of(schema.features, schema.levels, schema.named, Role.GIVEN), rows, curve)
+
+
+RECORDS = (
+    # Values, data and fitted models
+    Record("core.Amount", Amount, "values per_row index scenarios"),
+    Record("core.ClassPrior", ClassPrior, "states probability source concentration samples index guessed"),
+    Record("core.LinearLoss", LinearLoss, "under over"),
+    Record("core.Schema", Schema, "features levels named", build=Schema.of),
+    Record(
+        "core.Training",
+        Training,
+        "x state states features levels seed groups weight unlabeled statistics",
+        retired="scope rough quiet",
+    ),
+    Record("core.Batches", Batches, "statistics sample labels keys named"),
+    Record("core.Statistics", Statistics, "states counts each:by_column together:complete tallies"),
+    Record(
+        "core.Fit",
+        FittedModel,
+        "family schema rows density class_prior index data unlabeled_index batches target group read_options "
+        "other_columns folds",
+        build=_fitted_model,
+        extract={
+            "target": lambda model: model.schema.name(Role.STATE),
+            "group": lambda model: model.schema.name(Role.GROUP),
+            "other_columns": lambda model: model.schema.notes or None,
+        },
+    ),
+    Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
+    # Estimators' options
+    Record("estimator.BayesClassifier", BayesClassifier, "class_prior loss model random_state"),
+    Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),
+    Record("estimator.DensityEstimator", DensityEstimator, "model random_state"),
+    # Rules
+    Record("rule.BayesRule", BayesRule, f"{_RULE} log_class_priors shares"),
+    Record("rule.CapacityRule", CapacityRule, f"{_RULE} limits per"),
+    Record("rule.FittedRule", FittedRule, f"{_RULE} log_class_priors shares name _state_risk _least_favorable_prior"),
+    Record("rule.MostProbableRule", MostProbableRule, _RULE),
+    Record("rule.NeymanPearsonRule", NeymanPearsonRule, f"{_THRESHOLD_RULE} false_alarm_rate hit_rate promise"),
+    Record("rule.PriorRule", PriorRule, f"{_RULE} class_prior"),
+    Record("rule.ThresholdRule", ThresholdRule, _THRESHOLD_RULE),
+    # Blocks of columns
+    Record("columns.Product", Product, "blocks derived:redundant width states"),
+    Record("columns.Block", Block, "columns density scope"),
+    Record("columns.Derived", Redundant, "columns sources intercept slope"),
+    Record("columns.Categorical", Categorical, _CATEGORICAL),
+    Record("columns.NumberCoded", NumberCoded, f"{_CATEGORICAL} values feature"),
+    Record("columns.Counts", Counts, "feature total rows prior_rate seed draw_count"),
+    Record("columns.NaiveBayes", NaiveBayes, "columns default"),
+    # Gaussians and their mixtures
+    Record("gaussian.Gaussian", Gaussian, "covariance draws inference prior sampler_options"),
+    Record("gaussian.NormalInverseWishart", NormalInverseWishart, "mean kappa nu scale"),
+    Record("gaussian.Prior", Prior, "mean kappa nu scale pooled_share"),
+    Record("gaussian.Moments", Moments, "count mean scatter"),
+    Record("gaussian.Ellipsoids", Ellipsoids, "center scale factor dof"),
+    Record("gaussian.ExactGaussian", ExactGaussian, "form prior moments seed draw_count incomplete"),
+    Record("gaussian.SampledGaussian", SampledGaussian, "exact parameters diverging"),
+    Record("gaussian.Parameters", GaussianDraws, "form mean covariance chains"),
+    Record(
+        "mixture.Mixture",
+        Mixture,
+        "components covariance inference max_components max_rounds restarts sampler_options tolerance",
+    ),
+    Record("mixture.EmMixture", EmMixture, "mixtures form restarts regularized"),
+    Record("mixture.Components", Components, "weight normals"),
+    Record("mixture.MixtureFunction", MixtureFunction, "components form relative_spread"),
+    # Sampled models
+    Record("pymc.PyMCModel", PyMCModel, f"function standardize {_SAMPLER} judge_densities sampler_options"),
+    Record("pymc.PyMCDensity", PyMCDensity, "setup traces judge_densities"),
+    Record("pymc.Setup", ModelSetup, "functions features state_labels counts center spread filler probe probe_state"),
+    Record("pymc.Trace", Trace, "values diverging"),
+    Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
+    Record("pymc.StudentTFunction", StudentTFunction, ""),
+    Record("pymc.Regression", Regression, "function"),
+    Record("pymc.SampledCurve", SampledCurve, "density"),
+    # Histograms, kernels and neighbors
+    Record("histogram.Histogram", Histogram, "bins spacing"),
+    Record("histogram.Cells", HistogramDensity, "axes counts seed draw_count incomplete"),
+    Record("histogram.Bins", Bins, "edges"),
+    Record("kernel.KernelDensity", KernelDensity, "bandwidth kernel whiten"),
+    Record("kernel.Kernels", KernelEstimate, "kernel centers units bandwidth seed draw_count"),
+    Record("kernel.GaussianKernel", GaussianShape, ""),
+    Record("kernel.Epanechnikov", Epanechnikov, ""),
+    Record("kernel.Hypercube", Hypercube, ""),
+    Record("kernel.ProductKernel", UserShape, "function"),
+    Record("neighbors.NearestNeighbors", NearestNeighbors, "domain k scale"),
+    Record("neighbors.Neighbors", NeighborDensity, "search origin unit k box"),
+    Record("neighbors.NeighborSearch", NeighborSearch, "points state states units"),
+    # Transformed columns
+    Record("transformed.Transformed", Transformed, "family transform"),
+    Record("transformed.TransformedDensity", TransformedDensity, "mapping inner"),
+    Record("transformed.ColumnMap", ColumnMaps, "transforms:maps features"),
+    Record("transform.Log", Log, ""),
+    Record("transform.Logit", Logit, ""),
+    Record("transform.YeoJohnson", YeoJohnson, "center unit power"),
+    Record("transform.Given", UserMap, "function low high"),
+    # Known distributions, and polynomials
+    Record("known.Known", Known, "distributions"),
+    Record("known.KnownDensity", KnownDensity, "distributions"),
+    Record("polynomial.Polynomial", Polynomial, "degree prior"),
+    Record("polynomial.PolynomialCurve", PolynomialCurve, "basis center spread data_root count precision noise seed"),
+    Record("polynomial.Basis", Basis, "middle half_range powers"),
+    # The stack
+    Record("stack.Stack", Stack, "draws kernel_rows weight_rows"),
+    Record(
+        "stack.Stacked",
+        StackDensity,
+        "reference panel donors gaussian_share sample_rows kernel_rows draw_count",
+        added={"recipe": _FIRST_RECIPE},
+    ),
+    Record("stack.Recipe", Recipe, "members member_ridge column_ridge offset_ridge"),
+    Record("stack.Panel", Panel, "views members columns log_shares pool fold_pools"),
+    Record("stack.Pool", Pool, "weight offset"),
+    Record("stack.Reference", Reference, "names densities weight log_shares quota"),
+    Record("stack.Donors", Donors, "rows numeric covariance limits"),
+    Record("stack.Held", Held, "rank state fold"),
+    Record("stack.View", View, "numeric transforms category level center unit normal"),
+    Record("member.Gaussians", GaussianMembers, "labels forms priors folds quota"),
+    Record("member.KernelBank", KernelDensityMembers, "label metric centers held reach"),
+    Record(
+        "member.KernelGaussians",
+        KernelDiscriminantMembers,
+        "label metric landmarks sharpness whitener center gaussians",
+    ),
+    Record("member.Columns", HistogramMembers, "labels bins counts"),
+)
+BY_TAG = {record.tag: record for record in RECORDS}
+BY_CLASS = {record.kind: record for record in RECORDS}
