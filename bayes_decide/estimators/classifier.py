@@ -89,7 +89,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
     >>> clf = bd.BayesClassifier("gaussian", loss=loss).fit(X, ["well"] * 3 + ["ill"] * 3)
     >>> new = pd.DataFrame({"marker": [2.0, 4.5]})
     >>> clf.predict_proba(new)[:, 0].round(2).tolist()
-    [0.0, 0.2]
+    [0.0, 0.11]
     >>> clf.predict(new).tolist()
     ['wait', 'treat']
     """

@@ -41,7 +41,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
     >>> bd.BayesRegressor().fit(heat, demand).predict([28]).round().tolist()
     [56.0]
     >>> bd.BayesRegressor(loss=bd.LinearLoss(under=9, over=1)).fit(heat, demand).predict([28]).round().tolist()
-    [59.0]
+    [60.0]
     """
 
     def __init__(

@@ -111,8 +111,8 @@ RECORDS = (
     Record(
         "core.Fit",
         FittedModel,
-        "family schema rows density class_prior index data unlabeled_index batches target group read_options "
-        "other_columns folds",
+        "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
+        added={"read_options": None, "folds": None},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),

@@ -16,7 +16,7 @@ class Record:
     fields: str
     """The names in the file, with spaces between. Write `saved:attribute` where the class has another name for one."""
     added: Mapping[str, object] = field(default_factory=dict)
-    """Fields that came after the format's first release, each with the value that its absence means.
+    """Fields that earlier files lack, each with the value that its absence means.
 
     One that has this value is not written, so that earlier releases can still open the file.
     """

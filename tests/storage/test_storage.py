@@ -1,14 +1,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import arviz as az
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import released
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,12 +15,9 @@ from scipy import stats
 
 import bayes_decide as bd
 
-pytestmark = pytest.mark.slow
-
 X, Y = blobs((14, 12), features=2)
 FRAME = pd.DataFrame(with_gaps(X, 0.05), columns=["u", "v/w"]).assign(kind=list("pq") * 13, n=np.arange(26) % 4)
 LOSS = bd.Loss.zero_one([0, 1], reject=0.3)
-FILES = Path(__file__).parents[1] / "files"
 FAMILIES = {
     "auto": bd.Stack(draws=4),
     "gaussian": bd.Gaussian(prior=bd.NormalInverseWishart(0, 1, 5, np.ones(3)), draws=5),
@@ -40,6 +35,7 @@ def reloaded(saved, folder, model=None):
     return bd.load(folder / "model.nc", model)
 
 
+@pytest.mark.slow
 def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     FRAME.to_parquet(tmp_path / "rows.parquet")
     expected = {}
@@ -59,6 +55,7 @@ def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.lists(
@@ -159,32 +156,40 @@ def test_a_pymc_function_is_passed_again_and_checked(tmp_path):
     np.testing.assert_array_equal(reloaded(built_in, tmp_path).predict_proba(X), built_in.predict_proba(X))
 
 
-@pytest.mark.parametrize("path", sorted(FILES.glob("format-1-*.nc")), ids=lambda path: path.stem)
-def test_files_of_format_1_always_load(path):
-    """These files are never made again. Each gave these probabilities when it was saved."""
-    saved = json.loads((FILES / "format-1.json").read_text())
-    rows, loaded = pd.DataFrame(saved["rows"]), bd.load(path)
-    if isinstance(loaded, bd.Rule):
-        got = bd.load(FILES / "format-1-auto.nc").decide(rows, rule=loaded).action_probability
-    else:
-        got = loaded.predict_proba(rows)
-        assert len(loaded.loo_trials()) == 26
-    np.testing.assert_allclose(got, saved[path.stem], atol=1e-8)
-
-
 @pytest.mark.parametrize(
-    "name",
+    "family",
     [
-        pytest.param(name, marks=[pytest.mark.nuts] * name.startswith(("pymc", "student_t", "nuts_mixture")))
-        for name in released.recorded()
+        "gaussian",
+        "naive_bayes",
+        "histogram",
+        bd.Mixture(2, restarts=1),
+        bd.Transformed("lda", np.arcsinh),
+        bd.NaiveBayes({0: bd.Transformed(bd.Histogram(), np.arcsinh)}),
     ],
+    ids=repr,
 )
-def test_released_files_give_their_recorded_outputs(name):
-    first_rows = pd.DataFrame(json.loads((FILES / "format-1.json").read_text())["rows"])
-    folder, rows = (FILES, first_rows) if name.startswith("format-1") else (FILES / "format-1", released.ROWS)
-    found = released.outputs(bd.load(folder / f"{name}.nc", released.CODE.get(name)), rows)
-    for figure, expected in released.recorded()[name].items():
-        if expected is None:
-            assert found[figure] is None, figure
-        else:
-            np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
+def test_a_file_without_rows_holds_no_training_value(family, tmp_path):
+    x, y = blobs((50, 50), features=2)
+    clf, path = fit(family, x, y), tmp_path / "model.nc"
+
+    def values_in_file(**options):
+        clf.save(path, **options)
+        content = path.read_bytes()
+        return sum(value.tobytes() in content for value in x.flat)
+
+    assert values_in_file() == x.size
+    assert values_in_file(training_rows=False) == 0
+    np.testing.assert_array_equal(bd.load(path, family).predict_proba(x), clf.predict_proba(x))
+
+
+def test_without_rows_the_users_code_is_still_checked(tmp_path):
+    fit(bd.Transformed("lda", np.arcsinh), X, Y).save(tmp_path / "model.nc", training_rows=False)
+    with pytest.raises(ValueError, match="not what was fitted"):
+        bd.load(tmp_path / "model.nc", np.sinh)
+
+
+def test_a_state_of_one_row_cannot_be_hidden(tmp_path):
+    with pytest.warns(bd.Notice, match="rests on one row"):
+        clf = fit("lda", X[:15], Y[:15])
+    with pytest.warns(bd.Notice, match="State 1 has one training row, so its mean"):
+        clf.save(tmp_path / "model.nc", training_rows=False)

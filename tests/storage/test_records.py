@@ -1,0 +1,41 @@
+"""The table of a format stands between the file and the classes."""
+
+import inspect
+from dataclasses import dataclass
+
+import pytest
+
+from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG, RECORDS
+from bayes_decide.storage.records import Record
+
+
+@dataclass
+class Renamed:
+    width: int = 1
+    extra: str = "today's default"
+
+
+RECORD = Record("test.Old", Renamed, "size:width", added={"extra": "what old files meant"}, retired="flag")
+
+
+def test_names_and_defaults_are_the_tables_and_not_the_classes():
+    assert RECORD.read({"size": 3, "flag": True}) == Renamed(3, "what old files meant")
+    assert RECORD.write(Renamed(3)) == {"size": 3, "extra": "today's default"}
+    assert RECORD.write(Renamed(3, "what old files meant")) == {"size": 3}
+
+
+@pytest.mark.parametrize("fields", [{}, {"size": 3, "later": 1}], ids=["missing", "unknown"])
+def test_a_field_is_never_guessed_or_dropped(fields):
+    with pytest.raises(KeyError):
+        RECORD.read(fields)
+
+
+def test_each_tag_and_each_class_has_one_record():
+    assert len(RECORDS) == len(BY_TAG) == len(BY_CLASS)
+
+
+def test_no_attribute_of_a_saved_class_is_forgotten():
+    rebuilt = {"core.Schema": {"columns"}, "core.Fit": {"loss", "class_prior_option"}}
+    for record in RECORDS:
+        forgotten = set(inspect.signature(record.kind).parameters) - set(record.attributes.values())
+        assert forgotten == rebuilt.get(record.tag, set()), record.tag

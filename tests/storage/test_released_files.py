@@ -1,0 +1,108 @@
+"""Files that a release wrote. They are never made again, and must always give what they gave then."""
+
+import json
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import released
+from released import FILES
+
+import bayes_decide as bd
+from bayes_decide.families.stack import recipe
+from bayes_decide.families.stack.members.kernels import fit_kernel_discriminants
+from bayes_decide.storage.format_1 import BY_TAG
+
+FIRST = json.loads((FILES / "format-1.json").read_text())
+FIRST_ROWS = pd.DataFrame(FIRST["rows"])
+COMPILED = ("pymc", "student_t", "nuts_mixture")
+
+# The files hold a few draws of a few rows, so that they are small.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(Leave-one-out is unreliable|The probabilities of row|Each of only|The rule randomizes):bayes_decide.Notice"
+)
+
+
+def assert_as_recorded(name):
+    folder, rows = (FILES, FIRST_ROWS) if name.startswith("format-1") else (FILES / "format-1", released.ROWS)
+    found = released.outputs(bd.load(folder / f"{name}.nc", released.CODE.get(name)), rows)
+    for figure, expected in released.recorded()[name].items():
+        if expected is None:
+            assert found[figure] is None, figure
+        else:
+            np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.nuts] * name.startswith(COMPILED)) for name in released.recorded()]
+)
+def test_each_gives_its_recorded_outputs(name):
+    assert_as_recorded(name)
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("format-1-*.nc")), ids=lambda path: path.stem)
+def test_the_first_files_give_their_probabilities(path):
+    loaded = bd.load(path)
+    if isinstance(loaded, bd.Rule):
+        got = bd.load(FILES / "format-1-auto.nc").decide(FIRST_ROWS, rule=loaded).action_probability
+    else:
+        got = loaded.predict_proba(FIRST_ROWS)
+        assert len(loaded.loo_trials()) == 26
+    np.testing.assert_allclose(got, FIRST[path.stem], atol=1e-8)
+
+
+def test_every_released_tag_has_a_file():
+    text = ""
+    for path in FILES.rglob("*.nc"):
+        with h5py.File(path) as file:
+            text += file["bayes_decide"]["json"][:].tobytes().decode()
+    assert [tag for tag in json.loads((FILES / "format-1-fields.json").read_text()) if f'"{tag}"' not in text] == []
+
+
+def test_the_table_keeps_every_released_field_and_requires_no_other():
+    for tag, fields in json.loads((FILES / "format-1-fields.json").read_text()).items():
+        record = BY_TAG[tag]
+        assert set(record.attributes) - set(record.added) <= set(fields), tag
+        assert set(fields) <= {*record.attributes, *record.retired.split()}, tag
+
+
+def test_a_file_from_the_command_line_keeps_its_columns_roles(tmp_path):
+    bd.write_report(bd.load(FILES / "format-1" / "command_line.nc"), tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    for name, note in {"outcome": "the true state", "ward": "groups the rows", "id": "left out: identifier"}.items():
+        assert f"<tr><th>{name}</th><td>{note}</td></tr>" in page
+
+
+@pytest.fixture
+def later_default(monkeypatch):
+    """The default stack of a later release, which has other members."""
+    monkeypatch.setitem(recipe.MEMBERS, "newer", fit_kernel_discriminants)
+    monkeypatch.setattr(bd.Stack, "recipe", recipe.Recipe(("newer",), 1.0, 1.0, 1.0))
+
+
+def test_a_new_default_recipe_leaves_an_old_stack_as_it_was(request):
+    def refitted():
+        return bd.load(FILES / "format-1" / "stack_groups.nc").loo_trials(folds=2).probability
+
+    before = refitted()
+    request.getfixturevalue("later_default")
+    assert_as_recorded("stack_groups")
+    np.testing.assert_array_equal(refitted(), before)
+
+
+@pytest.mark.filterwarnings("ignore:.* holds the 30 training rows:bayes_decide.Notice")
+def test_a_stack_is_saved_with_its_own_recipe(later_default, monkeypatch, tmp_path):
+    x, y = np.random.default_rng(0).normal(np.arange(30) % 2, size=(2, 30)).T, np.arange(30) % 2
+    clf = bd.BayesClassifier(bd.Transformed(bd.Stack(draws=2)), random_state=0).fit(x, y)
+    expected = clf.decide(x[:3], interval=0.9).expected_loss_upper, clf.loo_trials(folds=2).probability
+    clf.save(tmp_path / "model.nc")
+    monkeypatch.setattr(bd.Stack, "recipe", recipe.DEFAULT_RECIPE)
+    loaded = bd.load(tmp_path / "model.nc")
+    np.testing.assert_array_equal(loaded.decide(x[:3], interval=0.9).expected_loss_upper, expected[0])
+    np.testing.assert_array_equal(loaded.loo_trials(folds=2).probability, expected[1])
+    today = bd.BayesClassifier(clf.model, random_state=0).fit(x, y)
+    assert not np.allclose(today.decide(x[:3], interval=0.9).expected_loss_upper, expected[0])
+    monkeypatch.delitem(recipe.MEMBERS, "newer")
+    with pytest.raises(ValueError, match="does not know .'newer'.. Upgrade"):
+        bd.load(tmp_path / "model.nc")
