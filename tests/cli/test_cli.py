@@ -131,7 +131,7 @@ def test_the_demos_commands_do_the_same(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_streaming_equals_reading_whole(folder, ending, monkeypatch):
     monkeypatch.setattr(parts, "PART_BYTES", 2000)
-    past = pd.read_csv("past.csv", dtype={"id": str}).assign(note=lambda own: "two\nlines, row " + own.id)
+    past = pd.read_csv("past.csv", dtype={"id": str}).assign(note=lambda frame: "two\nlines, row " + frame.id)
     past.to_csv("big.csv", index=False, sep=";", decimal=",")
     past.to_parquet("big.parquet", row_group_size=30)
     run(f"fit big.{ending} --target type --loss loss.csv --model lda --stream -o streamed.nc")

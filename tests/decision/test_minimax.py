@@ -13,9 +13,9 @@ import bayes_decide as bd
 def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
     """A linear program over every Bayes rule of two states, enumerated one class prior at a time."""
     ties = {0.0, 1.0}
-    for (l0, l1), own in zip(likelihood, costs, strict=True):
-        for a, b in itertools.combinations(range(own.shape[1]), 2):
-            u, v = l0 * (own[0, a] - own[0, b]), l1 * (own[1, b] - own[1, a])
+    for (l0, l1), row_costs in zip(likelihood, costs, strict=True):
+        for a, b in itertools.combinations(range(row_costs.shape[1]), 2):
+            u, v = l0 * (row_costs[0, a] - row_costs[0, b]), l1 * (row_costs[1, b] - row_costs[1, a])
             if u * v > 0:
                 ties.add(round(u / (u + v), 10))
     ties = sorted(ties)

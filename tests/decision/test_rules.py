@@ -167,5 +167,5 @@ def test_the_baseline_respects_the_capacity():
 def test_the_guaranteed_threshold_is_the_lowest_that_the_order_statistic_allows(negatives):
     trials = bd.Trials.from_score(np.arange(negatives + 1.0), [0] * negatives + [1])
     rank = int(bd.neyman_pearson(trials, false_alarm_rate=0.05, confidence=0.95).threshold) + 1
-    sure = [stats.beta(negatives - own + 1, own).cdf(0.05) for own in (rank, rank - 1)]
+    sure = [stats.beta(negatives - order + 1, order).cdf(0.05) for order in (rank, rank - 1)]
     assert sure[0] >= 0.95 > sure[1]

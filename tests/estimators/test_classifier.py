@@ -59,7 +59,7 @@ def test_a_cost_column_follows_the_rows():
 
 def test_frames_match_by_name_in_pandas_and_polars():
     x, y, x_test, _ = pima()
-    x, x_test = (own.assign(old=own.age > 40, band=np.where(own.bmi > 30, "high", None)) for own in (x, x_test))
+    x, x_test = (frame.assign(old=frame.age > 40, band=np.where(frame.bmi > 30, "high", None)) for frame in (x, x_test))
     expected = fit("gaussian", x, y).predict_proba(x_test)
     shuffled = x_test[x_test.columns[::-1]].assign(extra="ignored")
     np.testing.assert_allclose(fit("gaussian", x, y).predict_proba(shuffled), expected)
@@ -183,8 +183,8 @@ def test_grouped_leave_one_out_matches_new_patients(rng):
     for _ in range(6):
         x, y, patient = visits(60)
         grouped, plain = fit("gaussian", x, y, groups=patient), fit("gaussian", x, y)
-        trials = (grouped.trials(*visits(1000)[:2]), grouped.loo_trials(), plain.loo_trials())
-        risks.append([bd.risk(own, loss).risk.item() for own in trials])
+        estimates = (grouped.trials(*visits(1000)[:2]), grouped.loo_trials(), plain.loo_trials())
+        risks.append([bd.risk(trials, loss).risk.item() for trials in estimates])
     fresh, grouped, plain = np.mean(risks, axis=0)
     assert grouped == pytest.approx(fresh, abs=0.06)
     assert plain < fresh - 0.2

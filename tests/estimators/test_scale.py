@@ -92,8 +92,8 @@ def test_batches_with_gaps_are_near_one_fit(monkeypatch, tmp_path):
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster) as own:
-        yield own
+    with LocalCluster(**options) as cluster, Client(cluster) as connected:
+        yield connected
 
 
 def partitioned():

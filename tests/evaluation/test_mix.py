@@ -126,9 +126,9 @@ def test_a_report_on_other_trials_on_training_rows_and_under_a_share_of_zero(tmp
         bd.write_report(clf, tmp_path / "report.html", **options)
         return (tmp_path / "report.html").read_text()
 
-    own, other = page(CLF, test=(X, Y)), page(CLF, test=fit("lda", X, Y).trials(X, Y))
-    assert "100% of these rows are among the training rows" in own
-    assert re.search(r"Log loss is [\d.]+", own)[0] == re.search(r"Log loss is [\d.]+", other)[0]
+    on_training_rows, on_other_trials = page(CLF, test=(X, Y)), page(CLF, test=fit("lda", X, Y).trials(X, Y))
+    assert "100% of these rows are among the training rows" in on_training_rows
+    assert re.search(r"Log loss is [\d.]+", on_training_rows)[0] == re.search(r"Log loss is [\d.]+", on_other_trials)[0]
     assert "It costs" in page(fit("lda", *blobs(), class_prior={0: 0, 1: 0.5, 2: 0.5}))
 
 

@@ -55,7 +55,7 @@ def test_groups_are_resampled_whole():
     copies = trials.log_likelihood.values.repeat(25, axis=0), trials.codes.repeat(25)
     grouped = bd.Trials.from_log_likelihood(*copies, states=[0, 1], groups=np.arange(100).repeat(25))
     plain = bd.Trials.from_log_likelihood(*copies, states=[0, 1])
-    spread = [bd.risk(own, LOSS).risk_draws.std().item() for own in (trials, grouped, plain)]
+    spread = [bd.risk(sample, LOSS).risk_draws.std().item() for sample in (trials, grouped, plain)]
     assert spread[1] == pytest.approx(spread[0], rel=0.06)
     assert spread[2] == pytest.approx(spread[0] / 5, rel=0.15)
 

@@ -38,7 +38,7 @@ def check_density(clf, points=241, tolerance=0.02):
         cumulative = integrate.cumulative_trapezoid(marginal, axis, axis=0, initial=0)
         for state in (0, 1):
             drawn = clf.sample(3000, state=state)[:, column]
-            gaps = [stats.kstest(np.interp(drawn, axis, own), "uniform").statistic for own in cumulative.T]
+            gaps = [stats.kstest(np.interp(drawn, axis, cdf), "uniform").statistic for cdf in cumulative.T]
             assert gaps[state] < 0.04
             assert column or gaps[1 - state] > 0.04
 

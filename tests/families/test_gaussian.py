@@ -237,4 +237,4 @@ def test_leave_one_out_warns_on_wide_data_and_folds_are_honest(rng):
     fits = [fit("gaussian", rng.standard_normal((20, 100)), np.arange(20) % 2) for _ in range(10)]
     with pytest.warns(bd.Notice, match="far too good"):
         fits[0].loo_trials()
-    assert np.mean([bd.roc(own.loo_trials(folds=10)).auc for own in fits]) == pytest.approx(0.5, abs=0.12)
+    assert np.mean([bd.roc(clf.loo_trials(folds=10)).auc for clf in fits]) == pytest.approx(0.5, abs=0.12)

@@ -23,9 +23,9 @@ KINDS = {"visits": "count", "smoker": "bernoulli", "ward": "categorical"}
 
 def test_counts_are_negative_binomial():
     clf, seen = fit(bd.NaiveBayes(default="count"), X[["visits"]], Y), X.visits.dropna()
-    own = X.visits[Y == 1].dropna()
-    rate = len(own) + (len(seen) + 1) / (seen.sum() + 1)
-    predictive = stats.nbinom(1 + own.sum(), rate / (rate + 1))
+    in_state = X.visits[Y == 1].dropna()
+    rate = len(in_state) + (len(seen) + 1) / (seen.sum() + 1)
+    predictive = stats.nbinom(1 + in_state.sum(), rate / (rate + 1))
     np.testing.assert_allclose(
         clf.log_likelihood(pd.DataFrame({"visits": range(30)}))[:, 1], predictive.logpmf(range(30))
     )

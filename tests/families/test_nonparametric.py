@@ -144,7 +144,7 @@ def test_tied_neighbors_share_the_last_place():
 
 def test_an_improper_density_says_so_and_a_domain_mends_it():
     x = X[:, :1]
-    for call in (lambda own: own.sample(3), lambda own: own.novelty(x), lambda own: own.loo()):
+    for call in (lambda knn: knn.sample(3), lambda knn: knn.novelty(x), lambda knn: knn.loo()):
         with pytest.raises(bd.NotSupportedError, match="improper.*domain="):
             call(density("knn", x))
     bounded, grid = density(bd.NearestNeighbors(8, domain=(-9, 9)), x), np.linspace(-9, 9, 20_001)

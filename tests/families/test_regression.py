@@ -74,7 +74,7 @@ def test_degree_nine_on_ten_points_is_sound_and_tamed(rng):
         t = np.sin(2 * np.pi * x) + 0.3 * rng.standard_normal(10)
         flat, tamed = (fit(bd.Polynomial(9, prior=prior), 1e6 + x, t) for prior in ("flat", "shrinkage"))
         assert flat.rms_error() < 1e-9
-        errors.append([own.rms_error(1e6 + grid, np.sin(2 * np.pi * grid)) for own in (flat, tamed)])
+        errors.append([fitted.rms_error(1e6 + grid, np.sin(2 * np.pi * grid)) for fitted in (flat, tamed)])
     assert np.mean(errors, axis=0)[1] < 0.6 * np.mean(errors, axis=0)[0]
     with pytest.raises(bd.NotSupportedError, match="passes through every row"):
         flat.interval(x)

@@ -43,7 +43,7 @@ def test_saved_any_way_reads_like_the_clean_file(text, encoding):
 )
 def test_numbers_survive_any_convention(cents, marks, delimiter):
     written = [f"{value / 100:,.2f}".translate(str.maketrans(".,", marks)) for value in cents]
-    assert read(f"k{delimiter}v\n" + "".join(f"a{delimiter}{own}\n" for own in written)).v.tolist() == [
+    assert read(f"k{delimiter}v\n" + "".join(f"a{delimiter}{number}\n" for number in written)).v.tolist() == [
         v / 100 for v in cents
     ]
 
@@ -61,8 +61,8 @@ def test_text_survives_writing_and_reading(tmp_path_factory, texts):
     for ending in ("csv", "xlsx", "parquet"):
         bd.write_table(frame, path := tmp_path_factory.mktemp("t") / f"t.{ending}")
         got = cells.read_cells(path, cells.ReadOptions(), ["key"]).frame["note"]
-        assert [own.replace("\r\n", "\n").replace("\r", "\n") for own in got] == [
-            own.replace("\r\n", "\n").replace("\r", "\n") for own in frame.note
+        assert [note.replace("\r\n", "\n").replace("\r", "\n") for note in got] == [
+            note.replace("\r\n", "\n").replace("\r", "\n") for note in frame.note
         ]
 
 
@@ -154,7 +154,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "out.xlsx").write_text("old")
     with pytest.raises(ValueError, match="characters"):
         bd.write_table(pd.DataFrame({"a": ["x" * 40_000]}), path)
-    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 def test_loss_files():

@@ -16,12 +16,12 @@ LOSS = bd.Loss.binary(positive="Yes", negative="No", miss=5)
 @pytest.mark.parametrize(("form", "spreads"), [("full", 56), ("shared", 28), ("diagonal", 14), ("spherical", 2)])
 def test_bic_and_aic_by_hand(form, spreads):
     parts = [X[state == Y].to_numpy() for state in ("No", "Yes")]
-    own = [np.cov(part.T, ddof=0) for part in parts]
+    by_state = [np.cov(part.T, ddof=0) for part in parts]
     covariances = {
-        "full": own,
-        "shared": [0.66 * own[0] + 0.34 * own[1]] * 2,
-        "diagonal": map(np.diag, own),
-        "spherical": [np.trace(c) / 7 for c in own],
+        "full": by_state,
+        "shared": [0.66 * by_state[0] + 0.34 * by_state[1]] * 2,
+        "diagonal": map(np.diag, by_state),
+        "spherical": [np.trace(c) / 7 for c in by_state],
     }[form]
     height = sum(
         stats.multivariate_normal(p.mean(0), c).logpdf(p).sum() + len(p) * np.log(len(p) / 200)
