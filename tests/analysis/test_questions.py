@@ -101,7 +101,8 @@ def test_novelty_is_a_p_value_even_with_gaps(rng):
 
 def test_breaking_a_constant_column_is_novel():
     x, y = blobs()
-    clf = fit("gaussian", np.column_stack([x, np.full(len(x), 5)]), y)
+    with pytest.warns(bd.Notice, match="Column 3 is constant"):
+        clf = fit("gaussian", np.column_stack([x, np.full(len(x), 5)]), y)
     assert (clf.novelty([[*x[0], 5], [*x[0], 6]]) < 0.001).values.tolist() == [False, True]
 
 

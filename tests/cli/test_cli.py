@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_saved_rows
 from samples import fit, run, table
 
 from bayes_decide.io import parts
@@ -163,6 +164,7 @@ def test_reading_options_are_remembered_and_odd_values_are_flagged(folder):
     assert "Row 3, column 'bmi': 3000 is far beyond" in run("decide model.nc odd.csv").stderr
 
 
+@allow_saved_rows
 def test_a_model_of_an_array_is_refused(folder):
     fit("lda", np.arange(6.0)[:, None], [0, 0, 0, 1, 1, 1]).save("model.nc")
     assert "no names" in run("decide model.nc new.csv", code=1).stderr
@@ -219,6 +221,7 @@ def test_slips_in_a_label_and_in_the_order_of_files(folder):
     assert "decide model.nc new.csv" in run("decide new.csv model.nc", 1).stderr
 
 
+@allow_saved_rows
 def test_dates_as_states(folder):
     x, y = table("MASS", "Pima.tr", "type")
     fit("lda", x, pd.to_datetime(y.map({"Yes": "2020-01-01", "No": "2021-01-01"}))).save("model.nc")

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
+from notices import allow_scoring_training_rows, allow_training_gaps
 from samples import blobs, fit, with_gaps
 
 import bayes_decide as bd
@@ -15,6 +16,7 @@ LOSS = bd.Loss.binary(positive=1, negative=0)
 P, TRUTH = np.append(np.linspace(0.01, 0.6, 100), np.linspace(0.4, 0.99, 100)), np.repeat([0, 1], 100)
 
 
+@allow_scoring_training_rows
 def test_a_rule_fitted_on_probabilities_acts_alike_at_any_prevalence():
     rule = bd.neyman_pearson(bd.Trials.from_proba(P, TRUTH), false_alarm_rate=0.05)
     backtest = bd.risk(bd.Trials.from_proba(P[:110], TRUTH[:110]), LOSS, rule=rule)
@@ -109,7 +111,9 @@ def test_a_copy_stands_in_for_a_missing_original(model):
     inch = P[:, None] + TRUTH[:, None]
     expected = fit(model, inch * 2.54, TRUTH).predict_proba([[2.54]])
     both = np.hstack([np.where(np.arange(200)[:, None] % 10, np.nan, inch * 2.54), inch])
-    np.testing.assert_allclose(fit(model, both, TRUTH).predict_proba([[np.nan, 1]]), expected, atol=1e-4)
+    with pytest.warns(bd.Notice, match="Column 1 is a linear function of earlier columns"):
+        clf = fit(model, both, TRUTH)
+    np.testing.assert_allclose(clf.predict_proba([[np.nan, 1]]), expected, atol=1e-4)
 
 
 def test_independent_columns_keep_a_total_whatever_the_order():
@@ -121,6 +125,7 @@ def test_independent_columns_keep_a_total_whatever_the_order():
 
 
 @pytest.mark.slow
+@allow_training_gaps
 def test_leave_one_out_after_em_finds_nothing_in_noise(rng):
     gaps, unlabeled = [], []
     for seed in range(12):

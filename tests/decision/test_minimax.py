@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from notices import allow
 from samples import CLINIC, blobs, fit, gaussian_trials
 from scipy import optimize, stats
 
@@ -106,6 +107,7 @@ def test_under_a_wrong_model_no_prior_on_a_grid_does_better(n):
     assert rule.risk <= min(worst) + 0.2 / np.sqrt(n)
 
 
+@allow(r"The rule randomizes on \d+ of 120 rows")
 def test_a_rule_applies_alike_through_either_decide_and_in_any_order():
     x, y = blobs((80, 40), features=2, gap=0.8)
     clf = fit("gaussian", x, np.array(["well", "ill"])[y])

@@ -62,7 +62,8 @@ class TestNeymanPearson:
 
     def test_ties_are_safe_unless_randomized(self):
         trials = bd.Trials.from_proba([0.1] * 6 + [0.6] * 4 + [0.6, 0.9], [0] * 10 + [1, 1])
-        plain, mixed = (bd.neyman_pearson(trials, false_alarm_rate=0.2, randomize=r) for r in (False, True))
+        with pytest.warns(bd.Notice, match="20% false alarms holds in the sample only"):
+            plain, mixed = (bd.neyman_pearson(trials, false_alarm_rate=0.2, randomize=r) for r in (False, True))
         assert (plain.false_alarm_rate, plain.hit_rate) == (0, 0.5)
         assert (mixed.false_alarm_rate, mixed.hit_rate) == pytest.approx((0.2, 0.75))
 

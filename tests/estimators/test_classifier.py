@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
+from notices import allow_one_row_state
 from samples import TOY_X, TOY_Y, blobs, fit, pima
 from scipy import stats
 from sklearn.base import clone
@@ -75,6 +76,7 @@ def test_categories_are_laplace_smoothed(rng):
     )
 
 
+@allow_one_row_state
 def test_unseen_and_declared_categories():
     x = pd.DataFrame({"color": pd.Categorical(["red", "red", "red", "blue"], ["red", "blue", "green"])})
     clf = fit("gaussian", x, list("aaab"), class_prior="uniform")

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_worker
+from notices import allow_saved_rows, allow_scoring_training_rows
 from samples import blobs, fit, with_gaps
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
@@ -78,14 +79,18 @@ def test_partial_fit_equals_one_fit(model, monkeypatch):
     np.testing.assert_allclose(continued.predict_proba(FRAME), whole.predict_proba(FRAME), atol=1e-10)
 
 
+@allow_saved_rows
 def test_batches_with_gaps_are_near_one_fit(monkeypatch, tmp_path):
     monkeypatch.setattr(batches, "SAMPLE_ROWS", 1200)
     x, clf = with_gaps(X, 0.1), bd.BayesClassifier("gaussian", random_state=0)
     with pytest.warns(bd.Notice, match="approximate"):
         clf.partial_fit(x[::2], Y[::2])
     clf.save(tmp_path / "half.nc")
-    clf = bd.load(tmp_path / "half.nc").partial_fit(x[1::2], Y[1::2])
-    assert np.abs(clf.predict_proba(X) - fit("gaussian", x, Y).predict_proba(X)).mean() < 0.01
+    with pytest.warns(bd.Notice, match="through EM on those in a sample"):
+        clf = bd.load(tmp_path / "half.nc").partial_fit(x[1::2], Y[1::2])
+    with pytest.warns(bd.Notice, match="have missing values"):
+        whole = fit("gaussian", x, Y)
+    assert np.abs(clf.predict_proba(X) - whole.predict_proba(X)).mean() < 0.01
     assert not hasattr(bd.BayesClassifier("kde"), "partial_fit")
 
 
@@ -119,6 +124,7 @@ class TestCluster:
             fit("lda", x, da.from_array(STATE, 700)).predict(x).compute(), fit("lda", X, STATE).predict(X)
         )
 
+    @allow_scoring_training_rows
     def test_decide_risk_and_roc_equal_memory(self):
         clf = fit("gaussian", FRAME, Y, loss=LOSS)
         assert clf.decide(partitioned()[0]).compute().decision.tolist() == clf.predict(FRAME).tolist()

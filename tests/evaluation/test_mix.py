@@ -1,7 +1,6 @@
 """Rows that are not the population: case-control samples, training rows passed as new, and few groups."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -28,22 +27,16 @@ RISKS = {
 }
 
 
-def quietly():
-    return warnings.catch_warnings(action="error", category=bd.Notice)
-
-
 @pytest.mark.parametrize("name", RISKS)
 def test_a_case_control_sample_is_weighted_or_gives_a_notice(name):
-    with quietly():
-        assert float(RISKS[name](class_prior=RARE)) == pytest.approx(TRUE_RISK, abs=0.02)
+    assert float(RISKS[name](class_prior=RARE)) == pytest.approx(TRUE_RISK, abs=0.02)
     with pytest.warns(bd.Notice, match="assume that 95.0% of cases are 0, but 50.0%"):
         assert RISKS[name]() > 5 * TRUE_RISK
 
 
 def test_a_mix_that_differs_by_chance_gives_no_notice():
     clf = fit("lda", X[:200], Y[:200])
-    with quietly():
-        assert bd.risk(clf.trials(X[[200, 202, 204, 206, 207]], [0, 0, 0, 0, 1]), LOSS).rows.sum() == 5
+    assert bd.risk(clf.trials(X[[200, 202, 204, 206, 207]], [0, 0, 0, 0, 1]), LOSS).rows.sum() == 5
 
 
 @pytest.mark.slow
@@ -60,9 +53,9 @@ def test_training_rows_are_not_taken_for_held_out_ones():
     clf = fit("lda", X[:300], Y[:300])
     with pytest.warns(bd.Notice, match="25% of these rows are among the training rows"):
         clf.trials(X[250:450], Y[250:450])
-    with quietly():
-        clf.trials(X[300:600], Y[300:600])
-        fit("lda", X[:300].round(), Y[:300]).trials(X[300:600].round(), Y[300:600])
+    # New rows give no notice, even when rounding makes them equal to training rows.
+    clf.trials(X[300:600], Y[300:600])
+    fit("lda", X[:300].round(), Y[:300]).trials(X[300:600].round(), Y[300:600])
 
 
 def test_few_groups_give_a_notice_and_can_be_refitted():
@@ -71,15 +64,15 @@ def test_few_groups_give_a_notice_and_can_be_refitted():
     models = {name: fit(name, x, y, groups=groups) for name in ("kde", "lda")}
     with pytest.warns(bd.Notice, match="only 5 groups.*folds=5"):
         models["kde"].loo_trials()
-    with quietly():
-        table = bd.compare(models, folds=5)
+    table = bd.compare(models, folds=5)
     literal = 0
     for group in range(5):
         out = groups == group
         refit = fit("kde", x[~out], y[~out], groups=groups[~out], class_prior="uniform")
         literal += refit.predict_log_proba(x[out])[np.arange(12), y[out]].sum()
     assert table.loo["kde"] == pytest.approx(literal)
-    assert models["kde"].loo().elpd != pytest.approx(literal)
+    with pytest.warns(bd.Notice, match="only 5 groups"):
+        assert models["kde"].loo().elpd != pytest.approx(literal)
 
 
 def test_groups_are_labels_and_not_a_feature():
@@ -126,7 +119,10 @@ def test_a_report_on_other_trials_on_training_rows_and_under_a_share_of_zero(tmp
         bd.write_report(clf, tmp_path / "report.html", **options)
         return (tmp_path / "report.html").read_text()
 
-    on_training_rows, on_other_trials = page(CLF, test=(X, Y)), page(CLF, test=fit("lda", X, Y).trials(X, Y))
+    with pytest.warns(bd.Notice, match="100% of these rows are among the training rows"):
+        on_training_rows = page(CLF, test=(X, Y))
+    with pytest.warns(bd.Notice, match="100% of these rows are among the training rows"):
+        on_other_trials = page(CLF, test=fit("lda", X, Y).trials(X, Y))
     assert "100% of these rows are among the training rows" in on_training_rows
     assert re.search(r"Log loss is [\d.]+", on_training_rows)[0] == re.search(r"Log loss is [\d.]+", on_other_trials)[0]
     assert "It costs" in page(fit("lda", *blobs(), class_prior={0: 0, 1: 0.5, 2: 0.5}))

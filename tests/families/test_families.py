@@ -4,6 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from conformance import X, Y, check_batches, check_family, check_order_and_labels, check_units_and_columns
+from notices import (
+    allow_bad_fit,
+    allow_monte_carlo_error,
+    allow_regularized_mixture,
+    allow_scoring_training_rows,
+    allow_training_gaps,
+)
 from samples import QUICK, TOY_X, TOY_Y, fit, with_gaps
 from scipy import stats
 from scipy.special import logsumexp
@@ -67,6 +74,8 @@ def test_conformance_of_families_that_depend_on_units(family):
 
 
 @pytest.mark.nuts
+@allow_bad_fit
+@allow_monte_carlo_error
 def test_student_t_conforms_and_is_scipys_t():
     family = bd.StudentT(**QUICK)
     check_family(family, sampled=True)
@@ -78,6 +87,7 @@ def test_student_t_conforms_and_is_scipys_t():
 
 
 @pytest.mark.nuts
+@allow_bad_fit
 def test_student_t_learns_its_tails(rng):
     x = np.vstack([stats.multivariate_t([0, 0], df=df).rvs(300, random_state=rng) for df in (2, 1000)])
     nu = fit(bd.StudentT(**QUICK), x, np.repeat([0, 1], 300)).posterior_.posterior["nu"].median(("chain", "draw"))
@@ -107,6 +117,7 @@ def test_toy_units(family, convert):
 
 @each_family
 @pytest.mark.parametrize(("repeats", "message"), [(1, "'b' rests on one row"), (3, "'b' shows no spread")])
+@allow_regularized_mixture
 def test_a_thin_state_is_usable_and_reported(family, repeats, message):
     with pytest.warns(bd.Notice, match=message):
         clf = fit(family, np.array([[1.0], [2], [3], *[[9]] * repeats]), list("aaa" + "b" * repeats))
@@ -116,6 +127,7 @@ def test_a_thin_state_is_usable_and_reported(family, repeats, message):
 
 
 @each_family
+@allow_regularized_mixture
 def test_more_features_than_rows(family, rng):
     family = bd.NaiveBayes(default=family) if isinstance(family, bd.Histogram) else family
     x = rng.standard_normal((12, 20)) + 3 * np.repeat([0, 1], 6)[:, None]
@@ -126,6 +138,8 @@ def test_more_features_than_rows(family, rng):
 
 @pytest.mark.slow
 @each_family
+@allow_training_gaps
+@allow_scoring_training_rows
 def test_gaps_and_categories_in_training(family, rng):
     frame = pd.DataFrame(with_gaps(X, 0.1), columns=["u", "v"]).assign(kind=rng.choice(["p", "q", None], len(X)))
     clf, new = fit(family, frame, Y), pd.DataFrame(X, columns=["u", "v"]).assign(kind=None)

@@ -5,6 +5,14 @@ from dataclasses import replace
 import arviz as az
 import numpy as np
 import pytest
+from notices import (
+    allow,
+    allow_few_groups,
+    allow_no_spread,
+    allow_one_row_state,
+    allow_scoring_training_rows,
+    allow_wide_data,
+)
 from samples import TOY_X, TOY_Y, blobs, fit, pima, table, with_gaps
 from scipy import optimize, stats
 from scipy.special import logsumexp, softmax
@@ -33,6 +41,7 @@ def numeric_block(clf):
 
 
 @pytest.mark.parametrize(("miss", "expected"), [(1, [[9644, 23], [252, 81]]), (4, [[9432, 235], [138, 195]])])
+@allow_scoring_training_rows
 def test_default_confusion_tables(miss, expected):
     """James, Witten, Hastie and Tibshirani, An Introduction to Statistical Learning, Tables 4.4 and 4.5."""
     frame, y = table("ISLR", "Default", "default")
@@ -99,6 +108,7 @@ def test_gaps_give_scipys_marginal(form):
 @pytest.mark.parametrize("inference", ["exact", "plugin"])
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.slow
+@allow_few_groups
 def test_leave_one_out_equals_refitting(form, prior, inference, grouped):
     x, y = blobs((9, 8, 10))
     x[3, 0] = 1e7  # a downdate of this row cancels every digit
@@ -115,6 +125,8 @@ def test_leave_one_out_equals_refitting(form, prior, inference, grouped):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("groups", [None, np.arange(17)])
+@allow_few_groups
+@allow_one_row_state
 def test_leave_one_out_holds_the_shrinkage_strengths(form, groups):
     x, y = blobs((9, 7, 1))
     clf = fit(bd.Gaussian(form), x, y, groups=groups)
@@ -127,9 +139,11 @@ def test_leave_one_out_holds_the_shrinkage_strengths(form, groups):
 
 
 @pytest.mark.parametrize("model", ["gaussian", "lda"])
+@allow_wide_data
 def test_leave_one_out_finds_nothing_in_wide_noise(model, rng):
     y = np.arange(60) % 2
-    areas = [bd.roc(fit(model, rng.standard_normal((60, 100)), y).loo_trials()).auc for _ in range(20)]
+    with pytest.warns(bd.Notice, match="far too good"):
+        areas = [bd.roc(fit(model, rng.standard_normal((60, 100)), y).loo_trials()).auc for _ in range(20)]
     assert np.mean(areas) == pytest.approx(0.5, abs=0.07)
 
 
@@ -220,6 +234,9 @@ def test_arviz_reads_the_posterior(form):
         assert az.plot_forest(posterior, var_names=["mu"]).viz["figure"].item().axes
 
 
+@allow_no_spread
+@allow_wide_data
+@allow("Column .* is (constant|a linear function of earlier columns) in the training rows")
 def test_singular_data_fit_with_no_tuning():
     """scikit-learn's QDA refuses both sets, unless it is shrunk by hand, which sets the bar."""
     peer = make_pipeline(StandardScaler(), QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=0.1))
@@ -227,12 +244,14 @@ def test_singular_data_fit_with_no_tuning():
         assert cross_val_score(bd.BayesClassifier("gaussian"), x, y).mean() > cross_val_score(peer, x, y).mean() - 0.05
 
 
+@allow_one_row_state
 def test_an_improper_posterior_is_an_error():
     with pytest.raises(ValueError, match="state 'b' is improper.*shrinkage"):
         fit(bd.Gaussian(prior="flat"), TOY_X[:4], TOY_Y[:4])
 
 
 @pytest.mark.slow
+@allow_wide_data
 def test_leave_one_out_warns_on_wide_data_and_folds_are_honest(rng):
     fits = [fit("gaussian", rng.standard_normal((20, 100)), np.arange(20) % 2) for _ in range(10)]
     with pytest.warns(bd.Notice, match="far too good"):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from notices import allow_training_gaps
 from samples import QUICK, blobs, fit, with_gaps
 from scipy import stats
 from scipy.special import logsumexp
@@ -75,6 +76,7 @@ def test_every_models_density_is_the_closed_form_posterior(form, prior):
     assert np.ptp(gaps) < 1e-7
 
 
+@allow_training_gaps
 def test_a_user_can_sample_the_whole_model_with_gaps_and_categories(rng):
     x, y = blobs((60, 40), features=2)
     frame = pd.DataFrame(with_gaps(x, 0.05), columns=["u", "v"]).assign(kind=rng.choice(["p", "q", None], 100))

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_bad_fit, allow_few_groups, allow_monte_carlo_error
 from samples import QUICK, fit
 from scipy import stats
 from sklearn.naive_bayes import BernoulliNB
@@ -45,6 +46,7 @@ def test_columns_multiply():
 
 
 @pytest.mark.parametrize("size", [1, 3])
+@allow_few_groups
 def test_discrete_leave_one_out_equals_refitting(size):
     x, groups, family = (
         X[["smoker", "ward", "town"]],
@@ -90,6 +92,8 @@ def test_the_pymc_model_has_the_exact_posterior():
 
 
 @pytest.mark.nuts
+@allow_bad_fit
+@allow_monte_carlo_error
 def test_a_sampled_family_can_take_one_column():
     x = X.fillna({"age": 50})
     clf = fit(bd.NaiveBayes({"age": bd.StudentT(**QUICK)}), x, Y)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_few_groups, allow_no_spread
 from samples import blobs, fit, synth, with_gaps
 from scipy import integrate, stats
 from scipy.special import logsumexp
@@ -71,6 +72,7 @@ def test_kernel_draws_are_the_bayesian_bootstrap():
     ids=["kde", "histogram", "transformed"],
 )
 @pytest.mark.parametrize("size", [1, 4])
+@allow_few_groups
 def test_leave_one_out_equals_refitting(family, size):
     groups = np.arange(len(X)) // size
     got = fit(family, X, Y, groups=None if size == 1 else groups).loo_trials().log_likelihood
@@ -136,6 +138,7 @@ def test_the_neighbor_density_is_k_over_n_v(features):
     )
 
 
+@allow_no_spread
 def test_tied_neighbors_share_the_last_place():
     x, y = np.array([[0.0]] + [[1]] * 20 + [[-1]] * 9), ["a"] + ["a"] * 20 + ["b"] * 9
     got = fit(bd.NearestNeighbors(2), x, y, class_prior="empirical").predict_proba([[0]])

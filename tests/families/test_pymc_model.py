@@ -1,7 +1,6 @@
 """The user's own PyMC functions, really sampled. Tests that use one function share its compiled model."""
 
 import pickle
-import warnings
 
 import arviz as az
 import numpy as np
@@ -11,6 +10,13 @@ import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from conformance import check_family
+from notices import (
+    allow_bad_fit,
+    allow_high_pareto_k,
+    allow_monte_carlo_error,
+    allow_optimistic_belief,
+    allow_wide_data,
+)
 from samples import QUICK, blobs, fit, with_gaps
 from scipy import stats
 from scipy.special import logsumexp, softmax
@@ -52,6 +58,7 @@ def draws_of(clf, name, state):
 
 
 @pytest.mark.parametrize("function", [normal, joint_normal, {0: normal, 1: normal}], ids=["each", "joint", "mapping"])
+@allow_high_pareto_k
 def test_a_normal_model_matches_the_conjugate_answer(function):
     sampled, exact = fit(quick(function, draws=4000), X, Y), fit(CONJUGATE, X, Y)
     error = 2 / np.sqrt(8000) * np.sqrt(8000 / sampled.effective_draws(NEW) - 1)  # allowing for autocorrelation
@@ -68,12 +75,16 @@ def test_gaps_in_training_and_prediction_match_the_conjugate_answer():
     np.testing.assert_allclose(sampled.predict_proba(new), fit(CONJUGATE, x, Y).predict_proba(new), atol=0.02)
 
 
+@allow_high_pareto_k
 def test_grouped_psis_matches_the_conjugate_answer():
     groups = np.arange(len(X)) // 2
     sampled, exact = fit(quick(normal, draws=4000), X, Y, groups=groups), fit(CONJUGATE, X, Y, groups=groups)
     np.testing.assert_allclose(sampled.loo_trials().probability, exact.loo_trials().probability, atol=0.04)
 
 
+@allow_wide_data
+@allow_bad_fit
+@allow_monte_carlo_error
 def test_five_rows_then_three_then_one():
     clf = fit(quick(normal), X[[0, 1, 2, -2, -1]], [0, 0, 0, 1, 1])
     before = clf.posterior_.copy(deep=True)
@@ -153,6 +164,7 @@ def test_custom_dist_is_scored_and_says_when_it_cannot_sample():
         clf.sample(3)
 
 
+@allow_monte_carlo_error
 def test_a_users_model_conforms():
     check_family(quick(normal), sampled=True, invariant=False)
 
@@ -189,6 +201,7 @@ def test_predictive_groups_feed_arviz(model):
         assert az.plot_ppc_dist(tree, group=group, num_samples=5).viz["figure"].item().axes
 
 
+@allow_bad_fit
 def test_mixtures_are_judged_on_densities(rng):
     def two_humps(x):
         pm.NormalMixture("rows", [0.5, 0.5], pm.Normal("center", 0, 5, shape=2), 1, observed=x[:, 0])
@@ -209,6 +222,7 @@ def survey():
     pm.Deterministic("class_prior", pm.math.stack([1 - prevalence, prevalence]), dims="state")
 
 
+@allow_optimistic_belief
 def test_a_pymc_class_prior_reaches_the_risk():
     clf = fit("gaussian", X, Y, class_prior=survey)
     result = bd.risk(clf.predictive_trials(2000), bd.Loss.by_action({"wait": {0: 0, 1: 1}}))
@@ -234,10 +248,10 @@ def test_probabilities_that_rest_on_few_draws_give_a_notice():
 
     clf = fit(quick(unit_spread), np.vstack([X[:8], X[:8]]), [0] * 8 + [1] * 8)  # twins, so the truth is one half
     rows = pd.DataFrame([X[0], [90, 90], [-90, 90], [90, -90]], index=["usual", "far", "farther", "farthest"])
-    with warnings.catch_warnings(action="error", category=bd.Notice):
-        assert clf.predict_proba(X[:8]) == pytest.approx(0.5, abs=0.1)
+    assert clf.predict_proba(X[:8]) == pytest.approx(0.5, abs=0.1)
     for call in (clf.predict_proba, clf.predict, clf.decide):
         with pytest.warns(bd.Notice, match="row 'far.* rest on few draws") as caught:
             call(rows)
         assert "usual" not in str(caught[0].message)
-    assert abs(clf.predict_proba(rows) - 0.5).max() > 0.3
+    with pytest.warns(bd.Notice, match="rest on few draws"):
+        assert abs(clf.predict_proba(rows) - 0.5).max() > 0.3

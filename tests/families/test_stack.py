@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conformance import X, Y, check_batches, check_order_and_labels, check_units_and_columns
+from notices import allow_optimistic_belief, allow_wide_data
 from samples import fit, pima, table
 from scipy import integrate, special, stats
 from sklearn.datasets import make_circles
@@ -54,6 +55,7 @@ def test_a_gap_is_integrated_out_and_not_filled_with_a_mean():
 
 
 @pytest.mark.parametrize("shape", [(300, 5), (100, 60), (20, 100), (60, 200)])
+@allow_wide_data
 def test_pure_noise_falls_back_to_the_class_prior(shape, rng):
     y = np.arange(shape[0]) % (4 if shape[0] > shape[1] else 2) == 0
     gaps, areas = [], []
@@ -97,6 +99,7 @@ def test_mixed_columns_with_gaps():
     assert value.sel(feature="bill_length_mm") > 5 * value.sel(feature="sex")
 
 
+@allow_optimistic_belief
 def test_every_call_on_the_design_page():
     x, y, x_test, y_test = pima()
     loss = bd.Loss.binary(positive="Yes", negative="No", miss=5)
@@ -120,7 +123,8 @@ def test_every_call_on_the_design_page():
     ]
     with pytest.warns(bd.Notice, match="heaviest conjugate member"):
         assert "Gaussian" in stack.posterior_.posterior.describes
-    assert "mu" in stack.to_pymc().named_vars
+    with pytest.warns(bd.Notice, match="heaviest conjugate member"):
+        assert "mu" in stack.to_pymc().named_vars
     with pytest.raises(bd.NotSupportedError, match="no BIC"):
         stack.bic()
     assert stack.members_.index[0] in str(stack)

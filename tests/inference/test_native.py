@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from notices import allow_bad_fit
 from pytensor.compile.ops import wrap_py
 from pytensor.raise_op import Assert
 from samples import QUICK
@@ -97,6 +98,7 @@ def density_of(function, x):
     return bd.DensityEstimator(bd.PyMCModel(function, **QUICK | {"draws": 100}), random_state=0).fit(x)
 
 
+@allow_bad_fit
 def test_a_density_that_drops_a_new_row_is_refused():
     def masked(x):
         center = pm.Normal("center", 0, 5)
@@ -106,6 +108,7 @@ def test_a_density_that_drops_a_new_row_is_refused():
         density_of(masked, RNG.normal(1, 1, (30, 1))).score_samples([[-9], [0], [1]])
 
 
+@allow_bad_fit
 def test_lookups_outside_data_and_odd_names_and_sizes():
     shift = pytensor.shared(0.0)
 
@@ -125,6 +128,7 @@ def test_lookups_outside_data_and_odd_names_and_sizes():
         density.score_samples([[2, 1.5], [7, 0]])
 
 
+@allow_bad_fit
 def test_outside_data_reach_nothing_that_is_compiled_after_the_fit():
     spread, x = pytensor.shared(1.0), RNG.normal(size=(30, 2))
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from notices import allow
 
 import bayes_decide as bd
 from bayes_decide.io import cells, workbook
@@ -56,6 +57,7 @@ def test_numbers_survive_any_convention(cents, marks, delimiter):
     )
 )
 @pytest.mark.slow
+@allow(r"Row \d+ has a quoted cell that seems to swallow the rows below")
 def test_text_survives_writing_and_reading(tmp_path_factory, texts):
     frame = pd.DataFrame({"key": range(len(texts)), "note": [f"x{text}x" for text in texts], "end": 1})
     for ending in ("csv", "xlsx", "parquet"):
@@ -67,7 +69,12 @@ def test_text_survives_writing_and_reading(tmp_path_factory, texts):
 
 
 def test_real_categories_survive_and_markers_do_not():
-    frame = read("region,cover,vote\nNA,None,y\nEU,Full,NA\nNA,none,N\nEU,None,n\nEU,Full,n\n")
+    with (
+        pytest.warns(bd.Notice, match="'region': 'NA' is read as a category"),
+        pytest.warns(bd.Notice, match="'vote': 'NA' is read as not measured"),
+        pytest.warns(bd.Notice, match="'vote' spells some labels in several letter cases"),
+    ):
+        frame = read("region,cover,vote\nNA,None,y\nEU,Full,NA\nNA,none,N\nEU,None,n\nEU,Full,n\n")
     assert frame.region.tolist()[0] == "NA"
     assert list(frame.cover.cat.categories) == ["Full", "None"]
     assert frame.vote.isna().tolist() == [False, True, False, False, False]
@@ -172,5 +179,6 @@ def test_loss_files():
 def test_a_row_of_totals_is_no_case_and_no_action():
     with pytest.warns(bd.Notice, match="Row 5 holds the totals"):
         pd.testing.assert_frame_equal(read(CLEAN + "Total,1227.5,,\n"), read(CLEAN))
-    assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,3,2\n")).actions == ("x", "y")
+    with pytest.warns(bd.Notice, match="Row 4 holds the totals"):
+        assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,3,2\n")).actions == ("x", "y")
     assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,9,9\n")).actions == ("x", "y", "Total")

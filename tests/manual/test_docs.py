@@ -9,6 +9,17 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from notices import (
+    allow,
+    allow_bad_fit,
+    allow_high_pareto_k,
+    allow_monte_carlo_error,
+    allow_optimistic_belief,
+    allow_saved_rows,
+    allow_scoring_training_rows,
+    allow_training_gaps,
+    allow_unnamed_columns,
+)
 from samples import QUICK, blobs, fit, run, with_gaps
 
 import bayes_decide as bd
@@ -16,6 +27,15 @@ import bayes_decide as bd
 ROOT = Path(__file__).parents[2]
 GENERATE = runpy.run_path(str(ROOT / "docs" / "generate.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ALLOWED_ON_PAGE = {
+    "command-line": [allow("Column 'region'. 'NA' is read as a category")],
+    "decisions": [allow_unnamed_columns],
+    "pymc": [allow_high_pareto_k, allow_monte_carlo_error],
+}
+ALLOWED_FOR_FAMILY = {
+    "auto": [allow("A stack has no one posterior")],
+    "student_t": [allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error],
+}
 pytestmark = pytest.mark.slow
 
 
@@ -23,7 +43,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.stem, marks=ALLOWED_ON_PAGE.get(page.stem, ())) for page in PAGES]
+)
 def test_code_runs_and_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
@@ -74,7 +96,13 @@ def table_of_abilities():
     return {row[0]: dict(zip(header[2:], row[2:], strict=True)) for row in rows}
 
 
-@pytest.mark.parametrize("name", table_of_abilities())
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=ALLOWED_FOR_FAMILY.get(name, ())) for name in table_of_abilities()]
+)
+@allow_optimistic_belief
+@allow_saved_rows
+@allow_scoring_training_rows
+@allow_training_gaps
 def test_every_family_with_every_feature(name, tmp_path):
     x, y = blobs((40, 40), features=2, seed=2)
     frame, loss = pd.DataFrame(x, columns=["u", "v"]).assign(kind=list("pq") * 40), bd.Loss.zero_one([0, 1])

@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from notices import allow_high_pareto_k, allow_monte_carlo_error
 
 FOLDER = Path(__file__).parents[2] / "models"
 
@@ -9,6 +10,8 @@ FOLDER = Path(__file__).parents[2] / "models"
 @pytest.mark.nuts
 @pytest.mark.filterwarnings("error:.*fit.* is bad")
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*.py")), ids=lambda file: file.stem)
+@allow_high_pareto_k
+@allow_monte_carlo_error
 def test_each_model_runs_and_is_useful(file):
     result = runpy.run_path(str(file))["main"]()
     assert file.name in (FOLDER / "README.md").read_text()
