@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from notices import allow
 from samples import CLINIC, blobs, fit, gaussian_trials
 from scipy import optimize, stats
 
@@ -13,9 +14,9 @@ import bayes_decide as bd
 def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
     """A linear program over every Bayes rule of two states, enumerated one class prior at a time."""
     ties = {0.0, 1.0}
-    for (l0, l1), own in zip(likelihood, costs, strict=True):
-        for a, b in itertools.combinations(range(own.shape[1]), 2):
-            u, v = l0 * (own[0, a] - own[0, b]), l1 * (own[1, b] - own[1, a])
+    for (l0, l1), row_costs in zip(likelihood, costs, strict=True):
+        for a, b in itertools.combinations(range(row_costs.shape[1]), 2):
+            u, v = l0 * (row_costs[0, a] - row_costs[0, b]), l1 * (row_costs[1, b] - row_costs[1, a])
             if u * v > 0:
                 ties.add(round(u / (u + v), 10))
     ties = sorted(ties)
@@ -106,6 +107,7 @@ def test_under_a_wrong_model_no_prior_on_a_grid_does_better(n):
     assert rule.risk <= min(worst) + 0.2 / np.sqrt(n)
 
 
+@allow(r"The rule randomizes on \d+ of 120 rows")
 def test_a_rule_applies_alike_through_either_decide_and_in_any_order():
     x, y = blobs((80, 40), features=2, gap=0.8)
     clf = fit("gaussian", x, np.array(["well", "ill"])[y])

@@ -62,7 +62,8 @@ class TestNeymanPearson:
 
     def test_ties_are_safe_unless_randomized(self):
         trials = bd.Trials.from_proba([0.1] * 6 + [0.6] * 4 + [0.6, 0.9], [0] * 10 + [1, 1])
-        plain, mixed = (bd.neyman_pearson(trials, false_alarm_rate=0.2, randomize=r) for r in (False, True))
+        with pytest.warns(bd.Notice, match="20% false alarms holds in the sample only"):
+            plain, mixed = (bd.neyman_pearson(trials, false_alarm_rate=0.2, randomize=r) for r in (False, True))
         assert (plain.false_alarm_rate, plain.hit_rate) == (0, 0.5)
         assert (mixed.false_alarm_rate, mixed.hit_rate) == pytest.approx((0.2, 0.75))
 
@@ -167,5 +168,5 @@ def test_the_baseline_respects_the_capacity():
 def test_the_guaranteed_threshold_is_the_lowest_that_the_order_statistic_allows(negatives):
     trials = bd.Trials.from_score(np.arange(negatives + 1.0), [0] * negatives + [1])
     rank = int(bd.neyman_pearson(trials, false_alarm_rate=0.05, confidence=0.95).threshold) + 1
-    sure = [stats.beta(negatives - own + 1, own).cdf(0.05) for own in (rank, rank - 1)]
+    sure = [stats.beta(negatives - order + 1, order).cdf(0.05) for order in (rank, rank - 1)]
     assert sure[0] >= 0.95 > sure[1]

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_few_groups, allow_no_spread
 from samples import blobs, fit, synth, with_gaps
 from scipy import integrate, stats
 from scipy.special import logsumexp
@@ -71,6 +72,7 @@ def test_kernel_draws_are_the_bayesian_bootstrap():
     ids=["kde", "histogram", "transformed"],
 )
 @pytest.mark.parametrize("size", [1, 4])
+@allow_few_groups
 def test_leave_one_out_equals_refitting(family, size):
     groups = np.arange(len(X)) // size
     got = fit(family, X, Y, groups=None if size == 1 else groups).loo_trials().log_likelihood
@@ -136,6 +138,7 @@ def test_the_neighbor_density_is_k_over_n_v(features):
     )
 
 
+@allow_no_spread
 def test_tied_neighbors_share_the_last_place():
     x, y = np.array([[0.0]] + [[1]] * 20 + [[-1]] * 9), ["a"] + ["a"] * 20 + ["b"] * 9
     got = fit(bd.NearestNeighbors(2), x, y, class_prior="empirical").predict_proba([[0]])
@@ -144,7 +147,7 @@ def test_tied_neighbors_share_the_last_place():
 
 def test_an_improper_density_says_so_and_a_domain_mends_it():
     x = X[:, :1]
-    for call in (lambda own: own.sample(3), lambda own: own.novelty(x), lambda own: own.loo()):
+    for call in (lambda knn: knn.sample(3), lambda knn: knn.novelty(x), lambda knn: knn.loo()):
         with pytest.raises(bd.NotSupportedError, match="improper.*domain="):
             call(density("knn", x))
     bounded, grid = density(bd.NearestNeighbors(8, domain=(-9, 9)), x), np.linspace(-9, 9, 20_001)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from notices import allow
 
 import bayes_decide as bd
 from bayes_decide.io import cells, workbook
@@ -43,7 +44,7 @@ def test_saved_any_way_reads_like_the_clean_file(text, encoding):
 )
 def test_numbers_survive_any_convention(cents, marks, delimiter):
     written = [f"{value / 100:,.2f}".translate(str.maketrans(".,", marks)) for value in cents]
-    assert read(f"k{delimiter}v\n" + "".join(f"a{delimiter}{own}\n" for own in written)).v.tolist() == [
+    assert read(f"k{delimiter}v\n" + "".join(f"a{delimiter}{number}\n" for number in written)).v.tolist() == [
         v / 100 for v in cents
     ]
 
@@ -56,18 +57,24 @@ def test_numbers_survive_any_convention(cents, marks, delimiter):
     )
 )
 @pytest.mark.slow
+@allow(r"Row \d+ has a quoted cell that seems to swallow the rows below")
 def test_text_survives_writing_and_reading(tmp_path_factory, texts):
     frame = pd.DataFrame({"key": range(len(texts)), "note": [f"x{text}x" for text in texts], "end": 1})
     for ending in ("csv", "xlsx", "parquet"):
         bd.write_table(frame, path := tmp_path_factory.mktemp("t") / f"t.{ending}")
         got = cells.read_cells(path, cells.ReadOptions(), ["key"]).frame["note"]
-        assert [own.replace("\r\n", "\n").replace("\r", "\n") for own in got] == [
-            own.replace("\r\n", "\n").replace("\r", "\n") for own in frame.note
+        assert [note.replace("\r\n", "\n").replace("\r", "\n") for note in got] == [
+            note.replace("\r\n", "\n").replace("\r", "\n") for note in frame.note
         ]
 
 
 def test_real_categories_survive_and_markers_do_not():
-    frame = read("region,cover,vote\nNA,None,y\nEU,Full,NA\nNA,none,N\nEU,None,n\nEU,Full,n\n")
+    with (
+        pytest.warns(bd.Notice, match="'region': 'NA' is read as a category"),
+        pytest.warns(bd.Notice, match="'vote': 'NA' is read as not measured"),
+        pytest.warns(bd.Notice, match="'vote' spells some labels in several letter cases"),
+    ):
+        frame = read("region,cover,vote\nNA,None,y\nEU,Full,NA\nNA,none,N\nEU,None,n\nEU,Full,n\n")
     assert frame.region.tolist()[0] == "NA"
     assert list(frame.cover.cat.categories) == ["Full", "None"]
     assert frame.vote.isna().tolist() == [False, True, False, False, False]
@@ -154,7 +161,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "out.xlsx").write_text("old")
     with pytest.raises(ValueError, match="characters"):
         bd.write_table(pd.DataFrame({"a": ["x" * 40_000]}), path)
-    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 def test_loss_files():
@@ -172,5 +179,6 @@ def test_loss_files():
 def test_a_row_of_totals_is_no_case_and_no_action():
     with pytest.warns(bd.Notice, match="Row 5 holds the totals"):
         pd.testing.assert_frame_equal(read(CLEAN + "Total,1227.5,,\n"), read(CLEAN))
-    assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,3,2\n")).actions == ("x", "y")
+    with pytest.warns(bd.Notice, match="Row 4 holds the totals"):
+        assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,3,2\n")).actions == ("x", "y")
     assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,9,9\n")).actions == ("x", "y", "Total")
