@@ -71,7 +71,9 @@ class Categorical(
     @cached_property
     def _drawn(self) -> Floats:
         rng = np.random.default_rng(self.seed)
-        return np.stack([rng.dirichlet(own + self.concentration, self.draw_count) for own in self.counts], axis=1)
+        return np.stack(
+            [rng.dirichlet(state_counts + self.concentration, self.draw_count) for state_counts in self.counts], axis=1
+        )
 
     def log_likelihood(self, x: Table) -> Table:
         return self._lookup(np.log(self.probability), x)
@@ -93,11 +95,15 @@ class Categorical(
     def left_out(self, rows: Training) -> LeftOut:
         codes = self.codes(rows.x)
         seen = ~np.isnan(codes)
-        level, own = codes[seen].astype(np.intp), np.eye(len(self.counts))[rows.state[seen]]
-        alike = own if rows.groups is None else unit_sums(rows.groups[seen] * len(self.concentration) + level, own)
-        beside = own if rows.groups is None else unit_sums(rows.groups[seen], own)
+        level, membership = codes[seen].astype(np.intp), np.eye(len(self.counts))[rows.state[seen]]
+        removed_from_level = (
+            membership
+            if rows.groups is None
+            else unit_sums(rows.groups[seen] * len(self.concentration) + level, membership)
+        )
+        removed_from_state = membership if rows.groups is None else unit_sums(rows.groups[seen], membership)
         smoothed, table = self.counts + self.concentration, np.zeros((len(codes), len(self.counts)))
-        table[seen] = np.log((smoothed.T[level] - alike) / (smoothed.sum(axis=1) - beside))
+        table[seen] = np.log((smoothed.T[level] - removed_from_level) / (smoothed.sum(axis=1) - removed_from_state))
         return LeftOut(table)
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
@@ -162,6 +168,6 @@ def multinomial_maximum(counts: Floats) -> float:
 
 
 def dirichlet_log_evidence(counts: Table, concentration: Vector) -> float:
-    each = gammaln(counts + concentration) - gammaln(concentration)
+    by_level = gammaln(counts + concentration) - gammaln(concentration)
     totals = gammaln(counts.sum(axis=-1) + concentration.sum()) - gammaln(concentration.sum())
-    return float(each.sum() - np.sum(totals))
+    return float(by_level.sum() - np.sum(totals))

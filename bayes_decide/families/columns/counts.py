@@ -49,7 +49,9 @@ class Counts(
     @classmethod
     def fit(cls, rows: Training) -> Self:
         count, seen = _checked(rows.x, rows.features[0])
-        total, number = (np.bincount(rows.state, rows.row_weight * v, len(rows.states)) for v in (count, seen))
+        total, number = (
+            np.bincount(rows.state, rows.row_weight * values, len(rows.states)) for values in (count, seen)
+        )
         if rows.statistics is not None:
             moments = rows.statistics.by_column
             total, number = np.round(moments.count * moments.mean)[:, 0], moments.count[:, 0]
@@ -86,8 +88,8 @@ class Counts(
         return True
 
     def left_out(self, rows: Training) -> LeftOut:
-        own, (shape, rate) = np.eye(len(self.total))[rows.state], self._gamma
-        count, seen = (unit_sums(rows.units, own * column[:, None]) for column in _checked(rows.x, self.feature))
+        membership, (shape, rate) = np.eye(len(self.total))[rows.state], self._gamma
+        count, seen = (unit_sums(rows.units, membership * column[:, None]) for column in _checked(rows.x, self.feature))
         return LeftOut(self._negative_binomial(rows.x, shape - count, rate - seen))
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
@@ -111,8 +113,10 @@ class Counts(
 
     def log_evidence(self, rows: Training) -> float:
         shape, rate = self._gamma
-        each = gammaln(shape) - shape * np.log(rate) - gammaln(_PRIOR_SHAPE) + _PRIOR_SHAPE * np.log(self.prior_rate)
-        return float(each.sum() - gammaln(_checked(rows.x, self.feature)[0] + 1).sum())
+        by_state = (
+            gammaln(shape) - shape * np.log(rate) - gammaln(_PRIOR_SHAPE) + _PRIOR_SHAPE * np.log(self.prior_rate)
+        )
+        return float(by_state.sum() - gammaln(_checked(rows.x, self.feature)[0] + 1).sum())
 
 
 def _poisson(count: Floats, rate: Floats) -> Floats:

@@ -92,12 +92,14 @@ class YeoJohnson(MonotoneMap):
         return cls(center, unit, peak(_POWERS, likelihood))
 
     def forward(self, x: Vector) -> Vector:
-        u = (x - self.center) / self.unit
-        return np.asarray(np.sign(u) * special.boxcox1p(np.abs(u), np.where(u < 0, 2 - self.power, self.power)))
+        standard = (x - self.center) / self.unit
+        return np.asarray(
+            np.sign(standard) * special.boxcox1p(np.abs(standard), np.where(standard < 0, 2 - self.power, self.power))
+        )
 
     def log_slope(self, x: Vector) -> Vector:
-        u = (x - self.center) / self.unit
-        return np.asarray((self.power - 1) * np.sign(u) * np.log1p(np.abs(u)) - np.log(self.unit))
+        standard = (x - self.center) / self.unit
+        return np.asarray((self.power - 1) * np.sign(standard) * np.log1p(np.abs(standard)) - np.log(self.unit))
 
     def inverse(self, z: Vector) -> Vector:
         size = special.inv_boxcox1p(np.abs(z), np.where(z < 0, 2 - self.power, self.power))

@@ -128,7 +128,9 @@ class ExactGaussian(
     def _refitted(self, rows: Training) -> Density:
         """A row shapes the expected values in other rows' gaps, so with few rows a downdate would not forget it."""
         moments, prior = moments_by_em(
-            rows, self.form, lambda own: shrinkage_prior(own, self.form) if self.prior.pooled_share else self.prior
+            rows,
+            self.form,
+            lambda expected: shrinkage_prior(expected, self.form) if self.prior.pooled_share else self.prior,
         )
         return replace(self, moments=moments, prior=prior)
 
@@ -167,10 +169,10 @@ class ExactGaussian(
         return Maximum(float(rows.at_true_state(table).sum()), fitted.mean.size + spreads)
 
     def cdf(self, values: Vector) -> Table:
-        own = self.predictive
-        scale = own.scale.ravel() * (own.factor if isinstance(own, Ellipsoids) else 1)
-        standard = (values[:, None] - own.center.ravel()) / np.sqrt(scale)
-        return np.asarray(ndtr(standard) if own.dof is None else stdtr(own.dof.ravel(), standard))
+        predictive = self.predictive
+        scale = predictive.scale.ravel() * (predictive.factor if isinstance(predictive, Ellipsoids) else 1)
+        standard = (values[:, None] - predictive.center.ravel()) / np.sqrt(scale)
+        return np.asarray(ndtr(standard) if predictive.dof is None else stdtr(predictive.dof.ravel(), standard))
 
     def normals(self) -> tuple[Table, Floats]:
         mean, covariance = self.conjugate.mean, self.conjugate.covariance()
@@ -225,7 +227,7 @@ class SampledGaussian(
     def convergence(self, rows: Training) -> list[Convergence]:
         posterior, divergences = self.posterior(rows, ""), int(self.diverging.sum())
         by_state = (posterior.isel(state=state).data_vars.values() for state in range(self.states))
-        return [Convergence.of([variable.values for variable in own], divergences) for own in by_state]
+        return [Convergence.of([variable.values for variable in variables], divergences) for variables in by_state]
 
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
         self.exact.declare(rows, state, scope)

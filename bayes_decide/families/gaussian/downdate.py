@@ -26,7 +26,7 @@ def left_out(posterior: Posterior, moments: Moments, rows: Training, plugin: boo
     if rows.groups is None:
         shapes = student_t(posterior)
         table = fill_rows(
-            lambda some: downdated(posterior, moments, shapes, rows.x[some], rows.state[some], plugin), shape, 2048
+            lambda block: downdated(posterior, moments, shapes, rows.x[block], rows.state[block], plugin), shape, 2048
         )
     undone = np.flatnonzero(~np.isfinite(table).all(axis=1))
     normals = fitted_normals(posterior) if len(undone) and moments.is_matrix else None
@@ -80,7 +80,7 @@ def _matrix_downdate(
     posterior: Posterior, moments: Moments, shapes: Ellipsoids, x: Table, state: Codes, plugin: bool
 ) -> Table:
     """Sherman-Morrison twice: for the row's share in every state's scale, then in its own state's."""
-    own = state == np.arange(len(posterior.mean))[:, None]
+    is_true_state = state == np.arange(len(posterior.mean))[:, None]
     kappa, count = posterior.kappa[state, 0], moments.count[state, 0]
     lever = kappa / (kappa - 1)
     if posterior.form == "shared":  # one whitening serves every state
@@ -95,12 +95,12 @@ def _matrix_downdate(
     kept = 1 - np.vecdot(white_common, white_common)
     distance = np.vecdot(white, white) + np.vecdot(white, white_common) ** 2 / kept
     if posterior.form == "full":
-        kept_own = np.where(own, 1 - lever * distance, 1)
-        distance, kept = distance / kept_own, np.where(kept > 0, kept * kept_own, np.nan)
-    distance = np.where(own, distance * lever**2, distance)
+        kept_in_state = np.where(is_true_state, 1 - lever * distance, 1)
+        distance, kept = distance / kept_in_state, np.where(kept > 0, kept * kept_in_state, np.nan)
+    distance = np.where(is_true_state, distance * lever**2, distance)
     log_det = shapes.log_det[:, None] + np.log(np.where(kept > _SAFE, kept, np.nan))
-    nu = posterior.nu[:, None] - (own if posterior.form == "full" else 1)
-    factor, dof = _spread(posterior, nu, posterior.kappa - own, plugin)
+    nu = posterior.nu[:, None] - (is_true_state if posterior.form == "full" else 1)
+    factor, dof = _spread(posterior, nu, posterior.kappa - is_true_state, plugin)
     return log_density(distance / factor, log_det + x.shape[1] * np.log(factor), x.shape[1], dof).T
 
 

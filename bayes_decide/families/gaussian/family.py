@@ -96,7 +96,9 @@ class Gaussian(NumericFamily):
         partial = rows.rows(np.isnan(rows.x).any(axis=1))
         stands_for = (rows.all_counts - whole.count[:, 0]) / np.maximum(partial.counts, 1)
         weighted = replace(partial, weight=stands_for[partial.state])
-        moments, prior = moments_by_em(weighted, self.covariance, lambda own: self._prior(own, rows), (whole, measured))
+        moments, prior = moments_by_em(
+            weighted, self.covariance, lambda expected: self._prior(expected, rows), (whole, measured)
+        )
         return replace(self._from_moments(moments, rows, prior), incomplete=True)
 
     def _from_moments(self, moments: Moments, rows: Training, prior: Prior | None = None) -> ExactGaussian:

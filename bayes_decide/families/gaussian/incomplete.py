@@ -23,8 +23,8 @@ def expected_moments(x: Table, state: Codes, weight: Vector, normals: Ellipsoids
     states, width = normals.center.shape
     weight = weight * ~np.isnan(x).all(axis=1)
     filled, extra = x.copy(), np.zeros((states, width, width))
-    for own in np.unique(state[np.isnan(x).any(axis=1)]):
-        filled[state == own], extra[own] = normals.member(own).completed(x[state == own], weight[state == own])
+    for code in np.unique(state[np.isnan(x).any(axis=1)]):
+        filled[state == code], extra[code] = normals.member(code).completed(x[state == code], weight[state == code])
     moments = Moments.of(filled, state, states, weight)
     return replace(moments, scatter=moments.scatter + extra)
 
@@ -39,12 +39,14 @@ def moments_by_em(
     """`known` holds the moments of the complete rows and of each column. An improper posterior raises LinAlgError."""
     states, gaps = len(rows.states), np.isnan(rows.x).any(axis=1)
     whole, partial = rows.rows(~gaps), rows.rows(gaps)
-    complete, each = known or (
+    complete, by_column = known or (
         Moments.of(whole.x, whole.state, states, whole.weight),
         Moments.of(rows.x, rows.state, states, rows.weight, matrix=False),
     )
-    variance = each.pooled_variance()
-    normals = Ellipsoids.normal(np.where(each.count > 0, each.mean, each.total().mean), np.diag(variance)[None])
+    variance = by_column.pooled_variance()
+    normals = Ellipsoids.normal(
+        np.where(by_column.count > 0, by_column.mean, by_column.total().mean), np.diag(variance)[None]
+    )
     spread = np.sqrt(variance)
     for round_ in range(_MOST_ROUNDS):
         moments = complete + expected_moments(partial.x, partial.state, partial.row_weight, normals)

@@ -45,8 +45,8 @@ def _declare_matrix(
     elif state is not None:
         _observe(rows, f"{scope}rows", mu[None], covariance, spread, np.full(len(rows.x), True))
     else:
-        for own in range(len(rows.states)):
-            _observe(rows, f"{scope}rows_{own}", mu, covariance[own], spread, rows.state == own)
+        for code in range(len(rows.states)):
+            _observe(rows, f"{scope}rows_{code}", mu, covariance[code], spread, rows.state == code)
 
 
 def _observe(

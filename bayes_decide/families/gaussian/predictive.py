@@ -56,7 +56,9 @@ class GaussianDraws:
     def _normals(self) -> list[Ellipsoids | Independent]:
         """For each state, a normal for each draw."""
         matrices = self.covariance.shape[1]
-        return [normal(self.mean[:, k], self.covariance[:, k % matrices]) for k in range(self.mean.shape[1])]
+        return [
+            normal(self.mean[:, state], self.covariance[:, state % matrices]) for state in range(self.mean.shape[1])
+        ]
 
     def log_likelihood(self, x: Table) -> Floats:
         return np.stack([normals.log_density(x).T for normals in self._normals], axis=-1)

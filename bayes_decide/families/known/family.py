@@ -60,9 +60,9 @@ class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidenc
         return "exact (known distributions)"
 
     def log_likelihood(self, x: Table) -> Table:
-        table, some = np.zeros((len(x), len(self.laws))), ~np.isnan(x).all(axis=1)
-        if some.any():
-            table[some] = np.column_stack([law.log_density(x[some]) for law in self.laws])
+        table, has_values = np.zeros((len(x), len(self.laws))), ~np.isnan(x).all(axis=1)
+        if has_values.any():
+            table[has_values] = np.column_stack([law.log_density(x[has_values]) for law in self.laws])
         if np.isnan(table).any():
             raise ValueError("A distribution gave NaN. Check its parameters: a scale must be above zero, say.")
         return table

@@ -42,12 +42,12 @@ class _Scipy(Law):
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
-        one = self._draw(2, np.random.default_rng(0))
-        self.width = one.size // 2
+        probe = self._draw(2, np.random.default_rng(0))
+        self.width = probe.size // 2
         self.discrete = (
-            one.dtype.kind in "iu"
+            probe.dtype.kind in "iu"
             or not hasattr(distribution, "logpdf")
-            or any(c.__name__ == "DiscreteDistribution" for c in type(distribution).mro())
+            or any(base.__name__ == "DiscreteDistribution" for base in type(distribution).mro())
         )
         kind = getattr(getattr(distribution, "dist", None), "name", type(distribution).__name__)
         if kind in ("norm", "Normal", "StandardNormal"):

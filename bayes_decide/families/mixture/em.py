@@ -35,7 +35,9 @@ class Components:
 
     def sample(self, n: int, rng: np.random.Generator) -> Table:
         counts = rng.multinomial(n, self.weight)
-        return rng.permutation(np.vstack([self.normals.sample(c, count, rng) for c, count in enumerate(counts)]))
+        return rng.permutation(
+            np.vstack([self.normals.sample(component, count, rng) for component, count in enumerate(counts)])
+        )
 
     def parameters(self, form: Form) -> int:
         count, width = self.normals.center.shape
@@ -92,15 +94,15 @@ class Em:
         components, width = fit.normals.center.shape
         total, scatter = np.empty((components, width)), np.zeros((components, width, width))
         columns, incomplete = np.ascontiguousarray(x.T), np.isnan(x).any()
-        for c, center in enumerate(fit.normals.center):
+        for component, center in enumerate(fit.normals.center):
             if incomplete:
-                filled, scatter[c] = fit.normals.member(c).completed(x, share[c])
+                filled, scatter[component] = fit.normals.member(component).completed(x, share[component])
                 columns = filled.T
-            root = np.sqrt(share[c])
+            root = np.sqrt(share[component])
             deviation = columns - center[:, None]
             deviation *= root
-            total[c] = deviation @ root
-            scatter[c] += deviation @ deviation.T
+            total[component] = deviation @ root
+            scatter[component] += deviation @ deviation.T
         return share.sum(axis=1, keepdims=True), total, scatter, float(weight @ log_density)
 
     def maximize(self, moments: Moments) -> Components:

@@ -105,10 +105,10 @@ class Mixture(NumericFamily):
     def fit_em(self, rows: Training, counts: list[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
         mixtures, regularized = [], []
         for state, (count, reference) in enumerate(zip(counts, shrunk_normals(rows)[1], strict=True)):
-            own = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
-            if not len(own.x) or np.isnan(own.x).all(axis=0).any():
+            state_rows = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
+            if not len(state_rows.x) or np.isnan(state_rows.x).all(axis=0).any():
                 raise ValueError(f"State {rows.states[state]!r} never has some column measured. Use model='gaussian'.")
-            em = Em(own.x, own.row_weight, self.covariance, reference)
+            em = Em(state_rows.x, state_rows.row_weight, self.covariance, reference)
             best = self._search(em, count, starts[state : state + 1])
             if best is None:
                 regularized.append(rows.states[state])
@@ -174,7 +174,8 @@ def pymc_family(counts: list[Any], form: Form, rows: Training, options: Mapping[
     spread = np.nanstd(rows.x, axis=0)
     relative = spread.mean() / spread if form == "spherical" else np.ones(len(spread))
     functions = {
-        s: MixtureFunction(n, form, tuple(relative.tolist())) for s, n in zip(rows.states, counts, strict=True)
+        state: MixtureFunction(count, form, tuple(relative.tolist()))
+        for state, count in zip(rows.states, counts, strict=True)
     }
     return PyMCModel(functions, standardize=True, target_accept=0.9, sampler_options=options)
 

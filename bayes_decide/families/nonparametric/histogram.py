@@ -71,9 +71,9 @@ class HistogramDensity(
         fitted = cls(axes, np.zeros(shape), rows.column_seed, draws)
         seen = []
         for chosen, columns in by_pattern(rows.x):
-            own = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
-            cell = rows.state[chosen] * np.prod(own[1:]) + fitted.cells(rows.x[chosen], columns)
-            seen.append((columns, np.bincount(cell, minlength=np.prod(own)).reshape(own)))
+            marginal_shape = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
+            cell = rows.state[chosen] * np.prod(marginal_shape[1:]) + fitted.cells(rows.x[chosen], columns)
+            seen.append((columns, np.bincount(cell, minlength=np.prod(marginal_shape)).reshape(marginal_shape)))
         incomplete = any(len(columns) < len(axes) for columns, _ in seen)
         for _ in range(_EM_ROUNDS if incomplete else 1):  # a row with gaps is shared among the cells that it may be in
             mass = fitted.counts + fitted.concentration
@@ -99,7 +99,7 @@ class HistogramDensity(
     @cached_property
     def _drawn(self) -> Floats:
         rng, mass = np.random.default_rng(self.seed), self.counts + self.concentration
-        draws = np.stack([rng.dirichlet(own.ravel(), self.draw_count) for own in mass], axis=1)
+        draws = np.stack([rng.dirichlet(state_mass.ravel(), self.draw_count) for state_mass in mass], axis=1)
         return draws.reshape(self.draw_count, *mass.shape)
 
     def other_axes(self, columns: Codes) -> tuple[int, ...]:
@@ -116,8 +116,8 @@ class HistogramDensity(
 
     def _within(self, x: Table) -> Table:
         """Each row's log density given its cell, as a column."""
-        each = [axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)]
-        return np.column_stack(each).sum(axis=1, keepdims=True)
+        by_column = [axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)]
+        return np.column_stack(by_column).sum(axis=1, keepdims=True)
 
     def _log_density(self, probability: Floats, x: Table) -> Floats:
         *leading, states = probability.shape[: -len(self.axes)]
@@ -142,16 +142,19 @@ class HistogramDensity(
         return "approximate (EM over missing values)" if self.incomplete else "exact"
 
     def left_out(self, rows: Training) -> LeftOut:
-        own = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
+        membership = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
         totals = self.counts.reshape(len(self.counts), -1).sum(axis=1) + self.concentration.sum()
-        totals, table = totals - (own if rows.groups is None else unit_sums(rows.groups, own)), np.zeros(own.shape)
+        totals, table = (
+            totals - (membership if rows.groups is None else unit_sums(rows.groups, membership)),
+            np.zeros(membership.shape),
+        )
         for chosen, columns in by_pattern(rows.x):
-            x, alike = rows.x[chosen], own[chosen]
+            x, removed = rows.x[chosen], membership[chosen]
             if rows.groups is not None:  # the group's rows in this cell, among those with these columns measured
                 full = np.flatnonzero(~np.isnan(rows.x[:, columns]).any(axis=1))
-                sums = unit_sums(rows.groups[full] * MOST_CELLS + self.cells(rows.x[full], columns), own[full])
-                alike = sums[np.searchsorted(full, chosen)]
-            left = np.maximum(self._at(self.counts, x, columns) - alike, 0)
+                sums = unit_sums(rows.groups[full] * MOST_CELLS + self.cells(rows.x[full], columns), membership[full])
+                removed = sums[np.searchsorted(full, chosen)]
+            left = np.maximum(self._at(self.counts, x, columns) - removed, 0)
             table[chosen] = np.log((left + self._at(self.concentration[None], x, columns)) / totals[chosen])
         return LeftOut(table + self._within(rows.x))
 
@@ -172,7 +175,9 @@ class HistogramDensity(
         grid = shares.reshape((len(rows.states), *self.concentration.shape))
         for number, (chosen, columns) in enumerate(by_pattern(rows.x)):
             marginal = grid.sum(axis=self.other_axes(columns)).reshape((len(rows.states), -1))
-            counts = np.zeros((len(rows.states), int(np.prod([self.axes[c].size for c in columns]))), dtype=np.int64)
+            counts = np.zeros(
+                (len(rows.states), int(np.prod([self.axes[column].size for column in columns]))), dtype=np.int64
+            )
             np.add.at(counts, (rows.state[chosen], self.cells(rows.x[chosen], columns)), 1)
             pm.Multinomial(f"{scope}counts_{number}", n=counts.sum(axis=1), p=marginal, observed=counts)
 
@@ -226,7 +231,8 @@ class Histogram(NumericFamily):
         if not np.isscalar(self.bins):
             edges = self._given_edges(rows)
             return HistogramDensity.fit(
-                tuple(Bins.given(own, name) for own, name in zip(edges, rows.features, strict=True)), rows
+                tuple(Bins.given(column_edges, name) for column_edges, name in zip(edges, rows.features, strict=True)),
+                rows,
             )
         count = self._choose(rows.rows(sample_positions(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
         return HistogramDensity.fit(self._axes(rows, count), rows)
@@ -250,4 +256,6 @@ class Histogram(NumericFamily):
         # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
         most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
         width = rows.x.shape[1]
-        return max([n for n in _CANDIDATES if n <= most and (n + 2) ** width <= MOST_CELLS] or [2], key=score)
+        return max(
+            [count for count in _CANDIDATES if count <= most and (count + 2) ** width <= MOST_CELLS] or [2], key=score
+        )

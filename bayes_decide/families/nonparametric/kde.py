@@ -69,8 +69,8 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
             for state in range(len(self.centers)):
                 whole = len(columns) == x.shape[1]
                 origin, whitener, centers, log_volume = self._whole[state] if whole else self._whitening(state, columns)
-                for some in row_blocks(len(rows), _PAIRS_A_BLOCK // len(centers)):
-                    yield rows[some], state, (x[rows[some]][:, columns] - origin) @ whitener, centers, log_volume
+                for block in row_blocks(len(rows), _PAIRS_A_BLOCK // len(centers)):
+                    yield rows[block], state, (x[rows[block]][:, columns] - origin) @ whitener, centers, log_volume
 
     def log_likelihood(self, x: Table) -> Table:
         return self.without(x, None)
@@ -87,7 +87,7 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
 
     def left_out(self, rows: Training) -> LeftOut:
         units, shape = rows.units, (len(rows.x), len(self.centers))
-        return LeftOut(fill_rows(lambda some: self.without(rows.x[some], units[some]), shape, self.block_rows))
+        return LeftOut(fill_rows(lambda block: self.without(rows.x[block], units[block]), shape, self.block_rows))
 
     @cached_property
     def _weights(self) -> list[Table]:
@@ -156,17 +156,17 @@ class KernelDensity(NumericFamily):
             raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
 
     def fit_numeric(self, rows: Training) -> Density:
-        own, kept, shrunk = completed(rows)
-        kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], own.x.shape[1]
-        centers = tuple(own.x[chosen] for chosen in rows_by_code(own.state))
-        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(own.state))
+        filled, kept, shrunk = completed(rows)
+        kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
+        centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
+        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))
         if isinstance(self.bandwidth, str):
             shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
-            effective = own.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
+            effective = filled.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
             bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
         else:
             bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
-        draws = affordable_draws(len(own.x))
+        draws = affordable_draws(len(filled.x))
         density = KernelEstimate(kernel, centers, units, bandwidth, rows.column_seed, draws)
         return _tuned(density, rows) if self.bandwidth == "loo" else density
 
@@ -187,15 +187,22 @@ def _tuned(density: KernelEstimate, rows: Training) -> KernelEstimate:
     def scaled(multiplier: float) -> KernelEstimate:
         return replace(density, bandwidth=density.bandwidth * multiplier**2)
 
-    def own_scores(multiplier: float) -> Floats:
-        own, scores = scaled(multiplier), np.empty(len(x))
-        for k in np.unique(state):
+    def true_state_scores(multiplier: float) -> Floats:
+        candidate, scores = scaled(multiplier), np.empty(len(x))
+        for code in np.unique(state):
             alone = replace(
-                own, centers=own.centers[k : k + 1], units=own.units[k : k + 1], bandwidth=own.bandwidth[k : k + 1]
+                candidate,
+                centers=candidate.centers[code : code + 1],
+                units=candidate.units[code : code + 1],
+                bandwidth=candidate.bandwidth[code : code + 1],
             )
-            scores[state == k] = alone.without(x[state == k], units[state == k])[:, 0]
+            scores[state == code] = alone.without(x[state == code], units[state == code])[:, 0]
         return scores
 
     # A lone row, or an outlier beyond a bounded kernel, has no say.
-    reachable = np.isfinite(own_scores(_MULTIPLIERS[-1]))
-    return scaled(peak(_MULTIPLIERS, lambda m: float(own_scores(m)[reachable].sum())) if reachable.any() else 1.0)
+    reachable = np.isfinite(true_state_scores(_MULTIPLIERS[-1]))
+    return scaled(
+        peak(_MULTIPLIERS, lambda multiplier: float(true_state_scores(multiplier)[reachable].sum()))
+        if reachable.any()
+        else 1.0
+    )

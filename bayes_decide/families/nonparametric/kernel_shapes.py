@@ -54,14 +54,14 @@ class GaussianShape(KernelShape):
         right = np.vstack([centers.T, half_squares, np.ones(len(centers))])
         left = np.column_stack([z, np.ones(len(z)), -0.5 * np.einsum("ij,ij->i", z, z)])
         total = np.zeros(len(z))
-        for some in row_blocks(len(centers), _TILE[1]):
-            own = np.ascontiguousarray(right[:, some])
+        for tile in row_blocks(len(centers), _TILE[1]):
+            center_terms = np.ascontiguousarray(right[:, tile])
             for rows in row_blocks(len(z), _TILE[0]):
-                values = left[rows] @ own
+                values = left[rows] @ center_terms
                 np.exp(values, out=values)
                 if excluded is not None:
-                    values[excluded[rows, some]] = 0
-                total[rows] += values @ own[-1]
+                    values[excluded[rows, tile]] = 0
+                total[rows] += values @ center_terms[-1]
         far = ~(total > _UNDERFLOW)
         result = log(total) - z.shape[1] / 2 * np.log(2 * np.pi)
         if far.any():
@@ -136,7 +136,8 @@ class UserShape(KernelShape):
         total = 1.0 if abs(total - 1) < 1e-4 else total  # a normalized kernel is exact, and the quadrature is not
         with np.errstate(over="ignore", under="ignore"):
             columns = (
-                log(self.function(own[:, None] - theirs) / total) for own, theirs in zip(z.T, centers.T, strict=True)
+                log(self.function(row_values[:, None] - center_values) / total)
+                for row_values, center_values in zip(z.T, centers.T, strict=True)
             )
             return sum(columns, np.zeros((len(z), len(centers))))
 

@@ -41,27 +41,31 @@ class NeighborSearch:
         offset = self.points[place] - z[:, None]  # the product's own distances lose digits near zero
         return np.sqrt(np.einsum("nkp,nkp->nk", offset, offset)), place
 
-    def votes(self, z: Table, ks: Sequence[int], units: Codes | None = None) -> tuple[Floats, Table]:
+    def votes(self, z: Table, neighbor_counts: Sequence[int], units: Codes | None = None) -> tuple[Floats, Table]:
         """For each K: the votes by (K, obs, state), and the radius by (K, obs). Rows of one's own unit do not vote."""
-        votes, radius = np.empty((len(ks), len(z), self.states)), np.empty((len(ks), len(z)))
-        count = max(ks) + 1 + (0 if units is None else int(np.bincount(self.units).max()))
+        votes, radius = np.empty((len(neighbor_counts), len(z), self.states)), np.empty((len(neighbor_counts), len(z)))
+        count = max(neighbor_counts) + 1 + (0 if units is None else int(np.bincount(self.units).max()))
         pending = np.arange(len(z))
         while len(pending):
             count, unsettled = min(count, len(self.points)), []
             for block in row_blocks(len(pending), _BLOCK_CELLS // (count * z.shape[1])):
                 rows = pending[block]
-                *found, tied_beyond = self._count(z[rows], ks, count, None if units is None else units[rows])
+                *found, tied_beyond = self._count(
+                    z[rows], neighbor_counts, count, None if units is None else units[rows]
+                )
                 votes[:, rows], radius[:, rows] = found
                 unsettled.append(rows[tied_beyond & (count < len(self.points))])
             pending, count = np.concatenate(unsettled), 4 * count
         return votes, radius
 
-    def _count(self, z: Table, ks: Sequence[int], count: int, units: Codes | None) -> tuple[Floats, Table, Mask]:
+    def _count(
+        self, z: Table, neighbor_counts: Sequence[int], count: int, units: Codes | None
+    ) -> tuple[Floats, Table, Mask]:
         distance, place = self._nearest(z, count)
         farthest = distance.max(axis=1)
         if units is not None:
             distance[self.units[place] == units[:, None]] = np.inf
-        last = np.minimum(np.array(ks)[:, None], np.isfinite(distance).sum(axis=1)) - 1
+        last = np.minimum(np.array(neighbor_counts)[:, None], np.isfinite(distance).sum(axis=1)) - 1
         radius = np.take_along_axis(np.sort(distance, axis=1).T, last, axis=0)
         cell, votes = (np.arange(len(z))[:, None] * self.states + self.state[place]).ravel(), []
         for edge, wanted in zip(radius[..., None], last[..., None] + 1, strict=True):

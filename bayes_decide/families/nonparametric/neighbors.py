@@ -59,11 +59,11 @@ class NearestNeighbors(NumericFamily):
             check_count("k, if not 'loo',", self.k, least=1 if self.domain is None else 2)
 
     def fit_numeric(self, rows: Training) -> Density:
-        own, kept, _ = completed(rows)
+        filled, kept, _ = completed(rows)
         if isinstance(self.k, int | np.integer) and self.k > len(kept):
             raise ValueError(f"k={self.k} is more than the {len(kept)} training rows. Lower it, or use k='loo'.")
-        origin, unit = own.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(own.x.shape[1])
-        search = NeighborSearch((own.x - origin) / unit, own.state, len(rows.states), rows.units[kept])
+        origin, unit = filled.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(filled.x.shape[1])
+        search = NeighborSearch((filled.x - origin) / unit, filled.state, len(rows.states), rows.units[kept])
         density = NeighborDensity(search, origin, unit, 1, self._box(rows))
         return replace(density, k=self._choose(density, rows) if self.k == "loo" else int(self.k))
 
@@ -71,12 +71,16 @@ class NearestNeighbors(NumericFamily):
         available = len(density.search.points) - int(np.bincount(density.search.units).max())
         if len(rows.states) == 1 or available < 3:
             return min(max(2, round(np.sqrt(len(density.search.points)))), len(density.search.points))
-        ks = [k for k in _CANDIDATES if k <= available and (k > 1 or self.domain is None)]
-        chosen, scores = sample_positions(rows, _TUNING_ROWS), np.zeros(len(ks))
-        for some, columns in by_pattern(rows.x[chosen]):
-            votes, _ = density.votes(rows.x[chosen[some]], columns, ks, rows.units[chosen[some]])
-            scores += np.log(density.smoothed(votes)[:, np.arange(len(some)), rows.state[chosen[some]]]).sum(axis=1)
-        return ks[int(scores.round(6).argmax())]
+        neighbor_counts = [k for k in _CANDIDATES if k <= available and (k > 1 or self.domain is None)]
+        chosen, scores = sample_positions(rows, _TUNING_ROWS), np.zeros(len(neighbor_counts))
+        for pattern_rows, columns in by_pattern(rows.x[chosen]):
+            votes, _ = density.votes(
+                rows.x[chosen[pattern_rows]], columns, neighbor_counts, rows.units[chosen[pattern_rows]]
+            )
+            scores += np.log(
+                density.smoothed(votes)[:, np.arange(len(pattern_rows)), rows.state[chosen[pattern_rows]]]
+            ).sum(axis=1)
+        return neighbor_counts[int(scores.round(6).argmax())]
 
     def _box(self, rows: Training) -> Table | None:
         if self.domain is None:
@@ -115,13 +119,13 @@ class NeighborDensity(Density, Samples, LeavesOut, HasPosterior, Bounded, MayBeI
     def _shares(self) -> Vector:
         return np.bincount(self.search.state, minlength=self.search.states) / len(self.search.state)
 
-    def votes(self, x: Table, columns: Codes, ks: list[int], units: Codes | None) -> tuple[Floats, Table]:
+    def votes(self, x: Table, columns: Codes, neighbor_counts: list[int], units: Codes | None) -> tuple[Floats, Table]:
         search = (
             self.search
             if len(columns) == len(self.unit)
             else replace(self.search, points=self.search.points[:, columns])
         )
-        return search.votes(((x - self.origin) / self.unit)[:, columns], ks, units)
+        return search.votes(((x - self.origin) / self.unit)[:, columns], neighbor_counts, units)
 
     def smoothed(self, votes: Floats) -> Floats:
         """P(state | x), with one more row that is shared as the states are."""

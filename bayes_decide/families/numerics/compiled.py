@@ -33,16 +33,16 @@ def distances(x: Table, center: Table, whitener: Floats, offsets: Table) -> Tabl
     for start in range(0, len(x), _TILE):
         size = _transpose(x, start, tile)
         total[:] = 0
-        for own in range(len(whitener)):
+        for matrix in range(len(whitener)):
             for column in range(width):
-                middle, source, target = center[own, column], tile[column], deviation[column]
+                middle, source, target = center[matrix, column], tile[column], deviation[column]
                 for row in range(_TILE):
                     target[row] = source[row] - middle
             for i in range(0, padded, 4):  # blocks of four by four keep the weights in registers
                 white[:] = 0
                 for j in range(0, i + 4, 4):
-                    _accumulate(weights[own], i, j, deviation, white)
-                for member in range(own, members if len(offsets) else own + 1):
+                    _accumulate(weights[matrix], i, j, deviation, white)
+                for member in range(matrix, members if len(offsets) else matrix + 1):
                     _add_squares(white, shifts[member, i : i + 4], total[member])
         for member in range(members):
             for row in range(size):
@@ -82,12 +82,12 @@ def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table
         measured[row] = width - count
     order = np.argsort(measured)  # rows with as many gaps take the same branches
     for member in range(members):
-        own = precision[member % len(precision)]
+        member_precision = precision[member % len(precision)]
         for row in range(rows):
             for column in range(width):
                 value = x[row, column] - center[member, column]
                 deviation[row, column] = 0.0 if np.isnan(value) else value
-        pull = deviation @ own
+        pull = deviation @ member_precision
         for place in order:
             row = int(place)
             total, product, overflow = 0.0, 1.0, 0.0
@@ -95,9 +95,9 @@ def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table
                 total += pull[row, column] * deviation[row, column]
             for i in range(width - measured[row]):  # an LDL' factorization of the gaps' precision, solved as it grows
                 gap = missing[row, i]
-                diagonal, value = own[gap, gap], pull[row, gap]
+                diagonal, value = member_precision[gap, gap], pull[row, gap]
                 for j in range(i):
-                    entry = own[gap, missing[row, j]]
+                    entry = member_precision[gap, missing[row, j]]
                     for k in range(j):
                         entry -= root[i, k] * root[j, k] * pivot[k]
                     root[i, j] = entry

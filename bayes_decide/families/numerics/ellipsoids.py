@@ -116,9 +116,9 @@ class Ellipsoids:
             return np.maximum(distance, 0, out=distance)
         distance = np.empty((members, len(x)))
         whitener, columns = np.broadcast_to(self.whitener, (members, width, width)), np.ascontiguousarray(x.T)
-        for some in row_blocks(members, _BLOCK_CELLS // 2 // max(x.size, 1)):
-            white = whitener[some] @ (columns - self.center[some, :, None])
-            np.einsum("mpn,mpn->mn", white, white, out=distance[some])
+        for block in row_blocks(members, _BLOCK_CELLS // 2 // max(x.size, 1)):
+            white = whitener[block] @ (columns - self.center[block, :, None])
+            np.einsum("mpn,mpn->mn", white, white, out=distance[block])
         return distance
 
     def _partial_distance(self, x: Table, compiled: bool) -> tuple[Table, Table, Codes]:

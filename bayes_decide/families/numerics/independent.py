@@ -50,22 +50,22 @@ class Independent:
         missing = np.isnan(columns)
         measured = (~missing).astype(np.float64) if missing.any() else np.ones((len(columns), 1))
         table = np.empty((len(self.center), len(x)))
-        for some in row_blocks(len(table), _BLOCK_CELLS // max(x.size, 1)):
-            squared = np.square(columns - self.center[some, :, None])
+        for members in row_blocks(len(table), _BLOCK_CELLS // max(x.size, 1)):
+            squared = np.square(columns - self.center[members, :, None])
             if missing.any():
                 squared[:, missing] = 0
-            table[some] = self._log_density(squared, measured, some)
+            table[members] = self._log_density(squared, measured, members)
         return table.T
 
-    def _log_density(self, squared: Floats, measured: Table, some: slice) -> Table:
-        scale = self.scale[some]
+    def _log_density(self, squared: Floats, measured: Table, members: slice) -> Table:
+        scale = self.scale[members]
         if self.dof is None:
-            return self.peak[some] @ measured - ((0.5 / scale)[:, None] @ squared)[:, 0]
-        dof = self.dof[some]
+            return self.peak[members] @ measured - ((0.5 / scale)[:, None] @ squared)[:, 0]
+        dof = self.dof[members]
         if not self._independent:
             return log_density(((1 / scale)[:, None] @ squared)[:, 0], np.log(scale) @ measured, measured.sum(0), dof)
         squared /= (scale * dof)[..., None]
-        return self.peak[some] @ measured - ((0.5 * (dof + 1))[:, None] @ np.log1p(squared, out=squared))[:, 0]
+        return self.peak[members] @ measured - ((0.5 * (dof + 1))[:, None] @ np.log1p(squared, out=squared))[:, 0]
 
     def sample(self, member: int, n: int, rng: np.random.Generator) -> Table:
         dof = None if self.dof is None else self.dof[member]

@@ -105,7 +105,7 @@ class PyMCDensity(
         table = program.log_density(points, shown, measured, state)
         if np.isnan(table).any():
             raise ModelError(
-                f"The density of {listed(own.name for own in program.structure.observed)} is NaN at the row "
+                f"The density of {listed(variable.name for variable in program.structure.observed)} is NaN at the row "
                 f"{x[np.isnan(table).any(axis=0)][0].tolist()}. Make its logp -inf outside its support."
             )
         return table + self.setup.log_jacobian(x)
@@ -119,7 +119,9 @@ class PyMCDensity(
         parts = [self._labeled(state, rows, scope) for state in range(len(self.traces))]
         if self.shares_parameters:
             return parts[0]
-        dims = {name: {part[name].dims for part in parts if name in part} for own in parts for name in own.data_vars}
+        dims = {
+            name: {part[name].dims for part in parts if name in part} for dataset in parts for name in dataset.data_vars
+        }
         for place, (part, state) in enumerate(zip(parts, rows.states, strict=True)):
             parts[place] = part.rename({name: f"{name}_{state}" for name in part.data_vars if len(dims[name]) > 1})
         return xr.concat(parts, "state", data_vars="all", join="outer").transpose("chain", "draw", "state", ...)
@@ -129,22 +131,26 @@ class PyMCDensity(
         for name, values in self.traces[state].values.items():
             declared = model.named_vars_to_dims.get(name) or (None,) * (values.ndim - 2)
             dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
-            own = [
+            scoped_dims = [
                 dim if dim == "state" and self.shares_parameters else scope + ("of_state" if dim == "state" else dim)
                 for dim in dims
             ]
-            draws[scope + name] = ("chain", "draw", *own), values
-            for dim, shown, size in zip(dims, own, values.shape[2:], strict=True):
+            draws[scope + name] = ("chain", "draw", *scoped_dims), values
+            for dim, shown, size in zip(dims, scoped_dims, values.shape[2:], strict=True):
                 labels = rows.features[:size] if dim == "feature" else model.coords.get(dim) or tuple(range(size))
                 if shown != "state":
                     draws.coords[shown] = label_array(tuple(labels))
         return draws
 
     def prior_fingerprint(self) -> Vector:
-        return np.concatenate([self.setup.program(s).log_prior(self.points(s)[:3]) for s in range(len(self.traces))])
+        return np.concatenate(
+            [self.setup.program(state).log_prior(self.points(state)[:3]) for state in range(len(self.traces))]
+        )
 
     def sample_stats(self) -> xr.Dataset:
-        return xr.Dataset({"diverging": (("chain", "draw"), np.any([t.diverging for t in self.traces], axis=0))})
+        return xr.Dataset(
+            {"diverging": (("chain", "draw"), np.any([trace.diverging for trace in self.traces], axis=0))}
+        )
 
     def convergence(self, rows: Training) -> list[Convergence]:
         records = [self._convergence(rows, state) for state in range(len(self.traces))]
@@ -155,9 +161,11 @@ class PyMCDensity(
         quantities = [trace.values[name] for name in program.free]
         if self.judge_densities or program.has_mixture:
             quantities = []
-            for own in range(self.states) if self.shares_parameters else [state]:
-                x = rows.x[rows.state == own]
-                table = self.state_log_likelihood(x[:: 1 + len(x) // _JUDGED_ROWS], own, self.points(own))
+            for judged_state in range(self.states) if self.shares_parameters else [state]:
+                x = rows.x[rows.state == judged_state]
+                table = self.state_log_likelihood(
+                    x[:: 1 + len(x) // _JUDGED_ROWS], judged_state, self.points(judged_state)
+                )
                 quantities.append(table.reshape(*trace.diverging.shape, -1))
         return Convergence.of(quantities, int(trace.diverging.sum()))
 
@@ -168,11 +176,11 @@ class PyMCDensity(
 
         if state is None and not self.shares_parameters and self.states > 1:
             raise ValueError(f"Each state has its own model. Choose one of {listed(rows.states)} with state=.")
-        x, measured, states = self.setup.own_rows(rows, state or 0)
+        x, measured, states = self.setup.sampler_rows(rows, state or 0)
         with pm.Model(name=scope.rstrip("_")) if scope else pm.modelcontext(None) as model:
             known = set(model.named_vars_to_dims)
             observe(self.setup.functions[state or 0], x, states, rows.features, f"{scope}feature")
-            if scope and any("feature" in dims for n, dims in model.named_vars_to_dims.items() if n not in known):
+            if scope and any("feature" in dims for name, dims in model.named_vars_to_dims.items() if name not in known):
                 raise NotSupportedError("This column's function uses dims='feature'. Fit it alone to get its model.")
             if not measured.all():
                 add_gaps(self.setup.program(state or 0).structure, measured)
@@ -180,7 +188,7 @@ class PyMCDensity(
     def before_data(self, rows: Training) -> Density:
         rng, traces = np.random.default_rng(rows.seed), []
         for state in range(len(self.traces)):
-            x, _, states = self.setup.own_rows(rows, state)
+            x, _, states = self.setup.sampler_rows(rows, state)
             traces.append(self.setup.program(state).draw_prior(x, states, min(self.draws, 500), rng))
         return replace(self, traces=tuple(traces))
 
@@ -189,6 +197,8 @@ class PyMCDensity(
 
         total, parameters = float(self.setup.log_jacobian(rows.x).sum()), 0
         for state in range(len(self.traces)):
-            height, free = maximize(self.setup.program(state), self.points(state), *self.setup.own_rows(rows, state))
+            height, free = maximize(
+                self.setup.program(state), self.points(state), *self.setup.sampler_rows(rows, state)
+            )
             total, parameters = total + height, parameters + free
         return Maximum(total, parameters)

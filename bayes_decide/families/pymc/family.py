@@ -67,7 +67,7 @@ class PyMCModel(NumericFamily):
         settings, setup = sampler_settings(self.sampler_options, **named), self.checked_setup(rows)
         runs = range(1 if setup.joint else len(rows.states))
         seeds = np.random.SeedSequence(rows.column_seed).generate_state(len(runs))
-        traces = [setup.program(run).sample(*setup.own_rows(rows, run), settings, int(seeds[run])) for run in runs]
+        traces = [setup.program(run).sample(*setup.sampler_rows(rows, run), settings, int(seeds[run])) for run in runs]
         return PyMCDensity(setup, tuple(traces), self.judge_densities)
 
     def examine(self, rows: Training) -> pd.DataFrame:
@@ -78,17 +78,22 @@ class PyMCModel(NumericFamily):
     def checked_setup(self, rows: Training) -> ModelSetup:
         """Build the models and run every check, without sampling."""
         if len(unmeasured := np.flatnonzero(np.isnan(rows.x).all(axis=0))):
-            raise ValueError(f"Column {listed(rows.features[c] for c in unmeasured)} is never measured. Drop it.")
+            raise ValueError(
+                f"Column {listed(rows.features[column] for column in unmeasured)} is never measured. Drop it."
+            )
         center, spread = np.zeros(rows.x.shape[1]), np.ones(rows.x.shape[1])
         if self.standardize:
             center, spread = np.nanmean(rows.x, axis=0), np.nanstd(rows.x, axis=0)
             spread = np.where(spread > 1e-14 * np.abs(center), spread, 1.0)
         shown = (rows.x - center) / spread
         filler = np.array(
-            [_middle(np.vstack([shown[own], _middle(shown)]), len(own)) for own in rows_by_code(rows.state)]
+            [
+                _middle(np.vstack([shown[state_rows], _middle(shown)]), len(state_rows))
+                for state_rows in rows_by_code(rows.state)
+            ]
         )
         filled = np.where(np.isnan(shown), filler[rows.state], shown)
-        kept = np.concatenate([own[probe_rows(filled[own])] for own in rows_by_code(rows.state)])
+        kept = np.concatenate([state_rows[probe_rows(filled[state_rows])] for state_rows in rows_by_code(rows.state)])
         functions = self._functions(rows)
         setup = ModelSetup(
             functions,
@@ -126,5 +131,5 @@ class PyMCModel(NumericFamily):
 
 def _middle(x: Table, preferred: int | None = None) -> Table:
     """A measured value from the middle of each column, taken from the first `preferred` rows if they have one."""
-    columns = [own[:preferred] if not np.isnan(own[:preferred]).all() else own for own in x.T]
+    columns = [column[:preferred] if not np.isnan(column[:preferred]).all() else column for column in x.T]
     return np.array([np.nanquantile(column, 0.5, method="lower") for column in columns])

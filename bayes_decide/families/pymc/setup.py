@@ -43,9 +43,11 @@ class ModelSetup:
         first = self.functions.index(self.functions[state])
         if first not in self.built:
             x, states = (self.probe, self.probe_state) if x is None or states is None else (x, states)
-            own = np.isin(states, [k for k, function in enumerate(self.functions) if function == self.functions[first]])
+            chosen = np.isin(
+                states, [code for code, function in enumerate(self.functions) if function == self.functions[first]]
+            )
             self.built[first] = Program(
-                self.functions[first], self.features, self.state_labels, self.counts, x[own], states[own]
+                self.functions[first], self.features, self.state_labels, self.counts, x[chosen], states[chosen]
             )
         return self.built[first]
 
@@ -58,7 +60,7 @@ class ModelSetup:
         first = given_columns(self.functions[0], x.shape[1])
         return np.asarray(-(~np.isnan(x[:, first:]) @ np.log(self.spread[first:])))
 
-    def own_rows(self, rows: Training, state: int) -> tuple[Table, Mask, Codes]:
+    def sampler_rows(self, rows: Training, state: int) -> tuple[Table, Mask, Codes]:
         """What one run of the sampler is given."""
         chosen = slice(None) if self.joint else rows.state == state
         return *self.present(rows.x[chosen], rows.state[chosen]), rows.state[chosen]

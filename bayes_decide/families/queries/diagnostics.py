@@ -65,14 +65,14 @@ def diagnose(density: Density, rows: Training, pareto_k: Vector | None) -> pd.Da
     for state, record in enumerate(convergence(density, rows)):
         x = rows.x[rows.state == state]
         effective = effective_draws(density, x[:: 1 + len(x) // _MOST_ROWS])[:, state].min()
-        k = np.zeros(1) if pareto_k is None else pareto_k[rows.state == state]
+        state_k = np.zeros(1) if pareto_k is None else pareto_k[rows.state == state]
         doubts = record.problems("doubtful")
-        if (k > RELIABLE_K).any():
-            doubts.append(f"leave-one-out is unreliable for {(k > RELIABLE_K).sum()} rows: use loo_trials(folds=10)")
+        if unreliable := (state_k > RELIABLE_K).sum():
+            doubts.append(f"leave-one-out is unreliable for {unreliable} rows: use loo_trials(folds=10)")
         if effective < _FEW_DRAWS:
             doubts.append(f"a training row's density rests on {effective:.0f} draws: raise draws=")
         verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"
-        lines.append(asdict(record) | {"pareto_k": k.max(), "effective_draws": effective, "verdict": verdict})
+        lines.append(asdict(record) | {"pareto_k": state_k.max(), "effective_draws": effective, "verdict": verdict})
     return pd.DataFrame(lines, states)[_COLUMNS]
 
 

@@ -26,8 +26,12 @@ class Basis:
         varying = np.flatnonzero(np.ptp(x, axis=0))
         if (terms := math.comb(len(varying) + degree, degree)) > MOST_TERMS:
             raise ValueError(f"Degree {degree} in {len(varying)} columns has {terms} terms; the limit is {MOST_TERMS}.")
-        chosen = (own for d in range(degree + 1) for own in itertools.combinations_with_replacement(varying, d))
-        powers = np.array([np.bincount(np.array(own, dtype=np.intp), minlength=x.shape[1]) for own in chosen])
+        chosen = (
+            factors
+            for order in range(degree + 1)
+            for factors in itertools.combinations_with_replacement(varying, order)
+        )
+        powers = np.array([np.bincount(np.array(factors, dtype=np.intp), minlength=x.shape[1]) for factors in chosen])
         half_range = np.ptp(x, axis=0) / 2
         return cls(x.min(axis=0) + half_range, np.where(half_range > 0, half_range, 1), powers)
 

@@ -64,7 +64,7 @@ class Polynomial(BaseEstimator):  # type: ignore[misc]
             )
             for signal, decay in itertools.product(_SIGNALS, _DECAYS)
         )
-        return max(candidates, key=lambda own: round(own.log_evidence(rows), 6))
+        return max(candidates, key=lambda candidate: round(candidate.log_evidence(rows), 6))
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,8 +192,8 @@ class PolynomialCurve(Curve):
 
     def _terms(self, rows: Training) -> list[str]:
         return [
-            " ".join(f"P{d}({name})" for name, d in zip(rows.features, own, strict=False) if d) or "1"
-            for own in self.basis.powers
+            " ".join(f"P{power}({name})" for name, power in zip(rows.features, powers, strict=False) if power) or "1"
+            for powers in self.basis.powers
         ]
 
     def posterior(self, rows: Training) -> xr.Dataset:

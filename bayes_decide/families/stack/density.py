@@ -76,29 +76,35 @@ class StackDensity(
     def _log_likelihoods(self, x: Table, panels: Sequence[Panel | None]) -> Floats:
         """Under each panel: log p_ref(x) + log P(state | x) - log P(state)."""
         log_joint, gaussian = self.reference.log_joint(x)
-        believed = log_posterior(log_joint)
-        missing, tables = np.isnan(x), np.tile(believed, (len(panels), 1, 1))
+        reference_belief = log_posterior(log_joint)
+        missing, tables = np.isnan(x), np.tile(reference_belief, (len(panels), 1, 1))
         whole, partial = ~missing.any(axis=1), missing.any(axis=1) & ~missing.all(axis=1)
         if self.panel is not None and whole.any():
-            tables[:, whole] = [self._blended(own.log_likelihood(x[whole]), gaussian[whole]) for own in panels if own]
+            tables[:, whole] = [
+                self._blended(panel.log_likelihood(x[whole]), gaussian[whole]) for panel in panels if panel
+            ]
         if self.panel is not None and partial.any():
-            tables[:, partial] = self._over_gaps(x[partial], np.exp(believed[partial]), [own for own in panels if own])
+            tables[:, partial] = self._over_gaps(
+                x[partial], np.exp(reference_belief[partial]), [panel for panel in panels if panel]
+            )
         return tables + log_sum_exp(log_joint)[:, None] - self.reference.log_shares
 
     def _blended(self, pooled: Table, gaussian: Table) -> Table:
         pooled = log_posterior(pooled, self.reference.log_shares)
         return np.asarray(np.logaddexp(pooled + np.log1p(-self.gaussian_share), gaussian + np.log(self.gaussian_share)))
 
-    def _over_gaps(self, x: Table, believed: Table, panels: list[Panel]) -> Floats:
+    def _over_gaps(self, x: Table, reference_belief: Table, panels: list[Panel]) -> Floats:
         """The mean of P(state | x) over completions. The reference's known mean corrects the quadrature."""
-        filled, source, weight = self.donors.fill(x, believed)
+        filled, source, weight = self.donors.fill(x, reference_belief)
         log_joint, gaussian = self.reference.log_joint(filled)
 
         def mean(log_probability: Table) -> Table:
-            sums = np.column_stack([np.bincount(source, weight * own, len(x)) for own in np.exp(log_probability).T])
+            sums = np.column_stack(
+                [np.bincount(source, weight * column, len(x)) for column in np.exp(log_probability).T]
+            )
             return np.asarray(sums / sums.sum(axis=1, keepdims=True))
 
-        correction = np.log((believed + 0.05) / (mean(log_posterior(log_joint)) + 0.05))
+        correction = np.log((reference_belief + 0.05) / (mean(log_posterior(log_joint)) + 0.05))
         means = [mean(self._blended(panel.log_likelihood(filled), gaussian)) for panel in panels]
         return log_posterior(log(np.maximum(means, 1e-300)) + correction)
 
@@ -120,17 +126,17 @@ class StackDensity(
         rng, state = np.random.default_rng(rows.seed), unit_states(rows.units, rows.state)
         for _ in range(-(-self.draw_count // 2)):
             side = deal(state, rng.random(len(state)), 2) == 1
-            for own in (side[rows.units], ~side[rows.units]):  # a state with one unit lends it to both halves
-                halves.append(rows.rows(own | ~np.isin(rows.state, rows.state[own])))
-        return in_parallel(lambda own: Panel.fit(Ranked.of(own), self.recipe, self.kernel_rows, len(own.x)), halves)
+            for in_half in (side[rows.units], ~side[rows.units]):  # a state with one unit lends it to both halves
+                halves.append(rows.rows(in_half | ~np.isin(rows.state, rows.state[in_half])))
+        return in_parallel(lambda half: Panel.fit(Ranked.of(half), self.recipe, self.kernel_rows, len(half.x)), halves)
 
     def _drawn(self, x: Table, draws: list[int]) -> Floats:
         """Draw d is the fit, moved by half the difference between refit d and its complement."""
-        needed = sorted({own for draw in draws for own in (draw, draw ^ 1)})
-        own, *tables = self._log_likelihoods(x, [self.panel, *(self._refits[place] for place in needed)])
+        needed = sorted({place for draw in draws for place in (draw, draw ^ 1)})
+        whole_fit, *tables = self._log_likelihoods(x, [self.panel, *(self._refits[place] for place in needed)])
         refit, shares = dict(zip(needed, tables, strict=True)), self.reference.log_shares
-        moved = log_posterior(np.array([own + (refit[draw] - refit[draw ^ 1]) / 2 for draw in draws]), shares)
-        return moved + log_sum_exp(own + shares)[:, None] - shares
+        moved = log_posterior(np.array([whole_fit + (refit[draw] - refit[draw ^ 1]) / 2 for draw in draws]), shares)
+        return moved + log_sum_exp(whole_fit + shares)[:, None] - shares
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         if self.panel is None:
@@ -176,16 +182,16 @@ class StackDensity(
             "A stack has no one posterior; this is that of its heaviest conjugate member, the "
             f"{self.reference.names[place]}."
         )
-        own = rows.rows(Ranked.of(rows).first(self.reference.quota)) if place else rows
-        return self.reference.densities[place], own
+        member_rows = rows.rows(Ranked.of(rows).first(self.reference.quota)) if place else rows
+        return self.reference.densities[place], member_rows
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
-        density, own = self._conjugate(rows)
+        density, member_rows = self._conjugate(rows)
         member = self.reference.names[self.reference.densities.index(density)]
-        return posterior_draws(density, own, scope).assign_attrs(
+        return posterior_draws(density, member_rows, scope).assign_attrs(
             describes=f"the stack's heaviest conjugate member, the {member}"
         )
 
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
-        density, own = self._conjugate(rows)
-        declare(density, own, state, scope)
+        density, member_rows = self._conjugate(rows)
+        declare(density, member_rows, state, scope)

@@ -32,10 +32,12 @@ class Donors:
         if not len(numeric):
             return cls(donors, numeric, np.zeros((0, 0, 0)), np.zeros((2, 0)))
         mean, covariance = find(gaussian, HasNormals, None)[0].density.normals()
-        for state, own in enumerate(donors):
-            if np.isnan(own[:, numeric]).any():
-                own[:, numeric] = (
-                    Ellipsoids.normal(mean, covariance).member(state).completed(own[:, numeric], np.zeros(len(own)))[0]
+        for state, state_rows in enumerate(donors):
+            if np.isnan(state_rows[:, numeric]).any():
+                state_rows[:, numeric] = (
+                    Ellipsoids.normal(mean, covariance)
+                    .member(state)
+                    .completed(state_rows[:, numeric], np.zeros(len(state_rows)))[0]
                 )
         limits = np.array([np.nanmin(rows.x, axis=0, initial=np.inf), np.nanmax(rows.x, axis=0, initial=-np.inf)])
         return cls(donors, numeric, np.array(covariance), limits[:, numeric])

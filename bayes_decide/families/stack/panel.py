@@ -46,7 +46,7 @@ class Panel:
             np.log(sample.counts / len(chosen)),
         )
         bare = cls(tuple(views), tuple(members), columns, log_shares, Pool(np.zeros(0), np.zeros(0)))
-        inputs = np.concatenate(in_parallel(lambda some: bare.inputs(sample.x[some], held[some]), bare.blocks(held)))
+        inputs = np.concatenate(in_parallel(lambda block: bare.inputs(sample.x[block], held[block]), bare.blocks(held)))
         return bare._pooled(inputs, held, recipe)
 
     def blocks(self, held: Held) -> list[slice]:
@@ -56,25 +56,29 @@ class Panel:
     def _pooled(self, inputs: Floats, held: Held, recipe: Recipe) -> Self:
         """Fit the weights; then shrink them as far as they fail to carry over to rows that they never saw."""
         pool, fold = Pool.fit(inputs, held.state, self._is_column, self.log_shares, recipe), pool_folds(held)
-        rests = [fold != own for own in range(_POOL_FOLDS)]
+        rests = [fold != held_out for held_out in range(_POOL_FOLDS)]
         pools = in_parallel(
             lambda rest: Pool.fit(inputs[rest], held.state[rest], self._is_column, self.log_shares, recipe, pool), rests
         )
         crossed, rows = _by_fold(pools, inputs, fold), np.arange(len(fold))
         factors = np.linspace(0, 1, 11)
-        gains = np.array([log_posterior(f * crossed, self.log_shares)[rows, held.state].sum() for f in factors])
+        gains = np.array(
+            [log_posterior(factor * crossed, self.log_shares)[rows, held.state].sum() for factor in factors]
+        )
         gain = float(gains.max() - gains[0])
         factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[gains.round(4).argmax()]))
-        return replace(self, pool=pool.scaled(factor), fold_pools=tuple(own.scaled(factor) for own in pools))
+        return replace(
+            self, pool=pool.scaled(factor), fold_pools=tuple(fold_pool.scaled(factor) for fold_pool in pools)
+        )
 
     @property
     def names(self) -> list[str]:
         prefixes = ["Yeo-Johnson: " if view.transforms else "" for view in self.views]
         named = [
             prefix + name
-            for prefix, own in zip(prefixes, self.members, strict=True)
-            for each in own
-            for name in each.names
+            for prefix, view_members in zip(prefixes, self.members, strict=True)
+            for member_set in view_members
+            for name in member_set.names
         ]
         return named + self.columns.names
 
@@ -86,21 +90,23 @@ class Panel:
         tables: list[Floats] = []
         for view, members in zip(self.views, self.members, strict=True):
             z = view(x)
-            for own in members:
-                weights = self.pool.weight[sum(map(len, tables)) :][: len(own.names)]
+            for member_set in members:
+                weights = self.pool.weight[sum(map(len, tables)) :][: len(member_set.names)]
                 idle = held is None and not weights.any()
-                tables.append(np.zeros((len(weights), len(x), len(self.log_shares))) if idle else own.scores(z, held))
+                tables.append(
+                    np.zeros((len(weights), len(x), len(self.log_shares))) if idle else member_set.scores(z, held)
+                )
         return pool_inputs(np.concatenate([*tables, self.columns.scores(x, held)]), self._is_column, self.log_shares)
 
     def log_likelihood(self, x: Table) -> Table:
         """Up to a constant in each row."""
-        return np.vstack([self.pool(self.inputs(x[some])) for some in row_blocks(len(x), _BLOCK_ROWS)])
+        return np.vstack([self.pool(self.inputs(x[block])) for block in row_blocks(len(x), _BLOCK_ROWS)])
 
     def left_out(self, x: Table, held: Held) -> Table:
         """Each training row under members that never saw it, and weights that never saw its fold."""
 
-        def work(some: slice) -> Table:
-            return _by_fold(self.fold_pools, self.inputs(x[some], held[some]), pool_folds(held[some]))
+        def work(block: slice) -> Table:
+            return _by_fold(self.fold_pools, self.inputs(x[block], held[block]), pool_folds(held[block]))
 
         return np.vstack(in_parallel(work, self.blocks(held)))
 

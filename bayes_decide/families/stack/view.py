@@ -33,7 +33,9 @@ class View:
         seen = ~np.isnan(rows.x)
         numeric = rows.numeric[seen[:, rows.numeric].any(axis=0)]
         transforms = tuple(
-            YeoJohnson.fit(rows.x[seen[:, c], c], rows.state[seen[:, c]]) for c in numeric if transformed
+            YeoJohnson.fit(rows.x[seen[:, column], column], rows.state[seen[:, column]])
+            for column in numeric
+            if transformed
         )
         pairs = [
             (column, level) for column in rows.categorical for level in _common_levels(rows.x[seen[:, column], column])

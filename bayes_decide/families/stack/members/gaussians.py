@@ -46,15 +46,15 @@ class GaussianMembers(Members):
                 ("independent columns",), ("diagonal",), (shrinkage_prior(moments, "diagonal"),), tuple(folds), quota
             )
         rows, variance = float(moments.count.sum()), moments.pooled_variance()
-        each, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
+        rows_per_state, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
         pooled = (moments.scatter.sum(axis=0) + 0.03 * rows * np.diag(variance)) / (1.03 * rows)
         members: dict[str, tuple[Form, Prior]] = {
             "shared covariance": ("shared", shrinkage_prior(moments, "shared")),
             "shared covariance, ridge": ("shared", _towards(sphere, 0.3 * rows)),
             "own covariance": ("full", shrinkage_prior(moments, "full")),
-            "own covariance, lightly pooled": ("full", _towards(pooled, 0.3 * each, 1.03 * rows)),
-            "own covariance, heavily pooled": ("full", _towards(pooled, 3 * each, 1.03 * rows)),
-            "own covariance, ridge": ("full", _towards(sphere, 0.5 * each)),
+            "own covariance, lightly pooled": ("full", _towards(pooled, 0.3 * rows_per_state, 1.03 * rows)),
+            "own covariance, heavily pooled": ("full", _towards(pooled, 3 * rows_per_state, 1.03 * rows)),
+            "own covariance, ridge": ("full", _towards(sphere, 0.5 * rows_per_state)),
         }
         forms, priors = zip(*members.values(), strict=True)
         return cls(tuple(members), forms, priors, tuple(folds), quota)

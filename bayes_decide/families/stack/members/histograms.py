@@ -33,9 +33,9 @@ class HistogramMembers(Members):
             for column, levels in zip(sample.T, rows.levels, strict=True)
         )
         fold, counts = np.zeros_like(held.state) if held.fold is None else held.fold, []
-        for column, own, levels in zip(rows.x.T, bins, rows.levels, strict=True):
+        for column, column_bins, levels in zip(rows.x.T, bins, rows.levels, strict=True):
             seen, tables = ~np.isnan(column), []
-            for place, size in _places(column[seen], own, len(levels or ())):
+            for place, size in _places(column[seen], column_bins, len(levels or ())):
                 shape = (int(fold.max()) + 1, size, len(rows.states))
                 cell = np.ravel_multi_index((fold[seen], place, held.state[seen]), shape)
                 tables.append(np.bincount(cell, minlength=math.prod(shape)).reshape(shape).astype(np.float64))
@@ -52,10 +52,11 @@ class HistogramMembers(Members):
         for table, column, bins, counts in zip(tables, z.T, self.bins, self.counts, strict=True):
             seen = np.flatnonzero(~np.isnan(column))
             places = _places(column[seen], bins, counts[0].shape[1])
-            each = [
-                _log_shares(own, place, held and held[seen]) for own, (place, _) in zip(counts, places, strict=True)
+            by_histogram = [
+                _log_shares(bin_counts, place, held and held[seen])
+                for bin_counts, (place, _) in zip(counts, places, strict=True)
             ]
-            table[seen] = log_sum_exp(np.array(each), axis=0)
+            table[seen] = log_sum_exp(np.array(by_histogram), axis=0)
         return tables
 
 
@@ -63,17 +64,17 @@ def _places(values: Vector, bins: tuple[Bins, ...], levels: int) -> list[tuple[C
     """For each histogram, the values' bins and the number of bins. The tails join the outer bins."""
     if not bins:
         return [(values.astype(np.intp), levels)]
-    return [(own.place(values).clip(1, own.size - 2) - 1, own.size - 2) for own in bins]
+    return [(histogram.place(values).clip(1, histogram.size - 2) - 1, histogram.size - 2) for histogram in bins]
 
 
 def _log_shares(counts: Floats, place: Codes, held: Held | None) -> Table:
     """The predictive of each row's bin, normalized over the states. The prior leans towards the pooled counts."""
     total = counts.sum(axis=0)
-    alike, beside = total[place], np.broadcast_to(total.sum(axis=0), (len(place), total.shape[1]))
+    in_bin, in_state = total[place], np.broadcast_to(total.sum(axis=0), (len(place), total.shape[1]))
     if held is not None and held.fold is not None:
-        alike, beside = alike - counts[held.fold, place], beside - counts.sum(axis=1)[held.fold]
+        in_bin, in_state = in_bin - counts[held.fold, place], in_state - counts.sum(axis=1)[held.fold]
     elif held is not None:
-        own = np.eye(total.shape[1])[held.state]
-        alike, beside = alike - own, beside - own
-    pooled = (alike.sum(axis=1, keepdims=True) + 1) / (beside.sum(axis=1, keepdims=True) + len(total))
-    return log_posterior(np.log((alike + len(total) * pooled) / (beside + len(total))))
+        membership = np.eye(total.shape[1])[held.state]
+        in_bin, in_state = in_bin - membership, in_state - membership
+    pooled = (in_bin.sum(axis=1, keepdims=True) + 1) / (in_state.sum(axis=1, keepdims=True) + len(total))
+    return log_posterior(np.log((in_bin + len(total) * pooled) / (in_state + len(total))))

@@ -30,9 +30,9 @@ def fit_kernel_discriminants(rows: MemberRows) -> Iterator[Members]:
         yield KernelDiscriminantMembers.fit(label, rows.z, rows.held, rows.relevance, rows.first(_LANDMARKS), sharpness)
 
 
-def squared_distances(u: Table, centers: Table) -> Table:
-    distances: Table = u @ (-2 * centers.T)
-    distances += np.einsum("ij,ij->i", u, u)[:, None]
+def squared_distances(points: Table, centers: Table) -> Table:
+    distances: Table = points @ (-2 * centers.T)
+    distances += np.einsum("ij,ij->i", points, points)[:, None]
     distances += np.einsum("ij,ij->i", centers, centers)
     return np.maximum(distances, 0, out=distances)
 
@@ -62,8 +62,8 @@ class KernelDensityMembers(Members):
     def fit(cls, label: str, z: Table, held: Held, metric: Floats) -> Self:
         metric = unit_metric(z, metric)
         bank = cls(label, metric, project(z, metric), held, 1.0)
-        some = np.flatnonzero(held.rank % (1 + len(z) // 300) == 0)
-        distances = bank._distances(z[some], held[some])
+        probes = np.flatnonzero(held.rank % (1 + len(z) // 300) == 0)
+        distances = bank._distances(z[probes], held[probes])
         sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
         return replace(bank, reach=float(np.median(np.minimum(sixth, 4))) + 1e-3)
 
@@ -74,10 +74,10 @@ class KernelDensityMembers(Members):
     def _distances(self, z: Table, held: Held | None) -> Table:
         distances = squared_distances(project(z, self.metric), self.centers)
         if held is not None:
-            distances[self._own(held)] = np.inf
+            distances[self._excluded(held)] = np.inf
         return distances
 
-    def _own(self, held: Held) -> Mask:
+    def _excluded(self, held: Held) -> Mask:
         if held.fold is not None:
             return np.asarray(held.fold[:, None] == self.held.fold)
         states = self.held.state.max() + 1
