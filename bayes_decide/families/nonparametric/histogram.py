@@ -45,6 +45,65 @@ MOST_CELLS = 100_000
 _EM_ROUNDS = 30
 
 
+class Histogram(NumericFamily):
+    """Joint bins over the numeric columns, shared by the states. An empty bin is unlikely, not impossible.
+
+    - `bins`: "loo" picks the number for all columns by leave-one-out. Or a number; or edges, as one list for
+      every column or a mapping from columns to lists.
+    - `spacing`: "count" gives bins equal numbers of rows, and "width" equal widths.
+
+    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more,
+    use `NaiveBayes(default=Histogram())`.
+    """
+
+    def __init__(self, bins: Any = "loo", *, spacing: Literal["count", "width"] = "count") -> None:
+        self.bins = bins
+        self.spacing = spacing
+
+    def check(self, rows: Training) -> None:
+        check_choice("spacing", self.spacing, ("count", "width"))
+        if isinstance(self.bins, str):
+            check_choice("bins, if not a number or edges,", self.bins, ("loo",))
+        elif np.isscalar(self.bins):
+            check_count("bins", self.bins)
+
+    def screened(self, rows: Training) -> Redundant:
+        return super().screened(rows) if np.isscalar(self.bins) else Redundant.none()
+
+    def fit_numeric(self, rows: Training) -> Density:
+        if not np.isscalar(self.bins):
+            edges = self._given_edges(rows)
+            return HistogramDensity.fit(
+                tuple(Bins.given(column_edges, name) for column_edges, name in zip(edges, rows.features, strict=True)),
+                rows,
+            )
+        count = self._choose(rows.rows(sample_positions(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
+        return HistogramDensity.fit(self._axes(rows, count), rows)
+
+    def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
+        return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
+
+    def _given_edges(self, rows: Training) -> list[Any]:
+        if isinstance(self.bins, Mapping):
+            alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
+            return [self.bins[name] for name in rows.features]
+        if len(self.bins) and np.ndim(self.bins[0]) and len(self.bins) == len(rows.features):
+            return list(self.bins)
+        return [self.bins] * len(rows.features)
+
+    def _choose(self, rows: Training) -> int:
+        def score(count: int) -> float:
+            left_out = HistogramDensity.fit(self._axes(rows, count), rows).left_out(rows)
+            return round(float(rows.at_true_state(left_out.log_likelihood).sum()), 3)
+
+        # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
+        most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
+        width = rows.x.shape[1]
+        return max(
+            [count for count in _CANDIDATES if count <= most and (count + 2) ** width <= MOST_CELLS] or [2], key=score
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class HistogramDensity(
     ClosedForm, Samples, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence, NamesMethod
@@ -200,62 +259,3 @@ class HistogramDensity(
     def log_evidence(self, rows: Training) -> float:
         of_cells = dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel())
         return of_cells + float(self._within(rows.x).sum())
-
-
-class Histogram(NumericFamily):
-    """Joint bins over the numeric columns, shared by the states. An empty bin is unlikely, not impossible.
-
-    - `bins`: "loo" picks the number for all columns by leave-one-out. Or a number; or edges, as one list for
-      every column or a mapping from columns to lists.
-    - `spacing`: "count" gives bins equal numbers of rows, and "width" equal widths.
-
-    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more,
-    use `NaiveBayes(default=Histogram())`.
-    """
-
-    def __init__(self, bins: Any = "loo", *, spacing: Literal["count", "width"] = "count") -> None:
-        self.bins = bins
-        self.spacing = spacing
-
-    def check(self, rows: Training) -> None:
-        check_choice("spacing", self.spacing, ("count", "width"))
-        if isinstance(self.bins, str):
-            check_choice("bins, if not a number or edges,", self.bins, ("loo",))
-        elif np.isscalar(self.bins):
-            check_count("bins", self.bins)
-
-    def screened(self, rows: Training) -> Redundant:
-        return super().screened(rows) if np.isscalar(self.bins) else Redundant.none()
-
-    def fit_numeric(self, rows: Training) -> Density:
-        if not np.isscalar(self.bins):
-            edges = self._given_edges(rows)
-            return HistogramDensity.fit(
-                tuple(Bins.given(column_edges, name) for column_edges, name in zip(edges, rows.features, strict=True)),
-                rows,
-            )
-        count = self._choose(rows.rows(sample_positions(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
-        return HistogramDensity.fit(self._axes(rows, count), rows)
-
-    def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
-        return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
-
-    def _given_edges(self, rows: Training) -> list[Any]:
-        if isinstance(self.bins, Mapping):
-            alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
-            return [self.bins[name] for name in rows.features]
-        if len(self.bins) and np.ndim(self.bins[0]) and len(self.bins) == len(rows.features):
-            return list(self.bins)
-        return [self.bins] * len(rows.features)
-
-    def _choose(self, rows: Training) -> int:
-        def score(count: int) -> float:
-            left_out = HistogramDensity.fit(self._axes(rows, count), rows).left_out(rows)
-            return round(float(rows.at_true_state(left_out.log_likelihood).sum()), 3)
-
-        # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
-        most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
-        width = rows.x.shape[1]
-        return max(
-            [count for count in _CANDIDATES if count <= most and (count + 2) ** width <= MOST_CELLS] or [2], key=score
-        )

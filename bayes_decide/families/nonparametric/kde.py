@@ -33,6 +33,64 @@ _TUNING_ROWS = 1000
 _PAIRS_A_BLOCK = 4_000_000
 
 
+class KernelDensity(NumericFamily):
+    """A kernel on every training row.
+
+    - `kernel`: "gaussian", "epanechnikov" (radial), "parzen" (a cube whose side is the bandwidth), or a function
+      of an array of distances in one column, which is normalized and multiplied over the columns.
+    - `bandwidth`: "scott" or "silverman" for each state's rule of thumb; "loo" for the multiple of Scott's with
+      the best leave-one-out likelihood; or a number, in the data's own units.
+    - `whiten`: shape the kernel by the state's whole covariance, not just by each column's spread.
+    """
+
+    def __init__(
+        self,
+        kernel: str | Callable[[Any], Any] = "gaussian",
+        *,
+        bandwidth: float | Literal["loo", "scott", "silverman"] = "loo",
+        whiten: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.whiten = whiten
+
+    def check(self, rows: Training) -> None:
+        if not callable(self.kernel):
+            check_choice("kernel, if not a function,", self.kernel, SHAPES)
+        if not isinstance(self.bandwidth, numbers.Real):
+            check_choice("bandwidth, if not a number,", self.bandwidth, ("loo", "scott", "silverman"))
+        elif not 0 < float(self.bandwidth) < np.inf:
+            raise ValueError(f"bandwidth must be above zero; got {self.bandwidth}. Or let bandwidth='loo' choose it.")
+        if self.whiten and (
+            not isinstance(self.bandwidth, str) or callable(self.kernel) or not SHAPES[self.kernel].radial
+        ):
+            raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
+
+    def fit_numeric(self, rows: Training) -> Density:
+        filled, kept, shrunk = completed(rows)
+        kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
+        centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
+        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))
+        if isinstance(self.bandwidth, str):
+            shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
+            effective = filled.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
+            bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
+        else:
+            bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
+        draws = affordable_draws(len(filled.x))
+        density = KernelEstimate(kernel, centers, units, bandwidth, rows.column_seed, draws)
+        return _tuned(density, rows) if self.bandwidth == "loo" else density
+
+    def _shape(self, centers: Table, shrunk: Table) -> Floats:
+        """The rules use the state's sample covariance, as they are defined, unless it is singular."""
+        shapes = [shrunk]
+        if self.bandwidth != "loo" and len(centers) > 1:
+            shapes.insert(0, np.atleast_2d(np.cov((centers - centers[0]).T)))
+        shapes = shapes if self.whiten else [np.diag(np.diag(shape)) for shape in shapes]
+        units = np.outer(*[np.sqrt(np.diag(shrunk))] * 2)
+        return shapes[0] if np.linalg.eigvalsh(shapes[0] / units)[0] > 1e-10 else shapes[-1]
+
+
 @dataclass(frozen=True, eq=False)
 class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
     """One kernel on each training row. Its draws are the Bayesian bootstrap: Dirichlet weights on the kernels."""
@@ -120,64 +178,6 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
         bandwidth = np.sqrt(np.diagonal(self.bandwidth, axis1=1, axis2=2))
         coords = {dims[1]: label_array(rows.features), f"{scope}bandwidth": (dims, bandwidth)}
         return xr.Dataset({f"{scope}mu": as_chains(dims, means)}, coords)
-
-
-class KernelDensity(NumericFamily):
-    """A kernel on every training row.
-
-    - `kernel`: "gaussian", "epanechnikov" (radial), "parzen" (a cube whose side is the bandwidth), or a function
-      of an array of distances in one column, which is normalized and multiplied over the columns.
-    - `bandwidth`: "scott" or "silverman" for each state's rule of thumb; "loo" for the multiple of Scott's with
-      the best leave-one-out likelihood; or a number, in the data's own units.
-    - `whiten`: shape the kernel by the state's whole covariance, not just by each column's spread.
-    """
-
-    def __init__(
-        self,
-        kernel: str | Callable[[Any], Any] = "gaussian",
-        *,
-        bandwidth: float | Literal["loo", "scott", "silverman"] = "loo",
-        whiten: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.whiten = whiten
-
-    def check(self, rows: Training) -> None:
-        if not callable(self.kernel):
-            check_choice("kernel, if not a function,", self.kernel, SHAPES)
-        if not isinstance(self.bandwidth, numbers.Real):
-            check_choice("bandwidth, if not a number,", self.bandwidth, ("loo", "scott", "silverman"))
-        elif not 0 < float(self.bandwidth) < np.inf:
-            raise ValueError(f"bandwidth must be above zero; got {self.bandwidth}. Or let bandwidth='loo' choose it.")
-        if self.whiten and (
-            not isinstance(self.bandwidth, str) or callable(self.kernel) or not SHAPES[self.kernel].radial
-        ):
-            raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
-
-    def fit_numeric(self, rows: Training) -> Density:
-        filled, kept, shrunk = completed(rows)
-        kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
-        centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
-        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))
-        if isinstance(self.bandwidth, str):
-            shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
-            effective = filled.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
-            bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
-        else:
-            bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
-        draws = affordable_draws(len(filled.x))
-        density = KernelEstimate(kernel, centers, units, bandwidth, rows.column_seed, draws)
-        return _tuned(density, rows) if self.bandwidth == "loo" else density
-
-    def _shape(self, centers: Table, shrunk: Table) -> Floats:
-        """The rules use the state's sample covariance, as they are defined, unless it is singular."""
-        shapes = [shrunk]
-        if self.bandwidth != "loo" and len(centers) > 1:
-            shapes.insert(0, np.atleast_2d(np.cov((centers - centers[0]).T)))
-        shapes = shapes if self.whiten else [np.diag(np.diag(shape)) for shape in shapes]
-        units = np.outer(*[np.sqrt(np.diag(shrunk))] * 2)
-        return shapes[0] if np.linalg.eigvalsh(shapes[0] / units)[0] > 1e-10 else shapes[-1]
 
 
 def _tuned(density: KernelEstimate, rows: Training) -> KernelEstimate:
