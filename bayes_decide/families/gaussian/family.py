@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Gaussian(NumericFamily):
         prior: Literal["shrinkage", "flat"] | NormalInverseWishart = "shrinkage",
         inference: Literal["exact", "nuts", "plugin"] = "exact",
         draws: int | None = None,
-        sampler_options: Mapping[str, Any] | None = None,
+        sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.covariance = covariance
         self.prior = prior

@@ -2,10 +2,10 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayes_decide.core.labels import alignment, as_labels
 from bayes_decide.core.options import check_count
@@ -28,10 +28,10 @@ class NormalInverseWishart:
     entry on the diagonal of `scale`, or that diagonal's mean.
     """
 
-    mean: Any
+    mean: ArrayLike
     kappa: float
     nu: int
-    scale: Any
+    scale: ArrayLike
 
 
 def given_prior(given: NormalInverseWishart, features: Labels, form: Form) -> Prior:
@@ -53,7 +53,7 @@ def given_prior(given: NormalInverseWishart, features: Labels, form: Form) -> Pr
     return Prior(mean + np.zeros(width), float(given.kappa), float(given.nu), scale)
 
 
-def _in_order(values: Any, features: Labels) -> Floats:
+def _in_order(values: ArrayLike | pd.Series | pd.DataFrame, features: Labels) -> Floats:
     array = np.asarray(values, dtype=np.float64)
     if isinstance(values, pd.Series | pd.DataFrame):
         for axis, labels in enumerate(values.axes):

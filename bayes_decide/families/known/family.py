@@ -31,7 +31,7 @@ from bayes_decide.families.queries.shape import NO_NORMALS
 class Known(Family):
     """The family behind `BayesClassifier.from_distributions`. Fitting it changes only the class prior."""
 
-    def __init__(self, distributions: Mapping[Any, Any]) -> None:
+    def __init__(self, distributions: Mapping[Any, object]) -> None:
         self.distributions = distributions
 
     def fit(self, rows: Training) -> Density:
@@ -46,7 +46,7 @@ class Known(Family):
 
 @dataclass(frozen=True, eq=False)
 class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidence, HasNormals, HasCdf, NamesMethod):
-    distributions: tuple[Any, ...]
+    distributions: tuple[object, ...]
 
     title = "a known distribution"
     holds_rows = False

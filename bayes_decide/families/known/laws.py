@@ -3,15 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.probability import as_distributions
-from bayes_decide.core.types import Table, Vector
+from bayes_decide.core.types import Array, Table, Vector
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
+
+    from bayes_decide.inference.fixed import Functions
 
 
 class Law(ABC):
@@ -62,7 +67,7 @@ class _Scipy(Law):
                 distribution.loc[None], distribution.shape[None], np.ones(1), np.array([distribution.df])
             )
 
-    def _draw(self, n: int, rng: np.random.Generator) -> Any:
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
         if hasattr(self.distribution, "rvs"):
             shape = np.shape(self.distribution.support()[0]) if hasattr(self.distribution, "support") else ()
             return np.asarray(self.distribution.rvs(size=(n, *shape) if shape else n, random_state=rng))
@@ -81,7 +86,9 @@ class _Scipy(Law):
 
 
 class _PyMC(Law):
-    def __init__(self, distribution: Any) -> None:
+    """A variable from `.dist()`, with all its parameters fixed."""
+
+    def __init__(self, distribution: "TensorVariable") -> None:
         from bayes_decide.inference import fixed
 
         self.distribution, self.discrete = distribution, not distribution.dtype.startswith("float")
@@ -89,11 +96,11 @@ class _PyMC(Law):
         if (parts := fixed.elliptical_parts(distribution)) is not None:
             self.ellipsoid = Ellipsoids(parts[0][None], parts[1][None], np.ones(1), parts[2])
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_functions"}
 
     @cached_property
-    def _functions(self) -> Any:
+    def _functions(self) -> "Functions":
         from bayes_decide.inference.fixed import Functions
 
         return Functions(self.distribution)
@@ -111,7 +118,9 @@ class _PyMC(Law):
 
 
 class _Mixture(Law):
-    def __init__(self, parts: Sequence[tuple[float, Any]]) -> None:
+    """A list of (weight, distribution) pairs."""
+
+    def __init__(self, parts: Sequence[tuple[float, object]]) -> None:
         self.weight = as_distributions(np.array([float(weight) for weight, _ in parts]), "A mixture's weight")
         self.parts = as_laws(part for _, part in parts)
         self.width, self.discrete = self.parts[0].width, self.parts[0].discrete
@@ -127,7 +136,7 @@ class _Mixture(Law):
         return np.column_stack([part.cdf(values) for part in self.parts]) @ self.weight
 
 
-def _as_law(distribution: Any) -> Law:
+def _as_law(distribution: object) -> Law:
     if isinstance(distribution, list | tuple) and all(isinstance(part, list | tuple) for part in distribution):
         return _Mixture(distribution)
     if hasattr(distribution, "owner"):
@@ -140,7 +149,7 @@ def _as_law(distribution: Any) -> Law:
     )
 
 
-def as_laws(distributions: Iterable[Any]) -> list[Law]:
+def as_laws(distributions: Iterable[object]) -> list[Law]:
     laws = [_as_law(distribution) for distribution in distributions]
     if len({(law.width, law.discrete) for law in laws}) != 1:
         raise ValueError("The distributions must share their number of dimensions, and be all discrete or none.")

@@ -1,9 +1,9 @@
 """Gaussian mixtures for each state, by EM or by NUTS."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import xarray as xr
@@ -64,7 +64,7 @@ class Mixture(NumericFamily):
         restarts: int = 10,
         max_rounds: int = 2000,
         tolerance: float = 1e-9,
-        sampler_options: Mapping[str, Any] | None = None,
+        sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.components = components
         self.covariance = covariance
@@ -100,9 +100,9 @@ class Mixture(NumericFamily):
             if self.inference == "em":
                 return fitted
             counts = [len(mixture.weight) for mixture in fitted.mixtures]
-        return pymc_family(counts, self.covariance, rows, self.sampler_options).fit_numeric(rows)
+        return pymc_family(cast(list[int], counts), self.covariance, rows, self.sampler_options).fit_numeric(rows)
 
-    def fit_em(self, rows: Training, counts: list[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
+    def fit_em(self, rows: Training, counts: Sequence[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
         mixtures, regularized = [], []
         for state, (count, reference) in enumerate(zip(counts, shrunk_normals(rows)[1], strict=True)):
             state_rows = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
@@ -170,7 +170,9 @@ class _Continued(NumericFamily):
         return replace(fitted, restarts=self.mixture.restarts)
 
 
-def pymc_family(counts: list[Any], form: Form, rows: Training, options: Mapping[str, Any] | None = None) -> PyMCModel:
+def pymc_family(
+    counts: Sequence[int], form: Form, rows: Training, options: Mapping[str, object] | None = None
+) -> PyMCModel:
     spread = np.nanstd(rows.x, axis=0)
     relative = spread.mean() / spread if form == "spherical" else np.ones(len(spread))
     functions = {
@@ -191,7 +193,7 @@ class EmMixture(Density, Samples, HasComponents, LeavesOut, HasPosterior, HasPyM
     holds_rows = False
 
     @property
-    def _counts(self) -> list[int | None]:
+    def _counts(self) -> list[int]:
         return [len(mixture.weight) for mixture in self.mixtures]
 
     @property

@@ -1,12 +1,15 @@
 """The Gaussian mixture as a PyMC model of standardized columns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayes_decide.families.gaussian.conjugate import Form
 from bayes_decide.inference.declaring import feature_dim, scale_root
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class MixtureFunction:
     relative_spread: tuple[float, ...]
     """What makes a sphere in the data's own units, for each standardized column."""
 
-    def __call__(self, x: Any) -> None:
+    def __call__(self, x: "TensorVariable") -> None:
         import pymc as pm
 
         width, count = x.type.shape[1], self.components

@@ -2,9 +2,10 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayes_decide.core.types import Codes, Label, Vector
 
@@ -22,7 +23,7 @@ class Bins:
     edges: Vector
 
     @classmethod
-    def given(cls, edges: Any, feature: Label) -> Self:
+    def given(cls, edges: ArrayLike, feature: Label) -> Self:
         values = np.asarray(edges, dtype=np.float64)
         if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all() or not (np.diff(values) > 0).all():
             raise ValueError(f"The bins of column {feature!r} must be two or more finite edges, in rising order.")

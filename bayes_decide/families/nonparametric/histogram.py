@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import alignment, as_labels
@@ -56,8 +57,13 @@ class Histogram(NumericFamily):
     use `NaiveBayes(default=Histogram())`.
     """
 
-    def __init__(self, bins: Any = "loo", *, spacing: Literal["count", "width"] = "count") -> None:
-        self.bins = bins
+    def __init__(
+        self,
+        bins: Literal["loo"] | int | ArrayLike | Mapping[Any, ArrayLike] = "loo",
+        *,
+        spacing: Literal["count", "width"] = "count",
+    ) -> None:
+        self.bins: Any = bins  # its forms are told apart by `np.isscalar`, which a type checker cannot follow
         self.spacing = spacing
 
     def check(self, rows: Training) -> None:
@@ -83,7 +89,7 @@ class Histogram(NumericFamily):
     def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
         return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
 
-    def _given_edges(self, rows: Training) -> list[Any]:
+    def _given_edges(self, rows: Training) -> list[ArrayLike]:
         if isinstance(self.bins, Mapping):
             alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
             return [self.bins[name] for name in rows.features]

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -45,7 +45,7 @@ class KernelDensity(NumericFamily):
 
     def __init__(
         self,
-        kernel: str | Callable[[Any], Any] = "gaussian",
+        kernel: str | Callable[[Floats], Floats] = "gaussian",
         *,
         bandwidth: float | Literal["loo", "scott", "silverman"] = "loo",
         whiten: bool = False,

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayes_decide.core.blocks import row_blocks, thread_count
 from bayes_decide.core.types import Codes, Floats, Mask, Table
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+    from sklearn.neighbors import NearestNeighbors
 
 _TREE_UP_TO = 6
 """Columns; beyond this a blocked matrix product beats a KD-tree."""
@@ -24,7 +28,7 @@ class NeighborSearch:
     units: Codes
 
     @cached_property
-    def _index(self) -> Any:
+    def _index(self) -> "KDTree | NearestNeighbors":
         if self.points.shape[1] <= _TREE_UP_TO:
             from scipy.spatial import KDTree
 

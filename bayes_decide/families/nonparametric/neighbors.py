@@ -1,6 +1,6 @@
 """Nearest neighbors, as a density and as a classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -30,6 +30,9 @@ from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
 from bayes_decide.families.numerics.folds import sample_positions
 from bayes_decide.families.numerics.patterns import by_pattern
 
+type Limits = Sequence[float] | Vector
+"""The (low, high) of one column."""
+
 _CANDIDATES = (1, 3, 5, 7, 9, 11, 15, 21, 25, 31, 41, 51, 71, 101, 151, 201)
 _TUNING_ROWS = 2000
 _QUADRATURE_POINTS = 1 << 16
@@ -49,7 +52,13 @@ class NearestNeighbors(NumericFamily):
     Rows that tie for the last place share it. A row with gaps finds its neighbors on its measured columns.
     """
 
-    def __init__(self, k: int | Literal["loo"] = "loo", *, scale: bool = True, domain: Any = None) -> None:
+    def __init__(
+        self,
+        k: int | Literal["loo"] = "loo",
+        *,
+        scale: bool = True,
+        domain: Limits | Mapping[Any, Limits] | None = None,
+    ) -> None:
         self.k = k
         self.scale = scale
         self.domain = domain

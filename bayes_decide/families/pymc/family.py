@@ -43,7 +43,7 @@ class PyMCModel(NumericFamily):
         target_accept: float = 0.85,
         progress_bar: bool = True,
         judge_densities: bool = False,
-        sampler_options: Mapping[str, Any] | None = None,
+        sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.function = function
         self.standardize = standardize

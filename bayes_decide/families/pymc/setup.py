@@ -1,7 +1,7 @@
 """A user's functions, and how rows are presented to them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class ModelSetup:
     probe_state: Codes
     built: dict[int, "Program"] = field(default_factory=dict, init=False, repr=False)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"built": {}}  # compiled code cannot be pickled, and is rebuilt on use
 
     @property

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.numeric import NumericFamily
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.inference.declaring import feature_dim, scale_root
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
 
 
 class StudentT(NumericFamily):
@@ -25,7 +28,7 @@ class StudentT(NumericFamily):
         chains: int = 4,
         target_accept: float = 0.85,
         progress_bar: bool = True,
-        sampler_options: Mapping[str, Any] | None = None,
+        sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.draws = draws
         self.tune = tune
@@ -40,7 +43,7 @@ class StudentT(NumericFamily):
 
 @dataclass(frozen=True)
 class StudentTFunction:
-    def __call__(self, x: Any) -> None:
+    def __call__(self, x: "TensorVariable") -> None:
         import pymc as pm
 
         feature = feature_dim(x)
