@@ -22,11 +22,34 @@ _KINDS = ("normal", "categorical", "bernoulli", "count")
 
 
 class NaiveBayes(NumericFamily):
-    """A conjugate model for each column, with its exact posterior.
+    """Columns that are independent given the state, each with a model of its own.
 
-    Text, category and boolean columns are categorical. `columns` maps a numeric column's name (or position,
-    in an array) to "normal", "count" (Poisson), "bernoulli" (0 or 1), "categorical" (number codes), any family
-    such as `bd.StudentT()`, or a PyMC function. `default` is for the numeric columns that it does not name.
+    The named kinds of column are conjugate, and have exact posteriors. Text, category and boolean columns are
+    always categorical.
+
+    Parameters
+    ----------
+    columns : mapping, optional
+        From a numeric column's name (or position, in an array) to its kind: "normal", "count" (Poisson),
+        "bernoulli" (0 or 1), "categorical" (number codes), any family such as `bd.StudentT()`, or a PyMC function.
+    default : str, family or function, default "normal"
+        The kind of the numeric columns that `columns` does not name.
+
+    Notes
+    -----
+    p(x | state) = Π p(xⱼ | state), over the columns j that were measured.
+
+    The "normal" columns are `Gaussian("diagonal")`. A count's rate has an exponential prior around the column's
+    mean, so its predictive is negative binomial. Categorical and Bernoulli columns have a uniform Dirichlet prior,
+    which adds one row to each level.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"links": [0, 1, 0, 4, 6, 5], "known_sender": [True, True, False, False, False, False]})
+    >>> y = ["ham", "ham", "ham", "spam", "spam", "spam"]
+    >>> clf = bd.BayesClassifier(bd.NaiveBayes({"links": "count"})).fit(X, y)
+    >>> clf.predict(pd.DataFrame({"links": [2, 2], "known_sender": [True, False]})).tolist()
+    ['ham', 'spam']
     """
 
     takes_unlabeled = True

@@ -15,11 +15,33 @@ from bayes_decide.families.contract import Density, Family
 
 
 class Transformed(NumericFamily):
-    """A family fitted to transformed columns. The Jacobian is added, so densities stay in the original units.
+    """A family fitted to transformed columns, with densities that stay in the original units.
 
-    `family` is anything that `model=` takes. `transform` is "log", "logit", "yeo-johnson" (its power is fitted), a
-    strictly monotone function of an array, or a mapping from some columns to those. `posterior_` and `to_pymc()`
-    describe the transformed columns.
+    Parameters
+    ----------
+    family : str, family or function, default "gaussian"
+        Anything that `model=` takes.
+    transform : {"yeo-johnson", "log", "logit"}, function or mapping, default "yeo-johnson"
+        "yeo-johnson" takes any number, and its power is fitted, from 0 to 2. "log" needs values above 0, and
+        "logit" values strictly between 0 and 1. A function takes an array, and must be strictly monotone. A
+        mapping gives one of these for some numeric columns, and leaves the others as they are.
+
+    Notes
+    -----
+    With z = g(x), the Jacobian is added: log p(x) = log p(z) + Σ log |g'(xⱼ)|, over the continuous columns j that
+    were measured. The slope and the inverse of your own function are found numerically.
+
+    `posterior_` and `to_pymc()` describe the transformed columns.
+
+    Examples
+    --------
+    On skewed rows, a Gaussian of the logarithm has a lower log loss than a Gaussian. The two can be compared, as
+    both are densities of x:
+
+    >>> x = np.random.default_rng(0).lognormal(size=(200, 1))
+    >>> models = [bd.Gaussian(), bd.Transformed("gaussian", "log")]
+    >>> [round(bd.DensityEstimator(model).fit(x[:100]).log_loss(x[100:]), 1) for model in models]
+    ?
     """
 
     def __init__(

@@ -27,13 +27,50 @@ from bayes_decide.inference.nuts import sample_model, sampler_settings
 class Gaussian(NumericFamily):
     """A multivariate normal for each state.
 
-    - `covariance`: "full" for each state, "shared" by all, "diagonal", or "spherical" (which depends on units).
-    - `prior`: "shrinkage" pulls each covariance towards the pooled one and its diagonal, as far as the evidence
-      favors. "flat" is improper and needs more rows than features. A `NormalInverseWishart` is used as given.
-    - `inference`: "exact" gives the Student-t predictive and independent draws, "nuts" samples the same PyMC
-      model, and "plugin" uses point estimates. Flat plug-ins are textbook QDA and LDA.
-    - `draws`: for each of four chains. By default 500, and fewer if the matrices would be very large.
-    - `sampler_options`: passed to `nutpie.sample`.
+    `model="gaussian"` is `Gaussian()`, and `model="lda"` is `Gaussian("shared")`.
+
+    Parameters
+    ----------
+    covariance : {"full", "shared", "diagonal", "spherical"}, default "full"
+        A matrix for each state, one matrix for all, a variance for each state and column, or one variance for each
+        state. "spherical" depends on the columns' units.
+    prior : {"shrinkage", "flat"} or NormalInverseWishart, default "shrinkage"
+        "shrinkage" pulls each covariance towards the pooled one and its diagonal, as far as the evidence favors.
+        "flat" is improper, and needs more rows than features. A `NormalInverseWishart` is used as given.
+    inference : {"exact", "nuts", "plugin"}, default "exact"
+        "exact" gives the Student-t predictive and independent draws, and "nuts" samples the same model in PyMC.
+        "plugin" uses point estimates, and has no draws. With the flat prior it is textbook QDA or LDA.
+    draws : int, optional
+        The posterior draws in each of four chains. By default 500, and fewer if exact draws of the matrices would
+        be very large.
+    sampler_options : mapping, optional
+        Passed to `nutpie.sample`. Used only by `inference="nuts"`.
+
+    Notes
+    -----
+    With a full covariance in p columns, each state's posterior is normal-inverse-Wishart(m, κ, ν, S). A new row
+    then has a multivariate Student-t density with ν - p + 1 degrees of freedom, center m and scale matrix
+    S (κ + 1) / (κ (ν - p + 1)).
+
+    Training rows with gaps enter a full or shared covariance through EM, which is approximate and gives a notice.
+    Under `inference="nuts"` they are integrated out exactly.
+
+    References
+    ----------
+    Gelman, A. et al. (2013). Bayesian Data Analysis, 3rd edition, section 3.6. CRC Press.
+
+    Examples
+    --------
+    Three rows leave a state's mean and variance uncertain. The exact predictive allows for that, and textbook LDA
+    does not:
+
+    >>> X, y = [[1.0], [2.0], [3.0], [5.0], [6.0], [7.0]], ["a", "a", "a", "b", "b", "b"]
+    >>> exact = bd.BayesClassifier(bd.Gaussian("shared")).fit(X, y)
+    >>> exact.predict_proba([[3.0]]).round(2).tolist()
+    ?
+    >>> textbook = bd.BayesClassifier(bd.Gaussian("shared", prior="flat", inference="plugin")).fit(X, y)
+    >>> textbook.predict_proba([[3.0]]).round(2).tolist()
+    ?
     """
 
     takes_unlabeled = True

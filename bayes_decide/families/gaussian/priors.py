@@ -20,12 +20,41 @@ _STRENGTHS = 32
 
 @dataclass(frozen=True, eq=False)
 class NormalInverseWishart:
-    """A fixed prior for every state: Σ ~ inverse-Wishart(nu, scale) and μ ~ Normal(mean, Σ / kappa).
+    """A fixed prior on every state's mean and covariance, for `Gaussian(prior=)`.
 
-    `mean` is a number or one for each numeric column. `scale` is a number, a diagonal or a matrix.
-    pandas objects are matched to the columns by name. `nu` is a whole number, as PyMC's Wishart requires.
-    Under diagonal or spherical covariance each variance is inverse-gamma(nu / 2, s / 2), where s is its
-    entry on the diagonal of `scale`, or that diagonal's mean.
+    Parameters
+    ----------
+    mean : float or array_like
+        The prior mean of μ: a number, or one for each numeric column. A Series is matched to the columns by name.
+    kappa : float
+        How many rows `mean` is worth. It must be above zero.
+    nu : int
+        The degrees of freedom: a whole number, as PyMC's Wishart requires. It must be at least the number of
+        numeric columns for a full or shared covariance, and otherwise at least 1.
+    scale : float or array_like
+        The scale matrix, which must be symmetric and positive definite: a multiple of the identity, a diagonal or
+        a matrix. A Series or DataFrame is matched to the columns by name.
+
+    Notes
+    -----
+    Σ ~ inverse-Wishart(nu, scale) and μ ~ Normal(mean, Σ / kappa). In p columns the prior mean of Σ is
+    scale / (nu - p - 1), if nu is above p + 1.
+
+    Under diagonal or spherical covariance each variance is inverse-gamma(nu / 2, s / 2), where s is its entry on
+    the diagonal of `scale`, or that diagonal's mean.
+
+    References
+    ----------
+    Gelman, A. et al. (2013). Bayesian Data Analysis, 3rd edition, section 3.6. CRC Press.
+
+    Examples
+    --------
+    A prior mean of 0 that is worth three rows, and three rows whose mean is 4, put the posterior mean halfway:
+
+    >>> prior = bd.NormalInverseWishart(mean=0, kappa=3, nu=4, scale=2)
+    >>> density = bd.DensityEstimator(bd.Gaussian(prior=prior), random_state=0).fit([[3.0], [4.0], [5.0]])
+    >>> round(float(density.posterior_["posterior"]["mu"].mean()), 1)
+    2.0
     """
 
     mean: ArrayLike

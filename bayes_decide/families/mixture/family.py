@@ -45,11 +45,43 @@ _FINALISTS = 2
 class Mixture(NumericFamily):
     """A mixture of Gaussians for each state.
 
-    - `components`: a number, a mapping from states to numbers, or "bic" to choose up to `max_components`.
-    - `covariance`: "full", "shared" by one state's components, "diagonal" or "spherical".
-    - `inference`: "em" is maximum likelihood from `restarts` starts, with no draws. A state whose likelihood
-      has no maximum is regularized, with a notice. "nuts" samples the PyMC model, with `sampler_options`.
-    - `max_rounds`, `tolerance`: EM stops when a round gains less log likelihood than this for each row.
+    Parameters
+    ----------
+    components : "bic", int or mapping, default "bic"
+        The number of components, or a mapping from every state to its number. "bic" adds components to each state
+        until two more in a row fail to lower the BIC.
+    covariance : {"full", "shared", "diagonal", "spherical"}, default "full"
+        The form of each component's covariance. "shared" is one matrix for all the components of one state.
+    inference : {"em", "nuts"}, default "em"
+        "em" is maximum likelihood, with no draws. A state whose likelihood has no maximum is regularized, with a
+        notice. "nuts" samples the PyMC model, after EM has chosen any number of components that is left to "bic".
+    max_components : int, default 8
+        The most components that "bic" tries.
+    restarts : int, default 10
+        How many k-means++ starts EM tries. Each runs briefly, and the best two are run to the end.
+    max_rounds : int, default 2000
+        The most rounds in that last run of EM.
+    tolerance : float, default 1e-9
+        EM stops when a round gains less log likelihood than this for each row.
+    sampler_options : mapping, optional
+        Passed to `nutpie.sample`. Used only by `inference="nuts"`.
+
+    Notes
+    -----
+    p(x | state) = Σ wₖ Normal(x | μₖ, Σₖ), over that state's components k.
+
+    References
+    ----------
+    Bishop, C. M. (2006). Pattern Recognition and Machine Learning, section 9.2. Springer.
+
+    Examples
+    --------
+    BIC finds the two clusters, and their shares of the rows:
+
+    >>> x = np.random.default_rng(0).normal(np.repeat([0, 10], [60, 40]))[:, None]
+    >>> density = bd.DensityEstimator(bd.Mixture(max_components=3, restarts=2)).fit(x)
+    >>> density.component_probability(x).mean(axis=0).round(2).tolist()
+    [0.6, 0.4]
     """
 
     takes_unlabeled = True

@@ -47,14 +47,35 @@ _EM_ROUNDS = 30
 
 
 class Histogram(NumericFamily):
-    """Joint bins over the numeric columns, shared by the states. An empty bin is unlikely, not impossible.
+    """Joint bins over the numeric columns, shared by the states.
 
-    - `bins`: "loo" picks the number for all columns by leave-one-out. Or a number; or edges, as one list for
-      every column or a mapping from columns to lists.
-    - `spacing`: "count" gives bins equal numbers of rows, and "width" equal widths.
+    Parameters
+    ----------
+    bins : "loo", int, array_like or mapping, default "loo"
+        "loo" picks one number of bins for all the columns, by leave-one-out likelihood. Or give that number. Or
+        give rising edges: one list for all the columns, a list for each, or a mapping from every column to a list.
+    spacing : {"count", "width"}, default "count"
+        Whether a column's bins have equal numbers of rows or equal widths. Not used if edges are given.
 
-    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more,
-    use `NaiveBayes(default=Histogram())`.
+    Notes
+    -----
+    Each state's cell probabilities have a Dirichlet prior, so an empty bin is unlikely, not impossible. A cell
+    with n of the state's N rows has the probability (n + a) / (N + A), where a is its prior count and A is the sum
+    of those. In one column a is 1 for a bin and 1/2 for a tail. More columns share the same total.
+
+    A bin holds its lower edge, and the last its upper edge too. The density is constant within a bin. Beyond each
+    end is a tail, in which it falls as w / (w + d)² at a distance d, where w is the mean width of a bin.
+
+    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more, use
+    `NaiveBayes(default=Histogram())`.
+
+    Examples
+    --------
+    Three of four rows are in the first bin and none is in the second, so they get (3 + 1) / 8 and (0 + 1) / 8:
+
+    >>> density = bd.DensityEstimator(bd.Histogram([0, 1, 2, 3])).fit([[0.2], [0.5], [0.7], [2.5]])
+    >>> np.exp(density.score_samples([[0.5], [1.5]])).round(3).tolist()
+    [0.5, 0.125]
     """
 
     def __init__(

@@ -36,11 +36,38 @@ _PAIRS_A_BLOCK = 4_000_000
 class KernelDensity(NumericFamily):
     """A kernel on every training row.
 
-    - `kernel`: "gaussian", "epanechnikov" (radial), "parzen" (a cube whose side is the bandwidth), or a function
-      of an array of distances in one column, which is normalized and multiplied over the columns.
-    - `bandwidth`: "scott" or "silverman" for each state's rule of thumb; "loo" for the multiple of Scott's with
-      the best leave-one-out likelihood; or a number, in the data's own units.
-    - `whiten`: shape the kernel by the state's whole covariance, not just by each column's spread.
+    Parameters
+    ----------
+    kernel : {"gaussian", "epanechnikov", "parzen"} or function, default "gaussian"
+        "epanechnikov" is radial, and "parzen" is a cube whose side is the bandwidth. A function takes an array of
+        signed distances in one column, in bandwidths. It is normalized, and multiplied over the columns.
+    bandwidth : {"loo", "scott", "silverman"} or float, default "loo"
+        "scott" and "silverman" are rules of thumb for each state. "loo" is the multiple of Scott's, from 1/16 to 4,
+        with the best leave-one-out likelihood. A number is used for every column, in the data's own units.
+    whiten : bool, default False
+        Shape the kernel by the state's whole covariance, not just by each column's spread. It needs the "gaussian"
+        or "epanechnikov" kernel, and a bandwidth that is not a number.
+
+    Notes
+    -----
+    For a state with n rows xᵢ in d columns and one bandwidth h, p(x) = Σ K((x - xᵢ) / h) / (n h^d). Scott's rule
+    gives the kernel n^(-1 / (d + 4)) times each column's standard deviation. Silverman's has n (d + 2) / 4 in
+    place of n.
+
+    Posterior draws are the Bayesian bootstrap: Dirichlet weights on the kernels. A gap in a training row is put at
+    its expected value, with a notice.
+
+    References
+    ----------
+    Silverman, B. W. (1986). Density Estimation for Statistics and Data Analysis. Chapman and Hall.
+
+    Examples
+    --------
+    A window of width 2 around 1 holds three of the four rows, so the density there is 3 / (4 × 2):
+
+    >>> density = bd.DensityEstimator(bd.KernelDensity("parzen", bandwidth=2)).fit([[0.5], [1.0], [1.5], [4.0]])
+    >>> np.exp(density.score_samples([[1.0], [4.0]])).round(3).tolist()
+    [0.375, 0.125]
     """
 
     def __init__(

@@ -40,16 +40,39 @@ _MOST_NORMALIZED = 4
 
 
 class NearestNeighbors(NumericFamily):
-    """P(state | x) is the state's share of the K nearest rows, smoothed by one row so that none is zero.
+    """Each state's share of the K nearest rows, smoothed by one row so that none is zero.
 
-    The density K / (N V) is improper: it does not integrate to one, and cannot be sampled or compared.
+    Parameters
+    ----------
+    k : "loo" or int, default "loo"
+        The number of neighbors, at least 2 if there is a `domain`. "loo" picks the number of least leave-one-out
+        log loss, or with no states the square root of the number of rows.
+    scale : bool, default True
+        Measure each column in standard deviations. False is plain Euclidean distance.
+    domain : (float, float) or mapping, optional
+        A finite (low, high) around all the training values, or a mapping from every column to one. Each state's
+        density is then normalized over that box, by quadrature in up to four columns, and is zero outside it.
 
-    - `k`: a number, or "loo" for the least leave-one-out log loss (with no states, the square root of the rows).
-    - `scale`: measure each column in standard deviations. False is plain Euclidean distance.
-    - `domain`: (low, high), or a mapping from columns to those. Each state's density is then normalized over
-      that box, by quadrature in up to four columns, and is zero outside it.
+    Notes
+    -----
+    If a state has v of the K nearest rows and the share s of all N rows, P(state | x) = (v + s) / (K + 1) when the
+    class prior is those shares. Rows that tie for the last place share it. A row with gaps finds its neighbors on
+    its measured columns.
 
-    Rows that tie for the last place share it. A row with gaps finds its neighbors on its measured columns.
+    The density is K / (N V), where V is the volume of the ball that reaches the Kth neighbor. Without a `domain`
+    it is improper: it does not integrate to one, and cannot be sampled or compared.
+
+    References
+    ----------
+    Duda, R. O., Hart, P. E. and Stork, D. G. (2001). Pattern Classification, 2nd edition, chapter 4. Wiley.
+
+    Examples
+    --------
+    Two of the three rows nearest to 3.4 are "a", which gives it (2 + 0.5) / (3 + 1):
+
+    >>> X, y = [[1.0], [2.0], [3.0], [5.0], [6.0], [7.0]], ["a", "a", "a", "b", "b", "b"]
+    >>> bd.BayesClassifier(bd.NearestNeighbors(3)).fit(X, y).predict_proba([[3.4]]).round(3).tolist()
+    [[0.625, 0.375]]
     """
 
     def __init__(

@@ -23,13 +23,50 @@ from bayes_decide.inference.structure import probe_rows
 class PyMCModel(NumericFamily):
     """A function that declares priors and observes `x`, sampled by nutpie.
 
-    `function` is `f(x)` for a separate model of each state, `f(x, state)` for one model of them all, or a
-    mapping from each state to its own `f(x)`. `x` holds the numeric columns; categorical ones stay beside it.
+    Parameters
+    ----------
+    function : function or mapping
+        `f(x)` for a separate model of each state, `f(x, state)` for one model of them all, or a mapping from each
+        state to its own `f(x)`. `x` holds the numeric columns; categorical ones are modeled beside it. For a
+        `BayesRegressor` it is `f(x, t)`, which observes `t`.
+    standardize : bool, default False
+        Show the function columns of mean 0 and spread 1, and add the Jacobian to its densities.
+    draws : int, default 500
+        The draws that each chain keeps, at least 4.
+    tune : int, default 500
+        The warm-up steps of each chain, which are discarded.
+    chains : int, default 4
+        The number of chains.
+    target_accept : float, default 0.85
+        The acceptance rate that the step size is tuned to. Raise it if draws diverge.
+    progress_bar : bool, default True
+        Show nutpie's progress.
+    judge_densities : bool, default False
+        Judge convergence on the densities of training rows. Use it for parameters that the likelihood does not
+        identify, such as factor loadings. Mixtures are always judged so.
+    sampler_options : mapping, optional
+        Further arguments for `nutpie.sample`, which override those above. The seed is not among them: it comes
+        from the estimator's `random_state`.
 
-    - `standardize`: show the function columns of mean 0 and spread 1, and add the Jacobian to its densities.
-    - `draws`, `tune`, `chains`, `target_accept`, `progress_bar` and any other `sampler_options` go to nutpie.
-    - `judge_densities`: judge convergence on the densities of training rows, for parameters that the
-      likelihood does not identify, such as factor loadings. Mixtures are always judged so.
+    Notes
+    -----
+    A new row's density is the mean of p(x | state, θ) over the draws of θ. It is averaged before it is normalized
+    over the states.
+
+    The function runs inside a `pm.Model` that has the dimensions `feature`, `state` and `obs`, and must observe
+    each column exactly once. A model that would score new rows wrongly raises `ModelError` before sampling.
+    `check_model` runs those checks alone.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> def laplace(x):
+    ...     pm.Laplace("rows", mu=pm.Normal("center", 0, 5, dims="feature"), b=1, observed=x)
+    >>> y = np.repeat([0, 1], 20)
+    >>> X = np.random.default_rng(0).laplace(4 * y)[:, None]
+    >>> clf = bd.BayesClassifier(bd.PyMCModel(laplace, progress_bar=False), random_state=0).fit(X, y)
+    >>> clf.predict([[0.5], [3.5]]).tolist()
+    [0, 1]
     """
 
     def __init__(

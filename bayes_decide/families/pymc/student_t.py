@@ -17,7 +17,42 @@ if TYPE_CHECKING:
 class StudentT(NumericFamily):
     """A multivariate Student-t for each state, with the weight of its tails learned, sampled by NUTS.
 
-    Its parameters `center`, `spread` and `nu` describe the standardized columns. The options go to nutpie.
+    Outliers move it far less than they move a Gaussian.
+
+    Parameters
+    ----------
+    draws : int, default 500
+        The draws that each chain keeps, at least 4.
+    tune : int, default 500
+        The warm-up steps of each chain, which are discarded.
+    chains : int, default 4
+        The number of chains.
+    target_accept : float, default 0.85
+        The acceptance rate that the step size is tuned to. Raise it if draws diverge.
+    progress_bar : bool, default True
+        Show nutpie's progress.
+    sampler_options : mapping, optional
+        Further arguments for `nutpie.sample`, which override those above. The seed is not among them: it comes
+        from the estimator's `random_state`.
+
+    Notes
+    -----
+    The parameters `center`, `spread` and `nu` describe the standardized columns. Their priors are Normal(0, 2.5)
+    for each center, inverse-gamma(1, 0.2) for each spread, and gamma with shape 2 and rate 0.1 for the degrees of
+    freedom `nu`. The correlations are LKJ(2).
+
+    References
+    ----------
+    Gelman, A. et al. (2013). Bayesian Data Analysis, 3rd edition, chapter 17. CRC Press.
+
+    Examples
+    --------
+    One wild row pulls the mean to about 1, but the fitted density still peaks near 0:
+
+    >>> x = np.append(np.random.default_rng(0).normal(size=30), 35)[:, None]
+    >>> density = bd.DensityEstimator(bd.StudentT(progress_bar=False), random_state=0).fit(x)
+    >>> int(density.score_samples([[0.0], [1.0], [2.0]]).argmax())
+    0
     """
 
     def __init__(

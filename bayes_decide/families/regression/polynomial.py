@@ -27,10 +27,37 @@ _NOISE_DOF = 1.0
 
 
 class Polynomial(BaseEstimator):  # type: ignore[misc]
-    """A polynomial in the features, of total degree `degree`, with normal noise.
+    """A polynomial in the features with normal noise, for `BayesRegressor`.
 
-    Under `prior="shrinkage"` a term of degree d has the prior variance σ² τ ρ^d, and the evidence chooses τ and ρ,
-    so a degree that is too high does little harm. `prior="flat"` is least squares.
+    Parameters
+    ----------
+    degree : int, default 1
+        The highest total degree of a term, so 2 adds squares and products of pairs. There may be at most 2,000
+        terms.
+    prior : {"shrinkage", "flat"}, default "shrinkage"
+        "shrinkage" pulls the terms towards zero as far as the evidence favors, so a degree that is too high does
+        little harm. "flat" is least squares, and needs rows that determine every term.
+
+    Notes
+    -----
+    t = Σ wⱼ φⱼ(x) + Normal(0, σ²). The terms φ are products of Legendre polynomials, with each column's training
+    range mapped to -1..1, so the coefficients in `posterior_` are not those of plain powers.
+
+    Under `prior="shrinkage"` a term of degree d ≥ 1 has the prior variance σ² τ ρ^d, and the evidence chooses τ
+    and ρ from a grid. The posterior is conjugate, and the predictive is a Student-t.
+
+    References
+    ----------
+    Bishop, C. M. (2006). Pattern Recognition and Machine Learning, sections 3.3 and 3.5. Springer.
+
+    Examples
+    --------
+    Degree 6 is more than these noisy rows of t = x² need, and the fit still follows the parabola:
+
+    >>> x = np.linspace(-3, 3, 40)
+    >>> t = x**2 + np.random.default_rng(0).normal(0, 0.1, 40)
+    >>> bd.BayesRegressor(bd.Polynomial(6)).fit(x[:, None], t).predict([[1.0], [2.0]]).round(1).tolist()
+    [1.0, 4.0]
     """
 
     def __init__(self, degree: int = 1, *, prior: Literal["shrinkage", "flat"] = "shrinkage") -> None:

@@ -22,15 +22,38 @@ _GAUSSIAN_ROWS = 10
 
 
 class Stack(Family):
-    """Closed-form members, pooled with weights that are fitted on their leave-one-out scores: `model="auto"`.
+    """Closed-form members, pooled with weights that are fitted on their leave-one-out scores.
 
-    The members are Student-t Gaussians, kernel densities and Gaussians in a kernel's feature space, each on raw
-    and on Yeo-Johnson columns, and a histogram of each column. The joint is p_ref(x) P(state | x), where p_ref is
-    a normalized mixture of proper members. A gap is integrated out over p_ref, by a fixed quadrature.
+    This is `model="auto"`. The members are Student-t Gaussians, kernel densities and Gaussians in a kernel's
+    feature space, each on raw and on Yeo-Johnson columns, and a histogram of each column. The fitted estimator's
+    `members_` gives their weights.
 
-    - `kernel_rows`, `weight_rows`: the most rows that kernels sit on, and that the weights are fitted on.
-      The Gaussians and the histograms use all the rows.
-    - `draws`: intervals come from this many refits to half of the `weight_rows`, made on first use.
+    Parameters
+    ----------
+    kernel_rows : int, default 2000
+        The most rows that kernels sit on. The Gaussians and the histograms use all the rows.
+    weight_rows : int, default 10000
+        The most rows that the weights are fitted on.
+    draws : int, default 40
+        Intervals come from this many refits to half of the `weight_rows`, made on first use.
+
+    Notes
+    -----
+    The members' log probabilities are compressed and pooled log-linearly into P(state | x), with ridge-penalized
+    weights that are not negative. Weights that do not carry over to other folds are shrunk away.
+
+    The joint is p_ref(x) P(state | x), where p_ref is a normalized mixture of proper members: two Gaussians and a
+    kernel density. It integrates to one, and each state's density does so only roughly. A gap is integrated out
+    over p_ref, by a fixed quadrature.
+
+    Examples
+    --------
+    The state is whether two columns have the same sign, which no straight boundary can tell:
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> clf = bd.BayesClassifier(bd.Stack()).fit(X, X[:, 0] * X[:, 1] > 0)
+    >>> clf.predict([[1, 1], [-1, -1], [1, -1], [-1, 1]]).tolist()
+    [True, True, False, False]
     """
 
     recipe: Recipe = DEFAULT_RECIPE
