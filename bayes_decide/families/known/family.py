@@ -31,7 +31,7 @@ from bayes_decide.families.queries.shape import NO_NORMALS
 class Known(Family):
     """The family behind `BayesClassifier.from_distributions`. Fitting it changes only the class prior."""
 
-    def __init__(self, distributions: Mapping[Any, Any]) -> None:
+    def __init__(self, distributions: Mapping[Any, object]) -> None:
         self.distributions = distributions
 
     def fit(self, rows: Training) -> Density:
@@ -46,7 +46,7 @@ class Known(Family):
 
 @dataclass(frozen=True, eq=False)
 class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidence, HasNormals, HasCdf, NamesMethod):
-    distributions: tuple[Any, ...]
+    distributions: tuple[object, ...]
 
     title = "a known distribution"
     holds_rows = False
@@ -60,9 +60,9 @@ class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidenc
         return "exact (known distributions)"
 
     def log_likelihood(self, x: Table) -> Table:
-        table, some = np.zeros((len(x), len(self.laws))), ~np.isnan(x).all(axis=1)
-        if some.any():
-            table[some] = np.column_stack([law.log_density(x[some]) for law in self.laws])
+        table, has_values = np.zeros((len(x), len(self.laws))), ~np.isnan(x).all(axis=1)
+        if has_values.any():
+            table[has_values] = np.column_stack([law.log_density(x[has_values]) for law in self.laws])
         if np.isnan(table).any():
             raise ValueError("A distribution gave NaN. Check its parameters: a scale must be above zero, say.")
         return table

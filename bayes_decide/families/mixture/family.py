@@ -1,9 +1,9 @@
 """Gaussian mixtures for each state, by EM or by NUTS."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import xarray as xr
@@ -45,11 +45,43 @@ _FINALISTS = 2
 class Mixture(NumericFamily):
     """A mixture of Gaussians for each state.
 
-    - `components`: a number, a mapping from states to numbers, or "bic" to choose up to `max_components`.
-    - `covariance`: "full", "shared" by one state's components, "diagonal" or "spherical".
-    - `inference`: "em" is maximum likelihood from `restarts` starts, with no draws. A state whose likelihood
-      has no maximum is regularized, with a notice. "nuts" samples the PyMC model, with `sampler_options`.
-    - `max_rounds`, `tolerance`: EM stops when a round gains less log likelihood than this for each row.
+    Parameters
+    ----------
+    components : "bic", int or mapping, default "bic"
+        The number of components, or a mapping from every state to its number. "bic" adds components to each state
+        until two more in a row fail to lower the BIC.
+    covariance : {"full", "shared", "diagonal", "spherical"}, default "full"
+        The form of each component's covariance. "shared" is one matrix for all the components of one state.
+    inference : {"em", "nuts"}, default "em"
+        "em" is maximum likelihood, with no draws. A state whose likelihood has no maximum is regularized, with a
+        notice. "nuts" samples the PyMC model, after EM has chosen any number of components that is left to "bic".
+    max_components : int, default 8
+        The most components that "bic" tries.
+    restarts : int, default 10
+        How many k-means++ starts EM tries. Each runs briefly, and the best two are run to the end.
+    max_rounds : int, default 2000
+        The most rounds in that last run of EM.
+    tolerance : float, default 1e-9
+        EM stops when a round gains less log likelihood than this for each row.
+    sampler_options : mapping, optional
+        Passed to `nutpie.sample`. Used only by `inference="nuts"`.
+
+    Notes
+    -----
+    p(x | state) = Σ wₖ Normal(x | μₖ, Σₖ), over that state's components k.
+
+    References
+    ----------
+    Bishop, C. M. (2006). Pattern Recognition and Machine Learning, section 9.2. Springer.
+
+    Examples
+    --------
+    BIC finds the two clusters, and their shares of the rows:
+
+    >>> x = np.random.default_rng(0).normal(np.repeat([0, 10], [60, 40]))[:, None]
+    >>> density = bd.DensityEstimator(bd.Mixture(max_components=3, restarts=2)).fit(x)
+    >>> density.component_probability(x).mean(axis=0).round(2).tolist()
+    [0.6, 0.4]
     """
 
     takes_unlabeled = True
@@ -64,7 +96,7 @@ class Mixture(NumericFamily):
         restarts: int = 10,
         max_rounds: int = 2000,
         tolerance: float = 1e-9,
-        sampler_options: Mapping[str, Any] | None = None,
+        sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.components = components
         self.covariance = covariance
@@ -100,15 +132,15 @@ class Mixture(NumericFamily):
             if self.inference == "em":
                 return fitted
             counts = [len(mixture.weight) for mixture in fitted.mixtures]
-        return pymc_family(counts, self.covariance, rows, self.sampler_options).fit_numeric(rows)
+        return pymc_family(cast(list[int], counts), self.covariance, rows, self.sampler_options).fit_numeric(rows)
 
-    def fit_em(self, rows: Training, counts: list[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
+    def fit_em(self, rows: Training, counts: Sequence[int | None], starts: tuple[Components, ...] = ()) -> "EmMixture":
         mixtures, regularized = [], []
         for state, (count, reference) in enumerate(zip(counts, shrunk_normals(rows)[1], strict=True)):
-            own = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
-            if not len(own.x) or np.isnan(own.x).all(axis=0).any():
+            state_rows = rows.rows((rows.state == state) & ~np.isnan(rows.x).all(axis=1))
+            if not len(state_rows.x) or np.isnan(state_rows.x).all(axis=0).any():
                 raise ValueError(f"State {rows.states[state]!r} never has some column measured. Use model='gaussian'.")
-            em = Em(own.x, own.row_weight, self.covariance, reference)
+            em = Em(state_rows.x, state_rows.row_weight, self.covariance, reference)
             best = self._search(em, count, starts[state : state + 1])
             if best is None:
                 regularized.append(rows.states[state])
@@ -170,11 +202,14 @@ class _Continued(NumericFamily):
         return replace(fitted, restarts=self.mixture.restarts)
 
 
-def pymc_family(counts: list[Any], form: Form, rows: Training, options: Mapping[str, Any] | None = None) -> PyMCModel:
+def pymc_family(
+    counts: Sequence[int], form: Form, rows: Training, options: Mapping[str, object] | None = None
+) -> PyMCModel:
     spread = np.nanstd(rows.x, axis=0)
     relative = spread.mean() / spread if form == "spherical" else np.ones(len(spread))
     functions = {
-        s: MixtureFunction(n, form, tuple(relative.tolist())) for s, n in zip(rows.states, counts, strict=True)
+        state: MixtureFunction(count, form, tuple(relative.tolist()))
+        for state, count in zip(rows.states, counts, strict=True)
     }
     return PyMCModel(functions, standardize=True, target_accept=0.9, sampler_options=options)
 
@@ -190,7 +225,7 @@ class EmMixture(Density, Samples, HasComponents, LeavesOut, HasPosterior, HasPyM
     holds_rows = False
 
     @property
-    def _counts(self) -> list[int | None]:
+    def _counts(self) -> list[int]:
         return [len(mixture.weight) for mixture in self.mixtures]
 
     @property

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import alignment, as_labels
@@ -45,6 +46,91 @@ MOST_CELLS = 100_000
 _EM_ROUNDS = 30
 
 
+class Histogram(NumericFamily):
+    """Joint bins over the numeric columns, shared by the states.
+
+    Parameters
+    ----------
+    bins : "loo", int, array_like or mapping, default "loo"
+        "loo" picks one number of bins for all the columns, by leave-one-out likelihood. Or give that number. Or
+        give rising edges: one list for all the columns, a list for each, or a mapping from every column to a list.
+    spacing : {"count", "width"}, default "count"
+        Whether a column's bins have equal numbers of rows or equal widths. Not used if edges are given.
+
+    Notes
+    -----
+    Each state's cell probabilities have a Dirichlet prior, so an empty bin is unlikely, not impossible. A cell
+    with n of the state's N rows has the probability (n + a) / (N + A), where a is its prior count and A is the sum
+    of those. In one column a is 1 for a bin and 1/2 for a tail. More columns share the same total.
+
+    A bin holds its lower edge, and the last its upper edge too. The density is constant within a bin. Beyond each
+    end is a tail, in which it falls as w / (w + d)² at a distance d, where w is the mean width of a bin.
+
+    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more, use
+    `NaiveBayes(default=Histogram())`.
+
+    Examples
+    --------
+    Three of four rows are in the first bin and none is in the second, so they get (3 + 1) / 8 and (0 + 1) / 8:
+
+    >>> density = bd.DensityEstimator(bd.Histogram([0, 1, 2, 3])).fit([[0.2], [0.5], [0.7], [2.5]])
+    >>> np.exp(density.score_samples([[0.5], [1.5]])).round(3).tolist()
+    [0.5, 0.125]
+    """
+
+    def __init__(
+        self,
+        bins: Literal["loo"] | int | ArrayLike | Mapping[Any, ArrayLike] = "loo",
+        *,
+        spacing: Literal["count", "width"] = "count",
+    ) -> None:
+        self.bins: Any = bins  # its forms are told apart by `np.isscalar`, which a type checker cannot follow
+        self.spacing = spacing
+
+    def check(self, rows: Training) -> None:
+        check_choice("spacing", self.spacing, ("count", "width"))
+        if isinstance(self.bins, str):
+            check_choice("bins, if not a number or edges,", self.bins, ("loo",))
+        elif np.isscalar(self.bins):
+            check_count("bins", self.bins)
+
+    def screened(self, rows: Training) -> Redundant:
+        return super().screened(rows) if np.isscalar(self.bins) else Redundant.none()
+
+    def fit_numeric(self, rows: Training) -> Density:
+        if not np.isscalar(self.bins):
+            edges = self._given_edges(rows)
+            return HistogramDensity.fit(
+                tuple(Bins.given(column_edges, name) for column_edges, name in zip(edges, rows.features, strict=True)),
+                rows,
+            )
+        count = self._choose(rows.rows(sample_positions(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
+        return HistogramDensity.fit(self._axes(rows, count), rows)
+
+    def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
+        return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
+
+    def _given_edges(self, rows: Training) -> list[ArrayLike]:
+        if isinstance(self.bins, Mapping):
+            alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
+            return [self.bins[name] for name in rows.features]
+        if len(self.bins) and np.ndim(self.bins[0]) and len(self.bins) == len(rows.features):
+            return list(self.bins)
+        return [self.bins] * len(rows.features)
+
+    def _choose(self, rows: Training) -> int:
+        def score(count: int) -> float:
+            left_out = HistogramDensity.fit(self._axes(rows, count), rows).left_out(rows)
+            return round(float(rows.at_true_state(left_out.log_likelihood).sum()), 3)
+
+        # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
+        most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
+        width = rows.x.shape[1]
+        return max(
+            [count for count in _CANDIDATES if count <= most and (count + 2) ** width <= MOST_CELLS] or [2], key=score
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class HistogramDensity(
     ClosedForm, Samples, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence, NamesMethod
@@ -71,9 +157,9 @@ class HistogramDensity(
         fitted = cls(axes, np.zeros(shape), rows.column_seed, draws)
         seen = []
         for chosen, columns in by_pattern(rows.x):
-            own = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
-            cell = rows.state[chosen] * np.prod(own[1:]) + fitted.cells(rows.x[chosen], columns)
-            seen.append((columns, np.bincount(cell, minlength=np.prod(own)).reshape(own)))
+            marginal_shape = [size if place - 1 in columns or not place else 1 for place, size in enumerate(shape)]
+            cell = rows.state[chosen] * np.prod(marginal_shape[1:]) + fitted.cells(rows.x[chosen], columns)
+            seen.append((columns, np.bincount(cell, minlength=np.prod(marginal_shape)).reshape(marginal_shape)))
         incomplete = any(len(columns) < len(axes) for columns, _ in seen)
         for _ in range(_EM_ROUNDS if incomplete else 1):  # a row with gaps is shared among the cells that it may be in
             mass = fitted.counts + fitted.concentration
@@ -99,7 +185,7 @@ class HistogramDensity(
     @cached_property
     def _drawn(self) -> Floats:
         rng, mass = np.random.default_rng(self.seed), self.counts + self.concentration
-        draws = np.stack([rng.dirichlet(own.ravel(), self.draw_count) for own in mass], axis=1)
+        draws = np.stack([rng.dirichlet(state_mass.ravel(), self.draw_count) for state_mass in mass], axis=1)
         return draws.reshape(self.draw_count, *mass.shape)
 
     def other_axes(self, columns: Codes) -> tuple[int, ...]:
@@ -116,8 +202,8 @@ class HistogramDensity(
 
     def _within(self, x: Table) -> Table:
         """Each row's log density given its cell, as a column."""
-        each = [axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)]
-        return np.column_stack(each).sum(axis=1, keepdims=True)
+        by_column = [axis.log_density_within(column) for axis, column in zip(self.axes, x.T, strict=True)]
+        return np.column_stack(by_column).sum(axis=1, keepdims=True)
 
     def _log_density(self, probability: Floats, x: Table) -> Floats:
         *leading, states = probability.shape[: -len(self.axes)]
@@ -142,16 +228,19 @@ class HistogramDensity(
         return "approximate (EM over missing values)" if self.incomplete else "exact"
 
     def left_out(self, rows: Training) -> LeftOut:
-        own = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
+        membership = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
         totals = self.counts.reshape(len(self.counts), -1).sum(axis=1) + self.concentration.sum()
-        totals, table = totals - (own if rows.groups is None else unit_sums(rows.groups, own)), np.zeros(own.shape)
+        totals, table = (
+            totals - (membership if rows.groups is None else unit_sums(rows.groups, membership)),
+            np.zeros(membership.shape),
+        )
         for chosen, columns in by_pattern(rows.x):
-            x, alike = rows.x[chosen], own[chosen]
+            x, removed = rows.x[chosen], membership[chosen]
             if rows.groups is not None:  # the group's rows in this cell, among those with these columns measured
                 full = np.flatnonzero(~np.isnan(rows.x[:, columns]).any(axis=1))
-                sums = unit_sums(rows.groups[full] * MOST_CELLS + self.cells(rows.x[full], columns), own[full])
-                alike = sums[np.searchsorted(full, chosen)]
-            left = np.maximum(self._at(self.counts, x, columns) - alike, 0)
+                sums = unit_sums(rows.groups[full] * MOST_CELLS + self.cells(rows.x[full], columns), membership[full])
+                removed = sums[np.searchsorted(full, chosen)]
+            left = np.maximum(self._at(self.counts, x, columns) - removed, 0)
             table[chosen] = np.log((left + self._at(self.concentration[None], x, columns)) / totals[chosen])
         return LeftOut(table + self._within(rows.x))
 
@@ -172,7 +261,9 @@ class HistogramDensity(
         grid = shares.reshape((len(rows.states), *self.concentration.shape))
         for number, (chosen, columns) in enumerate(by_pattern(rows.x)):
             marginal = grid.sum(axis=self.other_axes(columns)).reshape((len(rows.states), -1))
-            counts = np.zeros((len(rows.states), int(np.prod([self.axes[c].size for c in columns]))), dtype=np.int64)
+            counts = np.zeros(
+                (len(rows.states), int(np.prod([self.axes[column].size for column in columns]))), dtype=np.int64
+            )
             np.add.at(counts, (rows.state[chosen], self.cells(rows.x[chosen], columns)), 1)
             pm.Multinomial(f"{scope}counts_{number}", n=counts.sum(axis=1), p=marginal, observed=counts)
 
@@ -195,59 +286,3 @@ class HistogramDensity(
     def log_evidence(self, rows: Training) -> float:
         of_cells = dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel())
         return of_cells + float(self._within(rows.x).sum())
-
-
-class Histogram(NumericFamily):
-    """Joint bins over the numeric columns, shared by the states. An empty bin is unlikely, not impossible.
-
-    - `bins`: "loo" picks the number for all columns by leave-one-out. Or a number; or edges, as one list for
-      every column or a mapping from columns to lists.
-    - `spacing`: "count" gives bins equal numbers of rows, and "width" equal widths.
-
-    Counting the two tails of each column there may be at most 100,000 cells, and so 8 columns. For more,
-    use `NaiveBayes(default=Histogram())`.
-    """
-
-    def __init__(self, bins: Any = "loo", *, spacing: Literal["count", "width"] = "count") -> None:
-        self.bins = bins
-        self.spacing = spacing
-
-    def check(self, rows: Training) -> None:
-        check_choice("spacing", self.spacing, ("count", "width"))
-        if isinstance(self.bins, str):
-            check_choice("bins, if not a number or edges,", self.bins, ("loo",))
-        elif np.isscalar(self.bins):
-            check_count("bins", self.bins)
-
-    def screened(self, rows: Training) -> Redundant:
-        return super().screened(rows) if np.isscalar(self.bins) else Redundant.none()
-
-    def fit_numeric(self, rows: Training) -> Density:
-        if not np.isscalar(self.bins):
-            edges = self._given_edges(rows)
-            return HistogramDensity.fit(
-                tuple(Bins.given(own, name) for own, name in zip(edges, rows.features, strict=True)), rows
-            )
-        count = self._choose(rows.rows(sample_positions(rows, 20_000))) if self.bins == "loo" else int(self.bins)  # type: ignore[arg-type]
-        return HistogramDensity.fit(self._axes(rows, count), rows)
-
-    def _axes(self, rows: Training, count: int) -> tuple[Bins, ...]:
-        return tuple(Bins.over(column, count, self.spacing) for column in rows.x.T)
-
-    def _given_edges(self, rows: Training) -> list[Any]:
-        if isinstance(self.bins, Mapping):
-            alignment(as_labels(self.bins, "column"), rows.features, "bins=", noun="column")
-            return [self.bins[name] for name in rows.features]
-        if len(self.bins) and np.ndim(self.bins[0]) and len(self.bins) == len(rows.features):
-            return list(self.bins)
-        return [self.bins] * len(rows.features)
-
-    def _choose(self, rows: Training) -> int:
-        def score(count: int) -> float:
-            left_out = HistogramDensity.fit(self._axes(rows, count), rows).left_out(rows)
-            return round(float(rows.at_true_state(left_out.log_likelihood).sum()), 3)
-
-        # Tied values would reward ever narrower bins, so there are no more bins than distinct values.
-        most = min(max(len(np.unique(column)) for column in rows.x.T), 2 * np.sqrt(len(rows.x)))
-        width = rows.x.shape[1]
-        return max([n for n in _CANDIDATES if n <= most and (n + 2) ** width <= MOST_CELLS] or [2], key=score)

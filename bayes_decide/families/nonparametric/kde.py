@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -31,6 +31,91 @@ _MULTIPLIERS = (2.0 ** (np.arange(-16, 9) / 4)).tolist()
 """Of Scott's bandwidth. The lower limit stops tied rows from driving it to nothing."""
 _TUNING_ROWS = 1000
 _PAIRS_A_BLOCK = 4_000_000
+
+
+class KernelDensity(NumericFamily):
+    """A kernel on every training row.
+
+    Parameters
+    ----------
+    kernel : {"gaussian", "epanechnikov", "parzen"} or function, default "gaussian"
+        "epanechnikov" is radial, and "parzen" is a cube whose side is the bandwidth. A function takes an array of
+        signed distances in one column, in bandwidths. It is normalized, and multiplied over the columns.
+    bandwidth : {"loo", "scott", "silverman"} or float, default "loo"
+        "scott" and "silverman" are rules of thumb for each state. "loo" is the multiple of Scott's, from 1/16 to 4,
+        with the best leave-one-out likelihood. A number is used for every column, in the data's own units.
+    whiten : bool, default False
+        Shape the kernel by the state's whole covariance, not just by each column's spread. It needs the "gaussian"
+        or "epanechnikov" kernel, and a bandwidth that is not a number.
+
+    Notes
+    -----
+    For a state with n rows xᵢ in d columns and one bandwidth h, p(x) = Σ K((x - xᵢ) / h) / (n h^d). Scott's rule
+    gives the kernel n^(-1 / (d + 4)) times each column's standard deviation. Silverman's has n (d + 2) / 4 in
+    place of n.
+
+    Posterior draws are the Bayesian bootstrap: Dirichlet weights on the kernels. A gap in a training row is put at
+    its expected value, with a notice.
+
+    References
+    ----------
+    Silverman, B. W. (1986). Density Estimation for Statistics and Data Analysis. Chapman and Hall.
+
+    Examples
+    --------
+    A window of width 2 around 1 holds three of the four rows, so the density there is 3 / (4 × 2):
+
+    >>> density = bd.DensityEstimator(bd.KernelDensity("parzen", bandwidth=2)).fit([[0.5], [1.0], [1.5], [4.0]])
+    >>> np.exp(density.score_samples([[1.0], [4.0]])).round(3).tolist()
+    [0.375, 0.125]
+    """
+
+    def __init__(
+        self,
+        kernel: str | Callable[[Floats], Floats] = "gaussian",
+        *,
+        bandwidth: float | Literal["loo", "scott", "silverman"] = "loo",
+        whiten: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.whiten = whiten
+
+    def check(self, rows: Training) -> None:
+        if not callable(self.kernel):
+            check_choice("kernel, if not a function,", self.kernel, SHAPES)
+        if not isinstance(self.bandwidth, numbers.Real):
+            check_choice("bandwidth, if not a number,", self.bandwidth, ("loo", "scott", "silverman"))
+        elif not 0 < float(self.bandwidth) < np.inf:
+            raise ValueError(f"bandwidth must be above zero; got {self.bandwidth}. Or let bandwidth='loo' choose it.")
+        if self.whiten and (
+            not isinstance(self.bandwidth, str) or callable(self.kernel) or not SHAPES[self.kernel].radial
+        ):
+            raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
+
+    def fit_numeric(self, rows: Training) -> Density:
+        filled, kept, shrunk = completed(rows)
+        kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
+        centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
+        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))
+        if isinstance(self.bandwidth, str):
+            shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
+            effective = filled.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
+            bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
+        else:
+            bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
+        draws = affordable_draws(len(filled.x))
+        density = KernelEstimate(kernel, centers, units, bandwidth, rows.column_seed, draws)
+        return _tuned(density, rows) if self.bandwidth == "loo" else density
+
+    def _shape(self, centers: Table, shrunk: Table) -> Floats:
+        """The rules use the state's sample covariance, as they are defined, unless it is singular."""
+        shapes = [shrunk]
+        if self.bandwidth != "loo" and len(centers) > 1:
+            shapes.insert(0, np.atleast_2d(np.cov((centers - centers[0]).T)))
+        shapes = shapes if self.whiten else [np.diag(np.diag(shape)) for shape in shapes]
+        units = np.outer(*[np.sqrt(np.diag(shrunk))] * 2)
+        return shapes[0] if np.linalg.eigvalsh(shapes[0] / units)[0] > 1e-10 else shapes[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +154,8 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
             for state in range(len(self.centers)):
                 whole = len(columns) == x.shape[1]
                 origin, whitener, centers, log_volume = self._whole[state] if whole else self._whitening(state, columns)
-                for some in row_blocks(len(rows), _PAIRS_A_BLOCK // len(centers)):
-                    yield rows[some], state, (x[rows[some]][:, columns] - origin) @ whitener, centers, log_volume
+                for block in row_blocks(len(rows), _PAIRS_A_BLOCK // len(centers)):
+                    yield rows[block], state, (x[rows[block]][:, columns] - origin) @ whitener, centers, log_volume
 
     def log_likelihood(self, x: Table) -> Table:
         return self.without(x, None)
@@ -87,7 +172,7 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
 
     def left_out(self, rows: Training) -> LeftOut:
         units, shape = rows.units, (len(rows.x), len(self.centers))
-        return LeftOut(fill_rows(lambda some: self.without(rows.x[some], units[some]), shape, self.block_rows))
+        return LeftOut(fill_rows(lambda block: self.without(rows.x[block], units[block]), shape, self.block_rows))
 
     @cached_property
     def _weights(self) -> list[Table]:
@@ -122,64 +207,6 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
         return xr.Dataset({f"{scope}mu": as_chains(dims, means)}, coords)
 
 
-class KernelDensity(NumericFamily):
-    """A kernel on every training row.
-
-    - `kernel`: "gaussian", "epanechnikov" (radial), "parzen" (a cube whose side is the bandwidth), or a function
-      of an array of distances in one column, which is normalized and multiplied over the columns.
-    - `bandwidth`: "scott" or "silverman" for each state's rule of thumb; "loo" for the multiple of Scott's with
-      the best leave-one-out likelihood; or a number, in the data's own units.
-    - `whiten`: shape the kernel by the state's whole covariance, not just by each column's spread.
-    """
-
-    def __init__(
-        self,
-        kernel: str | Callable[[Any], Any] = "gaussian",
-        *,
-        bandwidth: float | Literal["loo", "scott", "silverman"] = "loo",
-        whiten: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.whiten = whiten
-
-    def check(self, rows: Training) -> None:
-        if not callable(self.kernel):
-            check_choice("kernel, if not a function,", self.kernel, SHAPES)
-        if not isinstance(self.bandwidth, numbers.Real):
-            check_choice("bandwidth, if not a number,", self.bandwidth, ("loo", "scott", "silverman"))
-        elif not 0 < float(self.bandwidth) < np.inf:
-            raise ValueError(f"bandwidth must be above zero; got {self.bandwidth}. Or let bandwidth='loo' choose it.")
-        if self.whiten and (
-            not isinstance(self.bandwidth, str) or callable(self.kernel) or not SHAPES[self.kernel].radial
-        ):
-            raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
-
-    def fit_numeric(self, rows: Training) -> Density:
-        own, kept, shrunk = completed(rows)
-        kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], own.x.shape[1]
-        centers = tuple(own.x[chosen] for chosen in rows_by_code(own.state))
-        units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(own.state))
-        if isinstance(self.bandwidth, str):
-            shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
-            effective = own.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
-            bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
-        else:
-            bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
-        draws = affordable_draws(len(own.x))
-        density = KernelEstimate(kernel, centers, units, bandwidth, rows.column_seed, draws)
-        return _tuned(density, rows) if self.bandwidth == "loo" else density
-
-    def _shape(self, centers: Table, shrunk: Table) -> Floats:
-        """The rules use the state's sample covariance, as they are defined, unless it is singular."""
-        shapes = [shrunk]
-        if self.bandwidth != "loo" and len(centers) > 1:
-            shapes.insert(0, np.atleast_2d(np.cov((centers - centers[0]).T)))
-        shapes = shapes if self.whiten else [np.diag(np.diag(shape)) for shape in shapes]
-        units = np.outer(*[np.sqrt(np.diag(shrunk))] * 2)
-        return shapes[0] if np.linalg.eigvalsh(shapes[0] / units)[0] > 1e-10 else shapes[-1]
-
-
 def _tuned(density: KernelEstimate, rows: Training) -> KernelEstimate:
     chosen = sample_positions(rows, _TUNING_ROWS)
     x, state, units = rows.x[chosen], rows.state[chosen], rows.units[chosen]
@@ -187,15 +214,22 @@ def _tuned(density: KernelEstimate, rows: Training) -> KernelEstimate:
     def scaled(multiplier: float) -> KernelEstimate:
         return replace(density, bandwidth=density.bandwidth * multiplier**2)
 
-    def own_scores(multiplier: float) -> Floats:
-        own, scores = scaled(multiplier), np.empty(len(x))
-        for k in np.unique(state):
+    def true_state_scores(multiplier: float) -> Floats:
+        candidate, scores = scaled(multiplier), np.empty(len(x))
+        for code in np.unique(state):
             alone = replace(
-                own, centers=own.centers[k : k + 1], units=own.units[k : k + 1], bandwidth=own.bandwidth[k : k + 1]
+                candidate,
+                centers=candidate.centers[code : code + 1],
+                units=candidate.units[code : code + 1],
+                bandwidth=candidate.bandwidth[code : code + 1],
             )
-            scores[state == k] = alone.without(x[state == k], units[state == k])[:, 0]
+            scores[state == code] = alone.without(x[state == code], units[state == code])[:, 0]
         return scores
 
     # A lone row, or an outlier beyond a bounded kernel, has no say.
-    reachable = np.isfinite(own_scores(_MULTIPLIERS[-1]))
-    return scaled(peak(_MULTIPLIERS, lambda m: float(own_scores(m)[reachable].sum())) if reachable.any() else 1.0)
+    reachable = np.isfinite(true_state_scores(_MULTIPLIERS[-1]))
+    return scaled(
+        peak(_MULTIPLIERS, lambda multiplier: float(true_state_scores(multiplier)[reachable].sum()))
+        if reachable.any()
+        else 1.0
+    )

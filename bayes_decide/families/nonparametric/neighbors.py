@@ -1,6 +1,6 @@
 """Nearest neighbors, as a density and as a classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -30,6 +30,9 @@ from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
 from bayes_decide.families.numerics.folds import sample_positions
 from bayes_decide.families.numerics.patterns import by_pattern
 
+type Limits = Sequence[float] | Vector
+"""The (low, high) of one column."""
+
 _CANDIDATES = (1, 3, 5, 7, 9, 11, 15, 21, 25, 31, 41, 51, 71, 101, 151, 201)
 _TUNING_ROWS = 2000
 _QUADRATURE_POINTS = 1 << 16
@@ -37,19 +40,48 @@ _MOST_NORMALIZED = 4
 
 
 class NearestNeighbors(NumericFamily):
-    """P(state | x) is the state's share of the K nearest rows, smoothed by one row so that none is zero.
+    """Each state's share of the K nearest rows, smoothed by one row so that none is zero.
 
-    The density K / (N V) is improper: it does not integrate to one, and cannot be sampled or compared.
+    Parameters
+    ----------
+    k : "loo" or int, default "loo"
+        The number of neighbors, at least 2 if there is a `domain`. "loo" picks the number of least leave-one-out
+        log loss, or with no states the square root of the number of rows.
+    scale : bool, default True
+        Measure each column in standard deviations. False is plain Euclidean distance.
+    domain : (float, float) or mapping, optional
+        A finite (low, high) around all the training values, or a mapping from every column to one. Each state's
+        density is then normalized over that box, by quadrature in up to four columns, and is zero outside it.
 
-    - `k`: a number, or "loo" for the least leave-one-out log loss (with no states, the square root of the rows).
-    - `scale`: measure each column in standard deviations. False is plain Euclidean distance.
-    - `domain`: (low, high), or a mapping from columns to those. Each state's density is then normalized over
-      that box, by quadrature in up to four columns, and is zero outside it.
+    Notes
+    -----
+    If a state has v of the K nearest rows and the share s of all N rows, P(state | x) = (v + s) / (K + 1) when the
+    class prior is those shares. Rows that tie for the last place share it. A row with gaps finds its neighbors on
+    its measured columns.
 
-    Rows that tie for the last place share it. A row with gaps finds its neighbors on its measured columns.
+    The density is K / (N V), where V is the volume of the ball that reaches the Kth neighbor. Without a `domain`
+    it is improper: it does not integrate to one, and cannot be sampled or compared.
+
+    References
+    ----------
+    Duda, R. O., Hart, P. E. and Stork, D. G. (2001). Pattern Classification, 2nd edition, chapter 4. Wiley.
+
+    Examples
+    --------
+    Two of the three rows nearest to 3.4 are "a", which gives it (2 + 0.5) / (3 + 1):
+
+    >>> X, y = [[1.0], [2.0], [3.0], [5.0], [6.0], [7.0]], ["a", "a", "a", "b", "b", "b"]
+    >>> bd.BayesClassifier(bd.NearestNeighbors(3)).fit(X, y).predict_proba([[3.4]]).round(3).tolist()
+    [[0.625, 0.375]]
     """
 
-    def __init__(self, k: int | Literal["loo"] = "loo", *, scale: bool = True, domain: Any = None) -> None:
+    def __init__(
+        self,
+        k: int | Literal["loo"] = "loo",
+        *,
+        scale: bool = True,
+        domain: Limits | Mapping[Any, Limits] | None = None,
+    ) -> None:
         self.k = k
         self.scale = scale
         self.domain = domain
@@ -59,11 +91,11 @@ class NearestNeighbors(NumericFamily):
             check_count("k, if not 'loo',", self.k, least=1 if self.domain is None else 2)
 
     def fit_numeric(self, rows: Training) -> Density:
-        own, kept, _ = completed(rows)
+        filled, kept, _ = completed(rows)
         if isinstance(self.k, int | np.integer) and self.k > len(kept):
             raise ValueError(f"k={self.k} is more than the {len(kept)} training rows. Lower it, or use k='loo'.")
-        origin, unit = own.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(own.x.shape[1])
-        search = NeighborSearch((own.x - origin) / unit, own.state, len(rows.states), rows.units[kept])
+        origin, unit = filled.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(filled.x.shape[1])
+        search = NeighborSearch((filled.x - origin) / unit, filled.state, len(rows.states), rows.units[kept])
         density = NeighborDensity(search, origin, unit, 1, self._box(rows))
         return replace(density, k=self._choose(density, rows) if self.k == "loo" else int(self.k))
 
@@ -71,12 +103,16 @@ class NearestNeighbors(NumericFamily):
         available = len(density.search.points) - int(np.bincount(density.search.units).max())
         if len(rows.states) == 1 or available < 3:
             return min(max(2, round(np.sqrt(len(density.search.points)))), len(density.search.points))
-        ks = [k for k in _CANDIDATES if k <= available and (k > 1 or self.domain is None)]
-        chosen, scores = sample_positions(rows, _TUNING_ROWS), np.zeros(len(ks))
-        for some, columns in by_pattern(rows.x[chosen]):
-            votes, _ = density.votes(rows.x[chosen[some]], columns, ks, rows.units[chosen[some]])
-            scores += np.log(density.smoothed(votes)[:, np.arange(len(some)), rows.state[chosen[some]]]).sum(axis=1)
-        return ks[int(scores.round(6).argmax())]
+        neighbor_counts = [k for k in _CANDIDATES if k <= available and (k > 1 or self.domain is None)]
+        chosen, scores = sample_positions(rows, _TUNING_ROWS), np.zeros(len(neighbor_counts))
+        for pattern_rows, columns in by_pattern(rows.x[chosen]):
+            votes, _ = density.votes(
+                rows.x[chosen[pattern_rows]], columns, neighbor_counts, rows.units[chosen[pattern_rows]]
+            )
+            scores += np.log(
+                density.smoothed(votes)[:, np.arange(len(pattern_rows)), rows.state[chosen[pattern_rows]]]
+            ).sum(axis=1)
+        return neighbor_counts[int(scores.round(6).argmax())]
 
     def _box(self, rows: Training) -> Table | None:
         if self.domain is None:
@@ -115,13 +151,13 @@ class NeighborDensity(Density, Samples, LeavesOut, HasPosterior, Bounded, MayBeI
     def _shares(self) -> Vector:
         return np.bincount(self.search.state, minlength=self.search.states) / len(self.search.state)
 
-    def votes(self, x: Table, columns: Codes, ks: list[int], units: Codes | None) -> tuple[Floats, Table]:
+    def votes(self, x: Table, columns: Codes, neighbor_counts: list[int], units: Codes | None) -> tuple[Floats, Table]:
         search = (
             self.search
             if len(columns) == len(self.unit)
             else replace(self.search, points=self.search.points[:, columns])
         )
-        return search.votes(((x - self.origin) / self.unit)[:, columns], ks, units)
+        return search.votes(((x - self.origin) / self.unit)[:, columns], neighbor_counts, units)
 
     def smoothed(self, votes: Floats) -> Floats:
         """P(state | x), with one more row that is shared as the states are."""

@@ -23,13 +23,50 @@ from bayes_decide.inference.structure import probe_rows
 class PyMCModel(NumericFamily):
     """A function that declares priors and observes `x`, sampled by nutpie.
 
-    `function` is `f(x)` for a separate model of each state, `f(x, state)` for one model of them all, or a
-    mapping from each state to its own `f(x)`. `x` holds the numeric columns; categorical ones stay beside it.
+    Parameters
+    ----------
+    function : function or mapping
+        `f(x)` for a separate model of each state, `f(x, state)` for one model of them all, or a mapping from each
+        state to its own `f(x)`. `x` holds the numeric columns; categorical ones are modeled beside it. For a
+        `BayesRegressor` it is `f(x, t)`, which observes `t`.
+    standardize : bool, default False
+        Show the function columns of mean 0 and spread 1, and add the Jacobian to its densities.
+    draws : int, default 500
+        The draws that each chain keeps, at least 4.
+    tune : int, default 500
+        The warm-up steps of each chain, which are discarded.
+    chains : int, default 4
+        The number of chains.
+    target_accept : float, default 0.85
+        The acceptance rate that the step size is tuned to. Raise it if draws diverge.
+    progress_bar : bool, default True
+        Show nutpie's progress.
+    judge_densities : bool, default False
+        Judge convergence on the densities of training rows. Use it for parameters that the likelihood does not
+        identify, such as factor loadings. Mixtures are always judged so.
+    sampler_options : mapping, optional
+        Further arguments for `nutpie.sample`, which override those above. The seed is not among them: it comes
+        from the estimator's `random_state`.
 
-    - `standardize`: show the function columns of mean 0 and spread 1, and add the Jacobian to its densities.
-    - `draws`, `tune`, `chains`, `target_accept`, `progress_bar` and any other `sampler_options` go to nutpie.
-    - `judge_densities`: judge convergence on the densities of training rows, for parameters that the
-      likelihood does not identify, such as factor loadings. Mixtures are always judged so.
+    Notes
+    -----
+    A new row's density is the mean of p(x | state, θ) over the draws of θ. It is averaged before it is normalized
+    over the states.
+
+    The function runs inside a `pm.Model` that has the dimensions `feature`, `state` and `obs`, and must observe
+    each column exactly once. A model that would score new rows wrongly raises `ModelError` before sampling.
+    `check_model` runs those checks alone.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> def laplace(x):
+    ...     pm.Laplace("rows", mu=pm.Normal("center", 0, 5, dims="feature"), b=1, observed=x)
+    >>> y = np.repeat([0, 1], 20)
+    >>> X = np.random.default_rng(0).laplace(4 * y)[:, None]
+    >>> clf = bd.BayesClassifier(bd.PyMCModel(laplace, progress_bar=False), random_state=0).fit(X, y)
+    >>> clf.predict([[0.5], [3.5]]).tolist()
+    [0, 1]
     """
 
     def __init__(
@@ -43,7 +80,7 @@ class PyMCModel(NumericFamily):
         target_accept: float = 0.85,
         progress_bar: bool = True,
         judge_densities: bool = False,
-        sampler_options: Mapping[str, Any] | None = None,
+        sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.function = function
         self.standardize = standardize
@@ -67,7 +104,7 @@ class PyMCModel(NumericFamily):
         settings, setup = sampler_settings(self.sampler_options, **named), self.checked_setup(rows)
         runs = range(1 if setup.joint else len(rows.states))
         seeds = np.random.SeedSequence(rows.column_seed).generate_state(len(runs))
-        traces = [setup.program(run).sample(*setup.own_rows(rows, run), settings, int(seeds[run])) for run in runs]
+        traces = [setup.program(run).sample(*setup.sampler_rows(rows, run), settings, int(seeds[run])) for run in runs]
         return PyMCDensity(setup, tuple(traces), self.judge_densities)
 
     def examine(self, rows: Training) -> pd.DataFrame:
@@ -78,17 +115,22 @@ class PyMCModel(NumericFamily):
     def checked_setup(self, rows: Training) -> ModelSetup:
         """Build the models and run every check, without sampling."""
         if len(unmeasured := np.flatnonzero(np.isnan(rows.x).all(axis=0))):
-            raise ValueError(f"Column {listed(rows.features[c] for c in unmeasured)} is never measured. Drop it.")
+            raise ValueError(
+                f"Column {listed(rows.features[column] for column in unmeasured)} is never measured. Drop it."
+            )
         center, spread = np.zeros(rows.x.shape[1]), np.ones(rows.x.shape[1])
         if self.standardize:
             center, spread = np.nanmean(rows.x, axis=0), np.nanstd(rows.x, axis=0)
             spread = np.where(spread > 1e-14 * np.abs(center), spread, 1.0)
         shown = (rows.x - center) / spread
         filler = np.array(
-            [_middle(np.vstack([shown[own], _middle(shown)]), len(own)) for own in rows_by_code(rows.state)]
+            [
+                _middle(np.vstack([shown[state_rows], _middle(shown)]), len(state_rows))
+                for state_rows in rows_by_code(rows.state)
+            ]
         )
         filled = np.where(np.isnan(shown), filler[rows.state], shown)
-        kept = np.concatenate([own[probe_rows(filled[own])] for own in rows_by_code(rows.state)])
+        kept = np.concatenate([state_rows[probe_rows(filled[state_rows])] for state_rows in rows_by_code(rows.state)])
         functions = self._functions(rows)
         setup = ModelSetup(
             functions,
@@ -126,5 +168,5 @@ class PyMCModel(NumericFamily):
 
 def _middle(x: Table, preferred: int | None = None) -> Table:
     """A measured value from the middle of each column, taken from the first `preferred` rows if they have one."""
-    columns = [own[:preferred] if not np.isnan(own[:preferred]).all() else own for own in x.T]
+    columns = [column[:preferred] if not np.isnan(column[:preferred]).all() else column for column in x.T]
     return np.array([np.nanquantile(column, 0.5, method="lower") for column in columns])
