@@ -22,18 +22,20 @@ def kernel_density(x, new):
     def ours(**options):
         return bd.DensityEstimator(bd.KernelDensity(**options)).fit(x).score_samples(new)
 
-    *times, own, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).logpdf(new.T), 2)
-    report("kernel density, SciPy's logpdf", *times, f"largest gap {np.abs(own - other).max():.1e} nats")
-    np.testing.assert_allclose(own, other, rtol=0, atol=1e-9)
+    *times, answer, other = race(
+        lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).logpdf(new.T), 2
+    )
+    report("kernel density, SciPy's logpdf", *times, f"largest gap {np.abs(answer - other).max():.1e} nats")
+    np.testing.assert_allclose(answer, other, rtol=0, atol=1e-9)
 
-    *times, own, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).pdf(new.T), 2)
-    report("kernel density, SciPy's pdf", *times, f"largest gap {np.abs(own - np.log(other)).max():.1e} nats")
+    *times, answer, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).pdf(new.T), 2)
+    report("kernel density, SciPy's pdf", *times, f"largest gap {np.abs(answer - np.log(other)).max():.1e} nats")
 
     start = time.perf_counter()
     other = KernelDensity(bandwidth=bandwidth).fit(x).score_samples(new)
     theirs = time.perf_counter() - start
-    best, _, own, _ = race(lambda: ours(bandwidth=bandwidth), lambda: None, 2)
-    report("kernel density, scikit-learn", best, theirs, f"largest gap {np.abs(own - other).max():.1e} nats")
+    best, _, answer, _ = race(lambda: ours(bandwidth=bandwidth), lambda: None, 2)
+    report("kernel density, scikit-learn", best, theirs, f"largest gap {np.abs(answer - other).max():.1e} nats")
     print(f"  kernel density, peak memory: {peak_megabytes(lambda: ours(bandwidth=bandwidth)):.0f} MB")
 
 
@@ -44,9 +46,9 @@ def neighbors(x, y, new):
 
     for jobs in (1, -1):
         peer = KNeighborsClassifier(K, n_jobs=jobs)
-        *times, own, other = race(ours, lambda peer=peer: peer.fit(x, y).predict(new), 3)
-        report(f"neighbors, scikit-learn with n_jobs={jobs}", *times, f"{(own != other).sum()} decisions differ")
-        np.testing.assert_array_equal(own, other)
+        *times, answer, other = race(ours, lambda peer=peer: peer.fit(x, y).predict(new), 3)
+        report(f"neighbors, scikit-learn with n_jobs={jobs}", *times, f"{(answer != other).sum()} decisions differ")
+        np.testing.assert_array_equal(answer, other)
     print(f"  neighbors, peak memory: {peak_megabytes(ours):.0f} MB")
 
 

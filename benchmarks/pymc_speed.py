@@ -86,13 +86,13 @@ def in_fresh_process(side, runs):
 
 def main(repeats):
     runs = {"ours": [], "by_hand": []}
-    *_, own, (other, error) = race(
+    *_, ours, (other, error) = race(
         lambda: in_fresh_process("ours", runs["ours"]), lambda: in_fresh_process("by_hand", runs["by_hand"]), repeats
     )
     table = pd.DataFrame({side: pd.DataFrame(times[1:]).min() for side, times in runs.items()})
     print(table.assign(speedup=table.by_hand / table.ours).round(3).to_string())
-    z = (own - other) / (np.sqrt(2) * error)
-    print(f"Largest gap in log density: {np.abs(own - other).max():.3f} nats")
+    z = (ours - other) / (np.sqrt(2) * error)
+    print(f"Largest gap in log density: {np.abs(ours - other).max():.3f} nats")
     print(f"Gaps in Monte Carlo errors: root mean square {np.sqrt(np.mean(z**2)):.2f}, largest {np.abs(z).max():.2f}")
     assert np.abs(z).max() < 5
 

@@ -65,7 +65,7 @@ def classifiers(x, y, limit):
             lambda a, b: close(a.predict_proba(x[:1000]), b.predict_proba(x[:1000])),
             limit(ROWS * work[0], 2 * x.nbytes),
         )
-        pair = (lambda own=own: own.predict_proba(x) for own in (clf, peer))
+        pair = (lambda model=model: model.predict_proba(x) for model in (clf, peer))
         report(f"{name} predict_proba", targets[1], *pair, close, limit(ROWS * work[1], 1.25 * x.nbytes))
 
 
@@ -99,7 +99,7 @@ def small_jobs(x, y):
     alone = min(seconds(clf.loo_trials) for clf in fitted)
     print(f"| leave-one-out, given the fit | {1000 * alone:.3g} | {seconds(refits) / alone:.0f} | 1000 | | |")
     pair = (bd.BayesClassifier("gaussian").fit(x, y), QuadraticDiscriminantAnalysis().fit(x, y))
-    calls = (lambda own=own: np.array([own.predict_proba(x[:1]) for _ in range(200)]) for own in pair)
+    calls = (lambda model=model: np.array([model.predict_proba(x[:1]) for _ in range(200)]) for model in pair)
     report("one row, 200 calls", 1, *calls, close)
 
 
@@ -109,7 +109,7 @@ def mixture(limit):
     ours = bd.DensityEstimator(bd.Mixture(STATES, restarts=1, max_rounds=50, tolerance=0))
     theirs = GaussianMixture(STATES, max_iter=50, tol=0, random_state=0)
     work = limit(50 * x.size * STATES * (FEATURES + 1), 50 * x.nbytes)
-    fits = (lambda own=own: own.fit(x) for own in (ours, theirs))
+    fits = (lambda model=model: model.fit(x) for model in (ours, theirs))
     report("mixture, 50 rounds of EM", 2, *fits, lambda a, b: abs(a.score(x) - b.score(x)) < 1e-3, work, repeats=2)
 
 

@@ -3,10 +3,9 @@
 import time
 import tracemalloc
 from collections.abc import Callable
-from typing import Any
 
 
-def race(ours: Callable[[], Any], theirs: Callable[[], Any], repeats: int = 5) -> tuple[float, float, Any, Any]:
+def race[A, B](ours: Callable[[], A], theirs: Callable[[], B], repeats: int = 5) -> tuple[float, float, A, B]:
     """The best wall time of each over alternating runs, after one untimed run, and the two results."""
     results, best = [ours(), theirs()], [float("inf")] * 2
     for _ in range(repeats):
@@ -15,13 +14,13 @@ def race(ours: Callable[[], Any], theirs: Callable[[], Any], repeats: int = 5) -
     return best[0], best[1], results[0], results[1]
 
 
-def seconds(work: Callable[[], Any]) -> float:
+def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
 
 
-def peak_megabytes(work: Callable[[], Any]) -> float:
+def peak_megabytes(work: Callable[[], object]) -> float:
     """The most memory that NumPy and Python held at once beyond what they held before, the result included."""
     tracemalloc.start()
     try:

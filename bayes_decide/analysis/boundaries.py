@@ -26,6 +26,7 @@ from bayes_decide.fitted.model import FittedModel
 
 _GRID_SAMPLES = 4000
 _FAR = np.geomspace(1e-3, 1e3, 400)
+"""How far the grid's tail points lie beyond the simulated values, in multiples of their range."""
 
 
 def _fixed_rule(model: FittedModel, policy: Policy) -> Rule:
@@ -37,6 +38,7 @@ def _fixed_rule(model: FittedModel, policy: Policy) -> Rule:
 
 
 def _chances(model: FittedModel, rule: Rule, loss: Loss, log_likelihood: Table) -> Table:
+    """The probability that the rule takes each action, by (obs, action), for rows with these log likelihoods."""
     scores = Scores(model.states, log_likelihood, model.class_prior, pd.RangeIndex(len(log_likelihood)))
     return action_probability(rule, scores, loss.actions)
 
@@ -54,6 +56,7 @@ def _feature_regions(model: FittedModel, loss: Loss, rule: Rule, grid: Vector | 
 
 
 def thresholds(model: FittedModel, policy: Policy) -> xr.Dataset:
+    """The values of the one feature at which the action changes, with the action below and above each."""
     loss, rule = policy.loss, _fixed_rule(model, policy)
     regions = _feature_regions(model, loss, rule).likeliest()
     action = label_array(loss.actions)[regions.chances.argmax(axis=1)]
@@ -62,7 +65,11 @@ def thresholds(model: FittedModel, policy: Policy) -> xr.Dataset:
 
 
 def _grid(model: FittedModel) -> Vector:
-    """Dense where any state has mass, and reaching far into both tails while some state is still possible."""
+    """Values of the one feature at which to look for a change of action.
+
+    They are dense where any state has mass, and reach far into both tails. Values that are impossible in every state
+    are dropped, as they have no posterior.
+    """
     rng = np.random.default_rng(0)
     drawn = np.concatenate([model.sample(state, _GRID_SAMPLES, rng)[:, 0] for state in range(len(model.states))])
     low, high = drawn.min(), drawn.max()
@@ -78,6 +85,7 @@ def _grid(model: FittedModel) -> Vector:
 
 def _ratio_regions(model: FittedModel, loss: Loss, rule: Rule) -> Regions:
     """The intervals of the log likelihood ratio on which a two-state rule is constant."""
+    # The sinh makes the steps fine near a ratio of zero, and still reaches ±80,000.
     grid = np.sinh(np.linspace(-12, 12, 24_001))
     return find_regions(lambda ratio: _chances(model, rule, loss, np.column_stack([0 * ratio, ratio])), grid, False)
 
@@ -99,6 +107,7 @@ def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
 
 
 def exact_risk(model: FittedModel, policy: Policy) -> xr.Dataset:
+    """The policy's risk, each state's risk and P(action | state), by integrating the model's densities."""
     loss, rule = policy.loss, _fixed_rule(model, policy)
     rate, states = _rate_function(model, loss)(rule), model.states
     state_risk = (rate * cost_matrix(loss, states)).sum(axis=1)
@@ -111,6 +120,7 @@ def exact_risk(model: FittedModel, policy: Policy) -> xr.Dataset:
 
 
 def exact_minimax(model: FittedModel, loss: Loss, allowed: PriorRange) -> FittedRule:
+    """The rule whose worst exact risk over the allowed class priors is lowest."""
     states, rates = model.states, _rate_function(model, loss)
 
     def state_risk(class_prior: Vector) -> Vector:
@@ -121,6 +131,7 @@ def exact_minimax(model: FittedModel, loss: Loss, allowed: PriorRange) -> Fitted
 
 
 def boundary(model: FittedModel, policy: Policy, between: tuple[Label, Label] | None) -> Boundary:
+    """The quadratic surface on which two actions meet, for Gaussian states."""
     loss, rule = policy.loss, _fixed_rule(model, policy)
     if len(model.modeled) < len(model.features):
         raise NotSupportedError("Some columns were left out of the model. Drop them and refit to get a boundary.")
@@ -140,7 +151,11 @@ def boundary(model: FittedModel, policy: Policy, between: tuple[Label, Label] | 
 def _between_two_of_many(
     model: FittedModel, loss: Loss, rule: Rule, between: tuple[Label, Label] | None, normals: NormalPair
 ) -> Boundary:
-    """Two actions' expected losses differ by a quadratic only if their costs differ in just two states."""
+    """The boundary between two actions when there are more than two states.
+
+    It is quadratic only if the actions' costs differ in just two states. The other states then cancel out of the
+    comparison, which leaves a threshold on the likelihood ratio of those two.
+    """
     if between is None:
         raise ValueError(f"Choose two of the actions {listed(loss.actions)} with between=.")
     costs = cost_matrix(loss, model.states)[:, [position(action, loss.actions, "action") for action in between]]

@@ -24,9 +24,9 @@ class Policy:
 
     loss: Loss
     class_prior: ClassPrior | None = None
-    """In place of the model's own."""
+    """Replaces the model's class prior, if given."""
     rule: Rule | None = None
-    """In place of the least expected loss."""
+    """Chooses the actions, if given. Otherwise each row gets the action of least expected loss."""
     novel: Label | None = None
     """The action for rows whose novelty is at most `novelty_level`."""
     novelty_level: float = 0.001
@@ -54,6 +54,7 @@ def decide_rows(
     data: FrameLike | None = None,
     random_state: Seed = None,
 ) -> xr.Dataset:
+    """Score the rows and choose their actions, giving novel rows the policy's action for them if it has one."""
     if interval is not None and not model.draws:
         raise NotSupportedError(
             f"An interval needs posterior draws, and this fit has none: it is {model.method}.",

@@ -1,14 +1,11 @@
 """What it is worth to measure a missing feature."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.labels import label_array, position
+from bayes_decide.core.labels import ByLabel, label_array, position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
@@ -18,13 +15,15 @@ from bayes_decide.fitted.model import FittedModel
 
 _GRID = 200
 _LEVELS = ndtr(np.linspace(-4, 4, _GRID))
-"""The quantiles at which a grid has points. Even ones would leave each tail to one wide step."""
+"""The quantile levels of a grid's points. They crowd near 0 and 1, or each tail would be covered by one wide step."""
 _REFINEMENTS = 2
 
 
-def information(
-    model: FittedModel, x: Table, scores: Scores, loss: Loss, prices: Mapping[Any, float] | None
-) -> xr.Dataset:
+def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices: ByLabel[float] | None) -> xr.Dataset:
+    """For each row, the expected loss saved by learning its state, and by measuring each of its missing features.
+
+    With `prices`, also each feature's value net of its price, and the one to measure, which is None if none pays.
+    """
     probability, costs, features = scores.probability(), scores.costs(loss).mean(axis=0), model.features
     value = _feature_values(model, x, probability, costs)
     figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
@@ -53,6 +52,7 @@ def _feature_values(model: FittedModel, x: Table, probability: Table, costs: Flo
 
 
 def _outcomes(model: FittedModel, column: int, drawn: Vector, discrete: bool) -> Vector:
+    """The values that measuring a column might give: its categories, the counts in `drawn`, or a grid."""
     if (levels := model.schema.levels[column]) is not None:
         return np.arange(len(levels), dtype=np.float64)
     if discrete:
@@ -67,7 +67,11 @@ def _outcomes(model: FittedModel, column: int, drawn: Vector, discrete: bool) ->
 def _conditional(
     model: FittedModel, row: Vector, column: int, grid: Vector, probability: Vector, discrete: bool
 ) -> Table:
-    """P(outcome | the row's measured features, state). A continuous grid is refined where the row expects mass."""
+    """P(outcome | the row's measured features, state), by (outcome, state).
+
+    The row's other features may confine the outcome to a small part of the grid. So for a continuous column, points
+    are added at the quantiles of the row's predictive distribution, and the masses are computed again.
+    """
     for remaining in reversed(range(1 if discrete else _REFINEMENTS + 1)):
         filled = np.tile(row, (len(grid), 1))
         filled[:, column] = grid

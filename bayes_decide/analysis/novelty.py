@@ -15,7 +15,11 @@ _REFERENCE_ROWS = 10_000
 
 
 def novelty(model: FittedModel, x: Table, method: str) -> Vector:
-    """The share of reference rows whose p(x) is no higher, with each row's own gaps made in them too."""
+    """For each row, a p-value: the share of reference rows whose density p(x) is no higher than the row's.
+
+    The reference rows are simulated, or with the method "loo" are the training rows, each left out. Densities compare
+    only over the same columns, so a row's gaps are also made in the simulated rows.
+    """
     check_choice("method", method, ("predictive", "loo"))
     shape.check_proper(model.density)
     log_class_prior, missing = model.class_prior.log, np.isnan(x)
@@ -34,10 +38,12 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
 
 
 def _rank(reference: Vector, score: Vector) -> Vector:
+    """The share of the reference at or below each score. The score counts as one of them, so it is never zero."""
     return (1 + np.searchsorted(np.sort(reference), score + 1e-9, side="right")) / (1 + len(reference))
 
 
 def divert_novel(result: xr.Dataset, p_value: Vector, action: Label, level: float) -> xr.Dataset:
+    """Replace the decision by `action` in the rows whose p-value is at most `level`, and add the p-values."""
     check_fraction("novelty_level", level)
     if level < 5 / _REFERENCE_ROWS:
         raise ValueError(f"Novelty is simulated, and resolves no level below {5 / _REFERENCE_ROWS:g}. Raise it.")

@@ -31,14 +31,15 @@ class Batches:
     labels: Array
     """The state of each row in the sample."""
     keys: Vector
-    """Every row is given a random key, and those with the lowest are kept. Two such samples merge into another."""
+    """A random number for each sampled row. Keeping the rows with the lowest gives a uniform sample, and doing so
+    again after joining two samples gives a uniform sample of both batches."""
     named: bool
 
     @classmethod
     def of(
         cls, X: TableLike, y: ColumnLike, counted: Counted, seed: tuple[int, int], like: "Batches | None" = None
     ) -> Self:
-        """One batch. Its columns are matched to those of the earlier batches that it is `like`."""
+        """Summarize one batch. Its columns are matched to those of the earlier batches, if given as `like`."""
         table = as_table(X)
         if like is not None:
             features = tuple(like.sample.columns)

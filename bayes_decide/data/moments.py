@@ -15,7 +15,11 @@ _BLOCK_CELLS = 1 << 19
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Either a scatter matrix and one count a state, or a sum of squares and a count for each column."""
+    """Each state's count, mean and scatter, in one of two forms.
+
+    The matrix form has one count and a full scatter matrix for each state. The column form has a count and a sum of
+    squares for each state and column, so it can skip gaps.
+    """
 
     count: Table
     """By (state, 1) or (state, feature)."""
@@ -25,7 +29,7 @@ class Moments:
 
     @classmethod
     def of(cls, x: Table, state: Codes, states: int, weight: Vector | None = None, *, matrix: bool = True) -> Self:
-        """One pass over the rows. Column moments skip NaN; a scatter matrix turns to NaN."""
+        """Summarize the rows in one pass. The column form skips gaps; in the matrix form a gap gives NaN."""
 
         def of_block(rows: slice) -> Any:
             codes = state[rows].astype(np.min_scalar_type(states))  # small integers sort in linear time
@@ -61,6 +65,7 @@ class Moments:
         return weighted[:, :, None] * deviation[:, None, :] if self.is_matrix else weighted * deviation
 
     def __add__(self, other: Self) -> Self:
+        """The moments of both sets of rows. The distance between their means adds to the scatter."""
         count = self.count + other.count
         share = np.divide(other.count, count, out=np.zeros_like(count), where=count > 1e-9)
         shift = other.mean - self.mean
@@ -68,6 +73,7 @@ class Moments:
         return type(self)(count, self.mean + share * shift, scatter)
 
     def __sub__(self, other: Self) -> Self:
+        """The moments without the rows of `other`. Where no rows are left, the count and scatter are exactly zero."""
         rest = self + type(self)(-other.count, other.mean, -other.scatter)
         left = rest.count > 1e-9
         return type(self)(rest.count * left, rest.mean, rest.scatter * (left[..., None] if self.is_matrix else left))
@@ -85,14 +91,19 @@ class Moments:
         return type(self)(self.count[:, chosen], self.mean[:, chosen], self.scatter[:, chosen])
 
     def is_constant(self) -> Mask:
-        """For the first state, whether each column's spread is within the rounding of its own values."""
+        """Whether each column varies by no more than rounding error. It reads the first state, so use `total()`."""
         return np.asarray(self.squares[0] <= self.count[0] * (4 * np.finfo(float).eps * self.mean[0]) ** 2)
 
     def emptied(self) -> Self:
+        """Moments of the same shape and means that count no rows."""
         return type(self)(0 * self.count, self.mean, 0 * self.scatter)
 
     def pooled_variance(self) -> Vector:
-        """Each column's variance within states. Where no state shows any, a small share of that between them."""
+        """Each column's variance within states, which is always positive so that it can serve as a scale.
+
+        A column that is constant within every state gets its overall variance divided by the number of rows. One
+        that is constant throughout gets 1.
+        """
         total = self.total()
         overall = total.squares[0] / np.maximum(total.count[0], 1)
         within = self.squares.sum(axis=0) / np.maximum(np.maximum(self.count - 1, 0).sum(axis=0), 1)
@@ -101,11 +112,11 @@ class Moments:
 
 
 def _summarize(rows: Table, weight: Vector | None, matrix: bool) -> tuple[Vector, Vector, Floats]:
-    """The count, mean and scatter of rows that may be overwritten."""
+    """The count, mean and scatter of one state's rows. It overwrites `rows`, to save a copy."""
     width = rows.shape[1]
     if not len(rows):
         return np.zeros(1 if matrix else width), np.zeros(width), np.zeros((width, width) if matrix else width)
-    # Measuring from a row of the data keeps all digits under a large offset, and a constant exactly constant.
+    # Subtract one of the rows first. A large offset then costs no digits, and a constant column's scatter is exactly 0.
     origin = rows[0 if weight is None else weight.argmax()].copy()
     weights = np.ones(len(rows)) if weight is None else weight
     count = np.full(1 if matrix else width, weights.sum())

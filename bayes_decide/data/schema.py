@@ -2,17 +2,17 @@
 
 import enum
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
-from bayes_decide.core.labels import as_column, as_labels, factorize, label_array, listed, recode, suggestion
+from bayes_decide.core.labels import ByLabel, as_column, as_labels, factorize, label_array, listed, recode, suggestion
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
@@ -104,9 +104,12 @@ class Schema:
         state: Label | None = None,
         group: Label | None = None,
         costs: Iterable[Label] = (),
-        notes: Mapping[Any, str] | None = None,
+        notes: ByLabel[str] | None = None,
     ) -> Self:
-        """With these columns beside the matrix, in place of any earlier ones. One with only a note is unused."""
+        """The schema with these columns outside the matrix, in place of any earlier ones.
+
+        A column that is named only in `notes` gets the role UNUSED.
+        """
         notes, roles = notes or {}, {state: Role.STATE, group: Role.GROUP}
         names = dict.fromkeys([*notes, *(name for name in roles if name is not None)])
         others = [SchemaColumn(name, roles.get(name, Role.UNUSED), note=notes.get(name, "")) for name in names]
@@ -158,7 +161,7 @@ class Schema:
         result = np.empty(x.shape) if copy else x
 
         def check(rows: slice) -> None:
-            # One fast product clears a block of ordinary numbers; only one with gaps or extremes is searched.
+            # A finite sum of squares proves quickly that a block has no infinity. Only other blocks are searched.
             flat = x[rows].ravel() if x.flags.c_contiguous else None
             with np.errstate(all="ignore"):
                 cleared = flat is not None and np.isfinite(flat @ flat)

@@ -28,7 +28,7 @@ class Statistics:
 
     @classmethod
     def of(cls, numbers: Table, state: Codes, states: Labels, tallies: tuple[ValueCounts | None, ...]) -> Self:
-        """`numbers` holds the numeric columns."""
+        """Summarize one batch, whose numeric columns are `numbers`."""
         complete = Moments.of(numbers, state, len(states))
         if np.isnan(complete.mean).any():
             whole = ~np.isnan(numbers).any(axis=1)
@@ -39,7 +39,7 @@ class Statistics:
         return cls(states, np.bincount(state, minlength=len(states)).astype(np.float64), by_column, complete, tallies)
 
     def over(self, states: Labels) -> Self:
-        """In the order of these states, with zeros for those that it lacks."""
+        """The statistics rearranged for these states, with zeros for any that had no rows."""
         places = recode(np.arange(len(self.states)), self.states, states)
 
         def widened(values: Floats) -> Floats:
@@ -68,7 +68,7 @@ class Statistics:
         )
 
     def columns(self, chosen: Codes, numeric: Codes) -> Self:
-        """Of the chosen columns. Both they and the `numeric` ones are positions among all the columns."""
+        """The statistics of the chosen columns. `chosen` and `numeric` are both positions among all the columns."""
         places = np.searchsorted(numeric, chosen[np.isin(chosen, numeric)])
         return replace(
             self,

@@ -1,4 +1,4 @@
-"""States that rest on too little."""
+"""Notices about states with too few rows, or too little spread, to estimate a density from."""
 
 import numpy as np
 
@@ -18,6 +18,7 @@ def warn_of_thin_states(rows: Training) -> None:
         notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
     if few:
         notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
+    # A column that varies in a sample of the rows varies in all, so all are read only if the sample has a flat one.
     step = max(1, int(rows.counts.min()) // 40)
     flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), step)))
     if flat.any() and step > 1:
@@ -29,6 +30,7 @@ def warn_of_thin_states(rows: Training) -> None:
 
 
 def _flat_columns(rows: Training) -> Mask:
+    """By (state, numeric column), whether the column is constant within the state though it varies overall."""
     moments = Moments.of(take_columns(rows.x, rows.numeric), rows.state, len(rows.states), matrix=False)
     flat = (moments.scatter == 0) & (moments.count > 1)
     return np.asarray(flat & ~moments.total().is_constant() if flat.any() else flat)

@@ -1,13 +1,12 @@
 """The ways to a fitted model: from rows, from batches of them, and from known distributions."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
-from bayes_decide.core.labels import as_labels, factorize, label_array
+from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array
 from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.trials import check_several_states
@@ -64,7 +63,7 @@ def fit_rows(
 
 
 def fit_batches(settings: Settings, batches: Batches, declared: Labels = ()) -> FittedModel:
-    """`declared` are states that may have no rows yet."""
+    """Fit to the batches' statistics and sample. `declared` are states that may have no rows yet."""
     return replace(
         _fit_states(settings, FitData.unindexed(*batches.training(settings.seed, declared))), batches=batches
     )
@@ -97,7 +96,7 @@ def _as_batches(model: FittedModel) -> Batches:
     return Batches.of(model.present(rows.x), labels, model.family.counted_columns, (rows.seed, 0))
 
 
-def fit_known(settings: Settings, distributions: Mapping[Any, object]) -> FittedModel:
+def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel:
     """A model with no rows, whose states and columns are those of the distributions."""
     states = factorize(label_array(as_labels(distributions, "state")))[1]
     check_several_states(states)

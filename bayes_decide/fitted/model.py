@@ -135,7 +135,7 @@ class FittedModel:
     def left_out(self) -> LeftOut:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
-        # Each label has shaped the unlabeled rows' shares, so only a refit forgets it.
+        # A row's label also affects how the unlabeled rows were shared among the states. Only a refit undoes that.
         refits = self.folds is not None or rows.unlabeled is not None or not all_have(self.density, LeavesOut)
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)
@@ -178,7 +178,7 @@ class FittedModel:
         return replace(self, folds=folds)
 
     def without_rows(self) -> Self:
-        """With only those training rows that are part of the density itself."""
+        """The model without its training rows. A density that is made of rows, such as a kernel's, keeps those."""
         rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=None, groups=None)
         return replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
 
@@ -189,7 +189,7 @@ class FittedModel:
         return sampling.simulate(self.density, 4 * len(self.states), len(self.states), self.rng(), None)[0]
 
     def fingerprint(self, probe: Table) -> Vector:
-        """Numbers that change if the user's own code does."""
+        """Log densities that change if the user's code does, to detect that a model was loaded with other code."""
         return np.append(self.log_likelihood(probe), posterior.prior_fingerprint(self.density))
 
 

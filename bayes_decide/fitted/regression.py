@@ -99,7 +99,7 @@ class FittedRegression:
         return self.rows.x[:20]
 
     def fingerprint(self, probe: Table) -> Vector:
-        """Numbers that change if the user's own code does."""
+        """Log densities that change if the user's code does, to detect that a model was loaded with other code."""
         return np.append(self.curve.log_density(probe), self.curve.prior_fingerprint())
 
     def _rng(self) -> np.random.Generator:

@@ -1,4 +1,4 @@
-"""A fitted model's side of the two seams: scores for new rows, and trials for rows whose states are known."""
+"""What a fitted model makes of rows: scores for new ones, and trials for those whose states are known."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -144,7 +144,10 @@ def _joined(frame: pd.DataFrame | None, extra: pd.DataFrame | None, index: pd.In
 
 
 def _warn_if_seen(training: Table, x: Table) -> None:
-    """New rows can equal training rows by chance, but only about as often as those equal one another."""
+    """Give a notice if rows that are meant to be held out are among the training rows.
+
+    New rows can equal training rows by chance, but only about as often as training rows equal one another.
+    """
     if not 0 < len(training) <= _MOST_SEARCHED:
         return
     known = _row_hashes(training)

@@ -13,12 +13,13 @@ from bayes_decide.families.queries import sampling
 from bayes_decide.fitted.model import FittedModel
 
 _ROWS_A_DRAW = 500
-"""For each state: enough that a draw's risk says more about the draw than about the simulation."""
+"""The rows of each state to simulate from one posterior draw, so that noise does not swamp that draw's risk."""
 _FEWEST_DRAWS, _MOST_DRAWS = 50, 400
 _ROWS_A_FEATURE = 30
 
 
 def sample_rows(model: FittedModel, n: int, state: int | None, rng: np.random.Generator) -> tuple[Table, Codes]:
+    """Simulate `n` rows and their states: all of one `state`, or with None in the shares of the class prior."""
     shares = model.class_prior.overall
     states = rng.choice(len(shares), n, p=shares) if state is None else np.full(n, state)
     x = np.empty((n, len(model.features)))
@@ -28,7 +29,10 @@ def sample_rows(model: FittedModel, n: int, state: int | None, rng: np.random.Ge
 
 
 def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> Trials:
-    """Rows of every state, weighted back to the class prior, so that a rare state is well measured."""
+    """Simulate trials from the posterior, recording the draw that each row came from.
+
+    Every state gets about as many rows, so that a rare one is well measured. Weights then restore the class prior.
+    """
     states = len(model.states)
     check_count("n", n, least=states)
     count = min(int(np.clip(n // (_ROWS_A_DRAW * states), _FEWEST_DRAWS, _MOST_DRAWS)), model.draws, n // (2 * states))
@@ -36,7 +40,7 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     sizes = n // len(draws) + (np.arange(len(draws)) < n % len(draws))
     parts = [sampling.simulate(model.density, size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
     (x, truth), draw = map(np.concatenate, zip(*parts, strict=True)), np.repeat(np.arange(len(draws)), sizes)
-    # A state of no probability keeps a trace of weight, as minimax and its own risk still need its rows.
+    # A state whose class prior is zero keeps a tiny weight, because minimax and `state_risk` still need its rows.
     weights = (np.maximum(model.class_prior.overall, 1e-100) * n / np.bincount(truth))[truth]
     index = pd.RangeIndex(n)
     scores = Scores(model.states, model.log_likelihood(x), model.class_prior, index, model.schema.decode(x, index))
@@ -45,6 +49,7 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
 
 
 def _warn_if_optimistic(model: FittedModel) -> None:
+    """Give a notice if a state has so few rows that simulated trials will understate the real risk."""
     width = len(model.features)
     counts = zip(model.states, model.rows.all_counts, strict=True)
     if few := [state for state, count in counts if 0 < count < _ROWS_A_FEATURE * width]:

@@ -38,6 +38,7 @@ def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
 
 
 def posterior_tree(model: Fitted) -> xr.DataTree:
+    """The draws of the parameters, and of the class prior if it is uncertain, with any sampler statistics."""
     if isinstance(model, FittedRegression):
         return xr.DataTree.from_dict({"posterior": _numbered(model.curve.posterior(model.rows))})
     rows, prior = model.rows, model.class_prior
@@ -58,6 +59,7 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
 
 
 def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
+    """The training rows beside `draws` simulated copies from the posterior, and with `prior` from the prior too."""
     check_count("draws", draws)
     rows = model.training
     densities = {"posterior_predictive": model.density} | (
@@ -79,11 +81,14 @@ def _replicates(density: Density, rows: Training, draws: int, rng: np.random.Gen
 
 
 def _by_feature(x: Floats, rows: Training) -> xr.Dataset:
+    """One variable for each feature, from observed rows or from replicates by (chain, draw, obs, feature)."""
     dims = ("chain", "draw", "obs")[4 - x.ndim :]
+    # A DataTree reads "/" as a path, so a variable's name may not hold one.
     variables = {str(name).replace("/", "_"): (dims, x[..., column]) for column, name in enumerate(rows.features)}
     coords = {"obs": np.arange(len(rows.x)), "true_state": ("obs", label_array(rows.states)[rows.state])}
     return _numbered(xr.Dataset(variables, coords))
 
 
 def _numbered(group: xr.Dataset) -> xr.Dataset:
+    """The group with its chains and draws numbered from zero, as ArviZ expects."""
     return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw") if dim in group.dims})

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPriorLike
+from bayes_decide.core.labels import ByLabel
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
@@ -46,11 +47,12 @@ class _Line:
 
     figures: dict[str, float] = field(default_factory=dict)
     by_row: dict[str, Vector] = field(default_factory=dict)
-    """Terms whose mean is the figure."""
+    """For a figure that adds up over rows, one term for each row. Their mean is the figure."""
     reasons: dict[str, list[str]] = field(default_factory=dict)
     """From each reason to the figures that it leaves blank or doubtful."""
 
     def add(self, name: str, compute: Callable[[], float | Vector]) -> None:
+        """Compute and record a figure. If the model does not support it, record NaN and the reason."""
         try:
             value = compute()
         except NotSupportedError as error:
@@ -64,13 +66,15 @@ class _Line:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The table of `compare`, with its notes in a form that code can read."""
+
     table: pd.DataFrame
     reasons: dict[Label, dict[str, list[str]]]
     """For each model, what its `note` says: from each reason to the figures that it affects."""
 
 
 def compare(
-    models: Mapping[Any, AnyEstimator],
+    models: ByLabel[AnyEstimator],
     *,
     criterion: str = "loo",
     loss: Loss | None = None,
@@ -78,35 +82,102 @@ def compare(
     folds: int | None = None,
     include: str | Iterable[str] = (),
 ) -> pd.DataFrame:
-    """One row for each fitted classifier, regressor or density, best first by `criterion`.
+    """Rank classifiers, regressors or densities that were fitted on the same rows.
 
-    | Column | Meaning | Better |
-    |---|---|---|
-    | `loo`, `loo_joint` | leave-one-out log score of the state, and of features and state | larger |
-    | `bic`, `aic` | from the maximized likelihood | smaller |
-    | `log_evidence` | for conjugate families | larger |
-    | `empirical_risk`, `loo_risk` | under `loss`, or the classifiers' own; a gap is overfitting | smaller |
-    | `rms_error`, `loo_rms_error` | for regressors | smaller |
-    | `description_length`, `srm` | bits, and Vapnik's structural risk; as `criterion` or in `include` | smaller |
+    Parameters
+    ----------
+    models : mapping
+        From a name to a fitted estimator. They must be all classifiers, all regressors or all densities, and have
+        the same rows and groups.
+    criterion : str, default "loo"
+        The figure to rank by: any of those under Returns that these models have.
+    loss : Loss, optional
+        The loss of the classifiers' risks. By default their own, which they must share. If they have none it is
+        zero-one, and the risks are given only if `criterion` is one of them or there is a `class_prior`.
+    class_prior : mapping, str or ClassPrior, optional
+        For classifiers, the mix of states to expect, if it is not that of the rows. It applies to `loo` and the
+        risks, as in `risk`.
+    folds : int, optional
+        Refit each classifier or density this many times in place of leave-one-out, as in `loo_trials`.
+    include : str or iterable of str, default ()
+        Further figures to give: "description_length", and for regressors "srm".
 
-    `difference` is from the best, and `difference_se` its paired standard error where the criterion is a sum over
-    rows. `probability_best` is then from the Bayesian bootstrap; for BIC, AIC and evidence it is the usual weight.
-    A figure that does not apply is blank, and `note` says why. A `class_prior` applies to `loo` and the risks, as in
-    `risk`. `folds` refits each classifier or density that many times in place of leave-one-out, as in `loo_trials`.
+    Returns
+    -------
+    DataFrame
+        One row for each model, best first. The first column is the criterion, and these follow it:
+
+        - `difference`: the model's criterion minus the best model's.
+        - `difference_se`: its paired standard error, if the criterion is `loo`, `loo_joint` or a risk.
+        - `probability_best`: for those criteria, from the Bayesian bootstrap of rows or groups. For BIC, AIC,
+          evidence and description length it is the usual weight; see Notes.
+
+        Larger is better for these figures:
+
+        - `loo`: the sum of the leave-one-out log scores of the state. For a regressor it scores the target, and for
+          a density the features.
+        - `loo_joint`: for classifiers, the same of the features and the state together.
+        - `log_evidence`: the log marginal likelihood, for conjugate families.
+
+        Smaller is better for these:
+
+        - `loo_risk`, `empirical_risk`: a classifier's mean loss on its rows, left out and as fitted. A gap between
+          them is overfitting.
+        - `loo_rms_error`, `rms_error`: a regressor's root mean square error, left out and as fitted.
+        - `bic`, `aic`: the information criteria, from the maximized likelihood.
+        - `description_length`: in bits. It is given only as `criterion` or in `include`.
+        - `srm`: Vapnik's structural risk, for polynomials. It too is given only on request.
+
+        A figure that does not apply to a model is NaN. The last column, `note`, says why, and flags a doubtful one.
+
+    Raises
+    ------
+    NotSupportedError
+        If none of the models has the criterion.
+
+    Notes
+    -----
+    With n rows, k parameters and a maximized likelihood L,
+
+        BIC = k log n − 2 log L
+        AIC = 2 k − 2 log L
+        description length = BIC / (2 log 2)
+
+    The weights are proportional to exp(−BIC / 2), exp(−AIC / 2), the evidence, or 2^(−description length).
+
+    For classifiers these criteria, the evidence and `loo_joint` score p(x, state). They are NaN if the densities are
+    over different columns, and a clear win on them may be all in p(x), and change no decision.
+
+    References
+    ----------
+    Hastie, T., Tibshirani, R. and Friedman, J. (2009). The Elements of Statistical Learning, 2nd edition, chapter 7.
+    Springer.
+
+    Examples
+    --------
+    These states differ only in their spread, which a shared covariance cannot see:
+
+    >>> y = np.repeat([0, 1], 100)
+    >>> X = np.random.default_rng(0).normal(0, 1 + 2 * y)[:, None]
+    >>> table = bd.compare({name: bd.BayesClassifier(name).fit(X, y) for name in ("lda", "gaussian")})
+    >>> table.index.tolist()
+    ['gaussian', 'lda']
+    >>> table.loc["lda", ["difference", "difference_se"]].astype(float).round(1).tolist()
+    [-37.0, 6.0]
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare takes a mapping from names to fitted models.")
     kinds = (BayesClassifier, BayesRegressor, DensityEstimator)
     if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
         raise TypeError("The models must be all classifiers, all regressors or all densities.")
-    estimators: Mapping[Any, Estimator[Any]] = models
+    estimators: ByLabel[Estimator[Any]] = models
     fitted = {name: _with_folds(fitted_model(model), folds) for name, model in estimators.items()}
     further = [*USUAL_FIGURES, *([include] if isinstance(include, str) else include)]
     return compare_fitted(fitted, criterion, loss, class_prior, further).table
 
 
 def compare_fitted(
-    models: Mapping[Any, Fitted],
+    models: ByLabel[Fitted],
     criterion: str,
     loss: Loss | None,
     class_prior: ClassPriorLike | None,
@@ -135,7 +206,7 @@ def compare_fitted(
     return Comparison(table, {name: lines[name].reasons for name in table.index})
 
 
-def _check_same_rows(models: Mapping[Any, Fitted]) -> None:
+def _check_same_rows(models: ByLabel[Fitted]) -> None:
     (first_name, first), *others = models.items()
     for name, other in others:
         if not _on_same_rows(first, other):
@@ -150,7 +221,7 @@ def _on_same_rows(first: Fitted, second: Fitted) -> bool:
     if (first.schema.named and second.schema.named) or len(a.features) == len(b.features):
         columns = dict(zip(a.features, a.x.T, strict=True))
         shared = [(columns[name], values) for name, values in zip(b.features, b.x.T, strict=True) if name in columns]
-    else:  # the columns cannot be matched, except for a regression's t
+    else:  # the columns cannot be matched, but a regression's target is always the last
         shared = [(a.x[:, -1], b.x[:, -1])] if isinstance(second, FittedRegression) else []
     pairs = [(a.state, b.state), (a.units, b.units), *shared]
     return a.states == b.states and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
@@ -161,9 +232,9 @@ def _has_states(model: Fitted) -> TypeGuard[FittedModel]:
 
 
 def _shared_loss(
-    models: Mapping[Any, Fitted], loss: Loss | None, class_prior: ClassPriorLike | None, criterion: str
+    models: ByLabel[Fitted], loss: Loss | None, class_prior: ClassPriorLike | None, criterion: str
 ) -> Loss | None:
-    """The loss of the risks, or None where the table has none."""
+    """The one loss under which all the classifiers' risks are computed, or None if the table has no risks."""
     if not (classifiers := [model for model in models.values() if _has_states(model)]):
         if loss is not None or class_prior is not None:
             raise ValueError("loss= and class_prior= apply to classifiers. Regressors are compared by RMS errors.")
@@ -184,14 +255,17 @@ def _with_folds(model: Fitted, folds: int | None) -> Fitted:
 
 
 def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[[Trials], Vector]) -> Vector:
-    """Terms whose mean is that of `by_row` under the class prior."""
+    """One term for each row, whose plain mean is the mean of `by_row` with the states weighed by the class prior."""
     trials = as_population(trials, class_prior)
     values = by_row(trials)
     return values if trials.weights is None else stratified_terms(values, trials.codes, trials.weights)
 
 
 def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> Vector:
-    """On rows of another mix the plain log score would favor a model that overrates the oversampled state."""
+    """The leave-one-out log score of the state under a class prior, as one term for each row.
+
+    The rows are reweighted, as the plain score would favor a model that overrates an oversampled state.
+    """
     check_whole_fit(model)
     return _terms(
         loo_trials(model), class_prior, lambda trials: model.rows.at_true_state(trials.scores.log_probability())
@@ -199,7 +273,9 @@ def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> 
 
 
 def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
+    """Compute one model's figures."""
     line, rows = _Line(), len(model.rows.x)
+    # A line averages its terms, and log scores are reported as sums, so their terms are multiplied by `rows`.
     if _has_states(model) and class_prior is not None:
         line.add("loo", lambda: rows * _log_score_terms(model, class_prior))
     else:
@@ -226,8 +302,11 @@ def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, 
     return line
 
 
-def _blank_if_columns_differ(models: Mapping[Any, Fitted], lines: dict[Any, _Line]) -> None:
-    """Densities compare only if they are over the same columns, each a mass in all of them or in none."""
+def _blank_if_columns_differ(models: ByLabel[Fitted], lines: dict[Label, _Line]) -> None:
+    """Blank the figures that score the features, unless all the densities are in the same units.
+
+    That needs the same columns, with each one discrete in all of the models or continuous in all of them.
+    """
     densities = [model for model in models.values() if isinstance(model, FittedModel)]
 
     def measure(model: FittedModel) -> frozenset[tuple[Label, bool]]:
@@ -245,22 +324,24 @@ def _blank_if_columns_differ(models: Mapping[Any, Fitted], lines: dict[Any, _Lin
 
 
 def _with_differences(
-    table: pd.DataFrame, lines: dict[Any, _Line], criterion: str, groups: Codes | None
+    table: pd.DataFrame, lines: dict[Label, _Line], criterion: str, groups: Codes | None
 ) -> pd.DataFrame:
+    """Add `difference`, `difference_se` and `probability_best` to a table that is sorted best first."""
     values, sign = table[criterion], 1 if criterion in _LARGER_IS_BETTER else -1
     extra = pd.DataFrame({"difference": values - values.iloc[0], "difference_se": np.nan, "probability_best": np.nan})
     ranked = [name for name in table.index if np.isfinite(values[name])]
     if ranked and criterion in lines[ranked[0]].by_row:
-        gaps = np.array([lines[name].by_row[criterion] - lines[ranked[0]].by_row[criterion] for name in ranked])
+        differences = np.array([lines[name].by_row[criterion] - lines[ranked[0]].by_row[criterion] for name in ranked])
         rng = np.random.default_rng(0)
-        unit = sampling_units(gaps.shape[1], groups, rng)
+        unit = sampling_units(differences.shape[1], groups, rng)
+        # The Bayesian bootstrap. Its weights need no normalizing, as only the winner of each draw is used.
         drawn = (
             sign
-            * np.array([np.bincount(unit, gap) for gap in gaps])
+            * np.array([np.bincount(unit, terms) for terms in differences])
             @ rng.standard_exponential((unit.max() + 1, DRAWS))
         )
         best = drawn == drawn.max(axis=0)
-        extra.loc[ranked, "difference_se"] = [standard_error(gap, groups) for gap in gaps]
+        extra.loc[ranked, "difference_se"] = [standard_error(terms, groups) for terms in differences]
         extra.loc[ranked, "probability_best"] = (best / best.sum(axis=0)).mean(axis=1)
     elif factor := {"bic": -0.5, "aic": -0.5, "log_evidence": 1, "description_length": -np.log(2)}.get(criterion):
         weight = np.exp(factor * extra["difference"])

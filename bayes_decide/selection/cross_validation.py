@@ -18,7 +18,7 @@ from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, TableLike, Vector
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
@@ -36,7 +36,7 @@ type AnyEstimator = BayesClassifier | BayesRegressor | DensityEstimator
 class Splitter(Protocol):
     """A cross-validator of scikit-learn."""
 
-    def split(self, X: Any, y: Any, groups: Any, /) -> Iterable[tuple[Codes, Codes]]: ...
+    def split(self, X: Vector, y: Codes, groups: Codes | None, /) -> Iterable[tuple[Codes, Codes]]: ...
 
 
 def cross_validate(
@@ -53,11 +53,62 @@ def cross_validate(
 ) -> xr.Dataset:
     """Refit a copy of the estimator on each split, and score the rows that it did not see.
 
-    `cv` is a number of folds (shuffled, stratified for a classifier, and keeping `groups` whole) or any
-    scikit-learn splitter, repeated ones included. Gives the mean `log_loss`, and `risk` for a classifier (under
-    `loss`, its own, or zero-one) or `squared_error` for a regressor. Each has `_se`, `_by_split` and `_by_row`.
-    The standard error is over rows or groups; repeats average out the luck of the split, and do not shrink it.
-    A `class_prior` moves the probabilities and weighs the states in each mean, as in `risk`.
+    Parameters
+    ----------
+    estimator : BayesClassifier, BayesRegressor or DensityEstimator
+        It need not be fitted, and is not changed. Each copy is fitted afresh, hyperparameters included.
+    X : DataFrame or array_like
+        The rows.
+    y : array_like, optional
+        The true state of each row, or a regressor's target. Only a density estimator does without it.
+    cv : int or splitter, default 10
+        A number of folds, which are shuffled, stratified for a classifier, and keep `groups` whole. Or any
+        scikit-learn splitter, repeated ones included.
+    groups : array_like, optional
+        A label for each row, such as its patient. No group may be on both sides of a split.
+    loss : Loss, optional
+        The loss of a classifier's `risk`. By default the classifier's own, and then zero-one.
+    class_prior : mapping, str or ClassPrior, optional
+        For a classifier, the mix of states to expect, if it is not that of the rows. It moves the probabilities and
+        weighs the states in each mean, as in `risk`. It must be the same for all rows.
+    data : DataFrame, optional
+        Columns that the loss names for per-row costs and that are not in `X`, with one row for each of its rows.
+    random_state : int, default 0
+        Seeds the shuffle when `cv` is a number. A splitter and the estimator keep their own seeds.
+
+    Returns
+    -------
+    Dataset
+        Means over the held-out rows. Smaller is better.
+
+        - `log_loss`: of −log p(state | x) for a classifier, −log p(y | x) for a regressor, −log p(x) for a density.
+        - `risk`: for a classifier, of the loss of the Bayes action.
+        - `squared_error`: for a regressor, of the squared error of the predictive mean.
+
+        Each has three companions, such as:
+
+        - `log_loss_se`: its standard error.
+        - `log_loss_by_split` (split): the mean in each split. NaN if that lacks a state that `class_prior` weighs.
+        - `log_loss_by_row` (obs): each row's mean over the splits that held it out. NaN if none did.
+
+    See Also
+    --------
+    compare : Rank fitted models by leave-one-out, mostly without refitting.
+
+    Notes
+    -----
+    The standard error is over rows, or over groups if there are any. Repeats average out the luck of the split, but
+    add no rows, and so do not shrink it.
+
+    Examples
+    --------
+    Two normal states whose means are two standard deviations apart have a Bayes error of 0.159:
+
+    >>> y = np.repeat([0, 1], 100)
+    >>> X = np.random.default_rng(0).normal(2 * y)[:, None]
+    >>> result = bd.cross_validate(bd.BayesClassifier("lda"), X, y, cv=5)
+    >>> round(float(result.risk), 3), round(float(result.risk_se), 3)
+    (0.19, 0.028)
     """
     study = _Study(estimator, X, y, groups, loss, class_prior, data)
     splits = list(study.splits(cv, random_state))
@@ -87,9 +138,57 @@ def learning_curve(
     data: FrameLike | None = None,
     random_state: int = 0,
 ) -> xr.Dataset:
-    """The figures of `cross_validate` against the number of training `rows`, with `training_` twins.
+    """Cross-validate on growing numbers of training rows, to see whether more rows would help.
 
-    Each split's training rows are cut to each of `sizes`, keeping the mix of states and whole groups.
+    Each split's training rows are cut to each of `sizes`, keeping the mix of states and taking one group after
+    another. The held-out rows are the same at every size.
+
+    Parameters
+    ----------
+    estimator : BayesClassifier, BayesRegressor or DensityEstimator
+        It need not be fitted, and is not changed. Each copy is fitted afresh, hyperparameters included.
+    X : DataFrame or array_like
+        The rows.
+    y : array_like, optional
+        The true state of each row, or a regressor's target. Only a density estimator does without it.
+    sizes : array_like of int, optional
+        The numbers of training rows, from twice the number of states to the size of the smallest training split. By
+        default up to six, evenly spaced on a log scale and ending at that size.
+    cv : int or splitter, default 5
+        A number of folds, which are shuffled, stratified for a classifier, and keep `groups` whole. Or any
+        scikit-learn splitter, repeated ones included.
+    groups : array_like, optional
+        A label for each row, such as its patient. No group may be on both sides of a split.
+    loss : Loss, optional
+        The loss of a classifier's `risk`. By default the classifier's own, and then zero-one.
+    class_prior : mapping, str or ClassPrior, optional
+        For a classifier, the mix of states to expect, if it is not that of the rows. It moves the probabilities and
+        weighs the states in each mean, as in `risk`. It must be the same for all rows.
+    data : DataFrame, optional
+        Columns that the loss names for per-row costs and that are not in `X`, with one row for each of its rows.
+    random_state : int, default 0
+        Seeds the order in which training rows are added, and the shuffle when `cv` is a number.
+
+    Returns
+    -------
+    Dataset
+        By `rows`, the number of training rows, for `bd.plot_curve`. The figures are those of `cross_validate`.
+
+        - `log_loss`, and `risk` for a classifier or `squared_error` for a regressor: means over the held-out rows.
+        - `log_loss_se`, `risk_se`, `squared_error_se`: their standard errors, over rows or groups.
+        - `training_log_loss`, `training_risk`, `training_squared_error`: means over the rows that were fitted.
+
+    Examples
+    --------
+    With few rows for five features, the model does far better on its training rows than on new ones:
+
+    >>> y = np.repeat([0, 1], 100)
+    >>> X = np.random.default_rng(0).normal(y[:, None], size=(200, 5))
+    >>> curve = bd.learning_curve(bd.BayesClassifier("lda"), X, y, sizes=[10, 160])
+    >>> curve.risk.values.round(2).tolist()
+    [0.22, 0.15]
+    >>> curve.training_risk.values.round(2).tolist()
+    [0.08, 0.14]
     """
     study, rng = _Study(estimator, X, y, groups, loss, class_prior, data), np.random.default_rng(random_state)
     splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
@@ -101,6 +200,7 @@ def learning_curve(
         raise ValueError(f"sizes must be whole numbers of rows from {fewest} to {most}; got {listed(sizes)}.")
     lines = []
     for size in sizes:
+        # One fit scores the test rows and then its own training rows, which are the last `size` of each result.
         scored = [study.score(train[:size], np.concatenate([test, train[:size]])) for train, test in splits]
         line = {}
         for name in scored[0]:
@@ -116,7 +216,7 @@ def learning_curve(
 
 
 def standard_error(values: Vector, groups: Codes | None) -> float:
-    """Of the mean, with each group's rows taken together."""
+    """The standard error of the mean of the values. A group's rows may be correlated, so they count as one unit."""
     with np.errstate(invalid="ignore", divide="ignore"):
         deviation = values - values.mean()
         totals = deviation if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], deviation)
@@ -124,6 +224,8 @@ def standard_error(values: Vector, groups: Codes | None) -> float:
 
 
 class _Study:
+    """An estimator and its checked data, which can be split, refitted and scored many times."""
+
     def __init__(
         self,
         estimator: AnyEstimator,
@@ -154,7 +256,7 @@ class _Study:
             raise ValueError("class_prior= applies to classifiers. Drop it.")
 
     def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: ClassPriorLike | None) -> None:
-        """Once for all the rows, as one split may lack a state."""
+        """Read the class prior against all the rows, because a single split may lack a state."""
         chosen, counts = clf.class_prior if class_prior is None else class_prior, np.bincount(self.strata).astype(float)
         if class_prior is None and (chosen is None or callable(chosen)):
             return
@@ -167,19 +269,20 @@ class _Study:
             self.class_prior = read
 
     def summary(self, values: Vector, rows: Codes) -> tuple[float, float]:
-        """The mean of some rows' values, and its standard error. A row may be there more than once."""
+        """The mean of the values, which belong to `rows`, and its standard error. A row may occur more than once."""
         if self.class_prior is not None:
             state = self.strata[rows]
             values = stratified_terms(values, state, mix_weights(self.class_prior, state, np.ones(len(rows))))
         return float(values.mean()), standard_error(values, rows if self.groups is None else self.groups[rows])
 
     def mean(self, values: Vector, rows: Codes) -> float:
-        """NaN if the rows lack a state that the class prior weighs."""
+        """The mean of the values, or NaN if `rows` lack a state to which the class prior gives a share."""
         if self.class_prior is not None and np.delete(self.class_prior.overall, self.strata[rows]).any():
             return np.nan
         return self.summary(values, rows)[0]
 
     def splits(self, cv: int | Splitter, seed: int) -> Iterator[tuple[Codes, Codes]]:
+        """The training and test rows of each split. One that divides a group or trains without a state is refused."""
         if not isinstance(cv, Splitter):
             check_count("cv, if not a splitter,", cv, least=2)
             kinds = (StratifiedKFold, StratifiedGroupKFold) if self.strata.any() else (KFold, GroupKFold)
@@ -194,7 +297,11 @@ class _Study:
             yield train, test
 
     def in_growing_order(self, rows: Codes, rng: np.random.Generator) -> Codes:
-        """An order in which every beginning has all the states, in about their shares, and whole groups."""
+        """Shuffle the rows so that the first n, for any n, hold the states in about their overall shares.
+
+        Each state's rows, or its groups, are spread evenly from 0 to 1 in random order, and then all are sorted by
+        that position. So a group's rows of one state stay together.
+        """
         unit = rows if self.groups is None else self.groups[rows]
         key = pd.Series(rng.random(unit.max() + 1)[unit]).groupby(self.strata[rows])
         return rows[np.lexsort((unit, (key.rank(method="dense") - 1) / key.transform("nunique")))]
@@ -202,7 +309,7 @@ class _Study:
     def score(self, train: Codes, test: Codes) -> dict[str, Vector]:
         """Each figure for each test row, from a copy of the estimator that is fitted to the training rows."""
 
-        def part(table: Any, rows: Codes) -> Any:
+        def part(table: pd.DataFrame | pd.Series | Array | None, rows: Codes) -> Any:
             return None if table is None else table.iloc[rows] if hasattr(table, "iloc") else table[rows]
 
         x, y = part(self.x, test), part(self.y, test)

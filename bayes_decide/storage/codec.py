@@ -2,9 +2,9 @@
 
 import dataclasses
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,21 +17,31 @@ from bayes_decide.core.types import Array
 from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
-_TEXTUAL: dict[str, Any] = {"timestamp": pd.Timestamp, "date": datetime.date.fromisoformat, "decimal": Decimal}
+_TEXTUAL: dict[str, Callable[[str], object]] = {
+    "timestamp": pd.Timestamp,
+    "date": datetime.date.fromisoformat,
+    "decimal": Decimal,
+}
 _SCIPY = {name: law for name, law in vars(stats).items() if isinstance(law, stats.rv_continuous | stats.rv_discrete)}
 _SCIPY |= {"multivariate_normal": stats.multivariate_normal, "multivariate_t": stats.multivariate_t}
 
 
 class Encoder:
+    """Turns a value into JSON, and collects what JSON cannot hold.
+
+    The numbers of all arrays go into a few flat pools, one for each type, and the JSON says where each array starts.
+    """
+
     def __init__(self) -> None:
         self.pools: dict[str, list[Array]] = {np.dtype(kind).name: [] for kind in POOLS.values()}
         self.code: list[Any] = []
-        """The user's own functions and distributions, which are not saved, in the order met."""
+        """The user's functions and distributions, in the order met. The file holds only their positions here."""
         self._sizes = dict.fromkeys(self.pools, 0)
-        self._seen: dict[int, tuple[Array, Any]] = {}
+        # By each array's id. The array is kept too, so that Python cannot give its id to another.
+        self._seen: dict[int, tuple[Array, list[object]]] = {}
 
     def encode(self, value: Any) -> Any:
-        """A JSON scalar, or a list of a tag and its parts."""
+        """The value as JSON: a scalar as it is, and anything else as a list of a tag and its encoded parts."""
         value = plain(value)
         if value is None or isinstance(value, bool | int | float | str):
             return value
@@ -39,6 +49,7 @@ class Encoder:
         return [tag, *(parts if tag in ("array", "code") else map(self.encode, parts))]
 
     def _take_apart(self, value: Any) -> list[Any]:
+        """The value's tag, followed by the parts from which `Decoder` rebuilds it."""
         match value:
             case _ if type(value) in BY_CLASS:
                 record = BY_CLASS[type(value)]
@@ -46,7 +57,8 @@ class Encoder:
             case tuple() | list() | range():
                 return ["list" if isinstance(value, list) else "tuple", *value]
             case Mapping():
-                for key in sorted(value, key=str):  # so that code is met in one order, however the mapping was written
+                # Number the user's functions by sorted key, so that their positions ignore the mapping's order.
+                for key in sorted(value, key=str):
                     self._note_code(value[key])
                 return ["dict", *value.items()]
             case np.ndarray() if value.dtype.kind in POOLS and value.dtype != np.uint64:
@@ -63,11 +75,13 @@ class Encoder:
                 return ["decimal", str(value)]
         return self._labeled(value) or _scipy_parts(value) or self._code(value)
 
-    def _note_code(self, value: Any) -> None:
+    def _note_code(self, value: object) -> None:
+        """Give the value its position in `code` now, if it is a user's function."""
         if callable(value) and type(value) not in BY_CLASS and not _scipy_parts(value):
             self._code(value)
 
     def _labeled(self, value: Any) -> list[Any] | None:
+        """The tag and parts of a pandas or xarray object, or None for any other value."""
         match value:
             case pd.RangeIndex():
                 return ["range", value.start, value.stop, value.step]
@@ -85,7 +99,8 @@ class Encoder:
                 return ["missing"]
         return None
 
-    def _array(self, array: Array) -> list[Any]:
+    def _array(self, array: Array) -> list[object]:
+        """Add the array to its pool, and say where it is. An array that is met twice is stored once."""
         if id(array) not in self._seen:
             pool, order = np.dtype(POOLS[array.dtype.kind]).name, "F" if array.flags.f_contiguous else "C"
             self._seen[id(array)] = array, ["array", array.dtype.name, self._sizes[pool], array.shape, order]
@@ -93,7 +108,8 @@ class Encoder:
             self._sizes[pool] += array.size
         return list(self._seen[id(array)][1])
 
-    def _code(self, value: Any) -> list[Any]:
+    def _code(self, value: object) -> list[object]:
+        """Refer to a user's function or distribution by its position in `code`. Any other value is refused."""
         if not (callable(value) or hasattr(value, "owner") or hasattr(value, "logpdf") or hasattr(value, "logpmf")):
             raise TypeError(
                 f"A {type(value).__name__} cannot be saved. Use text, numbers or dates as labels and options."
@@ -104,6 +120,7 @@ class Encoder:
 
 
 def _scipy_parts(value: Any) -> list[Any] | None:
+    """The tag, name and arguments of one of SciPy's frozen distributions, or None for any other value."""
     name = getattr(getattr(value, "dist", None), "name", None)
     if name in _SCIPY and type(value.dist) is type(_SCIPY[name]):
         return ["scipy", name, value.args, value.kwds]
@@ -116,6 +133,8 @@ def _scipy_parts(value: Any) -> list[Any] | None:
 
 @dataclasses.dataclass
 class Decoder:
+    """Rebuilds what `Encoder` took apart, from the file's pools and the code that the user supplies again."""
+
     pools: Mapping[str, Array]
     code: list[Any]
 
@@ -127,11 +146,12 @@ class Decoder:
             return self._array(*parts)
         return self._build(tag, [self.decode(part) for part in parts])
 
-    def _array(self, dtype: str, start: int, shape: list[int], order: Any) -> Array:
+    def _array(self, dtype: str, start: int, shape: list[int], order: Literal["C", "F"]) -> Array:
         pool = self.pools[np.dtype(POOLS[np.dtype(dtype).kind]).name]
         return pool[start : start + int(np.prod(shape))].astype(dtype).reshape(shape, order=order)
 
     def _build(self, tag: str, parts: list[Any]) -> Any:
+        """The value that a tag stands for, from its decoded parts."""
         match tag:
             case "list":
                 return parts

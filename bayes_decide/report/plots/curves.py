@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.decision.minimax import FittedRule
-from bayes_decide.evaluation.roc import Roc
+from bayes_decide.evaluation.roc import HasRates, Roc
 from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, text
 
 if TYPE_CHECKING:
@@ -35,9 +35,13 @@ _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
 
 
 def plot_roc(
-    curve: Roc, *, ax: Axes | None = None, band: float | None = 0.9, points: Mapping[str, Any] | None = None
+    curve: Roc,
+    *,
+    ax: Axes | None = None,
+    band: float | None = 0.9,
+    points: Mapping[str, Sequence[float] | HasRates] | None = None,
 ) -> Axes:
-    """The curve with its band. `points` maps names to (false alarm rate, hit rate). Curves on one `ax` add up."""
+    """Draw a ROC curve with its band, for `Roc.plot`. Each further curve on one `ax` takes the next style."""
     ax = axes(ax)
     style = series(sum(line.get_gid() == "roc" for line in ax.lines))
     shown = np.unique(np.linspace(0, len(curve.hit_rate) - 1, _MOST_POINTS).round().astype(int))
@@ -49,15 +53,40 @@ def plot_roc(
         ax.fill_between(limits.false_alarm_rate, limits.lower, limits.upper, **shade)
     ax.plot([0, 1], [0, 1], **GUIDE)
     for number, (name, point) in enumerate((points or {}).items()):
-        place = (point.false_alarm_rate, point.hit_rate) if hasattr(point, "hit_rate") else point
+        place = (cast(HasRates, point).false_alarm_rate, point.hit_rate) if hasattr(point, "hit_rate") else point
         ax.plot(*place, MARKERS[number % len(MARKERS)], color=COLORS[(number + 1) % len(COLORS)], label=text(name))
     return finish(ax, "False alarm rate", "Hit rate", "lower right")
 
 
 def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule | None = None) -> Axes:
-    """What `risk_curve`, `cost_curve`, `decision_curve`, `reject_curve`, `calibration` or `learning_curve` gave.
+    """Draw a risk, cost, decision, reject, calibration or learning curve.
 
-    On a risk curve, `minimax` marks that rule's risk at its least favorable prior.
+    Parameters
+    ----------
+    curve : Dataset
+        The result of `risk_curve`, `cost_curve`, `decision_curve`, `reject_curve`, `calibration` or
+        `learning_curve`. A learning curve shows its risk or its squared error, or for a density its log loss.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+    minimax : FittedRule, optional
+        On a risk curve, mark this rule's risk at its least favorable prior. Other curves do not use it.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    Roc.plot : Draw a ROC curve.
+
+    Examples
+    --------
+    >>> trials = bd.Trials.from_proba([0.1, 0.2, 0.3, 0.6, 0.4, 0.7, 0.8, 0.9], [0, 0, 0, 0, 1, 1, 1, 1])
+    >>> loss = bd.Loss.binary(positive=1, negative=0, miss=4)
+    >>> ax = bd.plot_curve(bd.risk_curve(trials, loss), minimax=bd.minimax(trials, loss))
+    >>> ax.get_legend_handles_labels()[1]
+    ['Bayes rule', 'Best in hindsight', 'Best constant action', 'Minimax']
     """
     kind = curve.attrs.get("curve")
     if kind not in (*_LINES, "reliability", "learning"):
@@ -76,7 +105,7 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
         top = max(float(curve.net_benefit.max()), float(curve.act_on_all.max()), 1e-3)
         ax.set_ylim(-0.15 * top, 1.1 * top)
     if minimax is not None and kind == "risk":
-        place = [str(own) for own in minimax.states].index(curve.attrs["positive"])
+        place = [str(label) for label in minimax.states].index(curve.attrs["positive"])
         ax.axhline(minimax.risk, **GUIDE)
         ax.plot(minimax.least_favorable_prior[place], minimax.risk, "o", color="black", label="Minimax")
     return finish(ax, x.format(state), y)
@@ -91,7 +120,7 @@ def _plot_reliability(curve: xr.Dataset, ax: Axes, state: str) -> Axes:
 
 
 def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:
-    name = next(own for own in ("risk", "squared_error", "log_loss") if own in curve)
+    name = next(figure for figure in ("risk", "squared_error", "log_loss") if figure in curve)
     ax.errorbar(
         curve.rows, curve[name], curve[f"{name}_se"], marker="o", label="Held out, ± one standard error", **series(0)
     )
@@ -103,7 +132,29 @@ def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:
 
 
 def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The table of P(action | state) from `bd.risk`."""
+    """Draw P(action | state) as a shaded table, with a row for each true state and a column for each action.
+
+    Each cell is labeled with its percentage. With ten or more states or actions, those under 0.5% are left blank.
+
+    Parameters
+    ----------
+    risk : Dataset
+        The result of `bd.risk`, whose `rate` is drawn.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> trials = bd.Trials.from_proba([0.1, 0.2, 0.3, 0.6, 0.4, 0.7, 0.8, 0.9], [0, 0, 0, 0, 1, 1, 1, 1])
+    >>> ax = bd.plot_rates(bd.risk(trials, bd.Loss.binary(positive=1, negative=0, miss=2)))
+    >>> [cell.get_text() for cell in ax.texts]  # row by row
+    ['75%', '25%', '0%', '100%']
+    """
     ax, rate = axes(ax), risk["rate"].transpose("state", "action")
     ax.imshow(rate, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     size, actions = int(np.clip(95 // max(rate.shape), 6, 10)), [text(action) for action in rate.action.values]
@@ -118,7 +169,31 @@ def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Each model's difference from the best in a table from `bd.compare`, with its standard error."""
+    """Draw each model's difference from the best, with a bar of one standard error on each side.
+
+    A criterion that has no standard error, such as BIC, gets no bars.
+
+    Parameters
+    ----------
+    table : DataFrame
+        The result of `bd.compare`. Its models are drawn in its order, from the top.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> y = np.repeat([0, 1], 100)
+    >>> X = np.random.default_rng(0).normal(0, 1 + 2 * y)[:, None]
+    >>> table = bd.compare({name: bd.BayesClassifier(name).fit(X, y) for name in ("lda", "gaussian")})
+    >>> ax = bd.plot_comparison(table)
+    >>> [label.get_text() for label in ax.get_yticklabels()]  # the best is first
+    ['gaussian', 'lda']
+    """
     ax, places = axes(ax), np.arange(len(table))
     ax.axvline(0, **GUIDE)
     ax.errorbar(table["difference"], places, xerr=table["difference_se"].fillna(0), fmt="o", color=COLORS[0], capsize=3)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
@@ -12,7 +13,7 @@ from scipy.ndimage import distance_transform_edt
 
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
-from bayes_decide.core.types import Codes, Label, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -34,45 +35,88 @@ def plot_densities(
     rule: Rule | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """p(x, state) along one feature, with the thresholds. Shading marks where a state misses its best action."""
+    """Draw each state's p(x, state) along one feature, with the thresholds at which the action changes.
+
+    The other features are integrated out. A state's curve is shaded where the action taken is not the best one for
+    that state, so under zero-one loss the shaded areas add up to the error rate of deciding on this feature alone.
+
+    Parameters
+    ----------
+    clf : BayesClassifier
+        A fitted classifier.
+    feature : label, optional
+        The numeric column to draw along. It may be left out if the model has only one.
+    loss : Loss, optional
+        By default the rule's, then the classifier's own, and then zero-one. Its costs may not vary by row.
+    class_prior : str, mapping or ClassPrior, optional
+        In place of the classifier's own.
+    rule : Rule, optional
+        Draw the actions of this rule, such as `bd.minimax` gives, in place of those of least expected loss.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    plot_regions : Draw the actions over two features.
+
+    Examples
+    --------
+    >>> y = np.repeat(["healthy", "ill"], 100)
+    >>> X = pd.DataFrame({"marker": np.random.default_rng(0).normal(2 * (y == "ill"))})
+    >>> ax = bd.plot_densities(bd.BayesClassifier("lda").fit(X, y))
+    >>> [action.get_text() for action in ax.texts]  # from left to right
+    ['healthy', 'ill']
+    >>> round(float(ax.lines[-1].get_xdata()[0]), 1)  # the threshold, midway between the means
+    1.0
+    """
     model, ax = fitted_model(clf), axes(ax)
     loss = model.chosen_loss(loss, rule)
     (column,) = _numeric_columns(model, None if feature is None else [feature], 1)
-    grid = _span(_rows(model)[0][:, column], 600, 0.2)
-    discrete = model.discrete[column]
-    grid = np.unique(grid.round().clip(0)) if discrete else _inside(model, column, grid)
+    grid = _density_grid(model, column)
     rows = model.present(_with_only(model, [column], grid[:, None]))
     joint = np.exp(clf.discriminant(rows, class_prior=class_prior).values)
     action = _places(clf.decide(rows, loss, class_prior=class_prior, rule=rule), loss)
-    regret = (costs := cost_matrix(loss, model.states)) - costs.min(axis=1, keepdims=True)
+    _draw_joint_densities(ax, model, loss, grid, joint, action, discrete=bool(model.discrete[column]))
+    _draw_thresholds(ax, loss, grid, action)
+    ax.set_ylim(0)
+    return finish(ax, text(model.features[column]), "Density × class prior")
+
+
+def _density_grid(model: FittedModel, column: int) -> Vector:
+    """Values that reach a little beyond the rows. For a discrete column they are whole numbers, from zero up."""
+    grid = _span(_rows(model)[0][:, column], 600, 0.2)
+    return np.unique(grid.round().clip(0)) if model.discrete[column] else _inside(model, column, grid)
+
+
+def _draw_joint_densities(
+    ax: Axes, model: FittedModel, loss: Loss, grid: Vector, joint: Table, action: Codes, *, discrete: bool
+) -> None:
+    """Draw each state's curve, shaded where the action taken costs more than that state's best one."""
+    costs = cost_matrix(loss, model.states)
+    regret = costs - costs.min(axis=1, keepdims=True)
+    drawstyle = "steps-mid" if discrete else "default"
     for state, label in enumerate(model.states):
-        ax.plot(
-            grid, joint[:, state], label=text(label), drawstyle="steps-mid" if discrete else "default", **series(state)
-        )
-        ax.fill_between(
-            grid,
-            joint[:, state],
-            where=regret[state, action] > 0,
-            color=series(state)["color"],
-            alpha=0.25,
-            linewidth=0,
-        )
+        style, is_mistake = series(state), regret[state, action] > 0
+        ax.plot(grid, joint[:, state], label=text(label), drawstyle=drawstyle, **style)
+        ax.fill_between(grid, joint[:, state], where=is_mistake, color=style["color"], alpha=0.25, linewidth=0)
+    # An empty gray shape explains the shading of all the states with one entry in the legend.
+    ax.fill_between([], [], color="0.5", alpha=0.25, linewidth=0, label="Shaded: not its best action")
+
+
+def _draw_thresholds(ax: Axes, loss: Loss, grid: Vector, action: Codes) -> None:
+    """Draw a line wherever the action changes, and name the action above each stretch that has room for it."""
     changes = np.flatnonzero(np.diff(action))
     edges = np.concatenate([grid[:1], (grid[changes] + grid[changes + 1]) / 2, grid[-1:]])
     for edge in edges[1:-1]:
         ax.axvline(edge, color="black", linewidth=0.9)
-    for low, high, own in zip(edges[:-1], edges[1:], action[np.append(0, changes + 1)], strict=True):
+    for low, high, taken in zip(edges[:-1], edges[1:], action[np.append(0, changes + 1)], strict=True):
         if high - low > 0.07 * np.ptp(grid):
-            ax.text(
-                (low + high) / 2,
-                1.01,
-                text(loss.actions[own]),
-                ha="center",
-                transform=ax.get_xaxis_transform(),
-            )
-    ax.fill_between([], [], color="0.5", alpha=0.25, linewidth=0, label="Shaded: not its best action")
-    ax.set_ylim(0)
-    return finish(ax, text(model.features[column]), "Density × class prior")
+            ax.text((low + high) / 2, 1.01, text(loss.actions[taken]), ha="center", transform=ax.get_xaxis_transform())
 
 
 def plot_regions(
@@ -85,10 +129,46 @@ def plot_regions(
     interval: float | Literal["auto"] | None = "auto",
     ax: Axes | None = None,
 ) -> Axes:
-    """The action over two features, with the training rows.
+    """Draw the regions in which each action is taken, over two features, with the training rows.
 
-    Hatching marks where no action is best with probability `interval`; None leaves it out. "auto" is 0.9 if
-    the model has no other features, and otherwise None, as integrating them out for every draw can take minutes.
+    The other features are integrated out. At most 600 training rows are drawn, and a model that holds none shows
+    simulated ones.
+
+    Parameters
+    ----------
+    clf : BayesClassifier
+        A fitted classifier.
+    features : tuple of two labels, optional
+        The numeric columns for the horizontal and the vertical axis. They may be left out if the model has only two.
+    loss : Loss, optional
+        By default the rule's, then the classifier's own, and then zero-one.
+    class_prior : str, mapping or ClassPrior, optional
+        In place of the classifier's own.
+    rule : Rule, optional
+        Draw the actions of this rule, such as `bd.minimax` gives, in place of those of least expected loss.
+    interval : float, "auto" or None, default "auto"
+        Hatch where no action is the best with this posterior probability. None leaves the hatching out. "auto" is
+        0.9 if the model has posterior draws and no other features, and there is no `rule`. Otherwise it is None, as
+        integrating features out for every draw can take minutes.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    plot_densities : Draw the densities and thresholds along one feature.
+
+    Examples
+    --------
+    >>> y = np.repeat([0, 1], 50)
+    >>> X = np.random.default_rng(0).normal(2 * y[:, None], size=(100, 2))
+    >>> ax = bd.plot_regions(bd.BayesClassifier("lda").fit(X, y), interval=None)
+    >>> [entry.get_text() for entry in ax.get_legend().get_texts()]
+    ['Decide 0', 'Decide 1', '0', '1']
     """
     model, ax = fitted_model(clf), axes(ax)
     loss = model.chosen_loss(loss, rule)
@@ -99,44 +179,102 @@ def plot_regions(
     grid = model.present(_with_only(model, columns, np.column_stack([u.ravel(), v.ravel()])))
     result = clf.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
     action = _places(result, loss).reshape(u.shape)
-    named = [*model.states, *(own for own in loss.actions if own not in model.states)]
-    colors = [series(named.index(own))["color"] for own in loss.actions]
-    ax.pcolormesh(
-        u, v, action, cmap=ListedColormap(colors), vmin=-0.5, vmax=len(colors) - 0.5, alpha=0.16, rasterized=True
-    )
-    expected = result["expected_loss"].values.reshape(*u.shape, -1)
-    handles: list[Any] = []
-    crowded = len(named) > len(COLORS)
-    for own in np.unique(action):
-        if crowded:  # colors repeat, so the region is named where it is deepest
-            deepest = np.argmax(distance_transform_edt(np.pad(action == own, 1))[1:-1, 1:-1])
-            ax.text(u.flat[deepest], v.flat[deepest], text(loss.actions[own]), **_REGION_NAME)
-        else:
-            handles.append(Patch(color=colors[own], alpha=0.25, label=f"Decide {text(loss.actions[own])}"))
-        if (action != own).any():
-            lead = (
-                np.delete(expected, own, axis=2).min(axis=2) - expected[..., own]
-                if rule is None
-                else (action == own) - 0.5
-            )
-            ax.contour(u, v, lead, [0], colors="black", linewidths=0.9)
+    handles = _fill_regions(ax, u, v, action, model.states, loss.actions)
+    _draw_boundaries(ax, u, v, action, result["expected_loss"].values.reshape(*u.shape, -1) if rule is None else None)
     if interval is not None:
-        sure = result["probability_best"].max("action").values.reshape(u.shape)
-        ax.contourf(u, v, sure, [0, interval], colors="none", hatches=["////"]).set_hatchcolor("0.55")
-        handles.append(Patch(facecolor="none", edgecolor="0.55", hatch="////", label=f"Under {interval:.0%} sure"))
-    for own, label in enumerate(model.states):
-        points = x[state == own][:, columns].T
-        handles += ax.plot(
-            *points, MARKERS[own % len(MARKERS)], color=series(own)["color"], markersize=3, label=text(label)
-        )
-    if len(handles) <= 32:
-        beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + len(handles) // 17}
-        ax.legend(handles=handles, fontsize="small", frameon=False, **beside)
+        handles.append(_hatch_doubt(ax, u, v, result["probability_best"], interval))
+    handles += _draw_rows(ax, x[:, columns], state, model.states)
+    _legend_beside(ax, handles)
     return finish(ax, text(model.features[columns[0]]), text(model.features[columns[1]]), None)
 
 
+def _fill_regions(ax: Axes, u: Floats, v: Floats, action: Codes, states: Labels, actions: Labels) -> list[Artist]:
+    """Color each action's region on the mesh `u`, `v`, and give the legend's entries for them.
+
+    An action that is also a state has that state's color.
+    """
+    named = [*states, *(label for label in actions if label not in states)]
+    colors = [series(named.index(label))["color"] for label in actions]
+    ax.pcolormesh(
+        u, v, action, cmap=ListedColormap(colors), vmin=-0.5, vmax=len(colors) - 0.5, alpha=0.16, rasterized=True
+    )
+    shown = np.unique(action)
+    if len(named) <= len(COLORS):
+        return [Patch(color=colors[taken], alpha=0.25, label=f"Decide {text(actions[taken])}") for taken in shown]
+    # Colors repeat, so a legend would be ambiguous. Each region is named at the point farthest from its edges.
+    for taken in shown:
+        deepest = np.argmax(distance_transform_edt(np.pad(action == taken, 1))[1:-1, 1:-1])
+        ax.text(u.flat[deepest], v.flat[deepest], text(actions[taken]), **_REGION_NAME)
+    return []
+
+
+def _draw_boundaries(ax: Axes, u: Floats, v: Floats, action: Codes, expected_loss: Floats | None) -> None:
+    """Outline each action's region.
+
+    The outline is where the action's lead in expected loss is zero, which gives a smooth line on a coarse mesh. A
+    rule need not follow the expected losses, so without them the outline runs between the mesh's points.
+    """
+    for taken in np.unique(action):
+        if (action == taken).all():
+            continue
+        if expected_loss is None:
+            lead = (action == taken) - 0.5
+        else:
+            lead = np.delete(expected_loss, taken, axis=2).min(axis=2) - expected_loss[..., taken]
+        ax.contour(u, v, lead, [0], colors="black", linewidths=0.9)
+
+
+def _hatch_doubt(ax: Axes, u: Floats, v: Floats, probability_best: xr.DataArray, interval: float) -> Artist:
+    """Hatch where no action is the best with probability `interval`, and give the legend's entry for that."""
+    sure = probability_best.max("action").values.reshape(u.shape)
+    ax.contourf(u, v, sure, [0, interval], colors="none", hatches=["////"]).set_hatchcolor("0.55")
+    return Patch(facecolor="none", edgecolor="0.55", hatch="////", label=f"Under {interval:.0%} sure")
+
+
+def _draw_rows(ax: Axes, points: Table, true_state: Codes, states: Labels) -> list[Artist]:
+    """Mark the points in the style of their states, and give the legend's entries for them."""
+    handles: list[Artist] = []
+    for state, label in enumerate(states):
+        marker, color = MARKERS[state % len(MARKERS)], series(state)["color"]
+        handles += ax.plot(*points[true_state == state].T, marker, color=color, markersize=3, label=text(label))
+    return handles
+
+
+def _legend_beside(ax: Axes, handles: list[Artist]) -> None:
+    """Put the legend to the right, where it hides no region. One too long for two columns is left out."""
+    if len(handles) <= 32:
+        ncols = 1 + len(handles) // 17
+        ax.legend(
+            handles=handles, fontsize="small", frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), ncols=ncols
+        )
+
+
 def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, ax: Axes | None = None) -> Axes:
-    """A regression on one feature: the training rows, the predictive mean and its interval."""
+    """Draw a regression on one feature: the training rows, the predictive mean and its interval.
+
+    Parameters
+    ----------
+    regressor : BayesRegressor
+        Fitted on a single feature. At most 600 of its training rows are drawn.
+    interval : float or None, default 0.9
+        The probability of the equal-tailed band, or None for no band. It covers a new observation: both the noise
+        and the parameters.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 30)
+    >>> t = np.random.default_rng(0).normal(np.sin(2 * np.pi * x), 0.2)
+    >>> ax = bd.plot_regression(bd.BayesRegressor(bd.Polynomial(3)).fit(x[:, None], t))
+    >>> ax.get_legend_handles_labels()[1]
+    ['Training rows', 'Predictive mean', '90% interval']
+    """
     model, ax = fitted_model(regressor), axes(ax)
     if len(model.features) != 1:
         raise ValueError(f"plot_regression draws one feature, and this model has {listed(model.features)}.")
@@ -164,6 +302,7 @@ def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, 
 
 
 def _numeric_columns(model: FittedModel, features: Sequence[Label] | None, count: int) -> list[int]:
+    """The positions of the `count` features to draw. With none named, the model must have just that many."""
     numeric = tuple(model.features[column] for column in model.rows.numeric)
     if len(features := numeric if features is None else features) != count:
         raise ValueError(f"Choose {count} of the numeric columns {listed(numeric)} to draw.")
@@ -179,20 +318,24 @@ def _rows(model: FittedModel) -> tuple[Table, Codes]:
 
 
 def _span(values: Vector, points: int, margin: float) -> Vector:
+    """An even grid over the range of the values, extended at each end by the share `margin` of that range."""
     low, high = np.nanmin(values), np.nanmax(values)
     return np.linspace(low - margin * (high - low), high + margin * (high - low), points)
 
 
 def _inside(model: FittedModel, column: int, grid: Vector) -> Vector:
+    """The points of the grid that are strictly inside the column's support."""
     low, high = model.support[:, column]
     return np.asarray(grid[(low < grid) & (grid < high)])
 
 
 def _with_only(model: FittedModel, columns: list[int], values: Table) -> Table:
+    """Rows with these columns measured and gaps in all the others, which the model then integrates out."""
     x = np.full((len(values), len(model.features)), np.nan)
     x[:, columns] = values
     return x
 
 
 def _places(result: xr.Dataset, loss: Loss) -> Codes:
+    """Each row's decision, as a position among the loss's actions."""
     return np.array([loss.actions.index(action) for action in result["decision"].values])

@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,16 +21,18 @@ GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 1.1, "linestyle": ":"}
 
 
 def series(number: int) -> dict[str, Any]:
+    """The color and line style of a plot's series of this number, as keywords for Matplotlib."""
     return {"color": COLORS[number % len(COLORS)], "linestyle": _LINES[number % len(_LINES)]}
 
 
 def text(label: object) -> str:
-    """A user's label as Matplotlib should show it: no mathematics, and not hidden by a leading underscore."""
+    """Escape a user's label. Matplotlib reads `$` as mathematics, and hides a legend entry that starts with `_`."""
     shown = str(label).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
 
 def axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure, with the top and right borders hidden."""
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -39,7 +41,8 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def finish(ax: Axes, x: str, y: str, legend: Any = "best") -> Axes:
+def finish(ax: Axes, x: str, y: str, legend: Literal["best", "lower right", "upper left"] | None = "best") -> Axes:
+    """Title the axes, and put a legend at the place `legend`, unless that is None or it would be too long."""
     ax.set(xlabel=x, ylabel=y)
     if legend and 0 < len(ax.get_legend_handles_labels()[0]) <= 12:
         ax.legend(loc=legend, fontsize="small", framealpha=0.85, edgecolor="none")
@@ -47,7 +50,7 @@ def finish(ax: Axes, x: str, y: str, legend: Any = "best") -> Axes:
 
 
 def picture(draw: Callable[[Axes], object], size: tuple[float, float] = PICTURE_SIZE) -> str:
-    """A plot for the page: an SVG as a data address, which a browser shows but never runs."""
+    """Draw a plot as an SVG data URL. In an `img` tag a browser shows it, and runs no script that it holds."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
 

@@ -59,7 +59,7 @@ it has not seen; higher is better.</p>
         loss, models = self.findings.loss, {"This model": model}
         if has_row_arrays(loss) or not has_costs_for(model, loss):
             loss = Loss.zero_one(model.states)
-        loo_trials(model)  # for its notices, as those of the rivals are not about this model
+        loo_trials(model)  # gives this model's notices now, because the comparison below silences all of them
         with quietly():
             for name, rival in _RIVALS.items():
                 with contextlib.suppress(ValueError):
