@@ -124,6 +124,13 @@ class TestCluster:
             fit("lda", x, da.from_array(STATE, 700)).predict(x).compute(), fit("lda", X, STATE).predict(X)
         )
 
+    def test_an_array_takes_text_labels_from_memory(self):
+        x, labels = da.from_array(X, chunks=(300, 2)), np.array(["a", "bb", "ccc"])[STATE]
+        lazy, whole = fit("lda", x, labels), fit("lda", X, labels)
+        np.testing.assert_array_equal(lazy.classes_, whole.classes_, strict=True)
+        np.testing.assert_array_equal(lazy.predict(x).compute(), whole.predict(X))
+        np.testing.assert_allclose(lazy.predict_proba(x).compute(), whole.predict_proba(X), atol=1e-10)
+
     @allow_scoring_training_rows
     def test_decide_risk_and_roc_equal_memory(self):
         clf = fit("gaussian", FRAME, Y, loss=LOSS)

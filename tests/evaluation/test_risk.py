@@ -6,7 +6,9 @@ from samples import blobs, fit, gaussian_trials
 from scipy import stats
 
 import bayes_decide as bd
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.evaluation.resampling import without_simulation_noise
+from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 LOSS = bd.Loss.binary(positive=1, negative=0, miss=4, false_alarm=1)
 P, TRUTH = np.array([0.9, 0.5, 0.1, 0.3, 0.1, 0.05, 0.15]), np.array([1, 1, 1, 0, 0, 0, 0])
@@ -99,7 +101,7 @@ def test_predictive_intervals_hold_the_parameters_spread_and_no_simulation_noise
     clf = fit("gaussian", x, y, class_prior={0: 0.7, 1: 0.3})
     grid = np.linspace(x.min() - 8, x.max() + 8, 4001)[:, None]
     acts = clf.decide(grid, LOSS).decision.values
-    mass = np.exp(clf._fit.density.draw_log_likelihood(grid)) * (grid[1] - grid[0])
+    mass = np.exp(draw_log_likelihood(fitted_model(clf).density, grid)) * (grid[1] - grid[0])
     exact = 0.7 * mass[..., 0] @ acts + 0.3 * 4 * mass[..., 1] @ (1 - acts)
     result = bd.risk(clf.predictive_trials(200_000), LOSS)
     assert result.risk == pytest.approx(exact.mean(), abs=0.3 * exact.std() + 0.004)

@@ -25,6 +25,8 @@ from sklearn.preprocessing import StandardScaler
 
 import bayes_decide as bd
 from bayes_decide.data.moments import Moments
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.families.contract import leaves
 from bayes_decide.families.gaussian.conjugate import Posterior
 from bayes_decide.families.gaussian.predictive import student_t
 
@@ -36,8 +38,8 @@ def textbook(form):
     return bd.Gaussian(form, prior="flat", inference="plugin")
 
 
-def numeric_block(clf):
-    return clf._fit.density.blocks[0].density
+def numeric_block(estimator):
+    return leaves(fitted_model(estimator).density)[0]
 
 
 @pytest.mark.parametrize(("miss", "expected"), [(1, [[9644, 23], [252, 81]]), (4, [[9432, 235], [138, 195]])])
@@ -187,7 +189,7 @@ def test_simulation_based_calibration(form, rng):
         x = rng.multivariate_normal(mean, covariance, 4)
         for kappa, found in ranks.items():
             family = bd.Gaussian(form, prior=replace(FIXED, kappa=kappa), draws=50)
-            draws = bd.DensityEstimator(family, random_state=seed).fit(x)._fit.density.blocks[0].density._parameters
+            draws = numeric_block(bd.DensityEstimator(family, random_state=seed).fit(x))._parameters
             spread = draws.covariance.reshape(200, -1)[:, 0]
             found.append([(draws.mean[:, 0, 1] < mean[1]).mean(), (spread < covariance[0, 0]).mean()])
     assert stats.kstest(ranks[FIXED.kappa], "uniform").pvalue.min() > 0.005

@@ -11,6 +11,9 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayes_decide as bd
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.families.contract import leaves
+from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 pytestmark = pytest.mark.nuts
 X, Y = blobs((11, 13), features=2)
@@ -19,7 +22,7 @@ X = X * [1e3, 1e-2] + [5e4, 0]
 
 def monte_carlo_z(sampled, closed_form, x):
     """How many standard errors lie between the sampler's average density and a closed form's."""
-    drawn = np.exp(sampled._fit.density.draw_log_likelihood(x))
+    drawn = np.exp(draw_log_likelihood(fitted_model(sampled).density, x))
     batches = drawn.reshape(40, -1, *drawn.shape[1:]).mean(axis=1)
     z = (batches.mean(axis=0) - np.exp(closed_form.log_likelihood(x).values)) / stats.sem(batches)
     return np.abs(z[np.arange(len(x)), Y])
@@ -52,7 +55,7 @@ def test_every_models_density_is_the_closed_form_posterior(form, prior):
     """Their log densities differ by one constant at every draw."""
     x = with_gaps(X / [1e3, 1e-2], 0.1 * (form in ("diagonal", "spherical")))
     clf = fit(bd.Gaussian(form, prior=prior, draws=1), x, Y, class_prior="uniform")
-    block, model = clf._fit.density.blocks[0].density, clf.to_pymc()
+    block, model = leaves(fitted_model(clf).density)[0], clf.to_pymc()
     post, center, spread = block.conjugate, block.moments.total().mean[0], np.sqrt(block.moments.pooled_variance())
     gaps = []
     for mean, covariance in zip(block._parameters.mean, block._parameters.covariance, strict=True):
@@ -98,7 +101,7 @@ def test_densities_are_averaged_before_they_are_normalized():
     assert trials.probability.sel(state="a").item() == pytest.approx(0.892, abs=5e-4)
 
     clf = fit("gaussian", X, Y, class_prior="uniform")
-    result, drawn = clf.decide(X[:5], interval=0.9), clf._fit.density.draw_log_likelihood(X[:5])
+    result, drawn = clf.decide(X[:5], interval=0.9), draw_log_likelihood(fitted_model(clf).density, X[:5])
     weight = np.exp(logsumexp(drawn, axis=2) - logsumexp(drawn, axis=(0, 2)))
     np.testing.assert_allclose(result.probability_best[:, 0], (weight * (drawn[..., 0] > drawn[..., 1])).sum(axis=0))
     assert not result.unstable.any()

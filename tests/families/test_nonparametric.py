@@ -8,6 +8,9 @@ from scipy.special import logsumexp
 from sklearn.neighbors import KernelDensity
 
 import bayes_decide as bd
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.families.contract import leaves
+from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 X, Y = blobs((40, 30), features=2)
 
@@ -56,7 +59,7 @@ def test_leave_one_out_finds_a_narrower_bandwidth_for_separate_humps(rng):
 def test_kernel_draws_are_the_bayesian_bootstrap():
     fitted = density(bd.KernelDensity(bandwidth=0.5), X)
     drawn, each = (
-        np.exp(fitted._fit.density.draw_log_likelihood(X[:1])).ravel(),
+        np.exp(draw_log_likelihood(fitted_model(fitted).density, X[:1])).ravel(),
         stats.norm.pdf(X[0], X, 0.5).prod(axis=1),
     )
     assert (drawn.mean(), drawn.std()) == pytest.approx((each.mean(), each.std() / np.sqrt(len(X) + 1)), rel=0.06)
@@ -109,7 +112,7 @@ def test_the_histograms_pymc_model_is_the_same_dirichlet():
 
 
 def test_equal_count_bins_hold_equal_counts(rng):
-    cells = density(bd.Histogram(4), rng.exponential(size=(100, 1)))._fit.density.blocks[0].density
+    (cells,) = leaves(fitted_model(density(bd.Histogram(4), rng.exponential(size=(100, 1)))).density)
     assert cells.counts.tolist() == [[0, 25, 25, 25, 25, 0]]
 
 

@@ -22,6 +22,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import bayes_decide as bd
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.families.contract import leaves
 from bayes_decide.inference.nuts import Trace
 
 pytestmark = pytest.mark.nuts
@@ -207,9 +209,9 @@ def test_mixtures_are_judged_on_densities(rng):
         pm.NormalMixture("rows", [0.5, 0.5], pm.Normal("center", 0, 5, shape=2), 1, observed=x[:, 0])
 
     x = rng.normal([-3, 3], 1, (40, 2)).reshape(-1, 1)
-    fitted = bd.DensityEstimator(quick(two_humps), random_state=0).fit(x)._fit
+    fitted = fitted_model(bd.DensityEstimator(quick(two_humps), random_state=0).fit(x))
     switched = np.array([[[-3.0, 3]], [[3, -3]]]) + 0.01 * rng.standard_normal((2, 1000, 2))
-    block = fitted.density.blocks[0].density
+    (block,) = leaves(fitted.density)
     density = type(block)(block.setup, (Trace({"center": switched}, np.zeros((2, 1000), bool)),), False)
     assert np.exp(density.log_likelihood(np.array([[3.0]]))) == pytest.approx(0.1995, abs=1e-4)
     assert density.convergence(fitted.rows)[0].r_hat < 1.01

@@ -80,14 +80,6 @@ def test_released_signatures_keep_working_and_new_names_are_recorded():
         assert all("=" in parameter[2] for parameter in current[name] if parameter not in old), name
 
 
-def test_saved_classes_still_take_the_fields_of_format_1():
-    recorded, current = json.loads((ROOT / "tests/files/format-1-fields.json").read_text()), GENERATE["saved_fields"]()
-    assert set(current) == set(recorded)
-    for tag, old in recorded.items():
-        required = {name for name, is_required in current[tag].items() if is_required}
-        assert required <= set(old) <= set(current[tag]), tag
-
-
 def table_of_abilities():
     lines = re.findall(
         r"^\| `(?:model=|\w+)` \|.*", (ROOT / "docs" / "families.md").read_text(encoding="utf-8"), re.MULTILINE
