@@ -1,0 +1,117 @@
+"""Hold every claim of every family against fresh rows, in worlds whose truth is known.
+
+A cell is one claim of one family in one world, over many training tables. It passes if the claim holds within
+simulation error in the runs that had no notice about it. The exit status is 1 if any cell fails.
+"""
+
+import argparse
+import itertools
+import re
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from claims import CLAIMS, Run
+from joblib import Parallel, delayed
+from worlds import WORLDS
+
+import bayes_decide as bd
+
+FAMILIES = {
+    name: name for name in ("gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", "auto", "student_t")
+} | {"transformed": bd.Transformed()}
+
+COVERAGE = 0.85, 0.96
+STANDARD_ERRORS = 3.0
+"""With some 1,500 cells, a sound product still fails one or two by chance."""
+
+EXCUSES = {
+    "assume that the model is right": ("row interval",),
+    "promises more or less than": ("information",),
+    "Leave-one-out is unreliable": ("risk", "log loss", "AUC", "risk interval", "AUC interval", "ROC band", "hits"),
+    "cannot resolve": ("novelty",),
+}
+"""The notices that name a cause and a remedy, and the claims that each withdraws."""
+
+
+def measure(world: str, family: str, seed: int, claims: Iterable[str] = CLAIMS) -> list[dict]:
+    """One run's figures for each claim. A call that the family refuses has no figures."""
+    records = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", bd.Notice)
+        try:
+            run = Run.fit(WORLDS[world], FAMILIES[family], seed)
+        except ValueError as error:
+            return [{"world": world, "family": family, "claim": claim, "refusal": str(error)} for claim in claims]
+        for claim in claims:
+            record = {"world": world, "family": family, "claim": claim}
+            try:
+                record["first"], record["second"] = CLAIMS[claim].measure(run)
+            except ValueError as error:
+                record["refusal"] = str(error)
+            notices = [str(warning.message) for warning in caught if warning.category is bd.Notice]
+            record["notice"] = notices[-1] if notices else None
+            record["excused"] = any(
+                claim in withdrawn and re.search(pattern, notice)
+                for pattern, withdrawn in EXCUSES.items()
+                for notice in notices
+            )
+            records.append(record)
+    return records
+
+
+def judge(runs: pd.DataFrame, claim: str) -> dict:
+    """A cell's mean figures and its verdict: "holds", "notice", "refused", "wide" or "FAILS"."""
+    runs = runs.reindex(columns=["first", "second", "excused"]).dropna()
+    standing = runs[~runs.excused.astype(bool)]
+    if len(standing) < max(3, len(runs) / 4):
+        return {"verdict": "notice" if len(runs) > len(standing) else "refused"}
+    (first, second), kind = standing[["first", "second"]].mean(), CLAIMS[claim].kind
+    if kind == "covers":
+        # A few runs that all cover have no spread, which must not pass for precision.
+        error = STANDARD_ERRORS * np.sqrt((standing["first"].var() + 0.5 / len(standing)) / len(standing))
+        verdict = "FAILS" if first < COVERAGE[0] - error else "wide" if first > COVERAGE[1] + error else "holds"
+    else:
+        excess = standing["second"] - standing["first"]
+        allowed = STANDARD_ERRORS * excess.sem() + CLAIMS[claim].slack * abs(second if kind == "equals" else first)
+        verdict = "holds" if (abs(excess.mean()) if kind == "equals" else excess.mean()) <= allowed + 1e-9 else "FAILS"
+    return {"verdict": verdict, "first": first, "second": second, "runs": len(standing)}
+
+
+def cells(runs: pd.DataFrame) -> pd.DataFrame:
+    keys = ["claim", "world", "family"]
+    judged = [dict(zip(keys, key, strict=True)) | judge(cell, key[0]) for key, cell in runs.groupby(keys, sort=False)]
+    return pd.DataFrame(judged)
+
+
+def summary(table: pd.DataFrame) -> pd.DataFrame:
+    """For each claim, the number of cells with each verdict, and the mean figures."""
+    counts = pd.crosstab(table.claim, table.verdict).reindex(table.claim.unique())
+    return counts.join(table.groupby("claim")[["first", "second"]].mean().round(3))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--claims", nargs="+", choices=CLAIMS, default=list(CLAIMS))
+    parser.add_argument("--runs", type=int, default=20, help="training tables a cell")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--output", help="a CSV file for every run's figures")
+    options = parser.parse_args()
+    # Each cell has tables of its own, so that coverage over many cells is an average of independent runs.
+    plan = enumerate(itertools.product(options.worlds, options.families, range(options.runs)))
+    work = (delayed(measure)(world, family, seed, options.claims) for seed, (world, family, _) in plan)
+    runs = pd.DataFrame(itertools.chain.from_iterable(Parallel(options.jobs)(work)))
+    if options.output:
+        runs.to_csv(options.output, index=False)
+    table = cells(runs)
+    failed, noisy = table[table.verdict.isin(["FAILS", "wide"])], runs[runs.world == "clean"].notice.dropna()
+    print(summary(table).to_string(), "", failed.round(3).to_string(index=False), sep="\n")
+    print(f"\nNotices on clean data: {noisy.nunique()}", *noisy.unique()[:5], sep="\n")
+    raise SystemExit(int(len(failed) > 0 or len(noisy) > 0))
+
+
+if __name__ == "__main__":
+    main()

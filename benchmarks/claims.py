@@ -1,0 +1,179 @@
+"""What a fitted classifier claims, each beside what then happens on fresh rows. Only public calls are used."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.metrics import log_loss, roc_auc_score, roc_curve
+from worlds import Sample, World
+
+import bayes_decide as bd
+
+LEVEL = 0.9
+_MISS = 3
+_FALSE_ALARM_RATE = 0.1
+_NOVELTY_LEVEL = 0.002
+
+
+@dataclass
+class Run:
+    """One classifier, fitted on one training table of a world."""
+
+    world: World
+    clf: bd.BayesClassifier
+    rng: np.random.Generator
+
+    @classmethod
+    def fit(cls, world: World, model: object, seed: int) -> "Run":
+        rng = np.random.default_rng(seed)
+        rows, states = world.training(rng), range(len(world.shares))
+        loss = bd.Loss.from_matrix(_costs(world), rows="state", states=states, actions=states)
+        labels = pd.Series(rows.state, dtype="Int64").mask(rng.random(len(rows.state)) < world.unlabeled)
+        clf = bd.BayesClassifier(model, loss=loss, class_prior=_stated_prior(world), random_state=seed)
+        return cls(world, clf.fit(rows.x, labels, rows.groups), rng)
+
+    @cached_property
+    def fresh(self) -> Sample:
+        return self.world.fresh(int(np.clip(20 * self.world.rows, 5000, 500_000)), self.rng)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """Each fresh row's true expected loss, by action. Using it in place of the drawn state removes noise."""
+        return self.world.probability(self.fresh.codes) @ _costs(self.world)
+
+    @cached_property
+    def probability(self) -> np.ndarray:
+        return self.clf.predict_proba(self.fresh.x)
+
+    def fresh_risk(self, probability: np.ndarray) -> float:
+        action = (probability @ _costs(self.world)).argmin(axis=1)
+        return self.truth[np.arange(len(action)), action].mean()
+
+    @cached_property
+    def trials(self) -> bd.Trials:
+        return self.clf.loo_trials()
+
+    @cached_property
+    def risk(self) -> object:
+        return bd.risk(self.trials, self.clf.loss, class_prior=_stated_prior(self.world), interval=LEVEL)
+
+    @cached_property
+    def roc(self) -> bd.Roc:
+        return bd.roc(self.trials, positive=1)
+
+    @cached_property
+    def fresh_auc(self) -> float:
+        return roc_auc_score(self.fresh.state == 1, self.probability[:, 1])
+
+
+def _costs(world: World) -> np.ndarray:
+    """By (state, action): an error costs 1, but missing state 1 costs more."""
+    costs = 1 - np.eye(len(world.shares))
+    costs[1] *= _MISS
+    return costs
+
+
+def _stated_prior(world: World) -> dict[int, float] | None:
+    """Whoever oversamples must say what the mix of states really is."""
+    return dict(enumerate(world.shares)) if world.copies == "oversampled" else None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`measure` gives a run's pair of figures: the claimed and the real one, or for an interval, coverage and width."""
+
+    measure: Callable[[Run], tuple[float, float]]
+    kind: str
+    """One of "equals", "at most" (the real figure is no higher than claimed) and "covers"."""
+    slack: float = 0.0
+    """A difference too small to act on, as a share of the real figure."""
+
+
+def _covers(lower: object, upper: object, truth: object) -> tuple[float, float]:
+    lower, upper = np.asarray(lower), np.asarray(upper)
+    return np.mean((lower - 1e-9 <= truth) & (truth <= upper + 1e-9)), np.mean(upper - lower)
+
+
+def _risk(run: Run) -> tuple[float, float]:
+    return float(run.risk.risk), run.fresh_risk(run.probability)
+
+
+def _log_loss(run: Run) -> tuple[float, float]:
+    claimed = bd.calibration(run.trials, class_prior=_stated_prior(run.world)).log_loss
+    return float(claimed), log_loss(run.fresh.state, run.probability)
+
+
+def _auc(run: Run) -> tuple[float, float]:
+    return run.roc.auc, run.fresh_auc
+
+
+def _risk_interval(run: Run) -> tuple[float, float]:
+    return _covers(run.risk.risk_lower, run.risk.risk_upper, run.fresh_risk(run.probability))
+
+
+def _auc_interval(run: Run) -> tuple[float, float]:
+    return _covers(*run.roc.auc_interval(LEVEL), run.fresh_auc)
+
+
+def _band(run: Run) -> tuple[float, float]:
+    band = run.roc.band(LEVEL, points=11).isel(false_alarm_rate=[1, 2, 3, 5])
+    false_alarms, hits, _ = roc_curve(run.fresh.state == 1, run.probability[:, 1])
+    return _covers(band.lower, band.upper, np.interp(band.false_alarm_rate, false_alarms, hits))
+
+
+def _row_interval(run: Run) -> tuple[float, float]:
+    decided = run.clf.decide(run.fresh.x[:60], interval=LEVEL).isel(action=1)
+    return _covers(decided.expected_loss_lower, decided.expected_loss_upper, run.truth[:60, 1])
+
+
+def _class_prior_interval(run: Run) -> tuple[float, float]:
+    shares = run.rng.dirichlet(np.full(len(run.world.shares), 2.0))
+    estimate = run.clf.estimate_class_prior(run.world.fresh(500, run.rng, shares).x)
+    ends = estimate.interval(LEVEL)
+    return _covers(ends.lower, ends.upper, shares)
+
+
+def _neyman_pearson(run: Run) -> tuple[float, float]:
+    """The allowed chance of too many false alarms, and whether the fresh rows show too many beyond doubt."""
+    rule = bd.neyman_pearson(run.trials, false_alarm_rate=_FALSE_ALARM_RATE, confidence=LEVEL, positive=1)
+    flagged = run.clf.decide(run.fresh.x[run.fresh.state == 0], rule=rule).decision.values == 1
+    return 1 - LEVEL, float(stats.binom.sf(flagged.sum(), len(flagged), _FALSE_ALARM_RATE) < 0.2)
+
+
+def _hits(run: Run) -> tuple[float, float]:
+    rule = bd.neyman_pearson(run.trials, false_alarm_rate=0.3, positive=1)
+    return rule.hit_rate, np.mean(run.clf.decide(run.fresh.x[run.fresh.state == 1], rule=rule).decision.values == 1)
+
+
+def _novelty(run: Run) -> tuple[float, float]:
+    decided = run.clf.decide(run.fresh.x[:5000], novel="refer", novelty_level=_NOVELTY_LEVEL)
+    return _NOVELTY_LEVEL, np.mean(decided.decision.values == "refer")
+
+
+def _information(run: Run) -> tuple[float, float]:
+    """The promised and the real saving from measuring the first column, in rows that have it."""
+    x = run.fresh.x
+    blank = x.assign(x0=x.x0.mask(np.ones(len(x), dtype=bool)))
+    measured = x.x0.notna()
+    promised = run.clf.value_of_information(blank[measured][:30]).value.sel(feature="x0").mean()
+    saved = run.fresh_risk(run.clf.predict_proba(blank)) - run.fresh_risk(run.probability)
+    return float(promised), saved / measured.mean()
+
+
+CLAIMS = {
+    "risk": Claim(_risk, "equals", 0.05),
+    "log loss": Claim(_log_loss, "equals", 0.05),
+    "AUC": Claim(_auc, "equals", 0.01),
+    "risk interval": Claim(_risk_interval, "covers"),
+    "AUC interval": Claim(_auc_interval, "covers"),
+    "ROC band": Claim(_band, "covers"),
+    "row interval": Claim(_row_interval, "covers"),
+    "class prior": Claim(_class_prior_interval, "covers"),
+    "false alarms": Claim(_neyman_pearson, "at most"),
+    "hits": Claim(_hits, "equals", 0.03),
+    "novelty": Claim(_novelty, "at most", 0.25),
+    "information": Claim(_information, "equals", 0.1),
+}
