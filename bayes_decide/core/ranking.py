@@ -10,7 +10,7 @@ from bayes_decide.core.bayes import log, log_odds, relative_log_joint
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import positive_position
 from bayes_decide.core.scores import Scores, check_no_nan
-from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
 
 
@@ -42,9 +42,12 @@ class Ranking:
     def of(cls, trials: Trials, positive: Label | None) -> Self:
         """Rank the trials by the log odds of the positive state against the rest, or by their raw score."""
         check_trials(trials)
-        scores = trials.scores
+        scores = tied_scores(trials)
         place = positive_position(trials.states, scores.favors if positive is None else positive)
-        score = ranking_score(scores, place) if scores.calibrated else scores.log_ratio(place)
+        if trials.tied_odds is not None and scores.scored_under is None:
+            score = trials.tied_odds[:, place]  # a state keeps its ties even where another's were not restored
+        else:
+            score = ranking_score(scores, place) if scores.calibrated else scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
         is_positive, label = trials.codes == place, trials.states[place]
         return cls(score, is_positive, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import log_expit
 
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
@@ -61,6 +62,8 @@ class Trials:
     draw: Codes | None = None
     """For predictive trials, the posterior draw that made each row, numbered from zero."""
     pareto_k: Vector | None = None
+    tied_odds: Table | None = None
+    """For left-out rows, each state's log odds against the rest, with the ties that new rows would have."""
 
     @classmethod
     def from_proba(
@@ -316,6 +319,15 @@ class Trials:
         counts = np.bincount(self.codes, minlength=len(self.states))
         rows = ", ".join(f"{state!r}: {count}" for state, count in zip(self.states, counts, strict=True))
         return f"Trials({self.kind}, rows by state {{{rows}}}, {self.class_prior})"
+
+
+def tied_scores(trials: Trials) -> Scores:
+    """The scores to rank and threshold. They differ from the trials' own only where leaving rows out broke ties."""
+    scores = trials.scores
+    if trials.tied_odds is None:
+        return scores
+    log_likelihood = log_expit(trials.tied_odds) - (scores.scored_under or scores.class_prior).log
+    return replace(scores, log_likelihood=log_likelihood, given_probability=None)
 
 
 def check_every_state(trials: Trials, purpose: str) -> None:

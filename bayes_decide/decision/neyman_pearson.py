@@ -8,10 +8,15 @@ from scipy.special import bdtr
 from bayes_decide.core.labels import ByLabel
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.trials import Trials, check_trials
-from bayes_decide.core.types import Label, Vector
+from bayes_decide.core.trials import Trials, check_trials, tied_scores
+from bayes_decide.core.types import Codes, Label, Mask, Vector
 from bayes_decide.decision.rule import action_probability
 from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actions, negative_then_positive
+
+_NOT_INDEPENDENT = (
+    "The guarantee needs independent, equally weighted negatives and a plain threshold. "
+    "Keep one row of each group, and drop weights and randomize=; or drop confidence=."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -115,8 +120,10 @@ def neyman_pearson(
     check_fraction("false_alarm_rate", false_alarm_rate)
     states = negative_then_positive(trials.states, trials.scores.favors if positive is None else positive)
     place, on_margins = trials.states.index(states[1]), not trials.scores.calibrated
-    ratio, is_negative = trials.scores.log_ratio(place), trials.codes != place
-    counted = is_negative & (trials.row_weight > 0)
+    scores, counted = tied_scores(trials), (trials.codes != place) & (trials.row_weight > 0)
+    ratio = scores.log_ratio(place)
+    if confidence is not None:
+        counted = _independent(counted, ratio, trials.groups)
     if not counted.any():
         raise ValueError(f"A false alarm rate is measured on rows of {states[0]!r}, and there are none. Add some.")
     order = np.argsort(-ratio[counted])
@@ -124,7 +131,7 @@ def neyman_pearson(
     if confidence is None:
         above = int(np.searchsorted(share.cumsum()[:-1], false_alarm_rate * (1 + 1e-9), side="right"))
     else:
-        above = _allowed_above(trials, share, false_alarm_rate, confidence, randomize)
+        above = _allowed_above(share, false_alarm_rate, confidence, randomize)
     cut = float(score[above])
     at_cut = is_at(score, cut, on_margins)
     spare = false_alarm_rate - share[(score > cut) & ~at_cut].sum()
@@ -143,24 +150,30 @@ def neyman_pearson(
         hit_rate=np.nan,
         promise=_promise(trials, false_alarm_rate, confidence, expected_rate),
     )
-    flagged = action_probability(rule, trials.scores, rule.actions)[:, 1] * trials.row_weight
+    flagged = action_probability(rule, scores, rule.actions)[:, 1] * trials.row_weight
     with np.errstate(invalid="ignore"):
         rates = np.bincount(trials.codes, flagged, 2) / trials.state_weight
     return replace(rule, false_alarm_rate=float(rates[1 - place]), hit_rate=float(rates[place]))
 
 
-def _allowed_above(trials: Trials, share: Vector, rate: float, confidence: float, randomize: bool) -> int:
+def _independent(rows: Mask, ratio: Vector, groups: Codes | None) -> Mask:
+    """One of each set of copies among the rows. Groups of rows that differ are refused."""
+    if groups is None:
+        return rows
+    _, first, group = np.unique(groups[rows], return_index=True, return_inverse=True)
+    if not np.allclose(ratio[rows], ratio[rows][first][group], rtol=1e-9, atol=1e-9):
+        raise ValueError(_NOT_INDEPENDENT)
+    return np.isin(np.arange(len(rows)), np.flatnonzero(rows)[first])
+
+
+def _allowed_above(share: Vector, rate: float, confidence: float, randomize: bool) -> int:
     """The most negatives that may score above the threshold.
 
     With r of n above it, the true rate exceeds the limit with probability at most P(Binomial(n, rate) ≤ r).
     """
     check_fraction("confidence", confidence)
-    grouped = trials.groups is not None and len(np.unique(trials.groups)) < len(trials)
-    if randomize or grouped or np.ptp(share) > 0:
-        raise ValueError(
-            "The guarantee needs independent, equally weighted negatives and a plain threshold. "
-            "Keep one row of each group, and drop weights and randomize=; or drop confidence=."
-        )
+    if randomize or np.ptp(share) > 0:
+        raise ValueError(_NOT_INDEPENDENT)
     violation = bdtr(np.arange(len(share)), len(share), rate)
     if violation[0] > 1 - confidence:
         raise ValueError(

@@ -10,7 +10,7 @@ from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_sum_ex
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.trials import Trials, check_every_state, check_trials
+from bayes_decide.core.trials import Trials, check_every_state, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _SAME_BREAKPOINT = 1e-9
@@ -52,7 +52,7 @@ class Problem:
         costs = trials.scores.costs(loss).mean(axis=0)
         if len(loss.actions) > 2 or len(costs) > 1:  # raw scores only rank rows, which is enough for one threshold
             trials.scores.check_calibrated()
-        log_likelihood = relative_log_joint(trials.scores.log_likelihood)
+        log_likelihood = relative_log_joint(tied_scores(trials).log_likelihood)
         return cls(log_likelihood, trials.codes, trials.row_weight, costs)
 
     @property

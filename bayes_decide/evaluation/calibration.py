@@ -8,7 +8,7 @@ from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.labels import position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_count, check_fraction
-from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.evaluation.calibrators import calibrate
 from bayes_decide.evaluation.mix import as_population
@@ -98,8 +98,9 @@ def calibration(
     probability, weight, rows = trials.scores.probability(), trials.row_weight, np.arange(len(trials))
     if positive is None and set(trials.states) == {0, 1}:
         positive = 1
-    chosen = probability.argmax(axis=1) if positive is None else position(positive, trials.states, "state")
-    result = _reliability(probability[rows, chosen], trials.codes == chosen, trials, bins, interval)
+    tied = tied_scores(trials).probability()
+    chosen = tied.argmax(axis=1) if positive is None else position(positive, trials.states, "state")
+    result = _reliability(tied[rows, chosen], trials.codes == chosen, trials, bins, interval)
     squared = ((probability - np.eye(len(trials.states))[trials.codes]) ** 2).sum(axis=1)
     log_of_truth = trials.scores.log_probability()[rows, trials.codes]
     result["log_loss"] = -np.average(log_of_truth[weight > 0], weights=weight[weight > 0])

@@ -15,7 +15,8 @@ from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.probability import read_probability
 from bayes_decide.core.rows import deal, index_or_range, unit_states
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.trials import Trials, check_every_state, check_trials, state_array
+from bayes_decide.core.ties import with_ties
+from bayes_decide.core.trials import Trials, check_every_state, check_trials, state_array, tied_scores
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, TableLike, Vector
 
 METHODS = ("logistic", "temperature", "isotonic")
@@ -109,7 +110,7 @@ class Calibrator:
         if isinstance(scores, Trials):
             if scores.states != self.trials.states or scores.scores.calibrated != (self._favors is None):
                 raise ValueError("These trials differ in their states, or in being raw scores, from the fitted ones.")
-            log_probability = self._map(_log_scores(scores.scores, self._floor))
+            log_probability = self._map(_log_scores(tied_scores(scores), self._floor))
             return _with_probability(scores, log_probability, self.trials.class_prior)
         read = self._read(scores, None if states is None else as_labels(states, "state"), positive)
         log_probability = self._map(_log_scores(read, self._floor))
@@ -187,7 +188,7 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
     check_choice("method", method, METHODS)
     check_count("folds", folds, least=2)
     check_every_state(trials, "Calibration")
-    raw = _log_scores(trials.scores, -np.inf)
+    raw = _log_scores(tied_scores(trials), -np.inf)
     # A log score of minus infinity would outweigh every other row, so it is put just below the lowest finite one.
     floor = min(float(raw[np.isfinite(raw)].min()) * 1.25, -1e-300 if not trials.scores.calibrated else -1.0)
     log_scores, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
@@ -203,7 +204,9 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
         table[held_out] = fit(~held_out)(log_scores[held_out])
     shares = ClassPrior(trials.states, trials.state_weight / trials.state_weight.sum(), "the calibration rows")
     out_of_sample = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
-    return Calibrator(method, out_of_sample, fit(slice(None)), floor, trials.scores.favors)
+    whole = fit(slice(None))
+    out_of_sample = with_ties(out_of_sample, lambda: whole(log_scores) - out_of_sample.class_prior.log)
+    return Calibrator(method, out_of_sample, whole, floor, trials.scores.favors)
 
 
 def _log_scores(scores: Scores, floor: float) -> Table:
@@ -215,7 +218,7 @@ def _log_scores(scores: Scores, floor: float) -> Table:
 def _with_probability(trials: Trials, log_probability: Table, assumed: ClassPrior) -> Trials:
     """The same rows with new probabilities, which hold the `assumed` class prior."""
     scores = Scores(trials.states, log_probability - assumed.log, assumed, trials.index, trials.scores.data)
-    return replace(trials, scores=scores)
+    return replace(trials, scores=scores, tied_odds=None)
 
 
 def _folds(trials: Trials, folds: int) -> Codes:

@@ -11,7 +11,7 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import label_array, positive_position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Label, Table, Vector
 from bayes_decide.decision.problem import Problem
 from bayes_decide.evaluation.roc import Roc, roc
@@ -240,7 +240,7 @@ def reject_curve(trials: Trials) -> xr.Dataset:
     ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
     """
     check_trials(trials)
-    log_probability = trials.scores.log_probability()
+    log_probability = tied_scores(trials).log_probability()
     # The sum of the other probabilities still ranks very sure rows, where 1 - max would round to zero.
     doubt = np.exp(np.sort(log_probability, axis=1)[:, :-1]).sum(axis=1)
     counted = trials.row_weight > 0

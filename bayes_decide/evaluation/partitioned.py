@@ -9,8 +9,9 @@ import numpy as np
 from bayes_decide.core.partitions import PartitionedTrials, task, tree_sum
 from bayes_decide.core.ranking import Ranking, ranking_score
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Codes, Floats, Label, Table
-from bayes_decide.evaluation.tally import Outcomes, Tally
+from bayes_decide.core.types import Floats, Label, Table
+from bayes_decide.evaluation.tally import Tally
+from bayes_decide.evaluation.unseen import Reach
 
 _BINS = 1 << 16
 _REACH = 12.0
@@ -23,13 +24,10 @@ class Tallies:
 
     observed: Tally
     drawn: Tally
-
-    @classmethod
-    def of(cls, outcomes: Outcomes, scenario: Codes, seed: list[int]) -> Self:
-        return cls(outcomes.observed(), outcomes.resampled(scenario, np.random.default_rng(seed)))
+    reach: Reach
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.observed + other.observed, self.drawn + other.drawn)
+        return type(self)(self.observed + other.observed, self.drawn + other.drawn, self.reach + other.reach)
 
 
 def reduce_trials[Total](trials: PartitionedTrials, work: Callable[..., Total], *arguments: object) -> Total:

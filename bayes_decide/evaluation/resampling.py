@@ -8,9 +8,7 @@ from bayes_decide.core.rows import deal
 from bayes_decide.core.types import Codes, Floats, Vector
 
 DRAWS = 4000
-PSEUDO_ROWS = 2.0
-"""Imagined rows added to each state, spread evenly over the actions, so that 5 right out of 5 is not certainty."""
-COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap, with two pseudo-rows a state for mistakes not yet seen"
+COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap, with a pseudo-row for outcomes not yet seen"
 COVERS_PARAMETERS = "the parameters, if the model is right: the rule is fixed and nature is one posterior draw"
 COVERS_SIMULATION = "simulation noise only, as the model has no posterior draws"
 _MOST_UNITS = 2000
@@ -42,17 +40,17 @@ def typical_weight(weight: Vector, groups: Codes | None) -> float:
     return float(weight.sum() / max(units, 1))
 
 
-def without_simulation_noise(first: Floats, second: Floats, center: Floats, pooled: int | None = None) -> Floats:
+def without_simulation_noise(first: Floats, second: Floats, center: Floats, pools: Codes | None = None) -> Floats:
     """Each draw's statistic, with the spread that simulation added taken out.
 
     The two halves of a draw's rows share its parameters and nothing else, so their covariance over draws
-    is the parameters' own variance. Entries along the `pooled` axis shrink together and keep their sum.
+    is the parameters' own variance. Entries in the same one of `pools` shrink together and keep their sum.
     """
     whole = (first + second) / 2
     deviation = whole - whole.mean(axis=0)
     total, noise = (deviation**2).mean(axis=0), ((first - second) ** 2).mean(axis=0) / 4
-    if pooled is not None:
-        total, noise = total.sum(axis=pooled, keepdims=True), noise.sum(axis=pooled, keepdims=True)
+    if pools is not None:
+        total, noise = np.bincount(pools, total)[pools], np.bincount(pools, noise)[pools]
     # The variance is never put below the error of its own estimate, so that an interval cannot shrink to a point.
     spread = np.clip(total - noise, 2 * noise / np.sqrt(len(whole)), None)
     factor = np.sqrt(np.minimum(np.divide(spread, total, out=np.ones_like(total), where=total > 0), 1))

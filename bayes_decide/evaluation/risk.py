@@ -1,5 +1,7 @@
 """What a policy costs, and how often it errs."""
 
+from collections.abc import Sized
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 import numpy as np
@@ -13,23 +15,20 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
-from bayes_decide.core.trials import Trials, check_trials
-from bayes_decide.core.types import Codes, ColumnLike, Floats, Label, Labels, Mask, Seed, Table
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.trials import Kind, Trials, check_trials, tied_scores
+from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, Label, Labels, Mask, Seed, Table
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
 from bayes_decide.decision.rule import Rule, action_probability, allows_always, certain, is_rowwise, needs_likelihoods
+from bayes_decide.evaluation.figures import Population, Summary
 from bayes_decide.evaluation.mix import check_present, warn_if_other_mix, warn_if_other_shares
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
-from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS, interval_of
-from bayes_decide.evaluation.tally import Outcomes, Tally
+from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS
+from bayes_decide.evaluation.tally import Cells, Outcomes, Tally
+from bayes_decide.evaluation.unseen import PseudoRows, Reach
 
-_DIMS = {
-    "state_risk": ("state",),
-    "rate": ("state", "action"),
-    "predictive_value": ("state", "action"),
-    "action_share": ("action",),
-}
-_BY_STATE = ("state_risk", "rate")
-_AVERAGES = ("risk", "state_risk", "saving", "error_rate", "coverage", "accepted_error_rate")
+_MOST_CELL_DRAWS = 20_000_000
+_FEWEST_DRAWS = 200
 
 type Decisions = ColumnLike | xr.Dataset
 """One action a row, or the result of `decide`."""
@@ -85,7 +84,7 @@ def risk(
     interval : float, default 0.9
         The probability of each equal-tailed interval.
     draws : int, default 4000
-        The number of draws behind the intervals.
+        The number of draws behind the intervals. Beyond 50 states by 50 actions, fewer are made and kept.
     random_state : int, Generator or None, default 0
         The seed of those draws. The estimates do not depend on it.
 
@@ -118,9 +117,11 @@ def risk(
     loss. Under a capacity, the baseline is an action with room for every row, if there is one. A state with no rows
     has NaN for its `state_risk` and `rate`, and so has an action that is never taken for its `predictive_value`.
 
-    On observed rows the intervals come from the Bayesian bootstrap of rows, or of groups. Each state gets two
-    pseudo-rows, spread evenly over the actions, to allow for mistakes that have not been seen yet. On predictive
-    trials the intervals cover the parameters: the rule is fixed, and nature is one posterior draw.
+    On observed rows the intervals come from the Bayesian bootstrap of rows, or of groups, with pseudo-rows for
+    outcomes that have not been seen yet. The upper limit of a mean adds one row with the worst outcome that the rule
+    could have, and the lower limit one with the best; for an error rate that is Clopper and Pearson's interval. A share
+    of the table of states by actions adds one row for it and one against. On predictive trials the intervals cover the
+    parameters: the rule is fixed, and nature is one posterior draw.
 
     References
     ----------
@@ -142,89 +143,134 @@ def risk(
     check_count("draws", draws)
     check_loss(loss)
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
-    barred = np.zeros(len(loss.actions), dtype=bool)
     follows_assumed_prior = class_prior is None and decision is None and not needs_likelihoods(rule)
     if isinstance(trials, PartitionedTrials):
         if decision is not None or not is_rowwise(rule):
             raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
-        scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
-        sums = reduce_trials(trials, _partition_tallies, loss, prior, rule, scenario, int(rng.integers(2**32)))
-        kind, covers, observed = "held_out", COVERS_SAMPLE, sums.observed
+        tallies = _tally_partitions(trials, loss, prior, rule, draws, rng)
         if follows_assumed_prior:
-            warn_if_other_shares(trials.class_prior, observed.mass[0].sum(axis=1), observed.mass.sum())
-        tallies = [sums.drawn.with_pseudo_rows(observed.mass[0].any(axis=1), rng), sums.drawn]
+            warn_if_other_shares(trials.class_prior, tallies.observed.total[0], tallies.observed.total.sum())
     else:
         check_trials(trials)
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
         if follows_assumed_prior:
             warn_if_other_mix(trials)
-        outcomes = _outcomes(trials, loss, prior, rule, decision)
-        kind, observed = trials.kind, outcomes.observed()
-        barred = np.array([not allows_always(rule, action, trials.scores) for action in loss.actions])
-        if trials.draw is not None:
-            covers, tallies = COVERS_PARAMETERS, [outcomes.by_parameters(trials.draw, draws, rng)]
-        else:
-            rows = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
-            covers = COVERS_SIMULATION if kind == "predictive" else COVERS_SAMPLE
-            tallies = [rows.with_pseudo_rows(outcomes.pseudo_weight(), rng), rows]
-    mix = trials.class_prior if kind == "predictive" else None
-    if prior is not None and not prior.per_row:
-        mix = prior
-    result = _summary(observed, tallies, mix, trials.states, loss, barred, interval, rng)
-    weights = "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})"
-    return result.assign_attrs(trials=kind, interval=interval, covers=covers, states_weighted_by=weights)
+        tallies = _tally_rows(trials, loss, prior, rule, decision, draws, rng)
+    return _result(tallies, trials.states, loss, interval, rng)
 
 
-def _summary(
-    observed: Tally,
-    tallies: list[Tally],
-    mix: ClassPrior | None,
-    states: Labels,
+@dataclass(frozen=True)
+class _Tallied:
+    """What a policy did, as observed (in every cell, and against every constant action) and as resampled."""
+
+    observed: Tally
+    drawn: Tally
+    pseudo: PseudoRows | None
+    mix: ClassPrior | None
+    """It weighs the states, if their own counts do not."""
+    baseline: int
+    kind: Kind
+
+
+def _tally_rows(
+    trials: Trials,
     loss: Loss,
-    barred: Mask,
-    interval: float,
+    prior: ClassPrior | None,
+    rule: Rule | None,
+    decision: Decisions | None,
+    draws: int,
     rng: np.random.Generator,
-) -> xr.Dataset:
-    """The result of `risk`: estimates from the `observed` tally, and intervals from the resampled `tallies`.
-
-    `mix` weighs the states, if their own counts do not. `barred` marks actions that cannot be the baseline.
-    """
-    shares = observed.shares if mix is None else mix.overall[None]
-    check_present(states, shares[0], observed.mass[0].any(axis=1))
-    constant = np.einsum("ds,dsa->a", shares, observed.per_state_row().constant)
-    baseline = int(least(np.where(barred & ~barred.all(), np.inf, constant)))
-    drawn_shares = None if mix is None else draw_class_priors(mix, len(tallies[0].mass), rng)
-    versions = [_figures(tally, drawn_shares, baseline, states, loss) for tally in tallies]
-    result = xr.Dataset(coords={"state": label_array(states), "action": label_array(loss.actions)})
-    for name, value in _figures(observed, shares, baseline, states, loss).items():
-        dims = _DIMS.get(name, ())
-        # Over many states the pseudo-rows add up, and could lift an average's interval off its own estimate.
-        # So that interval spans the draws both with and without them.
-        spanned = versions if name in _AVERAGES else versions[:1]
-        lower, upper = interval_of(interval, *(version[name] for version in spanned))
-        result[name], result[f"{name}_lower"], result[f"{name}_upper"] = (dims, value[0]), (dims, lower), (dims, upper)
-        result[f"{name}_draws"] = ("draw", *dims), versions[0][name]
-    result["baseline_action"] = (), label_array(loss.actions)[baseline : baseline + 1].reshape(())
-    result["rows"] = ("state", "action"), observed.mass[0]
-    return result
+) -> _Tallied:
+    outcomes, reach = _outcomes(trials, loss, prior, rule, decision)
+    observed, mix = outcomes.observed(), _mix(prior, trials.class_prior if trials.kind == "predictive" else None)
+    allowed = np.array([allows_always(rule, action, trials.scores) for action in loss.actions])
+    baseline = _baseline(observed, mix, trials.states, allowed)
+    cells = Cells.where(observed.cells.as_table(observed.mass)[0])
+    outcomes, draws = replace(outcomes, cells=cells, candidates=np.array([baseline])), _affordable(draws, cells.state)
+    if trials.draw is not None:
+        return _Tallied(observed, outcomes.by_parameters(trials.draw, draws, rng), None, mix, baseline, trials.kind)
+    drawn = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
+    pseudo = PseudoRows.draw(reach, outcomes.unit_weight(), draws, rng)
+    return _Tallied(observed, drawn, pseudo, mix, baseline, trials.kind)
 
 
-def _outcomes(
-    trials: Trials, loss: Loss, prior: ClassPrior | None, rule: Rule | None, decision: Decisions | None
-) -> Outcomes:
-    costs = trials.scores.costs(loss)
-    return Outcomes(trials, _chances(trials, loss, costs, prior, rule, decision), costs)
+def _tally_partitions(
+    trials: PartitionedTrials,
+    loss: Loss,
+    prior: ClassPrior | None,
+    rule: Rule | None,
+    draws: int,
+    rng: np.random.Generator,
+) -> _Tallied:
+    draws = _affordable(draws, range(len(trials.states) * len(loss.actions)))
+    scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
+    sums = reduce_trials(trials, _partition_tallies, loss, prior, rule, scenario, int(rng.integers(2**32)))
+    mix = _mix(prior, None)
+    baseline = _baseline(sums.observed, mix, trials.states, np.ones(len(loss.actions), dtype=bool))
+    pseudo = PseudoRows.draw(sums.reach, np.sign(sums.observed.total[0]), draws, rng)
+    return _Tallied(sums.observed, sums.drawn.against(baseline), pseudo, mix, baseline, "held_out")
 
 
 def _partition_tallies(
     part: Trials, place: int, loss: Loss, prior: ClassPrior | None, rule: Rule | None, scenario: Codes, seed: int
 ) -> Tallies:
-    return Tallies.of(_outcomes(part, loss, prior, rule, None), scenario, [seed, place])
+    outcomes, reach = _outcomes(part, loss, prior, rule, None)
+    return Tallies(outcomes.observed(), outcomes.resampled(scenario, np.random.default_rng([seed, place])), reach)
+
+
+def _affordable(draws: int, cells: Sized) -> int:
+    return min(draws, max(_MOST_CELL_DRAWS // len(cells), _FEWEST_DRAWS))
+
+
+def _mix(given: ClassPrior | None, default: ClassPrior | None) -> ClassPrior | None:
+    return default if given is None or given.per_row else given
+
+
+def _baseline(observed: Tally, mix: ClassPrior | None, states: Labels, allowed: Mask) -> int:
+    """The best constant action, among those `allowed` if any is."""
+    shares = observed.shares[0] if mix is None else mix.overall
+    check_present(states, shares, observed.total[0] > 0)
+    constant = shares @ observed.per_state_row().constant[0]
+    return int(least(np.where(allowed | ~allowed.any(), constant, np.inf)))
+
+
+def _result(tallied: _Tallied, states: Labels, loss: Loss, interval: float, rng: np.random.Generator) -> xr.Dataset:
+    observed, mix, baseline = tallied.observed, tallied.mix, tallied.baseline
+    summary = Summary(
+        Population(observed.against(baseline), None if mix is None else mix.overall[None]),
+        Population(tallied.drawn, None if mix is None else draw_class_priors(mix, len(tallied.drawn.mass), rng)),
+        tallied.pseudo,
+        observed.per_state_row().constant[0],
+        interval,
+    )
+    variables: dict[str, tuple[tuple[str, ...], Array]] = {}
+    for name, (dims, estimate, (lower, upper), draws) in summary.figures(states, loss.actions, baseline, rng).items():
+        variables |= {name: (dims, estimate), f"{name}_lower": (dims, lower), f"{name}_upper": (dims, upper)}
+        variables[f"{name}_draws"] = ("draw", *dims), draws
+    variables["baseline_action"] = (), label_array(loss.actions)[baseline : baseline + 1].reshape(())
+    variables["rows"] = ("state", "action"), observed.cells.as_table(observed.mass)[0]
+    of_rows = COVERS_SIMULATION if tallied.kind == "predictive" else COVERS_SAMPLE
+    attrs = {
+        "trials": tallied.kind,
+        "interval": interval,
+        "covers": COVERS_PARAMETERS if tallied.pseudo is None else of_rows,
+        "states_weighted_by": "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})",
+    }
+    return xr.Dataset(variables, {"state": label_array(states), "action": label_array(loss.actions)}, attrs)
+
+
+def _outcomes(
+    trials: Trials, loss: Loss, prior: ClassPrior | None, rule: Rule | None, decision: Decisions | None
+) -> tuple[Outcomes, Reach]:
+    scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
+    costs = scores.costs(loss)
+    chances = _chances(trials, scores, loss, costs, rule, decision)
+    return Outcomes.of(trials, chances, costs), Reach.of(scores, costs, chances, rule, loss.actions)
 
 
 def _chances(
-    trials: Trials, loss: Loss, costs: Floats, prior: ClassPrior | None, rule: Rule | None, decision: Decisions | None
+    trials: Trials, scores: Scores, loss: Loss, costs: Floats, rule: Rule | None, decision: Decisions | None
 ) -> Table:
     """Each row's action probabilities."""
     if decision is not None:
@@ -233,40 +279,8 @@ def _chances(
         decision = decision["decision"] if isinstance(decision, xr.Dataset) else decision
         paired_index("decision", decision, trials.index, len(trials))
         return certain(encode(decision, loss.actions, "decision", "action"), len(loss.actions))
-    scores = trials.scores if prior is None else trials.scores.under(prior)
     if rule is None:
         return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
     if not is_rowwise(rule) and trials.weights is not None:
         raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
     return action_probability(rule, scores, loss.actions)
-
-
-def _figures(tally: Tally, shares: Table | None, baseline: int, states: Labels, loss: Loss) -> dict[str, Floats]:
-    """Every reported figure, by draw."""
-    shares = tally.shares if shares is None else shares
-    means = tally.per_state_row()
-    state_risk, joint = means.incurred.sum(axis=2), shares[..., None] * means.mass
-    figures = {
-        "risk": (shares * state_risk).sum(axis=1),
-        "state_risk": state_risk,
-        "rate": means.mass,
-        "predictive_value": _ratio(joint, joint.sum(axis=1, keepdims=True)),
-        "action_share": joint.sum(axis=1),
-        "baseline": (shares * means.constant[..., baseline]).sum(axis=1),
-    }
-    figures["saving"] = figures["baseline"] - figures["risk"]
-    for name in _BY_STATE:
-        figures[name][:, ~tally.mass.any(axis=(0, 2))] = np.nan
-    if set(states) <= set(loss.actions):
-        named = joint[..., [loss.actions.index(state) for state in states]]
-        figures["error_rate"] = (named * (1 - np.eye(len(states)))).sum(axis=(1, 2))
-        if len(loss.actions) > len(states):
-            figures["coverage"] = named.sum(axis=(1, 2))
-            figures["accepted_error_rate"] = _ratio(figures["error_rate"], figures["coverage"])
-    return figures
-
-
-def _ratio(top: Floats, bottom: Floats) -> Floats:
-    """The quotient, with NaN where the denominator is zero."""
-    ratio: Floats = np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
-    return ratio

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayes_decide.core.bayes import bayes_action, expected_loss
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.trials import Trials
+from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _FACTORS = {"half": 0.5, "double": 2.0}
@@ -13,7 +13,7 @@ _FACTORS = {"half": 0.5, "double": 2.0}
 
 def cost_sensitivity(trials: Trials, loss: Loss, most: int = 6) -> pd.DataFrame:
     """For the costs that weigh most, halved and doubled: the share of decisions changed, and the regret."""
-    probability, costs = trials.scores.probability(), trials.scores.costs(loss).mean(axis=0)
+    probability, costs = tied_scores(trials).probability(), trials.scores.costs(loss).mean(axis=0)
     taken, weight = bayes_action(probability, costs), trials.row_weight / trials.row_weight.sum()
     rows, lines = np.arange(len(trials)), []
     for state, action in _by_exposure(probability, costs, taken, weight)[:most]:

@@ -10,7 +10,6 @@ from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.evaluation.resampling import (
     DRAWS,
-    PSEUDO_ROWS,
     halves,
     sampling_units,
     typical_weight,
@@ -19,6 +18,7 @@ from bayes_decide.evaluation.resampling import (
 )
 
 _BINS_A_STATE = 300
+_PSEUDO_ROWS = 0.5
 
 type Statistic = Callable[[Table, Table], Floats]
 """Takes false alarm and hit rates by (draw, threshold), and gives a figure or a curve for each draw."""
@@ -30,7 +30,7 @@ class RocDraws:
 
     observed: Floats
     versions: list[Floats]
-    """With and without pseudo-rows; for predictive trials, the two halves of each posterior draw."""
+    """With pseudo-rows that lower the curve, and that raise it; or the two halves of each posterior draw."""
     predictive: bool
 
     @classmethod
@@ -56,10 +56,11 @@ class RocDraws:
             totals = unit_totals(sampling_units(len(cell), ranking.groups, rng), cell, 2 * bins, weight, ones)
             rows = (rng.standard_exponential((DRAWS, len(totals))) @ totals).reshape(DRAWS, 2, bins)
         typical = [[typical_weight(weight * (ranking.is_positive == side), ranking.groups)] for side in (False, True)]
-        padded = rows.copy()
-        pseudo_weight = 1 if ranking.weights_are_counts else np.array(typical)
-        padded[..., [0, -1]] += rng.gamma(PSEUDO_ROWS / 2, size=(DRAWS, 2, 2)) * pseudo_weight
-        return cls(observed, [padded, rows], predictive=False)
+        pseudo = rng.gamma(_PSEUDO_ROWS, size=(DRAWS, 2, 1)) * (1 if ranking.weights_are_counts else np.array(typical))
+        # At worst a state's next row scores like a row of the other state, and at best beyond all its rows.
+        worse, better = rows + pseudo * (observed / observed.sum(axis=2, keepdims=True))[:, ::-1], rows
+        better[:, [0, 1], [-1, 0]] += pseudo[..., 0]
+        return cls(observed, [worse, better], predictive=False)
 
     def spread(self, statistic: Statistic, estimate: Floats) -> list[Floats]:
         """Draws of a statistic in each version, shifted onto its `estimate` from the curve without bins."""

@@ -1,16 +1,17 @@
 """Actions and losses counted by true state, as observed and as resampled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from bayes_decide.core.bayes import bayes_action
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.trials import Trials
+from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.evaluation.resampling import (
-    PSEUDO_ROWS,
     halves,
     sampling_units,
     typical_weight,
@@ -19,41 +20,73 @@ from bayes_decide.evaluation.resampling import (
 )
 
 
-@dataclass(frozen=True)
-class Tally:
-    """Sums by (draw, state, action)."""
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Some cells of the table of states by actions. With many states most are empty, and need no draws."""
 
-    mass: Floats
-    """The weight of the rows that took the action."""
-    incurred: Floats
-    """Their loss."""
-    constant: Floats
-    """The loss if all the state's rows had taken it."""
+    shape: tuple[int, int]
+    state: Codes
+    action: Codes
 
     @classmethod
-    def at_costs(cls, mass: Floats, costs: Floats) -> Self:
-        """The tally when every row has the same costs."""
-        return cls(mass, mass * costs, mass.sum(axis=-1, keepdims=True) * costs)
+    def where(cls, kept: np.ndarray) -> Self:
+        state, action = np.nonzero(kept)
+        return cls(kept.shape, state, action)
+
+    def by_state(self, values: Table) -> Table:
+        """Sums of values by (draw, cell), by (draw, state)."""
+        return _sums(values, self.state, self.shape[0])
+
+    def by_action(self, values: Table) -> Table:
+        return _sums(values, self.action, self.shape[1])
+
+    def as_table(self, values: Table) -> Floats:
+        """By (draw, state, action), with zero in the other cells."""
+        table = np.zeros((len(values), *self.shape))
+        table[:, self.state, self.action] = values
+        return table
+
+
+def _sums(values: Table, code: Codes, codes: int) -> Table:
+    sums: Table = values @ sparse.eye_array(codes, format="csr")[code]
+    return sums
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Weighted sums over rows, for each draw."""
+
+    cells: Cells
+    mass: Table
+    """By (draw, cell), the weight of the state's rows that took the action."""
+    incurred: Table
+    """By (draw, state), the rows' loss."""
+    constant: Floats
+    """By (draw, state, candidate), their loss if all had taken one of the candidates for the baseline."""
 
     def __add__(self, other: Self) -> "Tally":
-        return Tally(self.mass + other.mass, self.incurred + other.incurred, self.constant + other.constant)
+        return Tally(self.cells, self.mass + other.mass, self.incurred + other.incurred, self.constant + other.constant)
+
+    @cached_property
+    def total(self) -> Table:
+        """By (draw, state), the rows' weight."""
+        return self.cells.by_state(self.mass)
 
     @property
     def shares(self) -> Table:
-        """Each state's share of the weight, by (draw, state)."""
-        shares: Table = self.mass.sum(axis=2) / self.mass.sum(axis=(1, 2))[:, None]
+        """By (draw, state), the share of all the weight."""
+        shares: Table = self.total / self.total.sum(axis=1, keepdims=True)
         return shares
-
-    def with_pseudo_rows(self, weight: Vector, rng: np.random.Generator) -> "Tally":
-        """Add imagined rows that take every action, at each state's mean costs. `weight` is one row's, by state."""
-        pseudo = rng.gamma(PSEUDO_ROWS / self.mass.shape[2], size=self.mass.shape) * weight[:, None]
-        return self + Tally.at_costs(pseudo, self.per_state_row().constant)
 
     def per_state_row(self) -> "Tally":
         """Means in place of sums; zero for a state with no rows."""
-        total = self.mass.sum(axis=-1, keepdims=True)
-        total = np.where(total > 0, total, 1)
-        return Tally(self.mass / total, self.incurred / total, self.constant / total)
+        total = np.where(self.total > 0, self.total, 1)
+        mass = self.mass / total[:, self.cells.state]
+        return Tally(self.cells, mass, self.incurred / total, self.constant / total[..., None])
+
+    def against(self, candidate: int) -> "Tally":
+        """With one candidate for the baseline."""
+        return replace(self, constant=self.constant[..., [candidate]])
 
 
 @dataclass(frozen=True)
@@ -65,75 +98,97 @@ class Outcomes:
     """The probability of each action, by (obs, action)."""
     costs: Floats
     """By (scenario, obs, state, action)."""
+    cells: Cells
+    """Those that are tallied, which include all that have rows."""
+    candidates: Codes
+    """The actions that may be the baseline."""
+
+    @classmethod
+    def of(cls, trials: Trials, chances: Table, costs: Floats) -> Self:
+        """With every cell and every candidate."""
+        return cls(trials, chances, costs, Cells.where(np.ones(costs.shape[2:])), np.arange(costs.shape[3]))
 
     def observed(self) -> Tally:
         """The tally of the rows as they are, as a single draw at the mean costs."""
-        whole = np.zeros(len(self.trials), dtype=np.intp)
-        return self._by_unit(whole, self.costs.mean(axis=0))
+        return self._by_unit(np.zeros(len(self.trials), dtype=np.intp))
 
     def resampled(self, scenario: Codes, rng: np.random.Generator) -> Tally:
         """The Bayesian bootstrap: one draw for each entry of `scenario`, which picks the costs modulo their number."""
         trials, scenario = self.trials, scenario % len(self.costs)
         if trials.weights is None and trials.groups is None and self.costs.shape[1] == 1:
-            # The sum of n exponential weights is a gamma, so one draw for each (state, action) serves all its rows.
+            # The sum of n exponential weights is a gamma, so one draw for each cell serves all its rows.
             counts = self.observed().mass[0]
-            return Tally.at_costs(rng.gamma(counts, size=(len(scenario), *counts.shape)), self.costs[scenario, 0])
+            return self._at_shared_costs(rng.gamma(counts, size=(len(scenario), len(counts))), self.costs, scenario)
         unit = sampling_units(len(trials), trials.groups, rng)
         return self._weighted(unit, rng.standard_exponential((len(scenario), unit.max() + 1)), scenario)
 
     def by_parameters(self, draw: Codes, draws: int, rng: np.random.Generator) -> Tally:
         """Means for each state under each posterior draw, repeated to `draws` in number."""
-        unit, observed = halves(draw, self.trials.codes), self.observed().per_state_row()
-        split = self._by_unit(unit, self.costs.mean(axis=0)).per_state_row()
+        cells, observed = self.cells, self.observed().per_state_row()
+        split = self._by_unit(halves(draw, self.trials.codes)).per_state_row()
         chosen = np.resize(rng.permutation(draw.max() + 1), draws)
 
-        def spread(values: Floats, center: Floats) -> Floats:
-            return without_simulation_noise(values[::2], values[1::2], center, pooled=-1)[chosen]
+        def spread(values: Floats, center: Floats, pools: Codes | None = None) -> Floats:
+            return without_simulation_noise(values[::2], values[1::2], center, pools)[chosen]
 
-        mass = spread(split.mass, observed.mass)
         # Simulation noise is a different share of the losses' spread than of the rates', so it is removed separately.
-        incurred = spread(split.incurred.sum(axis=-1, keepdims=True), observed.incurred.sum(axis=-1, keepdims=True))
-        tally = Tally(mass, incurred, spread(split.constant, observed.constant))
+        mass, incurred = spread(split.mass, observed.mass, cells.state), spread(split.incurred, observed.incurred)
+        tally = Tally(cells, mass, incurred, spread(split.constant, observed.constant))
         if len(self.costs) == 1:
             return tally
         # Uncertain costs add their own spread: each draw moves by its scenario's distance from the mean costs.
         scenario = np.resize(rng.permutation(len(self.costs)), draws)
-        whole = np.zeros(len(self.trials), dtype=np.intp)
-        drawn = self._weighted(whole, np.ones((draws, 1)), scenario).per_state_row()
-        shift = (drawn.incurred - observed.incurred).sum(axis=-1, keepdims=True)
-        return tally + Tally(np.zeros(1), shift, drawn.constant - observed.constant)
+        drawn = self._weighted(np.zeros(len(self.trials), dtype=np.intp), np.ones((draws, 1)), scenario).per_state_row()
+        shifts = drawn.incurred - observed.incurred, drawn.constant - observed.constant
+        return tally + Tally(cells, np.zeros((1, 1)), *shifts)
 
-    def _weighted(self, unit: Codes, weights: Table, scenario: Codes) -> Tally:
-        """For each draw, the units under its weights and at its scenario's costs."""
-        if self.costs.shape[1] == 1:
-            mass = np.tensordot(weights, self._totals(unit, self.chances), 1)
-            return Tally.at_costs(mass, self.costs[scenario, 0])
-        sums = np.empty((3, len(weights), *self.costs.shape[2:]))
-        for version in np.unique(scenario):
-            part, chosen = self._by_unit(unit, self.costs[version]), scenario == version
-            unit_sums = (part.mass, part.incurred, part.constant)
-            sums[:, chosen] = [np.tensordot(weights[chosen], values, 1) for values in unit_sums]
-        return Tally(*sums)
-
-    def _by_unit(self, unit: Codes, costs: Floats) -> Tally:
-        """A tally whose first axis is the unit, in place of the draw. `costs` are by (obs, state, action)."""
-        mass = self._totals(unit, self.chances)
-        if len(costs) == 1:
-            return Tally.at_costs(mass, costs)
-        true_costs = costs[np.arange(len(costs)), self.trials.codes]
-        return Tally(mass, self._totals(unit, self.chances * true_costs), self._totals(unit, true_costs))
-
-    def _totals(self, unit: Codes, values: Table) -> Floats:
-        return unit_totals(unit, self.trials.codes, len(self.trials.states), self.trials.row_weight, values)
-
-    def pseudo_weight(self) -> Vector:
-        """What one pseudo-row weighs in each state."""
+    def unit_weight(self) -> Vector:
+        """What one independent row or group weighs in each state."""
         trials, weight = self.trials, self.trials.row_weight
         by_state = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(state_weights, trials.groups) for state_weights in by_state])
+
+    def _weighted(self, unit: Codes, weights: Table, scenario: Codes) -> Tally:
+        """For each draw, the units under its weights and at its scenario's costs."""
+        mass = weights @ self._mass(unit)
+        if self.costs.shape[1] == 1:
+            return self._at_shared_costs(mass, self.costs, scenario)
+        sums = np.empty((len(weights), self.cells.shape[0], 1 + len(self.candidates)))
+        for version in np.unique(scenario):
+            chosen = scenario == version
+            sums[chosen] = np.tensordot(weights[chosen], self._losses(unit, self.costs[version]), 1)
+        return Tally(self.cells, mass, sums[..., 0], sums[..., 1:])
+
+    def _by_unit(self, unit: Codes) -> Tally:
+        """A tally at the mean costs whose first axis is the unit, in place of the draw."""
+        mass, costs = self._mass(unit).toarray(), self.costs.mean(axis=0)
+        if len(costs) == 1:
+            return self._at_shared_costs(mass, costs[None], np.zeros(len(mass), dtype=np.intp))
+        sums = self._losses(unit, costs)
+        return Tally(self.cells, mass, sums[..., 0], sums[..., 1:])
+
+    def _at_shared_costs(self, mass: Table, costs: Floats, scenario: Codes) -> Tally:
+        cells, costs = self.cells, costs[:, 0]
+        incurred = cells.by_state(mass * costs[:, cells.state, cells.action][scenario])
+        return Tally(cells, mass, incurred, cells.by_state(mass)[..., None] * costs[..., self.candidates][scenario])
+
+    def _mass(self, unit: Codes) -> sparse.coo_array:
+        """The rows' weight by (unit, cell)."""
+        cells, weight = self.cells, self.chances * self.trials.row_weight[:, None]
+        place = np.zeros(cells.shape, dtype=np.intp)
+        place[cells.state, cells.action] = np.arange(len(cells.state))
+        row, action = np.nonzero(weight)
+        entries = weight[row, action], (unit[row], place[self.trials.codes[row], action])
+        return sparse.coo_array(entries, (unit.max() + 1, len(cells.state)))
+
+    def _losses(self, unit: Codes, costs: Floats) -> Floats:
+        """By (unit, state), the loss incurred and then that of each candidate. `costs` are by (obs, state, action)."""
+        trials, true_costs = self.trials, costs[np.arange(len(costs)), self.trials.codes]
+        losses = np.column_stack([np.vecdot(self.chances, true_costs), true_costs[:, self.candidates]])
+        return unit_totals(unit, trials.codes, len(trials.states), trials.row_weight, losses)
 
 
 def row_losses(trials: Trials, loss: Loss) -> Vector:
     """What each row loses under the Bayes rule."""
     costs = trials.scores.costs(loss).mean(axis=0)
-    return costs[np.arange(len(costs)), trials.codes, bayes_action(trials.scores.probability(), costs)]
+    return costs[np.arange(len(costs)), trials.codes, bayes_action(tied_scores(trials).probability(), costs)]

@@ -14,6 +14,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
+from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike
 from bayes_decide.data.schema import Role
@@ -115,7 +116,8 @@ def held_out_trials(
 def loo_trials(model: FittedModel) -> Trials:
     left_out = model.left_out()
     check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
-    return replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
+    trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
+    return with_ties(trials, lambda: model.log_likelihood(model.rows.x))
 
 
 def training_trials(model: FittedModel) -> Trials:

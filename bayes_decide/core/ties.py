@@ -1,0 +1,124 @@
+"""Restoring the ties that leaving rows out breaks.
+
+Rows that a model cannot tell apart get one score when they are new. Left out, each is scored without its own label,
+which parts them by state, and that can ruin an AUC. Leave-pair-out scores each pair under one model, fitted without
+both, and so ties them again; but it gives no score to put a threshold on. Merging neighboring scores does.
+
+No two rows change places. Even so, to merge every broken tie would bring back the order of the whole fit, which has
+seen the labels. So merging stops when the AUC has gained what leave-pair-out would give it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.ranking import ranking_score
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Codes, Mask, Table, Vector
+
+_DIGITS = 9
+_STANDARD_ERRORS = 3.0
+_FEWEST_ALIKE = 5
+_FEW_REPEATS = 0.01
+
+
+def with_ties(trials: Trials, whole_fit: Callable[[], Table]) -> Trials:
+    """Left-out trials with their `tied_odds`. `whole_fit` gives their log likelihoods with no row left out."""
+    scores, two = trials.scores, len(trials.states) == 2
+    distinct = len(np.unique(np.round(ranking_score(scores, 0), _DIGITS)))
+    if distinct > (1 - _FEW_REPEATS) * len(trials) or not scores.class_prior.probability.all():
+        return trials
+    fitted = replace(scores, log_likelihood=whole_fit(), given_probability=None)
+    unit = np.arange(len(trials)) if trials.groups is None else trials.groups
+    odds = [
+        _retied(ranking_score(scores, state), ranking_score(fitted, state), trials.codes == state, unit)
+        for state in range(1 if two else len(trials.states))
+    ]
+    return replace(trials, tied_odds=np.column_stack([odds[0], -odds[0]] if two else odds))
+
+
+def _retied(left_out: Vector, fitted: Vector, is_positive: Mask, unit: Codes) -> Vector:
+    """The log odds of left-out rows, tied where those of the whole fit show that new rows would be."""
+    rows = np.flatnonzero(np.isfinite(left_out) & np.isfinite(fitted))
+    rows = rows[np.argsort(left_out[rows], kind="stable")]
+    runs, tied = _Runs(np.round(left_out[rows], _DIGITS), is_positive[rows]), left_out.copy()
+    ranges, owed = _alike_in_fit(runs, np.round(fitted[rows], _DIGITS), unit[rows])
+    for run in filter(None, map(runs.covering, *ranges)):
+        if (gain := runs.gain(run)) <= 2 * owed:  # it ends no further from what is owed than it began
+            runs.merge(run)
+            owed -= gain
+    for run in filter(None, map(runs.covering, *_parted_by_a_row(runs))):
+        if runs.gain(run) < 0:
+            runs.merge(run)
+    for run in runs.merged():
+        tied[rows[run]] = _common_score(left_out[rows[run]], fitted[rows[run]])
+    return tied
+
+
+class _Runs:
+    """Sorted scores, and the runs of them that are tied."""
+
+    def __init__(self, score: Vector, is_positive: Mask) -> None:
+        self.score, self.is_positive = score, is_positive
+        self._positives = np.cumulative_sum(is_positive, include_initial=True)
+        self._start, self._stop = np.searchsorted(score, score), np.searchsorted(score, score, side="right")
+
+    def covering(self, low: float, high: float) -> slice | None:
+        """The whole runs in a range of scores; None if it is wide enough for its rows to show a real difference."""
+        start = self._start[np.searchsorted(self.score, low)]
+        stop = self._stop[np.searchsorted(self.score, high, side="right") - 1]
+        positives = self._positives[stop] - self._positives[start]
+        error = np.sqrt(1 / max(positives, 1) + 1 / max(stop - start - positives, 1))
+        return slice(start, stop) if self.score[stop - 1] - self.score[start] <= _STANDARD_ERRORS * error else None
+
+    def gain(self, run: slice) -> float:
+        """How many more pairs of a positive and a negative would be in the right order, if a tie counts half."""
+        ranks = (self._start[run] + self._stop[run])[self.is_positive[run]]
+        return float((run.start + run.stop - ranks).sum() / 2)
+
+    def merge(self, run: slice) -> None:
+        self._start[run], self._stop[run] = run.start, run.stop
+
+    def merged(self) -> list[slice]:
+        widened = self.score[self._start] < self.score[self._stop - 1]
+        return [slice(start, self._stop[start]) for start in np.unique(self._start[widened])]
+
+
+def _alike_in_fit(runs: _Runs, fitted: Vector, unit: Codes) -> tuple[Table, float]:
+    """The lowest and highest score of each set of rows that tie in the whole fit, and what their ties would gain.
+
+    The sets that have the fewest other rows among them come first.
+    """
+    rows = pd.DataFrame({"fitted": fitted, "score": runs.score, "positive": runs.is_positive, "unit": unit})
+    sets = rows.groupby("fitted").score.agg(["min", "max", "size"])
+    rows["behind"] = (rows.fitted.map(sets["size"]) + 1) / 2 - rows.groupby("fitted").score.rank()
+    positives, negatives = (rows[rows.positive == side].groupby("fitted") for side in (True, False))
+    # One cell's rows part by about this much. If they part by more, they are several cells that tie by chance.
+    one_cell = 1 / positives.unit.nunique() + 1 / negatives.unit.nunique()
+    same_cell = (one_cell / (negatives.score.mean() - positives.score.mean()).abs()).clip(upper=1)
+    among = np.searchsorted(runs.score, sets["max"], side="right") - np.searchsorted(runs.score, sets["min"])
+    sets = sets.assign(own=sets["size"] / among).query("max > min and own >= 0.25")
+    ranges = sets.sort_values(["own", "size"], ascending=False)[["min", "max"]].to_numpy().T
+    return ranges, max(float((positives.behind.sum() * same_cell).sum()), 0)
+
+
+def _parted_by_a_row(runs: _Runs) -> Table:
+    """Around each score that many rows of one side share, the range that one row's label could move it over.
+
+    A state with one row fewer has a smaller denominator, which lifts its rows over others with the same neighbors, or
+    with a category to themselves. These rows need not tie in the whole fit.
+    """
+    values, code, counts = np.unique(runs.score, return_inverse=True, return_counts=True)
+    chosen = (np.bincount(code, runs.is_positive) % counts == 0) & (counts >= _FEWEST_ALIKE)
+    return values[chosen] + np.outer([-2, 2], 1 / counts[chosen])
+
+
+def _common_score(score: Vector, fitted: Vector) -> float:
+    """For a run, the score that most new rows would get in it, so that a threshold put there applies to them."""
+    inside = fitted[(score[0] <= fitted) & (fitted <= score[-1])]
+    if not len(inside):
+        return float(score.mean())
+    _, first, counts = np.unique(np.round(inside, _DIGITS), return_index=True, return_counts=True)
+    return float(inside[first[counts.argmax()]])

@@ -1,0 +1,90 @@
+"""Outcomes that a rule could have had and did not. A bootstrap alone holds them impossible; pseudo-rows do not."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import bayes_action, log
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.types import Floats, Labels, Mask, Table, Vector
+from bayes_decide.decision.rule import Rule, action_probability, is_rowwise
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The actions that a rule could take on new rows. No other gets a pseudo-row, so its cost changes nothing."""
+
+    near: Mask
+    """On rows like the trials."""
+    far: Mask
+    """On any rows."""
+
+    @classmethod
+    def of(cls, scores: Scores, costs: Floats, chances: Table, rule: Rule | None, actions: Labels) -> Self:
+        """Try the rule on made-up scores. The Bayes rule stands in for one that cannot be asked row by row."""
+        taken = chances.any(axis=0)
+        if taken.all():
+            return cls(taken, taken)
+
+        def taken_at(log_likelihood: Table) -> Mask:
+            tried = replace(scores, log_likelihood=log_likelihood, given_probability=None)
+            if rule is not None and is_rowwise(rule):
+                return np.any(action_probability(rule, tried, actions), axis=0)
+            chosen = bayes_action(replace(tried, calibrated=True).probability(), costs.mean(axis=0))
+            return np.bincount(chosen, minlength=len(actions)) > 0
+
+        rows, states = scores.log_likelihood.shape
+        # The fewer the rows, the further the next one may lie beyond them.
+        near = taken | taken_at(scores.log_likelihood * (1 + 2 / np.sqrt(rows)))
+        extremes = log(np.vstack([np.eye(states), 1 / scores.class_prior.overall.clip(1e-300)]))  # sure, and at a loss
+        return cls(near, near | taken_at(extremes[np.arange(rows) % len(extremes)]))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.near | other.near, self.far | other.far)
+
+
+@dataclass(frozen=True)
+class PseudoRows:
+    """Imagined rows beside bootstrapped ones."""
+
+    reach: Reach
+    unit_weight: Vector
+    """What one weighs in each state, on average; zero for a state with no rows."""
+    exponentials: Floats
+    """By (draw, state, 2), bootstrap weights for two of them."""
+
+    @classmethod
+    def draw(cls, reach: Reach, unit_weight: Vector, draws: int, rng: np.random.Generator) -> Self:
+        return cls(reach, unit_weight, rng.standard_exponential((draws, len(unit_weight), 2)))
+
+    @property
+    def weights(self) -> Table:
+        """By (draw, state), the weight of one."""
+        return self.exponentials[..., 0] * self.unit_weight
+
+    def extremes(self, values: Table, overall: bool) -> tuple[Vector, Vector]:
+        """For each state, the least and the greatest of values by (state, action) that a new row could have."""
+        # The rows of a state that the trials lack need not score like any of theirs.
+        possible = values[:, self.reach.near if overall and self.unit_weight.all() else self.reach.far]
+        return possible.min(axis=1), possible.max(axis=1)
+
+    def spread_over_actions(self, draws: int, rng: np.random.Generator) -> Floats:
+        """By (draw, state, action), the weight of two a state, shared evenly between the possible actions."""
+        possible = self.reach.far
+        weights = np.zeros((draws, len(self.unit_weight), len(possible)))
+        if possible.sum() == 2:
+            weights[..., possible] = self.exponentials[:draws]
+        else:
+            weights[..., possible] = rng.gamma(2 / possible.sum(), size=(*weights.shape[:2], possible.sum()))
+        weights *= self.unit_weight[:, None]
+        return weights
+
+
+def between(low: Floats, high: Floats) -> Floats:
+    """Draws whose lowest quarter is that of `low`, and whose highest is that of `high`, along the first axis."""
+    order = np.argsort(low + high, axis=0)
+    toward_high = np.clip(np.linspace(-0.5, 1.5, len(low)), 0, 1).reshape(-1, *[1] * (low.ndim - 1))
+    low, high, draws = np.sort(low, axis=0), np.sort(high, axis=0), np.empty(low.shape)
+    np.put_along_axis(draws, order, low + toward_high * (high - low), axis=0)
+    return draws
