@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from numbers import Number
 from typing import TypedDict
 
 from bayes_decide.core.labels import listed, suggestion
@@ -19,7 +20,7 @@ class ReadKeywords(TypedDict, total=False):
     encoding: str | None
     header_row: int | None
     sheet: str | None
-    missing: Collection[str] | None
+    missing: str | Collection[str] | None
     keep_case: bool
 
 
@@ -35,6 +36,8 @@ class ReadOptions:
     keep_case: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.missing, str | Number):  # one word, and not a collection of its characters
+            object.__setattr__(self, "missing", [str(self.missing)])
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ','; got {self.decimal!r}.")
         if self.delimiter is not None and len(self.delimiter) != 1:

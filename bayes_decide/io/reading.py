@@ -71,7 +71,7 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
     ----------
     source : str, path or file object
         The file's path, "-" for standard input, or an open file.
-    categorical : iterable of str, optional
+    categorical : str or iterable of str, optional
         Columns to read as categories whatever they hold, such as those whose numbers are codes.
     **options
         Each of these is worked out from the file unless it is given.
@@ -81,7 +81,7 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
         - `encoding`: the name of the text encoding. UTF-8, UTF-16 and Windows-1252 are recognized.
         - `header_row`: the number of the row that holds the column names, counting from 1.
         - `sheet`: the name of a workbook's sheet. The default is the first that is not empty.
-        - `missing`: a list of the words that mean not measured, besides an empty cell. They replace the usual ones.
+        - `missing`: the word or words that mean not measured, besides an empty cell. They replace the usual ones.
         - `keep_case`: True keeps apart labels that differ only in letter case. By default they are merged.
 
     Returns
@@ -116,7 +116,8 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
     {'id': 'identifier', 'amount': 'number', 'paid': 'category'}
     """
     sheet = Sheet.read(source, ReadOptions(**options))
-    kinds = sheet.kinds | {sheet[name].name: "category" for name in categorical}
+    names = [categorical] if isinstance(categorical, str) else categorical
+    kinds = sheet.kinds | {sheet[name].name: "category" for name in names}
     frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}).reset_index(drop=True)
     frame.attrs["kinds"] = kinds
     return frame

@@ -182,3 +182,13 @@ def test_a_row_of_totals_is_no_case_and_no_action():
     with pytest.warns(bd.Notice, match="Row 4 holds the totals"):
         assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,3,2\n")).actions == ("x", "y")
     assert bd.read_loss(io.StringIO("action,a,b\nx,0,2\ny,3,0\nTotal,9,9\n")).actions == ("x", "y", "Total")
+
+
+@pytest.mark.parametrize("missing", ["-999", -999, ["-999"], [-999]], ids=repr)
+def test_one_missing_word_is_not_split_into_characters(missing):
+    np.testing.assert_array_equal(read("a,b\n9,1\n-999,2\n5,3\n", missing=missing).a, [9, np.nan, 5])
+
+
+def test_one_categorical_name_is_not_split_into_characters():
+    kinds = read("a,b,ab\n1,1,1\n2,2,2\n1,1,1\n", categorical="ab").attrs["kinds"]
+    assert kinds == {"a": "number", "b": "number", "ab": "category"}
