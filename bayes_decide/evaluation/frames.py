@@ -30,7 +30,7 @@ def to_frame(result: xr.Dataset) -> pd.DataFrame:
     Raises
     ------
     ValueError
-        If the result is neither by row nor a set of figures with intervals. For a curve, use its `to_dataframe()`.
+        If the result is neither by row nor a set of figures with intervals. The message names xarray's own way.
 
     Examples
     --------
@@ -47,7 +47,9 @@ def to_frame(result: xr.Dataset) -> pd.DataFrame:
         return _by_row(result)
     if figures := [str(name) for name in result.data_vars if f"{name}_lower" in result]:
         return _by_figure(result, figures)
-    raise ValueError("This result is neither by row nor a set of figures with intervals. Use its own .to_pandas().")
+    # xarray's to_pandas takes at most one dimension, and its to_dataframe at least one.
+    method = "to_pandas" if len(result.dims) < 2 else "to_dataframe"
+    raise ValueError(f"This result is neither by row nor a set of figures with intervals. Use its own .{method}().")
 
 
 def decision_columns(states: Iterable[Label], actions: Iterable[Label]) -> list[str]:

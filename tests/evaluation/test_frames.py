@@ -1,6 +1,9 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from samples import CLINIC, blobs, fit
 
 import bayes_decide as bd
@@ -42,3 +45,11 @@ def test_a_loss_is_shown_as_its_constructor_and_printed_as_a_table():
     assert eval(repr(CLINIC), vars(bd)) == CLINIC
     assert "\n" not in repr(CLINIC)
     assert str(CLINIC).splitlines()[-1].split() == ["discharge", "100", "0"]
+
+
+@pytest.mark.parametrize("dims", [(), ("cut",), ("cut", "state")])
+def test_the_advice_for_other_results_works(dims):
+    result = xr.Dataset({"value": (dims, np.ones((2,) * len(dims)))})
+    with pytest.raises(ValueError, match="Use its own") as caught:
+        bd.to_frame(result)
+    assert len(getattr(result, re.search(r"\.(\w+)\(\)", str(caught.value))[1])())
