@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from bayes_decide.core.intervals import interval_levels, share_interval
-from bayes_decide.core.labels import position
+from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.trials import Trials, check_every_state, check_trials
 from bayes_decide.core.types import Label
@@ -50,7 +51,8 @@ def detection(
     """Compute hit and false alarm rates, predictive values, d' and the criterion, each with an interval.
 
     Give either `trials` or all four counts. The counts may be arrays, Series or DataArrays, for instance with an
-    entry for each participant, and are broadcast against each other.
+    entry for each participant, and are broadcast against each other. With counts, `loss`, `positive` and `rule` have
+    no effect, and a notice says so.
 
     Parameters
     ----------
@@ -121,9 +123,10 @@ def detection(
     check_fraction("interval", interval)
     check_choice("correction", correction, _CORRECTIONS)
     given, ends = (hits, misses, false_alarms, correct_rejections), interval_levels(interval)
-    if any((count is None) == (trials is None) for count in given) or (trials is None and options):
+    if any((count is None) == (trials is None) for count in given):
         raise ValueError("Give either trials, or all four of hits=, misses=, false_alarms= and correct_rejections=.")
     if trials is None:
+        _check_only_counts(options, loss=loss, positive=positive, rule=rule)
         counts, covers = _read_counts(given), COVERS_SAMPLE
         mass, drawn = counts, _draw_cells(counts)
     else:
@@ -137,6 +140,15 @@ def detection(
         result[f"{name}_lower"] = limits[name].isel(quantile=0, drop=True)
         result[f"{name}_upper"] = limits[name].isel(quantile=1, drop=True)
     return result.assign_attrs(correction=_CORRECTIONS[correction], interval=interval, covers=covers)
+
+
+def _check_only_counts(options: RiskOptions, **for_trials: object) -> None:
+    """Counts are of decisions already made, so no argument that says how to decide can apply to them."""
+    remedy = "Counts are of decisions already made. Give the counts alone, or trials in their place."
+    if options:
+        raise ValueError(f"With counts, detection cannot take {listed(options)}. {remedy}")
+    if unused := [name for name, value in for_trials.items() if value is not None]:
+        notify(f"With counts, detection makes no use of {listed(unused)}. {remedy}")
 
 
 def _draw_cells(counts: xr.Dataset) -> xr.Dataset:

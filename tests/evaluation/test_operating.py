@@ -69,3 +69,12 @@ def test_the_reject_curve_passes_through_chows_rule():
     assert curve.error_rate.sel(reject_rate=1 - chow.coverage, method="nearest") == pytest.approx(
         chow.accepted_error_rate.item()
     )
+
+
+def test_counts_do_not_ignore_the_arguments_for_trials():
+    counts = {"hits": 8, "misses": 2, "false_alarms": 1, "correct_rejections": 9}
+    for name, value in {"loss": LOSS, "positive": 0, "rule": bd.most_probable_rule(LOSS)}.items():
+        with pytest.warns(bd.Notice, match=f"makes no use of '{name}'"):
+            assert bd.detection(**counts, **{name: value}).hit_rate == 0.8
+    with pytest.raises(ValueError, match="cannot take 'class_prior'"):
+        bd.detection(**counts, class_prior="uniform")
