@@ -64,6 +64,7 @@ def decide(
         needed with `class_prior`, and with a rule that works on likelihoods and does not remember one.
     class_prior : mapping or ClassPrior, optional
         Move the probabilities from `assumed_prior` to this class prior. See `ClassPrior` for other forms.
+        Raw scores cannot be moved, so a rule that was fitted on them refuses it.
     rule : Rule, optional
         Follow this rule in place of the least expected loss. A rule that was fitted on trials remembers the
         class prior that they assumed.
@@ -133,11 +134,23 @@ def decide(
     check_loss(loss)
     rule = chosen_rule(loss, rule, capacity, per)
     if rule is not None and rule._on_margins:
+        _check_no_class_prior(assumed_prior, class_prior)
         named = rule.states if states is None else as_labels(states, "state")
         scores = Scores.read_margin(probability, named, rule.score_favors if positive is None else positive, data)
         return decide_scores(scores, loss, rule=rule, interval=interval, random_state=random_state)
     scores, draws = read_scores(probability, loss, states, positive, data, assumed_prior, class_prior, rule)
     return decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
+
+
+def _check_no_class_prior(assumed_prior: ClassPriorLike | None, class_prior: ClassPriorLike | None) -> None:
+    """For a rule on raw scores, which hold no class prior that could be exchanged."""
+    if class_prior is not None:
+        raise ValueError(
+            "This rule was fitted on raw scores, which hold no class prior, so class_prior= cannot move its decisions. "
+            "Drop it, or turn the scores into probabilities with bd.calibrate and decide on those."
+        )
+    if assumed_prior is not None:
+        notify("assumed_prior= has no effect: this rule was fitted on raw scores, which hold no class prior. Drop it.")
 
 
 def read_scores(

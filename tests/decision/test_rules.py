@@ -170,3 +170,12 @@ def test_the_guaranteed_threshold_is_the_lowest_that_the_order_statistic_allows(
     rank = int(bd.neyman_pearson(trials, false_alarm_rate=0.05, confidence=0.95).threshold) + 1
     sure = [stats.beta(negatives - order + 1, order).cdf(0.05) for order in (rank, rank - 1)]
     assert sure[0] >= 0.95 > sure[1]
+
+
+def test_a_rule_on_raw_scores_does_not_ignore_a_class_prior(rng):
+    truth = np.arange(200) % 2
+    rule = bd.empirical_rule(bd.Trials.from_score(rng.normal(truth), truth), MISS)
+    with pytest.raises(ValueError, match="raw scores.*class_prior= cannot move.*bd.calibrate"):
+        bd.decide([-3.0, 3.0], MISS, rule=rule, assumed_prior="uniform", class_prior=RARE)
+    with pytest.warns(bd.Notice, match="assumed_prior= has no effect"):
+        assert bd.decide([-3.0, 3.0], MISS, rule=rule, assumed_prior=RARE).decision.values.tolist() == [0, 1]
