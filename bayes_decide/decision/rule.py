@@ -86,7 +86,7 @@ class Rule(ABC):
         Parameters
         ----------
         path : str or path-like
-            The file to write. An existing file is replaced.
+            The file, which is replaced whole or not at all.
         """
         from bayes_decide.storage.files import save
 

@@ -1,6 +1,7 @@
 """Writing a file whole or not at all."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -9,10 +10,12 @@ from pathlib import Path
 
 from bayes_decide.core.types import PathLike
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """A new file beside `path` that takes its place once the block has succeeded."""
+    """A new file beside `path` that takes its place once the block has succeeded. A failure to write names `path`."""
     target = Path(path).resolve()
     if target.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
@@ -29,5 +32,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(target)
+    except OSError as error:
+        # The block may also read files, and an error about one of those already names its culprit.
+        if error.errno is None or (error.errno not in _NO_ROOM and str(error.filename) != str(draft)):
+            raise
+        outcome = "the old file is unchanged" if target.exists() else "no file was made"
+        remedy = "Free some space, or write to another disk" if error.errno in _NO_ROOM else "Write to another place"
+        reason = f"Could not be written ({os.strerror(error.errno)}), so {outcome}. {remedy}"
+        raise OSError(error.errno, reason, os.fspath(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # there may be no draft, and a read-only disk refuses even to look
+            draft.unlink()

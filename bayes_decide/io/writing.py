@@ -1,6 +1,7 @@
 """Tables as files in which text stays text."""
 
 import contextlib
+import io
 import itertools
 import re
 import sys
@@ -141,7 +142,13 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
             return None
         return float(value) if isinstance(value, str) else str(value) if getattr(value, "tzinfo", None) else value
 
-    sheet.append([cell(str(name), False) for name in frame.columns])
-    for row in frame.astype(object).itertuples(index=False):
-        sheet.append([cell(value, is_number) for value, is_number in zip(row, numeric, strict=True)])
-    book.save(path)
+    try:
+        sheet.append([cell(str(name), False) for name in frame.columns])
+        for row in frame.astype(object).itertuples(index=False):
+            sheet.append([cell(value, is_number) for value, is_number in zip(row, numeric, strict=True)])
+        book.save(image := io.BytesIO())  # an archive left open on a full disk would fail again when it is collected
+    except OSError:
+        with contextlib.suppress(Exception):  # as would the temporary file that openpyxl keeps the rows in
+            sheet.close()
+        raise
+    path.write_bytes(image.getvalue())

@@ -2,11 +2,13 @@
 
 import copy
 import hashlib
+import io
 import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import h5netcdf
 import h5py
 import numpy as np
 import xarray as xr
@@ -70,10 +72,23 @@ def _write(path: PathLike, content: dict[str, Any], encoder: Encoder, groups: di
         "sha256": _digest(arrays),
     }
     flat = xr.Dataset({name: (f"{name}_position", values) for name, values in arrays.items()})
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), _GROUP: flat, **groups})
-    encoding = {f"/{_GROUP}": {name: {"_FillValue": None} for name in arrays}}
+    for variable in flat.data_vars.values():
+        variable.encoding["_FillValue"] = None
+    image = _as_netcdf({"/": xr.Dataset(attrs=attrs), _GROUP: flat, **groups})
     with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+        draft.write_bytes(image)
+
+
+def _as_netcdf(groups: dict[str, xr.Dataset]) -> bytes:
+    """The file's bytes. They are made in memory, because HDF5 crashes the process if a write to disk fails.
+
+    `DataTree.to_netcdf` cannot write to memory while a Dask client is open: it wants a file's name to lock.
+    """
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        for name, group in groups.items():
+            group.dump_to_store(xr.backends.H5NetCDFStore(file if name == "/" else file.create_group(name), mode="w"))
+    return buffer.getvalue()
 
 
 def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
