@@ -19,6 +19,8 @@ def plain(label: Any) -> Any:
     """A NumPy scalar as the Python value that it stands for."""
     if isinstance(label, np.datetime64):
         return pd.Timestamp(label)
+    if isinstance(label, np.timedelta64):
+        return pd.Timedelta(label)
     return label.item() if isinstance(label, np.generic) else label
 
 
@@ -26,6 +28,8 @@ def as_labels(values: Iterable[Label], noun: str) -> Labels:
     """Distinct labels, in the order given."""
     if isinstance(values, str):
         raise TypeError(f"The {noun}s must be a list of labels, not the single text {values!r}.")
+    if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":
+        values = pd.Index(values)  # NumPy's own tolist turns nanoseconds into integers
     labels = tuple(map(plain, values.tolist() if isinstance(values, np.ndarray | pd.Index) else values))
     if len(set(labels)) < len(labels):
         repeated = [label for label in dict.fromkeys(labels) if labels.count(label) > 1]

@@ -1,5 +1,7 @@
 """A fitted model in the forms that ArviZ and PyMC work on."""
 
+import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +25,9 @@ from bayes_decide.inference.class_prior_model import declare_class_prior
 if TYPE_CHECKING:
     import pymc as pm
 
+_UNFIT = re.compile(r"[/\x00\ud800-\udfff]|^\.{0,2}$")
+"""What a DataTree or HDF5 would read as a path, and the characters that HDF5 cannot hold."""
+
 
 def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
     """A new model of the training rows and the class prior, or of one state's rows alone."""
@@ -40,7 +45,7 @@ def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
 def posterior_tree(model: Fitted) -> xr.DataTree:
     """The draws of the parameters, and of the class prior if it is uncertain, with any sampler statistics."""
     if isinstance(model, FittedRegression):
-        return xr.DataTree.from_dict({"posterior": _numbered(model.curve.posterior(model.rows))})
+        return xr.DataTree.from_dict({"posterior": _as_group(model.curve.posterior(model.rows))})
     rows, prior = model.rows, model.class_prior
     posterior = posterior_draws(model.density, rows)
     if len(rows.states) == 1:
@@ -55,7 +60,7 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
         "posterior": posterior.assign_attrs(method=model.method),
         "sample_stats": sample_stats(model.density),
     }
-    return xr.DataTree.from_dict({name: _numbered(group) for name, group in groups.items() if group.data_vars})
+    return xr.DataTree.from_dict({name: _as_group(group) for name, group in groups.items() if group.data_vars})
 
 
 def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
@@ -83,12 +88,27 @@ def _replicates(density: Density, rows: Training, draws: int, rng: np.random.Gen
 def _by_feature(x: Floats, rows: Training) -> xr.Dataset:
     """One variable for each feature, from observed rows or from replicates by (chain, draw, obs, feature)."""
     dims = ("chain", "draw", "obs")[4 - x.ndim :]
-    # A DataTree reads "/" as a path, so a variable's name may not hold one.
-    variables = {str(name).replace("/", "_"): (dims, x[..., column]) for column, name in enumerate(rows.features)}
+    names = _group_names(rows.features, taken=("chain", "draw", "obs", "true_state"))
+    variables = {names[name]: (dims, x[..., column]) for column, name in enumerate(rows.features)}
     coords = {"obs": np.arange(len(rows.x)), "true_state": ("obs", label_array(rows.states)[rows.state])}
-    return _numbered(xr.Dataset(variables, coords))
+    return _as_group(xr.Dataset(variables, coords))
 
 
-def _numbered(group: xr.Dataset) -> xr.Dataset:
-    """The group with its chains and draws numbered from zero, as ArviZ expects."""
+def _group_names(names: Iterable[Label], taken: Iterable[str] = ()) -> dict[Label, str]:
+    """For each name, a distinct one that a DataTree and a netCDF file can hold. Most stay as they are."""
+    wanted = {name: _UNFIT.sub("_", str(name)) for name in names}
+    used, chosen = set(taken), {}
+    for name in sorted(wanted, key=lambda name: wanted[name] != name):  # a name that is fit never gives way
+        text = wanted[name]
+        while text in used:
+            text += "_"
+        used.add(text)
+        chosen[name] = text
+    return chosen
+
+
+def _as_group(group: xr.Dataset) -> xr.Dataset:
+    """With names that a DataTree can hold, and with its chains and draws numbered from zero, as ArviZ expects."""
+    names = _group_names([*group.dims, *group.variables])
+    group = group.rename({old: new for old, new in names.items() if old != new})
     return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw") if dim in group.dims})

@@ -4,7 +4,10 @@ import dataclasses
 import datetime
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, Literal
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -17,11 +20,24 @@ from bayes_decide.core.types import Array
 from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
-_TEXTUAL: dict[str, Callable[[str], object]] = {
+_LABELS: dict[str, Callable[..., object]] = {
     "timestamp": pd.Timestamp,
+    "zoned": lambda text, zone: pd.Timestamp(text).tz_convert(ZoneInfo(zone)),
+    "datetime": pd.Timestamp.to_pydatetime,
+    "period": lambda ordinal, frequency: pd.Period(ordinal=ordinal, freq=frequency),
+    "duration": lambda count, unit: pd.Timedelta(np.timedelta64(count, unit)),
+    "timedelta": datetime.timedelta,
+    "interval": pd.Interval,
+    "frozenset": lambda *items: frozenset(items),
     "date": datetime.date.fromisoformat,
     "decimal": Decimal,
+    "time": datetime.time.fromisoformat,
+    "bytes": bytes.fromhex,
+    "fraction": Fraction,
+    "complex": complex,
+    "uuid": UUID,
 }
+"""How each kind of label is rebuilt from its parts."""
 _SCIPY = {name: law for name, law in vars(stats).items() if isinstance(law, stats.rv_continuous | stats.rv_discrete)}
 _SCIPY |= {"multivariate_normal": stats.multivariate_normal, "multivariate_t": stats.multivariate_t}
 
@@ -67,13 +83,13 @@ class Encoder:
                 return ["objects", value.shape, *value.flat]
             case Loss():
                 return ["loss", value.states, value.actions, loss_cells(value)]
-            case datetime.datetime():
-                return ["timestamp", str(value)]
-            case datetime.date():
-                return ["date", str(value)]
-            case Decimal():
-                return ["decimal", str(value)]
-        return self._labeled(value) or _scipy_parts(value) or self._code(value)
+        return (
+            self._labeled(value)
+            or _time_parts(value)
+            or _label_parts(value)
+            or _scipy_parts(value)
+            or self._code(value)
+        )
 
     def _note_code(self, value: object) -> None:
         """Give the value its position in `code` now, if it is a user's function."""
@@ -93,6 +109,8 @@ class Encoder:
                 return ["series", value.index, np.asarray(values)]
             case pd.DataFrame():
                 return ["frame", dict(value.items())]
+            case pd.api.extensions.ExtensionArray():
+                return ["objects", value.shape, *value]
             case xr.DataArray():
                 return ["labeled", value.values, dict(value.indexes), value.dims]
             case _ if value is pd.NA or value is pd.NaT:
@@ -117,6 +135,47 @@ class Encoder:
         if not any(value is known for known in self.code):
             self.code.append(value)
         return ["code", next(place for place, known in enumerate(self.code) if known is value)]
+
+
+def _time_parts(value: object) -> list[Any] | None:
+    """The tag and parts of a moment, a period or a duration, or None for any other value."""
+    match value:
+        case pd.Timestamp():
+            zone = getattr(value.tzinfo, "key", None)  # the text holds the zone's offset, but not its name
+            return ["timestamp", str(value)] if zone is None else ["zoned", str(value), zone]
+        case datetime.datetime():
+            return ["datetime", pd.Timestamp(value)]
+        case datetime.date():
+            return ["date", str(value)]
+        case datetime.time():
+            return ["time", value.isoformat()]
+        case pd.Period():
+            return ["period", value.ordinal, value.freqstr]
+        case pd.Timedelta():
+            return ["duration", int(value.to_timedelta64().astype(np.int64)), value.unit]
+        case datetime.timedelta():
+            return ["timedelta", value.days, value.seconds, value.microseconds]
+    return None
+
+
+def _label_parts(value: object) -> list[Any] | None:
+    """The tag and parts of the other kinds of label that a pandas column can hold, or None for any other value."""
+    match value:
+        case pd.Interval():
+            return ["interval", value.left, value.right, value.closed]
+        case Decimal():
+            return ["decimal", str(value)]
+        case Fraction():
+            return ["fraction", str(value)]
+        case complex():
+            return ["complex", str(value)]
+        case UUID():
+            return ["uuid", str(value)]
+        case bytes():
+            return ["bytes", value.hex()]
+        case frozenset():
+            return ["frozenset", *sorted(value, key=repr)]
+    return None
 
 
 def _scipy_parts(value: Any) -> list[Any] | None:
@@ -180,4 +239,4 @@ class Decoder:
                 return xr.DataArray(*parts)
             case "scipy":
                 return _SCIPY[parts[0]](*parts[1], **parts[2])
-        return _TEXTUAL[tag](parts[0]) if tag in _TEXTUAL else BY_TAG[tag].read(parts[0])
+        return _LABELS[tag](*parts) if tag in _LABELS else BY_TAG[tag].read(parts[0])

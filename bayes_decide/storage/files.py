@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 import bayes_decide
-from bayes_decide.core.labels import listed
+from bayes_decide.core.labels import listed, plain
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
@@ -182,12 +182,12 @@ def _check_unchanged(fitted: Fitted, names: list[str], probe: Array, expected: V
 
 def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
     """A copy whose options need no code. Its class prior is that of the fit, with draws in place of a function."""
-    plain, fitted = copy.copy(estimator), fitted_model(estimator)
-    if isinstance(plain, BayesClassifier):
-        plain.class_prior = fitted.class_prior if callable(fitted.class_prior_option) else fitted.class_prior_option
-    if not isinstance(plain.random_state, int | np.integer):
-        plain.random_state = None
-    return plain
+    twin, fitted = copy.copy(estimator), fitted_model(estimator)
+    if isinstance(twin, BayesClassifier):
+        twin.class_prior = fitted.class_prior if callable(fitted.class_prior_option) else fitted.class_prior_option
+    if not isinstance(twin.random_state, int | np.integer):
+        twin.random_state = None
+    return twin
 
 
 def _without_rows(fitted: Fitted) -> FittedModel:
@@ -210,11 +210,15 @@ def _arviz_groups(fitted: Fitted) -> dict[str, xr.Dataset]:
     cells = sum(variable.size for group in groups.values() for variable in group.data_vars.values())
     for name, group in groups.items():
         group = group.isel(draw=slice(max(group.sizes["draw"] * _MOST_POSTERIOR_CELLS // cells, 10)))
-        groups[name] = group.assign_coords(
-            {
-                dim: [str(label) for label in index]
-                for dim, index in group.indexes.items()
-                if index.dtype.kind not in "iufb"
-            }
-        )
+        as_text = {
+            label: (coord.dims, np.array([_storable(item) for item in coord.values.flat], str).reshape(coord.shape))
+            for label, coord in group.coords.items()
+            if coord.dtype.kind not in "iufb"
+        }
+        groups[name] = group.assign_coords(as_text)
     return groups
+
+
+def _storable(label: object) -> str:
+    """The label as text that HDF5 can hold, which excludes the null character and what is not valid Unicode."""
+    return str(plain(label)).replace("\0", "_").encode(errors="backslashreplace").decode()
