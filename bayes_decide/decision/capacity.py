@@ -114,8 +114,8 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
         With `per`, a limit may be a mapping or Series from each period to its own number.
     per : label, list of labels or array_like, optional
         Splits the rows into periods, such as days, in each of which the limits hold. It is a column's name, a
-        list of names, or one label a row. A list with one item for each row is read as labels. By default the
-        limits are for all the rows together.
+        list of names, or one label a row. A list with one item for each row is read as labels, unless its items
+        all differ and some name columns. By default the limits are for all the rows together.
 
     Returns
     -------
@@ -170,11 +170,26 @@ def chosen_rule(loss: Loss, rule: Rule | None, capacity: CapacityLike | None, pe
 
 
 def _period_column(per: PeriodsLike, scores: Scores) -> Array:
-    """Each row's period. A list names columns, unless it has one item for each row."""
-    if isinstance(per, list) and scores.data is not None and len(per) != len(scores.index):
-        columns = [named_column(scores.data, name, "per=") for name in per]
+    """Each row's period."""
+    if names := _listed_columns(per, scores):
+        columns = [named_column(scores.data, name, "per=") for name in names]
         return as_column(list(zip(*columns, strict=True)), "per")
     return named_column(scores.data, per, "per=") if _is_one_name(per) else as_column(per, "per")
+
+
+def _listed_columns(per: PeriodsLike, scores: Scores) -> Labels:
+    """The columns that `per` lists, or none if it is one name or holds the rows' own labels."""
+    if scores.data is None or not isinstance(per, list | tuple | pd.Index | np.ndarray) or _is_one_name(per):
+        return ()
+    cannot_be_labels = isinstance(per, list) and len(per) != len(scores.index)
+    return tuple(per) if cannot_be_labels or _names_columns(per, scores.data) else ()
+
+
+def _names_columns(items: Sequence[Label] | pd.Index | Array, data: pd.DataFrame) -> bool:
+    """Labels that all differ would make each row a period of its own, so any column among them marks them as names."""
+    if len(items) > len(data.columns) + 1 or (isinstance(items, np.ndarray) and items.ndim > 1):
+        return False
+    return len(set(items)) == len(items) and not set(items).isdisjoint(data.columns)
 
 
 def _is_one_name(per: PeriodsLike) -> TypeGuard[Label]:

@@ -169,3 +169,16 @@ def test_intervals_follow_a_new_class_prior():
     options = {"positive": "Yes", "assumed_prior": "uniform", "class_prior": {"Yes": 0.1, "No": 0.9}}
     result = bd.decide(draws, BINARY, interval=0.9, **options)
     np.testing.assert_allclose(result.expected_loss_upper, [[0.4, 0.9]])
+
+
+@pytest.mark.parametrize("form", [list, tuple, pd.Index, np.array])
+def test_per_may_name_as_many_columns_as_there_are_rows(form):
+    orders = pd.DataFrame({"amount": [100, 1000], "day": "mon", "desk": "east"})
+    options = {"positive": "fraud", "data": orders, "capacity": {"review": 1}}
+    assert bd.decide([0.5, 0.5], FRAUD, per=form(["day", "desk"]), **options).decision.values.tolist() == [
+        "pass",
+        "review",
+    ]
+    assert set(bd.decide([0.5, 0.5], FRAUD, per=form(["mon", "tue"]), **options).decision.values) == {"review"}
+    with pytest.raises(ValueError, match="dsk"):
+        bd.decide([0.5, 0.5], FRAUD, per=form(["day", "dsk"]), **options)
