@@ -16,6 +16,7 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.types import Array, Label, Labels, TableLike
 
 _SAMPLE_DIMS = ("chain", "draw", "sample")
+_FEW_DRAWS, _FEW_CASES = 100, 20
 
 type LossFunction = Callable[[Any, Any], ArrayLike]
 """The cost of an action in each draw of the state. The user's function chooses the types of its two arguments."""
@@ -90,7 +91,7 @@ def decide_samples(
     samples : DataArray, DataFrame or array_like
         Draws of the state, such as a posterior predictive, all finite. A DataArray's `chain` and `draw` (or
         `sample`) are averaged over, and its other dimensions are kept. An array or a DataFrame is by (draw) or
-        by (draw, obs).
+        by (draw, obs). A notice says if its shape looks more like (chain, draw).
     loss : {"squared", "absolute"}, LinearLoss or callable, default "squared"
         The cost of an action in a state. A function is called as `loss(state, action)`, with a DataArray of the
         draws and one action, and gives the cost in each draw.
@@ -160,18 +161,36 @@ def _read_draws(samples: Any) -> tuple[xr.DataArray, list[str]]:
     if isinstance(samples, xr.Dataset | xr.DataTree):
         raise TypeError("Choose one variable, as in trace.posterior_predictive['demand'].")
     if isinstance(samples, pd.DataFrame):
+        if isinstance(samples.columns, pd.RangeIndex):
+            _warn_if_sideways(samples.shape)
         samples = xr.DataArray(samples.to_numpy(), {"obs": samples.columns}, ("draw", "obs"))
     if not isinstance(samples, xr.DataArray):
         if np.ndim(samples) not in (1, 2):
             raise ValueError("An array of samples is by (draw) or (draw, obs). Label any other as a DataArray.")
         samples = xr.DataArray(np.asarray(samples), dims=("draw", "obs")[: np.ndim(samples)])
+        _warn_if_sideways(samples.shape)
     dims = [dim for dim in _SAMPLE_DIMS if dim in samples.dims]
     if not dims:
         raise ValueError(f"The samples have the dimensions {listed(samples.dims)}. Name that of the draws 'draw'.")
+    if dims == ["chain"]:
+        notify(
+            f"The samples have the dimensions {listed(samples.dims)}, so each decision rests on one value from each "
+            f"of {samples.sizes['chain']} chain(s). Name the dimension of the draws 'draw'."
+        )
     draws = samples.astype(np.float64)  # unsigned counts would wrap around when subtracted
     if not draws.size or not np.isfinite(draws.values).all():
         raise ValueError("The samples are empty, or hold NaN or infinite values. Drop those draws or rows.")
     return draws, dims
+
+
+def _warn_if_sideways(shape: tuple[int, ...]) -> None:
+    """Few rows and many unnamed columns are more likely (chain, draw) or (obs, draw) than (draw, obs)."""
+    if len(shape) == 2 and 0 < shape[0] < _FEW_DRAWS and shape[1] > max(shape[0], _FEW_CASES):
+        notify(
+            f"The samples have the shape {shape}, which is read as (draw, obs): {shape[1]:,} decisions from "
+            f"{shape[0]} draw(s) each. If it is (chain, draw), pass np.ravel(samples), and if (obs, draw), its "
+            "transpose. A DataArray with named dimensions leaves no doubt."
+        )
 
 
 def _best_of(draws: xr.DataArray, dims: list[str], loss: LossFunction, actions: Labels) -> xr.Dataset:

@@ -182,3 +182,15 @@ def test_per_may_name_as_many_columns_as_there_are_rows(form):
     assert set(bd.decide([0.5, 0.5], FRAUD, per=form(["mon", "tue"]), **options).decision.values) == {"review"}
     with pytest.raises(ValueError, match="dsk"):
         bd.decide([0.5, 0.5], FRAUD, per=form(["day", "dsk"]), **options)
+
+
+def test_samples_by_chain_and_draw_get_a_notice(rng):
+    samples = rng.normal(size=(4, 1000))
+    for table in (samples, samples.tolist(), pd.DataFrame(samples)):
+        with pytest.warns(bd.Notice, match=r"1,000 decisions from 4 draw.*np.ravel"):
+            bd.decide_samples(table)
+    with pytest.warns(bd.Notice, match="one value from each of 4 chain"):
+        bd.decide_samples(xr.DataArray(samples, dims=("chain", "iteration")))
+    assert bd.decide_samples(np.ravel(samples)).decision == pytest.approx(samples.mean())
+    assert bd.decide_samples(samples.T).decision.size == 4
+    assert bd.decide_samples(xr.DataArray(samples, dims=("draw", "obs"))).decision.size == 1000
