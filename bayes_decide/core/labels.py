@@ -10,6 +10,7 @@ import pandas as pd
 from bayes_decide.core.types import Array, Codes, Label, Labels
 
 _MOST_LISTED = 12
+_ENCODED = "If scikit-learn has encoded the labels, as cross_val_predict, voting and stacking do"
 
 type ByLabel[Value] = Mapping[Any, Value]
 """A value for each label. Keys are `Any` because a type checker would refuse a `dict[str, ...]` for `Label` keys."""
@@ -64,9 +65,9 @@ def suggestion(label: Label, candidates: Iterable[Label]) -> str:
 def position(label: Label, labels: Labels, noun: str) -> int:
     """Where the label stands among the labels. If it is absent, the error lists them."""
     if label not in labels:
-        raise ValueError(
-            f"There is no {noun} {plain(label)!r}; the {noun}s are {listed(labels)}.{suggestion(label, labels)}"
-        )
+        encoded = noun == "state" and isinstance(label, str) and _are_codes(labels)
+        remedy = suggestion(label, labels) or (f" {_ENCODED}, give its place in sorted order." if encoded else "")
+        raise ValueError(f"There is no {noun} {plain(label)!r}; the {noun}s are {listed(labels)}.{remedy}")
     return labels.index(label)
 
 
@@ -76,12 +77,28 @@ def alignment(given: Labels, wanted: Labels, owner: str, *, entry: str = "entry"
     extra = [label for label in given if label not in wanted]
     if missing := [label for label in wanted if label not in places]:
         remedy = suggestion(missing[0], extra) or f" It has {listed(given)}; add what is missing."
+        if noun == "state" and _are_codes(wanted) and len(given) >= len(wanted):
+            remedy = (suggestion(missing[0], extra) or f" It has {listed(given)}.") + _encoding(given, wanted, entry)
         raise ValueError(
             f"{owner} has no {entry} for {noun} {listed(missing)}; the {noun}s are {listed(wanted)}.{remedy}"
         )
     if extra:
         raise ValueError(f"{owner} has the extra {noun} {listed(extra)}; the {noun}s are {listed(wanted)}. Remove it.")
     return np.array([places[label] for label in wanted], dtype=np.intp)
+
+
+def _are_codes(labels: Labels) -> bool:
+    """Whether the labels are 0, 1, 2 and so on, as scikit-learn's `LabelEncoder` makes them."""
+    return all(type(label) is int for label in labels) and set(labels) == set(range(len(labels)))
+
+
+def _encoding(given: Labels, codes: Labels, entry: str) -> str:
+    """What to do if scikit-learn has put `codes` in place of the labels. These never reach us, so none is assumed."""
+    no_loss = " Probabilities need no loss, so loss=None will do for those." if entry == "cost" else ""
+    if len(given) > len(codes):  # one state against another, or against the rest
+        return f" {_ENCODED}, use its numbers as the states.{no_loss}"
+    meaning = dict(enumerate(factorize(label_array(given))[1][:_MOST_LISTED]))
+    return f" {_ENCODED}, they stand for {meaning}: use those numbers in place of the labels.{no_loss}"
 
 
 def positive_position(states: Labels, positive: Label | None) -> int:

@@ -1,6 +1,7 @@
 """Row labels, and the checks that keep two inputs on the same rows."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
@@ -9,7 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, suggestion
-from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Table, Vector
+from bayes_decide.core.notices import notify
+from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, Table, Vector
+
+_WEIGHT_NAMES = ("weight", "weights", "sample_weight")
 
 
 def index_of(values: object) -> pd.Index | None:
@@ -96,9 +100,26 @@ def group_codes(groups: ColumnLike | None, index: pd.Index | None, rows: int) ->
     if isinstance(groups, str):
         raise TypeError(f"groups takes one label a row, as in groups=X[{groups!r}]. Drop that column from X as well.")
     paired_index("groups", groups, index, rows)
-    codes, _ = factorize(as_column(groups, "groups"))
+    codes, labels = factorize(as_column(groups, "groups"))
     check_no_nulls(codes, "groups")
+    if sign := _sign_of_weights(labels, getattr(groups, "name", None)):
+        notify(
+            f"groups {sign}, as weights would, but it weights nothing: its values label {len(labels)} group(s) of rows "
+            "that are left out together. (The third argument of fit is groups.) Drop it, or if these are groups, "
+            "give them as text."
+        )
     return codes
+
+
+def _sign_of_weights(labels: Labels, name: object) -> str | None:
+    """What suggests that these groups were meant as weights, which scikit-learn's `fit` takes in their place."""
+    if not labels or not all(isinstance(label, int | float | Decimal) for label in labels):
+        return None
+    if fraction := next((label for label in labels if isinstance(label, float | Decimal) and label % 1), None):
+        return f"holds fractions such as {fraction:.4g}"
+    if labels == (1,):
+        return "is 1 in every row"
+    return f"is named {name!r}" if str(name).casefold() in _WEIGHT_NAMES else None
 
 
 def row_weights(weights: ColumnLike | None, index: pd.Index | None, rows: int) -> Vector | None:

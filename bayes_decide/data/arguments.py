@@ -61,6 +61,14 @@ def read_fit_data(
     return FitData(schema, rows, index[labeled], None if costs is None else costs[labeled], index[~labeled])
 
 
+def check_not_weights(classes: Labels) -> None:
+    if fractional := [label for label in classes if isinstance(label, float) and not label.is_integer()]:
+        raise ValueError(
+            f"classes holds fractions such as {fractional[0]:.4g}. The third argument of partial_fit lists the "
+            "states, and is no weight. Drop it."
+        )
+
+
 def _name(column: object) -> str | None:
     return name if isinstance(name := getattr(column, "name", None), str) else None
 

@@ -20,6 +20,7 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Label, Seed, Table, TableLike
+from bayes_decide.data.arguments import check_not_weights
 from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule
@@ -134,6 +135,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes and mixture learn from.
         groups : array_like, optional
             A label for each row, such as its patient. Rows that share one are left out and resampled together.
+            They are not weights, and a notice says so if they look like them.
         data : DataFrame or mapping, optional
             Columns that are not features, for per-row costs and `per=` on `loo_trials`.
 
@@ -169,6 +171,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         earlier = self._fitted if self.__sklearn_is_fitted__() else None
         declared = () if classes is None else as_labels(classes, "state")
+        check_not_weights(declared)
         return self._keep(fitting.add_batch(self._settings, earlier, X, y, declared))
 
     @classmethod
