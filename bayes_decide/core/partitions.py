@@ -123,12 +123,24 @@ def empty_index(rows: Any) -> pd.Index | None:
 
 
 def lazy_frame(tasks: list[Task[pd.DataFrame]], like: pd.DataFrame, rows: Lazy) -> LazyResult:
-    """A Dask frame from one task for each partition of `rows`. The empty `like` gives its columns."""
+    """A Dask frame from one task for each partition of `rows`. The empty `like` gives its columns.
+
+    Parquet has no type for a column of Python objects, such as mixed labels, so `to_parquet` writes those as text.
+    """
     import dask
     import dask.dataframe as dd
 
     with dask.config.set({"dataframe.convert-string": False}):  # which would turn mixed labels into text
-        return dd.from_delayed(tasks, like, getattr(rows, "divisions", None), verify_meta=False)  # type: ignore[no-any-return]
+        frame = dd.from_delayed(tasks, like, getattr(rows, "divisions", None), verify_meta=False)
+    if not (objects := [name for name, kind in like.dtypes.items() if pd.api.types.is_object_dtype(kind)]):
+        return frame  # type: ignore[no-any-return]
+
+    class FrameOfLabels(dd.DataFrame):  # type: ignore[misc]
+        def to_parquet(self, path: object, **options: object) -> object:
+            as_text = {name: "str" for name in objects if name in self.columns}
+            return self.astype(as_text).to_parquet(path, **options)
+
+    return FrameOfLabels(frame.expr)
 
 
 def in_turn[Result](tasks: list[Task[Result]], at_once: int) -> Iterator[Result]:

@@ -99,7 +99,7 @@ def decide(
             "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
         )
     columns = dict.fromkeys(decision_columns(model.states, policy.loss.actions), np.zeros(0))
-    empty = pd.DataFrame(columns | {"decision": label_array(policy.loss.actions)[:0]}, empty_index(X))
+    empty = pd.DataFrame(columns, empty_index(X)).astype({"decision": _decision_type(policy)})
     light, chosen = shared(model.without_rows()), shared(policy)
     seed = None if random_state is None else fixed_seed(random_state)
     tasks = [
@@ -109,10 +109,16 @@ def decide(
     return lazy_frame(tasks, empty, X)
 
 
+def _decision_type(policy: Policy) -> object:
+    """The type of a column that holds every action unchanged. Dask must know it before any partition is decided."""
+    actions = [*policy.loss.actions, *([] if policy.novel is None else [policy.novel])]
+    return pd.Series(actions).dtype if len(set(map(type, actions))) == 1 else object
+
+
 def _decide(model: FittedModel, rows: Partition, policy: Policy, empty: pd.DataFrame, seed: int | None) -> pd.DataFrame:
     if not len(rows):
         return empty
-    frame = to_frame(decide_rows(model, rows, policy, random_state=seed))[empty.columns]
+    frame = to_frame(decide_rows(model, rows, policy, random_state=seed))[empty.columns].astype(empty.dtypes)
     return frame.set_axis(rows.index) if hasattr(rows, "index") else frame.rename_axis(None)
 
 

@@ -143,6 +143,22 @@ class TestCluster:
         assert abs(curve.auc - exact.auc) <= curve.auc_error_bound + 1e-12 < 1e-4
         assert curve.auc_interval() == pytest.approx(exact.auc_interval(), abs=2e-3)
 
+    @pytest.mark.parametrize(
+        ("states", "reject", "novel"),
+        [("abc", 0.3, None), ((0, 1, 2), None, None), ((0, 1, 2), 0.3, None), ((0, 1, 2), None, "ask")],
+        ids=["text", "numbers", "mixed", "novel"],
+    )
+    def test_decisions_go_to_parquet(self, states, reject, novel, tmp_path):
+        loss = bd.Loss.zero_one(list(states), reject=reject)
+        clf = fit("gaussian", FRAME, np.array(list(states))[STATE], loss=loss)
+        lazy = clf.decide(partitioned()[0], novel=novel, novelty_level=0.05)
+        expected = lazy.compute()
+        assert set(expected.decision) == {*loss.actions, novel} - {None}
+        lazy.to_parquet(tmp_path / "out")
+        if len(set(map(type, expected.decision))) > 1:
+            expected = expected.astype({"decision": "str"})
+        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out"), expected, check_names=False)
+
     def test_a_worker_lost_midway(self, tmp_path):
         def die_once(part, marker):
             if len(part) == 450 and not marker.exists() and get_worker():
