@@ -2,12 +2,15 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
+type Warn = Callable[[str, type[Warning]], None]
+
 PACKAGE = str(Path(__file__).parent.parent)
 _quiet = ContextVar("quiet", default=False)
+_relay: ContextVar[Warn | None] = ContextVar("relay", default=None)
 
 
 class Notice(UserWarning):
@@ -52,8 +55,22 @@ class NotSupportedError(ValueError):
 
 def notify(message: str, *, even_if_quiet: bool = False) -> None:
     """Warn, pointing at the caller's own line."""
-    if even_if_quiet or not _quiet.get():
+    if _quiet.get() and not even_if_quiet:
+        return
+    if relay := _relay.get():
+        relay(message, Notice)
+    else:
         warnings.warn(message, Notice, skip_file_prefixes=(PACKAGE,))
+
+
+@contextlib.contextmanager
+def relayed_by(warn: Warn) -> Iterator[None]:
+    """Give the block's notices to `warn`. For work in another process, whose own warnings the user never sees."""
+    token = _relay.set(warn)
+    try:
+        yield
+    finally:
+        _relay.reset(token)
 
 
 @contextlib.contextmanager

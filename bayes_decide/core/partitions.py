@@ -1,8 +1,11 @@
 """Rows that lie in Dask partitions. This is the only module that imports Dask, and it does so on first use."""
 
 import contextlib
+import sys
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -10,6 +13,7 @@ import pandas as pd
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.notices import relayed_by
 from bayes_decide.core.types import Array, Labels
 
 if TYPE_CHECKING:
@@ -59,7 +63,22 @@ def is_lazy(rows: object) -> "TypeIs[Lazy]":
 def task[Result](work: Callable[..., Result], *arguments: object, **options: object) -> Task[Result]:
     import dask
 
-    return dask.delayed(work)(*arguments, **options)  # type: ignore[no-any-return]
+    key = f"{dask.utils.funcname(work)}-{uuid.uuid4().hex}"  # the scheduler times and shows tasks by this name
+    return dask.delayed(partial(_run, work))(*arguments, **options, dask_key_name=key)  # type: ignore[no-any-return]
+
+
+def _run[Result](work: Callable[..., Result], /, *arguments: object, **options: object) -> Result:
+    """Do the work. On a cluster, its notices go to the user's process."""
+    with relayed_by(sys.modules["distributed"].warn) if _is_on_worker() else contextlib.nullcontext():
+        return work(*arguments, **options)
+
+
+def _is_on_worker() -> bool:
+    try:
+        sys.modules["distributed"].get_worker()  # a worker has imported it, and no other process need do so
+    except (KeyError, ValueError):
+        return False
+    return True
 
 
 def shared[Value](value: Value) -> Task[Value]:

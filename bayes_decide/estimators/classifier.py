@@ -32,6 +32,7 @@ from bayes_decide.estimators.generative import GenerativeEstimator
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.known.family import Known
 from bayes_decide.fitted import fitting, scores, simulation
+from bayes_decide.fitted.column_checks import expecting_gaps, warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
 
@@ -224,7 +225,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         Parameters
         ----------
         X : DataFrame or array_like
-            The rows. A frame's columns are matched by name. A gap is integrated out.
+            The rows. A frame's columns are matched by name. A gap is integrated out, with a notice if a feature
+            is empty in a whole batch of 20 rows or more.
 
         Returns
         -------
@@ -363,7 +365,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         DataArray
             By (obs, state).
         """
-        scored, _ = scores.score_rows(self._fitted, X)
+        with expecting_gaps():
+            scored, _ = scores.score_rows(self._fitted, X)
         return state_array(scored.log_likelihood, scored.states, scored.index, "log_likelihood")
 
     def discriminant(self, X: TableLike, *, class_prior: ClassPriorOption = None) -> xr.DataArray:
@@ -381,7 +384,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         DataArray
             By (obs, state). The largest in a row is its most probable state.
         """
-        scored, _ = scores.score_rows(self._fitted, X, class_prior)
+        with expecting_gaps():
+            scored, _ = scores.score_rows(self._fitted, X, class_prior)
         return state_array(scored.log_likelihood + scored.class_prior.log, scored.states, scored.index, "discriminant")
 
     def effective_draws(self, X: TableLike) -> xr.DataArray:
@@ -576,7 +580,9 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         Howard, R. A. (1966). Information value theory. IEEE Transactions on Systems Science and Cybernetics 2, 22-26.
         """
         model = self._fitted
-        scored, x = scores.score_rows(model, X, class_prior, data)
+        with expecting_gaps():
+            scored, x = scores.score_rows(model, X, class_prior, data)
+        warn_if_costs_are_rescaled(model, model.chosen_loss(loss), data)
         return information(model, x, scored, model.chosen_loss(loss), prices)
 
     def thresholds(

@@ -32,6 +32,7 @@ from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, T
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.decision.rule import is_rowwise
 from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.fitting import Settings, fit_batches, fit_rows
 from bayes_decide.fitted.model import FittedModel, fixed_seed
 from bayes_decide.fitted.scores import Normalize, best_actions, held_out_trials, probabilities
@@ -70,6 +71,7 @@ def predict_proba(model: FittedModel, X: TableLike | Lazy, normalize: Normalize)
 def predict(model: FittedModel, X: TableLike | Lazy) -> Array | LazyResult:
     if not is_lazy(X):
         return best_actions(model, X)
+    warn_if_costs_are_rescaled(model, model.loss)
     return _map_rows(best_actions, model, X, label_array(model.chosen_loss().actions)[:0])
 
 
@@ -100,6 +102,7 @@ def decide(
         )
     columns = dict.fromkeys(decision_columns(model.states, policy.loss.actions), np.zeros(0))
     empty = pd.DataFrame(columns, empty_index(X)).astype({"decision": _decision_type(policy)})
+    warn_if_costs_are_rescaled(model, policy.loss)
     light, chosen = shared(model.without_rows()), shared(policy)
     seed = None if random_state is None else fixed_seed(random_state)
     tasks = [

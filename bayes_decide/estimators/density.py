@@ -14,6 +14,7 @@ from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.estimators.generative import GenerativeEstimator
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.queries import shape
+from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.fitting import Settings, fit_density
 
 
@@ -73,7 +74,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         ndarray
             The logarithm of p(x), which is averaged over the posterior.
         """
-        return self._fitted.log_likelihood(self._fitted.read(X)[0])[:, 0]
+        return self._fitted.log_likelihood(read_batch(self._fitted, X)[0])[:, 0]
 
     def score(self, X: TableLike, y: None = None) -> float:
         """Compute the mean log density.
@@ -139,7 +140,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         ndarray
             By (obs, component), with the heaviest component first.
         """
-        log_joint, _ = shape.components(self._fitted.density, self._fitted.read(X)[0])
+        log_joint, _ = shape.components(self._fitted.density, read_batch(self._fitted, X)[0])
         return posterior(log_joint)
 
     def assign(self, X: TableLike) -> Codes:
@@ -170,7 +171,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         float
             The mean squared distance, over the numeric columns that were measured and in their own units.
         """
-        x = self._fitted.read(X)[0]
+        x = read_batch(self._fitted, X)[0]
         log_joint, centers = shape.components(self._fitted.density, x)
         return float(np.nansum((x - centers[log_joint.argmax(axis=1)]) ** 2) / len(x))
 

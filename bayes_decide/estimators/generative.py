@@ -15,6 +15,7 @@ from bayes_decide.estimators.base import Estimator
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted import criteria
+from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.description import describe, diagnostics_table
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.trees import predictive_tree, pymc_model
@@ -128,7 +129,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         -----
         With n reference rows, of which k have a p(x) no higher than the row's, the p-value is (1 + k) / (1 + n).
         """
-        x, index, _ = self._fitted.read(X)
+        x, index, _ = read_batch(self._fitted, X)
         coords = obs_coords(index_or_range(index, len(x)))
         return xr.DataArray(novelty(self._fitted, x, method), coords, "obs", name="novelty")
 

@@ -21,6 +21,7 @@ from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.contract import Family, snapshot
 from bayes_decide.families.known.laws import as_laws
 from bayes_decide.families.queries.diagnostics import warn_if_bad
+from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
 
 
@@ -126,6 +127,7 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
     if class_prior.per_row:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
     model = _fit(settings, given, class_prior)
+    warn_if_costs_are_rescaled(model, settings.loss, given.data)
     if rows.unlabeled is None or settings.class_prior is not None:
         return model
     with_all_rows = with_unlabeled(model.log_likelihood(rows.unlabeled), rows.states, rows.all_counts)

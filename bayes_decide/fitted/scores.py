@@ -19,6 +19,7 @@ from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table,
 from bayes_decide.data.schema import Role
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries import diagnostics
+from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
 type Normalize = Callable[[Floats, Floats], Floats]
@@ -36,7 +37,7 @@ def score_rows(
     check_noise: bool = False,
 ) -> tuple[Scores, Table]:
     """The rows' scores and their matrix. With `check_noise`, a large Monte Carlo error gets a notice."""
-    x, index, frame = model.read(X)
+    x, index, frame = read_batch(model, X)
     index, extra = with_data(index, len(x), data)
     chosen = model.chosen_class_prior(class_prior)
     if check_noise and model.sampled:
@@ -50,11 +51,12 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
     log_class_prior = model.class_prior.log
     if model.sampled:
         return normalize(score_rows(model, X, check_noise=True)[0].log_likelihood, log_class_prior)
-    return model.log_likelihood(model.read(X)[0], lambda table: normalize(table, log_class_prior))
+    return model.log_likelihood(read_batch(model, X)[0], lambda table: normalize(table, log_class_prior))
 
 
 def best_actions(model: FittedModel, X: TableLike) -> Array:
     loss, (scores, _) = model.chosen_loss(), score_rows(model, X, check_noise=True)
+    warn_if_costs_are_rescaled(model, loss)
     return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
 
@@ -63,6 +65,7 @@ def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: C
     truth = as_column(y, "y")
     weights = row_weights(sample_weight, index_of(X), len(truth))
     if model.loss is not None:
+        warn_if_costs_are_rescaled(model, model.loss)
         return -float(np.average(row_losses(labeled_trials(model, X, y)[0], model.loss), weights=weights))
     predicted = best_actions(model, X)
     paired_index("y", y, index_of(X), len(predicted))

@@ -171,6 +171,18 @@ class TestCluster:
         assert (tmp_path / "died").exists()
         np.testing.assert_allclose(clf.predict_proba(FRAME), fit("gaussian", FRAME, Y).predict_proba(FRAME), atol=1e-10)
 
+    def test_a_workers_notice_reaches_the_user(self):
+        lazy = fit("gaussian", FRAME, Y).predict_proba(partitioned()[0].assign(u=np.nan))
+
+        def compute_and_wait(caught):
+            lazy.compute()
+            deadline = time.monotonic() + 20  # notices travel apart from results
+            while sum(warning.category is bd.Notice for warning in caught) < 3 and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+        with pytest.warns(bd.Notice, match="'u' is empty in this whole batch") as caught:
+            compute_and_wait(caught)
+
     def test_families_that_need_every_row_say_so(self):
         with pytest.raises(bd.NotSupportedError, match="needs every row.*'gaussian'"):
             fit("kde", *partitioned())

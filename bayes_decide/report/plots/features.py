@@ -18,6 +18,7 @@ from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.fitted.column_checks import expecting_gaps
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 from bayes_decide.report.plots.style import COLORS, MARKERS, axes, finish, series, text
@@ -80,7 +81,8 @@ def plot_densities(
     grid = _density_grid(model, column)
     rows = model.present(_with_only(model, [column], grid[:, None]))
     joint = np.exp(clf.discriminant(rows, class_prior=class_prior).values)
-    action = _places(clf.decide(rows, loss, class_prior=class_prior, rule=rule), loss)
+    with expecting_gaps():
+        action = _places(clf.decide(rows, loss, class_prior=class_prior, rule=rule), loss)
     _draw_joint_densities(ax, model, loss, grid, joint, action, discrete=bool(model.discrete[column]))
     _draw_thresholds(ax, loss, grid, action)
     ax.set_ylim(0)
@@ -177,7 +179,8 @@ def plot_regions(
         interval = 0.9 if model.draws and rule is None and len(model.features) == 2 else None
     u, v = np.meshgrid(*(_inside(model, column, _span(x[:, column], 70, 0.08)) for column in columns))
     grid = model.present(_with_only(model, columns, np.column_stack([u.ravel(), v.ravel()])))
-    result = clf.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
+    with expecting_gaps():
+        result = clf.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
     action = _places(result, loss).reshape(u.shape)
     handles = _fill_regions(ax, u, v, action, model.states, loss.actions)
     _draw_boundaries(ax, u, v, action, result["expected_loss"].values.reshape(*u.shape, -1) if rule is None else None)

@@ -1,0 +1,90 @@
+"""Notices about columns that can be read, but that do not hold what the user thinks they do."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.rows import as_frame
+from bayes_decide.core.types import FrameLike, Label, Table, TableLike
+from bayes_decide.data.rescaling import sign_of_rescaling
+from bayes_decide.data.training import Training, take_columns
+from bayes_decide.fitted.model import FittedModel
+
+_LEAST_BATCH = 20
+"""Fewer rows may well all lack a measurement."""
+_BY_CHANCE = 1e-4
+_gaps_expected = ContextVar("gaps_expected", default=False)
+_signs: WeakKeyDictionary[Training, dict[Label, str | None]] = WeakKeyDictionary()
+"""Each fit's cost columns are examined once, so that deciding on one row stays quick."""
+
+
+def read_batch(model: FittedModel, X: TableLike) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
+    """As `model.read`, with a notice if a feature is empty in a whole batch, as after a failed join or export."""
+    x, index, frame = model.read(X)
+    if len(x) < _LEAST_BATCH or _gaps_expected.get():
+        return x, index, frame
+    if empty := _newly_empty(model, x, X if frame is None else frame):
+        # With no count of rows, the message is the same for every partition of a table, and is shown once.
+        notify(
+            f"Column {listed(empty)} is empty in this whole batch of rows, though the model was fitted on it. It is "
+            "treated as not measured, so the risk may be higher than was estimated. Check where the rows came from."
+        )
+    return x, index, frame
+
+
+@contextlib.contextmanager
+def expecting_gaps() -> Iterator[None]:
+    """For work in which a column is left empty on purpose, such as a marginal density. It then gets no notice."""
+    token = _gaps_expected.set(True)
+    try:
+        yield
+    finally:
+        _gaps_expected.reset(token)
+
+
+def _newly_empty(model: FittedModel, x: Table, given: TableLike) -> list[Label]:
+    """The features that have no value in these rows, where their gaps in training do not explain that."""
+    candidates = np.flatnonzero(np.isnan(x[0]) & np.isnan(x[-1])).tolist()
+    empty = [column for column in candidates if np.isnan(x[:, column]).all()]
+    if not empty:
+        return []
+    empty = [column for column in empty if column in model.modeled and not _holds_new_levels(model, given, column)]
+    if len(training := model.rows.x):
+        empty = [column for column in empty if np.isnan(training[:, column]).mean() ** len(x) < _BY_CHANCE]
+    return [model.features[column] for column in empty]
+
+
+def _holds_new_levels(model: FittedModel, given: TableLike, column: int) -> bool:
+    """Categories that training never saw become gaps too, but have had a notice of their own."""
+    if model.schema.levels[column] is None:
+        return False
+    with quietly():
+        table = pd.DataFrame(model.schema.matched(pd.DataFrame(given)))
+    return bool(table.iloc[:, column].notna().any())
+
+
+def warn_if_costs_are_rescaled(model: FittedModel, loss: Loss | None, data: FrameLike | None = None) -> None:
+    """Give a notice if the loss takes its costs from a feature that a scaler has changed, and not from `data`."""
+    for name in loss.columns if isinstance(loss, Loss) else ():
+        if (sign := _sign(model.rows, name)) and (data is None or name not in as_frame(data).columns):
+            notify(
+                f"The loss takes costs from column {name!r}, which seems to have been rescaled: in training it {sign}. "
+                "If so, the costs and decisions are wrong. Drop the scaler, which the built-in families do not need, "
+                "or pass this column through it unchanged, or give the real costs as data=."
+            )
+
+
+def _sign(rows: Training, name: Label) -> str | None:
+    known = _signs.setdefault(rows, {})
+    if name not in known:
+        numeric = [rows.features[column] for column in rows.numeric]
+        x = rows.x if rows.unlabeled is None else np.vstack([rows.x, rows.unlabeled])
+        known[name] = sign_of_rescaling(take_columns(x, rows.numeric), numeric.index(name)) if name in numeric else None
+    return known[name]
