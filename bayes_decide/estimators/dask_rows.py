@@ -32,6 +32,7 @@ from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, T
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.decision.rule import is_rowwise
 from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.fitting import Settings, fit_batches, fit_rows
 from bayes_decide.fitted.model import FittedModel, fixed_seed
 from bayes_decide.fitted.scores import Normalize, best_actions, held_out_trials, probabilities
@@ -70,6 +71,7 @@ def predict_proba(model: FittedModel, X: TableLike | Lazy, normalize: Normalize)
 def predict(model: FittedModel, X: TableLike | Lazy) -> Array | LazyResult:
     if not is_lazy(X):
         return best_actions(model, X)
+    warn_if_costs_are_rescaled(model, model.loss)
     return _map_rows(best_actions, model, X, label_array(model.chosen_loss().actions)[:0])
 
 
@@ -99,7 +101,8 @@ def decide(
             "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
         )
     columns = dict.fromkeys(decision_columns(model.states, policy.loss.actions), np.zeros(0))
-    empty = pd.DataFrame(columns | {"decision": label_array(policy.loss.actions)[:0]}, empty_index(X))
+    empty = pd.DataFrame(columns, empty_index(X)).astype({"decision": _decision_type(policy)})
+    warn_if_costs_are_rescaled(model, policy.loss)
     light, chosen = shared(model.without_rows()), shared(policy)
     seed = None if random_state is None else fixed_seed(random_state)
     tasks = [
@@ -109,10 +112,16 @@ def decide(
     return lazy_frame(tasks, empty, X)
 
 
+def _decision_type(policy: Policy) -> object:
+    """The type of a column that holds every action unchanged. Dask must know it before any partition is decided."""
+    actions = [*policy.loss.actions, *([] if policy.novel is None else [policy.novel])]
+    return pd.Series(actions).dtype if len(set(map(type, actions))) == 1 else object
+
+
 def _decide(model: FittedModel, rows: Partition, policy: Policy, empty: pd.DataFrame, seed: int | None) -> pd.DataFrame:
     if not len(rows):
         return empty
-    frame = to_frame(decide_rows(model, rows, policy, random_state=seed))[empty.columns]
+    frame = to_frame(decide_rows(model, rows, policy, random_state=seed))[empty.columns].astype(empty.dtypes)
     return frame.set_axis(rows.index) if hasattr(rows, "index") else frame.rename_axis(None)
 
 

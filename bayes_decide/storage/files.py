@@ -2,17 +2,19 @@
 
 import copy
 import hashlib
+import io
 import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import h5netcdf
 import h5py
 import numpy as np
 import xarray as xr
 
 import bayes_decide
-from bayes_decide.core.labels import listed
+from bayes_decide.core.labels import listed, plain
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
@@ -70,10 +72,23 @@ def _write(path: PathLike, content: dict[str, Any], encoder: Encoder, groups: di
         "sha256": _digest(arrays),
     }
     flat = xr.Dataset({name: (f"{name}_position", values) for name, values in arrays.items()})
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), _GROUP: flat, **groups})
-    encoding = {f"/{_GROUP}": {name: {"_FillValue": None} for name in arrays}}
+    for variable in flat.data_vars.values():
+        variable.encoding["_FillValue"] = None
+    image = _as_netcdf({"/": xr.Dataset(attrs=attrs), _GROUP: flat, **groups})
     with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+        draft.write_bytes(image)
+
+
+def _as_netcdf(groups: dict[str, xr.Dataset]) -> bytes:
+    """The file's bytes. They are made in memory, because HDF5 crashes the process if a write to disk fails.
+
+    `DataTree.to_netcdf` cannot write to memory while a Dask client is open: it wants a file's name to lock.
+    """
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        for name, group in groups.items():
+            group.dump_to_store(xr.backends.H5NetCDFStore(file if name == "/" else file.create_group(name), mode="w"))
+    return buffer.getvalue()
 
 
 def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
@@ -167,12 +182,12 @@ def _check_unchanged(fitted: Fitted, names: list[str], probe: Array, expected: V
 
 def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
     """A copy whose options need no code. Its class prior is that of the fit, with draws in place of a function."""
-    plain, fitted = copy.copy(estimator), fitted_model(estimator)
-    if isinstance(plain, BayesClassifier):
-        plain.class_prior = fitted.class_prior if callable(fitted.class_prior_option) else fitted.class_prior_option
-    if not isinstance(plain.random_state, int | np.integer):
-        plain.random_state = None
-    return plain
+    twin, fitted = copy.copy(estimator), fitted_model(estimator)
+    if isinstance(twin, BayesClassifier):
+        twin.class_prior = fitted.class_prior if callable(fitted.class_prior_option) else fitted.class_prior_option
+    if not isinstance(twin.random_state, int | np.integer):
+        twin.random_state = None
+    return twin
 
 
 def _without_rows(fitted: Fitted) -> FittedModel:
@@ -195,11 +210,15 @@ def _arviz_groups(fitted: Fitted) -> dict[str, xr.Dataset]:
     cells = sum(variable.size for group in groups.values() for variable in group.data_vars.values())
     for name, group in groups.items():
         group = group.isel(draw=slice(max(group.sizes["draw"] * _MOST_POSTERIOR_CELLS // cells, 10)))
-        groups[name] = group.assign_coords(
-            {
-                dim: [str(label) for label in index]
-                for dim, index in group.indexes.items()
-                if index.dtype.kind not in "iufb"
-            }
-        )
+        as_text = {
+            label: (coord.dims, np.array([_storable(item) for item in coord.values.flat], str).reshape(coord.shape))
+            for label, coord in group.coords.items()
+            if coord.dtype.kind not in "iufb"
+        }
+        groups[name] = group.assign_coords(as_text)
     return groups
+
+
+def _storable(label: object) -> str:
+    """The label as text that HDF5 can hold, which excludes the null character and what is not valid Unicode."""
+    return str(plain(label)).replace("\0", "_").encode(errors="backslashreplace").decode()
