@@ -13,12 +13,14 @@ from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import as_labels
 from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.probability import read_probability
-from bayes_decide.core.rows import deal, index_or_range, unit_states
+from bayes_decide.core.rows import deal, index_or_range, rows_by_code, unit_states
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials, check_every_state, check_trials, state_array
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, TableLike, Vector
 
 METHODS = ("logistic", "temperature", "isotonic")
+_USUAL = 0.98
+"""The share of each state's rows whose scores set the range of ordinary ones."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Calibrator:
     _map: _Linear | _Isotonic
     _floor: float
     """The log score that stands in for minus infinity."""
+    _lowest: float
+    """Log scores below this are raised to it, so that none ranks below minus infinity."""
     _favors: Label | None
     """The state that raw scores grow towards; None if it was fitted on probabilities."""
 
@@ -109,11 +113,14 @@ class Calibrator:
         if isinstance(scores, Trials):
             if scores.states != self.trials.states or scores.scores.calibrated != (self._favors is None):
                 raise ValueError("These trials differ in their states, or in being raw scores, from the fitted ones.")
-            log_probability = self._map(_log_scores(scores.scores, self._floor))
+            log_probability = self._log_probability(scores.scores)
             return _with_probability(scores, log_probability, self.trials.class_prior)
         read = self._read(scores, None if states is None else as_labels(states, "state"), positive)
-        log_probability = self._map(_log_scores(read, self._floor))
+        log_probability = self._log_probability(read)
         return state_array(np.exp(log_probability), read.states, read.index, "probability")
+
+    def _log_probability(self, scores: Scores) -> Table:
+        return self._map(np.maximum(_log_scores(scores, self._floor), self._lowest))
 
     def _read(self, given: TableLike, states: Labels | None, positive: Label | None) -> Scores:
         known = self.trials.states
@@ -160,6 +167,10 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
     offsets. The slope is never negative, so scores are never flipped. Both maps are fitted to Platt's targets, a
     little short of 0 and 1, which keeps the slope finite when the states are perfectly separated.
 
+    A few extreme scores, right or wrong, move the map little. A row counts for less in the linear fits if its score
+    is over twice as far from the median as those of 98% of the rows of every state. Its weight then falls as the
+    inverse square of the distance. The weights do not depend on whether a score was right, so they add no bias.
+
     After the logistic and isotonic maps, the probabilities assume the mix of states in `trials`. The temperature map
     keeps the class prior that they assumed before.
 
@@ -188,9 +199,13 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
     check_count("folds", folds, least=2)
     check_every_state(trials, "Calibration")
     raw = _log_scores(trials.scores, -np.inf)
+    weight, any_infinite = trials.row_weight / trials.row_weight.mean(), np.isneginf(raw).any()
     # A log score of minus infinity would outweigh every other row, so it is put just below the lowest finite one.
-    floor = min(float(raw[np.isfinite(raw)].min()) * 1.25, -1e-300 if not trials.scores.calibrated else -1.0)
-    log_scores, weight = np.maximum(raw, floor), trials.row_weight / trials.row_weight.mean()
+    depth = -raw.min(axis=1, where=np.isfinite(raw), initial=0)
+    if any_infinite:  # one extreme score must not drag all the infinite ones along
+        depth = depth[depth <= 2 * _usual_reach(depth, trials.codes, weight, _USUAL)]
+    floor = min(-1.25 * float(depth.max()), -1.0 if trials.scores.calibrated else -1e-300)
+    log_scores, lowest = np.maximum(raw, floor), floor if any_infinite else -np.inf
 
     def fit(rows: Mask | slice) -> _Linear | _Isotonic:
         if method == "isotonic":
@@ -203,7 +218,7 @@ def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> C
         table[held_out] = fit(~held_out)(log_scores[held_out])
     shares = ClassPrior(trials.states, trials.state_weight / trials.state_weight.sum(), "the calibration rows")
     out_of_sample = _with_probability(trials, table, trials.class_prior if method == "temperature" else shares)
-    return Calibrator(method, out_of_sample, fit(slice(None)), floor, trials.scores.favors)
+    return Calibrator(method, out_of_sample, fit(slice(None)), floor, lowest, trials.scores.favors)
 
 
 def _log_scores(scores: Scores, floor: float) -> Table:
@@ -233,15 +248,47 @@ def _fit_linear(log_scores: Table, truth: Codes, weight: Vector, offsets: bool) 
     The targets are Platt's, a little short of 0 and 1, which keeps the slope finite when the states are separated.
     """
     states = log_scores.shape[1]
-    doubt = 1 / (np.bincount(truth, weight, states)[truth, None] + 2)
+    middle = np.quantile(log_scores, 0.5, axis=0, weights=weight, method="inverted_cdf") if offsets else 0
+    distance = np.ptp(log_scores - middle, axis=1)
+    # A lone score far from the rest would set the slope by itself.
+    usual = _fading(distance, 2 * _usual_reach(distance, truth, weight, _USUAL))
+    # So would a cluster of far scores that are right, if their targets stopped short of 0 and 1.
+    central = _fading(distance, 10 * _usual_reach(distance, truth, weight, 0.75))
+    doubt = (central / (np.bincount(truth, weight, states)[truth] + 2))[:, None]
     is_true = np.eye(states)[truth]
     target = is_true * (1 - doubt) + (1 - is_true) * doubt / (states - 1)
-    share = weight[:, None] / weight.sum()
+    # With such a cluster, the slope may suit the scale of all the scores or that of the central ones. Try both.
+    rulers = [usual, usual * central] if (central < 0.01 * usual).any() else [usual]
+    fits = [_least_cross_entropy(log_scores, target, weight * usual, weight * ruler, offsets) for ruler in rulers]
+    return min(fits, key=lambda fit: fit[0])[1]
+
+
+def _usual_reach(distance: Vector, truth: Codes, weight: Vector, share: float) -> float:
+    """The distance that holds this share of every state's rows, not counting each state's farthest or any at zero."""
+    reaches = []
+    for rows in rows_by_code(truth):
+        if len(counted := rows[(distance[rows] > 0) & (weight[rows] > 0)]) > 1:
+            within = np.quantile(distance[counted], share, weights=weight[counted], method="inverted_cdf")
+            reaches.append(min(within, np.partition(distance[counted], -2)[-2]))
+    return float(max(reaches, default=distance.max()))
+
+
+def _fading(distance: Vector, reach: float) -> Vector:
+    """1 within the reach, and falling beyond it faster than a row's pull on the slope grows."""
+    fading: Vector = np.divide(reach, distance, out=np.ones(len(distance)), where=distance > reach) ** 2
+    return fading
+
+
+def _least_cross_entropy(
+    log_scores: Table, target: Table, weight: Vector, ruler: Vector, offsets: bool
+) -> tuple[float, _Linear]:
+    """The least cross-entropy, and the map that has it. `ruler` weighs the rows in standardizing the scores."""
+    states, share, ruler = log_scores.shape[1], weight[:, None] / weight.sum(), ruler / ruler.sum()
     # The scores are standardized, so that the optimizer's tolerances hold in any units.
-    center = (share * log_scores).sum(axis=0) * offsets
-    deviation = log_scores - center
+    center = ruler @ log_scores * offsets
+    deviation = (log_scores - center) * (share > 0)
     deviation -= deviation.mean(axis=1, keepdims=True)
-    size = float(np.sqrt((share * deviation**2).sum())) or 1.0
+    size = float(np.linalg.norm(np.sqrt(ruler)[:, None] * deviation)) or 1.0
     deviation /= size
 
     def objective(theta: Vector) -> tuple[float, Vector]:
@@ -251,8 +298,9 @@ def _fit_linear(log_scores: Table, truth: Codes, weight: Vector, offsets: bool) 
         return -float((share * target * log_probability).sum()), gradient
 
     bounds = [(0, None)] + [(None, None)] * states
-    theta = minimize(objective, np.zeros(states + 1), jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-9}).x
-    return _Linear(theta[0] / size, theta[1:] - theta[0] / size * center)
+    found = minimize(objective, np.zeros(states + 1), jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-9})
+    slope = found.x[0] / size
+    return float(found.fun), _Linear(slope, found.x[1:] - slope * center)
 
 
 def _fit_isotonic(log_scores: Table, truth: Codes, weight: Vector) -> _Isotonic:
