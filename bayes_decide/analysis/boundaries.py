@@ -3,12 +3,15 @@
 import functools
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import expit
 
 from bayes_decide.analysis.decisions import Policy
+from bayes_decide.core.bayes import ROUNDING, common_level
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
@@ -27,6 +30,10 @@ from bayes_decide.fitted.model import FittedModel
 _GRID_SAMPLES = 4000
 _FAR = np.geomspace(1e-3, 1e3, 400)
 """How far the grid's tail points lie beyond the simulated values, in multiples of their range."""
+_TINY_MASS = 1e-9
+"""A difference of distribution functions has too few digits below this, and a huge cost may multiply it."""
+_LOPSIDED = 12.0
+"""Beyond this log likelihood ratio, the unlikely state's mass is worked out from the other's."""
 
 
 def _fixed_rule(model: FittedModel, policy: Policy) -> Rule:
@@ -94,7 +101,7 @@ def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
     """A function from a rule to P(action | state)."""
     if len(model.features) == 1 and shape.has_cdf(model.density):
         grid = _grid(model)
-        return lambda rule: _feature_regions(model, loss, rule, grid).rates(functools.partial(shape.cdf, model.density))
+        return lambda rule: _feature_rates(model, _feature_regions(model, loss, rule, grid), grid)
     if len(model.states) != 2:
         raise NotSupportedError("An exact risk needs one feature, or two Gaussian states.", "Use predictive_trials().")
     pair = NormalPair(*shape.normals(model.density))
@@ -103,7 +110,52 @@ def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
     def cdf(cuts: Vector) -> Table:
         return np.array([[1 - form.above(cut) for form in forms] for cut in cuts])
 
-    return lambda rule: _ratio_regions(model, loss, rule).rates(cdf)
+    return lambda rule: _ratio_rates(_ratio_regions(model, loss, rule), cdf)
+
+
+def _feature_rates(model: FittedModel, regions: Regions, grid: Vector) -> Table:
+    """P(action | state) for intervals of the one feature. A tiny mass gets its last digits from the density."""
+    mass = regions.masses(functools.partial(shape.cdf, model.density))
+    ends = np.concatenate([grid[:1], regions.edges, grid[-1:]])
+    for region in np.flatnonzero(mass.min(axis=1) < _TINY_MASS):
+        points, widths = _quadrature(ends[region], ends[region + 1], bool(model.discrete[0]))
+        integral = widths @ np.exp(model.log_likelihood(points[:, None]))
+        mass[region] = integral.clip(mass[region] - 4 * ROUNDING, mass[region] + 4 * ROUNDING)
+    return mass.T @ regions.chances
+
+
+def _quadrature(low: float, high: float, discrete: bool) -> tuple[Vector, Vector]:
+    """Points and their weights over an interval. They crowd at its ends, where the mass of a tail lies."""
+    if discrete:
+        points = np.union1d(np.ceil(low) + np.arange(1000), np.floor(high) - np.arange(1000))
+        points = points[(low <= points) & (points <= high)]
+        return points, np.ones(len(points))
+    log_odds, step = np.linspace(-30, 30, 401, retstep=True)
+    from_low, from_high = (high - low) * expit(log_odds), (high - low) * expit(-log_odds)
+    return np.where(log_odds < 0, low + from_low, high - from_high), step * from_low * expit(-log_odds)
+
+
+def _ratio_rates(regions: Regions, cdf: Callable[[Vector], Table]) -> Table:
+    """P(action | state) for intervals of the log likelihood ratio t.
+
+    The second state's density of t is exp(t) times the first's. So where one state's mass is too small to be a
+    difference of distribution functions, it is an integral over the other's.
+    """
+    mass, ends = regions.masses(cdf), np.concatenate([[-np.inf], regions.edges, [np.inf]])
+
+    def tail(cut: float, rare: int) -> float:
+        if np.isinf(cut):
+            return 0.0
+        depths, weights = np.polynomial.laguerre.laggauss(24)
+        below = cdf(cut + np.sign(cut) * np.append(0, depths))[:, 1 - rare]
+        return float(np.exp(-abs(cut)) * (weights @ np.abs(below[1:] - below[0])))
+
+    for region, (low, high) in enumerate(itertools.pairwise(ends)):
+        if high < -_LOPSIDED:
+            mass[region, 1] = max(tail(high, 1) - tail(low, 1), 0)
+        elif low > _LOPSIDED:
+            mass[region, 0] = max(tail(low, 0) - tail(high, 0), 0)
+    return mass.T @ regions.chances
 
 
 def exact_risk(model: FittedModel, policy: Policy) -> xr.Dataset:
@@ -121,13 +173,16 @@ def exact_risk(model: FittedModel, policy: Policy) -> xr.Dataset:
 
 def exact_minimax(model: FittedModel, loss: Loss, allowed: PriorRange) -> FittedRule:
     """The rule whose worst exact risk over the allowed class priors is lowest."""
-    states, rates = model.states, _rate_function(model, loss)
+    states, rates, costs = model.states, _rate_function(model, loss), cost_matrix(loss, model.states)
+    level = common_level(costs)  # an offset that all costs share would loosen every tolerance
 
     def state_risk(class_prior: Vector) -> Vector:
         rule = bayes_rule(loss, class_prior=ClassPrior(states, class_prior, "given"))
-        return np.asarray((rates(rule) * cost_matrix(loss, states)).sum(axis=1))
+        return np.asarray((rates(rule) * (costs - level)).sum(axis=1))
 
-    return fitted_rule("Exact minimax", states, loss, solve_exact_game(state_risk, allowed), model.class_prior, None)
+    solution = solve_exact_game(state_risk, allowed)
+    solution = replace(solution, state_risk=solution.state_risk + level)
+    return fitted_rule("Exact minimax", states, loss, solution, model.class_prior, None)
 
 
 def boundary(model: FittedModel, policy: Policy, between: tuple[Label, Label] | None) -> Boundary:

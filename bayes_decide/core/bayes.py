@@ -6,6 +6,8 @@ from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 TIE = 1e-12
 """Expected losses this close, relative to their size, differ by rounding alone."""
+ROUNDING = float(np.finfo(np.float64).eps)
+"""How far a stored number may be from the one that was meant, relative to its size."""
 
 
 def log(values: Floats) -> Floats:
@@ -71,23 +73,65 @@ def expected_loss(probability: Table, costs: Floats) -> Table:
     return expected
 
 
-def least(expected: Floats, size: Floats | None = None) -> Codes:
+def least(expected: Floats) -> Codes:
     """The action of least expected loss; a tie goes to the one listed first.
 
-    `size` is the magnitude of the terms that were summed, where gains and losses may have canceled.
+    Where the costs are at hand, `bayes_action` judges ties better.
     """
     lowest = expected.min(axis=-1)
-    bound = lowest + TIE * (np.abs(lowest) if size is None else size)
-    action = np.zeros(lowest.shape, dtype=np.intp)
+    return _first_within(expected, lowest + TIE * np.abs(lowest))
+
+
+def _first_within(expected: Floats, bound: Floats) -> Codes:
+    """The first action whose expected loss is at most the bound."""
+    action = np.zeros(bound.shape, dtype=np.intp)
     # Count the leading actions that are worse than the bound: that is the position of the first one within it.
-    all_worse = np.ones(lowest.shape, dtype=bool)
+    all_worse = np.ones(bound.shape, dtype=bool)
     for column in np.moveaxis(expected, -1, 0)[:-1]:
         all_worse &= column > bound
         action += all_worse
     return action
 
 
+def extra_loss(probability: Floats, costs: Floats, reference: Floats) -> Floats:
+    """How much more one action is expected to cost than a reference action; zero if they tie.
+
+    The last axes run over states. Costs are subtracted before they are averaged, so neither a part that the two
+    actions share nor any third action has a say in what counts as a tie.
+    """
+    extra = costs - reference
+    doubt = TIE * np.abs(extra) + ROUNDING * np.abs(reference) * (extra != 0)
+    mean, tolerance = (np.einsum("...s,...s->...", probability, values) for values in (extra, doubt))
+    return np.where(np.abs(mean) > tolerance, mean, 0.0)
+
+
 def bayes_action(probability: Table, costs: Floats) -> Codes:
-    """Each row's action of least expected loss, as a position among the actions."""
-    size = expected_loss(probability, np.maximum(-costs, 0)).max(axis=-1) if costs.min() < 0 else None
-    return least(expected_loss(probability, costs), size)
+    """Each row's action of least expected loss, as a position among the actions. A tie goes to the first."""
+    expected = expected_loss(probability, costs)
+    lowest = expected.min(axis=-1)
+    # A generous bound settles most rows. Where several actions are within it, they are compared in pairs.
+    bound = lowest + 4 * TIE * (np.abs(lowest) + max(-costs.min(), 0))
+    action = _first_within(expected, bound)
+    close = np.flatnonzero(action + _first_within(expected[:, ::-1], bound) < expected.shape[1] - 1)
+    if len(close):
+        chances, costs = probability[close], costs if len(costs) == 1 else costs[close]
+        best, rows = action[close], np.arange(len(costs))
+        for rival in np.flatnonzero((expected[close] <= bound[close, None]).any(axis=0))[1:]:
+            best[extra_loss(chances, costs[:, :, rival], costs[rows, :, best]) < 0] = rival
+        action[close] = best
+    return action
+
+
+def regret(probability: Table, costs: Floats) -> Table:
+    """Each action's expected loss less that of the row's Bayes action, by (obs, action); zero for a tie."""
+    best, table = bayes_action(probability, costs), np.empty((len(probability), costs.shape[2]), order="F")
+    for chosen in np.flatnonzero(np.bincount(best)):
+        rows = np.flatnonzero(best == chosen)
+        chances, by_action = probability[rows, None], (costs if len(costs) == 1 else costs[rows]).swapaxes(1, 2)
+        table[rows] = extra_loss(chances, by_action, by_action[:, [chosen]])
+    return np.maximum(table, 0, out=table)
+
+
+def common_level(costs: Floats) -> float:
+    """The cost nearest zero. Taking it from every cost removes a shared offset, and at most doubles any."""
+    return float(costs.flat[np.abs(costs).argmin()])

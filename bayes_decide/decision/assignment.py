@@ -14,6 +14,8 @@ from bayes_decide.core.types import Codes, Table, Vector
 _FIRST_SCREEN = 1500
 _PRICE_ROUNDS = 40
 _SLACK = 1e-9
+_WIDEST = 1e6
+"""The largest cost that the linear program is shown, in multiples of a typical one."""
 
 
 def assign(cost: Table, room: Codes) -> Codes:
@@ -89,10 +91,24 @@ def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
     # Rows with equal costs are one kind, and share their variables in the program.
     distinct, kind, supply = np.unique(cost, axis=0, return_inverse=True, return_counts=True)
     kinds, actions = distinct.shape
-    scale = float(np.median(distinct[distinct > 0])) if distinct.any() else 1.0
-    scale = max(scale, distinct.max() * 1e-9)
+    next_best = distinct.min(axis=1, where=distinct > 0, initial=np.inf)
+    scale = float(np.median(next_best[next_best < np.inf])) if distinct.any() else 1.0
+    while True:
+        # Huge costs are capped, or they would drown the others. An optimum that pays no capped cost is the true one.
+        taken, price = _solve_program(np.minimum(distinct, _WIDEST * scale) / scale, supply, room)
+        if (dearest := distinct.ravel()[taken > 0].max()) <= _WIDEST * scale:
+            break
+        scale = min(1000 * scale, 2 * dearest / _WIDEST)
+    action = np.empty(len(cost), dtype=np.intp)
+    action[np.argsort(kind, kind="stable")] = np.repeat(np.tile(np.arange(actions), kinds), taken)
+    return action, price * scale, _SLACK * scale
+
+
+def _solve_program(cost: Table, supply: Codes, room: Codes) -> tuple[Codes, Vector]:
+    """How many rows of each kind take each action, flattened, and each action's price."""
+    kinds, actions = cost.shape
     result = linprog(
-        (distinct / scale).ravel(),
+        cost.ravel(),
         A_ub=sparse.kron(np.ones((1, kinds)), sparse.eye(actions)),
         b_ub=room,
         A_eq=sparse.kron(sparse.eye(kinds), np.ones((1, actions))),
@@ -102,7 +118,4 @@ def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
     )
     if not result.success:
         raise RuntimeError(f"The capacity program could not be solved: {result.message}")
-    action = np.empty(len(cost), dtype=np.intp)
-    taken = np.rint(result.x).astype(int)  # how many rows of each kind take each action
-    action[np.argsort(kind, kind="stable")] = np.repeat(np.tile(np.arange(actions), kinds), taken)
-    return action, -result.ineqlin.marginals * scale, _SLACK * scale
+    return np.rint(result.x).astype(np.intp), -result.ineqlin.marginals

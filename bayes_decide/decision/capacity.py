@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.bayes import expected_loss
+from bayes_decide.core.bayes import regret
 from bayes_decide.core.labels import ByLabel, as_column, check_no_nulls, factorize, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_count
@@ -53,7 +53,7 @@ class CapacityRule(Rule):
 
     def _allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
         """Each row's action, and what one more place in each action would save."""
-        cost = expected_loss(scores.probability(), scores.costs(self.loss).mean(axis=0))
+        cost = regret(scores.probability(), scores.costs(self.loss).mean(axis=0))
         blocks, periods = self._periods(scores)
         action, prices = np.empty(len(cost), dtype=np.intp), []
         for rows, period in zip(blocks, periods, strict=True):

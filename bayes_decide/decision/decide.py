@@ -106,7 +106,8 @@ def decide(
     Notes
     -----
     The expected loss of an action is Σ P(state | x) loss(state, action), summed over the states. A tie goes to
-    the action listed first in the loss. Expected losses within a relative 1e-12 of each other count as tied.
+    the action listed first in the loss. Two actions tie if their expected losses differ by rounding alone: by
+    1e-12 of the mean absolute difference between their costs.
 
     A new class prior multiplies each probability by class_prior / assumed_prior, and normalizes the row again.
     That is right if the probabilities are calibrated and only the mix of states has changed.

@@ -10,7 +10,9 @@ from bayes_decide.core.labels import ByLabel, position
 from bayes_decide.core.types import Labels, Table, Vector
 
 SOLVED = 1e-10
-"""A gain this small, relative to the spread of the risks, is rounding."""
+"""A gain this small, relative to the risks that a solution runs, is rounding."""
+_FARTHEST = 1e6
+"""The largest risk that the linear program is shown, in multiples of those at stake."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,19 @@ class PriorRange:
             )
         return cls(lower, upper)
 
+    def worst(self, state_risks: Table) -> Table:
+        """For each rule, the allowed class prior under which its risk is highest."""
+        order, room = np.argsort(-state_risks, axis=1), self.upper - self.lower
+        taken_before = np.cumsum(room[order], axis=1) - room[order]
+        added = np.empty(state_risks.shape)
+        np.put_along_axis(added, order, np.clip(1 - self.lower.sum() - taken_before, 0, room[order]), axis=1)
+        return self.lower + added
+
+    def worst_risk(self, state_risks: Table) -> Vector:
+        """Each rule's highest risk over the allowed class priors."""
+        risk: Vector = (self.worst(state_risks) * state_risks).sum(axis=1)
+        return risk
+
 
 @dataclass(frozen=True)
 class Equilibrium:
@@ -52,6 +67,11 @@ class Equilibrium:
     def value(self) -> float:
         """The mixture's risk under the least favorable class prior."""
         return float(self.class_prior @ self.state_risk)
+
+    @property
+    def size(self) -> float:
+        """The magnitude of the risks that make up `value`, which sets the scale of tolerances."""
+        return float(self.class_prior @ np.abs(self.state_risk))
 
 
 @dataclass
@@ -70,29 +90,56 @@ class Game:
         self.state_risks.append(state_risk)
         return True
 
-    @property
-    def spread(self) -> float:
-        """The range of the risks, which sets the scale of tolerances; 1 if they are all equal."""
-        return float(np.ptp(self.state_risks)) or 1.0
-
     def solve(self) -> Equilibrium:
-        """Maximize v over class priors π with v ≤ π·risk for every rule. The duals are the rules' shares."""
-        risks = np.array(self.state_risks)
-        rules, states = risks.shape
-        result = linprog(
-            np.append(np.zeros(states), -1),
-            A_ub=np.column_stack([(risks.min() - risks) / self.spread, np.ones(rules)]),
-            b_ub=np.zeros(rules),
-            A_eq=[np.append(np.ones(states), 0)],
-            b_eq=[1],
-            bounds=[*zip(self.allowed.lower, self.allowed.upper, strict=True), (None, None)],
-            method="highs-ds",
-            options={"primal_feasibility_tolerance": SOLVED, "dual_feasibility_tolerance": SOLVED},
-        )
-        if not result.success:
-            raise RuntimeError(f"The minimax program could not be solved: {result.message}")
-        duals = -result.ineqlin.marginals
-        used = np.argsort(-duals)[: np.count_nonzero(duals > SOLVED)]
-        shares, class_prior = duals[used] / duals[used].sum(), np.maximum(result.x[:-1], 0)
-        mixed = np.array(self.log_class_priors)[used]
-        return Equilibrium(mixed, shares, shares @ risks[used], class_prior / class_prior.sum())
+        """The mixture whose worst risk is lowest, to a precision that no ruinous rule in the game can spoil."""
+        risks, allowed = np.array(self.state_risks), self.allowed
+        worst_risk, ideal = allowed.worst_risk(risks), risks.min(axis=0, keepdims=True)
+        safest = int(worst_risk.argmin())
+        # The value lies between the best single rule's, and that of a rule which is best in every state at once.
+        ceiling, floor = worst_risk[safest], allowed.worst_risk(ideal)[0]
+        if ceiling <= floor or (allowed.lower == allowed.upper).all():
+            return self._mixture(np.eye(1, len(risks), safest)[0], allowed.worst(ideal)[0])
+        scale = max(ceiling - floor, (allowed.upper * np.abs(risks[safest] - ceiling)).max())
+        # A ruinous rule can only have a tiny share. So it enters the program diluted with the safest rule.
+        strength = 1 / np.maximum((worst_risk - ceiling) / (_FARTHEST * scale), 1)
+        diluted = strength[:, None] * (risks - ceiling) + (1 - strength[:, None]) * (risks[safest] - ceiling)
+        duals, class_prior = _solve_program(diluted / scale, allowed)
+        shares = duals * strength
+        shares[safest] += duals @ (1 - strength)
+        rounded = np.where(shares > SOLVED, shares, 0)
+        rounded /= rounded.sum()
+        with_rounding, without = allowed.worst_risk(np.array([rounded, shares]) @ (risks - ceiling))
+        # The program cannot resolve the tiny share of a state that makes a ruinous rule a bad reply, so add it here.
+        for rule in np.flatnonzero(strength < 1):
+            if (shortfall := without + ceiling - class_prior @ risks[rule]) > 0:
+                step = shortfall / (worst_risk[rule] - class_prior @ risks[rule])
+                class_prior = (1 - step) * class_prior + step * allowed.worst(risks[[rule]])[0]
+        return self._mixture(rounded if with_rounding <= without + 10 * SOLVED * scale else shares, class_prior)
+
+    def _mixture(self, shares: Vector, class_prior: Vector) -> Equilibrium:
+        """The solution that gives each known rule this share."""
+        used = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        log_class_priors, risks = np.array(self.log_class_priors)[used], np.array(self.state_risks)[used]
+        return Equilibrium(log_class_priors, shares[used], shares[used] @ risks, class_prior)
+
+
+def _solve_program(risks: Table, allowed: PriorRange) -> tuple[Vector, Vector]:
+    """Maximize v over class priors π with v ≤ π·risk for every rule. Gives the rules' shares, its duals, and π."""
+    rules, states = risks.shape
+    # Each state's share is a fraction of its upper bound, so that a rare state may have huge risks.
+    unit = allowed.upper
+    least_fraction = np.divide(allowed.lower, unit, out=np.zeros(states), where=unit > 0)
+    result = linprog(
+        np.append(np.zeros(states), -1),
+        A_ub=np.column_stack([-np.maximum(risks * unit, -_FARTHEST), np.ones(rules)]),
+        b_ub=np.zeros(rules),
+        A_eq=[np.append(unit, 0)],
+        b_eq=[min(max(1, allowed.lower.sum()), unit.sum())],
+        bounds=[*((fraction, 1) for fraction in least_fraction), (None, None)],
+        method="highs-ds",
+        options={"primal_feasibility_tolerance": SOLVED, "dual_feasibility_tolerance": SOLVED},
+    )
+    if not result.success:
+        raise RuntimeError(f"The minimax program could not be solved: {result.message}")
+    duals, class_prior = np.maximum(-result.ineqlin.marginals, 0), np.maximum(result.x[:-1], 0) * unit
+    return duals / duals.sum(), class_prior / class_prior.sum()

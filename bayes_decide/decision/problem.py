@@ -6,15 +6,26 @@ from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_sum_exp, posterior, relative_log_joint
+from bayes_decide.core.bayes import (
+    bayes_action,
+    common_level,
+    expected_loss,
+    log,
+    log_sum_exp,
+    posterior,
+    relative_log_joint,
+)
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.trials import Trials, check_every_state, check_trials
 from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.decision.simple_rules import contenders
 
 _SAME_BREAKPOINT = 1e-9
 _BLOCK = 16_384
+_PLAIN_SUM = 1e4
+"""Losses within this factor of each other are added and subtracted without special care."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,8 @@ class Problem:
         check_trials(trials)
         check_every_state(trials, purpose)
         costs = trials.scores.costs(loss).mean(axis=0)
-        if len(loss.actions) > 2 or len(costs) > 1:  # raw scores only rank rows, which is enough for one threshold
+        # Raw scores only rank rows, which is enough for one threshold.
+        if not trials.scores.calibrated and (len(costs) > 1 or len(contenders(costs[0])) > 2):
             trials.scores.check_calibrated()
         log_likelihood = relative_log_joint(trials.scores.log_likelihood)
         return cls(log_likelihood, trials.codes, trials.row_weight, costs)
@@ -114,7 +126,7 @@ class Problem:
         each action, so the row's Bayes action walks along their lower envelope.
         """
         others = np.where(np.arange(self.states) == state, -np.inf, log_class_prior)
-        intercept = expected_loss(posterior(self.log_likelihood, others), self.costs)
+        intercept = expected_loss(posterior(self.log_likelihood, others), self.costs - common_level(self.costs))
         slope = np.broadcast_to(self.costs[:, state], intercept.shape)
         with np.errstate(invalid="ignore"):
             log_ratio = self.log_likelihood[:, state] - log_sum_exp(self.log_likelihood + others)
@@ -123,29 +135,49 @@ class Problem:
         with np.errstate(invalid="ignore"):
             at = np.nan_to_num(log_odds - log_ratio[rows], nan=np.inf, posinf=np.inf, neginf=-np.inf)
         # At the log class prior `at`, one row changes its action, and so the total loss of its true state.
-        moved = self.take(rows)
-        change = moved.weight * (moved.loss(moved.truth, new) - moved.loss(moved.truth, old))
-        start = self.state_risk_of(first) * self.state_weight
         order = np.argsort(at)[: np.count_nonzero(at < np.inf)]
-        steps = np.zeros((len(order) + 1, self.states))
-        steps[0] = start
-        steps[np.arange(1, len(steps)), moved.truth[order]] = change[order]
+        moved = self.take(rows[order])
+        before, after = (moved.weight * moved.loss(moved.truth, action[order]) for action in (old, new))
+        totals = self._running_totals(self.weight * self.loss(self.truth, first), moved.truth, before, after)
         at = np.concatenate([[-np.inf], at[order], [np.inf]])
         ends = np.flatnonzero(at[1:] > at[:-1] + _SAME_BREAKPOINT)
-        return Sweep(at[ends[:-1] + 1], steps.cumsum(axis=0)[ends] / self.state_weight)
+        return Sweep(at[ends[:-1] + 1], totals[ends] / self.state_weight)
+
+    def _running_totals(self, start: Vector, truth: Codes, before: Vector, after: Vector) -> Table:
+        """Each state's total loss at the start, and as one row after another goes from `before` to `after`.
+
+        A huge loss that is added and later taken away would leave its rounding error behind. So the leading digits
+        of the losses are split off, as multiples of a power of two whose sums are exact, until the rest is small.
+        """
+
+        def totals(losses: Vector) -> Table:
+            first, old, new = np.split(losses, [len(start), len(start) + len(before)])
+            steps = np.zeros((len(truth) + 1, self.states))
+            steps[0] = np.bincount(self.truth, first, self.states)
+            steps[np.arange(1, len(steps)), truth] = new - old
+            return steps.cumsum(axis=0, out=steps)
+
+        rest, exact = np.concatenate([start, before, after]), []
+        smallest = np.abs(rest).min(where=rest != 0, initial=np.inf)
+        while np.abs(rest).max() > _PLAIN_SUM * smallest:
+            unit = 4 * np.spacing(np.abs(rest).sum())
+            leading = np.trunc(rest / unit) * unit
+            exact.append(totals(leading))
+            rest -= leading
+        return sum(exact, totals(rest))
 
 
 def _walk_envelope(intercept: Table, slope: Table, first: Codes) -> tuple[Codes, Vector, Codes, Codes]:
     """Each change of action as the odds grow: the row, the log odds, and the actions before and after."""
     rows, action = np.arange(len(intercept)), first
-    changes = []
+    changes, reached = [], np.zeros(len(rows))
     while len(rows):
         gain = slope[rows, action, None] - slope[rows]
         price = np.maximum(intercept[rows] - intercept[rows, action, None], 0)
         odds = np.divide(price, gain, out=np.full(gain.shape, np.inf), where=gain > 0)
-        following, next_odds = odds.argmin(axis=1), odds.min(axis=1)
+        following, next_odds = odds.argmin(axis=1), np.maximum(odds.min(axis=1), reached)  # never back, by rounding
         moves = next_odds < np.inf
         changes.append((rows[moves], log(next_odds[moves]), action[moves], following[moves]))
-        rows, action = rows[moves], following[moves]
+        rows, action, reached = rows[moves], following[moves], next_odds[moves]
     moved, log_odds, old, new = map(np.concatenate, zip(*changes, strict=True))
     return moved, log_odds, old, new

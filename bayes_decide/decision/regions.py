@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.types import Table, Vector
@@ -12,6 +13,7 @@ from bayes_decide.decision.game import Equilibrium, Game, PriorRange
 
 _HALVINGS = 60
 _MOST_CUTS = 200
+_FAR_LOG_ODDS = 700.0
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,10 @@ class Regions:
     chances: Table
     """Action probabilities below the first edge, between each pair, and above the last."""
 
-    def rates(self, cdf: Callable[[Vector], Table]) -> Table:
-        """P(action | state), given each state's distribution function along the line."""
+    def masses(self, cdf: Callable[[Vector], Table]) -> Table:
+        """P(interval | state) by (interval, state), given each state's distribution function along the line."""
         below = cdf(self.edges if len(self.edges) else np.zeros(1))[: len(self.edges)]
-        return np.diff(below, axis=0, prepend=0, append=1).T @ self.chances
+        return np.diff(below, axis=0, prepend=0, append=1)
 
     def likeliest(self) -> "Regions":
         """With neighbors merged where their likeliest action is the same."""
@@ -66,7 +68,7 @@ def solve_exact_game(state_risk: Callable[[Vector], Vector], allowed: PriorRange
         risk = state_risk(class_prior)
         is_new = game.add(log(class_prior), risk)
         solution = game.solve()
-        if not is_new or (len(game.state_risks) > 1 and solution.value - class_prior @ risk <= 1e-9 * game.spread):
+        if not is_new or (len(game.state_risks) > 1 and solution.value - class_prior @ risk <= 1e-9 * solution.size):
             break
         class_prior = solution.class_prior
     return solution
@@ -76,13 +78,21 @@ def _equalizing_prior(state_risk: Callable[[Vector], Vector], allowed: PriorRang
     """The allowed class prior at which two states' risks are closest; their gap falls as the second's share grows."""
     low, high = max(allowed.lower[1], 1 - allowed.upper[0]), min(allowed.upper[1], 1 - allowed.lower[0])
 
-    def gap(share: float) -> float:
-        return float(np.diff(state_risk(np.array([1 - share, share])))[0])
+    # The search is in log odds, since costs that are far apart call for a share very near 0 or 1.
+    def gap(log_odds: float) -> float:
+        return float(np.diff(state_risk(expit([-log_odds, log_odds])))[0])
 
-    if gap(low) <= 0:
-        share = low
-    elif gap(high) >= 0:
-        share = high
-    else:
-        share = brentq(gap, low, high, xtol=1e-13)
-    return np.array([1 - share, share])
+    if gap(logit(low)) <= 0:
+        return np.array([1 - low, low])
+    if gap(logit(high)) >= 0:
+        return np.array([1 - high, high])
+    # The bracket grows from the middle, as risks in the far tails are slow to integrate.
+    reach = 2.0
+    while True:
+        left, right = np.clip([-reach, reach], logit(low), logit(high))
+        if gap(left) > 0 > gap(right):
+            root = brentq(gap, left, right, xtol=1e-12)
+            return np.asarray(expit([-root, root]))
+        if reach > _FAR_LOG_ODDS:  # the gap jumps at an end
+            return np.array([0.5, 0.5]).clip([1 - high, low], [1 - low, high])
+        reach *= 4

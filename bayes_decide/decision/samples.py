@@ -9,11 +9,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from bayes_decide.core.bayes import least
+from bayes_decide.core.bayes import TIE, extra_loss
 from bayes_decide.core.labels import as_labels, label_array, listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.types import Array, Label, Labels, TableLike
+from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, TableLike, Vector
 
 _SAMPLE_DIMS = ("chain", "draw", "sample")
 
@@ -179,9 +179,14 @@ def _best_of(draws: xr.DataArray, dims: list[str], loss: LossFunction, actions: 
     if not actions:
         raise ValueError("actions is empty. Give at least one.")
     labels = label_array(actions)
-    means = [_mean_loss(draws, dims, loss, action) for action in actions]
+    means, sizes = zip(*(_mean_and_size(draws, dims, loss, action) for action in actions), strict=True)
     expected = xr.concat(means, "action", join="exact").assign_coords(action=labels).transpose(..., "action")
-    best = least(expected.values)
+    kept = expected.dims[:-1]
+
+    def by_draw(place: int) -> Floats:
+        return _costs(draws, loss, actions[place]).transpose(*kept, *dims).values.reshape(*expected.shape[:-1], -1)
+
+    best = _first_best(expected.values, TIE * np.array(sizes), by_draw)
     if labels.dtype.kind in "if" and len(labels) > 10:
         # An end at zero is taken to be a natural limit, such as ordering nothing.
         stuck = [end for end in (labels.min(), labels.max()) if end and (labels[best] == end).any()]
@@ -191,13 +196,37 @@ def _best_of(draws: xr.DataArray, dims: list[str], loss: LossFunction, actions: 
     return xr.Dataset({"decision": decision, "expected_loss": expected})
 
 
-def _mean_loss(draws: xr.DataArray, dims: list[str], loss: LossFunction, action: Label) -> xr.DataArray:
+def _first_best(expected: Floats, error: Vector, by_draw: Callable[[int], Floats]) -> Codes:
+    """The first action of least mean loss. Those within their `error` of the least are compared draw by draw."""
+    close = expected - error <= (expected + error).min(axis=-1, keepdims=True)
+    best = np.asarray(close.argmax(axis=-1))
+    close &= close.sum(axis=-1, keepdims=True) > 1
+    leader = None
+    for place in np.flatnonzero(close.reshape(-1, len(error)).any(axis=0)):
+        costs = by_draw(int(place))
+        leader = costs if leader is None else leader
+        saves = extra_loss(np.ones(costs.shape[-1]), costs, leader) < 0
+        best = np.where(close[..., place] & (best < place) & saves, place, best)
+        leader = np.where((best == place)[..., None], costs, leader)
+    return best
+
+
+def _costs(draws: xr.DataArray, loss: LossFunction, action: Label) -> xr.DataArray:
+    """The action's cost in each draw."""
     # If the function uses labeled costs of its own, xarray's default inner join would silently drop unmatched rows.
     with xr.set_options(arithmetic_join="exact"):  # type: ignore[no-untyped-call]
         costs = loss(draws, action)
     if not isinstance(costs, xr.DataArray):
         costs = draws.copy(data=np.broadcast_to(costs, draws.shape))
-    mean: xr.DataArray = costs.broadcast_like(draws).mean(dims, skipna=False)
+    return costs.broadcast_like(draws).astype(np.float64, copy=False)
+
+
+def _mean_and_size(
+    draws: xr.DataArray, dims: list[str], loss: LossFunction, action: Label
+) -> tuple[xr.DataArray, float]:
+    """The action's mean cost, and the largest magnitude that went into it."""
+    costs = _costs(draws, loss, action)
+    mean = costs.mean(dims, skipna=False)
     if not np.isfinite(mean.values).all():
         raise ValueError(f"The loss of action {action!r} is NaN or infinite for some draws. Make it finite for all.")
-    return mean
+    return mean, max(costs.values.max(), -costs.values.min())

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_decide.core.bayes import log, posterior
+from bayes_decide.core.bayes import common_level, log, posterior
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.decision.game import SOLVED, Equilibrium, Game, PriorRange
 from bayes_decide.decision.problem import Problem
@@ -26,13 +26,17 @@ _POLISH_STEPS = (0.3, 0.1, 0.03, 0.01)
 
 def search(problem: Problem, allowed: PriorRange) -> Equilibrium:
     """The best mixture that is found. With more than two states and many rows, most work is on a subsample."""
+    if level := common_level(problem.costs):  # an offset that all costs share would loosen every tolerance
+        solution = search(replace(problem, costs=problem.costs - level), allowed)
+        state_risks = [problem.state_risk(log_class_prior) for log_class_prior in solution.log_class_priors]
+        return replace(solution, state_risk=solution.shares @ np.array(state_risks))
     sample = problem.subsample(_SUBSAMPLE)
     believed = _solve_believed_game(sample, allowed)
     budget = _LINE_BUDGET if sample is problem else _LINE_BUDGET // 3  # a subsample is not worth fitting closely
     game = _follow_lines(problem if problem.states == 2 else sample, allowed, believed, budget)
     if problem.states > 2 and sample is not problem:
         game = _polish(problem, game.solve(), believed, allowed)
-    return _with_steadier_prior(game, believed.class_prior, len(problem.truth))
+    return _with_steadier_prior(game, believed.class_prior, sample, len(problem.truth))
 
 
 def _solve_believed_game(problem: Problem, allowed: PriorRange) -> Equilibrium:
@@ -58,7 +62,7 @@ def _solve_believed_game(problem: Problem, allowed: PriorRange) -> Equilibrium:
         for query in queries:
             if (value := reply(query)) > best_value:
                 best, best_value = query, value
-        if solution.value - best_value <= 1e-7 * game.spread or len(game.state_risks) == known:
+        if solution.value - best_value <= 1e-7 * solution.size or len(game.state_risks) == known:
             break
     return replace(game.solve(), class_prior=best)
 
@@ -106,14 +110,18 @@ def _add_best_replies(game: Game, problem: Problem, log_class_priors: Table, sta
 
     Its risks are computed again before it is added, in case the sweep rounded a tie the other way.
     """
+    safest = int(game.allowed.worst_risk(state_risks).argmin())
+    game.add(log_class_priors[safest].copy(), problem.state_risk(log_class_priors[safest]))
     for _ in range(_MOST_CUTS):
         solution = game.solve()
         replies = state_risks @ solution.class_prior
         best = int(replies.argmin())
-        if replies[best] >= solution.value - SOLVED * game.spread:
+        if replies[best] >= solution.value - SOLVED * solution.size:
             return
         state_risks[best] = problem.state_risk(log_class_priors[best])
-        game.add(log_class_priors[best].copy(), state_risks[best].copy())
+        is_new = game.add(log_class_priors[best].copy(), state_risks[best].copy())
+        if not is_new and (state_risks @ solution.class_prior).argmin() == best:
+            return
 
 
 def _polish(problem: Problem, rough: Equilibrium, believed: Equilibrium, allowed: PriorRange) -> Game:
@@ -129,7 +137,7 @@ def _polish(problem: Problem, rough: Equilibrium, believed: Equilibrium, allowed
     return game
 
 
-def _with_steadier_prior(game: Game, believed: Vector, rows: int) -> Equilibrium:
+def _with_steadier_prior(game: Game, believed: Vector, sample: Problem, rows: int) -> Equilibrium:
     """The solution, with the model's own least favorable prior if the true states bear it out.
 
     The least favorable prior that is found on the true states is noisy: it is the slope of one facet of a convex
@@ -137,6 +145,18 @@ def _with_steadier_prior(game: Game, believed: Vector, rows: int) -> Equilibrium
     """
     solution = game.solve()
     shortfall = solution.value - float((np.array(game.state_risks) @ believed).min())
-    on_worst_states = solution.value - believed @ solution.state_risk <= 100 * SOLVED * game.spread
-    borne_out = rows >= 1000 and on_worst_states and shortfall <= 0.3 * game.spread / np.sqrt(rows)
+    on_worst_states = solution.value - believed @ solution.state_risk <= 100 * SOLVED * solution.size
+    noise = _stakes(sample, solution.log_class_priors[0]) / np.sqrt(rows)
+    borne_out = rows >= 1000 and on_worst_states and shortfall <= 0.3 * noise
     return replace(solution, class_prior=believed) if borne_out else solution
+
+
+def _stakes(problem: Problem, log_class_prior: Vector) -> float:
+    """The range of the costs that a Bayes rule pays, with per-row costs averaged for each state and action."""
+    action = problem.action(log_class_prior)
+    cell = problem.truth * problem.costs.shape[2] + action
+    mass, paid = (
+        np.bincount(cell, problem.weight),
+        np.bincount(cell, problem.weight * problem.loss(problem.truth, action)),
+    )
+    return float(np.ptp(paid[mass > 0] / mass[mass > 0]))

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import TIE, bayes_action, expected_loss
+from bayes_decide.core.bayes import bayes_action, expected_loss, regret
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.loss import Loss, check_loss
@@ -74,11 +74,11 @@ def cost_range(
     """
     scores, costs = _scores_and_costs(probability, loss, options)
     place, column = position(state, scores.states, "state"), position(action, loss.actions, "action")
-    expected = expected_loss(scores.probability(), costs)
+    lead = regret(scores.probability(), costs)
     slope = scores.probability()[:, [place]] * (np.arange(len(loss.actions)) == column)
     decision = bayes_action(scores.probability(), costs)
-    now = np.broadcast_to(costs[:, place, column], len(expected))
-    lower, upper = _stable_range(expected, slope, decision)
+    now = np.broadcast_to(costs[:, place, column], len(lead))
+    lower, upper = _stable_range(lead, slope, decision)
     return _ranges(scores, loss, decision, now, now + lower, now + upper)
 
 
@@ -138,11 +138,13 @@ def class_prior_range(
     scores = Scores.from_probability(scores.probability(), read_class_prior(assumed_prior, scores.states), scores.index)
     place = position(state, scores.states, "state")
     share = scores.probability()[:, [place]]
-    expected = expected_loss(scores.probability(), costs)
+    lead = regret(scores.probability(), costs)
     decision = bayes_action(scores.probability(), costs)
-    now = np.broadcast_to(scores.class_prior.probability[..., place], len(expected))
+    now = np.broadcast_to(scores.class_prior.probability[..., place], len(lead))
     # Multiplying the state's odds by 1 + t adds t P(state | x) loss(state, action) to each expected loss.
-    changes = np.maximum(_stable_range(expected, share * costs[:, place], decision), -1)
+    in_state = np.broadcast_to(costs[:, place], lead.shape)
+    slope = share * (in_state - np.take_along_axis(in_state, decision[:, None], axis=1))
+    changes = np.maximum(_stable_range(lead, slope, decision), -1)
     with np.errstate(divide="ignore"):
         lower, upper = 1 / (1 + (1 - now) / (now * (1 + changes)))
     return _ranges(scores, loss, decision, now, lower, upper)
@@ -194,15 +196,14 @@ def value_of_perfect_information(
 
 def perfect_value(probability: Table, costs: Floats) -> Vector:
     """Each row's expected value of perfect information, which is its least expected regret."""
-    regret = costs - costs.min(axis=2, keepdims=True)
-    value: Vector = expected_loss(probability, regret).min(axis=1)
+    value: Vector = expected_loss(probability, costs - costs.min(axis=2, keepdims=True)).min(axis=1)
     return value
 
 
 def value_of_outcomes(probability: Vector, outcome: Table, costs: Table) -> float:
     """The loss saved by seeing an outcome before acting. `outcome` is P(outcome | state), by (outcome, state)."""
-    before, after = (probability @ costs).min(), ((outcome * probability) @ costs).min(axis=1).sum()
-    return float(before - after) if before - after > TIE * np.abs(costs).max() else 0.0
+    uninformed = bayes_action(probability[None], costs[None])[0]
+    return float(regret(outcome * probability, costs[None])[:, uninformed].sum())
 
 
 def _scores_and_costs(probability: ByStateLike, loss: Loss, options: _ReadingOptions) -> tuple[Scores, Floats]:
@@ -213,9 +214,8 @@ def _scores_and_costs(probability: ByStateLike, loss: Loss, options: _ReadingOpt
     return scores, scores.costs(loss).mean(axis=0)
 
 
-def _stable_range(expected: Table, slope: Table, decision: Codes) -> tuple[Vector, Vector]:
-    """The range of t over which `expected + t * slope` is least at the decision."""
-    lead = np.maximum(expected - np.take_along_axis(expected, decision[:, None], axis=1), 0)
+def _stable_range(lead: Table, slope: Table, decision: Codes) -> tuple[Vector, Vector]:
+    """The range of t over which `lead + t * slope` is least at the decision, whose `lead` is zero."""
     closing = np.take_along_axis(slope, decision[:, None], axis=1) - slope
     with np.errstate(over="ignore"):
         crossing = np.divide(lead, closing, out=np.zeros_like(lead), where=closing != 0)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_decide.core.bayes import TIE, bayes_action
+from bayes_decide.core.bayes import TIE, bayes_action, regret
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, listed, positive_position
 from bayes_decide.core.loss import Loss, check_loss, cost_matrix, varies_by_row
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Label, Labels, Mask, Table, Vector
+from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, Vector
 from bayes_decide.decision.rule import BayesRule, Rule, by_label, certain
 
 
@@ -229,7 +229,8 @@ def likelihood_ratio_test(
     Parameters
     ----------
     loss : Loss
-        With two states and two actions, each best in one state, and the same costs for all rows.
+        With two states and two actions, each best in one state, and the same costs for all rows. Any further
+        action must be one that is never better than both.
     positive : label, optional
         The state in the numerator. Not needed for 0/1 or booleans.
     class_prior : mapping, "uniform" or ClassPrior, optional
@@ -274,7 +275,9 @@ def likelihood_ratio_test(
             return ThresholdRule(states=states, actions=actions, loss=loss, cut=float(np.log(threshold)))
     prior = read_class_prior(_fixed_prior(loss, class_prior), states)
     cut = float(np.log(false_alarm / miss) + prior.log[0] - prior.log[1])
-    tie_acts = float(actions[1] == loss.actions[0])  # a tie goes to the action listed first
+    tie_acts = float(
+        loss.actions.index(actions[1]) < loss.actions.index(actions[0])
+    )  # a tie goes to the action listed first
     return ThresholdRule(states=states, actions=actions, loss=loss, class_prior=prior, cut=cut, chance_at_cut=tie_acts)
 
 
@@ -289,11 +292,24 @@ def negative_then_positive(states: Labels, positive: Label | None) -> Labels:
 def two_actions(loss: Loss, states: Labels) -> tuple[Labels, float, float]:
     """The actions that suit the negative and the positive state, and the regrets of a false alarm and a miss."""
     costs = cost_matrix(loss, states)
-    order = costs.argmin(axis=1)
-    regret = costs[[0, 1], order[::-1]] - costs[[0, 1], order]
-    if len(loss.actions) != 2 or not (regret > 0).all():
+    kept = contenders(costs)
+    order = kept[costs[:, kept].argmin(axis=1)]
+    mistake = costs[[0, 1], order[::-1]] - costs[[0, 1], order]
+    if len(kept) != 2 or not (mistake > 0).all():
         raise ValueError(f"One threshold needs two actions, each best in one state; got {listed(loss.actions)}.")
-    return tuple(loss.actions[action] for action in order), float(regret[0]), float(regret[1])
+    return tuple(loss.actions[action] for action in order), float(mistake[0]), float(mistake[1])
+
+
+def contenders(costs: Table) -> Codes:
+    """For two states, the two actions that suit them if no other is ever better; otherwise all the actions."""
+    everything = np.arange(costs.shape[1])
+    ends = np.array([np.lexsort(costs[::-1])[0], np.lexsort(costs)[0]])
+    mistake = costs[[0, 1], ends[::-1]] - costs[[0, 1], ends]
+    if ends[0] == ends[1]:
+        return everything
+    # A third action that is ever better than both is so at the probability where they tie.
+    at_tie = regret(mistake[None, ::-1] / mistake.sum(), costs[None])[0]
+    return everything if at_tie[ends].all() else np.sort(ends)
 
 
 def named_actions(states: Labels, actions: ByLabel[Label] | None) -> Labels:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_decide.core.bayes import least, log, log_sum_exp, posterior
+from bayes_decide.core.bayes import common_level, least, log, log_sum_exp, posterior
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.intervals import interval_levels
@@ -22,7 +22,8 @@ def loss_uncertainty(
     A row says something about the parameters, so each draw counts in proportion to p(x | draw).
     `costs` is by (scenario, obs, state, action).
     """
-    class_prior = scores.class_prior
+    class_prior, level = scores.class_prior, common_level(costs)
+    costs = costs - level  # an offset that all costs share would widen what counts as a tie
     log_shares = log(draw_class_priors(class_prior, draws.count, rng))[:, None]
     scenario = np.resize(rng.permutation(len(costs)), draws.count)
     parts = []
@@ -37,7 +38,7 @@ def loss_uncertainty(
         averaged = _expected_by_draw(probability, block_costs.mean(axis=0)) if len(costs) > 1 else expected
         parts.append(
             (
-                *weighted_quantiles(expected, weight[..., None], interval_levels(interval)),
+                *(level + weighted_quantiles(expected, weight[..., None], interval_levels(interval))),
                 np.einsum("dn,dna->na", weight, best),
                 np.zeros(weight.shape[1], dtype=bool) if draws.exact else _unstable(averaged, weight),
                 1 / (weight**2).sum(axis=0),

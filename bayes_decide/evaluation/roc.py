@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import isotonic_regression
 
-from bayes_decide.core.bayes import TIE
+from bayes_decide.core.bayes import ROUNDING, TIE
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
@@ -20,6 +20,7 @@ from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
 from bayes_decide.core.trials import Trials, check_not_scores, check_several_states
 from bayes_decide.core.types import Array, ColumnLike, Floats, Label, Labels, Mask, Table, Vector
+from bayes_decide.decision.simple_rules import contenders
 from bayes_decide.evaluation.delong import delong_interval, delong_test, placement_variance
 from bayes_decide.evaluation.partitioned import binned_ranking
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, interval_of
@@ -342,7 +343,8 @@ class Roc:
         Parameters
         ----------
         loss : Loss
-            The cost of each of two actions in each state. It must be the same for every row.
+            The cost of each of two actions in each state. It must be the same for every row. Any further
+            action must be one that is never better than both.
         class_prior : mapping, str or ClassPrior, optional
             The mix of states to expect, such as `{"ill": 0.02, "well": 0.98}`. The default is the rows' own mix.
 
@@ -352,15 +354,19 @@ class Roc:
             Its `threshold`, `false_alarm_rate`, `hit_rate` and `risk`. A tie goes to the higher threshold.
         """
         states = (*self.ranking.negatives, self.positive)
-        if len(states) != 2 or len(loss.actions) != 2:
+        if len(states) != 2 or len(kept := contenders(cost_matrix(loss, states))) != 2:
             raise ValueError("One threshold serves two states and two actions. For more, use bd.empirical_rule.")
-        costs = cost_matrix(loss, states)
+        costs = cost_matrix(loss, states)[:, kept]
         costs = costs[:, np.argsort(costs[0] - costs[1], kind="stable")]  # the action that suits positives is last
         counts = np.bincount(self.ranking.is_positive, self.ranking.weights).astype(np.float64)
         shares = read_class_prior("empirical" if class_prior is None else class_prior, states, counts).overall
         rates = np.array([self.false_alarm_rate, self.hit_rate])
-        risk = shares @ (costs[:, :1] + rates * np.diff(costs))
-        best = int(np.argmax(risk <= risk.min() + TIE * np.abs(costs).max()))
+        regret = costs - costs.min(axis=1, keepdims=True)
+        risk, excess = (shares @ (table[:, :1] * (1 - rates) + table[:, 1:] * rates) for table in (costs, regret))
+        rate = rates[:, excess.argmin()]
+        paid = np.column_stack([rate < 1, rate > 0]) & (regret > 0)  # only these costs may set the tolerance
+        tolerance = shares @ (paid * (TIE * regret + ROUNDING * np.abs(costs))).sum(axis=1)
+        best = int(np.argmax(excess <= excess.min() + tolerance))
         curves = (self.threshold, self.false_alarm_rate, self.hit_rate, risk)
         return OperatingPoint(*(float(values[best]) for values in curves))
 

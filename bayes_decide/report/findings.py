@@ -55,4 +55,5 @@ class Findings:
     def focus(self) -> Label:
         """The state that curves are drawn for, and always named: the one where the action matters most."""
         costs = self.trials.scores.costs(self.loss).mean(axis=(0, 1))
+        costs = costs[:, costs.argmin(axis=1)]  # an action that suits no state has no say
         return self.trials.states[int(np.lexsort((self.trials.state_weight, -np.ptp(costs, axis=1)))[0])]
