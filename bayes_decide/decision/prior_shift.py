@@ -1,8 +1,9 @@
 """The class prior of a new population, from its unlabeled rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+import pandas as pd
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, sampled_class_prior
@@ -40,7 +41,7 @@ def estimate_class_prior(
         Every share must be above zero.
     states : iterable, optional
         The states, in the order of an unlabeled array's columns. With one number a row they are needed only if
-        `assumed_prior` is neither a dict nor a ClassPrior.
+        `assumed_prior` does not name them, and they are not 0 and 1, or booleans.
     positive : label, optional
         The state that one number a row is the probability of. Not needed for 0/1 or booleans.
 
@@ -72,6 +73,8 @@ def estimate_class_prior(
     {'mean': 0.2, 'lower': 0.1, 'upper': 0.3}
     """
     known = _states_named_by(assumed_prior) if states is None else as_labels(states, "state")
+    if not known and positive in (None, 0, 1):  # nothing names the states, in case there is one number a row
+        known = (False, True) if isinstance(positive, bool | np.bool_) else (0, 1)
     table = read_probability(probability, states, positive, known)
     values = table.mean
     assumed = read_class_prior(assumed_prior, table.states)
@@ -79,9 +82,9 @@ def estimate_class_prior(
 
 
 def _states_named_by(class_prior: ClassPriorLike) -> Labels:
-    """The states of a ClassPrior or a dict; none for the other forms."""
-    if isinstance(class_prior, dict):
-        return tuple(class_prior)
+    """The states of a ClassPrior, a mapping or a Series; none for the other forms."""
+    if isinstance(class_prior, Mapping | pd.Series):
+        return as_labels(class_prior.keys(), "state")
     return getattr(class_prior, "states", None) or ()
 
 

@@ -7,10 +7,10 @@ from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.labels import position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.options import check_count, check_fraction
+from bayes_decide.core.options import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Codes, Label, Vector
-from bayes_decide.evaluation.calibrators import calibrate
+from bayes_decide.evaluation.calibrators import METHODS, calibrate
 from bayes_decide.evaluation.mix import as_population
 from bayes_decide.evaluation.tally import row_losses
 
@@ -93,6 +93,7 @@ def calibration(
     """
     check_trials(trials)
     check_count("bins", bins)
+    check_choice("method", method, METHODS)
     check_fraction("interval", interval)
     trials = as_population(trials, class_prior)
     probability, weight, rows = trials.scores.probability(), trials.row_weight, np.arange(len(trials))

@@ -7,14 +7,18 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
-from bayes_decide.core.bayes import log
+from bayes_decide.core.bayes import ROUNDING, TIE, log
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import label_array, positive_position
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.options import check_count
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import Label, Table, Vector
 from bayes_decide.decision.problem import Problem
 from bayes_decide.evaluation.roc import Roc, roc
+
+_NEAR_TIE = 1e-6
+"""Log odds this close to a change of action may be a tie that rounding has moved."""
 
 
 def risk_curve(
@@ -31,7 +35,8 @@ def risk_curve(
     loss : Loss
         The cost of each action in each state. Raw scores need two actions, and the same costs in every row.
     positive : label, optional
-        The state whose class prior varies. It may be left out only if the states are 0 and 1, or booleans.
+        The state whose class prior varies. It may be left out for states that are 0 and 1 or booleans, and for
+        raw scores.
     class_priors : array-like of float, optional
         The probabilities of that state to evaluate, from 0 to 1. The default is 0, 0.01, ..., 1.
 
@@ -60,7 +65,8 @@ def risk_curve(
     >>> curve.baseline.values.round(3).tolist()
     [0.05, 0.5, 0.05]
     """
-    problem, place = Problem.of(trials, loss, "A risk curve"), positive_position(trials.states, positive)
+    problem = Problem.of(trials, loss, "A risk curve")
+    place = positive_position(trials.states, trials.scores.favors if positive is None else positive)
     grid = _grid(class_priors, "class_priors", np.linspace(0, 1, 101))
     others = np.where(np.arange(problem.states) == place, 0, np.maximum(trials.class_prior.overall, 1e-300))
     others /= others.sum()
@@ -69,9 +75,10 @@ def risk_curve(
     state_risk = sweep.state_risk[np.searchsorted(sweep.breakpoints, logit(grid))]
     actions = np.arange(len(loss.actions))
     constant = np.array([problem.state_risk_of(np.full(len(trials), action)) for action in actions])
-    # At 0 and 1 the log odds are infinite, beyond the sweep's breakpoints, so the rule is worked out directly.
-    for end in np.flatnonzero((grid == 0) | (grid == 1)):
-        state_risk[end] = problem.state_risk(log(mixes[end]))
+    # The sweep says nothing of infinite log odds, nor of which action takes a tie, so those are worked out directly.
+    below, above = (np.searchsorted(sweep.breakpoints, logit(grid) + step) for step in (-_NEAR_TIE, _NEAR_TIE))
+    for point in np.flatnonzero((grid == 0) | (grid == 1) | (below != above)):
+        state_risk[point] = problem.state_risk(log(mixes[point]))
     candidates = np.vstack([sweep.state_risk, state_risk])
     curves = {
         "least_risk": np.array([(candidates @ class_prior).min() for class_prior in mixes]),
@@ -130,6 +137,7 @@ def cost_curve(trials: Trials, *, positive: Label | None = None, points: int = 1
     >>> curve.baseline.values.tolist()
     [0.0, 0.25, 0.5, 0.25, 0.0]
     """
+    check_count("points", points)
     curve, grid = roc(trials, positive=positive), np.linspace(0, 1, points)
     hull = curve.hull()
     curves = {
@@ -196,12 +204,12 @@ def decision_curve(
     trials.scores.check_calibrated()
     grid = _grid(thresholds, "thresholds", np.linspace(0.01, 0.99, 99))
     if grid.max() == 1:
-        raise ValueError("thresholds must be below 1, where the odds are infinite.")
+        raise ValueError("thresholds must be below 1, where a false alarm costs infinitely many hits. Stop at 0.99.")
     mix = read_class_prior("empirical" if class_prior is None else class_prior, trials.states, trials.state_weight)
     moved = trials if class_prior is None else replace(trials, scores=trials.scores.under(mix))
     curve = roc(moved, positive=positive)
     share, odds = mix[curve.positive], grid / (1 - grid)
-    false_alarms, hits = _rates_above(curve, logit(grid) - 1e-12)  # so that a row at the threshold is acted on
+    false_alarms, hits = _rates_above(curve, logit(grid) - TIE, or_at=True)
     curves = {"net_benefit": share * hits - (1 - share) * false_alarms * odds, "act_on_all": share - (1 - share) * odds}
     return _along("threshold", grid, curves, "decision", curve.positive)
 
@@ -224,7 +232,8 @@ def reject_curve(trials: Trials) -> xr.Dataset:
 
     Notes
     -----
-    Rows with the same probabilities are rejected together. Of states that are equally probable, the first is taken.
+    Rows that are equally sure, apart from rounding, are rejected together. Of states that are equally probable, the
+    first is taken. Rows within 1e-12 of certainty are still told apart, though their `threshold` may round to 1.
 
     References
     ----------
@@ -240,29 +249,33 @@ def reject_curve(trials: Trials) -> xr.Dataset:
     ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
     """
     check_trials(trials)
-    log_probability = trials.scores.log_probability()
-    # The sum of the other probabilities still ranks very sure rows, where 1 - max would round to zero.
-    doubt = np.exp(np.sort(log_probability, axis=1)[:, :-1]).sum(axis=1)
     counted = trials.row_weight > 0
-    levels, level = np.unique(doubt[counted], return_inverse=True)
-    weight, wrong = trials.row_weight[counted], (log_probability.argmax(axis=1) != trials.codes)[counted]
+    probability, weight = trials.scores.probability()[counted], trials.row_weight[counted]
+    ordered = np.sort(probability, axis=1)
+    # The sum of the other probabilities still ranks very sure rows, where 1 - max would round to zero.
+    doubts, level = np.unique(ordered[:, :-1].sum(axis=1), return_inverse=True)
+    # 1 - 0.8 is not quite 0.2, and is off by the rounding of a number near 1.
+    distinct = np.diff(doubts) > TIE * doubts[1:] + ROUNDING * (doubts[1:] > TIE)
+    level = np.append(0, distinct.cumsum())[level]
+    threshold = np.ones(level.max() + 1)
+    np.minimum.at(threshold, level, ordered[:, -1])
     accepted = np.bincount(level, weight).cumsum()[::-1]
-    errors = np.bincount(level, weight * wrong).cumsum()[::-1]
-    curves = {"error_rate": errors / accepted, "threshold": 1 - levels[::-1]}
+    errors = np.bincount(level, weight * (probability.argmax(axis=1) != trials.codes[counted])).cumsum()[::-1]
+    curves = {"error_rate": errors / accepted, "threshold": threshold[::-1]}
     return _along("reject_rate", 1 - accepted / accepted[0], curves, "reject", None)
 
 
-def _rates_above(curve: Roc, cuts: Vector) -> Table:
-    """The false alarm rates and the hit rates when rows that score strictly above each cut are flagged."""
-    point = np.searchsorted(-curve.threshold[1:], -cuts)
+def _rates_above(curve: Roc, cuts: Vector, *, or_at: bool = False) -> Table:
+    """The false alarm rates and the hit rates when rows that score above each cut, `or_at` it, are flagged."""
+    point = np.searchsorted(-curve.threshold[1:], -cuts, side="right" if or_at else "left")
     return np.array([curve.false_alarm_rate[point], curve.hit_rate[point]])
 
 
 def _grid(given: ArrayLike | None, name: str, default: Vector) -> Vector:
     """The probabilities to evaluate a curve at, checked."""
     grid = default if given is None else np.atleast_1d(np.asarray(given, dtype=np.float64))
-    if grid.ndim != 1 or not ((grid >= 0) & (grid <= 1)).all():
-        raise ValueError(f"{name} must be a list of probabilities from 0 to 1.")
+    if grid.ndim != 1 or not grid.size or not ((grid >= 0) & (grid <= 1)).all():
+        raise ValueError(f"{name} must be a list of probabilities from 0 to 1, with at least one in it.")
     return grid
 
 
