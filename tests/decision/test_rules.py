@@ -170,3 +170,9 @@ def test_the_guaranteed_threshold_is_the_lowest_that_the_order_statistic_allows(
     rank = int(bd.neyman_pearson(trials, false_alarm_rate=0.05, confidence=0.95).threshold) + 1
     sure = [stats.beta(negatives - order + 1, order).cdf(0.05) for order in (rank, rank - 1)]
     assert sure[0] >= 0.95 > sure[1]
+
+
+@pytest.mark.parametrize("positive", [None, 1, True])
+def test_zero_and_one_need_no_naming_to_estimate_a_class_prior(positive):
+    found = bd.estimate_class_prior([0.9, 0.9, 0.1], assumed_prior="uniform", positive=positive)
+    assert found[1] == pytest.approx(bd.estimate_class_prior([0.9, 0.9, 0.1], assumed_prior={0: 0.5, 1: 0.5})[1])

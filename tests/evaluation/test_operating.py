@@ -69,3 +69,43 @@ def test_the_reject_curve_passes_through_chows_rule():
     assert curve.error_rate.sel(reject_rate=1 - chow.coverage, method="nearest") == pytest.approx(
         chow.accepted_error_rate.item()
     )
+
+
+def test_a_row_at_the_threshold_is_acted_on_even_at_zero():
+    p, truth = np.array([0, 0, 0.1, 0.2, 0.2, 0.3, 0.3, 1]), np.arange(8) % 2
+    thresholds = [0, 1e-300, 0.1, 0.2, 0.3, 1 - 1e-15]
+    by_hand = [((p >= t) * np.where(truth, 1, -t / (1 - t))).mean() for t in thresholds]
+    curve = bd.decision_curve(bd.Trials.from_proba(p, truth), thresholds=thresholds)
+    np.testing.assert_allclose(curve.net_benefit, by_hand)
+    assert curve.net_benefit[0] == curve.act_on_all[0] == 0.5
+
+
+def test_options_are_checked():
+    with pytest.raises(ValueError, match="at least one"):
+        bd.decision_curve(TRIALS, thresholds=[])
+    with pytest.raises(ValueError, match="below 1"):
+        bd.decision_curve(TRIALS, thresholds=[1])
+    with pytest.raises(ValueError, match="points"):
+        bd.cost_curve(TRIALS, points=0)
+    with pytest.raises(ValueError, match="method"):
+        bd.calibration(TRIALS, method="junk")
+
+
+def test_equally_sure_rows_are_rejected_together():
+    p = [0.2, 0.8, 0.3, 0.7, 0.1, 0.9, 1e-6, 0.999999]
+    curve = bd.reject_curve(bd.Trials.from_proba(p, [0, 0, 0, 1, 0, 1, 0, 1]))
+    assert curve.threshold.values.tolist() == [0.7, 0.8, 0.9, 0.999999]
+    np.testing.assert_allclose(curve.error_rate, [1 / 8, 1 / 6, 0, 0])
+
+
+def test_the_risk_curve_breaks_ties_as_risk_does():
+    trials = bd.Trials.from_proba([0.25, 0.25, 0.25, 0.1, 0.5, 0.75], [0, 0, 1, 0, 1, 1], class_prior="uniform")
+    shares = [0.1, 0.25, 0.5, 0.75]
+    literal = [bd.risk(trials, LOSS, class_prior={0: 1 - share, 1: share}).risk for share in shares]
+    np.testing.assert_allclose(bd.risk_curve(trials, LOSS, class_priors=shares).risk, literal)
+
+
+def test_raw_scores_name_the_positive_state_of_a_risk_curve():
+    trials = bd.Trials.from_score([-2, -1, 1, 2], ["well", "ill", "well", "ill"], positive="ill")
+    loss = bd.Loss.binary(positive="ill", negative="well", miss=3)
+    xr.testing.assert_identical(bd.risk_curve(trials, loss), bd.risk_curve(trials, loss, positive="ill"))
