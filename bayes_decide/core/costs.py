@@ -1,5 +1,7 @@
 """One cell of a loss: a number, the name of a column, or an array over rows or scenarios."""
 
+import functools
+import math
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -36,6 +38,8 @@ def read_cell(value: object, place: str) -> Cell:
         return value
     if isinstance(value, str):
         return str(value)  # a NumPy string becomes a plain one
+    if isinstance(value, int | float) and math.isfinite(value):
+        return _plain(float(value))
     if isinstance(value, xr.DataArray) and "scenario" in value.dims:
         if not set(value.dims) <= {"scenario", "obs"}:
             raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")
@@ -50,6 +54,12 @@ def read_cell(value: object, place: str) -> Cell:
     if values.ndim > 1:
         raise ValueError(f"{place} has shape {values.shape}. Give a number, a column's name or one cost a row.")
     return Amount(values.reshape(1, -1), values.ndim == 1, index_of(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain(cost: float) -> Amount:
+    """Cached, as a loss over a thousand states has a million cells and few different costs."""
+    return Amount(_finite(cost + 0.0, "A cost").reshape(1, 1), False, None)
 
 
 def cell_costs(cell: Cell, place: str, index: pd.Index, data: pd.DataFrame | None) -> Floats:

@@ -44,13 +44,16 @@ def _retied(left_out: Vector, fitted: Vector, is_positive: Mask, unit: Codes) ->
     rows = np.flatnonzero(np.isfinite(left_out) & np.isfinite(fitted))
     rows = rows[np.argsort(left_out[rows], kind="stable")]
     runs, tied = _Runs(np.round(left_out[rows], _DIGITS), is_positive[rows]), left_out.copy()
-    ranges, owed = _alike_in_fit(runs, np.round(fitted[rows], _DIGITS), unit[rows])
-    for run in filter(None, map(runs.covering, *ranges)):
-        if (gain := runs.gain(run)) <= 2 * owed:  # it ends no further from what is owed than it began
+    sets = _alike_in_fit(runs, np.round(fitted[rows], _DIGITS), unit[rows])
+    owed = sets.owed.sum()
+    for low, high, own in sets.query("high > low and own >= 0.25")[["low", "high", "own"]].to_numpy():
+        # A set with no other row among it ties just as leave-pair-out has it. Others must bring the AUC nearer to that.
+        if (run := runs.covering(low, high)) and ((gain := runs.gain(run)) <= 2 * owed or own == 1):
             runs.merge(run)
             owed -= gain
-    for run in filter(None, map(runs.covering, *_parted_by_a_row(runs))):
-        if runs.gain(run) < 0:
+    one_sided = sets.low[sets.owed.isna() & (sets.high == sets.low) & (sets.rows >= _FEWEST_ALIKE)].to_numpy()
+    for low, high, score in _lifted(runs):
+        if (run := runs.covering(low, high)) and (runs.gain(run) < 0 or score in one_sided):
             runs.merge(run)
     for run in runs.merged():
         tied[rows[run]] = _common_score(left_out[rows[run]], fitted[rows[run]])
@@ -86,33 +89,34 @@ class _Runs:
         return [slice(start, self._stop[start]) for start in np.unique(self._start[widened])]
 
 
-def _alike_in_fit(runs: _Runs, fitted: Vector, unit: Codes) -> tuple[Table, float]:
-    """The lowest and highest score of each set of rows that tie in the whole fit, and what their ties would gain.
+def _alike_in_fit(runs: _Runs, fitted: Vector, unit: Codes) -> pd.DataFrame:
+    """The sets of rows that tie in the whole fit, those with the fewest other rows among them first.
 
-    The sets that have the fewest other rows among them come first.
+    Each has its `low` and `high` score, its `own` share of the rows between these, and the gain that its ties are
+    `owed`, which is NaN if it has rows of one side only.
     """
     rows = pd.DataFrame({"fitted": fitted, "score": runs.score, "positive": runs.is_positive, "unit": unit})
-    sets = rows.groupby("fitted").score.agg(["min", "max", "size"])
-    rows["behind"] = (rows.fitted.map(sets["size"]) + 1) / 2 - rows.groupby("fitted").score.rank()
+    sets = rows.groupby("fitted").score.agg(low="min", high="max", rows="size")
+    rows["behind"] = (rows.fitted.map(sets.rows) + 1) / 2 - rows.groupby("fitted").score.rank()
     positives, negatives = (rows[rows.positive == side].groupby("fitted") for side in (True, False))
     # One cell's rows part by about this much. If they part by more, they are several cells that tie by chance.
     one_cell = 1 / positives.unit.nunique() + 1 / negatives.unit.nunique()
     same_cell = (one_cell / (negatives.score.mean() - positives.score.mean()).abs()).clip(upper=1)
-    among = np.searchsorted(runs.score, sets["max"], side="right") - np.searchsorted(runs.score, sets["min"])
-    sets = sets.assign(own=sets["size"] / among).query("max > min and own >= 0.25")
-    ranges = sets.sort_values(["own", "size"], ascending=False)[["min", "max"]].to_numpy().T
-    return ranges, max(float((positives.behind.sum() * same_cell).sum()), 0)
+    among = np.searchsorted(runs.score, sets.high, side="right") - np.searchsorted(runs.score, sets.low)
+    sets = sets.assign(own=sets.rows / among, owed=positives.behind.sum() * same_cell)
+    return sets.sort_values(["own", "rows"], ascending=False)
 
 
-def _parted_by_a_row(runs: _Runs) -> Table:
-    """Around each score that many rows of one side share, the range that one row's label could move it over.
+def _lifted(runs: _Runs) -> Table:
+    """The ends and middle of a narrow range around each score that many rows of one side share.
 
     A state with one row fewer has a smaller denominator, which lifts its rows over others with the same neighbors, or
     with a category to themselves. These rows need not tie in the whole fit.
     """
     values, code, counts = np.unique(runs.score, return_inverse=True, return_counts=True)
     chosen = (np.bincount(code, runs.is_positive) % counts == 0) & (counts >= _FEWEST_ALIKE)
-    return values[chosen] + np.outer([-2, 2], 1 / counts[chosen])
+    reach = 3 * (1 / np.maximum(np.bincount(runs.is_positive, minlength=2), 1)).sum()
+    return values[chosen, None] + np.array([-reach, reach, 0])
 
 
 def _common_score(score: Vector, fitted: Vector) -> float:

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import bayes_action, least
+from bayes_decide.core.bayes import bayes_action, common_level, least
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, draw_class_priors, read_class_prior
 from bayes_decide.core.labels import encode, label_array
 from bayes_decide.core.loss import Loss, check_loss
@@ -231,7 +231,8 @@ def _baseline(observed: Tally, mix: ClassPrior | None, states: Labels, allowed: 
     """The best constant action, among those `allowed` if any is."""
     shares = observed.shares[0] if mix is None else mix.overall
     check_present(states, shares, observed.total[0] > 0)
-    constant = shares @ observed.per_state_row().constant[0]
+    costs = observed.per_state_row().constant[0]
+    constant = shares @ (costs - common_level(costs[shares > 0]))
     return int(least(np.where(allowed | ~allowed.any(), constant, np.inf)))
 
 

@@ -130,7 +130,8 @@ class Encoder:
         """Refer to a user's function or distribution by its position in `code`. Any other value is refused."""
         if not (callable(value) or hasattr(value, "owner") or hasattr(value, "logpdf") or hasattr(value, "logpmf")):
             raise TypeError(
-                f"A {type(value).__name__} cannot be saved. Use text, numbers or dates as labels and options."
+                f"A value of type {type(value).__name__} cannot be saved. Use text, numbers or dates as labels and "
+                "options. A family of your own needs its records in storage/format_1.py."
             )
         if not any(value is known for known in self.code):
             self.code.append(value)

@@ -179,3 +179,9 @@ def test_a_rule_on_raw_scores_does_not_ignore_a_class_prior(rng):
         bd.decide([-3.0, 3.0], MISS, rule=rule, assumed_prior="uniform", class_prior=RARE)
     with pytest.warns(bd.Notice, match="assumed_prior= has no effect"):
         assert bd.decide([-3.0, 3.0], MISS, rule=rule, assumed_prior=RARE).decision.values.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("positive", [None, 1, True])
+def test_zero_and_one_need_no_naming_to_estimate_a_class_prior(positive):
+    found = bd.estimate_class_prior([0.9, 0.9, 0.1], assumed_prior="uniform", positive=positive)
+    assert found[1] == pytest.approx(bd.estimate_class_prior([0.9, 0.9, 0.1], assumed_prior={0: 0.5, 1: 0.5})[1])

@@ -19,9 +19,12 @@ _POWERS = np.linspace(0, 2, 41).tolist()
 
 
 class MonotoneMap(ABC):
-    domain: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     parameters: ClassVar[int] = 0
     """How many were fitted to the rows."""
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return -np.inf, np.inf
 
     @property
     def rising(self) -> bool:
@@ -39,7 +42,9 @@ class MonotoneMap(ABC):
 
 @dataclass(frozen=True)
 class Log(MonotoneMap):
-    domain = (0.0, np.inf)
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0.0, np.inf
 
     def forward(self, x: Vector) -> Vector:
         return np.log(x)
@@ -53,7 +58,9 @@ class Log(MonotoneMap):
 
 @dataclass(frozen=True)
 class Logit(MonotoneMap):
-    domain = (0.0, 1.0)
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0.0, 1.0
 
     def forward(self, x: Vector) -> Vector:
         return np.asarray(special.logit(x))
@@ -114,6 +121,19 @@ class UserMap(MonotoneMap):
     low: float
     high: float
     """Two points in its domain: the means of the training values below and above their mean, which give no row away."""
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """Where the function is finite, by bisection. The ends are drawn in a little, so that a slope can be found."""
+        inside, width = np.array([self.low, self.high]), self.high - self.low
+        outside = inside + np.array([-1e12, 1e12]) * width
+        unbounded = np.isfinite(self.forward(outside))
+        for _ in range(100):
+            middle = (inside + outside) / 2
+            finite = np.isfinite(self.forward(middle))
+            inside, outside = np.where(finite, middle, inside), np.where(finite, outside, middle)
+        low, high = np.where(unbounded, [-np.inf, np.inf], inside + np.array([1e-7, -1e-7]) * width)
+        return low, high
 
     @property
     def rising(self) -> bool:

@@ -109,7 +109,9 @@ class TransformedDensity(Wrapper, Rescales):
     def outward_limits(self, limits: Table) -> Table:
         ends = self.outward(np.where(np.isfinite(limits), limits, np.nan))
         ends = np.where(self.rising, ends, ends[::-1])
-        domains = np.array([(column_map or MonotoneMap).domain for column_map in self.mapping.maps]).T
+        domains = np.array(
+            [column_map.domain if column_map else (-np.inf, np.inf) for column_map in self.mapping.maps]
+        ).T
         return np.where(np.isnan(ends), domains, ends)
 
     def with_densities(self, densities: Sequence[Density]) -> Self:

@@ -4,6 +4,8 @@ import functools
 import operator
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.families.abilities import (
@@ -26,11 +28,21 @@ def evaluate(density: Density, x: Table, states: int, then: Callable[[Table], Ta
 
     def work(rows: slice) -> Table:
         table = density.log_likelihood(x[rows])
+        _check(table, (len(x[rows]), states), density)
         return table if then is None else then(table)
 
     size = block_rows(density)
     is_large_job = len(x) >= LARGE_JOB and size >= Density.block_rows
     return fill_rows(work, (len(x), states), max(size, LARGE_BLOCK) if is_large_job else size)
+
+
+def _check(table: Table, shape: tuple[int, int], density: Density) -> None:
+    """A wrong shape could be broadcast, and a NaN passed on, in silence."""
+    name = f"{type(density).__name__}.log_likelihood"
+    if np.shape(table) != shape:
+        raise ValueError(f"{name} gave the shape {np.shape(table)}. It must be (rows, states), here {shape}.")
+    if np.isnan(np.min(table, initial=0)):
+        raise ValueError(f"{name} gave NaN. It must integrate out gaps, and give -inf for an impossible row.")
 
 
 def block_rows(density: Density) -> int:

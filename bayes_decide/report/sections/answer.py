@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import TIE, bayes_action
+from bayes_decide.core.bayes import ROUNDING, bayes_action
 from bayes_decide.core.loss import cost_matrix, varies_by_row
 from bayes_decide.core.types import Vector
 from bayes_decide.decision.regions import find_regions
@@ -103,7 +103,7 @@ weighted by {{ risk.states_weighted_by }}.</p>
     def verdict(self) -> str:
         """Against the best constant action: "better", "unclear" or "no better"."""
         result = self.findings.risk
-        if result.saving <= TIE * abs(result.baseline):
+        if result.saving <= 16 * ROUNDING * abs(result.baseline):
             return "no better"
         return "better" if result.saving_lower > 0 else "unclear"
 

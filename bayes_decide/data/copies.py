@@ -1,0 +1,100 @@
+"""Rows that are copies of one another, as after a join or oversampling, told apart from rows that are equal by chance.
+
+A copy is no new evidence. Left in while its twin is left out, it gives the answer away.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayes_decide.core.notices import notify
+from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.data.training import Training
+
+_TRIAL_ROWS = 20_000
+_UNLIKELY = 0.05
+"""A row is not expected to recur if chance would give it fewer twins than this."""
+_FEWEST_SETS, _LEAST_SHARE = 5, 0.02
+
+
+def with_copies_grouped(rows: Training, outcome: Vector | None = None) -> Training:
+    """Unless the rows have groups, make one of each set of copies, and say so. `outcome` is a regression's target."""
+    if rows.groups is not None:
+        return rows
+    groups = copy_groups(rows.x if outcome is None else np.column_stack([rows.x, outcome]), rows.state)
+    if groups is None:
+        return rows
+    notify(
+        f"{len(groups) - groups.max() - 1} of the {len(groups)} rows are exact copies of others, far more than chance "
+        "would give. Copies are left out and resampled together, but the fit counts each as evidence, so its posterior "
+        "is too narrow. Drop them; or if they are separate cases, pass groups=range(len(X))."
+    )
+    return replace(rows, groups=groups)
+
+
+def only_copies(rows: Training) -> bool:
+    """Whether the groups, if any, hold nothing but equal rows."""
+    if rows.groups is None:
+        return True
+    first = np.unique(rows.groups, return_index=True)[1]
+    return np.array_equal(rows.x, rows.x[first][rows.groups], equal_nan=True)
+
+
+def copy_groups(x: Table, state: Codes) -> Codes | None:
+    """A group for each row, shared by its copies; None if too few rows are copies to matter."""
+    if len(x) > _TRIAL_ROWS:  # most tables have none, and a sample shows that cheaply
+        tried = np.random.default_rng(0).choice(len(x), _TRIAL_ROWS, replace=False)
+        if _copies(x[tried], state[tried]) is None:
+            return None
+    groups = _copies(x, state)
+    return None if groups is None or groups.max() + 1 > (1 - _LEAST_SHARE) * len(x) else groups
+
+
+def _copies(x: Table, state: Codes) -> Codes | None:
+    cells = _cell_hashes(x)
+    pattern, distinct = pd.factorize(cells.sum(axis=1))
+    if len(x) - len(distinct) < _FEWEST_SETS:
+        return None
+    _, first, counts = np.unique(pattern, return_index=True, return_counts=True)
+    twins = _expected_twins(x[first], cells[first])
+    unlikely: Mask = twins < _UNLIKELY
+    agreed = np.bincount(pattern, state != state[first][pattern]) == 0
+    repeated, copied = unlikely & (counts > 1), unlikely & (counts > 1) & agreed
+    if copied.sum() < max(_FEWEST_SETS, 3 * twins[unlikely].sum(), 0.8 * repeated.sum()):
+        return None
+    groups: Codes = pd.factorize(np.where(copied[pattern], first[pattern], np.arange(len(x))))[0]
+    return groups
+
+
+def _cell_hashes(x: Table) -> NDArray[np.uint64]:
+    """Their sum along a row stands for the row, and with one taken away, for the row without that cell."""
+    multipliers = pd.util.hash_array(np.arange(1, x.shape[1] + 1)) | np.uint64(1)
+    hashes: NDArray[np.uint64] = pd.util.hash_array(np.where(np.isnan(x), np.nan, x + 0.0).ravel()).reshape(x.shape)
+    return hashes * multipliers
+
+
+def _expected_twins(x: Table, cells: NDArray[np.uint64]) -> Vector:
+    """For each of some distinct rows, how many others would equal it by chance.
+
+    Independent columns give one estimate. Columns that go together make more twins, and also more rows that differ in
+    one cell alone, which give another.
+    """
+    whole = cells.sum(axis=1)
+    if_independent, from_neighbors = np.full(len(x), float(len(x))), np.zeros(len(x))
+    for values, hashes in zip(x.T, cells.T, strict=True):
+        chance, rest = _chance_of_value(values), pd.factorize(whole - hashes)[0]
+        if_independent *= chance
+        from_neighbors = np.maximum(from_neighbors, (np.bincount(rest)[rest] - 1) * chance)
+    return np.maximum(if_independent, from_neighbors)
+
+
+def _chance_of_value(column: Vector) -> Vector:
+    """The chance that another row has each row's value. For a lone value, that depends on how finely it is recorded."""
+    values, level, counts = np.unique(column, return_inverse=True, return_counts=True)
+    steps = np.nan_to_num(np.diff(values), nan=np.inf)
+    nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+    lone = np.divide(nearest.min(), nearest, out=np.ones(len(values)), where=np.isfinite(nearest))
+    chance: Vector = np.where(counts > 1, counts, lone)[level] / len(column)
+    return chance
