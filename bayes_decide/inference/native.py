@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
+import pytensor
 from pytensor.compile import Function
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayes_decide.core.types import Array, Table
 from bayes_decide.inference.builder import ModelError
@@ -20,6 +20,12 @@ from bayes_decide.inference.graphs import pytensor_lock
 
 if TYPE_CHECKING:
     from numba.core.typing import Signature
+
+KNOWN_RELEASES = ("3.4.1",)
+"""PyTensor's cache and its Numba functions are not public, so with any other release nothing is wrapped."""
+
+type Loop = Callable[..., bool]
+"""Fills a table by (draw, obs) from a function's inputs. It gives False if a draw has another number of rows."""
 
 _EACH_DRAW = """
 def wrapper(table, {varying}, {fixed}):
@@ -33,6 +39,10 @@ def wrapper(table, {varying}, {fixed}):
 """
 
 
+def can_wrap() -> bool:
+    return pytensor.__version__ in KNOWN_RELEASES
+
+
 def wrap(
     function: Function,
     source: str,
@@ -40,7 +50,9 @@ def wrap(
     signature: "Signature | tuple[numba.types.Type, ...]",
     **names: object,
 ) -> Any:
-    """Compile the `wrapper` that `source` defines, in which `inner` is the PyTensor function."""
+    """Compile the `wrapper` that `source` defines, in which `inner` is the PyTensor function. Ask `can_wrap` first."""
+    from pytensor.link.numba.cache import compile_numba_function_src
+
     graph_key = _graph_key(function)
     key = graph_key and hashlib.sha256(f"{graph_key} {signature} {source}".encode()).hexdigest()
     scope = {"__name__": __name__, "inner": function.vm.jit_fn, "np": np, **names}
@@ -52,29 +64,17 @@ def wrap(
 
 
 def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Array], Sequence[Array]], Table]:
-    """A function of one draw's parameters and then the rows, as a function of many draws that frees the GIL.
+    """A function of one draw's parameters and then the rows, as a function of many draws, for any thread.
 
     It takes the parameters by (draw, ...) and the other inputs, whose first axis is obs, and gives (draw, obs).
     """
-    inputs = function.maker.fgraph.inputs
-    names = [f"input{place}" for place in range(len(inputs))]
-    source = _EACH_DRAW.format(
-        varying=", ".join(names[:parameters]),
-        at_draw=", ".join(f"np.asarray({name}[draw])" for name in names[:parameters]),
-        fixed=", ".join(names[parameters:]),
-    )
-    types = [_array_type(variable.dtype, variable.ndim + (place < parameters)) for place, variable in enumerate(inputs)]
-    loop = wrap(function, source, numba.njit, (_array_type("float64", 2), *types))
-    shared = [variable.get_value() for variable in function.get_shared()]
-    # A graph with no key may hold an operation written in Python, which need not be safe on two threads.
-    lock = pytensor_lock if _graph_key(function) is None else contextlib.nullcontext()
+    loop = (_native_loop if can_wrap() else _python_loop)(function, parameters)
+    dtypes = [variable.dtype for variable in function.maker.fgraph.inputs]
 
     def evaluate(draws: Sequence[Array], rows: Sequence[Array]) -> Table:
         table = np.empty((len(draws[0]), len(rows[0])))
-        pairs = zip((*draws, *rows, *shared), inputs, strict=True)
-        with lock:
-            filled = loop(table, *(np.require(value, variable.dtype, ("C", "W", "A")) for value, variable in pairs))
-        if not filled:
+        pairs = zip((*draws, *rows), dtypes, strict=False)  # the last inputs are the shared variables
+        if not loop(table, *(_plain(value, dtype) for value, dtype in pairs)):
             raise ModelError(
                 "The model does not give one log density a row for these rows. Select values with pt.where, "
                 "not with a mask, which drops rows."
@@ -84,8 +84,52 @@ def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Arr
     return evaluate
 
 
+def _python_loop(function: Function, parameters: int) -> Loop:
+    """By PyTensor's public call, which one thread may use at a time."""
+
+    def loop(table: Table, *inputs: Array) -> bool:
+        with pytensor_lock:
+            for draw in range(len(table)):
+                row = function(*(values[draw, ...] for values in inputs[:parameters]), *inputs[parameters:])
+                if len(row) != table.shape[1]:
+                    return False
+                table[draw] = row
+        return True
+
+    return loop
+
+
+def _native_loop(function: Function, parameters: int) -> Loop:
+    """In machine code that frees the GIL."""
+    inputs = function.maker.fgraph.inputs
+    names = [f"input{place}" for place in range(len(inputs))]
+    source = _EACH_DRAW.format(
+        varying=", ".join(names[:parameters]),
+        at_draw=", ".join(f"np.asarray({name}[draw])" for name in names[:parameters]),
+        fixed=", ".join(names[parameters:]),
+    )
+    types = [_array_type(variable.dtype, variable.ndim + (place < parameters)) for place, variable in enumerate(inputs)]
+    compiled = wrap(function, source, numba.njit, (_array_type("float64", 2), *types))
+    shared = [_plain(variable.get_value(), variable.dtype) for variable in function.get_shared()]
+    # A graph with no key may hold an operation written in Python, which need not be safe on two threads.
+    lock = pytensor_lock if _graph_key(function) is None else contextlib.nullcontext()
+
+    def loop(table: Table, *values: Array) -> bool:
+        with lock:
+            return bool(compiled(table, *values, *shared))
+
+    return loop
+
+
+def _plain(values: Array, dtype: str) -> Array:
+    """In the one layout that the loop is compiled for."""
+    return np.require(values, dtype, ("C", "W", "A"))
+
+
 def _graph_key(function: Function) -> str | None:
     """The function's key in PyTensor's disk cache; None if it cannot be cached."""
+    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+
     key: str | None = CACHED_SRC_FUNCTIONS.get(function.vm.jit_fn.py_func)
     return key
 

@@ -17,7 +17,7 @@ from nutpie import compile_pymc
 from pymc.initial_point import make_initial_point_fn
 from pytensor.compile import Function, SharedVariable
 
-from bayes_decide.inference.native import wrap
+from bayes_decide.inference.native import can_wrap, wrap
 
 if TYPE_CHECKING:
     from numba.core.typing import Signature
@@ -60,7 +60,7 @@ def wrapper(size, stored_size, position, stored, user_data):
 
 def compile_sampler(model: pm.Model, names: list[str]) -> "compile_pymc.CompiledPyMCModel":
     """As `nutpie.compile_pymc_model(model, var_names=names)`, but the draws' dimensions are not labeled."""
-    if nutpie.__version__ not in KNOWN_RELEASES:
+    if nutpie.__version__ not in KNOWN_RELEASES or not can_wrap():
         return nutpie.compile_pymc_model(model, var_names=names)
     start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs), return_transformed=True)
     size, stored_size, log_density, expand, flat_start, layout, transformed = compile_pymc._make_functions(

@@ -18,7 +18,7 @@ from samples import QUICK
 from scipy import stats
 
 import bayes_decide as bd
-from bayes_decide.inference import sampler
+from bayes_decide.inference import native, sampler
 from bayes_decide.inference.native import for_each_draw
 
 pytestmark = pytest.mark.nuts
@@ -62,7 +62,10 @@ def test_entry_points_answer_as_nutpies_own_do(monkeypatch):
     assert draws["posterior"]["spread"].max() < 2.5
 
 
-def test_a_loop_over_draws_serves_scalars_shared_values_and_python_operations():
+@pytest.mark.parametrize("releases", [native.KNOWN_RELEASES, ()], ids=["known", "unknown"])
+def test_a_loop_over_draws_serves_scalars_shared_values_and_python_operations(releases, monkeypatch):
+    monkeypatch.setattr(native, "KNOWN_RELEASES", releases)
+
     @wrap_py([pt.dvector], [pt.dvector])
     def log_cdf(z):
         return stats.norm.logcdf(z)
@@ -96,6 +99,20 @@ def test_the_disk_cache_serves_a_later_process_but_never_a_changed_model():
 
 def density_of(function, x):
     return bd.DensityEstimator(bd.PyMCModel(function, **QUICK | {"draws": 100}), random_state=0).fit(x)
+
+
+def test_an_unknown_pytensor_samples_and_scores_through_public_calls(monkeypatch):
+    def unit_spread(x):
+        pm.Normal("rows", pm.Normal("center", 0.25, 3, dims="feature"), 1, observed=x)
+
+    monkeypatch.setattr(native, "KNOWN_RELEASES", ())
+    monkeypatch.delattr(native, "wrap")
+    monkeypatch.delattr(sampler, "wrap")
+    x, new = RNG.normal(2, 1, (20, 2)), np.array([[1.0, 3.0], [2.5, np.nan]])
+    density = bd.DensityEstimator(bd.PyMCModel(unit_spread, **QUICK | {"draws": 2000}), random_state=0).fit(x)
+    variance = 1 / (len(x) + 1 / 9)
+    predictive = stats.norm(variance * (x.sum(axis=0) + 0.25 / 9), np.sqrt(1 + variance))
+    np.testing.assert_allclose(density.score_samples(new), np.nansum(predictive.logpdf(new), axis=1), atol=0.03)
 
 
 @allow_bad_fit
