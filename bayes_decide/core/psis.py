@@ -1,5 +1,6 @@
 """Leave-one-out from posterior draws, by Pareto-smoothed importance sampling."""
 
+import math
 import warnings
 
 import numpy as np
@@ -8,14 +9,25 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Floats, Vector
 
-RELIABLE_K = 0.7
+_FEWEST_DRAWS = 25
+"""The Pareto tail is a fifth of the draws, and cannot be fitted to fewer than five."""
+_HIGHEST_K = 0.7
+"""Above this, no practical number of draws is enough."""
 _CONSTANT = 1e-9
+_WIDEST = 700.0
+"""The log of about the largest ratio that a float holds."""
+
+
+def reliable_k(draws: int) -> float:
+    """The highest Pareto k at which this many draws give a reliable estimate, as in ArviZ."""
+    return min(1 - 1 / math.log10(draws), _HIGHEST_K) if draws > 1 else _HIGHEST_K
 
 
 def leave_out_weights(log_likelihood: Floats, unit: Codes) -> tuple[Floats, Vector]:
     """For each row, the log weights that remove its whole unit from the draws, and their Pareto k.
 
     A unit is what is left out together: a row, or a group. `log_likelihood` and the weights are by (draw, obs).
+    With too few draws to estimate k, it is NaN.
     """
     by_unit = np.zeros((unit.max() + 1, len(log_likelihood)))
     np.add.at(by_unit, unit, log_likelihood.T)
@@ -30,9 +42,14 @@ def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
     """
     from arviz_stats.base import array_stats
 
-    ratios = -np.maximum(log_likelihood, -700.0 + log_likelihood.max(axis=0))
+    top = log_likelihood.max(axis=0)
+    ratios = np.subtract(top, log_likelihood, out=np.zeros(log_likelihood.shape), where=log_likelihood != top)
+    ratios = np.minimum(ratios, _WIDEST)
     weights, pareto_k = ratios - log_sum_exp(ratios, axis=0), np.zeros(ratios.shape[1])
-    for unit in np.flatnonzero(np.ptp(ratios, axis=0) > _CONSTANT):
+    if len(ratios) < _FEWEST_DRAWS:
+        return weights, np.full(ratios.shape[1], np.nan)
+    largest = ratios.max(axis=0)
+    for unit in np.flatnonzero(largest > _CONSTANT):
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             try:
@@ -42,13 +59,30 @@ def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
         pareto_k[unit] = k if np.isfinite(k) else np.inf
         if np.isfinite(smoothed).all():
             weights[:, unit] = smoothed
+    pareto_k[largest == _WIDEST] = np.inf  # the cap has cut off the tail that k would be read from
     return weights, pareto_k
 
 
-def check_pareto_k(pareto_k: Vector | None, remedy: str) -> None:
-    """Give a notice if any row's k is too high. A closed form passes None, as it needs no check."""
-    if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
+def pareto_doubt(pareto_k: Vector | None, draws: int) -> str | None:
+    """For which rows leave-one-out is unreliable, and why; None if for none. A closed form has no `pareto_k`."""
+    if pareto_k is None:
+        return None
+    if np.isnan(pareto_k).any():
+        return f"all {len(pareto_k)} rows (only {draws} draws, and Pareto k needs {_FEWEST_DRAWS})"
+    limit = reliable_k(draws)
+    if not (bad := int((pareto_k > limit).sum())):
+        return None
+    return (
+        f"{bad} of {len(pareto_k)} rows "
+        f"(Pareto k up to {pareto_k.max():.2f}, above {limit:.2g}, the limit for {draws} draws)"
+    )
+
+
+def check_pareto_k(pareto_k: Vector | None, draws: int, remedy: str) -> None:
+    """Give a notice if any row's k is too high for this many draws, or is unknown."""
+    if pareto_k is not None and (doubt := pareto_doubt(pareto_k, draws)):
+        more_would_do = not (pareto_k > _HIGHEST_K).any()
         notify(
-            f"Leave-one-out is unreliable, and probably optimistic, for {bad} of {len(pareto_k)} rows "
-            f"(Pareto k up to {pareto_k.max():.2f}, above {RELIABLE_K}). {remedy}"
+            f"Leave-one-out is unreliable, and probably optimistic, for {doubt}. {remedy}"
+            f"{' Or sample more draws.' if more_would_do else ''}"
         )

@@ -41,7 +41,8 @@ class Trials:
     draw : ndarray or None
         For predictive trials, the posterior draw that made each row, numbered from zero.
     pareto_k : ndarray or None
-        For rows that were left out by importance sampling, each row's diagnostic. Above 0.7 it is unreliable.
+        For rows that were left out by importance sampling, each row's diagnostic. With S draws a row is unreliable
+        above min(1 − 1 / log10 S, 0.7). Under 25 draws give no estimate of it, and it is NaN.
 
     Examples
     --------
@@ -367,5 +368,5 @@ def _left_out(probability: Floats, codes: Codes, groups: Codes | None) -> tuple[
     draws = probability.reshape(-1, *probability.shape[-2:])
     unit = np.arange(len(codes)) if groups is None else groups
     log_weights, pareto_k = leave_out_weights(log(draws[:, np.arange(len(codes)), codes]), unit)
-    check_pareto_k(pareto_k, "Score held-out rows instead.")
+    check_pareto_k(pareto_k, len(draws), "Score held-out rows instead.")
     return np.einsum("dn,dns->ns", np.exp(log_weights), draws), pareto_k

@@ -25,6 +25,8 @@ class LeftOut:
 
     log_likelihood: Table
     pareto_k: Vector | None = None
+    draws: int = 0
+    """The number of draws behind `pareto_k`, which sets how high it may be."""
 
 
 @dataclass(frozen=True)

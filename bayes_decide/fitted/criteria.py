@@ -8,7 +8,7 @@ import xarray as xr
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.psis import RELIABLE_K, check_pareto_k
+from bayes_decide.core.psis import check_pareto_k, pareto_doubt, reliable_k
 from bayes_decide.core.types import Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Maximum
@@ -47,9 +47,10 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
     """The leave-one-out log score as ArviZ holds it, with one term for each row or group."""
     from arviz_stats.utils import ELPDDataLOO
 
-    pointwise, groups, pareto_k = pointwise_loo(model, target), model.rows.groups, model.left_out().pareto_k
+    pointwise, groups, left_out = pointwise_loo(model, target), model.rows.groups, model.left_out()
+    pareto_k = left_out.pareto_k
     if pareto_k is not None:
-        check_pareto_k(pareto_k, "Use bd.cross_validate instead.")
+        check_pareto_k(pareto_k, left_out.draws, "Use bd.cross_validate instead.")
         pareto_k = pareto_k if groups is None else pareto_k[np.unique(groups, return_index=True)[1]]
     values = xr.DataArray(pointwise if groups is None else np.bincount(groups, pointwise), dims="obs")
     with np.errstate(invalid="ignore"):
@@ -61,8 +62,8 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
         n_samples=model.curve.draws if isinstance(model, FittedRegression) else model.draws,
         n_data_points=values.size,
         scale="log",
-        warning=pareto_k is not None and bool(pareto_k.max() > RELIABLE_K),
-        good_k=None if pareto_k is None else RELIABLE_K,
+        warning=pareto_doubt(pareto_k, left_out.draws) is not None,
+        good_k=None if pareto_k is None else reliable_k(left_out.draws),
         elpd_i=values.rename(target).assign_attrs(target=target),
         pareto_k=None if pareto_k is None else xr.DataArray(pareto_k, dims="obs"),
     )

@@ -34,7 +34,7 @@ def stack_members(model: FittedModel) -> pd.Series | None:
 
 
 def diagnostics_table(model: FittedModel) -> pd.DataFrame:
-    return diagnose(model.density, model.rows, model.left_out().pareto_k if model.sampled else None)
+    return diagnose(model.density, model.rows, model.left_out() if model.sampled else None)
 
 
 def column_notes(model: FittedModel) -> dict[Label, str]:

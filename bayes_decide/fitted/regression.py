@@ -84,8 +84,9 @@ class FittedRegression:
         return root_mean_square(self.curve.mean(self.rows.x[:, :-1]) - self.rows.x[:, -1])
 
     def loo_rms_error(self) -> float:
-        check_pareto_k(self.left_out().pareto_k, "Use bd.cross_validate instead.")
-        return root_mean_square(self.left_out().mean - self.rows.x[:, -1])
+        left_out = self.left_out()
+        check_pareto_k(left_out.pareto_k, left_out.draws, "Use bd.cross_validate instead.")
+        return root_mean_square(left_out.mean - self.rows.x[:, -1])
 
     def left_out(self) -> LeftOutCurve:
         return self._left_out

@@ -114,7 +114,7 @@ def held_out_trials(
 
 def loo_trials(model: FittedModel) -> Trials:
     left_out = model.left_out()
-    check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
+    check_pareto_k(left_out.pareto_k, left_out.draws, "loo_trials(folds=10) refits instead.")
     return replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
 
 

@@ -13,7 +13,7 @@ from bayes_decide.core.labels import ByLabel
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.psis import RELIABLE_K
+from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.estimators.base import Estimator, fitted_model
@@ -296,9 +296,11 @@ def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, 
     for name, figure in _OF_THE_FIT.items():
         if name in wanted:
             line.add(name, functools.partial(figure, model))
-    pareto_k = None if np.isnan(line.figures["loo"]) else model.left_out().pareto_k
-    if pareto_k is not None and (bad := int((pareto_k > RELIABLE_K).sum())):
-        line.reasons[f"unreliable for {bad} rows (Pareto k above {RELIABLE_K})"] = ["loo"]
+    left_out = None if np.isnan(line.figures["loo"]) else model.left_out()
+    if left_out is not None and (doubt := pareto_doubt(left_out.pareto_k, left_out.draws)):
+        line.reasons[f"unreliable for {doubt}"] = [
+            name for name, figure in line.figures.items() if name.startswith("loo") and not np.isnan(figure)
+        ]
     return line
 
 

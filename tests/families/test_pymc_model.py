@@ -1,6 +1,7 @@
 """The user's own PyMC functions, really sampled. Tests that use one function share its compiled model."""
 
 import pickle
+import warnings
 
 import arviz as az
 import numpy as np
@@ -180,6 +181,18 @@ def test_diagnostics_give_a_verdict_and_a_bad_fit_warns():
     assert fit("gaussian", X, Y).diagnostics().verdict.tolist() == ["exact", "exact"]
     with pytest.warns(bd.Notice, match="fit of state . is bad"):
         assert fit(quick(normal, draws=30, tune=5), X, Y).diagnostics().verdict.str.startswith("bad").all()
+
+
+@allow_bad_fit
+def test_every_leave_one_out_figure_knows_the_number_of_draws():
+    few = fit(quick(normal, draws=10), X, Y)
+    for call in (few.loo_trials, few.loo):
+        with pytest.warns(bd.Notice, match="only 20 draws"):
+            assert np.isnan(call().pareto_k).all()
+    assert few.diagnostics().pareto_k.isna().all()
+    assert "only 20 draws" in bd.compare({"few": few}, include=()).note["few"]
+    with warnings.catch_warnings(action="ignore", category=bd.Notice):
+        assert fit(quick(normal, draws=100), X, Y).loo().good_k == pytest.approx(1 - 1 / np.log10(200))
 
 
 def test_monte_carlo_error_is_flagged_at_the_boundary_only():

@@ -10,10 +10,10 @@ from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.class_prior import ClassPrior, check_prior_rows
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
-from bayes_decide.core.psis import RELIABLE_K
-from bayes_decide.core.types import Table, Vector
+from bayes_decide.core.psis import pareto_doubt
+from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import Sampled, find
+from bayes_decide.families.abilities import LeftOut, Sampled, find
 from bayes_decide.families.contract import Density
 from bayes_decide.families.queries.posterior import method
 from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
@@ -57,22 +57,23 @@ def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, 
     return np.asarray(whole)
 
 
-def diagnose(density: Density, rows: Training, pareto_k: Vector | None) -> pd.DataFrame:
+def diagnose(density: Density, rows: Training, left_out: LeftOut | None) -> pd.DataFrame:
     states = pd.Index(rows.states, name="state", tupleize_cols=False)
-    if not is_sampled(density):
+    if left_out is None or not is_sampled(density):
         return pd.DataFrame({"verdict": method(density)}, states).reindex(columns=_COLUMNS)
     lines = []
     for state, record in enumerate(convergence(density, rows)):
         x = rows.x[rows.state == state]
         effective = effective_draws(density, x[:: 1 + len(x) // _MOST_ROWS])[:, state].min()
-        state_k = np.zeros(1) if pareto_k is None else pareto_k[rows.state == state]
+        state_k = None if left_out.pareto_k is None else left_out.pareto_k[rows.state == state]
         doubts = record.problems("doubtful")
-        if unreliable := (state_k > RELIABLE_K).sum():
-            doubts.append(f"leave-one-out is unreliable for {unreliable} rows: use loo_trials(folds=10)")
+        if unreliable := pareto_doubt(state_k, left_out.draws):
+            doubts.append(f"leave-one-out is unreliable for {unreliable}: use loo_trials(folds=10)")
         if effective < _FEW_DRAWS:
             doubts.append(f"a training row's density rests on {effective:.0f} draws: raise draws=")
         verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"
-        lines.append(asdict(record) | {"pareto_k": state_k.max(), "effective_draws": effective, "verdict": verdict})
+        worst_k = np.nan if state_k is None else state_k.max()
+        lines.append(asdict(record) | {"pareto_k": worst_k, "effective_draws": effective, "verdict": verdict})
     return pd.DataFrame(lines, states)[_COLUMNS]
 
 

@@ -31,7 +31,8 @@ def left_out(density: Density, rows: Training, *, rough: bool = False) -> LeftOu
     ]
     tables = [np.zeros((len(rows.x), len(rows.states))), *(result.log_likelihood for result in results)]
     pareto_k = [result.pareto_k for result in results if result.pareto_k is not None]
-    return LeftOut(combined(density, rows.x, tables), np.max(pareto_k, axis=0) if pareto_k else None)
+    draws = min((result.draws for result in results if result.pareto_k is not None), default=0)
+    return LeftOut(combined(density, rows.x, tables), np.max(pareto_k, axis=0) if pareto_k else None, draws)
 
 
 def by_psis(density: HasDraws, rows: Training) -> LeftOut:
@@ -45,7 +46,7 @@ def by_psis(density: HasDraws, rows: Training) -> LeftOut:
         drawn = density.draw_log_likelihood(rows.x[chosen])
         log_weights, pareto_k[chosen] = leave_out_weights(drawn[:, np.arange(len(chosen)), state], unit)
         table[chosen] = log_sum_exp(drawn + log_weights[..., None], axis=0)
-    return LeftOut(table, pareto_k)
+    return LeftOut(table, pareto_k, density.draws)
 
 
 def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int) -> Table:

@@ -18,6 +18,8 @@ class LeftOutCurve:
     log_density: Vector
     mean: Vector
     pareto_k: Vector | None = None
+    draws: int = 0
+    """The number of draws behind `pareto_k`, which sets how high it may be."""
 
 
 class Curve(ABC):

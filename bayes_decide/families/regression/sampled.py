@@ -61,7 +61,7 @@ class SampledCurve(Curve):
         drawn = self.density.draw_log_likelihood(rows.x)[..., 0]
         log_weights, pareto_k = leave_out_weights(drawn, rows.units)
         mean = (np.exp(log_weights) * self._each_draw(rows.x[:, :-1], None)).sum(axis=0)
-        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k)
+        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k, self.draws)
 
     def maximum(self, rows: Training) -> Maximum:
         return self.density.maximum(rows)

@@ -13,7 +13,8 @@ class Diagnostics(Section):
 <thead><tr><th>State</th><th>R-hat</th><th>ESS</th><th>Divergences</th><th>Pareto k</th><th>Verdict</th></tr></thead>
 {% for state, row in table.iterrows() %}
 <tr><th>{{ state }}</th><td>{{ "%.3f" % row.r_hat }}</td><td>{{ row.ess_bulk | amount }}</td>
-<td>{{ row.divergences }}</td><td>{{ "%.2f" % row.pareto_k }}</td><td>{{ row.verdict }}</td></tr>
+<td>{{ row.divergences }}</td><td>{{ "%.2f" % row.pareto_k if row.notna().pareto_k else "none" }}</td>
+<td>{{ row.verdict }}</td></tr>
 {% endfor %}
 </table></div>
 {% else %}
