@@ -95,12 +95,32 @@ def as_column(values: object, name: str) -> Array:
         return np.fromiter(values, dtype=object, count=len(values))
     if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
         values = values.astype(object)  # np.asarray would turn nullable integers into floats
+    if is_arrow_dictionary(getattr(values, "type", None)):  # np.asarray may fill its nulls with a level
+        values = arrow_categories(values).astype(object)
     column = np.asarray(values)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if column.ndim != 1:
         raise ValueError(f"{name} must hold one value for each row; got shape {column.shape}.")
     return column
+
+
+def is_arrow_dictionary(kind: object) -> bool:
+    """Whether this is Arrow's type for categories, or pandas' wrapper of it."""
+    return hasattr(getattr(kind, "pyarrow_dtype", kind), "index_type")
+
+
+def arrow_categories(values: Any) -> pd.Categorical:
+    """An Arrow dictionary array as categories. Its dictionaries may differ by chunk, and hold repeats and nulls."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    chunks = pa.chunked_array(getattr(values, "chunks", [values]), values.type)
+    levels = (
+        pa.chunked_array([chunk.dictionary for chunk in chunks.chunks], chunks.type.value_type).unique().drop_null()
+    )
+    codes = compute.index_in(chunks.cast(levels.type), levels).fill_null(-1)
+    return pd.Categorical.from_codes(codes.to_numpy(), levels.to_pandas())
 
 
 def factorize(column: Array) -> tuple[Codes, Labels]:

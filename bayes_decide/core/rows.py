@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, suggestion
+from bayes_decide.core.labels import (
+    arrow_categories,
+    as_column,
+    check_no_nulls,
+    factorize,
+    is_arrow_dictionary,
+    listed,
+    suggestion,
+)
 from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Table, Vector
 
 
@@ -59,17 +67,36 @@ def paired_index(name: str, values: Any, index: pd.Index | None, rows: int) -> p
 def as_frame(data: object) -> pd.DataFrame:
     """A pandas or Polars frame, or a mapping of columns, as a pandas frame."""
     if isinstance(data, pd.DataFrame):
-        return data
+        return _without_arrow_dictionaries(data)
     if isinstance(data, Mapping):
-        columns = {name: np.atleast_1d(column) if np.ndim(column) == 0 else column for name, column in data.items()}
-        return pd.DataFrame(columns)
+        columns = {name: _as_mapped_column(column) for name, column in data.items()}
+        return _without_arrow_dictionaries(pd.DataFrame(columns))
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(f"data must be a data frame or a mapping of columns; got {type(data).__name__}.")
     return pd.DataFrame({column.name: _as_pandas_column(column) for column in frame.iter_columns()})
 
 
+def _without_arrow_dictionaries(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with such columns as pandas' own categories. The user's frame is not changed."""
+    if not any(map(is_arrow_dictionary, frame.dtypes)):
+        return frame
+    frame = frame.copy(deep=False)
+    for place, kind in enumerate(frame.dtypes):
+        if is_arrow_dictionary(kind):
+            frame.isetitem(place, arrow_categories(frame.iloc[:, place].array.__arrow_array__()))
+    return frame
+
+
+def _as_mapped_column(column: Any) -> Any:
+    if is_arrow_dictionary(getattr(column, "type", None)):
+        return arrow_categories(column)
+    return np.atleast_1d(column) if np.ndim(column) == 0 else column
+
+
 def _as_pandas_column(column: nw.Series[Any]) -> Array | pd.api.extensions.ExtensionArray:
+    if is_arrow_dictionary(getattr(column.to_native(), "type", None)):
+        return arrow_categories(column.to_native())
     if isinstance(column.dtype, nw.Enum):
         return pd.Categorical(column.to_list(), categories=column.dtype.categories)
     if column.dtype == nw.Boolean:
