@@ -15,6 +15,7 @@ from bayes_decide.core.labels import ByLabel, alignment, as_labels, listed, posi
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.rows import check_length, check_same_index
+from bayes_decide.core.traces import with_our_dims
 from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
 
 _QUANTILES = 4000
@@ -182,7 +183,7 @@ def read_class_prior(given: object, states: Labels, counts: Vector | None = None
     if isinstance(given, pd.DataFrame):
         given = xr.DataArray(given.to_numpy(), {"obs": given.index, "state": given.columns}, ("obs", "state"))
     if isinstance(given, xr.DataArray):
-        return _in_order(_from_array(given), states)
+        return _in_order(_from_array(with_our_dims(given, states)), states)
     if isinstance(given, Mapping | pd.Series):
         return _from_mapping(dict(given.items()), states)
     if callable(given):

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.labels import alignment, as_labels, listed, positive_position
 from bayes_decide.core.rows import as_frame, index_of
+from bayes_decide.core.traces import with_draw_dims, with_our_dims
 from bayes_decide.core.types import ColumnLike, Floats, Label, Labels, Table, TableLike
 
 _ROUNDING = 0.005
@@ -63,6 +64,8 @@ def read_probability(
 ) -> StateTable:
     """P(state | x). With two `known` states, it may be that of the positive one alone."""
     named = None if states is None else as_labels(states, "state")
+    if isinstance(probability, xr.DataArray):
+        probability = with_our_dims(probability, named or known)
     if _lacks_state_axis(probability, named, positive, known):
         table = read_two_states(probability, named or known, positive)
     else:
@@ -93,7 +96,7 @@ def read_positive(values: ByStateLike, states: Labels, positive: Label | None) -
         )
     place = positive_position(states, positive)
     if isinstance(values, xr.DataArray):
-        values = _arranged(values.expand_dims("state", axis=-1)).squeeze("state")
+        values = _arranged(with_draw_dims(values).expand_dims("state", axis=-1)).squeeze("state")
     return _numbers(np.atleast_1d(np.asarray(values)), "The input"), place, index_of(values)
 
 
@@ -108,7 +111,7 @@ def read_state_table(table: ByStateLike, states: Labels | None, name: str) -> St
     """A table whose columns carry the states as labels, or are in the order of `states`."""
     labels, index = None, None
     if isinstance(table, xr.DataArray):
-        table = _arranged(table)
+        table = _arranged(with_our_dims(table, states or ()))
         labels, index = table.indexes.get("state"), table.indexes.get("obs")
     elif isinstance(table, pd.Series):
         labels = table.index
@@ -146,8 +149,6 @@ def _numbers(values: object, name: str) -> Floats:
 
 def _arranged(array: xr.DataArray) -> xr.DataArray:
     """Dimensions renamed and ordered as (obs, state) or (chain, draw, obs, state)."""
-    if "sample" in array.dims and {"chain", "draw"} <= set(array.coords):
-        array = array.unstack("sample")
     sampled = [name for name in ("chain", "draw") if name in array.dims]
     rows = [name for name in array.dims if name not in ("chain", "draw", "state")]
     if "state" not in array.dims or len(rows) > 1:

@@ -2,6 +2,7 @@
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from samples import pima
@@ -54,6 +55,55 @@ def test_a_row_that_many_draws_rule_out_is_unreliable():
     draws[0, :100, 0] = 0
     with pytest.warns(bd.Notice, match="1 of 2 rows"):
         assert bd.Trials.from_proba(draws, [1, 0], loo=True).pareto_k[0] == np.inf
+
+
+def trace_of(values, *dims, **coords):
+    coords |= {"chain": range(len(values)), "draw": range(values.shape[1])}
+    return xr.DataTree.from_dict({"posterior": xr.Dataset({"p": (("chain", "draw", *dims), values)}, coords)})
+
+
+EXTRACTS = {
+    "all": az.extract,
+    "some": lambda trace: az.extract(trace, num_samples=900, random_seed=0),
+    "resampled": lambda trace: az.extract(trace, num_samples=2000, weights=np.full(2000, 1 / 2000), random_seed=0),
+    "unindexed": lambda trace: az.extract(trace).reset_index("sample"),
+    "stacked": lambda trace: trace.posterior["p"].stack(pooled=("chain", "draw")),
+}
+
+
+@pytest.mark.parametrize("extract", EXTRACTS)
+def test_stacked_draws_are_draws(extract, rng):
+    draws = EXTRACTS[extract](trace_of(rng.beta([20, 50, 70], 40, (4, 500, 3)), "patient"))
+    values = draws.transpose("patient", ...).values
+    both = xr.concat([1 - draws, draws], pd.Index([0, 1], name="state"))
+    for given in (draws, both):
+        result = bd.decide(given, bd.Loss.zero_one([0, 1]), interval=0.9).sel(action=0)
+        np.testing.assert_allclose(result.expected_loss, values.mean(axis=1))
+        np.testing.assert_allclose(result.expected_loss_upper, np.quantile(values, 0.95, axis=1), atol=0.003)
+        left_out = bd.Trials.from_proba(given, [1, 1, 0], loo=True).probability
+        np.testing.assert_allclose(left_out[:2, 1], 1 / (1 / values[:2]).mean(axis=1), atol=0.002)
+    trials = bd.Trials.from_log_likelihood(np.log(both), [1, 1, 0], class_prior=both.isel(patient=0))
+    np.testing.assert_allclose(np.exp(trials.log_likelihood[:, 1]), values.mean(axis=1))
+    assert trials.class_prior[1] == pytest.approx(values[0].mean())
+
+
+def test_a_dimension_called_sample_may_still_be_the_rows():
+    rows = xr.DataArray([[0.2, 0.8], [0.9, 0.1]], {"state": [0, 1]}, ("sample", "state"))
+    for given in (rows, rows.sel(state=1, drop=True)):
+        assert bd.decide(given, bd.Loss.zero_one([0, 1])).decision.values.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("states", [["c", "a", "b"], [3, 1, 2]])
+def test_bambis_dimension_of_levels_holds_the_states(states, rng):
+    values = rng.dirichlet([20, 30, 50], (2, 400, 3))
+    trace = trace_of(values, "__obs__", "kind_dim", __obs__=range(3), kind_dim=list(map(str, states)))
+    expected, loss = values.mean(axis=(0, 1)), bd.Loss.zero_one(sorted(states))
+    for draws in (trace.posterior["p"], az.extract(trace)):
+        np.testing.assert_allclose(bd.decide(draws, loss).probability.sel(state=states), expected)
+        np.testing.assert_allclose(bd.Trials.from_proba(draws, states).probability.sel(state=states), expected)
+        np.testing.assert_allclose(bd.decide(draws.isel(__obs__=0), loss).probability.sel(state=states), expected[:1])
+        lacking_a_state = bd.Trials.from_proba(draws, states[:1] * 3)
+        assert len(lacking_a_state.states) == 3
 
 
 @pytest.mark.nuts
