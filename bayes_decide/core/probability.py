@@ -55,6 +55,18 @@ def as_distributions(values: Floats, name: str) -> Floats:
     return values / total
 
 
+def check_not_outcomes(draws: Floats, purpose: str) -> None:
+    """Refuse draws by (draw, ...) that switch between 0 and 1, for work that reads each as a probability.
+
+    Their mean is still a probability, so nothing else needs to refuse them.
+    """
+    if all(((part == 0) | (part == 1)).all() for part in (draws[0], draws)) and (draws != draws[0]).any():
+        raise ValueError(
+            "Every draw is 0 or 1, so these are outcomes, as in a posterior predictive, and not probabilities. "
+            f"{purpose} needs the draws of the probability itself, such as trace.posterior['p']."
+        )
+
+
 def _in_row(place: tuple[np.intp, ...]) -> str:
     return f" in row {place[-1]}" if place else ""
 

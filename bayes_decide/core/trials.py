@@ -13,7 +13,13 @@ from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_cl
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.partitions import PartitionedTrials
-from bayes_decide.core.probability import ByStateLike, read_positive, read_probability, read_state_table
+from bayes_decide.core.probability import (
+    ByStateLike,
+    check_not_outcomes,
+    read_positive,
+    read_probability,
+    read_state_table,
+)
 from bayes_decide.core.psis import check_pareto_k, leave_out_weights
 from bayes_decide.core.rows import group_codes, obs_coords, paired_index, row_weights
 from bayes_decide.core.scores import Scores, check_no_nan, with_data
@@ -103,6 +109,7 @@ class Trials:
         loo : bool, default False
             For draws from a model that was fitted on these very rows: take out each row's (or group's) own
             influence, by Pareto-smoothed importance sampling (PSIS). A notice says if that is unreliable.
+            Draws of 0/1 outcomes are refused.
 
         Returns
         -------
@@ -366,6 +373,7 @@ def _left_out(probability: Floats, codes: Codes, groups: Codes | None) -> tuple[
     if probability.ndim == 2:
         raise ValueError("loo=True needs the posterior draws: a DataArray with the dimensions 'chain' and 'draw'.")
     draws = probability.reshape(-1, *probability.shape[-2:])
+    check_not_outcomes(draws, "loo=True")
     unit = np.arange(len(codes)) if groups is None else groups
     log_weights, pareto_k = leave_out_weights(log(draws[:, np.arange(len(codes)), codes]), unit)
     check_pareto_k(pareto_k, len(draws), "Score held-out rows instead.")

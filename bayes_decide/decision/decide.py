@@ -13,7 +13,7 @@ from bayes_decide.core.labels import as_labels, label_array
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.probability import ByStateLike, read_probability
+from bayes_decide.core.probability import ByStateLike, check_not_outcomes, read_probability
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.types import Codes, FrameLike, Label, Seed, Table
@@ -136,7 +136,9 @@ def decide(
         named = rule.states if states is None else as_labels(states, "state")
         scores = Scores.read_margin(probability, named, rule.score_favors if positive is None else positive, data)
         return decide_scores(scores, loss, rule=rule, interval=interval, random_state=random_state)
-    scores, draws = read_scores(probability, loss, states, positive, data, assumed_prior, class_prior, rule)
+    scores, draws = read_scores(
+        probability, loss, states, positive, data, assumed_prior, class_prior, rule, interval is not None
+    )
     return decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
 
 
@@ -149,6 +151,7 @@ def read_scores(
     assumed_prior: ClassPriorLike | None = None,
     class_prior: ClassPriorLike | None = None,
     rule: Rule | None = None,
+    for_interval: bool = False,
 ) -> tuple[Scores, DrawScores | None]:
     """The arguments of `decide` as scores under the class prior to apply."""
     table = read_probability(probability, states, positive, loss.states)
@@ -167,6 +170,8 @@ def read_scores(
         flat = table.values.reshape(-1, *values.shape)
         per_row = np.broadcast_to(assumed.log, flat.shape[1:])
         draws = DrawScores(lambda rows: log(flat[:, rows]) - per_row[rows], len(flat), exact=False)
+        if for_interval:
+            check_not_outcomes(flat, "interval=")
     scores = Scores.from_probability(values, assumed, *with_data(table.index, len(values), data))
     if class_prior is not None:
         scores = scores.under(read_class_prior(class_prior, table.states))

@@ -25,6 +25,22 @@ def test_a_row_that_every_draw_is_sure_of_is_no_error(rng):
     assert bd.Trials.from_proba(draws, [1, 0], loo=True).probability[0, 1] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("form", ["integers", "booleans", "one-hot", "extracted"])
+def test_predictive_outcomes_are_not_draws_of_a_probability(form, rng):
+    outcomes = rng.random((2, 500, 3)) < [0.2, 0.7, 1]
+    draws = trace_of(outcomes if form == "booleans" else outcomes.astype(int), "obs").posterior["p"]
+    if form == "one-hot":
+        draws = xr.concat([1 - draws, draws], pd.Index([0, 1], name="state"))
+    if form == "extracted":
+        draws = draws.stack(sample=("chain", "draw"))
+    loss = bd.Loss.zero_one([0, 1])
+    with pytest.raises(ValueError, match="outcomes.*not probabilities. loo=True"):
+        bd.Trials.from_proba(draws, [0, 1, 1], loo=True)
+    with pytest.raises(ValueError, match="outcomes.*not probabilities. interval="):
+        bd.decide(draws, loss, interval=0.9)
+    np.testing.assert_allclose(bd.decide(draws, loss).probability[:, 1], outcomes.mean(axis=(0, 1)))
+
+
 def pareto_draws(count, k):
     """Draws for two rows of state 1. The first row's importance ratios are the quantiles of a Pareto tail."""
     levels = (np.arange(count) + 0.5) / count
