@@ -360,7 +360,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         DataArray
             By (obs, state).
         """
-        scored, _ = scores.score_rows(self._fitted, X)
+        scored, _ = scores.score_rows(self._fitted, X, check_possible=False)
         return state_array(scored.log_likelihood, scored.states, scored.index, "log_likelihood")
 
     def discriminant(self, X: TableLike, *, class_prior: ClassPriorOption = None) -> xr.DataArray:
@@ -378,7 +378,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         DataArray
             By (obs, state). The largest in a row is its most probable state.
         """
-        scored, _ = scores.score_rows(self._fitted, X, class_prior)
+        scored, _ = scores.score_rows(self._fitted, X, class_prior, check_possible=False)
         return state_array(scored.log_likelihood + scored.class_prior.log, scored.states, scored.index, "discriminant")
 
     def effective_draws(self, X: TableLike) -> xr.DataArray:

@@ -156,6 +156,12 @@ class Bounded(Protocol):
 
 
 @runtime_checkable
+class HasHoles(Protocol):
+    def in_holes(self, x: Table) -> Mask:
+        """Which rows are ordinary, and have no density in some state only because no training row is near."""
+
+
+@runtime_checkable
 class MayBeImproper(Protocol):
     def check_proper(self) -> None:
         """Raise unless the density integrates to one, as comparing it with another requires."""

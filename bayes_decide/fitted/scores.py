@@ -1,5 +1,6 @@
 """What a fitted model makes of rows: scores for new ones, and trials for those whose states are known."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table,
 from bayes_decide.data.schema import Role
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries import diagnostics
+from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
 type Normalize = Callable[[Floats, Floats], Floats]
@@ -34,8 +36,12 @@ def score_rows(
     data: FrameLike | None = None,
     *,
     check_noise: bool = False,
+    check_possible: bool = True,
 ) -> tuple[Scores, Table]:
-    """The rows' scores and their matrix. With `check_noise`, a large Monte Carlo error gets a notice."""
+    """The rows' scores and their matrix.
+
+    With `check_noise`, a large Monte Carlo error gets a notice; with `check_possible`, a row that no state allows.
+    """
     x, index, frame = model.read(X)
     index, extra = with_data(index, len(x), data)
     chosen = model.chosen_class_prior(class_prior)
@@ -43,6 +49,8 @@ def score_rows(
         table = diagnostics.checked_log_likelihood(model.density, x, chosen, index)
     else:
         table = model.log_likelihood(x)
+    if check_possible:
+        warn_of_impossible_rows(model, x, table, index)
     return Scores(model.states, table, chosen, index, _joined(frame, extra, index)), x
 
 
@@ -50,7 +58,17 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
     log_class_prior = model.class_prior.log
     if model.sampled:
         return normalize(score_rows(model, X, check_noise=True)[0].log_likelihood, log_class_prior)
-    return model.log_likelihood(model.read(X)[0], lambda table: normalize(table, log_class_prior))
+    (x, index, _), doubtful = model.read(X), threading.Event()
+
+    def normalized(block: Table) -> Table:
+        if undecidable(block).any():
+            doubtful.set()
+        return normalize(block, log_class_prior)
+
+    table = model.log_likelihood(x, normalized)
+    if doubtful.is_set():  # rare, so the log likelihoods are computed again in place of being kept
+        warn_of_impossible_rows(model, x, model.log_likelihood(x), index_or_range(index, len(x)))
+    return table
 
 
 def best_actions(model: FittedModel, X: TableLike) -> Array:

@@ -14,9 +14,9 @@ from bayes_decide.core.blocks import fill_rows, row_blocks
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Codes, Floats, Table
+from bayes_decide.core.types import Codes, Floats, Mask, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasPosterior, LeavesOut, LeftOut, NamesMethod, Samples
+from bayes_decide.families.abilities import HasHoles, HasPosterior, LeavesOut, LeftOut, NamesMethod, Samples
 from bayes_decide.families.compose.numeric import NumericFamily
 from bayes_decide.families.contract import Density
 from bayes_decide.families.nonparametric.completion import completed
@@ -119,7 +119,7 @@ class KernelDensity(NumericFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
+class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, NamesMethod):
     """One kernel on each training row. Its draws are the Bayesian bootstrap: Dirichlet weights on the kernels."""
 
     kernel: KernelShape
@@ -169,6 +169,13 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, NamesMethod):
             total = self.kernel.log_sum(z, centers, x.shape[1], excluded)
             table[rows, state] = total - np.log(np.maximum(count, 1)) - log_volume
         return table
+
+    def in_holes(self, x: Table) -> Mask:
+        """A value counts as ordinary within one range of the training values."""
+        centers = np.vstack(self.centers)
+        low, high = centers.min(axis=0), centers.max(axis=0)
+        far = (x < 2 * low - high) | (x > 2 * high - low)
+        return np.asarray(np.isneginf(self.log_likelihood(x)).any(axis=1) & ~far.any(axis=1))
 
     def left_out(self, rows: Training) -> LeftOut:
         units, shape = rows.units, (len(rows.x), len(self.centers))

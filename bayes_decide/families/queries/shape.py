@@ -9,6 +9,7 @@ from bayes_decide.families.abilities import (
     Discrete,
     HasCdf,
     HasComponents,
+    HasHoles,
     HasMembers,
     HasNormals,
     KnowsRelations,
@@ -59,6 +60,14 @@ def contradicted(density: Density, x: Table) -> Mask:
     for part in find(density, KnowsRelations, x):
         breaks |= part.density.contradicted(part.data)
     return breaks
+
+
+def in_holes(density: Density, x: Table) -> Mask:
+    """Which rows have no density only because they fall between bounded kernels."""
+    found = np.zeros(len(x), dtype=bool)
+    for part in find(density, HasHoles, x):
+        found |= part.density.in_holes(part.data)
+    return found
 
 
 def check_proper(density: Density) -> None:
