@@ -27,10 +27,14 @@ def with_draw_dims(array: xr.DataArray) -> xr.DataArray:
     if (dim := _stacked_dim(array)) is None:
         return array
     index = array.indexes.get(dim)
-    if isinstance(index, pd.MultiIndex) and set(index.names) == set(_DRAW_DIMS):
-        if index.is_unique and len(index) == np.prod(index.remove_unused_levels().levshape):
-            return array.unstack(dim)
+    if isinstance(index, pd.MultiIndex) and _is_whole_grid(index):
+        return array.unstack(dim)
     return array.drop_vars([name for name in array.coords if name in (dim, *_DRAW_DIMS)]).rename({dim: "draw"})
+
+
+def _is_whole_grid(index: pd.MultiIndex) -> bool:
+    cells = np.prod(index.remove_unused_levels().levshape)
+    return bool(set(index.names) == set(_DRAW_DIMS) and index.is_unique and len(index) == cells)
 
 
 def _as_states(levels: Labels, states: Labels) -> Labels:
