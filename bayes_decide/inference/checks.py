@@ -10,6 +10,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Codes, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelError, ModelFunction
 from bayes_decide.inference.graphs import compiled_for, depends_on, interpreted, leaf_value
+from bayes_decide.inference.lookups import Lookups
 from bayes_decide.inference.probe import Probe
 from bayes_decide.inference.structure import PROBE_ROWS, Observed, Structure, check_whole, probe_rows
 from bayes_decide.inference.terms import Terms
@@ -76,10 +77,10 @@ def check_continuous(model: pm.Model) -> None:
 
 
 def find_structure(
-    model: pm.Model, terms: Terms, x: Table, state: Codes, features: Labels, given: int, counts: Codes
+    model: pm.Model, terms: Terms, lookups: Lookups, x: Table, state: Codes, given: int, counts: Codes, rescaled: Mask
 ) -> Structure:
     """Find which columns each variable observes and is regressed on, by evaluating it on some complete rows."""
-    chosen = probe_rows(x)
+    chosen, features = probe_rows(x), lookups.features
     chosen = np.resize(chosen, max(len(chosen), PROBE_ROWS))
     sizes = {int(counts.sum()), *counts.tolist()}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -90,6 +91,8 @@ def find_structure(
             if not variable.dtype.startswith("float"):
                 check_whole(x, its_columns.ravel(), features, variable.name)
         probe = Probe(model, terms, x[chosen], state[chosen].astype(np.int32), sizes)
+        lookups.fit(probe.point, probe.x, probe.state, rescaled)
+        lookups.check(probe.point, x, state)
         found = [probe.examine(place, its_columns) for place, its_columns in enumerate(columns)]
         reads = np.any([reads for _, reads in found], axis=0)
         observed = tuple(variable for variable, _ in found)

@@ -4,14 +4,16 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from types import UnionType
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.compile import Function, SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.shape import Shape, Shape_i
 
 from bayes_decide.inference.builder import RESERVED
 
@@ -85,7 +87,21 @@ def depends_on(variable: Variable, inputs: Sequence[Variable], blockers: Sequenc
     return not set(inputs).isdisjoint(ancestors([variable], blockers=blockers))
 
 
-def looked_up_by(x: Variable, outputs: Sequence[Variable]) -> list[Variable]:
-    """The variables behind the outputs that index an array by something computed from `x`."""
-    indexed = (v for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, AdvancedSubtensor | Subtensor))
-    return [v for v in indexed if any(depends_on(index, [x]) for index in v.owner.inputs[1:])]
+def computed_from_values(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> set[Variable]:
+    """The variables behind the outputs that depend on the inputs' values, and not just on their shapes."""
+    reached = set(inputs)
+    for node in toposort(outputs):
+        if not isinstance(node.op, Shape | Shape_i) and not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
+
+
+def made_by(variable: Variable, kind: type | UnionType) -> bool:
+    """Whether the variable comes from such an operation, which may be applied elementwise."""
+    op = variable.owner and variable.owner.op
+    return isinstance(getattr(op, "scalar_op", op), kind)
+
+
+def is_custom(variable: Variable) -> bool:
+    """Whether a random variable is, or is built on, a `pm.CustomDist`."""
+    return any(made_by(part, CustomDistRV | CustomSymbolicDistRV) for part in ancestors([variable]))

@@ -10,15 +10,15 @@ import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
 from pymc.exceptions import UndefinedMomentException
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
-from pytensor.compile import Function
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
-from bayes_decide.inference.builder import ModelError, ModelFunction, given_columns, is_joint, observe, open_model
+from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
 from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
-from bayes_decide.inference.graphs import compiled_for, interpreted, looked_up_by, pytensor_lock
+from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
+from bayes_decide.inference.lookups import Lookups
 from bayes_decide.inference.native import for_each_draw
 from bayes_decide.inference.nuts import Trace, sample_model
 from bayes_decide.inference.structure import Structure
@@ -54,9 +54,19 @@ class Program:
     """A user's model function as a checked PyMC model, with what has been compiled from it."""
 
     def __init__(
-        self, function: ModelFunction, features: Labels, states: Labels, counts: Codes, x: Table, state: Codes
+        self,
+        function: ModelFunction,
+        features: Labels,
+        states: Labels,
+        counts: Codes,
+        x: Table,
+        state: Codes,
+        rescaled: Mask,
     ) -> None:
-        """`counts` are those of the training rows; `x` and `state` are complete rows to probe the model with."""
+        """`counts` are those of the training rows; `x` and `state` are complete rows to probe the model with.
+
+        `rescaled` marks the columns that held whole numbers before they were standardized.
+        """
         self.function, self.features, self.states, self.joint = function, features, states, is_joint(function)
         self.counts = counts
         self.model = self._build()
@@ -65,7 +75,10 @@ class Program:
             check_same_graph(self.model, self._build(counts + 1))
         self.terms = Terms.of(self.model)
         given = given_columns(function, len(features))
-        self.structure: Structure = find_structure(self.model, self.terms, x, state, features, given, counts)
+        self.lookups = Lookups(self.terms, features)
+        self.structure: Structure = find_structure(
+            self.model, self.terms, self.lookups, x, state, given, counts, rescaled
+        )
         self.free = [variable.name for variable in self.model.free_RVs]
         self._store = compiled_for(self.model)
 
@@ -99,7 +112,7 @@ class Program:
 
     def log_density(self, points: Points, x: Table, measured: Mask, state: int) -> Table:
         """The log density of each row's measured columns, by (draw, obs). Several threads may call it at once."""
-        self._check_lookups(points.at(0), x, state)
+        self.lookups.check(points.at(0), x, np.full(len(x), state))
         whole = measured.all(axis=1)
         if whole.all():
             return self._each_point("complete", points, x, measured, state)
@@ -108,25 +121,6 @@ class Program:
             if rows.any():
                 table[:, rows] = self._each_point(name, points, x[rows], measured[rows], state)
         return table
-
-    @cached_property
-    def _lookups(self) -> Function | None:
-        """A function of whatever the model looks up by a value of x; None if it looks up nothing."""
-        terms = self.terms
-        found = looked_up_by(terms.x, terms.variables)
-        return interpreted([*terms.parameters, terms.x, terms.state], found) if found else None
-
-    def _check_lookups(self, point: Point, x: Table, state: int) -> None:
-        """Try the lookups in Python first, as compiled code checks no index and would read beyond the array."""
-        with pytensor_lock, np.errstate(all="ignore"):
-            try:
-                if self._lookups is not None:
-                    self._lookups(*point, x, np.full(len(x), state, dtype=np.int32))
-            except IndexError as error:
-                raise ModelError(
-                    f"The model looks up a parameter by a code in x, and has none for some row: "
-                    f"{str(error).splitlines()[0]}. Correct the code, or give the parameter an entry for it."
-                ) from None
 
     def _each_point(self, name: str, points: Points, x: Table, measured: Mask, state: int) -> Table:
         table = self._compiled(name)(points.values, [x, measured, np.full(len(x), state)])

@@ -47,9 +47,21 @@ class ModelSetup:
                 states, [code for code, function in enumerate(self.functions) if function == self.functions[first]]
             )
             self.built[first] = Program(
-                self.functions[first], self.features, self.state_labels, self.counts, x[chosen], states[chosen]
+                self.functions[first],
+                self.features,
+                self.state_labels,
+                self.counts,
+                x[chosen],
+                states[chosen],
+                self._rescaled(x),
             )
         return self.built[first]
+
+    def _rescaled(self, shown: Table) -> Mask:
+        """Which columns held whole numbers, and no longer hold the same ones as the function sees them."""
+        x = self.center + self.spread * shown
+        was_whole = (np.abs(x - x.round()) <= 1e-9 * (np.abs(self.center) + self.spread)).all(axis=0)
+        return np.asarray(was_whole & ((self.center != 0) | (self.spread != 1)))
 
     def present(self, x: Table, state: Codes | int) -> tuple[Table, Mask]:
         """The rows as the function sees them, and which cells were measured."""

@@ -42,6 +42,7 @@ class SampledCurve(Curve):
         """By (draw, obs): a sample of t, or with no generator its mean."""
         setup, points = self.density.setup, self.density.points(0)
         program, (shown, _) = setup.program(0), setup.present(np.column_stack([x, np.full(len(x), np.nan)]), 0)
+        program.lookups.check(points.at(0), shown, np.zeros(len(x), dtype=np.intp))
         means = None if rng else program.means(points, shown)
         if means is None:
             rng = rng or np.random.default_rng(0)
