@@ -28,7 +28,7 @@ def with_draw_dims(array: xr.DataArray) -> xr.DataArray:
         return array
     index = array.indexes.get(dim)
     if isinstance(index, pd.MultiIndex) and _is_whole_grid(index):
-        return array.unstack(dim)
+        return array.unstack([dim])
     return array.drop_vars([name for name in array.coords if name in (dim, *_DRAW_DIMS)]).rename({dim: "draw"})
 
 
