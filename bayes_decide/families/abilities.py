@@ -150,6 +150,12 @@ class Discrete(Protocol):
 
 
 @runtime_checkable
+class HasAtoms(Protocol):
+    def atoms(self) -> list[frozenset[float]]:
+        """For each continuous column, the values that have a probability mass, such as censoring limits."""
+
+
+@runtime_checkable
 class Bounded(Protocol):
     def support(self) -> Table:
         """The lower and the upper limits of each column."""

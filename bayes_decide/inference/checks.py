@@ -15,6 +15,8 @@ from bayes_decide.inference.probe import Probe
 from bayes_decide.inference.structure import PROBE_ROWS, Observed, Structure, check_whole, probe_rows
 from bayes_decide.inference.terms import Terms
 
+_STARTS = 4
+
 
 def check_graph(model: pm.Model) -> None:
     """Refuse the faults that show in the graph alone. The model must have been built on rows of NaN."""
@@ -97,7 +99,8 @@ def find_structure(
         reads = np.any([reads for _, reads in found], axis=0)
         observed = tuple(variable for variable, _ in found)
         stored = (*(variable.name for variable in model.free_RVs), *probe.fixed_deterministics())
-        return Structure(observed, reads, _depths(reads, observed, features), stored)
+        starts = [probe.start(probe.x, probe.state) for _ in range(_STARTS)]
+        return Structure(observed, reads, _depths(reads, observed, features), stored, starts)
 
 
 def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:

@@ -15,6 +15,7 @@ from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.inference.graphs import interpreted, pytensor_lock
+from bayes_decide.inference.measure import Likelihood
 
 
 def width(distribution: TensorVariable) -> int:
@@ -54,6 +55,11 @@ class Functions:
             return interpreted([self.x], pm.logcdf(self.distribution, self.value))
         except NotImplementedError:
             raise NotSupportedError("PyMC has no cdf for this distribution.", "Use predictive_trials().") from None
+
+    def atoms(self, row: Table) -> list[frozenset[float]]:
+        """For each column, the values that have a probability mass although it is continuous."""
+        likelihood = Likelihood(self.distribution, self.value, np.arange(row.shape[1]), self.x)
+        return [measure.atoms for measure in likelihood.measures(row, [()])]
 
     def log_density(self, x: Table) -> Vector:
         with pytensor_lock, np.errstate(all="ignore"):

@@ -19,6 +19,7 @@ from bayes_decide.inference.builder import ModelFunction, given_columns, is_join
 from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
 from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
 from bayes_decide.inference.lookups import Lookups
+from bayes_decide.inference.measure import Likelihood, Measure
 from bayes_decide.inference.native import for_each_draw
 from bayes_decide.inference.nuts import Trace, sample_model
 from bayes_decide.inference.structure import Structure
@@ -93,6 +94,20 @@ class Program:
     def has_mixture(self) -> bool:
         """Whether components may swap labels between chains."""
         return any(v.owner and isinstance(v.owner.op, MixtureRV) for v in ancestors(self.model.observed_RVs))
+
+    def measures(self, rows: Table, state: int) -> list[Measure]:
+        """The kind of each column's likelihood in one state, given the first of these typical rows."""
+        terms, found = self.terms, [Measure()] * len(self.features)
+        for variable, value, observed in zip(terms.variables, terms.values, self.structure.observed, strict=True):
+            if observed.together.shape[1] == 1:
+                columns = observed.together[:, 0]
+                likelihood = Likelihood(
+                    variable, value, columns, terms.scored, terms.parameters, [terms.x, terms.state]
+                )
+                measures = likelihood.measures(rows, self.structure.starts, [rows, np.array([state], dtype=np.int32)])
+                for column, measure in zip(columns, measures, strict=True):
+                    found[column] = measure
+        return found
 
     def sample(self, x: Table, measured: Mask, state: Codes, settings: Mapping[str, object], seed: int) -> Trace:
         """NUTS on the rows, whose gaps hold any value inside the support."""

@@ -1,12 +1,13 @@
 """Which columns a model observes, through which variables, and which it regresses on others."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import listed
-from bayes_decide.core.types import Codes, Labels, Mask, Table
+from bayes_decide.core.types import Array, Codes, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelError
 
 PROBE_ROWS = 23
@@ -36,6 +37,8 @@ class Structure:
     """For each column, the length of the longest chain of columns that it is regressed on."""
     stored: tuple[str, ...]
     """The free variables, and the deterministics that do not vary by row."""
+    starts: Sequence[Sequence[Array]]
+    """A few values of the free variables, such as a sampler would start from."""
 
     @property
     def discrete(self) -> Mask:

@@ -23,6 +23,7 @@ from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.families.queries.shape import atoms
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.criteria import Fitted, check_whole_fit, pointwise_loo
 from bayes_decide.fitted.model import FittedModel
@@ -307,18 +308,23 @@ def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, 
 def _blank_if_columns_differ(models: ByLabel[Fitted], lines: dict[Label, _Line]) -> None:
     """Blank the figures that score the features, unless all the densities are in the same units.
 
-    That needs the same columns, with each one discrete in all of the models or continuous in all of them.
+    That needs the same columns, with each one discrete in all of the models or continuous in all of them,
+    and censored alike.
     """
     densities = [model for model in models.values() if isinstance(model, FittedModel)]
 
-    def measure(model: FittedModel) -> frozenset[tuple[Label, bool]]:
-        is_discrete = model.discrete
-        return frozenset((model.features[column], bool(is_discrete[column])) for column in model.modeled)
+    def measure(model: FittedModel) -> frozenset[tuple[Label, bool, frozenset[float]]]:
+        is_discrete, masses = model.discrete, atoms(model.density, len(model.features))
+        return frozenset(
+            (model.features[column], bool(is_discrete[column]), masses[column]) for column in model.modeled
+        )
 
     if len(set(map(measure, densities))) > 1:
         why = "the models' densities are not over the same columns, or treat one as discrete and as continuous"
+        if len({frozenset(entry[:2] for entry in measure(model)) for model in densities}) == 1:
+            why = "the models do not censor the same columns at the same values"
         if not _has_states(densities[0]):
-            raise ValueError(f"Nothing can be compared: {why}. Refit them on the same columns.")
+            raise ValueError(f"Nothing can be compared: {why}. Refit them on the same columns, treated alike.")
         for line in lines.values():
             names = [name for name in _OF_DENSITIES if name in line.figures]
             line.figures |= dict.fromkeys(names, np.nan)

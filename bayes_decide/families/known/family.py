@@ -12,6 +12,7 @@ from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     Discrete,
+    HasAtoms,
     HasCdf,
     HasEvidence,
     HasMaximum,
@@ -45,7 +46,9 @@ class Known(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidence, HasNormals, HasCdf, NamesMethod):
+class KnownDensity(
+    Density, Samples, Discrete, HasAtoms, LeavesOut, HasMaximum, HasEvidence, HasNormals, HasCdf, NamesMethod
+):
     distributions: tuple[object, ...]
 
     title = "a known distribution"
@@ -72,6 +75,9 @@ class KnownDensity(Density, Samples, Discrete, LeavesOut, HasMaximum, HasEvidenc
 
     def discrete(self) -> bool:
         return self.laws[0].discrete
+
+    def atoms(self) -> list[frozenset[float]]:
+        return self.laws[0].atoms
 
     def left_out(self, rows: Training) -> LeftOut:
         return LeftOut(self.log_likelihood(rows.x))

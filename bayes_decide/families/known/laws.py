@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayes_decide.core.bayes import log, log_sum_exp
+from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.types import Array, Table, Vector
@@ -26,6 +27,11 @@ class Law(ABC):
     discrete: bool
     ellipsoid: Ellipsoids | None = None
     """Set for a normal or a multivariate t, whose marginals are known."""
+
+    @property
+    def atoms(self) -> list[frozenset[float]]:
+        """For each continuous column, the values that have a probability mass, such as censoring limits."""
+        return [frozenset()] * self.width
 
     def log_density(self, x: Table) -> Vector:
         if self.ellipsoid is not None:
@@ -105,6 +111,10 @@ class _PyMC(Law):
 
         return Functions(self.distribution)
 
+    @cached_property
+    def atoms(self) -> list[frozenset[float]]:
+        return self._functions.atoms(np.ones((1, self.width)))
+
     def _log_density(self, x: Table) -> Vector:
         _check_complete(x)
         possible = (x % 1 == 0).all(axis=1) | (not self.discrete)
@@ -124,6 +134,10 @@ class _Mixture(Law):
         self.weight = as_distributions(np.array([float(weight) for weight, _ in parts]), "A mixture's weight")
         self.parts = as_laws(part for _, part in parts)
         self.width, self.discrete = self.parts[0].width, self.parts[0].discrete
+
+    @property
+    def atoms(self) -> list[frozenset[float]]:
+        return self.parts[0].atoms
 
     def _log_density(self, x: Table) -> Vector:
         return log_sum_exp(np.column_stack([part.log_density(x) for part in self.parts]) + log(self.weight))
@@ -153,6 +167,11 @@ def as_laws(distributions: Iterable[object]) -> list[Law]:
     laws = [_as_law(distribution) for distribution in distributions]
     if len({(law.width, law.discrete) for law in laws}) != 1:
         raise ValueError("The distributions must share their number of dimensions, and be all discrete or none.")
+    if differing := {atom for law in laws for a, b in zip(law.atoms, laws[0].atoms, strict=True) for atom in a ^ b}:
+        raise ValueError(
+            f"Some distributions have a probability mass at {listed(sorted(differing))}, and others a density, so the "
+            "probabilities would depend on the units. Give them all the same censoring limits or hurdle."
+        )
     return laws
 
 

@@ -16,11 +16,13 @@ from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     Discrete,
+    HasAtoms,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
     HasPyMCModel,
     Maximum,
+    MayBeImproper,
     MayShareParameters,
     RunsUserCode,
 )
@@ -42,6 +44,8 @@ _BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
 class PyMCDensity(
     MonteCarloDensity,
     Discrete,
+    HasAtoms,
+    MayBeImproper,
     HasPosterior,
     HasPyMCModel,
     HasProperPrior,
@@ -71,6 +75,16 @@ class PyMCDensity(
 
     def discrete(self) -> Mask:
         return self.setup.program(0).structure.discrete
+
+    def atoms(self) -> list[frozenset[float]]:
+        return [measure.atoms for measure in self.setup.measures[0]]
+
+    def check_proper(self) -> None:
+        if improper := self.setup.improper:
+            raise NotSupportedError(
+                f"The likelihood of column {listed(improper)} does not integrate to one, so it is no density of x.",
+                "Give it a normalized distribution.",
+            )
 
     @cached_property
     def _points(self) -> list["Points"]:
@@ -195,6 +209,7 @@ class PyMCDensity(
     def maximum(self, rows: Training) -> Maximum:
         from bayes_decide.inference.maximum import maximize
 
+        self.check_proper()
         total, parameters = float(self.setup.log_jacobian(rows.x).sum()), 0
         for state in range(len(self.traces)):
             height, free = maximize(

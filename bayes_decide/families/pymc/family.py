@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import alignment, as_labels, listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
@@ -151,6 +152,7 @@ class PyMCModel(NumericFamily):
                     f"Column {rows.features[differing[0]]!r} is discrete in one state's model and continuous in "
                     "another's, and a probability cannot be compared with a density. Use one kind for all states."
                 )
+        _check_measures(setup, self.standardize)
         return setup
 
     def _functions(self, rows: Training) -> tuple[ModelFunction, ...]:
@@ -164,6 +166,34 @@ class PyMCModel(NumericFamily):
             if is_joint(function):
                 raise ModelError(f"{function_name(function)} models all the states. Pass it alone, not in a mapping.")
         return functions
+
+
+def _check_measures(setup: ModelSetup, standardized: bool) -> None:
+    """Refuse likelihoods that cannot be compared between the states, and warn of those that do not total one."""
+    for name, kinds in zip(setup.features, zip(*setup.measures, strict=True), strict=True):
+        for state, kind in zip(setup.state_labels, kinds, strict=True):
+            if (kind.atoms, kind.flat) != (kinds[0].atoms, kinds[0].flat):
+                raise ModelError(
+                    f"Column {name!r} has {kinds[0]} in state {setup.state_labels[0]!r} and {kind} in state {state!r}, "
+                    "so the probabilities would depend on its units. Use one kind for all states, with the same "
+                    "censoring limits or hurdle."
+                )
+        if standardized and kinds[0].atoms:
+            raise ModelError(
+                f"Column {name!r} has {kinds[0]}, and standardize=True moves the rows away from there. Turn it off."
+            )
+    if setup.improper:
+        is_flat = not any(kind.unnormalized for kinds in setup.measures for kind in kinds)
+        remedy = (
+            "pm.Flat says nothing of the state, so the probabilities hold. For the rest, use a distribution."
+            if is_flat
+            else "If the missing factor depends on a parameter or the state, the probabilities are wrong too. Give the "
+            "logp of pm.CustomDist its normalizing constant, and make it -inf outside its support."
+        )
+        notify(
+            f"The likelihood of column {listed(setup.improper)} does not integrate to one, so the model has no "
+            f"loo_joint, BIC, AIC or novelty. {remedy}"
+        )
 
 
 def _middle(x: Table, preferred: int | None = None) -> Table:

@@ -1,6 +1,7 @@
 """A user's functions, and how rows are presented to them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayes_decide.data.training import Training
 from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint
 
 if TYPE_CHECKING:
+    from bayes_decide.inference.measure import Measure
     from bayes_decide.inference.program import Program
 
 
@@ -56,6 +58,23 @@ class ModelSetup:
                 self._rescaled(x),
             )
         return self.built[first]
+
+    @cached_property
+    def measures(self) -> list[list["Measure"]]:
+        """The kind of each likelihood, by state and column."""
+        found: dict[int, list[Measure]] = {}
+        owners = [state if self.joint else self.functions.index(f) for state, f in enumerate(self.functions)]
+        for state in dict.fromkeys(owners):
+            # One row leads for every state, as a censoring limit may be read from another column.
+            rows = np.vstack([self.probe[:1], self.probe[self.probe_state == state]])
+            found[state] = self.program(state).measures(rows, state)
+        return [found[state] for state in owners]
+
+    @property
+    def improper(self) -> Labels:
+        """The columns whose likelihood does not total one in some state."""
+        by_column = zip(self.features, zip(*self.measures, strict=True), strict=True)
+        return tuple(name for name, kinds in by_column if any(kind.flat or kind.unnormalized for kind in kinds))
 
     def _rescaled(self, shown: Table) -> Mask:
         """Which columns held whole numbers, and no longer hold the same ones as the function sees them."""

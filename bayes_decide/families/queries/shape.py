@@ -7,6 +7,7 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.abilities import (
     Bounded,
     Discrete,
+    HasAtoms,
     HasCdf,
     HasComponents,
     HasHoles,
@@ -40,6 +41,15 @@ def discrete(density: Density, width: int) -> Mask:
     for part in find(density, Discrete, None):
         is_discrete[part.columns] = part.density.discrete()
     return is_discrete
+
+
+def atoms(density: Density, width: int) -> list[frozenset[float]]:
+    """For each of the `width` columns, the values at which a density gives way to a probability mass."""
+    found: list[frozenset[float]] = [frozenset()] * width
+    for part in find(density, HasAtoms, None):
+        for column, values in zip(np.arange(width)[part.columns], part.density.atoms(), strict=True):
+            found[column] = values
+    return found
 
 
 def support(density: Density, width: int) -> Table:
