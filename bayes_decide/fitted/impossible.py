@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import listed, plain
-from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.types import Mask, Table, Vector
 from bayes_decide.families.queries.shape import in_holes
 from bayes_decide.fitted.model import FittedModel
@@ -28,24 +28,35 @@ def warn_of_impossible_rows(model: FittedModel, x: Table, log_likelihood: Table,
     if not len(rows):
         return
     examined = rows[:_MOST_EXAMINED]
-    found = [f"row {plain(index[row])!r} has {_cells(model, x[row])}" for row in examined]
+    faults = {row: _faulty_columns(model, x[row]) for row in examined}
+    found = [f"row {plain(index[row])!r} has {_cells(model, x[row], columns)}" for row, columns in faults.items()]
+    blanked = [np.where(np.isin(np.arange(x.shape[1]), columns), np.nan, x[row]) for row, columns in faults.items()]
+    gap = " make it NaN for not measured," if all(_is_undecidable(model, row) is False for row in blanked) else ""
     others = f"; and so on for row {listed(index[rows[_MOST_EXAMINED:]])}" if len(rows) > len(examined) else ""
     density = "infinite in several states" if np.isposinf(log_likelihood[rows[0]]).any() else "zero in every state"
     notify(
         f"The density of {len(rows)} row(s) is {density}, so their probabilities follow the class prior and ignore "
-        f"their other columns: {'; '.join(found)}{others}. Correct the value, make it NaN for not measured, or use "
+        f"their other columns: {'; '.join(found)}{others}. Correct the value,{gap} or use "
         "a model whose range includes it."
     )
 
 
-def _cells(model: FittedModel, row: Vector) -> str:
-    """The cells that are at fault on their own, or without which the row is not. Failing that, all of them."""
-    measured, columns = np.flatnonzero(~np.isnan(row)), np.arange(len(row))
-    faulty = (
-        [column for column in measured if _is_undecidable(model, np.where(columns == column, row, np.nan))]
-        or [column for column in measured if _is_undecidable(model, np.where(columns == column, np.nan, row)) is False]
-        or list(measured)
-    )
+def _faulty_columns(model: FittedModel, row: Vector) -> list[int]:
+    """Those that are at fault on their own, or without which the row is not. Failing that, all that are measured."""
+    measured: list[int] = np.flatnonzero(~np.isnan(row)).tolist()
+    columns = np.arange(len(row))
+
+    def mended_by(other: Vector | float) -> list[int]:
+        return [c for c in measured if _is_undecidable(model, np.where(columns == c, other, row)) is False]
+
+    alone = [column for column in measured if _is_undecidable(model, np.where(columns == column, row, np.nan))]
+    try:
+        return alone or mended_by(np.nan) or mended_by(model.probe_rows()[0]) or measured
+    except NotSupportedError:  # it has no rows of its own, and cannot draw one
+        return measured
+
+
+def _cells(model: FittedModel, row: Vector, faulty: list[int]) -> str:
     shown = model.schema.decode(row[None]).iloc[0]
     cells = [f"{plain(shown.iloc[column])!r} in column {model.features[column]!r}" for column in faulty]
     return " and ".join(cells[:_MOST_CELLS] + ["others"] * (len(cells) > _MOST_CELLS))

@@ -22,7 +22,7 @@ def test_a_zero_under_a_lognormal_is_named_and_the_remedy_works():
         pm.LogNormal("rows", pm.Normal("center", 0, 5, dims="feature"), 0.5, observed=x)
 
     clf = fit(bd.PyMCModel(lognormal, **QUICK), X, Y)
-    named = r"2 row.*'zero' has 0.0 in column 'b'; row 'two' has -1.0 in column 'a' and 0.0 in column 'b'\."
+    named = r"2 row.*'zero' has 0.0 in column 'b'; row 'two' has -1.0 in column 'a' and 0.0 in column 'b'\..*NaN"
     calls = clf.predict, clf.predict_proba, lambda x: clf.decide(x, interval=0.9), lambda x: clf.trials(x, [1, 1, 0])
     for call in calls:
         with pytest.warns(bd.Notice, match=named):
@@ -45,6 +45,12 @@ def test_known_distributions_that_cannot_be_compared(shape, density):
     clf = bd.BayesClassifier.from_distributions({"a": stats.gamma(shape), "b": stats.gamma(shape, scale=3)})
     with pytest.warns(bd.Notice, match=f"{density}.*row 1 has 0.0 in column 0"):
         assert clf.predict_proba([[1], [0]])[1] == pytest.approx(0.5)
+
+
+def test_a_gap_is_not_advised_where_it_would_be_refused():
+    clf = bd.BayesClassifier.from_distributions({"a": stats.expon([0, 0]), "b": stats.expon([0, 0], 3)})
+    with pytest.warns(bd.Notice, match="-1.0 in column 1. Correct the value, or use"):
+        clf.predict([[1, -1]])
 
 
 def test_a_row_that_one_state_allows_needs_no_notice():
