@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_numeric_dtype
 
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Mask, Table, Vector
@@ -19,11 +20,11 @@ _UNLIKELY = 0.05
 _FEWEST_SETS, _LEAST_SHARE = 5, 0.02
 
 
-def with_copies_grouped(rows: Training, outcome: Vector | None = None) -> Training:
-    """Unless the rows have groups, make one of each set of copies, and say so. `outcome` is a regression's target."""
+def with_copies_grouped(rows: Training) -> Training:
+    """Unless the rows have groups, make one of each set of copies, and say so."""
     if rows.groups is not None:
         return rows
-    groups = copy_groups(rows.x if outcome is None else np.column_stack([rows.x, outcome]), rows.state)
+    groups = copy_groups(rows.x, rows.state)
     if groups is None:
         return rows
     notify(
@@ -40,6 +41,12 @@ def only_copies(rows: Training) -> bool:
         return True
     first = np.unique(rows.groups, return_index=True)[1]
     return np.array_equal(rows.x, rows.x[first][rows.groups], equal_nan=True)
+
+
+def copies_in(table: pd.DataFrame, state: Codes) -> Codes | None:
+    """As `copy_groups`, for columns of any type."""
+    numbers = table.apply(lambda column: column if is_numeric_dtype(column) else pd.factorize(column)[0])
+    return copy_groups(numbers.to_numpy(np.float64, na_value=np.nan), state)
 
 
 def copy_groups(x: Table, state: Codes) -> Codes | None:

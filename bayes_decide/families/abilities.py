@@ -25,6 +25,8 @@ class LeftOut:
 
     log_likelihood: Table
     pareto_k: Vector | None = None
+    draws: int = 0
+    """The number of draws behind `pareto_k`, which sets how high it may be."""
 
 
 @dataclass(frozen=True)
@@ -148,9 +150,21 @@ class Discrete(Protocol):
 
 
 @runtime_checkable
+class HasAtoms(Protocol):
+    def atoms(self) -> list[frozenset[float]]:
+        """For each continuous column, the values that have a probability mass, such as censoring limits."""
+
+
+@runtime_checkable
 class Bounded(Protocol):
     def support(self) -> Table:
         """The lower and the upper limits of each column."""
+
+
+@runtime_checkable
+class HasHoles(Protocol):
+    def in_holes(self, x: Table) -> Mask:
+        """Which rows are ordinary, and have no density in some state only because no training row is near."""
 
 
 @runtime_checkable

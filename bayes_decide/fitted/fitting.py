@@ -13,6 +13,7 @@ from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
 from bayes_decide.data.arguments import FitData, read_fit_data
 from bayes_decide.data.batches import Batches
+from bayes_decide.data.copies import only_copies, with_copies_grouped
 from bayes_decide.data.schema import Role, Schema
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
@@ -86,8 +87,8 @@ def add_batch(
 
 def _as_batches(model: FittedModel) -> Batches:
     rows = model.training
-    if rows.groups is not None or rows.unlabeled is not None:
-        lost = "unlabeled rows" if rows.groups is None else "groups"
+    if not only_copies(rows) or rows.unlabeled is not None:
+        lost = "groups" if rows.unlabeled is None else "unlabeled rows"
         raise NotSupportedError(
             f"This model was fitted with {lost}, which partial_fit cannot keep.", "Call fit on all the rows together."
         )
@@ -135,12 +136,13 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
 
 
 def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedModel:
-    density = settings.family.fit(given.rows)
-    warn_if_bad(density, given.rows)
+    rows = with_copies_grouped(given.rows)
+    density = settings.family.fit(rows)
+    warn_if_bad(density, rows)
     return FittedModel(
         settings.family,
         given.schema,
-        given.rows,
+        rows,
         density,
         class_prior,
         given.index,

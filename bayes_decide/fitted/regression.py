@@ -16,6 +16,7 @@ from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import ColumnLike, Labels, Table, TableLike, Vector
 from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.data.copies import with_copies_grouped
 from bayes_decide.data.schema import Role, Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
@@ -38,6 +39,7 @@ class FittedRegression:
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
         both = np.column_stack([_complete(rows.x, schema), _target(y, X, len(rows.x))])
         rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
+        rows = with_copies_grouped(rows)
         curve = fit_curve(model, rows)
         for record in curve.convergence(rows):
             if problems := record.problems("bad"):
@@ -84,8 +86,9 @@ class FittedRegression:
         return root_mean_square(self.curve.mean(self.rows.x[:, :-1]) - self.rows.x[:, -1])
 
     def loo_rms_error(self) -> float:
-        check_pareto_k(self.left_out().pareto_k, "Use bd.cross_validate instead.")
-        return root_mean_square(self.left_out().mean - self.rows.x[:, -1])
+        left_out = self.left_out()
+        check_pareto_k(left_out.pareto_k, left_out.draws, "Use bd.cross_validate instead.")
+        return root_mean_square(left_out.mean - self.rows.x[:, -1])
 
     def left_out(self) -> LeftOutCurve:
         return self._left_out

@@ -1,5 +1,6 @@
 """What a fitted model makes of rows: scores for new ones, and trials for those whose states are known."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,10 +18,12 @@ from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike
+from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.schema import Role
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries import diagnostics
 from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
+from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
 type Normalize = Callable[[Floats, Floats], Floats]
@@ -36,8 +39,12 @@ def score_rows(
     data: FrameLike | None = None,
     *,
     check_noise: bool = False,
+    check_possible: bool = True,
 ) -> tuple[Scores, Table]:
-    """The rows' scores and their matrix. With `check_noise`, a large Monte Carlo error gets a notice."""
+    """The rows' scores and their matrix.
+
+    With `check_noise`, a large Monte Carlo error gets a notice; with `check_possible`, a row that no state allows.
+    """
     x, index, frame = read_batch(model, X)
     index, extra = with_data(index, len(x), data)
     chosen = model.chosen_class_prior(class_prior)
@@ -45,6 +52,8 @@ def score_rows(
         table = diagnostics.checked_log_likelihood(model.density, x, chosen, index)
     else:
         table = model.log_likelihood(x)
+    if check_possible:
+        warn_of_impossible_rows(model, x, table, index)
     return Scores(model.states, table, chosen, index, _joined(frame, extra, index)), x
 
 
@@ -52,7 +61,17 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
     log_class_prior = model.class_prior.log
     if model.sampled:
         return normalize(score_rows(model, X, check_noise=True)[0].log_likelihood, log_class_prior)
-    return model.log_likelihood(read_batch(model, X)[0], lambda table: normalize(table, log_class_prior))
+    (x, index, _), doubtful = read_batch(model, X), threading.Event()
+
+    def normalized(block: Table) -> Table:
+        if undecidable(block).any():
+            doubtful.set()
+        return normalize(block, log_class_prior)
+
+    table = model.log_likelihood(x, normalized)
+    if doubtful.is_set():  # rare, so the log likelihoods are computed again in place of being kept
+        warn_of_impossible_rows(model, x, model.log_likelihood(x), index_or_range(index, len(x)))
+    return table
 
 
 def best_actions(model: FittedModel, X: TableLike) -> Array:
@@ -113,12 +132,12 @@ def held_out_trials(
     """The rows as trials, with a notice if the model has seen them."""
     trials, x = labeled_trials(model, X, y, groups, weights, data)
     _warn_if_seen(model.rows.x, x)
-    return trials
+    return replace(trials, groups=copy_groups(x, trials.codes)) if groups is None else trials
 
 
 def loo_trials(model: FittedModel) -> Trials:
     left_out = model.left_out()
-    check_pareto_k(left_out.pareto_k, "loo_trials(folds=10) refits instead.")
+    check_pareto_k(left_out.pareto_k, left_out.draws, "loo_trials(folds=10) refits instead.")
     trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
     return with_ties(trials, lambda: model.log_likelihood(model.rows.x))
 

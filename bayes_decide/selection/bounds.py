@@ -7,6 +7,7 @@ from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.types import ColumnLike, TableLike
 from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.data.copies import with_copies_grouped
 from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
 from bayes_decide.families.numerics.patterns import by_pattern
 
@@ -65,7 +66,7 @@ def bayes_error_bounds(
     (0.13, 0.22)
     """
     check_fraction("interval", interval)
-    rows = read_fit_data(X, y, 0, groups).rows
+    rows = with_copies_grouped(read_fit_data(X, y, 0, groups).rows)
     rows = rows.rows(~np.isnan(rows.x).all(axis=1))
     parts = []
     for column, levels in zip(rows.x.T, rows.levels, strict=True):

@@ -14,11 +14,12 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import quietly
+from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, TableLike, Vector
+from bayes_decide.data.copies import copies_in
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
@@ -254,6 +255,12 @@ class _Study:
             self._read_class_prior(estimator, states, class_prior)
         elif class_prior is not None:
             raise ValueError("class_prior= applies to classifiers. Drop it.")
+        self.has_copies = False
+        if self.groups is None:
+            table = pd.DataFrame(self.x).reset_index(drop=True)
+            outcome = [pd.Series(self.y)] if isinstance(estimator, BayesRegressor) else []
+            self.groups = copies_in(pd.concat([table, *outcome], axis=1, ignore_index=True), self.strata)
+            self.has_copies = self.groups is not None
 
     def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: ClassPriorLike | None) -> None:
         """Read the class prior against all the rows, because a single split may lack a state."""
@@ -287,6 +294,12 @@ class _Study:
             check_count("cv, if not a splitter,", cv, least=2)
             kinds = (StratifiedKFold, StratifiedGroupKFold) if self.strata.any() else (KFold, GroupKFold)
             cv = cast(Splitter, kinds[self.groups is not None](cv, shuffle=True, random_state=seed))
+        elif self.has_copies:
+            self.groups = None
+            notify(
+                f"Many rows are exact copies of others, and {type(cv).__name__} may put copies on both sides of a "
+                "split, which flatters the result. Give cv= as a number of folds, or drop the copies."
+            )
         for train, test in cv.split(np.zeros(self.rows), self.strata, self.groups):
             if self.groups is not None and np.intersect1d(self.groups[train], self.groups[test]).size:
                 raise ValueError(

@@ -7,8 +7,10 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.abilities import (
     Bounded,
     Discrete,
+    HasAtoms,
     HasCdf,
     HasComponents,
+    HasHoles,
     HasMembers,
     HasNormals,
     KnowsRelations,
@@ -41,6 +43,15 @@ def discrete(density: Density, width: int) -> Mask:
     return is_discrete
 
 
+def atoms(density: Density, width: int) -> list[frozenset[float]]:
+    """For each of the `width` columns, the values at which a density gives way to a probability mass."""
+    found: list[frozenset[float]] = [frozenset()] * width
+    for part in find(density, HasAtoms, None):
+        for column, values in zip(np.arange(width)[part.columns], part.density.atoms(), strict=True):
+            found[column] = values
+    return found
+
+
 def support(density: Density, width: int) -> Table:
     """The lower and the upper limits of each of the `width` columns."""
     if isinstance(density, Bounded):
@@ -59,6 +70,14 @@ def contradicted(density: Density, x: Table) -> Mask:
     for part in find(density, KnowsRelations, x):
         breaks |= part.density.contradicted(part.data)
     return breaks
+
+
+def in_holes(density: Density, x: Table) -> Mask:
+    """Which rows have no density only because they fall between bounded kernels."""
+    found = np.zeros(len(x), dtype=bool)
+    for part in find(density, HasHoles, x):
+        found |= part.density.in_holes(part.data)
+    return found
 
 
 def check_proper(density: Density) -> None:

@@ -42,6 +42,7 @@ class SampledCurve(Curve):
         """By (draw, obs): a sample of t, or with no generator its mean."""
         setup, points = self.density.setup, self.density.points(0)
         program, (shown, _) = setup.program(0), setup.present(np.column_stack([x, np.full(len(x), np.nan)]), 0)
+        program.lookups.check(points.at(0), shown, np.zeros(len(x), dtype=np.intp))
         means = None if rng else program.means(points, shown)
         if means is None:
             rng = rng or np.random.default_rng(0)
@@ -61,7 +62,7 @@ class SampledCurve(Curve):
         drawn = self.density.draw_log_likelihood(rows.x)[..., 0]
         log_weights, pareto_k = leave_out_weights(drawn, rows.units)
         mean = (np.exp(log_weights) * self._each_draw(rows.x[:, :-1], None)).sum(axis=0)
-        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k)
+        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k, self.draws)
 
     def maximum(self, rows: Training) -> Maximum:
         return self.density.maximum(rows)
