@@ -17,6 +17,7 @@ allow_one_row_state = allow("State .* rests on one row")
 allow_wide_data = allow(r"State .* has no more rows than the \d+ features")
 allow_no_spread = allow("State .* shows no spread in column")
 allow_regularized_mixture = allow("State .* has too few distinct rows for a maximum likelihood mixture")
+allow_copies = allow(r"\d+ of the \d+ rows are exact copies")
 allow_unnamed_columns = allow("X has no column names")
 
 # Estimates of risk that may be optimistic.

@@ -116,7 +116,7 @@ def _lifted(runs: _Runs) -> Table:
     values, code, counts = np.unique(runs.score, return_inverse=True, return_counts=True)
     chosen = (np.bincount(code, runs.is_positive) % counts == 0) & (counts >= _FEWEST_ALIKE)
     reach = 3 * (1 / np.maximum(np.bincount(runs.is_positive, minlength=2), 1)).sum()
-    return np.column_stack([values - reach, values + reach, values])[chosen]
+    return np.column_stack([values - reach, values + reach, values]).compress(chosen, axis=0)
 
 
 def _common_score(score: Vector, fitted: Vector) -> float:

@@ -78,8 +78,9 @@ def _copies(x: Table, state: Codes) -> Codes | None:
 def _cell_hashes(x: Table) -> NDArray[np.uint64]:
     """Their sum along a row stands for the row, and with one taken away, for the row without that cell."""
     multipliers = pd.util.hash_array(np.arange(1, x.shape[1] + 1)) | np.uint64(1)
-    hashes: NDArray[np.uint64] = pd.util.hash_array(np.where(np.isnan(x), np.nan, x + 0.0).ravel()).reshape(x.shape)
-    return hashes * multipliers
+    plain = np.where(np.isnan(x), np.nan, x + 0.0)  # one kind of NaN, and one of zero
+    hashes: NDArray[np.uint64] = pd.util.hash_array(plain.ravel()).reshape(x.shape) * multipliers
+    return hashes
 
 
 def _expected_twins(x: Table, cells: NDArray[np.uint64]) -> Vector:
@@ -94,7 +95,8 @@ def _expected_twins(x: Table, cells: NDArray[np.uint64]) -> Vector:
         chance, rest = _chance_of_value(values), pd.factorize(whole - hashes)[0]
         if_independent *= chance
         from_neighbors = np.maximum(from_neighbors, (np.bincount(rest)[rest] - 1) * chance)
-    return np.maximum(if_independent, from_neighbors)
+    twins: Vector = np.maximum(if_independent, from_neighbors)
+    return twins
 
 
 def _chance_of_value(column: Vector) -> Vector:

@@ -41,7 +41,7 @@ class Transformed(NumericFamily):
     >>> x = np.random.default_rng(0).lognormal(size=(200, 1))
     >>> models = [bd.Gaussian(), bd.Transformed("gaussian", "log")]
     >>> [round(bd.DensityEstimator(model).fit(x[:100]).log_loss(x[100:]), 1) for model in models]
-    ?
+    [1.7, 1.3]
     """
 
     def __init__(

@@ -67,10 +67,10 @@ class Gaussian(NumericFamily):
     >>> X, y = [[1.0], [2.0], [3.0], [5.0], [6.0], [7.0]], ["a", "a", "a", "b", "b", "b"]
     >>> exact = bd.BayesClassifier(bd.Gaussian("shared")).fit(X, y)
     >>> exact.predict_proba([[3.0]]).round(2).tolist()
-    ?
+    [[0.94, 0.06]]
     >>> textbook = bd.BayesClassifier(bd.Gaussian("shared", prior="flat", inference="plugin")).fit(X, y)
     >>> textbook.predict_proba([[3.0]]).round(2).tolist()
-    ?
+    [[0.98, 0.02]]
     """
 
     takes_unlabeled = True
