@@ -27,10 +27,11 @@ STANDARD_ERRORS = 3.0
 """With some 1,500 cells, a sound product still fails one or two by chance."""
 
 EXCUSES = {
-    "assume that the model is right": ("row interval",),
-    "promises more or less than": ("information",),
+    "The intervals assume that the model is right": ("row interval",),
+    "its posterior is too narrow": ("row interval",),
+    "The values of measuring assume that the model is right": ("information",),
     "Leave-one-out is unreliable": ("risk", "log loss", "AUC", "risk interval", "AUC interval", "ROC band", "hits"),
-    "cannot resolve": ("novelty",),
+    "cannot resolve a novelty level": ("novelty",),
 }
 """The notices that name a cause and a remedy, and the claims that each withdraws."""
 

@@ -5,7 +5,8 @@ from typing import Self
 
 import xarray as xr
 
-from bayes_decide.analysis.novelty import divert_novel, novelty
+from bayes_decide.analysis.misfit import warn_if_refuted
+from bayes_decide.analysis.novelty import divert_novel
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
@@ -63,6 +64,8 @@ def decide_rows(
         )
     if policy.novel is not None and not is_rowwise(policy.rule):
         raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
+    if interval is not None:
+        warn_if_refuted(model, "The intervals")
     scores, x = score_rows(model, X, policy.class_prior, data, check_noise=interval is None)
     warn_if_costs_are_rescaled(model, policy.loss, data)
     draws = DrawScores(lambda rows: draw_log_likelihood(model.density, x[rows]), model.draws, not model.sampled)
@@ -71,4 +74,4 @@ def decide_rows(
     )
     if policy.novel is None:
         return result
-    return divert_novel(result, novelty(model, x, "predictive"), policy.novel, policy.novelty_level)
+    return divert_novel(result, model, x, policy.novel, policy.novelty_level)

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
+from bayes_decide.analysis.misfit import warn_if_refuted
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.labels import ByLabel, label_array, position
 from bayes_decide.core.loss import Loss
@@ -25,6 +26,8 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
     With `prices`, also each feature's value net of its price, and the one to measure, which is None if none pays.
     """
     probability, costs, features = scores.probability(), scores.costs(loss).mean(axis=0), model.features
+    if np.isnan(x).any():
+        warn_if_refuted(model, "The values of measuring")
     value = _feature_values(model, x, probability, costs)
     figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
     result = xr.Dataset(figures, obs_coords(scores.index).assign(feature=label_array(features)))

@@ -1,52 +1,139 @@
 """Rows that are unlike anything seen."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import xarray as xr
+from scipy.special import betainc, kolmogorov
 
 from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
-from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Label, Table, Vector
+from bayes_decide.core.types import Label, Mask, Table, Vector
+from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 
 _REFERENCE_ROWS = 10_000
+_CHECKED_PATTERNS = 8
+_DOUBTFUL = 0.05
+REFUTED = 1e-4
+"""The p-value of a check below which the user is told that the model is wrong."""
 
 
 def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     """For each row, a p-value: the share of reference rows whose density p(x) is no higher than the row's.
 
-    The reference rows are simulated, or with the method "loo" are the training rows, each left out. Densities compare
-    only over the same columns, so a row's gaps are also made in the simulated rows.
+    The reference rows are simulated, or with the method "loo" are the training rows, each left out. Simulated rows
+    are as the model imagines them, so where the training rows are otherwise, those set the scale.
     """
     check_choice("method", method, ("predictive", "loo"))
     shape.check_proper(model.density)
-    log_class_prior, missing = model.class_prior.log, np.isnan(x)
-    score, p_value = log_sum_exp(model.log_likelihood(x) + log_class_prior), np.empty(len(x))
+    density = _log_density(model, model.log_likelihood(x))
     if method == "loo":
-        if missing.any() or np.isnan(model.training.x).any():
+        if np.isnan(x).any() or np.isnan(model.training.x).any():
             raise ValueError("Densities of different columns cannot be ranked. With gaps, use method='predictive'.")
-        return _rank(log_sum_exp(model.left_out().log_likelihood + log_class_prior), score)
-    reference = sample_rows(model, _REFERENCE_ROWS // (5 if model.sampled else 1), None, model.rng())[0]
-    patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
-    for gaps, rows in zip(patterns, rows_by_code(pattern), strict=True):
-        p_value[rows] = _rank(
-            log_sum_exp(model.log_likelihood(np.where(gaps, np.nan, reference)) + log_class_prior), score[rows]
-        )
-    return np.where(shape.contradicted(model.density, x), 1 / (len(reference) + 1), p_value)
+        return _rank(np.sort(_log_density(model, model.left_out().log_likelihood)), density)
+    p_value = density_check(model).corrected(_log_tail(model, x, density))
+    return np.where(shape.contradicted(model.density, x), 1 / (len(_simulated(model)) + 1), p_value)
 
 
-def _rank(reference: Vector, score: Vector) -> Vector:
-    """The share of the reference at or below each score. The score counts as one of them, so it is never zero."""
-    return (1 + np.searchsorted(np.sort(reference), score + 1e-9, side="right")) / (1 + len(reference))
-
-
-def divert_novel(result: xr.Dataset, p_value: Vector, action: Label, level: float) -> xr.Dataset:
+def divert_novel(result: xr.Dataset, model: FittedModel, x: Table, action: Label, level: float) -> xr.Dataset:
     """Replace the decision by `action` in the rows whose p-value is at most `level`, and add the p-values."""
     check_fraction("novelty_level", level)
     if level < 5 / _REFERENCE_ROWS:
         raise ValueError(f"Novelty is simulated, and resolves no level below {5 / _REFERENCE_ROWS:g}. Raise it.")
+    p_value, check = novelty(model, x, "predictive"), density_check(model)
+    if check.tail_fit < REFUTED and level < check.least:
+        notify(
+            f"The training rows have heavier tails than the model, and {len(check.log_tail)} of them cannot resolve a "
+            f"novelty level of {level:g}. Rows beyond them all are called novel, as {check.least:.2%} of ordinary rows "
+            "will be. Set novelty_level to at least that, add rows, or use a model that fits the tails."
+        )
+        level = check.least
     decision = result["decision"].values.astype(object)
     decision[p_value <= level] = action
     return result.assign(decision=xr.Variable("obs", decision, fastpath=True), novelty=("obs", p_value))
+
+
+@dataclass(frozen=True)
+class DensityCheck:
+    """How novel the model finds its own training rows, left out. If it is right, their p-values are uniform."""
+
+    log_tail: Vector
+    """Sorted, for independent rows; see `_log_tail`."""
+
+    @property
+    def least(self) -> float:
+        """The smallest p-value that these rows can vouch for."""
+        return 1 / (len(self.log_tail) + 1)
+
+    @cached_property
+    def tail_fit(self) -> float:
+        """A p-value for there being too many novel rows, from the 1st, 2nd, 4th, ... most novel."""
+        rows = len(self.log_tail)
+        rank = 2 ** np.arange((rows // 4).bit_length())
+        chances = betainc(rank, rows + 1 - rank, np.exp(self.log_tail[rank - 1]))
+        return float(np.min(chances * len(rank), initial=1))
+
+    @cached_property
+    def overall_fit(self) -> float:
+        """The p-value of Kolmogorov's test, which allows for the error of the simulated rows."""
+        rows = len(self.log_tail)
+        distance = np.abs(np.exp(self.log_tail) - (np.arange(rows) + 0.5) / max(rows, 1)).max(initial=0)
+        return float(kolmogorov(distance * np.sqrt(rows / (1 + 5 * rows / _REFERENCE_ROWS))))
+
+    def corrected(self, log_tail: Vector) -> Vector:
+        """The model's p-values if the rows bear them out, and otherwise ranks among the rows."""
+        by_model: Vector = np.exp(log_tail).clip(1 / (_REFERENCE_ROWS + 1))
+        if min(self.tail_fit, self.overall_fit) > _DOUBTFUL:
+            return by_model
+        by_rows = _rank(self.log_tail, log_tail)
+        return np.where((by_rows > self.least) | (self.tail_fit < REFUTED), by_rows, np.minimum(by_rows, by_model))
+
+
+def density_check(model: FittedModel) -> DensityCheck:
+    """Computed once, on one row of each group, among those with the commonest patterns of gaps."""
+
+    def check() -> DensityCheck:
+        if (left_out := model.left_out_if_possible()) is None:
+            return DensityCheck(np.empty(0))
+        rows = np.unique(model.rows.units, return_index=True)[1]
+        patterns = [rows[chosen] for chosen, _ in by_pattern(model.rows.x[rows])]
+        rows = np.concatenate([rows[:0], *sorted(patterns, key=len)[-_CHECKED_PATTERNS:]])
+        return DensityCheck(np.sort(_log_tail(model, model.rows.x[rows], _log_density(model, left_out[rows]))))
+
+    return model.cached("density check", check)
+
+
+def _log_tail(model: FittedModel, x: Table, density: Vector) -> Vector:
+    """The log of each row's rank among simulated rows with the same gaps. Beyond them all, it falls as the density."""
+    log_tail = np.zeros(len(x))
+    for rows, _ in by_pattern(x) if len(x) else ():
+        reference = _reference(model, np.isnan(x[rows[0]]))
+        beyond = np.subtract(density[rows], reference[0], out=np.zeros(len(rows)), where=density[rows] < reference[0])
+        log_tail[rows] = np.log(_rank(reference, density[rows])) + beyond
+    return log_tail
+
+
+def _reference(model: FittedModel, gaps: Mask) -> Vector:
+    def scored() -> Vector:
+        return np.sort(_log_density(model, model.log_likelihood(np.where(gaps, np.nan, _simulated(model)))))
+
+    return model.cached(("novelty", gaps.tobytes()), scored)
+
+
+def _simulated(model: FittedModel) -> Table:
+    count = _REFERENCE_ROWS // (5 if model.sampled else 1)
+    return model.cached("simulated rows", lambda: sample_rows(model, count, None, model.rng())[0])
+
+
+def _log_density(model: FittedModel, log_likelihood: Table) -> Vector:
+    return log_sum_exp(log_likelihood + model.class_prior.log)
+
+
+def _rank(reference: Vector, score: Vector) -> Vector:
+    """The share of the sorted reference at or below each score. The score counts as one of them, so it is never 0."""
+    return (1 + np.searchsorted(reference, score + 1e-9, side="right")) / (1 + len(reference))

@@ -1,11 +1,12 @@
 """The class prior of a new population, from its unlabeled rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
 
-from bayes_decide.core.bayes import posterior
+from bayes_decide.core.bayes import log, posterior
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, sampled_class_prior
 from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import notify
@@ -101,17 +102,36 @@ def class_prior_posterior(scores: Scores) -> ClassPrior:
     return _posterior(likelihood, scores.states, f"estimated from {len(likelihood)} unlabeled rows")
 
 
+def posterior_from_density(log_likelihood: Callable[[Table], Vector], rough: ClassPrior) -> ClassPrior:
+    """The posterior under a uniform prior, given the log likelihood of shares by (draw, state) and a first guess."""
+
+    def log_density(ratios: Table) -> Vector:
+        shares = _shares(ratios)
+        density: Vector = log_likelihood(shares) + log(shares).sum(axis=1)
+        return density
+
+    start = rough.log[:-1] - rough.log[-1]
+    mode = minimize(lambda ratios: -log_density(ratios[None])[0], start, method="BFGS")
+    count = _PROPOSALS * (4 if len(start) < 12 else 2)
+    return _sampled(log_density, mode.x, mode.hess_inv, count, rough.states, rough.source)
+
+
 def _posterior(likelihood: Table, states: Labels, source: str) -> ClassPrior:
-    """Adaptive importance sampling of the mixing weights' log ratios, from a Student-t around their mode."""
-    rng = np.random.default_rng(0)
-    center, scale = _mode(likelihood)
     # Each proposal costs a pass over the rows. With many rows the posterior is nearly normal, so few are needed.
     count = int(np.clip(2e8 / likelihood.size, _PROPOSALS // 4, 20 * _PROPOSALS))
+    return _sampled(lambda ratios: _log_density(likelihood, _shares(ratios)), *_mode(likelihood), count, states, source)
+
+
+def _sampled(
+    log_density: Callable[[Table], Vector], center: Vector, scale: Table, count: int, states: Labels, source: str
+) -> ClassPrior:
+    """Adaptive importance sampling of the shares' log ratios, from a Student-t around their mode."""
+    rng = np.random.default_rng(0)
     for _ in range(_ROUNDS):
         noise = rng.standard_normal((count, len(center))) / np.sqrt(rng.chisquare(_TAILS, (count, 1)) / _TAILS)
         ratios = center + noise @ np.linalg.cholesky(scale).T
         log_proposal = -(_TAILS + len(center)) / 2 * np.log1p((noise**2).sum(axis=1) / _TAILS)
-        weight = posterior(_log_density(likelihood, _shares(ratios)) - log_proposal)
+        weight = posterior(log_density(ratios) - log_proposal)
         if (effective := 1 / (weight**2).sum()) > count / 2:
             break
         # Refit the proposal to the weighted draws, trusting their covariance less when few of them count.

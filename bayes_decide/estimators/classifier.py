@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from bayes_decide.analysis import boundaries
 from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.information import information
+from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array, position
@@ -24,7 +25,6 @@ from bayes_decide.data.arguments import check_not_weights
 from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule
-from bayes_decide.decision.prior_shift import class_prior_posterior
 from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators import dask_rows
@@ -523,7 +523,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         return model.present(simulation.sample_rows(model, n, code, model.rng(random_state))[0])
 
     def estimate_class_prior(self, X: TableLike) -> ClassPrior:
-        """Infer the mix of states behind unlabeled rows, as `bd.estimate_class_prior` does.
+        """Infer the mix of states behind unlabeled rows.
 
         Parameters
         ----------
@@ -534,8 +534,15 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         -------
         ClassPrior
             Its posterior, to pass as `class_prior=`.
+
+        Notes
+        -----
+        The rows' mean probability is matched to a mix of each state's mean, as measured on the left-out training rows.
+        So the posterior allows for the size of the training sample, and holds even if the model is wrong. With under
+        30 rows, over 30 states, a state of under 5 training rows or none kept, it is that of `bd.estimate_class_prior`,
+        which takes the model's likelihoods to be exact.
         """
-        return class_prior_posterior(scores.score_rows(self._fitted, X)[0])
+        return estimated_class_prior(self._fitted, scores.score_rows(self._fitted, X)[0])
 
     def value_of_information(
         self,

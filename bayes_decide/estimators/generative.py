@@ -128,6 +128,8 @@ class GenerativeEstimator(Estimator[FittedModel]):
         Notes
         -----
         With n reference rows, of which k have a p(x) no higher than the row's, the p-value is (1 + k) / (1 + n).
+        Where the left-out training rows show that the simulated p-values are not uniform, those are ranked among the
+        training rows' own.
         """
         x, index, _ = read_batch(self._fitted, X)
         coords = obs_coords(index_or_range(index, len(x)))

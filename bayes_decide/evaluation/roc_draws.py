@@ -18,7 +18,8 @@ from bayes_decide.evaluation.resampling import (
 )
 
 _BINS_A_STATE = 300
-_PSEUDO_ROWS = 0.5
+_PSEUDO_ROWS = 0.3
+"""For each state. Fewer leave 90% intervals short on small samples, and more make them needlessly wide."""
 
 type Statistic = Callable[[Table, Table], Floats]
 """Takes false alarm and hit rates by (draw, threshold), and gives a figure or a curve for each draw."""

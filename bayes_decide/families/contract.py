@@ -28,6 +28,8 @@ class Density(ABC):
     """How many rows it is best given at once."""
     holds_rows: ClassVar[bool] = True
     """Whether training rows may be part of it. If so, it cannot be saved without them."""
+    is_calibrated: ClassVar[bool] = False
+    """Whether its probabilities were fitted to left-out rows, and so do not rest on an assumed shape."""
     balances_left_out: ClassVar[bool] = False
     """Whether, on wide data, it leaves out rows of every state together."""
 

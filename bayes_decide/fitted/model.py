@@ -1,7 +1,7 @@
 """Everything that a fit leaves behind, as one value. The layers above take this, and never look inside an estimator."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -30,6 +30,7 @@ type ClassPriorOption = ClassPriorLike | ModelFunction | None
 """A classifier's `class_prior=`. None is the posterior from the training counts."""
 
 _FALLBACK_FOLDS = 10
+_MOST_CACHED = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class FittedModel:
     """What decisions minimize when they are given no other."""
     class_prior_option: ClassPriorOption = None
     """What `class_prior` was made from."""
-    _cache: dict[str, LeftOut] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def states(self) -> Labels:
@@ -139,10 +140,23 @@ class FittedModel:
         refits = self.folds is not None or rows.unlabeled is not None or not all_have(self.density, LeavesOut)
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)
-        if "left_out" not in self._cache:
+        with quietly():
+            return self.cached("left out", self._refitted if refits else lambda: leave_out.left_out(self.density, rows))
+
+    def left_out_if_possible(self) -> Table | None:
+        """The left-out log likelihoods, for checks that can do without them."""
+        try:
             with quietly():
-                self._cache["left_out"] = self._refitted() if refits else leave_out.left_out(self.density, rows)
-        return self._cache["left_out"]
+                return self.left_out().log_likelihood
+        except ValueError:  # no rows were kept, or a state has too few
+            return None
+
+    def cached[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """A value that follows from the fit, computed on first use."""
+        value: Value = self._cache[key] if key in self._cache else compute()
+        if len(self._cache) < _MOST_CACHED:
+            self._cache[key] = value
+        return value
 
     def _refitted(self) -> LeftOut:
         family = self.family.like(self.density)

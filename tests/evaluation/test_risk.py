@@ -8,6 +8,7 @@ from scipy import stats
 import bayes_decide as bd
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.evaluation.resampling import without_simulation_noise
+from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 LOSS = bd.Loss.binary(positive=1, negative=0, miss=4, false_alarm=1)
@@ -59,7 +60,8 @@ def test_groups_are_resampled_whole():
     plain = bd.Trials.from_log_likelihood(*copies, states=[0, 1])
     spread = [bd.risk(sample, LOSS).risk_draws.std().item() for sample in (trials, grouped, plain)]
     assert spread[1] == pytest.approx(spread[0], rel=0.06)
-    assert spread[2] == pytest.approx(spread[0] / 5, rel=0.15)
+    losses = row_losses(plain, LOSS)
+    assert spread[2] == pytest.approx(stats.sem(losses), rel=0.06)
 
 
 def test_per_row_costs_have_the_standard_error_of_a_mean(rng):

@@ -72,6 +72,7 @@ def test_real_categories_survive_and_markers_do_not():
     with (
         pytest.warns(bd.Notice, match="'region': 'NA' is read as a category"),
         pytest.warns(bd.Notice, match="'vote': 'NA' is read as not measured"),
+        pytest.warns(bd.Notice, match="'cover' spells some labels in several letter cases"),
         pytest.warns(bd.Notice, match="'vote' spells some labels in several letter cases"),
     ):
         frame = read("region,cover,vote\nNA,None,y\nEU,Full,NA\nNA,none,N\nEU,None,n\nEU,Full,n\n")

@@ -30,9 +30,10 @@ bd.risk(clf, loss)  # type: ignore[arg-type]
 
 
 @pytest.mark.slow
-def test_ordinary_calls_check_and_mistakes_do_not():
+def test_ordinary_calls_check_and_mistakes_do_not(tmp_path):
     """Under strict checking an ignore that is not needed is an error, so the last two lines must be refused."""
+    (program := tmp_path / "program.py").write_text(PROGRAM)
     checked = subprocess.run(
-        [sys.executable, "-m", "mypy", "-c", PROGRAM], cwd=Path(__file__).parents[2], capture_output=True, text=True
+        [sys.executable, "-m", "mypy", program], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
     assert checked.returncode == 0, checked.stdout

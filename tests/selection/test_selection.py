@@ -119,7 +119,10 @@ def test_cross_validation_matches_scikit_learn_and_leave_one_out():
 def test_groups_stay_whole():
     x, y = (np.repeat(values, 5, axis=0) for values in blobs((20, 20), gap=0.2))
     knn, groups = bd.BayesClassifier(bd.NearestNeighbors(1)), np.arange(200) // 5
-    assert bd.cross_validate(knn, x, y).risk == 0 < bd.cross_validate(knn, x, y, groups=groups).risk
+    grouped = bd.cross_validate(knn, x, y, groups=groups).risk
+    assert bd.cross_validate(knn, x, y, groups=range(200)).risk == 0 < grouped == bd.cross_validate(knn, x, y).risk
+    with pytest.warns(bd.Notice, match="KFold may put copies on both sides"):
+        bd.cross_validate(knn, x, y, cv=KFold(5, shuffle=True))
     with pytest.raises(ValueError, match="both sides"):
         bd.cross_validate(knn, x, y, groups=groups, cv=KFold(5, shuffle=True))
 

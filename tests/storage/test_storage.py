@@ -10,11 +10,13 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from notices import allow_saved_rows, allow_training_gaps
 from samples import QUICK, blobs, fit, with_gaps
 from scipy import stats
 
 import bayes_decide as bd
 
+pytestmark = [allow_saved_rows, allow_training_gaps]
 X, Y = blobs((14, 12), features=2)
 FRAME = pd.DataFrame(with_gaps(X, 0.05), columns=["u", "v/w"]).assign(kind=list("pq") * 13, n=np.arange(26) % 4)
 LOSS = bd.Loss.zero_one([0, 1], reject=0.3)

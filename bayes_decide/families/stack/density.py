@@ -57,6 +57,7 @@ class StackDensity(
 
     title = "a stack"
     balances_left_out = True
+    is_calibrated = True
     block_rows = 256
 
     @property

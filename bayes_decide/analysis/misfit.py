@@ -1,0 +1,91 @@
+"""Whether the training rows refute a model. Intervals on its parameters, and values that it simulates, rest on it."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import ndtr
+
+from bayes_decide.analysis.novelty import REFUTED, density_check
+from bayes_decide.core.bayes import posterior
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.rows import unit_sums
+from bayes_decide.core.types import Mask, Table
+from bayes_decide.families.contract import leaves
+from bayes_decide.families.numerics.folds import sample_positions
+from bayes_decide.families.queries.shape import check_proper
+from bayes_decide.fitted.model import FittedModel
+
+_MOST_ROWS = 20_000
+_PAIRED_COLUMNS = 12
+_LEAST_VARIANCE = 5.0
+"""Below this a count is too far from normal to be judged by its z score."""
+_NEGLIGIBLE = 0.02
+"""An error in a probability too small to mention, however sure."""
+
+
+def warn_if_refuted(model: FittedModel, claim: str) -> None:
+    """Give a notice if the rows show that the model is wrong. `claim` is what depends on its being right."""
+    if all(leaf.is_calibrated for leaf in leaves(model.density)):
+        return
+    if symptom := model.cached("misfit", lambda: _wrong_probabilities(model) or _wrong_density(model)):
+        notify(
+            f"{claim} assume that the model is right, and the training rows show that it is not: {symptom}. "
+            "Use model='auto', which does not depend on one shape, or find one that fits with bd.compare."
+        )
+
+
+def _wrong_density(model: FittedModel) -> str | None:
+    try:
+        check_proper(model.density)
+        check = density_check(model)
+    except NotSupportedError:
+        return None
+    if check.tail_fit < REFUTED:
+        return "their tails are heavier"
+    # Probability masses make the p-values jump, so that they are not uniform even under the right model.
+    return "they are spread differently" if check.overall_fit < REFUTED and not model.discrete.any() else None
+
+
+def _wrong_probabilities(model: FittedModel) -> str | None:
+    """A slice of the rows in which a state is far commoner or rarer than its left-out probabilities say."""
+    if len(model.states) < 2 or (left_out := model.left_out_if_possible()) is None:
+        return None
+    chosen = sample_positions(model.rows, _MOST_ROWS)
+    rows = model.rows.rows(chosen)
+    probability = posterior(left_out[chosen], np.log(rows.counts + 0.5))
+    residual = np.eye(len(rows.states))[rows.state] - probability
+    tests, worst, where = 0, 0.0, ""
+    for name, inside in _slices(rows.x, [repr(feature) for feature in rows.features], probability):
+        excess = residual[inside].sum(axis=0)
+        variance = (probability[inside] * (1 - probability[inside])).sum(axis=0)
+        if rows.groups is not None and inside.any():
+            in_groups = unit_sums(rows.groups[inside], residual[inside])
+            variance = np.maximum(variance, np.vecdot(residual[inside], in_groups, axis=0))
+        z = np.where(np.abs(excess) > _NEGLIGIBLE * inside.sum(), np.abs(excess), 0)
+        z /= np.sqrt(np.maximum(variance, _LEAST_VARIANCE))
+        tests += len(z) - (len(z) == 2)
+        if z.max() > worst:
+            worst, where = z.max(), f"the chance of {rows.states[z.argmax()]!r} is off {name}"
+    return where if 2 * tests * ndtr(-worst) < REFUTED and worst else None
+
+
+def _slices(x: Table, names: list[str], probability: Table) -> Iterator[tuple[str, Mask]]:
+    """Sets of rows, each with words for it."""
+    sureness = probability.max(axis=1)
+    for state, sure in itertools.product(range(min(probability.shape[1], 10)), (True, False)):
+        side = (sureness > np.median(sureness)) == sure
+        yield f"where the model is {'most' if sure else 'least'} sure", side & (probability.argmax(axis=1) == state)
+    halves = []
+    for name, column in zip(names, x.T, strict=True):
+        gaps = np.isnan(column)
+        if gaps.any():
+            yield f"where {name} has a gap", gaps
+        if not gaps.all():
+            edges = np.quantile(column[~gaps], [0.1, 0.3, 0.5, 0.7, 0.9], method="lower")
+            for low, high in itertools.pairwise([-np.inf, *np.unique(edges), np.inf]):
+                yield f"for some values of {name}", (low < column) & (column <= high)
+            halves.append((name, [column <= edges[2], column > edges[2]]))
+    for (first, rows), (second, others) in itertools.combinations(halves[:_PAIRED_COLUMNS], 2):
+        for one, other in itertools.product(rows, others):
+            yield f"for some values of {first} and {second} together", one & other
