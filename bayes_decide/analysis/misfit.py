@@ -61,7 +61,7 @@ def _wrong_probabilities(model: FittedModel) -> str | None:
         variance = (probability[inside] * (1 - probability[inside])).sum(axis=0)
         if rows.groups is not None and inside.any():
             in_groups = unit_sums(rows.groups[inside], residual[inside])
-            variance = np.maximum(variance, np.vecdot(residual[inside], in_groups, axis=0))
+            variance = np.maximum(variance, (residual[inside] * in_groups).sum(axis=0))
         z = np.where(np.abs(excess) > _NEGLIGIBLE * inside.sum(), np.abs(excess), 0)
         z /= np.sqrt(np.maximum(variance, _LEAST_VARIANCE))
         tests += len(z) - (len(z) == 2)

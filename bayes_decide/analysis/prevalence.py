@@ -43,7 +43,7 @@ def estimated_class_prior(model: FittedModel, scores: Scores) -> ClassPrior:
 
 def _moments(probability: Table, units: Codes) -> tuple[Vector, Table, Table]:
     """The mean of one state's probabilities, that of their outer products, and the covariance of the first."""
-    mean, rows, count = probability.mean(axis=0), len(probability), units.max() + 1
+    mean, rows, count = probability.mean(axis=0), len(probability), int(units.max()) + 1
     deviation = probability - mean
     error = deviation.T @ unit_sums(units, deviation) / rows**2 * count / max(count - 3, 1)
     # Allow for one unseen row at the far end of the probabilities' range.

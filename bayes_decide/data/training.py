@@ -29,6 +29,8 @@ class Training:
     unlabeled: Table | None = None
     statistics: Statistics | None = None
     """Set when these rows are only a sample; it then describes all of them."""
+    telling_gaps: tuple[bool, ...] | None = None
+    """For each column, whether a family that `learns_gaps` is to take a gap there as evidence. None is no column."""
 
     @cached_property
     def counts(self) -> Vector:
@@ -71,6 +73,7 @@ class Training:
             self.mapped(lambda x: take_columns(x, chosen)),
             features=tuple(self.features[column] for column in chosen),
             levels=tuple(self.levels[column] for column in chosen),
+            telling_gaps=self.telling_gaps and tuple(self.telling_gaps[column] for column in chosen),
             statistics=self.statistics and self.statistics.columns(chosen, self.numeric),
         )
 

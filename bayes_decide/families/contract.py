@@ -42,6 +42,8 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
 
     takes_unlabeled: ClassVar[bool] = False
+    learns_gaps: ClassVar[bool] = False
+    """Whether `fit` itself makes use of the rows' `telling_gaps`."""
     merges_exactly: ClassVar[bool] = False
     """Whether statistics alone, with no sample of rows, give the same fit."""
 

@@ -104,6 +104,7 @@ RECORDS = (
         "core.Training",
         Training,
         "x state states features levels seed groups weight unlabeled statistics",
+        added={"telling_gaps": None},
         retired="scope rough quiet",
     ),
     Record("core.Batches", Batches, "statistics sample labels keys named"),
