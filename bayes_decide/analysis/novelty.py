@@ -10,7 +10,9 @@ from scipy.special import betainc, kolmogorov
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
-from bayes_decide.core.types import Label, Mask, Table, Vector
+from bayes_decide.core.rows import ranks_within
+from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
+from bayes_decide.families.numerics.folds import row_keys
 from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted.model import FittedModel
@@ -101,11 +103,20 @@ def density_check(model: FittedModel) -> DensityCheck:
         if (left_out := model.left_out_if_possible()) is None:
             return DensityCheck(np.empty(0))
         rows = np.unique(model.rows.units, return_index=True)[1]
+        if model.class_prior_is_stated:
+            rows = _in_expected_mix(model, rows)
         patterns = [rows[chosen] for chosen, _ in by_pattern(model.rows.x[rows])]
         rows = np.concatenate([rows[:0], *sorted(patterns, key=len)[-_CHECKED_PATTERNS:]])
         return DensityCheck(np.sort(_log_tail(model, model.rows.x[rows], _log_density(model, left_out[rows]))))
 
     return model.cached("density check", check)
+
+
+def _in_expected_mix(model: FittedModel, rows: Codes) -> Codes:
+    """As many of these training rows as can have the states in the shares of the class prior."""
+    state, shares = model.rows.state[rows], model.class_prior.overall
+    size = (np.bincount(state, minlength=len(shares))[shares > 0] / shares[shares > 0]).min()
+    return rows[ranks_within(state, row_keys(model.rows.x[rows])) < np.round(size * shares)[state]]
 
 
 def _log_tail(model: FittedModel, x: Table, density: Vector) -> Vector:

@@ -25,7 +25,7 @@ assert_type(clf.trials(x, y), bd.Trials)
 assert_type(bd.risk(clf.loo_trials(), loss), xr.Dataset)
 assert_type(bd.load("model.nc"), bd.BayesClassifier | bd.BayesRegressor | bd.DensityEstimator | bd.Rule)
 clf.decide(x, interval="wide")  # type: ignore[call-overload]
-bd.risk(clf, loss)  # type: ignore[arg-type]
+bd.risk(x, loss)  # type: ignore[arg-type]
 """
 
 
