@@ -11,7 +11,7 @@ from released import FILES
 
 import bayes_decide as bd
 from bayes_decide.families.stack import recipe
-from bayes_decide.families.stack.members.kernels import fit_kernel_discriminants
+from bayes_decide.families.stack.first.kernels import fit_kernel_discriminants
 from bayes_decide.storage.format_1 import BY_TAG
 
 FIRST = json.loads((FILES / "format-1.json").read_text())

@@ -10,11 +10,11 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.compose.product import Product
 from bayes_decide.families.compose.screening import screen
 from bayes_decide.families.contract import Block, Density, Family, leaves
-from bayes_decide.families.stack.density import StackDensity
-from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.panel import Panel
+from bayes_decide.families.stack.first.density import StackDensity
+from bayes_decide.families.stack.first.donors import Donors
+from bayes_decide.families.stack.first.panel import Panel
+from bayes_decide.families.stack.first.recipe import DEFAULT_RECIPE, Recipe
 from bayes_decide.families.stack.ranking import Ranked
-from bayes_decide.families.stack.recipe import DEFAULT_RECIPE, Recipe
 from bayes_decide.families.stack.reference import Reference
 
 _GAUSSIAN_ROWS = 10

@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.stack.recipe import Recipe
+from bayes_decide.families.stack.first.recipe import Recipe
 
 _COMPRESSION = 3.0
 """Log probabilities beyond about this size count logarithmically, so one sure member cannot outvote the rest."""

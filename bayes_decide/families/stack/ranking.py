@@ -1,7 +1,6 @@
 """Training rows in an order that depends on nothing but their values, so that samples and folds do not either."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,15 +37,15 @@ class Ranked:
         fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
         return cls(rows, Held(ranks_within(rows.state, row_keys(rows.x)), rows.state, fold))
 
-    @cached_property
-    def _counts(self) -> Codes:
-        return np.sort(np.bincount(self.rows.state))
-
     def quota(self, most: int) -> int:
-        """The rows that each state may give to a sample of about `most`. Small states give all of theirs."""
-        counts = self._counts
-        fair = (most - (counts.cumsum() - counts)) // np.arange(len(counts), 0, -1)
-        return max(int(fair[counts > fair][0]), 2) if (counts > fair).any() else int(counts[-1])
+        return fair_quota(np.bincount(self.rows.state), most)
 
     def first(self, quota: int) -> Codes:
         return np.flatnonzero(self.held.rank < quota)
+
+
+def fair_quota(counts: Codes, most: int) -> int:
+    """The rows that each state may give to a sample of about `most`. Small states give all of theirs."""
+    counts = np.sort(counts)
+    fair = (most - (counts.cumsum() - counts)) // np.arange(len(counts), 0, -1)
+    return max(int(fair[counts > fair][0]), 2) if (counts > fair).any() else int(counts[-1])

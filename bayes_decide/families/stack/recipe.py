@@ -1,38 +1,27 @@
-"""Which members a stack pools. A fitted stack keeps its recipe, so that its later refits use the same ones.
+"""Which members a stack tries. A fitted stack keeps their names, so that its later refits use the same ones.
 
-A name in `MEMBERS` stands for one method for ever. To change a member, add it under a new name.
+A name stands for one method for ever. To change a member, add it under a new name.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
-from bayes_decide.families.stack.members.base import MemberRows, Members
+from bayes_decide.families.stack.members.additive import fit_additive, fit_linear
+from bayes_decide.families.stack.members.base import Lesson, Members
+from bayes_decide.families.stack.members.boosting import fit_deep_boosting, fit_shallow_boosting
+from bayes_decide.families.stack.members.forest import fit_forest
 from bayes_decide.families.stack.members.gaussians import fit_gaussians
 from bayes_decide.families.stack.members.kernels import fit_kernel_densities, fit_kernel_discriminants
+from bayes_decide.families.stack.members.levels import fit_levels
 
-MEMBERS: dict[str, Callable[[MemberRows], Iterable[Members]]] = {
+MEMBERS: dict[str, Callable[[Lesson], Iterable[Members]]] = {
     "gaussians": fit_gaussians,
     "kernel densities": fit_kernel_densities,
     "kernel discriminants": fit_kernel_discriminants,
+    "linear": fit_linear,
+    "additive": fit_additive,
+    "levels": fit_levels,
+    "forest": fit_forest,
+    "shallow boosting": fit_shallow_boosting,
+    "deep boosting": fit_deep_boosting,
 }
-
-
-@dataclass(frozen=True)
-class Recipe:
-    members: tuple[str, ...]
-    """Names in `MEMBERS`. Each is fitted on every view, and a histogram of each column stands beside them."""
-    member_ridge: float
-    column_ridge: float
-    offset_ridge: float
-    """The pool's penalties on the weights of these members and of the histograms, and on each state's offset."""
-
-    def __post_init__(self) -> None:
-        for name in self.members:
-            if name not in MEMBERS:
-                raise KeyError(name)  # a later release's member, which `load` reports
-
-    def fit_members(self, rows: MemberRows) -> tuple[Members, ...]:
-        return tuple(members for name in self.members for members in MEMBERS[name](rows))
-
-
-DEFAULT_RECIPE = Recipe(("gaussians", "kernel densities", "kernel discriminants"), 15.0, 5.0, 2.0)
+DEFAULT_RECIPE = tuple(MEMBERS)

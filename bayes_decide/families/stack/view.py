@@ -55,6 +55,11 @@ class View:
         covariance = z.T @ z / len(z) + (0.05 + z.shape[1] / len(z)) * np.eye(z.shape[1])
         return replace(view, normal=Ellipsoids.normal(np.zeros((1, z.shape[1])), covariance[None]))
 
+    @property
+    def prefix(self) -> str:
+        """For the names of the members that see this view."""
+        return "Yeo-Johnson: " if self.transforms else ""
+
     def expanded(self, x: Table) -> Table:
         numbers, codes = x[:, self.numeric], x[:, self.category]
         for column, transform in enumerate(self.transforms):

@@ -1,79 +1,130 @@
-"""What a member supplies, and what it is fitted on."""
+"""What a member supplies, and what it is fitted on. Rows, columns and states are all in canonical form."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
-from bayes_decide.core.blocks import row_blocks
-from bayes_decide.core.types import Codes, Floats, Table, Vector
-from bayes_decide.data.moments import Moments
-from bayes_decide.families.stack.ranking import GROUP_FOLDS, Held, Ranked
-from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
+from bayes_decide.core.rows import ranks_within, unit_states
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.stack.binning import Binning, Bytes
+from bayes_decide.families.stack.ranking import fair_quota
+from bayes_decide.families.stack.view import View
 
-_MOMENT_ROWS = 20_000
-
-
-class Members(ABC):
-    """Several members that share their work, such as one kernel at three bandwidths."""
-
-    @property
-    @abstractmethod
-    def names(self) -> list[str]: ...
-
-    @abstractmethod
-    def scores(self, z: Table, held: Held | None) -> Floats:
-        """Log likelihoods by (member, obs, state). If these are training rows to leave out, `held` says which."""
+_VIEW_ROWS = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class MemberRows:
-    """The training rows in one view, with the summaries of them that several members need."""
+class Cases:
+    """Rows to score. The only gaps left are those that count as evidence."""
 
-    view: View
-    ranked: Ranked
-    chosen: Codes
-    """The sample that the pool's weights are fitted on."""
+    x: Table
+    codes: Bytes
+    telling: Codes
+    """The columns that may have them."""
+    _views: dict[View, Table] = field(default_factory=dict, init=False)
+
+    def __getitem__(self, rows: Codes | Mask | slice) -> "Cases":
+        return Cases(self.x[rows], self.codes[rows], self.telling)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def flagged(self) -> Table:
+        """With a further column for the gaps of each telling column."""
+        return np.hstack([self.x, np.isnan(self.x[:, self.telling])]) if len(self.telling) else self.x
+
+    def seen_in(self, view: View) -> Table:
+        if view not in self._views:
+            self._views[view] = view(self.flagged)
+        return self._views[view]
+
+
+class Members(ABC):
+    """One or more classifiers that share their work. Each can score rows as if one fold had not been seen."""
+
+    holds_rows: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def scores(self, cases: Cases, without: int | None) -> Floats:
+        """Log likelihoods by (member, obs, state), up to a constant in each row. `without` is the fold, if any."""
+
+    def keeping(self, kept: Mask) -> Self:
+        """Only some of the members, of which there is at least one."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The training rows, in a pseudo-random order and dealt to folds, with what several members need of them."""
+
+    rows: Training
+    binning: Binning
+    fold: Codes
     kernel_rows: int
+    progress: Callable[[float], None]
+    """Takes the share of the present member's work that is done."""
 
     @cached_property
-    def z(self) -> Table:
-        """The sample, in the view."""
-        return self.view(self.ranked.rows.x[self.chosen])
+    def cases(self) -> Cases:
+        """Here every gap is left as it is, so what a member learns of a measured value is not diluted by guesses."""
+        return Cases(self.rows.x, self.binning(self.rows.x), np.flatnonzero(self.rows.telling_gaps or ()))
 
     @cached_property
-    def held(self) -> Held:
-        """The sample's ranks, states and folds."""
-        return self.ranked.held[self.chosen]
+    def by_column(self) -> Bytes:
+        return np.ascontiguousarray(self.cases.codes.T)
 
     @cached_property
-    def fold_moments(self) -> list[Moments]:
-        """Of all the rows, not only the sample."""
-        rows, matrix = self.ranked.rows, len(self.view.center) <= WIDEST_COVARIANCE
-        by_block = [
-            moments_by_fold(self.view(rows.x[block]), self.ranked.held[block], len(rows.states), matrix)
-            for block in row_blocks(len(rows.x), _MOMENT_ROWS)
-        ]
-        return [Moments.merged(of_fold) for of_fold in zip(*by_block, strict=True)]
+    def folds(self) -> int:
+        return int(self.fold.max()) + 1
+
+    @property
+    def states(self) -> int:
+        return len(self.rows.states)
 
     @cached_property
-    def relevance(self) -> Vector:
-        """A weight for each column that grows with the variance that the states explain, beyond what chance would."""
-        moments = Moments.merged(self.fold_moments)
-        total, (states, width) = moments.total(), moments.mean.shape
-        explained = 1 - moments.squares.sum(axis=0) / np.maximum(total.squares[0], 1e-300)
-        chance = (states - 1 + 2 * np.log(width)) / total.count.max()
-        return np.asarray((np.maximum(explained - chance, 0) + 0.005) ** 0.25)
+    def _rank(self) -> Codes:
+        return ranks_within(self.rows.state, np.arange(len(self.fold)))
 
-    def first(self, most: int) -> Codes:
-        """The positions in the sample of about this many of its rows, shared fairly among the states."""
-        return np.flatnonzero(self.held.rank < self.ranked.quota(most))
+    def sample(self, most: int) -> Codes:
+        """About this many rows, shared as evenly among the states as they allow."""
+        return np.flatnonzero(self._rank < fair_quota(np.bincount(self.rows.state), most))
+
+    def log_shares(self, chosen: Codes | slice = slice(None)) -> Vector:
+        counts = np.bincount(self.rows.state[chosen], minlength=self.states)
+        return np.asarray(np.log(counts / counts.sum()))
+
+    @cached_property
+    def views(self) -> list[View]:
+        """Of the columns as they are, and of their Yeo-Johnson transforms."""
+        chosen, flags = self.sample(_VIEW_ROWS), ((False, True),) * len(self.cases.telling)
+        rows = replace(self.rows.rows(chosen), x=self.cases[chosen].flagged, levels=self.rows.levels + flags)
+        views = [View.fit(rows, transformed) for transformed in (False, True)[: 1 + bool(len(rows.numeric))]]
+        return [view for view in views if len(view.center)]
 
 
-def moments_by_fold(z: Table, held: Held, states: int, matrix: bool = True) -> list[Moments]:
-    """The moments of each fold's rows, or where there are no folds, those of all the rows."""
-    if held.fold is None:
-        return [Moments.of(z, held.state, states, matrix=matrix)]
-    in_fold = [held.fold == fold for fold in range(GROUP_FOLDS)]
-    return [Moments.of(z[rows], held.state[rows], states, matrix=matrix) for rows in in_fold]
+def dealt(rows: Training, folds: int) -> Codes:
+    """Each row's fold. Groups stay whole, and every fold has the same mix of states."""
+    _, first, unit = np.unique(rows.units, return_index=True, return_inverse=True)
+    fold = np.empty(len(first), dtype=np.intp)
+    fold[np.lexsort((first, unit_states(unit, rows.state)))] = np.arange(len(first)) % folds
+    return fold[unit]
+
+
+def as_scores(outputs: Table) -> Floats:
+    """One member's table from its outputs by state. Two states have one output, the second's log odds."""
+    return (np.column_stack([np.zeros(len(outputs)), outputs]) if outputs.shape[1] == 1 else outputs)[None]
+
+
+def indicators(state: Codes, states: int) -> Table:
+    """By (obs, output), 1 where the row is of the output's state."""
+    return np.eye(states)[:, int(states == 2) :][state]

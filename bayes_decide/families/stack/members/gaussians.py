@@ -1,95 +1,79 @@
-"""The stack's Gaussian members."""
+"""Student-t Gaussians, from pooled to separate covariances and from full to spherical ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.types import Floats, Table
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.data.moments import Moments
-from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
-from bayes_decide.families.gaussian.downdate import downdated, posterior_without
+from bayes_decide.families.gaussian.conjugate import Posterior
 from bayes_decide.families.gaussian.predictive import student_t
-from bayes_decide.families.gaussian.priors import shrinkage_prior
+from bayes_decide.families.gaussian.priors import Form, Prior, shrinkage_prior
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.numerics.independent import Independent
-from bayes_decide.families.stack.members.base import MemberRows, Members
-from bayes_decide.families.stack.ranking import Held
+from bayes_decide.families.stack.members.base import Cases, Lesson, Members
+from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
 
-KAPPA = 0.01
-"""The prior mean's worth in rows."""
-
-
-def fit_gaussians(rows: MemberRows) -> Iterator[Members]:
-    yield GaussianMembers.under_several_priors(rows.fold_moments, len(rows.ranked.rows.x))
+PLAIN = ("own covariance", "independent columns")
+_PRIOR_MEAN_ROWS = 0.01
+_MOST_ROWS, _MOST_CELLS = 100_000, 5_000_000
+_POOLED = {"own covariance, lightly pooled": 0.3, "own covariance, heavily pooled": 3.0}
+_LABELS = ("shared covariance", "shared covariance, ridge", "own covariance", *_POOLED, "own covariance, ridge")
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianMembers(Members):
-    """Student-t predictives under several priors, from one set of moments."""
-
+class Gaussians(Members):
+    view: View
     labels: tuple[str, ...]
-    forms: tuple[Form, ...]
-    priors: tuple[Prior, ...]
     folds: tuple[Moments, ...]
-    quota: int
-    """The moments hold each state's rows up to this rank."""
-
-    @classmethod
-    def under_several_priors(cls, folds: list[Moments], quota: int) -> Self:
-        """From pooled to separate covariances, and from full to spherical ones."""
-        moments = Moments.merged(folds)
-        if not moments.is_matrix:
-            return cls(
-                ("independent columns",), ("diagonal",), (shrinkage_prior(moments, "diagonal"),), tuple(folds), quota
-            )
-        rows, variance = float(moments.count.sum()), moments.pooled_variance()
-        rows_per_state, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
-        pooled = (moments.scatter.sum(axis=0) + 0.03 * rows * np.diag(variance)) / (1.03 * rows)
-        members: dict[str, tuple[Form, Prior]] = {
-            "shared covariance": ("shared", shrinkage_prior(moments, "shared")),
-            "shared covariance, ridge": ("shared", _towards(sphere, 0.3 * rows)),
-            "own covariance": ("full", shrinkage_prior(moments, "full")),
-            "own covariance, lightly pooled": ("full", _towards(pooled, 0.3 * rows_per_state, 1.03 * rows)),
-            "own covariance, heavily pooled": ("full", _towards(pooled, 3 * rows_per_state, 1.03 * rows)),
-            "own covariance, ridge": ("full", _towards(sphere, 0.5 * rows_per_state)),
-        }
-        forms, priors = zip(*members.values(), strict=True)
-        return cls(tuple(members), forms, priors, tuple(folds), quota)
+    _fits: dict[int | None, list[Ellipsoids | Independent]] = field(default_factory=dict, init=False)
 
     @property
-    def names(self) -> list[str]:
-        return list(self.labels)
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.view.prefix + label for label in self.labels)
 
-    @cached_property
-    def _moments(self) -> Moments:
-        return Moments.merged(self.folds)
+    def scores(self, cases: Cases, without: int | None) -> Floats:
+        if without not in self._fits:
+            moments = Moments.merged([part for fold, part in enumerate(self.folds) if fold != without])
+            priors = (_prior(label, moments) for label in self.labels)
+            self._fits[without] = [student_t(Posterior.of(prior, moments, form)) for form, prior in priors]
+        return np.array([predictive.log_density(cases.seen_in(self.view)) for predictive in self._fits[without]])
 
-    @cached_property
-    def _fits(self) -> list[tuple[Posterior, Ellipsoids | Independent]]:
-        posteriors = [
-            Posterior.of(prior, self._moments, form) for prior, form in zip(self.priors, self.forms, strict=True)
-        ]
-        return [(posterior, student_t(posterior)) for posterior in posteriors]
-
-    def scores(self, z: Table, held: Held | None) -> Floats:
-        tables = np.empty((len(self.priors), len(z), len(self._moments.mean)))
-        for table, (posterior, predictive) in zip(tables, self._fits, strict=True):
-            if held is not None and held.fold is not None:
-                for fold in np.unique(held.fold):
-                    without = posterior_without(posterior, self._moments, self._moments - self.folds[fold])
-                    table[held.fold == fold] = student_t(without).log_density(z[held.fold == fold])
-                continue
-            inside = np.zeros(len(z), dtype=bool) if held is None else held.rank < self.quota
-            if not inside.all():
-                table[~inside] = predictive.log_density(z[~inside])
-            if held is not None and inside.any():  # a row too extreme to take back out gives no evidence
-                left = downdated(posterior, self._moments, predictive, z[inside], held.state[inside], plugin=False)
-                table[inside] = np.where(np.isfinite(left).all(axis=1, keepdims=True), left, 0)
-        return tables
+    def keeping(self, kept: Mask) -> Self:
+        return replace(self, labels=tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep))
 
 
-def _towards(target: Table, strength: float, pooled_rows: float = np.inf) -> Prior:
-    return Prior(np.zeros(len(target)), KAPPA, strength + len(target) + 1, strength * target, strength / pooled_rows)
+def fit_gaussians(lesson: Lesson) -> Iterator[Members]:
+    chosen = lesson.sample(_MOST_ROWS)
+    for view in lesson.views:
+        width = len(view.center)
+        full = width <= WIDEST_COVARIANCE and lesson.states * width**2 <= _MOST_CELLS / lesson.folds
+        folds = []
+        for fold in range(lesson.folds):
+            rows = chosen[lesson.fold[chosen] == fold]
+            parts = [
+                Moments.of(lesson.cases[part].seen_in(view), lesson.rows.state[part], lesson.states, matrix=full)
+                for part in [rows[block] for block in row_blocks(len(rows), 10_000)] or [rows]
+            ]
+            folds.append(Moments.merged(parts))
+        yield Gaussians(view, _LABELS if full else ("independent columns",), tuple(folds))
+
+
+def _prior(label: str, moments: Moments) -> tuple[Form, Prior]:
+    plain: dict[str, Form] = {"independent columns": "diagonal", "shared covariance": "shared", "own covariance": "full"}
+    if label in plain:
+        return plain[label], shrinkage_prior(moments, plain[label])
+    rows, variance = float(moments.count.sum()), moments.pooled_variance()
+    rows_a_state, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
+    if label in _POOLED:
+        pooled = (moments.scatter.sum(axis=0) + 0.03 * rows * np.diag(variance)) / (1.03 * rows)
+        return "full", towards(pooled, _POOLED[label] * rows_a_state)
+    shared = label == "shared covariance, ridge"
+    return ("shared", towards(sphere, 0.3 * rows)) if shared else ("full", towards(sphere, 0.5 * rows_a_state))
+
+
+def towards(target: Table, strength: float) -> Prior:
+    return Prior(np.zeros(len(target)), _PRIOR_MEAN_ROWS, strength + len(target) + 1, strength * target)

@@ -1,138 +1,140 @@
-"""The stack's members that work on distances between rows."""
+"""The members that work on distances from training rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.gaussian.conjugate import Prior
-from bayes_decide.families.stack.members.base import MemberRows, Members, moments_by_fold
-from bayes_decide.families.stack.members.gaussians import KAPPA, GaussianMembers
-from bayes_decide.families.stack.ranking import Held
+from bayes_decide.data.moments import Moments
+from bayes_decide.families.stack.members.base import Cases, Lesson, Members
+from bayes_decide.families.stack.metrics import project, relevance, squared_distances, unit_metric
+from bayes_decide.families.stack.view import View
 
-_LANDMARKS = 250
-
-
-def fit_kernel_densities(rows: MemberRows) -> Iterator[Members]:
-    """In each of three metrics, which with one column are all the same."""
-    width, centers = len(rows.view.center), rows.first(rows.kernel_rows)
-    metrics = {"equal columns": np.ones(width), "relevant columns": rows.relevance}
-    if rows.view.normal is not None:
-        metrics["whitened"] = rows.view.normal.whitener[0].T
-    for label, metric in metrics.items() if width > 1 else [("one column", rows.relevance)]:
-        yield KernelDensityMembers.fit(label, rows.z[centers], rows.held[centers], metric)
-
-
-def fit_kernel_discriminants(rows: MemberRows) -> Iterator[Members]:
-    for label, sharpness in (("smooth kernel Gaussian", 0.3), ("sharp kernel Gaussian", 1.5)):
-        yield KernelDiscriminantMembers.fit(label, rows.z, rows.held, rows.relevance, rows.first(_LANDMARKS), sharpness)
-
-
-def squared_distances(points: Table, centers: Table) -> Table:
-    distances: Table = points @ (-2 * centers.T)
-    distances += np.einsum("ij,ij->i", points, points)[:, None]
-    distances += np.einsum("ij,ij->i", centers, centers)
-    return np.maximum(distances, 0, out=distances)
-
-
-def project(z: Table, metric: Floats) -> Table:
-    """`metric` is a matrix, or a weight for each column."""
-    return z @ metric if metric.ndim == 2 else z * metric
-
-
-def unit_metric(z: Table, metric: Floats) -> Floats:
-    """The metric, scaled so that the rows' total variance is one."""
-    return metric / (np.sqrt(project(z, metric).var(axis=0).sum()) or 1.0)
+_LANDMARKS, _MOST_DISCRIMINANT_ROWS = 250, 10_000
+_RIDGES = {"": 0.03, ", ridge": 1.0}
+_BLOCK_CELLS = 60_000
 
 
 @dataclass(frozen=True, eq=False)
-class KernelDensityMembers(Members):
-    """Gaussian kernel densities at three bandwidths that all the states share, from one table of distances."""
+class KernelDensities(Members):
+    """Gaussian kernels at three bandwidths that all the states share, from one table of distances."""
 
     label: str
+    view: View
     metric: Floats
     centers: Table
-    held: Held
+    state: Codes
+    fold: Codes
     reach: float
     """The typical squared distance to the sixth nearest row."""
 
-    @classmethod
-    def fit(cls, label: str, z: Table, held: Held, metric: Floats) -> Self:
-        metric = unit_metric(z, metric)
-        bank = cls(label, metric, project(z, metric), held, 1.0)
-        probes = np.flatnonzero(held.rank % (1 + len(z) // 300) == 0)
-        distances = bank._distances(z[probes], held[probes])
-        sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
-        return replace(bank, reach=float(np.median(np.minimum(sixth, 4))) + 1e-3)
+    holds_rows = True
 
     @property
-    def names(self) -> list[str]:
-        return [f"{width} kernels, {self.label}" for width in ("wide", "medium", "narrow")]
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.view.prefix}{width} kernels, {self.label}" for width in ("wide", "medium", "narrow"))
 
-    def _distances(self, z: Table, held: Held | None) -> Table:
-        distances = squared_distances(project(z, self.metric), self.centers)
-        if held is not None:
-            distances[self._excluded(held)] = np.inf
-        return distances
+    def scores(self, cases: Cases, without: int | None) -> Floats:
+        points, used = project(cases.seen_in(self.view), self.metric), self.fold != without
+        centers, membership = self.centers[used], np.eye(self.state.max() + 1)[self.state[used]]
+        sums = np.empty((3, len(points), membership.shape[1]))
+        for block in row_blocks(len(points), _BLOCK_CELLS // max(len(centers), 1)):
+            values = squared_distances(points[block], centers)
+            values -= values.min(axis=1, keepdims=True, initial=1e300)
+            values *= -1 / self.reach
+            np.exp(np.maximum(values, -40, out=values), out=values)  # the floor keeps denormals out of the powers
+            sums[0, block] = values @ membership
+            for width in (1, 2):  # each fourth power halves the bandwidth
+                sums[width, block] = np.square(np.square(values, out=values), out=values) @ membership
+        return np.asarray(np.log(sums / np.maximum(membership.sum(axis=0), 1) + 1e-15))
 
-    def _excluded(self, held: Held) -> Mask:
-        if held.fold is not None:
-            return np.asarray(held.fold[:, None] == self.held.fold)
-        states = self.held.state.max() + 1
-        return np.asarray((held.rank * states + held.state)[:, None] == self.held.rank * states + self.held.state)
 
-    def scores(self, z: Table, held: Held | None) -> Floats:
-        membership, values = np.eye(self.held.state.max() + 1)[self.held.state], self._distances(z, held)
-        counts = membership.sum(axis=0) if held is None else np.isfinite(values) @ membership
-        values -= np.minimum(values.min(axis=1, keepdims=True), 1e300)
-        values *= -1 / self.reach
-        np.exp(np.maximum(values, -40, out=values), out=values)  # the floor keeps denormal numbers out of the powers
-        tables = [values @ membership]
-        for _ in range(2):  # each fourth power halves the bandwidth
-            np.square(np.square(values, out=values), out=values)
-            tables.append(values @ membership)
-        return np.log(np.array(tables) / np.maximum(counts, 1) + 1e-15)
+def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
+    """In each of three metrics, which with one column are all the same."""
+    chosen = lesson.sample(lesson.kernel_rows)
+    state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
+    for view in lesson.views if lesson.kernel_rows else ():
+        z = lesson.cases[chosen].seen_in(view)
+        metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, state, lesson)}
+        if view.normal is not None:
+            metrics["whitened"] = view.normal.whitener[0].T
+        for label, metric in metrics.items() if z.shape[1] > 1 else [("one column", np.ones(1))]:
+            metric = unit_metric(z, metric)
+            centers = project(z, metric)
+            distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(centers[:200], centers))
+            sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
+            reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
+            yield KernelDensities(label, view, metric, centers, state, fold, reach)
 
 
 @dataclass(frozen=True, eq=False)
-class KernelDiscriminantMembers(Members):
+class KernelDiscriminants(Members):
     """Gaussians with one covariance in a kernel's feature space: a kernel Fisher discriminant, by Nyström's method."""
 
-    label: str
+    labels: tuple[str, ...]
+    view: View
     metric: Floats
     landmarks: Table
-    sharpness: float
-    whitener: Table
-    center: Vector
-    gaussians: GaussianMembers | None = None
+    slopes: Floats
+    """By (fold left out and then none, member, landmark, state)."""
+    offsets: Floats
+    """By (fold left out and then none, member, 1, state)."""
 
-    @classmethod
-    def fit(cls, label: str, z: Table, held: Held, metric: Floats, landmarks: Codes, sharpness: float) -> Self:
-        metric = unit_metric(z, metric)
-        points = project(z[landmarks], metric)
-        gram = np.exp(-sharpness * squared_distances(points, points)) + 1e-4 * np.eye(len(points))
-        bare = cls(label, metric, points, sharpness, np.linalg.inv(np.linalg.cholesky(gram)).T, np.zeros(len(points)))
-        features = bare._features(z)
-        center = features.mean(axis=0)
-        folds = moments_by_fold(features - center, held, int(held.state.max()) + 1)
-        priors = tuple(Prior(0 * center, KAPPA, len(center) + 2, ridge * np.eye(len(center))) for ridge in (0.03, 1))
-        labels = (label, f"{label}, ridge")
-        gaussians = GaussianMembers(labels, ("shared", "shared"), priors, tuple(folds), int(held.rank.max()) + 1)
-        return replace(bare, center=center, gaussians=gaussians)
-
-    def _features(self, z: Table) -> Table:
-        similarity = np.exp(
-            np.maximum(-self.sharpness * squared_distances(project(z, self.metric), self.landmarks), -100)
-        )
-        return similarity @ self.whitener - self.center
+    holds_rows = True
 
     @property
-    def names(self) -> list[str]:
-        assert self.gaussians is not None
-        return self.gaussians.names
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.view.prefix + label for label in self.labels)
 
-    def scores(self, z: Table, held: Held | None) -> Floats:
-        assert self.gaussians is not None
-        return self.gaussians.scores(self._features(z), held)
+    def scores(self, cases: Cases, without: int | None) -> Floats:
+        place = -1 if without is None else without
+        similarity = _similarity(project(cases.seen_in(self.view), self.metric), self.landmarks)
+        return np.asarray(similarity @ self.slopes[place] + self.offsets[place])
+
+    def keeping(self, kept: Mask) -> Self:
+        labels = tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep)
+        return replace(self, labels=labels, slopes=self.slopes[:, kept], offsets=self.offsets[:, kept])
+
+
+def fit_kernel_discriminants(lesson: Lesson) -> Iterator[Members]:
+    chosen = lesson.sample(_MOST_DISCRIMINANT_ROWS)
+    state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
+    is_landmark = np.isin(chosen, lesson.sample(min(_LANDMARKS, lesson.kernel_rows)))
+    for view in lesson.views if lesson.kernel_rows and lesson.states <= _LANDMARKS / 2 else ():
+        z = lesson.cases[chosen].seen_in(view)
+        for label, sharpness in (("smooth kernel Gaussian", 0.3), ("sharp kernel Gaussian", 1.5)):
+            metric = unit_metric(z, _relevance(z, state, lesson)) * np.sqrt(sharpness)
+            points = project(z, metric)
+            slopes, offsets = _discriminants(_similarity(points, points[is_landmark]), is_landmark, state, fold, lesson)
+            labels = tuple(label + suffix for suffix in _RIDGES)
+            yield KernelDiscriminants(labels, view, metric, points[is_landmark], slopes, offsets)
+
+
+def _discriminants(
+    similarity: Table, is_landmark: Mask, state: Codes, fold: Codes, lesson: Lesson
+) -> tuple[Floats, Floats]:
+    """The ridge is on the norm in feature space, which among the landmarks' similarities is their Gram matrix."""
+    gram, center = similarity[is_landmark] + 1e-4 * np.eye(similarity.shape[1]), similarity.mean(axis=0)
+    centered, membership = similarity - center, np.eye(lesson.states)[state]
+    whole, slopes, offsets = centered.T @ centered, [], []
+    for without in [*range(lesson.folds), -1]:
+        held, seen = centered[fold == without], membership * (fold != without)[:, None]
+        counts = seen.sum(axis=0)
+        means = centered.T @ seen / (counts + 0.01)
+        scatter = whole - held.T @ held - (means * counts) @ means.T
+        factors = (cho_factor(scatter + ridge * gram, check_finite=False) for ridge in _RIDGES.values())
+        slopes.append(counts.sum() * np.array([cho_solve(factor, means, check_finite=False) for factor in factors]))
+        offsets.append(-(slopes[-1] * (center[:, None] + means / 2)).sum(axis=1, keepdims=True))
+    return np.array(slopes), np.array(offsets)
+
+
+def _similarity(points: Table, landmarks: Table) -> Table:
+    return np.exp(-np.minimum(squared_distances(points, landmarks), 100))
+
+
+def _relevance(z: Table, state: Codes, lesson: Lesson) -> Vector:
+    return relevance(Moments.of(z, state, lesson.states, matrix=False))

@@ -31,10 +31,10 @@ from bayes_decide.families.contract import Density
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.posterior import declare, posterior_draws
 from bayes_decide.families.queries.scoring import NO_DRAWS
-from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.panel import Panel
+from bayes_decide.families.stack.first.donors import Donors
+from bayes_decide.families.stack.first.panel import Panel
+from bayes_decide.families.stack.first.recipe import Recipe
 from bayes_decide.families.stack.ranking import Ranked
-from bayes_decide.families.stack.recipe import Recipe
 from bayes_decide.families.stack.reference import Reference
 
 _FEWEST_SIMULATED = 4

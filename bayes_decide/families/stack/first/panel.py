@@ -9,11 +9,11 @@ from scipy.special import expit
 from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.stack.members.base import MemberRows, Members
-from bayes_decide.families.stack.members.histograms import HistogramMembers
+from bayes_decide.families.stack.first.histograms import HistogramMembers
+from bayes_decide.families.stack.first.members import MemberRows, Members
+from bayes_decide.families.stack.first.recipe import Recipe
 from bayes_decide.families.stack.pool import Pool, pool_inputs
 from bayes_decide.families.stack.ranking import Held, Ranked
-from bayes_decide.families.stack.recipe import Recipe
 from bayes_decide.families.stack.view import View
 
 _POOL_FOLDS = 5
@@ -73,7 +73,7 @@ class Panel:
 
     @property
     def names(self) -> list[str]:
-        prefixes = ["Yeo-Johnson: " if view.transforms else "" for view in self.views]
+        prefixes = [view.prefix for view in self.views]
         named = [
             prefix + name
             for prefix, view_members in zip(prefixes, self.members, strict=True)

@@ -1,0 +1,1 @@
+"""Decision trees on binned columns, grown and walked by compiled loops, and kept as arrays."""
