@@ -8,12 +8,14 @@ import argparse
 import itertools
 import re
 import warnings
+import zlib
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from claims import CLAIMS, Run
 from joblib import Parallel, delayed
+from rich.progress import track
 from worlds import WORLDS
 
 import bayes_decide as bd
@@ -21,6 +23,9 @@ import bayes_decide as bd
 FAMILIES = {
     name: name for name in ("gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", "auto", "student_t")
 } | {"transformed": bd.Transformed()}
+
+LARGE, LARGE_RUNS_APART, SLOW_WHEN_LARGE = 100_000, 3, ("kde", "knn", "mixture", "student_t")
+"""A large world gets a third of the runs, and none of the families that take minutes there."""
 
 COVERAGE = 0.85, 0.96
 STANDARD_ERRORS = 3.0
@@ -102,11 +107,17 @@ def main() -> None:
     parser.add_argument("--output", help="a CSV file for every run's figures")
     options = parser.parse_args()
     # Each cell has tables of its own, so that coverage over many cells is an average of independent runs.
-    plan = enumerate(itertools.product(options.worlds, options.families, range(options.runs)))
-    work = (delayed(measure)(world, family, seed, options.claims) for seed, (world, family, _) in plan)
-    runs = pd.DataFrame(itertools.chain.from_iterable(Parallel(options.jobs)(work)))
-    if options.output:
-        runs.to_csv(options.output, index=False)
+    work = [
+        delayed(measure)(world, family, zlib.crc32(f"{world} {family} {run}".encode()), options.claims)
+        for run, world, family in itertools.product(range(options.runs), options.worlds, options.families)
+        if WORLDS[world].rows < LARGE or (family not in SLOW_WHEN_LARGE and run % LARGE_RUNS_APART == 0)
+    ]
+    records = []
+    for measured in track(Parallel(options.jobs, return_as="generator")(work), total=len(work)):
+        records += measured
+        if options.output:
+            pd.DataFrame(records).to_csv(options.output, index=False)
+    runs = pd.DataFrame(records)
     table = cells(runs)
     failed, noisy = table[table.verdict.isin(["FAILS", "wide"])], runs[runs.world == "clean"].notice.dropna()
     print(summary(table).to_string(), "", failed.round(3).to_string(index=False), sep="\n")

@@ -37,7 +37,7 @@ class Run:
 
     @cached_property
     def fresh(self) -> Sample:
-        return self.world.fresh(int(np.clip(20 * self.world.rows, 5000, 500_000)), self.rng)
+        return self.world.fresh(int(np.clip(20 * self.world.rows, 5000, 300_000)), self.rng)
 
     @cached_property
     def truth(self) -> np.ndarray:
