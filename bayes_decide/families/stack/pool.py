@@ -1,19 +1,23 @@
 """A log-linear pool of members, with weights that are not negative."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
+from scipy.special import expit
 
 from bayes_decide.core.bayes import log_posterior
+from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.stack.first.recipe import Recipe
 
 _COMPRESSION = 3.0
 """Log probabilities beyond about this size count logarithmically, so one sure member cannot outvote the rest."""
 _FLOOR = -40.0
+_PROOF = 4.0
+"""The gain in cross-fitted log likelihood at which the features are as likely to be informative as not."""
 _LOWEST_OFFSET = -30.0
 _DOUBT = 0.5
 """This many rows' worth of every label is spread over all the states, which bounds the weights on separable data."""
@@ -32,6 +36,13 @@ def pool_inputs(scores: Floats, is_column: Mask, log_shares: Vector) -> Floats:
     return np.ascontiguousarray(np.moveaxis(inputs - inputs.mean(axis=-1, keepdims=True), 0, -1))
 
 
+class Penalty(NamedTuple):
+    ridge: Vector
+    toll: Vector
+    """For each member, on its squared weight and on its weight."""
+    offset_ridge: float
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
     weight: Vector
@@ -45,24 +56,13 @@ class Pool:
         return replace(self, weight=factor * self.weight, offset=factor * self.offset)
 
     @classmethod
-    def fit(
-        cls,
-        inputs: Floats,
-        truth: Codes,
-        is_column: Mask,
-        log_shares: Vector,
-        recipe: Recipe,
-        start: Self | None = None,
-    ) -> Self:
+    def fit(cls, inputs: Floats, truth: Codes, log_shares: Vector, penalty: Penalty, start: Self | None = None) -> Self:
         """Newton's method, each step a bounded least squares. It converges fully, so the result is reproducible."""
         rows, states, members = inputs.shape
         design = np.concatenate([inputs, np.broadcast_to(np.eye(states), (rows, states, states))], axis=2)
         target = (np.eye(states)[truth] * rows + _DOUBT / states) / (rows + _DOUBT)
-        ridge = np.append(
-            np.where(is_column, recipe.column_ridge, recipe.member_ridge), np.full(states, recipe.offset_ridge)
-        )
-        # Among many columns some fit by chance, so each must pay for its place.
-        toll = np.append(is_column * np.log(max(int(is_column.sum()), 1)), np.zeros(states))
+        ridge = np.append(penalty.ridge, np.full(states, penalty.offset_ridge))
+        toll = np.append(penalty.toll, np.zeros(states))
         lowest = np.append(np.zeros(members), np.full(states, _LOWEST_OFFSET))
 
         def assess(theta: Vector) -> tuple[float, Table]:
@@ -86,6 +86,25 @@ class Pool:
             if np.abs(step).max() < (1e-7 if start is None else 1e-4):
                 break
         return cls(theta[:members], theta[members:])
+
+
+def cross_fitted(
+    inputs: Floats, truth: Codes, fold: Codes, folds: int, log_shares: Vector, penalty: Penalty
+) -> tuple[Pool, tuple[Pool, ...]]:
+    """The pool, and one without each fold; all shrunk as far as the latter fail on the rows that they never saw."""
+    pool = Pool.fit(inputs, truth, log_shares, penalty)
+    rests = [fold != held_out for held_out in range(folds)]
+    pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, penalty, pool), rests)
+    crossed, factors = by_fold(pools, inputs, fold), np.linspace(0, 1, 11)
+    gains = [log_posterior(factor * crossed, log_shares)[np.arange(len(fold)), truth].sum() for factor in factors]
+    gain = float(max(gains) - gains[0])
+    factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[np.round(gains, 4).argmax()]))
+    return pool.scaled(factor), tuple(fold_pool.scaled(factor) for fold_pool in pools)
+
+
+def by_fold(pools: Sequence[Pool], inputs: Floats, fold: Codes) -> Table:
+    """Each row under the pool of its fold."""
+    return np.array([pool(inputs) for pool in pools])[fold, np.arange(len(fold))]
 
 
 def _newton_step(design: Floats, probability: Table, gradient: Vector, ridge: Vector, room: Vector) -> Vector:

@@ -12,14 +12,12 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.stack.first.histograms import HistogramMembers
 from bayes_decide.families.stack.first.members import MemberRows, Members
 from bayes_decide.families.stack.first.recipe import Recipe
-from bayes_decide.families.stack.pool import Pool, pool_inputs
+from bayes_decide.families.stack.pool import Penalty, Pool, by_fold, cross_fitted, pool_inputs
 from bayes_decide.families.stack.ranking import Held, Ranked
 from bayes_decide.families.stack.view import View
 
 _POOL_FOLDS = 5
 _BLOCK_ROWS = 256
-_PROOF = 4.0
-"""The gain in cross-fitted log likelihood at which the features are as likely to be informative as not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,22 +52,12 @@ class Panel:
         return row_blocks(len(held.rank), _BLOCK_ROWS if held.fold is None else 5000)
 
     def _pooled(self, inputs: Floats, held: Held, recipe: Recipe) -> Self:
-        """Fit the weights; then shrink them as far as they fail to carry over to rows that they never saw."""
-        pool, fold = Pool.fit(inputs, held.state, self._is_column, self.log_shares, recipe), pool_folds(held)
-        rests = [fold != held_out for held_out in range(_POOL_FOLDS)]
-        pools = in_parallel(
-            lambda rest: Pool.fit(inputs[rest], held.state[rest], self._is_column, self.log_shares, recipe, pool), rests
-        )
-        crossed, rows = _by_fold(pools, inputs, fold), np.arange(len(fold))
-        factors = np.linspace(0, 1, 11)
-        gains = np.array(
-            [log_posterior(factor * crossed, self.log_shares)[rows, held.state].sum() for factor in factors]
-        )
-        gain = float(gains.max() - gains[0])
-        factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[gains.round(4).argmax()]))
-        return replace(
-            self, pool=pool.scaled(factor), fold_pools=tuple(fold_pool.scaled(factor) for fold_pool in pools)
-        )
+        is_column = self._is_column
+        ridge = np.where(is_column, recipe.column_ridge, recipe.member_ridge)
+        # Among many columns some fit by chance, so each must pay for its place.
+        penalty = Penalty(ridge, is_column * np.log(max(int(is_column.sum()), 1)), recipe.offset_ridge)
+        pool, fold_pools = cross_fitted(inputs, held.state, pool_folds(held), _POOL_FOLDS, self.log_shares, penalty)
+        return replace(self, pool=pool, fold_pools=fold_pools)
 
     @property
     def names(self) -> list[str]:
@@ -106,14 +94,10 @@ class Panel:
         """Each training row under members that never saw it, and weights that never saw its fold."""
 
         def work(block: slice) -> Table:
-            return _by_fold(self.fold_pools, self.inputs(x[block], held[block]), pool_folds(held[block]))
+            return by_fold(self.fold_pools, self.inputs(x[block], held[block]), pool_folds(held[block]))
 
         return np.vstack(in_parallel(work, self.blocks(held)))
 
 
 def pool_folds(held: Held) -> Codes:
     return (held.rank if held.fold is None else held.fold) % _POOL_FOLDS
-
-
-def _by_fold(pools: "list[Pool] | tuple[Pool, ...]", inputs: Floats, fold: Codes) -> Table:
-    return np.array([pool(inputs) for pool in pools])[fold, np.arange(len(fold))]

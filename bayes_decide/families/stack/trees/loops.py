@@ -14,8 +14,8 @@ from bayes_decide.families.stack.binning import Bytes
 
 _WALKED_TOGETHER = 64
 _CATEGORY_RIDGE = 10.0
-_CATEGORY_DISCOUNT = 0.7
-"""A set of categories has many more ways to fit by chance than a threshold has."""
+_CHANCE_GAIN = 0.6
+"""What the best set gains by chance for each category beyond a few, in units of the rows' own noise."""
 
 
 @kernel
@@ -86,14 +86,14 @@ def _best_threshold(
 
 @kernel
 def _best_set(
-    bins: Table, size: int, whole: Vector, part: Vector, ridge: float, least: float, output: int
+    bins: Table, size: int, whole: Vector, part: Vector, ridge: float, least: float, output: int, noise: float
 ) -> tuple[float, int]:
     """The best set of categories, among those that lean furthest one way on one output."""
-    best, rule, taken = 0.0, 0, 0
+    best, rule, taken, present = 0.0, 0, 0, 0
     mean = whole[2 * output] / (whole[2 * output + 1] + ridge)
     for place in range(len(whole)):
         part[place] = 0.0
-    for _ in range(size - 1):
+    for _ in range(size):
         following, leaning = -1, -np.inf
         for code in range(size):
             slope, curve = bins[code, 2 * output], bins[code, 2 * output + 1]
@@ -101,13 +101,13 @@ def _best_set(
                 following, leaning = code, (slope - mean * curve) / (curve + _CATEGORY_RIDGE)
         if following < 0:
             break
-        taken |= 1 << following
+        taken, present = taken | 1 << following, present + 1
         for place in range(len(whole)):
             part[place] += bins[following, place]
         gain = _gain(part, whole, ridge, least)
         if gain > best:
             best, rule = gain, taken
-    return best, rule
+    return best - _CHANCE_GAIN * noise * max(present - 4, 0), rule
 
 
 @kernel
@@ -135,16 +135,17 @@ def grow(
     node, count = 0, 1
     while node < count:
         start, stop, depth = spans[node, 0], spans[node, 1], spans[node, 2]
-        unsplit, weight = 0.0, 0.0
+        unsplit, weight, squares = 0.0, 0.0, 0.0
         for place in range(width):
-            total = 0.0
+            total, is_slope = 0.0, 1 - place % 2
             for row in range(start, stop):
                 total += sums[row, place]
+                squares += is_slope * sums[row, place] ** 2
             whole[place] = total
         for output in range(width // 2):
             value[node, output] = whole[2 * output] / (whole[2 * output + 1] + ridge)
             unsplit, weight = unsplit + value[node, output] * whole[2 * output], weight + whole[2 * output + 1]
-        best, best_column, best_rule = 1e-9, 0, 0
+        best, best_column, best_rule = unsplit + 1e-9, 0, 0
         for attempt in range(tried if depth < deepest and weight >= 2 * least and count + 2 <= len(nodes) else 0):
             seed = (seed * 1103515245 + 12345) % 2147483647
             other = attempt + (seed >> 8) % (len(columns) - attempt)
@@ -160,10 +161,10 @@ def grow(
                     bins[code, place] += sums[row, place]
                     bins[code, place + 1] += sums[row, place + 1]
             if is_category[column]:
-                gain, rule = _best_set(bins, size, whole, part, ridge, least, (seed >> 4) % (width // 2))
+                output = (seed >> 4) % (width // 2)
+                gain, rule = _best_set(bins, size, whole, part, ridge, least, output, squares / (weight + ridge))
             else:
                 gain, rule = _best_threshold(bins, size, whole, part, ridge, least, cuts, seed >> 4)
-            gain = (gain - unsplit) * (_CATEGORY_DISCOUNT if is_category[column] and size > 8 else 1.0)
             if gain > best:
                 best, best_column, best_rule = gain, column, rule
         nodes[node, 0], nodes[node, 1], nodes[node, 2] = best_column, best_rule, count if best_rule else node
