@@ -9,12 +9,11 @@ from bayes_decide.analysis.novelty import divert_novel, novelty
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.scores import DrawScores
 from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.rule import Rule, is_rowwise
-from bayes_decide.families.queries.scoring import draw_log_likelihood
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
+from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.scores import score_rows
 
@@ -65,7 +64,7 @@ def decide_rows(
         raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
     scores, x = score_rows(model, X, policy.class_prior, data, check_noise=interval is None)
     warn_if_costs_are_rescaled(model, policy.loss, data)
-    draws = DrawScores(lambda rows: draw_log_likelihood(model.density, x[rows]), model.draws, not model.sampled)
+    draws = None if interval is None else draw_scores(model, x, scores.class_prior)
     result = decide_scores(
         scores, policy.loss, rule=policy.rule, draws=draws, interval=interval, random_state=random_state
     )

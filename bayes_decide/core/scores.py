@@ -117,6 +117,8 @@ class DrawScores:
     count: int
     exact: bool
     """Whether the averaged scores come from a closed form, and so carry no Monte Carlo error."""
+    class_priors: Table | None = None
+    """By (draw, state), where the class prior was inferred together with the parameters."""
 
 
 def check_no_nan(values: Floats, name: str) -> None:

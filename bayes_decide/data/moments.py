@@ -52,7 +52,7 @@ class Moments:
 
     @property
     def is_matrix(self) -> bool:
-        return self.scatter.ndim == 3
+        return self.scatter.ndim > self.mean.ndim
 
     @property
     def squares(self) -> Table:
@@ -62,7 +62,7 @@ class Moments:
     def square(self, weight: Table, deviation: Table) -> Floats:
         """weight × deviation², shaped like the scatter."""
         weighted = weight * deviation
-        return weighted[:, :, None] * deviation[:, None, :] if self.is_matrix else weighted * deviation
+        return weighted[..., None] * deviation[..., None, :] if self.is_matrix else weighted * deviation
 
     def __add__(self, other: Self) -> Self:
         """The moments of both sets of rows. The distance between their means adds to the scatter."""

@@ -24,7 +24,8 @@ def loss_uncertainty(
     """
     class_prior, level = scores.class_prior, common_level(costs)
     costs = costs - level  # an offset that all costs share would widen what counts as a tie
-    log_shares = log(draw_class_priors(class_prior, draws.count, rng))[:, None]
+    shares = draw_class_priors(class_prior, draws.count, rng) if draws.class_priors is None else draws.class_priors
+    log_shares = log(shares)[:, None]
     scenario = np.resize(rng.permutation(len(costs)), draws.count)
     parts = []
     for rows in row_blocks(len(scores.index), _CELLS_A_BLOCK // (draws.count * max(costs.shape[2:]))):

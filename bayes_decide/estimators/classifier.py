@@ -31,7 +31,7 @@ from bayes_decide.estimators import dask_rows
 from bayes_decide.estimators.generative import GenerativeEstimator
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.known.family import Known
-from bayes_decide.fitted import fitting, scores, simulation
+from bayes_decide.fitted import draws, fitting, scores, simulation
 from bayes_decide.fitted.column_checks import expecting_gaps, warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
@@ -72,8 +72,6 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
     ----------
     classes_ : ndarray
         The states, in the order of the columns of `predict_proba`.
-    class_prior_ : ClassPrior
-        The class prior that decisions use.
 
     Notes
     -----
@@ -120,8 +118,12 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
 
     def _keep(self, fitted: FittedModel) -> Self:
         self.classes_ = label_array(fitted.states)
-        self.class_prior_ = fitted.class_prior
         return super()._keep(fitted)
+
+    @property
+    def class_prior_(self) -> ClassPrior:
+        """The class prior that decisions use."""
+        return draws.reported_class_prior(self._fitted)
 
     def fit(
         self, X: TableLike | Lazy, y: ColumnLike, groups: ColumnLike | None = None, *, data: FrameLike | None = None

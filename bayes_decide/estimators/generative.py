@@ -142,7 +142,8 @@ class GenerativeEstimator(Estimator[FittedModel]):
             For each state, the worst `r_hat`, `ess_bulk`, `ess_tail` and `pareto_k`, the `divergences`, and a
             `verdict` with its remedy. `effective_draws` is the fewest draws that carry the density of one of the
             state's own rows. A closed form has the verdict "exact" and no figures. `pareto_k` is NaN with under 25
-            draws, and where refits stand in for importance sampling.
+            draws, and where refits stand in for importance sampling. With unlabeled rows, the figures are those of
+            the Gibbs sampler that makes the draws.
         """
         return diagnostics_table(self._fitted)
 

@@ -4,7 +4,7 @@ A density has an ability if it has the protocol's methods. Built-in ones also in
 are checked. A method that takes `rows` is given the training rows, and `scope` is a prefix for variables' names.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, Self, cast, runtime_checkable
 
@@ -17,6 +17,11 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training, take_columns
 from bayes_decide.families.contract import Density, Wrapper, leaves
 from bayes_decide.inference.convergence import Convergence
+
+type Parameters = tuple[Floats, ...]
+"""A density's parameters, each with the draws along its first axis."""
+type GibbsStep = Callable[[Codes, Parameters, np.random.Generator], Parameters]
+"""Each chain's next parameters, from its last ones and the unlabeled rows' states by (chain, obs). -1 skips a row."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,20 @@ class HasDraws(Protocol):
 class DrawsOnDemand(Protocol):
     def with_draws(self, count: int) -> Self:
         """The same density with another number of draws."""
+
+
+@runtime_checkable
+class HasGibbsStep(HasDraws, Protocol):
+    """Its parameters can be drawn given the states of unlabeled rows. Without this, draws take EM's labels as known."""
+
+    def gibbs_step(self, rows: Training, tuned: bool) -> GibbsStep:
+        """`tuned` says that the prior was made from the rows, and not given by the user."""
+
+    def some_parameters(self, count: int) -> Parameters:
+        """Draws from its own posterior."""
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """The same predictive, with these as its draws."""
 
 
 @runtime_checkable

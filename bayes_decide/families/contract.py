@@ -51,6 +51,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
         """The family that fits other rows as this density was fitted, even if an earlier release did that."""
         return self
 
+    def tunes_prior(self, features: Labels) -> bool:
+        """Whether the prior of these columns is made from the rows, and not given by the user."""
+        return True
+
     def check_mergeable(self) -> None:
         """Raise unless `fit` can work from `rows.statistics` and a sample."""
         raise NotSupportedError(

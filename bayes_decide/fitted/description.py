@@ -6,7 +6,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.families.queries import shape
-from bayes_decide.families.queries.diagnostics import diagnose
+from bayes_decide.families.queries.diagnostics import diagnose, diagnose_gibbs, verdict_only
 from bayes_decide.fitted.model import FittedModel
 
 _MEMBERS_SHOWN = 8
@@ -34,7 +34,11 @@ def stack_members(model: FittedModel) -> pd.Series | None:
 
 
 def diagnostics_table(model: FittedModel) -> pd.DataFrame:
-    return diagnose(model.density, model.rows, model.left_out() if model.sampled else None)
+    if (augmented := model.augmented()) is not None:
+        return diagnose_gibbs(augmented, model.rows)
+    if model.sampled:
+        return diagnose(model.density, model.rows, model.left_out())
+    return verdict_only(model.method, model.rows)
 
 
 def column_notes(model: FittedModel) -> dict[Label, str]:

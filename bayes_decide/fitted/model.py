@@ -20,9 +20,9 @@ from bayes_decide.data.batches import Batches
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.decision.rule import Rule
-from bayes_decide.families.abilities import LeavesOut, LeftOut, all_have
+from bayes_decide.families.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
 from bayes_decide.families.contract import Density, Family
-from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape
+from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
 from bayes_decide.inference.builder import ModelFunction
 from bayes_decide.inference.class_prior_model import sample_class_prior
 
@@ -56,7 +56,7 @@ class FittedModel:
     """What decisions minimize when they are given no other."""
     class_prior_option: ClassPriorOption = None
     """What `class_prior` was made from."""
-    _cache: dict[str, LeftOut] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def states(self) -> Labels:
@@ -77,8 +77,19 @@ class FittedModel:
         return scoring.is_sampled(self.density)
 
     @property
+    def has_em_draws(self) -> bool:
+        """Whether the density's own draws take EM's labels as known, and so are too narrow."""
+        return self.rows.unlabeled is not None and self.draws > 0
+
+    @property
+    def can_augment(self) -> bool:
+        return self.has_em_draws and len(self.rows.x) > 0 and all_have(self.density, HasGibbsStep)
+
+    @property
     def method(self) -> str:
-        return posterior.method(self.density)
+        if self.can_augment:
+            return "EM over unlabeled rows, with draws by Gibbs sampling"
+        return "approximate (EM over unlabeled rows)" if self.has_em_draws else posterior.method(self.density)
 
     @property
     def modeled(self) -> Codes:
@@ -142,7 +153,16 @@ class FittedModel:
         if "left_out" not in self._cache:
             with quietly():
                 self._cache["left_out"] = self._refitted() if refits else leave_out.left_out(self.density, rows)
-        return self._cache["left_out"]
+        return cast(LeftOut, self._cache["left_out"])
+
+    def augmented(self) -> unlabeled.Augmented | None:
+        """The draws of a fit with unlabeled rows, if a sampler can make them. It is run once."""
+        if not self.can_augment:
+            return None
+        if "augmented" not in self._cache:
+            with quietly():
+                self._cache["augmented"] = unlabeled.augmented(self.family, self.density, self.rows)
+        return cast(unlabeled.Augmented, self._cache["augmented"])
 
     def _refitted(self) -> LeftOut:
         family = self.family.like(self.density)
@@ -179,7 +199,9 @@ class FittedModel:
 
     def without_rows(self) -> Self:
         """The model without its training rows. A density that is made of rows, such as a kernel's, keeps those."""
-        rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=None, groups=None)
+        # An empty table of unlabeled rows records that there were some.
+        emptied = None if self.rows.unlabeled is None else np.empty((0, len(self.features)))
+        rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied, groups=None)
         return replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
 
     def probe_rows(self) -> Table:

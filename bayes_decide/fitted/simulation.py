@@ -10,6 +10,7 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.families.queries import sampling
+from bayes_decide.fitted.draws import drawing_density
 from bayes_decide.fitted.model import FittedModel
 
 _ROWS_A_DRAW = 500
@@ -38,7 +39,8 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     count = min(int(np.clip(n // (_ROWS_A_DRAW * states), _FEWEST_DRAWS, _MOST_DRAWS)), model.draws, n // (2 * states))
     draws = rng.choice(model.draws, count, replace=False).tolist() if count > 1 else [None]
     sizes = n // len(draws) + (np.arange(len(draws)) < n % len(draws))
-    parts = [sampling.simulate(model.density, size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
+    density = drawing_density(model)
+    parts = [sampling.simulate(density, size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
     (x, truth), draw = map(np.concatenate, zip(*parts, strict=True)), np.repeat(np.arange(len(draws)), sizes)
     # A state whose class prior is zero keeps a tiny weight, because minimax and `state_risk` still need its rows.
     weights = (np.maximum(model.class_prior.overall, 1e-100) * n / np.bincount(truth))[truth]

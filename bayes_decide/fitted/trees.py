@@ -1,5 +1,6 @@
 """A fitted model in the forms that ArviZ and PyMC work on."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from bayes_decide.families.queries import sampling
 from bayes_decide.families.queries.posterior import declare, posterior_draws, sample_stats, shares_parameters
 from bayes_decide.families.queries.scoring import draw_count
 from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.draws import drawing_density, paired_class_priors
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.inference.builder import open_model
@@ -47,13 +49,14 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
     if isinstance(model, FittedRegression):
         return xr.DataTree.from_dict({"posterior": _as_group(model.curve.posterior(model.rows))})
     rows, prior = model.rows, model.class_prior
-    posterior = posterior_draws(model.density, rows)
+    posterior = posterior_draws(drawing_density(model), rows)
     if len(rows.states) == 1:
         posterior = posterior.isel(state=0, missing_dims="ignore")
     else:
         if prior.uncertain:
             shape = posterior.sizes.get("chain", 4), posterior.sizes.get("draw", 500)
-            shares = draw_class_priors(prior, shape[0] * shape[1], model.rng()) if shape != (1, 1) else prior.overall
+            if (shares := paired_class_priors(model, prior)) is None:
+                shares = draw_class_priors(prior, math.prod(shape), model.rng()) if shape != (1, 1) else prior.overall
             posterior["class_prior"] = ("chain", "draw", "state"), shares.reshape(*shape, -1)
         posterior = posterior.assign_coords(state=label_array(rows.states))
     groups = {
@@ -67,7 +70,7 @@ def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.
     """The training rows beside `draws` simulated copies from the posterior, and with `prior` from the prior too."""
     check_count("draws", draws)
     rows = model.training
-    densities = {"posterior_predictive": model.density} | (
+    densities = {"posterior_predictive": drawing_density(model)} | (
         {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
     )
     groups = {name: _by_feature(_replicates(density, rows, draws, rng), rows) for name, density in densities.items()}

@@ -4,7 +4,10 @@ The tags and the names to the left of any colon are a promise, and never change.
 `added` with the value that older files imply. To save a new class, add a record.
 """
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.costs import Amount
@@ -80,12 +83,16 @@ _CATEGORICAL = "counts concentration seed draw_count"
 _SAMPLER = "draws tune chains target_accept progress_bar"
 _FIRST_RECIPE = Recipe(("gaussians", "kernel densities", "kernel discriminants"), 15.0, 5.0, 2.0)
 """That of every stack whose file names none."""
+_LEARNED_FROM_UNLABELED = "the labeled and the unlabeled training rows"
+"""In an early file without training rows, this source of the class prior is the only sign of unlabeled ones."""
 
 
 def _fitted_model(
     schema: Schema, target: Label | None, group: Label | None, other_columns: dict[Label, str] | None, **fields: Any
 ) -> FittedModel:
     """The file keeps the columns' roles beside the schema."""
+    if fields["rows"].unlabeled is None and fields["class_prior"].source == _LEARNED_FROM_UNLABELED:
+        fields["rows"] = replace(fields["rows"], unlabeled=np.empty((0, len(schema.features))))
     costs = () if fields["data"] is None else fields["data"].columns
     return FittedModel(schema=schema.with_roles(state=target, group=group, costs=costs, notes=other_columns), **fields)
 

@@ -79,6 +79,10 @@ class NaiveBayes(NumericFamily):
 
         return NaiveBayes({name: same(kind) for name, kind in (self.columns or {}).items()}, default=same(self.default))
 
+    def tunes_prior(self, features: Labels) -> bool:
+        kind = (self.columns or {}).get(features[0], self.default)
+        return not isinstance(kind, Family) or kind.tunes_prior(features)
+
     def check_mergeable(self) -> None:
         if not all(isinstance(kind, str) for kind in [self.default, *(self.columns or {}).values()]):
             super().check_mergeable()

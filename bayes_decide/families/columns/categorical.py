@@ -16,7 +16,9 @@ from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     Discrete,
+    GibbsStep,
     HasEvidence,
+    HasGibbsStep,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
@@ -24,6 +26,7 @@ from bayes_decide.families.abilities import (
     LeavesOut,
     LeftOut,
     Maximum,
+    Parameters,
     Samples,
 )
 from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
@@ -32,7 +35,16 @@ from bayes_decide.inference.declaring import dimension, for_rows, state_dims
 
 @dataclass(frozen=True, eq=False)
 class Categorical(
-    ClosedForm, Samples, Discrete, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence
+    ClosedForm,
+    HasGibbsStep,
+    Samples,
+    Discrete,
+    LeavesOut,
+    HasPosterior,
+    HasPyMCModel,
+    HasProperPrior,
+    HasMaximum,
+    HasEvidence,
 ):
     counts: Table
     """By (state, level)."""
@@ -88,6 +100,26 @@ class Categorical(
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         return self.sample_codes(state, n, rng, draw)[:, None].astype(np.float64)
+
+    def gibbs_step(self, rows: Training, tuned: bool) -> GibbsStep:
+        assert rows.unlabeled is not None
+        known = self.concentration + rows.count_levels(self.codes(rows.x), len(self.concentration))
+        codes = self.codes(rows.unlabeled)
+        seen, level = ~np.isnan(codes), np.nan_to_num(codes).astype(np.intp)
+
+        def step(state: Codes, previous: Parameters, rng: np.random.Generator) -> Parameters:
+            cell = (np.arange(len(state))[:, None] * len(known) + state) * known.shape[1] + level
+            counts = np.bincount(cell[seen & (state >= 0)], minlength=len(state) * known.size)
+            mass = rng.standard_gamma(known + counts.reshape(-1, *known.shape))
+            return (mass / mass.sum(axis=-1, keepdims=True),)
+
+        return step
+
+    def some_parameters(self, count: int) -> Parameters:
+        return (self.with_draws(count)._drawn,)
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        return self.holding(len(parameters[0]), _drawn=parameters[0])
 
     def discrete(self) -> bool:
         return True

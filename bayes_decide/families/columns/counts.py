@@ -9,11 +9,13 @@ import xarray as xr
 from scipy.special import gammaln, xlogy
 
 from bayes_decide.core.rows import unit_sums
-from bayes_decide.core.types import Floats, Label, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     Discrete,
+    GibbsStep,
     HasEvidence,
+    HasGibbsStep,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
@@ -21,6 +23,7 @@ from bayes_decide.families.abilities import (
     LeavesOut,
     LeftOut,
     Maximum,
+    Parameters,
     Samples,
 )
 from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
@@ -32,7 +35,16 @@ _PRIOR_SHAPE = 1.0
 
 @dataclass(frozen=True, eq=False)
 class Counts(
-    ClosedForm, Samples, Discrete, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence
+    ClosedForm,
+    HasGibbsStep,
+    Samples,
+    Discrete,
+    LeavesOut,
+    HasPosterior,
+    HasPyMCModel,
+    HasProperPrior,
+    HasMaximum,
+    HasEvidence,
 ):
     """Each state's rate has an exponential prior around the column's mean, so the predictive is negative binomial."""
 
@@ -83,6 +95,22 @@ class Counts(
         shape, rate = self._gamma
         mean = rng.gamma(shape[state], 1 / rate[state], n) if draw is None else self._drawn[draw, state]
         return rng.poisson(mean, n)[:, None].astype(np.float64)
+
+    def gibbs_step(self, rows: Training, tuned: bool) -> GibbsStep:
+        assert rows.unlabeled is not None
+        labeled, unlabeled = Counts.fit(rows), np.column_stack(_checked(rows.unlabeled, self.feature))
+
+        def step(state: Codes, previous: Parameters, rng: np.random.Generator) -> Parameters:
+            total, number = np.array([(state == code) @ unlabeled for code in range(len(self.total))]).T
+            return (rng.gamma(_PRIOR_SHAPE + labeled.total + total, 1 / (self.prior_rate + labeled.rows + number)),)
+
+        return step
+
+    def some_parameters(self, count: int) -> Parameters:
+        return (self.with_draws(count)._drawn,)
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        return self.holding(len(parameters[0]), _drawn=parameters[0])
 
     def discrete(self) -> bool:
         return True

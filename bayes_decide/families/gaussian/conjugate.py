@@ -51,16 +51,17 @@ class Posterior:
 
     @classmethod
     def of(cls, prior: Prior, moments: Moments, form: Form) -> Self:
+        """The moments may have an axis of chains before that of the states."""
         kappa = prior.kappa + moments.count
         share = np.divide(moments.count, kappa, out=np.zeros_like(kappa), where=kappa > 0)
         shift = moments.mean - prior.mean
         scatter = moments.scatter + moments.square(prior.kappa * share, shift)
         dof = moments.count if prior.proper else np.maximum(moments.count - 1, 0)  # a flat mean uses up a row
         if form in MATRIX_FORMS:
-            dof = dof[:, 0]
+            dof = dof[..., 0]
         if form in ("shared", "spherical"):
-            axis = 0 if form == "shared" else 1
-            scatter, dof = scatter.sum(axis=axis, keepdims=True), dof.sum(axis=axis, keepdims=True)
+            axis = -3 if form == "shared" else -1
+            scatter, dof = scatter.sum(axis=axis, keepdims=True), dof.sum(axis=-1, keepdims=True)
         prior_scale = prior.scale.mean() if form == "spherical" else prior.scale
         mean = moments.mean - (1 - share) * shift
         return cls(prior, form, moments.count, mean, kappa, prior.nu + dof, prior_scale + scatter)
@@ -68,7 +69,7 @@ class Posterior:
     @property
     def order(self) -> int:
         """The number of rows in each of the scale's matrices."""
-        return self.mean.shape[1] if self.form in MATRIX_FORMS else 1
+        return self.mean.shape[-1] if self.form in MATRIX_FORMS else 1
 
     @property
     def predictive_dof(self) -> Floats:

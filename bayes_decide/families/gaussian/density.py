@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -12,8 +13,10 @@ from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
+    GibbsStep,
     HasCdf,
     HasEvidence,
+    HasGibbsStep,
     HasMaximum,
     HasNormals,
     HasPosterior,
@@ -25,12 +28,14 @@ from bayes_decide.families.abilities import (
     Maximum,
     MayShareParameters,
     NamesMethod,
+    Parameters,
     Samples,
     lacks,
 )
 from bayes_decide.families.contract import Density
 from bayes_decide.families.gaussian import downdate
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
+from bayes_decide.families.gaussian.gibbs import GaussianStep, loosened
 from bayes_decide.families.gaussian.incomplete import moments_by_em
 from bayes_decide.families.gaussian.predictive import GaussianDraws, normal, student_t
 from bayes_decide.families.gaussian.priors import shrinkage_prior
@@ -50,6 +55,7 @@ _FOLDS = 20
 @dataclass(frozen=True, eq=False)
 class ExactGaussian(
     ClosedForm,
+    HasGibbsStep,
     Samples,
     LeavesOut,
     LeavesOutRoughly,
@@ -110,6 +116,21 @@ class ExactGaussian(
         if not self.draws:
             raise lacks("a plug-in Gaussian", **NO_DRAWS)
         return self._parameters.log_likelihood(x)
+
+    def gibbs_step(self, rows: Training, tuned: bool) -> GibbsStep:
+        assert rows.unlabeled is not None
+        prior = self.prior
+        if tuned and prior.proper:
+            prior = loosened(prior, self.form, float(rows.counts.sum()), len(rows.unlabeled))
+        return GaussianStep(self.form, prior, rows, self.conjugate.mean)
+
+    def some_parameters(self, count: int) -> Parameters:
+        drawn = GaussianDraws.drawn(self.conjugate, count, np.random.default_rng(self.seed))
+        return drawn.mean, drawn.covariance
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        mean, covariance = parameters
+        return self.holding(len(mean), _parameters=GaussianDraws(self.form, mean, covariance))
 
     def left_out(self, rows: Training) -> LeftOut:
         if self.incomplete and rows.all_counts.sum() < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:

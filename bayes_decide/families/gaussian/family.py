@@ -9,7 +9,7 @@ import numpy as np
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_choice, check_count
-from bayes_decide.core.types import Floats, Label, Table
+from bayes_decide.core.types import Floats, Label, Labels, Table
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.numeric import NumericFamily
@@ -104,6 +104,9 @@ class Gaussian(NumericFamily):
             check_count("draws", self.draws)
         if self.inference == "nuts" and rows.unlabeled is not None:
             raise ValueError("Unlabeled rows are used by EM, not by NUTS. Use inference='exact', or drop them.")
+
+    def tunes_prior(self, features: Labels) -> bool:
+        return not isinstance(self.prior, NormalInverseWishart)
 
     def screened(self, rows: Training) -> Redundant:
         # The user's prior is written for all the columns, and is proper whatever they hold.

@@ -48,7 +48,7 @@ class GaussianDraws:
         # Bartlett: with scale = L L' and A A' ~ Wishart(nu, I), the covariance is R R' where R = L A'⁻¹.
         order = np.arange(posterior.order)
         bartlett = np.tril(rng.standard_normal((count, *posterior.scale.shape)), -1)
-        bartlett[..., order, order] = np.sqrt(rng.chisquare(posterior.nu[:, None] - order, bartlett.shape[:-1]))
+        bartlett[..., order, order] = np.sqrt(rng.chisquare(posterior.nu[..., None] - order, bartlett.shape[:-1]))
         root = np.linalg.cholesky(posterior.scale) @ np.linalg.inv(bartlett).mT
         return cls(posterior.form, posterior.mean + (root @ noise[..., None])[..., 0], root @ root.mT)
 

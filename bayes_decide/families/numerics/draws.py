@@ -28,6 +28,12 @@ class ClosedForm(Density, HasDraws, DrawsOnDemand):
     def with_draws(self, count: int) -> Self:
         return replace(self, draw_count=count) if self.draws else self  # type: ignore[type-var]
 
+    def holding(self, count: int, **drawn: object) -> Self:
+        """A copy with draws that were made elsewhere, each in place of the cached property of its name."""
+        twin = self.with_draws(count)
+        vars(twin).update(drawn)
+        return twin
+
 
 def affordable_draws(cells: int) -> int:
     """How many independent draws to make, if each holds this many numbers."""

@@ -1,6 +1,7 @@
 """Whether a sampled fit, and the densities that it gives, can be trusted."""
 
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,8 @@ from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import LeftOut, Sampled, find
 from bayes_decide.families.contract import Density
-from bayes_decide.families.queries.posterior import method
 from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
+from bayes_decide.families.queries.unlabeled import Augmented
 from bayes_decide.inference.convergence import Convergence
 
 _COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "divergences", "pareto_k", "effective_draws", "verdict"]
@@ -57,10 +58,36 @@ def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, 
     return np.asarray(whole)
 
 
-def diagnose(density: Density, rows: Training, left_out: LeftOut | None) -> pd.DataFrame:
-    states = pd.Index(rows.states, name="state", tupleize_cols=False)
-    if left_out is None or not is_sampled(density):
-        return pd.DataFrame({"verdict": method(density)}, states).reindex(columns=_COLUMNS)
+def verdict_only(verdict: str, rows: Training) -> pd.DataFrame:
+    return _table([{"verdict": verdict}] * len(rows.states), rows)
+
+
+def diagnose_gibbs(augmented: Augmented, rows: Training) -> pd.DataFrame:
+    assert rows.unlabeled is not None
+    how = "Gibbs sampling of the unlabeled rows' states"
+    if augmented.rows_used < len(rows.unlabeled):
+        how += f"; it used {augmented.rows_used:,} of the {len(rows.unlabeled):,}, so intervals err on the wide side"
+
+    def verdict(record: Convergence) -> str:
+        level = next((level for level in ("bad", "doubtful") if record.problems(level)), None)
+        return f"good: {how}" if level is None else f"{level}: {slow_mixing(record)}"
+
+    return _table([asdict(record) | {"verdict": verdict(record)} for record in augmented.convergence], rows)
+
+
+def slow_mixing(record: Convergence) -> str:
+    """The cause and the remedy, as the end of a sentence."""
+    return (
+        f"the sampler of the unlabeled rows' states mixed slowly ({min(record.ess_bulk, record.ess_tail):.0f} "
+        f"effective draws, R-hat {record.r_hat:.2f}). Label more rows, or fit with fewer unlabeled ones"
+    )
+
+
+def _table(lines: list[dict[str, Any]], rows: Training) -> pd.DataFrame:
+    return pd.DataFrame(lines, pd.Index(rows.states, name="state", tupleize_cols=False)).reindex(columns=_COLUMNS)
+
+
+def diagnose(density: Density, rows: Training, left_out: LeftOut) -> pd.DataFrame:
     lines = []
     for state, record in enumerate(convergence(density, rows)):
         x = rows.x[rows.state == state]
@@ -74,7 +101,7 @@ def diagnose(density: Density, rows: Training, left_out: LeftOut | None) -> pd.D
         verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"
         worst_k = np.nan if state_k is None else state_k.max()
         lines.append(asdict(record) | {"pareto_k": worst_k, "effective_draws": effective, "verdict": verdict})
-    return pd.DataFrame(lines, states)[_COLUMNS]
+    return _table(lines, rows)
 
 
 def effective_draws(density: Density, x: Table) -> Table:

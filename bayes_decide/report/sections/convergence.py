@@ -7,8 +7,12 @@ from bayes_decide.report.sections.base import Section
 class Diagnostics(Section):
     template = """
 <h2>Diagnostics</h2>
+{% if findings.model.sampled or findings.model.can_augment %}
 {% if findings.model.sampled %}
 <p>The model was fitted by sampling, and ArviZ checked the samples.</p>
+{% else %}
+<p>The model was fitted by EM. Its intervals come from sampling, and ArviZ checked the samples.</p>
+{% endif %}
 <div class="scroll"><table class="words">
 <thead><tr><th>State</th><th>R-hat</th><th>ESS</th><th>Divergences</th><th>Pareto k</th><th>Verdict</th></tr></thead>
 {% for state, row in table.iterrows() %}
