@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_optimistic_belief, allow_saved_rows, allow_training_gaps
+from samples import blobs, fit, with_gaps
 from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
 import bayes_decide as bd
 from bayes_decide.estimators.base import fitted_model, with_fitted
-from tests.notices import allow_optimistic_belief, allow_saved_rows, allow_training_gaps
-from tests.samples import blobs, fit, with_gaps
 
 PRIOR = bd.NormalInverseWishart(mean=0.5, kappa=0.5, nu=6, scale=5)
 

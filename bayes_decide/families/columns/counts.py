@@ -107,7 +107,7 @@ class Counts(
         return step
 
     def some_parameters(self, count: int) -> Parameters:
-        return (self.with_draws(count)._drawn,)
+        return (self._drawn[np.arange(count) % self.draws],)
 
     def with_parameters(self, parameters: Parameters) -> Self:
         return self.holding(len(parameters[0]), _drawn=parameters[0])

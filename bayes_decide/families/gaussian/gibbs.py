@@ -46,18 +46,18 @@ class GaussianStep:
             codes = np.tile(partial.state[rows], (chains, 1))
             moments += self._moments(partial.x[rows], codes, partial.row_weight[rows], previous, rng)
         for rows in row_blocks(len(self.unlabeled), size):
-            moments += self._moments(self.unlabeled[rows], state[:, rows], 1.0, previous, rng)
+            moments += self._moments(self.unlabeled[rows], state[:, rows], np.ones(1), previous, rng)
         drawn = GaussianDraws.drawn(Posterior.of(self.prior, moments, self.form), 1, rng)
         return drawn.mean[0], drawn.covariance[0]
 
     def _moments(
-        self, x: Table, state: Codes, weight: Floats | float, previous: Parameters, rng: np.random.Generator
+        self, x: Table, state: Codes, weight: Floats, previous: Parameters, rng: np.random.Generator
     ) -> Moments:
         """By (chain, state, ...). Sums are taken about each state's own center, so that an offset costs no digits."""
         missing = np.isnan(x)
         if self.matrix and missing.any():
-            weight = weight * ~missing.all(axis=1)  # a row with nothing measured would only slow the chains
-            x = _completed(x, state, *previous, rng)
+            weight = np.where(missing.all(axis=1), 0, weight)  # a row with nothing measured would only slow the chains
+            x = _completed(x, state, previous, rng)
         measured = np.ones((len(missing), 1)) if self.matrix else 1.0 - missing
         parts = []
         for code, center in enumerate(self.centers):
@@ -73,9 +73,9 @@ class GaussianStep:
         return Moments(*(np.stack(values, axis=1) for values in zip(*parts, strict=True)))
 
 
-def _completed(x: Table, state: Codes, mean: Floats, covariance: Floats, rng: np.random.Generator) -> Floats:
+def _completed(x: Table, state: Codes, parameters: Parameters, rng: np.random.Generator) -> Floats:
     """The rows by (chain, obs, feature), with their gaps drawn given the measured cells and the state."""
-    chains, width = len(state), x.shape[1]
+    (mean, covariance), chains, width = parameters, len(state), x.shape[1]
     matrices = covariance.reshape(-1, width, width)
     precision = Ellipsoids.normal(np.zeros((len(matrices), width)), matrices).precision.reshape(covariance.shape)
     filled, is_missing = np.tile(x, (chains, 1, 1)), np.isnan(x)

@@ -6,6 +6,7 @@ draws the missing states given the parameters and the mix of states, and then th
 
 import math
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -70,9 +71,10 @@ def augmented(family: Family, density: Density, rows: Training) -> Augmented:
             break
         # A short run understates how slow the chains are, so rather than stop just short, spend all that is left.
         thin = longer if 3 * longer * kept < sweeps_left else int(sweeps_left / kept)
-    leaves = (part.density.with_parameters(drawn) for part, drawn in zip(sampler.parts, parameters, strict=True))
+    leaves = [part.density.with_parameters(drawn) for part, drawn in zip(sampler.parts, parameters, strict=True)]
     by_state = np.moveaxis(watched.reshape(CHAINS, -1, *watched.shape[2:]), -1, 0)
-    return Augmented(with_leaves(density, leaves), shares, [Convergence.of([odds], 0) for odds in by_state], used)
+    convergence = [Convergence.of([odds], 0) for odds in by_state]
+    return Augmented(with_leaves(density, cast(list[Density], leaves)), shares, convergence, used)
 
 
 def _row_work(rows: Training) -> float:
