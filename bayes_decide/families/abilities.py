@@ -77,6 +77,9 @@ class HasGibbsStep(HasDraws, Protocol):
     def gibbs_step(self, rows: Training, tuned: bool) -> GibbsStep:
         """`tuned` says that the prior was made from the rows, and not given by the user."""
 
+    def gibbs_work(self, gaps: float) -> float:
+        """Roughly what a row costs in a sweep, where one normal column costs 1, if this share of rows have gaps."""
+
     def some_parameters(self, count: int) -> Parameters:
         """Draws from its own posterior."""
 

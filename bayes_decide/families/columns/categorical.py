@@ -115,6 +115,9 @@ class Categorical(
 
         return step
 
+    def gibbs_work(self, gaps: float) -> float:
+        return 2.0
+
     def some_parameters(self, count: int) -> Parameters:
         return (self._drawn[np.arange(count) % self.draws],)
 

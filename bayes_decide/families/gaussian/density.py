@@ -124,6 +124,10 @@ class ExactGaussian(
             prior = loosened(prior, self.form, float(rows.counts.sum()), len(rows.unlabeled))
         return GaussianStep(self.form, prior, rows, self.conjugate.mean)
 
+    def gibbs_work(self, gaps: float) -> float:
+        width = self.moments.mean.shape[1]
+        return (width + width**2 / 50) * (1 + 10 * gaps) if self.form in MATRIX_FORMS else 0.5 + width / 2
+
     def some_parameters(self, count: int) -> Parameters:
         drawn = GaussianDraws.drawn(self.conjugate, count, np.random.default_rng(self.seed))
         return drawn.mean, drawn.covariance

@@ -53,7 +53,7 @@ def augmented(family: Family, density: Density, rows: Training) -> Augmented:
     """Sample until the draws are worth enough independent ones, or the work allowed is spent."""
     assert rows.unlabeled is not None
     rng, count = np.random.default_rng([rows.seed, 2]), draw_count(density)
-    kept, row_work = max(math.ceil(count / _RUNS), _FEWEST_KEPT), _row_work(rows)
+    kept, row_work = max(math.ceil(count / _RUNS), _FEWEST_KEPT), _row_work(density, rows)
     used = min(len(rows.unlabeled), max(int(_WORK / row_work / (_WARM_UP + 3 * kept)), _FEWEST_ROWS))
     sampler = _Sampler(family, density, replace(rows, unlabeled=rng.permutation(rows.unlabeled)[:used]), rng)
     sampler.warm_up()
@@ -77,11 +77,12 @@ def augmented(family: Family, density: Density, rows: Training) -> Augmented:
     return Augmented(with_leaves(density, cast(list[Density], leaves)), shares, convergence, used)
 
 
-def _row_work(rows: Training) -> float:
+def _row_work(density: Density, rows: Training) -> float:
     """Roughly what one row costs in one sweep."""
     assert rows.unlabeled is not None
-    width, gaps = len(rows.features), float(np.isnan(rows.unlabeled).any(axis=1).mean())
-    return _RUNS * len(rows.states) * (3 + width + width**2 / 50) * (1 + 10 * gaps)
+    parts = find(density, HasGibbsStep, rows.unlabeled)
+    of_parts = sum(part.density.gibbs_work(float(np.isnan(part.data).any(axis=1).mean())) for part in parts)
+    return _RUNS * len(rows.states) * (3 + of_parts)
 
 
 class _Sampler:
