@@ -17,6 +17,8 @@ from bayes_decide.storage.format_1 import BY_TAG
 FIRST = json.loads((FILES / "format-1.json").read_text())
 FIRST_ROWS = pd.DataFrame(FIRST["rows"])
 COMPILED = ("pymc", "student_t", "nuts_mixture")
+WIDENED = {("unlabeled", "upper")}
+"""Limits that were recorded too narrow, as their draws took EM's labels as known."""
 
 # The files hold a few draws of a few rows, so that they are small.
 pytestmark = pytest.mark.filterwarnings(
@@ -30,6 +32,8 @@ def assert_as_recorded(name):
     for figure, expected in released.recorded()[name].items():
         if expected is None:
             assert found[figure] is None, figure
+        elif (name, figure) in WIDENED:
+            assert 0 < np.mean(np.subtract(found[figure], expected)) < 0.3
         else:
             np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
 

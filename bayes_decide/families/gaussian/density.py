@@ -125,7 +125,7 @@ class ExactGaussian(
         return GaussianStep(self.form, prior, rows, self.conjugate.mean)
 
     def gibbs_work(self, gaps: float) -> float:
-        width = self.moments.mean.shape[1]
+        width = len(self.prior.mean)
         return (width + width**2 / 50) * (1 + 10 * gaps) if self.form in MATRIX_FORMS else 0.5 + width / 2
 
     def some_parameters(self, count: int) -> Parameters:
