@@ -59,16 +59,16 @@ from bayes_decide.families.regression.base import Curve
 from bayes_decide.families.regression.basis import Basis
 from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
 from bayes_decide.families.regression.sampled import SampledCurve
+from bayes_decide.families.stack.family import Stack
 from bayes_decide.families.stack.first.density import StackDensity
 from bayes_decide.families.stack.first.donors import Donors
-from bayes_decide.families.stack.family import Stack
 from bayes_decide.families.stack.first.gaussians import GaussianMembers
 from bayes_decide.families.stack.first.histograms import HistogramMembers
 from bayes_decide.families.stack.first.kernels import KernelDensityMembers, KernelDiscriminantMembers
 from bayes_decide.families.stack.first.panel import Panel
+from bayes_decide.families.stack.first.recipe import Recipe
 from bayes_decide.families.stack.pool import Pool
 from bayes_decide.families.stack.ranking import Held
-from bayes_decide.families.stack.first.recipe import Recipe
 from bayes_decide.families.stack.reference import Reference
 from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel

@@ -152,9 +152,9 @@ def test_slow_mixing_gets_a_notice_each_time(monkeypatch):
     monkeypatch.setattr("bayes_decide.families.queries.unlabeled._WORK", 1e6)
     x, y = overlapping(30, 2500)
     clf = fit("lda", x, y)
-    for _ in range(2):
+    for name in ("posterior_", "class_prior_"):
         with pytest.warns(bd.Notice, match="mixed slowly.*Label more rows"):
-            interval(clf, x[:2])
+            getattr(clf, name)
     assert clf.diagnostics().verdict.str.startswith("bad").all()
     clf.decide(x[:2])
 
