@@ -20,9 +20,9 @@ from bayes_decide.data.batches import Batches
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.decision.rule import Rule
-from bayes_decide.families.abilities import LeavesOut, LeftOut, all_have
+from bayes_decide.families.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
 from bayes_decide.families.contract import Density, Family
-from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape
+from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
 from bayes_decide.inference.builder import ModelFunction
 from bayes_decide.inference.class_prior_model import sample_class_prior
 
@@ -78,8 +78,19 @@ class FittedModel:
         return scoring.is_sampled(self.density)
 
     @property
+    def has_em_draws(self) -> bool:
+        """Whether the density's own draws take EM's labels as known, and so are too narrow."""
+        return self.rows.unlabeled is not None and self.draws > 0
+
+    @property
+    def can_augment(self) -> bool:
+        return self.has_em_draws and len(self.rows.x) > 0 and all_have(self.density, HasGibbsStep)
+
+    @property
     def method(self) -> str:
-        return posterior.method(self.density)
+        if self.can_augment:
+            return "EM over unlabeled rows, with draws by Gibbs sampling"
+        return "approximate (EM over unlabeled rows)" if self.has_em_draws else posterior.method(self.density)
 
     @property
     def modeled(self) -> Codes:
@@ -158,6 +169,13 @@ class FittedModel:
             self._cache[key] = value
         return value
 
+    def augmented(self) -> unlabeled.Augmented | None:
+        """The draws of a fit with unlabeled rows, if a sampler can make them. It is run once."""
+        if not self.can_augment:
+            return None
+        with quietly():
+            return self.cached("augmented", lambda: unlabeled.augmented(self.family, self.density, self.rows))
+
     def _refitted(self) -> LeftOut:
         family = self.family.like(self.density)
         return LeftOut(leave_out.by_refitting(family.fit, self.rows, self.folds or _FALLBACK_FOLDS))
@@ -193,7 +211,9 @@ class FittedModel:
 
     def without_rows(self) -> Self:
         """The model without its training rows. A density that is made of rows, such as a kernel's, keeps those."""
-        rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=None, groups=None)
+        # An empty table of unlabeled rows records that there were some.
+        emptied = None if self.rows.unlabeled is None else np.empty((0, len(self.features)))
+        rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied, groups=None)
         return replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
 
     def probe_rows(self) -> Table:
