@@ -59,7 +59,9 @@ def read_cell(value: object, place: str) -> Cell:
 @functools.lru_cache(maxsize=1024)
 def _plain(cost: float) -> Amount:
     """Cached, as a loss over a thousand states has a million cells and few different costs."""
-    return Amount(_finite(cost + 0.0, "A cost").reshape(1, 1), False, None)
+    values = np.array([[cost + 0.0]])
+    values.flags.writeable = False
+    return Amount(values)
 
 
 def cell_costs(cell: Cell, place: str, index: pd.Index, data: pd.DataFrame | None) -> Floats:

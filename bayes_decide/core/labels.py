@@ -74,7 +74,8 @@ def position(label: Label, labels: Labels, noun: str) -> int:
 def alignment(given: Labels, wanted: Labels, owner: str, *, entry: str = "entry", noun: str = "state") -> Codes:
     """Where each wanted label stands among the given ones, which must be the same set."""
     places = {label: place for place, label in enumerate(given)}
-    extra = [label for label in given if label not in wanted]
+    is_wanted = set(wanted)
+    extra = [label for label in given if label not in is_wanted]
     if missing := [label for label in wanted if label not in places]:
         remedy = suggestion(missing[0], extra) or f" It has {listed(given)}; add what is missing."
         if noun == "state" and _are_codes(wanted) and len(given) >= len(wanted):

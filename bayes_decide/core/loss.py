@@ -1,5 +1,6 @@
 """What each action costs in each state."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -10,7 +11,7 @@ import xarray as xr
 from bayes_decide.core.costs import Amount, Cell, CostLike, cell_costs, describe_cell, read_cell
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, label_array, listed, suggestion
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.types import Floats, Label, Labels, TableLike
+from bayes_decide.core.types import Codes, Floats, Label, Labels, TableLike
 
 type _Grid = Sequence[Sequence[object]]
 """Rows of costs as the user gave them, not yet checked."""
@@ -81,11 +82,7 @@ class Loss:
         if len(states) < 2 or not actions:
             raise ValueError(f"A loss needs two states and an action; got {listed(states)}, and {listed(actions)}.")
         self._states, self._actions = states, actions
-        self._cells = {
-            (state, action): read_cell(value, _place(state, action))
-            for state, row in zip(states, grid, strict=True)
-            for action, value in zip(actions, row, strict=True)
-        }
+        self._distinct, self._codes = _read_grid(states, actions, grid)
         if len(counts := {len(amount.values) for amount in self._amounts} - {1}) > 1:
             raise ValueError(f"The costs have {listed(sorted(counts))} scenarios; give them all the same number.")
         if len({tuple(amount.scenarios) for amount in self._amounts if amount.scenarios is not None}) > 1:
@@ -275,11 +272,11 @@ class Loss:
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns that hold per-row costs, as a tuple."""
-        return tuple(dict.fromkeys(cell for cell in self._cells.values() if isinstance(cell, str)))
+        return tuple(dict.fromkeys(cell for cell in self._distinct if isinstance(cell, str)))
 
     @property
     def _amounts(self) -> list[Amount]:
-        return [cell for cell in self._cells.values() if isinstance(cell, Amount)]
+        return [cell for cell in self._distinct if isinstance(cell, Amount)]
 
     def to_xarray(self) -> xr.DataArray:
         """Give the costs as a labeled array.
@@ -298,10 +295,11 @@ class Loss:
         return xr.DataArray(cost_matrix(self, self.states), coords, ("state", "action"), name="loss")
 
     def __repr__(self) -> str:
-        def costs(action: Label) -> str:
-            return ", ".join(f"{state!r}: {describe_cell(self._cells[state, action])}" for state in self.states)
+        def costs(texts: list[str]) -> str:
+            return ", ".join(f"{state!r}: {text}" for state, text in zip(self.states, texts, strict=True))
 
-        rows = ", ".join(f"{action!r}: {{{costs(action)}}}" for action in self.actions)
+        by_action = zip(self.actions, _described(self), strict=True)
+        rows = ", ".join(f"{action!r}: {{{costs(texts)}}}" for action, texts in by_action)
         return f"Loss.by_action({{{rows}}})"
 
     def __str__(self) -> str:
@@ -313,7 +311,7 @@ class Loss:
         return str(text_table(self).to_html())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Loss) and self.actions == other.actions and self._cells == other._cells
+        return isinstance(other, Loss) and self.actions == other.actions and loss_cells(self) == loss_cells(other)
 
     def __hash__(self) -> int:
         return hash((frozenset(self.states), self.actions))
@@ -321,7 +319,8 @@ class Loss:
 
 def loss_cells(loss: Loss) -> dict[tuple[Label, Label], Cell]:
     """Each cost as it was given, by (state, action)."""
-    return dict(loss._cells)
+    cells = (loss._distinct[code] for code in loss._codes.flat)
+    return dict(zip(itertools.product(loss.states, loss.actions), cells, strict=True))
 
 
 def has_row_arrays(loss: Loss) -> bool:
@@ -336,13 +335,13 @@ def varies_by_row(loss: Loss) -> bool:
 def cost_table(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame | None = None) -> Floats:
     """The costs by (scenario, obs, state, action). The first two axes have length one where nothing varies."""
     check_loss(loss, states)
+    codes = loss._codes[alignment(loss.states, states, "The loss")]
+    first = np.divmod(np.unique(codes, return_index=True)[1], len(loss.actions))  # where an error finds each cost
     cells = [
-        cell_costs(loss._cells[state, action], _place(state, action), index, data)
-        for state in states
-        for action in loss.actions
+        cell_costs(cell, _place(states[state], loss.actions[action]), index, data)
+        for cell, state, action in zip(loss._distinct, *first, strict=True)
     ]
-    stacked = np.stack(np.broadcast_arrays(*cells), axis=-1)
-    return stacked.reshape(*stacked.shape[:2], len(states), len(loss.actions))
+    return np.stack(np.broadcast_arrays(*cells), axis=-1).take(codes, axis=-1)
 
 
 def cost_matrix(loss: Loss, states: Labels) -> Floats:
@@ -355,9 +354,8 @@ def cost_matrix(loss: Loss, states: Labels) -> Floats:
 
 def text_table(loss: Loss) -> pd.DataFrame:
     """The costs as text, with a row for each action."""
-    cells = [[describe_cell(loss._cells[state, action]) for state in loss.states] for action in loss.actions]
     rows = pd.Index(loss.actions, name="action", tupleize_cols=False)
-    return pd.DataFrame(cells, rows, pd.Index(loss.states, name="state", tupleize_cols=False))
+    return pd.DataFrame(_described(loss), rows, pd.Index(loss.states, name="state", tupleize_cols=False))
 
 
 def check_loss(loss: object, states: Labels | None = None) -> None:
@@ -378,6 +376,27 @@ def _labeled_axis(table: pd.DataFrame, given: Iterable[Label] | None, noun: str)
     if isinstance(table.index, pd.RangeIndex) and set(wanted) != set(present):
         return wanted, table
     return wanted, table.iloc[alignment(present, wanted, "The matrix", entry="cost", noun=noun)]
+
+
+def _read_grid(states: Labels, actions: Labels, grid: _Grid) -> tuple[list[Cell], Codes]:
+    """The distinct costs, and by (state, action) a position among them. A large loss repeats a few numbers."""
+    distinct: list[Cell] = []
+    known: dict[object, int] = {}
+    codes = []
+    for state, row in zip(states, grid, strict=True):
+        for action, value in zip(actions, row, strict=True):
+            key = value if isinstance(value, (int, float, str, np.integer)) else object()
+            if key not in known:
+                known[key] = len(distinct)
+                distinct.append(read_cell(value, _place(state, action)))
+            codes.append(known[key])
+    return distinct, np.array(codes).reshape(len(states), len(actions))
+
+
+def _described(loss: Loss) -> list[list[str]]:
+    """Each cost as text, by (action, state)."""
+    texts = [describe_cell(cell) for cell in loss._distinct]
+    return [[texts[code] for code in row] for row in loss._codes.T.tolist()]
 
 
 def _place(state: Label, action: Label) -> str:
