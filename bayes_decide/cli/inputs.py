@@ -19,7 +19,7 @@ from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.loss_file import read_loss
 from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import ReadOptions, find, require
+from bayes_decide.io.options import ReadOptions, require
 from bayes_decide.io.reading import Sheet
 from bayes_decide.storage.files import load
 
@@ -48,7 +48,7 @@ def read_loss_file(path: str, decimal: str | None, states: Iterable[Label], colu
 def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
     """The columns that per-row costs name, as numbers with no gaps."""
     names = loss.columns if loss else ()
-    if unknown := [name for name in names if find(name, sheet.columns) is None]:
+    if unknown := [name for name in names if sheet.names.find(name) is None]:
         raise ValueError(
             f"The loss has the cost {unknown[0]!r}, which is neither a number nor one of the columns "
             f"{listed(sheet.columns)}.{suggestion(unknown[0], sheet.columns) or ' Correct it, or add the column.'}"
@@ -88,8 +88,8 @@ def load_model(path: Path, code: str | None) -> FittedModel:
 
 def column_names(sheet: Sheet, given: Iterable[str] | None) -> list[str]:
     """Names may be repeated or joined by commas, unless the comma is part of a name."""
-    names = [name for text in given or () for name in ([text] if find(text, sheet.columns) else text.split(","))]
-    return [require(name, sheet.columns, "column") for name in names]
+    names = [name for text in given or () for name in ([text] if sheet.names.find(text) else text.split(","))]
+    return [sheet.names.require(name, "column") for name in names]
 
 
 def pairs(text: str, labels: Labels, noun: str) -> dict[Label, float]:

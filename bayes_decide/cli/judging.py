@@ -14,7 +14,6 @@ from bayes_decide.data.schema import Role
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import held_out_trials, loo_trials
-from bayes_decide.io.options import find
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.findings import Findings
@@ -37,7 +36,7 @@ def _test_trials(model: FittedModel, loss: Loss, path: str, options: ReportOptio
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
     sheet = Sheet.read(path, read_options(options, model.read_options), model.features)
     y, group = read_states(sheet, str(target), model.states), model.schema.name(Role.GROUP)
-    groups = read_groups(sheet, None if group is None else find(group, sheet.columns))
+    groups = read_groups(sheet, None if group is None else sheet.names.find(group))
     kept, costs = y.notna(), cost_columns(sheet, loss)
     x, data = sheet.features(model.schema)[kept], pd.DataFrame(costs)[kept] if costs else None
     return held_out_trials(model, x, y[kept], None if groups is None else groups[kept], data=data)
@@ -48,7 +47,7 @@ def run_audit(options: AuditOptions) -> None:
     sheet = Sheet.read(options.data, read_options(options), [options.target])
     loss = read_loss_file(options.loss, options.decimal, sheet[options.target].categories().dropna().unique())
     y, groups = read_states(sheet, options.target, loss.states), read_groups(sheet, options.group)
-    names = {state: find(f"p_{state}", sheet.columns) for state in loss.states}
+    names = {state: sheet.names.find(f"p_{state}") for state in loss.states}
     absent = [state for state, name in names.items() if name is None]
     if len(absent) > (len(names) == 2):
         raise ValueError(
@@ -73,7 +72,7 @@ def run_audit(options: AuditOptions) -> None:
 
 
 def _decisions_made(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | None:
-    if (name := find("decision", sheet.columns)) is None:
+    if (name := sheet.names.find("decision")) is None:
         return None
     made = sheet[name].categories(loss.actions)[kept]
     if not (known := made.isin(loss.actions)).all():

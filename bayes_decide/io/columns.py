@@ -12,7 +12,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Label, Mask, Vector
 from bayes_decide.io.numbers import Number, read_number
-from bayes_decide.io.options import ReadOptions, find, spelling, tidy
+from bayes_decide.io.options import Names, ReadOptions, spelling, tidy
 
 ALWAYS_MISSING = {"?", "#n/a", "nan", "<na>", "null"}
 MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
@@ -136,8 +136,9 @@ class Column:
                 f"Column {self.name!r} spells some labels in several letter cases, which were merged. See --keep-case."
             )
         merged = [None if gap else labels[key(value)] for value, gap in zip(values, missing, strict=True)]
+        names = Names(known)
         matched = [
-            label if (known_label := find(value, known)) is None or label is None else known_label
+            label if (known_label := names.find(value)) is None or label is None else known_label
             for value, label in zip(values, merged, strict=True)
         ]
         return pd.Series(np.array(matched, dtype=object)[codes], self.cells.index, name=self.name, dtype=object)
@@ -151,7 +152,8 @@ class Column:
         others = [str(value) for value, is_marker in zip(values, marker, strict=True) if not is_marker]
         codes = any(re.fullmatch("[A-Z]{2,5}", text) and text not in ("YES", "NO", "TRUE", "FALSE") for text in others)
         if known:
-            return np.asarray(marker & [find(value, known) is None for value in values])
+            names = Names(known)
+            return np.asarray(marker & [names.find(value) is None for value in values])
         real = codes or "" in others
         words = listed(value for value, is_marker in zip(values, marker, strict=True) if is_marker)
         notify(

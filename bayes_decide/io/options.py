@@ -56,21 +56,35 @@ def spelling(label: object) -> str:
     return whole if point and whole.lstrip("-").isdigit() and zeros in ("0", "00") else text
 
 
+class Names[Name]:
+    """Names that are indexed once, for when many are to be looked up."""
+
+    def __init__(self, names: Iterable[Name]) -> None:
+        self._names = list(names)
+        self._by_text: dict[str, list[Name]] = {}
+        self._by_spelling: dict[str, list[Name]] = {}
+        for name in self._names:
+            self._by_text.setdefault(str(name), []).append(name)
+            self._by_spelling.setdefault(spelling(name), []).append(name)
+
+    def find(self, wanted: object) -> Name | None:
+        """The name that is the wanted one, or else the only one that is spelled like it."""
+        for alike in (self._by_text.get(str(wanted), []), self._by_spelling.get(spelling(wanted), [])):
+            if len(alike) == 1:
+                return alike[0]
+        return None
+
+    def require(self, wanted: object, noun: str) -> Name:
+        """As `find`, but a name that is not there is an error."""
+        if (found := self.find(wanted)) is None:
+            hint = suggestion(wanted, self._names)
+            raise ValueError(f"There is no {noun} {wanted!r}; there are {listed(self._names)}.{hint}")
+        return found
+
+
 def find[Name](wanted: object, names: Iterable[Name]) -> Name | None:
-    """The name that is the wanted one, or else the only one that is spelled like it."""
-    names = list(names)
-    for alike in (
-        [name for name in names if str(name) == str(wanted)],
-        [n for n in names if spelling(n) == spelling(wanted)],
-    ):
-        if len(alike) == 1:
-            return alike[0]
-    return None
+    return Names(names).find(wanted)
 
 
 def require[Name](wanted: object, names: Iterable[Name], noun: str) -> Name:
-    """As `find`, but a name that is not there is an error."""
-    names = list(names)
-    if (found := find(wanted, names)) is None:
-        raise ValueError(f"There is no {noun} {wanted!r}; there are {listed(names)}.{suggestion(wanted, names)}")
-    return found
+    return Names(names).require(wanted, noun)

@@ -12,7 +12,7 @@ from bayes_decide.data.schema import Schema
 from bayes_decide.io.cells import Cells, Source, read_cells
 from bayes_decide.io.columns import Column
 from bayes_decide.io.kinds import kind_of
-from bayes_decide.io.options import ReadKeywords, ReadOptions, find, require
+from bayes_decide.io.options import Names, ReadKeywords, ReadOptions
 
 
 class Sheet:
@@ -21,13 +21,14 @@ class Sheet:
     def __init__(self, cells: Cells, options: ReadOptions) -> None:
         self.cells, self.options = cells, options
         self.columns = {name: Column(column, options) for name, column in cells.frame.items()}
+        self.names = Names(self.columns)
 
     @classmethod
     def read(cls, source: Source, options: ReadOptions, expected: Collection[Label] = ()) -> "Sheet":
         return cls(read_cells(source, options, expected), options)
 
     def __getitem__(self, name: Label) -> Column:
-        return self.columns[require(name, self.columns, "column")]
+        return self.columns[self.names.require(name, "column")]
 
     @cached_property
     def kinds(self) -> dict[str, str]:
@@ -50,7 +51,7 @@ class Sheet:
 
     def features(self, schema: Schema) -> pd.DataFrame:
         """The columns that a model was fitted on, read as they were then."""
-        if missing := [name for name in schema.features if find(name, self.columns) is None]:
+        if missing := [name for name in schema.features if self.names.find(name) is None]:
             raise ValueError(
                 f"The file lacks the column {listed(missing)}, which the model uses; it has {listed(self.columns)}. "
                 "Rename or add it. An empty column means not measured."
