@@ -12,10 +12,14 @@ def gives_away(column: pd.Series, truth: pd.Series) -> bool:
         return False
     is_number = column.dtype.kind == "f"
     values = column.fillna(np.inf).to_numpy() if is_number else pd.factorize(column)[0]
-    table = pd.crosstab(values, state).to_numpy()
-    errors = (table.sum(axis=1) - table.max(axis=1)).sum()
+    _, code, rows = np.unique(values, return_inverse=True, return_counts=True)
+    # Only the cells that have rows, as a whole table of values by states can be huge.
+    cells, counts = np.unique(code * (state.max() + 1) + state, return_counts=True)
+    cell_value, cell_state = np.divmod(cells, state.max() + 1)
+    commonest = np.lexsort((-counts, cell_value))[np.searchsorted(cell_value, np.arange(len(rows)))]
+    errors = len(state) - counts[commonest].sum()
     # A value that occurs once always predicts its own row, which proves nothing. So a category that occurs once
     # counts as half an error, and so does each change of state along sorted numbers, beyond those that must occur.
-    changes = np.count_nonzero(np.diff(table.argmax(axis=1)))
-    doubtful = max(changes - state.max(), 0) if is_number else (table.sum(axis=1) == 1).sum()
+    changes = np.count_nonzero(np.diff(cell_state[commonest]))
+    doubtful = max(changes - state.max(), 0) if is_number else (rows == 1).sum()
     return bool(errors + doubtful / 2 <= 0.02 * errors_by_guessing)
