@@ -19,6 +19,7 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasHoles, HasPosterior, LeavesOut, LeftOut, NamesMethod, Samples
 from bayes_decide.families.compose.numeric import NumericFamily
 from bayes_decide.families.contract import Density
+from bayes_decide.families.gaussian.family import shrunk_normals
 from bayes_decide.families.nonparametric.completion import completed
 from bayes_decide.families.nonparametric.kernel_shapes import SHAPES, KernelShape, UserShape
 from bayes_decide.families.numerics.draws import ClosedForm, affordable_draws, as_chains
@@ -94,7 +95,8 @@ class KernelDensity(NumericFamily):
             raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
 
     def fit_numeric(self, rows: Training) -> Density:
-        filled, kept, shrunk = completed(rows)
+        means, shrunk = shrunk_normals(rows)
+        filled, kept = completed(rows, (means, shrunk))
         kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
         centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
         units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))

@@ -91,7 +91,7 @@ class NearestNeighbors(NumericFamily):
             check_count("k, if not 'loo',", self.k, least=1 if self.domain is None else 2)
 
     def fit_numeric(self, rows: Training) -> Density:
-        filled, kept, _ = completed(rows)
+        filled, kept = completed(rows)
         if isinstance(self.k, int | np.integer) and self.k > len(kept):
             raise ValueError(f"k={self.k} is more than the {len(kept)} training rows. Lower it, or use k='loo'.")
         origin, unit = filled.x.mean(axis=0), np.nanstd(rows.x, axis=0) if self.scale else np.ones(filled.x.shape[1])
