@@ -38,5 +38,6 @@ class Basis:
     def __call__(self, x: Table) -> Table:
         design = np.ones((len(x), len(self.powers)))
         for column, power in zip(((x - self.middle) / self.half_range).T, self.powers.T, strict=True):
-            design *= legvander(column, int(power.max()))[:, power]
+            terms = np.flatnonzero(power)  # among many columns, each is in few terms
+            design[:, terms] *= legvander(column, int(power.max()))[:, power[terms]]
         return design

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import xarray as xr
+from scipy.linalg.lapack import dtpqrt
 from scipy.special import gammaln, stdtrit
 from sklearn.base import BaseEstimator
 
@@ -208,14 +209,23 @@ class PolynomialCurve(Curve):
     def log_evidence(self, rows: Training) -> float:
         if not self.noise:
             raise NotSupportedError("The flat prior is improper, so there is no evidence.", "Use prior='shrinkage'.")
-        inverse, _, squares = self._solved
-        volume = np.log(np.abs(np.diag(inverse))).sum() + np.log(self.precision).sum() / 2
-        noise = (
-            gammaln(self._dof / 2)
-            - gammaln(_NOISE_DOF / 2)
-            + (_NOISE_DOF * np.log(self.noise) - self._dof * np.log(squares)) / 2
-        )
+        diagonal, dof = self._root_diagonal(), self.count + _NOISE_DOF
+        volume = np.log(self.precision).sum() / 2 - np.log(diagonal[:-1]).sum()
+        squares = (_NOISE_DOF * np.log(self.noise) - dof * np.log(diagonal[-1] ** 2)) / 2
+        noise = gammaln(dof / 2) - gammaln(_NOISE_DOF / 2) + squares
         return float(volume + noise - self.count * np.log(np.sqrt(np.pi) * self.spread))
+
+    def _root_diagonal(self) -> Vector:
+        """The size of each diagonal entry of the root in `_solved`, which is all that the evidence needs.
+
+        A fit tries a hundred priors, and the QR decomposition of two triangles takes a fifth of the general one's work.
+        """
+        size = len(self.precision) + 1
+        data = np.zeros((size, size), order="F")
+        data[: len(self.data_root)] = self.data_root
+        prior = np.diag(np.sqrt(np.append(self.precision, self.noise))).T
+        root = dtpqrt(size, min(size, 32), data, prior, overwrite_a=True, overwrite_b=True)[0]
+        return np.asarray(np.abs(np.diag(root)))
 
     def _terms(self, rows: Training) -> list[str]:
         return [
