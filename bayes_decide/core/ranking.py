@@ -6,12 +6,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.bayes import log, log_odds, relative_log_joint
+from bayes_decide.core.bayes import log, log_odds, log_sum_exp, relative_log_joint
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import positive_position
 from bayes_decide.core.scores import Scores, check_no_nan
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
-from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
+from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, Vector
+
+_FEW_STATES = 100
+"""Up to here each state's rest is summed afresh, which takes time in the square of the states."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,20 @@ class Ranking:
         last = np.append(score[1:] != score[:-1], True)
         kept = slice(None) if last.all() else last
         return np.append(np.inf, score[kept]), np.append(0, false_alarms[kept]), np.append(0, hits[kept])
+
+
+def ranking_scores(scores: Scores) -> Table:
+    """`ranking_score` of every state, by (obs, state)."""
+    states = len(scores.states)
+    if states <= _FEW_STATES or scores.given_probability is not None:
+        return np.column_stack([ranking_score(scores, place) for place in range(states)])
+    joint = relative_log_joint(scores.log_likelihood, scores.class_prior.log)
+    top, shares = (np.arange(len(joint)), joint.argmax(axis=1)), np.exp(joint)
+    odds: Table = joint - log(shares.sum(axis=1, keepdims=True) - shares)
+    # Taking the likeliest state from the total would lose the digits of the rest, so they are summed without it.
+    joint[top] = -np.inf
+    odds[top] = -log_sum_exp(joint)
+    return odds
 
 
 def ranking_score(scores: Scores, place: int) -> Vector:

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.ranking import ranking_score
+from bayes_decide.core.ranking import ranking_score, ranking_scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 
@@ -32,10 +32,8 @@ def with_ties(trials: Trials, whole_fit: Callable[[], Table]) -> Trials:
         return trials
     fitted = replace(scores, log_likelihood=whole_fit(), given_probability=None)
     unit = np.arange(len(trials)) if trials.groups is None else trials.groups
-    odds = [
-        _retied(ranking_score(scores, state), ranking_score(fitted, state), trials.codes == state, unit)
-        for state in range(1 if two else len(trials.states))
-    ]
+    left_out, whole = ([ranking_score(side, 0)] if two else ranking_scores(side).T for side in (scores, fitted))
+    odds = [_retied(left_out[state], whole[state], trials.codes == state, unit) for state in range(len(left_out))]
     return replace(trials, tied_odds=np.column_stack([odds[0], -odds[0]] if two else odds))
 
 
