@@ -18,6 +18,7 @@ ALWAYS_MISSING = {"?", "#n/a", "nan", "<na>", "null"}
 MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
 _MAYBE_ZERO = {"none", "-", "–", "—", "--"}
 MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | {"."}
+_COULD_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class Column:
@@ -67,9 +68,8 @@ class Column:
         if self.typed_number:
             return set()
         if self.plain is not None:
-            text = self.cells[self.cells.map(type) == str].astype(str)  # noqa: E721
-            could_be_thousands = text.str.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-            return {"."} if (text.str.contains(".", regex=False) & ~could_be_thousands).any() else set()
+            pointed = (cell for cell in self.cells.to_numpy() if isinstance(cell, str) and "." in cell)
+            return set() if all(map(_COULD_BE_THOUSANDS.fullmatch, pointed)) else {"."}
         return {next(iter(number.readings)) for number in self.as_numbers if len(number.readings) == 1}
 
     def is_numeric(self) -> bool:

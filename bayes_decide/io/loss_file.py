@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Label, Labels
+from bayes_decide.core.types import Label
 from bayes_decide.io.cells import Source
 from bayes_decide.io.columns import Column
 from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import ReadKeywords, ReadOptions, find, spelling, tidy
+from bayes_decide.io.options import Names, ReadKeywords, ReadOptions, spelling, tidy
 from bayes_decide.io.reading import Sheet
 
 
@@ -57,13 +58,12 @@ def read_loss(
             f"A loss file's first header cell is 'action' or 'state', to say what its rows are; got {corner!r}."
         )
     known = tuple(states)
-    labels = [_label(cell, known) for cell in sheet[corner].cells]
+    state_names = Names(known)
+    labels = [_label(cell, state_names) for cell in sheet[corner].cells]
     if "" in labels or len(set(labels)) < len(labels):
         raise ValueError(f"Each row of the loss file needs its own {rows}; they are {listed(labels)}.")
-    costs = [[_cost(sheet, name, number) for name in others] for number in sheet.cells.frame.index]
-    names = list(columns)
-    costs = [[find(cost, names) or cost if isinstance(cost, str) else cost for cost in row] for row in costs]
-    across = [_label(name, known) for name in others]
+    costs = _costs(sheet, others, Names(columns))
+    across = [_label(name, state_names) for name in others]
     file_states, actions = (across, labels) if rows == "action" else (labels, across)
     if set(actions) == set(known) != set(file_states):
         other = "state" if rows == "action" else "action"
@@ -83,11 +83,29 @@ def _check_spelling(states: list[Label], actions: list[Label]) -> None:
             notify(f"The loss file has the action {action!r}, and none named as the state {lacking[0]!r}.{hint}")
 
 
-def _label(cell: object, states: Labels) -> Label:
+def _label(cell: object, states: Names[Label]) -> Label:
     """The known state that a cell spells, or else its whole number or its text."""
-    state, text = find(cell, states), tidy(str(cell))
+    state, text = states.find(cell), tidy(str(cell))
     whole = spelling(text).lstrip("-").isdecimal() and str(int(spelling(text))) == spelling(text)
     return state if state is not None else int(spelling(text)) if whole else text
+
+
+def _costs(sheet: Sheet, names: list[str], columns: Names[str]) -> list[list[float | str]]:
+    """The costs in the named columns. Plain numbers are read a column at a time, and any other cell once."""
+    frame = sheet.cells.frame[names]
+    plain = np.full(frame.shape, np.nan)
+    if sheet.options.missing is None and sheet.decimal == ".":
+        for place, name in enumerate(names):
+            if (numbers := sheet.columns[name].plain) is not None:
+                plain[:, place] = numbers
+    costs: list[list[float | str]] = plain.tolist()
+    cells, seen = frame.to_numpy(dtype=object), dict[str, float | str]()
+    for row, place in np.argwhere(~np.isfinite(plain)).tolist():
+        if (written := repr(cells[row, place])) not in seen:
+            cost = _cost(sheet, names[place], frame.index[row])
+            seen[written] = columns.find(cost) or cost if isinstance(cost, str) else cost
+        costs[row][place] = seen[written]
+    return costs
 
 
 def _cost(sheet: Sheet, name: str, row: int) -> float | str:
