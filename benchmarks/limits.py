@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 MODELS = ("gaussian", "lda", "naive_bayes", "kde", "knn", "histogram")
+WIDE_MODELS = {"columns": ("naive_bayes", "knn"), "covariance": ("gaussian", "lda", "kde")}
 NEW_ROWS = 1000
 WORKBOOK_COLUMNS = 20
 
@@ -40,6 +41,7 @@ def many_categories(rows=50_000):
 TABLES = {
     "columns": lambda: table(200, 9_999, 2),
     "states": lambda: table(10_000, 4, 1000),
+    "covariance": lambda: table(200, 3000, 2),
     "categories": many_categories,
 }
 
@@ -169,7 +171,7 @@ def models_for(limit, chosen):
         return chosen or ["gaussian"]
     if limit not in TABLES:
         return [""]
-    return chosen or [model for model in MODELS if (limit, model) != ("columns", "histogram")]  # it takes 8 columns
+    return chosen or WIDE_MODELS.get(limit, MODELS)
 
 
 def run_child(options):

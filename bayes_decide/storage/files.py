@@ -24,6 +24,7 @@ from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.families.contract import leaves
+from bayes_decide.families.numerics.draws import drawn_cells
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
@@ -36,6 +37,8 @@ FORMAT = 1
 _GROUP = "bayes_decide"
 _ARRAYS = ("float64", "int64", "int8", "json")
 _MOST_POSTERIOR_CELLS = 2_000_000
+_MOST_DRAWN_CELLS = 200_000_000
+"""All the draws are made before they are cut, and that takes several times their own size."""
 
 
 type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule
@@ -202,6 +205,12 @@ def _without_rows(fitted: Fitted) -> FittedModel:
 
 def _arviz_groups(fitted: Fitted) -> dict[str, xr.Dataset]:
     """A copy of the posterior, cut to a size that is quick to write, with labels that netCDF can hold."""
+    if isinstance(fitted, FittedModel) and (cells := drawn_cells(fitted.density)) > _MOST_DRAWN_CELLS:
+        notify(
+            f"The posterior's draws would take {8 * cells / 1e9:,.1f} GB, so the file has no copy of them for ArviZ. "
+            "The model is saved whole."
+        )
+        return {}
     try:
         with quietly():
             groups = {name: node.to_dataset() for name, node in posterior_tree(fitted).children.items()}

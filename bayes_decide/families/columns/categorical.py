@@ -68,6 +68,10 @@ class Categorical(
         smoothed = self.counts + self.concentration
         return smoothed / smoothed.sum(axis=1, keepdims=True)
 
+    @property
+    def cells_a_draw(self) -> int:
+        return self.counts.size
+
     @cached_property
     def _drawn(self) -> Floats:
         rng = np.random.default_rng(self.seed)

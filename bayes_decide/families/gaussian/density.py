@@ -84,6 +84,10 @@ class ExactGaussian(
     def predictive(self) -> Ellipsoids | Independent:
         return student_t(self.conjugate) if self.draws else normal(self.conjugate.mean, self.conjugate.covariance())
 
+    @property
+    def cells_a_draw(self) -> int:
+        return self.conjugate.scale.size
+
     @cached_property
     def _parameters(self) -> GaussianDraws:
         if not self.draws:

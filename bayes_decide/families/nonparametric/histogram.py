@@ -182,6 +182,10 @@ class HistogramDensity(
         mass = self.counts + self.concentration
         return np.asarray(mass / mass.sum(axis=tuple(range(1, mass.ndim)), keepdims=True))
 
+    @property
+    def cells_a_draw(self) -> int:
+        return self.counts.size
+
     @cached_property
     def _drawn(self) -> Floats:
         rng, mass = np.random.default_rng(self.seed), self.counts + self.concentration

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_decide.core.types import Floats
 from bayes_decide.families.abilities import DrawsOnDemand, HasDraws
-from bayes_decide.families.contract import Density
+from bayes_decide.families.contract import Density, leaves
 
 EXACT_DRAWS = 2000
 CHAINS = 4
@@ -25,8 +25,18 @@ class ClosedForm(Density, HasDraws, DrawsOnDemand):
     def draws(self) -> int:
         return self.draw_count
 
+    @property
+    def cells_a_draw(self) -> int:
+        """About how many numbers one draw holds. It may be left at zero if they are never many."""
+        return 0
+
     def with_draws(self, count: int) -> Self:
         return replace(self, draw_count=count) if self.draws else self  # type: ignore[type-var]
+
+
+def drawn_cells(density: Density) -> int:
+    """About how many numbers the closed forms among the density's parts hold once they have been drawn."""
+    return sum(leaf.draws * leaf.cells_a_draw for leaf in leaves(density) if isinstance(leaf, ClosedForm))
 
 
 def affordable_draws(cells: int) -> int:
