@@ -43,13 +43,22 @@ def workbook_rows(content: bytes, sheet: str | None) -> Iterator[Row]:
     name = require(sheet, values.sheetnames, "sheet") if sheet else next(iter(used), values.sheetnames[0])
     if not sheet and len(used) > 1:
         notify(f"The workbook has the sheets {listed(used)}; {name!r} was read. Choose another with --sheet.")
-    for number, (cells, written) in enumerate(zip(values[name].rows, formulas[name].values, strict=True), 1):
-        for cell, formula in zip(cells, written, strict=True):
-            if cell.value is None and formula is not None and cell.data_type != "str":
-                raise ValueError(
-                    f"Cell {cell.coordinate} is a formula with no saved result. Open the workbook and save it."
-                )
+    as_written = enumerate(formulas[name].values, 1)
+    for number, cells in enumerate(values[name].rows, 1):
+        # Reading the formulas doubles the time, so that pass goes only as far as a stored cell with no value.
+        if any(map(_lacks_value, cells)):
+            written = next(row for place, row in as_written if place == number)
+            for cell, formula in zip(cells, written, strict=True):
+                if _lacks_value(cell) and formula is not None:
+                    raise ValueError(
+                        f"Cell {cell.coordinate} is a formula with no saved result. Open the workbook and save it."
+                    )
         yield number, [_workbook_cell(cell) for cell in cells]
+
+
+def _lacks_value(cell: "ReadOnlyCell") -> bool:
+    """Whether the file stores the cell without a value. One that it does not store has no column."""
+    return cell.value is None and cell.data_type != "str" and hasattr(cell, "column")
 
 
 def _workbook_cell(cell: "ReadOnlyCell") -> object:
