@@ -23,6 +23,10 @@ from bayes_decide.families.numerics.draws import CHAINS, affordable_draws
 from bayes_decide.inference.builder import open_model
 from bayes_decide.inference.nuts import sample_model, sampler_settings
 
+_BYTES_AN_ENTRY = 80
+"""A fit and its predictions hold about ten copies of each state's matrix."""
+AMPLE_BYTES = 8e9
+
 
 class Gaussian(NumericFamily):
     """A multivariate normal for each state.
@@ -111,6 +115,8 @@ class Gaussian(NumericFamily):
 
     def fit_numeric(self, rows: Training) -> ExactGaussian | SampledGaussian:
         matrix = self.covariance in MATRIX_FORMS
+        if matrix:
+            _warn_if_huge(rows)
         if rows.statistics is not None:
             return self._fit_statistics(rows, matrix)
         moments = Moments.of(rows.x, rows.state, len(rows.states), rows.weight, matrix=matrix)
@@ -185,8 +191,23 @@ class Gaussian(NumericFamily):
 
 def shrunk_normals(rows: Training) -> tuple[Table, Floats]:
     """Each state's mean and covariance under the default Gaussian, as a starting point for other families."""
+    _warn_if_huge(rows)
     with quietly():
         return Gaussian().fit_numeric(rows).normals()
+
+
+def covariance_bytes(rows: Training) -> int:
+    """About how much memory a model with full covariances takes."""
+    return _BYTES_AN_ENTRY * len(rows.states) * len(rows.numeric) ** 2
+
+
+def _warn_if_huge(rows: Training) -> None:
+    """A notice and no error, as a large machine has the room."""
+    if (size := covariance_bytes(rows)) > AMPLE_BYTES:
+        notify(
+            f"Full covariances of {len(rows.numeric):,} columns in {len(rows.states):,} state(s) take up to "
+            f"{size / 1e9:,.0f} GB of memory. If that is too much, use fewer columns or model='naive_bayes'."
+        )
 
 
 def _improper(states: list[Label]) -> ValueError:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from bayes_decide.core.loss import Loss, has_row_arrays
 from bayes_decide.core.notices import quietly
+from bayes_decide.families.gaussian.family import AMPLE_BYTES, covariance_bytes
 from bayes_decide.fitted.description import stack_members
 from bayes_decide.fitted.fitting import fit_rival
 from bayes_decide.fitted.model import FittedModel
@@ -15,7 +16,8 @@ from bayes_decide.report.plots.style import picture
 from bayes_decide.report.sections.base import Section
 from bayes_decide.selection.compare import compare_fitted
 
-_RIVALS = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian", "Naive Bayes": "naive_bayes"}
+_CORRELATED = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian"}
+_INDEPENDENT = {"Naive Bayes": "naive_bayes"}
 
 
 class Rivals(Section):
@@ -60,8 +62,9 @@ it has not seen; higher is better.</p>
         if has_row_arrays(loss) or not has_costs_for(model, loss):
             loss = Loss.zero_one(model.states)
         loo_trials(model)  # gives this model's notices now, because the comparison below silences all of them
+        rivals = _INDEPENDENT if covariance_bytes(model.rows) > AMPLE_BYTES else _CORRELATED | _INDEPENDENT
         with quietly():
-            for name, rival in _RIVALS.items():
+            for name, rival in rivals.items():
                 with contextlib.suppress(ValueError):
                     models[name] = fit_rival(model, rival)
             return compare_fitted(models, "loo", loss, self.findings.class_prior, ()).table
