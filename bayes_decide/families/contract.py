@@ -28,6 +28,8 @@ class Density(ABC):
     """How many rows it is best given at once."""
     holds_rows: ClassVar[bool] = True
     """Whether training rows may be part of it. If so, it cannot be saved without them."""
+    is_calibrated: ClassVar[bool] = False
+    """Whether its probabilities were fitted to left-out rows, and so do not rest on an assumed shape."""
     balances_left_out: ClassVar[bool] = False
     """Whether, on wide data, it leaves out rows of every state together."""
 
@@ -40,6 +42,8 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
 
     takes_unlabeled: ClassVar[bool] = False
+    learns_gaps: ClassVar[bool] = False
+    """Whether `fit` itself makes use of the rows' `telling_gaps`."""
     merges_exactly: ClassVar[bool] = False
     """Whether statistics alone, with no sample of rows, give the same fit."""
 
