@@ -99,6 +99,7 @@ def _ratio_regions(model: FittedModel, loss: Loss, rule: Rule) -> Regions:
 
 def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
     """A function from a rule to P(action | state)."""
+    shape.check_ignores_gaps(model.density, "exact risk", "predictive_trials()")
     if len(model.features) == 1 and shape.has_cdf(model.density):
         grid = _grid(model)
         return lambda rule: _feature_rates(model, _feature_regions(model, loss, rule, grid), grid)
@@ -188,6 +189,7 @@ def exact_minimax(model: FittedModel, loss: Loss, allowed: PriorRange) -> Fitted
 def boundary(model: FittedModel, policy: Policy, between: tuple[Label, Label] | None) -> Boundary:
     """The quadratic surface on which two actions meet, for Gaussian states."""
     loss, rule = policy.loss, _fixed_rule(model, policy)
+    shape.check_ignores_gaps(model.density, "single boundary", "thresholds() or bd.plot_regions")
     if len(model.modeled) < len(model.features):
         raise NotSupportedError("Some columns were left out of the model. Drop them and refit to get a boundary.")
     mean, covariance = shape.normals(model.density)

@@ -7,12 +7,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import betainc, kolmogorov
 
-from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.bayes import log, log_sum_exp, posterior
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.types import Label, Mask, Table, Vector
 from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.families.queries import shape
+from bayes_decide.families.queries.scoring import gap_log_likelihood
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 
@@ -120,7 +121,7 @@ def _log_tail(model: FittedModel, x: Table, density: Vector) -> Vector:
 
 def _reference(model: FittedModel, gaps: Mask) -> Vector:
     def scored() -> Vector:
-        return np.sort(_log_density(model, model.log_likelihood(np.where(gaps, np.nan, _simulated(model)))))
+        return np.sort(_log_density(model, model.log_likelihood(np.where(gaps, np.nan, _simulated_given(model, gaps)))))
 
     return model.cached(("novelty", gaps.tobytes()), scored)
 
@@ -128,6 +129,14 @@ def _reference(model: FittedModel, gaps: Mask) -> Vector:
 def _simulated(model: FittedModel) -> Table:
     count = _REFERENCE_ROWS // (5 if model.sampled else 1)
     return model.cached("simulated rows", lambda: sample_rows(model, count, None, model.rng())[0])
+
+
+def _simulated_given(model: FittedModel, gaps: Mask) -> Table:
+    """Rows in the mix of states that these gaps imply."""
+    if (evidence := gap_log_likelihood(model.density, np.where(gaps, np.nan, 0)[None])) is None:
+        return _simulated(model)
+    shares = posterior(evidence, log(model.class_prior.overall))[0]
+    return sample_rows(model, len(_simulated(model)), None, model.rng(), shares)[0]
 
 
 def _log_density(model: FittedModel, log_likelihood: Table) -> Vector:

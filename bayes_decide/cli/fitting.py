@@ -53,11 +53,12 @@ def _fit_file(options: FitOptions) -> BayesClassifier:
     model = model_option(options.model)
     if not should_stream(options.data, options):
         cases = _read_all(options)
-        return cases.fit(model, options.seed, class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1]))
+        class_prior = class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1])
+        return cases.fit(model, options.seed, class_prior, options.gaps)
     head, batches = summarize_streamed(options, as_family(model))
     class_prior = class_prior_option(options.class_prior, batches.states())
-    fitted = fit_batches(Settings.of(model, options.seed, head.loss, class_prior), batches)
-    clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, random_state=options.seed)
+    fitted = fit_batches(Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches)
+    clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
     return with_fitted(clf, head.noted(fitted))
 
 
@@ -70,7 +71,7 @@ def run_compare(options: CompareOptions) -> None:
     cases, models = _read_all(options), {}
     for name in options.model or _COMPARED:
         with working(f"Fitting {name}"):
-            models[name] = fitted_model(cases.fit(model_option(name), options.seed))
+            models[name] = fitted_model(cases.fit(model_option(name), options.seed, gaps=options.gaps))
     with working("Comparing"):
         loss = next(iter(models.values())).chosen_loss()
         comparison = compare_fitted(models, options.criterion, loss, None, USUAL_FIGURES)

@@ -71,6 +71,9 @@ class Learning:
     categorical: Annotated[
         list[str] | None, Option(metavar="A,B", help="These columns hold codes, not quantities.")
     ] = None
+    gaps: Annotated[
+        str | None, Option(metavar="ignore|informative", help="Whether an empty cell is itself evidence of the state.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

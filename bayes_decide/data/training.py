@@ -1,5 +1,6 @@
 """The rows that a family is fitted on."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,7 +31,7 @@ class Training:
     statistics: Statistics | None = None
     """Set when these rows are only a sample; it then describes all of them."""
     telling_gaps: tuple[bool, ...] | None = None
-    """For each column, whether a family that `learns_gaps` is to take a gap there as evidence. None is no column."""
+    """For each column, whether a gap there is to be taken as evidence of the state. None is no column."""
 
     @cached_property
     def counts(self) -> Vector:
@@ -58,6 +59,11 @@ class Training:
     @property
     def categorical(self) -> Codes:
         return np.flatnonzero([levels is not None for levels in self.levels])
+
+    @property
+    def telling_features(self) -> Labels:
+        """The names of the columns with `telling_gaps`."""
+        return tuple(itertools.compress(self.features, self.telling_gaps or ()))
 
     @property
     def column_seed(self) -> int:

@@ -65,6 +65,10 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         P(state). By default its posterior from the training counts, which is right only if the rows are a random
         sample. Or "empirical", "uniform", a mapping from states to probabilities, `{state: scipy_distribution}`, a
         DataArray of draws, or a PyMC function.
+    gaps : {"ignore", "informative"}, optional
+        "ignore" integrates a gap out. "informative" also takes the fact of a gap as evidence, in each column that had
+        gaps in training. By default "auto" does so where the training rows show that a gap says something about the
+        state; other models integrate out, and give a notice that names such columns.
     random_state : int or Generator, optional
         Fixes every draw.
 
@@ -102,17 +106,19 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         *,
         loss: Loss | None = None,
         class_prior: ClassPriorOption = None,
+        gaps: str | None = None,
         random_state: Seed = None,
     ) -> None:
         self.model = model
         self.loss = loss
         self.class_prior = class_prior
+        self.gaps = gaps
         self.random_state = random_state
         fitting.check_reusable(loss)
 
     @property
     def _settings(self) -> fitting.Settings:
-        return fitting.Settings.of(self.model, self.random_state, self.loss, self.class_prior)
+        return fitting.Settings.of(self.model, self.random_state, self.loss, self.class_prior, self.gaps)
 
     @property
     def _fitted(self) -> FittedModel:
@@ -225,8 +231,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         Parameters
         ----------
         X : DataFrame or array_like
-            The rows. A frame's columns are matched by name. A gap is integrated out, with a notice if a feature
-            is empty in a whole batch of 20 rows or more.
+            The rows. A frame's columns are matched by name. A gap is treated as `gaps` says, with a notice if a
+            feature is empty in a whole batch of 20 rows or more.
 
         Returns
         -------
@@ -515,12 +521,12 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         Returns
         -------
         DataFrame or ndarray
-            A frame if the training rows were one.
+            A frame if the training rows were one. With `gaps="informative"` the rows have gaps.
         """
         model = self._fitted
         check_count("n", n)
         code = None if state is None else position(state, model.states, "state")
-        return model.present(simulation.sample_rows(model, n, code, model.rng(random_state))[0])
+        return model.present(simulation.sample_recorded(model, n, code, model.rng(random_state)))
 
     def estimate_class_prior(self, X: TableLike) -> ClassPrior:
         """Infer the mix of states behind unlabeled rows.
@@ -580,7 +586,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
 
         Notes
         -----
-        A value is the least expected loss now, less its mean over what the measurement might show.
+        A value is the least expected loss now, less its mean over what the measurement might show. A gap that
+        counts as evidence still does so once it is filled.
 
         References
         ----------

@@ -180,6 +180,22 @@ class KnowsRelations(Protocol):
 
 
 @runtime_checkable
+class ModelsGaps(Protocol):
+    """Its `log_likelihood` is of which cells are gaps, and not of their values."""
+
+    def sample_gaps(self, state: Codes, width: int, rng: np.random.Generator, draw: int | None) -> Mask:
+        """The gaps of one row for each entry of `state`, by (obs, column)."""
+
+
+@runtime_checkable
+class ReadsGaps(Protocol):
+    """It takes some gaps as evidence."""
+
+    def ignoring_gaps(self, columns: Mask) -> Density:
+        """The density for rows in which these columns are blank only so as to integrate them out."""
+
+
+@runtime_checkable
 class Rescales(Protocol):
     """A wrapper whose blocks see each column through a monotone map."""
 

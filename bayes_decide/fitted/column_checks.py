@@ -31,10 +31,13 @@ def read_batch(model: FittedModel, X: TableLike) -> tuple[Table, pd.Index | None
     if len(x) < _LEAST_BATCH or _gaps_expected.get():
         return x, index, frame
     if empty := _newly_empty(model, x, X if frame is None else frame):
+        telling = [name for name in empty if name in model.rows.telling_features]
+        counted = f" (in {listed(telling)}, that counts as evidence of the state)" if telling else ""
         # With no count of rows, the message is the same for every partition of a table, and is shown once.
         notify(
             f"Column {listed(empty)} is empty in this whole batch of rows, though the model was fitted on it. It is "
-            "treated as not measured, so the risk may be higher than was estimated. Check where the rows came from."
+            f"treated as not measured{counted}, so the risk may be higher than was estimated. Check where the rows "
+            "came from."
         )
     return x, index, frame
 
@@ -55,7 +58,8 @@ def _newly_empty(model: FittedModel, x: Table, given: TableLike) -> list[Label]:
     empty = [column for column in candidates if np.isnan(x[:, column]).all()]
     if not empty:
         return []
-    empty = [column for column in empty if column in model.modeled and not _holds_new_levels(model, given, column)]
+    used = {*model.modeled, *np.flatnonzero(model.rows.telling_gaps or ())}
+    empty = [column for column in empty if column in used and not _holds_new_levels(model, given, column)]
     if len(training := model.rows.x):
         empty = [column for column in empty if np.isnan(training[:, column]).mean() ** len(x) < _BY_CHANCE]
     return [model.features[column] for column in empty]

@@ -17,6 +17,8 @@ def describe(model: FittedModel) -> str:
     lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {model.method}"]
     if len(rows.states) > 1:
         lines.append(repr(model.class_prior))
+    if rows.telling_features:
+        lines.append(f"A gap counts as evidence in {listed(rows.telling_features)}.")
     if (members := stack_members(model)) is not None:
         lines += [f"{weight:8.3f}  {name}" for name, weight in members[:_MEMBERS_SHOWN].items()]
         if len(rest := members[_MEMBERS_SHOWN:]):
@@ -39,14 +41,16 @@ def diagnostics_table(model: FittedModel) -> pd.DataFrame:
 
 def column_notes(model: FittedModel) -> dict[Label, str]:
     """What was done with each column, in words."""
-    modeled, notes = model.modeled, {}
+    modeled, telling, notes = model.modeled, model.rows.telling_features, {}
     for column, (name, levels) in enumerate(zip(model.features, model.schema.levels, strict=True)):
         values = pd.Series(model.rows.x[:, column])
         parts = [_kind(values, levels)]
         if values.hasnans:
             parts.append(f"{values.isna().sum()} missing")
+        if name in telling:
+            parts.append("a gap counts as evidence")
         if column not in modeled:
-            parts.append("left out, as it is constant or follows from other columns")
+            parts.append(f"{'otherwise ' * (name in telling)}left out, as it is constant or follows from other columns")
         notes[name] = "; ".join(parts)
     return notes | model.schema.notes
 

@@ -6,19 +6,22 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
-from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array
+from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
 from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
 from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
 from bayes_decide.data.arguments import FitData, read_fit_data
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.copies import only_copies, with_copies_grouped
+from bayes_decide.data.gaps import gap_counts, telling_columns
 from bayes_decide.data.schema import Role, Schema
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Family, snapshot
 from bayes_decide.families.known.laws import as_laws
 from bayes_decide.families.queries.diagnostics import warn_if_bad
@@ -34,13 +37,16 @@ class Settings:
     seed: int
     loss: Loss | None = None
     class_prior: ClassPriorOption = None
+    gaps: str | None = None
 
     @classmethod
     def of(
-        cls, model: Model, random_state: Seed, loss: Loss | None = None, class_prior: ClassPriorOption = None
+        cls, model: Model, random_state: Seed, loss: Loss | None = None, class_prior: ClassPriorOption = None, gaps: str | None = None
     ) -> Self:
         check_reusable(loss)
-        return cls(snapshot(as_family(model)), fixed_seed(random_state), loss, class_prior)
+        if gaps is not None:
+            check_choice("gaps", gaps, ("ignore", "informative"))
+        return cls(snapshot(as_family(model)), fixed_seed(random_state), loss, class_prior, gaps)
 
 
 def check_reusable(loss: Loss | None) -> None:
@@ -115,9 +121,9 @@ def fit_density(settings: Settings, X: TableLike, groups: ColumnLike | None) -> 
 
 
 def fit_rival(model: FittedModel, rival: Model) -> FittedModel:
-    """Another family on the same rows, under the same class prior."""
+    """Another family on the same rows, under the same class prior, and with the same gaps as evidence."""
     family = as_family(rival)
-    return replace(model, family=family, density=family.fit(model.rows))
+    return replace(model, family=family, density=fit_with_gaps(family, model.rows))
 
 
 def _fit_states(settings: Settings, given: FitData) -> FittedModel:
@@ -137,7 +143,8 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
 
 def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedModel:
     rows = with_copies_grouped(given.rows)
-    density = settings.family.fit(rows)
+    rows = replace(rows, telling_gaps=_telling_gaps(settings, rows))
+    density = fit_with_gaps(settings.family, rows)
     warn_if_bad(density, rows)
     return FittedModel(
         settings.family,
@@ -151,3 +158,20 @@ def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedM
         loss=settings.loss,
         class_prior_option=settings.class_prior,
     )
+
+
+def _telling_gaps(settings: Settings, rows: Training) -> tuple[bool, ...] | None:
+    """For each column, whether a gap there is to count as evidence; or None if that holds for no column."""
+    if settings.gaps == "ignore" or len(rows.states) < 2:
+        return None
+    telling = gap_counts(rows).any(axis=0) if settings.gaps == "informative" else telling_columns(rows)
+    if not telling.any():
+        return None
+    if settings.gaps == "informative" or settings.family.learns_gaps:
+        return tuple(telling.tolist())
+    notify(
+        f"A gap in column {listed(rows.features[column] for column in np.flatnonzero(telling))} says something about "
+        "the state, and this model integrates gaps out, so its probabilities miss that. If new rows will have gaps "
+        "for the same reasons, use gaps='informative' (--gaps informative); if not, gaps='ignore'."
+    )
+    return None

@@ -1,6 +1,7 @@
 """Everything that a fit leaves behind, as one value. The layers above take this, and never look inside an estimator."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.decision.rule import Rule
 from bayes_decide.families.abilities import LeavesOut, LeftOut, all_have
+from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape
 from bayes_decide.inference.builder import ModelFunction
@@ -159,8 +161,8 @@ class FittedModel:
         return value
 
     def _refitted(self) -> LeftOut:
-        family = self.family.like(self.density)
-        return LeftOut(leave_out.by_refitting(family.fit, self.rows, self.folds or _FALLBACK_FOLDS))
+        fit = functools.partial(fit_with_gaps, self.family.like(self.density))
+        return LeftOut(leave_out.by_refitting(fit, self.rows, self.folds or _FALLBACK_FOLDS))
 
     def chosen_loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:
         """The first that there is of: the given loss, the rule's, the model's own, and zero-one."""

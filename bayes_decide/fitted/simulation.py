@@ -8,7 +8,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Codes, Table
+from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.families.queries import sampling
 from bayes_decide.fitted.model import FittedModel
 
@@ -18,14 +18,21 @@ _FEWEST_DRAWS, _MOST_DRAWS = 50, 400
 _ROWS_A_FEATURE = 30
 
 
-def sample_rows(model: FittedModel, n: int, state: int | None, rng: np.random.Generator) -> tuple[Table, Codes]:
-    """Simulate `n` rows and their states: all of one `state`, or with None in the shares of the class prior."""
-    shares = model.class_prior.overall
+def sample_rows(
+    model: FittedModel, n: int, state: int | None, rng: np.random.Generator, shares: Vector | None = None
+) -> tuple[Table, Codes]:
+    """Simulate `n` whole rows and their states: all of one `state`, or in `shares`, by default the class prior's."""
+    shares = model.class_prior.overall if shares is None else shares
     states = rng.choice(len(shares), n, p=shares) if state is None else np.full(n, state)
     x = np.empty((n, len(model.features)))
     for code, count in zip(*np.unique(states, return_counts=True), strict=True):
         x[states == code] = model.sample(int(code), int(count), rng)
     return x, states
+
+
+def sample_recorded(model: FittedModel, n: int, state: int | None, rng: np.random.Generator) -> Table:
+    """As `sample_rows`, with the gaps that the model expects."""
+    return sampling.with_gaps(model.density, *sample_rows(model, n, state, rng), rng)
 
 
 def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> Trials:
@@ -38,7 +45,7 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     count = min(int(np.clip(n // (_ROWS_A_DRAW * states), _FEWEST_DRAWS, _MOST_DRAWS)), model.draws, n // (2 * states))
     draws = rng.choice(model.draws, count, replace=False).tolist() if count > 1 else [None]
     sizes = n // len(draws) + (np.arange(len(draws)) < n % len(draws))
-    parts = [sampling.simulate(model.density, size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
+    parts = [_from_one_draw(model, size, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
     (x, truth), draw = map(np.concatenate, zip(*parts, strict=True)), np.repeat(np.arange(len(draws)), sizes)
     # A state whose class prior is zero keeps a tiny weight, because minimax and `state_risk` still need its rows.
     weights = (np.maximum(model.class_prior.overall, 1e-100) * n / np.bincount(truth))[truth]
@@ -46,6 +53,11 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     scores = Scores(model.states, model.log_likelihood(x), model.class_prior, index, model.schema.decode(x, index))
     _warn_if_optimistic(model)
     return Trials(scores, truth, "predictive", weights, draw=draw if count > 1 else None)
+
+
+def _from_one_draw(model: FittedModel, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
+    x, state = sampling.simulate(model.density, n, len(model.states), rng, draw)
+    return sampling.with_gaps(model.density, x, state, rng, draw), state
 
 
 def _warn_if_optimistic(model: FittedModel) -> None:

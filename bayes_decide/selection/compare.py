@@ -325,10 +325,14 @@ def _blank_if_columns_differ(models: ByLabel[Fitted], lines: dict[Label, _Line])
             why = "the models do not censor the same columns at the same values"
         if not _has_states(densities[0]):
             raise ValueError(f"Nothing can be compared: {why}. Refit them on the same columns, treated alike.")
-        for line in lines.values():
-            names = [name for name in _OF_DENSITIES if name in line.figures]
-            line.figures |= dict.fromkeys(names, np.nan)
-            line.reasons[why] = names
+    elif len({frozenset(model.rows.telling_features) for model in densities}) > 1:
+        why = "the models do not score the gaps of the same columns"
+    else:
+        return
+    for line in lines.values():
+        names = [name for name in _OF_DENSITIES if name in line.figures]
+        line.figures |= dict.fromkeys(names, np.nan)
+        line.reasons[why] = names
 
 
 def _with_differences(

@@ -27,6 +27,8 @@ from bayes_decide.families.catalog.naive_bayes import NaiveBayes
 from bayes_decide.families.catalog.transformed import Transformed
 from bayes_decide.families.columns.categorical import Categorical, NumberCoded
 from bayes_decide.families.columns.counts import Counts
+from bayes_decide.families.columns.gaps import GapFlags
+from bayes_decide.families.compose.gaps import WithGaps
 from bayes_decide.families.compose.monotone import Log, Logit, UserMap, YeoJohnson
 from bayes_decide.families.compose.product import Product
 from bayes_decide.families.compose.screening import Redundant
@@ -123,7 +125,7 @@ RECORDS = (
     ),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
     # Estimators' options
-    Record("estimator.BayesClassifier", BayesClassifier, "class_prior loss model random_state"),
+    Record("estimator.BayesClassifier", BayesClassifier, "class_prior loss model random_state", added={"gaps": None}),
     Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),
     Record("estimator.DensityEstimator", DensityEstimator, "model random_state"),
     # Rules
@@ -141,6 +143,8 @@ RECORDS = (
     Record("columns.Categorical", Categorical, _CATEGORICAL),
     Record("columns.NumberCoded", NumberCoded, f"{_CATEGORICAL} values feature"),
     Record("columns.Counts", Counts, "feature total rows prior_rate seed draw_count"),
+    Record("columns.GapFlags", GapFlags, "sets parents counts pooled seed draw_count"),
+    Record("columns.WithGaps", WithGaps, "values flags width"),
     Record("columns.NaiveBayes", NaiveBayes, "columns default"),
     # Gaussians and their mixtures
     Record("gaussian.Gaussian", Gaussian, "covariance draws inference prior sampler_options"),

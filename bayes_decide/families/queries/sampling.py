@@ -4,7 +4,7 @@ import numpy as np
 
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasProperPrior, Samples, Simulates, find, lacks, require
+from bayes_decide.families.abilities import HasProperPrior, ModelsGaps, Samples, Simulates, find, lacks, require
 from bayes_decide.families.contract import Density, Wrapper, with_leaves
 
 _MOST_REDRAWS = 50
@@ -37,6 +37,13 @@ def simulate(density: Density, n: int, states: int, rng: np.random.Generator, dr
     state = np.sort(np.arange(n) % states)
     samples = [sample(density, code, size, rng, draw) for code, size in enumerate(np.bincount(state).tolist())]
     return np.vstack(samples), state
+
+
+def with_gaps(density: Density, x: Table, state: Codes, rng: np.random.Generator, draw: int | None = None) -> Table:
+    """Simulated rows as they would be recorded: with gaps, if the density has a model of them."""
+    for part in find(density, ModelsGaps, None):
+        x = np.where(part.density.sample_gaps(state, x.shape[1], rng, draw), np.nan, x)
+    return x
 
 
 def before_data(density: Density, rows: Training) -> Density:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows
-from bayes_decide.core.types import Floats, Table
+from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.families.abilities import (
     DrawsOnDemand,
     HasDraws,
+    ModelsGaps,
+    ReadsGaps,
     Rescales,
     Sampled,
     find,
@@ -81,6 +83,21 @@ def batch_log_likelihood(density: Density, x: Table) -> Floats:
         return leaf.batch_log_likelihood(seen) if isinstance(leaf, Sampled) else leaf.log_likelihood(seen)[None]
 
     return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
+
+
+def gap_log_likelihood(density: Density, x: Table) -> Table | None:
+    """log P(each row's gaps | state), or None if the density has no model of gaps."""
+    return next((leaf.log_likelihood(x) for leaf in leaves(density) if isinstance(leaf, ModelsGaps)), None)
+
+
+def ignoring_gaps(density: Density, columns: Mask) -> Density:
+    """The density for rows in which these columns are blank only so as to integrate them out."""
+    if not find(density, ReadsGaps, None):
+        return density
+    parts = ((part.density, columns[part.columns]) for part in find_leaves(density, None))
+    return with_leaves(
+        density, (leaf.ignoring_gaps(own) if isinstance(leaf, ReadsGaps) else leaf for leaf, own in parts)
+    )
 
 
 def with_equal_draws(density: Density) -> Density:

@@ -15,6 +15,7 @@ from bayes_decide.families.abilities import (
     HasNormals,
     KnowsRelations,
     MayBeImproper,
+    ModelsGaps,
     Rescales,
     all_have,
     find,
@@ -31,7 +32,7 @@ def modeled(density: Density, width: int) -> Codes:
     """Which of the `width` columns the density is over."""
     is_modeled = np.zeros(width, dtype=bool)
     for part in find_leaves(density, None):
-        is_modeled[part.columns] = True
+        is_modeled[part.columns] |= not isinstance(part.density, ModelsGaps)
     return np.flatnonzero(is_modeled)
 
 
@@ -84,6 +85,12 @@ def check_proper(density: Density) -> None:
     """Raise unless the density integrates to one."""
     for part in find(density, MayBeImproper, None):
         part.density.check_proper()
+
+
+def check_ignores_gaps(density: Density, what: str, remedy: str) -> None:
+    """Refuse a figure that is worked out for complete rows only, if a gap, or the lack of one, is evidence."""
+    if find(density, ModelsGaps, None):
+        raise lacks("a model that learns from gaps", what, f"{remedy}, or gaps='ignore'")
 
 
 def has_cdf(density: Density) -> bool:

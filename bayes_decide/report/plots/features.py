@@ -1,6 +1,8 @@
 """Plots over the features. The columns that are not shown are integrated out."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +13,15 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
+from bayes_decide.analysis.misfit import warn_if_refuted
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.families.queries.scoring import ignoring_gaps
 from bayes_decide.fitted.column_checks import expecting_gaps
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.simulation import sample_rows
@@ -78,7 +82,7 @@ def plot_densities(
     model, ax = fitted_model(clf), axes(ax)
     loss = model.chosen_loss(loss, rule)
     (column,) = _numeric_columns(model, None if feature is None else [feature], 1)
-    grid = _density_grid(model, column)
+    grid, (clf, class_prior) = _density_grid(model, column), _seeing_only(clf, [column], class_prior)
     rows = model.present(_with_only(model, [column], grid[:, None]))
     joint = np.exp(clf.discriminant(rows, class_prior=class_prior).values)
     with expecting_gaps():
@@ -179,8 +183,11 @@ def plot_regions(
         interval = 0.9 if model.draws and rule is None and len(model.features) == 2 else None
     u, v = np.meshgrid(*(_inside(model, column, _span(x[:, column], 70, 0.08)) for column in columns))
     grid = model.present(_with_only(model, columns, np.column_stack([u.ravel(), v.ravel()])))
+    shown, class_prior = _seeing_only(clf, columns, class_prior)
+    if interval is not None and shown is not clf:
+        warn_if_refuted(model, "The intervals")
     with expecting_gaps():
-        result = clf.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
+        result = shown.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
     action = _places(result, loss).reshape(u.shape)
     handles = _fill_regions(ax, u, v, action, model.states, loss.actions)
     _draw_boundaries(ax, u, v, action, result["expected_loss"].values.reshape(*u.shape, -1) if rule is None else None)
@@ -337,6 +344,17 @@ def _with_only(model: FittedModel, columns: list[int], values: Table) -> Table:
     x = np.full((len(values), len(model.features)), np.nan)
     x[:, columns] = values
     return x
+
+
+def _seeing_only(clf: BayesClassifier, columns: list[int], class_prior: ClassPriorOption) -> tuple[BayesClassifier, ClassPriorOption]:
+    """The classifier and class prior for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
+    model = fitted_model(clf)
+    hidden = ~np.isin(np.arange(len(model.features)), columns)
+    if not hidden[np.flatnonzero(model.rows.telling_gaps or ())].any():
+        return clf, class_prior
+    # The training rows' gaps are evidence, so those rows would seem to refute this density.
+    marginal = replace(model.without_rows(), density=ignoring_gaps(model.density, hidden))
+    return with_fitted(copy.copy(clf), marginal), None if class_prior is None else model.chosen_class_prior(class_prior)
 
 
 def _places(result: xr.Dataset, loss: Loss) -> Codes:
