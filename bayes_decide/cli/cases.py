@@ -33,7 +33,9 @@ class Cases:
     notes: dict[str, str]
     """Why each column that is no feature is not."""
 
-    def fit(self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None) -> BayesClassifier:
+    def fit(
+        self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
+    ) -> BayesClassifier:
         clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, gaps=gaps, random_state=seed)
         return with_fitted(clf, self.noted(fitted_model(clf.fit(self.x, self.y, self.groups, data=self.data))))
 

@@ -88,4 +88,4 @@ def _by_group(rows: Training, is_gap: Mask, in_state: Mask) -> tuple[float, floa
     from_margins = (gap_sums @ gap_sums) * (state_sums @ state_sums) / (sizes @ sizes)
     observed, from_margins = np.array([observed, from_margins]) * count / (count - 1)
     t = abs(products.sum()) / np.sqrt(max(observed, 1e-12 * if_independent))
-    return max(observed, from_margins, if_independent) / if_independent, 2 * stdtr(count - 1, -t)
+    return float(max(observed, from_margins, if_independent) / if_independent), 2 * stdtr(count - 1, -t)

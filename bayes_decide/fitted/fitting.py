@@ -41,7 +41,12 @@ class Settings:
 
     @classmethod
     def of(
-        cls, model: Model, random_state: Seed, loss: Loss | None = None, class_prior: ClassPriorOption = None, gaps: str | None = None
+        cls,
+        model: Model,
+        random_state: Seed,
+        loss: Loss | None = None,
+        class_prior: ClassPriorOption = None,
+        gaps: str | None = None,
     ) -> Self:
         check_reusable(loss)
         if gaps is not None:

@@ -172,7 +172,9 @@ class GapFlags(
         names = [" & ".join(str(rows.features[column]) for column in members) for members in self.sets]
         return tuple(
             names[flag] + ("" if parent < 0 else f" if {names[parent]} {'missing' if given else 'measured'}")
-            for (flag, given), parent in zip(np.argwhere(self._open), self.parents[self._open.nonzero()[0]], strict=True)
+            for (flag, given), parent in zip(
+                np.argwhere(self._open), self.parents[self._open.nonzero()[0]], strict=True
+            )
         )
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:

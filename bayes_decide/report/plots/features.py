@@ -346,7 +346,9 @@ def _with_only(model: FittedModel, columns: list[int], values: Table) -> Table:
     return x
 
 
-def _seeing_only(clf: BayesClassifier, columns: list[int], class_prior: ClassPriorOption) -> tuple[BayesClassifier, ClassPriorOption]:
+def _seeing_only(
+    clf: BayesClassifier, columns: list[int], class_prior: ClassPriorOption
+) -> tuple[BayesClassifier, ClassPriorOption]:
     """The classifier and class prior for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
     model = fitted_model(clf)
     hidden = ~np.isin(np.arange(len(model.features)), columns)
