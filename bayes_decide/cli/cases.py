@@ -70,7 +70,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
         if kind == "identifier" and groups is None and column.categories().dropna().duplicated().any():
             notify(
                 f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk "
-                "will look too low."
+                f"will look too low. If it is a category, add --categorical {name!r}."
             )
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")

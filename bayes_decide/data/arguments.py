@@ -13,7 +13,7 @@ from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, paired_index
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, TableLike
-from bayes_decide.data.schema import Schema, as_table
+from bayes_decide.data.schema import Schema, as_table, warn_if_identifier
 from bayes_decide.data.training import Training
 
 MOST_STATES = 1000
@@ -51,10 +51,14 @@ def read_fit_data(
         index = paired if index is None else index
     x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they are now
     rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
+    for column in rows.categorical:
+        warn_if_identifier(schema.features[column], pd.Series(x[:, column]).nunique(), len(x))
     if schema.named and (name := getattr(groups, "name", None)) in schema.features:
         notify(f"Column {name!r} groups the rows, and is also a feature. Drop it from X, unless that is meant.")
     index, costs = with_data(index, len(x), data)
-    schema = schema.with_roles(state=_name(y), group=_name(groups), costs=() if costs is None else costs.columns)
+    schema = schema.with_roles(
+        state=_name(y), group=_name(groups), costs=() if costs is None else costs.columns, notes=schema.notes
+    )
     if (labeled := state >= 0).all():
         return FitData(schema, rows, index, costs)
     rows = replace(rows.rows(labeled), unlabeled=x[~labeled])

@@ -12,7 +12,7 @@ from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Array, Codes, ColumnLike, Labels, TableLike, Vector
 from bayes_decide.data.arguments import MOST_STATES
-from bayes_decide.data.schema import Schema, as_table
+from bayes_decide.data.schema import DATE_NOTE, Schema, as_table, check_level_count, warn_if_identifier
 from bayes_decide.data.statistics import Statistics, ValueCounts
 from bayes_decide.data.training import Training, take_columns
 
@@ -34,6 +34,8 @@ class Batches:
     """A random number for each sampled row. Keeping the rows with the lowest gives a uniform sample, and doing so
     again after joining two samples gives a uniform sample of both batches."""
     named: bool
+    dates: Labels = ()
+    """The columns that were left out as dates."""
 
     @classmethod
     def of(
@@ -48,7 +50,10 @@ class Batches:
         state, states = factorize(as_column(y, "y"))
         check_no_nulls(state, "y")
         schema = _batch_schema(table)
-        rows = Training(schema.encode(table), state, states, schema.features, schema.levels, 0)
+        x, dates = schema.encode(table), tuple(schema.notes)
+        if like is not None:  # columns that were matched by position take the earlier names
+            schema = Schema.of(tuple(like.sample.columns), schema.levels, like.named)
+        rows = Training(x, state, states, schema.features, schema.levels, 0)
         tallies = tuple(
             _tally(column, levels, rows) if levels is not None or is_counted else None
             for column, levels, is_counted in zip(rows.x.T, rows.levels, counted(schema.features), strict=True)
@@ -57,7 +62,7 @@ class Batches:
         keys = np.random.default_rng(seed).random(len(state))
         kept = _lowest_keys(keys, state, len(states))
         labels = label_array(states)[state[kept]].astype(object)
-        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named)
+        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates)
 
     def __add__(self, other: Self) -> Self:
         if self.statistics.by_column.mean.shape[1] != other.statistics.by_column.mean.shape[1]:
@@ -68,10 +73,19 @@ class Batches:
         statistics = self.statistics + other.statistics
         if len(statistics.states) > MOST_STATES:
             raise ValueError(f"y holds over {MOST_STATES} states. Check that it is the label column.")
+        for name, tally in zip(self.sample.columns, statistics.tallies, strict=True):
+            if self.sample[name].dtype.kind != "f":
+                check_level_count(name, len(tally or ()))
         labels, keys = np.concatenate([self.labels, other.labels]), np.concatenate([self.keys, other.keys])
         kept = _lowest_keys(keys, factorize(labels)[0], len(statistics.states))
         sample = pd.concat([_with_plain_labels(self.sample), _with_plain_labels(other.sample)])
-        return type(self)(statistics, sample.iloc[kept].reset_index(drop=True), labels[kept], keys[kept], self.named)
+        return replace(
+            self,
+            statistics=statistics,
+            sample=sample.iloc[kept].reset_index(drop=True),
+            labels=labels[kept],
+            keys=keys[kept],
+        )
 
     def states(self, declared: Labels = ()) -> Labels:
         """Those that were seen or declared, sorted."""
@@ -83,6 +97,10 @@ class Batches:
         check_several_states(states)
         levels = tuple(map(self._levels, self.sample.columns, self.statistics.tallies))
         schema = Schema.of(tuple(self.sample.columns), levels, self.named)
+        schema = schema.with_roles(notes=dict.fromkeys(self.dates, DATE_NOTE))
+        for name, labels, tally in zip(schema.features, levels, self.statistics.tallies, strict=True):
+            if labels and tally:
+                warn_if_identifier(name, sum(map(np.any, tally.values())), self.statistics.counts.sum())
         codes, found = factorize(self.labels)
         rows = Training(schema.encode(self.sample), recode(codes, found, states), states, schema.features, levels, seed)
         return schema, replace(rows, statistics=self.statistics.over(states))
@@ -100,9 +118,9 @@ def _batch_schema(table: pd.DataFrame | Array) -> Schema:
     schema = Schema.learn(table)
     if not isinstance(table, pd.DataFrame):
         return schema
-    is_text = [isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in table.dtypes]
+    is_text = [isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in schema.matched(table).dtypes]
     levels = tuple(found or (() if text else None) for found, text in zip(schema.levels, is_text, strict=True))
-    return Schema.of(schema.features, levels, schema.named)
+    return Schema.of(schema.features, levels, schema.named).with_roles(notes=schema.notes)
 
 
 def _with_plain_labels(sample: pd.DataFrame) -> pd.DataFrame:

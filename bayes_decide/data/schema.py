@@ -1,5 +1,6 @@
 """The columns that a model was fitted on, and how a table becomes a matrix of them."""
 
+import datetime
 import enum
 import numbers
 from collections.abc import Iterable
@@ -20,6 +21,8 @@ from bayes_decide.core.types import Array, Label, Labels, Mask, Table, Vector
 
 MOST_LEVELS = 10_000
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+DATE_NOTE = "left out: date"
+_DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)
 _BLOCK_CELLS = 1 << 17
 
 
@@ -74,8 +77,20 @@ class Schema:
         if not named and table.dtype.kind in "iuf":
             return cls.of(tuple(range(table.shape[1])), (None,) * table.shape[1], named)
         frame = pd.DataFrame(table)
-        features = as_labels(frame.columns, "column")
-        return cls.of(features, tuple(_levels(frame[name], name) for name in features), named)
+        names = as_labels(frame.columns, "column")
+        dates = [name for name in names if _holds_dates(frame[name])]
+        if not (features := tuple(name for name in names if name not in dates)):
+            raise ValueError(
+                f"Column {listed(dates)} holds dates, which are left out, and X has no other. Convert it to numbers, "
+                "such as a count of days."
+            )
+        if dates:
+            notify(
+                f"Column {listed(dates)} holds dates, so it is left out of the model. Drop it; or to use it, convert "
+                "it to an age, a weekday or the like."
+            )
+        schema = cls.of(features, tuple(_levels(frame[name], name) for name in features), named)
+        return schema.with_roles(notes=dict.fromkeys(dates, DATE_NOTE))
 
     @cached_property
     def features(self) -> Labels:
@@ -147,13 +162,16 @@ class Schema:
                 )
             table = table[list(self.features)]
             as_labels(table.columns, "column")
-        elif table.shape[1] != len(self.features):
+            return table
+        if table.shape[1] > len(self.features):
+            table = _without_dates(table, len(self.features))
+        if table.shape[1] != len(self.features):
             raise ValueError(
                 f"X has {table.shape[1]} features, but bayes_decide is expecting {len(self.features)} features as "
                 "input. "
                 "Give the columns that it was fitted on; a column of NaN means not measured."
             )
-        elif self.named:
+        if self.named:
             notify(f"X has no column names, so its columns are taken to be {listed(self.features)}, in that order.")
         return table
 
@@ -210,6 +228,23 @@ def _is_plain_number(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
+def _holds_dates(column: pd.Series) -> bool:
+    """Whether it holds points in time. A duration is a quantity, and dates that were made categories are labels."""
+    kind = column.dtype
+    if kind.kind == "M" or isinstance(kind, pd.PeriodDtype):
+        return True
+    if kind.kind != "O" or isinstance(kind, pd.CategoricalDtype | pd.StringDtype):
+        return False
+    return bool(len(values := column.dropna())) and all(isinstance(value, _DATES) for value in values)
+
+
+def _without_dates(table: pd.DataFrame | Array, width: int) -> pd.DataFrame | Array:
+    """For columns that are matched by position: the table less its dates, if that leaves `width` columns."""
+    frame = pd.DataFrame(table)
+    kept = [place for place, (_, column) in enumerate(frame.items()) if not _holds_dates(column)]
+    return frame.iloc[:, kept] if len(kept) == width else table
+
+
 def _levels(column: pd.Series, name: Label) -> Labels | None:
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = as_labels(column.cat.categories, "level")
@@ -222,11 +257,19 @@ def _levels(column: pd.Series, name: Label) -> Labels | None:
         _check_not_numbers(levels, name)
     else:
         raise _unusable(column, name)
-    if len(levels) > MOST_LEVELS:
-        raise ValueError(f"Column {name!r} has {len(levels)} categories; the limit is {MOST_LEVELS}. Drop or group it.")
-    if len(levels) > max(20, 0.9 * len(column)):
-        notify(f"Column {name!r} has a different text in nearly every row, like an identifier. Consider dropping it.")
+    check_level_count(name, len(levels))
     return levels or None
+
+
+def check_level_count(name: Label, count: int) -> None:
+    if count > MOST_LEVELS:
+        raise ValueError(f"Column {name!r} has {count} categories; the limit is {MOST_LEVELS}. Drop or group it.")
+
+
+def warn_if_identifier(name: Label, used_levels: int, rows: float) -> None:
+    """It takes all the rows to tell: in a small batch, a column of many categories has few repeats too."""
+    if used_levels > max(20, 0.9 * rows):
+        notify(f"Column {name!r} has a different text in nearly every row, like an identifier. Consider dropping it.")
 
 
 def _check_not_numbers(levels: Labels, name: Label) -> None:
@@ -245,7 +288,7 @@ def _unusable(column: pd.Series, name: Label) -> Exception:
     if strange is not None:
         return TypeError(
             f"Column {name!r} holds a {type(strange).__name__}, but each value in the argument must be a string, "
-            "a boolean or a number. Drop the column, or convert it (a date to a count of days, say)."
+            "a boolean or a number. Drop the column, or convert it (a duration to a count of days, say)."
         )
     word = next((value for value in values if isinstance(value, str | bool)), None)
     return ValueError(

@@ -138,6 +138,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         ----------
         X : DataFrame or array_like
             The rows, in memory or in Dask. Text, category and boolean columns are categorical, and NaN is not measured.
+            A column of dates is left out, with a notice.
         y : array_like
             Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes and mixture learn from.
         groups : array_like, optional

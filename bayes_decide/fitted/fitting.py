@@ -106,7 +106,8 @@ def _as_batches(model: FittedModel) -> Batches:
     if model.data is not None:
         notify("partial_fit drops the columns that were given as data=. For costs in loo_trials, fit all rows at once.")
     labels = label_array(rows.states)[rows.state]
-    return Batches.of(model.present(rows.x), labels, model.family.counted_columns, (rows.seed, 0))
+    batches = Batches.of(model.schema.decode(rows.x), labels, model.family.counted_columns, (rows.seed, 0))
+    return replace(batches, named=model.schema.named)
 
 
 def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel:

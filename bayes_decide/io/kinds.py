@@ -7,7 +7,8 @@ import re
 import numpy as np
 
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Mask
+from bayes_decide.core.types import Codes, Mask
+from bayes_decide.data.schema import MOST_LEVELS
 from bayes_decide.io.columns import ALWAYS_MISSING, MAYBE_A_CATEGORY, MISSING_NUMBER, Column
 
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
@@ -41,8 +42,16 @@ def kind_of(column: Column) -> str:
     if counts[is_number].sum() > half:
         return _numeric_kind(column, is_number, filled & ~is_number)
     if levels > max(_FEW_LEVELS, half) or levels == rows > 5:
-        return "free text" if np.mean([str(value).count(" ") for value in values]) >= 2 else "identifier"
+        if np.mean([str(value).count(" ") for value in values]) >= 2:
+            return "free text"
+        return "category" if levels <= MOST_LEVELS and _has_common_values(counts[filled]) else "identifier"
     return "category"
+
+
+def _has_common_values(counts: Codes) -> bool:
+    """A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two."""
+    common = counts[counts >= 10]
+    return len(common) >= 5 and bool(common.sum() >= 0.1 * counts.sum())
 
 
 def _is_date(value: object) -> bool:

@@ -109,7 +109,7 @@ RECORDS = (
         added={"telling_gaps": None},
         retired="scope rough quiet",
     ),
-    Record("core.Batches", Batches, "statistics sample labels keys named"),
+    Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": ()}),
     Record("core.Statistics", Statistics, "states counts each:by_column together:complete tallies"),
     Record(
         "core.Fit",
