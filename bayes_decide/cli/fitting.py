@@ -10,7 +10,8 @@ from bayes_decide.cli.terminal import note, say, show_json, show_table, show_tex
 from bayes_decide.core.labels import factorize
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.families.catalog.names import as_family
+from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.stack.family import Stack
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.scores import has_costs_for, loo_trials
@@ -27,10 +28,14 @@ _KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")
 def run_fit(options: FitOptions) -> None:
     check_files(options.output, options.data, options.loss)
     with working("Fitting"):
-        clf = _fit_file(options)
+        # The default model's kernels sit on training rows, so it can be saved without rows only if it has none.
+        rowless_default = options.model == "auto" and not options.training_rows
+        clf = _fit_file(options, Stack(kernel_rows=0) if rowless_default else model_option(options.model))
         reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
         model = replace(fitted_model(clf), read_options=reading)
-        with_fitted(clf, model).save(options.output, training_rows=options.training_rows)
+        with_fitted(clf, model).save(
+            options.output, training_rows=options.training_rows, draws=0 if rowless_default else None
+        )
     columns = column_notes(model)
     if not has_costs_for(model, model.chosen_loss()):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
@@ -49,8 +54,7 @@ def run_fit(options: FitOptions) -> None:
     say(f"Saved {options.output}.")
 
 
-def _fit_file(options: FitOptions) -> BayesClassifier:
-    model = model_option(options.model)
+def _fit_file(options: FitOptions, model: Model) -> BayesClassifier:
     if not should_stream(options.data, options):
         cases = _read_all(options)
         class_prior = class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1])

@@ -168,7 +168,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         """
         return predictive_tree(self._fitted, draws, prior, self._fitted.rng(random_state))
 
-    def save(self, path: PathLike, *, training_rows: bool = True) -> None:
+    def save(self, path: PathLike, *, training_rows: bool = True, draws: int | None = None) -> None:
         """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
 
         Every later release opens this file. A pickle opens only in the release that made it.
@@ -180,7 +180,11 @@ class GenerativeEstimator(Estimator[FittedModel]):
         training_rows : bool, default True
             Whether to keep the training rows, which leave-one-out and reports need. Without them the file holds
             statistics only, such as means, medians and the names of categories. A model that is made of rows refuses.
+        draws : int, optional
+            The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change,
+            so a sampled model still holds the draws that it needs. By default a closed form's take about 1.5 MB at
+            most, and a sampler's 16 MB.
         """
         from bayes_decide.storage.files import save
 
-        save(self, path, training_rows)
+        save(self, path, training_rows, draws)

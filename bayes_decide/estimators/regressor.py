@@ -195,17 +195,19 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         """
         return criteria.elpd(self._fitted, "state")
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, draws: int | None = None) -> None:
         """Write one netCDF file that `bd.load` reads. It holds the training rows.
 
         Parameters
         ----------
         path : str or path
             The file, which is replaced whole or not at all.
+        draws : int, optional
+            The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change.
         """
         from bayes_decide.storage.files import save
 
-        save(self, path)
+        save(self, path, draws=draws)
 
     def to_pymc(self) -> "pm.Model":
         """Build the PyMC model of the training rows.

@@ -212,6 +212,12 @@ class Rescales(Protocol):
 
 
 @runtime_checkable
+class ShedsRows(Protocol):
+    def without_rows(self) -> Density:
+        """The same predictions, without what it holds only for leave-one-out. `holds_rows` is asked of the result."""
+
+
+@runtime_checkable
 class NamesMethod(Protocol):
     @property
     def method(self) -> str:

@@ -26,12 +26,15 @@ class Density(ABC):
     """What messages call it."""
     block_rows: ClassVar[int] = 2048
     """How many rows it is best given at once."""
-    holds_rows: ClassVar[bool] = True
-    """Whether training rows may be part of it. If so, it cannot be saved without them."""
     is_calibrated: ClassVar[bool] = False
     """Whether its probabilities were fitted to left-out rows, and so do not rest on an assumed shape."""
     balances_left_out: ClassVar[bool] = False
     """Whether, on wide data, it leaves out rows of every state together."""
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether training rows may be part of it. If so, it cannot be saved without them."""
+        return True
 
     @abstractmethod
     def log_likelihood(self, x: Table) -> Table:
@@ -61,6 +64,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
             f"{self!r} needs every row at once, so it cannot be fitted in batches.",
             "Use model='auto', 'gaussian', 'lda' or 'naive_bayes', or fit it on a sample.",
         )
+
+    def fitted_on_sample(self, density: Density) -> str | None:
+        """After a fit in batches: what rests on the sample in place of all the rows, as a phrase; None for nothing."""
+        return None if self.merges_exactly else "the model's probabilities"
 
     def counted_columns(self, features: Labels) -> tuple[bool, ...]:
         """In batches, which numeric columns are counted by value."""

@@ -5,6 +5,8 @@ import pandas as pd
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Label, Labels
+from bayes_decide.families.columns.gaps import GapFlags
+from bayes_decide.families.contract import leaves
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import diagnose
 from bayes_decide.fitted.model import FittedModel
@@ -17,6 +19,8 @@ def describe(model: FittedModel) -> str:
     lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {model.method}"]
     if len(rows.states) > 1:
         lines.append(repr(model.class_prior))
+    if sample := sample_note(model):
+        lines.append(sample)
     if rows.telling_features:
         lines.append(f"A gap counts as evidence in {listed(rows.telling_features)}.")
     if (members := stack_members(model)) is not None:
@@ -26,6 +30,23 @@ def describe(model: FittedModel) -> str:
         if members.empty:
             lines.append("No member has weight: the features say nothing of the state.")
     return "\n".join(lines)
+
+
+def sample_note(model: FittedModel) -> str | None:
+    """For a fit in batches that kept only some of the rows: how many, and what rests on them."""
+    if not model.partial:
+        return None
+    rows = model.rows
+    parts = [model.family.fitted_on_sample(model.density)]
+    if any(isinstance(leaf, GapFlags) and (leaf.parents >= 0).any() for leaf in leaves(model.density)):
+        parts.append("how the gaps of different columns go together")
+    size = f"a sample of {len(rows.x):,} of the {rows.all_counts.sum():,.0f} rows (at most {rows.counts.max():,.0f} a state)"
+    if not (fitted := ", ".join(filter(None, parts))):
+        return f"Fitted in batches, on all the rows. Leave-one-out figures come from {size}."
+    return (
+        f"Fitted in batches. Only {size} is behind {fitted}, and any leave-one-out figures. "
+        "To use every row, fit in memory (X.compute(), or --no-stream)."
+    )
 
 
 def stack_members(model: FittedModel) -> pd.Series | None:

@@ -21,9 +21,21 @@ from bayes_decide.report.sections.costs import Costs
 from bayes_decide.report.sections.error_rates import ErrorRates
 from bayes_decide.report.sections.reliability import Reliability
 from bayes_decide.report.sections.rivals import Rivals
+from bayes_decide.report.sections.sample import SampleNote
 from bayes_decide.report.sections.separation import Separation
 
-SECTIONS = (Answer, ErrorRates, Separation, Reliability, Costs, ChangingMix, Rivals, Diagnostics, ColumnNotes)
+SECTIONS = (
+    Answer,
+    SampleNote,
+    ErrorRates,
+    Separation,
+    Reliability,
+    Costs,
+    ChangingMix,
+    Rivals,
+    Diagnostics,
+    ColumnNotes,
+)
 TITLE = "Decision report"
 
 

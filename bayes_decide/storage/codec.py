@@ -20,6 +20,7 @@ from bayes_decide.core.types import Array
 from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
+"""By a dtype's kind. The largest unsigned integers wrap around on the way in, and back again on the way out."""
 _LABELS: dict[str, Callable[..., object]] = {
     "timestamp": pd.Timestamp,
     "zoned": lambda text, zone: pd.Timestamp(text).tz_convert(ZoneInfo(zone)),
@@ -77,7 +78,7 @@ class Encoder:
                 for key in sorted(value, key=str):
                     self._note_code(value[key])
                 return ["dict", *value.items()]
-            case np.ndarray() if value.dtype.kind in POOLS and value.dtype != np.uint64:
+            case np.ndarray() if value.dtype.kind in POOLS:
                 return self._array(value)
             case np.ndarray():
                 return ["objects", value.shape, *value.flat]

@@ -14,34 +14,42 @@ import numpy as np
 import xarray as xr
 
 import bayes_decide
-from bayes_decide.core.labels import listed, plain
-from bayes_decide.core.notices import NotSupportedError, notify, quietly
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.base import Estimator, fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.families.abilities import ShedsRows
 from bayes_decide.families.catalog.names import Model
-from bayes_decide.families.contract import leaves
+from bayes_decide.families.contract import leaves, with_leaves
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.trees import posterior_tree
 from bayes_decide.inference.builder import function_name
 from bayes_decide.io.atomic import replacing
 from bayes_decide.storage.codec import Decoder, Encoder
+from bayes_decide.storage.posterior import arviz_groups
 
 FORMAT = 1
 _GROUP = "bayes_decide"
 _ARRAYS = ("float64", "int64", "int8", "json")
-_MOST_POSTERIOR_CELLS = 2_000_000
+_CHUNK = 1 << 17
+_COMPRESSED = {"zlib": True, "complevel": 1, "shuffle": True}
+"""Higher levels take several times as long, and save little more."""
+_LEAST_COMPRESSED = 4096
+"""In bytes. A smaller array gains less than its index of chunks takes."""
 
 
 type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule
 
 
-def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = True) -> None:
+def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = True, draws: int | None = None) -> None:
+    if draws is not None:
+        check_count("draws", draws, least=0)
     encoder = Encoder()
     if isinstance(saved, Rule):
         _write(path, {"rule": encoder.encode(saved)}, encoder, {}, 0)
@@ -53,7 +61,7 @@ def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = Tru
     if encoder.code:
         probe = kept.probe_rows()
         content["check"] = encoder.encode((probe, kept.fingerprint(probe)))
-    _write(path, content, encoder, _arviz_groups(whole), rows := len(kept.rows.x))
+    _write(path, content, encoder, arviz_groups(whole, draws), rows := len(kept.rows.x))
     if rows:
         notify(
             f"{Path(path).name} holds the {rows} training rows, for leave-one-out and reports. "
@@ -73,10 +81,17 @@ def _write(path: PathLike, content: dict[str, Any], encoder: Encoder, groups: di
     }
     flat = xr.Dataset({name: (f"{name}_position", values) for name, values in arrays.items()})
     for variable in flat.data_vars.values():
-        variable.encoding["_FillValue"] = None
+        variable.encoding |= {"_FillValue": None, **_compression(variable, chunksizes=(min(variable.size, _CHUNK),))}
+    for group in groups.values():
+        for variable in group.data_vars.values():
+            variable.encoding |= _compression(variable)
     image = _as_netcdf({"/": xr.Dataset(attrs=attrs), _GROUP: flat, **groups})
     with replacing(path) as draft:
         draft.write_bytes(image)
+
+
+def _compression(variable: xr.DataArray, **layout: object) -> dict[str, object]:
+    return _COMPRESSED | layout if variable.nbytes >= _LEAST_COMPRESSED else {}
 
 
 def _as_netcdf(groups: dict[str, xr.Dataset]) -> bytes:
@@ -191,34 +206,14 @@ def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
 
 
 def _without_rows(fitted: Fitted) -> FittedModel:
+    if isinstance(fitted, FittedModel):
+        shed = (leaf.without_rows() if isinstance(leaf, ShedsRows) else leaf for leaf in leaves(fitted.density))
+        fitted = replace(fitted, density=with_leaves(fitted.density, shed))
     if not isinstance(fitted, FittedModel) or any(leaf.holds_rows for leaf in leaves(fitted.density)):
         raise NotSupportedError(
-            "This model is made of training rows, so it cannot be saved without.", "Use model='gaussian'."
+            "This model is made of training rows, so it cannot be saved without.",
+            "Use model=bd.Stack(kernel_rows=0), or 'gaussian'.",
         )
     if single := [state for state, count in zip(fitted.states, fitted.rows.all_counts, strict=True) if count == 1]:
         notify(f"State {listed(single)} has one training row, so its mean in the file gives that row away.")
     return fitted.without_rows()
-
-
-def _arviz_groups(fitted: Fitted) -> dict[str, xr.Dataset]:
-    """A copy of the posterior, cut to a size that is quick to write, with labels that netCDF can hold."""
-    try:
-        with quietly():
-            groups = {name: node.to_dataset() for name, node in posterior_tree(fitted).children.items()}
-    except NotSupportedError:
-        return {}
-    cells = sum(variable.size for group in groups.values() for variable in group.data_vars.values())
-    for name, group in groups.items():
-        group = group.isel(draw=slice(max(group.sizes["draw"] * _MOST_POSTERIOR_CELLS // cells, 10)))
-        as_text = {
-            label: (coord.dims, np.array([_storable(item) for item in coord.values.flat], str).reshape(coord.shape))
-            for label, coord in group.coords.items()
-            if coord.dtype.kind not in "iufb"
-        }
-        groups[name] = group.assign_coords(as_text)
-    return groups
-
-
-def _storable(label: object) -> str:
-    """The label as text that HDF5 can hold, which excludes the null character and what is not valid Unicode."""
-    return str(plain(label)).replace("\0", "_").encode(errors="backslashreplace").decode()

@@ -37,6 +37,14 @@ def reloaded(saved, folder, model=None):
     return bd.load(folder / "model.nc", model)
 
 
+def unpacked(path):
+    """The file's bytes, and those of each of its arrays once it is decompressed."""
+    parts = [path.read_bytes()]
+    with h5py.File(path) as file:
+        file.visititems(lambda _, item: parts.append(item[...].tobytes()) if isinstance(item, h5py.Dataset) else None)
+    return b"".join(parts)
+
+
 @pytest.mark.slow
 def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     FRAME.to_parquet(tmp_path / "rows.parquet")
@@ -108,7 +116,7 @@ def test_arviz_opens_the_file_and_it_says_what_it_holds(tmp_path):
         clf.save(path)
     assert az.summary(az.from_netcdf(path)).equals(az.summary(clf.posterior_))
     clf.save(path, training_rows=False)
-    assert X[1, 1].tobytes() not in path.read_bytes()
+    assert X[1, 1].tobytes() not in unpacked(path)
     np.testing.assert_array_equal(bd.load(path).predict_proba(FRAME), clf.predict_proba(FRAME))
     with pytest.raises(bd.NotSupportedError, match="made of training rows"):
         fit("kde", X, Y).save(path, training_rows=False)
@@ -176,7 +184,7 @@ def test_a_file_without_rows_holds_no_training_value(family, tmp_path):
 
     def values_in_file(**options):
         clf.save(path, **options)
-        content = path.read_bytes()
+        content = unpacked(path)
         return sum(value.tobytes() in content for value in x.flat)
 
     assert values_in_file() == x.size

@@ -14,6 +14,7 @@ from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.numeric import NumericFamily
 from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.contract import Density, leaves
 from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.incomplete import moments_by_em
@@ -120,6 +121,10 @@ class Gaussian(NumericFamily):
     def check_mergeable(self) -> None:
         if self.inference == "nuts":
             super().check_mergeable()
+
+    def fitted_on_sample(self, density: Density) -> str | None:
+        by_em = any(isinstance(leaf, ExactGaussian) and leaf.incomplete for leaf in leaves(density))
+        return "the part that rows with gaps play in the means and covariances" if by_em else None
 
     def _fit_statistics(self, rows: Training, matrix: bool) -> ExactGaussian:
         """EM would need many passes, so rows with gaps are represented by those among the sample."""
