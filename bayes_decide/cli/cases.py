@@ -33,8 +33,10 @@ class Cases:
     notes: dict[str, str]
     """Why each column that is no feature is not."""
 
-    def fit(self, model: Model, seed: int, class_prior: ClassPriorLike | None = None) -> BayesClassifier:
-        clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, random_state=seed)
+    def fit(
+        self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
+    ) -> BayesClassifier:
+        clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, gaps=gaps, random_state=seed)
         return with_fitted(clf, self.noted(fitted_model(clf.fit(self.x, self.y, self.groups, data=self.data))))
 
     def noted(self, model: FittedModel) -> FittedModel:
@@ -68,7 +70,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
         if kind == "identifier" and groups is None and column.categories().dropna().duplicated().any():
             notify(
                 f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk "
-                "will look too low."
+                f"will look too low. If it is a category, add --categorical {name!r}."
             )
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")

@@ -202,6 +202,22 @@ class KnowsRelations(Protocol):
 
 
 @runtime_checkable
+class ModelsGaps(Protocol):
+    """Its `log_likelihood` is of which cells are gaps, and not of their values."""
+
+    def sample_gaps(self, state: Codes, width: int, rng: np.random.Generator, draw: int | None) -> Mask:
+        """The gaps of one row for each entry of `state`, by (obs, column)."""
+
+
+@runtime_checkable
+class ReadsGaps(Protocol):
+    """It takes some gaps as evidence."""
+
+    def ignoring_gaps(self, columns: Mask) -> Density:
+        """The density for rows in which these columns are blank only so as to integrate them out."""
+
+
+@runtime_checkable
 class Rescales(Protocol):
     """A wrapper whose blocks see each column through a monotone map."""
 
@@ -215,6 +231,12 @@ class Rescales(Protocol):
 
     def log_jacobian(self, x: Table) -> Table:
         """What the maps add to each row's log density, as a column."""
+
+
+@runtime_checkable
+class ShedsRows(Protocol):
+    def without_rows(self) -> Density:
+        """The same predictions, without what it holds only for leave-one-out. `holds_rows` is asked of the result."""
 
 
 @runtime_checkable

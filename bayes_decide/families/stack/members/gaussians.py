@@ -63,7 +63,11 @@ def fit_gaussians(lesson: Lesson) -> Iterator[Members]:
 
 
 def _prior(label: str, moments: Moments) -> tuple[Form, Prior]:
-    plain: dict[str, Form] = {"independent columns": "diagonal", "shared covariance": "shared", "own covariance": "full"}
+    plain: dict[str, Form] = {
+        "independent columns": "diagonal",
+        "shared covariance": "shared",
+        "own covariance": "full",
+    }
     if label in plain:
         return plain[label], shrinkage_prior(moments, plain[label])
     rows, variance = float(moments.count.sum()), moments.pooled_variance()
