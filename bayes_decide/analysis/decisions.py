@@ -65,9 +65,9 @@ def decide_rows(
         raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
     if interval is not None:
         warn_if_refuted(model, "The intervals")
-    scores, x = score_rows(model, X, policy.class_prior, data, check_noise=interval is None)
+    scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=interval is None)
     warn_if_costs_are_rescaled(model, policy.loss, data)
-    draws = None if interval is None else draw_scores(model, x, scores.class_prior)
+    draws = None if interval is None else draw_scores(model.conditional, x, scores.class_prior)
     result = decide_scores(
         scores, policy.loss, rule=policy.rule, draws=draws, interval=interval, random_state=random_state
     )

@@ -1,5 +1,8 @@
 """What it is worth to measure a missing feature."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import xarray as xr
 from scipy.special import ndtr
@@ -12,12 +15,17 @@ from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
+from bayes_decide.families.abilities import KnowsOutcomes, Part, find
 from bayes_decide.fitted.model import FittedModel
 
 _GRID = 200
 _LEVELS = ndtr(np.linspace(-4, 4, _GRID))
 """The quantile levels of a grid's points. They crowd near 0 and 1, or each tail would be covered by one wide step."""
 _REFINEMENTS = 2
+_SIMULATED = 2000
+
+type Outcomes = Callable[[int], Table]
+"""From a row's position to P(outcome | its measured features, state), by (outcome, state)."""
 
 
 def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices: ByLabel[float] | None) -> xr.Dataset:
@@ -43,15 +51,38 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
 
 def _feature_values(model: FittedModel, x: Table, probability: Table, costs: Floats) -> Table:
     """The loss saved by measuring each missing feature alone, by (obs, feature); NaN where it is measured."""
-    values, rng = np.where(np.isnan(x), 0.0, np.nan), model.rng()
-    drawn = np.vstack([model.sample(state, 2000, rng) for state in range(len(model.states))])
-    discrete = model.discrete
+    values = np.where(np.isnan(x), 0.0, np.nan)
     for column in model.modeled:
-        grid = _outcomes(model, column, drawn[:, column], bool(discrete[column]))
-        for row in np.flatnonzero(np.isnan(x[:, column])):
-            outcome = _conditional(model, x[row], column, grid, probability[row], bool(discrete[column]))
-            values[row, column] = value_of_outcomes(probability[row], outcome, costs[row % len(costs)])
+        if not len(rows := np.flatnonzero(np.isnan(x[:, column]))):
+            continue
+        outcomes = _foreseen(model, x, column) or _on_a_grid(model, x, column, probability)
+        for row in rows.tolist():
+            values[row, column] = value_of_outcomes(probability[row], outcomes(row), costs[row % len(costs)])
     return values
+
+
+def _foreseen(model: FittedModel, x: Table, column: int) -> Outcomes | None:
+    """From the part of the model that has this column, if it knows its own outcomes."""
+    for part in find(model.density, KnowsOutcomes, x):
+        if column in (columns := np.arange(x.shape[1])[part.columns].tolist()):
+            return partial(_part_outcomes, part, columns.index(column))
+    return None
+
+
+def _part_outcomes(part: Part[KnowsOutcomes, Table], place: int, row: int) -> Table:
+    if not np.isnan(part.data[row, place]):  # a redundant column has given its value away
+        return np.ones((1, 1))
+    return part.density.outcomes(part.data[row], place)
+
+
+def _on_a_grid(model: FittedModel, x: Table, column: int, probability: Table) -> Outcomes:
+    def simulated() -> Table:
+        rng = model.rng()
+        return np.vstack([model.sample(state, _SIMULATED, rng) for state in range(len(model.states))])
+
+    discrete = bool(model.discrete[column])
+    grid = _outcomes(model, column, model.cached("rows of each state", simulated)[:, column], discrete)
+    return lambda row: _conditional(model, x[row], column, grid, probability[row], discrete)
 
 
 def _outcomes(model: FittedModel, column: int, drawn: Vector, discrete: bool) -> Vector:

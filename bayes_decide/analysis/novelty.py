@@ -34,6 +34,7 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     """
     check_choice("method", method, ("predictive", "loo"))
     shape.check_proper(model.density)
+    model = model.marginal
     density = _log_density(model, model.log_likelihood(x))
     if method == "loo":
         if np.isnan(x).any() or np.isnan(model.training.x).any():
@@ -48,7 +49,7 @@ def divert_novel(result: xr.Dataset, model: FittedModel, x: Table, action: Label
     check_fraction("novelty_level", level)
     if level < 5 / _REFERENCE_ROWS:
         raise ValueError(f"Novelty is simulated, and resolves no level below {5 / _REFERENCE_ROWS:g}. Raise it.")
-    p_value, check = novelty(model, x, "predictive"), density_check(model)
+    p_value, check = novelty(model, x, "predictive"), density_check(model.marginal)
     if check.tail_fit < REFUTED and level < check.least:
         notify(
             f"The training rows have heavier tails than the model, and {len(check.log_tail)} of them cannot resolve a "

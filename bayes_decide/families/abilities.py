@@ -166,6 +166,23 @@ class HasMembers(Protocol):
 
 
 @runtime_checkable
+class Factors(Protocol):
+    """It is a p(x) times a P(state | x), and each is quicker alone."""
+
+    def conditional(self) -> Density:
+        """A density whose `log_likelihood` is the same up to a constant in each row."""
+
+    def marginal(self) -> Density:
+        """Class densities that mix to the same p(x)."""
+
+
+@runtime_checkable
+class KnowsOutcomes(Protocol):
+    def outcomes(self, row: Vector, column: int) -> Table:
+        """What measuring a gap may show, as P(outcome | row, state) by (outcome, state). The fallback is a grid."""
+
+
+@runtime_checkable
 class Discrete(Protocol):
     def discrete(self) -> Mask | bool:
         """Whether each column, or all, has a probability mass in place of a density."""

@@ -40,7 +40,8 @@ def sample_note(model: FittedModel) -> str | None:
     parts = [model.family.fitted_on_sample(model.density)]
     if any(isinstance(leaf, GapFlags) and (leaf.parents >= 0).any() for leaf in leaves(model.density)):
         parts.append("how the gaps of different columns go together")
-    size = f"a sample of {len(rows.x):,} of the {rows.all_counts.sum():,.0f} rows (at most {rows.counts.max():,.0f} a state)"
+    size = f"a sample of {len(rows.x):,} of the {rows.all_counts.sum():,.0f} rows"
+    size += f" (at most {rows.counts.max():,.0f} a state)"
     if not (fitted := ", ".join(filter(None, parts))):
         return f"Fitted in batches, on all the rows. Leave-one-out figures come from {size}."
     return (

@@ -143,6 +143,23 @@ class FittedModel:
     def log_likelihood(self, x: Table, then: Callable[[Table], Table] | None = None) -> Table:
         return scoring.evaluate(self.density, x, len(self.states), then)
 
+    @property
+    def conditional(self) -> Self:
+        """For decisions alone: the same probabilities, from log likelihoods that may be off by a constant in each row."""
+        return self._factor(shape.conditional)
+
+    @property
+    def marginal(self) -> Self:
+        """For p(x) alone."""
+        return self._factor(shape.marginal)
+
+    def _factor(self, pick: Callable[[Density], Density]) -> Self:
+        def find() -> Self | None:
+            density = pick(self.density)
+            return None if density is self.density else replace(self, density=density, folds=None)
+
+        return (self.cached(pick.__name__, find) or self).with_loss(self.loss)
+
     def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
         return sampling.sample(self.density, state, n, rng)
 

@@ -58,7 +58,7 @@ def score_rows(
 
 
 def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Table:
-    log_class_prior = model.class_prior.log
+    model, log_class_prior = model.conditional, model.class_prior.log
     if model.sampled:
         return normalize(score_rows(model, X, check_noise=True)[0].log_likelihood, log_class_prior)
     (x, index, _), doubtful = read_batch(model, X), threading.Event()
@@ -75,7 +75,7 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
 
 
 def best_actions(model: FittedModel, X: TableLike) -> Array:
-    loss, (scores, _) = model.chosen_loss(), score_rows(model, X, check_noise=True)
+    loss, (scores, _) = model.chosen_loss(), score_rows(model.conditional, X, check_noise=True)
     warn_if_costs_are_rescaled(model, loss)
     return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 

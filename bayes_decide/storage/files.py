@@ -23,9 +23,9 @@ from bayes_decide.estimators.base import Estimator, fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.families.abilities import ShedsRows
 from bayes_decide.families.catalog.names import Model
-from bayes_decide.families.contract import leaves, with_leaves
+from bayes_decide.families.contract import leaves
+from bayes_decide.families.queries import shape
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
@@ -207,8 +207,7 @@ def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
 
 def _without_rows(fitted: Fitted) -> FittedModel:
     if isinstance(fitted, FittedModel):
-        shed = (leaf.without_rows() if isinstance(leaf, ShedsRows) else leaf for leaf in leaves(fitted.density))
-        fitted = replace(fitted, density=with_leaves(fitted.density, shed))
+        fitted = replace(fitted, density=shape.without_rows(fitted.density))
     if not isinstance(fitted, FittedModel) or any(leaf.holds_rows for leaf in leaves(fitted.density)):
         raise NotSupportedError(
             "This model is made of training rows, so it cannot be saved without.",

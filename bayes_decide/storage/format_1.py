@@ -61,17 +61,30 @@ from bayes_decide.families.regression.base import Curve
 from bayes_decide.families.regression.basis import Basis
 from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
 from bayes_decide.families.regression.sampled import SampledCurve
+from bayes_decide.families.stack.binning import Binning
+from bayes_decide.families.stack.canonical import Canonical
+from bayes_decide.families.stack.committee import Committee
+from bayes_decide.families.stack.density import Deferred, StackDensity
+from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.family import Stack
-from bayes_decide.families.stack.first.density import StackDensity
-from bayes_decide.families.stack.first.donors import Donors
+from bayes_decide.families.stack.first.density import FirstStackDensity
+from bayes_decide.families.stack.first.donors import FirstDonors
 from bayes_decide.families.stack.first.gaussians import GaussianMembers
 from bayes_decide.families.stack.first.histograms import HistogramMembers
 from bayes_decide.families.stack.first.kernels import KernelDensityMembers, KernelDiscriminantMembers
 from bayes_decide.families.stack.first.panel import Panel
 from bayes_decide.families.stack.first.recipe import Recipe
+from bayes_decide.families.stack.members.additive import Additive
+from bayes_decide.families.stack.members.boosting import Boosted
+from bayes_decide.families.stack.members.forest import Forest
+from bayes_decide.families.stack.members.gaussians import Gaussians
+from bayes_decide.families.stack.members.kernels import KernelDensities, KernelDiscriminants
+from bayes_decide.families.stack.members.levels import Levels
 from bayes_decide.families.stack.pool import Pool
+from bayes_decide.families.stack.predictor import HeldOut, Predictor
 from bayes_decide.families.stack.ranking import Held
 from bayes_decide.families.stack.reference import Reference
+from bayes_decide.families.stack.trees.grove import Grove
 from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
@@ -208,17 +221,44 @@ RECORDS = (
     Record("polynomial.Basis", Basis, "middle half_range powers"),
     # The stack
     Record("stack.Stack", Stack, "draws kernel_rows weight_rows"),
+    Record("stack.Density", StackDensity, "predictor reference recipe"),
+    Record(
+        "stack.Deferred",
+        Deferred,
+        "kernel_rows fitted",
+        build=lambda kernel_rows, fitted: Deferred(None, kernel_rows, fitted),
+        extract={"fitted": lambda deferred: deferred()},
+    ),
+    Record(
+        "stack.Predictor",
+        Predictor,
+        "canonical committee donors log_shares fallback fallback_share draw_count held_out",
+    ),
+    Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks"),
+    Record("stack.Binning", Binning, "edges is_category shares centers"),
+    Record("stack.Committee", Committee, "members pool log_shares folds scale_error"),
+    Record("stack.BinnedDonors", Donors, "binning codes weight telling flags"),
+    Record("stack.HeldOut", HeldOut, "fold pooled_rows correction"),
+    Record("stack.Grove", Grove, "column rule leaf_value sizes depths is_category"),
+    Record("member.Boosted", Boosted, "label grove fold step"),
+    Record("member.Forest", Forest, "grove unseen shares"),
+    Record("member.Additive", Additive, "label starts effects"),
+    Record("member.Levels", Levels, "label column counts strength"),
+    Record("member.GaussiansByFold", Gaussians, "view labels folds"),
+    Record("member.KernelDensities", KernelDensities, "label view metric centers state fold reach"),
+    Record("member.KernelDiscriminants", KernelDiscriminants, "labels view metric landmarks slopes offsets"),
+    # The stack's first design, and the parts that the present one still uses
     Record(
         "stack.Stacked",
-        StackDensity,
+        FirstStackDensity,
         "reference panel donors gaussian_share sample_rows kernel_rows draw_count",
         added={"recipe": _FIRST_RECIPE},
     ),
     Record("stack.Recipe", Recipe, "members member_ridge column_ridge offset_ridge"),
     Record("stack.Panel", Panel, "views members columns log_shares pool fold_pools"),
     Record("stack.Pool", Pool, "weight offset"),
-    Record("stack.Reference", Reference, "names densities weight log_shares quota"),
-    Record("stack.Donors", Donors, "rows numeric covariance limits"),
+    Record("stack.Reference", Reference, "names densities weight log_shares quota", added={"spreads_copies": False}),
+    Record("stack.Donors", FirstDonors, "rows numeric covariance limits"),
     Record("stack.Held", Held, "rank state fold"),
     Record("stack.View", View, "numeric transforms category level center unit normal"),
     Record("member.Gaussians", GaussianMembers, "labels forms priors folds quota"),

@@ -2,16 +2,17 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Mask, Table
 from bayes_decide.data.training import Training, take_columns
 from bayes_decide.families.abilities import KnowsRelations
-from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.screening import Redundant, screen
 from bayes_decide.families.contract import Block, Density, Wrapper
 from bayes_decide.families.queries.scoring import with_equal_draws
 
@@ -55,3 +56,14 @@ class Product(Wrapper, KnowsRelations):
 
     def contradicted(self, x: Table) -> Mask:
         return self.redundant.contradicted(x)
+
+
+def fit_screened(fit: Callable[[Training], Density], rows: Training) -> Density:
+    """One density of all the columns that are not redundant. A column with telling gaps never is."""
+    screened = np.flatnonzero(~np.array(rows.telling_gaps or [False] * len(rows.features)))
+    found = screen(rows.columns(screened))
+    redundant = replace(found, columns=screened[found.columns], sources=screened[found.sources])
+    kept = np.setdiff1d(np.arange(len(rows.features)), redundant.columns)
+    with quietly():  # the notices of its parts are about things that the user did not choose
+        blocks = [Block(kept, fit(rows.mapped(redundant.fill_gaps).columns(kept)))] if len(kept) else []
+    return Product.of(blocks, redundant, rows)

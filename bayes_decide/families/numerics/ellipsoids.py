@@ -144,6 +144,13 @@ class Ellipsoids:
             np.add.at(extra, (missing[:, :, None], missing[:, None, :]), covariance)
         return filled, extra * self.factor[0]
 
+    def conditional_means(self, x: Table) -> Table:
+        """For one normal: the rows, which all have gaps, with those at their conditional means."""
+        filled = np.empty_like(x)
+        for rows, _, deviation, _ in self._completions(x):
+            filled[rows] = deviation[0] + self.center
+        return filled
+
     def _completions(self, x: Table) -> Iterator[tuple[Codes, Codes, Floats, Floats]]:
         """Rows with the same number of gaps, their gaps' columns, completed deviations, and the gaps' precision.
 

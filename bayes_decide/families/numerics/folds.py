@@ -1,10 +1,14 @@
 """Folds and samples of the training rows that depend on the rows' values alone, and not on their order."""
 
 import numpy as np
+import pandas as pd
 
 from bayes_decide.core.rows import ranks_within, unit_states
-from bayes_decide.core.types import Codes, Table
+from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.data.training import Training
+
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+"""Its multiples spread most evenly over the unit interval."""
 
 
 def too_wide(rows: Training) -> bool:
@@ -34,8 +38,15 @@ def row_keys(x: Table) -> Table:
     return (keys >> np.uint64(40)) / 2.0**24
 
 
+def distinct_keys(rows: Training) -> Vector:
+    """As `row_keys`, with each repeat of a key moved on. Or a sample of few patterns would hold fewer still."""
+    keys = row_keys(rows.x)
+    repeat = pd.Series(keys).groupby([keys, rows.state]).cumcount().to_numpy()
+    return np.asarray((keys + repeat * _GOLDEN_RATIO) % 1)
+
+
 def sample_positions(rows: Training, most: int) -> Codes:
     """A pseudo-random choice of rows that does not depend on their order."""
     if len(rows.x) <= most:
         return np.arange(len(rows.x))
-    return np.sort(np.argpartition(row_keys(rows.x), most)[:most])
+    return np.sort(np.argpartition(distinct_keys(rows), most)[:most])

@@ -87,7 +87,9 @@ def batch_log_likelihood(density: Density, x: Table) -> Floats:
 
 def gap_log_likelihood(density: Density, x: Table) -> Table | None:
     """log P(each row's gaps | state), or None if the density has no model of gaps."""
-    return next((leaf.log_likelihood(x) for leaf in leaves(density) if isinstance(leaf, ModelsGaps)), None)
+    return next(
+        (p.density.log_likelihood(p.data) for p in find_leaves(density, x) if isinstance(p.density, ModelsGaps)), None
+    )
 
 
 def ignoring_gaps(density: Density, columns: Mask) -> Density:

@@ -1,5 +1,8 @@
 """The form of a density: which columns it covers, where they may lie, and any special structure."""
 
+import operator
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +10,7 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.abilities import (
     Bounded,
     Discrete,
+    Factors,
     HasAtoms,
     HasCdf,
     HasComponents,
@@ -17,13 +21,14 @@ from bayes_decide.families.abilities import (
     MayBeImproper,
     ModelsGaps,
     Rescales,
+    ShedsRows,
     all_have,
     find,
     find_leaves,
     lacks,
     require,
 )
-from bayes_decide.families.contract import Density, Wrapper, leaves
+from bayes_decide.families.contract import Density, Wrapper, leaves, with_leaves
 
 NO_NORMALS = {"what": "quadratic boundary", "remedy": "model='gaussian' or 'lda', with numeric columns only"}
 
@@ -89,7 +94,7 @@ def check_proper(density: Density) -> None:
 
 def check_ignores_gaps(density: Density, what: str, remedy: str) -> None:
     """Refuse a figure that is worked out for complete rows only, if a gap, or the lack of one, is evidence."""
-    if find(density, ModelsGaps, None):
+    if find(marginal(density), ModelsGaps, None):
         raise lacks("a model that learns from gaps", what, f"{remedy}, or gaps='ignore'")
 
 
@@ -136,6 +141,26 @@ def members(density: Density) -> pd.Series:
     if len(stacks := find(density, HasMembers, None)) != 1:
         raise lacks(density.title if stacks else _main_title(density), "members", "model='auto'")
     return stacks[0].density.members()
+
+
+def conditional(density: Density) -> Density:
+    """The quickest density that gives the same probabilities of the states."""
+    return _with_each(density, lambda leaf: leaf.conditional() if isinstance(leaf, Factors) else leaf)
+
+
+def marginal(density: Density) -> Density:
+    """The quickest density that gives the same p(x)."""
+    return _with_each(density, lambda leaf: leaf.marginal() if isinstance(leaf, Factors) else leaf)
+
+
+def without_rows(density: Density) -> Density:
+    """With as little of the training rows as its predictions allow."""
+    return _with_each(density, lambda leaf: leaf.without_rows() if isinstance(leaf, ShedsRows) else leaf)
+
+
+def _with_each(density: Density, change: Callable[[Density], Density]) -> Density:
+    changed = tuple(map(change, leaves(density)))
+    return density if all(map(operator.is_, changed, leaves(density))) else with_leaves(density, changed)
 
 
 def _main_title(density: Density) -> str:

@@ -52,6 +52,10 @@ class Binning:
         codes[np.isnan(x)] = 0
         return codes
 
+    def values(self, codes: Bytes) -> Table:
+        """A typical value for each code."""
+        return self.centers[np.arange(len(self.edges)), codes]
+
     @cached_property
     def sizes(self) -> Codes:
         """The number of codes of each column, with the gap's."""

@@ -20,6 +20,7 @@ from bayes_decide.families.numerics.folds import row_keys
 class Canonical:
     """The map to that form."""
 
+    width: int
     columns: Codes
     """The columns that have any values, in their new order."""
     signs: Vector
@@ -41,7 +42,7 @@ class Canonical:
             None if levels is None else np.append(form.level_ranks, np.full(len(levels), np.nan))[: len(levels)]
             for form, levels in zip(forms, rows.columns(columns).levels, strict=True)
         )
-        canonical = cls(columns, np.array([form.sign for form in forms]), level_ranks, state_ranks)
+        canonical = cls(len(rows.features), columns, np.array([form.sign for form in forms]), level_ranks, state_ranks)
         position = np.argsort(_row_hashes([state, *(form.ranks for form in forms)]), kind="stable")
         mapped = replace(rows.columns(columns), x=canonical(rows.x), state=state).rows(position)
         return canonical, mapped, position
@@ -52,13 +53,6 @@ class Canonical:
             if ranks is not None:
                 z[:, column] = np.append(ranks, np.nan)[np.fmin(z[:, column], len(ranks)).astype(np.intp)]
         return z
-
-    def original(self, values: Vector, column: int) -> Vector:
-        """The values of one of the new columns, as the caller had them."""
-        if (ranks := self.level_ranks[column]) is None:
-            return values * float(self.signs[column])
-        levels = np.append(np.argsort(ranks), np.nan)
-        return levels[np.fmin(values, len(ranks)).astype(np.intp)]
 
 
 @dataclass(frozen=True)

@@ -2,40 +2,35 @@
 
 import copy
 
-import numpy as np
-
-from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.data.training import Training
-from bayes_decide.families.compose.product import Product
-from bayes_decide.families.compose.screening import screen
-from bayes_decide.families.contract import Block, Density, Family, leaves
-from bayes_decide.families.stack.first.density import StackDensity
-from bayes_decide.families.stack.first.donors import Donors
-from bayes_decide.families.stack.first.panel import Panel
-from bayes_decide.families.stack.first.recipe import DEFAULT_RECIPE, Recipe
-from bayes_decide.families.stack.ranking import Ranked
+from bayes_decide.families.compose.product import fit_screened
+from bayes_decide.families.contract import Density, Family, leaves
+from bayes_decide.families.stack.density import Deferred, StackDensity
+from bayes_decide.families.stack.first.density import FirstStackDensity
+from bayes_decide.families.stack.first.family import FirstStack
+from bayes_decide.families.stack.learning import learn
+from bayes_decide.families.stack.recipe import DEFAULT_RECIPE
 from bayes_decide.families.stack.reference import Reference
-
-_GAUSSIAN_ROWS = 10
-"""Weights need rows, so the Gaussian keeps a share of the probability that is worth this many."""
 
 
 class Stack(Family):
-    """Closed-form members, pooled with weights that are fitted on their leave-one-out scores.
+    """Trees, regressions, Gaussians and kernels, pooled with weights that are fitted on rows that they left out.
 
-    This is `model="auto"`. The members are Student-t Gaussians, kernel densities and Gaussians in a kernel's
-    feature space, each on raw and on Yeo-Johnson columns, and a histogram of each column. The fitted estimator's
-    `members_` gives their weights.
+    This is `model="auto"`. The members are boosted trees, a random forest, linear and additive logistic regressions,
+    Student-t Gaussians, kernel discriminants and, on small tables, kernel densities. Those that earn no weight are
+    dropped, and the fitted estimator's `members_` gives the weights of the rest.
 
     Parameters
     ----------
     kernel_rows : int, default 2000
-        The most rows that kernels sit on. The Gaussians and the histograms use all the rows.
+        The most rows that kernels sit on. With 0 no part of the model is made of rows, so that it can be saved with
+        `training_rows=False`.
     weight_rows : int, default 10000
-        The most rows that the weights are fitted on.
+        The most rows that the weights are fitted on. The trees learn from all the rows.
     draws : int, default 40
-        Intervals come from this many refits to half of the `weight_rows`, made on first use.
+        The number of draws behind an interval. They come from how the members vary over the folds, and from how
+        much they disagree.
 
     Notes
     -----
@@ -43,8 +38,10 @@ class Stack(Family):
     weights that are not negative. Weights that do not carry over to other folds are shrunk away.
 
     The joint is p_ref(x) P(state | x), where p_ref is a normalized mixture of proper members: two Gaussians and a
-    kernel density. It integrates to one, and each state's density does so only roughly. A gap is integrated out
-    over p_ref, by a fixed quadrature.
+    kernel density. It integrates to one, and each state's density does so only roughly.
+
+    A gap is evidence in a column where the training rows show that it is. Any other gap is integrated out, over
+    the values of similar rows.
 
     Examples
     --------
@@ -56,7 +53,8 @@ class Stack(Family):
     [True, True, False, False]
     """
 
-    recipe: Recipe = DEFAULT_RECIPE
+    learns_gaps = True
+    recipe = DEFAULT_RECIPE
 
     def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
         self.kernel_rows = kernel_rows
@@ -64,27 +62,25 @@ class Stack(Family):
         self.draws = draws
 
     def fit(self, rows: Training) -> Density:
-        for name in ("kernel_rows", "weight_rows", "draws"):
+        check_count("kernel_rows", self.kernel_rows, least=0)
+        for name in ("weight_rows", "draws"):
             check_count(name, getattr(self, name), least=2)
-        redundant = screen(rows)
-        kept = np.setdiff1d(np.arange(len(rows.features)), redundant.columns)
-        with quietly():  # the members' notices are about parts that the user did not choose
-            screened = rows.mapped(redundant.fill_gaps).columns(kept)
-            blocks = [Block(kept, self._fit_screened(screened))] if len(kept) else []
-        return Product.of(blocks, redundant, rows)
+        return fit_screened(self._fit, rows)
+
+    def _fit(self, rows: Training) -> Density:
+        if len(rows.states) == 1:
+            return Reference.fit(rows, self.kernel_rows)
+        predictor = learn(rows, self.recipe, self.kernel_rows, self.weight_rows, self.draws)
+        return StackDensity(predictor, Deferred(rows, self.kernel_rows), self.recipe)
 
     def like(self, density: Density) -> Family:
         twin = copy.copy(self)
-        twin.recipe = next((leaf.recipe for leaf in leaves(density) if isinstance(leaf, StackDensity)), self.recipe)
+        for leaf in leaves(density):
+            if isinstance(leaf, FirstStackDensity):
+                return FirstStack(leaf.recipe, self.kernel_rows, self.weight_rows, self.draws)
+            if isinstance(leaf, StackDensity):
+                twin.recipe = leaf.recipe
         return twin
 
     def check_mergeable(self) -> None:
         return
-
-    def _fit_screened(self, rows: Training) -> StackDensity:
-        ranked = Ranked.of(rows)
-        reference = Reference.fit(ranked, self.kernel_rows)
-        panel = Panel.fit(ranked, self.recipe, self.kernel_rows, self.weight_rows) if len(rows.states) > 1 else None
-        sample = rows.rows(ranked.first(ranked.quota(self.weight_rows)))
-        donors, share = Donors.fit(ranked, reference.densities[0]), _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + len(rows.x))
-        return StackDensity(reference, panel, donors, share, sample, self.recipe, self.kernel_rows, self.draws)

@@ -23,16 +23,19 @@ _DOUBT = 0.5
 """This many rows' worth of every label is spread over all the states, which bounds the weights on separable data."""
 
 
-def pool_inputs(scores: Floats, is_column: Mask, log_shares: Vector) -> Floats:
-    """Members' log likelihoods as the pool's inputs, by (obs, state, member). No evidence is zero."""
+def pool_inputs(scores: Floats, is_column: Mask | None, log_shares: Vector) -> Floats:
+    """Members' log likelihoods as the pool's inputs, by (obs, state, member). No evidence is zero.
+
+    Members that see one column each are not compressed, since their evidence should add up.
+    """
     log_probability = np.maximum(log_posterior(scores, log_shares), _FLOOR)
 
     def compressed(values: Floats) -> Floats:
         return -_COMPRESSION * np.log1p(-values / _COMPRESSION)
 
-    inputs = np.where(
-        is_column[:, None, None], log_probability - log_shares, compressed(log_probability) - compressed(log_shares)
-    )
+    inputs = compressed(log_probability) - compressed(log_shares)
+    if is_column is not None:
+        inputs[is_column] = log_probability[is_column] - log_shares
     return np.ascontiguousarray(np.moveaxis(inputs - inputs.mean(axis=-1, keepdims=True), 0, -1))
 
 
@@ -40,7 +43,8 @@ class Penalty(NamedTuple):
     ridge: Vector
     toll: Vector
     """For each member, on its squared weight and on its weight."""
-    offset_ridge: float
+    offset_ridge: float | None
+    """On each state's offset. With None there are no offsets."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,23 +63,25 @@ class Pool:
     def fit(cls, inputs: Floats, truth: Codes, log_shares: Vector, penalty: Penalty, start: Self | None = None) -> Self:
         """Newton's method, each step a bounded least squares. It converges fully, so the result is reproducible."""
         rows, states, members = inputs.shape
-        design = np.concatenate([inputs, np.broadcast_to(np.eye(states), (rows, states, states))], axis=2)
-        target = (np.eye(states)[truth] * rows + _DOUBT / states) / (rows + _DOUBT)
-        ridge = np.append(penalty.ridge, np.full(states, penalty.offset_ridge))
-        toll = np.append(penalty.toll, np.zeros(states))
-        lowest = np.append(np.zeros(members), np.full(states, _LOWEST_OFFSET))
+        offsets = 0 if penalty.offset_ridge is None else states
+        design = np.concatenate([inputs, np.broadcast_to(np.eye(states, offsets), (rows, states, offsets))], axis=2)
+        target = ((truth[:, None] == np.arange(states)) * rows + _DOUBT / states) / (rows + _DOUBT)
+        ridge = np.append(penalty.ridge, np.full(offsets, penalty.offset_ridge, dtype=float))
+        toll = np.append(penalty.toll, np.zeros(offsets))
+        lowest = np.append(np.zeros(members), np.full(offsets, _LOWEST_OFFSET))
 
         def assess(theta: Vector) -> tuple[float, Table]:
             log_probability = log_posterior(design @ theta, log_shares)
-            return float(ridge @ theta**2 / 2 + toll @ theta - (target * log_probability).sum()), np.exp(
-                log_probability
-            )
+            cost = ridge @ theta**2 / 2 + toll @ theta - (target * log_probability).sum()
+            return float(cost), np.exp(log_probability)
 
-        theta = np.zeros(members + states) if start is None else np.append(start.weight, start.offset)
+        theta = np.zeros(members + offsets) if start is None else np.append(start.weight, start.offset[:offsets])
         cost, probability = assess(theta)
         for _ in range(100):
             gradient = np.tensordot(probability - target, design, 2) + ridge * theta + toll
             free = (theta > lowest) | (gradient < 0)
+            if not free.any():
+                break
             step = np.zeros_like(theta)
             step[free] = _newton_step(
                 design[..., free], probability, gradient[free], ridge[free], (theta - lowest)[free]
@@ -85,13 +91,13 @@ class Pool:
             theta, (cost, probability) = np.maximum(theta + step, lowest), trial
             if np.abs(step).max() < (1e-7 if start is None else 1e-4):
                 break
-        return cls(theta[:members], theta[members:])
+        return cls(theta[:members], theta[members:] if offsets else np.zeros(states))
 
 
 def cross_fitted(
     inputs: Floats, truth: Codes, fold: Codes, folds: int, log_shares: Vector, penalty: Penalty
-) -> tuple[Pool, tuple[Pool, ...]]:
-    """The pool, and one without each fold; all shrunk as far as the latter fail on the rows that they never saw."""
+) -> tuple[Pool, list[Pool], float]:
+    """The pool; one without each fold; and the factor to shrink them by, as far as they fail on unseen rows."""
     pool = Pool.fit(inputs, truth, log_shares, penalty)
     rests = [fold != held_out for held_out in range(folds)]
     pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, penalty, pool), rests)
@@ -99,12 +105,15 @@ def cross_fitted(
     gains = [log_posterior(factor * crossed, log_shares)[np.arange(len(fold)), truth].sum() for factor in factors]
     gain = float(max(gains) - gains[0])
     factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[np.round(gains, 4).argmax()]))
-    return pool.scaled(factor), tuple(fold_pool.scaled(factor) for fold_pool in pools)
+    return pool, pools, factor
 
 
 def by_fold(pools: Sequence[Pool], inputs: Floats, fold: Codes) -> Table:
     """Each row under the pool of its fold."""
-    return np.array([pool(inputs) for pool in pools])[fold, np.arange(len(fold))]
+    table = np.empty(inputs.shape[:2])
+    for place, pool in enumerate(pools):
+        table[fold == place] = pool(inputs[fold == place])
+    return table
 
 
 def _newton_step(design: Floats, probability: Table, gradient: Vector, ridge: Vector, room: Vector) -> Vector:

@@ -8,7 +8,7 @@ import numpy as np
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes
 from bayes_decide.data.training import Training
-from bayes_decide.families.numerics.folds import assign_folds, row_keys, too_wide
+from bayes_decide.families.numerics.folds import assign_folds, distinct_keys, row_keys, too_wide
 
 GROUP_FOLDS = 10
 
@@ -33,9 +33,10 @@ class Ranked:
     held: Held
 
     @classmethod
-    def of(cls, rows: Training) -> Self:
+    def of(cls, rows: Training, spreads_copies: bool = False) -> Self:
         fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
-        return cls(rows, Held(ranks_within(rows.state, row_keys(rows.x)), rows.state, fold))
+        keys = distinct_keys(rows) if spreads_copies else row_keys(rows.x)
+        return cls(rows, Held(ranks_within(rows.state, keys), rows.state, fold))
 
     def quota(self, most: int) -> int:
         return fair_quota(np.bincount(self.rows.state), most)

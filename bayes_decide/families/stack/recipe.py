@@ -25,3 +25,9 @@ MEMBERS: dict[str, Callable[[Lesson], Iterable[Members]]] = {
     "deep boosting": fit_deep_boosting,
 }
 DEFAULT_RECIPE = tuple(MEMBERS)
+
+
+def check_recipe(recipe: tuple[str, ...]) -> None:
+    for name in recipe:
+        if name not in MEMBERS:
+            raise KeyError(name)  # a later release's member, which `load` reports

@@ -1,58 +1,84 @@
 """The stack's p(x): a normalized mixture of proper members."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
-from bayes_decide.core.types import Table, Vector
+from bayes_decide.core.notices import notify
+from bayes_decide.core.types import Mask, Table, Vector
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import (
+    Discrete,
+    HasMembers,
+    HasPosterior,
+    HasPyMCModel,
+    LeavesOut,
+    LeftOut,
+    NamesMethod,
+    Samples,
+    ShedsRows,
+)
 from bayes_decide.families.compose.numeric import categorical_blocks
-from bayes_decide.families.compose.product import Product
+from bayes_decide.families.compose.product import Product, fit_screened
 from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.compose.transformed import fit_transformed
-from bayes_decide.families.contract import Block, Density
+from bayes_decide.families.contract import Block, Density, Family, Wrapper, leaves
 from bayes_decide.families.gaussian.family import Gaussian
 from bayes_decide.families.nonparametric.kde import KernelDensity
-from bayes_decide.families.queries import leave_out, sampling
+from bayes_decide.families.queries import leave_out, sampling, shape
+from bayes_decide.families.queries.posterior import declare, posterior_draws
 from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.families.stack.ranking import Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE
 
+_ROWS_WITHOUT_KERNELS = 2000
+
+
+class ReferenceFamily(Family):
+    def __init__(self, kernel_rows: int) -> None:
+        self.kernel_rows = kernel_rows
+
+    def fit(self, rows: Training) -> Density:
+        return fit_screened(lambda screened: Reference.fit(screened, self.kernel_rows), rows)
+
 
 @dataclass(frozen=True, eq=False)
-class Reference:
+class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior, HasPyMCModel, NamesMethod, ShedsRows):
     names: tuple[str, ...]
     densities: tuple[Density, ...]
     """The first is the Gaussian of all the rows; the others hold each state's rows up to the rank `quota`."""
     weight: Vector
     log_shares: Vector
     quota: int
+    spreads_copies: bool
+    """How the rows were ranked; see `Ranked.of`."""
+
+    title = "a stack"
+    method = "exact members, pooled"
+    balances_left_out = True
+    block_rows = 256
 
     @classmethod
-    def fit(cls, ranked: Ranked, kernel_rows: int) -> Self:
-        rows, quota = ranked.rows, ranked.quota(kernel_rows)
+    def fit(cls, rows: Training, kernel_rows: int, spreads_copies: bool = True) -> Self:
+        ranked = Ranked.of(rows, spreads_copies)
+        quota = ranked.quota(kernel_rows or _ROWS_WITHOUT_KERNELS)
         sample = rows.rows(ranked.first(quota))
         gaussian = Gaussian("full" if len(rows.numeric) <= WIDEST_COVARIANCE else "diagonal")
         members = {"Gaussian": _fit(gaussian.fit_numeric, rows)}
         measured = np.bincount(sample.state, ~np.isnan(sample.x[:, rows.numeric]).all(axis=1))
         if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
-            members |= {
-                "Yeo-Johnson Gaussian": _fit(
-                    partial(fit_transformed, gaussian, dict.fromkeys(rows.features, "yeo-johnson")), sample
-                ),
-                "kernel density": _fit(KernelDensity().fit_numeric, sample),
-            }
-        even = cls(
-            tuple(members),
-            tuple(members.values()),
-            np.ones(len(members)),
-            np.log(rows.all_counts / rows.all_counts.sum()),
-            quota,
-        )
+            transforms = dict.fromkeys(rows.features, "yeo-johnson")
+            members["Yeo-Johnson Gaussian"] = _fit(partial(fit_transformed, gaussian, transforms), sample)
+            if kernel_rows:
+                members["kernel density"] = _fit(KernelDensity().fit_numeric, sample)
+        log_shares = np.log(rows.all_counts / rows.all_counts.sum())
+        even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, spreads_copies)
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
         whole = len(sample.x) == len(rows.x)
         tables = [
@@ -64,6 +90,16 @@ class Reference:
             weight = posterior(scores, log(weight)).sum(axis=0) + 0.5
         return replace(even, weight=weight / weight.sum())
 
+    @property
+    def holds_rows(self) -> bool:
+        return any(leaf.holds_rows for density in self.densities for leaf in leaves(density))
+
+    def without_rows(self) -> Self:
+        return replace(self, densities=tuple(map(shape.without_rows, self.densities)))
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self.log_joint(x)[0] - self.log_shares
+
     def _mixed(self, tables: list[Table]) -> Table:
         return log_sum_exp(np.array(tables) + (log(self.weight)[:, None, None] + self.log_shares), axis=0)
 
@@ -72,7 +108,14 @@ class Reference:
         tables = [density.log_likelihood(x) for density in self.densities]
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
-    def left_out(self, ranked: Ranked) -> tuple[Table, Table]:
+    def left_out(self, rows: Training) -> LeftOut:
+        ranked = Ranked.of(rows, self.spreads_copies)
+        if rows.groups is None and ranked.held.fold is not None:
+            ranked = replace(ranked, rows=replace(rows, groups=ranked.held.fold))
+        return LeftOut(self.left_out_joint(ranked)[0] - self.log_shares)
+
+    def left_out_joint(self, ranked: Ranked) -> tuple[Table, Table]:
+        """As `log_joint`, for the training rows."""
         rows, chosen = ranked.rows, ranked.first(self.quota)
         tables = [_left_out(self.densities[0], rows)]
         for density in self.densities[1:]:
@@ -82,7 +125,12 @@ class Reference:
             tables[-1][chosen] = _left_out(density, rows.rows(chosen))
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
-    def sample(self, n: int, rng: np.random.Generator) -> Table:
+    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
+        pairs = zip(self.densities, rng.multinomial(n, self.weight), strict=True)
+        return rng.permutation(np.vstack([sampling.sample(density, state, count, rng) for density, count in pairs]))
+
+    def sample_all(self, n: int, rng: np.random.Generator) -> Table:
+        """Rows of all the states, in their shares."""
         counts = rng.multinomial(n, np.outer(self.weight, np.exp(self.log_shares)).ravel()).reshape(
             len(self.weight), -1
         )
@@ -91,6 +139,35 @@ class Reference:
             for member, state in np.argwhere(counts)
         ]
         return rng.permutation(np.vstack(parts))
+
+    def discrete(self) -> Mask:
+        gaussian = self.densities[0]
+        assert isinstance(gaussian, Wrapper)
+        return shape.discrete(gaussian, gaussian.column_count)
+
+    def members(self) -> pd.Series:
+        return member_table(self.names, self.weight)
+
+    def _conjugate(self, rows: Training) -> tuple[str, Density, Training]:
+        """The heavier Gaussian, with its name and the rows that it was fitted on."""
+        name = self.names[place := int(self.weight[:2].argmax())]
+        notify(f"A stack has no one posterior; this is that of its heaviest conjugate member, the {name}.")
+        chosen = Ranked.of(rows, self.spreads_copies).first(self.quota) if place and len(rows.x) else None
+        return name, self.densities[place], rows if chosen is None else rows.rows(chosen)
+
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        name, density, member_rows = self._conjugate(rows)
+        describes = f"the stack's heaviest conjugate member, the {name}"
+        return posterior_draws(density, member_rows, scope).assign_attrs(describes=describes)
+
+    def declare(self, rows: Training, state: int | None, scope: str) -> None:
+        _, density, member_rows = self._conjugate(rows)
+        declare(density, member_rows, state, scope)
+
+
+def member_table(names: Sequence[str], weight: Vector) -> pd.Series:
+    table = pd.Series(dict(zip(names, weight, strict=True)), name="weight", dtype=float).rename_axis("member")
+    return table[table > 1e-6].sort_values(ascending=False, kind="stable")
 
 
 def _fit(fit_numeric: Callable[[Training], Density], rows: Training) -> Density:

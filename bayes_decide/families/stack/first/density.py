@@ -1,4 +1,4 @@
-"""The fitted stack."""
+"""A fitted stack of the first design."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,48 +6,29 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import in_parallel
-from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import deal, unit_states
-from bayes_decide.core.types import Codes, Floats, Mask, Table
+from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import (
-    Discrete,
-    HasDraws,
-    HasMembers,
-    HasPosterior,
-    HasPyMCModel,
-    LeavesOut,
-    LeftOut,
-    NamesMethod,
-    Samples,
-    Simulates,
-    lacks,
-)
+from bayes_decide.families.abilities import LeftOut, lacks
 from bayes_decide.families.contract import Density
-from bayes_decide.families.queries import shape
-from bayes_decide.families.queries.posterior import declare, posterior_draws
 from bayes_decide.families.queries.scoring import NO_DRAWS
-from bayes_decide.families.stack.first.donors import Donors
+from bayes_decide.families.stack.first.donors import FirstDonors
 from bayes_decide.families.stack.first.panel import Panel
 from bayes_decide.families.stack.first.recipe import Recipe
+from bayes_decide.families.stack.joint import Joint
 from bayes_decide.families.stack.ranking import Ranked
-from bayes_decide.families.stack.reference import Reference
-
-_FEWEST_SIMULATED = 4
+from bayes_decide.families.stack.reference import Reference, member_table
 
 
 @dataclass(frozen=True, eq=False)
-class StackDensity(
-    Density, HasDraws, Samples, Simulates, Discrete, LeavesOut, HasMembers, HasPosterior, HasPyMCModel, NamesMethod
-):
+class FirstStackDensity(Joint):
     reference: Reference
     panel: Panel | None
     """None when there is one state, and so nothing to pool."""
-    donors: Donors
+    donors: FirstDonors
     gaussian_share: float
     sample_rows: Training
     """What the refits behind the draws are made from, by this `recipe`."""
@@ -55,9 +36,6 @@ class StackDensity(
     kernel_rows: int
     draw_count: int
 
-    title = "a stack"
-    balances_left_out = True
-    is_calibrated = True
     block_rows = 256
 
     @property
@@ -69,7 +47,7 @@ class StackDensity(
         return self.draw_count if self.panel else 0
 
     def discrete(self) -> Mask:
-        return shape.discrete(self.reference.densities[0], len(self.sample_rows.features))
+        return self.reference.discrete()
 
     def log_likelihood(self, x: Table) -> Table:
         return np.asarray(self._log_likelihoods(x, [self.panel])[0])
@@ -113,7 +91,7 @@ class StackDensity(
         ranked = Ranked.of(rows)
         if rows.groups is None and ranked.held.fold is not None:
             ranked = replace(ranked, rows=replace(ranked.rows, groups=ranked.held.fold))
-        log_joint, gaussian = self.reference.left_out(ranked)
+        log_joint, gaussian = self.reference.left_out_joint(ranked)
         if self.panel is None:
             return LeftOut(log_joint)
         table = self._blended(self.panel.left_out(rows.x, ranked.held), gaussian)
@@ -144,55 +122,21 @@ class StackDensity(
             raise lacks(self.title, **NO_DRAWS)
         return self._drawn(x, list(range(self.draws)))
 
-    def _labeled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
-        x = self.reference.sample(n, rng)
-        log_joint = (self.log_likelihood(x) if draw is None else self._drawn(x, [draw])[0]) + self.reference.log_shares
-        return x, (log_joint + rng.gumbel(size=log_joint.shape)).argmax(axis=1)
+    @property
+    def log_shares(self) -> Vector:
+        return self.reference.log_shares
 
-    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
-        """Rows of p_ref, kept with probability P(state | x)."""
-        parts: list[Table] = []
-        while (short := n - sum(map(len, parts))) > 0:
-            x, states = self._labeled(
-                min(int(1.3 * short / np.exp(self.reference.log_shares[state])) + 20, 20_000), rng, draw
-            )
-            parts.append(x[states == state])
-        return np.vstack(parts)[:n]
+    def marginal(self) -> Density:
+        return self.reference
 
-    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
-        """The states come in their own shares, as a rare one would cost many rejections."""
-        x, state = self._labeled(n, rng, draw)
-        for rare in range(states):
-            while (state == rare).sum() < min(_FEWEST_SIMULATED, n // states):
-                spare = np.flatnonzero(state == np.bincount(state).argmax())[0]
-                x[spare], state[spare] = self.sample(rare, 1, rng, draw)[0], rare
-        return x, state
+    def state_scores(self, x: Table, draw: int | None) -> Table:
+        return self.log_likelihood(x) if draw is None else np.asarray(self._drawn(x, [draw])[0])
+
+    def proposed(self, n: int, rng: np.random.Generator) -> tuple[Table, Table]:
+        x = self.reference.sample_all(n, rng)
+        return x, x
 
     def members(self) -> pd.Series:
-        if self.panel is None:
-            weights = dict(zip(self.reference.names, self.reference.weight, strict=True))
-        else:
-            weights = dict(zip(self.panel.names, self.panel.pool.weight, strict=True))
-        table = pd.Series(weights, name="weight").rename_axis("member")
-        return table[table > 1e-6].sort_values(ascending=False, kind="stable")
-
-    def _conjugate(self, rows: Training) -> tuple[Density, Training]:
-        """The heavier Gaussian in p_ref, and the rows that it was fitted on."""
-        place = int(self.reference.weight[:2].argmax())
-        notify(
-            "A stack has no one posterior; this is that of its heaviest conjugate member, the "
-            f"{self.reference.names[place]}."
+        return (
+            self.reference.members() if self.panel is None else member_table(self.panel.names, self.panel.pool.weight)
         )
-        member_rows = rows.rows(Ranked.of(rows).first(self.reference.quota)) if place else rows
-        return self.reference.densities[place], member_rows
-
-    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
-        density, member_rows = self._conjugate(rows)
-        member = self.reference.names[self.reference.densities.index(density)]
-        return posterior_draws(density, member_rows, scope).assign_attrs(
-            describes=f"the stack's heaviest conjugate member, the {member}"
-        )
-
-    def declare(self, rows: Training, state: int | None, scope: str) -> None:
-        density, member_rows = self._conjugate(rows)
-        declare(density, member_rows, state, scope)

@@ -16,7 +16,7 @@ _NEGLIGIBLE = 0.003
 
 
 @dataclass(frozen=True, eq=False)
-class Donors:
+class FirstDonors:
     """A few training rows of each state. Each lends its values to a gap, moved by regression on what is measured."""
 
     rows: tuple[Table, ...]

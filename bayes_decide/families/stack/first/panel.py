@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
-from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.stack.first.histograms import HistogramMembers
@@ -56,8 +54,10 @@ class Panel:
         ridge = np.where(is_column, recipe.column_ridge, recipe.member_ridge)
         # Among many columns some fit by chance, so each must pay for its place.
         penalty = Penalty(ridge, is_column * np.log(max(int(is_column.sum()), 1)), recipe.offset_ridge)
-        pool, fold_pools = cross_fitted(inputs, held.state, pool_folds(held), _POOL_FOLDS, self.log_shares, penalty)
-        return replace(self, pool=pool, fold_pools=fold_pools)
+        pool, fold_pools, trust = cross_fitted(
+            inputs, held.state, pool_folds(held), _POOL_FOLDS, self.log_shares, penalty
+        )
+        return replace(self, pool=pool.scaled(trust), fold_pools=tuple(each.scaled(trust) for each in fold_pools))
 
     @property
     def names(self) -> list[str]:

@@ -33,6 +33,3 @@ class Recipe:
 
     def fit_members(self, rows: MemberRows) -> tuple[Members, ...]:
         return tuple(members for name in self.members for members in MEMBERS[name](rows))
-
-
-DEFAULT_RECIPE = Recipe(("gaussians", "kernel densities", "kernel discriminants"), 15.0, 5.0, 2.0)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -47,8 +47,6 @@ class Cases:
 
 class Members(ABC):
     """One or more classifiers that share their work. Each can score rows as if one fold had not been seen."""
-
-    holds_rows: ClassVar[bool] = False
 
     @property
     @abstractmethod

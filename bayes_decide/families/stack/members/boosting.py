@@ -38,13 +38,13 @@ class Boosted(Members):
 
 
 def fit_shallow_boosting(lesson: Lesson) -> Iterator[Members]:
-    shape = Shape(3, _half_the_columns(lesson), 16, 3.0, 1.0)
+    shape = Shape(3, _half_the_columns(lesson), 10, 2.0, 0.5)
     yield from _boost("shallow boosted trees", lesson, shape, 0.12)
 
 
 def fit_deep_boosting(lesson: Lesson) -> Iterator[Members]:
     depth = int(np.clip(np.log2(len(lesson.fold)) - 5, 5, 9))
-    yield from _boost("deep boosted trees", lesson, Shape(depth, _half_the_columns(lesson), 32, 5.0, 1.0), 0.1)
+    yield from _boost("deep boosted trees", lesson, Shape(depth, _half_the_columns(lesson), 12, 1.5, 0.3), 0.07)
 
 
 def _half_the_columns(lesson: Lesson) -> int:

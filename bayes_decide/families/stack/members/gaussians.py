@@ -1,6 +1,6 @@
 """Student-t Gaussians, from pooled to separate covariances and from full to spherical ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -17,9 +17,9 @@ from bayes_decide.families.numerics.independent import Independent
 from bayes_decide.families.stack.members.base import Cases, Lesson, Members
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
 
-PLAIN = ("own covariance", "independent columns")
 _PRIOR_MEAN_ROWS = 0.01
 _MOST_ROWS, _MOST_CELLS = 100_000, 5_000_000
+_PLAIN: dict[str, Form] = {"independent columns": "diagonal", "shared covariance": "shared", "own covariance": "full"}
 _POOLED = {"own covariance, lightly pooled": 0.3, "own covariance, heavily pooled": 3.0}
 _LABELS = ("shared covariance", "shared covariance, ridge", "own covariance", *_POOLED, "own covariance, ridge")
 
@@ -62,14 +62,17 @@ def fit_gaussians(lesson: Lesson) -> Iterator[Members]:
         yield Gaussians(view, _LABELS if full else ("independent columns",), tuple(folds))
 
 
+def plain_gaussian(members: Iterable[Members]) -> Members | None:
+    """The one on the columns as they are, with a covariance for each state if there is room for that."""
+    for found in members:
+        if isinstance(found, Gaussians):
+            return replace(found, labels=("own covariance",) if len(found.labels) > 1 else found.labels)
+    return None
+
+
 def _prior(label: str, moments: Moments) -> tuple[Form, Prior]:
-    plain: dict[str, Form] = {
-        "independent columns": "diagonal",
-        "shared covariance": "shared",
-        "own covariance": "full",
-    }
-    if label in plain:
-        return plain[label], shrinkage_prior(moments, plain[label])
+    if label in _PLAIN:
+        return _PLAIN[label], shrinkage_prior(moments, _PLAIN[label])
     rows, variance = float(moments.count.sum()), moments.pooled_variance()
     rows_a_state, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
     if label in _POOLED:

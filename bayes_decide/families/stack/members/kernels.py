@@ -11,10 +11,13 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.families.stack.members.base import Cases, Lesson, Members
+from bayes_decide.families.stack.members.boosting import MOST_STATES
 from bayes_decide.families.stack.metrics import project, relevance, squared_distances, unit_metric
 from bayes_decide.families.stack.view import View
 
 _LANDMARKS, _MOST_DISCRIMINANT_ROWS = 250, 10_000
+_MOST_DENSITY_ROWS = 1000
+"""With more rows, trees do what kernel densities can, and far faster."""
 _RIDGES = {"": 0.03, ", ridge": 1.0}
 _BLOCK_CELLS = 60_000
 
@@ -31,8 +34,6 @@ class KernelDensities(Members):
     fold: Codes
     reach: float
     """The typical squared distance to the sixth nearest row."""
-
-    holds_rows = True
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -57,7 +58,8 @@ def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
     """In each of three metrics, which with one column are all the same."""
     chosen = lesson.sample(lesson.kernel_rows)
     state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
-    for view in lesson.views if lesson.kernel_rows else ():
+    is_small = len(lesson.fold) <= _MOST_DENSITY_ROWS or lesson.states > MOST_STATES
+    for view in lesson.views if lesson.kernel_rows and is_small else ():
         z = lesson.cases[chosen].seen_in(view)
         metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, state, lesson)}
         if view.normal is not None:
@@ -83,8 +85,6 @@ class KernelDiscriminants(Members):
     """By (fold left out and then none, member, landmark, state)."""
     offsets: Floats
     """By (fold left out and then none, member, 1, state)."""
-
-    holds_rows = True
 
     @property
     def names(self) -> tuple[str, ...]:

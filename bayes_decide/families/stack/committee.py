@@ -1,0 +1,96 @@
+"""The members that earned a weight, and their pool: P(state | x) for rows whose only gaps are telling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import log_posterior, posterior
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.stack.members.base import Cases, Members
+from bayes_decide.families.stack.pool import Penalty, Pool, by_fold, cross_fitted, pool_inputs
+
+_RIDGE, _OFFSET_RIDGE = 15.0, 2.0
+_MOST_STATES_WITH_OFFSETS = 50
+_LEAST_SHARE = 0.035
+"""A member with less of the total weight is dropped."""
+_SURELY_NOISE = 0.03
+_JACKKNIFE, _DISAGREEMENT = 1.0, 0.5
+"""The weights of two sources of error in the draws, chosen so that intervals cover the truth as often as they say."""
+
+
+class Evidence(NamedTuple):
+    """Rows that the pool is fitted on, each scored by members that never saw it."""
+
+    inputs: Floats
+    """By (obs, state, member)."""
+    state: Codes
+    fold: Codes
+    log_shares: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Committee:
+    members: tuple[Members, ...]
+    pool: Pool
+    log_shares: Vector
+    """Of the states among the rows that the pool was fitted on."""
+    folds: int
+    scale_error: float
+    """The standard error of a factor on all the weights, were it fitted."""
+
+    @classmethod
+    def fit(cls, members: Sequence[Members], evidence: Evidence, folds: int) -> tuple[Self, Table]:
+        """The committee; and what to add to its scores of these rows, to undo all that it learned from their fold."""
+        inputs, state, fold, log_shares = evidence
+        pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, _penalty(*inputs.shape[1:]))
+        kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (trust > _SURELY_NOISE)
+        penalty = _penalty(inputs.shape[1], int(kept.sum()))
+        pool = Pool.fit(inputs[..., kept], state, log_shares, penalty, Pool(pool.weight[kept], pool.offset))
+        scores = pool(inputs[..., kept])
+        probability = posterior(trust * scores, log_shares)
+        information = np.vdot(probability, (scores - (probability * scores).sum(axis=1, keepdims=True)) ** 2)
+        committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, (1 + information) ** -0.5)
+        return committee, trust * (by_fold(fold_pools, inputs, fold) - scores)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for members in self.members for name in members.names]
+
+    def log_likelihood(self, cases: Cases, without: int | None = None) -> Table:
+        """Up to a constant in each row."""
+        return self.pool(member_inputs(self.members, cases, without, self.log_shares))
+
+    def errors(self, cases: Cases) -> Floats:
+        """Independent ways in which `log_likelihood` may be off, each by one standard error, as (way, obs, state).
+
+        They are the jackknife over the folds; each member's dissent, since any of them may be the one that has the
+        right shape; and the scale of the weights.
+        """
+        inputs = member_inputs(self.members, cases, None, self.log_shares)
+        by_folds = np.array([self.log_likelihood(cases, fold) for fold in range(self.folds)])
+        jackknife = (by_folds - by_folds.mean(axis=0)) * np.sqrt((self.folds - 1) / self.folds)
+        pooled, total = inputs @ self.pool.weight, self.pool.weight.sum()
+        dissent = (total * inputs - pooled[..., None]) * np.sqrt(self.pool.weight / (total or 1))
+        scale = self.scale_error * pooled[None]
+        return np.concatenate([_JACKKNIFE * jackknife, _DISAGREEMENT * np.moveaxis(dissent, -1, 0), scale])
+
+    def probability(self, cases: Cases) -> Table:
+        """With the states in the shares that the pool was fitted on, in which a rare state counts for more."""
+        return np.exp(log_posterior(self.log_likelihood(cases), self.log_shares))
+
+
+def member_inputs(members: Sequence[Members], cases: Cases, without: int | None, log_shares: Vector) -> Floats:
+    scores = np.concatenate([np.empty((0, len(cases), len(log_shares))), *(m.scores(cases, without) for m in members)])
+    return pool_inputs(scores, None, log_shares)
+
+
+def _penalty(states: int, members: int) -> Penalty:
+    offset_ridge = _OFFSET_RIDGE if states <= _MOST_STATES_WITH_OFFSETS else None
+    return Penalty(np.full(members, _RIDGE), np.zeros(members), offset_ridge)
+
+
+def _keeping(members: Sequence[Members], kept: Mask) -> tuple[Members, ...]:
+    parts = np.split(kept, np.cumsum([len(group.names) for group in members])[:-1])
+    return tuple(group.keeping(part) for group, part in zip(members, parts, strict=True) if part.any())

@@ -1,0 +1,112 @@
+"""The fitted stack."""
+
+import threading
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.notices import quietly
+from bayes_decide.core.types import Floats, Mask, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import Factors, KnowsOutcomes, LeftOut, ReadsGaps, ShedsRows
+from bayes_decide.families.compose.gaps import fit_with_gaps
+from bayes_decide.families.contract import Density, leaves
+from bayes_decide.families.queries import leave_out, scoring, shape
+from bayes_decide.families.stack.joint import Joint
+from bayes_decide.families.stack.predictor import Predictor
+from bayes_decide.families.stack.recipe import check_recipe
+from bayes_decide.families.stack.reference import ReferenceFamily, member_table
+
+_fitting = threading.Lock()
+
+
+@dataclass(eq=False)
+class Deferred:
+    """p_ref, fitted on first use. Decisions never need it."""
+
+    rows: Training | None
+    kernel_rows: int
+    fitted: Density | None = None
+
+    def __call__(self) -> Density:
+        with _fitting, quietly():
+            if self.fitted is None:
+                assert self.rows is not None
+                self.fitted, self.rows = fit_with_gaps(ReferenceFamily(self.kernel_rows), self.rows), None
+            return self.fitted
+
+
+@dataclass(frozen=True, eq=False)
+class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
+    predictor: Predictor
+    reference: Deferred
+    recipe: tuple[str, ...]
+    """The members that were tried."""
+
+    def __post_init__(self) -> None:
+        check_recipe(self.recipe)
+
+    @property
+    def block_rows(self) -> int:  # type: ignore[override]
+        return min(self.predictor.block_rows, 512)
+
+    @property
+    def holds_rows(self) -> bool:
+        kept_for_left_out = self.predictor.held_out is not None
+        return self.reference.kernel_rows > 0 or kept_for_left_out or any(p.holds_rows for p in leaves(self.marginal()))
+
+    @property
+    def method(self) -> str:
+        return "members fitted in folds, pooled"
+
+    @property
+    def draws(self) -> int:
+        return self.predictor.draws
+
+    @property
+    def log_shares(self) -> Vector:
+        return self.predictor.log_shares[self.predictor.canonical.state_ranks]
+
+    def conditional(self) -> Density:
+        return self.predictor
+
+    def marginal(self) -> Density:
+        return self.reference()
+
+    def log_likelihood(self, x: Table) -> Table:
+        return self.predictor.log_likelihood(x) + self._log_density(self.marginal().log_likelihood(x))
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return self.predictor.draw_log_likelihood(x) + self._log_density(self.marginal().log_likelihood(x))
+
+    def left_out(self, rows: Training) -> LeftOut:
+        reference = leave_out.left_out(self.marginal(), rows).log_likelihood
+        return LeftOut(self.predictor.left_out(rows) + self._log_density(reference))
+
+    def _log_density(self, log_likelihood: Table) -> Table:
+        return log_sum_exp(log_likelihood + self.log_shares)[:, None]
+
+    def state_scores(self, x: Table, draw: int | None) -> Table:
+        if draw is None:
+            return scoring.evaluate(self.predictor, x, len(self.log_shares))
+        return np.asarray(self.predictor.drawn(x, slice(draw, draw + 1))[0])
+
+    def outcomes(self, row: Vector, column: int) -> Table:
+        return self.predictor.outcomes(row, column)
+
+    def discrete(self) -> Mask:
+        return shape.discrete(self.marginal(), self.predictor.canonical.width)
+
+    def members(self) -> pd.Series:
+        return member_table(self.predictor.committee.names, self.predictor.committee.pool.weight)
+
+    def ignoring_gaps(self, columns: Mask) -> Self:
+        reference = replace(self.reference, rows=None, fitted=scoring.ignoring_gaps(self.marginal(), columns))
+        return replace(self, predictor=self.predictor.ignoring_gaps(columns), reference=reference)
+
+    def without_rows(self) -> Self:
+        reference = replace(self.reference, rows=None, fitted=shape.without_rows(self.marginal()))
+        return replace(self, predictor=replace(self.predictor, held_out=None), reference=reference)

@@ -1,0 +1,172 @@
+"""What a gap might hold: the values of similar rows, moved by regression on what is measured."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.stack.binning import Binning, Bytes
+from bayes_decide.families.stack.members.base import Lesson
+from bayes_decide.families.stack.metrics import squared_distances
+from bayes_decide.families.stack.view import WIDEST_COVARIANCE
+
+_MOST_DONORS = 800
+_INDICATORS = 6
+"""Of a category's levels, this many of the commonest count in likeness and in regression."""
+_FEWEST_MOVABLE = 6
+"""A column with fewer distinct values is lent as it is."""
+_COARSE_BINS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Donors:
+    """A sample of rows as codes. Rare states have more than their share of it, which `weight` undoes."""
+
+    binning: Binning
+    codes: Bytes
+    """With no gaps."""
+    weight: Vector
+    telling: Codes
+    flags: Mask
+    """Where the rows had gaps in the `telling` columns."""
+    _dependence: dict[int, Vector] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, lesson: Lesson, counts: Vector) -> Self:
+        """If no rows may be kept, the donors are made up, with the same margins and correlations in each state."""
+        chosen = lesson.sample(_MOST_DONORS)
+        cases, state = lesson.cases[chosen], lesson.rows.state[chosen]
+        weight = counts[state] / np.bincount(state)[state]
+        donors = cls(lesson.binning, cases.codes, weight, cases.telling, cases.codes[:, cases.telling] == 0)
+        donors = replace(donors, codes=donors._without_gaps(state))
+        if lesson.kernel_rows:
+            return donors
+        made_up, rng = np.hstack([donors.codes, donors.flags]), np.random.default_rng(0)
+        for rows in filter(len, rows_by_code(state)):
+            made_up[rows] = _reshuffled(made_up[rows], rng)
+        codes, flags = np.hsplit(made_up, [donors.codes.shape[1]])
+        return replace(donors, codes=codes, flags=flags > 0)
+
+    def recorded(self) -> Bytes:
+        """With their telling gaps."""
+        codes = self.codes.copy()
+        codes[:, self.telling] *= ~self.flags
+        return codes
+
+    def _without_gaps(self, state: Codes) -> Bytes:
+        """Each gap takes the value of the nearest row that has one, of the same state if possible."""
+        codes, points = self.codes.copy(), np.nan_to_num(self._features(self.codes, self.flags))
+        distances = squared_distances(points, points) + np.random.default_rng(0).random((len(codes),) * 2)
+        for column in np.flatnonzero((codes == 0).any(axis=0)):
+            gaps, lenders = np.flatnonzero(codes[:, column] == 0), np.flatnonzero(codes[:, column])
+            if len(lenders):
+                penalty = 1e6 * (state[gaps, None] != state[lenders])
+                codes[gaps, column] = codes[lenders[(distances[np.ix_(gaps, lenders)] + penalty).argmin(1)], column]
+            else:
+                codes[gaps, column] = self.binning.shares[column].argmax()
+        return codes
+
+    @cached_property
+    def _terms(self) -> tuple[Codes, Table]:
+        """Each feature's column, and its value by code: a number's normal score, or an indicator of a level."""
+        binning, owners, values = self.binning, [], []
+        for column, size in enumerate(binning.sizes):
+            by_level = binning.is_category[column] and size > 3
+            levels = 1.5 * np.eye(min(size - 1, _INDICATORS), binning.shares.shape[1], 1)
+            values.append(levels if by_level else binning.normal_scores[[column]])
+            owners += [column] * len(values[-1])
+        table = np.vstack(values)
+        table -= (table * binning.shares[owners]).sum(axis=1, keepdims=True)
+        table[:, 0] = np.nan
+        return np.array(owners), table
+
+    def _features(self, codes: Bytes, flags: Mask) -> Table:
+        owners, table = self._terms
+        return np.hstack([table[np.arange(len(owners)), codes[:, owners]], 1.5 * flags])
+
+    @cached_property
+    def _points(self) -> Table:
+        return self._features(self.codes, self.flags)
+
+    @cached_property
+    def _normal(self) -> Ellipsoids | None:
+        """Correlations are shrunk as far as they may be chance, or regression would only add noise."""
+        rows, width = self._points.shape
+        if width > WIDEST_COVARIANCE or rows < 3:
+            return None
+        covariance = np.atleast_2d(np.cov(self._points.T, aweights=self.weight, bias=True))
+        variance = np.diagonal(covariance) + 1e-3
+        signal = (covariance**2 / np.outer(variance, variance))[~np.eye(width, dtype=bool)].sum()
+        shrinkage = np.clip(width * (width - 1) / rows / max(signal, 1e-9), 0.01, 1)
+        shrunk = (1 - shrinkage) * covariance + shrinkage * np.diag(variance)
+        return Ellipsoids.normal(np.zeros((1, width)), shrunk[None])
+
+    @cached_property
+    def _coarse(self) -> Codes:
+        """The donors' columns and flags, each in a few bins."""
+        binning = self.binning
+        of_numbers = (binning.quantiles * _COARSE_BINS).astype(np.intp)
+        of_levels = (np.arange(of_numbers.shape[1]) - 1).clip(0, _COARSE_BINS - 1)
+        table = np.where((binning.is_category | (binning.sizes <= _COARSE_BINS + 1))[:, None], of_levels, of_numbers)
+        return np.hstack([table[np.arange(len(table)), self.codes], self.flags])
+
+    def _dependence_on(self, column: int) -> Vector:
+        """For each feature, how far Pearson's χ² between its column and this one is beyond chance."""
+        if column not in self._dependence:
+            coarse, bins = self._coarse, _COARSE_BINS
+            cells = (np.arange(coarse.shape[1]) * bins + coarse) * bins + coarse[:, [column]]
+            counts = np.bincount(cells.ravel(), minlength=coarse.shape[1] * bins**2).reshape(-1, bins, bins)
+            expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=2, keepdims=True) / len(coarse)
+            freedom = (expected.any(axis=1).sum(axis=1) - 1) * (expected.any(axis=2).sum(axis=1) - 1)
+            squares = ((counts - expected) ** 2 / np.maximum(expected, 0.5)).sum(axis=(1, 2))
+            excess = np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0)
+            self._dependence[column] = np.append(excess[self._terms[0]], excess[self.codes.shape[1] :])
+        return self._dependence[column]
+
+    def likeness(self, codes: Bytes, urgency: Table) -> NDArray[np.float32]:
+        """Each donor's weight for each row, from the measured columns that the row's gaps depend on.
+
+        `urgency`, by (obs, column), is how much each gap matters.
+        """
+        features, needed = self._features(codes, codes[:, self.telling] == 0), np.flatnonzero(urgency.any(axis=0))
+        shares = urgency[:, needed] / urgency.sum(axis=1, keepdims=True)
+        dependence = shares @ np.array([self._dependence_on(column) for column in needed.tolist()])
+        dependence[np.isnan(features)] = 0
+        squares, features = dependence**2, np.nan_to_num(features)
+        # As for any kernel, the bandwidth goes as the evidence to the power -1/5.
+        sharpness = 0.7 * dependence.max(axis=1, keepdims=True) ** 0.4
+        metric = sharpness * squares / (squares.sum(axis=1, keepdims=True) + 1e-12)
+        left = np.column_stack([1 + (metric * features**2).sum(axis=1), -2 * metric * features, metric])
+        kernel = (left @ np.column_stack([np.ones(len(self.codes)), self._points, self._points**2]).T).astype("f4")
+        for _ in range(2):  # its tails are heavy, so that a row far from all the donors still draws on many
+            np.square(kernel, out=kernel)
+        return np.asarray(np.divide(self.weight.astype("f4"), kernel, out=kernel))
+
+    def lent(self, codes: Bytes, gaps: Mask, donor: Codes) -> Bytes:
+        """The rows with these gaps filled, each from its donor."""
+        filled, binning = np.where(gaps, self.codes[donor], codes), self.binning
+        movable = gaps & ~binning.is_category & (binning.sizes > _FEWEST_MOVABLE)
+        if self._normal is None or not len(rows := np.flatnonzero(movable.any(axis=1))):
+            return filled
+        differences = self._features(codes[rows], codes[rows][:, self.telling] == 0) - self._points[donor[rows]]
+        moves = self._normal.conditional_means(differences)
+        for column in np.flatnonzero(movable.any(axis=0)):
+            moved, size = movable[rows, column], binning.sizes[column]
+            scores = binning.normal_scores[column, filled[rows[moved], column]]
+            scores += moves[moved, self._terms[0].searchsorted(column)]
+            filled[rows[moved], column] = 1 + binning.shares[column, 1 : size - 1].cumsum().searchsorted(ndtr(scores))
+        return filled
+
+
+def _reshuffled(codes: Bytes, rng: np.random.Generator) -> Bytes:
+    """Each column's values, put in the order of normal draws that have the columns' correlations."""
+    drawn = rng.standard_normal((len(codes),) * 2) @ (codes - codes.mean(axis=0))
+    # A little independent noise keeps a state of few rows from being rebuilt.
+    drawn += 0.2 * rng.standard_normal(codes.shape) * drawn.std(axis=0)
+    return np.take_along_axis(np.sort(codes, axis=0), drawn.argsort(axis=0).argsort(axis=0), axis=0)

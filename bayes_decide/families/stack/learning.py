@@ -1,0 +1,89 @@
+"""From training rows to a `Predictor`: fit every member in folds, then pool them on the rows that they left out."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.types import Codes, Floats
+from bayes_decide.data.training import Training
+from bayes_decide.families.stack.binning import Binning
+from bayes_decide.families.stack.canonical import Canonical
+from bayes_decide.families.stack.committee import Committee, Evidence, member_inputs
+from bayes_decide.families.stack.completion import Completer
+from bayes_decide.families.stack.donors import Donors
+from bayes_decide.families.stack.members.base import Lesson, Members, dealt
+from bayes_decide.families.stack.members.gaussians import plain_gaussian
+from bayes_decide.families.stack.predictor import HeldOut, Predictor
+from bayes_decide.families.stack.recipe import MEMBERS
+
+_GAUSSIAN_ROWS = 10
+"""The plain Gaussian's share of the probability is worth this many rows."""
+_MOST_ROWS_WITH_GAUSSIAN = 1000
+_POOLED_COMPLETIONS = 3
+_MOST_POOLED_CELLS = 1_000_000
+_BLOCK_ROWS = 1024
+_LONG_FIT_CELLS = 1_000_000
+
+
+def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
+    canonical, ordered, position = Canonical.of(rows)
+    counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
+    with _progress(len(recipe) + 1, shown=rows.x.size >= _LONG_FIT_CELLS) as (begin, advance):
+        lesson = Lesson(ordered, Binning.fit(ordered), dealt(ordered, _fold_count(rows)), kernel_rows, advance)
+        members: list[Members] = []
+        for name in recipe:
+            begin(name)
+            members += MEMBERS[name](lesson)
+        begin("weights")
+        donors = Donors.of(lesson, counts)
+        pooled = lesson.sample(min(weight_rows, _MOST_POOLED_CELLS // lesson.states))
+        committee, correction = Committee.fit(members, _evidence(members, lesson, donors, pooled), lesson.folds)
+    fold[position] = lesson.fold
+    fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
+    share, held_out = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + len(position)), HeldOut(fold, position[pooled], correction)
+    return Predictor(canonical, committee, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
+
+
+def _fold_count(rows: Training) -> int:
+    """The fewer the rows, the more each one that a member goes without would cost it."""
+    units = int(rows.units.max()) + 1
+    return min(units, 10 if len(rows.x) < 700 else 5 if len(rows.x) < 50_000 else 3)
+
+
+def _evidence(members: list[Members], lesson: Lesson, donors: Donors, pooled: Codes) -> Evidence:
+    """Gaps that are not to count are filled here as well, or the weights would be fitted to what those give away."""
+    completer, log_shares, fold = Completer(donors, None), lesson.log_shares(pooled), lesson.fold[pooled]
+
+    def inputs(chosen: Codes) -> Floats:
+        cases = lesson.cases[pooled[chosen]]
+        gaps = cases.codes == 0
+        gaps[:, cases.telling] = False
+        completions = completer(cases, gaps, _POOLED_COMPLETIONS)
+        return completions.mean(member_inputs(members, completions.cases, int(fold[chosen[0]]), log_shares))
+
+    folds = [np.flatnonzero(fold == place) for place in range(lesson.folds)]
+    blocks = [rows[block] for rows in folds for block in row_blocks(len(rows), _BLOCK_ROWS)]
+    table = np.concatenate(in_parallel(inputs, blocks))[np.argsort(np.concatenate(blocks))]
+    return Evidence(table, lesson.rows.state[pooled], fold, log_shares)
+
+
+@contextlib.contextmanager
+def _progress(steps: int, shown: bool) -> Iterator[tuple[Callable[[str], None], Callable[[float], None]]]:
+    """Two functions: one that begins the next step, by name, and one that takes the share of it that is done."""
+    if not shown:
+        yield (lambda _: None), (lambda _: None)
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False) as bar:
+        task, begun = bar.add_task("Fitting", total=steps), list[str]()
+
+        def begin(name: str) -> None:
+            bar.update(task, description=f"Fitting {name}", completed=len(begun))
+            begun.append(name)
+
+        yield begin, lambda share: bar.update(task, completed=len(begun) - 1 + share)
+        bar.update(task, description="Fitted", completed=steps)

@@ -1,0 +1,154 @@
+"""The stack's P(state | x), for rows as they come."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayes_decide.core.bayes import log, log_posterior, posterior
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import HasDraws, KnowsOutcomes
+from bayes_decide.families.contract import Density
+from bayes_decide.families.stack.canonical import Canonical
+from bayes_decide.families.stack.committee import Committee
+from bayes_decide.families.stack.completion import Completer, Completions
+from bayes_decide.families.stack.donors import Donors
+from bayes_decide.families.stack.members.base import Cases, Members
+
+_OUTCOMES = 40
+_BLOCK_CELLS = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """What it takes to score the training rows as if unseen."""
+
+    fold: NDArray[np.int8]
+    pooled_rows: Codes
+    correction: Table
+    """For the rows that the pool was fitted on; see `Committee.fit`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor(Density, HasDraws, KnowsOutcomes):
+    """Its `log_likelihood` is log P(state | x) - log P(state), and so is right up to a constant in each row."""
+
+    canonical: Canonical
+    committee: Committee
+    donors: Donors
+    log_shares: Vector
+    """Of the states among all the training rows. Like all that is here, they are in canonical order."""
+    fallback: Members | None
+    fallback_share: float
+    """Weights need rows, so where those are few a plain Gaussian keeps this share of the probability."""
+    draw_count: int
+    held_out: HeldOut | None
+    ignored: tuple[int, ...] = ()
+    """Telling columns whose gaps are to be integrated out all the same."""
+
+    title = "a stack"
+    is_calibrated = True
+
+    @property
+    def block_rows(self) -> int:  # type: ignore[override]
+        return int(np.clip(_BLOCK_CELLS // (len(self.log_shares) * 10 + len(self.canonical.columns)), 16, 2048))
+
+    @property
+    def draws(self) -> int:
+        return self.draw_count
+
+    @cached_property
+    def _completer(self) -> Completer:
+        return Completer(self.donors, self.committee.probability)
+
+    @cached_property
+    def _is_integrated(self) -> Mask:
+        return ~np.isin(np.arange(len(self.canonical.columns)), np.setdiff1d(self.donors.telling, self.ignored))
+
+    def _cases(self, x: Table) -> Cases:
+        z = self.canonical(x)
+        return Cases(z, self.donors.binning(z), self.donors.telling)
+
+    def _completed(self, cases: Cases) -> Completions:
+        gaps = (cases.codes == 0) & self._is_integrated
+        gaps[gaps.all(axis=1)] = False  # see `_as_likelihood`
+        return self._completer(cases, gaps)
+
+    def _blended(self, pooled: Floats, cases: Cases, without: int | None) -> Floats:
+        log_probability = log_posterior(pooled, self.log_shares)
+        if self.fallback is None:
+            return log_probability
+        plain = log_posterior(self.fallback.scores(cases, without)[0], self.log_shares)
+        return np.logaddexp(log_probability + np.log1p(-self.fallback_share), plain + np.log(self.fallback_share))
+
+    def _log_probability(self, cases: Cases, without: int | None = None, correction: Table | None = None) -> Table:
+        completions = self._completed(cases)
+        pooled = self.committee.log_likelihood(completions.cases, without)
+        if correction is not None:
+            pooled += correction[completions.source]
+        return _log_mean(self._blended(pooled, completions.cases, without), completions)
+
+    def _as_likelihood(self, log_probability: Floats, cases: Cases) -> Floats:
+        """In the caller's order of states. A row with nothing in it says exactly nothing."""
+        table = log_probability - self.log_shares
+        if self._is_integrated.all():
+            table[..., ~cases.codes.any(axis=1), :] = 0
+        return table[..., self.canonical.state_ranks]
+
+    def log_likelihood(self, x: Table) -> Table:
+        cases = self._cases(x)
+        return self._as_likelihood(self._log_probability(cases), cases)
+
+    def left_out(self, rows: Training) -> Table:
+        """Each training row under members and weights that never saw its fold, with its gaps treated as any row's."""
+        held, table = self.held_out, np.zeros((len(rows.x), len(self.log_shares)))
+        assert held is not None  # it is only dropped along with the rows
+        table[held.pooled_rows] = held.correction
+
+        def score(chosen: Codes) -> None:
+            cases, fold = self._cases(rows.x[chosen]), int(held.fold[chosen[0]])
+            table[chosen] = self._as_likelihood(self._log_probability(cases, fold, table[chosen]), cases)
+
+        folds = [np.flatnonzero(held.fold == fold) for fold in range(self.committee.folds)]
+        in_parallel(score, [fold[block] for fold in folds for block in row_blocks(len(fold), self.block_rows)])
+        return table
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        blocks = row_blocks(len(x), self.block_rows // 8)
+        return np.concatenate(in_parallel(lambda block: self.drawn(x[block], slice(None)), blocks), axis=1)
+
+    def drawn(self, x: Table, draws: slice) -> Floats:
+        """Each draw moves the scores of all rows by the same mix of the committee's errors."""
+        completions = self._completed(cases := self._cases(x))
+        errors = self.committee.errors(completions.cases)
+        moves = np.tensordot(_normal_design(self.draw_count, len(errors))[draws], errors, 1)
+        drawn = self._blended(self.committee.log_likelihood(completions.cases) + moves, completions.cases, None)
+        return self._as_likelihood(_log_mean(drawn.swapaxes(0, 1), completions).swapaxes(0, 1), cases)
+
+    def outcomes(self, row: Vector, column: int) -> Table:
+        """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""
+        gap = (self.canonical.columns == column)[None]
+        outcomes = self._completer(self._cases(row[None]), gap, _OUTCOMES)
+        log_joint = self._log_probability(outcomes.cases) + log(outcomes.weight)[:, None]
+        return posterior(log_joint.T).T[:, self.canonical.state_ranks]
+
+    def ignoring_gaps(self, columns: Mask) -> Self:
+        return replace(self, ignored=tuple(np.flatnonzero(columns[self.canonical.columns]).tolist()))
+
+
+def _log_mean(log_probability: Floats, completions: Completions) -> Floats:
+    if len(completions.source) == completions.source[-1] + 1:
+        return log_probability
+    return np.log(completions.mean(np.exp(log_probability.clip(-700))))
+
+
+def _normal_design(draws: int, ways: int) -> Table:
+    """Normal scores by (draw, way), in opposite pairs and as nearly uncorrelated as their number allows."""
+    pairs = -(-draws // 2)
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(pairs, ways)), full_matrices=False)
+    half = left @ right * np.sqrt(max(pairs, ways))
+    return np.stack([half, -half], axis=1).reshape(-1, ways)[:draws]
