@@ -145,7 +145,7 @@ class FittedModel:
 
     @property
     def conditional(self) -> Self:
-        """For decisions alone: the same probabilities, from log likelihoods that may be off by a constant in each row."""
+        """For decisions alone. Its log likelihoods may be off by a constant in each row."""
         return self._factor(shape.conditional)
 
     @property

@@ -245,7 +245,7 @@ RECORDS = (
     Record("member.Additive", Additive, "label starts effects"),
     Record("member.Levels", Levels, "label column counts strength"),
     Record("member.GaussiansByFold", Gaussians, "view labels folds"),
-    Record("member.KernelDensities", KernelDensities, "label view metric centers state fold reach"),
+    Record("member.KernelDensities", KernelDensities, "label view metric centers state fold reach widths"),
     Record("member.KernelDiscriminants", KernelDiscriminants, "labels view metric landmarks slopes offsets"),
     # The stack's first design, and the parts that the present one still uses
     Record(

@@ -18,6 +18,7 @@ from bayes_decide.families.stack.view import View
 _LANDMARKS, _MOST_DISCRIMINANT_ROWS = 250, 10_000
 _MOST_DENSITY_ROWS = 1000
 """With more rows, trees do what kernel densities can, and far faster."""
+_WIDTHS = ("wide", "medium", "narrow")
 _RIDGES = {"": 0.03, ", ridge": 1.0}
 _BLOCK_CELLS = 60_000
 
@@ -34,24 +35,29 @@ class KernelDensities(Members):
     fold: Codes
     reach: float
     """The typical squared distance to the sixth nearest row."""
+    widths: Codes
+    """The members' places among the bandwidths."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(f"{self.view.prefix}{width} kernels, {self.label}" for width in ("wide", "medium", "narrow"))
+        return tuple(f"{self.view.prefix}{_WIDTHS[width]} kernels, {self.label}" for width in self.widths)
 
     def scores(self, cases: Cases, without: int | None) -> Floats:
         points, used = project(cases.seen_in(self.view), self.metric), self.fold != without
         centers, membership = self.centers[used], np.eye(self.state.max() + 1)[self.state[used]]
-        sums = np.empty((3, len(points), membership.shape[1]))
+        sums = np.empty((len(_WIDTHS), len(points), membership.shape[1]))
         for block in row_blocks(len(points), _BLOCK_CELLS // max(len(centers), 1)):
             values = squared_distances(points[block], centers)
             values -= values.min(axis=1, keepdims=True, initial=1e300)
             values *= -1 / self.reach
             np.exp(np.maximum(values, -40, out=values), out=values)  # the floor keeps denormals out of the powers
             sums[0, block] = values @ membership
-            for width in (1, 2):  # each fourth power halves the bandwidth
+            for width in range(1, self.widths[-1] + 1):  # each fourth power halves the bandwidth
                 sums[width, block] = np.square(np.square(values, out=values), out=values) @ membership
-        return np.asarray(np.log(sums / np.maximum(membership.sum(axis=0), 1) + 1e-15))
+        return np.asarray(np.log(sums[self.widths] / np.maximum(membership.sum(axis=0), 1) + 1e-15))
+
+    def keeping(self, kept: Mask) -> Self:
+        return replace(self, widths=self.widths[kept])
 
 
 def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
@@ -70,7 +76,7 @@ def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
             distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(centers[:200], centers))
             sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
             reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
-            yield KernelDensities(label, view, metric, centers, state, fold, reach)
+            yield KernelDensities(label, view, metric, centers, state, fold, reach, np.arange(len(_WIDTHS)))
 
 
 @dataclass(frozen=True, eq=False)
