@@ -145,7 +145,7 @@ class Ellipsoids:
         return filled, extra * self.factor[0]
 
     def conditional_means(self, x: Table) -> Table:
-        """For one normal: the rows, which all have gaps, with those at their conditional means."""
+        """For one normal: the rows with their gaps at their conditional means."""
         filled = np.empty_like(x)
         for rows, _, deviation, _ in self._completions(x):
             filled[rows] = deviation[0] + self.center

@@ -13,7 +13,7 @@ import numpy as np
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.stack.binning import Bytes
-from bayes_decide.families.stack.donors import Donors
+from bayes_decide.families.stack.donors import Donors, distinct_rows
 from bayes_decide.families.stack.members.base import Cases
 
 _PROBED_ROWS = 24
@@ -21,8 +21,6 @@ _PROBED_QUANTILES = np.array([0, 0.02, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.98, 1
 _TOLERANCE = 0.02
 """The spread of √P(state | x) that earns a cell. On this scale equal errors cost equal log loss."""
 _MOST_CELLS = 24
-_OFF_MIDDLE = 0.50137
-"""Donors of equal weight would leave the exact middle of a cell to rounding."""
 _BLOCK_ROWS = 256
 
 
@@ -42,8 +40,8 @@ class _Effect(NamedTuple):
     """What a column does to √P(state | x)."""
 
     spread: float
-    of_donors: Vector
-    """Where each donor's value lies along the main direction of that."""
+    by_code: Vector
+    """Where each value lies along the main direction of that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,61 +49,59 @@ class Completer:
     donors: Donors
     probability: Callable[[Cases], Table] | None
     """The classifier that the completions are for. With None, all columns are taken to matter alike."""
+    _lenders: dict[int | None, Donors] = field(default_factory=dict, init=False)
     _effects: dict[int, _Effect] = field(default_factory=dict, init=False)
 
-    def __call__(self, cases: Cases, gaps: Mask, cells: int | None = None) -> Completions:
-        """The rows with these gaps filled, in up to `cells` ways; by default, as many as the gaps call for."""
+    def __call__(self, cases: Cases, gaps: Mask, without: int | None, cells: int | None = None) -> Completions:
+        """The rows with these gaps filled, in up to `cells` ways; by default, as many as the gaps call for.
+
+        `without` is a fold whose rows are to lend nothing.
+        """
         whole, partial = np.flatnonzero(~gaps.any(axis=1)), np.flatnonzero(gaps.any(axis=1))
         if not len(partial):
             return Completions(cases, whole, np.ones(len(whole)))
-        parts = [(whole, np.zeros_like(whole), np.ones(len(whole)))]
+        if without not in self._lenders:
+            self._lenders[without] = self.donors if without is None else self.donors.outside(without)
+        donors, parts = self._lenders[without], [(whole, np.zeros_like(whole), np.ones(len(whole)))]
         for block in row_blocks(len(partial), _BLOCK_ROWS):
             rows = partial[block]
-            row, donor, weight = self._chosen_donors(cases.codes[rows], gaps[rows], cells)
+            row, donor, weight = self._chosen_donors(donors, cases.codes[rows], gaps[rows], cells)
             parts.append((rows[row], donor, weight))
         source, donor, weight = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(source, kind="stable")
         source, donor, weight = source[order], donor[order], weight[order]
-        codes = self.donors.lent(cases.codes[source], gaps[source], donor)
+        codes = donors.lent(cases.codes[source], gaps[source], donor)
         x = np.where(gaps[source], self.donors.binning.values(codes), cases.x[source])
         return Completions(Cases(x, codes, cases.telling), source, weight)
 
-    def _chosen_donors(self, codes: Bytes, gaps: Mask, cells: int | None) -> tuple[Codes, Codes, Vector]:
+    def _chosen_donors(
+        self, donors: Donors, codes: Bytes, gaps: Mask, cells: int | None
+    ) -> tuple[Codes, Codes, Vector]:
         """For each cell, its row, its middle donor and its share of the row's weight."""
+        from bayes_decide.families.stack.cells import DONOR_BITS, cut
+
         needed = np.flatnonzero(gaps.any(axis=0))
         effects, urgency = [self._effect(column) for column in needed.tolist()], np.zeros(gaps.shape)
         urgency[:, needed] = gaps[:, needed] * np.array([effect.spread**2 + 1e-9 for effect in effects])
         wanted = np.ceil(np.sqrt(urgency.sum(axis=1)) / _TOLERANCE).clip(1, _MOST_CELLS)
         count = wanted.astype(np.intp) if cells is None else np.full(len(codes), cells)
 
-        patterns, pattern = np.unique(gaps[:, needed], axis=0, return_inverse=True)
-        keys = patterns @ np.array([effect.of_donors for effect in effects])
-        order = np.argsort(keys * len(keys.T) + np.arange(len(keys.T)))  # whole numbers, so the order is exact
-        steps = np.diff(np.take_along_axis(keys, order, axis=1))
-        below = np.take_along_axis(self.donors.likeness(codes, urgency), order[pattern], axis=1).cumsum(axis=1)
-        below /= below[:, -1:].copy()
-        # Cells of equal reach are near the best there are: narrow where the key moves fast, and wide in thin tails.
-        reach = (steps.astype("f4")[pattern] * np.sqrt(below[:, :-1] * (1 - below[:, :-1]))).cumsum(axis=1)
-
-        row = np.repeat(np.arange(len(codes)), count)
-        place = np.arange(len(row)) - np.repeat(count.cumsum() - count, count)
-        total = reach[row, -1] if reach.size else np.zeros(len(row))
-        last = _search(reach, row, total * (place + 1) / count[row])
-        upper = np.where((place + 1 < count[row]) & (total > 0), below[row, last], 1).astype(np.float64)
-        lower = np.where(place > 0, np.roll(upper, 1), 0)
-        row, upper, lower = (values[upper > lower] for values in (row, upper, lower))
-        return (
-            row,
-            order[pattern[row], _search(below[:, :-1], row, _OFF_MIDDLE * (upper - lower) + lower)],
-            upper - lower,
+        patterns, pattern = distinct_rows(gaps[:, needed])
+        keys = patterns @ np.array(
+            [effect.by_code[lent] for effect, lent in zip(effects, donors.codes.T[needed], strict=True)]
         )
+        # The keys are whole numbers, so one sort of key and position together gives an exact and stable order.
+        ordered = np.sort((keys.astype(np.int64) << DONOR_BITS) + np.arange(len(donors.codes)))
+        donor, weight = np.zeros(count.sum(), dtype=np.intp), np.zeros(count.sum())
+        cut(donors.likeness(codes, urgency), ordered, pattern, count, donor, weight)
+        return np.repeat(np.arange(len(codes)), count)[weight > 0], donor[weight > 0], weight[weight > 0]
 
     def _effect(self, column: int) -> _Effect:
         if column not in self._effects:
-            binning, lent = self.donors.binning, self.donors.codes[:, column]
-            spread, by_code = (1.0, binning.normal_scores[column]) if self.probability is None else self._probe(column)
+            scores = self.donors.binning.normal_scores[column]
+            spread, by_code = (1.0, scores) if self.probability is None else self._probe(column)
             # Distinct values keep distinct keys, so that a cell never has to stand for two where it need not.
-            self._effects[column] = _Effect(spread, np.round(by_code[lent] * 1e5) + lent)
+            self._effects[column] = _Effect(spread, np.round(by_code * 1e5) + np.arange(len(scores)))
         return self._effects[column]
 
     def _probe(self, column: int) -> tuple[float, Vector]:
@@ -129,12 +125,3 @@ class Completer:
         return float(np.sqrt(mass @ (deviations**2).sum(axis=1))), np.interp(
             codes, tried, sign * deviations @ direction
         )
-
-
-def _search(table: Floats, row: Codes, value: Vector) -> Codes:
-    """`searchsorted` for each value in its own row of the table."""
-    found = np.zeros(len(row), dtype=np.intp)
-    for bit in reversed(range(table.shape[1].bit_length())):
-        tried = np.minimum(found + (1 << bit), table.shape[1])
-        found = np.where(table[row, tried - 1] < value, tried, found)
-    return found

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from bayes_decide.core.rows import rows_by_code
@@ -22,6 +21,9 @@ _INDICATORS = 6
 _FEWEST_MOVABLE = 6
 """A column with fewer distinct values is lent as it is."""
 _COARSE_BINS = 6
+_SHARPNESS = 0.7
+_KERNEL_PRECISION = 4.0
+"""That of the normal curve which the kernel is most like."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Donors:
     codes: Bytes
     """With no gaps."""
     weight: Vector
+    state: Codes
+    fold: Codes
     telling: Codes
     flags: Mask
     """Where the rows had gaps in the `telling` columns."""
@@ -43,8 +47,8 @@ class Donors:
         chosen = lesson.sample(_MOST_DONORS)
         cases, state = lesson.cases[chosen], lesson.rows.state[chosen]
         weight = counts[state] / np.bincount(state)[state]
-        donors = cls(lesson.binning, cases.codes, weight, cases.telling, cases.codes[:, cases.telling] == 0)
-        donors = replace(donors, codes=donors._without_gaps(state))
+        donors = cls(lesson.binning, cases.codes, weight, state, lesson.fold[chosen], cases.telling, cases.flags)
+        donors = replace(donors, codes=donors._without_gaps())
         if lesson.kernel_rows:
             return donors
         made_up, rng = np.hstack([donors.codes, donors.flags]), np.random.default_rng(0)
@@ -53,20 +57,25 @@ class Donors:
         codes, flags = np.hsplit(made_up, [donors.codes.shape[1]])
         return replace(donors, codes=codes, flags=flags > 0)
 
+    def outside(self, fold: int) -> Self:
+        kept = (self.fold != fold) | (self.fold == fold).all()
+        parts = {name: getattr(self, name)[kept] for name in ("codes", "weight", "state", "fold", "flags")}
+        return replace(self, **parts)
+
     def recorded(self) -> Bytes:
         """With their telling gaps."""
         codes = self.codes.copy()
         codes[:, self.telling] *= ~self.flags
         return codes
 
-    def _without_gaps(self, state: Codes) -> Bytes:
+    def _without_gaps(self) -> Bytes:
         """Each gap takes the value of the nearest row that has one, of the same state if possible."""
         codes, points = self.codes.copy(), np.nan_to_num(self._features(self.codes, self.flags))
         distances = squared_distances(points, points) + np.random.default_rng(0).random((len(codes),) * 2)
         for column in np.flatnonzero((codes == 0).any(axis=0)):
             gaps, lenders = np.flatnonzero(codes[:, column] == 0), np.flatnonzero(codes[:, column])
             if len(lenders):
-                penalty = 1e6 * (state[gaps, None] != state[lenders])
+                penalty = 1e6 * (self.state[gaps, None] != self.state[lenders])
                 codes[gaps, column] = codes[lenders[(distances[np.ix_(gaps, lenders)] + penalty).argmin(1)], column]
             else:
                 codes[gaps, column] = self.binning.shares[column].argmax()
@@ -95,17 +104,44 @@ class Donors:
         return self._features(self.codes, self.flags)
 
     @cached_property
-    def _normal(self) -> Ellipsoids | None:
-        """Correlations are shrunk as far as they may be chance, or regression would only add noise."""
+    def _powers(self) -> Table:
+        return np.vstack([np.ones(len(self.codes)), self._points.T, self._points.T**2])
+
+    @cached_property
+    def _means(self) -> Table:
+        membership = self.state == np.arange(self.state.max() + 1)[:, None]
+        return np.asarray(membership @ self._points / np.maximum(membership.sum(axis=1, keepdims=True), 1))
+
+    @cached_property
+    def _within(self) -> Ellipsoids | None:
+        """The spread within a state. Correlations are shrunk as far as they may be chance."""
         rows, width = self._points.shape
-        if width > WIDEST_COVARIANCE or rows < 3:
+        if width > WIDEST_COVARIANCE or (freedom := rows - len(self._means)) < 3:
             return None
-        covariance = np.atleast_2d(np.cov(self._points.T, aweights=self.weight, bias=True))
-        variance = np.diagonal(covariance) + 1e-3
+        residuals = self._points - self._means[self.state]
+        covariance = residuals.T @ residuals / freedom
+        variance = np.diagonal(covariance) + 0.01
         signal = (covariance**2 / np.outer(variance, variance))[~np.eye(width, dtype=bool)].sum()
-        shrinkage = np.clip(width * (width - 1) / rows / max(signal, 1e-9), 0.01, 1)
-        shrunk = (1 - shrinkage) * covariance + shrinkage * np.diag(variance)
+        shrinkage = np.clip(width * (width - 1) / freedom / max(signal, 1e-9), 0.01, 1)
+        shrunk = (1 - shrinkage) * covariance + np.diag(shrinkage * variance + 0.002)
         return Ellipsoids.normal(np.zeros((1, width)), shrunk[None])
+
+    def _state_weights(self, features: Table, unused: Table) -> Table:
+        """By (obs, state), what a linear discriminant adds to a kernel, which can attend to few columns only.
+
+        `unused` is the share of each feature's evidence that the kernel has not counted.
+        """
+        assert self._within is not None
+        patterns, pattern = distinct_rows(np.isnan(features))
+        center, sizes = self._points.mean(axis=0), np.maximum(np.bincount(self.state), 1)
+        means = np.where(patterns[:, None], np.nan, self._means - center)
+        means = self._within.conditional_means(means.reshape(-1, len(center))).reshape(means.shape)
+        slopes = means @ self._within.precision[0]
+        by_chance = (~patterns).sum(axis=1, keepdims=True) * (1 / sizes - 1 / len(self.state))
+        trust = np.maximum(1 - by_chance / ((slopes * means).sum(axis=2) + 1e-12), 0)  # James and Stein's factor
+        offsets = np.nan_to_num(features - center)[:, None] - (trust[..., None] * means / 2)[pattern]
+        evidence = trust[pattern] * np.einsum("nsf,nsf,nf->ns", slopes[pattern], offsets, unused)
+        return np.asarray(np.exp((evidence - evidence.max(axis=1, keepdims=True)).clip(-20)))
 
     @cached_property
     def _coarse(self) -> Codes:
@@ -129,7 +165,7 @@ class Donors:
             self._dependence[column] = np.append(excess[self._terms[0]], excess[self.codes.shape[1] :])
         return self._dependence[column]
 
-    def likeness(self, codes: Bytes, urgency: Table) -> NDArray[np.float32]:
+    def likeness(self, codes: Bytes, urgency: Table) -> Table:
         """Each donor's weight for each row, from the measured columns that the row's gaps depend on.
 
         `urgency`, by (obs, column), is how much each gap matters.
@@ -138,24 +174,27 @@ class Donors:
         shares = urgency[:, needed] / urgency.sum(axis=1, keepdims=True)
         dependence = shares @ np.array([self._dependence_on(column) for column in needed.tolist()])
         dependence[np.isnan(features)] = 0
-        squares, features = dependence**2, np.nan_to_num(features)
+        squares, known = dependence**2, np.nan_to_num(features)
         # As for any kernel, the bandwidth goes as the evidence to the power -1/5.
-        sharpness = 0.7 * dependence.max(axis=1, keepdims=True) ** 0.4
+        sharpness = _SHARPNESS * dependence.max(axis=1, keepdims=True) ** 0.4
         metric = sharpness * squares / (squares.sum(axis=1, keepdims=True) + 1e-12)
-        left = np.column_stack([1 + (metric * features**2).sum(axis=1), -2 * metric * features, metric])
-        kernel = (left @ np.column_stack([np.ones(len(self.codes)), self._points, self._points**2]).T).astype("f4")
+        left = np.column_stack([1 + (metric * known**2).sum(axis=1), -2 * metric * known, metric])
+        kernel = left @ self._powers
         for _ in range(2):  # its tails are heavy, so that a row far from all the donors still draws on many
             np.square(kernel, out=kernel)
-        return np.asarray(np.divide(self.weight.astype("f4"), kernel, out=kernel))
+        np.divide(self.weight, kernel, out=kernel)
+        if self._within is not None:
+            kernel *= self._state_weights(features, 1 / (1 + _KERNEL_PRECISION * metric))[:, self.state]
+        return np.asarray(kernel)
 
     def lent(self, codes: Bytes, gaps: Mask, donor: Codes) -> Bytes:
         """The rows with these gaps filled, each from its donor."""
         filled, binning = np.where(gaps, self.codes[donor], codes), self.binning
         movable = gaps & ~binning.is_category & (binning.sizes > _FEWEST_MOVABLE)
-        if self._normal is None or not len(rows := np.flatnonzero(movable.any(axis=1))):
+        if self._within is None or not len(rows := np.flatnonzero(movable.any(axis=1))):
             return filled
         differences = self._features(codes[rows], codes[rows][:, self.telling] == 0) - self._points[donor[rows]]
-        moves = self._normal.conditional_means(differences)
+        moves = self._within.conditional_means(differences)
         for column in np.flatnonzero(movable.any(axis=0)):
             moved, size = movable[rows, column], binning.sizes[column]
             scores = binning.normal_scores[column, filled[rows[moved], column]]
@@ -170,3 +209,10 @@ def _reshuffled(codes: Bytes, rng: np.random.Generator) -> Bytes:
     # A little independent noise keeps a state of few rows from being rebuilt.
     drawn += 0.2 * rng.standard_normal(codes.shape) * drawn.std(axis=0)
     return np.take_along_axis(np.sort(codes, axis=0), drawn.argsort(axis=0).argsort(axis=0), axis=0)
+
+
+def distinct_rows(flags: Mask) -> tuple[Mask, Codes]:
+    """As `np.unique` along the first axis, with the inverse; many times as fast."""
+    packed = np.ascontiguousarray(np.packbits(flags, axis=1))
+    _, first, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return flags[first], inverse

@@ -2,11 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats
+from bayes_decide.data.gaps import telling_columns
 from bayes_decide.data.training import Training
 from bayes_decide.families.stack.binning import Binning
 from bayes_decide.families.stack.canonical import Canonical
@@ -31,7 +34,8 @@ def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: 
     canonical, ordered, position = Canonical.of(rows)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
     with _progress(len(recipe) + 1, shown=rows.x.size >= _LONG_FIT_CELLS) as (begin, advance):
-        lesson = Lesson(ordered, Binning.fit(ordered), dealt(ordered, _fold_count(rows)), kernel_rows, advance)
+        folds = dealt(ordered, _fold_count(rows))
+        lesson = Lesson(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows, advance)
         members: list[Members] = []
         for name in recipe:
             begin(name)
@@ -52,16 +56,32 @@ def _fold_count(rows: Training) -> int:
     return min(units, 10 if len(rows.x) < 700 else 5 if len(rows.x) < 50_000 else 3)
 
 
+def _without_ignored_evidence(rows: Training, fold: Codes) -> Training:
+    """Fill the gaps that say something about the state and are not to count, or no member could help learning them.
+
+    Each takes a value from its own state, as in multiple imputation, and from its own fold, so that none leaks.
+    """
+    ignored = telling_columns(rows) & ~np.array(rows.telling_gaps or False)
+    if not ignored.any():
+        return rows
+    x = rows.x.copy()
+    for alike in rows_by_code(fold * len(rows.states) + rows.state):
+        for column in np.flatnonzero(ignored):
+            if not (is_gap := np.isnan(values := x[alike, column])).all():
+                x[alike[is_gap], column] = np.resize(values[~is_gap], is_gap.sum())
+    return replace(rows, x=x)
+
+
 def _evidence(members: list[Members], lesson: Lesson, donors: Donors, pooled: Codes) -> Evidence:
     """Gaps that are not to count are filled here as well, or the weights would be fitted to what those give away."""
     completer, log_shares, fold = Completer(donors, None), lesson.log_shares(pooled), lesson.fold[pooled]
 
     def inputs(chosen: Codes) -> Floats:
-        cases = lesson.cases[pooled[chosen]]
+        cases, without = lesson.cases[pooled[chosen]], int(fold[chosen[0]])
         gaps = cases.codes == 0
         gaps[:, cases.telling] = False
-        completions = completer(cases, gaps, _POOLED_COMPLETIONS)
-        return completions.mean(member_inputs(members, completions.cases, int(fold[chosen[0]]), log_shares))
+        completions = completer(cases, gaps, without, _POOLED_COMPLETIONS)
+        return completions.mean(member_inputs(members, completions.cases, without, log_shares))
 
     folds = [np.flatnonzero(fold == place) for place in range(lesson.folds)]
     blocks = [rows[block] for rows in folds for block in row_blocks(len(rows), _BLOCK_ROWS)]

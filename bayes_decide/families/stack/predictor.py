@@ -73,10 +73,10 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         z = self.canonical(x)
         return Cases(z, self.donors.binning(z), self.donors.telling)
 
-    def _completed(self, cases: Cases) -> Completions:
+    def _completed(self, cases: Cases, without: int | None = None) -> Completions:
         gaps = (cases.codes == 0) & self._is_integrated
         gaps[gaps.all(axis=1)] = False  # see `_as_likelihood`
-        return self._completer(cases, gaps)
+        return self._completer(cases, gaps, without)
 
     def _blended(self, pooled: Floats, cases: Cases, without: int | None) -> Floats:
         log_probability = log_posterior(pooled, self.log_shares)
@@ -86,7 +86,7 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         return np.logaddexp(log_probability + np.log1p(-self.fallback_share), plain + np.log(self.fallback_share))
 
     def _log_probability(self, cases: Cases, without: int | None = None, correction: Table | None = None) -> Table:
-        completions = self._completed(cases)
+        completions = self._completed(cases, without)
         pooled = self.committee.log_likelihood(completions.cases, without)
         if correction is not None:
             pooled += correction[completions.source]
@@ -132,7 +132,7 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
     def outcomes(self, row: Vector, column: int) -> Table:
         """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""
         gap = (self.canonical.columns == column)[None]
-        outcomes = self._completer(self._cases(row[None]), gap, _OUTCOMES)
+        outcomes = self._completer(self._cases(row[None]), gap, None, _OUTCOMES)
         log_joint = self._log_probability(outcomes.cases) + log(outcomes.weight)[:, None]
         return posterior(log_joint.T).T[:, self.canonical.state_ranks]
 

@@ -35,9 +35,13 @@ class Cases:
         return len(self.x)
 
     @property
+    def flags(self) -> Mask:
+        return np.asarray(self.codes[:, self.telling] == 0)
+
+    @property
     def flagged(self) -> Table:
         """With a further column for the gaps of each telling column."""
-        return np.hstack([self.x, np.isnan(self.x[:, self.telling])]) if len(self.telling) else self.x
+        return np.hstack([self.x, self.flags]) if len(self.telling) else self.x
 
     def seen_in(self, view: View) -> Table:
         if view not in self._views:
