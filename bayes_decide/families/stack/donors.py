@@ -22,7 +22,7 @@ _FEWEST_MOVABLE = 6
 """A column with fewer distinct values is lent as it is."""
 _COARSE_BINS = 6
 _SHARPNESS = 0.7
-_KERNEL_PRECISION = 4.0
+_KERNEL_PRECISION = 2.0
 """That of the normal curve which the kernel is most like."""
 
 
