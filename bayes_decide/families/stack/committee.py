@@ -13,6 +13,7 @@ from bayes_decide.families.stack.pool import Penalty, Pool, by_fold, cross_fitte
 
 _RIDGE, _OFFSET_RIDGE = 15.0, 2.0
 _MOST_STATES_WITH_OFFSETS = 50
+_COMPRESSION = 3.0
 _LEAST_SHARE = 0.035
 """A member with less of the total weight is dropped."""
 _SURELY_NOISE = 0.03
@@ -83,7 +84,7 @@ class Committee:
 
 def member_inputs(members: Sequence[Members], cases: Cases, without: int | None, log_shares: Vector) -> Floats:
     scores = np.concatenate([np.empty((0, len(cases), len(log_shares))), *(m.scores(cases, without) for m in members)])
-    return pool_inputs(scores, None, log_shares)
+    return pool_inputs(scores, log_shares, _COMPRESSION)
 
 
 def _penalty(states: int, members: int) -> Penalty:

@@ -153,15 +153,10 @@ class Donors:
         return np.hstack([table[np.arange(len(table)), self.codes], self.flags])
 
     def _dependence_on(self, column: int) -> Vector:
-        """For each feature, how far Pearson's χ² between its column and this one is beyond chance."""
+        """For each feature, how much its column and this one depend on each other, in the true mix of states or here."""
         if column not in self._dependence:
-            coarse, bins = self._coarse, _COARSE_BINS
-            cells = (np.arange(coarse.shape[1]) * bins + coarse) * bins + coarse[:, [column]]
-            counts = np.bincount(cells.ravel(), minlength=coarse.shape[1] * bins**2).reshape(-1, bins, bins)
-            expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=2, keepdims=True) / len(coarse)
-            freedom = (expected.any(axis=1).sum(axis=1) - 1) * (expected.any(axis=2).sum(axis=1) - 1)
-            squares = ((counts - expected) ** 2 / np.maximum(expected, 0.5)).sum(axis=(1, 2))
-            excess = np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0)
+            weights = self.weight, np.ones(len(self.weight))
+            excess = np.max([_excess_chi_square(self._coarse, column, weight) for weight in weights], axis=0)
             self._dependence[column] = np.append(excess[self._terms[0]], excess[self.codes.shape[1] :])
         return self._dependence[column]
 
@@ -201,6 +196,17 @@ class Donors:
             scores += moves[moved, self._terms[0].searchsorted(column)]
             filled[rows[moved], column] = 1 + binning.shares[column, 1 : size - 1].cumsum().searchsorted(ndtr(scores))
         return filled
+
+
+def _excess_chi_square(coarse: Codes, column: int, weight: Vector) -> Vector:
+    """How far Pearson's χ² between each column and this one is beyond chance."""
+    width, bins, weight = coarse.shape[1], _COARSE_BINS, weight * weight.sum() / (weight @ weight)
+    cells = (np.arange(width) * bins + coarse) * bins + coarse[:, [column]]
+    counts = np.bincount(cells.ravel(), weight.repeat(width), width * bins**2).reshape(-1, bins, bins)
+    expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=2, keepdims=True) / weight.sum()
+    freedom = (expected.any(axis=1).sum(axis=1) - 1) * (expected.any(axis=2).sum(axis=1) - 1)
+    squares = ((counts - expected) ** 2 / np.maximum(expected, 0.5)).sum(axis=(1, 2))
+    return np.asarray(np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0))
 
 
 def _reshuffled(codes: Bytes, rng: np.random.Generator) -> Bytes:

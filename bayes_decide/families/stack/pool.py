@@ -13,8 +13,6 @@ from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 
-_COMPRESSION = 3.0
-"""Log probabilities beyond about this size count logarithmically, so one sure member cannot outvote the rest."""
 _FLOOR = -40.0
 _PROOF = 4.0
 """The gain in cross-fitted log likelihood at which the features are as likely to be informative as not."""
@@ -23,15 +21,16 @@ _DOUBT = 0.5
 """This many rows' worth of every label is spread over all the states, which bounds the weights on separable data."""
 
 
-def pool_inputs(scores: Floats, is_column: Mask | None, log_shares: Vector) -> Floats:
+def pool_inputs(scores: Floats, log_shares: Vector, compression: float, is_column: Mask | None = None) -> Floats:
     """Members' log likelihoods as the pool's inputs, by (obs, state, member). No evidence is zero.
 
-    Members that see one column each are not compressed, since their evidence should add up.
+    Log probabilities beyond about `compression` count logarithmically, so that one sure member cannot outvote the
+    rest. Members that see one column each are not compressed, since their evidence should add up.
     """
     log_probability = np.maximum(log_posterior(scores, log_shares), _FLOOR)
 
     def compressed(values: Floats) -> Floats:
-        return -_COMPRESSION * np.log1p(-values / _COMPRESSION)
+        return -compression * np.log1p(-values / compression)
 
     inputs = compressed(log_probability) - compressed(log_shares)
     if is_column is not None:

@@ -15,6 +15,7 @@ from bayes_decide.families.stack.ranking import Held, Ranked
 from bayes_decide.families.stack.view import View
 
 _POOL_FOLDS = 5
+_COMPRESSION = 3.0
 _BLOCK_ROWS = 256
 
 
@@ -84,7 +85,8 @@ class Panel:
                 tables.append(
                     np.zeros((len(weights), len(x), len(self.log_shares))) if idle else member_set.scores(z, held)
                 )
-        return pool_inputs(np.concatenate([*tables, self.columns.scores(x, held)]), self._is_column, self.log_shares)
+        scores = np.concatenate([*tables, self.columns.scores(x, held)])
+        return pool_inputs(scores, self.log_shares, _COMPRESSION, self._is_column)
 
     def log_likelihood(self, x: Table) -> Table:
         """Up to a constant in each row."""
