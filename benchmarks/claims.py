@@ -1,5 +1,6 @@
 """What a fitted classifier claims, each beside what then happens on fresh rows. Only public calls are used."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -158,8 +159,10 @@ def _information(run: Run) -> tuple[float, float]:
     x = run.fresh.x
     blank = x.assign(x0=x.x0.mask(np.ones(len(x), dtype=bool)))
     measured = x.x0.notna()
-    promised = run.clf.value_of_information(blank[measured][:30]).value.sel(feature="x0").mean()
-    saved = run.fresh_risk(run.clf.predict_proba(blank)) - run.fresh_risk(run.probability)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Column 'x0' is empty")  # true, and of the audit's own making
+        promised = run.clf.value_of_information(blank[measured][:30]).value.sel(feature="x0").mean()
+        saved = run.fresh_risk(run.clf.predict_proba(blank)) - run.fresh_risk(run.probability)
     return float(promised), saved / measured.mean()
 
 

@@ -236,7 +236,7 @@ RECORDS = (
     ),
     Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks"),
     Record("stack.Binning", Binning, "edges is_category shares centers"),
-    Record("stack.Committee", Committee, "members pool log_shares folds scale_error"),
+    Record("stack.Committee", Committee, "members pool log_shares folds rows scale_error"),
     Record("stack.BinnedDonors", Donors, "binning codes weight state fold telling flags"),
     Record("stack.HeldOut", HeldOut, "fold pooled_rows correction"),
     Record("stack.Grove", Grove, "column rule leaf_value sizes depths is_category"),

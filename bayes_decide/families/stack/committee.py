@@ -11,14 +11,14 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.stack.members.base import Cases, Members
 from bayes_decide.families.stack.pool import Penalty, Pool, by_fold, cross_fitted, pool_inputs
 
-_RIDGE, _OFFSET_RIDGE = 15.0, 2.0
+_RIDGE, _OFFSET_RIDGE = 8.0, 2.0
 _MOST_STATES_WITH_OFFSETS = 50
-_COMPRESSION = 3.0
+_COMPRESSION = 12.0
 _LEAST_SHARE = 0.035
 """A member with less of the total weight is dropped."""
 _SURELY_NOISE = 0.03
-_JACKKNIFE, _DISAGREEMENT = 1.0, 0.5
-"""The weights of two sources of error in the draws, chosen so that intervals cover the truth as often as they say."""
+_JACKKNIFE, _DISSENT, _LEAST_SCALE_ERROR = 0.8, 0.6, 0.03
+"""The sizes of the `errors`, set so that intervals cover a known truth about as often as they say."""
 
 
 class Evidence(NamedTuple):
@@ -38,6 +38,8 @@ class Committee:
     log_shares: Vector
     """Of the states among the rows that the pool was fitted on."""
     folds: int
+    rows: int
+    """The number that the pool was fitted on."""
     scale_error: float
     """The standard error of a factor on all the weights, were it fitted."""
 
@@ -52,7 +54,8 @@ class Committee:
         scores = pool(inputs[..., kept])
         probability = posterior(trust * scores, log_shares)
         information = np.vdot(probability, (scores - (probability * scores).sum(axis=1, keepdims=True)) ** 2)
-        committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, (1 + information) ** -0.5)
+        scale_error = float(1 + information) ** -0.5
+        committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, len(state), scale_error)
         return committee, trust * (by_fold(fold_pools, inputs, fold) - scores)
 
     @property
@@ -74,8 +77,8 @@ class Committee:
         jackknife = (by_folds - by_folds.mean(axis=0)) * np.sqrt((self.folds - 1) / self.folds)
         pooled, total = inputs @ self.pool.weight, self.pool.weight.sum()
         dissent = (total * inputs - pooled[..., None]) * np.sqrt(self.pool.weight / (total or 1))
-        scale = self.scale_error * pooled[None]
-        return np.concatenate([_JACKKNIFE * jackknife, _DISAGREEMENT * np.moveaxis(dissent, -1, 0), scale])
+        scale = (self.scale_error + _LEAST_SCALE_ERROR) * pooled[None]
+        return np.concatenate([_JACKKNIFE * jackknife, _DISSENT * np.moveaxis(dissent, -1, 0), scale])
 
     def probability(self, cases: Cases) -> Table:
         """With the states in the shares that the pool was fitted on, in which a rare state counts for more."""

@@ -20,6 +20,7 @@ from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.members.base import Cases, Members
 
 _OUTCOMES = 40
+_UNRESOLVED_ROWS, _DONOR_ERROR = 1.5, 0.2
 _BLOCK_CELLS = 400_000
 
 
@@ -122,12 +123,23 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         return np.concatenate(in_parallel(lambda block: self.drawn(x[block], slice(None)), blocks), axis=1)
 
     def drawn(self, x: Table, draws: slice) -> Floats:
-        """Each draw moves the scores of all rows by the same mix of the committee's errors."""
-        completions = self._completed(cases := self._cases(x))
-        errors = self.committee.errors(completions.cases)
-        moves = np.tensordot(_normal_design(self.draw_count, len(errors))[draws], errors, 1)
-        drawn = self._blended(self.committee.log_likelihood(completions.cases) + moves, completions.cases, None)
-        return self._as_likelihood(_log_mean(drawn.swapaxes(0, 1), completions).swapaxes(0, 1), cases)
+        """Each draw moves the scores of all rows by the same mix of the committee's errors, and then blurs them.
+
+        The blur is on the scale of √P. It stands for what the rows cannot show: a probability below about one in
+        their number, and how well the donors represent a gap.
+        """
+        completions, states = self._completed(cases := self._cases(x)), len(self.log_shares)
+        errors, pooled = self.committee.errors(completions.cases), self.committee.log_likelihood(completions.cases)
+        mix, blur = np.hsplit(_normal_design(self.draw_count, len(errors) + states)[draws], [len(errors)])
+        roots = np.exp(self._blended(pooled, completions.cases, None) / 2)
+        over_gaps = (completions.mean(roots**2) - completions.mean(roots) ** 2).clip(0)
+        # A rare state has more than its share of the pool's rows, and so is resolved more finely.
+        rows = self.committee.rows * np.exp(self.committee.log_shares - self.log_shares)
+        width = np.sqrt(_UNRESOLVED_ROWS / (4 * rows) + _DONOR_ERROR**2 * over_gaps)
+        moved = np.exp(self._blended(pooled + np.tensordot(mix, errors, 1), completions.cases, None))
+        drawn = np.sqrt(completions.mean(moved.swapaxes(0, 1)).swapaxes(0, 1))
+        blurred = np.maximum(drawn + blur[:, None] * width, 1e-3 * drawn + 1e-100)
+        return self._as_likelihood(log_posterior(2 * np.log(blurred)), cases)
 
     def outcomes(self, row: Vector, column: int) -> Table:
         """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""
