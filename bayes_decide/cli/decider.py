@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.analysis.decisions import Policy, decide_rows
+from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.cli.inputs import cost_columns
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.class_prior import ClassPriorLike
@@ -14,7 +15,6 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
 from bayes_decide.data.training import Training
-from bayes_decide.decision.prior_shift import class_prior_posterior
 from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.model import FittedModel
@@ -37,7 +37,7 @@ class Decider:
         x, class_prior = sheet.features(self.model.schema), self.class_prior
         _check_scale(self.model.rows, x)
         if isinstance(class_prior, str) and class_prior == "estimate":
-            class_prior = class_prior_posterior(score_rows(self.model, x)[0])
+            class_prior = estimated_class_prior(self.model, score_rows(self.model, x)[0])
             note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
         data = cost_columns(sheet, self.loss) | ({} if self.per is None else {self.per: sheet[self.per].categories()})
         policy, rng = Policy.of(self.model, self.loss, class_prior, self.rule), np.random.default_rng([self.seed, part])
