@@ -19,6 +19,7 @@ allow_no_spread = allow("State .* shows no spread in column")
 allow_regularized_mixture = allow("State .* has too few distinct rows for a maximum likelihood mixture")
 allow_copies = allow(r"\d+ of the \d+ rows are exact copies")
 allow_unnamed_columns = allow("X has no column names")
+allow_misfit = allow(".* assume that the model is right, and the training rows show that it is not")
 
 # Estimates of risk that may be optimistic.
 allow_scoring_training_rows = allow(r"\d+% of these rows are among the training rows")

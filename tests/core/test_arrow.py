@@ -16,6 +16,10 @@ FORMS = {
 }
 
 
+def classifier():
+    return bd.BayesClassifier("naive_bayes", gaps="informative")  # every gap below is in state "a"
+
+
 def in_chunks(values):
     """With another dictionary in each chunk."""
     return pa.chunked_array([pa.array(part).dictionary_encode() for part in (values[:7], values[7:])])
@@ -27,13 +31,13 @@ def test_a_dictionary_column_is_a_category(form, values):
     values = values * 9 + values[:1] * 6
     x = FORMS[form](pa.table({"site": in_chunks(values)}))
     plain = pd.DataFrame({"site": pd.Categorical(pd.Series(values, dtype=object))})
-    expected = bd.BayesClassifier("naive_bayes").fit(plain, Y).predict_proba(plain)
-    clf = bd.BayesClassifier("naive_bayes").fit(x, in_chunks(Y.tolist()))
+    expected = classifier().fit(plain, Y).predict_proba(plain)
+    clf = classifier().fit(x, in_chunks(Y.tolist()))
     np.testing.assert_allclose(clf.predict_proba(x), expected)
     np.testing.assert_allclose(clf.predict_proba(plain), expected)
-    np.testing.assert_allclose(bd.BayesClassifier("naive_bayes").partial_fit(x, Y).predict_proba(x), expected)
+    np.testing.assert_allclose(classifier().partial_fit(x, Y).predict_proba(x), expected)
     if form == "pandas":
-        lazy = bd.BayesClassifier("naive_bayes").fit(dd.from_pandas(x, 2), dd.from_pandas(pd.Series(Y), 2))
+        lazy = classifier().fit(dd.from_pandas(x, 2), dd.from_pandas(pd.Series(Y), 2))
         np.testing.assert_allclose(lazy.predict_proba(x), expected)
         assert isinstance(x["site"].dtype, pd.ArrowDtype)
 

@@ -61,10 +61,11 @@ def test_a_cost_column_follows_the_rows():
 def test_frames_match_by_name_in_pandas_and_polars():
     x, y, x_test, _ = pima()
     x, x_test = (frame.assign(old=frame.age > 40, band=np.where(frame.bmi > 30, "high", None)) for frame in (x, x_test))
-    expected = fit("gaussian", x, y).predict_proba(x_test)
+    clf = fit("gaussian", x, y, gaps="informative")  # a gap in the band is a low body mass
+    expected = clf.predict_proba(x_test)
     shuffled = x_test[x_test.columns[::-1]].assign(extra="ignored")
-    np.testing.assert_allclose(fit("gaussian", x, y).predict_proba(shuffled), expected)
-    in_polars = fit("gaussian", pl.from_pandas(x), pl.from_pandas(y))
+    np.testing.assert_allclose(clf.predict_proba(shuffled), expected)
+    in_polars = fit("gaussian", pl.from_pandas(x), pl.from_pandas(y), gaps="informative")
     np.testing.assert_allclose(in_polars.predict_proba(pl.from_pandas(shuffled)), expected)
 
 

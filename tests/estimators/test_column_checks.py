@@ -118,7 +118,7 @@ def test_an_empty_feature_that_is_no_surprise_gets_no_notice():
     clf.predict(new[:3])
     clf.predict(SHOPS.assign(signal=SHOPS.signal.where(SHOPS.index == 7)))
     clf.log_likelihood(new)
-    clf.value_of_information(new[:20])
+    fit("gaussian", SHOPS.drop(columns="amount"), Y).value_of_information(new[:20])  # the amounts are not Gaussian
     bd.plot_densities(clf, "amount")
     bd.plot_regions(clf, ["signal", "amount"])
     rarely_measured = SHOPS.assign(signal=SHOPS.signal.where(SHOPS.index % 10 == 0))

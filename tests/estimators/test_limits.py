@@ -20,7 +20,7 @@ from bayes_decide.families.gaussian import family
 from bayes_decide.io import loss_file, options
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.sections import rivals
-from bayes_decide.storage import files
+from bayes_decide.storage import posterior
 
 
 def calls_of(monkeypatch, module, name):
@@ -119,7 +119,7 @@ def test_a_polynomials_evidence_is_the_density_of_its_targets(rows):
 def test_a_posterior_too_large_to_draw_is_left_out_of_the_file(model, tmp_path, monkeypatch):
     x, y = two_states(60, 2)
     clf = bd.BayesClassifier(model).fit(x, y)
-    monkeypatch.setattr(files, "_MOST_DRAWN_CELLS", 1000)
+    monkeypatch.setattr(posterior, "_MOST_DRAWN_CELLS", 1000)
     with pytest.warns(bd.Notice, match="no copy of them for ArviZ"):
         clf.save(tmp_path / "model.nc")
     assert "posterior" not in xr.load_datatree(tmp_path / "model.nc", engine="h5netcdf").children

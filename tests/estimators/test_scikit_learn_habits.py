@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_copies
 from samples import blobs
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.model_selection import cross_val_predict
@@ -43,7 +44,10 @@ def test_weights_in_the_place_of_classes_are_refused():
         lambda clf: cross_val_predict(clf, X, Y, method="predict_proba"),
         lambda clf: VotingClassifier([("ours", clf)], voting="soft").fit(X, Y).predict_proba(X),
         lambda clf: StackingClassifier([("ours", clf)]).fit(X, Y).predict_proba(X),
-        lambda clf: BaggingClassifier(clf, 3, random_state=0).fit(X, Y).predict_proba(X),
+        # Bagging draws rows with replacement.
+        pytest.param(
+            lambda clf: BaggingClassifier(clf, 3, random_state=0).fit(X, Y).predict_proba(X), marks=allow_copies
+        ),
     ],
     ids=["cross_val_predict", "voting", "stacking", "bagging"],
 )

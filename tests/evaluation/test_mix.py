@@ -46,7 +46,7 @@ def test_a_report_weighs_every_section_alike(tmp_path):
     headline = re.search(r"It costs ([\d.]+) for each case", page)[1]
     assert float(headline) == pytest.approx(TRUE_RISK, abs=0.02)
     assert re.search(rf"This model</th><td>[^<]*</td><td>[^<]*</td>\s*<td>{headline}<", page)
-    assert re.search(r"would have saved (nothing|0\.00)", page)
+    assert re.search(r"would have saved\s(nothing|0\.00)", page)
 
 
 def test_training_rows_are_not_taken_for_held_out_ones():

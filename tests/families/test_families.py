@@ -143,7 +143,9 @@ def test_more_features_than_rows(family, rng):
 def test_gaps_and_categories_in_training(family, rng):
     frame = pd.DataFrame(with_gaps(X, 0.1), columns=["u", "v"]).assign(kind=rng.choice(["p", "q", None], len(X)))
     clf, new = fit(family, frame, Y), pd.DataFrame(X, columns=["u", "v"]).assign(kind=None)
-    assert bd.calibration(clf.trials(new, Y)).log_loss < bd.calibration(fit(family, X, Y).trials(X, Y)).log_loss + 0.08
+    with pytest.warns(bd.Notice, match="Column 'kind' is empty in this whole batch"):
+        without_kind = clf.trials(new, Y)
+    assert bd.calibration(without_kind).log_loss < bd.calibration(fit(family, X, Y).trials(X, Y)).log_loss + 0.08
     assert bd.roc(clf.loo_trials()).auc == pytest.approx(bd.roc(clf.loo_trials(folds=10)).auc, abs=0.05)
     assert isinstance(family, bd.NearestNeighbors) or set(clf.sample(50).kind) == {"p", "q"}
     assert np.isfinite(bd.DensityEstimator(family).fit(frame).score_samples(frame)).all()

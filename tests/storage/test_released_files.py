@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import released
+from notices import allow_misfit
 from released import FILES
 
 import bayes_decide as bd
@@ -17,6 +18,8 @@ from bayes_decide.storage.format_1 import BY_TAG
 FIRST = json.loads((FILES / "format-1.json").read_text())
 FIRST_ROWS = pd.DataFrame(FIRST["rows"])
 COMPILED = ("pymc", "student_t", "nuts_mixture")
+MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
+"""Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
 WIDENED = {("unlabeled", "upper")}
 """Limits that were recorded too narrow, as their draws took EM's labels as known."""
 
@@ -38,9 +41,11 @@ def assert_as_recorded(name):
             np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.nuts] * name.startswith(COMPILED)) for name in released.recorded()]
-)
+def marks_for(name):
+    return [pytest.mark.nuts] * name.startswith(COMPILED) + [allow_misfit] * (name in MISFITTED)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_for(name)) for name in released.recorded()])
 def test_each_gives_its_recorded_outputs(name):
     assert_as_recorded(name)
 
