@@ -71,6 +71,13 @@ def test_rules_capacity_priors_and_row_costs(folder):
     np.testing.assert_allclose(decided("--loss aged.csv").loss_home, plain.p_Yes * plain.age)
 
 
+def test_an_estimated_class_prior_is_the_classifiers(folder):
+    x, y = table("MASS", "Pima.tr", "type")
+    clf, result = fit("lda", x, y), decided("--class-prior estimate")
+    expected = clf.decide(result[x.columns], class_prior=clf.estimate_class_prior(result[x.columns]))
+    np.testing.assert_allclose(result.p_Yes, expected.probability.sel(state="Yes"))
+
+
 def test_audit_of_our_own_decisions_equals_the_report(folder):
     run("decide model.nc new.csv -o out.xlsx")
     audit = json.loads(run("audit out.xlsx --target type --loss loss.csv --json -o audit.html").stdout)
