@@ -159,8 +159,8 @@ class Roc:
         Notes
         -----
         DeLong's interval is AUC ± z × √`auc_variance`, with z the normal quantile, cut off at 0 and 1. It has no
-        width when the states are perfectly separated. The Bayesian one still has, as it adds two pseudo-rows to each
-        state. Its seed is fixed, so it is the same at every call.
+        width when the states are perfectly separated. The Bayesian one still has, as each end adds 0.3 of a
+        pseudo-row to each state. Its seed is fixed, so it is the same at every call.
 
         References
         ----------
