@@ -55,8 +55,11 @@ def _wrong_probabilities(model: FittedModel) -> str | None:
     rows = model.rows.rows(chosen)
     probability = posterior(left_out[chosen], np.log(rows.counts + 0.5))
     residual = np.eye(len(rows.states))[rows.state] - probability
+    # Equal rows share a slice. Their own left-out probabilities would part them by state.
+    alike = np.unique(np.nan_to_num(rows.x, nan=np.inf), axis=0, return_inverse=True)[1]
+    shared = unit_sums(alike, probability) / np.bincount(alike)[alike, None]
     tests, worst, where = 0, 0.0, ""
-    for name, inside in _slices(rows.x, [repr(feature) for feature in rows.features], probability):
+    for name, inside in _slices(rows.x, [repr(feature) for feature in rows.features], shared):
         excess = residual[inside].sum(axis=0)
         variance = (probability[inside] * (1 - probability[inside])).sum(axis=0)
         if rows.groups is not None and inside.any():

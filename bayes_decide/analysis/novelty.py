@@ -109,7 +109,10 @@ def density_check(model: FittedModel) -> DensityCheck:
             rows = _in_expected_mix(model, rows)
         patterns = [rows[chosen] for chosen, _ in by_pattern(model.rows.x[rows])]
         rows = np.concatenate([rows[:0], *sorted(patterns, key=len)[-_CHECKED_PATTERNS:]])
-        return DensityCheck(np.sort(_log_tail(model, model.rows.x[rows], _log_density(model, left_out[rows]))))
+        x, density = model.rows.x[rows], _log_density(model, left_out[rows])
+        fitted = _log_density(model, model.log_likelihood(x))
+        # Left out, a row would rank below all its simulated twins, where a new row ranks with them.
+        return DensityCheck(np.sort(_log_tail(model, x, np.where(_has_twins(model, x, fitted), fitted, density))))
 
     return model.cached("density check", check)
 
@@ -129,6 +132,15 @@ def _log_tail(model: FittedModel, x: Table, density: Vector) -> Vector:
         beyond = np.subtract(density[rows], reference[0], out=np.zeros(len(rows)), where=density[rows] < reference[0])
         log_tail[rows] = np.log(_rank(reference, density[rows])) + beyond
     return log_tail
+
+
+def _has_twins(model: FittedModel, x: Table, density: Vector) -> Mask:
+    """Whether simulated rows have just these densities, as they do in discrete columns."""
+    has_twins = np.zeros(len(x), dtype=bool)
+    for rows, _ in by_pattern(x) if len(x) else ():
+        reference = _reference(model, np.isnan(x[rows[0]]))
+        has_twins[rows] = _rank(reference, density[rows]) > _rank(reference, density[rows] - 2e-9)
+    return has_twins
 
 
 def _reference(model: FittedModel, gaps: Mask) -> Vector:

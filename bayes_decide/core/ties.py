@@ -22,6 +22,7 @@ _DIGITS = 9
 _STANDARD_ERRORS = 3.0
 _FEWEST_ALIKE = 5
 _FEW_REPEATS = 0.01
+_MOSTLY = 0.9
 
 
 def with_ties(trials: Trials, whole_fit: Callable[[], Table]) -> Trials:
@@ -33,6 +34,8 @@ def with_ties(trials: Trials, whole_fit: Callable[[], Table]) -> Trials:
     fitted = replace(scores, log_likelihood=whole_fit(), given_probability=None)
     unit = np.arange(len(trials)) if trials.groups is None else trials.groups
     left_out, whole = ([ranking_score(side, 0)] if two else ranking_scores(side).T for side in (scores, fitted))
+    if np.isin(np.round(left_out[0], _DIGITS), np.round(whole[0], _DIGITS)).mean() > _MOSTLY:
+        return trials  # these are scores that new rows get, as are the votes of neighbors, so no tie is broken
     odds = [_retied(left_out[state], whole[state], trials.codes == state, unit) for state in range(len(left_out))]
     return replace(trials, tied_odds=np.column_stack([odds[0], -odds[0]] if two else odds))
 
