@@ -16,6 +16,7 @@ import pandas as pd
 from claims import CLAIMS, Run
 from joblib import Parallel, delayed
 from rich.progress import track
+from scipy import stats
 from worlds import WORLDS
 
 import bayes_decide as bd
@@ -28,8 +29,8 @@ LARGE, LARGE_RUNS_APART, SLOW_WHEN_LARGE = 100_000, 3, ("kde", "knn", "mixture",
 """A large world gets a third of the runs, and none of the families that take minutes there."""
 
 COVERAGE = 0.85, 0.96
-STANDARD_ERRORS = 3.0
-"""With some 1,500 cells, a sound product still fails one or two by chance."""
+_CHANCE = 0.003
+"""That a sound cell fails. With some 1,500 cells, one or two may."""
 
 EXCUSES = {
     "The intervals assume that the model is right": ("row interval",),
@@ -74,13 +75,14 @@ def judge(runs: pd.DataFrame, claim: str) -> dict:
     if len(standing) < max(3, len(runs) / 4):
         return {"verdict": "notice" if len(runs) > len(standing) else "refused"}
     (first, second), kind = standing[["first", "second"]].mean(), CLAIMS[claim].kind
+    errors = stats.t.isf(_CHANCE / 2, len(standing) - 1)
     if kind == "covers":
         # A few runs that all cover have no spread, which must not pass for precision.
-        error = STANDARD_ERRORS * np.sqrt((standing["first"].var() + 0.5 / len(standing)) / len(standing))
+        error = errors * np.sqrt((standing["first"].var() + 0.5 / len(standing)) / len(standing))
         verdict = "FAILS" if first < COVERAGE[0] - error else "wide" if first > COVERAGE[1] + error else "holds"
     else:
         excess = standing["second"] - standing["first"]
-        allowed = STANDARD_ERRORS * excess.sem() + CLAIMS[claim].slack * abs(second if kind == "equals" else first)
+        allowed = errors * excess.sem() + CLAIMS[claim].slack * abs(second if kind == "equals" else first)
         verdict = "holds" if (abs(excess.mean()) if kind == "equals" else excess.mean()) <= allowed + 1e-9 else "FAILS"
     return {"verdict": verdict, "first": first, "second": second, "runs": len(standing)}
 

@@ -100,7 +100,9 @@ class Batches:
         schema = schema.with_roles(notes=dict.fromkeys(self.dates, DATE_NOTE))
         for name, labels, tally in zip(schema.features, levels, self.statistics.tallies, strict=True):
             if labels and tally:
-                warn_if_identifier(name, sum(map(np.any, tally.values())), self.statistics.counts.sum())
+                warn_if_identifier(
+                    name, sum(bool(counts.any()) for counts in tally.values()), self.statistics.counts.sum()
+                )
         codes, found = factorize(self.labels)
         rows = Training(schema.encode(self.sample), recode(codes, found, states), states, schema.features, levels, seed)
         return schema, replace(rows, statistics=self.statistics.over(states))
@@ -118,7 +120,9 @@ def _batch_schema(table: pd.DataFrame | Array) -> Schema:
     schema = Schema.learn(table)
     if not isinstance(table, pd.DataFrame):
         return schema
-    is_text = [isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in schema.matched(table).dtypes]
+    is_text = [
+        isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in pd.DataFrame(schema.matched(table)).dtypes
+    ]
     levels = tuple(found or (() if text else None) for found, text in zip(schema.levels, is_text, strict=True))
     return Schema.of(schema.features, levels, schema.named).with_roles(notes=schema.notes)
 

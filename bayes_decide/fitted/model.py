@@ -158,7 +158,8 @@ class FittedModel:
             density = pick(self.density)
             return None if density is self.density else replace(self, density=density, folds=None)
 
-        return (self.cached(pick.__name__, find) or self).with_loss(self.loss)
+        factor: Self | None = self.cached(pick.__name__, find)
+        return self if factor is None else factor.with_loss(self.loss)
 
     def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
         return sampling.sample(self.density, state, n, rng)

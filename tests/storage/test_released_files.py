@@ -12,7 +12,7 @@ from released import FILES
 
 import bayes_decide as bd
 from bayes_decide.families.stack import recipe
-from bayes_decide.families.stack.first.kernels import fit_kernel_discriminants
+from bayes_decide.families.stack.members.kernels import fit_kernel_discriminants
 from bayes_decide.storage.format_1 import BY_TAG
 
 FIRST = json.loads((FILES / "format-1.json").read_text())
@@ -87,7 +87,7 @@ def test_a_file_from_the_command_line_keeps_its_columns_roles(tmp_path):
 def later_default(monkeypatch):
     """The default stack of a later release, which has other members."""
     monkeypatch.setitem(recipe.MEMBERS, "newer", fit_kernel_discriminants)
-    monkeypatch.setattr(bd.Stack, "recipe", recipe.Recipe(("newer",), 1.0, 1.0, 1.0))
+    monkeypatch.setattr(bd.Stack, "recipe", ("newer",))
 
 
 def test_a_new_default_recipe_leaves_an_old_stack_as_it_was(request):

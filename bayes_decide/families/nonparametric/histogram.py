@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import alignment, as_labels
-from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Table
@@ -37,13 +37,14 @@ from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.contract import Density
 from bayes_decide.families.nonparametric.bins import Bins
 from bayes_decide.families.numerics.draws import ClosedForm, affordable_draws, as_chains
-from bayes_decide.families.numerics.folds import sample_positions
+from bayes_decide.families.numerics.folds import assign_folds, sample_positions
 from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.inference.declaring import dimension, state_dims
 
 _CANDIDATES = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100)
 MOST_CELLS = 100_000
 _EM_ROUNDS = 30
+_FOLDS = 10
 
 
 class Histogram(NumericFamily):
@@ -231,7 +232,17 @@ class HistogramDensity(
     def method(self) -> str:
         return "approximate (EM over missing values)" if self.incomplete else "exact"
 
+    def _left_out_by_folds(self, rows: Training) -> Table:
+        """A row draws those with gaps into its own cell, so taking away its count is not enough to forget it."""
+        fold, table = assign_folds(rows, _FOLDS), np.empty((len(rows.x), len(rows.states)))
+        with quietly():
+            for held in np.unique(fold):
+                table[fold == held] = self.fit(self.axes, rows.rows(fold != held)).log_likelihood(rows.x[fold == held])
+        return table
+
     def left_out(self, rows: Training) -> LeftOut:
+        if self.incomplete:
+            return LeftOut(self._left_out_by_folds(rows))
         membership = np.eye(len(self.counts))[rows.state] * ~np.isnan(rows.x).all(axis=1, keepdims=True)
         totals = self.counts.reshape(len(self.counts), -1).sum(axis=1) + self.concentration.sum()
         totals, table = (

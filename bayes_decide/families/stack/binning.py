@@ -76,8 +76,8 @@ class Binning:
 def _edges(values: Vector, is_category: bool) -> Vector:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if is_category:
-        return np.arange(min(len(distinct), MOST_CATEGORIES) - 1) + 0.5
-    rows = counts.sum()
+        return np.arange(0.5, min(len(distinct), MOST_CATEGORIES) - 1)
+    rows = int(counts.sum())
     bins = int(np.clip(rows // _ROWS_A_BIN, min(32, max(rows // 2, 2)), _MOST_BINS))
     below = np.arange(len(distinct) - 1)
     if len(distinct) > bins:

@@ -75,7 +75,8 @@ class _Column:
             level_ranks[distinct.astype(np.intp)], level, counts = order, order[level], counts[np.argsort(order)]
         centered = (2 * counts.cumsum() - counts - seen.sum())[level]
         by_state = np.bincount(state[seen], centered)
-        leanings = by_state @ np.sqrt(np.arange(len(by_state))), float(centered @ (keys[seen].astype(np.int64) % 1024))
+        by_key = float(centered @ (keys[seen].astype(np.int64) % 1024))
+        leanings = float(by_state @ np.sqrt(np.arange(len(by_state)))), by_key
         sign = -1.0 if not categorical and leanings < (0, 0) else 1.0
         ranks[seen] = level if sign > 0 else len(counts) - 1 - level
         key = -abs(leanings[0]), abs(leanings[1]), len(counts)

@@ -153,7 +153,7 @@ class Donors:
         return np.hstack([table[np.arange(len(table)), self.codes], self.flags])
 
     def _dependence_on(self, column: int) -> Vector:
-        """For each feature, how much its column and this one depend on each other, in the true mix of states or here."""
+        """For each feature, how its column depends on this one, with the states in their true mix or the donors'."""
         if column not in self._dependence:
             weights = self.weight, np.ones(len(self.weight))
             excess = np.max([_excess_chi_square(self._coarse, column, weight) for weight in weights], axis=0)

@@ -84,7 +84,8 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         if self.fallback is None:
             return log_probability
         plain = log_posterior(self.fallback.scores(cases, without)[0], self.log_shares)
-        return np.logaddexp(log_probability + np.log1p(-self.fallback_share), plain + np.log(self.fallback_share))
+        share = self.fallback_share
+        return np.asarray(np.logaddexp(log_probability + np.log1p(-share), plain + np.log(share)))
 
     def _log_probability(self, cases: Cases, without: int | None = None, correction: Table | None = None) -> Table:
         completions = self._completed(cases, without)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -62,7 +62,8 @@ def _fit(label: str, lesson: Lesson, curved: bool) -> Iterator[Members]:
     center, log_shares = design.mean(axis=0), lesson.log_shares(chosen)
     seen = lesson.fold[chosen] != np.arange(lesson.folds)[:, None]
     offset, slopes = _ridge_path(design - center, lesson.rows.state[chosen], seen, log_shares)
-    effects = np.array([sparse.block_diag(bases, format="csr") @ of_fold for of_fold in slopes])
+    by_column = np.split(slopes, np.cumsum([basis.shape[1] for basis in bases])[:-1], axis=1)
+    effects = np.concatenate([basis @ part for basis, part in zip(bases, by_column, strict=True)], axis=1)
     effects[:, : binning.sizes[0]] += (offset - center @ slopes)[:, None]
     yield Additive(label, binning.sizes.cumsum() - binning.sizes, effects.astype(np.float32))
 

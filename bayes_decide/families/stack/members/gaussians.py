@@ -9,9 +9,9 @@ import numpy as np
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.data.moments import Moments
-from bayes_decide.families.gaussian.conjugate import Posterior
+from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
 from bayes_decide.families.gaussian.predictive import student_t
-from bayes_decide.families.gaussian.priors import Form, Prior, shrinkage_prior
+from bayes_decide.families.gaussian.priors import shrinkage_prior
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.numerics.independent import Independent
 from bayes_decide.families.stack.members.base import Cases, Lesson, Members

@@ -19,7 +19,7 @@ _CHANCE_GAIN = 0.6
 
 
 @kernel
-def _holds(rule: int, code: int, is_category: bool) -> int:
+def _holds(rule: int, code: np.int64, is_category: bool) -> np.int64 | int:
     return (rule >> (code & 63)) & 1 if is_category else int((code + (rule >> 8)) & 255 < rule & 255)
 
 
