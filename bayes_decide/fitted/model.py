@@ -154,12 +154,10 @@ class FittedModel:
         return self._factor(shape.marginal)
 
     def _factor(self, pick: Callable[[Density], Density]) -> Self:
-        def find() -> Self | None:
-            density = pick(self.density)
-            return None if density is self.density else replace(self, density=density, folds=None)
-
-        factor: Self | None = self.cached(pick.__name__, find)
-        return self if factor is None else factor.with_loss(self.loss)
+        if (density := self.cached(pick.__name__, lambda: pick(self.density))) is self.density:
+            return self
+        factor = self.cached((pick.__name__, "model"), lambda: replace(self, density=density, folds=None))
+        return factor.with_loss(self.loss)
 
     def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
         return sampling.sample(self.density, state, n, rng)

@@ -87,9 +87,8 @@ def batch_log_likelihood(density: Density, x: Table) -> Floats:
 
 def gap_log_likelihood(density: Density, x: Table) -> Table | None:
     """log P(each row's gaps | state), or None if the density has no model of gaps."""
-    return next(
-        (p.density.log_likelihood(p.data) for p in find_leaves(density, x) if isinstance(p.density, ModelsGaps)), None
-    )
+    parts = (part for part in find_leaves(density, None) if isinstance(part.density, ModelsGaps))
+    return next((part.density.log_likelihood(x[:, part.columns]) for part in parts), None)
 
 
 def ignoring_gaps(density: Density, columns: Mask) -> Density:
