@@ -1,5 +1,6 @@
 """Gradient-boosted trees, one sequence for each fold left out. New rows get the mean of them all."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -38,18 +39,33 @@ class Boosted(Members):
 
 
 def fit_shallow_boosting(lesson: Lesson) -> Iterator[Members]:
-    shape = Shape(3, _half_the_columns(lesson), 10, 2.0, 0.5)
-    yield from _boost("shallow boosted trees", lesson, shape, 0.12)
+    shape = Shape(max(_depth(lesson) - 3, 3), _columns(lesson, 0.8), _thresholds(lesson), 2.0, 0.5)
+    yield from _boost("shallow boosted trees", lesson, shape, 0.12 * _haste(lesson))
 
 
 def fit_deep_boosting(lesson: Lesson) -> Iterator[Members]:
-    depth = int(np.clip(np.log2(len(lesson.fold)) - 5, 5, 9))
-    yield from _boost("deep boosted trees", lesson, Shape(depth, _half_the_columns(lesson), 12, 1.5, 0.3), 0.07)
+    shape = Shape(max(_depth(lesson), 5), _columns(lesson, 0.5), _thresholds(lesson), 1.5, 0.3)
+    yield from _boost("deep boosted trees", lesson, shape, 0.07 * _haste(lesson))
 
 
-def _half_the_columns(lesson: Lesson) -> int:
+def _depth(lesson: Lesson) -> int:
+    """That at which a tree has about as many leaves as a leaf has rows."""
+    return min(round(math.log2(len(lesson.fold)) / 2), 9)
+
+
+def _columns(lesson: Lesson, share: float) -> int:
     columns = len(lesson.binning.sizes)
-    return int(np.ceil(min(0.6 * columns, 3 * np.sqrt(columns))))
+    return math.ceil(min(share * columns, 3 * math.sqrt(columns)))
+
+
+def _thresholds(lesson: Lesson) -> int:
+    """Few rows cannot place a threshold finely, and are better served by smoothness."""
+    return max(len(lesson.fold) // 200, 10)
+
+
+def _haste(lesson: Lesson) -> float:
+    """A factor on the learning rate. With many rows each step is sure, and so can be longer."""
+    return float(np.clip((len(lesson.fold) / 5000) ** 0.25, 1, 2))
 
 
 def _boost(label: str, lesson: Lesson, shape: Shape, rate: float) -> Iterator[Members]:
