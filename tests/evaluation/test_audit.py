@@ -1,0 +1,38 @@
+"""A seeded slice of benchmarks/audit.py: cells that a wrong leave-one-out, interval or p-value would fail."""
+
+import pandas as pd
+import pytest
+from audit import judge, measure
+
+pytestmark = pytest.mark.slow
+
+OF_TRIALS = ("risk", "log loss", "AUC", "risk interval", "AUC interval")
+CELLS = [
+    ("clean", "gaussian", (*OF_TRIALS, "ROC band", "row interval", "false alarms", "novelty")),
+    ("one flag", "naive_bayes", (*OF_TRIALS, "hits")),
+    ("one rating", "histogram", OF_TRIALS),
+    ("duplicated", "knn", OF_TRIALS),
+    ("oversampled", "kde", OF_TRIALS),
+    ("random gaps", "histogram", OF_TRIALS),
+    ("12 states", "lda", ("risk", "risk interval")),
+    ("heavy tails", "gaussian", ("class prior",)),
+    ("informative gaps", "auto", (*OF_TRIALS, "row interval")),
+    ("zero-inflated", "auto", ("information", "row interval")),
+]
+
+
+@pytest.mark.parametrize(("world", "family", "claims"), CELLS, ids=[f"{family}, {world}" for world, family, _ in CELLS])
+def test_claims_hold_on_fresh_rows(world, family, claims):
+    runs = pd.DataFrame([record for seed in range(10) for record in measure(world, family, seed, claims)])
+    verdicts = {claim: judge(cell, claim)["verdict"] for claim, cell in runs.groupby("claim")}
+    assert verdicts == dict.fromkeys(claims, "holds")
+    assert world != "clean" or runs.notice.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("claim", "first", "second"), [("AUC", 0.64, 0.8), ("risk interval", 0, 0.1), ("novelty", 0, 1)]
+)
+def test_a_false_claim_fails(claim, first, second, rng):
+    runs = pd.DataFrame({"first": first + 0.02 * rng.random(10), "second": second, "excused": False})
+    assert judge(runs, claim)["verdict"] == "FAILS"
+    assert judge(runs.assign(excused=True), claim)["verdict"] == "notice"
