@@ -20,7 +20,7 @@ _PROBED_ROWS = 24
 _PROBED_QUANTILES = np.array([0, 0.02, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.98, 1])
 _TOLERANCE = 0.035
 """The spread of √P(state | x) that earns a cell. On this scale equal errors cost equal log loss."""
-_MOST_CELLS = 10
+_MOST_CELLS = 8
 _BLOCK_ROWS = 256
 
 

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, softmax
 
+from bayes_decide.core.bayes import log
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
@@ -22,8 +23,8 @@ _FEWEST_MOVABLE = 6
 """A column with fewer distinct values is lent as it is."""
 _COARSE_BINS = 6
 _SHARPNESS = 0.7
-_KERNEL_PRECISION = 2.0
-"""That of the normal curve which the kernel is most like."""
+_URGENT = 0.1
+"""Gaps that move √P(state | x) by less than this are not worth a discriminant."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,10 +127,10 @@ class Donors:
         shrunk = (1 - shrinkage) * covariance + np.diag(shrinkage * variance + 0.002)
         return Ellipsoids.normal(np.zeros((1, width)), shrunk[None])
 
-    def _state_weights(self, features: Table, unused: Table) -> Table:
-        """By (obs, state), what a linear discriminant adds to a kernel, which can attend to few columns only.
+    def _state_weights(self, features: Table, kernel: Table) -> Table:
+        """By (obs, state), what a linear discriminant knows beyond a kernel, which can attend to few columns only.
 
-        `unused` is the share of each feature's evidence that the kernel has not counted.
+        It is the ratio of the discriminant's probabilities for the row to their mean over the row's donors.
         """
         assert self._within is not None
         patterns, pattern = distinct_rows(np.isnan(features))
@@ -138,10 +139,17 @@ class Donors:
         means = self._within.conditional_means(means.reshape(-1, len(center))).reshape(means.shape)
         slopes = means @ self._within.precision[0]
         by_chance = (~patterns).sum(axis=1, keepdims=True) * (1 / sizes - 1 / len(self.state))
-        trust = np.maximum(1 - by_chance / ((slopes * means).sum(axis=2) + 1e-12), 0)  # James and Stein's factor
-        offsets = np.nan_to_num(features - center)[:, None] - (trust[..., None] * means / 2)[pattern]
-        evidence = trust[pattern] * np.einsum("nsf,nsf,nf->ns", slopes[pattern], offsets, unused)
-        return np.asarray(np.exp((evidence - evidence.max(axis=1, keepdims=True)).clip(-20)))
+        distances = (slopes * means).sum(axis=2)
+        trust = np.maximum(1 - by_chance / (distances + 1e-12), 0)  # James and Stein's factor
+        slopes *= trust[..., None]
+        offsets = log(np.bincount(self.state, self.weight)) - trust**2 * distances / 2 - slopes @ center
+        ratios = softmax(np.vecdot(slopes[pattern], np.nan_to_num(features)[:, None]) + offsets[pattern], axis=1)
+        for rows, slope, offset in zip(rows_by_code(pattern), slopes, offsets, strict=True):
+            of_donors = slope @ self._points.T + offset[:, None]
+            np.exp(of_donors - of_donors.max(axis=0), out=of_donors)
+            nearby = kernel[rows] @ (of_donors / of_donors.sum(axis=0)).T
+            ratios[rows] /= nearby / nearby.sum(axis=1, keepdims=True) + 1e-9
+        return np.asarray(ratios + 1e-9)
 
     @cached_property
     def _coarse(self) -> Codes:
@@ -163,7 +171,7 @@ class Donors:
     def likeness(self, codes: Bytes, urgency: Table) -> Table:
         """Each donor's weight for each row, from the measured columns that the row's gaps depend on.
 
-        `urgency`, by (obs, column), is how much each gap matters.
+        `urgency`, by (obs, column), is the variance that each gap causes in √P(state | x).
         """
         features, needed = self._features(codes, codes[:, self.telling] == 0), np.flatnonzero(urgency.any(axis=0))
         shares = urgency[:, needed] / urgency.sum(axis=1, keepdims=True)
@@ -178,8 +186,8 @@ class Donors:
         for _ in range(2):  # its tails are heavy, so that a row far from all the donors still draws on many
             np.square(kernel, out=kernel)
         np.divide(self.weight, kernel, out=kernel)
-        if self._within is not None:
-            kernel *= self._state_weights(features, 1 / (1 + _KERNEL_PRECISION * metric))[:, self.state]
+        if self._within is not None and (urgent := urgency.sum(axis=1) > _URGENT**2).any():
+            kernel[urgent] *= self._state_weights(features[urgent], kernel[urgent])[:, self.state]
         return np.asarray(kernel)
 
     def lent(self, codes: Bytes, gaps: Mask, donor: Codes) -> Bytes:
