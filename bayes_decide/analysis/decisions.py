@@ -16,7 +16,7 @@ from bayes_decide.decision.rule import Rule, is_rowwise
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
-from bayes_decide.fitted.scores import score_rows
+from bayes_decide.fitted.scores import score_rows, under
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def decide_rows(
         warn_if_refuted(model, "The intervals")
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=interval is None)
     warn_if_costs_are_rescaled(model, policy.loss, data)
-    draws = None if interval is None else draw_scores(model.conditional, x, scores.class_prior)
+    draws = (
+        None if interval is None else draw_scores(under(model, policy.class_prior).conditional, x, scores.class_prior)
+    )
     result = decide_scores(
         scores, policy.loss, rule=policy.rule, draws=draws, interval=interval, random_state=random_state
     )

@@ -50,8 +50,8 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
 
 
 def _feature_values(model: FittedModel, x: Table, probability: Table, costs: Floats) -> Table:
-    """The loss saved by measuring each missing feature alone, by (obs, feature); NaN where it is measured."""
-    values = np.where(np.isnan(x), 0.0, np.nan)
+    """The loss saved by measuring each missing feature alone, by (obs, feature); NaN if it is measured or given."""
+    values = np.where(np.isnan(x) & ~model.given, 0.0, np.nan)
     for column in model.modeled:
         if not len(rows := np.flatnonzero(np.isnan(x[:, column]))):
             continue

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import betainc, kolmogorov
 
+from bayes_decide.analysis.novelty_given import log_tail_given
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
@@ -21,6 +22,7 @@ from bayes_decide.fitted.simulation import sample_rows
 
 _REFERENCE_ROWS = 10_000
 _CHECKED_PATTERNS = 8
+_CHECKED_GIVEN_ROWS = 300
 _DOUBTFUL = 0.05
 REFUTED = 1e-4
 """The p-value of a check below which the user is told that the model is wrong."""
@@ -35,6 +37,10 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     check_choice("method", method, ("predictive", "loo"))
     shape.check_proper(model.density)
     model = model.marginal
+    if model.given.any():
+        if method == "loo":
+            raise ValueError("Rows with other given columns cannot be ranked. Use method='predictive'.")
+        return density_check(model).corrected(log_tail_given(model, x))
     density = _log_density(model, model.log_likelihood(x))
     if method == "loo":
         if np.isnan(x).any() or np.isnan(model.training.x).any():
@@ -102,6 +108,9 @@ def density_check(model: FittedModel) -> DensityCheck:
     """Computed once, on one row of each group, among those with the commonest patterns of gaps."""
 
     def check() -> DensityCheck:
+        if model.given.any():  # the rows are not left out, which would take refits and move them little
+            x = model.rows.x[np.unique(model.rows.units, return_index=True)[1]] if len(model.rows.x) else model.rows.x
+            return DensityCheck(np.sort(log_tail_given(model, x[:: 1 + len(x) // _CHECKED_GIVEN_ROWS])))
         if (left_out := model.left_out_if_possible()) is None:
             return DensityCheck(np.empty(0))
         rows = np.unique(model.rows.units, return_index=True)[1]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from bayes_decide.core.labels import as_column, factorize, listed
+from bayes_decide.core.labels import as_column, factorize, listed, recode
 from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, paired_index
 from bayes_decide.core.scores import with_data
@@ -38,15 +38,24 @@ class FitData:
 
 
 def read_fit_data(
-    X: TableLike, y: ColumnLike | None, seed: int, groups: ColumnLike | None = None, data: FrameLike | None = None
+    X: TableLike,
+    y: ColumnLike | None,
+    seed: int,
+    groups: ColumnLike | None = None,
+    data: FrameLike | None = None,
+    declared: Labels = (),
 ) -> FitData:
-    """Check the arguments, and set apart the rows whose label is null. With `y` of None all share one state."""
+    """Check the arguments, and set apart the rows whose label is null.
+
+    With `y` of None, all rows are unlabeled if states are `declared`, and otherwise share one state.
+    """
     table = as_table(X)
     schema, index = Schema.learn(table), index_of(X)
-    if y is None:
+    if y is None and not declared:
         state, states = np.zeros(len(table), dtype=np.intp), _ONE_STATE
     else:
-        state, states = _states(y)
+        y = np.full(len(table), None) if y is None else y
+        state, states = _states(y, declared)
         paired = paired_index("y", y if hasattr(y, "__len__") else state, index, len(table))
         index = paired if index is None else index
     x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they are now
@@ -77,7 +86,7 @@ def _name(column: object) -> str | None:
     return name if isinstance(name := getattr(column, "name", None), str) else None
 
 
-def _states(y: ColumnLike) -> tuple[Codes, Labels]:
+def _states(y: ColumnLike, declared: Labels) -> tuple[Codes, Labels]:
     if getattr(y, "shape", ())[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected.",
@@ -85,6 +94,10 @@ def _states(y: ColumnLike) -> tuple[Codes, Labels]:
             skip_file_prefixes=(PACKAGE,),
         )
     state, states = factorize(as_column(y, "y"))
+    if declared:
+        if unknown := [label for label in states if label not in declared]:
+            raise ValueError(f"y holds {listed(unknown)}, which states= does not list. Add it, or correct y.")
+        state, states = recode(state, states, declared), declared
     if fractional := [label for label in states if isinstance(label, float) and not label.is_integer()]:
         raise ValueError(
             f"Unknown label type: y holds continuous values such as {fractional[0]}. "

@@ -28,7 +28,7 @@ from bayes_decide.core.partitions import (
     tree_sum,
 )
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, TableLike
+from bayes_decide.core.types import Array, ColumnLike, FrameLike, Labels, Seed, Table, TableLike
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.decision.rule import is_rowwise
 from bayes_decide.evaluation.frames import decision_columns, to_frame
@@ -41,13 +41,18 @@ type Partition = pd.DataFrame | Array
 
 
 def fit(
-    settings: Settings, X: TableLike | Lazy, y: ColumnLike, groups: ColumnLike | None, data: FrameLike | None
+    settings: Settings,
+    X: TableLike | Lazy,
+    y: ColumnLike | None,
+    groups: ColumnLike | None,
+    data: FrameLike | None,
+    states: Labels,
 ) -> FittedModel:
     """One pass over the partitions. Every task is pure, so a lost worker's share is simply done again."""
     if not is_lazy(X):
-        return fit_rows(settings, X, y, groups, data)
-    if groups is not None or data is not None:
-        raise NotSupportedError("groups= and data= need the rows in memory.", "Use X.compute(), or a sample.")
+        return fit_rows(settings, X, y, groups, data, states)
+    if groups is not None or data is not None or states or y is None:
+        raise NotSupportedError("groups=, data= and states= need the rows in memory.", "Use X.compute(), or a sample.")
     settings.family.check_mergeable()
     tasks = [
         task(_summarize, rows, labels, settings.family.counted_columns, (settings.seed, place))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training, take_columns
@@ -180,6 +181,28 @@ class Factors(Protocol):
 class KnowsOutcomes(Protocol):
     def outcomes(self, row: Vector, column: int) -> Table:
         """What measuring a gap may show, as P(outcome | row, state) by (outcome, state). The fallback is a grid."""
+
+
+@runtime_checkable
+class Conditions(Protocol):
+    """It may be a density of some columns only, given the others."""
+
+    def given(self) -> Mask: ...
+
+    def redrawn(self, x: Table, state: int, rng: np.random.Generator, draw: int) -> Table:
+        """Rows from one posterior draw, with the given columns of `x`."""
+
+    def rough_log_likelihood(self, x: Table) -> Table:
+        """From a few of the draws, and up to a constant. It is enough to rank simulated rows by."""
+
+
+@runtime_checkable
+class InfersClassPrior(Protocol):
+    def class_prior(self) -> ClassPrior | None:
+        """If there is one, the log likelihoods include how far each row's and each draw's class prior is from it."""
+
+    def without_class_prior(self) -> Density:
+        """The class densities alone."""
 
 
 @runtime_checkable

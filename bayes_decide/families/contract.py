@@ -45,6 +45,8 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """A choice of model for p(x | state). It holds options only, so it can be cloned and searched over."""
 
     takes_unlabeled: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
+    """Whether every state must have a labeled row."""
     learns_gaps: ClassVar[bool] = False
     """Whether `fit` itself makes use of the rows' `telling_gaps`."""
     merges_exactly: ClassVar[bool] = False
@@ -57,6 +59,13 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     def like(self, density: Density) -> "Family":
         """The family that fits other rows as this density was fitted, even if an earlier release did that."""
         return self
+
+    def with_class_prior(self, option: object) -> "Family":
+        """The family that is told a classifier's `class_prior=`, if it may have to infer that with its densities."""
+        return self
+
+    def infers_class_prior(self, rows: Training) -> bool:
+        return False
 
     def tunes_prior(self, features: Labels) -> bool:
         """Whether the prior of these columns is made from the rows, and not given by the user."""

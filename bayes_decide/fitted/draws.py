@@ -9,6 +9,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.scores import DrawScores
 from bayes_decide.core.types import Table
 from bayes_decide.families.contract import Density
+from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import slow_mixing
 from bayes_decide.families.queries.scoring import draw_log_likelihood
 from bayes_decide.fitted.model import FittedModel
@@ -46,6 +47,8 @@ def paired_class_priors(model: FittedModel, class_prior: ClassPrior) -> Table | 
 
 def reported_class_prior(model: FittedModel) -> ClassPrior:
     """The model's class prior, with a spread that allows for the unlabeled rows' states being unknown."""
+    if (inferred := shape.class_prior(model.density)) is not None:
+        return inferred
     if model.class_prior_option is not None:
         return model.class_prior
     drawing_density(model)  # for its notice

@@ -24,6 +24,7 @@ from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Family, snapshot
 from bayes_decide.families.known.laws import as_laws
+from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import warn_if_bad
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
@@ -51,7 +52,9 @@ class Settings:
         check_reusable(loss)
         if gaps is not None:
             check_choice("gaps", gaps, ("ignore", "informative"))
-        return cls(snapshot(as_family(model)), fixed_seed(random_state), loss, class_prior, gaps)
+        return cls(
+            snapshot(as_family(model)).with_class_prior(class_prior), fixed_seed(random_state), loss, class_prior, gaps
+        )
 
 
 def check_reusable(loss: Loss | None) -> None:
@@ -63,15 +66,28 @@ def check_reusable(loss: Loss | None) -> None:
 
 
 def fit_rows(
-    settings: Settings, X: TableLike, y: ColumnLike, groups: ColumnLike | None = None, data: FrameLike | None = None
+    settings: Settings,
+    X: TableLike,
+    y: ColumnLike | None,
+    groups: ColumnLike | None = None,
+    data: FrameLike | None = None,
+    states: Labels = (),
 ) -> FittedModel:
-    given = read_fit_data(X, y, settings.seed, groups, data)
+    """`states` are those that may have no labeled row."""
+    given = read_fit_data(X, y, settings.seed, groups, data, states)
+    if settings.family.needs_labels and len(lacking := np.flatnonzero(given.rows.counts == 0)):
+        raise ValueError(
+            f"No row is labeled {listed(given.rows.states[state] for state in lacking)}, and "
+            f"{type(settings.family).__name__} needs some of each state. Label some, or use a PyMC function whose "
+            "priors tell the states apart."
+        )
     if given.rows.unlabeled is not None and not settings.family.takes_unlabeled:
         raise ValueError(
             f"y is null in {len(given.rows.unlabeled)} row(s), and {type(settings.family).__name__} cannot learn from "
-            "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes' or 'mixture'."
+            "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes', 'mixture' or a PyMC function."
         )
-    warn_of_thin_states(given.rows)
+    if given.rows.counts.all():
+        warn_of_thin_states(given.rows)
     return _fit_states(settings, given)
 
 
@@ -136,11 +152,13 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
     rows = given.rows
     if settings.loss is not None:
         check_loss(settings.loss, rows.states)
-    class_prior = class_prior_from(settings.class_prior, rows)
+    class_prior = class_prior_from(None if settings.family.infers_class_prior(rows) else settings.class_prior, rows)
     if class_prior.per_row:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
     model = _fit(settings, given, class_prior)
     warn_if_costs_are_rescaled(model, settings.loss, given.data)
+    if (inferred := shape.class_prior(model.density)) is not None:
+        return replace(model, class_prior=replace(inferred, samples=None))  # its spread is in the density's draws
     if rows.unlabeled is None or settings.class_prior is not None:
         return model
     with_all_rows = with_unlabeled(model.log_likelihood(rows.unlabeled), rows.states, rows.all_counts)
@@ -148,7 +166,7 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
 
 
 def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedModel:
-    rows = with_copies_grouped(given.rows)
+    rows = with_copies_grouped(given.rows) if len(given.rows.x) else given.rows
     rows = replace(rows, telling_gaps=_telling_gaps(settings, rows))
     density = fit_with_gaps(settings.family, rows)
     warn_if_bad(density, rows)

@@ -82,7 +82,7 @@ class FittedModel:
     @property
     def has_em_draws(self) -> bool:
         """Whether the density's own draws take EM's labels as known, and so are too narrow."""
-        return self.rows.unlabeled is not None and self.draws > 0
+        return self.rows.unlabeled is not None and self.draws > 0 and self.family.needs_labels
 
     @property
     def can_augment(self) -> bool:
@@ -98,6 +98,11 @@ class FittedModel:
     def modeled(self) -> Codes:
         """The features that the density is over. The others are redundant."""
         return shape.modeled(self.density, len(self.features))
+
+    @property
+    def given(self) -> Mask:
+        """Which features the density is conditioned on."""
+        return shape.given(self.density, len(self.features))
 
     @property
     def discrete(self) -> Mask:
@@ -117,12 +122,14 @@ class FittedModel:
     @property
     def class_prior_is_stated(self) -> bool:
         """Whether the user has said that the training rows' own mix of states is not the one to expect."""
-        option = self.class_prior_option
+        option = self.class_prior_option if shape.class_prior(self.density) is None else None
         return option is not None and not (isinstance(option, str) and option == "empirical")
 
     @property
     def training(self) -> Training:
         """The rows, for work that cannot do without them."""
+        if not len(self.rows.x) and self.rows.unlabeled is not None and len(self.rows.unlabeled):
+            raise ValueError("No training row has a label. Use clf.predictive_trials(), or clf.trials(X, y).")
         if not len(self.rows.x):
             raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
         return self.rows
@@ -153,6 +160,11 @@ class FittedModel:
         """For p(x) alone."""
         return self._factor(shape.marginal)
 
+    @property
+    def without_class_prior(self) -> Self:
+        """For use under another class prior. Its log likelihoods have nothing of one that was inferred with them."""
+        return self._factor(shape.without_class_prior)
+
     def _factor(self, pick: Callable[[Density], Density]) -> Self:
         if (density := self.cached(pick.__name__, lambda: pick(self.density))) is self.density:
             return self
@@ -166,11 +178,19 @@ class FittedModel:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
         # A row's label also affects how the unlabeled rows were shared among the states. Only a refit undoes that.
-        refits = self.folds is not None or rows.unlabeled is not None or not all_have(self.density, LeavesOut)
+        by_em = rows.unlabeled is not None and self.family.needs_labels
+        refits = self.folds is not None or by_em or self._groups_have_effects or not all_have(self.density, LeavesOut)
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)
         with quietly():
             return self.cached("left out", self._refitted if refits else lambda: leave_out.left_out(self.density, rows))
+
+    @property
+    def _groups_have_effects(self) -> bool:
+        """Whether each level of a given category is within one group. No reweighting can forget its effect."""
+        rows = self.rows
+        columns = rows.categorical[self.given[rows.categorical]] if rows.groups is not None else ()
+        return any(pd.Series(rows.groups).groupby(rows.x[:, column]).nunique().max() == 1 for column in columns)
 
     def left_out_if_possible(self) -> Table | None:
         """The left-out log likelihoods, for checks that can do without them."""

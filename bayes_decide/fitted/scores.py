@@ -47,7 +47,7 @@ def score_rows(
     """
     x, index, frame = read_batch(model, X)
     index, extra = with_data(index, len(x), data)
-    chosen = model.chosen_class_prior(class_prior)
+    chosen, model = model.chosen_class_prior(class_prior), under(model, class_prior)
     if check_noise and model.sampled:
         table = diagnostics.checked_log_likelihood(model.density, x, chosen, index)
     else:
@@ -55,6 +55,11 @@ def score_rows(
     if check_possible:
         warn_of_impossible_rows(model, x, table, index)
     return Scores(model.states, table, chosen, index, _joined(frame, extra, index)), x
+
+
+def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
+    """The model to score with. Another class prior replaces all of one that depends on given columns."""
+    return model if class_prior is None else model.without_class_prior
 
 
 def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Table:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayes_decide.core.types import Codes, Labels, Table
+from bayes_decide.inference.named import Given, UnknownColumnError, with_names
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -17,6 +18,7 @@ type ModelFunction = Callable[..., object]
 
 RESERVED = ("x", "state_index", "state_counts")
 """The names under which the data enter a model."""
+_DIMENSIONS = ("obs", "row", "feature", "state", "chain", "draw")
 
 
 class ModelError(ValueError):
@@ -47,12 +49,39 @@ class Regression:
 
     function: ModelFunction
 
-    def __call__(self, rows: "TensorVariable") -> None:
-        self.function(rows[:, :-1], rows[:, -1])
+    def __call__(self, x: "TensorVariable", t: "TensorVariable") -> None:
+        self.function(x, t)
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """A function that takes `given`, as a model function of rows that begin with the given columns."""
+
+    function: ModelFunction
+    names: Labels
+    levels: tuple[Labels | None, ...]
+
+    def __call__(self, *arguments: "TensorVariable", given: Given) -> None:
+        self.function(*arguments, given=given)
+
+    def columns(self, rows: "TensorVariable") -> Given:
+        """A category arrives as its codes, and becomes a dimension of the open model."""
+        import pymc as pm
+
+        given = Given()
+        for place, (name, levels) in enumerate(zip(self.names, self.levels, strict=True)):
+            given[name] = rows[:, place] if levels is None else rows[:, place].astype("int64")
+            if levels is not None:
+                if str(name) in (*RESERVED, *_DIMENSIONS):
+                    raise ModelError(f"The given column {name!r} would become a dimension that is taken. Rename it.")
+                pm.modelcontext(None).add_coord(str(name), coordinate(levels))
+        return given
 
 
 def given_columns(function: ModelFunction, width: int) -> int:
     """How many leading columns the model is conditioned on, and does not observe."""
+    if isinstance(function, Conditioned):
+        return len(function.names)
     return width - 1 if isinstance(function, Regression) else 0
 
 
@@ -72,16 +101,27 @@ def open_model(states: Labels) -> "pm.Model":
 
 
 def function_name(function: ModelFunction) -> str:
+    if isinstance(function, Regression | Conditioned):
+        return function_name(function.function)
     return getattr(function, "__name__", None) or repr(function)
 
 
 def required_arguments(function: ModelFunction) -> int:
+    """Apart from `given`, which is passed by keyword."""
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return sum(p.kind in positional and p.default is p.empty for p in inspect.signature(function).parameters.values())
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.kind in positional and p.default is p.empty and p.name != "given" for p in parameters)
+
+
+def takes_given(function: object) -> bool:
+    return callable(function) and "given" in inspect.signature(function).parameters
 
 
 def is_joint(function: ModelFunction) -> bool:
     """Whether the function takes the states too, and so is one model for all of them."""
+    if isinstance(function, Regression):
+        return False
+    function = function.function if isinstance(function, Conditioned) else function
     if (arguments := required_arguments(function)) not in (1, 2):
         raise ModelError(f"{function_name(function)} requires {arguments} arguments. Write it as f(x) or f(x, state).")
     return arguments == 2
@@ -91,23 +131,32 @@ def observe(function: ModelFunction, x: Table, state: Codes, features: Labels, f
     """Put the rows into the open model and let the function declare its variables on them."""
     import pymc as pm
 
-    model = pm.modelcontext(None)
-    if isinstance(function, Regression):
-        model.add_coord(feature, coordinate(features[:-1]))
-        feature = "feature_or_t"
-    model.add_coord(feature, coordinate(features))
+    model, given = pm.modelcontext(None), given_columns(function, len(features))
+    shown = slice(given) if isinstance(function, Regression) else slice(given, None)
+    # Parts of one model that have other columns, as a class prior does, keep their dimensions apart.
+    feature = feature if model.coords.get(feature) in (None, coordinate(features[shown])) else model.name_for(feature)
+    model.add_coord(feature, coordinate(features[shown]))
+    if given:
+        feature = "feature_or_t" if isinstance(function, Regression) else f"given_or_{feature}"
+        model.add_coord(feature, coordinate(features))
     rows = pm.Data("x", np.zeros(x.shape), dims=("obs", feature), shape=(None, len(features)))
     rows.set_value(np.ascontiguousarray(x))  # pm.Data itself refuses NaN
     if "row" not in model.coords:
         model.add_coord("row", length=rows.shape[0])
-    arguments = [rows, pm.Data("state_index", state.astype(np.int32))] if is_joint(function) else [rows]
-    call(function, arguments)
+    others = [pm.Data("state_index", state.astype(np.int32))] if is_joint(function) else []
+    keywords = {"given": function.columns(rows)} if isinstance(function, Conditioned) else {}
+    with with_names(rows[:, shown] if given else rows, features[shown], features[: shown.start or 0]) as named:
+        call(function, [named, *([rows[:, -1]] if isinstance(function, Regression) else others)], **keywords)
 
 
-def call(function: ModelFunction, arguments: list["TensorVariable"]) -> None:
+def call(function: ModelFunction, arguments: list["TensorVariable"], **keywords: object) -> None:
     """Call the user's function, and turn a ValueError from it into a ModelError with a likely remedy."""
     try:
-        function(*arguments)
+        function(*arguments, **keywords)
+    except ModelError:
+        raise
+    except UnknownColumnError as error:
+        raise ModelError(f"{function_name(function)} failed. {error}") from None
     except ValueError as error:
         if any(f"name {name} already exists" in str(error) for name in RESERVED):
             hint = f"The names {', '.join(RESERVED)} are reserved for the data; rename the variable."

@@ -132,7 +132,10 @@ def _check_coverage(model: pm.Model, columns: list[Codes], features: Labels, giv
     """Refuse a model unless it observes each column exactly once, and none of the first `given` columns."""
     times = np.bincount(np.concatenate([its_columns.ravel() for its_columns in columns]), minlength=len(features))
     if times[:given].any():
-        raise ModelError(f"A regression observes only t, but column {features[times.argmax()]!r} is observed too.")
+        raise ModelError(
+            f"Column {features[times[:given].argmax()]!r} is given, as a regression's x is, but is observed too. "
+            "Observe only the columns that are modeled."
+        )
     times[:given] = 1
     if (times > 1).any():
         column = int(times.argmax())

@@ -99,7 +99,8 @@ class Probe:
             if alone.shape != base[rows].shape or not np.allclose(alone, base[rows], rtol=1e-10, atol=1e-10):
                 raise ModelError(
                     f"Under {name!r} a row's density depends on the other rows beside it, as when a parameter is "
-                    "x.mean() plus an offset. Put statistics of x in priors only, or use standardize=True."
+                    "x.mean() plus an offset. Put statistics of x in priors only, or use standardize=True. Center "
+                    "and scale a given column by fixed numbers."
                 )
 
     def _reads(self, term: Callable[..., Array], base: Array, together: Codes) -> Mask:

@@ -63,16 +63,18 @@ class Program:
         x: Table,
         state: Codes,
         rescaled: Mask,
+        given_rows: Table | None = None,
     ) -> None:
         """`counts` are those of the training rows; `x` and `state` are complete rows to probe the model with.
 
-        `rescaled` marks the columns that held whole numbers before they were standardized.
+        `rescaled` marks the columns that held whole numbers before they were standardized. `given_rows` are the
+        given columns of all the training rows.
         """
         self.function, self.features, self.states, self.joint = function, features, states, is_joint(function)
-        self.counts = counts
+        self.counts, self.given_rows = counts, given_rows
         self.model = self._build()
         check_graph(self.model)
-        if not self.joint and reads_values(function):
+        if not self.joint and given_rows is None and reads_values(function):
             check_same_graph(self.model, self._build(counts + 1))
         self.terms = Terms.of(self.model)
         given = given_columns(function, len(features))
@@ -86,8 +88,11 @@ class Program:
     def _build(self, counts: Codes | None = None) -> pm.Model:
         # The rows are NaN, so any number that the function computes from them outside the graph is NaN, and is caught.
         state = np.repeat(np.arange(len(self.states)), self.counts if counts is None else counts)
+        x = np.full((len(state), len(self.features)), np.nan)
+        if self.given_rows is not None:  # a number from these, such as a Gaussian process's range, is fixed for good
+            x[:, : self.given_rows.shape[1]] = self.given_rows
         with open_model(self.states) as model:
-            observe(self.function, np.full((len(state), len(self.features)), np.nan), state, self.features)
+            observe(self.function, x, state, self.features)
         return model
 
     @property
@@ -196,6 +201,8 @@ class Program:
         graphs = substitute([*parts, *(potential.sum() for potential in model.potentials)], terms.replacements)
         function = interpreted([*terms.parameters, terms.x, terms.state], graphs)
         x = np.linspace(0.5, 3, 2 * len(self.features)).reshape(2, -1)
+        if self.given_rows is not None:
+            x[:, : self.given_rows.shape[1]] = self.given_rows[0]
         with np.errstate(all="ignore"):
             return np.ravel([function(*point, x, np.zeros(2, dtype=np.int32)) for point in points])
 
@@ -212,7 +219,7 @@ class Program:
 
     @cached_property
     def _draw_observed(self) -> Callable[..., list[Array]]:
-        return _random_function([*self.terms.parameters, self.terms.x, self.terms.state], self.terms.variables)
+        return random_function([*self.terms.parameters, self.terms.x, self.terms.state], self.terms.variables)
 
     def draw_prior(self, x: Table, state: Codes, count: int, rng: np.random.Generator) -> Trace:
         """Independent draws from the prior, which may depend on the rows."""
@@ -222,7 +229,7 @@ class Program:
             )
         data = {old: new for old, new in self.terms.replacements.items() if new in (self.terms.x, self.terms.state)}
         outputs = substitute(list(self.model.free_RVs), data)
-        draw = _random_function([self.terms.x, self.terms.state], outputs)
+        draw = random_function([self.terms.x, self.terms.state], outputs)
         draws = zip(*(draw(rng, x, state.astype(np.int32)) for _ in range(count)), strict=True)
         values = {name: np.array(drawn)[None] for name, drawn in zip(self.free, draws, strict=True)}
         return Trace(values, np.zeros((1, count), dtype=bool))
@@ -239,7 +246,7 @@ def add_gaps(structure: Structure, measured: Mask) -> None:
         pm.Potential(f"{observed.name}_gaps", marginal.sum() - pm.logp(variable, value, warn_rvs=False).sum())
 
 
-def _random_function(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Callable[..., list[Array]]:
+def random_function(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Callable[..., list[Array]]:
     """A function that draws the outputs, seeded from the NumPy generator that is its first argument."""
     function, generators = interpreted(inputs, outputs), find_rng_nodes(outputs)
 

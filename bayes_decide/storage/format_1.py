@@ -55,6 +55,8 @@ from bayes_decide.families.nonparametric.neighbors import NearestNeighbors, Neig
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.families.pymc.prior import InferredPrior
+from bayes_decide.families.pymc.sampled import SampledModel
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
 from bayes_decide.families.regression.base import Curve
@@ -88,7 +90,8 @@ from bayes_decide.families.stack.trees.grove import Grove
 from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
-from bayes_decide.inference.builder import Regression
+from bayes_decide.inference.builder import Conditioned, Regression
+from bayes_decide.inference.class_prior_model import Pretest
 from bayes_decide.inference.nuts import Trace
 from bayes_decide.storage.records import Record
 
@@ -184,9 +187,23 @@ RECORDS = (
     Record("mixture.Components", Components, "weight normals"),
     Record("mixture.MixtureFunction", MixtureFunction, "components form relative_spread"),
     # Sampled models
-    Record("pymc.PyMCModel", PyMCModel, f"function standardize {_SAMPLER} judge_densities sampler_options"),
-    Record("pymc.PyMCDensity", PyMCDensity, "setup traces judge_densities"),
-    Record("pymc.Setup", ModelSetup, "functions features state_labels counts center spread filler probe probe_state"),
+    Record(
+        "pymc.PyMCModel",
+        PyMCModel,
+        f"function standardize {_SAMPLER} judge_densities sampler_options",
+        added={"given": None},
+    ),
+    Record("pymc.PyMCDensity", PyMCDensity, "setup traces judge_densities", added={"prior": None, "membership": None}),
+    Record(
+        "pymc.Setup",
+        ModelSetup,
+        "functions features state_labels counts center spread filler probe probe_state",
+        added={"given_rows": None},
+    ),
+    Record("pymc.Conditioned", Conditioned, "function names levels"),
+    Record("pymc.Pretest", Pretest, "function"),
+    Record("pymc.InferredPrior", InferredPrior, "overall shares pretest"),
+    Record("pymc.SampledModel", SampledModel, "setup traces"),
     Record("pymc.Trace", Trace, "values diverging"),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),

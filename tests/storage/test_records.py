@@ -35,7 +35,12 @@ def test_each_tag_and_each_class_has_one_record():
 
 
 def test_no_attribute_of_a_saved_class_is_forgotten():
-    rebuilt = {"core.Schema": {"columns"}, "core.Fit": {"loss", "class_prior_option"}, "stack.Deferred": {"rows"}}
+    rebuilt = {
+        "core.Schema": {"columns"},
+        "core.Fit": {"loss", "class_prior_option"},
+        "stack.Deferred": {"rows"},
+        "pymc.InferredPrior": {"function"},
+    }
     for record in RECORDS:
         forgotten = set(inspect.signature(record.kind).parameters) - set(record.attributes.values())
         assert forgotten == rebuilt.get(record.tag, set()), record.tag

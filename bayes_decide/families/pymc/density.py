@@ -10,33 +10,39 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import in_parallel
+from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
+    Conditions,
     Discrete,
     HasAtoms,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
     HasPyMCModel,
+    InfersClassPrior,
     Maximum,
     MayBeImproper,
     MayShareParameters,
     RunsUserCode,
 )
 from bayes_decide.families.contract import Density
-from bayes_decide.families.pymc.setup import ModelSetup
+from bayes_decide.families.pymc import latent
+from bayes_decide.families.pymc.prior import InferredPrior
+from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
-from bayes_decide.inference.builder import ModelError, observe
+from bayes_decide.inference.builder import observe
 from bayes_decide.inference.convergence import Convergence
 from bayes_decide.inference.nuts import Trace
 
 if TYPE_CHECKING:
     from bayes_decide.inference.program import Points
 
-_JUDGED_ROWS = 50
+_JUDGED_ROWS, _ROUGH_DRAWS = 50, 50
 _BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
 
 
@@ -52,11 +58,17 @@ class PyMCDensity(
     HasMaximum,
     MayShareParameters,
     RunsUserCode,
+    Conditions,
+    InfersClassPrior,
 ):
     setup: ModelSetup
     traces: tuple[Trace, ...]
     """One for each state, or one for all."""
     judge_densities: bool
+    prior: InferredPrior | None = None
+    """If set, each log likelihood includes its `log_ratio`, so that the two are averaged over the draws together."""
+    membership: Table | None = None
+    """With given columns, each training row's chance of each state."""
 
     title = "a sampled PyMC model"
     block_rows = 1 << 30  # it shares out the draws among threads itself
@@ -87,11 +99,20 @@ class PyMCDensity(
             )
 
     @cached_property
-    def _points(self) -> list["Points"]:
-        return [self.setup.program(state).points(trace) for state, trace in enumerate(self.traces)]
+    def _sampled(self) -> SampledModel:
+        return SampledModel(self.setup, self.traces)
 
     def points(self, state: int) -> "Points":
-        return self._points[state % len(self.traces)]
+        return self._sampled.points(state)
+
+    def given(self) -> Mask:
+        return np.arange(len(self.setup.features)) < len(self.setup.given)
+
+    def class_prior(self) -> ClassPrior | None:
+        return None if self.prior is None else self.prior.class_prior(self.setup.state_labels)
+
+    def without_class_prior(self) -> Density:
+        return self if self.prior is None else replace(self, prior=None)
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         tables = np.concatenate(self._by_state_and_draws(x, lambda table: table))
@@ -109,27 +130,51 @@ class PyMCDensity(
         """For each state in turn, a few draws at a time, so that they are reduced while they are in the cache."""
         count = BATCHES * min(1 + self.draws * len(x) // (BATCHES * _BLOCK_CELLS), self.draws // BATCHES)
         blocks = [slice(self.draws * block // count, self.draws * (block + 1) // count) for block in range(count)]
-        parts = [(state, self.points(state)[draws]) for state in range(self.states) for draws in blocks]
-        return in_parallel(lambda part: reduce(self.state_log_likelihood(x, *part)), parts)
+        for state in range(self.states):
+            self.points(state)
+        parts = [(state, draws) for state in range(self.states) for draws in blocks]
+        return in_parallel(lambda part: reduce(self._of_draws(x, *part)), parts)
+
+    def _of_draws(self, x: Table, state: int, draws: slice) -> Table:
+        table = self._sampled.log_density(x, state, draws)
+        return table if self.prior is None else table + self.prior.log_ratio(x, state, draws)
+
+    def rough_log_likelihood(self, x: Table) -> Table:
+        draws = slice(None, None, max(self.draws // _ROUGH_DRAWS, 1))
+        tables = in_parallel(lambda state: log_sum_exp(self._of_draws(x, state, draws), axis=0), range(self.states))
+        return np.column_stack(tables)
 
     def state_log_likelihood(self, x: Table, state: int, points: "Points") -> Table:
         """By (draw, obs), in the data's own units."""
-        program, (shown, measured) = self.setup.program(state), self.setup.present(x, state)
-        program.structure.check_rows(np.where(measured, shown, np.nan), self.setup.features)
-        table = program.log_density(points, shown, measured, state)
-        if np.isnan(table).any():
-            raise ModelError(
-                f"The density of {listed(variable.name for variable in program.structure.observed)} is NaN at the row "
-                f"{x[np.isnan(table).any(axis=0)][0].tolist()}. Make its logp -inf outside its support."
-            )
-        return table + self.setup.log_jacobian(x)
+        return self._sampled.log_density_at(x, state, points)
 
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table:
-        setup = self.setup
-        shown = setup.program(state).draw_rows(self.points(state).at(draw), setup.filler[state], state, n, rng)
-        return setup.center + setup.spread * shown
+        """Any given columns are those of training rows of the state."""
+        x = np.zeros((n, len(self.setup.features)))
+        if (given := self.setup.given_rows) is not None and self.membership is not None:
+            chances = self.membership[:, state] / self.membership[:, state].sum()
+            x[:, : given.shape[1]] = given[rng.choice(len(given), n, p=chances)]
+        return self.redrawn(x, state, rng, draw)
+
+    def redrawn(self, x: Table, state: int, rng: np.random.Generator, draw: int) -> Table:
+        return self._sampled.redrawn(x, state, rng, draw)
+
+    @cached_property
+    def _pretest(self) -> "PyMCDensity | None":
+        pretest = self.prior and self.prior.pretest
+        return pretest and PyMCDensity(pretest.setup, pretest.traces, False)
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        draws = self._own_posterior(rows, scope)
+        if self._pretest is not None:
+            of_prior = self._pretest.posterior(rows, scope)
+            return draws.merge(of_prior.rename({name: f"class_prior_{name}" for name in of_prior if name in draws}))
+        if self.prior is not None and self.prior.shares is not None:
+            shape = *self.traces[0].diverging.shape, -1
+            draws[f"{scope}class_prior"] = ("chain", "draw", "state"), self.prior.shares.reshape(shape)
+        return draws
+
+    def _own_posterior(self, rows: Training, scope: str) -> xr.Dataset:
         parts = [self._labeled(state, rows, scope) for state in range(len(self.traces))]
         if self.shares_parameters:
             return parts[0]
@@ -151,15 +196,15 @@ class PyMCDensity(
             ]
             draws[scope + name] = ("chain", "draw", *scoped_dims), values
             for dim, shown, size in zip(dims, scoped_dims, values.shape[2:], strict=True):
-                labels = rows.features[:size] if dim == "feature" else model.coords.get(dim) or tuple(range(size))
+                modeled = rows.features[len(self.setup.given) :][:size]
+                labels = modeled if dim == "feature" else model.coords.get(dim) or tuple(range(size))
                 if shown != "state":
                     draws.coords[shown] = label_array(tuple(labels))
         return draws
 
     def prior_fingerprint(self) -> Vector:
-        return np.concatenate(
-            [self.setup.program(state).log_prior(self.points(state)[:3]) for state in range(len(self.traces))]
-        )
+        prints = [self.setup.program(state).log_prior(self.points(state)[:3]) for state in range(len(self.traces))]
+        return np.concatenate(prints + ([] if self._pretest is None else [self._pretest.prior_fingerprint()]))
 
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset(
@@ -168,6 +213,11 @@ class PyMCDensity(
 
     def convergence(self, rows: Training) -> list[Convergence]:
         records = [self._convergence(rows, state) for state in range(len(self.traces))]
+        if self._pretest is not None:
+            pretest = self._pretest.traces[0]
+            divergences = 0 if rows.unlabeled is not None else int(pretest.diverging.sum())  # one run counts once
+            of_prior = Convergence.of(pretest.values.values(), divergences)
+            records = [Convergence.worst([record, of_prior]) for record in records]
         return records * (self.states // len(records))
 
     def _convergence(self, rows: Training, state: int) -> Convergence:
@@ -176,7 +226,7 @@ class PyMCDensity(
         if self.judge_densities or program.has_mixture:
             quantities = []
             for judged_state in range(self.states) if self.shares_parameters else [state]:
-                x = rows.x[rows.state == judged_state]
+                x = rows.x[rows.state == judged_state] if rows.counts[judged_state] else latent.all_rows(rows)[0]
                 table = self.state_log_likelihood(
                     x[:: 1 + len(x) // _JUDGED_ROWS], judged_state, self.points(judged_state)
                 )
@@ -188,6 +238,10 @@ class PyMCDensity(
 
         from bayes_decide.inference.program import add_gaps
 
+        pretest = self._pretest and self._pretest.setup
+        if rows.unlabeled is not None:
+            latent.declare(self.setup, pretest, self.prior and self.prior.function, rows)
+            return
         if state is None and not self.shares_parameters and self.states > 1:
             raise ValueError(f"Each state has its own model. Choose one of {listed(rows.states)} with state=.")
         x, measured, states = self.setup.sampler_rows(rows, state or 0)
@@ -198,18 +252,26 @@ class PyMCDensity(
                 raise NotSupportedError("This column's function uses dims='feature'. Fit it alone to get its model.")
             if not measured.all():
                 add_gaps(self.setup.program(state or 0).structure, measured)
+        if pretest is not None and self.shares_parameters:
+            with pm.Model(name="pretest"):
+                with_states = with_state_column(rows.x, len(pretest.given), rows.state)
+                observe(pretest.functions[0], with_states, rows.state, pretest.features)
 
     def before_data(self, rows: Training) -> Density:
-        rng, traces = np.random.default_rng(rows.seed), []
+        rng, traces, rows = np.random.default_rng(rows.seed), [], latent.dealt_to_states(rows)
         for state in range(len(self.traces)):
             x, _, states = self.setup.sampler_rows(rows, state)
             traces.append(self.setup.program(state).draw_prior(x, states, min(self.draws, 500), rng))
-        return replace(self, traces=tuple(traces))
+        return replace(self, traces=tuple(traces), prior=None)
 
     def maximum(self, rows: Training) -> Maximum:
         from bayes_decide.inference.maximum import maximize
 
         self.check_proper()
+        if self.prior is not None:
+            raise NotSupportedError(
+                "A model whose class prior depends on given columns has no BIC or AIC.", "Use loo()."
+            )
         total, parameters = float(self.setup.log_jacobian(rows.x).sum()), 0
         for state in range(len(self.traces)):
             height, free = maximize(

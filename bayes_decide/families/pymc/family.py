@@ -1,23 +1,41 @@
 """The user's own PyMC model as a family."""
 
-from collections.abc import Mapping
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.bayes import posterior
 from bayes_decide.core.labels import alignment, as_labels, listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Table
+from bayes_decide.core.types import Codes, Label, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.compose.numeric import NumericFamily
+from bayes_decide.families.compose.numeric import NumericFamily, categorical_blocks
+from bayes_decide.families.compose.product import Product
 from bayes_decide.families.compose.screening import Redundant
-from bayes_decide.families.contract import Density
+from bayes_decide.families.contract import Block, Density, Family, leaves
+from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.density import PyMCDensity
-from bayes_decide.families.pymc.setup import ModelSetup
-from bayes_decide.inference.builder import ModelError, ModelFunction, function_name, is_joint
-from bayes_decide.inference.nuts import sampler_settings
+from bayes_decide.families.pymc.given import given_positions, warn_if_telling
+from bayes_decide.families.pymc.prior import InferredPrior
+from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
+from bayes_decide.inference.builder import (
+    Conditioned,
+    ModelError,
+    ModelFunction,
+    function_name,
+    is_joint,
+    required_arguments,
+    takes_given,
+)
+from bayes_decide.inference.class_prior_model import Pretest
+from bayes_decide.inference.nuts import Trace, sampler_settings
 from bayes_decide.inference.structure import probe_rows
 
 
@@ -30,8 +48,12 @@ class PyMCModel(NumericFamily):
         `f(x)` for a separate model of each state, `f(x, state)` for one model of them all, or a mapping from each
         state to its own `f(x)`. `x` holds the numeric columns; categorical ones are modeled beside it. For a
         `BayesRegressor` it is `f(x, t)`, which observes `t`.
+    given : list of labels, optional
+        Columns to condition on, and not to model. The function then also takes the keyword `given`, a mapping from
+        each name to its column. A column of text or categories arrives as codes, and is a dimension of its own name.
     standardize : bool, default False
-        Show the function columns of mean 0 and spread 1, and add the Jacobian to its densities.
+        Show the function columns of mean 0 and spread 1, and add the Jacobian to its densities. Given columns are
+        left alone.
     draws : int, default 500
         The draws that each chain keeps, at least 4.
     tune : int, default 500
@@ -70,10 +92,14 @@ class PyMCModel(NumericFamily):
     [0, 1]
     """
 
+    takes_unlabeled, needs_labels = True, False
+    _class_prior: object = None
+
     def __init__(
         self,
         function: ModelFunction | Mapping[Any, ModelFunction],
         *,
+        given: Sequence[Label] | None = None,
         standardize: bool = False,
         draws: int = 500,
         tune: int = 500,
@@ -84,6 +110,7 @@ class PyMCModel(NumericFamily):
         sampler_options: Mapping[str, object] | None = None,
     ) -> None:
         self.function = function
+        self.given = given
         self.standardize = standardize
         self.draws = draws
         self.tune = tune
@@ -93,28 +120,90 @@ class PyMCModel(NumericFamily):
         self.judge_densities = judge_densities
         self.sampler_options = sampler_options
 
-    def check(self, rows: Training) -> None:
-        if not len(rows.numeric):
-            raise ModelError("A PyMC function is given the numeric columns, and X has none. Code some as numbers.")
+    def with_class_prior(self, option: object) -> Family:
+        twin = copy.copy(self)
+        twin._class_prior = option
+        return twin
 
-    def screened(self, rows: Training) -> Redundant:
-        return Redundant.none()  # the function indexes the columns by position
+    def infers_class_prior(self, rows: Training) -> bool:
+        """A class prior that is stated, or made from counts, is for decisions only."""
+        if takes_given(option := self._class_prior):
+            return bool(self.given)
+        return rows.unlabeled is not None and (option is None or (callable(option) and not required_arguments(option)))
+
+    def like(self, density: Density) -> Family:
+        priors = (leaf.prior for leaf in leaves(density) if isinstance(leaf, PyMCDensity) and leaf.prior)
+        return next((self.with_class_prior(prior.option) for prior in priors), self)
+
+    def fit(self, rows: Training) -> Density:
+        given, columns = self._columns(rows)
+        beside = [block for block in categorical_blocks(rows) if block.columns[0] not in given]
+        if beside and rows.unlabeled is not None:
+            raise ModelError(
+                f"Column {listed(rows.features[block.columns[0]] for block in beside)} is categorical, and so would be "
+                "modeled beside the function, which cannot be done while states are unknown. Code it as numbers and "
+                "observe it, or list it in given=."
+            )
+        blocks = [Block(columns, self._fit_columns(rows.columns(columns), len(given))), *beside]
+        return Product.of(blocks, Redundant.none(), rows)  # nothing is screened, as the function may index by position
 
     def fit_numeric(self, rows: Training) -> Density:
+        if self.given:
+            raise ModelError("A model with given= cannot be part of another family. Pass it as model= itself.")
+        return self._fit_columns(rows, 0)
+
+    def _columns(self, rows: Training) -> tuple[Codes, Codes]:
+        """The given columns; and these followed by the other numeric ones."""
+        given = given_positions(self.given, rows)
+        if not len(modeled := np.setdiff1d(rows.numeric, given)):
+            raise ModelError("A PyMC function is given the numeric columns, and X has none. Code some as numbers.")
+        return given, np.append(given, modeled)
+
+    def _fit_columns(self, rows: Training, given: int) -> PyMCDensity:
         named = {name: getattr(self, name) for name in ("draws", "tune", "chains", "target_accept", "progress_bar")}
-        settings, setup = sampler_settings(self.sampler_options, **named), self.checked_setup(rows)
-        runs = range(1 if setup.joint else len(rows.states))
-        seeds = np.random.SeedSequence(rows.column_seed).generate_state(len(runs))
-        traces = [setup.program(run).sample(*setup.sampler_rows(rows, run), settings, int(seeds[run])) for run in runs]
-        return PyMCDensity(setup, tuple(traces), self.judge_densities)
+        settings, whole = sampler_settings(self.sampler_options, **named), latent.dealt_to_states(rows)
+        setup, pretest = self.checked_setup(whole, given), self._pretest_setup(whole, given)
+        read = pretest.program(0).structure.reads[-1] if pretest else np.zeros(given, dtype=bool)
+        if len(rows.states) > 1:
+            warn_if_telling(rows, np.flatnonzero(~read[:given]).tolist())
+        if rows.unlabeled is not None:
+            return self._fit_latent(setup, pretest, rows, settings)
+        prior = None
+        if pretest is not None:
+            sampled = SampledModel(pretest, _sample(pretest, _with_states(rows, given), settings))
+            prior = InferredPrior.of(None, sampled, rows.x)
+        membership = np.eye(len(rows.states))[rows.state] if given else None
+        return PyMCDensity(setup, _sample(setup, rows, settings), self.judge_densities, prior, membership)
+
+    def _fit_latent(
+        self, setup: ModelSetup, pretest: ModelSetup | None, rows: Training, settings: Mapping[str, object]
+    ) -> PyMCDensity:
+        option, is_inferred = self._class_prior, self.infers_class_prior(rows)
+        mix = option if is_inferred and pretest is None and callable(option) else None
+        traces, shares = latent.sample(setup, pretest, mix, rows, settings)
+        x, state = latent.all_rows(rows)
+        prior = InferredPrior.of(shares, pretest and SampledModel(pretest, (traces.pop(),)), x, mix)
+        density = PyMCDensity(setup, tuple(traces), self.judge_densities, prior)
+        if setup.given:
+            inferred = posterior(density.log_likelihood(x), np.log(prior.overall)) + 1e-300
+            density = replace(
+                density, membership=np.where(state[:, None] < 0, inferred, np.eye(len(rows.states))[state])
+            )
+        latent.warn_if_symmetric(setup, density, mix, rows)
+        return density if is_inferred else replace(density, prior=None)
+
+    def _pretest_setup(self, rows: Training, given: int) -> ModelSetup | None:
+        if not (callable(self._class_prior) and takes_given(self._class_prior) and given):
+            return None
+        return PyMCModel(Pretest(self._class_prior)).checked_setup(_with_states(rows, given), given)
 
     def examine(self, rows: Training) -> pd.DataFrame:
-        self.check(rows)
-        setup = self.checked_setup(rows.columns(rows.numeric))
+        given, columns = self._columns(rows)
+        setup = self.checked_setup(rows.columns(columns), len(given))
         return setup.program(0).structure.describe(setup.features)
 
-    def checked_setup(self, rows: Training) -> ModelSetup:
-        """Build the models and run every check, without sampling."""
+    def checked_setup(self, rows: Training, given: int = 0) -> ModelSetup:
+        """Build the models and run every check, without sampling. The first `given` columns are given."""
         if len(unmeasured := np.flatnonzero(np.isnan(rows.x).all(axis=0))):
             raise ValueError(
                 f"Column {listed(rows.features[column] for column in unmeasured)} is never measured. Drop it."
@@ -123,6 +212,7 @@ class PyMCModel(NumericFamily):
         if self.standardize:
             center, spread = np.nanmean(rows.x, axis=0), np.nanstd(rows.x, axis=0)
             spread = np.where(spread > 1e-14 * np.abs(center), spread, 1.0)
+            center[:given], spread[:given] = 0, 1
         shown = (rows.x - center) / spread
         filler = np.array(
             [
@@ -132,7 +222,7 @@ class PyMCModel(NumericFamily):
         )
         filled = np.where(np.isnan(shown), filler[rows.state], shown)
         kept = np.concatenate([state_rows[probe_rows(filled[state_rows])] for state_rows in rows_by_code(rows.state)])
-        functions = self._functions(rows)
+        functions = tuple(_conditioned(function, rows, given) for function in self._functions(rows))
         setup = ModelSetup(
             functions,
             rows.features,
@@ -143,6 +233,7 @@ class PyMCModel(NumericFamily):
             filler,
             filled[kept],
             rows.state[kept],
+            rows.x[:, :given] if given else None,
         )
         structures = [setup.program(state, filled, rows.state).structure for state in range(len(functions))]
         for structure in structures:
@@ -166,6 +257,28 @@ class PyMCModel(NumericFamily):
             if is_joint(function):
                 raise ModelError(f"{function_name(function)} models all the states. Pass it alone, not in a mapping.")
         return functions
+
+
+def _conditioned(function: ModelFunction, rows: Training, given: int) -> ModelFunction:
+    if given and not takes_given(function):
+        raise ModelError(f"{function_name(function)} must take the given columns. Write it as f(x, state, given).")
+    parameter = inspect.signature(function).parameters.get("given")
+    if not given and parameter is not None and parameter.default is parameter.empty:
+        raise ModelError(f"{function_name(function)} takes given columns. Name them: bd.PyMCModel(f, given=[...]).")
+    return Conditioned(function, rows.features[:given], rows.levels[:given]) if given else function
+
+
+def _with_states(rows: Training, given: int) -> Training:
+    """The rows that a model of the class prior is fitted on."""
+    features, levels = (*rows.features[:given], "true state"), (*rows.levels[:given], None)
+    x = with_state_column(rows.x, given, rows.state)
+    return replace(rows, x=x, features=features, levels=levels, telling_gaps=None)
+
+
+def _sample(setup: ModelSetup, rows: Training, settings: Mapping[str, object]) -> tuple[Trace, ...]:
+    runs = range(1 if setup.joint else len(rows.states))
+    seeds = np.random.SeedSequence(rows.column_seed).generate_state(len(runs))
+    return tuple(setup.program(run).sample(*setup.sampler_rows(rows, run), settings, int(seeds[run])) for run in runs)
 
 
 def _check_measures(setup: ModelSetup, standardized: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint
+from bayes_decide.inference.builder import Conditioned, ModelError, ModelFunction, given_columns, is_joint
 
 if TYPE_CHECKING:
     from bayes_decide.inference.measure import Measure
@@ -29,6 +29,8 @@ class ModelSetup:
     """For each state, a value inside each column's support, to stand in gaps while they are masked."""
     probe: Table
     probe_state: Codes
+    given_rows: Table | None = None
+    """The given columns of all the training rows."""
     built: dict[int, "Program"] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, object]:
@@ -37,6 +39,20 @@ class ModelSetup:
     @property
     def joint(self) -> bool:
         return is_joint(self.functions[0])
+
+    @property
+    def given(self) -> Labels:
+        """The columns that the user's function gets as `given`. They are the first of `features`."""
+        return self.functions[0].names if isinstance(self.functions[0], Conditioned) else ()
+
+    def check_given_gaps(self, x: Table) -> None:
+        assert isinstance(function := self.functions[0], Conditioned)
+        for name, levels, values in zip(function.names, function.levels, x.T, strict=False):
+            if levels is None and np.isnan(values).any():
+                raise ModelError(
+                    f"Column {name!r} is given, and has a gap. It has no distribution to integrate that out with. "
+                    "Fill it, or model the column."
+                )
 
     def program(self, state: int, x: Table | None = None, states: Codes | None = None) -> "Program":
         """The state's program. On first use it is checked against these rows, or else the stored ones."""
@@ -56,6 +72,7 @@ class ModelSetup:
                 x[chosen],
                 states[chosen],
                 self._rescaled(x),
+                self.given_rows,
             )
         return self.built[first]
 
@@ -95,3 +112,8 @@ class ModelSetup:
         """What one run of the sampler is given."""
         chosen = slice(None) if self.joint else rows.state == state
         return *self.present(rows.x[chosen], rows.state[chosen]), rows.state[chosen]
+
+
+def with_state_column(x: Table, given: int, state: Codes | int) -> Table:
+    """Rows as a model of the class prior sees them: their given columns, and a state."""
+    return np.column_stack([x[:, :given], np.broadcast_to(state, len(x))])

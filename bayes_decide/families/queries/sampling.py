@@ -4,7 +4,16 @@ import numpy as np
 
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasProperPrior, ModelsGaps, Samples, Simulates, find, lacks, require
+from bayes_decide.families.abilities import (
+    Conditions,
+    HasProperPrior,
+    ModelsGaps,
+    Samples,
+    Simulates,
+    find,
+    lacks,
+    require,
+)
 from bayes_decide.families.contract import Density, Wrapper, with_leaves
 
 _MOST_REDRAWS = 50
@@ -23,6 +32,16 @@ def sample(density: Density, state: int, n: int, rng: np.random.Generator, draw:
         if not len(missing := missing[lost]):
             break
     return x
+
+
+def sample_like(density: Density, x: Table, state: int, rng: np.random.Generator, draw: int | None) -> Table:
+    """As `sample`, with a row for each of `x` that shares its given columns. If there are any, `draw` is needed."""
+    drawn = sample(density, state, len(x), rng, draw)
+    for part in find(density, Conditions, None):
+        if part.density.given().any():
+            assert draw is not None
+            drawn[:, part.columns] = part.density.redrawn(x[:, part.columns], state, rng, draw)
+    return drawn
 
 
 def simulate(density: Density, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:

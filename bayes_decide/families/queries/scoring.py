@@ -9,6 +9,7 @@ import numpy as np
 from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows
 from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.families.abilities import (
+    Conditions,
     DrawsOnDemand,
     HasDraws,
     ModelsGaps,
@@ -81,6 +82,15 @@ def batch_log_likelihood(density: Density, x: Table) -> Floats:
 
     def of_leaf(leaf: Density, seen: Table) -> Floats:
         return leaf.batch_log_likelihood(seen) if isinstance(leaf, Sampled) else leaf.log_likelihood(seen)[None]
+
+    return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
+
+
+def rough_log_likelihood(density: Density, x: Table) -> Table:
+    """The log likelihood up to a constant, from only a few draws of a part that has given columns."""
+
+    def of_leaf(leaf: Density, seen: Table) -> Table:
+        return leaf.rough_log_likelihood(seen) if isinstance(leaf, Conditions) else leaf.log_likelihood(seen)
 
     return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
 

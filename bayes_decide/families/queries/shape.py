@@ -6,9 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.abilities import (
     Bounded,
+    Conditions,
     Discrete,
     Factors,
     HasAtoms,
@@ -17,6 +19,7 @@ from bayes_decide.families.abilities import (
     HasHoles,
     HasMembers,
     HasNormals,
+    InfersClassPrior,
     KnowsRelations,
     MayBeImproper,
     ModelsGaps,
@@ -38,7 +41,21 @@ def modeled(density: Density, width: int) -> Codes:
     is_modeled = np.zeros(width, dtype=bool)
     for part in find_leaves(density, None):
         is_modeled[part.columns] |= not isinstance(part.density, ModelsGaps)
-    return np.flatnonzero(is_modeled)
+    return np.flatnonzero(is_modeled & ~given(density, width))
+
+
+def given(density: Density, width: int) -> Mask:
+    """Which of the `width` columns the density is conditioned on."""
+    is_given = np.zeros(width, dtype=bool)
+    for part in find(density, Conditions, None):
+        is_given[part.columns] = part.density.given()
+    return is_given
+
+
+def class_prior(density: Density) -> ClassPrior | None:
+    """The one that was inferred with the density, and that its log likelihoods are relative to."""
+    found = (part.density.class_prior() for part in find(density, InfersClassPrior, None))
+    return next((prior for prior in found if prior is not None), None)
 
 
 def discrete(density: Density, width: int) -> Mask:
@@ -151,6 +168,10 @@ def conditional(density: Density) -> Density:
 def marginal(density: Density) -> Density:
     """The quickest density that gives the same p(x)."""
     return _with_each(density, lambda leaf: leaf.marginal() if isinstance(leaf, Factors) else leaf)
+
+
+def without_class_prior(density: Density) -> Density:
+    return _with_each(density, lambda leaf: leaf.without_class_prior() if isinstance(leaf, InfersClassPrior) else leaf)
 
 
 def without_rows(density: Density) -> Density:

@@ -1,0 +1,111 @@
+"""Fitting a PyMC model when some or all of the states are unknown."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.types import Codes, Table
+from bayes_decide.data.training import Training
+from bayes_decide.families.contract import Density
+from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
+from bayes_decide.families.queries import sampling
+from bayes_decide.families.queries.scoring import draw_count
+from bayes_decide.inference.builder import ModelFunction, open_model
+from bayes_decide.inference.class_prior_model import NAME, declare_shares
+from bayes_decide.inference.nuts import Trace, sample_model
+
+if TYPE_CHECKING:
+    from bayes_decide.inference.latent import Factor
+
+_PRIOR_DRAWS, _ROWS_A_DRAW = 150, 40
+_DECIDED = 0.75
+"""The priors tell two states apart if something is higher in one of them in this share of their draws."""
+
+
+def all_rows(rows: Training) -> tuple[Table, Codes]:
+    """The labeled rows and then the unlabeled ones, whose state is -1."""
+    unlabeled = rows.x[:0] if rows.unlabeled is None else rows.unlabeled
+    return np.vstack([rows.x, unlabeled]), np.append(rows.state, np.full(len(unlabeled), -1))
+
+
+def dealt_to_states(rows: Training) -> Training:
+    """With any state for each unlabeled row. That is enough to check a model on."""
+    x, state = all_rows(rows)
+    state = np.where(state < 0, np.arange(len(x)) % len(rows.states), state)
+    if len(lacking := np.setdiff1d(np.arange(len(rows.states)), state)):
+        x, state = np.vstack([x, x[:1].repeat(len(lacking), axis=0)]), np.append(state, lacking)
+    return replace(rows, x=x, state=state, groups=None, unlabeled=None)
+
+
+def declare(
+    setup: ModelSetup, pretest: ModelSetup | None, shares: ModelFunction | None, rows: Training
+) -> list["Factor"]:
+    """Add the whole model to the open one. The states' mix is from the `pretest`, or else from `shares`."""
+    import pytensor.tensor as pt
+
+    from bayes_decide.inference.latent import Factor, declare_latent
+
+    (x, state), states = all_rows(rows), range(len(rows.states))
+    runs = {"": states} if setup.joint else {f"state_{code}": range(code, code + 1) for code in states}
+    factors = [
+        Factor(setup.program(codes[0]), scope, {code: setup.present(x, code)[0] for code in codes}, ~np.isnan(x))
+        for scope, codes in runs.items()
+    ]
+    if pretest is not None:
+        seen = {code: with_state_column(x, len(setup.given), code) for code in states}
+        factors.append(Factor(pretest.program(0), "pretest", seen, np.ones(seen[0].shape, dtype=bool)))
+    declare_latent(factors, state, None if pretest else pt.log(declare_shares(shares, rows.states)))
+    return factors
+
+
+def sample(
+    setup: ModelSetup,
+    pretest: ModelSetup | None,
+    shares: ModelFunction | None,
+    rows: Training,
+    settings: Mapping[str, object],
+) -> tuple[list[Trace], Table | None]:
+    """A trace for each run of `setup`, and then one for any pretest; and otherwise the draws of the states' mix."""
+    with open_model(rows.states) as model:
+        factors = declare(setup, pretest, shares, rows)
+    stored = [{name: factor.name(name) for name in factor.program.structure.stored} for factor in factors]
+    names = [name for of_factor in stored for name in of_factor.values()] + [NAME] * (pretest is None)
+    whole = sample_model(model, names, settings, rows.column_seed)
+    traces = [replace(whole, values={name: whole.values[full] for name, full in own.items()}) for own in stored]
+    return traces, None if pretest else whole.flat(NAME)
+
+
+def warn_if_symmetric(setup: ModelSetup, density: Density, shares: ModelFunction | None, rows: Training) -> None:
+    """Give a notice if two states have no labeled rows, and their priors are much the same with the names swapped."""
+    import pymc as pm
+
+    from bayes_decide.inference.levels import is_ordered
+
+    programs, unlabeled = [setup.program(state) for state in range(len(rows.states))], np.flatnonzero(rows.counts == 0)
+    if len(unlabeled) < 2 or any(is_ordered(program.model, name) for program in programs for name in program.free):
+        return
+    rng, summaries = np.random.default_rng(0), {}
+    with open_model(rows.states):
+        mix = pm.draw(declare_shares(shares, rows.states), _PRIOR_DRAWS, random_seed=0, mode="FAST_COMPILE")
+    try:
+        prior = sampling.before_data(density, rows)
+        for state in unlabeled.tolist():
+            draws = np.arange(_PRIOR_DRAWS) % draw_count(prior)
+            drawn = np.array([sampling.sample(prior, state, _ROWS_A_DRAW, rng, draw) for draw in draws.tolist()])
+            modeled = drawn[..., len(setup.given) :]
+            summaries[state] = np.column_stack([modeled.mean(axis=1), modeled.std(axis=1), mix[:, state]])
+    except NotSupportedError:  # the prior cannot be drawn from
+        return
+    for first, second in itertools.combinations(summaries, 2):
+        if np.abs(np.sign(summaries[first] - summaries[second]).mean(axis=0)).max() < 2 * _DECIDED - 1:
+            notify(
+                f"No row is labeled {listed(rows.states[state] for state in (first, second))}, and the priors do not "
+                "tell these states apart, so the fit may have their names swapped, or mixed. Give them different "
+                "priors, order a parameter, or label some rows."
+            )
+            return

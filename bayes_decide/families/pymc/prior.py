@@ -1,0 +1,65 @@
+"""A class prior that is inferred with a PyMC model: one that depends on given columns, or the mix of latent states."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.types import Labels, Table, Vector
+from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.setup import with_state_column
+from bayes_decide.inference.builder import Conditioned, ModelFunction
+from bayes_decide.inference.class_prior_model import Pretest
+
+_MOST_AVERAGED_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class InferredPrior:
+    """Draws of P(state | given), paired with those of the densities. One of `shares` and `pretest` is set."""
+
+    overall: Vector
+    """The mean over the draws and the training rows."""
+    shares: Table | None
+    """By (draw, state)."""
+    pretest: SampledModel | None
+    function: ModelFunction | None = None
+    """The user's prior on `shares`. A file does not keep it."""
+
+    @classmethod
+    def of(
+        cls, shares: Table | None, pretest: SampledModel | None, x: Table, function: ModelFunction | None = None
+    ) -> Self:
+        if pretest is None:
+            assert shares is not None
+            return cls(shares.mean(axis=0), shares, None, function)
+        unscaled = cls(np.ones(len(pretest.setup.state_labels)), None, pretest)
+        x = x[:: 1 + len(x) // _MOST_AVERAGED_ROWS]
+        means = [np.exp(unscaled.log_ratio(x, state, slice(None))).mean() for state in range(len(unscaled.overall))]
+        return cls(np.array(means) / np.sum(means), None, pretest)
+
+    def log_ratio(self, x: Table, state: int, draws: slice) -> Table:
+        """log P(state | given, draw) - log P(state), by (draw, obs)."""
+        if self.pretest is None:
+            assert self.shares is not None
+            return log(self.shares[draws, state, None] / self.overall[state])
+        rows = with_state_column(x, len(self.pretest.setup.given), state)
+        return self.pretest.log_density(rows, state, draws) - float(np.log(self.overall[state]))
+
+    def class_prior(self, states: Labels) -> ClassPrior:
+        source = (
+            "the fit, with the unlabeled rows" if self.pretest is None else "a model of the given columns, averaged"
+        )
+        return ClassPrior(states, self.overall, source, samples=self.shares)
+
+    @property
+    def option(self) -> ModelFunction | None:
+        """The `class_prior=` that it was fitted with."""
+        if self.pretest is None:
+            return self.function
+        conditioned = self.pretest.setup.functions[0]
+        assert isinstance(conditioned, Conditioned)
+        assert isinstance(conditioned.function, Pretest)
+        return conditioned.function.function

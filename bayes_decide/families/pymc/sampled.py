@@ -1,0 +1,82 @@
+"""Model functions with their draws: the density and the rows that each draw gives."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayes_decide.core.labels import listed
+from bayes_decide.core.types import Mask, Table
+from bayes_decide.families.pymc.setup import ModelSetup
+from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.nuts import Trace
+
+if TYPE_CHECKING:
+    from bayes_decide.inference.program import Points
+
+
+@dataclass(frozen=True, eq=False)
+class SampledModel:
+    setup: ModelSetup
+    traces: tuple[Trace, ...]
+    """One for each state, or one for all."""
+    _points: dict[tuple[int, tuple[int, ...]], "Points"] = field(default_factory=dict, init=False, repr=False)
+
+    def points(self, state: int, new_levels: tuple[int, ...] = ()) -> "Points":
+        """The draws; for rows that have a new level in the given columns `new_levels`."""
+        from bayes_decide.inference.graphs import pytensor_lock
+        from bayes_decide.inference.levels import with_new_levels
+
+        run = state % len(self.traces)
+        if (run, new_levels) not in self._points:
+            with pytensor_lock:
+                program = self.setup.program(run)
+                points = program.points(self.traces[run])
+                if new_levels:
+                    points = with_new_levels(program, points, new_levels, self.setup.probe, seed=run)
+                self._points.setdefault((run, new_levels), points)
+        return self._points[run, new_levels]
+
+    def _by_new_levels(self, x: Table) -> list[tuple[Mask | slice, Table, tuple[int, ...]]]:
+        """Sets of rows, each with a code in its gaps of given categories, and the columns that had these."""
+        given = len(self.setup.given)
+        if not np.isnan(x[:, :given]).any():
+            return [(slice(None), x, ())]
+        self.setup.check_given_gaps(x)
+        filled = np.column_stack([np.nan_to_num(x[:, :given]), x[:, given:]])
+        patterns, pattern = np.unique(np.isnan(x[:, :given]), axis=0, return_inverse=True)
+        return [
+            (pattern == place, filled[pattern == place], tuple(np.flatnonzero(gaps).tolist()))
+            for place, gaps in enumerate(patterns)
+        ]
+
+    def log_density(self, x: Table, state: int, draws: slice) -> Table:
+        """By (draw, obs), in the data's own units."""
+        parts = self._by_new_levels(x)
+        tables = [self.log_density_at(rows, state, self.points(state, new)[draws]) for _, rows, new in parts]
+        if len(parts) == 1:
+            return tables[0]
+        table = np.empty((len(tables[0]), len(x)))
+        for (chosen, _, _), part in zip(parts, tables, strict=True):
+            table[:, chosen] = part
+        return table
+
+    def log_density_at(self, x: Table, state: int, points: "Points") -> Table:
+        program, (shown, measured) = self.setup.program(state), self.setup.present(x, state)
+        program.structure.check_rows(np.where(measured, shown, np.nan), self.setup.features)
+        table = program.log_density(points, shown, measured, state)
+        if np.isnan(table).any():
+            raise ModelError(
+                f"The density of {listed(variable.name for variable in program.structure.observed)} is NaN at the row "
+                f"{x[np.isnan(table).any(axis=0)][0].tolist()}. Make its logp -inf outside its support."
+            )
+        return table + self.setup.log_jacobian(x)
+
+    def redrawn(self, x: Table, state: int, rng: np.random.Generator, draw: int) -> Table:
+        """Rows from one draw, with the given columns of `x`."""
+        setup, given, drawn = self.setup, len(self.setup.given), x.copy()
+        for chosen, rows, new in self._by_new_levels(x):
+            start = np.column_stack([rows[:, :given], np.tile(setup.filler[state, given:], (len(rows), 1))])
+            shown = setup.program(state).draw_rows(self.points(state, new).at(draw), start, state, len(rows), rng)
+            drawn[chosen, given:] = (setup.center + setup.spread * shown)[:, given:]
+        return drawn
