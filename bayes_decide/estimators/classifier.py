@@ -132,7 +132,13 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         return draws.reported_class_prior(self._fitted)
 
     def fit(
-        self, X: TableLike | Lazy, y: ColumnLike, groups: ColumnLike | None = None, *, data: FrameLike | None = None
+        self,
+        X: TableLike | Lazy,
+        y: ColumnLike | None,
+        groups: ColumnLike | None = None,
+        *,
+        data: FrameLike | None = None,
+        states: Iterable[Label] | None = None,
     ) -> Self:
         """Fit the class densities and the class prior.
 
@@ -142,21 +148,26 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             The rows, in memory or in Dask. Text, category and boolean columns are categorical, and NaN is not measured.
             A column of dates is left out, with a notice.
         y : array_like
-            Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes and mixture learn from.
+            Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes, the mixture and a PyMC
+            function learn from. With `states`, None is no label at all.
         groups : array_like, optional
             A label for each row, such as its patient. Rows that share one are left out and resampled together.
             They are not weights, and a notice says so if they look like them.
         data : DataFrame or mapping, optional
             Columns that are not features, for per-row costs and `per=` on `loo_trials`.
+        states : list of labels, optional
+            All the states, for a PyMC function that is to learn some of them from no labeled row. Its priors must
+            tell those apart. `classes_`, and the codes that the function sees, are in this order.
 
         Returns
         -------
         self
             The fitted classifier.
         """
-        if y is None:
+        if y is None and states is None:
             raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
-        return self._keep(dask_rows.fit(self._settings, X, y, groups, data))
+        declared = () if states is None else as_labels(states, "state")
+        return self._keep(dask_rows.fit(self._settings, X, y, groups, data, declared))
 
     @available_if(lambda self: _merges_exactly(self.model))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: TableLike, y: ColumnLike, classes: Iterable[Label] | None = None) -> Self:
@@ -375,7 +386,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             By (obs, state).
         """
         with expecting_gaps():
-            scored, _ = scores.score_rows(self._fitted, X, check_possible=False)
+            scored, _ = scores.score_rows(self._fitted.without_class_prior, X, check_possible=False)
         return state_array(scored.log_likelihood, scored.states, scored.index, "log_likelihood")
 
     def discriminant(self, X: TableLike, *, class_prior: ClassPriorOption = None) -> xr.DataArray:

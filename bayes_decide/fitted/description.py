@@ -61,7 +61,7 @@ def diagnostics_table(model: FittedModel) -> pd.DataFrame:
     if (augmented := model.augmented()) is not None:
         return diagnose_gibbs(augmented, model.rows)
     if model.sampled:
-        return diagnose(model.density, model.rows, model.left_out())
+        return diagnose(model.density, model.rows, model.left_out() if len(model.rows.x) else None)
     return verdict_only(model.method, model.rows)
 
 

@@ -83,8 +83,9 @@ def _replicates(density: Density, rows: Training, draws: int, rng: np.random.Gen
     available = draw_count(density)
     chosen = np.resize(rng.permutation(available), draws).tolist() if available else [None] * draws
     for replicate, draw in zip(replicates, chosen, strict=True):
-        for state, count in enumerate(np.bincount(rows.state).tolist()):
-            replicate[rows.state == state] = sampling.sample(density, state, count, rng, draw)
+        for state in np.unique(rows.state).tolist():
+            chosen_rows = rows.state == state
+            replicate[chosen_rows] = sampling.sample_like(density, rows.x[chosen_rows], state, rng, draw)
     return np.where(np.isnan(rows.x), np.nan, replicates)[None]
 
 

@@ -45,8 +45,8 @@ class Pretest:
         shares, states = model.named_vars.get(model.name_for(NAME)), model.coords["state"]
         if shares is None or tuple(shares.shape.eval(mode="FAST_COMPILE"))[1:] != (len(states),):
             raise ModelError(
-                f"{self.__name__} must declare a variable named {NAME!r} with dims=('obs', 'state'): a row of probabilities for "
-                f"each row, of {listed(states)} in that order."
+                f"{self.__name__} must declare a variable named {NAME!r} with dims=('obs', 'state'): "
+                f"probabilities for each row, of {listed(states)} in that order."
             )
         pm.Categorical("true_state", p=shares, observed=x[:, 0])
 

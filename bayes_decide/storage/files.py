@@ -29,7 +29,7 @@ from bayes_decide.families.queries import shape
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.inference.builder import function_name
+from bayes_decide.inference.builder import ModelFunction, function_name
 from bayes_decide.io.atomic import replacing
 from bayes_decide.storage.codec import Decoder, Encoder
 from bayes_decide.storage.posterior import arviz_groups
@@ -106,7 +106,7 @@ def _as_netcdf(groups: dict[str, xr.Dataset]) -> bytes:
     return buffer.getvalue()
 
 
-def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
+def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: ModelFunction | None = None) -> Saved:
     """Open the estimator or rule that `save` wrote, in this release or any earlier one. No code in the file is run.
 
     Parameters
@@ -116,6 +116,8 @@ def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
     model : function, mapping or family, optional
         Your own code again, if the fit had any: a PyMC function, a kernel or a transform. Give the function, or
         whatever `model=` was at the fit. It must give the same densities and priors as it did then.
+    class_prior : function, optional
+        Your class prior again, if it depends on given columns.
 
     Returns
     -------
@@ -132,11 +134,12 @@ def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
     arrays = _read(Path(path))
     content, supplied = json.loads(arrays["json"].tobytes()), Encoder()
     if model is not None and content["code"]:
-        supplied.encode(model)
+        supplied.encode((model, class_prior))
     if len(supplied.code) != len(content["code"]):
         raise ValueError(
             f"{path} was fitted with your own {listed(content['code'])}, and files hold no code. "
-            "Pass it again: bd.load(path, model=...), or --model FILE.py:FUNCTION."
+            "Pass it again: bd.load(path, model=...), or --model FILE.py:FUNCTION. A class prior that depends "
+            "on given columns goes in class_prior=."
         )
     decoder = Decoder(arrays, supplied.code)
     try:

@@ -105,22 +105,19 @@ def test_the_class_prior_follows_age_unless_it_is_replaced(with_pretest):
     np.testing.assert_allclose(with_pretest.decide(rows, class_prior="uniform").probability, 0.5)
     np.testing.assert_allclose(with_pretest.log_likelihood(rows), 0, atol=1e-12)
     posterior, decided = with_pretest.posterior_.posterior, with_pretest.decide(rows, LOSS, interval=0.9)
-    upper = expit(posterior.a + 15 * posterior.b).quantile(0.95)
+    upper = expit(posterior.a + 15 * posterior.b).quantile(0.95).item()
     assert decided.expected_loss_upper.sel(action="well")[2] == pytest.approx(upper, abs=0.005)
 
 
 def test_leave_one_out_includes_the_class_prior_and_matches_fresh_rows(with_pretest):
-    fresh = bd.calibration(with_pretest.trials(*patients(5000, 2, by_age=0.1))).log_loss
-    assert bd.calibration(with_pretest.loo_trials()).log_loss == pytest.approx(fresh, abs=0.05)
-    assert (
-        fresh
-        < bd.calibration(
-            bd.Trials.from_log_likelihood(
-                with_pretest.log_likelihood((rows := patients(5000, 2, by_age=0.1))[0]), rows[1]
-            )
-        ).log_loss
-        - 0.05
+    x, y = patients(5000, 2, by_age=0.1)
+    without_age = bd.Trials.from_log_likelihood(with_pretest.log_likelihood(x), y)
+    fresh, left_out, without = (
+        bd.calibration(trials).log_loss.item()
+        for trials in (with_pretest.trials(x, y), with_pretest.loo_trials(), without_age)
     )
+    assert left_out == pytest.approx(fresh, abs=0.05)
+    assert fresh < without - 0.05
 
 
 def test_a_given_column_that_predicts_the_state_unused_gets_a_notice():

@@ -122,7 +122,7 @@ class PyMCModel(NumericFamily):
 
     def with_class_prior(self, option: object) -> Family:
         twin = copy.copy(self)
-        twin._class_prior = option
+        twin._class_prior = option  # noqa: SLF001
         return twin
 
     def infers_class_prior(self, rows: Training) -> bool:

@@ -46,7 +46,8 @@ class ModelSetup:
         return self.functions[0].names if isinstance(self.functions[0], Conditioned) else ()
 
     def check_given_gaps(self, x: Table) -> None:
-        assert isinstance(function := self.functions[0], Conditioned)
+        function = self.functions[0]
+        assert isinstance(function, Conditioned)
         for name, levels, values in zip(function.names, function.levels, x.T, strict=False):
             if levels is None and np.isnan(values).any():
                 raise ModelError(

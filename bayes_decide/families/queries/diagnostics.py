@@ -87,12 +87,12 @@ def _table(lines: list[dict[str, Any]], rows: Training) -> pd.DataFrame:
     return pd.DataFrame(lines, pd.Index(rows.states, name="state", tupleize_cols=False)).reindex(columns=_COLUMNS)
 
 
-def diagnose(density: Density, rows: Training, left_out: LeftOut) -> pd.DataFrame:
-    lines = []
+def diagnose(density: Density, rows: Training, left_out: LeftOut | None) -> pd.DataFrame:
+    lines, left_out = [], left_out or LeftOut(rows.x)
     for state, record in enumerate(convergence(density, rows)):
         x = rows.x[rows.state == state]
-        effective = effective_draws(density, x[:: 1 + len(x) // _MOST_ROWS])[:, state].min()
-        state_k = None if left_out.pareto_k is None else left_out.pareto_k[rows.state == state]
+        effective = effective_draws(density, x[:: 1 + len(x) // _MOST_ROWS])[:, state].min() if len(x) else np.nan
+        state_k = None if left_out.pareto_k is None or not len(x) else left_out.pareto_k[rows.state == state]
         doubts = record.problems("doubtful")
         if unreliable := pareto_doubt(state_k, left_out.draws):
             doubts.append(f"leave-one-out is unreliable for {unreliable}: use loo_trials(folds=10)")
