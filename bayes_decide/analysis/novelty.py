@@ -9,7 +9,7 @@ from scipy.special import betainc, kolmogorov
 
 from bayes_decide.analysis.novelty_given import log_tail_given
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
@@ -108,6 +108,8 @@ def density_check(model: FittedModel) -> DensityCheck:
     """Computed once, on one row of each group, among those with the commonest patterns of gaps."""
 
     def check() -> DensityCheck:
+        if model.novelty_of_rows is not None:
+            return DensityCheck(model.novelty_of_rows)
         if model.given.any():  # the rows are not left out, which would take refits and move them little
             x = model.rows.x[np.unique(model.rows.units, return_index=True)[1]] if len(model.rows.x) else model.rows.x
             return DensityCheck(np.sort(log_tail_given(model, x[:: 1 + len(x) // _CHECKED_GIVEN_ROWS])))
@@ -124,6 +126,14 @@ def density_check(model: FittedModel) -> DensityCheck:
         return DensityCheck(np.sort(_log_tail(model, x, np.where(_has_twins(model, x, fitted), fitted, density))))
 
     return model.cached("density check", check)
+
+
+def novelty_of_rows(model: FittedModel) -> Vector | None:
+    """All that novelty needs of the training rows, for a file that is to hold none of them."""
+    try:
+        return density_check(model.marginal).log_tail
+    except NotSupportedError:
+        return None
 
 
 def _in_expected_mix(model: FittedModel, rows: Codes) -> Codes:

@@ -59,6 +59,8 @@ class FittedModel:
     """What decisions minimize when they are given no other."""
     class_prior_option: ClassPriorOption = None
     """What `class_prior` was made from."""
+    novelty_of_rows: Vector | None = None
+    """Set when the training rows are dropped, to keep novelty true to them."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

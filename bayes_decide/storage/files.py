@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 import bayes_decide
+from bayes_decide.analysis.novelty import novelty_of_rows
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
@@ -209,6 +210,7 @@ def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
 
 
 def _without_rows(fitted: Fitted) -> FittedModel:
+    whole = fitted
     if isinstance(fitted, FittedModel):
         fitted = replace(fitted, density=shape.without_rows(fitted.density))
     if not isinstance(fitted, FittedModel) or any(leaf.holds_rows for leaf in leaves(fitted.density)):
@@ -218,4 +220,7 @@ def _without_rows(fitted: Fitted) -> FittedModel:
         )
     if single := [state for state, count in zip(fitted.states, fitted.rows.all_counts, strict=True) if count == 1]:
         notify(f"State {listed(single)} has one training row, so its mean in the file gives that row away.")
-    return fitted.without_rows()
+    enough = max((leaf.rows_to_hide_one for leaf in leaves(fitted.density)), default=0)
+    if few := [state for state, count in zip(fitted.states, fitted.rows.all_counts, strict=True) if 1 < count < enough]:
+        notify(f"State {listed(few)} has under {enough} training rows, so they can be worked out from the file.")
+    return replace(fitted.without_rows(), novelty_of_rows=novelty_of_rows(cast(FittedModel, whole)))

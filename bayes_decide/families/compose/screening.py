@@ -1,6 +1,6 @@
 """Columns that say nothing new."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from bayes_decide.data.training import Training, take_columns
 
 _UNEXPLAINED = 1e-11
 """A column is redundant when the earlier ones leave less than this share of its variance."""
+_CONVINCING_ROWS = 8
 _GLANCE = 256
 _WIDEST = 2000
 
@@ -72,8 +73,29 @@ def screen(rows: Training, copies_only: bool = False) -> Redundant:
         if len(found.columns) and len(glance) < len(x):
             found = _from_rows(x, copies_only)
     redundant = Redundant(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
+    if not len(redundant.columns) or not np.isnan(x := rows.x).any():
+        _announce(redundant, rows)
+        return redundant
+    redundant = _borne_out(redundant, x)
     _announce(redundant, rows)
-    return redundant
+    # A few equal values do not show that a column is constant, so another value contradicts nothing.
+    is_thin = (~np.isnan(x[:, redundant.columns])).sum(axis=0) < min(_CONVINCING_ROWS, len(x))
+    return replace(redundant, intercept=np.where(is_thin, np.nan, redundant.intercept))
+
+
+def _borne_out(redundant: Redundant, x: Table) -> Redundant:
+    """Relations are found in the complete rows, which may be few. Keep those that enough rows obey, and none breaks."""
+    kept = []
+    for place, slope in enumerate(redundant.slope.T):
+        sources, column = redundant.sources[slope != 0], redundant.columns[[place]]
+        one = Redundant(column, sources, redundant.intercept[[place]], slope[slope != 0, None])
+        checked = (~np.isnan(x[:, [*column, *sources]])).all(axis=1).sum()
+        is_convincing = checked >= min(len(sources) + _CONVINCING_ROWS, len(x) - 1)
+        kept.append(not len(sources) or (is_convincing and not one.contradicted(x).any()))
+    used = redundant.slope[:, kept].any(axis=1)
+    return Redundant(
+        redundant.columns[kept], redundant.sources[used], redundant.intercept[kept], redundant.slope[np.ix_(used, kept)]
+    )
 
 
 def _announce(redundant: Redundant, rows: Training) -> None:

@@ -16,6 +16,7 @@ type Bytes = NDArray[np.uint8]
 MOST_CATEGORIES = 62
 """A set of them must fit in an integer's bits. Rarer ones share the last code."""
 _MOST_BINS, _ROWS_A_BIN = 254, 12
+_RARE_QUANTILES = np.linspace(0, 1, 200)
 _PAST_MIDWAY = 0.5000137
 """An edge lies just off the middle of two values, where no new value is likely to fall and leave it to rounding."""
 
@@ -28,12 +29,15 @@ class Binning:
     """By (column, code), the share of the measured rows."""
     centers: Table
     """By (column, code), their mean value; NaN for a gap, and for a code that several categories share."""
+    rare_levels: tuple[Vector, ...]
+    """For each column, an even sample of the values that share its last code."""
 
     @classmethod
     def fit(cls, rows: Training) -> Self:
         is_category = np.array([levels is not None for levels in rows.levels], dtype=bool)
         edges = tuple(map(_edges, rows.x.T, is_category))
         shares, centers = np.zeros((2, len(edges), 2 + max(map(len, edges), default=0)))
+        rare_levels = [np.zeros(0)] * len(edges)
         for column, (values, cuts) in enumerate(zip(rows.x.T, edges, strict=True)):
             values = values[~np.isnan(values)]
             code = 1 + np.searchsorted(cuts, values)
@@ -42,7 +46,8 @@ class Binning:
             np.divide(np.bincount(code, values, len(counts)), counts, out=centers[column], where=counts > 0)
             if is_category[column] and values.max() >= MOST_CATEGORIES:
                 centers[column, MOST_CATEGORIES] = np.nan
-        return cls(edges, is_category, shares, centers)
+                rare_levels[column] = np.quantile(values[code == MOST_CATEGORIES], _RARE_QUANTILES, method="lower")
+        return cls(edges, is_category, shares, centers, tuple(rare_levels))
 
     def __call__(self, x: Table) -> Bytes:
         codes = np.empty(x.shape, dtype=np.uint8)

@@ -15,6 +15,8 @@ from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.numerics.folds import row_keys
 
+_BEYOND_RANGE = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Canonical:
@@ -27,6 +29,8 @@ class Canonical:
     level_ranks: tuple[Vector | None, ...]
     """For a categorical column, each level's new code, commonest first; NaN if no row had it."""
     state_ranks: Codes
+    limits: Table
+    """A value beyond these counts as at them. No member has been checked further out, and there they may reverse."""
 
     @classmethod
     def of(cls, rows: Training) -> tuple[Self, Training, Codes]:
@@ -42,13 +46,16 @@ class Canonical:
             None if levels is None else np.append(form.level_ranks, np.full(len(levels), np.nan))[: len(levels)]
             for form, levels in zip(forms, rows.columns(columns).levels, strict=True)
         )
-        canonical = cls(len(rows.features), columns, np.array([form.sign for form in forms]), level_ranks, state_ranks)
+        ends = np.array([np.fmin.reduce(rows.x), np.fmax.reduce(rows.x)])[:, columns]
+        reach = np.where([ranks is None for ranks in level_ranks], _BEYOND_RANGE * (ends[1] - ends[0]), np.inf)
+        signs, limits = np.array([form.sign for form in forms]), ends + np.outer([-1, 1], reach)
+        canonical = cls(len(rows.features), columns, signs, level_ranks, state_ranks, limits)
         position = np.argsort(_row_hashes([state, *(form.ranks for form in forms)]), kind="stable")
         mapped = replace(rows.columns(columns), x=canonical(rows.x), state=state).rows(position)
         return canonical, mapped, position
 
     def __call__(self, x: Table) -> Table:
-        z: Table = x[:, self.columns] * self.signs
+        z: Table = x[:, self.columns].clip(*self.limits) * self.signs
         for column, ranks in enumerate(self.level_ranks):
             if ranks is not None:
                 z[:, column] = np.append(ranks, np.nan)[np.fmin(z[:, column], len(ranks)).astype(np.intp)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.stack.binning import Bytes
+from bayes_decide.families.stack.binning import Binning, Bytes
 from bayes_decide.families.stack.donors import Donors, distinct_rows
 from bayes_decide.families.stack.members.base import Cases
 
@@ -34,6 +34,16 @@ class Completions(NamedTuple):
         """From values by (completion, ...) to their weighted means by (obs, ...)."""
         starts = np.flatnonzero(np.diff(self.source, prepend=-1))
         return np.add.reduceat((values.T * self.weight).T, starts)
+
+    def with_rare_levels(self, column: int | np.intp, binning: Binning) -> "Completions":
+        """With each completion that stands for all of a column's rarer categories split among some of them."""
+        levels, is_rare = binning.rare_levels[column], np.isnan(self.cases.x[:, column])
+        if not len(levels) or not is_rare.any():
+            return self
+        copies = np.where(is_rare, len(levels), 1)
+        cases = self.cases[chosen := np.repeat(np.arange(len(copies)), copies)]
+        cases.x[is_rare[chosen], column] = np.tile(levels, is_rare.sum())
+        return Completions(cases, self.source[chosen], (self.weight / copies)[chosen])
 
 
 class _Effect(NamedTuple):

@@ -59,6 +59,10 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
         return self.reference.kernel_rows > 0 or kept_for_left_out or any(p.holds_rows for p in leaves(self.marginal()))
 
     @property
+    def rows_to_hide_one(self) -> int:  # type: ignore[override]
+        return 3 * self.predictor.committee.folds  # each fold has its own mean and covariance
+
+    @property
     def method(self) -> str:
         return "members fitted in folds, pooled"
 

@@ -2,6 +2,9 @@
 
 import copy
 
+import numpy as np
+
+from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.product import fit_screened
@@ -65,6 +68,11 @@ class Stack(Family):
         check_count("kernel_rows", self.kernel_rows, least=0)
         for name in ("weight_rows", "draws"):
             check_count(name, getattr(self, name), least=2)
+        if len(rows.states) > 1 and rows.groups is not None and 0.5 < np.bincount(rows.groups).max() / len(rows.x) < 1:
+            notify(
+                "One group holds most of the rows. The stack trusts only what carries over from group to group, so it "
+                "may learn little. Split that group, or fit without groups=."
+            )
         return fit_screened(self._fit, rows)
 
     def _fit(self, rows: Training) -> Density:

@@ -32,9 +32,11 @@ _LONG_FIT_CELLS = 1_000_000
 
 def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
     canonical, ordered, position = Canonical.of(rows)
+    if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
+        ordered = replace(ordered, groups=None)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
     with _progress(len(recipe) + 1, shown=rows.x.size >= _LONG_FIT_CELLS) as (begin, advance):
-        folds = dealt(ordered, _fold_count(rows))
+        folds = dealt(ordered, _fold_count(ordered))
         lesson = Lesson(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows, advance)
         members: list[Members] = []
         for name in recipe:
@@ -65,10 +67,11 @@ def _without_ignored_evidence(rows: Training, fold: Codes) -> Training:
     if not ignored.any():
         return rows
     x = rows.x.copy()
-    for alike in rows_by_code(fold * len(rows.states) + rows.state):
-        for column in np.flatnonzero(ignored):
-            if not (is_gap := np.isnan(values := x[alike, column])).all():
-                x[alike[is_gap], column] = np.resize(values[~is_gap], is_gap.sum())
+    for column in np.flatnonzero(ignored):
+        for cell in (fold * len(rows.states) + rows.state, fold):  # a state that has no value borrows from the others
+            for alike in rows_by_code(cell):
+                if not (is_gap := np.isnan(values := x[alike, column])).all():
+                    x[alike[is_gap], column] = np.resize(values[~is_gap], is_gap.sum())
     return replace(rows, x=x)
 
 

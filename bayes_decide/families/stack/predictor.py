@@ -107,6 +107,8 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
 
     def left_out(self, rows: Training) -> Table:
         """Each training row under members and weights that never saw its fold, with its gaps treated as any row's."""
+        if rows.groups is not None and not rows.groups.any():
+            raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
         held, table = self.held_out, np.zeros((len(rows.x), len(self.log_shares)))
         assert held is not None  # it is only dropped along with the rows
         table[held.pooled_rows] = held.correction
@@ -145,7 +147,9 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
     def outcomes(self, row: Vector, column: int) -> Table:
         """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""
         gap = (self.canonical.columns == column)[None]
-        outcomes = self._completer(self._cases(row[None]), gap, None, _OUTCOMES)
+        outcomes = self._completer(self._cases(row[None]), gap, None, _OUTCOMES).with_rare_levels(
+            gap[0].argmax(), self.donors.binning
+        )
         log_joint = self._log_probability(outcomes.cases) + log(outcomes.weight)[:, None]
         return posterior(log_joint.T).T[:, self.canonical.state_ranks]
 

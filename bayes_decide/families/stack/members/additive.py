@@ -28,6 +28,8 @@ class Additive(Members):
     effects: Floats
     """By (fold left out, code, output)."""
 
+    is_flexible = False
+
     @property
     def names(self) -> tuple[str, ...]:
         return (self.label,)

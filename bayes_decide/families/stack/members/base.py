@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from bayes_decide.families.stack.ranking import fair_quota
 from bayes_decide.families.stack.view import View
 
 _VIEW_ROWS = 3000
+_LEAST_MEASURED = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,9 @@ class Cases:
 
 class Members(ABC):
     """One or more classifiers that share their work. Each can score rows as if one fold had not been seen."""
+
+    is_flexible: ClassVar[bool] = True
+    """Whether it has no fixed shape, and so is smoothed at the price of a bias that no refit shows."""
 
     @property
     @abstractmethod
@@ -109,7 +113,11 @@ class Lesson:
     def views(self) -> list[View]:
         """Of the columns as they are, and of their Yeo-Johnson transforms."""
         chosen, flags = self.sample(_VIEW_ROWS), ((False, True),) * len(self.cases.telling)
-        rows = replace(self.rows.rows(chosen), x=self.cases[chosen].flagged, levels=self.rows.levels + flags)
+        x = self.cases[chosen].flagged
+        measured = (~np.isnan(x)).mean(axis=0)
+        # A view puts gaps at their means, so a column that is mostly gaps would seem to have next to no spread.
+        x = np.where(measured >= _LEAST_MEASURED * measured.max(), x, np.nan)
+        rows = replace(self.rows.rows(chosen), x=x, levels=self.rows.levels + flags)
         views = [View.fit(rows, transformed) for transformed in (False, True)[: 1 + bool(len(rows.numeric))]]
         return [view for view in views if len(view.center)]
 

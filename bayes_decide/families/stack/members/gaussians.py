@@ -31,6 +31,8 @@ class Gaussians(Members):
     folds: tuple[Moments, ...]
     _fits: dict[int | None, list[Ellipsoids | Independent]] = field(default_factory=dict, init=False)
 
+    is_flexible = False
+
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.view.prefix + label for label in self.labels)
