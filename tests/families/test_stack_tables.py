@@ -156,3 +156,66 @@ def test_the_smallest_tables_still_give_probabilities(states, rng):
     decided = fit("auto", x, np.array(states)).decide([[0, np.nan], [1, 1]], interval=0.9)
     np.testing.assert_allclose(decided.probability.sum("state"), 1)
     assert (decided.expected_loss_lower <= decided.expected_loss_upper).all()
+
+
+def linear(rows, rng):
+    x = rng.normal(size=(rows, 3))
+    return x, rng.random(rows) < expit(2 * x[:, 0])
+
+
+def test_a_far_value_does_not_reverse_the_answer(rng):
+    for _ in range(4):
+        chances = fit("auto", *linear(1000, rng)).predict_proba([[999, 0, 0], [-999, 0, 0], [-1.5, 999, 0]])[:, 1]
+        assert chances[0] > 0.9
+        assert chances[1:].max() < 0.25
+
+
+@pytest.mark.parametrize("measured", [2, 3, 5])
+@allow_no_spread
+def test_a_nearly_empty_column_does_no_harm_when_new_rows_have_it(measured, rng):
+    (x, y), (new, truth) = linear(800, rng), linear(3000, rng)
+    x[measured:, 1] = np.nan
+    assert log_loss(truth, fit("auto", x, y).predict_proba(new)) < log_loss(truth, expit(2 * new[:, 0])) + 0.03
+
+
+def test_an_ignored_gap_stays_ignored_when_one_state_never_has_the_column(rng):
+    (x, y), (new, truth) = linear(1000, rng), linear(3000, rng)
+    x[~y, 1] = np.nan
+    clf = bd.BayesClassifier(gaps="ignore").fit(x, y)
+    assert log_loss(truth, clf.predict_proba(new)) < log_loss(truth, expit(2 * new[:, 0])) + 0.03
+
+
+def test_a_column_of_many_categories_is_worth_what_it_saves(rng):
+    code, effect = rng.integers(300, size=12_000), 1.5 * rng.normal(size=300)
+    x, y = pd.DataFrame({"district": pd.Categorical(code)}), rng.random(12_000) < expit(effect[code])
+    clf = fit("auto", x[:6000], y[:6000])
+    saved = min(y.mean(), 1 - y.mean()) - np.mean(clf.predict(x[6000:]) != y[6000:])
+    assert clf.value_of_information(x[:1].mask(x[:1].notna()), ZERO_ONE).value.item() == pytest.approx(saved, abs=0.03)
+
+
+def test_one_group_or_a_dominant_one_is_named(rng):
+    x, y = linear(200, rng)
+    with pytest.warns(bd.Notice, match="One group holds most"):
+        fit("auto", x, y, groups=np.arange(200).clip(190))
+    with pytest.warns(bd.Notice, match="only 1 groups"), pytest.raises(ValueError, match="in one group"):
+        fit("auto", x, y, groups=np.zeros(200, int)).loo_trials()
+
+
+def test_novelty_is_the_same_in_a_file_without_rows(rng, tmp_path):
+    x, y = linear(1500, rng)
+    x[:, 1] = rng.standard_t(2, 1500) * (rng.random(1500) < 0.5)
+    clf = fit(bd.Stack(kernel_rows=0), x, y)
+    clf.save(tmp_path / "model.nc", training_rows=False, draws=0)
+    assert bd.load(tmp_path / "model.nc").novelty(x).equals(clf.novelty(x))
+    with pytest.warns(bd.Notice, match="State 'rare' has under 30 training rows"):
+        fit(bd.Stack(kernel_rows=0), x[:200], np.where(np.arange(200) < 9, "rare", "common")).save(
+            tmp_path / "model.nc", training_rows=False
+        )
+
+
+@pytest.mark.parametrize("model", ["auto", "naive_bayes"])
+@allow_no_spread
+def test_a_relation_among_a_few_complete_rows_drops_no_column(model, rng):
+    x, y = linear(400, rng)
+    x[:3], x[3:, 2] = [[0, 0, 5], [1, 1, 3], [1, 1, 4]], np.nan
+    assert len(fitted_model(fit(model, x[:, ::-1], y)).modeled) == 3

@@ -17,8 +17,11 @@ _COMPRESSION = 12.0
 _LEAST_SHARE = 0.035
 """A member with less of the total weight is dropped."""
 _SURELY_NOISE = 0.03
-_JACKKNIFE, _DISSENT, _LEAST_SCALE_ERROR = 0.8, 0.6, 0.03
-"""The sizes of the `errors`, set so that intervals cover a known truth about as often as they say."""
+_JACKKNIFE, _LEAST_SCALE_ERROR, _DISSENT = (0.6, 2.2), (0.02, 0.14), 0.55
+"""The sizes of the `errors`, set so that intervals cover known truths about as often as they say.
+
+A pair is for a committee with no weight on flexible members, and for one with all of it there.
+"""
 
 
 class Evidence(NamedTuple):
@@ -77,8 +80,11 @@ class Committee:
         jackknife = (by_folds - by_folds.mean(axis=0)) * np.sqrt((self.folds - 1) / self.folds)
         pooled, total = inputs @ self.pool.weight, self.pool.weight.sum()
         dissent = (total * inputs - pooled[..., None]) * np.sqrt(self.pool.weight / (total or 1))
-        scale = (self.scale_error + _LEAST_SCALE_ERROR) * pooled[None]
-        return np.concatenate([_JACKKNIFE * jackknife, _DISSENT * np.moveaxis(dissent, -1, 0), scale])
+        is_flexible = [members.is_flexible for members in self.members for _ in members.names]
+        flexible = self.pool.weight[is_flexible].sum() / (total or 1)
+        size, least = (np.interp(flexible, (0, 1), ends) for ends in (_JACKKNIFE, _LEAST_SCALE_ERROR))
+        scale = (self.scale_error + least) * pooled[None]
+        return np.concatenate([size * jackknife, _DISSENT * np.moveaxis(dissent, -1, 0), scale])
 
     def probability(self, cases: Cases) -> Table:
         """With the states in the shares that the pool was fitted on, in which a rare state counts for more."""

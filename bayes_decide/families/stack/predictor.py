@@ -20,7 +20,9 @@ from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.members.base import Cases, Members
 
 _OUTCOMES = 40
-_UNRESOLVED_ROWS, _DONOR_ERROR = 1.5, 0.2
+_DONOR_ERROR = 0.25
+_UNRESOLVED_ROWS = 1.5, 8.5
+"""Where the members surely help, and where the rows could not show whether they do."""
 _BLOCK_CELLS = 400_000
 
 
@@ -138,7 +140,8 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         over_gaps = (completions.mean(roots**2) - completions.mean(roots) ** 2).clip(0)
         # A rare state has more than its share of the pool's rows, and so is resolved more finely.
         rows = self.committee.rows * np.exp(self.committee.log_shares - self.log_shares)
-        width = np.sqrt(_UNRESOLVED_ROWS / (4 * rows) + _DONOR_ERROR**2 * over_gaps)
+        unresolved = np.interp(self.committee.scale_error, (0, 1), _UNRESOLVED_ROWS)
+        width = np.sqrt(unresolved / (4 * rows) + _DONOR_ERROR**2 * over_gaps)
         moved = np.exp(self._blended(pooled + np.tensordot(mix, errors, 1), completions.cases, None))
         drawn = np.sqrt(completions.mean(moved.swapaxes(0, 1)).swapaxes(0, 1))
         blurred = np.maximum(drawn + blur[:, None] * width, 1e-3 * drawn + 1e-100)
