@@ -250,6 +250,7 @@ RECORDS = (
         "stack.Predictor",
         Predictor,
         "canonical committee donors log_shares fallback fallback_share draw_count held_out",
+        added={"ignored": ()},
     ),
     Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks limits"),
     Record("stack.Binning", Binning, "edges is_category shares centers rare_levels"),

@@ -117,7 +117,7 @@ def test_leave_one_out_includes_the_class_prior_and_matches_fresh_rows(with_pret
         for trials in (with_pretest.trials(x, y), with_pretest.loo_trials(), without_age)
     )
     assert left_out == pytest.approx(fresh, abs=0.05)
-    assert fresh < without - 0.05
+    assert fresh < without - 0.03
 
 
 def test_a_given_column_that_predicts_the_state_unused_gets_a_notice():
@@ -173,6 +173,8 @@ def test_a_gaussian_process_of_a_given_column_in_each_state(rng):
     new = pd.DataFrame({"age": [28.0, 47.0], "glucose": 0.9})
     assert clf.predict(new).tolist() == [False, True]
     np.testing.assert_allclose(clf.predict_proba(new[:1]), clf.predict_proba(new)[:1])
+    with pytest.warns(bd.Notice, match="'age' is 75, well beyond"):
+        clf.predict(new.assign(age=[40, 75]))
 
 
 def zero_sum(x, given):

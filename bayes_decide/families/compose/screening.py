@@ -85,13 +85,13 @@ def screen(rows: Training, copies_only: bool = False) -> Redundant:
 
 def _borne_out(redundant: Redundant, x: Table) -> Redundant:
     """Relations are found in the complete rows, which may be few. Keep those that enough rows obey, and none breaks."""
-    kept = []
+    kept = np.zeros(len(redundant.columns), dtype=bool)
     for place, slope in enumerate(redundant.slope.T):
         sources, column = redundant.sources[slope != 0], redundant.columns[[place]]
         one = Redundant(column, sources, redundant.intercept[[place]], slope[slope != 0, None])
         checked = (~np.isnan(x[:, [*column, *sources]])).all(axis=1).sum()
         is_convincing = checked >= min(len(sources) + _CONVINCING_ROWS, len(x) - 1)
-        kept.append(not len(sources) or (is_convincing and not one.contradicted(x).any()))
+        kept[place] = not len(sources) or (is_convincing and not one.contradicted(x).any())
     used = redundant.slope[:, kept].any(axis=1)
     return Redundant(
         redundant.columns[kept], redundant.sources[used], redundant.intercept[kept], redundant.slope[np.ix_(used, kept)]

@@ -161,8 +161,8 @@ class PyMCDensity(
 
     @cached_property
     def _pretest(self) -> "PyMCDensity | None":
-        pretest = self.prior and self.prior.pretest
-        return pretest and PyMCDensity(pretest.setup, pretest.traces, False)
+        pretest = self.prior.pretest if self.prior else None
+        return PyMCDensity(pretest.setup, pretest.traces, False) if pretest else None
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
         draws = self._own_posterior(rows, scope)
@@ -238,9 +238,9 @@ class PyMCDensity(
 
         from bayes_decide.inference.program import add_gaps
 
-        pretest = self._pretest and self._pretest.setup
+        pretest = self._pretest.setup if self._pretest else None
         if rows.unlabeled is not None:
-            latent.declare(self.setup, pretest, self.prior and self.prior.function, rows)
+            latent.declare(self.setup, pretest, self.prior.function if self.prior else None, rows)
             return
         if state is None and not self.shares_parameters and self.states > 1:
             raise ValueError(f"Each state has its own model. Choose one of {listed(rows.states)} with state=.")

@@ -182,7 +182,7 @@ class PyMCModel(NumericFamily):
         mix = option if is_inferred and pretest is None and callable(option) else None
         traces, shares = latent.sample(setup, pretest, mix, rows, settings)
         x, state = latent.all_rows(rows)
-        prior = InferredPrior.of(shares, pretest and SampledModel(pretest, (traces.pop(),)), x, mix)
+        prior = InferredPrior.of(shares, SampledModel(pretest, (traces.pop(),)) if pretest else None, x, mix)
         density = PyMCDensity(setup, tuple(traces), self.judge_densities, prior)
         if setup.given:
             inferred = posterior(density.log_likelihood(x), np.log(prior.overall)) + 1e-300

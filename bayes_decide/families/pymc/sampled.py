@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Mask, Table
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.inference.builder import ModelError
@@ -13,6 +14,9 @@ from bayes_decide.inference.nuts import Trace
 
 if TYPE_CHECKING:
     from bayes_decide.inference.program import Points
+
+_PROCESS_MARGIN = 0.1
+"""The share of the range that the least boundary which PyMC advises, c=1.2, adds at each end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,8 @@ class SampledModel:
 
     def log_density(self, x: Table, state: int, draws: slice) -> Table:
         """By (draw, obs), in the data's own units."""
+        if not draws.start:  # once for all the blocks of draws
+            self._warn_if_beyond_basis(x, state)
         parts = self._by_new_levels(x)
         tables = [self.log_density_at(rows, state, self.points(state, new)[draws]) for _, rows, new in parts]
         if len(parts) == 1:
@@ -60,6 +66,19 @@ class SampledModel:
         for (chosen, _, _), part in zip(parts, tables, strict=True):
             table[:, chosen] = part
         return table
+
+    def _warn_if_beyond_basis(self, x: Table, state: int) -> None:
+        """An approximate Gaussian process is a sum of waves, which outside their range merely repeat."""
+        seen, program = self.setup.given_rows, self.setup.program(state)
+        if seen is None or not any("_hsgp_coeffs" in name for name in program.free):
+            return
+        low, high, given = seen.min(axis=0), seen.max(axis=0), x[:, : seen.shape[1]]
+        margin, is_read = _PROCESS_MARGIN * (high - low), program.structure.reads.any(axis=0)[: seen.shape[1]]
+        for row, column in np.argwhere(((given < low - margin) | (given > high + margin)) & is_read)[:1]:
+            notify(
+                f"The given column {self.setup.given[column]!r} is {given[row, column]:g}, well beyond its training "
+                "range. A pm.gp.HSGP holds only well inside its boundary, so check that c= or L= reaches this far."
+            )
 
     def log_density_at(self, x: Table, state: int, points: "Points") -> Table:
         program, (shown, measured) = self.setup.program(state), self.setup.present(x, state)
