@@ -11,6 +11,7 @@ import xarray as xr
 from scipy.special import expit
 
 from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.masses import discrete_masses, interval_masses
 from bayes_decide.core.bayes import ROUNDING, common_level
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed, position
@@ -103,6 +104,8 @@ def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
     if len(model.features) == 1 and shape.has_cdf(model.density):
         grid = _grid(model)
         return lambda rule: _feature_rates(model, _feature_regions(model, loss, rule, grid), grid)
+    if len(model.features) == 1:
+        return _integrated_rate_function(model, loss)
     if len(model.states) != 2:
         raise NotSupportedError("An exact risk needs one feature, or two Gaussian states.", "Use predictive_trials().")
     pair = NormalPair(*shape.normals(model.density))
@@ -112,6 +115,24 @@ def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
         return np.array([[1 - form.above(cut) for form in forms] for cut in cuts])
 
     return lambda rule: _ratio_rates(_ratio_regions(model, loss, rule), cdf)
+
+
+def _integrated_rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
+    """As `_rate_function`, for one feature that has a density or masses, but no distribution function."""
+    shape.check_proper(model.density)
+    if model.discrete[0] or len(model.rows.categorical):
+        log_likelihood, mass = discrete_masses(model)
+        return lambda rule: mass.T @ _chances(model, rule, loss, log_likelihood)
+    grid, atoms = _grid(model), np.array(sorted(shape.atoms(model.density, 1)[0]))
+
+    def rates(rule: Rule) -> Table:
+        regions = _feature_regions(model, loss, rule, grid)
+        chances = regions.chances
+        if len(atoms):
+            chances = np.vstack([chances, _chances(model, rule, loss, model.log_likelihood(atoms[:, None]))])
+        return interval_masses(model, regions.edges, atoms, grid).T @ chances
+
+    return rates
 
 
 def _feature_rates(model: FittedModel, regions: Regions, grid: Vector) -> Table:

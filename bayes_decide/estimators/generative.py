@@ -5,20 +5,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import clone
 from sklearn.utils import Tags
 
 from bayes_decide.analysis.novelty import novelty
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.rows import index_or_range, obs_coords
-from bayes_decide.core.types import Label, PathLike, Seed, TableLike
-from bayes_decide.estimators.base import Estimator
+from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
+from bayes_decide.estimators.base import Estimator, fitted_model
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.description import describe, diagnostics_table
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.trees import predictive_tree, pymc_model
+from bayes_decide.fitted.trees import arviz_tree, predictive_tree, prior_tree, pymc_model
+from bayes_decide.inference.nuts import prior_only
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -145,7 +147,8 @@ class GenerativeEstimator(Estimator[FittedModel]):
             `verdict` with its remedy. `effective_draws` is the fewest draws that carry the density of one of the
             state's own rows. A closed form has the verdict "exact" and no figures. `pareto_k` is NaN with under 25
             draws, and where refits stand in for importance sampling. With unlabeled rows, the figures are those of
-            the Gibbs sampler that makes the draws.
+            the Gibbs sampler that makes the draws. `bfmi` is the lowest of any chain, and `at_max_depth` counts the
+            draws that reached the limit on tree depth; both are NaN for a file that lacks the sampler's statistics.
         """
         return diagnostics_table(self._fitted)
 
@@ -168,6 +171,85 @@ class GenerativeEstimator(Estimator[FittedModel]):
             over `obs`, with the coordinate `true_state`. A category is its code.
         """
         return predictive_tree(self._fitted, draws, prior, self._fitted.rng(random_state))
+
+    def prior_checks(
+        self, X: TableLike, y: ColumnLike | None = None, *, draws: int = 200, random_state: Seed = None
+    ) -> xr.DataTree:
+        """Simulate data sets from the prior alone. This needs no fit, and samples no posterior.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows that would be fitted. The built-in priors, and any that read `x`, are made from them.
+        y : array_like, optional
+            Their true states, which a classifier needs.
+        draws : int, default 200
+            The number of data sets. Each has the rows' states and gaps.
+        random_state : int or Generator, optional
+            By default the estimator's own.
+
+        Returns
+        -------
+        DataTree
+            The groups `prior`, `prior_predictive` and `observed_data`, the last two as in `predictive_checks`.
+
+        Examples
+        --------
+        This prior expects heights near zero, and would be better found out before sampling:
+
+        >>> import pymc as pm
+        >>> def heights(x):
+        ...     pm.Normal("rows", pm.Normal("center", 0, 10), 7, observed=x)
+        >>> X, y = pd.DataFrame({"cm": [158.0, 166, 171, 175, 180, 188]}), list("fffmmm")
+        >>> tree = bd.BayesClassifier(heights, random_state=0).prior_checks(X, y)
+        >>> bool(tree.prior_predictive["cm"].max() < tree.observed_data["cm"].min())
+        True
+        """
+        unfitted = clone(self)
+        if "class_prior" in unfitted.get_params(deep=False):
+            unfitted.set_params(class_prior=None)  # the rows' states are taken as they are, so it plays no part
+        with prior_only(), quietly():
+            model = fitted_model(unfitted.fit(X, y))
+        return prior_tree(model, draws, model.rng(random_state))
+
+    def to_arviz(
+        self, state: Label | None = None, *, draws: int | None = None, random_state: Seed = None
+    ) -> xr.DataTree:
+        """Gather all that ArviZ can use of the model of p(x | state).
+
+        Parameters
+        ----------
+        state : label, optional
+            Keep this state's parameters, rows and run of the sampler alone. By default all the states'.
+        draws : int, optional
+            The most draws to keep, over all the chains. By default all, unless the tree would take over 4 GB.
+        random_state : int or Generator, optional
+            Seeds the predictive groups. By default the seed that was fixed at the fit.
+
+        Returns
+        -------
+        DataTree
+            The groups `posterior`, `sample_stats`, `log_prior`, `prior`, `observed_data`, `log_likelihood`,
+            `posterior_predictive` and `prior_predictive`. If the model lacks any, `attrs["left_out"]` says why.
+
+        Notes
+        -----
+        Each feature is a variable, as in `predictive_checks`. The log likelihood is that of a whole row in its true
+        state, so `az.loo` scores p(x | state) and takes no account of groups; `loo` scores the decisions. The class
+        prior is no part of this model, and is in `posterior_`.
+
+        Examples
+        --------
+        >>> import arviz as az
+        >>> y = np.repeat(["a", "b"], 30)
+        >>> X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["u", "v"])
+        >>> tree = bd.BayesClassifier("gaussian", random_state=0).fit(X, y).to_arviz("a")
+        >>> dict(tree.posterior_predictive["u"].sizes)
+        {'chain': 4, 'draw': 500, 'obs': 30}
+        >>> az.loo(tree).n_data_points
+        30
+        """
+        return arviz_tree(self._fitted, state, draws, self._fitted.rng(random_state))
 
     def save(self, path: PathLike, *, training_rows: bool = True, draws: int | None = None) -> None:
         """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.

@@ -3,18 +3,20 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn.base import RegressorMixin
 
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Array, ColumnLike, Label, PathLike, Seed, TableLike
-from bayes_decide.decision.samples import LinearLoss, LossFunction, decide_samples
+from bayes_decide.decision.samples import LossFunction, decide_samples
 from bayes_decide.estimators.base import Estimator
 from bayes_decide.families.regression.names import RegressionModel
-from bayes_decide.fitted import criteria
+from bayes_decide.fitted import criteria, regression_risk, regression_trees
 from bayes_decide.fitted.model import fixed_seed
 from bayes_decide.fitted.regression import FittedRegression, root_mean_square
 from bayes_decide.fitted.trees import pymc_model
+from bayes_decide.inference.nuts import prior_only
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -98,10 +100,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         ndarray
             The predictive mean under squared loss, and a quantile under an absolute or linear one.
         """
-        loss = LinearLoss(1, 1) if self.loss == "absolute" else self.loss
-        if isinstance(loss, LinearLoss):
-            return np.asarray(self._fitted.quantiles(X, np.array([loss.level]))[0])
-        return self._fitted.mean(X) if loss == "squared" else self.decide(X)["decision"].values
+        return regression_risk.best_actions(self._fitted, X, self.loss)
 
     def decide(
         self, X: TableLike, loss: str | LossFunction | None = None, *, actions: Iterable[Label] | None = None
@@ -194,6 +193,102 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
             The sum of the rows' log scores and its standard error, for `az.compare`. Larger is better.
         """
         return criteria.elpd(self._fitted, "state")
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Say whether the sampler's draws can be trusted.
+
+        Returns
+        -------
+        DataFrame
+            One line, with the columns of a classifier's `diagnostics`. A polynomial has the verdict "exact".
+
+        Examples
+        --------
+        >>> bd.BayesRegressor().fit([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8]).diagnostics().verdict.item()
+        'exact'
+        """
+        return self._fitted.curve.diagnostics(self._fitted.rows).reset_index(drop=True)
+
+    def predictive_checks(self, *, draws: int = 200, prior: bool = True, random_state: Seed = None) -> xr.DataTree:
+        """Simulate the training rows' t again, for ArviZ's `plot_ppc_*`.
+
+        Parameters
+        ----------
+        draws : int, default 200
+            The number of data sets. Each has the training rows' x.
+        prior : bool, default True
+            Whether to simulate from the prior too, which an improper prior cannot do.
+        random_state : int or Generator, optional
+            By default the seed that was fixed at the fit.
+
+        Returns
+        -------
+        DataTree
+            The variable `t` in the groups `observed_data`, `posterior_predictive` and `prior_predictive`, and `x` in
+            `constant_data`.
+
+        Examples
+        --------
+        >>> tree = bd.BayesRegressor().fit([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8]).predictive_checks(draws=50)
+        >>> dict(tree.posterior_predictive["t"].sizes)
+        {'chain': 1, 'draw': 50, 'obs': 4}
+        """
+        return regression_trees.predictive_tree(self._fitted, draws, prior, self._fitted.rng(random_state))
+
+    def prior_checks(self, X: TableLike, y: ColumnLike, *, draws: int = 200, random_state: Seed = None) -> xr.DataTree:
+        """Simulate t from the prior alone. This needs no fit, and samples no posterior.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows that would be fitted.
+        y : array_like
+            Each row's true state t.
+        draws : int, default 200
+            The number of data sets.
+        random_state : int or Generator, optional
+            By default the regressor's own.
+
+        Returns
+        -------
+        DataTree
+            The groups `prior`, `prior_predictive`, `observed_data` and `constant_data`.
+
+        Examples
+        --------
+        >>> tree = bd.BayesRegressor().prior_checks([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8])
+        >>> list(tree.prior.data_vars)
+        ['coefficient', 'sigma']
+        """
+        with prior_only(), quietly():
+            model = FittedRegression.fit(self.model, X, y, None, fixed_seed(self.random_state))
+        return regression_trees.prior_tree(model, draws, model.rng(random_state))
+
+    def to_arviz(self, *, draws: int | None = None, random_state: Seed = None) -> xr.DataTree:
+        """Gather all that ArviZ can use of the fit.
+
+        Parameters
+        ----------
+        draws : int, optional
+            The most draws to keep, over all the chains. By default all, unless the tree would take over 4 GB.
+        random_state : int or Generator, optional
+            Seeds the predictive groups. By default the seed that was fixed at the fit.
+
+        Returns
+        -------
+        DataTree
+            The groups of a classifier's `to_arviz`, with `t` as the observed variable, and `x` in `constant_data`.
+            If the model lacks any, `attrs["left_out"]` says why.
+
+        Examples
+        --------
+        >>> import arviz as az
+        >>> x = np.linspace(0, 1, 100)
+        >>> line = bd.BayesRegressor(random_state=0).fit(x, x + np.random.default_rng(0).normal(size=100))
+        >>> bool(abs(az.loo(line.to_arviz()).elpd - line.loo().elpd) < 0.5)
+        True
+        """
+        return regression_trees.arviz_tree(self._fitted, draws, self._fitted.rng(random_state))
 
     def save(self, path: PathLike, *, draws: int | None = None) -> None:
         """Write one netCDF file that `bd.load` reads. It holds the training rows.

@@ -14,13 +14,15 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
-from bayes_decide.core.types import ColumnLike, Labels, Table, TableLike, Vector
+from bayes_decide.core.types import ColumnLike, Labels, Seed, Table, TableLike, Vector
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.copies import with_copies_grouped
 from bayes_decide.data.schema import Role, Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.names import RegressionModel, fit_curve
+from bayes_decide.fitted.model import fixed_seed
+from bayes_decide.inference.nuts import is_prior_only
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class FittedRegression:
         rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
         rows = with_copies_grouped(rows)
         curve = fit_curve(model, rows)
-        for record in curve.convergence(rows):
+        for record in [] if is_prior_only() else curve.convergence(rows):
             if problems := record.problems("bad"):
                 notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.", even_if_quiet=True)
         return cls(schema, rows, curve)
@@ -60,10 +62,10 @@ class FittedRegression:
 
     def quantiles(self, X: TableLike, levels: Vector) -> Table:
         """By (level, obs)."""
-        return self.curve.quantiles(self.read(X), levels, self._rng())
+        return self.curve.quantiles(self.read(X), levels, self.rng())
 
     def predictive(self, X: TableLike) -> xr.DataArray:
-        draws = self.curve.samples(self.read(X), self._rng())
+        draws = self.curve.samples(self.read(X), self.rng())
         return xr.DataArray(draws, _obs(X, draws.shape[-1]), ("chain", "draw", "obs"), name="t")
 
     def interval(self, X: TableLike, probability: float) -> xr.Dataset:
@@ -105,8 +107,9 @@ class FittedRegression:
         """Log densities that change if the user's code does, to detect that a model was loaded with other code."""
         return np.append(self.curve.log_density(probe), self.curve.prior_fingerprint())
 
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.rows.seed, 1])
+    def rng(self, random_state: Seed = None) -> np.random.Generator:
+        """A generator from the caller's seed, or else from the one fixed at the fit."""
+        return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
 
 
 def root_mean_square(errors: Vector) -> float:

@@ -1,24 +1,35 @@
 """A fitted model in the forms that ArviZ and PyMC work on."""
 
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array, position
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
-from bayes_decide.core.types import Floats, Label
+from bayes_decide.core.types import Codes, Floats, Label
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
 from bayes_decide.families.queries import sampling
-from bayes_decide.families.queries.posterior import declare, posterior_draws, sample_stats, shares_parameters
-from bayes_decide.families.queries.scoring import draw_count
+from bayes_decide.families.queries.posterior import (
+    declare,
+    posterior_draws,
+    sample_stats,
+    sampler_statistics,
+    shares_parameters,
+)
+from bayes_decide.families.queries.priors import check_bayesian, log_prior
+from bayes_decide.families.queries.scoring import draw_count, draw_log_likelihood
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.draws import drawing_density, paired_class_priors
+from bayes_decide.fitted.groups import KeptDraws, as_group, group_names, shuffled_draws, tree_of_available
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.inference.builder import open_model
@@ -27,8 +38,10 @@ from bayes_decide.inference.class_prior_model import declare_class_prior
 if TYPE_CHECKING:
     import pymc as pm
 
-_UNFIT = re.compile(r"[/\x00\ud800-\udfff]|^\.{0,2}$")
-"""What a DataTree or HDF5 would read as a path, and the characters that HDF5 cannot hold."""
+_UNPAIRED_DRAWS = 200
+"""The number of data sets to simulate from a model that has no posterior draws to pair them with."""
+_BLOCK_CELLS = 4_000_000
+_NO_ROWS = "This model holds no labeled training rows."
 
 
 def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
@@ -47,7 +60,7 @@ def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
 def posterior_tree(model: Fitted) -> xr.DataTree:
     """The draws of the parameters, and of the class prior if it is uncertain, with any sampler statistics."""
     if isinstance(model, FittedRegression):
-        return xr.DataTree.from_dict({"posterior": _as_group(model.curve.posterior(model.rows))})
+        return xr.DataTree.from_dict({"posterior": as_group(model.curve.posterior(model.rows))})
     rows, prior = model.rows, model.class_prior
     posterior = posterior_draws(drawing_density(model), rows)
     if len(rows.states) == 1:
@@ -63,55 +76,223 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
         "posterior": posterior.assign_attrs(method=model.method),
         "sample_stats": sample_stats(model.density),
     }
-    return xr.DataTree.from_dict({name: _as_group(group) for name, group in groups.items() if group.data_vars})
+    return xr.DataTree.from_dict({name: as_group(group) for name, group in groups.items() if group.data_vars})
 
 
 def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
     """The training rows beside `draws` simulated copies from the posterior, and with `prior` from the prior too."""
-    check_count("draws", draws)
     rows = model.training
     densities = {"posterior_predictive": drawing_density(model)} | (
         {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
     )
-    groups = {name: _by_feature(_replicates(density, rows, draws, rng), rows) for name, density in densities.items()}
-    return xr.DataTree.from_dict({"observed_data": _by_feature(rows.x, rows), **groups})
+    return xr.DataTree.from_dict(_checks(densities, rows, draws, rng))
 
 
-def _replicates(density: Density, rows: Training, draws: int, rng: np.random.Generator) -> Floats:
-    """Data sets like the training rows, with the same states and the same gaps, by (chain, draw, obs, feature)."""
-    replicates = np.empty((draws, *rows.x.shape))
+def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
+    """The prior's draws, and the training rows beside `draws` copies from it. The posterior is not touched."""
+    rows = model.training
+    density = sampling.before_data(model.density, rows)
+    prior = as_group(_by_state(posterior_draws(density, rows), rows, None))
+    return xr.DataTree.from_dict({"prior": prior, **_checks({"prior_predictive": density}, rows, draws, rng)})
+
+
+def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: np.random.Generator) -> xr.DataTree:
+    """Every group that ArviZ can use and that the model has, for one state or for all."""
+    code = None if state is None else position(state, model.states, "state")
+    if model.partial or model.rows.unlabeled is not None:
+        notify(
+            f"The tree holds only {'a sample of the' if model.partial else 'the labeled'} training rows, so az.loo "
+            "scores those alone, and power-scaling the likelihood leaves the others as they are."
+        )
+    groups = _Groups(model, drawing_density(model), code, draws, rng)
+    tree = tree_of_available({name: getattr(groups, name) for name in _Groups.NAMES})
+    tree.attrs["method"] = model.method
+    return tree
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """A method for each group of `arviz_tree`. In those of the posterior, a draw is the same draw throughout."""
+
+    NAMES = (
+        "posterior",
+        "sample_stats",
+        "log_prior",
+        "prior",
+        "observed_data",
+        "log_likelihood",
+        "posterior_predictive",
+        "prior_predictive",
+    )
+
+    model: FittedModel
+    density: Density
+    state: int | None
+    most_draws: int | None
+    rng: np.random.Generator
+
+    def posterior(self) -> xr.Dataset:
+        return self._kept.cut(_by_state(self._parameters, self.model.rows, self.state))
+
+    def sample_stats(self) -> xr.Dataset:
+        statistics = _with_states(sampler_statistics(self.density, self.state), self.model.rows)
+        return self._kept.cut(statistics) if statistics else statistics
+
+    def log_prior(self) -> xr.Dataset:
+        self._check_prior()
+        group = xr.Dataset()
+        for name, table in log_prior(self.density, self.model.rows).items():
+            by_run = xr.DataArray(self._kept.by_chain(table[self._kept.positions]), dims=("chain", "draw", "state"))
+            is_one_run = self.state is not None or table.shape[1] == 1
+            group[name] = by_run.isel(state=(self.state or 0) % table.shape[1]) if is_one_run else by_run
+        return _with_states(group, self.model.rows)
+
+    def prior(self) -> xr.Dataset:
+        return self._keep(self._prior_draws).cut(_by_state(self._prior_draws, self.model.rows, self.state))
+
+    def observed_data(self) -> xr.Dataset:
+        return self._measured(self._rows.x.copy())
+
+    def log_likelihood(self) -> xr.Dataset:
+        """One variable, of whole rows, which is what `az.loo` and power-scaling read.
+
+        `az.loo_pit` looks a likelihood up by each observed variable's name. As coordinates, views of the same
+        array answer to those names without being counted again. So a feature's whole row is left out.
+        """
+        check_bayesian(self.density)
+        rows, blocks = self._rows, []
+        for block in row_blocks(len(rows.x), _BLOCK_CELLS // (self.model.draws * len(rows.states))):
+            table = draw_log_likelihood(self.density, rows.x[block])[self._kept.positions]
+            blocks.append(table[:, np.arange(table.shape[1]), rows.state[block]])
+        of_rows = self._kept.by_chain(np.hstack(blocks))
+        by_name = self._measured(np.broadcast_to(of_rows[..., None], (*of_rows.shape, len(rows.features))))
+        if len(by_name.data_vars) == 1:
+            return by_name
+        name = group_names(["rows"], taken=map(str, by_name.variables))["rows"]
+        return by_name.set_coords(list(by_name.data_vars)).assign({name: (("chain", "draw", "obs"), of_rows)})
+
+    def posterior_predictive(self) -> xr.Dataset:
+        try:
+            check_bayesian(self.density)
+        except NotSupportedError:  # there is no log likelihood for its draws to be paired with
+            count = KeptDraws.of(1, _UNPAIRED_DRAWS, self.most_draws, self._rows.x.size).length
+            copies = _replicates(self.density, self._rows, _random_draws(self.density, count, self.rng), self.rng)
+            return self._measured(copies[None])
+        return self._simulated(self.density, self._kept)
+
+    def prior_predictive(self) -> xr.Dataset:
+        return self._simulated(self._before_data, self._keep(self._prior_draws))
+
+    def _simulated(self, density: Density, kept: KeptDraws) -> xr.Dataset:
+        copies = _replicates(density, self._rows, kept.positions.tolist(), self.rng)
+        return self._measured(kept.by_chain(copies))
+
+    def _measured(self, x: Floats) -> xr.Dataset:
+        """As `_by_feature`, but a feature with gaps has a dimension of its own, of the rows that measured it.
+
+        ArviZ would take a gap for a value, and give it a LOO-PIT of zero.
+        """
+        group = _by_feature(x, self._rows).assign_coords(obs=self._chosen_rows)
+        names = list(group.data_vars)
+        dims = group_names([f"{name}_obs" for name in names], taken=map(str, names)).values()
+        for name, dim, is_gap in zip(names, dims, np.isnan(self._rows.x).T, strict=True):
+            if is_gap.any():
+                group[name] = group[name].isel(obs=~is_gap).drop_vars("true_state").rename(obs=dim)
+        return group.drop_dims([dim for dim, size in group.sizes.items() if not size])
+
+    def _check_prior(self) -> None:
+        check_bayesian(self.density)
+        if self.model.can_augment:
+            raise NotSupportedError("The sampler of the unlabeled rows' states has a prior of its own.")
+
+    @cached_property
+    def _parameters(self) -> xr.Dataset:
+        return posterior_draws(self.density, self.model.rows)
+
+    @cached_property
+    def _before_data(self) -> Density:
+        self._check_prior()
+        if not len(self.model.rows.x):  # a prior may be made from them
+            raise NotSupportedError(_NO_ROWS)
+        return sampling.before_data(self.model.density, self.model.rows)
+
+    @cached_property
+    def _prior_draws(self) -> xr.Dataset:
+        return posterior_draws(self._before_data, self.model.rows)
+
+    @cached_property
+    def _chosen_rows(self) -> Codes:
+        """A row with nothing measured is dropped, as ArviZ refuses a likelihood that no draw changes."""
+        rows = self.model.rows
+        has_values = ~np.isnan(rows.x).all(axis=1)
+        return np.flatnonzero(has_values if self.state is None else has_values & (rows.state == self.state))
+
+    @cached_property
+    def _rows(self) -> Training:
+        if not len(self._chosen_rows):
+            raise NotSupportedError(_NO_ROWS)
+        return self.model.rows.rows(self._chosen_rows)
+
+    @cached_property
+    def _kept(self) -> KeptDraws:
+        return self._keep(self._parameters)
+
+    def _keep(self, parameters: xr.Dataset) -> KeptDraws:
+        cells = len(self._chosen_rows) * (2 * len(self.model.features) + 1)
+        return KeptDraws.of(parameters.sizes.get("chain", 1), parameters.sizes.get("draw", 1), self.most_draws, cells)
+
+
+def _by_state(parameters: xr.Dataset, rows: Training, state: int | None) -> xr.Dataset:
+    """One state's parameters, or those of all.
+
+    ArviZ cannot take NaN, so a variable that only some states' functions declare becomes one variable for each of them.
+    """
+    if state is not None or len(rows.states) == 1:
+        chosen = parameters.isel(state=state or 0, missing_dims="ignore")
+        return chosen.drop_vars([name for name, values in chosen.data_vars.items() if values.isnull().all()])
+    for name, values in dict(parameters.data_vars).items():
+        if "state" in values.dims and (lacking := values.isnull().all(set(values.dims) - {"state"})).any():
+            own = {f"{name}_{rows.states[code]}": values.isel(state=code) for code in np.flatnonzero(~lacking)}
+            parameters = parameters.drop_vars([name]).assign(own)
+    return _with_states(parameters, rows)
+
+
+def _with_states(group: xr.Dataset, rows: Training) -> xr.Dataset:
+    return group.assign_coords(state=label_array(rows.states)) if "state" in group.dims else group
+
+
+def _checks(
+    densities: dict[str, Density], rows: Training, count: int, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    """The rows as `observed_data`, and under each density's name `count` data sets from draws taken at random."""
+    check_count("draws", count)
+    groups = {"observed_data": _by_feature(rows.x, rows)}
+    for name, density in densities.items():
+        groups[name] = _by_feature(_replicates(density, rows, _random_draws(density, count, rng), rng)[None], rows)
+    return groups
+
+
+def _random_draws(density: Density, count: int, rng: np.random.Generator) -> Sequence[int | None]:
+    """None stands for the one set of parameters that a point estimate has."""
     available = draw_count(density)
-    chosen = np.resize(rng.permutation(available), draws).tolist() if available else [None] * draws
-    for replicate, draw in zip(replicates, chosen, strict=True):
-        for state, count in enumerate(np.bincount(rows.state).tolist()):
+    return shuffled_draws(available, count, rng).tolist() if available else [None] * count
+
+
+def _replicates(density: Density, rows: Training, draws: Sequence[int | None], rng: np.random.Generator) -> Floats:
+    """A data set from each of the draws, with the rows' own states and gaps, by (draw, obs, feature)."""
+    replicates = np.empty((len(draws), *rows.x.shape))
+    counts = {state: count for state, count in enumerate(np.bincount(rows.state).tolist()) if count}
+    for replicate, draw in zip(replicates, draws, strict=True):
+        for state, count in counts.items():
             replicate[rows.state == state] = sampling.sample(density, state, count, rng, draw)
-    return np.where(np.isnan(rows.x), np.nan, replicates)[None]
+    replicates[:, np.isnan(rows.x)] = np.nan
+    return replicates
 
 
 def _by_feature(x: Floats, rows: Training) -> xr.Dataset:
     """One variable for each feature, from observed rows or from replicates by (chain, draw, obs, feature)."""
     dims = ("chain", "draw", "obs")[4 - x.ndim :]
-    names = _group_names(rows.features, taken=("chain", "draw", "obs", "true_state"))
+    names = group_names(rows.features, taken=("chain", "draw", "obs", "true_state"))
     variables = {names[name]: (dims, x[..., column]) for column, name in enumerate(rows.features)}
     coords = {"obs": np.arange(len(rows.x)), "true_state": ("obs", label_array(rows.states)[rows.state])}
-    return _as_group(xr.Dataset(variables, coords))
-
-
-def _group_names(names: Iterable[Label], taken: Iterable[str] = ()) -> dict[Label, str]:
-    """For each name, a distinct one that a DataTree and a netCDF file can hold. Most stay as they are."""
-    wanted = {name: _UNFIT.sub("_", str(name)) for name in names}
-    used, chosen = set(taken), {}
-    for name in sorted(wanted, key=lambda name: wanted[name] != name):  # a name that is fit never gives way
-        text = wanted[name]
-        while text in used:
-            text += "_"
-        used.add(text)
-        chosen[name] = text
-    return chosen
-
-
-def _as_group(group: xr.Dataset) -> xr.Dataset:
-    """With names that a DataTree can hold, and with its chains and draws numbered from zero, as ArviZ expects."""
-    names = _group_names([*group.dims, *group.variables])
-    group = group.rename({old: new for old, new in names.items() if old != new})
-    return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw") if dim in group.dims})
+    return as_group(xr.Dataset(variables, coords))

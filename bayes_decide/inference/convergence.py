@@ -1,26 +1,34 @@
 """Whether a sampler's draws can be trusted, by ArviZ's measures."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.types import Floats
+from bayes_decide.core.types import Array, Floats
 
-_LIMITS = {"doubtful": (1.02, 400, 0.0), "bad": (1.05, 100, 0.01)}
-"""The largest R-hat, the least ESS, and the largest share of divergent draws."""
+type RunStatistics = dict[str, Array]
+"""What a sampler recorded in one run, each by (chain, draw) and under ArviZ's name for it."""
+
+_LIMITS = {"doubtful": (1.02, 400, 0.0, 0.3, 0.0), "bad": (1.05, 100, 0.01, 0.2, 1.0)}
+"""The largest R-hat, the least ESS, the largest share of divergent draws, the least BFMI, and the largest share of
+draws at the maximum tree depth. The last makes a sampler slow, but not wrong, so it is never bad in itself."""
 
 
 @dataclass(frozen=True)
 class Convergence:
-    """The worst R-hat and effective sample sizes over some quantities, and the sampler's divergences."""
+    """The worst R-hat and effective sample sizes over some quantities, and the sampler's own signs of trouble."""
 
     r_hat: float
     ess_bulk: float
     ess_tail: float
     divergences: int
     draws: int
+    bfmi: float = np.nan
+    """The lowest of any chain. Like `at_max_depth`, it is NaN if the sampler left no record."""
+    at_max_depth: float = np.nan
+    """The number of draws whose trajectory was cut short by the limit on tree depth."""
 
     @classmethod
     def of(cls, quantities: Iterable[Floats], divergences: int) -> Self:
@@ -41,6 +49,12 @@ class Convergence:
             tail = np.nan_to_num(array_stats.ess(series, method="tail", prob=(0.05, 0.95))).min()
         return cls(float(r_hat), float(bulk), float(tail), divergences, draws)
 
+    def with_statistics(self, run: RunStatistics) -> Self:
+        """With the energy and the tree depth of the run that made the draws."""
+        if not {"energy", "reached_max_treedepth"} <= run.keys():
+            return self
+        return replace(self, bfmi=lowest_bfmi(run["energy"]), at_max_depth=int(run["reached_max_treedepth"].sum()))
+
     @classmethod
     def worst(cls, records: Sequence[Self]) -> Self:
         return cls(
@@ -49,11 +63,13 @@ class Convergence:
             min(record.ess_tail for record in records),
             sum(record.divergences for record in records),
             min(record.draws for record in records),
+            float(np.fmin.reduce([record.bfmi for record in records])),
+            float(np.fmax.reduce([record.at_max_depth for record in records])),
         )
 
     def problems(self, level: str) -> list[str]:
         """What makes the fit "doubtful" or "bad", each with its remedy."""
-        r_hat, ess, divergent = _LIMITS[level]
+        r_hat, ess, divergent, bfmi, cut_short = _LIMITS[level]
         least = min(self.ess_bulk, self.ess_tail)
         checks = {
             f"the chains disagree (R-hat {self.r_hat:.3f}): raise tune= and draws=": self.r_hat > r_hat,
@@ -61,5 +77,18 @@ class Convergence:
             f"{self.divergences} divergences: raise target_accept=, or reparameterize": (
                 self.divergences > divergent * self.draws
             ),
+            f"the energy changes too slowly to reach the tails (BFMI {self.bfmi:.2f}): reparameterize": (
+                self.bfmi < bfmi
+            ),
+            f"{self.at_max_depth:.0f} draws reached the maximum tree depth: reparameterize, or raise maxdepth in "
+            "sampler_options=": self.at_max_depth > cut_short * self.draws,
         }
         return [problem for problem, found in checks.items() if found]
+
+
+def lowest_bfmi(energy: Floats) -> float:
+    """The Bayesian fraction of missing information of the worst chain, from energies by (chain, draw)."""
+    from arviz_stats.base import array_stats
+
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(array_stats.bfmi(energy)).min())

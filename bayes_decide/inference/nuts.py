@@ -1,6 +1,8 @@
 """Sampling with nutpie, compiled once for any number of data sets."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,22 +12,35 @@ from bayes_decide.core.blocks import thread_count
 from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Array, Floats
 from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.convergence import RunStatistics
 
 if TYPE_CHECKING:
     import pymc as pm
+    import xarray as xr
 
     from bayes_decide.inference.graphs import Store
 
 _DEFAULTS = {"draws": 500, "tune": 500, "chains": 4, "target_accept": 0.85, "progress_bar": True}
+_ARVIZ_NAMES = {
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "logp": "lp",
+    "mean_tree_accept": "acceptance_rate",
+}
+"""The statistics that ArviZ looks for under another name than nutpie's."""
+
+_prior_only = ContextVar("prior_only", default=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """A sampler's draws of each variable, and which of the draws diverged."""
+    """A sampler's draws of each variable, which of the draws diverged, and what else it recorded of them."""
 
     values: dict[str, Floats]
     """By (chain, draw, ...)."""
     diverging: Array
+    statistics: RunStatistics | None = None
+    """None for draws from a prior, and in a file from before these were kept."""
 
     @property
     def chains(self) -> int:
@@ -35,6 +50,25 @@ class Trace:
         """One variable's draws, with the chains joined along the first axis."""
         values = self.values[name]
         return values.reshape(self.diverging.size, *values.shape[2:])
+
+
+def run_statistics(diverging: Array, others: RunStatistics | None) -> RunStatistics:
+    """All that is known of one run, which for an early file is only which draws diverged."""
+    return {"diverging": diverging, **(others or {})}
+
+
+@contextlib.contextmanager
+def prior_only() -> Iterator[None]:
+    """Make the block's fits skip NUTS, however deep it lies in their families. Only their priors may be used."""
+    token = _prior_only.set(True)
+    try:
+        yield
+    finally:
+        _prior_only.reset(token)
+
+
+def is_prior_only() -> bool:
+    return _prior_only.get()
 
 
 def sampler_settings(options: Mapping[str, object] | None, **named: object) -> dict[str, Any]:
@@ -83,4 +117,14 @@ def sample_model(
     diverging = tree["sample_stats"]["diverging"].values
     if diverging.shape != (settings["chains"], settings["draws"]):
         raise KeyboardInterrupt  # nutpie swallows the interrupt and returns the draws so far
-    return Trace({name: np.ascontiguousarray(tree["posterior"][name].values) for name in names}, diverging)
+    drawn = {name: np.ascontiguousarray(tree["posterior"][name].values) for name in names}
+    return Trace(drawn, diverging, _statistics(tree["sample_stats"].to_dataset().drop_vars("diverging")))
+
+
+def _statistics(recorded: "xr.Dataset") -> RunStatistics:
+    """Those that are one number for each draw. Counts become signed, so that their differences do not wrap around."""
+    return {
+        _ARVIZ_NAMES.get(str(name), str(name)): values.values.astype(int if values.dtype.kind == "u" else values.dtype)
+        for name, values in recorded.data_vars.items()
+        if values.dims == ("chain", "draw") and values.dtype.kind in "biuf"
+    }

@@ -12,13 +12,13 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
-from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed
+from bayes_decide.core.labels import as_column, as_labels, check_no_nulls, factorize, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Labels, TableLike, Vector
 from bayes_decide.data.copies import copies_in
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -28,6 +28,7 @@ from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_o
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries.shape import check_proper
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.regression_risk import RegressionLoss, checked_loss, held_out_losses, needs_actions
 from bayes_decide.fitted.scores import labeled_trials
 
 type AnyEstimator = BayesClassifier | BayesRegressor | DensityEstimator
@@ -47,7 +48,8 @@ def cross_validate(
     *,
     cv: int | Splitter = 10,
     groups: ColumnLike | None = None,
-    loss: Loss | None = None,
+    loss: Loss | RegressionLoss | None = None,
+    actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
     data: FrameLike | None = None,
     random_state: int = 0,
@@ -67,8 +69,11 @@ def cross_validate(
         scikit-learn splitter, repeated ones included.
     groups : array_like, optional
         A label for each row, such as its patient. No group may be on both sides of a split.
-    loss : Loss, optional
-        The loss of a classifier's `risk`. By default the classifier's own, and then zero-one.
+    loss : Loss, str, LinearLoss or function, optional
+        The loss of the `risk`: a `Loss` for a classifier, and any other for a regressor. By default the estimator's
+        own, and for a classifier that has none, zero-one.
+    actions : iterable, optional
+        For a regressor, the actions to choose from. A loss function of your own needs them.
     class_prior : mapping, str or ClassPrior, optional
         For a classifier, the mix of states to expect, if it is not that of the rows. It moves the probabilities and
         weighs the states in each mean, as in `risk`. It must be the same for all rows.
@@ -83,7 +88,7 @@ def cross_validate(
         Means over the held-out rows. Smaller is better.
 
         - `log_loss`: of −log p(state | x) for a classifier, −log p(y | x) for a regressor, −log p(x) for a density.
-        - `risk`: for a classifier, of the loss of the Bayes action.
+        - `risk`: of the loss of the Bayes action. A regressor has it if its loss is not the default, or one is given.
         - `squared_error`: for a regressor, of the squared error of the predictive mean.
 
         Each has three companions, such as:
@@ -111,7 +116,7 @@ def cross_validate(
     >>> round(float(result.risk), 3), round(float(result.risk_se), 3)
     (0.19, 0.028)
     """
-    study = _Study(estimator, X, y, groups, loss, class_prior, data)
+    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data)
     splits = list(study.splits(cv, random_state))
     scored = [study.score(train, test) for train, test in splits]
     tested = np.concatenate([test for _, test in splits])
@@ -134,7 +139,8 @@ def learning_curve(
     sizes: ArrayLike | None = None,
     cv: int | Splitter = 5,
     groups: ColumnLike | None = None,
-    loss: Loss | None = None,
+    loss: Loss | RegressionLoss | None = None,
+    actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
     data: FrameLike | None = None,
     random_state: int = 0,
@@ -160,8 +166,11 @@ def learning_curve(
         scikit-learn splitter, repeated ones included.
     groups : array_like, optional
         A label for each row, such as its patient. No group may be on both sides of a split.
-    loss : Loss, optional
-        The loss of a classifier's `risk`. By default the classifier's own, and then zero-one.
+    loss : Loss, str, LinearLoss or function, optional
+        The loss of the `risk`: a `Loss` for a classifier, and any other for a regressor. By default the estimator's
+        own, and for a classifier that has none, zero-one.
+    actions : iterable, optional
+        For a regressor, the actions to choose from. A loss function of your own needs them.
     class_prior : mapping, str or ClassPrior, optional
         For a classifier, the mix of states to expect, if it is not that of the rows. It moves the probabilities and
         weighs the states in each mean, as in `risk`. It must be the same for all rows.
@@ -175,7 +184,7 @@ def learning_curve(
     Dataset
         By `rows`, the number of training rows, for `bd.plot_curve`. The figures are those of `cross_validate`.
 
-        - `log_loss`, and `risk` for a classifier or `squared_error` for a regressor: means over the held-out rows.
+        - `log_loss`, `risk` and `squared_error`, where the estimator has them: means over the held-out rows.
         - `log_loss_se`, `risk_se`, `squared_error_se`: their standard errors, over rows or groups.
         - `training_log_loss`, `training_risk`, `training_squared_error`: means over the rows that were fitted.
 
@@ -191,7 +200,7 @@ def learning_curve(
     >>> curve.training_risk.values.round(2).tolist()
     [0.08, 0.14]
     """
-    study, rng = _Study(estimator, X, y, groups, loss, class_prior, data), np.random.default_rng(random_state)
+    study, rng = _Study(estimator, X, y, groups, loss, actions, class_prior, data), np.random.default_rng(random_state)
     splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
     most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
     sizes = np.unique(
@@ -233,7 +242,8 @@ class _Study:
         X: TableLike,
         y: ColumnLike | None,
         groups: ColumnLike | None,
-        loss: Loss | None,
+        loss: Loss | RegressionLoss | None,
+        actions: Iterable[Label] | None,
         class_prior: ClassPriorLike | None,
         data: FrameLike | None,
     ) -> None:
@@ -242,7 +252,8 @@ class _Study:
         if y is None and not isinstance(estimator, DensityEstimator):
             raise ValueError("Give the true states as y.")
         self.x = as_frame(X) if hasattr(X, "columns") else X if isinstance(X, pd.Series) else np.asarray(X)
-        self.estimator, self.loss, self.rows = estimator, loss, len(self.x)
+        self.estimator, self.rows = estimator, len(self.x)
+        self._read_loss(loss, actions)
         index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
         self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
@@ -261,6 +272,29 @@ class _Study:
             outcome = [pd.Series(self.y)] if isinstance(estimator, BayesRegressor) else []
             self.groups = copies_in(pd.concat([table, *outcome], axis=1, ignore_index=True), self.strata)
             self.has_copies = self.groups is not None
+
+    def _read_loss(self, loss: Loss | RegressionLoss | None, actions: Iterable[Label] | None) -> None:
+        """Set a classifier's `loss`, or a regressor's `regression_loss` and `actions` if it is to have a risk."""
+        self.loss: Loss | None = None
+        self.regression_loss: RegressionLoss | None = None
+        self.actions = (
+            None
+            if actions is None
+            else as_labels(np.asarray(actions) if hasattr(actions, "dims") else actions, "action")
+        )
+        if not isinstance(self.estimator, BayesRegressor):
+            if actions is not None:
+                raise ValueError("actions= applies to regressors. A classifier's actions are those of its loss.")
+            self.loss = cast(Loss | None, loss)  # it is checked where it is used
+            return
+        chosen = checked_loss(self.estimator.loss if loss is None else loss)
+        if needs_actions(chosen) and actions is None:
+            problem = "A loss function needs the actions to choose from, as in actions=np.linspace(0, 100, 201)"
+            if loss is not None:
+                raise ValueError(f"{problem}.")
+            notify(f"{problem}. Without them there is no risk under the regressor's own loss.")
+        elif chosen != "squared" or loss is not None or actions is not None:
+            self.regression_loss = chosen
 
     def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: ClassPriorLike | None) -> None:
         """Read the class prior against all the rows, because a single split may lack a state."""
@@ -330,7 +364,10 @@ class _Study:
             refit = clone(self.estimator).fit(part(self.x, train), part(self.y, train), part(self.groups, train))
             model = fitted_model(refit)
             if isinstance(model, FittedRegression):
-                return {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}
+                figures = {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}
+                if self.regression_loss is not None:
+                    figures["risk"] = held_out_losses(model, x, y.astype(float), self.regression_loss, self.actions)
+                return figures
             if isinstance(refit, DensityEstimator):
                 check_proper(model.density)
                 return {"log_loss": -refit.score_samples(x)}

@@ -1,5 +1,6 @@
 """One categorical column: a Dirichlet-categorical for each state."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -19,6 +20,7 @@ from bayes_decide.families.abilities import (
     GibbsStep,
     HasEvidence,
     HasGibbsStep,
+    HasLogPrior,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
@@ -28,6 +30,7 @@ from bayes_decide.families.abilities import (
     Maximum,
     Parameters,
     Samples,
+    ScalesPrior,
 )
 from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
 from bayes_decide.inference.declaring import dimension, for_rows, state_dims
@@ -43,6 +46,8 @@ class Categorical(
     HasPosterior,
     HasPyMCModel,
     HasProperPrior,
+    HasLogPrior,
+    ScalesPrior,
     HasMaximum,
     HasEvidence,
 ):
@@ -165,6 +170,16 @@ class Categorical(
     def before_data(self, rows: Training) -> Self:
         return replace(self, counts=0 * self.counts)
 
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return {"probability": dirichlet_log_density(self._drawn, self.concentration)}
+
+    @property
+    def prior_variables(self) -> tuple[str, ...]:
+        return ("probability",)
+
+    def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
+        return replace(self, concentration=1 + powers["probability"] * (self.concentration - 1))
+
     def maximum(self, rows: Training) -> Maximum:
         return Maximum(multinomial_maximum(self.counts), self.counts.size - len(self.counts))
 
@@ -204,6 +219,12 @@ def multinomial_maximum(counts: Floats) -> float:
     """The log likelihood of the counts along the last axis, at their own shares."""
     total = np.maximum(counts.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
     return float(xlogy(counts, counts / total).sum())
+
+
+def dirichlet_log_density(shares: Floats, concentration: Floats) -> Floats:
+    """The log density of the shares along the last axis."""
+    normalizer = gammaln(concentration.sum(axis=-1)) - gammaln(concentration).sum(axis=-1)
+    return np.asarray(normalizer + xlogy(concentration - 1, shares).sum(axis=-1))
 
 
 def dirichlet_log_evidence(counts: Table, concentration: Vector) -> float:

@@ -1,5 +1,6 @@
 """One column of counts: a gamma-Poisson for each state."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -16,6 +17,7 @@ from bayes_decide.families.abilities import (
     GibbsStep,
     HasEvidence,
     HasGibbsStep,
+    HasLogPrior,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
@@ -25,6 +27,7 @@ from bayes_decide.families.abilities import (
     Maximum,
     Parameters,
     Samples,
+    ScalesPrior,
 )
 from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
 from bayes_decide.families.numerics.ellipsoids import log_gamma_ratio
@@ -43,6 +46,8 @@ class Counts(
     HasPosterior,
     HasPyMCModel,
     HasProperPrior,
+    HasLogPrior,
+    ScalesPrior,
     HasMaximum,
     HasEvidence,
 ):
@@ -136,6 +141,16 @@ class Counts(
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, total=0 * self.total, rows=0 * self.rows)
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return {"rate": np.log(self.prior_rate) - self.prior_rate * self._drawn}
+
+    @property
+    def prior_variables(self) -> tuple[str, ...]:
+        return ("rate",)
+
+    def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
+        return replace(self, prior_rate=powers["rate"] * self.prior_rate)
 
     def maximum(self, rows: Training) -> Maximum:
         count, seen = _checked(rows.x, self.feature)

@@ -1,5 +1,6 @@
 """Which of a row's cells are gaps: a Beta-Bernoulli for each state, and for each set of columns that go missing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,7 @@ from bayes_decide.data.gaps import gap_counts
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     HasEvidence,
+    HasLogPrior,
     HasMaximum,
     HasPosterior,
     HasProperPrior,
@@ -26,8 +28,9 @@ from bayes_decide.families.abilities import (
     Maximum,
     ModelsGaps,
     ReadsGaps,
+    ScalesPrior,
 )
-from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.families.columns.categorical import dirichlet_log_density, dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.numerics.draws import ClosedForm, as_chains
 from bayes_decide.inference.declaring import dimension, state_dims
 
@@ -36,7 +39,17 @@ _BLOCK_ROWS = 8192
 
 @dataclass(frozen=True, eq=False)
 class GapFlags(
-    ClosedForm, ModelsGaps, ReadsGaps, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence
+    ClosedForm,
+    ModelsGaps,
+    ReadsGaps,
+    LeavesOut,
+    HasPosterior,
+    HasPyMCModel,
+    HasProperPrior,
+    HasLogPrior,
+    ScalesPrior,
+    HasMaximum,
+    HasEvidence,
 ):
     """P(a row's gaps | state). Columns that were always missing together share one flag.
 
@@ -194,6 +207,19 @@ class GapFlags(
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, counts=0 * self.counts)
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return {"chance_of_gap": dirichlet_log_density(self._drawn, self._prior[:, None]).sum(axis=1)}
+
+    @property
+    def prior_variables(self) -> tuple[str, ...]:
+        return ("chance_of_gap",)
+
+    def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
+        """The prior follows from `pooled`, so what the power adds to its pseudo-counts goes into the counts."""
+        counts = self.counts.copy()
+        counts[self._open] += (powers["chance_of_gap"] - 1) * (self._prior[:, None] - 1)
+        return replace(self, counts=counts)
 
     def maximum(self, rows: Training) -> Maximum:
         counts = self.counts[self._open]

@@ -1,5 +1,6 @@
 """The fitted Gaussian, under each kind of inference."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,7 @@ from bayes_decide.families.abilities import (
     HasCdf,
     HasEvidence,
     HasGibbsStep,
+    HasLogPrior,
     HasMaximum,
     HasNormals,
     HasPosterior,
@@ -29,11 +31,13 @@ from bayes_decide.families.abilities import (
     MayShareParameters,
     NamesMethod,
     Parameters,
+    RecordsRuns,
     Samples,
+    ScalesPrior,
     lacks,
 )
 from bayes_decide.families.contract import Density
-from bayes_decide.families.gaussian import downdate
+from bayes_decide.families.gaussian import downdate, scaling
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
 from bayes_decide.families.gaussian.gibbs import GaussianStep, loosened
 from bayes_decide.families.gaussian.incomplete import moments_by_em
@@ -46,7 +50,8 @@ from bayes_decide.families.numerics.independent import Independent
 from bayes_decide.families.queries.leave_out import by_refitting
 from bayes_decide.families.queries.monte_carlo import MonteCarloDensity
 from bayes_decide.families.queries.scoring import NO_DRAWS
-from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.convergence import Convergence, RunStatistics
+from bayes_decide.inference.nuts import run_statistics
 
 _AMPLE_ROWS_A_FEATURE = 200
 _FOLDS = 20
@@ -62,6 +67,8 @@ class ExactGaussian(
     HasPosterior,
     HasPyMCModel,
     HasProperPrior,
+    HasLogPrior,
+    ScalesPrior,
     HasMaximum,
     HasEvidence,
     HasNormals,
@@ -172,8 +179,28 @@ class ExactGaussian(
         declare_gaussian(self.form, self.prior, self.moments, rows, state, scope)
 
     def before_data(self, rows: Training) -> Density:
-        self._check_prior("draws from its prior")
+        self._check_prior("way to draw from it")
         return replace(self, moments=self.moments.emptied())
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return scaling.log_prior(self.prior, self._parameters)
+
+    @property
+    def prior_variables(self) -> tuple[str, ...]:
+        return scaling.prior_variables(self.form)
+
+    def with_prior_powers(self, powers: Mapping[str, float]) -> Density:
+        if not self.draws:
+            raise lacks("a plug-in Gaussian", "posterior for a prior to move", "inference='exact'")
+        of_mean, of_spread = (powers[name] for name in self.prior_variables)
+        scaled = replace(self, prior=scaling.powered(self.prior, self.form, len(self.moments.mean), of_mean, of_spread))
+        if (scaled.conjugate.predictive_dof <= 0).any():
+            raise NotSupportedError(
+                f"Under the prior to the power {min(powers.values()):g}, a state has too few rows for its posterior to "
+                "be proper.",
+                "Use powers= nearer 1.",
+            )
+        return scaled
 
     def log_evidence(self, rows: Training) -> float:
         self._check_prior("evidence")
@@ -215,6 +242,8 @@ class SampledGaussian(
     HasPosterior,
     HasPyMCModel,
     HasProperPrior,
+    HasLogPrior,
+    RecordsRuns,
     HasMaximum,
     HasEvidence,
     HasNormals,
@@ -225,6 +254,7 @@ class SampledGaussian(
     exact: ExactGaussian
     parameters: GaussianDraws
     diverging: Floats
+    statistics: RunStatistics | None = None
 
     title = "a sampled Gaussian"
     holds_rows = False
@@ -253,6 +283,9 @@ class SampledGaussian(
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset({"diverging": (("chain", "draw"), self.diverging)})
 
+    def run_statistics(self) -> list[RunStatistics]:
+        return [run_statistics(self.diverging, self.statistics)]
+
     def convergence(self, rows: Training) -> list[Convergence]:
         posterior, divergences = self.posterior(rows, ""), int(self.diverging.sum())
         by_state = (posterior.isel(state=state).data_vars.values() for state in range(self.states))
@@ -263,6 +296,9 @@ class SampledGaussian(
 
     def before_data(self, rows: Training) -> Density:
         return self.exact.before_data(rows)
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return scaling.log_prior(self.exact.prior, self.parameters)
 
     def log_evidence(self, rows: Training) -> float:
         return self.exact.log_evidence(rows)

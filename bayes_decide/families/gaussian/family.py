@@ -22,7 +22,7 @@ from bayes_decide.families.gaussian.predictive import GaussianDraws
 from bayes_decide.families.gaussian.priors import NormalInverseWishart, given_prior, shrinkage_prior
 from bayes_decide.families.numerics.draws import CHAINS, affordable_draws
 from bayes_decide.inference.builder import open_model
-from bayes_decide.inference.nuts import sample_model, sampler_settings
+from bayes_decide.inference.nuts import is_prior_only, sample_model, sampler_settings
 
 _BYTES_AN_ENTRY = 80
 """A fit and its predictions hold about ten copies of each state's matrix."""
@@ -125,7 +125,7 @@ class Gaussian(NumericFamily):
             return self._fit_statistics(rows, matrix)
         moments = Moments.of(rows.x, rows.state, len(rows.states), rows.weight, matrix=matrix)
         exact = self._fit_incomplete(rows) if np.isnan(moments.mean).any() else self._from_moments(moments, rows)
-        return self._sample(exact, rows) if self.inference == "nuts" else exact
+        return self._sample(exact, rows) if self.inference == "nuts" and not is_prior_only() else exact
 
     def check_mergeable(self) -> None:
         if self.inference == "nuts":
@@ -194,7 +194,7 @@ class Gaussian(NumericFamily):
         trace = sample_model(model, ["mu", spread], settings, rows.column_seed)
         covariance = trace.flat(spread).reshape(-1, *exact.conjugate.scale.shape)
         parameters = GaussianDraws(self.covariance, trace.flat("mu"), covariance, trace.chains)
-        return SampledGaussian(exact, parameters, trace.diverging)
+        return SampledGaussian(exact, parameters, trace.diverging, trace.statistics)
 
 
 def shrunk_normals(rows: Training) -> tuple[Table, Floats]:

@@ -14,13 +14,24 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import LeftOut, Sampled, find
+from bayes_decide.families.abilities import LeftOut, RecordsRuns, Sampled, find
 from bayes_decide.families.contract import Density
 from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
 from bayes_decide.families.queries.unlabeled import Augmented
 from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.nuts import is_prior_only
 
-_COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "divergences", "pareto_k", "effective_draws", "verdict"]
+_COLUMNS = [
+    "r_hat",
+    "ess_bulk",
+    "ess_tail",
+    "divergences",
+    "pareto_k",
+    "effective_draws",
+    "bfmi",
+    "at_max_depth",
+    "verdict",
+]
 _MOST_ROWS = 500
 _FEW_DRAWS = 20
 _NOISY = 0.05
@@ -31,11 +42,21 @@ def convergence(density: Density, rows: Training) -> list[Convergence]:
     """For each state, the worst figures of any part. A closed form has none."""
     if not is_sampled(density):
         return []
-    by_part = [part.density.convergence(part.data) for part in find(density, Sampled, rows)]
+    by_part = [_of_sampler(part.density, part.data) for part in find(density, Sampled, rows)]
     return [Convergence.worst(records) for records in zip(*by_part, strict=True)]
 
 
+def _of_sampler(density: Sampled, rows: Training) -> list[Convergence]:
+    records = density.convergence(rows)
+    if not isinstance(density, RecordsRuns):
+        return records
+    runs = density.run_statistics()
+    return [record.with_statistics(runs[state % len(runs)]) for state, record in enumerate(records)]
+
+
 def warn_if_bad(density: Density, rows: Training) -> None:
+    if is_prior_only():
+        return
     for state, record in zip(rows.states, convergence(density, rows), strict=False):
         if problems := record.problems("bad"):
             notify(
@@ -87,7 +108,8 @@ def _table(lines: list[dict[str, Any]], rows: Training) -> pd.DataFrame:
     return pd.DataFrame(lines, pd.Index(rows.states, name="state", tupleize_cols=False)).reindex(columns=_COLUMNS)
 
 
-def diagnose(density: Density, rows: Training, left_out: LeftOut) -> pd.DataFrame:
+def diagnose(density: Density, rows: Training, left_out: LeftOut, refits: str = "loo_trials(folds=10)") -> pd.DataFrame:
+    """A line for each state. `refits` is the call to recommend where leave-one-out is unreliable."""
     lines = []
     for state, record in enumerate(convergence(density, rows)):
         x = rows.x[rows.state == state]
@@ -95,7 +117,7 @@ def diagnose(density: Density, rows: Training, left_out: LeftOut) -> pd.DataFram
         state_k = None if left_out.pareto_k is None else left_out.pareto_k[rows.state == state]
         doubts = record.problems("doubtful")
         if unreliable := pareto_doubt(state_k, left_out.draws):
-            doubts.append(f"leave-one-out is unreliable for {unreliable}: use loo_trials(folds=10)")
+            doubts.append(f"leave-one-out is unreliable for {unreliable}: use {refits}")
         if effective < _FEW_DRAWS:
             doubts.append(f"a training row's density rests on {effective:.0f} draws: raise draws=")
         verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"

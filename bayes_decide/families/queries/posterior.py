@@ -1,12 +1,13 @@
 """A density's parameters: their draws, their PyMC model, and the criteria that follow from them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.types import Vector
+from bayes_decide.core.types import Array, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     HasEvidence,
@@ -16,6 +17,7 @@ from bayes_decide.families.abilities import (
     Maximum,
     MayShareParameters,
     NamesMethod,
+    RecordsRuns,
     Rescales,
     RunsUserCode,
     Sampled,
@@ -24,6 +26,14 @@ from bayes_decide.families.abilities import (
 )
 from bayes_decide.families.contract import Density, leaves
 from bayes_decide.families.queries.scoring import combined, draw_count, is_sampled
+from bayes_decide.inference.convergence import RunStatistics, lowest_bfmi
+
+_WORST_OF_RUNS: dict[str, Callable[[Array], Array]] = {
+    "diverging": lambda flags: np.asarray(flags.any(axis=-1)),
+    "reached_max_treedepth": lambda flags: np.asarray(flags.any(axis=-1)),
+    "energy": lambda energies: min(np.moveaxis(energies, -1, 0), key=lowest_bfmi),
+}
+"""From a statistic by (chain, draw, run) to one by (chain, draw) that hides no run's trouble."""
 
 
 def method(density: Density) -> str:
@@ -48,6 +58,39 @@ def posterior_draws(density: Density, rows: Training, scope: str = "") -> xr.Dat
 def sample_stats(density: Density) -> xr.Dataset:
     """What the sampler recorded, or nothing for a closed form."""
     return next((part.density.sample_stats() for part in find(density, Sampled, None)), xr.Dataset())
+
+
+def sampler_statistics(density: Density, state: int | None) -> xr.Dataset:
+    """All that the sampler recorded, for the runs behind one state or behind all. A closed form has nothing.
+
+    Where each state had a run, the statistics have the dimension `state`. ArviZ reads three of them, and only as those
+    of one run, so these stand for the worst of the runs, and each run's own are in `<name>_by_state`.
+    """
+    by_scope = {part.scope: part.density.run_statistics() for part in find(density, RecordsRuns, None)}
+    if state is not None:
+        by_scope = {scope: [runs[state % len(runs)]] for scope, runs in by_scope.items()}
+    every_run = [run for runs in by_scope.values() for run in runs]
+    dims = ("chain", "draw")
+    if len(every_run) < 2:
+        return xr.Dataset({name: (dims, values) for run in every_run for name, values in run.items()})
+    # Runs of other lengths are cut as their draws are.
+    shape = min((run["diverging"].shape for run in every_run), key=math.prod)
+
+    def stacked(runs: list[RunStatistics], name: str) -> Array:
+        return np.stack([run[name].ravel()[: math.prod(shape)].reshape(shape) for run in runs], axis=-1)
+
+    worst = {
+        name: (dims, pick(stacked(every_run, name)))
+        for name, pick in _WORST_OF_RUNS.items()
+        if all(name in run for run in every_run)
+    }
+    statistics = xr.Dataset(worst)
+    for scope, runs in by_scope.items():
+        for name in runs[0]:
+            values = xr.DataArray(stacked(runs, name), dims=(*dims, "state"))
+            label = f"{scope}{name}_by_state" if scope + name in worst else scope + name
+            statistics[label] = values if len(runs) > 1 else values.squeeze("state")
+    return statistics
 
 
 def declare(density: Density, rows: Training, state: int | None, scope: str = "") -> None:

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Maximum
+from bayes_decide.families.queries.diagnostics import verdict_only
 from bayes_decide.inference.convergence import Convergence
 
 
@@ -44,7 +46,15 @@ class Curve(ABC):
     def log_density(self, both: Table) -> Vector: ...
 
     @abstractmethod
+    def draw_log_density(self, both: Table) -> Table:
+        """log p(t | x, θ) by (draw, obs)."""
+
+    @abstractmethod
     def left_out(self, rows: Training) -> LeftOutCurve: ...
+
+    @abstractmethod
+    def left_out_quantile(self, rows: Training, level: float, rng: np.random.Generator) -> Vector:
+        """For each training row, a quantile of the predictive without that row or its group."""
 
     @abstractmethod
     def maximum(self, rows: Training) -> Maximum: ...
@@ -57,6 +67,20 @@ class Curve(ABC):
 
     @abstractmethod
     def posterior(self, rows: Training) -> xr.Dataset: ...
+
+    @abstractmethod
+    def before_data(self, rows: Training) -> "Curve":
+        """The same model, with draws from its prior."""
+
+    @abstractmethod
+    def log_prior(self, rows: Training) -> dict[str, Vector]:
+        """Each variable's log prior density, by draw."""
+
+    def sampler_statistics(self) -> xr.Dataset:
+        return xr.Dataset()
+
+    def diagnostics(self, rows: Training) -> pd.DataFrame:
+        return verdict_only("exact", rows)
 
     def prior_fingerprint(self) -> Vector:
         return np.zeros(0)

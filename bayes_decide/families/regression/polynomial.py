@@ -1,7 +1,7 @@
 """Polynomial regression with its conjugate posterior."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -147,6 +147,10 @@ class PolynomialCurve(Curve):
         x, scale = both[:, :-1], self._scale(both[:, :-1])
         return log_density(((both[:, -1] - self.mean(x)) / scale) ** 2, 2 * np.log(scale), 1, np.array(self._dof))
 
+    def draw_log_density(self, both: Table) -> Table:
+        coefficients, sigma = self._drawn
+        return _log_normal(both[:, -1] - coefficients @ self.basis(both[:, :-1]).T, sigma[:, None])
+
     @property
     def draws(self) -> int:
         return 2 * EXACT_DRAWS
@@ -164,7 +168,18 @@ class PolynomialCurve(Curve):
         return draws.reshape(CHAINS, -1, len(x))
 
     def left_out(self, rows: Training) -> LeftOutCurve:
-        """From the hat matrix, block by block for groups."""
+        error, scale, dof = self._left_out_errors(rows)
+        return LeftOutCurve(log_density((error / scale) ** 2, 2 * np.log(scale), 1, dof), rows.x[:, -1] - error)
+
+    def left_out_quantile(self, rows: Training, level: float, rng: np.random.Generator) -> Vector:
+        error, scale, dof = self._left_out_errors(rows)
+        return np.asarray(rows.x[:, -1] - error + scale * stdtrit(dof, level))
+
+    def _left_out_errors(self, rows: Training) -> tuple[Vector, Vector, Vector]:
+        """Each t less its left-out mean, with the scale and the degrees of freedom of that Student-t predictive.
+
+        They come from the hat matrix, block by block for groups.
+        """
         (inverse, _, squares), x, t = self._solved, rows.x[:, :-1], rows.x[:, -1]
         lever, residual = self.basis(x) @ inverse, (t - self.mean(x)) / self.spread
         kept = 1 - (lever**2).sum(axis=1)
@@ -181,9 +196,7 @@ class PolynomialCurve(Curve):
                 "Without some row the curve is undetermined. Lower the degree, or use prior='shrinkage'."
             )
         variance = np.maximum(squares - lost, self.noise or 1e-300) / dof * inflation
-        return LeftOutCurve(
-            log_density(error**2 / variance, np.log(variance * self.spread**2), 1, dof), t - self.spread * error
-        )
+        return self.spread * error, self.spread * np.sqrt(variance), dof
 
     def _least_squares(self) -> tuple[float, int]:
         """The mean squared residual in the units of t, and the number of terms that the rows determine."""
@@ -240,6 +253,22 @@ class PolynomialCurve(Curve):
             {"term": self._terms(rows)},
         )
 
+    def before_data(self, rows: Training) -> Curve:
+        if not self.noise:
+            raise NotSupportedError("The flat prior is improper, so it cannot be drawn from.", "Use prior='shrinkage'.")
+        return replace(self, data_root=0 * self.data_root, count=0)
+
+    def log_prior(self, rows: Training) -> dict[str, Vector]:
+        coefficients, sigma = self._drawn
+        if not self.noise:
+            return {"coefficient": np.zeros(len(sigma)), "sigma": -np.log(sigma)}
+        shift = coefficients - self.center * np.eye(len(self.precision))[0]
+        gamma = self.noise / 2 * (self.spread / sigma) ** 2  # under the prior it has a standard gamma distribution
+        return {
+            "coefficient": _log_normal(shift, sigma[:, None] / np.sqrt(self.precision)).sum(axis=1),
+            "sigma": _NOISE_DOF / 2 * np.log(gamma) - gamma - gammaln(_NOISE_DOF / 2) + np.log(2 / sigma),
+        }
+
     def declare(self, rows: Training) -> None:
         import pymc as pm
 
@@ -253,3 +282,7 @@ class PolynomialCurve(Curve):
         coefficient = pm.Deterministic("coefficient", offset + self.spread * scaled, dims="term")
         sigma = pm.Deterministic("sigma", self.spread * noise)
         pm.Normal("t", pm.math.dot(self.basis(rows.x[:, :-1]), coefficient), sigma, observed=rows.x[:, -1])
+
+
+def _log_normal(deviation: Floats, sigma: Floats) -> Floats:
+    return np.asarray(-((deviation / sigma) ** 2 + np.log(2 * np.pi)) / 2 - np.log(sigma))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
@@ -13,6 +14,7 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Maximum
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.families.queries import diagnostics, posterior, priors
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.inference.builder import ModelError, Regression, required_arguments
 from bayes_decide.inference.convergence import Convergence
@@ -58,11 +60,18 @@ class SampledCurve(Curve):
     def log_density(self, both: Table) -> Vector:
         return self.density.log_likelihood(both)[:, 0]
 
+    def draw_log_density(self, both: Table) -> Table:
+        return self.density.draw_log_likelihood(both)[..., 0]
+
     def left_out(self, rows: Training) -> LeftOutCurve:
-        drawn = self.density.draw_log_likelihood(rows.x)[..., 0]
+        drawn = self.draw_log_density(rows.x)
         log_weights, pareto_k = leave_out_weights(drawn, rows.units)
         mean = (np.exp(log_weights) * self._each_draw(rows.x[:, :-1], None)).sum(axis=0)
         return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k, self.draws)
+
+    def left_out_quantile(self, rows: Training, level: float, rng: np.random.Generator) -> Vector:
+        weights = np.exp(leave_out_weights(self.draw_log_density(rows.x), rows.units)[0])
+        return np.quantile(self._each_draw(rows.x[:, :-1], rng), level, axis=0, weights=weights, method="inverted_cdf")
 
     def maximum(self, rows: Training) -> Maximum:
         return self.density.maximum(rows)
@@ -70,11 +79,25 @@ class SampledCurve(Curve):
     def posterior(self, rows: Training) -> xr.Dataset:
         return self.density.posterior(rows, "").isel(state=0)
 
+    def before_data(self, rows: Training) -> Curve:
+        density = self.density.before_data(rows)
+        assert isinstance(density, PyMCDensity)
+        return SampledCurve(density)
+
+    def log_prior(self, rows: Training) -> dict[str, Vector]:
+        return {name: table[:, 0] for name, table in priors.log_prior(self.density, rows).items()}
+
+    def sampler_statistics(self) -> xr.Dataset:
+        return posterior.sampler_statistics(self.density, None)
+
+    def diagnostics(self, rows: Training) -> pd.DataFrame:
+        return diagnostics.diagnose(self.density, rows, self.density.left_out(rows), refits="bd.cross_validate")
+
     def prior_fingerprint(self) -> Vector:
         return self.density.prior_fingerprint()
 
     def convergence(self, rows: Training) -> list[Convergence]:
-        return self.density.convergence(rows)
+        return diagnostics.convergence(self.density, rows)
 
     def declare(self, rows: Training) -> None:
         self.density.declare(rows, 0, "")
