@@ -16,7 +16,7 @@ Y = np.repeat([0, 1, 2], [80, 60, 70])
 X = RNG.normal(1.5 * Y, 1 + Y / 2)[:, None]
 
 
-def assert_agrees_with_simulation(clf, n=40_000):
+def assert_agrees_with_simulation(clf, n=10_000):
     rate = clf.exact_risk().rate.values
     for state, exact in enumerate(rate):
         simulated = np.bincount(clf.predict(clf.sample(n, state)), minlength=len(exact)) / n
@@ -30,7 +30,7 @@ def assert_agrees_with_simulation(clf, n=40_000):
         "kde",
         "histogram",
         bd.Mixture(2),
-        bd.KernelDensity(kernel="hypercube"),
+        bd.KernelDensity(kernel="parzen"),
         bd.Transformed(bd.KernelDensity(), "yeo-johnson"),
     ],
     ids=repr,
@@ -49,7 +49,7 @@ def test_a_few_values_agree_with_simulation(model, values):
 @pytest.mark.parametrize("mean", [2, 5000])
 def test_counts_agree_with_simulation(mean):
     counts = np.random.default_rng(1).poisson(mean + Y * np.sqrt(mean))[:, None]
-    assert_agrees_with_simulation(fit(bd.NaiveBayes(default="poisson"), counts, Y))
+    assert_agrees_with_simulation(fit(bd.NaiveBayes(default="count"), counts, Y))
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])

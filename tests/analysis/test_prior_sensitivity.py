@@ -10,6 +10,9 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import bayes_decide as bd
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.families.queries.priors import log_prior
+from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 LOSS = bd.Loss.binary(positive="ill", negative="well", miss=3)
 X = np.array([[1.6], [2.4], [2.9], [3.3], [2.2], [-0.6], [0.3], [0.8], [-0.1], [0.5], [1.1], [-1.2]])
@@ -93,10 +96,6 @@ def test_a_conjugate_prior_agrees_with_a_refit(form, order, means):
 
 def reweighted(clf, power, names=None):
     """P(state | x) of the training rows in the other way: by weights on a closed form's own draws."""
-    from bayes_decide.estimators.base import fitted_model
-    from bayes_decide.families.queries.priors import log_prior
-    from bayes_decide.families.queries.scoring import draw_log_likelihood
-
     model = fitted_model(clf)
     terms = [table for name, table in log_prior(model.density, model.rows).items() if not names or name in names]
     weights = softmax((power - 1) * sum(terms), axis=0)[:, None]
@@ -121,7 +120,7 @@ def test_a_gaussians_scaled_prior_agrees_with_weights_on_its_draws(form, prior, 
 def test_counts_categories_and_gaps_agree_with_weights_on_their_draws(rng):
     y = np.repeat([0, 1], 12)
     frame = pd.DataFrame({"n": with_gaps(rng.poisson(1 + 4 * y), 0.2), "kind": rng.choice(list("pq"), 24)})
-    clf = fit(bd.NaiveBayes({"n": "poisson"}), frame, y, gaps="informative")
+    clf = fit(bd.NaiveBayes({"n": "count"}), frame, y, gaps="informative")
     result = clf.prior_sensitivity(frame, powers=[3]).probability
     assert abs(result.sel(power=3) - reweighted(clf, 3)).mean() < 0.25 * abs(result.diff("power")).mean()
 

@@ -114,7 +114,7 @@ def test_loo_pit_leaves_out_the_whole_row_and_skips_gaps():
     pit = az.loo_pit(fit(model, frame, Y, gaps="ignore").to_arviz())
     assert pit["v_obs"].values.tolist() == frame.v.dropna().index.tolist()
     for row in pit["v_obs"].values:
-        others = frame.v[Y == Y[row]].drop(row).dropna()
+        others = frame.v[Y[row] == Y].drop(row).dropna()
         kappa, nu = 0.5 + len(others), 4 + len(others)
         scale = 6 + (others**2).sum() - others.sum() ** 2 / kappa
         exact = stats.t.cdf(frame.v[row], nu, others.sum() / kappa, np.sqrt(scale / nu * (1 + 1 / kappa)))
@@ -122,7 +122,7 @@ def test_loo_pit_leaves_out_the_whole_row_and_skips_gaps():
 
 
 @pytest.mark.nuts
-def test_a_joint_models_prior_has_its_potential_and_reads_the_rows(tmp_path):
+def test_a_joint_models_prior_has_its_potential_and_reads_the_rows():
     clf = fit(bd.PyMCModel(pooled, **QUICK), FRAME, Y)
     tree = clf.to_arviz()
     center = tree.posterior["center"].values
@@ -130,8 +130,13 @@ def test_a_joint_models_prior_has_its_potential_and_reads_the_rows(tmp_path):
     np.testing.assert_allclose(tree.log_prior["close"], -(np.diff(center, axis=2) ** 2).sum((2, 3)) / 50)
     assert "prior, prior_predictive: The prior has the potential 'close'" in tree.attrs["left_out"]
     assert clf.to_arviz("a").log_prior.equals(tree.log_prior)
-    clf.save(tmp_path / "bare.nc", training_rows=False)
-    assert set(bd.load(tmp_path / "bare.nc", model=pooled).to_arviz().children) == {"posterior", "sample_stats"}
+
+
+def test_a_model_without_its_rows_has_the_groups_that_need_none(tmp_path):
+    fit("gaussian", FRAME, Y).save(tmp_path / "bare.nc", training_rows=False)
+    tree = bd.load(tmp_path / "bare.nc").to_arviz()
+    assert set(tree.children) == {"posterior", "log_prior"}
+    assert "holds no labeled training rows" in tree.attrs["left_out"]
 
 
 @pytest.mark.nuts

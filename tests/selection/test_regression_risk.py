@@ -31,7 +31,7 @@ def test_cross_validation_scores_the_regressors_own_actions():
 def test_a_loss_function_needs_actions():
     regressor = bd.BayesRegressor(loss=shortage, random_state=0)
     on_grid = bd.cross_validate(regressor, X, T, cv=4, actions=np.linspace(5, 25, 201))
-    assert on_grid.risk == pytest.approx(bd.cross_validate(regressor, X, T, cv=4, loss=SHORTAGE).risk, rel=0.05)
+    assert on_grid.risk == pytest.approx(bd.cross_validate(regressor, X, T, cv=4, loss=SHORTAGE).risk.item(), rel=0.05)
     with pytest.warns(bd.Notice, match="needs the actions"):
         assert "risk" not in bd.cross_validate(regressor, X, T, cv=4)
     with pytest.raises(ValueError, match="needs the actions"):
