@@ -246,7 +246,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         >>> tree = bd.BayesClassifier("gaussian", random_state=0).fit(X, y).to_arviz("a")
         >>> dict(tree.posterior_predictive["u"].sizes)
         {'chain': 4, 'draw': 500, 'obs': 30}
-        >>> az.loo(tree).n_data_points
+        >>> int(az.loo(tree).n_data_points)
         30
         """
         return arviz_tree(self._fitted, state, draws, self._fitted.rng(random_state))

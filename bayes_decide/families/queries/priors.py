@@ -72,33 +72,61 @@ def power_scaled(
     one by importance weights.
     """
     parts = find_leaves(density, rows)
-    priors = [_prior_of(part.density, part.data) for part in parts]
-    _check_chosen(chosen, [part.scope + name for part, prior in zip(parts, priors, strict=True) for name in prior])
-    tables, pareto_k, effective = [np.zeros((len(powers), len(x), len(rows.states)))], [], []
-    for part, prior in zip(find_leaves(density, x), priors, strict=True):
-        leaf, names = part.density, [name for name in prior if chosen is None or part.scope + name in chosen]
-        if isinstance(leaf, ScalesPrior):
-            scaled = [leaf.with_prior_powers(dict.fromkeys(prior, 1.0) | dict.fromkeys(names, p)) for p in powers]
-            tables.append(np.array([each.log_likelihood(part.data) for each in scaled]))
-        elif isinstance(leaf, MonteCarloDensity) and isinstance(prior, dict):
-            total = sum((prior[name] for name in names), np.zeros((leaf.draws, 1)))
-            log_weights, k = zip(*(_weights(total, power) for power in powers), strict=True)
-            tables.append(_reweighted(leaf, part.data, log_weights))
-            pareto_k.append(np.max(k, axis=1))
-            effective.append(1 / np.exp(2 * np.array(log_weights)).sum(axis=1).max(axis=1))
+    scalers = [_scaler(part.density, part.data) for part in parts]
+    _check_chosen(chosen, [part.scope + name for part, each in zip(parts, scalers, strict=True) for name in each.names])
+    results = []
+    for part, scaler in zip(find_leaves(density, x), scalers, strict=True):
+        names = [name for name in scaler.names if chosen is None or part.scope + name in chosen]
+        results.append(scaler.scaled(part.data, powers, names))
+    tables = [np.zeros((len(powers), len(x), len(rows.states))), *(result.log_likelihood for result in results)]
+    unknown = np.full(len(powers), np.nan)
     return PowerScaled(
         combined(density, x, tables),
-        np.max(pareto_k, axis=0) if pareto_k else np.full(len(powers), np.nan),
-        np.min(effective, axis=0) if effective else np.full(len(powers), np.inf),
+        np.fmax.reduce([unknown, *(result.pareto_k for result in results)]),
+        np.fmin.reduce([unknown, *(result.effective_draws for result in results)]),
     )
 
 
-def _prior_of(leaf: Density, rows: Training) -> tuple[str, ...] | dict[str, Table]:
-    """The names of a conjugate prior's variables, or the log prior of each of a sampled model's."""
+@dataclass(frozen=True)
+class _ByConjugacy:
+    density: ScalesPrior
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.density.prior_variables
+
+    def scaled(self, x: Table, powers: Sequence[float], chosen: list[str]) -> PowerScaled:
+        by_name = [{name: power if name in chosen else 1.0 for name in self.names} for power in powers]
+        tables = [self.density.with_prior_powers(each).log_likelihood(x) for each in by_name]
+        return PowerScaled(np.array(tables), np.full(len(powers), np.nan), np.full(len(powers), np.inf))
+
+
+@dataclass(frozen=True)
+class _ByWeights:
+    density: MonteCarloDensity
+    log_prior: dict[str, Table]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.log_prior)
+
+    def scaled(self, x: Table, powers: Sequence[float], chosen: list[str]) -> PowerScaled:
+        """Each run of the sampler has its own weights, under which its states' densities are averaged."""
+        density, blocks = self.density, []
+        total = sum((self.log_prior[name] for name in chosen), np.zeros((density.draws, 1)))
+        log_weights, pareto_k = map(np.array, zip(*(_weights(total, power) for power in powers), strict=True))
+        for rows in row_blocks(len(x), BLOCK_CELLS // (density.draws * density.states)):
+            drawn = density.draw_log_likelihood(x[rows])
+            blocks.append([log_sum_exp(drawn + weights[:, None], axis=0) for weights in log_weights])
+        effective = 1 / np.exp(2 * log_weights).sum(axis=1)
+        return PowerScaled(np.concatenate(blocks, axis=1), pareto_k.max(axis=1), effective.min(axis=1))
+
+
+def _scaler(leaf: Density, rows: Training) -> _ByConjugacy | _ByWeights:
     if isinstance(leaf, ScalesPrior):
-        return leaf.prior_variables
+        return _ByConjugacy(leaf)
     if isinstance(leaf, MonteCarloDensity) and isinstance(leaf, HasLogPrior):
-        return _finite(leaf.log_prior(rows))
+        return _ByWeights(leaf, _finite(leaf.log_prior(rows)))
     raise lacks(leaf.title, "prior that can be scaled", _REMEDY)
 
 
@@ -115,12 +143,3 @@ def _weights(log_prior: Table, power: float) -> tuple[Table, Vector]:
     That takes the factor p(θ)^(1 - power) out of the posterior, just as leave-one-out takes out a row's likelihood.
     """
     return leave_out_weights((1 - power) * log_prior, np.arange(log_prior.shape[1]))
-
-
-def _reweighted(density: MonteCarloDensity, x: Table, log_weights: Sequence[Table]) -> Floats:
-    """Each state's density averaged over the draws under each set of weights, by (power, obs, state)."""
-    blocks = []
-    for rows in row_blocks(len(x), BLOCK_CELLS // (density.draws * density.states)):
-        drawn = density.draw_log_likelihood(x[rows])
-        blocks.append([log_sum_exp(drawn + weights[:, None], axis=0) for weights in log_weights])
-    return np.concatenate(blocks, axis=1)
