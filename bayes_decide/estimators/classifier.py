@@ -13,6 +13,7 @@ from bayes_decide.analysis import boundaries
 from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.information import information
 from bayes_decide.analysis.prevalence import estimated_class_prior
+from bayes_decide.analysis.sensitivity import prior_sensitivity
 from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array, position
@@ -601,6 +602,63 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             scored, x = scores.score_rows(model, X, class_prior, data)
         warn_if_costs_are_rescaled(model, model.chosen_loss(loss), data)
         return information(model, x, scored, model.chosen_loss(loss), prices)
+
+    def prior_sensitivity(
+        self,
+        X: TableLike,
+        loss: Loss | None = None,
+        *,
+        powers: Iterable[float] = (0.5, 2.0),
+        var_names: str | Iterable[str] | None = None,
+        class_prior: ClassPriorOption = None,
+        data: FrameLike | None = None,
+    ) -> xr.Dataset:
+        """Say which decisions change when the prior on the parameters is made weaker or stronger. Nothing is refitted.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows.
+        loss : Loss, optional
+            By default the classifier's own.
+        powers : iterable of float, default (0.5, 2.0)
+            The prior density is raised to each of these. Below 1 weakens it. The power 1 is always included.
+        var_names : str or iterable of str, optional
+            Scale only these variables' priors, such as the top level of a hierarchy. By default all.
+        class_prior : str, mapping, DataArray or ClassPrior, optional
+            In place of the classifier's own. It is the same at every power.
+        data : DataFrame or mapping, optional
+            More columns for per-row costs.
+
+        Returns
+        -------
+        Dataset
+            With these variables:
+
+            - `changes` (obs): whether any power gives another decision than the fit's own.
+            - `regret` (obs): the most expected loss that keeping the fit's decision would add, under any power.
+            - `decision`, `expected_loss` and `probability`: as from `decide`, with the dimension `power`.
+            - `pareto_k` (power): of the importance weights. A notice says if it is too high. NaN for a closed form.
+
+        Notes
+        -----
+        A sampled model's draws are reweighted by p(θ)^(power - 1), with ArviZ's Pareto smoothing. A power of a
+        conjugate prior is conjugate, so a closed form's result is exact. No power changes a flat prior.
+
+        References
+        ----------
+        Kallioinen, N., Paananen, T., Bürkner, P.-C. and Vehtari, A. Detecting and diagnosing prior and likelihood
+        sensitivity with power-scaling. Statistics and Computing, doi:10.1007/s11222-023-10366-5.
+
+        Examples
+        --------
+        >>> X, y = [[1.0], [2.0], [3.0], [7.0], [8.0], [9.0]], ["well"] * 3 + ["ill"] * 3
+        >>> loss = bd.Loss.by_action({"treat": {"ill": 1, "well": 1}, "wait": {"ill": 50, "well": 0}})
+        >>> clf = bd.BayesClassifier("gaussian", loss=loss).fit(X, y)
+        >>> clf.prior_sensitivity([[4.0], [8.0]]).changes.values.tolist()
+        [True, False]
+        """
+        return prior_sensitivity(self._fitted, X, Policy.of(self._fitted, loss, class_prior), powers, var_names, data)
 
     def thresholds(
         self, loss: Loss | None = None, *, class_prior: ClassPriorOption = None, rule: Rule | None = None

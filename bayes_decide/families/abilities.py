@@ -4,7 +4,7 @@ A density has an ability if it has the protocol's methods. Built-in ones also in
 are checked. A method that takes `rows` is given the training rows, and `scope` is a prefix for variables' names.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self, cast, runtime_checkable
 
@@ -16,7 +16,7 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training, take_columns
 from bayes_decide.families.contract import Density, Wrapper, leaves
-from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.convergence import Convergence, RunStatistics
 
 type Parameters = tuple[Floats, ...]
 """A density's parameters, each with the draws along its first axis."""
@@ -101,6 +101,12 @@ class Sampled(Protocol):
 
 
 @runtime_checkable
+class RecordsRuns(Protocol):
+    def run_statistics(self) -> list[RunStatistics]:
+        """All that the sampler recorded in each run: one for each state, or one for all."""
+
+
+@runtime_checkable
 class LeavesOut(Protocol):
     def left_out(self, rows: Training) -> LeftOut:
         """The fallback refits the family in ten folds."""
@@ -128,6 +134,23 @@ class HasPyMCModel(Protocol):
 class HasProperPrior(Protocol):
     def before_data(self, rows: Training) -> Density:
         """The same model, with draws from its prior."""
+
+
+@runtime_checkable
+class HasLogPrior(Protocol):
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        """Each variable's log prior density by (draw, state), or as one column if the states share parameters."""
+
+
+@runtime_checkable
+class ScalesPrior(Protocol):
+    """A power of its prior is conjugate too. The fallback, for a sampled density, reweighs draws by `log_prior`."""
+
+    @property
+    def prior_variables(self) -> tuple[str, ...]: ...
+
+    def with_prior_powers(self, powers: Mapping[str, float]) -> Density:
+        """The fit to the same rows, with each variable's prior density raised to its power."""
 
 
 @runtime_checkable

@@ -21,7 +21,7 @@ from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lo
 from bayes_decide.inference.lookups import Lookups
 from bayes_decide.inference.measure import Likelihood, Measure
 from bayes_decide.inference.native import for_each_draw
-from bayes_decide.inference.nuts import Trace, sample_model
+from bayes_decide.inference.nuts import Trace, is_prior_only, sample_model
 from bayes_decide.inference.structure import Structure
 from bayes_decide.inference.terms import Terms, by_row, marginal_log_density, substitute
 
@@ -111,6 +111,8 @@ class Program:
 
     def sample(self, x: Table, measured: Mask, state: Codes, settings: Mapping[str, object], seed: int) -> Trace:
         """NUTS on the rows, whose gaps hold any value inside the support."""
+        if is_prior_only():
+            return self.draw_prior(x, state, 500, np.random.default_rng(seed))
         data: dict[str, Array] = {"x": x, "state_index": state} if self.joint else {"x": x}
         names = list(self.structure.stored)
         self._compiled("complete")  # compiled now, so that the first prediction does not have to wait
@@ -221,10 +223,11 @@ class Program:
                 f"The prior has the potential {self.model.potentials[0].name!r}, so it cannot be drawn."
             )
         data = {old: new for old, new in self.terms.replacements.items() if new in (self.terms.x, self.terms.state)}
-        outputs = substitute(list(self.model.free_RVs), data)
+        names = list(dict.fromkeys([*self.free, *self.structure.stored]))
+        outputs = substitute([self.model[name] for name in names], data)
         draw = _random_function([self.terms.x, self.terms.state], outputs)
         draws = zip(*(draw(rng, x, state.astype(np.int32)) for _ in range(count)), strict=True)
-        values = {name: np.array(drawn)[None] for name, drawn in zip(self.free, draws, strict=True)}
+        values = {name: np.array(drawn)[None] for name, drawn in zip(names, draws, strict=True)}
         return Trace(values, np.zeros((1, count), dtype=bool))
 
 

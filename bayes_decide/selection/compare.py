@@ -24,10 +24,11 @@ from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries.shape import atoms
-from bayes_decide.fitted import criteria
+from bayes_decide.fitted import criteria, regression_risk
 from bayes_decide.fitted.criteria import Fitted, check_whole_fit, pointwise_loo
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.regression_risk import RegressionLoss
 from bayes_decide.fitted.scores import loo_trials, training_trials
 from bayes_decide.selection.cross_validation import AnyEstimator, standard_error
 
@@ -78,7 +79,7 @@ def compare(
     models: ByLabel[AnyEstimator],
     *,
     criterion: str = "loo",
-    loss: Loss | None = None,
+    loss: Loss | RegressionLoss | None = None,
     class_prior: ClassPriorLike | None = None,
     folds: int | None = None,
     include: str | Iterable[str] = (),
@@ -92,9 +93,10 @@ def compare(
         the same rows and groups.
     criterion : str, default "loo"
         The figure to rank by: any of those under Returns that these models have.
-    loss : Loss, optional
+    loss : Loss, str or LinearLoss, optional
         The loss of the classifiers' risks. By default their own, which they must share. If they have none it is
-        zero-one, and the risks are given only if `criterion` is one of them or there is a `class_prior`.
+        zero-one, and the risks are given only if `criterion` is one of them or there is a `class_prior`. Regressors
+        take a loss of their own kind, and have risks likewise.
     class_prior : mapping, str or ClassPrior, optional
         For classifiers, the mix of states to expect, if it is not that of the rows. It applies to `loo` and the
         risks, as in `risk`.
@@ -122,8 +124,8 @@ def compare(
 
         Smaller is better for these:
 
-        - `loo_risk`, `empirical_risk`: a classifier's mean loss on its rows, left out and as fitted. A gap between
-          them is overfitting.
+        - `loo_risk`, `empirical_risk`: a model's mean loss on its rows, left out and as fitted. A gap between them
+          is overfitting.
         - `loo_rms_error`, `rms_error`: a regressor's root mean square error, left out and as fitted.
         - `bic`, `aic`: the information criteria, from the maximized likelihood.
         - `description_length`: in bits. It is given only as `criterion` or in `include`.
@@ -174,13 +176,15 @@ def compare(
     estimators: ByLabel[Estimator[Any]] = models
     fitted = {name: _with_folds(fitted_model(model), folds) for name, model in estimators.items()}
     further = [*USUAL_FIGURES, *([include] if isinstance(include, str) else include)]
+    if own := [model.loss for model in models.values() if isinstance(model, BayesRegressor)]:
+        loss = regression_risk.shared_loss(own, loss, criterion)
     return compare_fitted(fitted, criterion, loss, class_prior, further).table
 
 
 def compare_fitted(
     models: ByLabel[Fitted],
     criterion: str,
-    loss: Loss | None,
+    loss: Any,
     class_prior: ClassPriorLike | None,
     further: Iterable[str],
 ) -> Comparison:
@@ -232,14 +236,12 @@ def _has_states(model: Fitted) -> TypeGuard[FittedModel]:
     return isinstance(model, FittedModel) and len(model.states) > 1
 
 
-def _shared_loss(
-    models: ByLabel[Fitted], loss: Loss | None, class_prior: ClassPriorLike | None, criterion: str
-) -> Loss | None:
+def _shared_loss(models: ByLabel[Fitted], loss: Any, class_prior: ClassPriorLike | None, criterion: str) -> Any:
     """The one loss under which all the classifiers' risks are computed, or None if the table has no risks."""
     if not (classifiers := [model for model in models.values() if _has_states(model)]):
-        if loss is not None or class_prior is not None:
-            raise ValueError("loss= and class_prior= apply to classifiers. Regressors are compared by RMS errors.")
-        return None
+        if class_prior is not None or (loss is not None and isinstance(next(iter(models.values())), FittedModel)):
+            raise ValueError("class_prior= applies to classifiers, and loss= to them and to regressors. Drop it.")
+        return loss
     if loss is None and len({model.loss for model in classifiers}) > 1:
         raise ValueError("The classifiers have different losses, so their risks would not compare. Give one as loss=.")
     first = classifiers[0]
@@ -273,7 +275,7 @@ def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> 
     )
 
 
-def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
+def _line(model: Fitted, loss: Any, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
     """Compute one model's figures."""
     line, rows = _Line(), len(model.rows.x)
     # A line averages its terms, and log scores are reported as sums, so their terms are multiplied by `rows`.
@@ -284,6 +286,9 @@ def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, 
     if isinstance(model, FittedRegression):
         line.add("rms_error", model.training_rms_error)
         line.add("loo_rms_error", model.loo_rms_error)
+        if loss is not None:
+            line.add("loo_risk", lambda: regression_risk.loo_losses(model, loss))
+            line.add("empirical_risk", lambda: regression_risk.training_losses(model, loss))
         if "srm" in wanted:
             line.add("srm", functools.partial(model.curve.structural_risk, model.rows))
     elif _has_states(model):

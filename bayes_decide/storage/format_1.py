@@ -173,7 +173,7 @@ RECORDS = (
     Record("gaussian.Moments", Moments, "count mean scatter"),
     Record("gaussian.Ellipsoids", Ellipsoids, "center scale factor dof"),
     Record("gaussian.ExactGaussian", ExactGaussian, "form prior moments seed draw_count incomplete"),
-    Record("gaussian.SampledGaussian", SampledGaussian, "exact parameters diverging"),
+    Record("gaussian.SampledGaussian", SampledGaussian, "exact parameters diverging", added={"statistics": None}),
     Record("gaussian.Parameters", GaussianDraws, "form mean covariance chains"),
     Record(
         "mixture.Mixture",
@@ -187,7 +187,7 @@ RECORDS = (
     Record("pymc.PyMCModel", PyMCModel, f"function standardize {_SAMPLER} judge_densities sampler_options"),
     Record("pymc.PyMCDensity", PyMCDensity, "setup traces judge_densities"),
     Record("pymc.Setup", ModelSetup, "functions features state_labels counts center spread filler probe probe_state"),
-    Record("pymc.Trace", Trace, "values diverging"),
+    Record("pymc.Trace", Trace, "values diverging", added={"statistics": None}),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),
     Record("pymc.Regression", Regression, "function"),

@@ -31,7 +31,7 @@ from bayes_decide.families.abilities import (
     NamesMethod,
     Samples,
 )
-from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.families.columns.categorical import dirichlet_log_density, dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.compose.numeric import NumericFamily
 from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.contract import Density
@@ -284,6 +284,10 @@ class HistogramDensity(
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, counts=0 * self.counts)
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        shares = self._drawn.reshape(self.draws, len(self.counts), -1)
+        return {"probability": dirichlet_log_density(shares, self.concentration.ravel())}
 
     def _flat_counts(self) -> Table:
         if self.incomplete:

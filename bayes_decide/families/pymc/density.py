@@ -27,11 +27,12 @@ from bayes_decide.families.abilities import (
     RunsUserCode,
 )
 from bayes_decide.families.contract import Density
+from bayes_decide.families.pymc.priors import log_prior_by_run
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import ModelError, observe
-from bayes_decide.inference.convergence import Convergence
-from bayes_decide.inference.nuts import Trace
+from bayes_decide.inference.convergence import Convergence, RunStatistics
+from bayes_decide.inference.nuts import Trace, run_statistics
 
 if TYPE_CHECKING:
     from bayes_decide.inference.program import Points
@@ -160,6 +161,12 @@ class PyMCDensity(
         return np.concatenate(
             [self.setup.program(state).log_prior(self.points(state)[:3]) for state in range(len(self.traces))]
         )
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return log_prior_by_run(self.setup, self.traces, rows)
+
+    def run_statistics(self) -> list[RunStatistics]:
+        return [run_statistics(trace.diverging, trace.statistics) for trace in self.traces]
 
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset(
