@@ -176,7 +176,7 @@ RECORDS = (
     Record("gaussian.Moments", Moments, "count mean scatter"),
     Record("gaussian.Ellipsoids", Ellipsoids, "center scale factor dof"),
     Record("gaussian.ExactGaussian", ExactGaussian, "form prior moments seed draw_count incomplete"),
-    Record("gaussian.SampledGaussian", SampledGaussian, "exact parameters diverging"),
+    Record("gaussian.SampledGaussian", SampledGaussian, "exact parameters diverging", added={"statistics": None}),
     Record("gaussian.Parameters", GaussianDraws, "form mean covariance chains"),
     Record(
         "mixture.Mixture",
@@ -204,7 +204,7 @@ RECORDS = (
     Record("pymc.Pretest", Pretest, "function"),
     Record("pymc.InferredPrior", InferredPrior, "overall shares pretest"),
     Record("pymc.SampledModel", SampledModel, "setup traces"),
-    Record("pymc.Trace", Trace, "values diverging"),
+    Record("pymc.Trace", Trace, "values diverging", added={"statistics": None}),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),
     Record("pymc.Regression", Regression, "function"),

@@ -32,12 +32,13 @@ from bayes_decide.families.abilities import (
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.prior import InferredPrior
+from bayes_decide.families.pymc.priors import log_prior_by_run
 from bayes_decide.families.pymc.sampled import SampledModel
 from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import observe
-from bayes_decide.inference.convergence import Convergence
-from bayes_decide.inference.nuts import Trace
+from bayes_decide.inference.convergence import Convergence, RunStatistics
+from bayes_decide.inference.nuts import Trace, run_statistics
 
 if TYPE_CHECKING:
     from bayes_decide.inference.program import Points
@@ -205,6 +206,12 @@ class PyMCDensity(
     def prior_fingerprint(self) -> Vector:
         prints = [self.setup.program(state).log_prior(self.points(state)[:3]) for state in range(len(self.traces))]
         return np.concatenate(prints + ([] if self._pretest is None else [self._pretest.prior_fingerprint()]))
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return log_prior_by_run(self.setup, self.traces, rows)
+
+    def run_statistics(self) -> list[RunStatistics]:
+        return [run_statistics(trace.diverging, trace.statistics) for trace in self.traces]
 
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset(
