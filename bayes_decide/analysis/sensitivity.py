@@ -17,7 +17,7 @@ from bayes_decide.decision.decide import decide_scores
 from bayes_decide.families.queries.priors import PowerScaled, power_scaled
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import score_rows
+from bayes_decide.fitted.scores import score_rows, under
 
 _FEW_DRAWS = 100
 
@@ -40,7 +40,7 @@ def prior_sensitivity(
     chosen = None if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
     scores, x = score_rows(model, X, policy.class_prior, data, check_noise=True)
     warn_if_costs_are_rescaled(model, policy.loss, data)
-    scaled = power_scaled(model.density, model.rows, x, others, chosen)
+    scaled = power_scaled(under(model, policy.class_prior).density, model.rows, x, others, chosen)
     if model.sampled:
         _warn_if_unreliable(scaled, others, model.draws)
     by_power = [scores, *(replace(scores, log_likelihood=table) for table in scaled.log_likelihood)]

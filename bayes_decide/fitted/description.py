@@ -16,7 +16,8 @@ _MEMBERS_SHOWN = 8
 
 def describe(model: FittedModel) -> str:
     rows = model.rows
-    lines = [f"{rows.all_counts.sum():.0f} rows, {len(rows.features)} features; posterior: {model.method}"]
+    unlabeled = f" and {len(rows.unlabeled)} unlabeled" if rows.unlabeled is not None and len(rows.unlabeled) else ""
+    lines = [f"{rows.all_counts.sum():.0f} rows{unlabeled}, {len(rows.features)} features; posterior: {model.method}"]
     if len(rows.states) > 1:
         lines.append(repr(model.class_prior))
     if sample := sample_note(model):
@@ -75,7 +76,9 @@ def column_notes(model: FittedModel) -> dict[Label, str]:
             parts.append(f"{values.isna().sum()} missing")
         if name in telling:
             parts.append("a gap counts as evidence")
-        if column not in modeled:
+        if model.given[column]:
+            parts.append("given, and not modeled")
+        elif column not in modeled:
             parts.append(f"{'otherwise ' * (name in telling)}left out, as it is constant or follows from other columns")
         notes[name] = "; ".join(parts)
     return notes | model.schema.notes

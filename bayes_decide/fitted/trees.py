@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,10 +14,10 @@ from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
-from bayes_decide.core.types import Codes, Floats, Label
+from bayes_decide.core.types import Codes, Floats, Label, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
-from bayes_decide.families.queries import sampling
+from bayes_decide.families.queries import sampling, shape
 from bayes_decide.families.queries.posterior import (
     declare,
     posterior_draws,
@@ -51,8 +51,10 @@ def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
         if isinstance(model, FittedRegression):
             model.curve.declare(model.rows)
         else:
-            declare(model.density, model.training, None if shares_parameters(model.density) else code)
-            if state is None:
+            is_latent = model.rows.unlabeled is not None and not model.family.needs_labels
+            rows = model.rows if is_latent else model.training
+            declare(model.density, rows, None if shares_parameters(model.density) else code)
+            if state is None and not is_latent and shape.class_prior(model.density) is None:
                 declare_class_prior(model.class_prior_option, model.rows.all_counts)
     return declared
 
@@ -67,10 +69,10 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
         posterior = posterior.isel(state=0, missing_dims="ignore")
     else:
         if prior.uncertain:
-            shape = posterior.sizes.get("chain", 4), posterior.sizes.get("draw", 500)
+            sizes = posterior.sizes.get("chain", 4), posterior.sizes.get("draw", 500)
             if (shares := paired_class_priors(model, prior)) is None:
-                shares = draw_class_priors(prior, math.prod(shape), model.rng()) if shape != (1, 1) else prior.overall
-            posterior["class_prior"] = ("chain", "draw", "state"), shares.reshape(*shape, -1)
+                shares = draw_class_priors(prior, math.prod(sizes), model.rng()) if sizes != (1, 1) else prior.overall
+            posterior["class_prior"] = ("chain", "draw", "state"), shares.reshape(*sizes, -1)
         posterior = posterior.assign_coords(state=label_array(rows.states))
     groups = {
         "posterior": posterior.assign_attrs(method=model.method),
@@ -81,11 +83,25 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
 
 def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
     """The training rows beside `draws` simulated copies from the posterior, and with `prior` from the prior too."""
+    if not len(model.rows.x) and model.rows.unlabeled is not None and len(model.rows.unlabeled):
+        return _unlabeled_tree(model, model.rows.unlabeled, draws, rng)
     rows = model.training
     densities = {"posterior_predictive": drawing_density(model)} | (
         {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
     )
     return xr.DataTree.from_dict(_checks(densities, rows, draws, rng))
+
+
+def _unlabeled_tree(model: FittedModel, x: Table, count: int, rng: np.random.Generator) -> xr.DataTree:
+    """For a fit with no labels. Each copy first draws the rows' states from its own class prior."""
+    check_count("draws", count)
+    rows, copies = replace(model.rows, x=x, state=np.zeros(len(x), dtype=np.intp)), []
+    log_chances = draw_log_likelihood(model.density, np.where(model.given, x, np.nan)) + model.class_prior.log
+    for draw in shuffled_draws(model.draws, count, rng).tolist():
+        state = (log_chances[draw] + rng.gumbel(size=log_chances[draw].shape)).argmax(axis=1)
+        copies.append(_replicates(model.density, replace(rows, state=state), [draw], rng))
+    groups = {"observed_data": x, "posterior_predictive": np.concatenate(copies)[None]}
+    return xr.DataTree.from_dict({name: _by_feature(of, rows).drop_vars("true_state") for name, of in groups.items()})
 
 
 def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.DataTree:

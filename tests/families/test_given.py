@@ -109,6 +109,15 @@ def test_the_class_prior_follows_age_unless_it_is_replaced(with_pretest):
     assert decided.expected_loss_upper.sel(action="well")[2] == pytest.approx(upper, abs=0.005)
 
 
+def test_arviz_and_pymc_get_the_class_prior_and_each_rows_given_columns(with_pretest):
+    x, _ = patients(600, 1, by_age=0.1)
+    tree = with_pretest.to_arviz(draws=400)
+    assert {"a", "b", "slope"} <= set(tree.log_prior.data_vars) & set(tree.posterior.data_vars)
+    assert np.corrcoef(tree.posterior_predictive.glucose.mean(["chain", "draw"]), x.glucose)[0, 1] > 0.8
+    assert {"pretest::a", "slope"} <= set(with_pretest.to_pymc().named_vars)
+    assert with_pretest.prior_sensitivity(x[:50]).regret.max() < 0.01
+
+
 def test_leave_one_out_includes_the_class_prior_and_matches_fresh_rows(with_pretest):
     x, y = patients(5000, 2, by_age=0.1)
     without_age = bd.Trials.from_log_likelihood(with_pretest.log_likelihood(x), y)

@@ -39,6 +39,9 @@ def test_two_tests_and_no_gold_standard(tmp_path):
     assert clf.diagnostics().r_hat.max() < 1.05
     with pytest.raises(ValueError, match="No training row has a label"):
         clf.loo_trials()
+    copies = clf.predictive_checks(draws=100).posterior_predictive
+    assert copies.serum.mean().item() == pytest.approx(TESTS.serum.mean(), abs=0.03)
+    assert {"class_prior", "sensitivity"} <= {variable.name for variable in clf.to_pymc().free_RVs}
     clf.save(tmp_path / "model.nc")
     assert bd.load(tmp_path / "model.nc", model=two_tests).decide(new).equals(clf.decide(new))
 
@@ -66,6 +69,10 @@ def test_some_labels_and_a_model_of_each_state_match_a_grid(rng):
     np.testing.assert_allclose(clf.predict_proba([[0], [1], [2]]), sums / sums.sum(axis=1, keepdims=True), atol=0.02)
     assert clf.class_prior_[1] == pytest.approx(np.average(share, weights=weight), abs=0.015)
     assert len(clf.loo_trials()) == 6
+    weight *= (stats.norm.pdf(low, 0, 2) * stats.norm.pdf(high, 0, 2) * stats.beta.pdf(share, 2, 5)) ** 2
+    scaled = (weight * joint(1)).sum(axis=(1, 2, 3))
+    moved = clf.prior_sensitivity([[1]], powers=[3]).probability.sel(state=1).diff("power").item()
+    assert moved == pytest.approx(scaled[1] / scaled.sum() - sums[1, 1] / sums[1].sum(), abs=0.006)
 
 
 def test_a_class_prior_by_age_is_learned_without_labels(rng):

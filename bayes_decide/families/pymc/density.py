@@ -31,10 +31,10 @@ from bayes_decide.families.abilities import (
 )
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc import latent
-from bayes_decide.families.pymc.prior import InferredPrior
-from bayes_decide.families.pymc.priors import log_prior_by_run
+from bayes_decide.families.pymc.class_prior import InferredPrior
+from bayes_decide.families.pymc.log_prior import log_prior_by_run
 from bayes_decide.families.pymc.sampled import SampledModel
-from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
+from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import observe
 from bayes_decide.inference.convergence import Convergence, RunStatistics
@@ -208,7 +208,16 @@ class PyMCDensity(
         return np.concatenate(prints + ([] if self._pretest is None else [self._pretest.prior_fingerprint()]))
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
-        return log_prior_by_run(self.setup, self.traces, rows)
+        tables = log_prior_by_run(self.setup, self.traces, dealt := latent.dealt_to_states(rows))
+        if rows.unlabeled is not None:  # all the states were sampled together
+            tables = {name: table.sum(axis=1, keepdims=True) for name, table in tables.items()}
+        if self._pretest is not None:
+            setup = self._pretest.setup
+            of_prior = log_prior_by_run(setup, self._pretest.traces, with_states(dealt, len(setup.given)))
+            tables |= {f"class_prior_{name}" if name in tables else name: table for name, table in of_prior.items()}
+        elif self.prior is not None and self.prior.log_prior is not None:
+            tables["class_prior"] = self.prior.log_prior[:, None]
+        return tables
 
     def run_statistics(self) -> list[RunStatistics]:
         return [run_statistics(trace.diverging, trace.statistics) for trace in self.traces]
@@ -261,8 +270,7 @@ class PyMCDensity(
                 add_gaps(self.setup.program(state or 0).structure, measured)
         if pretest is not None and self.shares_parameters:
             with pm.Model(name="pretest"):
-                with_states = with_state_column(rows.x, len(pretest.given), rows.state)
-                observe(pretest.functions[0], with_states, rows.state, pretest.features)
+                observe(pretest.functions[0], with_states(rows, len(pretest.given)).x, rows.state, pretest.features)
 
     def before_data(self, rows: Training) -> Density:
         rng, traces, rows = np.random.default_rng(rows.seed), [], latent.dealt_to_states(rows)

@@ -20,11 +20,11 @@ from bayes_decide.families.compose.product import Product
 from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.contract import Block, Density, Family, leaves
 from bayes_decide.families.pymc import latent
+from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.given import given_positions, warn_if_telling
-from bayes_decide.families.pymc.prior import InferredPrior
 from bayes_decide.families.pymc.sampled import SampledModel
-from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
+from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.inference.builder import (
     Conditioned,
     ModelError,
@@ -35,7 +35,7 @@ from bayes_decide.inference.builder import (
     takes_given,
 )
 from bayes_decide.inference.class_prior_model import Pretest
-from bayes_decide.inference.nuts import Trace, sampler_settings
+from bayes_decide.inference.nuts import Trace, is_prior_only, sampler_settings
 from bayes_decide.inference.structure import probe_rows
 
 
@@ -166,11 +166,11 @@ class PyMCModel(NumericFamily):
         read = pretest.program(0).structure.reads[-1] if pretest else np.zeros(given, dtype=bool)
         if len(rows.states) > 1:
             warn_if_telling(rows, np.flatnonzero(~read[:given]).tolist())
-        if rows.unlabeled is not None:
+        if rows.unlabeled is not None and not is_prior_only():
             return self._fit_latent(setup, pretest, rows, settings)
-        prior = None
+        rows, prior = whole, None
         if pretest is not None:
-            sampled = SampledModel(pretest, _sample(pretest, _with_states(rows, given), settings))
+            sampled = SampledModel(pretest, _sample(pretest, with_states(rows, given), settings))
             prior = InferredPrior.of(None, sampled, rows.x)
         membership = np.eye(len(rows.states))[rows.state] if given else None
         return PyMCDensity(setup, _sample(setup, rows, settings), self.judge_densities, prior, membership)
@@ -180,9 +180,9 @@ class PyMCModel(NumericFamily):
     ) -> PyMCDensity:
         option, is_inferred = self._class_prior, self.infers_class_prior(rows)
         mix = option if is_inferred and pretest is None and callable(option) else None
-        traces, shares = latent.sample(setup, pretest, mix, rows, settings)
+        traces, drawn_mix = latent.sample(setup, pretest, mix, rows, settings)
         x, state = latent.all_rows(rows)
-        prior = InferredPrior.of(shares, SampledModel(pretest, (traces.pop(),)) if pretest else None, x, mix)
+        prior = InferredPrior.of(drawn_mix, SampledModel(pretest, (traces.pop(),)) if pretest else None, x, mix)
         density = PyMCDensity(setup, tuple(traces), self.judge_densities, prior)
         if setup.given:
             inferred = posterior(density.log_likelihood(x), np.log(prior.overall)) + 1e-300
@@ -195,7 +195,7 @@ class PyMCModel(NumericFamily):
     def _pretest_setup(self, rows: Training, given: int) -> ModelSetup | None:
         if not (callable(self._class_prior) and takes_given(self._class_prior) and given):
             return None
-        return PyMCModel(Pretest(self._class_prior)).checked_setup(_with_states(rows, given), given)
+        return PyMCModel(Pretest(self._class_prior)).checked_setup(with_states(rows, given), given)
 
     def examine(self, rows: Training) -> pd.DataFrame:
         given, columns = self._columns(rows)
@@ -266,13 +266,6 @@ def _conditioned(function: ModelFunction, rows: Training, given: int) -> ModelFu
     if not given and parameter is not None and parameter.default is parameter.empty:
         raise ModelError(f"{function_name(function)} takes given columns. Name them: bd.PyMCModel(f, given=[...]).")
     return Conditioned(function, rows.features[:given], rows.levels[:given]) if given else function
-
-
-def _with_states(rows: Training, given: int) -> Training:
-    """The rows that a model of the class prior is fitted on."""
-    features, levels = (*rows.features[:given], "true state"), (*rows.levels[:given], None)
-    x = with_state_column(rows.x, given, rows.state)
-    return replace(rows, x=x, features=features, levels=levels, telling_gaps=None)
 
 
 def _sample(setup: ModelSetup, rows: Training, settings: Mapping[str, object]) -> tuple[Trace, ...]:

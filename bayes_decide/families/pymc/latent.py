@@ -12,6 +12,7 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
+from bayes_decide.families.pymc.class_prior import Mix
 from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
 from bayes_decide.families.queries import sampling
 from bayes_decide.families.queries.scoring import draw_count
@@ -22,6 +23,7 @@ from bayes_decide.inference.nuts import Trace, sample_model
 if TYPE_CHECKING:
     from bayes_decide.inference.latent import Factor
 
+_LOG_PRIOR = "class_prior_log_density"
 _PRIOR_DRAWS, _ROWS_A_DRAW = 150, 40
 _DECIDED = 0.75
 """The priors tell two states apart if something is higher in one of them in this share of their draws."""
@@ -34,18 +36,24 @@ def all_rows(rows: Training) -> tuple[Table, Codes]:
 
 
 def dealt_to_states(rows: Training) -> Training:
-    """With any state for each unlabeled row. That is enough to check a model on."""
+    """With any state for each unlabeled row. That is enough to check a model on, and to evaluate its prior.
+
+    An empty table of unlabeled rows records that there were some.
+    """
+    if rows.unlabeled is None or not len(rows.unlabeled):
+        return rows
     x, state = all_rows(rows)
     state = np.where(state < 0, np.arange(len(x)) % len(rows.states), state)
     if len(lacking := np.setdiff1d(np.arange(len(rows.states)), state)):
         x, state = np.vstack([x, x[:1].repeat(len(lacking), axis=0)]), np.append(state, lacking)
-    return replace(rows, x=x, state=state, groups=None, unlabeled=None)
+    return replace(rows, x=x, state=state, groups=None, unlabeled=x[:0])
 
 
 def declare(
     setup: ModelSetup, pretest: ModelSetup | None, shares: ModelFunction | None, rows: Training
 ) -> list["Factor"]:
     """Add the whole model to the open one. The states' mix is from the `pretest`, or else from `shares`."""
+    import pymc as pm
     import pytensor.tensor as pt
 
     from bayes_decide.inference.latent import Factor, declare_latent
@@ -59,7 +67,11 @@ def declare(
     if pretest is not None:
         seen = {code: with_state_column(x, len(setup.given), code) for code in states}
         factors.append(Factor(pretest.program(0), "pretest", seen, np.ones(seen[0].shape, dtype=bool)))
-    declare_latent(factors, state, None if pretest else pt.log(declare_shares(shares, rows.states)))
+        declare_latent(factors, state, None)
+    else:
+        log_shares, model = pt.log(declare_shares(shares, rows.states)), pm.modelcontext(None)
+        pm.Deterministic(_LOG_PRIOR, pt.add(0.0, *(pm.logp(rv, rv, warn_rvs=False).sum() for rv in model.free_RVs)))
+        declare_latent(factors, state, log_shares)
     return factors
 
 
@@ -69,15 +81,15 @@ def sample(
     shares: ModelFunction | None,
     rows: Training,
     settings: Mapping[str, object],
-) -> tuple[list[Trace], Table | None]:
+) -> tuple[list[Trace], Mix | None]:
     """A trace for each run of `setup`, and then one for any pretest; and otherwise the draws of the states' mix."""
     with open_model(rows.states) as model:
         factors = declare(setup, pretest, shares, rows)
     stored = [{name: factor.name(name) for name in factor.program.structure.stored} for factor in factors]
-    names = [name for of_factor in stored for name in of_factor.values()] + [NAME] * (pretest is None)
+    names = [name for of_factor in stored for name in of_factor.values()] + [NAME, _LOG_PRIOR] * (pretest is None)
     whole = sample_model(model, names, settings, rows.column_seed)
     traces = [replace(whole, values={name: whole.values[full] for name, full in own.items()}) for own in stored]
-    return traces, None if pretest else whole.flat(NAME)
+    return traces, None if pretest else Mix(whole.flat(NAME), whole.flat(_LOG_PRIOR))
 
 
 def warn_if_symmetric(setup: ModelSetup, density: Density, shares: ModelFunction | None, rows: Training) -> None:

@@ -1,6 +1,6 @@
 """A user's functions, and how rows are presented to them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -111,10 +111,17 @@ class ModelSetup:
 
     def sampler_rows(self, rows: Training, state: int) -> tuple[Table, Mask, Codes]:
         """What one run of the sampler is given."""
-        chosen = slice(None) if self.joint else rows.state == state
+        chosen = slice(None) if self.joint or rows.unlabeled is not None else rows.state == state
         return *self.present(rows.x[chosen], rows.state[chosen]), rows.state[chosen]
 
 
 def with_state_column(x: Table, given: int, state: Codes | int) -> Table:
     """Rows as a model of the class prior sees them: their given columns, and a state."""
     return np.column_stack([x[:, :given], np.broadcast_to(state, len(x))])
+
+
+def with_states(rows: Training, given: int) -> Training:
+    """The rows that a model of the class prior is fitted on."""
+    features, levels = (*rows.features[:given], "true state"), (*rows.levels[:given], None)
+    x = with_state_column(rows.x, given, rows.state)
+    return replace(rows, x=x, features=features, levels=levels, telling_gaps=None)

@@ -1,7 +1,7 @@
 """A class prior that is inferred with a PyMC model: one that depends on given columns, or the mix of latent states."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from bayes_decide.inference.class_prior_model import Pretest
 _MOST_AVERAGED_ROWS = 2000
 
 
+class Mix(NamedTuple):
+    """Draws of the states' shares, by (draw, state), and the log prior density of each."""
+
+    shares: Table
+    log_prior: Vector
+
+
 @dataclass(frozen=True, eq=False)
 class InferredPrior:
     """Draws of P(state | given), paired with those of the densities. One of `shares` and `pretest` is set."""
@@ -25,16 +32,16 @@ class InferredPrior:
     shares: Table | None
     """By (draw, state)."""
     pretest: SampledModel | None
+    log_prior: Vector | None = None
+    """Of each draw of `shares`."""
     function: ModelFunction | None = None
     """The user's prior on `shares`. A file does not keep it."""
 
     @classmethod
-    def of(
-        cls, shares: Table | None, pretest: SampledModel | None, x: Table, function: ModelFunction | None = None
-    ) -> Self:
+    def of(cls, mix: Mix | None, pretest: SampledModel | None, x: Table, function: ModelFunction | None = None) -> Self:
         if pretest is None:
-            assert shares is not None
-            return cls(shares.mean(axis=0), shares, None, function)
+            assert mix is not None
+            return cls(mix.shares.mean(axis=0), mix.shares, None, mix.log_prior, function)
         unscaled = cls(np.ones(len(pretest.setup.state_labels)), None, pretest)
         x = x[:: 1 + len(x) // _MOST_AVERAGED_ROWS]
         means = [np.exp(unscaled.log_ratio(x, state, slice(None))).mean() for state in range(len(unscaled.overall))]
