@@ -1,4 +1,5 @@
 import os
+import re
 
 # Two test workers share the cores, so each keeps to one thread. Tests of threading raise the limit themselves.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -28,7 +29,11 @@ def _examples_start_alike(request, doctest_namespace):
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Files that compile models go first, so that no worker is left alone with a long one at the end."""
+    for item in items:
+        if isinstance(item, pytest.DoctestItem) and re.search(r"import pymc|StudentT\(", item.dtest.docstring):
+            item.add_marker("nuts")
     compiling = {item.path for item in items if item.get_closest_marker("nuts")}
     items.sort(key=lambda item: item.path not in compiling)

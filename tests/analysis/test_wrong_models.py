@@ -28,6 +28,7 @@ def share_called_novel(clf, noise, level, seed=1):
 
 @pytest.mark.parametrize("model", ["gaussian", "auto"])
 @pytest.mark.parametrize("noise", NOISE)
+@pytest.mark.slow
 def test_ordinary_rows_are_called_novel_at_the_stated_level(noise, model):
     clf = fit(model, *rows_of(noise, 3000, seed=0))
     assert share_called_novel(clf, noise, 0.001) < 0.003  # the third of 3,000 rows lies further in under 1% of samples

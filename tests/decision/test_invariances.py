@@ -106,6 +106,7 @@ class TestAnyNumberOfStates:
         check(answer, costs)
 
     @pytest.mark.parametrize("fit", ["minimax", "in a range", "empirical"])
+    @pytest.mark.slow
     def test_fitted_rules(self, costs, fit):
         trials = rows(costs.shape[1], 90)
 
@@ -120,6 +121,7 @@ class TestAnyNumberOfStates:
         check(answer, costs)
 
     @pytest.mark.parametrize("n", [200, 2000])
+    @pytest.mark.slow
     def test_capacity(self, costs, n):
         # Under limits a poor action is of use for rows that can hardly be in its ruinous state, so there are none.
         p = 0.9 * rows(costs.shape[1], n).probability + 0.1 / costs.shape[1]
@@ -131,6 +133,7 @@ class TestAnyNumberOfStates:
 
         check(answer, costs)
 
+    @pytest.mark.slow
     def test_exact_answers(self, costs):
         clf = normals(*(stats.norm(1.5 * state, 1 + state / 4) for state in range(costs.shape[1])))
 
@@ -158,6 +161,7 @@ def test_one_threshold():
     check(answer, TWO)
 
 
+@pytest.mark.slow
 def test_exact_minimax_and_the_boundary():
     clf = normals(stats.multivariate_normal([0, 0]), stats.multivariate_normal([1, 1]))
     check(lambda loss: {"cost": [clf.exact_minimax(loss).state_risk], "same": [clf.boundary(loss).w0]}, TWO)
@@ -229,6 +233,7 @@ class TestACostThatIsAlmostNeverWorthPaying:
 @pytest.mark.parametrize("huge", HUGE)
 @pytest.mark.parametrize("features", [1, 2])
 @pytest.mark.parametrize("gap", [-8, 8])
+@pytest.mark.slow
 def test_exact_risks_keep_their_digits_in_the_far_tail(huge, features, gap):
     center = np.eye(features)[0] * gap
     states = [stats.norm(0), stats.norm(gap)] if features == 1 else map(stats.multivariate_normal, [0 * center, center])

@@ -51,6 +51,7 @@ def test_an_action_that_the_rule_can_take_stays_possible():
 
 
 @pytest.mark.parametrize(("errors", "rows", "states"), [(15, 900, 30), (15, 900, 2), (0, 60, 30), (3, 20, 2)])
+@pytest.mark.slow
 def test_an_error_rate_has_clopper_and_pearsons_interval(errors, rows, states):
     result = bd.risk(with_errors(errors, rows, states), bd.Loss.zero_one(range(states)), draws=10_000)
     for name in ("risk", "error_rate"):

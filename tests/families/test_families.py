@@ -97,6 +97,7 @@ def test_student_t_learns_its_tails(rng):
 
 @each_family
 @pytest.mark.parametrize("extra", [lambda x: 2 * x, lambda x: 0 * x + 5, lambda x: x * np.nan])
+@pytest.mark.slow
 def test_a_redundant_column_changes_nothing(family, extra):
     x, new = (pd.DataFrame({"size": values}) for values in ([1.0, 2, 3, 4, 7, 8, 9, 10], [5.0, 5.6]))
     y = list("aaaabbbb")

@@ -93,6 +93,7 @@ ALIKE = {
 
 
 @pytest.mark.parametrize("case", ALIKE)
+@pytest.mark.slow
 def test_likelihoods_of_one_kind_pass(case):
     bd.check_model(dict(enumerate(ALIKE[case])), X, Y)
 
