@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from bayes_decide.analysis.novelty import REFUTED, density_check
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Mask, Table
 from bayes_decide.families.contract import leaves
@@ -39,7 +39,7 @@ def _wrong_density(model: FittedModel) -> str | None:
     try:
         check_proper(model.density)
         check = density_check(model)
-    except NotSupportedError:
+    except ValueError:  # it cannot simulate rows, or cannot score those that it does
         return None
     if check.tail_fit < REFUTED:
         return "their tails are heavier"

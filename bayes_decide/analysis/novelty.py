@@ -9,7 +9,7 @@ from scipy.special import betainc, kolmogorov
 
 from bayes_decide.analysis.novelty_given import log_tail_given
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
-from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
@@ -132,7 +132,7 @@ def novelty_of_rows(model: FittedModel) -> Vector | None:
     """All that novelty needs of the training rows, for a file that is to hold none of them."""
     try:
         return density_check(model.marginal).log_tail
-    except NotSupportedError:
+    except ValueError:  # it cannot simulate rows, or cannot score those that it does
         return None
 
 
