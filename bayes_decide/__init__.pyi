@@ -35,6 +35,7 @@ from .evaluation.risk import risk as risk
 from .evaluation.roc import Roc as Roc
 from .evaluation.roc import roc as roc
 from .evaluation.roc import roc_curve as roc_curve
+from .families.adopted.estimator import Adopted as Adopted
 from .families.catalog.naive_bayes import NaiveBayes as NaiveBayes
 from .families.catalog.transformed import Transformed as Transformed
 from .families.gaussian.family import Gaussian as Gaussian

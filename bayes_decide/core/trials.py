@@ -24,7 +24,18 @@ from bayes_decide.core.probability import (
 from bayes_decide.core.psis import check_pareto_k, leave_out_weights
 from bayes_decide.core.rows import group_codes, obs_coords, paired_index, row_weights
 from bayes_decide.core.scores import Scores, check_no_nan, with_data
-from bayes_decide.core.types import Codes, ColumnLike, Floats, FrameLike, Label, Labels, Table, TableLike, Vector
+from bayes_decide.core.types import (
+    Codes,
+    ColumnLike,
+    Floats,
+    FrameLike,
+    Label,
+    Labels,
+    PathLike,
+    Table,
+    TableLike,
+    Vector,
+)
 
 type Kind = Literal["held_out", "loo", "predictive", "training"]
 
@@ -319,6 +330,27 @@ class Trials:
     def state_weight(self) -> Vector:
         """The total weight of each state's rows: their number, unless the rows have weights."""
         return np.bincount(self.codes, self.weights, len(self.states)).astype(np.float64)
+
+    def save(self, path: PathLike, *, data: bool = True) -> None:
+        """Write the trials to one netCDF file, which `bd.load` reads without the model that made them.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced whole or not at all.
+        data : bool, default True
+            Whether to keep the rows' columns, which per-row costs and `per=` need. A classifier's trials have all
+            its features among them.
+
+        Examples
+        --------
+        >>> bd.Trials.from_proba([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1]).save("trials.nc")
+        >>> float(bd.roc(bd.load("trials.nc")).auc)
+        0.75
+        """
+        from bayes_decide.storage.files import save_trials
+
+        save_trials(self, path, data)
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 import pandas as pd
 import xarray as xr
@@ -29,11 +29,17 @@ from bayes_decide.decision.quadratic import Boundary
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators import dask_rows
 from bayes_decide.estimators.generative import GenerativeEstimator
+from bayes_decide.families.adopted.from_bambi import adopt_bambi, cost_columns
+from bayes_decide.families.adopted.pymc_model import Inputs
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.known.family import Known
+from bayes_decide.families.queries.shape import check_has_marginal
 from bayes_decide.fitted import draws, fitting, scores, simulation
 from bayes_decide.fitted.column_checks import expecting_gaps, warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 class DecideKeywords(TypedDict, total=False):
@@ -55,10 +61,11 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
 
     Parameters
     ----------
-    model : str, family or function, default "auto"
+    model : str, family, function or classifier, default "auto"
         The model of p(x | state). "auto" is a `Stack` of closed-form models. The other names are "gaussian", "lda",
         "naive_bayes", "student_t", "mixture", "kde", "knn" and "histogram". Or give a family with its options, such as
-        `bd.Gaussian("shared")`, or a PyMC function as `PyMCModel` describes.
+        `bd.Gaussian("shared")`, or a PyMC function as `PyMCModel` describes. Or give any classifier that has `fit`
+        and `predict_proba`, as `Adopted` describes.
     loss : Loss, optional
         What `predict`, `score` and `decide` minimize. By default every wrong label costs 1.
     class_prior : str, mapping, DataArray, ClassPrior or function, optional
@@ -224,6 +231,148 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         clf = cls(Known(distributions), loss=loss, class_prior=class_prior, random_state=random_state)
         return clf._keep(fitting.fit_known(clf._settings, distributions))
 
+    @classmethod
+    def from_pymc(
+        cls,
+        model: "pm.Model",
+        trace: xr.DataTree,
+        *,
+        probability: str | None = None,
+        inputs: Inputs | None = None,
+        states: Iterable[Label] | None = None,
+        loss: Loss | None = None,
+        class_prior: ClassPriorOption = None,
+        groups: ColumnLike | None = None,
+        data: FrameLike | None = None,
+        random_state: Seed = None,
+    ) -> Self:
+        """Make a classifier of a PyMC regression that you have sampled. Nothing is sampled again, or changed.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            It observes each row's state as a code 0, 1, ..., by a binary, categorical or ordinal likelihood. Its
+            predictors are `pm.Data`, and hold the training rows.
+        trace : DataTree
+            Its posterior draws.
+        probability : str, optional
+            The `pm.Deterministic` of P(state | x), or with two states of the second alone. It is checked against the
+            likelihood, which by default gives the probabilities itself. Needed if several variables are observed.
+        inputs : mapping, optional
+            From the name of each `pm.Data` that varies by row to its column, or its list of columns. By default a
+            vector is the column of its own name, and a matrix has those that label its second dimension. New rows
+            must be in the units that the `pm.Data` hold. An index takes codes, or if its column is named after a
+            dimension that has text labels, those labels.
+        states : iterable, optional
+            The labels of the codes, in order. By default the codes themselves.
+        loss : Loss, optional
+            By default every wrong label costs 1.
+        class_prior : str, mapping, DataArray, ClassPrior or function, optional
+            P(state). By default the states' shares in the training rows, under which the probabilities are the
+            model's own. Give another if those rows were no random sample.
+        groups : array_like, optional
+            A label for each training row, such as its patient. Rows that share one are left out together.
+        data : DataFrame or mapping, optional
+            More columns of the training rows, for per-row costs and `per=` on `loo_trials`.
+        random_state : int or Generator, optional
+            Fixes the draws of an uncertain class prior or loss.
+
+        Returns
+        -------
+        BayesClassifier
+            Ready to decide, with the mean of the draws' probabilities. Its training rows are the model's, and
+            `loo_trials` leaves them out by Pareto-smoothed importance sampling. It has no p(x), and takes no gaps.
+
+        Raises
+        ------
+        ModelError
+            If new rows would be scored wrongly: a `pm.Data` stays at its training size, a variable has a value for
+            each training row, or a row's probabilities depend on its batch.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> dose = np.linspace(-3, 3, 200)
+        >>> cured = np.random.default_rng(0).logistic(2 * dose) > 0
+        >>> with pm.Model() as model:
+        ...     slope = pm.Normal("slope", 0, 3)
+        ...     _ = pm.Bernoulli("cured", logit_p=slope * pm.Data("dose", dose), observed=cured)
+        ...     trace = pm.sample(500, tune=300, chains=2, cores=1, random_seed=0, quiet=True)
+        >>> clf = bd.BayesClassifier.from_pymc(model, trace, states=["no", "yes"])
+        >>> clf.predict(pd.DataFrame({"dose": [-1.0, 1.0]})).tolist()
+        ['no', 'yes']
+        """
+        from bayes_decide.families.adopted.from_pymc import adopt_pymc
+
+        found = adopt_pymc(model, trace, probability, inputs, states)
+        clf = cls(found.family, loss=loss, class_prior=class_prior, random_state=random_state)
+        return clf.fit(found.X, found.y, groups, data=data)
+
+    @classmethod
+    def from_bambi(
+        cls,
+        model: Any,
+        trace: xr.DataTree,
+        *,
+        states: Iterable[Label] | None = None,
+        loss: Loss | None = None,
+        class_prior: ClassPriorOption = None,
+        groups: ColumnLike | None = None,
+        data: FrameLike | None = None,
+        random_state: Seed = None,
+    ) -> Self:
+        """Make a classifier of a Bambi model that you have fitted. Nothing is sampled again, or changed.
+
+        Parameters
+        ----------
+        model : bambi.Model
+            Of the family "bernoulli", "categorical", "cumulative" or "sratio". The features are the columns that its
+            formula uses.
+        trace : DataTree
+            What its `fit` returned.
+        states : iterable, optional
+            The labels of Bambi's codes, in order; for "bernoulli", failure and then success. By default the values of
+            the response column. If `vote['a']` sets one value against several, they are "not a" and "a".
+        loss : Loss, optional
+            By default every wrong label costs 1.
+        class_prior : str, mapping, DataArray, ClassPrior or function, optional
+            P(state). By default the states' shares in the training rows, under which the probabilities are the
+            model's own. Give another if those rows were no random sample.
+        groups : array_like, optional
+            A label for each training row, such as its patient. Rows that share one are left out together.
+        data : DataFrame or mapping, optional
+            More columns of the training rows, for per-row costs and `per=` on `loo_trials`. By default those of the
+            model's own data that `loss` names.
+        random_state : int or Generator, optional
+            Fixes the draws of an uncertain class prior or loss.
+
+        Returns
+        -------
+        BayesClassifier
+            Ready to decide, with the mean of the draws' probabilities. Its training rows are the model's, and
+            `loo_trials` leaves them out by Pareto-smoothed importance sampling. It has no p(x), and takes no gaps.
+
+        Raises
+        ------
+        ModelError
+            If the family has no states, or a row's probabilities depend on its batch.
+
+        Examples
+        --------
+        >>> import bambi as bmb
+        >>> rows = pd.DataFrame({"dose": np.linspace(-3, 3, 200)})
+        >>> rows["cured"] = np.where(np.random.default_rng(0).logistic(2 * rows.dose) > 0, "yes", "no")
+        >>> model = bmb.Model("cured['yes'] ~ dose", rows, family="bernoulli")
+        >>> trace = model.fit(500, tune=300, chains=2, cores=1, random_seed=0, progressbar=False)
+        >>> bd.BayesClassifier.from_bambi(model, trace).predict(pd.DataFrame({"dose": [-1.0, 1.0]})).tolist()
+        ['no', 'yes']
+        """
+        found = adopt_bambi(model, trace, states)
+        if data is None and isinstance(loss, Loss):
+            data = cost_columns(model, loss.columns)
+        clf = cls(found.family, loss=loss, class_prior=class_prior, random_state=random_state)
+        return clf.fit(found.X, found.y, groups, data=data)
+
     @overload
     def predict_proba(self, X: Lazy) -> LazyResult: ...
     @overload
@@ -374,6 +523,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         DataArray
             By (obs, state).
         """
+        check_has_marginal(self._fitted.density)
         with expecting_gaps():
             scored, _ = scores.score_rows(self._fitted, X, check_possible=False)
         return state_array(scored.log_likelihood, scored.states, scored.index, "log_likelihood")
@@ -393,6 +543,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         DataArray
             By (obs, state). The largest in a row is its most probable state.
         """
+        check_has_marginal(self._fitted.density)
         with expecting_gaps():
             scored, _ = scores.score_rows(self._fitted, X, class_prior, check_possible=False)
         return state_array(scored.log_likelihood + scored.class_prior.log, scored.states, scored.index, "discriminant")
@@ -597,6 +748,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         Howard, R. A. (1966). Information value theory. IEEE Transactions on Systems Science and Cybernetics 2, 22-26.
         """
         model = self._fitted
+        check_has_marginal(model.density)
         with expecting_gaps():
             scored, x = scores.score_rows(model, X, class_prior, data)
         warn_if_costs_are_rescaled(model, model.chosen_loss(loss), data)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import ByLabel
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import pareto_doubt
@@ -30,7 +30,10 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.scores import loo_trials, training_trials
 from bayes_decide.selection.cross_validation import AnyEstimator, standard_error
+from bayes_decide.selection.same_rows import Entry, check_same_rows, has_densities, shared_groups
 
+_HIGHEST_K = 0.7
+"""Trials do not record their number of draws, so their Pareto k is held to the limit for any number."""
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")
 _OF_THE_FIT: dict[str, Callable[[Fitted], float]] = {
     "bic": criteria.bic,
@@ -64,6 +67,10 @@ class _Line:
         if isinstance(value, np.ndarray):
             self.by_row[name] = value
 
+    def blank(self, names: list[str], reason: str) -> None:
+        self.figures |= dict.fromkeys(names, np.nan)
+        self.reasons[reason] = names
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -75,7 +82,7 @@ class Comparison:
 
 
 def compare(
-    models: ByLabel[AnyEstimator],
+    models: ByLabel[AnyEstimator | Trials],
     *,
     criterion: str = "loo",
     loss: Loss | None = None,
@@ -89,7 +96,8 @@ def compare(
     ----------
     models : mapping
         From a name to a fitted estimator. They must be all classifiers, all regressors or all densities, and have
-        the same rows and groups.
+        the same rows and groups. `Trials` may stand for a classifier. Their rows must have been unseen, as in
+        out-of-fold predictions, and they give `loo` and `loo_risk` alone.
     criterion : str, default "loo"
         The figure to rank by: any of those under Returns that these models have.
     loss : Loss, optional
@@ -100,6 +108,7 @@ def compare(
         risks, as in `risk`.
     folds : int, optional
         Refit each classifier or density this many times in place of leave-one-out, as in `loo_trials`.
+        `Trials` stay as they are.
     include : str or iterable of str, default ()
         Further figures to give: "description_length", and for regressors "srm".
 
@@ -168,28 +177,38 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare takes a mapping from names to fitted models.")
-    kinds = (BayesClassifier, BayesRegressor, DensityEstimator)
+    kinds = (BayesClassifier | Trials, BayesRegressor, DensityEstimator)
     if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
-        raise TypeError("The models must be all classifiers, all regressors or all densities.")
-    estimators: ByLabel[Estimator[Any]] = models
-    fitted = {name: _with_folds(fitted_model(model), folds) for name, model in estimators.items()}
+        raise TypeError(
+            "The models must be all classifiers, all regressors or all densities. Trials count as a classifier, "
+            "and so does another library's model inside bd.BayesClassifier."
+        )
+    entries = {name: _entry(model, folds) for name, model in models.items()}
     further = [*USUAL_FIGURES, *([include] if isinstance(include, str) else include)]
-    return compare_fitted(fitted, criterion, loss, class_prior, further).table
+    return compare_fitted(entries, criterion, loss, class_prior, further).table
 
 
 def compare_fitted(
-    models: ByLabel[Fitted],
+    models: ByLabel[Entry],
     criterion: str,
     loss: Loss | None,
     class_prior: ClassPriorLike | None,
     further: Iterable[str],
 ) -> Comparison:
     """The table of `compare`, with only these `further` figures beside the leave-one-out ones."""
-    _check_same_rows(models)
+    check_same_rows(models)
     wanted = [criterion, *further]
     loss = _shared_loss(models, loss, class_prior, criterion)
-    lines = {name: _line(model, loss, class_prior, wanted) for name, model in models.items()}
+    lines = {
+        name: _line_of_trials(model, loss, class_prior, wanted)
+        if isinstance(model, Trials)
+        else _line(model, loss, class_prior, wanted)
+        for name, model in models.items()
+    }
     _blank_if_columns_differ(models, lines)
+    for name, line in lines.items():
+        if line.figures["loo"] == -np.inf and not has_densities(models[name]):
+            line.reasons["a row's true state got no probability, which calibration would mend"] = ["loo"]
     table = pd.DataFrame(
         [line.figures for line in lines.values()], pd.Index(list(lines), name="model", tupleize_cols=False)
     )
@@ -199,7 +218,7 @@ def compare_fitted(
         why = next(why for why, names in next(iter(lines.values())).reasons.items() if criterion in names)
         raise NotSupportedError(f"No model has a {criterion}: {why}.", "Use another criterion.")
     table = table.sort_values(criterion, ascending=criterion not in _LARGER_IS_BETTER, kind="stable")
-    table = _with_differences(table, lines, criterion, next(iter(models.values())).rows.groups)
+    table = _with_differences(table, lines, criterion, shared_groups(models))
     table["note"] = [
         "; ".join(f"{', '.join(names)}: {why}" for why, names in lines[name].reasons.items()) for name in table.index
     ]
@@ -207,44 +226,38 @@ def compare_fitted(
     return Comparison(table, {name: lines[name].reasons for name in table.index})
 
 
-def _check_same_rows(models: ByLabel[Fitted]) -> None:
-    (first_name, first), *others = models.items()
-    for name, other in others:
-        if not _on_same_rows(first, other):
-            raise ValueError(
-                f"{first_name!r} and {name!r} were fitted on different rows or groups. Refit them on the same ones."
-            )
+def _entry(model: AnyEstimator | Trials, folds: int | None) -> Entry:
+    if not isinstance(model, Trials):
+        estimator: Estimator[Any] = model
+        return _with_folds(fitted_model(estimator), folds)
+    if model.kind not in ("loo", "held_out"):
+        raise ValueError(
+            f"Trials of the kind {model.kind!r} do not show how a model does on unseen rows. Give the classifier "
+            "itself, or its loo_trials() or held-out trials."
+        )
+    return model
 
 
-def _on_same_rows(first: Fitted, second: Fitted) -> bool:
-    """Whether the states, the groups and any columns that the two share are the same."""
-    a, b = first.rows, second.rows
-    if (first.schema.named and second.schema.named) or len(a.features) == len(b.features):
-        columns = dict(zip(a.features, a.x.T, strict=True))
-        shared = [(columns[name], values) for name, values in zip(b.features, b.x.T, strict=True) if name in columns]
-    else:  # the columns cannot be matched, but a regression's target is always the last
-        shared = [(a.x[:, -1], b.x[:, -1])] if isinstance(second, FittedRegression) else []
-    pairs = [(a.state, b.state), (a.units, b.units), *shared]
-    return a.states == b.states and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
-
-
-def _has_states(model: Fitted) -> TypeGuard[FittedModel]:
+def _has_states(model: Entry) -> TypeGuard[FittedModel]:
     return isinstance(model, FittedModel) and len(model.states) > 1
 
 
 def _shared_loss(
-    models: ByLabel[Fitted], loss: Loss | None, class_prior: ClassPriorLike | None, criterion: str
+    models: ByLabel[Entry], loss: Loss | None, class_prior: ClassPriorLike | None, criterion: str
 ) -> Loss | None:
     """The one loss under which all the classifiers' risks are computed, or None if the table has no risks."""
-    if not (classifiers := [model for model in models.values() if _has_states(model)]):
+    judged = [model for model in models.values() if _has_states(model) or isinstance(model, Trials)]
+    if not judged:
         if loss is not None or class_prior is not None:
             raise ValueError("loss= and class_prior= apply to classifiers. Regressors are compared by RMS errors.")
         return None
-    if loss is None and len({model.loss for model in classifiers}) > 1:
+    own = {model.loss for model in judged if _has_states(model)}
+    if loss is None and len(own) > 1:
         raise ValueError("The classifiers have different losses, so their risks would not compare. Give one as loss=.")
-    first = classifiers[0]
-    wants_risk = loss or first.loss or class_prior is not None or criterion.endswith("risk")
-    return first.chosen_loss(loss) if wants_risk else None
+    if (loss := next(iter(own), None) if loss is None else loss) is not None:
+        check_loss(loss)
+        return loss
+    return Loss.zero_one(judged[0].states) if class_prior is not None or criterion.endswith("risk") else None
 
 
 def _with_folds(model: Fitted, folds: int | None) -> Fitted:
@@ -262,15 +275,43 @@ def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[
     return values if trials.weights is None else stratified_terms(values, trials.codes, trials.weights)
 
 
+def _log_scores(trials: Trials) -> Vector:
+    return trials.scores.log_probability()[np.arange(len(trials)), trials.codes]
+
+
 def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> Vector:
     """The leave-one-out log score of the state under a class prior, as one term for each row.
 
     The rows are reweighted, as the plain score would favor a model that overrates an oversampled state.
     """
     check_whole_fit(model)
-    return _terms(
-        loo_trials(model), class_prior, lambda trials: model.rows.at_true_state(trials.scores.log_probability())
-    )
+    return _terms(loo_trials(model), class_prior, _log_scores)
+
+
+def _line_of_trials(trials: Trials, loss: Loss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
+    """The figures that scores of unseen rows can give. The others need the model itself."""
+
+    def terms(by_row: Callable[[Trials], Vector]) -> Vector:
+        if not trials.scores.calibrated:
+            raise NotSupportedError("Raw scores are not probabilities: use bd.calibrate(trials).trials.")
+        if trials.weights is None or class_prior is not None:
+            return _terms(trials, class_prior, by_row)
+        return _weighted_terms(by_row(as_population(trials, None)), trials.weights)
+
+    line = _Line()
+    line.add("loo", lambda: len(trials) * terms(_log_scores))
+    if loss is not None:
+        line.add("loo_risk", lambda: terms(functools.partial(row_losses, loss=loss)))
+    if trials.pareto_k is not None and (doubtful := np.count_nonzero(~(trials.pareto_k <= _HIGHEST_K))):
+        line.reasons[f"unreliable for {doubtful} of {len(trials)} rows (Pareto k)"] = list(line.figures)
+    lacking = ["empirical_risk"] * (loss is not None) + ["loo_joint", *(name for name in _OF_THE_FIT if name in wanted)]
+    line.blank(lacking, "trials hold only the scores of unseen rows")
+    return line
+
+
+def _weighted_terms(values: Vector, weight: Vector) -> Vector:
+    """As `stratified_terms`, where the mix of states is sampled like all else."""
+    return stratified_terms(values, np.zeros(len(values), dtype=np.intp), weight)
 
 
 def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
@@ -305,13 +346,14 @@ def _line(model: Fitted, loss: Loss | None, class_prior: ClassPriorLike | None, 
     return line
 
 
-def _blank_if_columns_differ(models: ByLabel[Fitted], lines: dict[Label, _Line]) -> None:
+def _blank_if_columns_differ(models: ByLabel[Entry], lines: dict[Label, _Line]) -> None:
     """Blank the figures that score the features, unless all the densities are in the same units.
 
     That needs the same columns, with each one discrete in all of the models or continuous in all of them,
     and censored alike.
     """
-    densities = [model for model in models.values() if isinstance(model, FittedModel)]
+    named = {name: model for name, model in models.items() if isinstance(model, FittedModel) and has_densities(model)}
+    densities = list(named.values())
 
     def measure(model: FittedModel) -> frozenset[tuple[Label, bool, frozenset[float]]]:
         is_discrete, masses = model.discrete, atoms(model.density, len(model.features))
@@ -329,10 +371,8 @@ def _blank_if_columns_differ(models: ByLabel[Fitted], lines: dict[Label, _Line])
         why = "the models do not score the gaps of the same columns"
     else:
         return
-    for line in lines.values():
-        names = [name for name in _OF_DENSITIES if name in line.figures]
-        line.figures |= dict.fromkeys(names, np.nan)
-        line.reasons[why] = names
+    for line in (lines[name] for name in named):
+        line.blank([name for name in _OF_DENSITIES if name in line.figures], why)
 
 
 def _with_differences(

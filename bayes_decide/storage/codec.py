@@ -17,6 +17,7 @@ from scipy import stats
 from bayes_decide.core.labels import label_array, plain
 from bayes_decide.core.loss import Loss, loss_cells
 from bayes_decide.core.types import Array
+from bayes_decide.families.adopted.density import adopted_name
 from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
@@ -128,15 +129,21 @@ class Encoder:
         return list(self._seen[id(array)][1])
 
     def _code(self, value: object) -> list[object]:
-        """Refer to a user's function or distribution by its position in `code`. Any other value is refused."""
-        if not (callable(value) or hasattr(value, "owner") or hasattr(value, "logpdf") or hasattr(value, "logpmf")):
+        """Refer to a user's function, distribution or model by its position in `code`. Any other value is refused."""
+        is_distribution = any(hasattr(value, name) for name in ("owner", "logpdf", "logpmf"))
+        if not (callable(value) or is_distribution or adopted_name(value)):
             raise TypeError(
                 f"A value of type {type(value).__name__} cannot be saved. Use text, numbers or dates as labels and "
                 "options. A family of your own needs its records in storage/format_1.py."
             )
-        if not any(value is known for known in self.code):
+        if not any(_same_code(value, known) for known in self.code):
             self.code.append(value)
-        return ["code", next(place for place, known in enumerate(self.code) if known is value)]
+        return ["code", next(place for place, known in enumerate(self.code) if _same_code(value, known))]
+
+
+def _same_code(first: object, second: object) -> bool:
+    """A fit adopts one model at most, and may hold clones of it."""
+    return first is second or bool(adopted_name(first) and adopted_name(second))
 
 
 def _time_parts(value: object) -> list[Any] | None:

@@ -17,12 +17,14 @@ import bayes_decide
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.base import Estimator, fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.families.adopted.density import adopted_name
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.families.contract import leaves
 from bayes_decide.families.queries import shape
@@ -44,7 +46,7 @@ _LEAST_COMPRESSED = 4096
 """In bytes. A smaller array gains less than its index of chunks takes."""
 
 
-type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule
+type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule | Trials
 
 
 def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = True, draws: int | None = None) -> None:
@@ -69,8 +71,21 @@ def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = Tru
         )
 
 
+def save_trials(trials: Trials, path: PathLike, data: bool) -> None:
+    kept, encoder = trials if data else replace(trials, scores=replace(trials.scores, data=None)), Encoder()
+    content = {"trials": encoder.encode(kept)}
+    if encoder.code:
+        raise TypeError("The trials' columns hold functions or models, which cannot be saved. Use data=False.")
+    _write(path, content, encoder, {}, 0)
+    if kept.scores.data is not None:
+        notify(
+            f"{Path(path).name} holds the {len(kept)} rows' values of {listed(kept.scores.data.columns)}, for per-row "
+            "costs. Share it as you would them, or save with data=False."
+        )
+
+
 def _write(path: PathLike, content: dict[str, Any], encoder: Encoder, groups: dict[str, xr.Dataset], rows: int) -> None:
-    content = content | {"code": [function_name(function) for function in encoder.code]}
+    content = content | {"code": [adopted_name(code) or function_name(code) for code in encoder.code]}
     arrays = {name: np.concatenate([*parts, np.zeros(1, name)]) for name, parts in encoder.pools.items()}
     arrays["json"] = np.frombuffer(json.dumps(content).encode(), np.uint8)
     attrs = {
@@ -107,19 +122,21 @@ def _as_netcdf(groups: dict[str, xr.Dataset]) -> bytes:
 
 
 def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
-    """Open the estimator or rule that `save` wrote, in this release or any earlier one. No code in the file is run.
+    """Open the estimator, rule or trials that `save` wrote, in this or any earlier release. The file runs no code.
 
     Parameters
     ----------
     path : str or path
         The model file.
-    model : function, mapping or family, optional
+    model : function, mapping, family or model, optional
         Your own code again, if the fit had any: a PyMC function, a kernel or a transform. Give the function, or
         whatever `model=` was at the fit. It must give the same densities and priors as it did then.
+        After `from_pymc` or `from_bambi`, give the model; the file has its draws. A scikit-learn classifier is
+        fitted again, to the rows in the file. Either must give the same probabilities as it did then.
 
     Returns
     -------
-    BayesClassifier, BayesRegressor, DensityEstimator or Rule
+    BayesClassifier, BayesRegressor, DensityEstimator, Rule or Trials
         What was saved, with the same labels and predictions.
 
     Examples
@@ -147,6 +164,8 @@ def load(path: PathLike, model: Model | RegressionModel = None) -> Saved:
         ) from None
     if "rule" in decoded:
         return cast(Rule, decoded["rule"])
+    if "trials" in decoded:
+        return cast(Trials, decoded["trials"])
     estimator, fitted = decoded["estimator"], decoded["fit"]
     if "check" in decoded:
         _check_unchanged(fitted, content["code"], *decoded["check"])

@@ -22,6 +22,7 @@ from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.queries.scoring import ignoring_gaps
+from bayes_decide.families.queries.shape import check_has_marginal
 from bayes_decide.fitted.column_checks import expecting_gaps
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.simulation import sample_rows
@@ -352,6 +353,8 @@ def _seeing_only(
     """The classifier and class prior for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
     model = fitted_model(clf)
     hidden = ~np.isin(np.arange(len(model.features)), columns)
+    if hidden.any():
+        check_has_marginal(model.density)  # an adopted model might take the gaps, but would not integrate them out
     if not hidden[np.flatnonzero(model.rows.telling_gaps or ())].any():
         return clf, class_prior
     # The training rows' gaps are evidence, so those rows would seem to refute this density.

@@ -7,6 +7,7 @@ import pandas as pd
 from bayes_decide.core.loss import Loss, has_row_arrays
 from bayes_decide.core.notices import quietly
 from bayes_decide.families.gaussian.family import AMPLE_BYTES, covariance_bytes
+from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.description import stack_members
 from bayes_decide.fitted.fitting import fit_rival
 from bayes_decide.fitted.model import FittedModel
@@ -23,7 +24,7 @@ _INDEPENDENT = {"Naive Bayes": "naive_bayes"}
 class Rivals(Section):
     template = """
 <h2>The models compared</h2>
-<p>This model is a {{ name }}. Its class prior comes from: {{ findings.model.class_prior.source }}.</p>
+<p>This model is {{ name }}. Its class prior comes from: {{ findings.model.class_prior.source }}.</p>
 {% if table is not none %}
 <p>Beside it are simple models of the same training cases. The score (loo) measures how well each predicts cases that
 it has not seen; higher is better.</p>
@@ -51,7 +52,7 @@ it has not seen; higher is better.</p>
             return None
         table = self._compared(model) if len(model.rows.x) and not model.partial else None
         return {
-            "name": type(model.family).__name__,
+            "name": f"a {type(model.family).__name__}" if has_marginal(model.density) else model.method,
             "members": stack_members(model),
             "table": table,
             "picture": None if table is None else picture(lambda ax: plot_comparison(table, ax=ax), (5.2, 2.2)),

@@ -1,0 +1,88 @@
+"""The graph of a PyMC model's likelihood, as a function of its parameters and of new rows."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from bayes_decide.core.types import Array, Floats
+from bayes_decide.inference.graphs import computed_from_values, interpreted, pytensor_lock
+
+
+def log_probability(observed: Variable, codes: int) -> Variable:
+    """log P(code) by (obs, code), from the observed variable's own distribution."""
+    columns = [pm.logp(observed, np.array(code, observed.dtype), warn_rvs=False) for code in range(codes)]
+    return pt.stack([pt.flatten(column) for column in columns], axis=-1)
+
+
+class Graph:
+    """One variable of a model, with the free variables and the data that it is computed from."""
+
+    def __init__(self, model: pm.Model, output: Variable) -> None:
+        self.output = output
+        self._random = model.basic_RVs
+        found = set(ancestors([output], blockers=self._random))
+        self.parameters = [variable for variable in model.free_RVs if variable in found]
+        self.observed = [variable for variable in model.observed_RVs if variable in found]
+        self.data = [variable for variable in model.data_vars if variable in found]
+        self.constants = [variable for variable in found if isinstance(variable, Constant)]
+        self.shared = [variable for variable in found if isinstance(variable, SharedVariable)]
+
+    def is_index(self, data: Variable) -> bool:
+        """Whether the data pick entries of another variable, as the codes of groups do."""
+        reached = computed_from_values([data], [self.output])
+        nodes = toposort([self.output], blockers=self._random)
+        lookups = (node for node in nodes if isinstance(node.op, Subtensor | AdvancedSubtensor))
+        return any(node.inputs[0] not in reached and not reached.isdisjoint(node.inputs[1:]) for node in lookups)
+
+
+class ByDraw:
+    """Evaluates a copy of a graph at each draw. Data that are no inputs keep the values that they have now."""
+
+    def __init__(self, graph: Graph, inputs: Iterable[Variable], draws: Mapping[str, Array]) -> None:
+        self._data = list(inputs)
+        given = {variable: variable.type(name=variable.name) for variable in [*self._data, *graph.parameters]}
+        fixed = {
+            variable: pt.constant(variable.get_value())
+            for variable in graph.shared
+            if variable not in given and isinstance(variable.type, pt.TensorType)
+        }
+        self._arguments, self._output = list(given.values()), clone_replace(graph.output, given | fixed)
+        by_variable = [
+            [variable.type.filter(np.array(draw, variable.dtype, order="C")) for draw in draws[variable.name]]
+            for variable in graph.parameters
+        ]
+        self._points = list(zip(*by_variable, strict=True))
+
+    def __call__(self, values: Iterable[Array]) -> Floats:
+        """By draw, for these values of the inputs."""
+        return self._evaluate(self._compiled, values, self._points)
+
+    def at_first(self, count: int, values: Iterable[Array]) -> Floats:
+        """The same for the first few draws, with no wait for the compiler."""
+        return self._evaluate(self._interpreted, values, self._points[:count])
+
+    @cached_property
+    def _compiled(self) -> Any:
+        with pytensor_lock:
+            return pm.compile(self._arguments, self._output, on_unused_input="ignore", trust_input=True)
+
+    @cached_property
+    def _interpreted(self) -> Any:
+        return interpreted(self._arguments, self._output)
+
+    def _evaluate(self, function: Any, values: Iterable[Array], points: list[tuple[Array, ...]]) -> Floats:
+        data = [
+            variable.type.filter(np.array(value, variable.dtype, order="C"))
+            for variable, value in zip(self._data, values, strict=True)
+        ]
+        with pytensor_lock, np.errstate(all="ignore"):
+            return np.array([function(*data, *point) for point in points], dtype=np.float64)

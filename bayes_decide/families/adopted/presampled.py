@@ -1,0 +1,234 @@
+"""What PyMC's and Bambi's models share once they are sampled: draws of P(state | x) at any rows."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.labels import as_labels, label_array, listed
+from bayes_decide.core.notices import NotSupportedError, quietly
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
+from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import HasPosterior, NamesMethod
+from bayes_decide.families.adopted.density import AdoptedDensity, adopted_name, columns_with_gaps
+from bayes_decide.families.contract import Density, Family
+from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
+from bayes_decide.inference.convergence import Convergence
+
+type Variables = dict[str, xr.DataArray]
+"""Each is by (chain, draw, ...)."""
+
+PROBED_DRAWS = 3
+_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SampledModel(ABC):
+    """The user's model and a copy of its draws. Nothing here ever changes the model."""
+
+    model: Any
+    posterior: Variables
+    stats: Variables
+    features: Labels
+
+    @abstractmethod
+    def __call__(self, x: Table) -> Floats:
+        """log P(code | x, θ) by (draw, obs, code), for rows without gaps. The codes are the model's own."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of chains, and of draws in each."""
+        return next(iter(self.posterior.values())).shape[:2]
+
+    def __repr__(self) -> str:
+        return f"<{adopted_name(self.model)}, {self.shape[0]} chains of {self.shape[1]} draws>"
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """A family, and the one set of rows that it can be fitted to."""
+
+    family: Family
+    X: pd.DataFrame
+    y: pd.Series
+
+    @classmethod
+    def of(cls, sampled: SampledModel, X: pd.DataFrame, observed: pd.Series, labels: Labels) -> Self:
+        """`observed` holds each row's code, and `labels` each code's state."""
+        y = pd.Series(label_array(labels)[observed.to_numpy()], X.index, name=observed.name)
+        with quietly():
+            rows = read_fit_data(X, y, 0).rows
+        return cls(Presampled(sampled, labels, _checksum(rows)), X, y)
+
+
+class Presampled(Family):
+    """A fit that is already made. It serves the rows that it was sampled on, and no others."""
+
+    learns_gaps = True
+
+    def __init__(self, sampled: SampledModel, labels: Labels, checksum: str) -> None:
+        self.sampled = sampled
+        self.labels = labels
+        self.checksum = checksum
+
+    def __repr__(self) -> str:
+        return repr(self.sampled)
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def fit(self, rows: Training) -> Density:
+        if _checksum(rows) != self.checksum:
+            raise NotSupportedError(
+                f"An adopted {adopted_name(self.sampled.model)} is never sampled again, so it cannot be refitted.",
+                "Use loo_trials(); or sample it on the other rows yourself, and adopt that.",
+            )
+        codes = np.array([self.labels.index(state) for state in rows.states])
+        return PresampledDensity(self.sampled, codes, rows.counts / rows.counts.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, NamesMethod):
+    """Under the training shares every draw has the same p(x), so the draws' probabilities are averaged equally."""
+
+    sampled: SampledModel
+    codes: Codes
+    """The model's own code for each state."""
+    state_shares: Vector
+
+    @property
+    def shares(self) -> Vector:
+        return self.state_shares
+
+    @property
+    def states(self) -> int:
+        return len(self.codes)
+
+    @property
+    def draws(self) -> int:
+        return int(np.prod(self.sampled.shape))
+
+    @property
+    def method(self) -> str:
+        return f"the draws of a {adopted_name(self.sampled.model)}"
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        name, features = adopted_name(self.sampled.model), self.sampled.features
+        if gaps := columns_with_gaps(x, features):
+            raise ValueError(
+                f"Column {listed(gaps)} has a gap, or a category that training never saw. The adopted {name} has no "
+                "p(x) by which to integrate it out, so fill or drop those rows."
+            )
+        table = self.sampled(x)
+        if (wrong := ~sums_to_one(table).all(axis=0)).any():
+            raise ValueError(
+                f"The adopted {name} gives no valid probabilities at the row "
+                f"{dict(zip(features, x[wrong][0].tolist(), strict=True))}. Correct or drop it."
+            )
+        return np.asarray(table[..., self.codes] - np.log(self.shares))
+
+    def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> NoReturn:
+        self.check_proper()
+
+    def declare(self, rows: Training, state: int | None, scope: str) -> NoReturn:
+        raise NotSupportedError("An adopted model is not built again.", "Use the one that you passed in.")
+
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        draws = xr.Dataset(self.sampled.posterior).copy(deep=True)
+        # The caller labels `state` in our order, which need not be the model's.
+        return draws.rename({name: f"of_{name}" for name in ("state", "class_prior") if name in {*draws, *draws.dims}})
+
+    def sample_stats(self) -> xr.Dataset:
+        return xr.Dataset(self.sampled.stats).copy(deep=True)
+
+    def convergence(self, rows: Training) -> list[Convergence]:
+        quantities = [variable.values.astype(np.float64) for variable in self.sampled.posterior.values()]
+        divergences = int(np.sum(self.sampled.stats.get("diverging", 0)))
+        return [Convergence.of(quantities, divergences)] * self.states
+
+
+def group_of(trace: object, name: str) -> xr.Dataset:
+    """One group of a trace, which is empty if the trace lacks it. A Dataset is taken as a posterior alone."""
+    if isinstance(trace, xr.Dataset):
+        return trace if name == "posterior" else xr.Dataset()
+    if not isinstance(trace, xr.DataTree):
+        raise TypeError(f"The trace must be the DataTree that sampling returned; got {type(trace).__name__}.")
+    return trace[name].to_dataset() if name in trace.children else xr.Dataset()
+
+
+def read_posterior(trace: object) -> xr.Dataset:
+    posterior = group_of(trace, "posterior")
+    if posterior.sizes.get("chain", 0) * posterior.sizes.get("draw", 0) < BATCHES:
+        raise ValueError(
+            f"The trace needs a group 'posterior' with at least {BATCHES} draws, by 'chain' and 'draw'. "
+            "Give what sampling returned."
+        )
+    return posterior
+
+
+def copied(group: xr.Dataset, names: Iterable[Any]) -> Variables:
+    """Those variables, safe from later changes to the trace."""
+    return {name: group[name].reset_coords(drop=True).transpose("chain", "draw", ...).copy().load() for name in names}
+
+
+def read_stats(trace: object) -> Variables:
+    """What the sampler recorded for the draws that the posterior has, which may have been thinned."""
+    stats, posterior = group_of(trace, "sample_stats"), group_of(trace, "posterior")
+    names = [name for name, stat in stats.items() if stat.dims == ("chain", "draw") and stat.dtype.kind in "biuf"]
+    try:
+        return copied(stats.sel(chain=posterior["chain"], draw=posterior["draw"]), names)
+    except KeyError:
+        return {}
+
+
+def state_labels(states: Iterable[Label] | None, default: Labels, observed: Codes) -> Labels:
+    """The label of each of the model's codes. `default` has one for each."""
+    labels = default if states is None else as_labels(states, "state")
+    if len(labels) != len(default):
+        raise ValueError(
+            f"states= has {len(labels)} labels, but the model has {len(default)} outcomes. Give one for each of the "
+            f"codes 0 to {len(default) - 1}, in that order."
+        )
+    if absent := [label for code, label in enumerate(labels) if code not in observed]:
+        raise ValueError(
+            f"No training row has the state {listed(absent)}, so the class prior that the model assumes for it is "
+            "unknown. Drop it from the model, or add rows."
+        )
+    return labels
+
+
+def sums_to_one(log_probability: Floats) -> Any:
+    return np.abs(np.exp(log_probability).sum(axis=-1) - 1) < _TOLERANCE
+
+
+def agree(first: Floats, second: Floats) -> bool:
+    """Whether two tables of probabilities differ by rounding alone."""
+    return first.shape == second.shape and np.allclose(first, second, rtol=0, atol=_TOLERANCE)
+
+
+def check_rowwise(probability: Callable[[Table], Floats], x: Table, expected: Floats, fault: Exception) -> None:
+    """Raise `fault` unless the rows keep their probabilities, by (draw, obs, code), in other orders and batches."""
+    for rows in _other_batches(x):
+        try:
+            with np.errstate(all="ignore"):
+                found = probability(x[rows])
+        except Exception as error:  # sizes that do not match are reported in many ways
+            raise fault from error
+        if not agree(found, expected[:, rows]):
+            raise fault
+
+
+def _other_batches(x: Table) -> Iterator[Codes]:
+    order = np.random.default_rng(0).permutation(len(x))
+    yield from (order, order[: len(x) // 3 + 1], order[:1], order[-1:])
+
+
+def _checksum(rows: Training) -> str:
+    labels = repr((rows.features, rows.levels, rows.states)).encode()
+    return hashlib.sha256(labels + rows.x.astype("<f8").tobytes() + rows.state.astype("<i8").tobytes()).hexdigest()

@@ -1,0 +1,76 @@
+"""A PyMC model of the state given the features, with its trace. PyMC is imported only once there is such a model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayes_decide.core.types import Array, Floats, Label, Labels, Table
+from bayes_decide.families.adopted.presampled import SampledModel, Variables
+
+if TYPE_CHECKING:
+    from bayes_decide.families.adopted.likelihood import ByDraw
+
+type Inputs = Mapping[str, Label | Iterable[Label]]
+"""From the name of each `pm.Data` to its column, or to its columns in order."""
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A `pm.Data` that holds a value, or several, for each row."""
+
+    name: str
+    columns: int | list[int]
+    """Where they stand among the features. A single place makes a vector."""
+    whole: bool
+    """Whether its type is an integer, which would cut off a fraction."""
+    index_range: tuple[float, float] | None
+    """If it is an index, the lowest and highest in training. A -1 would otherwise stand for the last group."""
+
+    def values(self, x: Table, features: Labels) -> Array:
+        for column in np.atleast_1d(self.columns):
+            self._check(x[:, column], features[column])
+        return x[:, self.columns]
+
+    def _check(self, values: Array, feature: Label) -> None:
+        if self.whole and len(fractions := values[values % 1 != 0]):
+            raise ValueError(
+                f"Column {feature!r} holds {fractions[0]:g}, but the pm.Data {self.name!r} holds integers. Round the "
+                "column, or build the model on floats."
+            )
+        low, high = self.index_range or (-np.inf, np.inf)
+        if len(outside := values[(values < low) | (values > high)]):
+            raise ValueError(
+                f"Column {feature!r} is an index, which ran from {low:g} to {high:g} in training, but now reaches "
+                f"{outside[0]:g}. The trace has no draws for a new group, so drop those rows."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SampledPyMC(SampledModel):
+    observed: str
+    """The name of the variable that observes the states."""
+    outcomes: int
+    inputs: tuple[Input, ...]
+
+    def __call__(self, x: Table) -> Floats:
+        return self.by_draw(self.values(x))
+
+    def values(self, x: Table) -> list[Array]:
+        return [data.values(x, self.features) for data in self.inputs]
+
+    @cached_property
+    def by_draw(self) -> "ByDraw":
+        from bayes_decide.families.adopted.likelihood import ByDraw, Graph, log_probability
+
+        graph = Graph(self.model, log_probability(self.model[self.observed], self.outcomes))
+        return ByDraw(graph, [self.model[data.name] for data in self.inputs], joined_chains(self.posterior))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "by_draw"}  # compiled, so not picklable
+
+
+def joined_chains(posterior: Variables) -> dict[str, Array]:
+    return {name: draws.values.reshape(-1, *draws.shape[2:]) for name, draws in posterior.items()}

@@ -1,0 +1,127 @@
+"""Whether fitted models and trials are about the same rows, in the same order, as a paired comparison needs."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from bayes_decide.core.labels import ByLabel, label_array
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Array, Codes, Vector
+from bayes_decide.data.copies import only_copies
+from bayes_decide.families.queries.shape import has_marginal
+from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
+
+type Entry = Fitted | Trials
+"""What has a line in a comparison."""
+
+
+def check_same_rows(entries: ByLabel[Entry]) -> None:
+    ours = {name: entry for name, entry in entries.items() if not isinstance(entry, Trials) and has_densities(entry)}
+    for (name, model), (other_name, other) in itertools.combinations(ours.items(), 2):
+        if not _on_same_rows(model, other):
+            raise ValueError(
+                f"{name!r} and {other_name!r} were fitted on different rows or groups. Refit them on the same ones."
+            )
+    if len(ours) == len(entries):
+        return
+    cases = {name: _Cases.of(entry) for name, entry in entries.items() if not isinstance(entry, FittedRegression)}
+    for name, other_name in itertools.combinations(cases, 2):
+        if not (name in ours and other_name in ours) and (how := cases[name].difference(cases[other_name])):
+            raise ValueError(
+                f"{name!r} and {other_name!r} are on different rows or groups: {how}. A classifier is judged on its "
+                "training rows; to compare on other rows, pass clf.trials(X, y) in its place."
+            )
+
+
+def has_densities(entry: Entry) -> bool:
+    """False for trials and adopted models, which score the states alone."""
+    return has_marginal(entry.density) if isinstance(entry, FittedModel) else isinstance(entry, FittedRegression)
+
+
+def shared_groups(entries: ByLabel[Entry]) -> Codes | None:
+    """The groups to resample. Only those that were made of copies can be missing from some entries."""
+    found = (entry.groups if isinstance(entry, Trials) else entry.rows.groups for entry in entries.values())
+    return next((groups for groups in found if groups is not None), None)
+
+
+def _on_same_rows(first: Fitted, second: Fitted) -> bool:
+    """Whether the states, the groups and any columns that the two share are the same."""
+    a, b = first.rows, second.rows
+    if (first.schema.named and second.schema.named) or len(a.features) == len(b.features):
+        columns = dict(zip(a.features, a.x.T, strict=True))
+        shared = [(columns[name], values) for name, values in zip(b.features, b.x.T, strict=True) if name in columns]
+    else:  # the columns cannot be matched, but a regression's target is always the last
+        shared = [(a.x[:, -1], b.x[:, -1])] if isinstance(second, FittedRegression) else []
+    pairs = [(a.state, b.state), (a.units, b.units), *shared]
+    return a.states == b.states and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
+@dataclass(frozen=True)
+class _Cases:
+    """What tells one set of labeled rows from another, where the models may each have prepared the columns."""
+
+    truth: Array
+    index: pd.Index
+    columns: pd.DataFrame
+    weights: Vector
+    units: Codes
+    may_lack_groups: bool
+    """Whether its groups, if any, are only sets of copies, which others need not have found."""
+
+    @classmethod
+    def of(cls, entry: FittedModel | Trials) -> Self:
+        if isinstance(entry, Trials):
+            columns = pd.DataFrame() if entry.scores.data is None else entry.scores.data
+            units = np.arange(len(entry)) if entry.groups is None else entry.groups
+            return cls(entry.truth.values, entry.index, columns, entry.row_weight, units, entry.groups is None)
+        rows = entry.training
+        truth = label_array(rows.states)[rows.state]
+        return cls(truth, entry.index, entry.schema.decode(rows.x), rows.row_weight, rows.units, only_copies(rows))
+
+    def difference(self, other: Self) -> str | None:
+        """The first sign that the rows are not the same, in words."""
+        if len(self.truth) != len(other.truth):
+            return f"they have {len(self.truth)} and {len(other.truth)} rows"
+        if len(unlike := np.flatnonzero(self.truth.astype(object) != other.truth.astype(object))):
+            first, second = (cases.truth.tolist()[unlike[0]] for cases in (self, other))
+            return f"the true state at position {unlike[0]} is {first!r} in one and {second!r} in the other"
+        if self._has_labels and other._has_labels and not self.index.equals(other.index):
+            return "the rows' labels differ"
+        for name in self._shared_columns(other):
+            if not _same_measurement(self.columns[name], other.columns[name]):
+                return f"column {name!r} differs"
+        if not (self.may_lack_groups and other.may_lack_groups) and not _same_partition(self.units, other.units):
+            return "their groups= differ"
+        if not np.allclose(self.weights / self.weights.mean(), other.weights / other.weights.mean(), atol=0):
+            return "their weights differ"
+        return None
+
+    @property
+    def _has_labels(self) -> bool:
+        return not self.index.equals(pd.RangeIndex(len(self.index)))
+
+    def _shared_columns(self, other: Self) -> pd.Index:
+        """Columns without names are known by position, which says nothing if their numbers differ."""
+        ours, theirs = self.columns.columns, other.columns.columns
+        unnamed = any(names.equals(pd.RangeIndex(len(names))) for names in (ours, theirs))
+        return ours[:0] if unnamed and len(ours) != len(theirs) else ours.intersection(theirs)
+
+
+def _same_measurement(first: pd.Series, second: pd.Series) -> bool:
+    """Whether one may be the other after rescaling, recoding or the filling of gaps."""
+    measured = first.notna().to_numpy() & second.notna().to_numpy()
+    first, second = first[measured], second[measured]
+    if not (is_numeric_dtype(first) and is_numeric_dtype(second)):
+        return _same_partition(first, second)
+    a, b = (column.to_numpy(np.float64) for column in (first, second))
+    return bool((np.diff(b[np.lexsort((b, a))]) >= 0).all())
+
+
+def _same_partition(first: Array | pd.Series, second: Array | pd.Series) -> bool:
+    return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])

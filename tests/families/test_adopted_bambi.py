@@ -1,0 +1,161 @@
+"""`from_bambi`: a fitted Bambi model as a classifier."""
+
+import subprocess
+import sys
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from notices import allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error, allow_saved_rows
+
+import bayes_decide as bd
+
+bmb = pytest.importorskip("bambi")
+pytestmark = [pytest.mark.nuts, allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error]
+
+RNG = np.random.default_rng(0)
+GRADES = ["none", "mild", "severe"]
+DATA = pd.DataFrame(
+    {
+        "age": RNG.normal(50, 10, 150),
+        "sex": RNG.choice(["m", "f"], 150),
+        "smoker": RNG.random(150) < 0.4,
+        "visits": RNG.integers(1, 4, 150),
+        "ward": RNG.integers(11, 17, 150),
+        "amount": RNG.uniform(2, 8, 150),
+    },
+    index=np.arange(150) + 500,
+)
+LATENT = RNG.logistic((DATA.age - 50) / 8 + DATA.smoker + (DATA.sex == "m") - 1.5)
+DATA = DATA.assign(
+    outcome=np.where(LATENT > 0, "ill", "well"),
+    grade=pd.Categorical.from_codes(np.digitize(LATENT, [-1.5, 0.5]), GRADES, ordered=True),
+)
+FORMULA = "outcome['well'] ~ scale(age) + sex * smoker + C(visits) + (1 | ward)"
+LOSS = bd.Loss.binary(positive="ill", negative="well", miss="amount")
+NEW = DATA[:5].assign(age=[20.0, 40, 55, 60, 80])
+
+
+def fit(model):
+    trace = model.fit(200, tune=200, chains=2, cores=1, random_seed=0, progressbar=False, inference_method="pymc")
+    model.compute_log_likelihood(trace)
+    return trace
+
+
+def bambis_mean(model, trace, rows=None):
+    return model.predict(trace, data=rows, inplace=False).posterior["p"].mean(("chain", "draw"))
+
+
+def any_draws(*names):
+    rng = np.random.default_rng(0)
+    return az.from_dict({"posterior": {name: rng.normal(0, 0.02, size=(2, 50)) for name in names}})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return bmb.Model(FORMULA, DATA, family="bernoulli")
+
+
+@pytest.fixture(scope="module")
+def trace(model):
+    return fit(model)
+
+
+@pytest.fixture(scope="module")
+def clf(model, trace):
+    return bd.BayesClassifier.from_bambi(model, trace, loss=LOSS)
+
+
+def test_probabilities_and_loo_are_bambis(clf, model, trace):
+    before = trace.copy(deep=True)
+    np.testing.assert_allclose(clf.predict_proba(DATA)[:, 1], trace.posterior["p"].mean(("chain", "draw")), atol=1e-12)
+    np.testing.assert_allclose(clf.predict_proba(NEW)[:, 1], bambis_mean(model, trace, NEW), atol=1e-12)
+    np.testing.assert_allclose(clf.predict_proba(NEW[:1]), clf.predict_proba(NEW)[:1])
+    assert clf.loo().elpd == pytest.approx(az.loo(trace, reff=1.0).elpd)
+    assert trace.identical(before)
+
+
+def test_it_is_a_whole_classifier_with_costs_from_the_models_data(clf, tmp_path):
+    ours = bd.BayesClassifier("lda").fit(DATA[["age", "sex"]], DATA.outcome, data=DATA[["amount"]])
+    assert bd.compare({"bambi": clf, "ours": ours}, loss=LOSS).loo_risk.notna().all()
+    np.testing.assert_allclose(clf.decide(NEW, interval=0.9).effective_draws, 400)
+    assert clf.loo_trials().index.equals(DATA.index)
+    bd.write_report(clf, tmp_path / "report.html")
+
+
+def test_a_gap_is_refused_by_column(clf):
+    with pytest.raises(ValueError, match="Column 'age' has a gap"):
+        clf.predict(NEW.assign(age=np.nan))
+
+
+@allow_saved_rows
+def test_a_file_needs_the_same_model_again(clf, tmp_path):
+    clf.save(path := tmp_path / "model.nc")
+    loaded = bd.load(path, model=bmb.Model(FORMULA, DATA, family="bernoulli"))
+    xr.testing.assert_identical(loaded.decide(NEW, interval=0.9), clf.decide(NEW, interval=0.9))
+    with pytest.raises(ValueError, match="'Bambi model' is not what was fitted"):
+        bd.load(path, model=bmb.Model(FORMULA, DATA[:100], family="bernoulli"))
+
+
+@pytest.mark.parametrize("family", ["categorical", "cumulative", "sratio"])
+def test_three_states(family):
+    model = bmb.Model("grade ~ scale(age) + sex", DATA, family=family)
+    trace = fit(model)
+    clf = bd.BayesClassifier.from_bambi(model, trace)
+    for rows in DATA, NEW:
+        expected = bambis_mean(model, trace, rows).sel(grade_dim=GRADES)
+        np.testing.assert_allclose(clf.decide(rows).probability.sel(state=GRADES), expected, atol=1e-12)
+    assert clf.loo().elpd == pytest.approx(az.loo(trace, reff=1.0).elpd)
+
+
+@pytest.mark.parametrize(
+    ("response", "success", "failure"),
+    [
+        ("smoker", True, False),
+        ("outcome", "ill", "well"),
+        ("grade['mild']", "mild", "not mild"),
+        ("I(ward > 13)", 1, 0),
+    ],
+)
+def test_the_states_are_the_responses_values(response, success, failure):
+    model, trace = bmb.Model(f"{response} ~ age", DATA, family="bernoulli"), any_draws("Intercept", "age")
+    found = bd.BayesClassifier.from_bambi(model, trace).decide(NEW).probability
+    assert set(found.state.values) == {success, failure}
+    np.testing.assert_allclose(found.sel(state=success), bambis_mean(model, trace, NEW))
+
+
+def test_dropped_rows_are_no_training_rows():
+    gappy = DATA.assign(age=DATA.age.where(DATA.visits > 1), sex=None)
+    model = bmb.Model("outcome ~ age", gappy, family="bernoulli", dropna=True)
+    clf = bd.BayesClassifier.from_bambi(model, any_draws("Intercept", "age"), loss=LOSS)
+    pd.testing.assert_series_equal(clf.training_trials().scores.data.amount, DATA.amount[DATA.visits > 1])
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "term", "message"),
+    [
+        ("outcome ~ I(age - np.mean(age))", "bernoulli", "I(age - np.mean(age))", "in every batch"),
+        ("amount ~ age", "gaussian", "age", "The family 'gaussian' does not give"),
+        ("outcome ~ age", "bernoulli", "amount", "do not fit the model's terms"),
+        ("outcome ~ 1", "bernoulli", "age", "uses no column"),
+    ],
+)
+def test_what_cannot_be_adopted_is_refused(formula, family, term, message):
+    with pytest.raises(bd.ModelError, match=message):
+        bd.BayesClassifier.from_bambi(bmb.Model(formula, DATA, family=family), any_draws("Intercept", term))
+
+
+def test_the_wrong_door_names_the_right_one(model, trace):
+    for call in (
+        lambda: bd.BayesClassifier(model).fit(DATA, DATA.outcome),
+        lambda: bd.BayesClassifier.from_pymc(model, trace),
+    ):
+        with pytest.raises(TypeError, match="from_bambi"):
+            call()
+
+
+def test_bambi_and_pymc_load_only_when_the_user_loads_them():
+    program = "import sys, bayes_decide as bd; bd.load, bd.Adopted; assert not {'bambi', 'pymc'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,228 @@
+"""A scikit-learn classifier as `model=`."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from notices import allow_saved_rows
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+
+import bayes_decide as bd
+
+LOSS = bd.Loss.binary(positive="ill", negative="well", miss=4)
+
+
+def patients(n=300, seed=0):
+    rng = np.random.default_rng(seed)
+    y = np.where(rng.random(n) < 0.3, "ill", "well")
+    return pd.DataFrame({"marker": rng.normal(y == "ill"), "age": rng.normal(2 * (y == "ill"), 3)}), y
+
+
+X, Y = patients()
+NEW, NEW_Y = patients(3000, seed=1)
+
+
+@pytest.fixture(scope="module")
+def clf():
+    return bd.BayesClassifier(LogisticRegression(), loss=LOSS).fit(X, Y)
+
+
+class Spy:
+    """No scikit-learn estimator, and its classes are in another order than ours."""
+
+    seen = None
+
+    def __init__(self, row=(0.25, 0.75)):
+        self.row = row
+
+    def fit(self, X, y):
+        self.classes_ = ["well", "ill"]
+
+    def predict_proba(self, X):
+        Spy.seen = X
+        return np.tile(self.row, (len(X), 1))
+
+
+def test_the_probabilities_are_the_estimators_own_and_it_stays_unfitted(clf):
+    np.testing.assert_allclose(clf.predict_proba(NEW), LogisticRegression().fit(X, Y).predict_proba(NEW), atol=1e-12)
+    assert not hasattr(clf.model, "coef_")
+    assert not clf.class_prior_.uncertain
+    assert ((clf.predict(NEW) == "ill") == (clf.predict_proba(NEW)[:, 0] > 0.2)).all()
+
+
+def test_another_class_prior_shifts_the_odds(clf):
+    ill, well = clf.predict_proba(NEW).T
+    odds = ill / well * (0.02 / 0.98) / (np.mean(Y == "ill") / np.mean(Y == "well"))
+    rare = {"ill": 0.02, "well": 0.98}
+    np.testing.assert_allclose(clf.decide(NEW, class_prior=rare).probability[:, 0], odds / (1 + odds))
+    stated = bd.BayesClassifier(LogisticRegression(), class_prior=rare).fit(X, Y)
+    np.testing.assert_allclose(stated.predict_proba(NEW)[:, 0], odds / (1 + odds))
+
+
+def test_it_sees_the_users_columns_and_its_classes_are_matched_by_label():
+    frame = X.assign(site=np.resize(["north", "south"], len(X)), smoker=X.age > 0)
+    assert bd.BayesClassifier(Spy()).fit(frame, Y).predict_proba(frame[:1][frame.columns[::-1]])[0, 0] == 0.75
+    assert Spy.seen.dtypes.astype(str).to_dict() == {
+        "marker": "float64",
+        "age": "float64",
+        "site": "category",
+        "smoker": "bool",
+    }
+    assert list(Spy.seen.site.cat.categories) == ["north", "south"]
+    bd.BayesClassifier(Spy()).fit(X.values, Y).predict(X.values)
+    assert type(Spy.seen) is np.ndarray
+
+
+def test_a_pipeline_picks_columns_by_name():
+    frame = X.assign(site=np.resize(["north", "south", "west"], len(X)))
+    encoder = make_column_transformer((OneHotEncoder(), ["site"]), remainder="passthrough")
+    pipeline = make_pipeline(encoder, LogisticRegression())
+    found = bd.BayesClassifier(pipeline).fit(frame, Y).predict_proba(frame)
+    np.testing.assert_allclose(found, pipeline.fit(frame, Y).predict_proba(frame), atol=1e-10)
+
+
+def test_trials_are_out_of_fold():
+    memorizer = bd.BayesClassifier(KNeighborsClassifier(1), loss=LOSS).fit(X, Y)
+    assert bd.risk(memorizer.training_trials(), LOSS).risk == 0
+    fresh = bd.risk(memorizer.trials(NEW, NEW_Y), LOSS).risk
+    assert bd.risk(memorizer.loo_trials(), LOSS).risk == pytest.approx(fresh, abs=0.25)  # three standard errors
+    assert fresh > 0.6
+
+
+def test_groups_stay_whole_in_the_folds():
+    twice, groups = pd.concat([X, X + 1e-6]), np.tile(np.arange(len(X)), 2).astype(str)
+    memorizer = bd.BayesClassifier(KNeighborsClassifier(1)).fit(twice, np.tile(Y, 2), groups)
+    assert bd.risk(memorizer.loo_trials(), LOSS).risk > 0.5
+
+
+@pytest.mark.parametrize("method", [True, "temperature", "isotonic"])
+def test_calibration_mends_new_rows_and_trials_alike(method):
+    def repeated(frame):
+        return np.tile(frame.values, 6)
+
+    X, y = patients(1000)
+    plain, mended = (
+        bd.BayesClassifier(bd.Adopted(GaussianNB(), calibrate=option)).fit(repeated(X), y) for option in (False, method)
+    )
+    fresh = log_loss(NEW_Y, mended.predict_proba(repeated(NEW)))
+    best = log_loss(NEW_Y, bd.BayesClassifier("lda").fit(X, y).predict_proba(NEW))  # the true model
+    assert fresh < best + 0.05 < best + 0.3 < log_loss(NEW_Y, plain.predict_proba(repeated(NEW)))
+    assert log_loss(y, mended.loo_trials().probability) == pytest.approx(fresh, abs=0.06)
+
+
+def test_class_weights_get_a_notice_and_calibration_undoes_them(clf):
+    balanced = make_pipeline(LogisticRegression(class_weight="balanced"))
+    with pytest.warns(bd.Notice, match="logisticregression__class_weight' tilts the probabilities"):
+        tilted = bd.BayesClassifier(balanced).fit(X, Y)
+    mended = bd.BayesClassifier(bd.Adopted(balanced, calibrate=True)).fit(X, Y)
+    assert np.abs(mended.predict_proba(NEW) - clf.predict_proba(NEW)).mean() < 0.02
+    assert np.abs(tilted.predict_proba(NEW) - clf.predict_proba(NEW)).mean() > 0.1
+
+
+def test_a_frozen_classifier_keeps_its_fit_with_a_notice():
+    theirs = LogisticRegression().fit(NEW, NEW_Y)
+    with pytest.warns(bd.Notice, match="frozen classifier is not refitted"):
+        frozen = bd.BayesClassifier(FrozenEstimator(theirs)).fit(X, Y)
+    np.testing.assert_allclose(frozen.predict_proba(X), theirs.predict_proba(X))
+    assert theirs.random_state is None
+
+
+def test_a_gap_is_the_estimators_to_take_or_else_is_named(clf):
+    gappy = X.assign(age=X.age.where((Y == "well") | (X.marker < 0)))
+    trees = HistGradientBoostingClassifier(max_iter=5)
+    found = bd.BayesClassifier(trees).fit(gappy, Y).predict_proba(gappy)
+    np.testing.assert_allclose(found, trees.fit(gappy, Y).predict_proba(gappy))
+    for call in clf.predict, lambda rows: clone(clf).fit(rows, Y):
+        with pytest.raises(ValueError, match="gaps in column 'age'"):
+            call(gappy)
+    with pytest.raises(ValueError, match="gaps= cannot apply"):
+        bd.BayesClassifier(trees, gaps="ignore").fit(gappy, Y)
+
+
+NEEDS_A_DENSITY = {
+    "sample": lambda clf: clf.sample(3),
+    "novelty": lambda clf: clf.novelty(X),
+    "novel": lambda clf: clf.decide(X, novel="refer"),
+    "predictive trials": lambda clf: clf.predictive_trials(),
+    "predictive checks": lambda clf: clf.predictive_checks(),
+    "joint": lambda clf: clf.loo("joint"),
+    "bic": lambda clf: clf.bic(),
+    "evidence": lambda clf: clf.log_evidence(),
+    "information": lambda clf: clf.value_of_information(X),
+    "log likelihood": lambda clf: clf.log_likelihood(X),
+    "discriminant": lambda clf: clf.discriminant(X),
+    "exact risk": lambda clf: clf.exact_risk(),
+    "densities": lambda clf: bd.plot_densities(clf, "age"),
+}
+
+
+@pytest.mark.parametrize("name", NEEDS_A_DENSITY)
+@pytest.mark.parametrize("model", [LogisticRegression(), bd.Transformed(LogisticRegression())], ids=["bare", "wrapped"])
+def test_whatever_needs_a_density_says_that_there_is_none(name, model):
+    with pytest.raises(bd.NotSupportedError, match=r"has no p\(x\)|transformed model has no"):
+        NEEDS_A_DENSITY[name](bd.BayesClassifier(model).fit(X, Y))
+
+
+def test_regions_are_drawn_only_with_no_column_to_integrate_out(clf):
+    bd.plot_regions(clf)
+    wider = bd.BayesClassifier(HistGradientBoostingClassifier(max_iter=2)).fit(X.assign(sum=X.age + X.marker), Y)
+    with pytest.raises(bd.NotSupportedError, match=r"no p\(x\)"):
+        bd.plot_regions(wider, ["age", "marker"])
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (LinearSVC(), "LinearSVC has no fit and predict_proba"),
+        (GaussianMixture(2), "not those of the states"),
+        (bd.Adopted(LogisticRegression), r"Write LogisticRegression\(\)"),
+        (bd.Adopted(GaussianNB(), calibrate="platt"), "calibrate"),
+        (Spy((0.5, 0.9)), "not probabilities that sum to 1"),
+        (Spy((1.0,)), "a column for each"),
+    ],
+)
+def test_what_gives_no_probabilities_of_the_states_is_refused(model, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        bd.BayesClassifier(model).fit(X, Y).predict(X)
+
+
+def test_it_can_be_searched_over_and_pickled(clf):
+    search = GridSearchCV(clone(clf), {"model__estimator__alpha": [1e9, 1]}, cv=3).fit(X, Y)
+    assert search.best_params_ == {"model__estimator__alpha": 1}
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(clf)).predict_proba(X), clf.predict_proba(X))
+
+
+def test_its_report_is_written(clf, tmp_path):
+    bd.write_report(clf, tmp_path / "report.html")
+    assert "This model is a point estimate by LogisticRegression." in (tmp_path / "report.html").read_text("utf-8")
+
+
+@allow_saved_rows
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_a_file_needs_the_same_estimator_again(calibrate, tmp_path):
+    def forest(**options):
+        return RandomForestClassifier(5, bootstrap=False, **options)
+
+    saved = bd.BayesClassifier(bd.Adopted(forest(), calibrate=True) if calibrate else forest()).fit(X, Y)
+    saved.save(path := tmp_path / "model.nc")
+    np.testing.assert_array_equal(bd.load(path, forest()).predict_proba(NEW), saved.predict_proba(NEW))
+    with pytest.raises(ValueError, match="your own 'RandomForestClassifier', and files hold no code"):
+        bd.load(path)
+    for other in forest(criterion="entropy"), LogisticRegression():  # the first agrees on every training row
+        with pytest.raises(ValueError, match="is not what was fitted"):
+            bd.load(path, other)
+    with pytest.raises(bd.NotSupportedError, match="cannot be saved without"):
+        saved.save(path, training_rows=False)
