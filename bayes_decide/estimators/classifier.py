@@ -252,7 +252,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         ----------
         model : pymc.Model
             It observes each row's state as a code 0, 1, ..., by a binary, categorical or ordinal likelihood. Its
-            predictors are `pm.Data`, and hold the training rows.
+            predictors are `pm.Data`. Their training rows are read from the trace if it has them, so a later
+            `pm.set_data` does no harm.
         trace : DataTree
             Its posterior draws.
         probability : str, optional

@@ -99,8 +99,32 @@ def test_neither_side_changes_the_other(trace):
     pm.set_data({"X": np.zeros((2, 2))}, model=model)
     own.posterior["slope"].values[:] = 0
     np.testing.assert_array_equal(clf.predict_proba(NEW), before)
-    with pytest.raises(bd.ModelError, match="'X' is not what the trace was sampled on"):
-        adopt(model, trace)
+
+
+@pytest.mark.parametrize("sampler", ["pymc", "nutpie"])
+def test_the_gallerys_out_of_sample_example(sampler):
+    """After "Out-Of-Sample Predictions" in PyMC's gallery, which leaves the test rows in the model."""
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(0, 2, (2, 250))
+    design = pd.DataFrame({"Intercept": 1.0, "x1": first, "x2": second, "x1:x2": first * second})
+    outcome, inputs = rng.binomial(1, expit(design @ [-0.5, 1, -1, 2])), {"X": design.columns}
+    with pm.Model(coords={"coeffs": design.columns}) as model:
+        weights = pm.Normal("b", 0, pm.HalfNormal("spread", 2), dims="coeffs")
+        p = pm.Deterministic("p", pm.math.invlogit(pm.math.dot(pm.Data("X", design[:175].values), weights)))
+        pm.Bernoulli("obs", p=p, observed=pm.Data("y", outcome[:175]))
+        trace = pm.sample(200, tune=200, chains=2, cores=1, random_seed=0, quiet=True, nuts_sampler=sampler)
+        pm.set_data({"X": design[175:].values, "y": outcome[175:]})
+        predicted = pm.sample_posterior_predictive(trace, var_names=["p", "obs"], progressbar=False)
+    clf = bd.BayesClassifier.from_pymc(model, trace, probability="p", inputs=inputs)
+    expected = predicted.posterior_predictive["p"].mean(("chain", "draw"))
+    np.testing.assert_allclose(clf.predict_proba(design[175:])[:, 1], expected, atol=1e-12)
+    np.testing.assert_array_equal(clf.loo_trials().truth, outcome[:175])
+
+    trace.update(predicted)  # now the trace too has the test rows
+    with pytest.raises(bd.ModelError, match="The trace's 'p' is not what the model computes"):
+        bd.BayesClassifier.from_pymc(model, trace, probability="p", inputs=inputs)
+    with pytest.warns(bd.Notice, match="does not seem to have been sampled from this model"):
+        bd.BayesClassifier.from_pymc(model, trace, inputs=inputs)
 
 
 def test_it_is_a_whole_classifier(clf, tmp_path):

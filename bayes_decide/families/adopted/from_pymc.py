@@ -1,5 +1,6 @@
-"""Reading the rows, states and inputs out of a PyMC model, and refusing one that would score new rows wrongly."""
+"""Reading the rows, states and inputs out of a PyMC model and its trace."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,28 +10,35 @@ import xarray as xr
 from pymc.pytensorf import extract_obs_data
 from pytensor.graph.basic import Variable
 
+from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import as_labels, listed, suggestion
-from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, Table
+from bayes_decide.core.types import Array, Codes, Label, Labels
 from bayes_decide.data.arguments import MOST_STATES
 from bayes_decide.data.schema import Schema
 from bayes_decide.families.adopted.density import library_of
-from bayes_decide.families.adopted.likelihood import ByDraw, Graph, log_probability
+from bayes_decide.families.adopted.likelihood import Graph, log_probability
 from bayes_decide.families.adopted.presampled import (
-    PROBED_DRAWS,
     Adoption,
     Variables,
-    agree,
-    check_rowwise,
     copied,
     group_of,
     read_posterior,
     read_stats,
     state_labels,
-    sums_to_one,
 )
-from bayes_decide.families.adopted.pymc_model import Input, Inputs, SampledPyMC, joined_chains
+from bayes_decide.families.adopted.pymc_checks import (
+    check_named_probability,
+    checked_probability,
+    not_states,
+    warn_if_sampled_otherwise,
+    why_not_rowwise,
+)
+from bayes_decide.families.adopted.pymc_model import Input, Inputs, SampledPyMC
 from bayes_decide.inference.builder import ModelError
 from bayes_decide.inference.graphs import depends_on
+
+type Held = dict[Variable, Array]
+"""What each pm.Data behind the likelihood held when it was sampled."""
 
 
 def adopt_pymc(
@@ -40,22 +48,22 @@ def adopt_pymc(
         remedy = " Use from_bambi." if library_of(model) else ""
         raise TypeError(f"from_pymc takes a pm.Model and then its trace; got {type(model).__name__}.{remedy}")
     posterior, observed = read_posterior(trace), _state_variable(model, probability)
-    codes = _observed_codes(model, observed)
-    named = None if states is None else as_labels(states, "state")
-    outcomes = max(int(codes.max()) + 1, len(named or ()), 2)
-    graph = Graph(model, log_probability(observed, outcomes))
-    _check_same_data(trace, {observed.name: codes} | {data.name: data.get_value() for data in graph.data})
-    columns = _columns_of_inputs(model, graph, inputs, len(codes))
-    X = _training_rows(model, graph, columns)
+    codes = _observed_codes(model, observed, trace)
+    labels = _labels(observed, states, codes)
+    graph = Graph(model, log_probability(observed, len(labels)))
+    held = _training_values(graph, trace)
+    columns = _columns_of_inputs(model, observed, held, inputs, len(codes))
+    X = _training_rows(model, graph, held, columns)
     features, x = as_labels(X.columns, "column"), Schema.learn(X).encode(X)
-    read = tuple(_input(graph, data, names, features) for data, names in columns.items())
+    read = tuple(_input(graph, data, held[data], names, features) for data, names in columns.items())
     draws = _parameter_draws(model, graph, posterior, list(columns))
-    sampled = SampledPyMC(model, draws, read_stats(trace), features, observed.name, outcomes, read)
+    sampled = SampledPyMC(model, draws, read_stats(trace), features, observed.name, len(labels), read)
 
-    expected = _checked_probability(sampled, x, _why_not_rowwise(graph, draws, list(columns), len(x)))
+    expected = checked_probability(sampled, x, why_not_rowwise(graph, draws, list(columns), len(x)))
+    _check_unchanged({data: value for data, value in held.items() if data not in columns})
     if probability is not None:
-        _check_named_probability(sampled, probability, x, expected, posterior)
-    labels = state_labels(named, tuple(range(outcomes)), codes)
+        check_named_probability(sampled, probability, x, expected, posterior)
+    warn_if_sampled_otherwise(sampled, log(expected[:, np.arange(len(x)), codes]).sum(axis=1))
     return Adoption.of(sampled, X, pd.Series(codes, name=observed.name), labels)
 
 
@@ -86,83 +94,78 @@ def _state_variable(model: pm.Model, probability: str | None) -> Variable:
     return found[0]
 
 
-def _observed_codes(model: pm.Model, observed: Variable) -> Codes:
+def _observed_codes(model: pm.Model, observed: Variable, trace: object) -> Codes:
     if observed.name.endswith("_observed") and f"{observed.name[:-9]}_unobserved" in model.named_vars:
         raise ModelError(f"Some of the states in {observed.name[:-9]!r} are missing. Sample it without those rows.")
-    codes = np.asarray(extract_obs_data(model.rvs_to_values[observed]))
+    recorded = group_of(trace, "observed_data").get(observed.name)
+    codes = np.asarray(extract_obs_data(model.rvs_to_values[observed]) if recorded is None else recorded)
     if not codes.ndim or codes.size != len(codes) or codes.min() < 0 or codes.max() >= MOST_STATES:
-        raise _not_states(observed.name)
+        raise not_states(observed.name)
     return codes.ravel().astype(np.intp)
 
 
-def _not_states(name: str) -> ModelError:
-    return ModelError(
-        f"{name!r} must observe one state for each row, coded 0, 1 and so on, with each code occurring and no other "
-        "possible. Use pm.Bernoulli, pm.Categorical or an ordinal likelihood, and give counts of trials a row each."
-    )
+def _labels(observed: Variable, states: Iterable[Label] | None, codes: Codes) -> Labels:
+    outcomes = max(int(codes.max()) + 1, 2)
+    if states is None and len(np.unique(codes)) < outcomes:
+        raise not_states(observed.name)
+    named = None if states is None else as_labels(states, "state")
+    return state_labels(named, tuple(range(max(outcomes, len(named or ())))), codes)
 
 
-def _check_same_data(trace: object, values: dict[str, Array]) -> None:
-    """A trace records the data that it was sampled on, and `pm.set_data` may since have replaced the model's."""
-    recorded = {**group_of(trace, "constant_data").data_vars, **group_of(trace, "observed_data").data_vars}
-    for name, value in values.items():
-        if name in recorded and not np.array_equal(recorded[name].values.ravel(), np.ravel(value)):
-            raise ModelError(
-                f"The model's {name!r} is not what the trace was sampled on, as after pm.set_data for a prediction. "
-                "Set the training rows back, or give the model that made this trace."
-            )
+def _training_values(graph: Graph, trace: object) -> Held:
+    """As the trace records them, if it does: `pm.set_data` may since have put other rows in the model."""
+    recorded = group_of(trace, "constant_data")
+    return {data: np.array(recorded.get(data.name, data.get_value()), data.dtype) for data in graph.data}
 
 
-def _columns_of_inputs(model: pm.Model, graph: Graph, inputs: Inputs | None, rows: int) -> dict[Variable, Labels]:
+def _check_unchanged(held: Held) -> None:
+    if changed := [data.name for data, value in held.items() if not np.array_equal(value, data.get_value())]:
+        raise ModelError(f"The pm.Data {listed(changed)} is not what the trace was sampled with. Set it back.")
+
+
+def _columns_of_inputs(
+    model: pm.Model, observed: Variable, held: Held, inputs: Inputs | None, rows: int
+) -> dict[Variable, Labels]:
     """The names of the columns of each pm.Data that new rows replace."""
+    predictors = [data for data in held if not depends_on(model.rvs_to_values[observed], [data])]
     if inputs is None:
-        inputs = {data.name: _own_columns(model, data) for data in graph.data if _shape(data)[:1] == (rows,)}
+        inputs = {data.name: _own_columns(model, data) for data in predictors if held[data].shape[:1] == (rows,)}
     if not inputs:
         raise ModelError(
-            "The likelihood depends on no pm.Data with a value for each row, so new rows have no way in. Wrap each "
-            "predictor in pm.Data. The trace that you have will still serve."
+            f"The likelihood depends on no pm.Data with a value for each of the {rows} rows, so new rows have no way "
+            "in. Wrap each predictor in pm.Data, with the training rows. The trace that you have will still serve."
         )
     columns = {}
     for name, given in inputs.items():
         data = _variable(model, name, model.data_vars, "pm.Data")
         names = as_labels(given if pd.api.types.is_list_like(given) else [given], "column")  # type: ignore[arg-type]
-        if data not in graph.data:
+        if data not in predictors:
             raise ModelError(f"The probabilities do not depend on {name!r}, given the draws. Take it out of inputs=.")
-        if _shape(data) != (rows, len(names)) and (_shape(data), len(names)) != ((rows,), 1):
+        if (shape := held[data].shape) != (rows, len(names)) and (shape, len(names)) != ((rows,), 1):
             raise ModelError(
-                f"The pm.Data {name!r} has the shape {_shape(data)}, but the model observes {rows} rows, and inputs= "
-                f"gives it {len(names)} column(s). It must have the rows on its first axis, and a name for each column."
+                f"The pm.Data {name!r} has the shape {shape}, but the model observes {rows} rows, and inputs= gives "
+                f"it {len(names)} column(s). It must have the rows on its first axis, and a name for each column."
             )
         columns[data] = names
     return columns
 
 
-def _shape(data: Variable) -> tuple[int, ...]:
-    return np.shape(data.get_value(borrow=True))
-
-
-def _dimension_labels(model: pm.Model, data: Variable, axis: int) -> Labels | None:
-    dims = model.named_vars_to_dims.get(data.name) or ()
-    labels: Labels | None = model.coords.get(dims[axis]) if axis < len(dims) else None
-    return labels
-
-
 def _own_columns(model: pm.Model, data: Variable) -> Labels:
     """A vector's own name, or the labels of a matrix's second dimension."""
-    if data.ndim == 1 or _shape(data)[1:] == (1,):
-        return (data.name,)
-    if (labels := _dimension_labels(model, data, 1)) is None:
+    width, dims = math.prod(data.get_value().shape[1:]), model.named_vars_to_dims.get(data.name) or ()
+    labels: Labels | None = model.coords.get(dims[1]) if len(dims) > 1 else None
+    if labels is None and width > 1:
         raise ModelError(
-            f"The pm.Data {data.name!r} has {_shape(data)[1]} columns with no names. Give them in order, as "
+            f"The pm.Data {data.name!r} has {width} columns with no names. Give them in order, as "
             f"inputs={{{data.name!r}: [...]}}."
         )
-    return labels
+    return labels or (data.name,)
 
 
-def _training_rows(model: pm.Model, graph: Graph, columns: dict[Variable, Labels]) -> pd.DataFrame:
+def _training_rows(model: pm.Model, graph: Graph, held: Held, columns: dict[Variable, Labels]) -> pd.DataFrame:
     table: dict[Label, Array | pd.Categorical] = {}
     for data, names in columns.items():
-        for name, values in zip(names, data.get_value().reshape(-1, len(names)).T, strict=True):
+        for name, values in zip(names, held[data].reshape(-1, len(names)).T, strict=True):
             levels = model.coords.get(name) if values.dtype.kind in "iu" and graph.is_index(data) else None
             # Labels that are numbers could be mistaken for the codes, so only text stands in for them.
             if levels and all(isinstance(level, str) for level in levels):
@@ -175,9 +178,8 @@ def _training_rows(model: pm.Model, graph: Graph, columns: dict[Variable, Labels
     return pd.DataFrame(table)
 
 
-def _input(graph: Graph, data: Variable, names: Labels, features: Labels) -> Input:
-    places, values = [features.index(name) for name in names], data.get_value()
-    whole = values.dtype.kind != "f"
+def _input(graph: Graph, data: Variable, values: Array, names: Labels, features: Labels) -> Input:
+    places, whole = [features.index(name) for name in names], values.dtype.kind != "f"
     is_index = graph.is_index(data) and (whole or len(names) == 1) and not (values % 1).any()
     index_range = (float(values.min()), float(values.max())) if is_index else None
     return Input(data.name, places if data.ndim == 2 else places[0], whole, index_range)
@@ -198,68 +200,3 @@ def _parameter_draws(model: pm.Model, graph: Graph, posterior: xr.Dataset, input
         )
     fixed = [variable for variable in model.deterministics if not depends_on(variable, inputs, model.free_RVs)]
     return copied(posterior, [variable.name for variable in [*model.free_RVs, *fixed] if variable.name in posterior])
-
-
-def _checked_probability(sampled: SampledPyMC, x: Table, not_rowwise: ModelError) -> Floats:
-    """The training rows' probabilities at the first draws, once they are known to hold in any batch."""
-
-    def log_table(rows: Table) -> Floats:
-        return sampled.by_draw.at_first(PROBED_DRAWS, sampled.values(rows))
-
-    try:
-        expected = log_table(x)
-    except (TypeError, ValueError, IndexError, AssertionError) as error:
-        raise ModelError("The draws do not fit the model's variables. Give the trace of this model.") from error
-    if expected.shape[1] != len(x) or not sums_to_one(expected).all():
-        raise _not_states(sampled.observed)
-    check_rowwise(lambda rows: np.exp(log_table(rows)), x, np.exp(expected), not_rowwise)
-    return np.asarray(np.exp(expected))
-
-
-def _why_not_rowwise(graph: Graph, draws: Variables, inputs: list[Variable], rows: int) -> ModelError:
-    """The likeliest cause, should a row's probabilities turn out to depend on its batch."""
-    if left := [data.name for data in graph.data if data not in inputs and rows in _shape(data)]:
-        return ModelError(
-            f"The pm.Data {listed(left)} has a value for each of the {rows} training rows, and inputs= leaves it so. "
-            "New rows would be scored with those values. Add it to inputs=."
-        )
-    if latent := [variable.name for variable in graph.parameters if rows in draws[variable.name].shape[2:]]:
-        return ModelError(
-            f"{listed(latent)} has a value for each of the {rows} training rows, and the trace has none for a new row. "
-            "Write the model without it (pm.gp.HSGP in place of a latent process, say). Or pass draws of the "
-            "probabilities to bd.decide and bd.Trials.from_proba."
-        )
-    if any(rows in np.shape(fixed.data) for fixed in graph.constants):
-        return ModelError(
-            f"The probabilities use a plain array with a value for each of the {rows} training rows, which new rows "
-            "cannot replace. Wrap it in pm.Data. The trace that you have will still serve."
-        )
-    return ModelError(
-        f"A row's probabilities depend on the other rows in its batch, as when {listed(data.name for data in inputs)} "
-        "is standardized by its own mean inside the model, or the number of rows is fixed. Use the training rows' "
-        "statistics as plain numbers. The trace that you have will still serve."
-    )
-
-
-def _check_named_probability(
-    sampled: SampledPyMC, name: str, x: Table, expected: Floats, posterior: xr.Dataset
-) -> None:
-    """The variable that the user named must be the likelihood's own probabilities, in the model and in the trace."""
-
-    def is_expected(draws: Floats) -> bool:
-        is_second_alone = sampled.outcomes == 2 and draws.size == expected[..., 1].size
-        return agree(draws.reshape(expected.shape[:2]), expected[..., 1]) if is_second_alone else agree(draws, expected)
-
-    model, draws = sampled.model, joined_chains(sampled.posterior)
-    graph, inputs = Graph(model, model[name]), [model[data.name] for data in sampled.inputs]
-    computable = graph.parameters and not graph.observed and all(rv.name in draws for rv in graph.parameters)
-    if not computable or not is_expected(ByDraw(graph, inputs, draws).at_first(PROBED_DRAWS, sampled.values(x))):
-        raise ModelError(
-            f"{name!r} is not the probability that {sampled.observed!r} gives to each state, or to the second of two. "
-            "Name the variable that is, or leave probability= out to use the likelihood itself."
-        )
-    if name in posterior and not is_expected(joined_chains(copied(posterior, [name]))[name][:PROBED_DRAWS]):
-        raise ModelError(
-            f"The trace's {name!r} is not what the model computes from the same draws, so the model or its data have "
-            "changed since. Set the training rows back, or give the model that made this trace."
-        )

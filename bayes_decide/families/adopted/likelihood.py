@@ -9,8 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayes_decide.core.types import Array, Floats
@@ -19,8 +20,22 @@ from bayes_decide.inference.graphs import computed_from_values, interpreted, pyt
 
 def log_probability(observed: Variable, codes: int) -> Variable:
     """log P(code) by (obs, code), from the observed variable's own distribution."""
+    if isinstance(distribution := observed.owner.op, RandomVariable):  # shed the training rows' size
+        observed = distribution.make_node(observed.owner.inputs[0], None, *observed.owner.inputs[2:]).outputs[1]
     columns = [pm.logp(observed, np.array(code, observed.dtype), warn_rvs=False) for code in range(codes)]
     return pt.stack([pt.flatten(column) for column in columns], axis=-1)
+
+
+def log_density_without(model: pm.Model, observed: Variable) -> Variable:
+    """The log density that a sampler sees, less one observed variable's part, as a function of the free variables."""
+
+    def unconstrained(variable: Variable) -> Variable:
+        transform = model.rvs_to_transforms[variable]
+        return variable if transform is None else transform.forward(variable, *variable.owner.inputs)
+
+    rest = [variable for variable in [*model.basic_RVs, *model.potentials] if variable is not observed]
+    values = {model.rvs_to_values[variable]: unconstrained(variable) for variable in model.free_RVs}
+    return graph_replace(model.logp(rest), values, strict=False)
 
 
 class Graph:
