@@ -88,6 +88,17 @@ def test_it_is_a_whole_classifier_with_costs_from_the_models_data(clf, tmp_path)
 def test_a_gap_is_refused_by_column(clf):
     with pytest.raises(ValueError, match="Column 'age' has a gap"):
         clf.predict(NEW.assign(age=np.nan))
+    with pytest.raises(ValueError, match="If a group or level is new, drop them.*'ward'"):
+        clf.predict(NEW.assign(ward=99))
+
+
+def test_a_batch_need_not_hold_every_level():
+    model, trace = bmb.Model("outcome ~ 0 + C(grade)", DATA, family="bernoulli"), any_draws()
+    trace["posterior"] = xr.Dataset(
+        {"C(grade)": (("chain", "draw", "level"), np.tile([-1.0, 0, 2], (2, 50, 1)))}, {"level": GRADES}
+    )
+    found = bd.BayesClassifier.from_bambi(model, trace).predict_proba(pd.DataFrame({"grade": ["severe"]}))
+    assert found[0, 0] == pytest.approx(1 / (1 + np.exp(-2)))
 
 
 @allow_saved_rows
@@ -99,8 +110,20 @@ def test_a_file_needs_the_same_model_again(clf, tmp_path):
         bd.load(path, model=bmb.Model(FORMULA, DATA[:100], family="bernoulli"))
 
 
-@pytest.mark.parametrize("family", ["categorical", "cumulative", "sratio"])
-def test_three_states(family):
+def test_the_gallerys_categorical_regression():
+    """After the first example of "Categorical Regression" in Bambi's gallery: three normal classes on a line."""
+    x = np.random.default_rng(0).normal(np.repeat([-2.5, 0, 2.5], 50), np.repeat([1.2, 0.5, 1.2], 50))
+    rows = pd.DataFrame({"y": np.repeat(["A", "B", "C"], 50), "x": x})
+    model = bmb.Model("y ~ x", rows, family="categorical")
+    trace = fit(model)
+    clf = bd.BayesClassifier.from_bambi(model, trace)
+    np.testing.assert_allclose(clf.predict_proba(rows), trace.posterior["p"].mean(("chain", "draw")), atol=1e-12)
+    assert clf.loo().elpd == pytest.approx(az.loo(trace, reff=1.0).elpd)
+    assert clf.predict(pd.Series([-3, 0, 3])).tolist() == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("family", ["cumulative", "sratio"])
+def test_ordered_states(family):
     model = bmb.Model("grade ~ scale(age) + sex", DATA, family=family)
     trace = fit(model)
     clf = bd.BayesClassifier.from_bambi(model, trace)

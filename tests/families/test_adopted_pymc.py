@@ -223,6 +223,39 @@ def test_a_model_that_would_score_new_rows_wrongly_is_refused(term, message):
         bd.BayesClassifier.from_pymc(model, sample(model) if "noise" in model.named_vars else any_draws(model))
 
 
+@pytest.mark.parametrize(
+    ("likelihood", "expected"),
+    [
+        (lambda eta: pm.Bernoulli("sick", logit_p=eta[:, None], observed=SICK[:, None]), expit),
+        (lambda eta: pm.CustomDist("sick", eta, dist=bernoulli, observed=SICK, dtype="int64"), expit),
+        (
+            lambda eta: pm.Mixture("sick", [0.2, 0.8], [bernoulli(0), bernoulli(eta)], observed=SICK),
+            lambda eta: 0.1 + 0.8 * expit(eta),
+        ),
+    ],
+    ids=["column", "custom", "mixture"],
+)
+def test_the_likelihood_itself_gives_the_probabilities(likelihood, expected):
+    with pm.Model() as model:
+        likelihood(pm.Normal("slope") * pm.Data("age", X.age))
+    trace = any_draws(model)
+    by_draw = expected(np.outer(trace.posterior["slope"], NEW.age))
+    np.testing.assert_allclose(bd.BayesClassifier.from_pymc(model, trace).predict_proba(NEW)[:, 1], by_draw.mean(0))
+
+
+def test_a_potential_of_the_rows_gets_a_notice():
+    with pm.Model() as model:
+        eta = pm.Normal("slope") * pm.Data("age", X.age)
+        pm.Bernoulli("sick", logit_p=eta, observed=SICK)
+        pm.Potential("again", pm.logp(bernoulli(eta), SICK))
+    with pytest.warns(bd.Notice, match="The potential 'again' uses the rows"):
+        bd.BayesClassifier.from_pymc(model, any_draws(model))
+
+
+def bernoulli(logit, size=None):
+    return pm.Bernoulli.dist(logit_p=logit, size=size)
+
+
 def any_draws(model):
     rng = np.random.default_rng(0)
     return az.from_dict({"posterior": {variable.name: rng.normal(size=(2, 5)) for variable in model.free_RVs}})

@@ -36,7 +36,12 @@ class SampledBambi(SampledModel):
     levels: tuple[Labels | None, ...]
 
     def __call__(self, x: Table) -> Floats:
-        return log(self.probability(x))
+        try:
+            return log(self.probability(x))
+        except ValueError as error:
+            raise ValueError(
+                f"Bambi cannot score these rows. If a group or level is new, drop them. {error}"
+            ) from error
 
     def probability(self, x: Table | None, draws: int | None = None) -> Floats:
         """By (draw, obs, code), for these rows or else the training rows. `draws` keeps only the first few."""
@@ -56,7 +61,9 @@ class SampledBambi(SampledModel):
         frame = Schema.of(self.features, self.levels, named=True).decode(x)
         for name, column in frame.items():
             kind = self.model.data[name].dtype
-            if kind.kind != "f" and (kind.kind not in "iu" or (column.astype(kind) == column).all()):
+            if isinstance(kind, pd.CategoricalDtype):  # C() refuses an ordered column unless a batch has every level
+                frame[name] = column.astype(object).astype(pd.CategoricalDtype(kind.categories))
+            elif kind.kind != "f" and (kind.kind not in "iu" or (column.astype(kind) == column).all()):
                 frame[name] = column.astype(object).astype(kind)
         return frame
 
@@ -79,7 +86,8 @@ def adopt_bambi(model: Any, trace: object, states: Iterable[Label] | None) -> Ad
         raise ModelError(f"The draws do not fit the model's terms ({error}). Give the trace of this model.") from error
     not_rowwise = ModelError(
         f"The formula {model.formula.main!r} does not give a row the same probabilities in every batch. Use scale(x) "
-        "and center(x), which remember the training rows, in place of x.mean(), and take every variable from the data."
+        "and center(x), which remember the training rows, in place of x.mean(); an ordered category in place of "
+        "C(x, levels=); and only variables that are in the data."
     )
     check_rowwise(lambda rows: sampled.probability(rows, PROBED_DRAWS), schema.encode(X), expected, not_rowwise)
     labels = state_labels(states, _own_labels(model, codes, expected.shape[-1]), codes)

@@ -50,7 +50,7 @@ def adopt_pymc(
     posterior, observed = read_posterior(trace), _state_variable(model, probability)
     codes = _observed_codes(model, observed, trace)
     labels = _labels(observed, states, codes)
-    graph = Graph(model, log_probability(observed, len(labels)))
+    graph = Graph(model, log_probability(model, observed, len(labels)))
     held = _training_values(graph, trace)
     columns = _columns_of_inputs(model, observed, held, inputs, len(codes))
     X = _training_rows(model, graph, held, columns)
@@ -63,7 +63,7 @@ def adopt_pymc(
     _check_unchanged({data: value for data, value in held.items() if data not in columns})
     if probability is not None:
         check_named_probability(sampled, probability, x, expected, posterior)
-    warn_if_sampled_otherwise(sampled, log(expected[:, np.arange(len(x)), codes]).sum(axis=1))
+    warn_if_sampled_otherwise(sampled, x, log(expected[:, np.arange(len(x)), codes]).sum(axis=1))
     return Adoption.of(sampled, X, pd.Series(codes, name=observed.name), labels)
 
 

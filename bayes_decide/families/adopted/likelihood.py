@@ -7,23 +7,27 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayes_decide.core.types import Array, Floats
 from bayes_decide.inference.graphs import computed_from_values, interpreted, pytensor_lock
 
 
-def log_probability(observed: Variable, codes: int) -> Variable:
-    """log P(code) by (obs, code), from the observed variable's own distribution."""
-    if isinstance(distribution := observed.owner.op, RandomVariable):  # shed the training rows' size
-        observed = distribution.make_node(observed.owner.inputs[0], None, *observed.owner.inputs[2:]).outputs[1]
-    columns = [pm.logp(observed, np.array(code, observed.dtype), warn_rvs=False) for code in range(codes)]
-    return pt.stack([pt.flatten(column) for column in columns], axis=-1)
+def log_probability(model: pm.Model, observed: Variable, codes: int, like: Variable | None = None) -> Variable:
+    """log P(code) by (obs, code), from the observed variable's own distribution. It has as many rows as `like`."""
+    # `pm.logp` may copy the random variables that it meets, so plain inputs stand in for them meanwhile.
+    stand_ins = {variable: variable.type() for variable in model.basic_RVs if variable is not observed}
+    distribution = graph_replace(observed, stand_ins, strict=False)
+    if like is not None:
+        distribution = change_dist_size(distribution, (like.shape[0], *[1] * (observed.ndim - 1)))
+    columns = [pt.flatten(pm.logp(distribution, np.array(code, observed.dtype))) for code in range(codes)]
+    originals = {stand_in: variable for variable, stand_in in stand_ins.items()}
+    return graph_replace(pt.stack(columns, axis=-1), originals, strict=False)
 
 
 def log_density_without(model: pm.Model, observed: Variable) -> Variable:

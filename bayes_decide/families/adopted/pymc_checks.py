@@ -11,6 +11,7 @@ from bayes_decide.families.adopted.likelihood import ByDraw, Graph, log_density_
 from bayes_decide.families.adopted.presampled import PROBED_DRAWS, Variables, agree, check_rowwise, copied, sums_to_one
 from bayes_decide.families.adopted.pymc_model import SampledPyMC, joined_chains
 from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.graphs import depends_on
 
 _NATS = 1e-3
 _RESTORE = (
@@ -75,7 +76,7 @@ def check_named_probability(sampled: SampledPyMC, name: str, x: Table, expected:
         return agree(draws.reshape(expected.shape[:2]), expected[..., 1]) if is_second_alone else agree(draws, expected)
 
     model, draws = sampled.model, joined_chains(sampled.posterior)
-    graph, inputs = Graph(model, model[name]), [model[data.name] for data in sampled.inputs]
+    graph, inputs = Graph(model, model[name]), sampled.containers
     computable = graph.parameters and not graph.observed and all(rv.name in draws for rv in graph.parameters)
     if not computable or not is_expected(ByDraw(graph, inputs, draws).at_first(PROBED_DRAWS, sampled.values(x))):
         raise ModelError(
@@ -89,19 +90,28 @@ def check_named_probability(sampled: SampledPyMC, name: str, x: Table, expected:
         )
 
 
-def warn_if_sampled_otherwise(sampled: SampledPyMC, log_likelihood: Vector) -> None:
+def warn_if_sampled_otherwise(sampled: SampledPyMC, x: Table, log_likelihood: Vector) -> None:
     """The sampler's log density must move from draw to draw as that of the model and its supposed training rows does.
 
     `log_likelihood` is that of all those rows, at the first draws.
     """
     model, draws, stats = sampled.model, joined_chains(sampled.posterior), joined_chains(sampled.stats)
+    if by_row := [potential.name for potential in model.potentials if depends_on(potential, sampled.containers)]:
+        notify(
+            f"The potential {listed(by_row)} uses the rows, and leave-one-out cannot take a row's part out of it, so "
+            "may be optimistic. Judge the model on held-out rows."
+        )
+        return
     recorded = stats.get("lp", stats.get("logp"))
     # Where other steps take turns with NUTS, the record is from the middle of a turn.
     is_nuts_alone = "accept" not in stats and not model.discrete_value_vars
     if recorded is None or not is_nuts_alone or any(variable.name not in draws for variable in model.free_RVs):
         return
-    rest = ByDraw(Graph(model, log_density_without(model, model[sampled.observed])), [], draws)
-    steps = np.diff([recorded[:PROBED_DRAWS], rest.at_first(PROBED_DRAWS, []) + log_likelihood])
+    rest = ByDraw(Graph(model, log_density_without(model, model[sampled.observed])), sampled.containers, draws)
+    try:
+        steps = np.diff([recorded[:PROBED_DRAWS], rest.at_first(PROBED_DRAWS, sampled.values(x)) + log_likelihood])
+    except (ValueError, IndexError, AssertionError):  # another observed variable now holds rows of another number
+        return
     if not np.allclose(*np.abs(steps), rtol=0, atol=_NATS):  # some samplers record the negative
         notify(
             f"The trace does not seem to have been sampled from this model on these {sampled.observed!r} rows, as its "

@@ -65,8 +65,13 @@ class SampledPyMC(SampledModel):
     def by_draw(self) -> "ByDraw":
         from bayes_decide.families.adopted.likelihood import ByDraw, Graph, log_probability
 
-        graph = Graph(self.model, log_probability(self.model[self.observed], self.outcomes))
-        return ByDraw(graph, [self.model[data.name] for data in self.inputs], joined_chains(self.posterior))
+        table = log_probability(self.model, self.model[self.observed], self.outcomes, like=self.containers[0])
+        return ByDraw(Graph(self.model, table), self.containers, joined_chains(self.posterior))
+
+    @property
+    def containers(self) -> list[Any]:
+        """The model's own pm.Data for each input."""
+        return [self.model[data.name] for data in self.inputs]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "by_draw"}  # compiled, so not picklable
