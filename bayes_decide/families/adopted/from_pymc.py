@@ -138,7 +138,7 @@ def _columns_of_inputs(
     columns = {}
     for name, given in inputs.items():
         data = _variable(model, name, model.data_vars, "pm.Data")
-        names = as_labels(given if pd.api.types.is_list_like(given) else [given], "column")  # type: ignore[arg-type]
+        names = as_labels(given if isinstance(given, Iterable) and not isinstance(given, str) else [given], "column")
         if data not in predictors:
             raise ModelError(f"The probabilities do not depend on {name!r}, given the draws. Take it out of inputs=.")
         if (shape := held[data].shape) != (rows, len(names)) and (shape, len(names)) != ((rows,), 1):
@@ -152,7 +152,7 @@ def _columns_of_inputs(
 
 def _own_columns(model: pm.Model, data: Variable) -> Labels:
     """A vector's own name, or the labels of a matrix's second dimension."""
-    width, dims = math.prod(data.get_value().shape[1:]), model.named_vars_to_dims.get(data.name) or ()
+    width, dims = math.prod(data.get_value().shape[1:]), list(model.named_vars_to_dims.get(data.name) or ())
     labels: Labels | None = model.coords.get(dims[1]) if len(dims) > 1 else None
     if labels is None and width > 1:
         raise ModelError(

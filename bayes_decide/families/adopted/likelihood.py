@@ -22,9 +22,8 @@ def log_probability(model: pm.Model, observed: Variable, codes: int, like: Varia
     """log P(code) by (obs, code), from the observed variable's own distribution. It has as many rows as `like`."""
     # `pm.logp` may copy the random variables that it meets, so plain inputs stand in for them meanwhile.
     stand_ins = {variable: variable.type() for variable in model.basic_RVs if variable is not observed}
-    distribution = graph_replace(observed, stand_ins, strict=False)
-    if like is not None:
-        distribution = change_dist_size(distribution, (like.shape[0], *[1] * (observed.ndim - 1)))
+    resized = observed if like is None else change_dist_size(observed, (like.shape[0], *[1] * (observed.ndim - 1)))
+    distribution = graph_replace(resized, stand_ins, strict=False)
     columns = [pt.flatten(pm.logp(distribution, np.array(code, observed.dtype))) for code in range(codes)]
     originals = {stand_in: variable for variable, stand_in in stand_ins.items()}
     return graph_replace(pt.stack(columns, axis=-1), originals, strict=False)

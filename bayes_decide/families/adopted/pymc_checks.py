@@ -112,7 +112,7 @@ def warn_if_sampled_otherwise(sampled: SampledPyMC, x: Table, log_likelihood: Ve
         steps = np.diff([recorded[:PROBED_DRAWS], rest.at_first(PROBED_DRAWS, sampled.values(x)) + log_likelihood])
     except (ValueError, IndexError, AssertionError):  # another observed variable now holds rows of another number
         return
-    if not np.allclose(*np.abs(steps), rtol=0, atol=_NATS):  # some samplers record the negative
+    if not np.allclose(np.abs(steps[0]), np.abs(steps[1]), rtol=0, atol=_NATS):  # some samplers record the negative
         notify(
             f"The trace does not seem to have been sampled from this model on these {sampled.observed!r} rows, as its "
             f"log density is not theirs. If so, leave-one-out and the default class prior are wrong. {_RESTORE}"
