@@ -177,6 +177,18 @@ class Factors(Protocol):
 
 
 @runtime_checkable
+class Discriminates(Protocol):
+    """It models P(state | x) alone. Its `log_likelihood` is off by log p(x), which it does not know."""
+
+    @property
+    def shares(self) -> Vector:
+        """The class prior under which its `log_likelihood` gives the model's own probabilities."""
+
+    def check_proper(self) -> None:
+        """Raise, to say that there is no p(x)."""
+
+
+@runtime_checkable
 class KnowsOutcomes(Protocol):
     def outcomes(self, row: Vector, column: int) -> Table:
         """What measuring a gap may show, as P(outcome | row, state) by (outcome, state). The fallback is a grid."""

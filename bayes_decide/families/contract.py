@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Labels, Table
@@ -143,6 +143,8 @@ def snapshot(option: Any) -> Any:
 
     The user's functions and distributions are shared, as a saved file tells them apart by identity.
     """
+    if hasattr(option, "predict_proba") and not isinstance(option, type):  # a user's classifier knows how to be copied
+        return clone(option, safe=False)
     if isinstance(option, BaseEstimator):
         return type(option)(**snapshot(option.get_params(deep=False)))
     if isinstance(option, Mapping):

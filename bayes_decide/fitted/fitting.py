@@ -20,6 +20,7 @@ from bayes_decide.data.schema import Role, Schema
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
 from bayes_decide.decision.prior_shift import with_unlabeled
+from bayes_decide.families.abilities import Discriminates, find
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Family, snapshot
@@ -141,6 +142,12 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
     model = _fit(settings, given, class_prior)
     warn_if_costs_are_rescaled(model, settings.loss, given.data)
+    if adopted := find(model.density, Discriminates, None):
+        if settings.gaps is not None:
+            raise ValueError("An adopted model treats gaps in its own way, so gaps= cannot apply. Leave it out.")
+        if settings.class_prior is None:
+            source = "the shares of the training rows, which the adopted model assumes"
+            return replace(model, class_prior=ClassPrior(rows.states, adopted[0].density.shares, source))
     if rows.unlabeled is None or settings.class_prior is not None:
         return model
     with_all_rows = with_unlabeled(model.log_likelihood(rows.unlabeled), rows.states, rows.all_counts)

@@ -11,6 +11,8 @@ import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.costs import Amount
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.moments import Moments
@@ -26,6 +28,10 @@ from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, Thre
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.families.adopted.estimator import Adopted, EstimatorDensity
+from bayes_decide.families.adopted.from_bambi import SampledBambi
+from bayes_decide.families.adopted.presampled import Presampled, PresampledDensity
+from bayes_decide.families.adopted.pymc_model import Input, SampledPyMC
 from bayes_decide.families.catalog.naive_bayes import NaiveBayes
 from bayes_decide.families.catalog.transformed import Transformed
 from bayes_decide.families.columns.categorical import Categorical, NumberCoded
@@ -144,6 +150,12 @@ RECORDS = (
         },
     ),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
+    Record(
+        "core.Scores",
+        Scores,
+        "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
+    ),
+    Record("core.Trials", Trials, "scores codes kind weights groups draw pareto_k tied_odds"),
     # Estimators' options
     Record("estimator.BayesClassifier", BayesClassifier, "class_prior loss model random_state", added={"gaps": None}),
     Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),
@@ -192,6 +204,14 @@ RECORDS = (
     Record("pymc.StudentTFunction", StudentTFunction, ""),
     Record("pymc.Regression", Regression, "function"),
     Record("pymc.SampledCurve", SampledCurve, "density"),
+    # Adopted models
+    Record("adopted.Adopted", Adopted, "estimator calibrate"),
+    Record("adopted.Estimator", EstimatorDensity, "estimator calibration rows"),
+    Record("adopted.Presampled", Presampled, "sampled labels checksum"),
+    Record("adopted.PresampledDensity", PresampledDensity, "sampled codes shares:state_shares"),
+    Record("adopted.PyMC", SampledPyMC, "model posterior stats features observed outcomes inputs"),
+    Record("adopted.Input", Input, "name columns whole index_range"),
+    Record("adopted.Bambi", SampledBambi, "model posterior stats features levels"),
     # Histograms, kernels and neighbors
     Record("histogram.Histogram", Histogram, "bins spacing"),
     Record("histogram.Cells", HistogramDensity, "axes counts seed draw_count incomplete"),

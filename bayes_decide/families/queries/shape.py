@@ -10,6 +10,7 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.abilities import (
     Bounded,
     Discrete,
+    Discriminates,
     Factors,
     HasAtoms,
     HasCdf,
@@ -89,6 +90,16 @@ def in_holes(density: Density, x: Table) -> Mask:
 def check_proper(density: Density) -> None:
     """Raise unless the density integrates to one."""
     for part in find(density, MayBeImproper, None):
+        part.density.check_proper()
+
+
+def has_marginal(density: Density) -> bool:
+    """Whether the model has a p(x), and not just a P(state | x)."""
+    return not find(density, Discriminates, None)
+
+
+def check_has_marginal(density: Density) -> None:
+    for part in find(density, Discriminates, None):
         part.density.check_proper()
 
 
