@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -22,6 +23,7 @@ from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.queries.scoring import ignoring_gaps
+from bayes_decide.families.queries.shape import check_has_marginal
 from bayes_decide.fitted.column_checks import expecting_gaps
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.simulation import sample_rows
@@ -340,8 +342,14 @@ def _inside(model: FittedModel, column: int, grid: Vector) -> Vector:
 
 
 def _with_only(model: FittedModel, columns: list[int], values: Table) -> Table:
-    """Rows with these columns measured and gaps in all the others, which the model then integrates out."""
+    """Rows with these columns measured and gaps in all the others, which the model then integrates out.
+
+    Given columns cannot be, so they get a typical value.
+    """
     x = np.full((len(values), len(model.features)), np.nan)
+    for column in np.flatnonzero(model.given):
+        seen = pd.Series(_rows(model)[0][:, column])
+        x[:, column] = seen.mode()[0] if model.schema.levels[column] else seen.quantile(0.5, interpolation="lower")
     x[:, columns] = values
     return x
 
@@ -352,6 +360,8 @@ def _seeing_only(
     """The classifier and class prior for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
     model = fitted_model(clf)
     hidden = ~np.isin(np.arange(len(model.features)), columns)
+    if hidden.any():
+        check_has_marginal(model.density)  # an adopted model might take the gaps, but would not integrate them out
     if not hidden[np.flatnonzero(model.rows.telling_gaps or ())].any():
         return clf, class_prior
     # The training rows' gaps are evidence, so those rows would seem to refute this density.

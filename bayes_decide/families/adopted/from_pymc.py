@@ -1,0 +1,202 @@
+"""Reading the rows, states and inputs out of a PyMC model and its trace."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pymc.pytensorf import extract_obs_data
+from pytensor.graph.basic import Variable
+
+from bayes_decide.core.bayes import log
+from bayes_decide.core.labels import as_labels, listed, suggestion
+from bayes_decide.core.types import Array, Codes, Label, Labels
+from bayes_decide.data.arguments import MOST_STATES
+from bayes_decide.data.schema import Schema
+from bayes_decide.families.adopted.density import library_of
+from bayes_decide.families.adopted.likelihood import Graph, log_probability
+from bayes_decide.families.adopted.presampled import (
+    Adoption,
+    Variables,
+    copied,
+    group_of,
+    read_posterior,
+    read_stats,
+    state_labels,
+)
+from bayes_decide.families.adopted.pymc_checks import (
+    check_named_probability,
+    checked_probability,
+    not_states,
+    warn_if_sampled_otherwise,
+    why_not_rowwise,
+)
+from bayes_decide.families.adopted.pymc_model import Input, Inputs, SampledPyMC
+from bayes_decide.inference.builder import ModelError
+from bayes_decide.inference.graphs import depends_on
+
+type Held = dict[Variable, Array]
+"""What each pm.Data behind the likelihood held when it was sampled."""
+
+
+def adopt_pymc(
+    model: pm.Model, trace: object, probability: str | None, inputs: Inputs | None, states: Iterable[Label] | None
+) -> Adoption:
+    if library_of(model) != "PyMC":
+        remedy = " Use from_bambi." if library_of(model) else ""
+        raise TypeError(f"from_pymc takes a pm.Model and then its trace; got {type(model).__name__}.{remedy}")
+    posterior, observed = read_posterior(trace), _state_variable(model, probability)
+    codes = _observed_codes(model, observed, trace)
+    labels = _labels(observed, states, codes)
+    graph = Graph(model, log_probability(model, observed, len(labels)))
+    held = _training_values(graph, trace)
+    columns = _columns_of_inputs(model, observed, held, inputs, len(codes))
+    X = _training_rows(model, graph, held, columns)
+    features, x = as_labels(X.columns, "column"), Schema.learn(X).encode(X)
+    read = tuple(_input(graph, data, held[data], names, features) for data, names in columns.items())
+    draws = _parameter_draws(model, graph, posterior, list(columns))
+    sampled = SampledPyMC(model, draws, read_stats(trace), features, observed.name, len(labels), read)
+
+    expected = checked_probability(sampled, x, why_not_rowwise(graph, draws, list(columns), len(x)))
+    _check_unchanged({data: value for data, value in held.items() if data not in columns})
+    if probability is not None:
+        check_named_probability(sampled, probability, x, expected, posterior)
+    warn_if_sampled_otherwise(sampled, x, log(expected[:, np.arange(len(x)), codes]).sum(axis=1))
+    return Adoption.of(sampled, X, pd.Series(codes, name=observed.name), labels)
+
+
+def _variable(model: pm.Model, name: str, among: list[Variable], kind: str) -> Variable:
+    names = [variable.name for variable in among]
+    if name not in names:
+        raise ModelError(f"The model has no {kind} {name!r}; it has {listed(names)}.{suggestion(name, names)}")
+    return model[name]
+
+
+def _state_variable(model: pm.Model, probability: str | None) -> Variable:
+    """The observed variable that holds the states."""
+    found = [variable for variable in model.observed_RVs if not variable.dtype.startswith("float")]
+    if probability is not None:
+        named = _variable(model, probability, model.deterministics, "pm.Deterministic")
+        # An ordinal likelihood reports its probabilities in a variable that it does not itself depend on.
+        found = [variable for variable in found if depends_on(variable, [named])] or found
+    if len(found) > 1:
+        raise ModelError(
+            f"The model observes {listed(variable.name for variable in found)}. Say which holds the states, by naming "
+            "a pm.Deterministic of its probabilities as probability=."
+        )
+    if not found:
+        raise ModelError(
+            "The model observes no discrete variable, so it has no states. Give it a likelihood such as pm.Bernoulli, "
+            "pm.Categorical or pm.OrderedLogistic, with observed=."
+        )
+    return found[0]
+
+
+def _observed_codes(model: pm.Model, observed: Variable, trace: object) -> Codes:
+    if observed.name.endswith("_observed") and f"{observed.name[:-9]}_unobserved" in model.named_vars:
+        raise ModelError(f"Some of the states in {observed.name[:-9]!r} are missing. Sample it without those rows.")
+    recorded = group_of(trace, "observed_data").get(observed.name)
+    codes = np.asarray(extract_obs_data(model.rvs_to_values[observed]) if recorded is None else recorded)
+    if not codes.ndim or codes.size != len(codes) or codes.min() < 0 or codes.max() >= MOST_STATES:
+        raise not_states(observed.name)
+    return codes.ravel().astype(np.intp)
+
+
+def _labels(observed: Variable, states: Iterable[Label] | None, codes: Codes) -> Labels:
+    outcomes = max(int(codes.max()) + 1, 2)
+    if states is None and len(np.unique(codes)) < outcomes:
+        raise not_states(observed.name)
+    named = None if states is None else as_labels(states, "state")
+    return state_labels(named, tuple(range(max(outcomes, len(named or ())))), codes)
+
+
+def _training_values(graph: Graph, trace: object) -> Held:
+    """As the trace records them, if it does: `pm.set_data` may since have put other rows in the model."""
+    recorded = group_of(trace, "constant_data")
+    return {data: np.array(recorded.get(data.name, data.get_value()), data.dtype) for data in graph.data}
+
+
+def _check_unchanged(held: Held) -> None:
+    if changed := [data.name for data, value in held.items() if not np.array_equal(value, data.get_value())]:
+        raise ModelError(f"The pm.Data {listed(changed)} is not what the trace was sampled with. Set it back.")
+
+
+def _columns_of_inputs(
+    model: pm.Model, observed: Variable, held: Held, inputs: Inputs | None, rows: int
+) -> dict[Variable, Labels]:
+    """The names of the columns of each pm.Data that new rows replace."""
+    predictors = [data for data in held if not depends_on(model.rvs_to_values[observed], [data])]
+    if inputs is None:
+        inputs = {data.name: _own_columns(model, data) for data in predictors if held[data].shape[:1] == (rows,)}
+    if not inputs:
+        raise ModelError(
+            f"The likelihood depends on no pm.Data with a value for each of the {rows} rows, so new rows have no way "
+            "in. Wrap each predictor in pm.Data, with the training rows. The trace that you have will still serve."
+        )
+    columns = {}
+    for name, given in inputs.items():
+        data = _variable(model, name, model.data_vars, "pm.Data")
+        names = as_labels(given if isinstance(given, Iterable) and not isinstance(given, str) else [given], "column")
+        if data not in predictors:
+            raise ModelError(f"The probabilities do not depend on {name!r}, given the draws. Take it out of inputs=.")
+        if (shape := held[data].shape) != (rows, len(names)) and (shape, len(names)) != ((rows,), 1):
+            raise ModelError(
+                f"The pm.Data {name!r} has the shape {shape}, but the model observes {rows} rows, and inputs= gives "
+                f"it {len(names)} column(s). It must have the rows on its first axis, and a name for each column."
+            )
+        columns[data] = names
+    return columns
+
+
+def _own_columns(model: pm.Model, data: Variable) -> Labels:
+    """A vector's own name, or the labels of a matrix's second dimension."""
+    width, dims = math.prod(data.get_value().shape[1:]), list(model.named_vars_to_dims.get(data.name) or ())
+    labels: Labels | None = model.coords.get(dims[1]) if len(dims) > 1 else None
+    if labels is None and width > 1:
+        raise ModelError(
+            f"The pm.Data {data.name!r} has {width} columns with no names. Give them in order, as "
+            f"inputs={{{data.name!r}: [...]}}."
+        )
+    return labels or (data.name,)
+
+
+def _training_rows(model: pm.Model, graph: Graph, held: Held, columns: dict[Variable, Labels]) -> pd.DataFrame:
+    table: dict[Label, Array | pd.Categorical] = {}
+    for data, names in columns.items():
+        for name, values in zip(names, held[data].reshape(-1, len(names)).T, strict=True):
+            levels = model.coords.get(name) if values.dtype.kind in "iu" and graph.is_index(data) else None
+            # Labels that are numbers could be mistaken for the codes, so only text stands in for them.
+            if levels and all(isinstance(level, str) for level in levels):
+                values = pd.Categorical.from_codes(values, as_labels(levels, "level"))
+            if not np.array_equal(table.setdefault(name, values), values):
+                raise ModelError(
+                    f"inputs= gives column {name!r} to {data.name!r} and to another pm.Data, which hold different "
+                    "values. Give each a column of its own."
+                )
+    return pd.DataFrame(table)
+
+
+def _input(graph: Graph, data: Variable, values: Array, names: Labels, features: Labels) -> Input:
+    places, whole = [features.index(name) for name in names], values.dtype.kind != "f"
+    is_index = graph.is_index(data) and (whole or len(names) == 1) and not (values % 1).any()
+    index_range = (float(values.min()), float(values.max())) if is_index else None
+    return Input(data.name, places if data.ndim == 2 else places[0], whole, index_range)
+
+
+def _parameter_draws(model: pm.Model, graph: Graph, posterior: xr.Dataset, inputs: list[Variable]) -> Variables:
+    """The draws of the free variables, and of the deterministics that do not vary by row."""
+    if graph.observed:
+        raise ModelError(
+            f"The probabilities depend on {listed(variable.name for variable in graph.observed)}, which the model "
+            "also observes. Let them depend on a pm.Data of the same values. The trace that you have will still serve."
+        )
+    if not graph.parameters:
+        raise ModelError("The probabilities depend on no free variable, so the trace has no bearing on them.")
+    if missing := [variable.name for variable in graph.parameters if variable.name not in posterior]:
+        raise ModelError(
+            f"The trace has no draws of {listed(missing)}. Give the trace of this model, with all its free variables."
+        )
+    fixed = [variable for variable in model.deterministics if not depends_on(variable, inputs, model.free_RVs)]
+    return copied(posterior, [variable.name for variable in [*model.free_RVs, *fixed] if variable.name in posterior])
