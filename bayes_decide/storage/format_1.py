@@ -62,7 +62,7 @@ from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
-from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
 from bayes_decide.families.regression.base import Curve
@@ -215,7 +215,7 @@ RECORDS = (
     Record("pymc.Conditioned", Conditioned, "function names levels"),
     Record("pymc.Pretest", Pretest, "function"),
     Record("pymc.InferredPrior", InferredPrior, "overall shares pretest log_prior"),
-    Record("pymc.SampledModel", SampledModel, "setup traces"),
+    Record("pymc.SampledSetup", SampledSetup, "setup traces"),
     Record("pymc.Trace", Trace, "values diverging", added={"statistics": None}),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),

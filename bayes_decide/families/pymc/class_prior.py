@@ -8,7 +8,7 @@ import numpy as np
 from bayes_decide.core.bayes import log
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.types import Labels, Table, Vector
-from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import with_state_column
 from bayes_decide.inference.builder import Conditioned, ModelFunction
 from bayes_decide.inference.class_prior_model import Pretest
@@ -31,14 +31,14 @@ class InferredPrior:
     """The mean over the draws and the training rows."""
     shares: Table | None
     """By (draw, state)."""
-    pretest: SampledModel | None
+    pretest: SampledSetup | None
     log_prior: Vector | None = None
     """Of each draw of `shares`."""
     function: ModelFunction | None = None
     """The user's prior on `shares`. A file does not keep it."""
 
     @classmethod
-    def of(cls, mix: Mix | None, pretest: SampledModel | None, x: Table, function: ModelFunction | None = None) -> Self:
+    def of(cls, mix: Mix | None, pretest: SampledSetup | None, x: Table, function: ModelFunction | None = None) -> Self:
         if pretest is None:
             assert mix is not None
             return cls(mix.shares.mean(axis=0), mix.shares, None, mix.log_prior, function)

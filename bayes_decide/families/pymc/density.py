@@ -33,7 +33,7 @@ from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.log_prior import log_prior_by_run
-from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import observe
@@ -100,8 +100,8 @@ class PyMCDensity(
             )
 
     @cached_property
-    def _sampled(self) -> SampledModel:
-        return SampledModel(self.setup, self.traces)
+    def _sampled(self) -> SampledSetup:
+        return SampledSetup(self.setup, self.traces)
 
     def points(self, state: int) -> "Points":
         return self._sampled.points(state)

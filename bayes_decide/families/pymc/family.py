@@ -23,7 +23,7 @@ from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.given import given_positions, warn_if_telling
-from bayes_decide.families.pymc.sampled import SampledModel
+from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.inference.builder import (
     Conditioned,
@@ -170,7 +170,7 @@ class PyMCModel(NumericFamily):
             return self._fit_latent(setup, pretest, rows, settings)
         rows, prior = whole, None
         if pretest is not None:
-            sampled = SampledModel(pretest, _sample(pretest, with_states(rows, given), settings))
+            sampled = SampledSetup(pretest, _sample(pretest, with_states(rows, given), settings))
             prior = InferredPrior.of(None, sampled, rows.x)
         membership = np.eye(len(rows.states))[rows.state] if given else None
         return PyMCDensity(setup, _sample(setup, rows, settings), self.judge_densities, prior, membership)
@@ -182,7 +182,7 @@ class PyMCModel(NumericFamily):
         mix = option if is_inferred and pretest is None and callable(option) else None
         traces, drawn_mix = latent.sample(setup, pretest, mix, rows, settings)
         x, state = latent.all_rows(rows)
-        prior = InferredPrior.of(drawn_mix, SampledModel(pretest, (traces.pop(),)) if pretest else None, x, mix)
+        prior = InferredPrior.of(drawn_mix, SampledSetup(pretest, (traces.pop(),)) if pretest else None, x, mix)
         density = PyMCDensity(setup, tuple(traces), self.judge_densities, prior)
         if setup.given:
             inferred = posterior(density.log_likelihood(x), np.log(prior.overall)) + 1e-300

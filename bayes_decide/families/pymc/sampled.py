@@ -20,7 +20,7 @@ _PROCESS_MARGIN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class SampledModel:
+class SampledSetup:
     setup: ModelSetup
     traces: tuple[Trace, ...]
     """One for each state, or one for all."""
