@@ -1,6 +1,7 @@
 """From the arguments of `fit` to training rows."""
 
 import warnings
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -62,8 +63,6 @@ def read_fit_data(
     rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
     for column in rows.categorical:
         warn_if_identifier(schema.features[column], pd.Series(x[:, column]).nunique(), len(x))
-    if schema.named and (name := getattr(groups, "name", None)) in schema.features:
-        notify(f"Column {name!r} groups the rows, and is also a feature. Drop it from X, unless that is meant.")
     index, costs = with_data(index, len(x), data)
     schema = schema.with_roles(
         state=_name(y), group=_name(groups), costs=() if costs is None else costs.columns, notes=schema.notes
@@ -72,6 +71,11 @@ def read_fit_data(
         return FitData(schema, rows, index, costs)
     rows = replace(rows.rows(labeled), unlabeled=x[~labeled])
     return FitData(schema, rows, index[labeled], None if costs is None else costs[labeled], index[~labeled])
+
+
+def warn_if_grouped_by_feature(schema: Schema, groups: object, given: Container[object] = ()) -> None:
+    if schema.named and (name := getattr(groups, "name", None)) in schema.features and name not in given:
+        notify(f"Column {name!r} groups the rows, and is also a feature. Drop it from X, unless that is meant.")
 
 
 def check_not_weights(classes: Labels) -> None:

@@ -6,8 +6,11 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from bayes_decide.core.labels import factorize, label_array
+from bayes_decide.core.types import Labels
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.trees import posterior_tree
 
 
@@ -104,6 +107,13 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
 def fitted_model[Value: Fitted](estimator: Estimator[Value]) -> Value:
     """The value that the other layers work on."""
     return estimator._fitted
+
+
+def state_order(estimator: Estimator[Any]) -> dict[str, Labels]:
+    """The `states=` that a refit of a fitted classifier needs, as a user's function knows the states by position."""
+    if not estimator.__sklearn_is_fitted__() or not isinstance(model := fitted_model(estimator), FittedModel):
+        return {}
+    return {} if model.states == factorize(label_array(model.states))[1] else {"states": model.states}
 
 
 def with_fitted[Kind: Estimator[Any]](estimator: Kind, fitted: Fitted) -> Kind:

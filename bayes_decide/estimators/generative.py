@@ -1,5 +1,6 @@
 """What the classifier and the density estimator share, as both have a p(x)."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayes_decide.analysis.novelty import novelty
 from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.rows import index_or_range, obs_coords
 from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
-from bayes_decide.estimators.base import Estimator, fitted_model
+from bayes_decide.estimators.base import Estimator, fitted_model, state_order
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted import criteria
@@ -173,7 +174,13 @@ class GenerativeEstimator(Estimator[FittedModel]):
         return predictive_tree(self._fitted, draws, prior, self._fitted.rng(random_state))
 
     def prior_checks(
-        self, X: TableLike, y: ColumnLike | None = None, *, draws: int = 200, random_state: Seed = None
+        self,
+        X: TableLike,
+        y: ColumnLike | None = None,
+        *,
+        states: Iterable[Label] | None = None,
+        draws: int = 200,
+        random_state: Seed = None,
     ) -> xr.DataTree:
         """Simulate data sets from the prior alone. This needs no fit, and samples no posterior.
 
@@ -183,6 +190,8 @@ class GenerativeEstimator(Estimator[FittedModel]):
             The rows that would be fitted. The built-in priors, and any that read `x`, are made from them.
         y : array_like, optional
             Their true states, which a classifier needs.
+        states : list of labels, optional
+            As in a classifier's `fit`, and by default as they were there. Rows without a label are dealt to them evenly.
         draws : int, default 200
             The number of data sets. Each has the rows' states and gaps.
         random_state : int or Generator, optional
@@ -209,7 +218,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         if "class_prior" in unfitted.get_params(deep=False):
             unfitted.set_params(class_prior=None)  # the rows' states are taken as they are, so it plays no part
         with prior_only(), quietly():
-            model = fitted_model(unfitted.fit(X, y))
+            model = fitted_model(unfitted.fit(X, y, **(state_order(self) if states is None else {"states": states})))
         return prior_tree(model, draws, model.rng(random_state))
 
     def to_arviz(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
@@ -12,7 +13,7 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
-from bayes_decide.data.arguments import FitData, read_fit_data
+from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.copies import only_copies, with_copies_grouped
 from bayes_decide.data.gaps import gap_counts, telling_columns
@@ -76,6 +77,7 @@ def fit_rows(
 ) -> FittedModel:
     """`states` are those that may have no labeled row."""
     given = read_fit_data(X, y, settings.seed, groups, data, states)
+    _warn_of_mixed_up_columns(settings.family, given.schema, y, groups, states)
     if settings.family.needs_labels and len(lacking := np.flatnonzero(given.rows.counts == 0)):
         raise ValueError(
             f"No row is labeled {listed(given.rows.states[state] for state in lacking)}, and "
@@ -90,6 +92,15 @@ def fit_rows(
     if given.rows.counts.all():
         warn_of_thin_states(given.rows)
     return _fit_states(settings, given)
+
+
+def _warn_of_mixed_up_columns(family: Family, schema: Schema, y: object, groups: object, states: Labels) -> None:
+    warn_if_grouped_by_feature(schema, groups, getattr(family, "given", None) or ())
+    kind = getattr(y, "dtype", None)
+    if not family.needs_labels and not states and isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+        order = as_labels(kind.categories, "state")
+        if order != factorize(label_array(order))[1]:
+            notify(f"y is in the order {listed(order)}, but a model sees the states sorted. To keep it, pass states=.")
 
 
 def fit_batches(settings: Settings, batches: Batches, declared: Labels = ()) -> FittedModel:
@@ -140,6 +151,7 @@ def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel
 def fit_density(settings: Settings, X: TableLike, groups: ColumnLike | None) -> FittedModel:
     """A model of p(x), which has one state."""
     given = read_fit_data(X, None, settings.seed, groups)
+    _warn_of_mixed_up_columns(settings.family, given.schema, None, groups, ())
     return _fit(settings, given, uniform_class_prior(given.rows.states))
 
 

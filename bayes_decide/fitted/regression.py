@@ -15,7 +15,7 @@ from bayes_decide.core.options import check_fraction
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import ColumnLike, Labels, Seed, Table, TableLike, Vector
-from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.data.arguments import read_fit_data, warn_if_grouped_by_feature
 from bayes_decide.data.copies import with_copies_grouped
 from bayes_decide.data.schema import Role, Schema, as_table
 from bayes_decide.data.training import Training
@@ -36,6 +36,7 @@ class FittedRegression:
     @classmethod
     def fit(cls, model: RegressionModel, X: TableLike, y: ColumnLike, groups: ColumnLike | None, seed: int) -> Self:
         given = read_fit_data(_as_columns(X), None, seed, groups)
+        warn_if_grouped_by_feature(given.schema, groups)
         rows, schema = given.rows, Schema.of(given.schema.features, given.schema.levels, given.schema.named, Role.GIVEN)
         if len(rows.categorical):
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")

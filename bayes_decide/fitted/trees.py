@@ -16,7 +16,9 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Label, Table
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import Discriminates, find
 from bayes_decide.families.contract import Density
+from bayes_decide.families.pymc.latent import dealt_to_states
 from bayes_decide.families.queries import sampling, shape
 from bayes_decide.families.queries.posterior import (
     declare,
@@ -106,7 +108,7 @@ def _unlabeled_tree(model: FittedModel, x: Table, count: int, rng: np.random.Gen
 
 def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
     """The prior's draws, and the training rows beside `draws` copies from it. The posterior is not touched."""
-    rows = model.training
+    rows = model.training if model.family.needs_labels else dealt_to_states(model.rows)
     density = sampling.before_data(model.density, rows)
     prior = as_group(_by_state(posterior_draws(density, rows), rows, None))
     return xr.DataTree.from_dict({"prior": prior, **_checks({"prior_predictive": density}, rows, draws, rng)})
@@ -115,7 +117,7 @@ def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.D
 def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: np.random.Generator) -> xr.DataTree:
     """Every group that ArviZ can use and that the model has, for one state or for all."""
     code = None if state is None else position(state, model.states, "state")
-    if model.partial or model.rows.unlabeled is not None:
+    if len(model.rows.x) and (model.partial or model.rows.unlabeled is not None):
         notify(
             f"The tree holds only {'a sample of the' if model.partial else 'the labeled'} training rows, so az.loo "
             "scores those alone, and power-scaling the likelihood leaves the others as they are."
@@ -180,7 +182,7 @@ class _Groups:
         for block in row_blocks(len(rows.x), _BLOCK_CELLS // (self.model.draws * len(rows.states))):
             table = draw_log_likelihood(self.density, rows.x[block])[self._kept.positions]
             blocks.append(table[:, np.arange(table.shape[1]), rows.state[block]])
-        of_rows = self._kept.by_chain(np.hstack(blocks))
+        of_rows = self._kept.by_chain(np.hstack(blocks) + self._log_shares[rows.state])
         by_name = self._measured(np.broadcast_to(of_rows[..., None], (*of_rows.shape, len(rows.features))))
         if len(by_name.data_vars) == 1:
             return by_name
@@ -216,6 +218,14 @@ class _Groups:
                 group[name] = group[name].isel(obs=~is_gap).drop_vars("true_state").rename(obs=dim)
         return group.drop_dims([dim for dim, size in group.sizes.items() if not size])
 
+    @property
+    def _log_shares(self) -> Floats:
+        """A model that has P(state | ...) within it divides that by these shares, which are no part of its likelihood."""
+        if adopted := find(self.density, Discriminates, None):
+            return np.log(adopted[0].density.shares)
+        inferred = shape.class_prior(self.density)
+        return np.zeros(len(self.model.states)) if inferred is None else inferred.log
+
     def _check_prior(self) -> None:
         check_bayesian(self.density)
         if self.model.can_augment:
@@ -228,7 +238,8 @@ class _Groups:
     @cached_property
     def _before_data(self) -> Density:
         self._check_prior()
-        if not len(self.model.rows.x):  # a prior may be made from them
+        rows = self.model.rows if self.model.family.needs_labels else dealt_to_states(self.model.rows)
+        if not len(rows.x):  # a prior may be made from them
             raise NotSupportedError(_NO_ROWS)
         return sampling.before_data(self.model.density, self.model.rows)
 

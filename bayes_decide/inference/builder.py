@@ -157,6 +157,13 @@ def call(function: ModelFunction, arguments: list["TensorVariable"], **keywords:
         raise
     except UnknownColumnError as error:
         raise ModelError(f"{function_name(function)} failed. {error}") from None
+    except (KeyError, TypeError) as error:
+        if "given" not in keywords:
+            raise
+        raise ModelError(
+            f"{function_name(function)} failed: {error} A given column of text or categories arrives as integer codes, "
+            "in the order of its dimension. One of numbers has no dimension: if they are ids, use .astype('category')."
+        ) from error
     except ValueError as error:
         if any(f"name {name} already exists" in str(error) for name in RESERVED):
             hint = f"The names {', '.join(RESERVED)} are reserved for the data; rename the variable."

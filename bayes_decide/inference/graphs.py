@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.transforms import Ordered
+from pymc.logprob.transforms import ChainedTransform
 from pytensor.compile import Function, SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
@@ -105,3 +107,10 @@ def made_by(variable: Variable, kind: type | UnionType) -> bool:
 def is_custom(variable: Variable) -> bool:
     """Whether a random variable is, or is built on, a `pm.CustomDist`."""
     return any(made_by(part, CustomDistRV | CustomSymbolicDistRV) for part in ancestors([variable]))
+
+
+def is_ordered(model: pm.Model, name: str) -> bool:
+    """Whether a transform keeps the variable's entries in order, which neither its density nor its draws show."""
+    transform = model.rvs_to_transforms[model[name]]
+    chain = transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
+    return any(isinstance(link, Ordered) for link in chain)

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pymc as pm
-from pymc.distributions.transforms import Ordered
-from pymc.logprob.transforms import ChainedTransform
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, Table
 from bayes_decide.inference.builder import ModelError
-from bayes_decide.inference.graphs import pytensor_lock
+from bayes_decide.inference.graphs import is_ordered, pytensor_lock
 from bayes_decide.inference.program import Points, Program, random_function
 from bayes_decide.inference.terms import substitute
 
@@ -36,13 +33,6 @@ def with_new_levels(program: Program, points: Points, columns: Sequence[int], pr
     for place, drawn in zip(redrawn, fresh, strict=True):
         values[place] = np.array(drawn)
     return Points(values)
-
-
-def is_ordered(model: pm.Model, name: str) -> bool:
-    """Whether a transform keeps the variable's entries in order, which neither its density nor its draws show."""
-    transform = model.rvs_to_transforms[model[name]]
-    chain = transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
-    return any(isinstance(link, Ordered) for link in chain)
 
 
 def _axes(program: Program, place: int, dim: str) -> list[int]:

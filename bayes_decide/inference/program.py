@@ -1,5 +1,6 @@
 """A model function, built and checked once, then sampled and evaluated for any rows."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,13 +18,15 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
 from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
 from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
-from bayes_decide.inference.graphs import compiled_for, interpreted, pytensor_lock
+from bayes_decide.inference.graphs import compiled_for, interpreted, is_ordered, pytensor_lock
 from bayes_decide.inference.lookups import Lookups
 from bayes_decide.inference.measure import Likelihood, Measure
 from bayes_decide.inference.native import for_each_draw
 from bayes_decide.inference.nuts import Trace, is_prior_only, sample_model
 from bayes_decide.inference.structure import Structure
 from bayes_decide.inference.terms import Terms, by_row, marginal_log_density, substitute
+
+_MOST_TRIES = 200
 
 type Point = Sequence[Array]
 """One value for each free variable."""
@@ -233,7 +236,18 @@ class Program:
         names = list(dict.fromkeys([*self.free, *self.structure.stored]))
         outputs = substitute([self.model[name] for name in names], data)
         draw = random_function([self.terms.x, self.terms.state], outputs)
-        draws = zip(*(draw(rng, x, state.astype(np.int32)) for _ in range(count)), strict=True)
+        # PyMC's own draws ignore a transform that orders a variable, so those that are out of order are rejected.
+        ordered = [place for place, name in enumerate(self.free) if is_ordered(self.model, name)]
+        tried = (draw(rng, x, state.astype(np.int32)) for _ in range(count * _MOST_TRIES))
+        kept = list(
+            itertools.islice((each for each in tried if all((np.diff(each[p]) >= 0).all() for p in ordered)), count)
+        )
+        if len(kept) < count:
+            raise NotSupportedError(
+                f"The prior of {self.free[ordered[0]]!r} is so rarely in order that it cannot be drawn.",
+                "Give its entries rising means.",
+            )
+        draws = zip(*kept, strict=True)
         values = {name: np.array(drawn)[None] for name, drawn in zip(names, draws, strict=True)}
         return Trace(values, np.zeros((1, count), dtype=bool))
 

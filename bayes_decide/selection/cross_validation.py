@@ -20,7 +20,7 @@ from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_ran
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Labels, TableLike, Vector
 from bayes_decide.data.copies import copies_in
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
@@ -361,7 +361,8 @@ class _Study:
 
         x, y = part(self.x, test), part(self.y, test)
         with quietly():  # notices would repeat for every split
-            refit = clone(self.estimator).fit(part(self.x, train), part(self.y, train), part(self.groups, train))
+            arguments = (part(table, train) for table in (self.x, self.y, self.groups))
+            refit = clone(self.estimator).fit(*arguments, **state_order(self.estimator))
             model = fitted_model(refit)
             if isinstance(model, FittedRegression):
                 figures = {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}
@@ -373,6 +374,6 @@ class _Study:
                 return {"log_loss": -refit.score_samples(x)}
             trials, _ = labeled_trials(model, x, y, data=part(self.data, test))
         if self.class_prior is not None:
-            trials = replace(trials, scores=trials.scores.under(self.class_prior))
+            trials = replace(trials, scores=trials.scores.under(read_class_prior(self.class_prior, trials.states)))
         log_score = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
         return {"log_loss": -log_score, "risk": row_losses(trials, model.chosen_loss(self.loss))}

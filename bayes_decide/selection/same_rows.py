@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from bayes_decide.core.labels import ByLabel, label_array
+from bayes_decide.core.labels import ByLabel, label_array, recode
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, Vector
 from bayes_decide.data.copies import only_copies
@@ -58,8 +58,8 @@ def _on_same_rows(first: Fitted, second: Fitted) -> bool:
         shared = [(columns[name], values) for name, values in zip(b.features, b.x.T, strict=True) if name in columns]
     else:  # the columns cannot be matched, but a regression's target is always the last
         shared = [(a.x[:, -1], b.x[:, -1])] if isinstance(second, FittedRegression) else []
-    pairs = [(a.state, b.state), (a.units, b.units), *shared]
-    return a.states == b.states and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+    pairs = [(a.state, recode(b.state, b.states, a.states)), (a.units, b.units), *shared]
+    return set(a.states) == set(b.states) and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
 
 @dataclass(frozen=True)

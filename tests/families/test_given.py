@@ -137,7 +137,7 @@ def test_a_given_column_that_predicts_the_state_unused_gets_a_notice():
 @allow_new_level
 def test_groups_by_site_give_the_risk_at_a_new_site():
     x, y = patients(300, 3)
-    clf = classifier(draws=200, tune=200).fit(x, y, groups=x.site.rename("clinic"))
+    clf = classifier(draws=200, tune=200).fit(x, y, groups=x.site)
     held = x.site == "a"
     others = classifier(draws=500).fit(x[~held], y[~held])
     np.testing.assert_allclose(clf.loo_trials().probability[held.values], others.predict_proba(x[held]), atol=0.07)
@@ -254,6 +254,7 @@ TRAPS = [
     (lambda x, given: pm.Normal("value", pm.Normal("mean"), observed=x["age"]), "Write given\\['age'\\]"),
     (lambda x, given: pm.Normal("value", pm.Normal("mean"), observed=x["glucos"]), "no column 'glucos'"),
     (lambda x, given: pm.Normal("value", pm.Normal("slope") * given["bmi"], observed=x), "'bmi' is not given"),
+    (lambda x, given: pm.Normal("effect", dims="age"), "astype..category"),
     (lambda x: pm.Normal("value", pm.Normal("mean"), observed=x), "must take the given columns"),
 ]
 

@@ -104,3 +104,21 @@ def test_other_families_need_a_label_of_each_state():
         bd.BayesClassifier("gaussian").fit(TESTS, None, states=STATES)
     with pytest.raises(ValueError, match="y holds 'ill', which states= does not list"):
         classifier(two_tests).fit(TESTS, ["ill"] + [None] * 161, states=STATES)
+
+
+def test_the_order_of_the_states_reaches_refits_comparisons_and_prior_checks(rng):
+    def rising(x, state):
+        means = pm.Normal("mean", 0, 3, dims="state", transform=pm.distributions.transforms.ordered, initval=[-1, 0, 1])
+        pm.Normal("value", means[state], 0.5, observed=x[:, 0])
+
+    order, code = ["low", "mid", "high"], np.arange(90) % 3
+    x, y = rng.normal(3.0 * code - 3, 0.5)[:, None], pd.Categorical.from_codes(code, order, ordered=True)
+    with pytest.warns(bd.Notice, match="a model sees the states sorted"):
+        classifier(rising, draws=20, tune=50).fit(x, y)
+    clf, loss = classifier(rising, draws=200).fit(x, y, states=order), bd.Loss.zero_one(order)
+    mix = {"low": 0.8, "mid": 0.1, "high": 0.1}
+    assert bd.cross_validate(clf, x, y, cv=2, loss=loss, class_prior=mix).risk < 0.05
+    table = bd.compare({"ours": clf, "gaussian": bd.BayesClassifier("gaussian").fit(x, y)}, loss=loss, class_prior=mix)
+    assert table.loo_risk.max() < 0.05
+    prior = classifier(rising).prior_checks(x, None, states=order, draws=5).prior["mean"]
+    assert (prior.sel(state="low") < prior.sel(state="high")).all()

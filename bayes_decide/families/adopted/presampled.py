@@ -19,7 +19,8 @@ from bayes_decide.families.abilities import HasPosterior, NamesMethod
 from bayes_decide.families.adopted.density import AdoptedDensity, adopted_name, columns_with_gaps
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
-from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.convergence import Convergence, RunStatistics
+from bayes_decide.inference.nuts import run_statistics
 
 type Variables = dict[str, xr.DataArray]
 """Each is by (chain, draw, ...)."""
@@ -146,6 +147,10 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, NamesMe
 
     def sample_stats(self) -> xr.Dataset:
         return xr.Dataset(self.sampled.stats).copy(deep=True)
+
+    def run_statistics(self) -> list[RunStatistics]:
+        recorded = {name: values.values for name, values in self.sampled.stats.items()}
+        return [run_statistics(np.zeros(self.sampled.shape, dtype=bool), recorded)]
 
     def convergence(self, rows: Training) -> list[Convergence]:
         quantities = [variable.values.astype(np.float64) for variable in self.sampled.posterior.values()]

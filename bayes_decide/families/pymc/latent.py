@@ -96,7 +96,7 @@ def warn_if_symmetric(setup: ModelSetup, density: Density, shares: ModelFunction
     """Give a notice if two states have no labeled rows, and their priors are much the same with the names swapped."""
     import pymc as pm
 
-    from bayes_decide.inference.levels import is_ordered
+    from bayes_decide.inference.graphs import is_ordered
 
     programs, unlabeled = [setup.program(state) for state in range(len(rows.states))], np.flatnonzero(rows.counts == 0)
     if len(unlabeled) < 2 or any(is_ordered(program.model, name) for program in programs for name in program.free):

@@ -52,6 +52,8 @@ def by_psis(density: HasDraws, rows: Training) -> LeftOut:
 def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int) -> Table:
     """Score each fold with a fit to the others."""
     fold, table = assign_folds(rows, folds), np.empty((len(rows.x), len(rows.states)))
+    if rows.units.max() < folds:  # dealing state by state would put some together
+        fold = rows.units
     for held in np.unique(fold):
         rest = rows.rows(fold != held)
         if lost := [state for state, count in zip(rows.states, rest.counts, strict=True) if not count]:
