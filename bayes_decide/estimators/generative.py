@@ -191,7 +191,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         y : array_like, optional
             Their true states, which a classifier needs.
         states : list of labels, optional
-            As in a classifier's `fit`, and by default as they were there. Rows without a label are dealt to them evenly.
+            As in a classifier's `fit`, and by default as they were there. Unlabeled rows are dealt to them evenly.
         draws : int, default 200
             The number of data sets. Each has the rows' states and gaps.
         random_state : int or Generator, optional

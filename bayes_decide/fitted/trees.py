@@ -220,7 +220,7 @@ class _Groups:
 
     @property
     def _log_shares(self) -> Floats:
-        """A model that has P(state | ...) within it divides that by these shares, which are no part of its likelihood."""
+        """A model with P(state | ...) within it divides that by these, which are no part of its likelihood."""
         if adopted := find(self.density, Discriminates, None):
             return np.log(adopted[0].density.shares)
         inferred = shape.class_prior(self.density)

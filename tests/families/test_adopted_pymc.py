@@ -73,6 +73,8 @@ def test_loo_is_arvizs(clf, trace):
     np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=1e-9)
     np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-6)
     assert ours.elpd == pytest.approx(az.loo(trace).elpd, abs=0.05)  # whose tails allow for autocorrelation
+    assert az.loo(clf.to_arviz()).elpd == pytest.approx(ours.elpd, abs=0.05)
+    assert clf.diagnostics().bfmi.min() > 0.3
     assert np.log(clf.predict_proba(X)[np.arange(ROWS), 1 - SICK]).sum() > ours.elpd + 2
 
 
