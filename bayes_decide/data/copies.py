@@ -52,8 +52,8 @@ def copies_in(table: pd.DataFrame, state: Codes) -> Codes | None:
 def copy_groups(x: Table, state: Codes) -> Codes | None:
     """A group for each row, shared by its copies; None if too few rows are copies to matter."""
     if len(x) > _TRIAL_ROWS:  # most tables have none, and a sample shows that cheaply
-        tried = np.random.default_rng(0).choice(len(x), _TRIAL_ROWS, replace=False, shuffle=False)
-        if len(np.unique(x[tried, 0])) > _TRIAL_ROWS - _FEWEST_SETS or _copies(x[tried], state[tried]) is None:
+        tried = pd.unique(np.random.default_rng(0).integers(len(x), size=_TRIAL_ROWS))
+        if len(pd.unique(x[tried, 0])) > len(tried) - _FEWEST_SETS or _copies(x[tried], state[tried]) is None:
             return None
     groups = _copies(x, state)
     return None if groups is None or groups.max() + 1 > (1 - _LEAST_SHARE) * len(x) else groups

@@ -31,6 +31,8 @@ from bayes_decide.families.queries.diagnostics import warn_if_bad
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
 
+_GLANCED_ROWS = 20_000
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -207,6 +209,11 @@ def _telling_gaps(settings: Settings, rows: Training) -> tuple[bool, ...] | None
     """For each column, whether a gap there is to count as evidence; or None if that holds for no column."""
     if settings.gaps == "ignore" or len(rows.states) < 2:
         return None
+    is_for_notice = settings.gaps is None and not settings.family.learns_gaps and rows.statistics is None
+    if is_for_notice and len(rows.x) > 10 * _GLANCED_ROWS:  # gaps too rare to show in a sample are not worth one
+        glance = rows.x[np.random.default_rng(0).integers(len(rows.x), size=_GLANCED_ROWS)]
+        if not np.isnan(glance).any():
+            return None
     telling = gap_counts(rows).any(axis=0) if settings.gaps == "informative" else telling_columns(rows)
     if not telling.any():
         return None
