@@ -113,7 +113,7 @@ def test_every_call_on_the_design_page():
         result.probability[:5, 1]
     )
     np.testing.assert_allclose(shifted, np.log(133 / 69))
-    held, believed = bd.risk(stack.trials(x_test, y_test), loss), bd.risk(stack.predictive_trials(3000), loss)
+    held, believed = bd.risk(stack.trials(x_test, y_test), loss), bd.risk(stack.predictive_trials(30_000), loss)
     assert held.risk < 0.5
     assert believed.risk_lower < believed.risk < believed.risk_upper < 0.7
     assert (stack.novelty(pd.concat([x[:1], x[:1] * 10])) < 0.001).values.tolist() == [False, True]

@@ -69,11 +69,12 @@ class Committee:
         """Up to a constant in each row."""
         return self.pool(member_inputs(self.members, cases, without, self.log_shares))
 
-    def errors(self, cases: Cases) -> Floats:
+    def errors(self, cases: Cases, by_row: bool) -> Floats:
         """Independent ways in which `log_likelihood` may be off, each by one standard error, as (way, obs, state).
 
         They are the jackknife over the folds; each member's dissent, since any of them may be the one that has the
-        right shape; and the scale of the weights.
+        right shape; and the scale of the weights. Smoothing biases some rows up and others down, so it is allowed
+        for only `by_row`, and not in figures that sum over rows.
         """
         inputs = member_inputs(self.members, cases, None, self.log_shares)
         by_folds = np.array([self.log_likelihood(cases, fold) for fold in range(self.folds)])
@@ -81,7 +82,7 @@ class Committee:
         pooled, total = inputs @ self.pool.weight, self.pool.weight.sum()
         dissent = (total * inputs - pooled[..., None]) * np.sqrt(self.pool.weight / (total or 1))
         is_flexible = [members.is_flexible for members in self.members for _ in members.names]
-        flexible = self.pool.weight[is_flexible].sum() / (total or 1)
+        flexible = self.pool.weight[is_flexible].sum() / (total or 1) if by_row else 0.0
         size, least = (np.interp(flexible, (0, 1), ends) for ends in (_JACKKNIFE, _LEAST_SCALE_ERROR))
         scale = (self.scale_error + least) * pooled[None]
         return np.concatenate([size * jackknife, _DISSENT * np.moveaxis(dissent, -1, 0), scale])

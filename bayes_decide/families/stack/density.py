@@ -96,7 +96,7 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
     def state_scores(self, x: Table, draw: int | None) -> Table:
         if draw is None:
             return scoring.evaluate(self.predictor, x, len(self.log_shares))
-        return np.asarray(self.predictor.drawn(x, slice(draw, draw + 1))[0])
+        return np.asarray(self.predictor.drawn(x, slice(draw, draw + 1), by_row=False)[0])
 
     def outcomes(self, row: Vector, column: int) -> Table:
         return self.predictor.outcomes(row, column)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from bayes_decide.core.bayes import log, log_posterior, posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
@@ -19,7 +20,7 @@ from bayes_decide.families.stack.completion import Completer, Completions
 from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.members.base import Cases, Members
 
-_OUTCOMES = 40
+_OUTCOMES, _SURVEYED_ROWS = 40, 100
 _DONOR_ERROR = 0.25
 _UNRESOLVED_ROWS = 1.5, 8.5
 """Where the members surely help, and where the rows could not show whether they do."""
@@ -71,6 +72,19 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
     @cached_property
     def _is_integrated(self) -> Mask:
         return ~np.isin(np.arange(len(self.canonical.columns)), np.setdiff1d(self.donors.telling, self.ignored))
+
+    @cached_property
+    def _error_axes(self) -> dict[bool, Table]:
+        """The principal axes of the committee's errors, largest first. Few draws can represent only the first well."""
+        codes = self.donors.recorded()[:_SURVEYED_ROWS]
+        cases, axes = Cases(self.donors.binning.values(codes), codes, self.donors.telling), {}
+        for by_row in (False, True):
+            flat = (errors := self.committee.errors(cases, by_row)).reshape(len(errors), -1)
+            # A fixed nudge settles the axes that the errors leave undecided, and the sum settles their signs.
+            gram = flat @ flat.T
+            vectors = np.linalg.eigh(gram + 1e-6 * (np.trace(gram) + 1) * np.diag(np.linspace(1, 2, len(gram))))[1]
+            axes[by_row] = (vectors * np.copysign(1, np.sqrt(np.arange(len(gram)) + 1) @ vectors)).T[::-1]
+        return axes
 
     def _cases(self, x: Table) -> Cases:
         z = self.canonical(x)
@@ -127,15 +141,20 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         blocks = row_blocks(len(x), self.block_rows // 8)
         return np.concatenate(in_parallel(lambda block: self.drawn(x[block], slice(None)), blocks), axis=1)
 
-    def drawn(self, x: Table, draws: slice) -> Floats:
+    def drawn(self, x: Table, draws: slice, by_row: bool = True) -> Floats:
         """Each draw moves the scores of all rows by the same mix of the committee's errors, and then blurs them.
 
         The blur is on the scale of √P. It stands for what the rows cannot show: a probability below about one in
-        their number, and how well the donors represent a gap.
+        their number, and how well the donors represent a gap. That is doubt about each row alone, so it is left out unless
+        the draws are to be read `by_row`.
         """
         completions, states = self._completed(cases := self._cases(x)), len(self.log_shares)
-        errors, pooled = self.committee.errors(completions.cases), self.committee.log_likelihood(completions.cases)
+        errors, pooled = (
+            self.committee.errors(completions.cases, by_row),
+            self.committee.log_likelihood(completions.cases),
+        )
         mix, blur = np.hsplit(_normal_design(self.draw_count, len(errors) + states)[draws], [len(errors)])
+        mix = mix @ self._error_axes[by_row]
         roots = np.exp(self._blended(pooled, completions.cases, None) / 2)
         over_gaps = (completions.mean(roots**2) - completions.mean(roots) ** 2).clip(0)
         # A rare state has more than its share of the pool's rows, and so is resolved more finely.
@@ -144,8 +163,8 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         width = np.sqrt(unresolved / (4 * rows) + _DONOR_ERROR**2 * over_gaps)
         moved = np.exp(self._blended(pooled + np.tensordot(mix, errors, 1), completions.cases, None))
         drawn = np.sqrt(completions.mean(moved.swapaxes(0, 1)).swapaxes(0, 1))
-        blurred = np.maximum(drawn + blur[:, None] * width, 1e-3 * drawn + 1e-100)
-        return self._as_likelihood(log_posterior(2 * np.log(blurred)), cases)
+        drawn = np.maximum(drawn + by_row * blur[:, None] * width, 1e-3 * drawn + 1e-100)
+        return self._as_likelihood(log_posterior(2 * np.log(drawn)), cases)
 
     def outcomes(self, row: Vector, column: int) -> Table:
         """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""
@@ -167,8 +186,10 @@ def _log_mean(log_probability: Floats, completions: Completions) -> Floats:
 
 
 def _normal_design(draws: int, ways: int) -> Table:
-    """Normal scores by (draw, way), in opposite pairs and as nearly uncorrelated as their number allows."""
-    pairs = -(-draws // 2)
-    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(pairs, ways)), full_matrices=False)
-    half = left @ right * np.sqrt(max(pairs, ways))
+    """Normal scores by (draw, way), in opposite pairs. Any ways that are near in order are uncorrelated."""
+    pairs, rng = -(-draws // 2), np.random.default_rng(0)
+    directions = np.hstack([np.linalg.qr(rng.normal(size=(pairs, pairs)))[0] for _ in range(0, ways, pairs)])[:, :ways]
+    # Every way gets the same evenly spaced quantiles, or by chance some would count for far more than others.
+    sizes = ndtri(0.5 + (np.arange(pairs) + 0.5) / (2 * pairs))
+    half = np.sign(directions) * sizes[np.abs(directions).argsort(axis=0).argsort(axis=0)] / np.sqrt(np.mean(sizes**2))
     return np.stack([half, -half], axis=1).reshape(-1, ways)[:draws]
