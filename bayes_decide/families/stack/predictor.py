@@ -145,8 +145,8 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         """Each draw moves the scores of all rows by the same mix of the committee's errors, and then blurs them.
 
         The blur is on the scale of √P. It stands for what the rows cannot show: a probability below about one in
-        their number, and how well the donors represent a gap. That is doubt about each row alone, so it is left out unless
-        the draws are to be read `by_row`.
+        their number, and how well the donors represent a gap. That is doubt about each row alone, so it is left out
+        unless the draws are to be read `by_row`.
         """
         completions, states = self._completed(cases := self._cases(x)), len(self.log_shares)
         errors, pooled = (
