@@ -65,6 +65,7 @@ def test_a_mixture_of_one_has_the_digits_of_a_normal(unit, miss):
     np.testing.assert_allclose(clf.exact_risk().state_risk, known.exact_risk().state_risk, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_minimax_equalizes_the_risks():
     clf = fit("kde", X[Y < 2], Y[Y < 2])
     first, second = clf.exact_risk(rule=clf.exact_minimax()).state_risk.values

@@ -63,6 +63,7 @@ def test_duda_hart_and_stork():
 
 @pytest.mark.parametrize("spread", [1.0001, 1.1, 3, 100])
 @pytest.mark.parametrize("shift", [0, 1, 6])
+@pytest.mark.slow
 def test_the_quadratic_form_agrees_with_thresholds_on_a_line(spread, shift):
     line = known({"well": stats.norm(), "ill": stats.norm(shift, spread)})
     plane = known({"well": normal([0, 0]), "ill": normal([shift, 0], [spread**2, 1])})

@@ -60,6 +60,7 @@ def test_value_of_a_missing_category():
 
 
 @given(st.integers(0, 10_000))
+@pytest.mark.slow
 def test_a_decision_changes_exactly_at_the_ends_of_its_ranges(seed):
     rng = np.random.default_rng(seed)
     p, costs, prior = rng.dirichlet(np.ones(3)), rng.random((3, 4)), dict(enumerate(rng.dirichlet(np.ones(3))))

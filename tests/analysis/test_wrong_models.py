@@ -54,6 +54,7 @@ def test_a_right_model_resolves_a_level_beyond_its_rows():
 
 @pytest.mark.parametrize(("count", "features"), [(24, 2), (60, 10), (2000, 3)])
 @pytest.mark.parametrize("model", ["gaussian", "lda", "naive_bayes"])
+@pytest.mark.slow
 def test_a_right_model_is_not_refuted(model, count, features):
     for seed in range(5):
         x, y = rows_of("normal", count, seed, features=features)

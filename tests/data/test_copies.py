@@ -24,6 +24,7 @@ TWICE = np.tile(X, (2, 1)), np.tile(Y, 2)
 
 
 @pytest.mark.parametrize("model", ["auto", "kde", "knn"])
+@pytest.mark.slow
 def test_rows_entered_twice_have_the_error_of_new_rows(model):
     with pytest.warns(bd.Notice, match="300 of the 600 rows are exact copies"):
         clf = fit(model, *TWICE)

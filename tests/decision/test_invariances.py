@@ -167,6 +167,7 @@ def test_exact_minimax_and_the_boundary():
     check(lambda loss: {"cost": [clf.exact_minimax(loss).state_risk], "same": [clf.boundary(loss).w0]}, TWO)
 
 
+@pytest.mark.slow
 def test_decisions_from_samples():
     draws, grid = np.random.default_rng(0).normal(5, 1, (200, 20)), np.linspace(3, 7, 81).tolist()
 
@@ -217,6 +218,7 @@ class TestACostThatIsAlmostNeverWorthPaying:
         assert mean - 0.01 < bd.empirical_rule(trials, loss).risk <= mean + 1e-9
         assert bd.risk_curve(trials, loss, class_priors=0.5).least_risk <= mean + 1e-9
 
+    @pytest.mark.slow
     def test_among_three_states(self, huge):
         trials, loss = rows(3, 90), loss_of(np.vstack([[huge, 0, 1], THREE]))
         for fit in (bd.minimax, bd.empirical_rule):
@@ -265,6 +267,7 @@ class TestOneExtremeScore:
 
     @pytest.mark.parametrize("states", [2, 4])
     @pytest.mark.parametrize("zeros", [False, True])
+    @pytest.mark.slow
     def test_probabilities(self, method, right, states, zeros):
         trials = rows(states, 300 * states)
         with np.errstate(divide="ignore"):

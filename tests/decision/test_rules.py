@@ -117,6 +117,7 @@ class TestCapacity:
     FRAUD = bd.Loss.by_action({"pass": {"fraud": "amount", "ok": 0}, "check": {"fraud": 5, "ok": 5}})
 
     @given(st.integers(0, 10_000), st.booleans())
+    @pytest.mark.slow
     def test_small_problems_equal_a_literal_program(self, seed, ties):
         check_capacity(*capacity_problem(seed, 24, ties))
 

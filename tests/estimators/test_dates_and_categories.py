@@ -52,6 +52,7 @@ def expected():
     ],
     ids=[*KINDS, "polars timestamp", "polars date", "array"],
 )
+@pytest.mark.slow
 def test_dates_are_left_out_and_new_rows_may_have_or_lack_them(X, tmp_path):
     clf = fit(bd.BayesClassifier("lda"), X, Y)
     clf.save(tmp_path / "model.nc")

@@ -178,6 +178,7 @@ def test_draws_average_to_the_predictive(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_simulation_based_calibration(form, rng):
     """The true parameter's rank among the posterior draws is uniform; under a wrong prior it is not."""
     ranks = {FIXED.kappa: [], 10.0: []}

@@ -39,6 +39,7 @@ def draws(clf, name):
     return values.reshape(-1, *values.shape[2:])
 
 
+@pytest.mark.slow
 def test_intervals_are_those_of_a_posterior_on_a_grid():
     (x, y), new = overlapping(18, 100), np.array([[-1.0], [0.5], [2.0]])
     axes = np.linspace(-1.3, 1.3, 27), np.linspace(-0.8, 2.6, 29), np.linspace(0.3, 2.2, 20), np.arange(0.02, 1, 0.04)
@@ -119,6 +120,7 @@ def test_every_covariance_with_gaps_matches_draws_of_the_prior_weighted_by_the_l
         np.testing.assert_allclose(found, np.tensordot(weight, covariance, 1).squeeze(), atol=0.1)
 
 
+@pytest.mark.slow
 def test_the_tuned_prior_does_not_pin_the_variance_at_that_of_em():
     x, y = overlapping(20, 200)
     tuned, flat = (fit(bd.Gaussian("shared", prior=prior), x, y) for prior in ("shrinkage", "flat"))

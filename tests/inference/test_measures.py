@@ -72,6 +72,7 @@ UNLIKE = {
 
 
 @pytest.mark.parametrize("case", UNLIKE)
+@pytest.mark.slow
 def test_a_mass_is_not_compared_with_a_density(case):
     model, message = UNLIKE[case]
     with pytest.raises(bd.ModelError, match=f"Column 'level' has.*{message}"):
