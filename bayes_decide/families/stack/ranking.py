@@ -1,6 +1,6 @@
 """Training rows in an order that depends on nothing but their values, so that samples and folds do not either."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -37,6 +37,12 @@ class Ranked:
         fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
         keys = distinct_keys(rows) if spreads_copies else row_keys(rows.x)
         return cls(rows, Held(ranks_within(rows.state, keys), rows.state, fold))
+
+    def grouped_by_fold(self) -> Self:
+        """With its folds as groups, where rows that have none are to be left out by fold."""
+        if self.rows.groups is not None or self.held.fold is None:
+            return self
+        return replace(self, rows=replace(self.rows, groups=self.held.fold))
 
     def quota(self, most: int) -> int:
         return fair_quota(np.bincount(self.rows.state), most)

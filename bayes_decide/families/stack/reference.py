@@ -109,9 +109,7 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
     def left_out(self, rows: Training) -> LeftOut:
-        ranked = Ranked.of(rows, self.spreads_copies)
-        if rows.groups is None and ranked.held.fold is not None:
-            ranked = replace(ranked, rows=replace(rows, groups=ranked.held.fold))
+        ranked = Ranked.of(rows, self.spreads_copies).grouped_by_fold()
         return LeftOut(self.left_out_joint(ranked)[0] - self.log_shares)
 
     def left_out_joint(self, ranked: Ranked) -> tuple[Table, Table]:

@@ -1,7 +1,7 @@
 """A fitted stack of the first design."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -88,9 +88,7 @@ class FirstStackDensity(Joint):
         return log_posterior(log(np.maximum(means, 1e-300)) + correction)
 
     def left_out(self, rows: Training) -> LeftOut:
-        ranked = Ranked.of(rows)
-        if rows.groups is None and ranked.held.fold is not None:
-            ranked = replace(ranked, rows=replace(ranked.rows, groups=ranked.held.fold))
+        ranked = Ranked.of(rows).grouped_by_fold()
         log_joint, gaussian = self.reference.left_out_joint(ranked)
         if self.panel is None:
             return LeftOut(log_joint)
