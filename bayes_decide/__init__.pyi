@@ -8,10 +8,12 @@ from .decision.decide import decide as decide
 from .decision.minimax import empirical_rule as empirical_rule
 from .decision.minimax import minimax as minimax
 from .decision.neyman_pearson import neyman_pearson as neyman_pearson
+from .decision.posterior.choice import decide_draws as decide_draws
+from .decision.posterior.information import value_of_information as value_of_information
+from .decision.posterior.linear_loss import LinearLoss as LinearLoss
+from .decision.posterior.samples import decide_samples as decide_samples
 from .decision.prior_shift import estimate_class_prior as estimate_class_prior
 from .decision.rule import Rule as Rule
-from .decision.samples import LinearLoss as LinearLoss
-from .decision.samples import decide_samples as decide_samples
 from .decision.sensitivity import class_prior_range as class_prior_range
 from .decision.sensitivity import cost_range as cost_range
 from .decision.sensitivity import value_of_perfect_information as value_of_perfect_information
@@ -59,6 +61,9 @@ from .report.plots.curves import plot_rates as plot_rates
 from .report.plots.features import plot_densities as plot_densities
 from .report.plots.features import plot_regions as plot_regions
 from .report.plots.features import plot_regression as plot_regression
+from .report.plots.posterior import plot_acceptability as plot_acceptability
+from .report.plots.posterior import plot_losses as plot_losses
+from .report.plots.posterior import plot_value_of_information as plot_value_of_information
 from .selection.bounds import bayes_error_bounds as bayes_error_bounds
 from .selection.compare import compare as compare
 from .selection.cross_validation import cross_validate as cross_validate

@@ -8,7 +8,7 @@ import xarray as xr
 from bayes_decide.analysis.misfit import warn_if_refuted
 from bayes_decide.analysis.novelty import divert_novel
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, paired_draws
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
 from bayes_decide.decision.decide import decide_scores
@@ -67,9 +67,9 @@ def decide_rows(
         warn_if_refuted(model, "The intervals")
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=interval is None)
     warn_if_costs_are_rescaled(model, policy.loss, data)
-    draws = (
-        None if interval is None else draw_scores(under(model, policy.class_prior).conditional, x, scores.class_prior)
-    )
+    draws = None
+    if interval is not None or (model.draws and paired_draws(policy.loss)):
+        draws = draw_scores(under(model, policy.class_prior).conditional, x, scores.class_prior)
     result = decide_scores(
         scores, policy.loss, rule=policy.rule, draws=draws, interval=interval, random_state=random_state
     )

@@ -1,4 +1,4 @@
-"""One cell of a loss: a number, the name of a column, or an array over rows or scenarios."""
+"""One cell of a loss: a number, the name of a column, or an array over rows, scenarios or posterior draws."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.draws import Draws, draw_dims
 from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column
 from bayes_decide.core.types import ColumnLike, Floats
 
@@ -21,15 +22,19 @@ class Amount:
     per_row: bool = False
     index: pd.Index | None = None
     scenarios: pd.Index | None = None
+    paired: bool = False
+    """Whether the scenarios are posterior draws, chain by chain, which go with the draws of the probabilities."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Amount) and self.per_row == other.per_row and np.array_equal(self.values, other.values)
+        if not isinstance(other, Amount) or (self.per_row, self.paired) != (other.per_row, other.paired):
+            return False
+        return np.array_equal(self.values, other.values)
 
 
 type Cell = Amount | str
 """A cost that has been read: its numbers, or the name of the column that holds them."""
 type CostLike = float | Decimal | str | ColumnLike
-"""A cost as a user gives it: a number, a column's name, one number a row, or a DataArray over `scenario`."""
+"""A cost as a user gives it: a number, a column's name, one number a row, or a DataArray over scenarios or draws."""
 
 
 def read_cell(value: object, place: str) -> Cell:
@@ -40,6 +45,9 @@ def read_cell(value: object, place: str) -> Cell:
         return str(value)  # a NumPy string becomes a plain one
     if isinstance(value, int | float) and math.isfinite(value):
         return _plain(float(value))
+    # With no draw numbers, a dimension "sample" means the rows.
+    if isinstance(value, xr.DataArray) and draw_dims(value) and {"chain", "draw"} & {*value.dims, *value.coords}:
+        return _by_draw(value, place)
     if isinstance(value, xr.DataArray) and "scenario" in value.dims:
         if not set(value.dims) <= {"scenario", "obs"}:
             raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")
@@ -54,6 +62,16 @@ def read_cell(value: object, place: str) -> Cell:
     if values.ndim > 1:
         raise ValueError(f"{place} has shape {values.shape}. Give a number, a column's name or one cost a row.")
     return Amount(values.reshape(1, -1), values.ndim == 1, index_of(value))
+
+
+def _by_draw(value: xr.DataArray, place: str) -> Amount:
+    draws = Draws.of(value, place)
+    costs = draws.paired(value, place)
+    if costs.ndim > 2 or "scenario" in costs.dims:
+        raise ValueError(f"{place} has dimensions {value.dims}; beside its draws, only one for the rows is allowed.")
+    index = costs.indexes.get(costs.dims[1]) if costs.ndim == 2 else None
+    labels = None if draws.labels is None else draws.labels[draws.order].to_flat_index()
+    return Amount(_finite(costs.values, place).reshape(len(draws), -1), costs.ndim == 2, index, labels, paired=True)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """What each action costs in each state."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,9 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.costs import Amount, Cell, CostLike, cell_costs, describe_cell, read_cell
+from bayes_decide.core.draws import Draws, draw_dims
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, label_array, listed, suggestion
+from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.types import Codes, Floats, Label, Labels, TableLike
+
+_DIMS = ("state", "action", "obs", "scenario")
 
 type _Grid = Sequence[Sequence[object]]
 """Rows of costs as the user gave them, not yet checked."""
@@ -27,7 +31,7 @@ class Loss:
     Parameters
     ----------
     costs : DataArray
-        With the labeled dimensions `state` and `action`, and optionally `obs` and `scenario`.
+        With the labeled dimensions `state` and `action`, and optionally `obs`, and `scenario` or (`chain`, `draw`).
 
     Notes
     -----
@@ -37,8 +41,11 @@ class Loss:
     - the name of a column that holds one cost a row. The column comes from `X` or from `data=`.
     - an array of one cost a row. It is matched by position; if it has an index, that must be the rows' index.
       A classifier's own loss cannot hold one, as it fits one set of rows only.
-    - a DataArray over `scenario`, for a cost that is uncertain. Scenarios are averaged to decide, and resampled
-      for intervals. All uncertain costs must have the same scenarios.
+    - a DataArray over `scenario`, for an uncertain cost that is independent of the probabilities. Scenarios are
+      averaged to decide, and resampled for intervals. All uncertain costs must have the same scenarios.
+    - a DataArray over `chain` and `draw`, and perhaps the rows, for a cost from the same posterior as the
+      probabilities. Each draw's cost then meets that draw's probabilities. Where the probabilities have no draws,
+      as in `Trials`, its draws serve as scenarios, and a notice says so.
 
     Costs must be finite and in one unit. A loss needs at least two states and one action. When actions tie, the
     one listed first is taken.
@@ -66,10 +73,10 @@ class Loss:
                 "Loss() takes a DataArray, as a bare table does not say whether its rows are states or actions. "
                 "Use Loss.by_action, Loss.by_state or Loss.from_matrix(..., rows=)."
             )
-        if not {"state", "action"} <= set(costs.indexes) or set(costs.dims) - {"state", "action", "obs", "scenario"}:
+        if not {"state", "action"} <= set(costs.indexes) or set(costs.dims) - {*_DIMS, *draw_dims(costs)}:
             raise ValueError(
-                "A loss needs the dimensions 'state' and 'action', each with labels, and may have 'obs' and "
-                f"'scenario'; got {listed(costs.dims)}, with labels on {listed(costs.indexes)}."
+                "A loss needs the dimensions 'state' and 'action', each with labels, and may have 'obs', 'scenario' or "
+                f"draws; got {listed(costs.dims)}, with labels on {listed(costs.indexes)}."
             )
         states, actions = (as_labels(costs.indexes[name], name) for name in ("state", "action"))
         grid = [
@@ -83,10 +90,7 @@ class Loss:
             raise ValueError(f"A loss needs two states and an action; got {listed(states)}, and {listed(actions)}.")
         self._states, self._actions = states, actions
         self._distinct, self._codes = _read_grid(states, actions, grid)
-        if len(counts := {len(amount.values) for amount in self._amounts} - {1}) > 1:
-            raise ValueError(f"The costs have {listed(sorted(counts))} scenarios; give them all the same number.")
-        if len({tuple(amount.scenarios) for amount in self._amounts if amount.scenarios is not None}) > 1:
-            raise ValueError("The costs label their scenarios differently. Give them the same labels, in one order.")
+        _check_same_scenarios(self._amounts)
         return self
 
     @classmethod
@@ -304,7 +308,8 @@ class Loss:
 
     def __str__(self) -> str:
         scenarios = max((len(amount.values) for amount in self._amounts), default=1)
-        note = f" (~ is the mean of {scenarios} scenarios)" if scenarios > 1 else ""
+        noun = "scenarios" if paired_draws(self) is None else "draws"
+        note = f" (~ is the mean of {scenarios} {noun})" if scenarios > 1 else ""
         return f"Loss of each action in each state{note}\n{text_table(self).to_string()}"
 
     def _repr_html_(self) -> str:
@@ -332,8 +337,29 @@ def varies_by_row(loss: Loss) -> bool:
     return bool(loss.columns) or has_row_arrays(loss)
 
 
+def paired_draws(loss: Loss) -> Draws | None:
+    """The posterior draws that the loss has costs for, if any."""
+    if not (amounts := [amount for amount in loss._amounts if amount.paired]):
+        return None
+    labels = next((amount.scenarios for amount in amounts if amount.scenarios is not None), None)
+    pairs = None if labels is None else pd.MultiIndex.from_tuples(labels)
+    return Draws(("draw",), (len(amounts[0].values),), pairs, "the costs")
+
+
 def cost_table(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame | None = None) -> Floats:
     """The costs by (scenario, obs, state, action). The first two axes have length one where nothing varies."""
+    costs = cost_blocks(loss, states, index, data)(slice(None))
+    if any(amount.paired for amount in loss._amounts):
+        notify(
+            "The costs are by posterior draw, but here the probabilities have no draws to pair them with, so the two "
+            "are taken as independent. If they are, say so by giving the costs over 'scenario'. If not, use decide on "
+            "the draws, and give its result to risk as decision=."
+        )
+    return costs
+
+
+def cost_blocks(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame | None) -> Callable[[slice], Floats]:
+    """`cost_table` for a block of rows at a time, as thousands of draws for every row may not fit in memory."""
     check_loss(loss, states)
     codes = loss._codes[alignment(loss.states, states, "The loss")]
     first = np.divmod(np.unique(codes, return_index=True)[1], len(loss.actions))  # where an error finds each cost
@@ -341,7 +367,12 @@ def cost_table(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame |
         cell_costs(cell, _place(states[state], loss.actions[action]), index, data)
         for cell, state, action in zip(loss._distinct, *first, strict=True)
     ]
-    return np.stack(np.broadcast_arrays(*cells), axis=-1).take(codes, axis=-1)
+
+    def block(rows: slice) -> Floats:
+        parts = (cell[:, rows] if cell.shape[1] > 1 else cell for cell in cells)
+        return np.stack(np.broadcast_arrays(*parts), axis=-1).take(codes, axis=-1)
+
+    return block
 
 
 def cost_matrix(loss: Loss, states: Labels) -> Floats:
@@ -367,6 +398,20 @@ def check_loss(loss: object, states: Labels | None = None) -> None:
         )
     if states is not None:
         alignment(loss.states, states, "The loss", entry="cost")
+
+
+def _check_same_scenarios(amounts: list[Amount]) -> None:
+    uncertain = [amount for amount in amounts if len(amount.values) > 1]
+    if len({amount.paired for amount in uncertain}) > 1:
+        raise ValueError(
+            "Some costs are by posterior draw and others by scenario. Give them all by draw, picking a scenario at "
+            "random for each."
+        )
+    noun = "draws" if any(amount.paired for amount in uncertain) else "scenarios"
+    if len(counts := {len(amount.values) for amount in uncertain}) > 1:
+        raise ValueError(f"The costs have {listed(sorted(counts))} {noun}; give them all the same number.")
+    if len({tuple(amount.scenarios) for amount in amounts if amount.scenarios is not None}) > 1:
+        raise ValueError(f"The costs label their {noun} differently. Give them the same labels, in one order.")
 
 
 def _labeled_axis(table: pd.DataFrame, given: Iterable[Label] | None, noun: str) -> tuple[Labels, pd.DataFrame]:

@@ -9,8 +9,9 @@ import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, expected_loss, log
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
+from bayes_decide.core.draws import draw_dims
 from bayes_decide.core.labels import as_labels, label_array
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.loss import Loss, check_loss, paired_draws
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.probability import ByStateLike, check_not_outcomes, read_probability
@@ -18,6 +19,7 @@ from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.types import Codes, FrameLike, Label, Seed, Table
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, chosen_rule
+from bayes_decide.decision.pairing import with_draws
 from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.uncertainty import loss_uncertainty
 
@@ -52,7 +54,8 @@ def decide(
 
         Each row must sum to 1, apart from rounding. A rule that was fitted on raw scores takes raw scores here.
     loss : Loss
-        The cost of each action in each state. It must have exactly the states of `probability`.
+        The cost of each action in each state. It must have exactly the states of `probability`. Costs by (`chain`,
+        `draw`) are paired with its draws.
     states : iterable, optional
         The states, in the order of an unlabeled array's columns, such as `model.classes_`.
     positive : label, optional
@@ -101,7 +104,7 @@ def decide(
 
     See Also
     --------
-    decide_samples : The same for a continuous state.
+    decide_samples, decide_draws : The same for a continuous state, or for a whole posterior.
     to_frame : Flatten the result to a table.
 
     Notes
@@ -168,6 +171,8 @@ def read_scores(
     for_interval: bool = False,
 ) -> tuple[Scores, DrawScores | None]:
     """The arguments of `decide` as scores under the class prior to apply."""
+    if (by_draw := paired_draws(loss)) and isinstance(probability, xr.DataArray) and draw_dims(probability):
+        probability = by_draw.paired(probability, "the probabilities")
     table = read_probability(probability, states, positive, loss.states)
     check_loss(loss, table.states)
     if assumed_prior is None and rule is not None:
@@ -202,6 +207,7 @@ def decide_scores(
     random_state: Seed = None,
 ) -> xr.Dataset:
     """The result of `decide`, from scores that have already been read."""
+    scores = with_draws(scores, draws)
     costs, actions = scores.costs(loss), label_array(loss.actions)
     mean_costs = costs.mean(axis=0)
     result = xr.Dataset(coords=obs_coords(scores.index).assign(state=label_array(scores.states), action=actions))
@@ -220,19 +226,20 @@ def decide_scores(
     if interval is not None:
         check_fraction("interval", interval)
         if draws is None:
-            draws = _fixed_draws(scores, len(costs))
-        result.update(loss_uncertainty(scores, draws, costs, interval, np.random.default_rng(0)))
+            draws = _fixed_draws(scores, len(costs), paired_draws(loss) is not None)
+        result.update(loss_uncertainty(scores, draws, loss, interval, np.random.default_rng(0)))
         result.attrs["covers"] = f"{interval:.0%} intervals over the parameters, the class prior and the costs"
     # fastpath stops xarray from inspecting, and converting, every label.
     result["decision"] = xr.Variable("obs", actions[action], fastpath=True)
     return result
 
 
-def _fixed_draws(scores: Scores, scenarios: int) -> DrawScores:
+def _fixed_draws(scores: Scores, scenarios: int, paired: bool) -> DrawScores:
     """The same scores in every draw, for when only the costs or the class prior are uncertain."""
     if not scores.calibrated or (scenarios == 1 and not scores.class_prior.uncertain):
         raise ValueError("An interval needs posterior draws (a DataArray with 'chain' and 'draw'), or uncertain costs.")
-    count = scenarios * math.ceil(1000 / scenarios)  # at least 1000 draws, with every scenario used equally often
+    # At least 1000 draws, with every scenario used equally often.
+    count = scenarios if paired else scenarios * math.ceil(1000 / scenarios)
     table = scores.log_likelihood
     return DrawScores(lambda rows: np.broadcast_to(table[rows], (count, *table[rows].shape)), count, exact=True)
 

@@ -15,6 +15,7 @@ from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, Floats, FrameLike, Label, Table, Vector
 from bayes_decide.decision.decide import read_scores
+from bayes_decide.decision.pairing import with_draws
 
 
 class _ReadingOptions(TypedDict, total=False):
@@ -210,8 +211,8 @@ def _scores_and_costs(probability: ByStateLike, loss: Loss, options: _ReadingOpt
     check_loss(loss)
     if unknown := set(options) - {"states", "positive", "data"}:
         raise TypeError(f"There is no option {min(unknown)!r}; the options are states, positive and data.")
-    scores, _ = read_scores(probability, loss, **options)
-    return scores, scores.costs(loss).mean(axis=0)
+    scores, draws = read_scores(probability, loss, **options)
+    return scores, with_draws(scores, draws).costs(loss).mean(axis=0)
 
 
 def _stable_range(lead: Table, slope: Table, decision: Codes) -> tuple[Vector, Vector]:

@@ -6,6 +6,7 @@ from bayes_decide.core.bayes import common_level, least, log, log_sum_exp, poste
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.loss import Loss, cost_blocks, paired_draws
 from bayes_decide.core.scores import DrawScores, Scores
 from bayes_decide.core.types import Array, Floats, Mask, Table
 
@@ -15,33 +16,33 @@ _STANDARD_ERRORS = 2.5
 
 
 def loss_uncertainty(
-    scores: Scores, draws: DrawScores, costs: Floats, interval: float, rng: np.random.Generator
+    scores: Scores, draws: DrawScores, loss: Loss, interval: float, rng: np.random.Generator
 ) -> dict[str, tuple[tuple[str, ...], Array]]:
     """Intervals on expected losses, each action's chance of being best, and a flag for Monte Carlo error.
 
     A row says something about the parameters, so each draw counts in proportion to p(x | draw).
-    `costs` is by (scenario, obs, state, action).
     """
-    class_prior, level = scores.class_prior, common_level(costs)
-    costs = costs - level  # an offset that all costs share would widen what counts as a tie
+    class_prior, block = scores.class_prior, cost_blocks(loss, scores.states, scores.index, scores.data)
+    first, paired = block(slice(1)), paired_draws(loss) is not None
+    level = common_level(first)  # an offset that all costs share would widen what counts as a tie
     shares = draw_class_priors(class_prior, draws.count, rng) if draws.class_priors is None else draws.class_priors
     log_shares = log(shares)[:, None]
-    scenario = np.resize(rng.permutation(len(costs)), draws.count)
+    scenario = slice(None) if paired else np.resize(rng.permutation(len(first)), draws.count)
     parts = []
-    for rows in row_blocks(len(scores.index), _CELLS_A_BLOCK // (draws.count * max(costs.shape[2:]))):
+    for rows in row_blocks(len(scores.index), _CELLS_A_BLOCK // (draws.count * max(first.shape[2:]))):
         log_likelihood = draws.log_likelihood(rows)
         log_joint = log_likelihood + (class_prior.log[rows] if class_prior.per_row else log_shares)
         weight, probability = _normalize(log_joint, class_prior.log[rows] if class_prior.per_row else class_prior.log)
-        block_costs = costs[:, rows] if costs.shape[1] > 1 else costs
-        expected = _expected_by_draw(probability, block_costs[scenario] if len(costs) > 1 else block_costs)
+        costs = block(rows) - level
+        expected = _expected_by_draw(probability, costs[scenario] if len(costs) > 1 else costs)
         best = least(expected)[..., None] == np.arange(expected.shape[-1])
-        # The decision uses the mean costs, so their spread is no part of its Monte Carlo error.
-        averaged = _expected_by_draw(probability, block_costs.mean(axis=0)) if len(costs) > 1 else expected
+        # The decision uses the mean of the scenarios, so their spread is no part of its Monte Carlo error.
+        averaged = expected if paired or len(costs) == 1 else _expected_by_draw(probability, costs.mean(axis=0))
         parts.append(
             (
                 *(level + weighted_quantiles(expected, weight[..., None], interval_levels(interval))),
                 np.einsum("dn,dna->na", weight, best),
-                np.zeros(weight.shape[1], dtype=bool) if draws.exact else _unstable(averaged, weight),
+                np.zeros(weight.shape[1], dtype=bool) if draws.exact and not paired else _unstable(averaged, weight),
                 1 / (weight**2).sum(axis=0),
             )
         )

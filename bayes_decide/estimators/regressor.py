@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Array, ColumnLike, Label, PathLike, Seed, TableLike
-from bayes_decide.decision.samples import LossFunction, decide_samples
+from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.estimators.base import Estimator
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted import criteria, regression_risk, regression_trees
@@ -121,7 +121,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         Dataset
             `decision` and `expected_loss`, as from `decide_samples`.
         """
-        return decide_samples(self.predictive(X), self.loss if loss is None else loss, actions=actions)
+        return best_of_samples(self.predictive(X), self.loss if loss is None else loss, actions)
 
     def interval(self, X: TableLike, probability: float = 0.9) -> xr.Dataset:
         """Give the equal-tailed predictive interval of a new t, which covers the noise and the parameters.

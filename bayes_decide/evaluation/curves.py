@@ -8,13 +8,15 @@ from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from bayes_decide.core.bayes import ROUNDING, TIE, log
-from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, draw_class_priors, read_class_prior
 from bayes_decide.core.labels import label_array, positive_position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.options import check_count
+from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
-from bayes_decide.core.types import Label, Table, Vector
+from bayes_decide.core.types import Label, Seed, Table, Vector
 from bayes_decide.decision.problem import Problem
+from bayes_decide.evaluation.net_benefit import net_benefit_uncertainty
+from bayes_decide.evaluation.resampling import COVERS_SAMPLE, DRAWS
 from bayes_decide.evaluation.roc import Roc, roc
 
 _NEAR_TIE = 1e-6
@@ -156,6 +158,8 @@ def decision_curve(
     positive: Label | None = None,
     thresholds: ArrayLike | None = None,
     class_prior: ClassPriorLike | None = None,
+    interval: float | None = 0.9,
+    random_state: Seed = 0,
 ) -> xr.Dataset:
     """Trace the net benefit of acting on the probabilities, against the threshold at which one would act.
 
@@ -170,6 +174,10 @@ def decision_curve(
     class_prior : mapping, str or ClassPrior, optional
         The mix of states to expect, such as `{"ill": 0.02, "well": 0.98}`. It moves both the probabilities and
         the prevalence. By default the prevalence is that in the trials.
+    interval : float or None, default 0.9
+        The probability of an equal-tailed interval at each threshold. None leaves out the intervals and chances.
+    random_state : int, Generator or None, default 0
+        Fixes the bootstrap.
 
     Returns
     -------
@@ -178,6 +186,10 @@ def decision_curve(
 
         - `net_benefit` (threshold): that of acting on the rows whose probability reaches the threshold.
         - `act_on_all` (threshold): that of acting on everyone.
+        - `net_benefit_lower`, `net_benefit_upper`, `act_on_all_lower`, `act_on_all_upper`: their intervals.
+        - `probability_beats_all`, `probability_beats_none`: the chance that the model's true net benefit is above
+          that of acting on everyone, and of acting on nobody.
+        - `probability_useful`: the chance that it is above both.
 
     Notes
     -----
@@ -185,10 +197,17 @@ def decision_curve(
 
         net benefit = π × hit rate − (1 − π) × false alarm rate × t / (1 − t)
 
+    The intervals cover the sample of rows and an uncertain `class_prior`, at each threshold apart. They come from the
+    Bayesian bootstrap, with the rows of a group kept together. The chances imagine one more row of each of the four
+    outcomes, which is a uniform prior on the hit rate and on the false alarm rate.
+
     References
     ----------
     Vickers, A. J. and Elkin, E. B. (2006). Decision curve analysis: a novel method for evaluating prediction models.
     Medical Decision Making, 26, 565–574.
+
+    Cruz, G. N. F. and Korthauer, K. (2024). Bayesian decision curve analysis with bayesDCA. Statistics in Medicine,
+    43(30), 6042–6058.
 
     Examples
     --------
@@ -206,12 +225,28 @@ def decision_curve(
     if grid.max() == 1:
         raise ValueError("thresholds must be below 1, where a false alarm costs infinitely many hits. Stop at 0.99.")
     mix = read_class_prior("empirical" if class_prior is None else class_prior, trials.states, trials.state_weight)
-    moved = trials if class_prior is None else replace(trials, scores=trials.scores.under(mix))
+    moved = trials if class_prior is None else _under(trials, mix)
     curve = roc(moved, positive=positive)
     share, odds = mix[curve.positive], grid / (1 - grid)
     false_alarms, hits = _rates_above(curve, logit(grid) - TIE, or_at=True)
     curves = {"net_benefit": share * hits - (1 - share) * false_alarms * odds, "act_on_all": share - (1 - share) * odds}
-    return _along("threshold", grid, curves, "decision", curve.positive)
+    if interval is None:
+        return _along("threshold", grid, curves, "decision", curve.positive)
+    check_fraction("interval", interval)
+    rng, is_own = np.random.default_rng(random_state), class_prior is None or str(class_prior) == "empirical"
+    shares = None if is_own else draw_class_priors(mix, DRAWS, rng)[:, trials.states.index(curve.positive)]
+    curves |= net_benefit_uncertainty(curve.ranking, logit(grid) - TIE, odds, shares, interval, rng)
+    covers = "simulation noise only" if trials.kind == "predictive" else COVERS_SAMPLE
+    return _along("threshold", grid, curves, "decision", curve.positive).assign_attrs(interval=interval, covers=covers)
+
+
+def _under(trials: Trials, mix: ClassPrior) -> Trials:
+    """The trials under another class prior, which also changes the mix of states among the negatives."""
+    moved = replace(trials, scores=trials.scores.under(mix))
+    if len(trials.states) == 2 or mix.per_row:
+        return moved
+    scale = mix.overall / np.maximum(trials.state_weight, 1e-300)
+    return replace(moved, weights=trials.row_weight * np.maximum(scale, 1e-300)[trials.codes])
 
 
 def reject_curve(trials: Trials) -> xr.Dataset:

@@ -10,7 +10,8 @@ from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords
 from bayes_decide.core.types import Array, Label, Labels, TableLike, Vector
-from bayes_decide.decision.samples import LinearLoss, LossFunction, decide_samples
+from bayes_decide.decision.posterior.linear_loss import LinearLoss, has_arrays
+from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.fitted.regression import FittedRegression
 
 type RegressionLoss = str | LossFunction
@@ -26,6 +27,8 @@ def checked_loss(loss: Loss | RegressionLoss) -> RegressionLoss:
         raise TypeError(
             f"A regressor's loss is 'squared', 'absolute', a LinearLoss or a function; got a {type(loss).__name__}."
         )
+    if isinstance(loss, LinearLoss) and has_arrays(loss):
+        raise ValueError("A LinearLoss with arrays of costs fits one set of rows only. Pass it to decide(X, loss).")
     return loss
 
 
@@ -40,7 +43,7 @@ def best_actions(
     """Each row's action of least expected loss: among `actions`, or else the predictive mean or a quantile."""
     loss = checked_loss(loss)
     if actions is not None or needs_actions(loss):
-        return decide_samples(model.predictive(X), loss, actions=actions)["decision"].values
+        return best_of_samples(model.predictive(X), loss, actions)["decision"].values
     return model.quantiles(X, np.array([loss.level]))[0] if isinstance(loss, LinearLoss) else model.mean(X)
 
 
@@ -54,7 +57,7 @@ def held_out_losses(
     # With the truth as the only draw, an action's expected loss is its cost.
     coords = obs_coords(index_or_range(index_of(X), len(t)))
     with quietly():
-        costs = decide_samples(xr.DataArray(t[None], coords, ("draw", "obs")), loss, actions=actions)["expected_loss"]
+        costs = best_of_samples(xr.DataArray(t[None], coords, ("draw", "obs")), loss, actions)["expected_loss"]
     return np.asarray(costs.values[np.arange(len(t)), costs.indexes["action"].get_indexer(chosen)])
 
 

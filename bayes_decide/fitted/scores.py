@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, posterior
 from bayes_decide.core.labels import as_column, encode, label_array
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, paired_draws
 from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, paired_index, row_weights
@@ -20,9 +20,11 @@ from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike
 from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.schema import Role
+from bayes_decide.decision.pairing import with_draws
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries import diagnostics
 from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
+from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 
@@ -80,8 +82,10 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
 
 
 def best_actions(model: FittedModel, X: TableLike) -> Array:
-    loss, (scores, _) = model.chosen_loss(), score_rows(model.conditional, X, check_noise=True)
+    loss, (scores, x) = model.chosen_loss(), score_rows(model.conditional, X, check_noise=True)
     warn_if_costs_are_rescaled(model, loss)
+    if model.draws and paired_draws(loss):
+        scores = with_draws(scores, draw_scores(model.conditional, x, scores.class_prior))
     return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
 

@@ -22,8 +22,8 @@ from bayes_decide.data.training import Training
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
+from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import BayesRule
-from bayes_decide.decision.samples import LinearLoss
 from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
@@ -127,7 +127,7 @@ def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRe
 
 RECORDS = (
     # Values, data and fitted models
-    Record("core.Amount", Amount, "values per_row index scenarios"),
+    Record("core.Amount", Amount, "values per_row index scenarios", added={"paired": False}),
     Record("core.ClassPrior", ClassPrior, "states probability source concentration samples index guessed"),
     Record("core.LinearLoss", LinearLoss, "under over"),
     Record("core.Schema", Schema, "features levels named", build=Schema.of),

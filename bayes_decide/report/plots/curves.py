@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.evaluation.roc import HasRates, Roc
-from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, text
+from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, shade, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,14 +43,13 @@ def plot_roc(
 ) -> Axes:
     """Draw a ROC curve with its band, for `Roc.plot`. Each further curve on one `ax` takes the next style."""
     ax = axes(ax)
-    style = series(sum(line.get_gid() == "roc" for line in ax.lines))
+    number = sum(line.get_gid() == "roc" for line in ax.lines)
     shown = np.unique(np.linspace(0, len(curve.hit_rate) - 1, _MOST_POINTS).round().astype(int))
     label = f"{text(curve.positive)}: AUC {curve.auc:.3f}"
-    ax.plot(curve.false_alarm_rate[shown], curve.hit_rate[shown], label=label, gid="roc", **style)
+    ax.plot(curve.false_alarm_rate[shown], curve.hit_rate[shown], label=label, gid="roc", **series(number))
     if band is not None:
         limits = curve.band(band, points=201)
-        shade = {"color": style["color"], "alpha": 0.18, "linewidth": 0, "label": f"{band:.0%} band"}
-        ax.fill_between(limits.false_alarm_rate, limits.lower, limits.upper, **shade)
+        ax.fill_between(limits.false_alarm_rate, limits.lower, limits.upper, label=f"{band:.0%} band", **shade(number))
     ax.plot([0, 1], [0, 1], **GUIDE)
     for number, (name, point) in enumerate((points or {}).items()):
         place = (cast(HasRates, point).false_alarm_rate, point.hit_rate) if hasattr(point, "hit_rate") else point
@@ -100,9 +99,13 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
     for number, (name, label) in enumerate(lines.items()):
         if name in curve:
             ax.plot(curve[curve[name].dims[0]], curve[name], label=label, **series(number))
+        if f"{name}_lower" in curve:
+            along = curve[curve[name].dims[0]]
+            ax.fill_between(along, curve[f"{name}_lower"], curve[f"{name}_upper"], **shade(number))
     if kind == "decision":
         ax.axhline(0, label="Act on none", **GUIDE)
-        top = max(float(curve.net_benefit.max()), float(curve.act_on_all.max()), 1e-3)
+        top = max(float(curve.get("net_benefit_upper", curve.net_benefit).max()), float(curve.act_on_all.max()), 1e-3)
+        y += f", with {curve.attrs['interval']:.0%} intervals" if "interval" in curve.attrs else ""
         ax.set_ylim(-0.15 * top, 1.1 * top)
     if minimax is not None and kind == "risk":
         place = [str(label) for label in minimax.states].index(curve.attrs["positive"])

@@ -25,6 +25,11 @@ def series(number: int) -> dict[str, Any]:
     return {"color": COLORS[number % len(COLORS)], "linestyle": _LINES[number % len(_LINES)]}
 
 
+def shade(number: int) -> dict[str, Any]:
+    """The look of the band around that series."""
+    return {"color": COLORS[number % len(COLORS)], "alpha": 0.18, "linewidth": 0}
+
+
 def text(label: object) -> str:
     """Escape a user's label. Matplotlib reads `$` as mathematics, and hides a legend entry that starts with `_`."""
     shown = str(label).replace("$", r"\$")

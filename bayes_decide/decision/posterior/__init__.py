@@ -1,0 +1,1 @@
+"""Decisions about one uncertain quantity, not about rows: from the draws of a whole posterior."""

@@ -1,0 +1,170 @@
+"""Each action's loss in each draw, from whatever form the user gives it in."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.core.draws import Draws, broadcast, draw_dims, in_order_of, without_draws
+from bayes_decide.core.labels import ByLabel, as_labels, label_array, listed
+from bayes_decide.core.rows import as_frame
+from bayes_decide.core.types import Array, Frame, Label, Labels, Table, Vector
+from bayes_decide.decision.posterior.monte_carlo import MeanError, mean_error
+
+type LossesLike = xr.DataArray | xr.Dataset | Frame | ByLabel[Any]
+"""An array with the dimension `action`, or else a variable, a column or an entry for each action."""
+
+_EMPTY = "The losses are empty. Give at least one action, with its loss in each draw."
+
+
+@dataclass(frozen=True, eq=False)
+class ActionLosses:
+    """Losses that are made one action at a time, as all of them together may not fit in memory.
+
+    A case is one combination of the dimensions that are kept, such as one product at one price.
+    """
+
+    draws: Draws
+    weight: Vector
+    """By draw, with a sum of one."""
+    actions: Labels
+    cases: xr.DataArray
+    """Has the kept dimensions and their labels. Its values mean nothing."""
+    compute: Callable[[int], Array]
+    """From an action's position to its losses by (draw, ...)."""
+
+    @classmethod
+    def read(cls, losses: LossesLike, weights: Any) -> Self:
+        if isinstance(losses, xr.DataArray):
+            draws, actions, cases, compute = _from_array(losses)
+        else:
+            draws, actions, cases, compute = _from_columns(_columns(losses))
+        if not cases.size:
+            raise ValueError(_EMPTY)
+        result = cls(draws, draws.weights(weights), actions, cases, compute)
+        result.check_several_draws()
+        return result
+
+    def check_several_draws(self) -> None:
+        if np.count_nonzero(self.weight) < 2:
+            cause = "All the weight is on a single draw" if len(self.draws) > 1 else "There is a single draw"
+            raise ValueError(
+                f"{cause}, which says nothing of uncertainty. Give all the posterior's draws, and not their mean."
+            )
+
+    def of(self, place: int) -> Table:
+        """One action's losses by (draw, case), all finite."""
+        values = self.compute(place)
+        if values.dtype.kind not in "biuf":
+            values = _numbers(values, self.actions[place])
+        table = values.astype(np.float64, copy=False).reshape(len(self.draws), -1)
+        if not np.isfinite(table.sum()) and (bad := ~np.isfinite(table)).any():
+            case = int(bad.any(axis=0).argmax())
+            raise ValueError(
+                f"The loss of action {self.actions[place]!r} is NaN or infinite in {bad[:, case].sum():,} of "
+                f"{len(table):,} draws{self._naming(case)}. Make it finite for all; a large loss rules an action out."
+            )
+        return table
+
+    def __iter__(self) -> Iterator[Table]:
+        return map(self.of, range(len(self.actions)))
+
+    def mean(self, values: Table) -> Vector:
+        return self.weight @ values
+
+    def error(self, values: Table) -> MeanError:
+        return mean_error(values, self.weight, self.draws.chains)
+
+    def quantiles(self, values: Table, levels: list[float]) -> Table:
+        """By (level, case): the lowest draw with at least that share of the weight at or below it."""
+        weights = None if self._equally_weighted else self.weight
+        return np.asarray(np.quantile(np.asfortranarray(values), levels, 0, method="inverted_cdf", weights=weights))
+
+    def labeled(self, values: Array) -> xr.DataArray:
+        """Values by (case) or by (action, case), with the kept dimensions, and then `action`."""
+        if values.ndim == 1:
+            # fastpath stops xarray from inspecting, and converting, labels that are among the values.
+            variable = xr.Variable(self.cases.dims, values.reshape(self.cases.shape), fastpath=True)
+            return xr.DataArray(variable, self.cases.coords)
+        table = xr.DataArray(values.T.reshape(*self.cases.shape, -1), self.cases.coords, (*self.cases.dims, "action"))
+        return table.assign_coords(action=label_array(self.actions))
+
+    @cached_property
+    def _equally_weighted(self) -> bool:
+        return bool((self.weight == self.weight[0]).all())
+
+    def _naming(self, case: int) -> str:
+        places = zip(self.cases.dims, np.unravel_index(case, self.cases.shape), strict=True)
+        return "".join(f", for {dim} {listed([self.cases.get_index(dim)[place]])}" for dim, place in places)
+
+
+type _Parts = tuple[Draws, Labels, xr.DataArray, Callable[[int], Array]]
+
+
+def _from_array(losses: xr.DataArray) -> _Parts:
+    if "action" not in losses.dims:
+        raise ValueError(
+            f"The losses have the dimensions {listed(losses.dims)}. Name that of the actions 'action', as in "
+            "losses.rename(variant='action'), or give a mapping from each action to its losses."
+        )
+    draws = Draws.of(losses, "the losses")
+    if not losses.size:
+        raise ValueError(_EMPTY)
+    actions, cases = as_labels(losses.get_index("action"), "action"), without_draws(losses).isel(action=0, drop=True)
+
+    def compute(place: int) -> Array:
+        return losses.isel(action=place).transpose(*draws.dims, ...).values.reshape(len(draws), -1)[draws.order]
+
+    return draws, actions, cases, compute
+
+
+def _columns(losses: object) -> dict[Label, Any]:
+    """The losses of each action, as a number or a DataArray."""
+    if isinstance(losses, xr.DataTree) or not (isinstance(losses, Mapping) or hasattr(losses, "columns")):
+        raise TypeError(
+            f"The losses must say which draws belong to which action; got a {type(losses).__name__}. Give a DataArray "
+            "by (chain, draw, action), or a mapping such as {'ship': -trace.posterior['gain'], 'keep': 0}."
+        )
+    if isinstance(losses, xr.Dataset) and "action" in losses.dims:
+        raise TypeError(f"Choose the variable that holds the losses, from {listed(losses.data_vars)}.")
+    items = list((losses if isinstance(losses, Mapping) else as_frame(losses)).items())
+    columns = dict(zip(as_labels([action for action, _ in items], "action"), (loss for _, loss in items), strict=True))
+    for action, loss in columns.items():
+        if not isinstance(loss, xr.DataArray) and np.ndim(loss) > 1:
+            raise ValueError(
+                f"The losses of action {action!r} have the shape {np.shape(loss)}. Give one for each draw, or name "
+                "the dimensions in a DataArray."
+            )
+    return {action: _as_array(loss) for action, loss in columns.items()}
+
+
+def _as_array(loss: Any) -> xr.DataArray:
+    return loss if isinstance(loss, xr.DataArray) else xr.DataArray(np.asarray(loss), dims=("draw",)[: np.ndim(loss)])
+
+
+def _from_columns(columns: dict[Label, xr.DataArray]) -> _Parts:
+    drawn = {action: loss for action, loss in columns.items() if draw_dims(loss)}
+    if not drawn:
+        raise ValueError("No action's loss has draws. Give arrays by (chain, draw), and not their means.")
+    first = max(drawn, key=lambda action: {"chain", "draw"} <= set(drawn[action].coords))
+    draws = Draws.of(drawn[first], f"the losses of {first!r}")
+    if not len(draws):
+        raise ValueError(_EMPTY)
+    cases, aligned = xr.DataArray(0.0), []
+    for action, loss in columns.items():
+        name = f"the losses of {action!r}"
+        aligned.append(in_order_of(cases, draws.paired(loss, name) if action in drawn else loss, name))
+        cases = xr.broadcast(cases, without_draws(aligned[-1]))[0]
+    sizes = {"draw": len(draws), **cases.sizes}
+    return draws, tuple(columns), cases, lambda place: broadcast(aligned[place], sizes)
+
+
+def _numbers(values: Array, action: Label) -> Array:
+    try:
+        return np.where(pd.isna(values), np.nan, values.astype(object)).astype(np.float64)
+    except (TypeError, ValueError):
+        raise TypeError(f"The losses of action {action!r} are not numbers. Give only the actions' losses.") from None

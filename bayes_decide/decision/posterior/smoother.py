@@ -1,0 +1,185 @@
+"""The mean of a loss given some parameters, estimated for each draw from the other draws.
+
+A sparse Bayesian regression on smooth terms and their products does most of the work, and needs few draws. Boosted
+trees take up what it leaves, such as steps and interactions of many parameters.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, stats
+from sklearn.ensemble import HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
+
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.types import Array, Codes, Table, Vector
+
+FOLDS = 5
+_RUNS = 20
+_MANY_DISTINCT = 200
+_MOST_COLUMNS, _MOST_CELLS = 600, 100_000_000
+_ROWS_A_BLOCK = 8192
+_MOST_UPDATES = 60
+_FEWEST_FOR_TREES = 200
+
+type _Factor = tuple[int, int]
+"""A parameter's position, and a frequency: 0 for its own value, and k for cos(kπ rank)."""
+type _Term = list[tuple[_Factor, ...]]
+"""Columns that share one prior variance. Each is a product of factors."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Estimates of the mean in each draw."""
+
+    held_out: Vector
+    """From a regression that never saw the draw."""
+    seen: Vector
+    """From one that was fitted on it, which shows how much the regression overfits."""
+
+
+class Smoother:
+    """Regressions on one set of parameters, whose terms and folds serve every loss."""
+
+    def __init__(self, x: Table, weight: Vector, fold: Codes) -> None:
+        self._x, self._weight, self._fold = x, weight, fold
+        terms = _terms(x.shape[1], min(_MOST_COLUMNS, _MOST_CELLS // len(x), max(len(x) // 4, 10)))
+        self._term = np.repeat(np.arange(len(terms)), [len(term) for term in terms])
+        self._basis = _basis(x, weight, list(itertools.chain(*terms)))
+        self._grams = np.zeros((FOLDS, len(self._term), len(self._term)))
+        for part, rows in self._blocks():
+            block = self._basis[:, rows] * np.sqrt(weight[rows])
+            self._grams[part] += block @ block.T
+
+    def fit(self, y: Vector, effective_draws: float) -> Fit:
+        """The estimates, which are the overall mean wherever the draws show no effect."""
+        level = self._weight @ y
+        spread = np.sqrt(self._weight @ (y - level) ** 2)
+        held_out, seen = np.zeros((2, len(y)))
+        if spread > 0:
+            for part, estimate in enumerate(self._by_fold((y - level) / spread, effective_draws)):
+                np.copyto(held_out, estimate, where=self._fold == part)
+                np.copyto(seen, estimate, where=self._fold == (part + 2) % FOLDS)
+        return Fit(level + spread * held_out, level + spread * seen)
+
+    def _by_fold(self, y: Vector, effective_draws: float) -> Iterator[Vector]:
+        """The estimates in all draws, with each fold left out in turn."""
+        moments = np.zeros(self._grams.shape[:2])
+        for part, rows in self._blocks():
+            moments[part] += self._basis[:, rows] @ (self._weight[rows] * y[rows])
+        with_trees = len(y) >= _FEWEST_FOR_TREES
+        for part in range(FOLDS):
+            others, weight = np.arange(FOLDS) != part, effective_draws * self._weight * (self._fold != part)
+            gram, moment = (effective_draws * sums[others].sum(axis=0) for sums in (self._grams, moments))
+            coefficients = _sparse_ridge(gram, moment, weight @ y**2, weight.sum(), self._term)
+            used = np.flatnonzero(coefficients)
+            estimate = (coefficients[used].astype(np.float32) @ self._basis[used]).astype(np.float64)
+            if with_trees:
+                correction = self._boosted(y - estimate, estimate, weight, self._fold == (part + 1) % FOLDS)
+                # Most losses leave the trees nothing to find, and the first fold is enough to show it.
+                with_trees = part > 0 or bool(correction.any())
+                estimate += correction
+            yield estimate
+
+    def _boosted(self, residual: Vector, estimate: Vector, weight: Vector, checking: Array) -> Vector:
+        """What trees add to the estimate: nothing, unless they clearly improve it in the `checking` draws."""
+        x, learning = np.column_stack([self._x, estimate]), (weight > 0) & ~checking
+        checking = checking & (weight > 0)
+        if min(learning.sum(), checking.sum()) < _FEWEST_FOR_TREES / FOLDS / 2:
+            return np.zeros(len(x))
+        relative = weight / weight[learning].mean()
+        trees = HistGradientBoostingRegressor(
+            learning_rate=0.15, max_iter=300, early_stopping=True, n_iter_no_change=8, tol=0, random_state=0
+        )
+        # OpenMP's threads wait by spinning, which makes small fits far slower on a busy machine.
+        with threadpool_limits(1, "openmp"):
+            validation = {"X_val": x[checking], "y_val": residual[checking], "sample_weight_val": relative[checking]}
+            trees.fit(x[learning], residual[learning], relative[learning], **validation)
+            before = residual[checking] ** 2
+            gain = relative[checking] * (before - (residual[checking] - trees.predict(x[checking])) ** 2)
+            matters = gain.sum() > 2 * np.sqrt(len(gain)) * gain.std() and gain.mean() > 1e-4
+            return np.asarray(trees.predict(x)) if matters else np.zeros(len(x))
+
+    def _blocks(self) -> Iterator[tuple[int, Codes]]:
+        for part in range(FOLDS):
+            rows = np.flatnonzero(self._fold == part)
+            yield from ((part, rows[block]) for block in row_blocks(len(rows), _ROWS_A_BLOCK))
+
+
+def fold_of(draws: Table) -> Codes:
+    """Each draw's fold. Neighbors in a chain are alike, and so are copies of a draw, so these stay together."""
+    fold = np.arange(len(draws)) * min(_RUNS, len(draws)) // len(draws) % FOLDS
+    _, first, copy_of = np.unique(draws, axis=0, return_index=True, return_inverse=True)
+    # A discrete posterior repeats itself by chance, and each fold must then see every value.
+    return fold[first][copy_of] if len(first) >= _MANY_DISTINCT else fold
+
+
+def _terms(parameters: int, most_columns: int) -> list[_Term]:
+    """Linear terms, and then each further kind of term for which there is room, the likeliest to matter first."""
+
+    def products(width: int) -> Iterator[_Term]:
+        return ([tuple((at, 0) for at in chosen)] for chosen in itertools.combinations(range(parameters), width))
+
+    def waves(width: int, above: int, up_to: int) -> Iterator[_Term]:
+        band = [ks for ks in itertools.product(range(1, up_to + 1), repeat=width) if max(ks) > above]
+        for chosen in itertools.combinations(range(parameters), width):
+            yield [tuple(zip(chosen, ks, strict=True)) for ks in band]
+
+    squares: Iterator[_Term] = ([((at, 0), (at, 0))] for at in range(parameters))
+    terms = list(products(1))
+    for kind in (
+        *(waves(1, 0, 2), squares, products(2), waves(1, 2, 4), waves(1, 4, 8), waves(2, 0, 2), products(3)),
+        *(waves(1, 8, 16), waves(2, 2, 4), products(4), waves(3, 0, 2), waves(1, 16, 32), waves(2, 4, 8)),
+    ):
+        more: list[_Term] = list(itertools.islice(kind, most_columns + 1))
+        if sum(map(len, terms + more)) <= most_columns:
+            terms += more
+    return terms
+
+
+def _basis(x: Table, weight: Vector, columns: _Term) -> Array:
+    """The columns by (column, draw), each with mean zero and variance one. Single precision halves the memory."""
+    centered = x - weight @ x
+    values, angle = (centered / np.abs(centered).max(axis=0)).T, np.pi * (stats.rankdata(x.T, axis=1) - 0.5) / len(x)
+    angle, basis = angle.astype(np.float32), np.empty((len(columns), len(x)), dtype=np.float32)
+    for place, factors in enumerate(columns):
+        column = np.ones(len(x))
+        for at, frequency in factors:
+            column *= np.cos(frequency * angle[at]) if frequency else values[at]
+        size = weight @ column**2
+        column -= weight @ column
+        variance = weight @ column**2
+        # A wave can be constant on a parameter with few values, but for its rounding.
+        basis[place] = (
+            column / np.sqrt(variance) if variance > 1e-9 * (1 if any(k for _, k in factors) else size) else 0
+        )
+    return basis
+
+
+def _sparse_ridge(gram: Table, moment: Vector, squares: float, count: float, term: Codes) -> Vector:
+    """Coefficients under a prior variance for each term, which MacKay's updates of the evidence send to zero if idle.
+
+    `gram`, `moment` and `squares` are XᵀX, Xᵀy and yᵀy over `count` independent draws, with y in its own deviations.
+    """
+    terms, coefficients = term[-1] + 1, np.zeros(len(term))
+    # Added to each term's degrees of freedom, this drops a lone column unless it is √(2 log terms) standard errors from
+    # zero, which is about the most that chance gives one of them.
+    skepticism = max(np.log(terms) - 1, 1) / 2
+    variance, noise = np.full(terms, 1 / len(term)), 0.5
+    for _ in range(_MOST_UPDATES):
+        coefficients = np.zeros(len(term))
+        if not len(used := np.flatnonzero(variance[term] > 1e-3 * noise / count)):
+            break
+        scale = np.sqrt(variance[term[used]] / noise)
+        products = gram[np.ix_(used, used)]
+        inverse = linalg.inv(scale[:, None] * products * scale + np.eye(len(used)), assume_a="pos", check_finite=False)
+        coefficients[used] = found = scale * (inverse @ (scale * moment[used]))
+        freedom = np.bincount(term[used], 1 - inverse.diagonal(), terms)
+        residual = squares - 2 * found @ moment[used] + found @ products @ found
+        noise = max(residual / max(count - freedom.sum(), 1), 1e-6)
+        before, variance = variance, np.bincount(term[used], found**2, terms) / (freedom + skepticism)
+        if np.allclose(variance, before, rtol=0.02, atol=0):
+            break
+    return coefficients
