@@ -2,8 +2,8 @@
 
     python benchmarks/information.py [--repeats 40] [--draws 4000] [--chemo voi_chemo.csv]
 
-An honest estimate has a z near 0 with a spread near 1, where z is its distance from the truth in its own standard
-errors. The script exits with 1 if an estimate is too high, or if its errors are too small.
+z is an estimate's distance from the truth in its own standard errors, and the truth comes from 2,000,000 draws of the
+known conditional mean. The script exits with 1 if an estimate is too high, or if its errors are too small.
 """
 
 import argparse
@@ -60,6 +60,9 @@ PROBLEMS = {
     "product": Problem(2, lambda x: 0.2 + x[0] * x[1]),
     "signs of 2 of 5": Problem(5, lambda x: 0.2 + np.sign(x[0] * x[1])),
     "product of 3 of 5": Problem(5, lambda x: 0.2 + 2 * x[0] * x[1] * x[2]),
+    "corner": Problem(4, lambda x: 0.5 - 3 * ((x[0] > 0.3) & (x[1] < 0.8) & (x[2] > -0.5))),
+    "ring": Problem(3, lambda x: 0.3 - 2 * (abs(np.hypot(x[0], x[1]) - 1.2) < 0.3)),
+    "link of a sum of 6": Problem(6, lambda x: 0.6 + np.tanh(3 * x.sum(axis=0))),
     "skewed": Problem(2, lambda x: 3 - np.exp(x[0] + x[1] / 2), lambda x: x[-1] * np.exp(x[0])),
     "heavy noise": Problem(1, lambda x: 0.5 + x[0], lambda x: stats.t.ppf(stats.norm.cdf(x[-1]), 3)),
 }
@@ -80,7 +83,10 @@ def chemotherapy(path: str) -> None:
     draws = pd.read_csv(path)
     losses = -draws[["benefit_standard", "benefit_novel"]]
     print(f"EVPI {float(bd.decide_draws(losses).value_of_perfect_information):.4f} (voi: 368.6051)")
-    for names, published in ((["p_side_effects_t2"], "262.1"), (["p_side_effects_t2", "logor_side_effects"], "324-334")):
+    for names, published in (
+        (["p_side_effects_t2"], "262.1"),
+        (["p_side_effects_t2", "logor_side_effects"], "324-334"),
+    ):
         result = bd.value_of_information(losses, draws[names])
         print(f"EVPPI of {' and '.join(names)}: {float(result.value):.1f} ± {float(result.value_se):.1f} ({published})")
 

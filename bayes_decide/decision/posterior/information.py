@@ -149,7 +149,7 @@ def _values(losses: ActionLosses, knowledge: Knowledge) -> xr.Dataset:
 
 def _value(losses: ActionLosses, extra: Table, smoother: Smoother | None) -> tuple[float, float, float]:
     """The value in one case, its error, and the effective draws. `extra` is the loss beyond today's decision's."""
-    extra = extra[:, (losses.weight @ (extra < 0)) > 0]  # no knowledge can favor an action that wins in no draw
+    extra = extra[:, (losses.weight @ (extra < 0)) > 0]  # no knowledge can favor an action that never beats today's
     if not extra.size or smoother is None:
         return 0.0, 0.0, np.inf
     gap, (gap_se, effective) = losses.mean(extra), losses.error(extra)

@@ -71,12 +71,12 @@ class Knowledge:
 def _variables(about: Any) -> dict[str, Any]:
     if isinstance(about, xr.DataTree):
         if not about.data_vars:
-            raise TypeError(f"Choose one of the groups {listed(about.children)}, as in trace.posterior[['effect']].")
+            raise TypeError(f"Choose one of the groups {listed(about.children)}, as in trace.posterior.")
         about = about.to_dataset()
     if isinstance(about, xr.Dataset):
         about = {name: variable for name, variable in about.items() if draw_dims(variable)}
     elif isinstance(about, str | list) and _are_names(about):
-        raise TypeError("`about` takes the draws themselves, and not their names: pass trace.posterior[names].")
+        raise TypeError("`about` takes the draws themselves, and not their names: pass trace.posterior.dataset[names].")
     elif hasattr(about, "columns"):
         about = dict(as_frame(about).items())
     elif not isinstance(about, Mapping):

@@ -149,7 +149,8 @@ def _read_samples(samples: Any) -> Drawn:
         samples = samples.to_dataset()
     if isinstance(samples, xr.Dataset):
         # Unsigned counts would wrap around when subtracted. Integers stay, as they may index.
-        return samples.assign({name: part.astype(np.int64) for name, part in samples.items() if part.dtype.kind == "u"})
+        unsigned = (name for name, part in samples.items() if part.dtype.kind == "u")
+        return samples.assign({name: samples[name].variable.astype(np.int64) for name in unsigned})
     if isinstance(samples, pd.DataFrame):
         if isinstance(samples.columns, pd.RangeIndex):
             _warn_if_sideways(samples.shape)

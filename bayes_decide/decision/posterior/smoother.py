@@ -1,7 +1,7 @@
 """The mean of a loss given some parameters, estimated for each draw from the other draws.
 
-A sparse Bayesian regression on smooth terms and their products does most of the work, and needs few draws. Boosted
-trees take up what it leaves, such as steps and interactions of many parameters.
+A sparse Bayesian regression on smooth terms and their products does most of the work, and needs few draws. A curve
+in its estimate stands for a link function, and boosted trees take up what is left, such as rough interactions.
 """
 
 import itertools
@@ -22,6 +22,8 @@ _MANY_DISTINCT = 200
 _MOST_COLUMNS, _MOST_CELLS = 600, 100_000_000
 _ROWS_A_BLOCK = 8192
 _MOST_UPDATES = 60
+_CURVE_BANDS = np.repeat(np.arange(3), [2, 2, 4])
+"""The term that each frequency of a curve in an estimate belongs to."""
 _FEWEST_FOR_TREES = 200
 
 type _Factor = tuple[int, int]
@@ -73,15 +75,40 @@ class Smoother:
         for part in range(FOLDS):
             others, weight = np.arange(FOLDS) != part, effective_draws * self._weight * (self._fold != part)
             gram, moment = (effective_draws * sums[others].sum(axis=0) for sums in (self._grams, moments))
-            coefficients = _sparse_ridge(gram, moment, weight @ y**2, weight.sum(), self._term)
-            used = np.flatnonzero(coefficients)
-            estimate = (coefficients[used].astype(np.float32) @ self._basis[used]).astype(np.float64)
+            estimate = self._smooth(y, weight, gram, moment)
+            estimate += self._bent(y, estimate, weight)
             if with_trees:
                 correction = self._boosted(y - estimate, estimate, weight, self._fold == (part + 1) % FOLDS)
                 # Most losses leave the trees nothing to find, and the first fold is enough to show it.
                 with_trees = part > 0 or bool(correction.any())
                 estimate += correction
             yield estimate
+
+    def _smooth(self, y: Vector, weight: Vector, gram: Table, moment: Vector) -> Vector:
+        """The regression on the basis, and on curves in the best linear predictor, as a link function would make."""
+        linear, sums = slice(self._x.shape[1]), (weight @ y**2, weight.sum())
+        slopes = _sparse_ridge(gram[linear, linear], moment[linear], *sums, self._term[linear])
+        if np.count_nonzero(slopes) < 2:
+            return _combined(self._basis, _sparse_ridge(gram, moment, *sums, self._term))
+        curves = self._curves(_combined(self._basis[linear], slopes))
+        weighted = curves * weight
+        across = sum(self._basis[:, rows] @ weighted[:, rows].T for rows in row_blocks(len(y), _ROWS_A_BLOCK))
+        gram = np.block([[gram, across], [np.transpose(across), weighted @ curves.T]])
+        term = np.append(self._term, self._term[-1] + 1 + _CURVE_BANDS)
+        found = _sparse_ridge(gram, np.append(moment, weighted @ y), *sums, term)
+        return _combined(self._basis, found[: len(moment)]) + _combined(curves, found[len(moment) :])
+
+    def _bent(self, y: Vector, estimate: Vector, weight: Vector) -> Vector:
+        """What a curve in the estimate adds to it. This sharpens a step that the basis has blurred."""
+        if not estimate.any():
+            return estimate
+        curves, residual = self._curves(estimate), y - estimate
+        weighted = curves * weight
+        sums = weight @ residual**2, weight.sum()
+        return _combined(curves, _sparse_ridge(weighted @ curves.T, weighted @ residual, *sums, _CURVE_BANDS))
+
+    def _curves(self, index: Vector) -> Array:
+        return _basis(index[:, None], self._weight, [((0, k + 1),) for k in range(len(_CURVE_BANDS))])
 
     def _boosted(self, residual: Vector, estimate: Vector, weight: Vector, checking: Array) -> Vector:
         """What trees add to the estimate: nothing, unless they clearly improve it in the `checking` draws."""
@@ -90,8 +117,9 @@ class Smoother:
         if min(learning.sum(), checking.sum()) < _FEWEST_FOR_TREES / FOLDS / 2:
             return np.zeros(len(x))
         relative = weight / weight[learning].mean()
+        leaves = int(np.clip(len(x) // 1000, 6, 31))
         trees = HistGradientBoostingRegressor(
-            learning_rate=0.15, max_iter=300, early_stopping=True, n_iter_no_change=8, tol=0, random_state=0
+            learning_rate=0.15, max_iter=300, max_leaf_nodes=leaves, early_stopping=True, tol=0, random_state=0
         )
         # OpenMP's threads wait by spinning, which makes small fits far slower on a busy machine.
         with threadpool_limits(1, "openmp"):
@@ -99,13 +127,18 @@ class Smoother:
             trees.fit(x[learning], residual[learning], relative[learning], **validation)
             before = residual[checking] ** 2
             gain = relative[checking] * (before - (residual[checking] - trees.predict(x[checking])) ** 2)
-            matters = gain.sum() > 2 * np.sqrt(len(gain)) * gain.std() and gain.mean() > 1e-4
+            matters = gain.sum() > 1.5 * np.sqrt(len(gain)) * gain.std() and gain.mean() > 1e-4
             return np.asarray(trees.predict(x)) if matters else np.zeros(len(x))
 
     def _blocks(self) -> Iterator[tuple[int, Codes]]:
         for part in range(FOLDS):
             rows = np.flatnonzero(self._fold == part)
             yield from ((part, rows[block]) for block in row_blocks(len(rows), _ROWS_A_BLOCK))
+
+
+def _combined(basis: Array, coefficients: Vector) -> Vector:
+    used = np.flatnonzero(coefficients)
+    return np.asarray(coefficients[used].astype(np.float32) @ basis[used], dtype=np.float64)
 
 
 def fold_of(draws: Table) -> Codes:
