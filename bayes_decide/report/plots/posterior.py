@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 20
 _MOST_LINES = 7
+_MOST_TICKS = 5
+"""Sums of money are wide, and more of them overlap."""
 _BINS = 80
 _FRONTIER: dict[str, Any] = {"color": "0.82", "linewidth": 8, "marker": "o", "markersize": 7, "zorder": 0}
 _SHOWN = [0.002, 0.998]
@@ -75,6 +77,7 @@ def plot_losses(losses: LossesLike, *, weights: ColumnLike | None = None, ax: Ax
         ax.plot(mean[place], row, "D" if label else "o", color=color, label=label)
     ax.set_yticks(range(len(shown)), [_action_names(result)[place] for place in shown])
     ax.set_ylim(len(shown) - 0.6, -1)
+    ax.locator_params("x", nbins=_MOST_TICKS)
     return finish(ax, title, "" if len(shown) == len(actions) else f"The {len(shown)} best of {len(actions)} actions")
 
 
@@ -179,6 +182,7 @@ def plot_value_of_information(result: xr.Dataset, *, ax: Axes | None = None) -> 
     ax.barh(range(len(value)), value, xerr=error, color=COLORS[0], capsize=3)
     ax.set_yticks(range(len(value)), map(text, result.get_index(dims[0])[:_MOST_ROWS]) if dims else [""])
     ax.set_ylim(len(value) - 0.5, -0.5)
+    ax.locator_params("x", nbins=_MOST_TICKS)
     if name == "value" and not result["perfect"].ndim:
         ax.axvline(result["perfect"].item(), label="Knowing everything", **GUIDE)
     return finish(ax, title, "", "lower right")
