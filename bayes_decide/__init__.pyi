@@ -64,6 +64,7 @@ from .report.plots.features import plot_regression as plot_regression
 from .report.plots.posterior import plot_acceptability as plot_acceptability
 from .report.plots.posterior import plot_losses as plot_losses
 from .report.plots.posterior import plot_value_of_information as plot_value_of_information
+from .selection.backtest import backtest as backtest
 from .selection.bounds import bayes_error_bounds as bayes_error_bounds
 from .selection.compare import compare as compare
 from .selection.cross_validation import cross_validate as cross_validate

@@ -16,7 +16,7 @@ from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.rows import check_length, check_same_index
 from bayes_decide.core.traces import with_our_dims
-from bayes_decide.core.types import Floats, Label, Labels, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 
 _QUANTILES = 4000
 _NAME = "The class prior"
@@ -154,6 +154,14 @@ def draw_class_priors(class_prior: ClassPrior, count: int, rng: np.random.Genera
     if class_prior.samples is not None:
         return class_prior.samples[np.resize(rng.permutation(len(class_prior.samples)), count)]
     return np.tile(class_prior.overall, (count, 1))
+
+
+def prior_of_rows(class_prior: ClassPrior, rows: Codes) -> ClassPrior:
+    """The class prior of the rows at these positions, which differs only if each row has its own."""
+    if not class_prior.per_row:
+        return class_prior
+    index = None if class_prior.index is None else class_prior.index[rows]
+    return replace(class_prior, probability=class_prior.probability[rows], index=index)
 
 
 def check_prior_rows(class_prior: ClassPrior, index: pd.Index) -> None:

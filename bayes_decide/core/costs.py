@@ -1,7 +1,9 @@
-"""One cell of a loss: a number, the name of a column, or an array over rows, scenarios or posterior draws."""
+"""One cell of a loss: a number, a column's name or a formula, or an array over rows, scenarios or posterior draws."""
 
 import functools
 import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -10,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.draws import Draws, draw_dims
+from bayes_decide.core.formulas import FormulaError, looks_like_a_name, parse
 from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column
 from bayes_decide.core.types import ColumnLike, Floats
 
@@ -32,9 +35,9 @@ class Amount:
 
 
 type Cell = Amount | str
-"""A cost that has been read: its numbers, or the name of the column that holds them."""
+"""A cost that has been read: its numbers, or the column or the formula of columns that gives them."""
 type CostLike = float | Decimal | str | ColumnLike
-"""A cost as a user gives it: a number, a column's name, one number a row, or a DataArray over scenarios or draws."""
+"""A cost as a user gives it: a number, text, one number a row, or a DataArray over scenarios or draws."""
 
 
 def read_cell(value: object, place: str) -> Cell:
@@ -85,11 +88,34 @@ def _plain(cost: float) -> Amount:
 def cell_costs(cell: Cell, place: str, index: pd.Index, data: pd.DataFrame | None) -> Floats:
     """The cell's costs for these rows, by (scenario, obs)."""
     if isinstance(cell, str):
-        return _finite(named_column(data, cell, place), f"{place}, from column {cell!r},")[None]
+        return _from_columns(cell, place, len(index), data)[None]
     if cell.per_row:
         check_length(place, cell.values.shape[1], len(index))
         check_same_index(place, cell.index, index)
     return cell.values
+
+
+def needed_columns(text: str, place: str, exists: Callable[[str], bool]) -> tuple[str, ...]:
+    """The columns that a cost's text needs. A column of exactly that name wins over a formula."""
+    if exists(text):
+        return (text,)
+    try:
+        columns = parse(text).columns
+    except FormulaError as error:
+        # `0.6 amount` is a slip in a formula, and to suggest the column `amount` would change the cost.
+        has_a_factor = re.search("[0-9]", text) and any(map(exists, re.findall(r"[^\W\d]\w*", text)))
+        if looks_like_a_name(text) and not has_a_factor:
+            return (text,)
+        raise ValueError(f"{place}, {text!r}, is no column and no formula. {error}") from None
+    # If nothing is known of `loan-amount` but that it is absent, it is better called a missing column.
+    return (text,) if columns and looks_like_a_name(text) and not any(map(exists, columns)) else columns
+
+
+def _from_columns(text: str, place: str, rows: int, data: pd.DataFrame | None) -> Floats:
+    names = needed_columns(text, place, lambda name: data is not None and name in data.columns)
+    purpose = place if names == (text,) else f"{place}, {text!r},"
+    columns = {name: _finite(named_column(data, name, purpose), f"{place}, from column {name!r},") for name in names}
+    return columns[text] if names == (text,) else _finite(np.broadcast_to(parse(text)(columns), rows), purpose)
 
 
 def describe_cell(cell: Cell) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,11 @@ def plain(label: Any) -> Any:
     if isinstance(label, np.timedelta64):
         return pd.Timedelta(label)
     return label.item() if isinstance(label, np.generic) else label
+
+
+def is_one_label(value: object) -> TypeGuard[Label]:
+    """Whether an option is one label, such as a column's name, and not a value for each row."""
+    return isinstance(value, str) or not np.iterable(value)
 
 
 def as_labels(values: Iterable[Label], noun: str) -> Labels:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.costs import Amount, Cell, CostLike, cell_costs, describe_cell, read_cell
+from bayes_decide.core.costs import Amount, Cell, CostLike, cell_costs, describe_cell, needed_columns, read_cell
 from bayes_decide.core.draws import Draws, draw_dims
+from bayes_decide.core.formulas import columns_of, looks_like_a_name
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, label_array, listed, suggestion
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
@@ -39,6 +40,9 @@ class Loss:
 
     - a number, the same for every row. A gain is negative.
     - the name of a column that holds one cost a row. The column comes from `X` or from `data=`.
+    - a formula of such columns, as in `"0.6 * amount"` or `"min(amount, 500) + fee"`. It may have numbers,
+      percentages, `+ - * / ^`, brackets, `min` and `max`, with backticks around a name that has spaces or signs. It is
+      parsed, and never executed. If a column has exactly that text as its name, the column is used.
     - an array of one cost a row. It is matched by position; if it has an index, that must be the rows' index.
       A classifier's own loss cannot hold one, as it fits one set of rows only.
     - a DataArray over `scenario`, for an uncertain cost that is independent of the probabilities. Scenarios are
@@ -275,8 +279,14 @@ class Loss:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The names of the columns that hold per-row costs, as a tuple."""
-        return tuple(dict.fromkeys(cell for cell in self._distinct if isinstance(cell, str)))
+        """The names of the columns that per-row costs are taken from, as a tuple.
+
+        Text with no sure sign of arithmetic, such as "loan-amount", is listed whole, though it serves as a formula if
+        the rows have no such column.
+        """
+        texts = (cell for cell in self._distinct if isinstance(cell, str))
+        names = ((text,) if looks_like_a_name(text) else columns_of(text) for text in texts)
+        return tuple(dict.fromkeys(itertools.chain(*names)))
 
     @property
     def _amounts(self) -> list[Amount]:
@@ -328,13 +338,25 @@ def loss_cells(loss: Loss) -> dict[tuple[Label, Label], Cell]:
     return dict(zip(itertools.product(loss.states, loss.actions), cells, strict=True))
 
 
+def loss_columns(loss: Loss, exists: Callable[[str], bool]) -> tuple[str, ...]:
+    """The columns that the loss needs, from rows that have those for which `exists` is true."""
+    texts = (cell for cell in loss._distinct if isinstance(cell, str))
+    return tuple(dict.fromkeys(name for text in texts for name in needed_columns(text, "The cost", exists)))
+
+
+def possible_columns(loss: Loss) -> tuple[str, ...]:
+    """Every column that the loss might need, whichever of its texts turn out to be formulas."""
+    texts = (cell for cell in loss._distinct if isinstance(cell, str))
+    return tuple(dict.fromkeys(name for text in texts for name in (text, *columns_of(text))))
+
+
 def has_row_arrays(loss: Loss) -> bool:
     """Whether some cost is an array that fits one set of rows only."""
     return any(amount.per_row for amount in loss._amounts)
 
 
 def varies_by_row(loss: Loss) -> bool:
-    return bool(loss.columns) or has_row_arrays(loss)
+    return any(isinstance(cell, str) for cell in loss._distinct) or has_row_arrays(loss)
 
 
 def paired_draws(loss: Loss) -> Draws | None:

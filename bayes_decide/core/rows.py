@@ -108,6 +108,33 @@ def _as_pandas_column(column: nw.Series[Any]) -> Array | pd.api.extensions.Exten
     return column.to_numpy()
 
 
+def joined(frame: pd.DataFrame | None, extra: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame | None:
+    """The columns of both, with `extra` winning where they share a name."""
+    if frame is None or extra is None:
+        return extra if frame is None else frame.copy(deep=False)
+    rest = frame.drop(columns=extra.columns, errors="ignore")
+    return pd.concat([part.reset_index(drop=True) for part in (rest, extra)], axis=1).set_axis(index)
+
+
+def positions(selection: Any, index: pd.Index) -> Codes:
+    """The rows that a mask, a slice or a list of positions picks. A mask with labels must have those of the rows."""
+    if isinstance(selection, slice):
+        return np.arange(len(index))[selection]
+    if np.ndim(selection) != 1:
+        raise TypeError("Pick rows with a mask, as in trials[X['region'] == 'north'], a slice, or a list of positions.")
+    chosen = as_column(selection, "The mask")
+    if chosen.dtype.kind in "iu":
+        if len(chosen) == len(index) > 2 and np.isin(chosen, (0, 1)).all():
+            raise ValueError("Whole numbers are positions, but these are all 0 or 1. For a mask, add .astype(bool).")
+        return np.arange(len(index))[chosen]
+    if pd.api.types.infer_dtype(chosen) not in ("boolean", "empty"):
+        raise TypeError("A mask holds True and False. Compare the column with a value, as in X['region'] == 'north'.")
+    if pd.isna(chosen).any():
+        raise ValueError("The mask has gaps. Say whether those rows are in it, as with .fillna(False).")
+    paired_index("The mask", selection, index, len(index))
+    return np.flatnonzero(chosen.astype(bool))
+
+
 def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
     """The column of `data` that an option names. `purpose` names that option in error messages."""
     if data is None:

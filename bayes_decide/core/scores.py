@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.bayes import log, log_posterior, posterior
-from bayes_decide.core.class_prior import ClassPrior, check_prior_rows, uniform_class_prior
+from bayes_decide.core.class_prior import ClassPrior, check_prior_rows, prior_of_rows, uniform_class_prior
 from bayes_decide.core.labels import as_column, listed
 from bayes_decide.core.loss import Loss, cost_table
 from bayes_decide.core.probability import ByStateLike, read_positive
-from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of, index_or_range
-from bayes_decide.core.types import Floats, FrameLike, Label, Labels, Table, Vector
+from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of, index_or_range, joined
+from bayes_decide.core.types import Codes, Floats, FrameLike, Label, Labels, Table, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +75,24 @@ class Scores:
         """The same likelihoods under another class prior."""
         original = self.scored_under or self.class_prior
         return replace(self, class_prior=class_prior, given_probability=None, scored_under=original)
+
+    def take(self, rows: Codes) -> Self:
+        """The scores of the rows at these positions."""
+        return replace(
+            self,
+            log_likelihood=self.log_likelihood[rows],
+            class_prior=prior_of_rows(self.class_prior, rows),
+            index=self.index[rows],
+            data=None if self.data is None else self.data.iloc[rows],
+            given_probability=None if self.given_probability is None else self.given_probability[rows],
+            scored_under=None if self.scored_under is None else prior_of_rows(self.scored_under, rows),
+        )
+
+    def with_columns(self, data: FrameLike | None) -> Self:
+        """With more columns beside the rows, which replace any of the same name."""
+        if data is None:
+            return self
+        return replace(self, data=joined(self.data, with_data(self.index, len(self.index), data)[1], self.index))
 
     def probability(self) -> Table:
         if self.given_probability is not None:

@@ -22,7 +22,7 @@ from bayes_decide.core.probability import (
     read_state_table,
 )
 from bayes_decide.core.psis import check_pareto_k, leave_out_weights
-from bayes_decide.core.rows import group_codes, obs_coords, paired_index, row_weights
+from bayes_decide.core.rows import group_codes, obs_coords, paired_index, positions, row_weights
 from bayes_decide.core.scores import Scores, check_no_nan, with_data
 from bayes_decide.core.types import (
     Codes,
@@ -46,7 +46,8 @@ class Trials:
 
     They hold log likelihoods by (obs, state) and each row's true state. Make them with a classifier's `trials`,
     `loo_trials` or `predictive_trials`, or from any model's output with `Trials.from_proba`,
-    `Trials.from_log_likelihood` or `Trials.from_score`. `len(trials)` is the number of rows.
+    `Trials.from_log_likelihood` or `Trials.from_score`. `len(trials)` is the number of rows, and
+    `trials[mask]` keeps those of a boolean mask, a slice or a list of positions.
 
     Attributes
     ----------
@@ -82,6 +83,8 @@ class Trials:
     pareto_k: Vector | None = None
     tied_odds: Table | None = None
     """For left-out rows, each state's log odds against the rest, with the ties that new rows would have."""
+    is_subset: bool = False
+    """Whether the rows were picked from others, so that their mix of states is expected to be their own."""
 
     @classmethod
     def from_proba(
@@ -354,6 +357,15 @@ class Trials:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def __getitem__(self, selection: ColumnLike | slice) -> Self:
+        rows = positions(selection, self.index)
+        if not self.row_weight[rows].any():
+            raise ValueError("The selection holds no rows, or none with any weight. Widen it.")
+        parts = {name: getattr(self, name) for name in ("weights", "groups", "draw", "pareto_k", "tied_odds")}
+        taken = {name: part[rows] for name, part in parts.items() if part is not None}
+        taken |= {name: np.unique(taken[name], return_inverse=True)[1] for name in ("groups", "draw") if name in taken}
+        return replace(self, scores=self.scores.take(rows), codes=self.codes[rows], is_subset=True, **taken)
 
     def __repr__(self) -> str:
         counts = np.bincount(self.codes, minlength=len(self.states))

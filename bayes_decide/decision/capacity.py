@@ -3,14 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import regret
-from bayes_decide.core.labels import ByLabel, as_column, check_no_nulls, factorize, label_array, listed, position
+from bayes_decide.core.labels import (
+    ByLabel,
+    as_column,
+    check_no_nulls,
+    factorize,
+    is_one_label,
+    label_array,
+    listed,
+    position,
+)
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column, rows_by_code
@@ -96,7 +104,7 @@ class CapacityRule(Rule):
 
     def __repr__(self) -> str:
         limits = ", ".join(f"{action!r} at most {limit}" for action, limit in self.limits)
-        period = "" if self.per is None else f" for each {repr(self.per) if _is_one_name(self.per) else 'period'}"
+        period = "" if self.per is None else f" for each {repr(self.per) if is_one_label(self.per) else 'period'}"
         return f"Capacity rule over the actions {listed(self.actions)}\n  least expected loss with {limits}{period}"
 
 
@@ -174,12 +182,12 @@ def _period_column(per: PeriodsLike, scores: Scores) -> Array:
     if names := _listed_columns(per, scores):
         columns = [named_column(scores.data, name, "per=") for name in names]
         return as_column(list(zip(*columns, strict=True)), "per")
-    return named_column(scores.data, per, "per=") if _is_one_name(per) else as_column(per, "per")
+    return named_column(scores.data, per, "per=") if is_one_label(per) else as_column(per, "per")
 
 
 def _listed_columns(per: PeriodsLike, scores: Scores) -> Labels:
     """The columns that `per` lists, or none if it is one name or holds the rows' own labels."""
-    if scores.data is None or not isinstance(per, list | tuple | pd.Index | np.ndarray) or _is_one_name(per):
+    if scores.data is None or not isinstance(per, list | tuple | pd.Index | np.ndarray) or is_one_label(per):
         return ()
     cannot_be_labels = isinstance(per, list) and len(per) != len(scores.index)
     return tuple(per) if cannot_be_labels or _names_columns(per, scores.data) else ()
@@ -190,10 +198,6 @@ def _names_columns(items: Sequence[Label] | pd.Index | Array, data: pd.DataFrame
     if len(items) > len(data.columns) + 1 or (isinstance(items, np.ndarray) and items.ndim > 1):
         return False
     return len(set(items)) == len(items) and not set(items).isdisjoint(data.columns)
-
-
-def _is_one_name(per: PeriodsLike) -> TypeGuard[Label]:
-    return np.asarray(per).ndim == 0
 
 
 def _period_key(period: Label) -> Label:

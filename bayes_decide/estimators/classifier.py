@@ -17,7 +17,7 @@ from bayes_decide.analysis.sensitivity import prior_sensitivity
 from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array, position
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, possible_columns
 from bayes_decide.core.options import check_count
 from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
 from bayes_decide.core.trials import Trials, state_array
@@ -382,7 +382,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         found = adopt_bambi(model, trace, states)
         if data is None and isinstance(loss, Loss):
-            data = cost_columns(model, loss.columns)
+            data = cost_columns(model, possible_columns(loss))
         clf = cls(found.family, loss=loss, class_prior=class_prior, random_state=random_state)
         return clf.fit(found.X, found.y, groups, data=data)
 

@@ -8,7 +8,7 @@ from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Codes, Labels, Mask, Vector
+from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
 
 _RATIO, _STANDARD_ERRORS = 1.5, 4.0
 """Two shares of a state differ when one is this many times the other, and chance cannot explain it."""
@@ -30,6 +30,15 @@ def mix_weights(class_prior: ClassPrior, state: Codes, weight: Vector) -> Vector
     check_present(class_prior.states, class_prior.overall, total > 0)
     weights: Vector = len(state) * weight * class_prior.overall[state] / total.clip(1e-300)[state]
     return weights
+
+
+def state_factors(class_prior: ClassPrior, total: Vector) -> dict[Label, float]:
+    """By what to multiply the weights of each state, which now sum to `total`, to give it its share."""
+    if class_prior.per_row:
+        raise ValueError("A class prior for each row cannot weigh the states. Give one for all.")
+    check_present(class_prior.states, class_prior.overall, total > 0)
+    factors = np.divide(class_prior.overall * total.sum(), total, out=np.zeros(len(total)), where=total > 0)
+    return dict(zip(class_prior.states, factors.tolist(), strict=True))
 
 
 def check_present(states: Labels, shares: Vector, present: Mask) -> None:
@@ -55,7 +64,7 @@ def stratified_terms(values: Vector, state: Codes, weight: Vector) -> Vector:
 
 def warn_if_other_mix(trials: Trials) -> None:
     """Give a notice if the trials' mix of states is far from the one that their probabilities assume."""
-    if trials.scores.calibrated:
+    if trials.scores.calibrated and not trials.is_subset:
         units = len(trials) if trials.groups is None else int(trials.groups.max()) + 1
         warn_if_other_shares(trials.class_prior, trials.state_weight, units)
 

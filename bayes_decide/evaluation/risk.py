@@ -1,37 +1,24 @@
 """What a policy costs, and how often it errs."""
 
-from collections.abc import Sized
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import bayes_action, common_level, least
-from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, draw_class_priors, read_class_prior
-from bayes_decide.core.labels import encode, label_array
+from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
-from bayes_decide.core.rows import paired_index
-from bayes_decide.core.scores import Scores
-from bayes_decide.core.trials import Kind, Trials, check_trials, tied_scores
-from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, Label, Labels, Mask, Seed, Table
+from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.types import ColumnLike, FrameLike, Label, Seed
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
-from bayes_decide.decision.rule import Rule, action_probability, allows_always, certain, is_rowwise, needs_likelihoods
-from bayes_decide.evaluation.figures import Population, Summary
-from bayes_decide.evaluation.mix import check_present, warn_if_other_mix, warn_if_other_shares
-from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
-from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS
-from bayes_decide.evaluation.tally import Cells, Outcomes, Tally
-from bayes_decide.evaluation.unseen import PseudoRows, Reach
-
-_MOST_CELL_DRAWS = 20_000_000
-_FEWEST_DRAWS = 200
-
-type Decisions = ColumnLike | xr.Dataset
-"""One action a row, or the result of `decide`."""
+from bayes_decide.decision.rule import Rule, is_rowwise, needs_likelihoods
+from bayes_decide.evaluation.judging import Conduct, Decisions, figures, tally_partitions, weighing
+from bayes_decide.evaluation.mix import warn_if_other_mix, warn_if_other_shares
+from bayes_decide.evaluation.resampling import DRAWS
+from bayes_decide.evaluation.subgroups import ByLike, by_subgroup, subgroups
 
 
 class RiskOptions(TypedDict, total=False):
@@ -54,6 +41,8 @@ def risk(
     capacity: CapacityLike | None = None,
     per: Label | ColumnLike | None = None,
     decision: Decisions | None = None,
+    by: ByLike | None = None,
+    data: FrameLike | None = None,
     interval: float = 0.9,
     draws: int = DRAWS,
     random_state: Seed = 0,
@@ -66,7 +55,7 @@ def risk(
     ----------
     trials : Trials
         Scored rows with their true states, such as `clf.loo_trials()`. They may lie in Dask partitions, except with
-        `capacity` or `decision`.
+        `capacity`, `decision`, `by` or `data`.
     loss : Loss
         The cost of each action in each state.
     class_prior : mapping, str or ClassPrior, optional
@@ -81,6 +70,11 @@ def risk(
         The periods within which `capacity` holds: names of columns in the trials' data, or one label a row.
     decision : array-like or Dataset, optional
         Decisions already made: one action a row, or the result of `decide`.
+    by : str, list of str or array-like, optional
+        Give the figures of each subgroup: names of columns in the trials' data, or one label a row. Rows with a gap
+        there are the subgroup "(not measured)".
+    data : DataFrame or mapping, optional
+        More columns for `by`, `per` and per-row costs, with a value for each row.
     interval : float, default 0.9
         The probability of each equal-tailed interval.
     draws : int, default 4000
@@ -93,6 +87,7 @@ def risk(
     Dataset
         Losses are per row, in the units of `loss`. All but the last two variables have twins that end in `_lower`,
         `_upper` and `_draws` (with the dimension `draw` first). The attribute `covers` says what varies in them.
+        With `by`, each also has the dimension `by`.
 
         - `risk` (scalar): the mean loss.
         - `state_risk` (state): the mean loss in each true state.
@@ -116,6 +111,9 @@ def risk(
     risk = Σ P(state) × state_risk, summed over the states. A tie between actions goes to the one listed first in the
     loss. Under a capacity, the baseline is an action with room for every row, if there is one. A state with no rows
     has NaN for its `state_risk` and `rate`, and so has an action that is never taken for its `predictive_value`.
+
+    Subgroups are decided together, so they share a capacity. Each has its own best constant action and its own mix of
+    states: `class_prior` reweighs the rows of all before they are divided.
 
     On observed rows the intervals come from the Bayesian bootstrap of rows, or of groups, with pseudo-rows for
     outcomes that have not been seen yet. The upper limit of a mean adds one row with the worst outcome that the rule
@@ -145,143 +143,22 @@ def risk(
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
     follows_assumed_prior = class_prior is None and decision is None and not needs_likelihoods(rule)
     if isinstance(trials, PartitionedTrials):
-        if decision is not None or not is_rowwise(rule):
-            raise NotSupportedError("decision= and capacity= need the rows in memory. Make trials from X.compute().")
+        if any(option is not None for option in (decision, by, data)) or not is_rowwise(rule):
+            raise NotSupportedError(
+                "decision= and capacity= need the rows in memory, as do by= and data=. Make trials from X.compute()."
+            )
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
-        tallies = _tally_partitions(trials, loss, prior, rule, draws, rng)
+        tallied = tally_partitions(trials, loss, prior, rule, draws, rng)
         if follows_assumed_prior:
-            warn_if_other_shares(trials.class_prior, tallies.observed.total[0], tallies.observed.total.sum())
-    else:
-        check_trials(trials)
-        prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
-        if follows_assumed_prior:
-            warn_if_other_mix(trials)
-        tallies = _tally_rows(trials, loss, prior, rule, decision, draws, rng)
-    return _result(tallies, trials.states, loss, interval, rng)
-
-
-@dataclass(frozen=True)
-class _Tallied:
-    """What a policy did, as observed (in every cell, and against every constant action) and as resampled."""
-
-    observed: Tally
-    drawn: Tally
-    pseudo: PseudoRows | None
-    mix: ClassPrior | None
-    """It weighs the states, if their own counts do not."""
-    baseline: int
-    kind: Kind
-
-
-def _tally_rows(
-    trials: Trials,
-    loss: Loss,
-    prior: ClassPrior | None,
-    rule: Rule | None,
-    decision: Decisions | None,
-    draws: int,
-    rng: np.random.Generator,
-) -> _Tallied:
-    outcomes, reach = _outcomes(trials, loss, prior, rule, decision)
-    observed, mix = outcomes.observed(), _mix(prior, trials.class_prior if trials.kind == "predictive" else None)
-    allowed = np.array([allows_always(rule, action, trials.scores) for action in loss.actions])
-    baseline = _baseline(observed, mix, trials.states, allowed)
-    cells = Cells.where(observed.cells.as_table(observed.mass)[0])
-    outcomes, draws = replace(outcomes, cells=cells, candidates=np.array([baseline])), _affordable(draws, cells.state)
-    if trials.draw is not None:
-        return _Tallied(observed, outcomes.by_parameters(trials.draw, draws, rng), None, mix, baseline, trials.kind)
-    drawn = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
-    pseudo = PseudoRows.draw(reach, outcomes.unit_weight(), draws, rng)
-    return _Tallied(observed, drawn, pseudo, mix, baseline, trials.kind)
-
-
-def _tally_partitions(
-    trials: PartitionedTrials,
-    loss: Loss,
-    prior: ClassPrior | None,
-    rule: Rule | None,
-    draws: int,
-    rng: np.random.Generator,
-) -> _Tallied:
-    draws = _affordable(draws, range(len(trials.states) * len(loss.actions)))
-    scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
-    sums = reduce_trials(trials, _partition_tallies, loss, prior, rule, scenario, int(rng.integers(2**32)))
-    mix = _mix(prior, None)
-    baseline = _baseline(sums.observed, mix, trials.states, np.ones(len(loss.actions), dtype=bool))
-    pseudo = PseudoRows.draw(sums.reach, np.sign(sums.observed.total[0]), draws, rng)
-    return _Tallied(sums.observed, sums.drawn.against(baseline), pseudo, mix, baseline, "held_out")
-
-
-def _partition_tallies(
-    part: Trials, place: int, loss: Loss, prior: ClassPrior | None, rule: Rule | None, scenario: Codes, seed: int
-) -> Tallies:
-    outcomes, reach = _outcomes(part, loss, prior, rule, None)
-    return Tallies(outcomes.observed(), outcomes.resampled(scenario, np.random.default_rng([seed, place])), reach)
-
-
-def _affordable(draws: int, cells: Sized) -> int:
-    return min(draws, max(_MOST_CELL_DRAWS // len(cells), _FEWEST_DRAWS))
-
-
-def _mix(given: ClassPrior | None, default: ClassPrior | None) -> ClassPrior | None:
-    return default if given is None or given.per_row else given
-
-
-def _baseline(observed: Tally, mix: ClassPrior | None, states: Labels, allowed: Mask) -> int:
-    """The best constant action, among those `allowed` if any is."""
-    shares = observed.shares[0] if mix is None else mix.overall
-    check_present(states, shares, observed.total[0] > 0)
-    costs = observed.per_state_row().constant[0]
-    constant = shares @ (costs - common_level(costs[shares > 0]))
-    return int(least(np.where(allowed | ~allowed.any(), constant, np.inf)))
-
-
-def _result(tallied: _Tallied, states: Labels, loss: Loss, interval: float, rng: np.random.Generator) -> xr.Dataset:
-    observed, mix, baseline = tallied.observed, tallied.mix, tallied.baseline
-    summary = Summary(
-        Population(observed.against(baseline), None if mix is None else mix.overall[None]),
-        Population(tallied.drawn, None if mix is None else draw_class_priors(mix, len(tallied.drawn.mass), rng)),
-        tallied.pseudo,
-        observed.per_state_row().constant[0],
-        interval,
-    )
-    variables: dict[str, tuple[tuple[str, ...], Array]] = {}
-    for name, (dims, estimate, (lower, upper), draws) in summary.figures(states, loss.actions, baseline, rng).items():
-        variables |= {name: (dims, estimate), f"{name}_lower": (dims, lower), f"{name}_upper": (dims, upper)}
-        variables[f"{name}_draws"] = ("draw", *dims), draws
-    variables["baseline_action"] = (), label_array(loss.actions)[baseline : baseline + 1].reshape(())
-    variables["rows"] = ("state", "action"), observed.cells.as_table(observed.mass)[0]
-    of_rows = COVERS_SIMULATION if tallied.kind == "predictive" else COVERS_SAMPLE
-    attrs = {
-        "trials": tallied.kind,
-        "interval": interval,
-        "covers": COVERS_PARAMETERS if tallied.pseudo is None else of_rows,
-        "states_weighted_by": "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})",
-    }
-    return xr.Dataset(variables, {"state": label_array(states), "action": label_array(loss.actions)}, attrs)
-
-
-def _outcomes(
-    trials: Trials, loss: Loss, prior: ClassPrior | None, rule: Rule | None, decision: Decisions | None
-) -> tuple[Outcomes, Reach]:
-    scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
-    costs = scores.costs(loss)
-    chances = _chances(trials, scores, loss, costs, rule, decision)
-    return Outcomes.of(trials, chances, costs), Reach.of(scores, costs, chances, rule, loss.actions)
-
-
-def _chances(
-    trials: Trials, scores: Scores, loss: Loss, costs: Floats, rule: Rule | None, decision: Decisions | None
-) -> Table:
-    """Each row's action probabilities."""
-    if decision is not None:
-        if rule is not None:
-            raise ValueError("decision= holds decisions already made, so it excludes rule= and capacity=.")
-        decision = decision["decision"] if isinstance(decision, xr.Dataset) else decision
-        paired_index("decision", decision, trials.index, len(trials))
-        return certain(encode(decision, loss.actions, "decision", "action"), len(loss.actions))
-    if rule is None:
-        return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
-    if not is_rowwise(rule) and trials.weights is not None:
-        raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
-    return action_probability(rule, scores, loss.actions)
+            warn_if_other_shares(trials.class_prior, tallied.observed.total[0], tallied.observed.total.sum())
+        return figures(tallied, trials.states, loss, interval, rng)
+    check_trials(trials)
+    trials = replace(trials, scores=trials.scores.with_columns(data))
+    prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
+    if follows_assumed_prior:
+        warn_if_other_mix(trials)
+    conduct = Conduct.of(trials, loss, prior, rule, decision)
+    mix = weighing(prior, trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None)
+    if by is None:
+        return figures(conduct.tally(mix, draws, rng), trials.states, loss, interval, rng)
+    return by_subgroup(conduct, subgroups(trials, by), mix, interval, draws, rng)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import listed
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, possible_columns
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import FrameLike, Label, Table, TableLike
@@ -76,7 +76,7 @@ def _holds_new_levels(model: FittedModel, given: TableLike, column: int) -> bool
 
 def warn_if_costs_are_rescaled(model: FittedModel, loss: Loss | None, data: FrameLike | None = None) -> None:
     """Give a notice if the loss takes its costs from a feature that a scaler has changed, and not from `data`."""
-    for name in loss.columns if isinstance(loss, Loss) else ():
+    for name in possible_columns(loss) if isinstance(loss, Loss) else ():
         if (sign := _sign(model.rows, name)) and (data is None or name not in as_frame(data).columns):
             notify(
                 f"The loss takes costs from column {name!r}, which seems to have been rescaled: in training it {sign}. "

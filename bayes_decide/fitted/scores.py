@@ -10,10 +10,10 @@ import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, posterior
 from bayes_decide.core.labels import as_column, encode, label_array
-from bayes_decide.core.loss import Loss, paired_draws
+from bayes_decide.core.loss import Loss, loss_columns, paired_draws
 from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import check_pareto_k
-from bayes_decide.core.rows import group_codes, index_of, index_or_range, paired_index, row_weights
+from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
@@ -56,7 +56,7 @@ def score_rows(
         table = model.log_likelihood(x)
     if check_possible:
         warn_of_impossible_rows(model, x, table, index)
-    return Scores(model.states, table, chosen, index, _joined(frame, extra, index)), x
+    return Scores(model.states, table, chosen, index, joined(frame, extra, index)), x
 
 
 def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
@@ -157,23 +157,16 @@ def training_trials(model: FittedModel) -> Trials:
 
 def has_costs_for(model: FittedModel, loss: Loss) -> bool:
     """Whether the training rows have every column that the loss names."""
-    return set(loss.columns) <= set(model.schema.names(Role.FEATURE, Role.COST))
+    known = set(model.schema.names(Role.FEATURE, Role.GIVEN, Role.COST))
+    return known.issuperset(loss_columns(loss, known.__contains__))
 
 
 def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
     rows = model.rows
-    data = _joined(model.schema.decode(rows.x, model.index), model.data, model.index)
+    data = joined(model.schema.decode(rows.x, model.index), model.data, model.index)
     scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, data)
     weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else None
     return Trials(scores, rows.state, "training", weights, rows.groups)
-
-
-def _joined(frame: pd.DataFrame | None, extra: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame | None:
-    """The columns of both, with `extra` winning where they share a name."""
-    if frame is None or extra is None:
-        return extra if frame is None else frame.copy(deep=False)
-    rest = frame.drop(columns=extra.columns, errors="ignore")
-    return pd.concat([part.reset_index(drop=True) for part in (rest, extra)], axis=1).set_axis(index)
 
 
 def _warn_if_seen(training: Table, x: Table) -> None:

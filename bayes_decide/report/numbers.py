@@ -3,6 +3,7 @@
 from typing import SupportsFloat
 
 import numpy as np
+import pandas as pd
 
 
 def amount(value: SupportsFloat) -> str:
@@ -23,3 +24,13 @@ def percent(value: SupportsFloat) -> str:
     nearest_end = min(value, 1 - value)
     digits = 0 if nearest_end < 1e-12 or nearest_end >= 0.1 else max(1, int(-np.log10(nearest_end)) - 1)
     return f"{100 * value:.{digits}f}%"
+
+
+def period_names(periods: pd.Index) -> list[str]:
+    """Dates with no more parts than tell them apart."""
+    if not isinstance(periods, pd.DatetimeIndex):
+        return [f"{period:g}" if abs(period) < 1e5 else f"{period:.0f}" for period in periods]
+    if (periods != periods.normalize()).any():
+        return list(periods.strftime("%Y-%m-%d %H:%M"))
+    whole_years = periods.is_year_start.all() and len(periods) > 1
+    return list(periods.strftime("%Y" if whole_years else "%b %Y" if (periods.day == 1).all() else "%Y-%m-%d"))

@@ -158,7 +158,9 @@ RECORDS = (
         Scores,
         "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
     ),
-    Record("core.Trials", Trials, "scores codes kind weights groups draw pareto_k tied_odds"),
+    Record(
+        "core.Trials", Trials, "scores codes kind weights groups draw pareto_k tied_odds", added={"is_subset": False}
+    ),
     # Estimators' options
     Record("estimator.BayesClassifier", BayesClassifier, "class_prior loss model random_state", added={"gaps": None}),
     Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),

@@ -28,7 +28,7 @@ def chains(rng, rho, shape=(4, 1000)):
 
 @pytest.fixture
 def losses(rng):
-    values = rng.normal([0, -0.2, 0.1], [1, 2, 0.5], (4, 250, 2, 3)) + [[0], [5]]
+    values = rng.normal([0, -0.2, 0.1], [1, 2, 0.5], (4, 250, 2, 3)) + np.array([[0], [5]])
     return drawn(values, shop=["north", "south"], action=["a", "b", "c"])
 
 

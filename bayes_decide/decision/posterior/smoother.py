@@ -86,7 +86,7 @@ class Smoother:
 
     def _smooth(self, y: Vector, weight: Vector, gram: Table, moment: Vector) -> Vector:
         """The regression on the basis, and on curves in the best linear predictor, as a link function would make."""
-        linear, sums = slice(self._x.shape[1]), (weight @ y**2, weight.sum())
+        linear, sums = slice(self._x.shape[1]), (float(weight @ y**2), float(weight.sum()))
         slopes = _sparse_ridge(gram[linear, linear], moment[linear], *sums, self._term[linear])
         if np.count_nonzero(slopes) < 2:
             return _combined(self._basis, _sparse_ridge(gram, moment, *sums, self._term))
@@ -104,7 +104,7 @@ class Smoother:
             return estimate
         curves, residual = self._curves(estimate), y - estimate
         weighted = curves * weight
-        sums = weight @ residual**2, weight.sum()
+        sums = float(weight @ residual**2), float(weight.sum())
         return _combined(curves, _sparse_ridge(weighted @ curves.T, weighted @ residual, *sums, _CURVE_BANDS))
 
     def _curves(self, index: Vector) -> Array:

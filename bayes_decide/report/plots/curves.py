@@ -11,12 +11,14 @@ import xarray as xr
 
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.evaluation.roc import HasRates, Roc
+from bayes_decide.report.numbers import period_names
 from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, shade, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_POINTS = 4000
+_MOST_DATES = 8
 _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
     "risk": (
         "Class prior of {}",
@@ -58,13 +60,14 @@ def plot_roc(
 
 
 def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule | None = None) -> Axes:
-    """Draw a risk, cost, decision, reject, calibration or learning curve.
+    """Draw a risk, cost, decision, reject, calibration or learning curve, or a backtest.
 
     Parameters
     ----------
     curve : Dataset
-        The result of `risk_curve`, `cost_curve`, `decision_curve`, `reject_curve`, `calibration` or
-        `learning_curve`. A learning curve shows its risk or its squared error, or for a density its log loss.
+        The result of `risk_curve`, `cost_curve`, `decision_curve`, `reject_curve`, `calibration`,
+        `learning_curve` or `backtest`. A learning curve shows its risk or its squared error, or for a density its log
+        loss. A backtest shows each period's saving beside the one that was promised.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on. By default a new figure is made.
     minimax : FittedRule, optional
@@ -88,13 +91,15 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
     ['Bayes rule', 'Best in hindsight', 'Best constant action', 'Minimax']
     """
     kind = curve.attrs.get("curve")
-    if kind not in (*_LINES, "reliability", "learning"):
+    if kind not in (*_LINES, "reliability", "learning", "backtest"):
         raise TypeError("plot_curve takes the result of a *_curve function or of calibration. For ROC use .plot().")
     ax, state = axes(ax), text(curve.attrs.get("positive", ""))
     if kind == "reliability":
         return _plot_reliability(curve, ax, state)
     if kind == "learning":
         return _plot_learning(curve, ax)
+    if kind == "backtest":
+        return _plot_backtest(curve, ax)
     x, y, lines = _LINES[kind]
     for number, (name, label) in enumerate(lines.items()):
         if name in curve:
@@ -132,6 +137,17 @@ def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:
     ax.set_xticks(curve.rows, [str(size) for size in curve.rows.values])
     ax.minorticks_off()
     return finish(ax, "Training rows", name.replace("_", " ").capitalize())
+
+
+def _plot_backtest(result: xr.Dataset, ax: Axes) -> Axes:
+    places, step = np.arange(result.sizes["period"]), -(-result.sizes["period"] // _MOST_DATES)
+    reach = np.maximum([result.saving - result.saving_lower, result.saving_upper - result.saving], 0)
+    label = f"Achieved, with {result.attrs['interval']:.0%} interval"
+    ax.errorbar(places, result.saving, reach, marker="o", markersize=4, label=label, **series(0))
+    ax.plot(places, result.promised_saving, marker="s", markersize=4, label="Promised at the time", **series(1))
+    ax.axhline(0, **GUIDE)
+    ax.set_xticks(places[::step], period_names(result.get_index("period"))[::step], rotation=30, ha="right")
+    return finish(ax, "", "Saving a case, against a constant action")
 
 
 def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
