@@ -54,6 +54,7 @@ PROBLEMS = {
     "5 irrelevant, autocorrelated": Problem(5, lambda x: 0.1 + 0 * x[0], autocorrelation=0.8),
     "1 of 20": Problem(20, lambda x: 0.5 + x[0]),
     "sum of 10": Problem(10, lambda x: 0.5 + x.sum(axis=0) / 2),
+    "sum of 85": Problem(85, lambda x: 0.3 + x.sum(axis=0) / np.sqrt(len(x))),
     "square": Problem(1, lambda x: x[0] ** 2 - 0.7),
     "wave": Problem(1, lambda x: 0.2 + np.sin(5 * x[0])),
     "step": Problem(1, lambda x: np.where(x[0] > 1, -2.0, 1.0)),

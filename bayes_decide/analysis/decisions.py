@@ -14,8 +14,8 @@ from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.rule import Rule, is_rowwise
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
-from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+from bayes_decide.fitted.pairing import draws_for
 from bayes_decide.fitted.scores import score_rows, under
 
 
@@ -69,7 +69,7 @@ def decide_rows(
     warn_if_costs_are_rescaled(model, policy.loss, data)
     draws = None
     if interval is not None or (model.draws and paired_draws(policy.loss)):
-        draws = draw_scores(under(model, policy.class_prior).conditional, x, scores.class_prior)
+        draws = draws_for(policy.loss, model, under(model, policy.class_prior).conditional, x, scores.class_prior)
     result = decide_scores(
         scores, policy.loss, rule=policy.rule, draws=draws, interval=interval, random_state=random_state
     )

@@ -48,9 +48,6 @@ def read_cell(value: object, place: str) -> Cell:
         return str(value)  # a NumPy string becomes a plain one
     if isinstance(value, int | float) and math.isfinite(value):
         return _plain(float(value))
-    # With no draw numbers, a dimension "sample" means the rows.
-    if isinstance(value, xr.DataArray) and draw_dims(value) and {"chain", "draw"} & {*value.dims, *value.coords}:
-        return _by_draw(value, place)
     if isinstance(value, xr.DataArray) and "scenario" in value.dims:
         if not set(value.dims) <= {"scenario", "obs"}:
             raise ValueError(f"{place} has dimensions {value.dims}; only 'scenario' and 'obs' are allowed.")
@@ -61,6 +58,9 @@ def read_cell(value: object, place: str) -> Cell:
             value.indexes.get("obs"),
             value.indexes.get("scenario"),
         )
+    # With no draw numbers, a dimension "sample" means the rows.
+    if isinstance(value, xr.DataArray) and draw_dims(value) and {"chain", "draw"} & {*value.dims, *value.coords}:
+        return _by_draw(value, place)
     values = _finite(value, place)
     if values.ndim > 1:
         raise ValueError(f"{place} has shape {values.shape}. Give a number, a column's name or one cost a row.")
@@ -70,7 +70,7 @@ def read_cell(value: object, place: str) -> Cell:
 def _by_draw(value: xr.DataArray, place: str) -> Amount:
     draws = Draws.of(value, place)
     costs = draws.paired(value, place)
-    if costs.ndim > 2 or "scenario" in costs.dims:
+    if costs.ndim > 2:
         raise ValueError(f"{place} has dimensions {value.dims}; beside its draws, only one for the rows is allowed.")
     index = costs.indexes.get(costs.dims[1]) if costs.ndim == 2 else None
     labels = None if draws.labels is None else draws.labels[draws.order].to_flat_index()

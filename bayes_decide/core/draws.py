@@ -33,7 +33,7 @@ class Draws:
     dims: tuple[Hashable, ...]
     shape: tuple[int, ...]
     labels: pd.Index | None
-    """Each draw's (chain, draw) in the array's own order, if the array says."""
+    """Each draw's (chain, draw), or its one label, in the array's own order, if the array says."""
     owner: str
     """How a message names the array."""
 
@@ -54,12 +54,14 @@ class Draws:
         """Undoes the shuffle of `az.extract`, which would hide autocorrelation."""
         if self.labels is None or len(self.dims) > 1 or self.labels.is_monotonic_increasing:
             return slice(None)
+        if self.labels.nlevels == 1 and not self.labels.is_unique:  # chains that were joined, each numbered from zero
+            return slice(None)
         return np.asarray(self.labels.argsort(kind="stable"))
 
     @cached_property
     def chains(self) -> int:
         """The number of chains. Those of unequal length count as one."""
-        if self.labels is None or len(self.dims) > 1:
+        if self.labels is None or self.labels.nlevels == 1 or len(self.dims) > 1:
             return self.shape[0] if len(self.dims) > 1 else 1
         lengths = self.labels.get_level_values(0).value_counts()
         return len(lengths) if lengths.nunique() == 1 else 1
@@ -67,12 +69,14 @@ class Draws:
     def paired(self, other: Any, name: str) -> xr.DataArray:
         """Another array with one first dimension `draw`, in step with these draws.
 
-        Draws are matched by their chain and number where both arrays have them, and otherwise by position.
+        Draws are matched by their labels where both arrays have them, and otherwise by position.
         """
-        array = other if isinstance(other, xr.DataArray) else self._unlabeled(np.asarray(other), name)
+        array = (
+            as_drawn(other) if isinstance(other, xr.DataArray | pd.Series) else self._unlabeled(np.asarray(other), name)
+        )
         theirs = Draws.of(array, name)
         values = array.transpose(*theirs.dims, ...).values
-        values = values.reshape(len(theirs), *values.shape[len(theirs.dims) :])[self._places_in(theirs)][self.order]
+        values = values.reshape(len(theirs), *values.shape[len(theirs.dims) :])[self.places_in(theirs)][self.order]
         kept = without_draws(array)
         return xr.DataArray(values, kept.coords, ("draw", *kept.dims), array.name)
 
@@ -101,7 +105,8 @@ class Draws:
             )
         return xr.DataArray(values, dims=("draw", *(f"axis_{axis}" for axis in range(1, values.ndim))))
 
-    def _places_in(self, theirs: Self) -> Codes | slice:
+    def places_in(self, theirs: Self) -> Codes | slice:
+        """Where each of these draws, in the array's own order, stands among the others."""
         if len(self) != len(theirs) or (len(self.dims) == len(theirs.dims) and self.shape != theirs.shape):
             raise ValueError(
                 f"The draws do not pair up: there are {self._described()} in {self.owner}, but {theirs._described()} "
@@ -109,6 +114,13 @@ class Draws:
             )
         if self.labels is None or theirs.labels is None or self.labels.equals(theirs.labels):
             return slice(None)
+        if self.labels.nlevels != theirs.labels.nlevels:
+            if min(self.labels, theirs.labels, key=lambda labels: labels.nlevels).is_monotonic_increasing:
+                return slice(None)
+            raise ValueError(
+                f"The draws do not pair up: of {self.owner} and {theirs.owner}, one is by chain and draw, and the "
+                "other has an index that is out of order. Sort it, or index it by chain and draw."
+            )
         if not (self.labels.is_unique and theirs.labels.is_unique):
             raise ValueError(
                 f"The draws do not pair up: those of {self.owner} and of {theirs.owner} differ, and some have the same "
@@ -116,15 +128,34 @@ class Draws:
             )
         places: Codes = theirs.labels.get_indexer(self.labels)
         if (places < 0).any():
-            chain, draw = self.labels[int(places.argmin())]
+            lost = self.labels[int(places.argmin())]
+            name = f"{lost[1]} of chain {lost[0]}" if self.labels.nlevels == 2 else listed([lost])
             raise ValueError(
-                f"The draws do not pair up: draw {draw} of chain {chain} is in {self.owner}, but not in "
-                f"{theirs.owner}. {_SAME_TRACE}"
+                f"The draws do not pair up: draw {name} is in {self.owner}, but not in {theirs.owner}. {_SAME_TRACE}"
             )
         return places
 
     def _described(self) -> str:
         return f"{' × '.join(f'{size:,}' for size in self.shape)} draws"
+
+
+def as_drawn(values: xr.DataArray | pd.Series) -> xr.DataArray:
+    """A Series as an array whose draws are labeled by its index, as in `trace.posterior.dataset.to_dataframe()`."""
+    if isinstance(values, xr.DataArray):
+        return values
+    index = values.index
+    if set(index.names) == {"chain", "draw"}:
+        coords = {name: ("sample", index.get_level_values(name)) for name in index.names}
+        return xr.DataArray(values.to_numpy(), coords, ("sample",), values.name)
+    if index.nlevels > 1:
+        raise ValueError(f"Draws are indexed by chain and draw, not by {listed(index.names)}. Use .to_xarray().")
+    return xr.DataArray(values.to_numpy(), {"draw": index.to_numpy()}, ("draw",), values.name)
+
+
+def by_draw(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with any columns `chain` and `draw` as its index."""
+    names = [name for name in ("chain", "draw") if name in frame.columns]
+    return frame.set_index(names) if len(names) == 2 else frame
 
 
 def without_draws(array: xr.DataArray) -> xr.DataArray:
@@ -154,6 +185,8 @@ def broadcast(array: xr.DataArray, sizes: Mapping[Hashable, int]) -> Array:
 
 
 def _labels(array: Drawn, dims: tuple[Hashable, ...]) -> pd.Index | None:
+    if dims == ("draw",) and "chain" not in array.coords:
+        return array.indexes.get("draw")
     if not {"chain", "draw"} <= set(array.coords) or len(dims) > 2:
         return None
     chain, draw = array["chain"], array["draw"]

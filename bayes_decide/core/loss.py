@@ -364,7 +364,7 @@ def paired_draws(loss: Loss) -> Draws | None:
     if not (amounts := [amount for amount in loss._amounts if amount.paired]):
         return None
     labels = next((amount.scenarios for amount in amounts if amount.scenarios is not None), None)
-    pairs = None if labels is None else pd.MultiIndex.from_tuples(labels)
+    pairs = None if labels is None else pd.Index(labels.tolist())
     return Draws(("draw",), (len(amounts[0].values),), pairs, "the costs")
 
 

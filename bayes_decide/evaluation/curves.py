@@ -198,8 +198,9 @@ def decision_curve(
         net benefit = π × hit rate − (1 − π) × false alarm rate × t / (1 − t)
 
     The intervals cover the sample of rows and an uncertain `class_prior`, at each threshold apart. They come from the
-    Bayesian bootstrap, with the rows of a group kept together. The chances imagine one more row of each of the four
-    outcomes, which is a uniform prior on the hit rate and on the false alarm rate.
+    Bayesian bootstrap, with the rows of a group kept together. The chances imagine two more rows that are
+    flagged and two that are not, each positive with a probability equal to the threshold, so that they favor no
+    policy. A model that flags every row, or none, is that constant policy and cannot beat it.
 
     References
     ----------

@@ -34,16 +34,21 @@ def net_benefit_uncertainty(
     def end(level: float, policy: int, cells: list[list[int]]) -> Vector:
         return np.asarray(np.quantile(benefits(imagined * np.reshape(cells, (2, 2, 1, 1)))[policy], level, axis=0))
 
+    low, high = interval_levels(interval)
+    # For the chances, imagined rows break even at the threshold. Even odds would make any flag pay at a low one.
+    neutral = rng.gamma(2 * np.array([np.ones_like(odds), odds])[:, None] / (1 + odds), size=(2, *flagged.shape))
+    model, on_all = benefits(neutral * np.reshape(unit, (2, 1, 1)))
+    some, not_all = flagged[:, 0].any(axis=0), (flagged < total)[:, 0].any(axis=0)
+    beats_all, beats_none = (model > on_all) & not_all, (model > 0) & some
     # The lower end imagines only errors, and the upper end only right calls, as Clopper and Pearson's interval does.
-    (low, high), (model, on_all) = interval_levels(interval), benefits(imagined)
     return {
         "net_benefit_lower": end(low, 0, [[1, 0], [0, 1]]),
         "net_benefit_upper": end(high, 0, [[0, 1], [1, 0]]),
         "act_on_all_lower": end(low, 1, [[1, 0], [0, 0]]),
         "act_on_all_upper": end(high, 1, [[0, 1], [0, 0]]),
-        "probability_beats_all": (model > on_all).mean(axis=0),
-        "probability_beats_none": (model > 0).mean(axis=0),
-        "probability_useful": (model > np.maximum(on_all, 0)).mean(axis=0),
+        "probability_beats_all": beats_all.mean(axis=0),
+        "probability_beats_none": beats_none.mean(axis=0),
+        "probability_useful": (beats_all & beats_none).mean(axis=0),
     }
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
-from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
+from bayes_decide.core.loss import Loss, check_loss, has_row_arrays, paired_draws
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.trials import check_several_states
@@ -172,6 +172,11 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
     model = _fit(settings, given, class_prior)
     warn_if_costs_are_rescaled(model, settings.loss, given.data)
+    if settings.loss is not None and paired_draws(settings.loss) and not find(model.density, Discriminates, None):
+        notify(
+            "The costs are by posterior draw, but this fit has made new draws, which they cannot have come from. To "
+            "pair the two, compute the costs from posterior_, and give that loss to decide() or set_params(loss=)."
+        )
     if (inferred := shape.class_prior(model.density)) is not None:
         return replace(model, class_prior=replace(inferred, samples=None))  # its spread is in the density's draws
     if adopted := find(model.density, Discriminates, None):

@@ -24,9 +24,9 @@ from bayes_decide.decision.pairing import with_draws
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries import diagnostics
 from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
-from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+from bayes_decide.fitted.pairing import draws_for
 
 type Normalize = Callable[[Floats, Floats], Floats]
 """Bayes' rule, from log likelihoods and a log class prior to probabilities or their logarithms."""
@@ -85,7 +85,7 @@ def best_actions(model: FittedModel, X: TableLike) -> Array:
     loss, (scores, x) = model.chosen_loss(), score_rows(model.conditional, X, check_noise=True)
     warn_if_costs_are_rescaled(model, loss)
     if model.draws and paired_draws(loss):
-        scores = with_draws(scores, draw_scores(model.conditional, x, scores.class_prior))
+        scores = with_draws(scores, draws_for(loss, model, model.conditional, x, scores.class_prior))
     return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
 

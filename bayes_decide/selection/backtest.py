@@ -191,7 +191,8 @@ class History:
         if class_prior is None:
             return None
         codes, states = factorize(self.y)
-        return state_factors(read_class_prior(class_prior, states, total := np.bincount(codes, self.weights)), total)
+        total = np.bincount(codes, self.weights).astype(np.float64)
+        return state_factors(read_class_prior(class_prior, states, total), total)
 
     def fit(self, clf: BayesClassifier, rows: Array) -> FittedModel:
         weights = {} if self.weights is None else {"sample_weight": self.weights[rows]}

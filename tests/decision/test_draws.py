@@ -237,6 +237,18 @@ class TestSamplesOfSeveralVariables:
         with pytest.raises((ValueError, TypeError), match=message):
             bd.decide_samples(posterior, loss, actions=[1, 2])
 
+    def test_narrow_integers_do_not_overflow(self):
+        counts = xr.Dataset({"n": ("draw", np.int32([60_000, 60_001]))})
+        assert bd.decide_samples(counts, lambda d, a: (d.n - a) ** 2, actions=[0, 60_000]).decision == 60_000
+
+    def test_a_loss_that_is_already_averaged_claims_no_certainty(self, posterior):
+        for loss in (
+            lambda d, a: ((d - a) ** 2).mean(("chain", "draw")),
+            lambda d, a: np.mean((d.values - a) ** 2, (0, 1)),
+        ):
+            result = bd.decide_samples(posterior.demand, loss, actions=[5, 9])
+            assert (set(result), result.decision.values.tolist()) == ({"decision", "expected_loss"}, [5, 9])
+
     def test_a_single_draw_is_refused(self, posterior):
         with pytest.raises(ValueError, match="single draw"):
             bd.decide_samples(posterior.isel(chain=[0], draw=[0]), net_cost, actions=[1, 2])
@@ -268,6 +280,14 @@ class TestLabeledLinearLoss:
         found = optimize.minimize_scalar(lambda a: np.average(loss(state, a), weights=weights), (0, 20), tol=1e-12)
         result = bd.decide_samples(state, loss, weights=weights)
         assert (result.decision, result.expected_loss) == pytest.approx((found.x, found.fun))
+
+    def test_a_frames_columns_meet_a_named_series(self, rng):
+        demand = pd.DataFrame(rng.poisson([20, 50], (1001, 2)), columns=pd.Index([101, 102], name="sku"))
+        under = pd.Series([1, 9, 2], pd.Index([102, 101, 103], name="sku"))
+        result = bd.decide_samples(demand, bd.LinearLoss(under.iloc[:2], 1))
+        assert result.decision.values.tolist() == [demand[101].quantile(0.9), demand[102].median()]
+        with pytest.raises(ValueError, match="labels"):
+            bd.decide_samples(demand, bd.LinearLoss(under, 1))
 
     def test_other_labels_are_refused(self, demand):
         for under in (pd.Series({"north": 1, "east": 2}), xr.DataArray([1], {"shop": ["north"]})):

@@ -46,7 +46,9 @@ def test_the_errors_are_honest_over_repeats(rng):
         assert 0.7 < z.std() < 1.35
 
 
-@pytest.mark.parametrize("name", ["square", "wave", "product", "signs of 2 of 5", "ring", "link of a sum of 6"])
+@pytest.mark.parametrize(
+    "name", ["square", "wave", "product", "signs of 2 of 5", "ring", "link of a sum of 6", "sum of 85"]
+)
 def test_effects_that_are_not_linear_or_additive_are_found(rng, name):
     result, truth = PROBLEMS[name].estimate(8000, rng), PROBLEMS[name].truth()
     assert abs(result.value - truth) < 3 * result.value_se < truth / 2
@@ -75,6 +77,33 @@ def test_an_action_that_never_wins_a_draw_may_be_chosen(rng):
     losses = {"left": np.where(stormy, 5 + 5 * side, 0), "right": np.where(stormy, 5 - 5 * side, 1), "hedge": 2}
     result = bd.value_of_information(losses, np.where(stormy, "storm", "calm"))
     assert abs(result.value - 0.3 * 3) < 3 * result.value_se < 0.25
+
+
+def test_a_discrete_loss_and_summary_keep_their_value(rng):
+    works = rng.random(20_000) < 0.3
+    successes = rng.binomial(2000, np.where(works, rng.beta(60, 40, 20_000), rng.beta(40, 60, 20_000)))
+    result = bd.value_of_information({"launch": np.where(works, -50, 40), "wait": 0}, successes)
+    simple_rule = np.mean((successes > 1000) * np.where(works, 50, -40))
+    assert 0.99 * simple_rule < result.value < result.perfect
+
+
+def test_frames_pair_by_their_index(rng):
+    losses, frame = two_normals(rng)
+    expected = bd.value_of_information(losses, frame.p2).value
+    assert bd.value_of_information(losses, frame.sort_values("p1")[["p2"]]).value == expected > 0.3
+    indexed = frame.set_axis(pd.MultiIndex.from_product([range(4), range(1000)], names=["chain", "draw"]))
+    grid = {"act": (indexed.p2 - indexed.p1).to_xarray(), "wait": 0}
+    assert bd.value_of_information(grid, indexed[["p2"]].reset_index().sample(frac=1, random_state=0)).value == expected
+    with pytest.raises(ValueError, match="out of order"):
+        bd.value_of_information(grid, frame.p2.sort_values())
+
+
+def test_costs_of_parameters_are_in_the_order_given(rng):
+    losses, frame = two_normals(rng)
+    for cost in ([10, 500], {"p2": 500, "p1": 10}):
+        assert (
+            bd.value_of_information(losses, frame[["p1", "p2"]], by="parameter", population=1e3, cost=cost).best == "p1"
+        )
 
 
 def test_weights_move_the_posterior(rng):

@@ -24,7 +24,7 @@ def missing(cost, false_alarm=4):
 def test_paired_costs_have_the_beta_moment_and_scenarios_do_not(p):
     harm = 1 + 200 * p[..., 0] ** 2
     paired = bd.decide(p[..., 0], missing(harm), interval=0.9)
-    apart = bd.decide(p[..., 0], missing(xr.DataArray(harm.values.ravel(), dims="scenario")))
+    apart = bd.decide(p[..., 0], missing(harm.stack(scenario=("chain", "draw"))))
     assert paired.expected_loss[0, 0] == pytest.approx(0.2 + 200 * stats.beta.moment(3, 2, 8), rel=0.002)
     assert apart.expected_loss[0, 0] == pytest.approx(0.2 * (1 + 200 * stats.beta.moment(2, 2, 8)), rel=0.002)
     assert (paired.decision.item(), apart.decision.item()) == (1, 0)
@@ -67,6 +67,14 @@ def test_a_classifier_weighs_each_draw_by_the_row(rng, tmp_path):
     assert bd.load(tmp_path / "rule.nc").loss == loss
     with pytest.raises(ValueError, match="do not pair up"):
         clf.decide([[2.5]], loss=missing(harm[..., ::2]))
+    with pytest.raises(ValueError, match="do not pair up"):
+        clf.decide([[2.5]], loss=missing(harm.assign_coords(draw=harm.draw + 1)))
+    backwards = clf.set_params(loss=missing(posterior["mu"].sel(state=1).squeeze("feature")[:, ::-1] ** 2)).decide(
+        [[2.5]]
+    )
+    xr.testing.assert_allclose(backwards, result)
+    with pytest.warns(bd.Notice, match="has made new draws"):
+        clf.fit(x, y)
 
 
 def test_probabilities_without_draws_are_said_to_be_independent(p):

@@ -14,11 +14,11 @@ def sample(rng, rows):
 
 
 def test_the_chances_are_those_of_a_literal_dirichlet(rng):
-    p, y = sample(rng, 80)
+    p, y = sample(rng, 120)
     curve = bd.decision_curve(bd.Trials.from_proba(p, y), thresholds=THRESHOLDS)
     for t in THRESHOLDS:
-        misses_and_hits = np.bincount(2 * y + (p >= t), minlength=4)
-        quiet, false_alarm, miss, hit = rng.dirichlet(misses_and_hits + 1, 100_000).T
+        counts = np.bincount(2 * y + (p >= t), minlength=4)
+        quiet, false_alarm, miss, hit = rng.dirichlet(counts + 2 * np.repeat([1 - t, t], 2), 100_000).T
         model, on_all = hit - false_alarm * t / (1 - t), hit + miss - (quiet + false_alarm) * t / (1 - t)
         own = curve.sel(threshold=t)
         assert own.probability_beats_all == pytest.approx(np.mean(model > on_all), abs=0.03)
@@ -52,3 +52,10 @@ def test_a_class_prior_also_changes_the_mix_of_the_negatives():
     mix = {"ill": 0.2, "near": 0.1, "far": 0.7}
     curve = bd.decision_curve(trials, positive="ill", thresholds=[0.5], class_prior=mix)
     assert curve.net_benefit.item() == pytest.approx(0.2 - 0.1)
+
+
+def test_a_model_that_flags_no_one_or_one_wrongly_is_not_useful(rng):
+    p, y = np.append(np.full(999, 0.02), 0.07), np.append(rng.random(999) < 0.02, 0).astype(int)
+    curve = bd.decision_curve(bd.Trials.from_proba(p, y), thresholds=[0.01, 0.05, 0.1])
+    assert curve.probability_useful.values == pytest.approx([0, 0.1, 0], abs=0.1)
+    assert curve.probability_beats_all[0] == curve.probability_beats_none[2] == 0

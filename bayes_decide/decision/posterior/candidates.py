@@ -33,6 +33,10 @@ class Candidates:
 
     @classmethod
     def read(cls, actions: Iterable[Label] | Frame) -> Self:
+        if isinstance(actions, list) and actions and all(isinstance(action, Mapping) for action in actions):
+            actions = pd.DataFrame(actions)
+        if getattr(actions, "ndim", 1) == 2 and not hasattr(actions, "columns"):
+            raise TypeError("Give actions of several parts as a frame, with a named column for each part.")
         if hasattr(actions, "columns"):
             frame = as_frame(actions)
             if not frame.index.is_unique:

@@ -1,9 +1,10 @@
 """What learning some parameters, or the result of a study, would be worth to a decision."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import stats
 
@@ -14,12 +15,12 @@ from bayes_decide.core.types import ColumnLike, Table, Vector
 from bayes_decide.decision.posterior.choice import Leader
 from bayes_decide.decision.posterior.knowledge import EACH, AboutLike, Knowledge
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
-from bayes_decide.decision.posterior.smoother import Smoother, fold_of
+from bayes_decide.decision.posterior.smoother import Smoother, originals
 
 _FEWEST_DRAWS = 50
 _FEW_EFFECTIVE = 100
 
-type StudyFigure = float | xr.DataArray | Sequence[float] | Callable[[Any], Any]
+type StudyFigure = float | xr.DataArray | Sequence[float] | Mapping[Any, float] | Callable[[Any], Any]
 """One number for all studies, one for each, or a function of their labels."""
 
 
@@ -46,9 +47,9 @@ def value_of_information(
         number in `about` alone, and ranks them from the most valuable. By default all are learned together.
     weights : DataArray or array_like, optional
         Each draw's relative weight, as from importance sampling.
-    population : float, DataArray, list or callable, optional
+    population : float, DataArray, mapping, list or callable, optional
         How many times the decision will be made once the result is in. The default is 1, for losses that are totals.
-    cost : float, DataArray, list or callable, optional
+    cost : float, DataArray, mapping, list or callable, optional
         What the study costs in all, in the units of the loss. This and `population` may have a value for each entry
         of `by`, or be a function of its labels, as in `lambda size: 5000 + 20 * size`.
 
@@ -114,13 +115,13 @@ def value_of_information(
         raise ValueError(f"A regression needs {_FEWEST_DRAWS} draws, and there are {len(table.draws)}. Take thousands.")
     knowledge = Knowledge.read(about, table.draws, by, table.cases)
     result = _values(table, knowledge)
-    if knowledge.ranks:
-        overall = result["value"].mean([dim for dim in result["value"].dims if dim != EACH])
-        result = result.isel({EACH: np.argsort(-overall.values, kind="stable")})
-    if population is None and cost is None:
+    if population is not None or cost is not None:
+        studies = [dim for dim in knowledge.entries.dims if dim not in table.cases.dims]
+        result = _with_net_gain(result, studies, population, cost)
+    if not knowledge.ranks:
         return result
-    studies = [dim for dim in knowledge.entries.dims if dim not in table.cases.dims]
-    return _with_net_gain(result, studies, population, cost)
+    overall = result["value"].mean([dim for dim in result["value"].dims if dim != EACH])
+    return result.isel({EACH: np.argsort(-overall.values, kind="stable")})
 
 
 def _values(losses: ActionLosses, knowledge: Knowledge) -> xr.Dataset:
@@ -134,7 +135,7 @@ def _values(losses: ActionLosses, knowledge: Knowledge) -> xr.Dataset:
     figures = np.zeros((3, *entry.shape))
     for number in range(knowledge.entries.size):
         x = knowledge.table(number)
-        smoother = Smoother(x, losses.weight, fold_of(np.column_stack([x, extra[0]]))) if x.size else None
+        smoother = Smoother(x, losses.weight, originals(np.column_stack([x, extra[0]]))) if x.size else None
         for at in np.argwhere(entry.values == number):
             figures[:, *at] = _value(losses, extra[case.values[*at]], smoother)
     if (fewest := figures[2].min()) < _FEW_EFFECTIVE:
@@ -152,7 +153,7 @@ def _value(losses: ActionLosses, extra: Table, smoother: Smoother | None) -> tup
     extra = extra[:, (losses.weight @ (extra < 0)) > 0]  # no knowledge can favor an action that never beats today's
     if not extra.size or smoother is None:
         return 0.0, 0.0, np.inf
-    gap, (gap_se, effective) = losses.mean(extra), losses.error(extra)
+    gap, (gap_se, effective) = losses.mean(extra), losses.error(extra).at_most(smoother.most_effective)
     fits = [smoother.fit(column, count) for column, count in zip(extra.T, effective, strict=True)]
     saving = _savings(extra, np.column_stack([fit.held_out for fit in fits]))
     value = losses.weight @ saving
@@ -163,7 +164,8 @@ def _value(losses: ActionLosses, extra: Table, smoother: Smoother | None) -> tup
         default=0.0,
     )
     one_draw = np.sqrt(np.mean(extra[extra < 0] ** 2)) / effective.min()  # for changes of action too rare to be drawn
-    error = np.linalg.norm([losses.error(saving[:, None]).se[0], max(shortfall, 0), unfound, one_draw])
+    sampling = losses.error(saving[:, None]).at_most(smoother.most_effective).se[0]
+    error = np.linalg.norm([sampling, max(shortfall, 0), unfound, one_draw])
     return max(float(value), 0.0), float(error), float(effective.min())
 
 
@@ -195,7 +197,9 @@ def _with_net_gain(
 
 
 def _by_study(result: xr.Dataset, studies: list[Hashable], given: StudyFigure, name: str) -> xr.DataArray:
-    if callable(given) or (not isinstance(given, xr.DataArray) and np.ndim(given)):
+    if isinstance(given, Mapping | pd.Series) and len(studies) == 1:
+        given = xr.DataArray(list(dict(given).values()), {studies[0]: list(dict(given))}, studies)
+    if callable(given) or isinstance(given, Mapping) or (not isinstance(given, xr.DataArray) and np.ndim(given)):
         if len(studies) != 1:
             raise ValueError(f"{name} differs between studies, so name their one dimension, as in by='size'.")
         if callable(given) and studies[0] not in result.coords:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.draws import Draws, draw_dims, in_order_of, without_draws
+from bayes_decide.core.draws import Draws, by_draw, draw_dims, in_order_of, without_draws
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Table, TableLike
@@ -35,7 +35,7 @@ class Knowledge:
     def read(cls, about: AboutLike, draws: Draws, by: Hashable | list[Hashable] | None, cases: xr.DataArray) -> Self:
         variables = {name: draws.paired(values, f"`{name}`") for name, values in _variables(about).items()}
         dims = {dim for variable in variables.values() for dim in variable.dims[1:]}
-        apart = [] if by is None else by if isinstance(by, list) else [by]
+        apart = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
         if unknown := [dim for dim in apart if dim not in {*dims, EACH}]:
             raise ValueError(
                 f"by= names {listed(unknown)}, but beside its draws `about` has the dimensions {listed(dims)}. "
@@ -78,7 +78,7 @@ def _variables(about: Any) -> dict[str, Any]:
     elif isinstance(about, str | list) and _are_names(about):
         raise TypeError("`about` takes the draws themselves, and not their names: pass trace.posterior.dataset[names].")
     elif hasattr(about, "columns"):
-        about = dict(as_frame(about).items())
+        about = dict(by_draw(as_frame(about)).items())
     elif not isinstance(about, Mapping):
         about = {getattr(about, "name", None) or "about": about}
     if not about:

@@ -123,10 +123,11 @@ def _named_like(state: xr.DataArray, rate: xr.DataArray, name: str) -> xr.DataAr
     free = [dim for dim in state.dims if dim not in (*rate.dims, "draw")]
     for dim in set(rate.dims) - set(state.dims):
         labels = set(rate.get_index(dim))
-        alike = [own for own in free if set(state.get_index(own)) == labels]
-        if len(alike) == 1 and (dim == "obs" or rate.get_index(dim).dtype.kind not in "iuf"):
+        # Numbers may coincide by chance, unless one of the two dimensions was never given a name.
+        kin = [own for own in free if "obs" in (dim, own) or rate.get_index(dim).dtype.kind not in "iuf"]
+        if len(alike := [own for own in kin if set(state.get_index(own)) == labels]) == 1:
             rate = rate.rename({dim: alike[0]})
-        elif dim in ("obs", "dim_0") and free:
+        elif (dim in ("obs", "dim_0") and free) or any(labels & set(state.indexes.get(own, ())) for own in kin):
             raise ValueError(
                 f"The cost `{name}` is by {listed(rate.get_index(dim))}, which are not the labels of the samples' "
                 f"{listed(free)}. Give it those labels, and name its dimension."

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.draws import Draws, broadcast, draw_dims, in_order_of, without_draws
+from bayes_decide.core.draws import Draws, as_drawn, broadcast, by_draw, draw_dims, in_order_of, without_draws
 from bayes_decide.core.labels import ByLabel, as_labels, label_array, listed
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Frame, Label, Labels, Table, Vector
@@ -36,6 +36,8 @@ class ActionLosses:
     """Has the kept dimensions and their labels. Its values mean nothing."""
     compute: Callable[[int], Array]
     """From an action's position to its losses by (draw, ...)."""
+    are_by_draw: bool = True
+    """False if a user's function gave only their means."""
 
     @classmethod
     def read(cls, losses: LossesLike, weights: Any) -> Self:
@@ -131,7 +133,7 @@ def _columns(losses: object) -> dict[Label, Any]:
         )
     if isinstance(losses, xr.Dataset) and "action" in losses.dims:
         raise TypeError(f"Choose the variable that holds the losses, from {listed(losses.data_vars)}.")
-    items = list((losses if isinstance(losses, Mapping) else as_frame(losses)).items())
+    items = list((losses if isinstance(losses, Mapping) else by_draw(as_frame(losses))).items())
     columns = dict(zip(as_labels([action for action, _ in items], "action"), (loss for _, loss in items), strict=True))
     for action, loss in columns.items():
         if not isinstance(loss, xr.DataArray) and np.ndim(loss) > 1:
@@ -143,14 +145,16 @@ def _columns(losses: object) -> dict[Label, Any]:
 
 
 def _as_array(loss: Any) -> xr.DataArray:
-    return loss if isinstance(loss, xr.DataArray) else xr.DataArray(np.asarray(loss), dims=("draw",)[: np.ndim(loss)])
+    if isinstance(loss, xr.DataArray | pd.Series):
+        return as_drawn(loss)
+    return xr.DataArray(np.asarray(loss), dims=("draw",)[: np.ndim(loss)])
 
 
 def _from_columns(columns: dict[Label, xr.DataArray]) -> _Parts:
     drawn = {action: loss for action, loss in columns.items() if draw_dims(loss)}
     if not drawn:
         raise ValueError("No action's loss has draws. Give arrays by (chain, draw), and not their means.")
-    first = max(drawn, key=lambda action: {"chain", "draw"} <= set(drawn[action].coords))
+    first = max(drawn, key=lambda action: len({"chain", "draw"} & set(drawn[action].coords)))
     draws = Draws.of(drawn[first], f"the losses of {first!r}")
     if not len(draws):
         raise ValueError(_EMPTY)

@@ -19,6 +19,11 @@ class MeanError(NamedTuple):
     effective_draws: Vector
     """How many independent, equally weighted draws would give that error. Never more than there are."""
 
+    def at_most(self, draws: float) -> "MeanError":
+        """The error if the draws are known to be worth no more than this many."""
+        effective = np.minimum(self.effective_draws, draws)
+        return MeanError(self.se * np.sqrt(self.effective_draws / effective), effective)
+
 
 def mean_error(values: Table, weight: Vector, chains: int) -> MeanError:
     """For each column of values by (draw, series), whose chains follow one another. The weights sum to one."""

@@ -21,6 +21,7 @@ from bayes_decide.decision.posterior.linear_loss import LinearLoss, best_quantit
 from bayes_decide.decision.posterior.losses import ActionLosses
 
 _FEW_DRAWS, _FEW_CASES = 100, 20
+_AVERAGED = "The loss function gave no draws for any action. Return the cost in each draw, and not their mean."
 _MOST_REMEMBERED = 30_000_000
 """Up to this many losses are kept between the two passes over the actions. More are computed twice."""
 
@@ -64,7 +65,8 @@ def decide_samples(
     -------
     Dataset
         With `actions`, the result of `decide_draws`. A frame's index labels the actions and its columns become
-        coordinates, so `result.sel(action=result.decision)` shows the chosen row.
+        coordinates, so `result.sel(action=result.decision)` shows the chosen row. A function that averages over
+        the draws itself gives only `decision` and `expected_loss`.
 
         Without them: the `decision`, its `expected_loss` between `expected_loss_lower` and `expected_loss_upper`, and
         the `value_of_perfect_information`, by the dimensions that were kept.
@@ -130,6 +132,10 @@ def decide_samples(
     losses = _losses(state, _read_loss(loss, state), candidates, weights)
     if isinstance(state, xr.Dataset):
         losses.check_several_draws()
+    if not losses.are_by_draw:
+        if tail is not None or weights is not None:
+            raise ValueError(_AVERAGED)
+        return candidates.described(choose_only(losses))
     return candidates.described(choose(losses, interval, tail))
 
 
@@ -148,13 +154,15 @@ def _read_samples(samples: Any) -> Drawn:
             raise TypeError(f"Choose one of the groups {listed(samples.children)}, as in trace.posterior.")
         samples = samples.to_dataset()
     if isinstance(samples, xr.Dataset):
-        # Unsigned counts would wrap around when subtracted. Integers stay, as they may index.
-        unsigned = (name for name, part in samples.items() if part.dtype.kind == "u")
-        return samples.assign({name: samples[name].variable.astype(np.int64) for name in unsigned})
+        # Narrow or unsigned counts would wrap around in arithmetic. They stay integers, as they may index.
+        narrow = (name for name, part in samples.items() if part.dtype.kind in "iu" and part.dtype != np.int64)
+        return samples.assign({name: samples[name].variable.astype(np.int64) for name in narrow})
     if isinstance(samples, pd.DataFrame):
         if isinstance(samples.columns, pd.RangeIndex):
             _warn_if_sideways(samples.shape)
-        samples = xr.DataArray(samples.to_numpy(), {"obs": samples.columns}, ("draw", "obs"))
+        samples = xr.DataArray(
+            samples.to_numpy(), {"obs": samples.columns.to_flat_index().rename("obs")}, ("draw", "obs")
+        )
     if not isinstance(samples, xr.DataArray):
         if np.ndim(samples) not in (1, 2):
             raise ValueError(
@@ -244,11 +252,12 @@ def _losses(
         return _costs(state, layout, loss, candidates.arguments[place], candidates.labels[place])
 
     shown = next((costs for costs in map(answer, range(len(candidates.labels))) if draw_dims(costs)), None)
-    if shown is None:
-        raise ValueError(
-            "The loss function gave no draws for any action. Return the cost in each draw, and not their mean."
-        )
-    cases = without_draws(shown)
+    if isinstance(state, xr.DataArray):
+        cases = without_draws((answer(0) if shown is None else shown).broadcast_like(state))
+    elif shown is None:
+        raise ValueError(_AVERAGED)
+    else:
+        cases = without_draws(shown)
     sizes = dict(zip(layout.dims, layout.shape, strict=True)) | dict(cases.sizes)
 
     def compute(place: int) -> Array:
@@ -260,7 +269,7 @@ def _losses(
 
     if remember and len(draws) * cases.size * len(candidates.labels) <= _MOST_REMEMBERED:
         compute = functools.cache(compute)
-    return ActionLosses(draws, draws.weights(weights), candidates.labels, cases, compute)
+    return ActionLosses(draws, draws.weights(weights), candidates.labels, cases, compute, shown is not None)
 
 
 def _costs(state: Drawn, draws: Draws, loss: LossFunction, action: object, label: Label) -> xr.DataArray:
@@ -272,9 +281,11 @@ def _costs(state: Drawn, draws: Draws, loss: LossFunction, action: object, label
     if isinstance(costs, xr.Dataset):
         raise TypeError(f"The loss function gave a Dataset. Return one array, made from {listed(costs.data_vars)}.")
     if isinstance(state, xr.DataArray):
-        if not isinstance(costs, xr.DataArray):
-            return state.copy(data=np.broadcast_to(costs, state.shape))
-        return costs.broadcast_like(state)
+        if isinstance(costs, xr.DataArray):
+            return costs.broadcast_like(state) if draw_dims(costs) else costs
+        spread = state.copy(data=np.broadcast_to(costs, state.shape))
+        has_draws = not set(draws.dims).isdisjoint(state.dims[state.ndim - np.ndim(costs) :])
+        return spread if has_draws else without_draws(spread)
     if not isinstance(costs, xr.DataArray):
         if np.shape(costs) not in ((), draws.shape):
             raise ValueError(

@@ -21,6 +21,7 @@ _RUNS = 20
 _MANY_DISTINCT = 200
 _MOST_COLUMNS, _MOST_CELLS = 600, 100_000_000
 _ROWS_A_BLOCK = 8192
+_FEWEST_POOLED = 4
 _MOST_UPDATES = 60
 _CURVE_BANDS = np.repeat(np.arange(3), [2, 2, 4])
 """The term that each frequency of a curve in an estimate belongs to."""
@@ -45,8 +46,11 @@ class Fit:
 class Smoother:
     """Regressions on one set of parameters, whose terms and folds serve every loss."""
 
-    def __init__(self, x: Table, weight: Vector, fold: Codes) -> None:
-        self._x, self._weight, self._fold = x, weight, fold
+    def __init__(self, x: Table, weight: Vector, original: Codes) -> None:
+        """`original` is each draw's first copy. Neighbors in a chain are alike, as are copies, so they share a fold."""
+        self._x, self._weight, self._fold = x, weight, original * min(_RUNS, len(x)) // len(x) % FOLDS
+        self.most_effective = float(1 / (np.bincount(original, weight) ** 2).sum())
+        """What the draws would be worth if only their weights and their copies counted against them."""
         terms = _terms(x.shape[1], min(_MOST_COLUMNS, _MOST_CELLS // len(x), max(len(x) // 4, 10)))
         self._term = np.repeat(np.arange(len(terms)), [len(term) for term in terms])
         self._basis = _basis(x, weight, list(itertools.chain(*terms)))
@@ -86,7 +90,11 @@ class Smoother:
 
     def _smooth(self, y: Vector, weight: Vector, gram: Table, moment: Vector) -> Vector:
         """The regression on the basis, and on curves in the best linear predictor, as a link function would make."""
-        linear, sums = slice(self._x.shape[1]), (float(weight @ y**2), float(weight.sum()))
+        parameters = self._x.shape[1]
+        linear, sums = (
+            slice(parameters * (2 if parameters >= _FEWEST_POOLED else 1)),
+            (float(weight @ y**2), float(weight.sum())),
+        )
         slopes = _sparse_ridge(gram[linear, linear], moment[linear], *sums, self._term[linear])
         if np.count_nonzero(slopes) < 2:
             return _combined(self._basis, _sparse_ridge(gram, moment, *sums, self._term))
@@ -108,7 +116,9 @@ class Smoother:
         return _combined(curves, _sparse_ridge(weighted @ curves.T, weighted @ residual, *sums, _CURVE_BANDS))
 
     def _curves(self, index: Vector) -> Array:
-        return _basis(index[:, None], self._weight, [((0, k + 1),) for k in range(len(_CURVE_BANDS))])
+        """Waves in an estimate, less their straight part, which would only undo its shrinkage."""
+        line, *waves = _basis(index[:, None], self._weight, [((0, k),) for k in range(len(_CURVE_BANDS) + 1)])
+        return np.array([wave - np.float32(self._weight @ (wave * line)) * line for wave in waves])
 
     def _boosted(self, residual: Vector, estimate: Vector, weight: Vector, checking: Array) -> Vector:
         """What trees add to the estimate: nothing, unless they clearly improve it in the `checking` draws."""
@@ -141,12 +151,17 @@ def _combined(basis: Array, coefficients: Vector) -> Vector:
     return np.asarray(coefficients[used].astype(np.float32) @ basis[used], dtype=np.float64)
 
 
-def fold_of(draws: Table) -> Codes:
-    """Each draw's fold. Neighbors in a chain are alike, and so are copies of a draw, so these stay together."""
-    fold = np.arange(len(draws)) * min(_RUNS, len(draws)) // len(draws) % FOLDS
-    _, first, copy_of = np.unique(draws, axis=0, return_index=True, return_inverse=True)
-    # A discrete posterior repeats itself by chance, and each fold must then see every value.
-    return fold[first][copy_of] if len(first) >= _MANY_DISTINCT else fold
+def originals(draws: Table) -> Codes:
+    """For each draw, the position of its first copy. Resampling makes copies that no effective sample size can see."""
+    for column in draws.T:
+        _, first, copy_of = np.unique(column, return_index=True, return_inverse=True)
+        if len(first) == len(draws):
+            break
+        # Copies share a continuous value that tells all the others. Discrete draws repeat by chance, and to hold out
+        # all of a kind would teach the regression the opposite of what it is then scored on.
+        if len(first) >= _MANY_DISTINCT and (column % 1).any() and (draws[first][copy_of] == draws).all():
+            return first[copy_of]
+    return np.arange(len(draws))
 
 
 def _terms(parameters: int, most_columns: int) -> list[_Term]:
@@ -169,7 +184,9 @@ def _terms(parameters: int, most_columns: int) -> list[_Term]:
         more: list[_Term] = list(itertools.islice(kind, most_columns + 1))
         if sum(map(len, terms + more)) <= most_columns:
             terms += more
-    return terms
+    # The linear columns again, under one variance, for many effects that are each too small to be told from chance.
+    pooled: list[_Term] = [[((at, 0),) for at in range(parameters)]] if parameters >= _FEWEST_POOLED else []
+    return pooled + terms
 
 
 def _basis(x: Table, weight: Vector, columns: _Term) -> Array:

@@ -11,6 +11,7 @@ import xarray as xr
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, ColumnLike
 from bayes_decide.decision.posterior.choice import choose
+from bayes_decide.decision.posterior.knowledge import EACH
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
 from bayes_decide.report.plots.style import COLORS, GUIDE, axes, finish, series, shade, text
 
@@ -66,7 +67,15 @@ def plot_losses(losses: LossesLike, *, weights: ColumnLike | None = None, ax: Ax
         order = actions.argsort()
         ax.plot(actions[order], mean[order], **series(0))
         ax.fill_between(actions[order], lower[order], upper[order], **shade(0))
-        ax.plot(actions[chosen], mean[chosen], "o", color=COLORS[1], label=f"Decision: {actions[chosen]:g}")
+        if "tail_loss" in result:
+            ax.plot(actions[order], result["tail_loss"][order], label=_tail_name(result), **series(2))
+        ax.plot(
+            actions[chosen],
+            result.get("tail_loss", mean)[chosen],
+            "o",
+            color=COLORS[1],
+            label=f"Decision: {actions[chosen]:g}",
+        )
         return finish(ax, "Action", title)
     shown = np.union1d(np.argsort(mean, kind="stable")[:_MOST_ROWS], [chosen])
     if table is not None:
@@ -75,10 +84,20 @@ def plot_losses(losses: LossesLike, *, weights: ColumnLike | None = None, ax: Ax
         color, label = (COLORS[1], "Decision") if place == chosen else (COLORS[0], None)
         ax.plot([lower[place], upper[place]], [row, row], color=color, linewidth=2)
         ax.plot(mean[place], row, "D" if label else "o", color=color, label=label)
+    if "tail_loss" in result:
+        ax.plot(result["tail_loss"][shown], range(len(shown)), "x", color="black", label=_tail_name(result))
     ax.set_yticks(range(len(shown)), [_action_names(result)[place] for place in shown])
     ax.set_ylim(len(shown) - 0.6, -1)
     ax.locator_params("x", nbins=_MOST_TICKS)
     return finish(ax, title, "" if len(shown) == len(actions) else f"The {len(shown)} best of {len(actions)} actions")
+
+
+def _tail_name(result: xr.Dataset) -> str:
+    return f"Mean of the worst {100 * result.attrs['tail']:g}%"
+
+
+def _name(label: object) -> str:
+    return f"{label:.10g}" if isinstance(label, float) else text(label)
 
 
 def _histograms(ax: Axes, losses: ActionLosses, shown: Array, chosen: int) -> None:
@@ -147,7 +166,7 @@ def plot_value_of_information(result: xr.Dataset, *, ax: Axes | None = None) -> 
     """Draw what each parameter or each study is worth, with one standard error on each side.
 
     Parameters get a bar each, up to the first 20. A dimension of numbers, such as the study's size or a price, makes
-    a curve. If the result has a net gain, that is drawn in place of the value.
+    a curve, for up to the first seven parameters. If the result has a net gain, that is drawn in place of the value.
 
     Parameters
     ----------
@@ -185,16 +204,19 @@ def plot_value_of_information(result: xr.Dataset, *, ax: Axes | None = None) -> 
     ax.locator_params("x", nbins=_MOST_TICKS)
     if name == "value" and not result["perfect"].ndim:
         ax.axvline(result["perfect"].item(), label="Knowing everything", **GUIDE)
-    return finish(ax, title, "", "lower right")
+    return finish(ax, title, "")
 
 
 def _value_curves(ax: Axes, result: xr.Dataset, name: str, dims: list[Hashable]) -> None:
     x, order = _axis(ax, result, dims[0])
     result = result.isel({dims[0]: order})
-    lines = (
-        {None: result} if len(dims) == 1 else {text(at): result.sel({dims[1]: at}) for at in result.get_index(dims[1])}
-    )
-    for number, (label, line) in enumerate(list(lines.items())[:_MOST_LINES]):
+    lines: dict[str | None, xr.Dataset] = {None: result}
+    if len(dims) > 1:
+        if (labels := result.get_index(dims[1])).size > _MOST_LINES and dims[1] != EACH:
+            raise ValueError(f"One plot shows at most {_MOST_LINES} entries of {dims[1]!r}. Choose some with .sel().")
+        prefix = f"{text(dims[1])} " if labels.dtype.kind in "iuf" else ""
+        lines = {prefix + _name(label): result.sel({dims[1]: label}) for label in labels[:_MOST_LINES]}
+    for number, (label, line) in enumerate(lines.items()):
         value, error = line[name].values, line[f"{name}_se"].values
         ax.plot(x, value, label=label, marker="o", markersize=3, **series(number))
         ax.fill_between(x, value - error, value + error, **shade(number))
@@ -225,8 +247,10 @@ def _action_names(result: xr.Dataset) -> list[str]:
     actions, coords = result.get_index("action"), result["action"].coords
     columns = {name: column.values for name, column in coords.items() if name != "action" and column.ndim}
     if not columns or actions.dtype.kind not in "iu":
-        return list(map(text, actions))
-    return [text(", ".join(f"{name} {cells[at]}" for name, cells in columns.items())) for at in range(len(actions))]
+        return list(map(_name, actions))
+    return [
+        ", ".join(f"{text(name)} {_name(cells[at])}" for name, cells in columns.items()) for at in range(len(actions))
+    ]
 
 
 def _one_case[Result: (xr.Dataset, xr.DataArray)](result: Result, *dims: Hashable) -> Result:
