@@ -24,6 +24,8 @@ _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty
 DATE_NOTE = "left out: date"
 _DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)
 _BLOCK_CELLS = 1 << 17
+_NEW_LEVEL = np.copysign(np.nan, -1)
+"""A category that training never saw. As a NaN it is a gap to every density; only `is_new_level` reads its sign."""
 
 
 class Role(enum.Enum):
@@ -131,14 +133,17 @@ class Schema:
         matrix = [column for column in self.columns if column.role in _IN_MATRIX]
         return replace(self, columns=(*matrix, *others, *(SchemaColumn(name, Role.COST) for name in costs)))
 
-    def encode(self, table: pd.DataFrame | Array, *, copy: bool = False) -> Table:
-        table = self.matched(table)
+    def encode(
+        self, table: pd.DataFrame | Array, *, copy: bool = False, new_levels: ByLabel[str] | None = None
+    ) -> Table:
+        """`new_levels` says what becomes of a column's unseen categories, where they are not simply gaps."""
+        table, fates = self.matched(table), new_levels or {}
         kinds = [table.dtype] if isinstance(table, np.ndarray) else set(table.dtypes)
         if all(levels is None for levels in self.levels) and all(_is_plain_number(kind) for kind in kinds):
             return self._finite(np.asarray(table, dtype=np.float64), copy)
         frame = pd.DataFrame(table)
         columns = [
-            _numbers(column, name) if levels is None else _codes(column, name, levels)
+            _numbers(column, name) if levels is None else _codes(column, name, levels, fates.get(name))
             for (_, column), name, levels in zip(frame.items(), self.features, self.levels, strict=True)
         ]
         return self._finite(np.column_stack(columns), copy=False)
@@ -306,16 +311,21 @@ def _numbers(column: pd.Series, name: Label) -> Vector:
     return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
 
 
-def _codes(column: pd.Series, name: Label, levels: Labels) -> Vector:
+def _codes(column: pd.Series, name: Label, levels: Labels, fate: str | None) -> Vector:
     codes, found = pd.factorize(column)
     seen, known = as_labels(found, "level"), set(levels)
     if unseen := [level for level in seen if level not in known]:
         notify(
-            f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is treated as not measured."
-            f"{suggestion(unseen[0], levels)}"
+            f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is "
+            f"{fate or 'treated as not measured'}.{suggestion(unseen[0], levels)}"
         )
-    codes = recode(codes, seen, levels)
-    return np.where(codes < 0, np.nan, codes)
+    places = recode(codes, seen, levels)
+    return np.where(places >= 0, places, np.where(codes < 0, np.nan, _NEW_LEVEL))
+
+
+def is_new_level(codes: Array) -> Mask:
+    """Which gaps of an encoded categorical column stand for a category that training never saw."""
+    return np.asarray(np.isnan(codes) & np.signbit(codes))
 
 
 def _decoded(values: Vector, levels: Labels) -> Mask | pd.Categorical:

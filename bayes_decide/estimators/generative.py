@@ -244,8 +244,12 @@ class GenerativeEstimator(Estimator[FittedModel]):
         Notes
         -----
         Each feature is a variable, as in `predictive_checks`. The log likelihood is that of a whole row in its true
-        state, so `az.loo` scores p(x | state) and takes no account of groups; `loo` scores the decisions. The class
-        prior is no part of this model, and is in `posterior_`.
+        state, so `az.loo` scores p(x | state) and takes no account of groups; `loo` scores the decisions. A class
+        prior that is counted or stated is no part of the tree, and is in `posterior_`.
+
+        One that is sampled with the model, from given columns or from unlabeled rows, is part of it: the log
+        likelihood is then that of the row and its state. With no labels at all it is that of the row, summed over
+        the states. For an adopted PyMC or Bambi model it is that of the state, given the row.
 
         Examples
         --------

@@ -14,7 +14,7 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Mask, Table, Vector
 from bayes_decide.data.training import Training, take_columns
 from bayes_decide.families.contract import Density, Wrapper, leaves
 from bayes_decide.inference.convergence import Convergence, RunStatistics
@@ -23,6 +23,9 @@ type Parameters = tuple[Floats, ...]
 """A density's parameters, each with the draws along its first axis."""
 type GibbsStep = Callable[[Codes, Parameters, np.random.Generator], Parameters]
 """Each chain's next parameters, from its last ones and the unlabeled rows' states by (chain, obs). -1 skips a row."""
+
+FROM_HIERARCHY = "given effects that are drawn from the fitted hierarchy"
+"""What `MeetsNewLevels` says of a new group in a hierarchical model."""
 
 
 @dataclass(frozen=True)
@@ -229,6 +232,24 @@ class Conditions(Protocol):
 
     def rough_log_likelihood(self, x: Table) -> Table:
         """From a few of the draws, and up to a constant. It is enough to rank simulated rows by."""
+
+
+@runtime_checkable
+class MeetsNewLevels(Protocol):
+    def new_levels(self) -> Mapping[Label, str]:
+        """For each column in which an unseen category is not integrated out, the words that end "so it is ..."."""
+
+
+@runtime_checkable
+class SkipsRows(Protocol):
+    def skipped(self, x: Table) -> Mask:
+        """Which of the training rows had no part in its fit."""
+
+
+@runtime_checkable
+class SumsOutStates(Protocol):
+    def as_sampled(self) -> Density:
+        """With the mix of states that the sampler drew, even where decisions use a stated class prior."""
 
 
 @runtime_checkable

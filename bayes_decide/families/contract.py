@@ -14,9 +14,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
+from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Codes, Labels, Table
+from bayes_decide.core.types import Array, Codes, Label, Labels, Table
 from bayes_decide.data.training import Training
+from bayes_decide.inference.convergence import Remedies
 
 
 class Density(ABC):
@@ -32,6 +34,8 @@ class Density(ABC):
     """With fewer rows in a state, they can be worked out from what was fitted."""
     balances_left_out: ClassVar[bool] = False
     """Whether, on wide data, it leaves out rows of every state together."""
+    remedies: ClassVar[Remedies] = Remedies()
+    """What its user can do about poor draws."""
 
     @property
     def holds_rows(self) -> bool:
@@ -49,10 +53,23 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     takes_unlabeled: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
     """Whether every state must have a labeled row."""
+    sums_out_states: ClassVar[bool] = False
+    """Whether its own sampler sums over the states of unlabeled rows. Otherwise EM shares those rows out."""
+    sees_state_order: ClassVar[bool] = False
+    """Whether the user's code knows the states by position, so that their order can change the fit."""
+    given: Sequence[Label] | None = None
+    """The columns that it conditions on, and does not model."""
     learns_gaps: ClassVar[bool] = False
     """Whether `fit` itself makes use of the rows' `telling_gaps`."""
     merges_exactly: ClassVar[bool] = False
     """Whether statistics alone, with no sample of rows, give the same fit."""
+
+    @property
+    def given_names(self) -> Labels:
+        """`given`, whether it was written as a list or as one name."""
+        if self.given is None:
+            return ()
+        return (self.given,) if isinstance(self.given, str) else as_labels(self.given, "given column")
 
     @abstractmethod
     def fit(self, rows: Training) -> Density:
@@ -64,6 +81,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
 
     def with_class_prior(self, option: object) -> "Family":
         """The family that is told a classifier's `class_prior=`, if it may have to infer that with its densities."""
+        return self
+
+    def with_dtypes_of(self, table: pd.DataFrame | Array, features: Labels) -> "Family":
+        """The family that is shown the user's own table, if it must hand rows on in the same form."""
         return self
 
     def infers_class_prior(self, rows: Training) -> bool:
@@ -139,6 +160,11 @@ class Wrapper(Density):
 def leaves(density: Density) -> tuple[Density, ...]:
     """The densities that are left when all wrappers are taken away."""
     return density.leaves if isinstance(density, Wrapper) else (density,)
+
+
+def remedies_of(density: Density) -> Remedies:
+    """Those of its first part that has any of its own."""
+    return next((leaf.remedies for leaf in leaves(density) if leaf.remedies != Remedies()), Remedies())
 
 
 def with_leaves(density: Density, replacements: Iterable[Density]) -> Density:

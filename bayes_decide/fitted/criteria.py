@@ -13,9 +13,11 @@ from bayes_decide.core.types import Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Maximum
 from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.families.contract import remedies_of
 from bayes_decide.families.queries import posterior, shape
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.inference.convergence import Remedies, sentence
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO
@@ -50,7 +52,8 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
     pointwise, groups, left_out = pointwise_loo(model, target), model.rows.groups, model.left_out()
     pareto_k = left_out.pareto_k
     if pareto_k is not None:
-        check_pareto_k(pareto_k, left_out.draws, "Use bd.cross_validate instead.")
+        remedies = Remedies() if isinstance(model, FittedRegression) else remedies_of(model.density)
+        check_pareto_k(pareto_k, left_out.draws, sentence(f"{remedies.for_log_score} instead"))
         pareto_k = pareto_k if groups is None else pareto_k[np.unique(groups, return_index=True)[1]]
     values = xr.DataArray(pointwise if groups is None else np.bincount(groups, pointwise), dims="obs")
     with np.errstate(invalid="ignore"):

@@ -7,6 +7,7 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.families.columns.gaps import GapFlags
 from bayes_decide.families.contract import leaves
+from bayes_decide.families.pymc.latent import all_rows
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import diagnose, diagnose_gibbs, verdict_only
 from bayes_decide.fitted.model import FittedModel
@@ -69,8 +70,9 @@ def diagnostics_table(model: FittedModel) -> pd.DataFrame:
 def column_notes(model: FittedModel) -> dict[Label, str]:
     """What was done with each column, in words."""
     modeled, telling, notes = model.modeled, model.rows.telling_features, {}
+    x, _ = all_rows(model.rows)
     for column, (name, levels) in enumerate(zip(model.features, model.schema.levels, strict=True)):
-        values = pd.Series(model.rows.x[:, column])
+        values = pd.Series(x[:, column])
         parts = [_kind(values, levels)]
         if values.hasnans:
             parts.append(f"{values.isna().sum()} missing")

@@ -17,7 +17,7 @@ from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.copies import only_copies, with_copies_grouped
 from bayes_decide.data.gaps import gap_counts, telling_columns
-from bayes_decide.data.schema import Role, Schema
+from bayes_decide.data.schema import Role, Schema, as_table
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
 from bayes_decide.decision.prior_shift import with_unlabeled
@@ -26,6 +26,7 @@ from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Family, snapshot
 from bayes_decide.families.known.laws import as_laws
+from bayes_decide.families.pymc.given import check_given_numbers
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import warn_if_bad
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
@@ -93,13 +94,18 @@ def fit_rows(
         )
     if given.rows.counts.all():
         warn_of_thin_states(given.rows)
-    return _fit_states(settings, given)
+    family = settings.family.with_dtypes_of(as_table(X), given.schema.features)
+    return _fit_states(replace(settings, family=family), given)
 
 
 def _warn_of_mixed_up_columns(family: Family, schema: Schema, y: object, groups: object, states: Labels) -> None:
-    warn_if_grouped_by_feature(schema, groups, getattr(family, "given", None) or ())
+    warn_if_grouped_by_feature(schema, groups, family.given_names)
+    warn_if_order_is_lost(family, y, states)
+
+
+def warn_if_order_is_lost(family: Family, y: object, states: Labels) -> None:
     kind = getattr(y, "dtype", None)
-    if not family.needs_labels and not states and isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+    if family.sees_state_order and not states and isinstance(kind, pd.CategoricalDtype) and kind.ordered:
         order = as_labels(kind.categories, "state")
         if order != factorize(label_array(order))[1]:
             notify(f"y is in the order {listed(order)}, but a model sees the states sorted. To keep it, pass states=.")
@@ -187,6 +193,9 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
 
 
 def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedModel:
+    if names := settings.family.given_names:
+        labels = given.index if given.unlabeled_index is None else given.index.append(given.unlabeled_index)
+        check_given_numbers(names, given.rows, labels)
     rows = with_copies_grouped(given.rows) if len(given.rows.x) else given.rows
     rows = replace(rows, telling_gaps=_telling_gaps(settings, rows))
     density = fit_with_gaps(settings.family, rows)

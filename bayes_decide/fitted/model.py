@@ -16,7 +16,7 @@ from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import index_of
-from bayes_decide.core.types import Array, Codes, Labels, Mask, Seed, Table, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
@@ -84,7 +84,7 @@ class FittedModel:
     @property
     def has_em_draws(self) -> bool:
         """Whether the density's own draws take EM's labels as known, and so are too narrow."""
-        return self.rows.unlabeled is not None and self.draws > 0 and self.family.needs_labels
+        return self.rows.unlabeled is not None and self.draws > 0 and not self.family.sums_out_states
 
     @property
     def can_augment(self) -> bool:
@@ -122,6 +122,11 @@ class FittedModel:
         return self.rows.statistics is not None and bool(self.rows.statistics.counts.sum() > len(self.rows.x))
 
     @property
+    def has_no_labels(self) -> bool:
+        """Whether it holds training rows, and all of them are unlabeled."""
+        return not len(self.rows.x) and self.rows.unlabeled is not None and len(self.rows.unlabeled) > 0
+
+    @property
     def class_prior_is_stated(self) -> bool:
         """Whether the user has said that the training rows' own mix of states is not the one to expect."""
         option = self.class_prior_option if shape.class_prior(self.density) is None else None
@@ -130,7 +135,7 @@ class FittedModel:
     @property
     def training(self) -> Training:
         """The rows, for work that cannot do without them."""
-        if not len(self.rows.x) and self.rows.unlabeled is not None and len(self.rows.unlabeled):
+        if self.has_no_labels:
             raise ValueError("No training row has a label. Use clf.predictive_trials(), or clf.trials(X, y).")
         if not len(self.rows.x):
             raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
@@ -141,7 +146,12 @@ class FittedModel:
         if len(self.features) == 1 and not hasattr(X, "columns") and np.ndim(vector := cast(ArrayLike, X)) == 1:
             X = X.to_frame(self.features[0]) if isinstance(X, pd.Series) else np.reshape(vector, (-1, 1))
         table = as_table(X)
-        return self.schema.encode(table), index_of(X), table if isinstance(table, pd.DataFrame) else None
+        x = self.schema.encode(table, new_levels=self._new_levels)
+        return x, index_of(X), table if isinstance(table, pd.DataFrame) else None
+
+    @cached_property
+    def _new_levels(self) -> dict[Label, str]:
+        return shape.new_levels(self.density, self.features)
 
     def present(self, x: Table) -> pd.DataFrame | Array:
         """Rows in the form that the training rows had."""
@@ -180,7 +190,7 @@ class FittedModel:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
         # A row's label also affects how the unlabeled rows were shared among the states. Only a refit undoes that.
-        by_em = rows.unlabeled is not None and self.family.needs_labels
+        by_em = rows.unlabeled is not None and not self.family.sums_out_states
         refits = self.folds is not None or by_em or self._groups_have_effects or not all_have(self.density, LeavesOut)
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)

@@ -21,10 +21,12 @@ from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table,
 from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.schema import Role
 from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.families.contract import remedies_of
 from bayes_decide.families.queries import diagnostics
 from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
 from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+from bayes_decide.inference.convergence import sentence
 
 type Normalize = Callable[[Floats, Floats], Floats]
 """Bayes' rule, from log likelihoods and a log class prior to probabilities or their logarithms."""
@@ -142,7 +144,7 @@ def held_out_trials(
 
 def loo_trials(model: FittedModel) -> Trials:
     left_out = model.left_out()
-    check_pareto_k(left_out.pareto_k, left_out.draws, "loo_trials(folds=10) refits instead.")
+    check_pareto_k(left_out.pareto_k, left_out.draws, sentence(f"{remedies_of(model.density).for_left_out} instead"))
     trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
     return with_ties(trials, lambda: model.log_likelihood(model.rows.x))
 

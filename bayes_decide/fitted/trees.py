@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array, position
@@ -53,7 +54,7 @@ def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
         if isinstance(model, FittedRegression):
             model.curve.declare(model.rows)
         else:
-            is_latent = model.rows.unlabeled is not None and not model.family.needs_labels
+            is_latent = model.rows.unlabeled is not None and model.family.sums_out_states
             rows = model.rows if is_latent else model.training
             declare(model.density, rows, None if shares_parameters(model.density) else code)
             if state is None and not is_latent and shape.class_prior(model.density) is None:
@@ -85,8 +86,8 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
 
 def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
     """The training rows beside `draws` simulated copies from the posterior, and with `prior` from the prior too."""
-    if not len(model.rows.x) and model.rows.unlabeled is not None and len(model.rows.unlabeled):
-        return _unlabeled_tree(model, model.rows.unlabeled, draws, rng)
+    if model.has_no_labels:
+        return _unlabeled_tree(model, draws, rng)
     rows = model.training
     densities = {"posterior_predictive": drawing_density(model)} | (
         {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
@@ -94,21 +95,35 @@ def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.
     return xr.DataTree.from_dict(_checks(densities, rows, draws, rng))
 
 
-def _unlabeled_tree(model: FittedModel, x: Table, count: int, rng: np.random.Generator) -> xr.DataTree:
-    """For a fit with no labels. Each copy first draws the rows' states from its own class prior."""
+def _unlabeled_tree(model: FittedModel, count: int, rng: np.random.Generator) -> xr.DataTree:
     check_count("draws", count)
-    rows, copies = replace(model.rows, x=x, state=np.zeros(len(x), dtype=np.intp)), []
-    log_chances = draw_log_likelihood(model.density, np.where(model.given, x, np.nan)) + model.class_prior.log
-    for draw in shuffled_draws(model.draws, count, rng).tolist():
-        state = (log_chances[draw] + rng.gumbel(size=log_chances[draw].shape)).argmax(axis=1)
-        copies.append(_replicates(model.density, replace(rows, state=state), [draw], rng))
-    groups = {"observed_data": x, "posterior_predictive": np.concatenate(copies)[None]}
+    rows = _unlabeled_rows(model)
+    copies = _unlabeled_replicates(model, rows, shuffled_draws(model.draws, count, rng).tolist(), rng)
+    groups = {"observed_data": rows.x, "posterior_predictive": copies[None]}
     return xr.DataTree.from_dict({name: _by_feature(of, rows).drop_vars("true_state") for name, of in groups.items()})
+
+
+def _unlabeled_rows(model: FittedModel) -> Training:
+    """The rows of a fit with no labels. Their states are placeholders."""
+    x = model.rows.unlabeled
+    assert x is not None
+    return replace(model.rows, x=x, state=np.zeros(len(x), dtype=np.intp), groups=None)
+
+
+def _unlabeled_replicates(model: FittedModel, rows: Training, draws: list[int], rng: np.random.Generator) -> Floats:
+    """As `_replicates`, but each copy first draws the rows' states from its own draw of their mix."""
+    density, copies = shape.as_sampled(model.density), []
+    mix = shape.class_prior(density) or model.class_prior
+    log_chances = draw_log_likelihood(density, np.where(model.given, rows.x, np.nan)) + mix.log
+    for draw in draws:
+        state = (log_chances[draw] + rng.gumbel(size=log_chances[draw].shape)).argmax(axis=1)
+        copies.append(_replicates(density, replace(rows, state=state), [draw], rng))
+    return np.concatenate(copies)
 
 
 def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
     """The prior's draws, and the training rows beside `draws` copies from it. The posterior is not touched."""
-    rows = model.training if model.family.needs_labels else dealt_to_states(model.rows)
+    rows = dealt_to_states(model.rows) if model.family.sums_out_states else model.training
     density = sampling.before_data(model.density, rows)
     prior = as_group(_by_state(posterior_draws(density, rows), rows, None))
     return xr.DataTree.from_dict({"prior": prior, **_checks({"prior_predictive": density}, rows, draws, rng)})
@@ -122,7 +137,8 @@ def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: 
             f"The tree holds only {'a sample of the' if model.partial else 'the labeled'} training rows, so az.loo "
             "scores those alone, and power-scaling the likelihood leaves the others as they are."
         )
-    groups = _Groups(model, drawing_density(model), code, draws, rng)
+    kind = _UnlabeledGroups if model.has_no_labels and code is None else _Groups
+    groups = kind(model, shape.as_sampled(drawing_density(model)), code, draws, rng)
     tree = tree_of_available({name: getattr(groups, name) for name in _Groups.NAMES})
     tree.attrs["method"] = model.method
     return tree
@@ -181,8 +197,8 @@ class _Groups:
         rows, blocks = self._rows, []
         for block in row_blocks(len(rows.x), _BLOCK_CELLS // (self.model.draws * len(rows.states))):
             table = draw_log_likelihood(self.density, rows.x[block])[self._kept.positions]
-            blocks.append(table[:, np.arange(table.shape[1]), rows.state[block]])
-        of_rows = self._kept.by_chain(np.hstack(blocks) + self._log_shares[rows.state])
+            blocks.append(self._of_states(table + self._log_shares, rows.state[block]))
+        of_rows = self._kept.by_chain(np.hstack(blocks))
         by_name = self._measured(np.broadcast_to(of_rows[..., None], (*of_rows.shape, len(rows.features))))
         if len(by_name.data_vars) == 1:
             return by_name
@@ -200,6 +216,10 @@ class _Groups:
 
     def prior_predictive(self) -> xr.Dataset:
         return self._simulated(self._before_data, self._keep(self._prior_draws))
+
+    def _of_states(self, table: Floats, state: Codes) -> Table:
+        """From log likelihoods by (draw, obs, state) to each row's own."""
+        return table[:, np.arange(len(state)), state]
 
     def _simulated(self, density: Density, kept: KeptDraws) -> xr.Dataset:
         copies = _replicates(density, self._rows, kept.positions.tolist(), self.rng)
@@ -238,7 +258,7 @@ class _Groups:
     @cached_property
     def _before_data(self) -> Density:
         self._check_prior()
-        rows = self.model.rows if self.model.family.needs_labels else dealt_to_states(self.model.rows)
+        rows = dealt_to_states(self.model.rows) if self.model.family.sums_out_states else self.model.rows
         if not len(rows.x):  # a prior may be made from them
             raise NotSupportedError(_NO_ROWS)
         return sampling.before_data(self.model.density, self.model.rows)
@@ -249,16 +269,20 @@ class _Groups:
 
     @cached_property
     def _chosen_rows(self) -> Codes:
-        """A row with nothing measured is dropped, as ArviZ refuses a likelihood that no draw changes."""
-        rows = self.model.rows
-        has_values = ~np.isnan(rows.x).all(axis=1)
-        return np.flatnonzero(has_values if self.state is None else has_values & (rows.state == self.state))
+        """The fitted rows, less any with nothing measured: ArviZ refuses a likelihood that no draw changes."""
+        rows = self._all_rows
+        is_kept = ~np.isnan(rows.x[:, ~self.model.given]).all(axis=1) & ~shape.skipped(self.density, rows.x)
+        return np.flatnonzero(is_kept if self.state is None else is_kept & (rows.state == self.state))
+
+    @property
+    def _all_rows(self) -> Training:
+        return self.model.rows
 
     @cached_property
     def _rows(self) -> Training:
         if not len(self._chosen_rows):
             raise NotSupportedError(_NO_ROWS)
-        return self.model.rows.rows(self._chosen_rows)
+        return self._all_rows.rows(self._chosen_rows)
 
     @cached_property
     def _kept(self) -> KeptDraws:
@@ -267,6 +291,29 @@ class _Groups:
     def _keep(self, parameters: xr.Dataset) -> KeptDraws:
         cells = len(self._chosen_rows) * (2 * len(self.model.features) + 1)
         return KeptDraws.of(parameters.sizes.get("chain", 1), parameters.sizes.get("draw", 1), self.most_draws, cells)
+
+
+class _UnlabeledGroups(_Groups):
+    """For a fit with no labels, in which each row's state is summed out."""
+
+    def prior_predictive(self) -> xr.Dataset:
+        raise NotSupportedError("No row has a state to draw it in.", "Use prior_checks(X, states=...).")
+
+    def _of_states(self, table: Floats, state: Codes) -> Table:
+        if shape.class_prior(self.density) is None:
+            raise NotSupportedError("This file lacks the draws of the mix of states.", "Fit the model again.")
+        return log_sum_exp(table, axis=-1)
+
+    def _simulated(self, density: Density, kept: KeptDraws) -> xr.Dataset:
+        copies = _unlabeled_replicates(self.model, self._rows, kept.positions.tolist(), self.rng)
+        return self._measured(kept.by_chain(copies))
+
+    def _measured(self, x: Floats) -> xr.Dataset:
+        return super()._measured(x).drop_vars("true_state", errors="ignore")
+
+    @property
+    def _all_rows(self) -> Training:
+        return _unlabeled_rows(self.model)
 
 
 def _by_state(parameters: xr.Dataset, rows: Training, state: int | None) -> xr.Dataset:

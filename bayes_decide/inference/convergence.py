@@ -17,6 +17,24 @@ draws at the maximum tree depth. The last makes a sampler slow, but not wrong, s
 
 
 @dataclass(frozen=True)
+class Remedies:
+    """What to do about poor draws, each as a phrase. The defaults are for a model that the library samples itself."""
+
+    longer_run: str = "raise tune= and draws="
+    more_draws: str = "raise draws="
+    smaller_steps: str = "raise target_accept="
+    deeper_trees: str = "raise maxdepth in sampler_options="
+    for_left_out: str = "use loo_trials(folds=10)"
+    """Where importance sampling is unreliable."""
+    for_log_score: str = "use bd.cross_validate"
+    """The same, where the total log score is wanted."""
+
+
+def sentence(phrase: str) -> str:
+    return f"{phrase[0].upper()}{phrase[1:]}."
+
+
+@dataclass(frozen=True)
 class Convergence:
     """The worst R-hat and effective sample sizes over some quantities, and the sampler's own signs of trouble."""
 
@@ -67,21 +85,21 @@ class Convergence:
             float(np.fmax.reduce([record.at_max_depth for record in records])),
         )
 
-    def problems(self, level: str) -> list[str]:
+    def problems(self, level: str, remedies: Remedies | None = None) -> list[str]:
         """What makes the fit "doubtful" or "bad", each with its remedy."""
         r_hat, ess, divergent, bfmi, cut_short = _LIMITS[level]
-        least = min(self.ess_bulk, self.ess_tail)
+        least, remedies = min(self.ess_bulk, self.ess_tail), remedies or Remedies()
         checks = {
-            f"the chains disagree (R-hat {self.r_hat:.3f}): raise tune= and draws=": self.r_hat > r_hat,
-            f"only {least:.0f} effective draws: raise draws=": least < ess,
-            f"{self.divergences} divergences: raise target_accept=, or reparameterize": (
+            f"the chains disagree (R-hat {self.r_hat:.3f}): {remedies.longer_run}": self.r_hat > r_hat,
+            f"only {least:.0f} effective draws: {remedies.more_draws}": least < ess,
+            f"{self.divergences} divergences: {remedies.smaller_steps}, or reparameterize": (
                 self.divergences > divergent * self.draws
             ),
             f"the energy changes too slowly to reach the tails (BFMI {self.bfmi:.2f}): reparameterize": (
                 self.bfmi < bfmi
             ),
-            f"{self.at_max_depth:.0f} draws reached the maximum tree depth: reparameterize, or raise maxdepth in "
-            "sampler_options=": self.at_max_depth > cut_short * self.draws,
+            f"{self.at_max_depth:.0f} draws reached the maximum tree depth: reparameterize, or "
+            f"{remedies.deeper_trees}": self.at_max_depth > cut_short * self.draws,
         }
         return [problem for problem, found in checks.items() if found]
 

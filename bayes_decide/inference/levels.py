@@ -46,7 +46,7 @@ def _refusal(dim: str, cause: str) -> ModelError:
     return ModelError(
         f"Column {dim!r} has a new or missing level, whose effect cannot be drawn: {cause}. Give each level an "
         f"independent effect, as in pm.Normal('effect', 0, between, dims={dim!r}). Or make the column a category "
-        "that already lists the new level when you fit."
+        "that already lists the new level when you fit, and fill gaps with a label such as 'unknown'."
     )
 
 

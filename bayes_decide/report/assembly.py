@@ -3,12 +3,14 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import recorded_notices
+from bayes_decide.core.notices import notify, recorded_notices
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import ColumnLike, PathLike, TableLike
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import loo_trials
+from bayes_decide.fitted.simulation import predictive_trials
 from bayes_decide.io.atomic import replacing
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent, span
@@ -37,6 +39,7 @@ SECTIONS = (
     ColumnNotes,
 )
 TITLE = "Decision report"
+_SIMULATED_ROWS = 20_000
 
 
 def write_report(
@@ -58,7 +61,8 @@ def write_report(
     loss : Loss, optional
         By default the classifier's own, and then zero-one.
     test : Trials or (X, y), optional
-        Held-out rows to judge a classifier on. By default it is judged by leave-one-out.
+        Held-out rows to judge a classifier on. By default it is judged by leave-one-out; or, if no training row had
+        a label, on rows simulated from the model, as the page then says.
     title : str, default "Decision report"
         The page's heading.
 
@@ -73,12 +77,22 @@ def write_report(
     if isinstance(source, BayesClassifier):
         model = fitted_model(source)
         with recorded_notices() as notices:
-            trials = test if isinstance(test, Trials) else loo_trials(model) if test is None else source.trials(*test)
+            trials = test if isinstance(test, Trials) else _own_trials(model) if test is None else source.trials(*test)
         findings = Findings.of(model, trials, loss, notices)
     else:
         check_trials(source)
         findings = Findings(source, Loss.zero_one(source.states) if loss is None else loss)
     Report(findings).write_page(path, title)
+
+
+def _own_trials(model: FittedModel) -> Trials:
+    if not model.has_no_labels:
+        return loo_trials(model)
+    notify(
+        "No training row has a label, so the report's figures come from cases simulated by the model, and hold only "
+        "if it is right. To check it, label some cases and pass them as test=(X, y)."
+    )
+    return predictive_trials(model, _SIMULATED_ROWS, model.rng())
 
 
 class Report:

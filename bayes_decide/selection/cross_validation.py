@@ -26,7 +26,9 @@ from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares
 from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.families.catalog.names import as_family
 from bayes_decide.families.queries.shape import check_proper
+from bayes_decide.fitted.fitting import warn_if_order_is_lost
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.regression_risk import RegressionLoss, checked_loss, held_out_losses, needs_actions
 from bayes_decide.fitted.scores import labeled_trials
@@ -52,6 +54,7 @@ def cross_validate(
     actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
     data: FrameLike | None = None,
+    states: Iterable[Label] | None = None,
     random_state: int = 0,
 ) -> xr.Dataset:
     """Refit a copy of the estimator on each split, and score the rows that it did not see.
@@ -79,6 +82,8 @@ def cross_validate(
         weighs the states in each mean, as in `risk`. It must be the same for all rows.
     data : DataFrame, optional
         Columns that the loss names for per-row costs and that are not in `X`, with one row for each of its rows.
+    states : list of labels, optional
+        The order of the states for a PyMC function, as in `fit`. By default that of a fitted classifier, or sorted.
     random_state : int, default 0
         Seeds the shuffle when `cv` is a number. A splitter and the estimator keep their own seeds.
 
@@ -116,7 +121,7 @@ def cross_validate(
     >>> round(float(result.risk), 3), round(float(result.risk_se), 3)
     (0.19, 0.028)
     """
-    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data)
+    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states)
     splits = list(study.splits(cv, random_state))
     scored = [study.score(train, test) for train, test in splits]
     tested = np.concatenate([test for _, test in splits])
@@ -143,6 +148,7 @@ def learning_curve(
     actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
     data: FrameLike | None = None,
+    states: Iterable[Label] | None = None,
     random_state: int = 0,
 ) -> xr.Dataset:
     """Cross-validate on growing numbers of training rows, to see whether more rows would help.
@@ -176,6 +182,8 @@ def learning_curve(
         weighs the states in each mean, as in `risk`. It must be the same for all rows.
     data : DataFrame, optional
         Columns that the loss names for per-row costs and that are not in `X`, with one row for each of its rows.
+    states : list of labels, optional
+        The order of the states for a PyMC function, as in `fit`. By default that of a fitted classifier, or sorted.
     random_state : int, default 0
         Seeds the order in which training rows are added, and the shuffle when `cv` is a number.
 
@@ -200,7 +208,8 @@ def learning_curve(
     >>> curve.training_risk.values.round(2).tolist()
     [0.08, 0.14]
     """
-    study, rng = _Study(estimator, X, y, groups, loss, actions, class_prior, data), np.random.default_rng(random_state)
+    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states)
+    rng = np.random.default_rng(random_state)
     splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
     most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
     sizes = np.unique(
@@ -246,6 +255,7 @@ class _Study:
         actions: Iterable[Label] | None,
         class_prior: ClassPriorLike | None,
         data: FrameLike | None,
+        states: Iterable[Label] | None,
     ) -> None:
         if not isinstance(estimator, BayesClassifier | BayesRegressor | DensityEstimator):
             raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
@@ -258,14 +268,16 @@ class _Study:
         self.index = index_or_range(index, self.rows)
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
         self.data = with_data(index_of(X), self.rows, data)[1]
+        self.order = state_order(estimator) if states is None else {"states": as_labels(states, "state")}
         self.class_prior: ClassPrior | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
         if isinstance(estimator, BayesClassifier) and self.y is not None:
-            self.strata, states = factorize(self.y)
+            self.strata, found = factorize(self.y)
             check_no_nulls(self.strata, "y")
-            self._read_class_prior(estimator, states, class_prior)
-        elif class_prior is not None:
-            raise ValueError("class_prior= applies to classifiers. Drop it.")
+            self._read_class_prior(estimator, found, class_prior)
+            warn_if_order_is_lost(as_family(estimator.model), y, self.order.get("states", ()))
+        elif class_prior is not None or states is not None:
+            raise ValueError(f"{'states' if class_prior is None else 'class_prior'}= applies to classifiers. Drop it.")
         self.has_copies = False
         if self.groups is None:
             table = pd.DataFrame(self.x).reset_index(drop=True)
@@ -362,7 +374,7 @@ class _Study:
         x, y = part(self.x, test), part(self.y, test)
         with quietly():  # notices would repeat for every split
             arguments = (part(table, train) for table in (self.x, self.y, self.groups))
-            refit = clone(self.estimator).fit(*arguments, **state_order(self.estimator))
+            refit = clone(self.estimator).fit(*arguments, **self.order)
             model = fitted_model(refit)
             if isinstance(model, FittedRegression):
                 figures = {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}

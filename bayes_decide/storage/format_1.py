@@ -205,7 +205,12 @@ RECORDS = (
         f"function standardize {_SAMPLER} judge_densities sampler_options",
         added={"given": None},
     ),
-    Record("pymc.PyMCDensity", PyMCDensity, "setup traces judge_densities", added={"prior": None, "membership": None}),
+    Record(
+        "pymc.PyMCDensity",
+        PyMCDensity,
+        "setup traces judge_densities",
+        added={"prior": None, "membership": None, "unused_mix": None},
+    ),
     Record(
         "pymc.Setup",
         ModelSetup,
@@ -223,7 +228,7 @@ RECORDS = (
     Record("pymc.SampledCurve", SampledCurve, "density"),
     # Adopted models
     Record("adopted.Adopted", Adopted, "estimator calibrate"),
-    Record("adopted.Estimator", EstimatorDensity, "estimator calibration rows"),
+    Record("adopted.Estimator", EstimatorDensity, "estimator calibration rows", added={"dtypes": None}),
     Record("adopted.Presampled", Presampled, "sampled labels checksum"),
     Record("adopted.PresampledDensity", PresampledDensity, "sampled codes shares:state_shares"),
     Record("adopted.PyMC", SampledPyMC, "model posterior stats features observed outcomes inputs"),

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from notices import allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error, allow_saved_rows
+from notices import allow, allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error, allow_saved_rows
+from scipy.special import expit
 
 import bayes_decide as bd
 
@@ -88,8 +89,81 @@ def test_it_is_a_whole_classifier_with_costs_from_the_models_data(clf, tmp_path)
 def test_a_gap_is_refused_by_column(clf):
     with pytest.raises(ValueError, match="Column 'age' has a gap"):
         clf.predict(NEW.assign(age=np.nan))
-    with pytest.raises(ValueError, match="If a group or level is new, drop them.*'ward'"):
-        clf.predict(NEW.assign(ward=99))
+    with pytest.raises(ValueError, match=r"'sex' has a gap.*only as \(1 \| sex\)"):
+        clf.predict(NEW.assign(sex=None))
+    with pytest.raises(ValueError, match=r"If a level is new, drop them.*C\(visits\)"):
+        clf.predict(NEW.assign(visits=99))
+
+
+def constant_draws(values):
+    """A trace in which every draw is the same."""
+    parts = {name: xr.DataArray(value) for name, value in values.items()}
+    return xr.Dataset(parts).expand_dims(chain=np.arange(4), draw=np.arange(2000))
+
+
+def by_group(term, levels, values):
+    return xr.DataArray(values, {f"{term}__factor_dim": [str(level) for level in levels]})
+
+
+def averaged_over_normal(center, spread):
+    points, weights = np.polynomial.hermite_e.hermegauss(60)
+    return expit(np.asarray(center)[:, None] + np.asarray(spread)[:, None] * points) @ weights / weights.sum()
+
+
+@allow("Column .* which training never saw, so it is given effects that are drawn from the fitted hierarchy")
+def test_new_and_missing_groups_are_integrated_over_the_hierarchy():
+    model = bmb.Model("smoker ~ 1 + (1 + amount | sex) + (1 | ward)", DATA, family="bernoulli")
+    wards = np.linspace(-1, 1, 6)
+    effects = {
+        "1|sex": by_group("sex", "fm", [-0.5, 0.5]),
+        "amount|sex": by_group("sex", "fm", [0.1, -0.1]),
+        "1|ward": by_group("ward", range(11, 17), wards),
+    }
+    spreads = {"1|sex_sigma": 1.5, "amount|sex_sigma": 0.4, "1|ward_sigma": 2.0}
+    clf = bd.BayesClassifier.from_bambi(model, constant_draws({"Intercept": 2.0} | effects | spreads))
+    rows = pd.DataFrame({"amount": 5.0, "sex": ["x", "f", None, "f", "m"], "ward": [11, 99, np.nan, 11, np.nan]})
+    center, variance = np.array([1, 2, 2, 1, 2]), np.array([1.5**2 + 4, 4, 1.5**2 + 4 + 4, 0, 4])
+    found = clf.predict_proba(rows)
+    np.testing.assert_allclose(found[:, 1], averaged_over_normal(center, np.sqrt(variance)), atol=0.012)
+    assert np.abs(found[:, 1] - expit(center))[variance > 0].min() > 0.05  # an effect of zero would not do
+    np.testing.assert_allclose(np.vstack([clf.predict_proba(rows[row : row + 1]) for row in range(5)]), found)
+
+
+def test_a_new_group_that_is_also_a_number_keeps_its_value():
+    model = bmb.Model("smoker ~ ward + (1 | ward)", DATA, family="bernoulli")
+    values = {"Intercept": 0.0, "ward": 0.1, "1|ward": by_group("ward", range(11, 17), np.ones(6)), "1|ward_sigma": 2.0}
+    clf = bd.BayesClassifier.from_bambi(model, constant_draws(values))
+    with pytest.warns(bd.Notice, match="'ward' holds 20.0, which training never saw"):
+        found = clf.predict_proba(pd.DataFrame({"ward": [20, 11]}))[:, 1]
+    np.testing.assert_allclose(found, averaged_over_normal([2, 2.1], [2, 0]), atol=0.012)
+
+
+@pytest.mark.parametrize("family", ["categorical", "cumulative"])
+def test_a_new_group_among_several_states_is_like_one_that_has_no_rows(family):
+    """Bambi gives an ordered category's unused level an effect, which the sampler draws from the hierarchy."""
+    rows = DATA.assign(ward=pd.Categorical(DATA.ward, range(11, 18), ordered=True))
+    model = bmb.Model("grade ~ bs(age, df=3) + (1 + sex | ward)", rows, family=family)
+    trace, spare = fit(model), rows[:8].assign(ward=pd.Categorical([17] * 8, range(11, 18), ordered=True))
+    found = bd.BayesClassifier.from_bambi(model, trace).decide(spare.assign(ward=None)).probability
+    np.testing.assert_allclose(
+        found.sel(state=GRADES), bambis_mean(model, trace, spare).sel(grade_dim=GRADES), atol=0.05
+    )
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "categorical"])
+def test_the_log_prior_and_likelihood_add_up_to_the_samplers_density(family):
+    model = bmb.Model(f"{'outcome' if family == 'bernoulli' else 'grade'} ~ age * sex + C(visits)", DATA, family=family)
+    tree = bd.BayesClassifier.from_bambi(model, trace := fit(model)).to_arviz()
+    total = sum(tree.log_prior.data_vars.values()) + tree.log_likelihood["rows"].sum("obs")
+    np.testing.assert_allclose(total, trace.sample_stats.lp, atol=1e-6)
+
+
+def test_prior_sensitivity_scales_the_top_of_the_hierarchy(clf, trace, model):
+    found = clf.prior_sensitivity(NEW, powers=[1.5], var_names="1|ward_sigma").probability.sel(power=1.5, state="well")
+    spread = model.parameters["p"].terms["1|ward"].prior.args["sigma"].args["sigma"]
+    weights = np.exp(-0.25 * (trace.posterior["1|ward_sigma"] / spread) ** 2)
+    draws = model.predict(trace, data=NEW, inplace=False).posterior["p"]
+    np.testing.assert_allclose(found, draws.weighted(weights).mean(("chain", "draw")), atol=1e-4)
 
 
 def test_a_batch_need_not_hold_every_level():

@@ -5,11 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from notices import allow_saved_rows
+from notices import allow, allow_saved_rows
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.mixture import GaussianMixture
@@ -17,7 +18,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 import bayes_decide as bd
@@ -78,10 +79,9 @@ def test_it_sees_the_users_columns_and_its_classes_are_matched_by_label():
     assert Spy.seen.dtypes.astype(str).to_dict() == {
         "marker": "float64",
         "age": "float64",
-        "site": "category",
+        "site": "str",
         "smoker": "bool",
     }
-    assert list(Spy.seen.site.cat.categories) == ["north", "south"]
     bd.BayesClassifier(Spy()).fit(X.values, Y).predict(X.values)
     assert type(Spy.seen) is np.ndarray
 
@@ -92,6 +92,100 @@ def test_a_pipeline_picks_columns_by_name():
     pipeline = make_pipeline(encoder, LogisticRegression())
     found = bd.BayesClassifier(pipeline).fit(frame, Y).predict_proba(frame)
     np.testing.assert_allclose(found, pipeline.fit(frame, Y).predict_proba(frame), atol=1e-10)
+
+
+def of_every_dtype(n, seed):
+    """A table in which each column tells something of the state, so that dropping any one shows."""
+    rng = np.random.default_rng(seed)
+    y = np.where(rng.random(n) < 0.4, "ill", "well")
+
+    def codes():
+        return rng.binomial(2, np.where(y == "ill", 0.65, 0.35))
+
+    def gappy(values, dtype):
+        return pd.Series(values, dtype=dtype).mask(rng.random(n) < 0.1)
+
+    words = np.array(["low", "mid", "high"])
+    columns = {
+        "float": rng.normal(codes()),
+        "single": rng.normal(codes()).astype("float32"),
+        "whole": codes(),
+        "byte": codes().astype("uint8"),
+        "nullable": gappy(codes(), "Int64"),
+        "flag": codes() > 0,
+        "maybe": gappy(codes() > 0, "boolean"),
+        "text": gappy(words[codes()], "str"),
+        "objects": gappy(words[codes()], object),
+        "category": pd.Categorical.from_codes(codes(), [30, 10, 20, 40]),
+        "grade": pd.Categorical.from_codes(codes(), words, ordered=True),
+    }
+    return pd.DataFrame(columns), y
+
+
+def selecting(step, remainder="drop", **dtypes):
+    chosen = make_column_transformer((step, make_column_selector(**dtypes)), remainder=remainder)
+    return make_pipeline(chosen, LogisticRegression())
+
+
+ONE_HOT = OneHotEncoder(handle_unknown="ignore")
+FILLED = make_pipeline(SimpleImputer(strategy="most_frequent"), ONE_HOT)
+RANKS = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=5, encoded_missing_value=-1)
+PIPELINES = {
+    "object": selecting(ONE_HOT, dtype_include=object, dtype_exclude="str"),
+    "str": selecting(FILLED, dtype_include="str"),
+    "ranks": selecting(RANKS, dtype_include=["str", "category"]),
+    "category": selecting(ONE_HOT, dtype_include="category"),
+    "int64": selecting(SimpleImputer(), dtype_include="int64"),
+    "uint8": selecting(ONE_HOT, dtype_include="uint8"),
+    "float32": selecting(StandardScaler(), dtype_include="float32"),
+    "bool": selecting(SimpleImputer(), dtype_include="bool"),
+    "number": selecting(SimpleImputer(), dtype_include="number"),
+    "trees": make_pipeline(
+        make_column_transformer(
+            ("passthrough", make_column_selector(dtype_include=["category", "number"])), verbose_feature_names_out=False
+        ).set_output(transform="pandas"),
+        HistGradientBoostingClassifier(max_iter=5),
+    ),
+}
+
+
+@allow("Column .* which training never saw, so it is left to Pipeline")
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipeline_that_selects_by_dtype_gives_what_it_gives_alone(name):
+    (frame, y), (new, _) = of_every_dtype(200, 0), of_every_dtype(60, 1)
+    new.loc[:9, ["text", "objects"]] = "unheard of"
+    new["category"] = new["category"].cat.rename_categories({20: 77})
+    found = bd.BayesClassifier(PIPELINES[name]).fit(frame, y).predict_proba(new)
+    np.testing.assert_allclose(found, clone(PIPELINES[name]).fit(frame, y).predict_proba(new), atol=1e-6)
+    assert found[:, 0].std() > 0.05
+
+
+def test_the_table_comes_back_whole_unless_its_dtype_would_lose_a_value():
+    frame, y = of_every_dtype(200, 0)
+    clf = bd.BayesClassifier(Spy()).fit(frame, y)
+    clf.predict(frame)
+    pd.testing.assert_frame_equal(Spy.seen, frame)
+    clf.predict(frame[:2].assign(whole=[1.5, 2], byte=[300, 1], flag=[True, None]))
+    np.testing.assert_array_equal(Spy.seen[["whole", "byte", "flag"]], [[1.5, 300, 1], [2, 1, np.nan]])
+    for array in frame[["whole"]].values, frame[["flag"]].values, frame[["float", "grade"]].values:
+        bd.BayesClassifier(Spy()).fit(array, y).predict(array)
+        np.testing.assert_array_equal(Spy.seen, array, strict=True)
+
+
+@allow_saved_rows
+def test_folds_and_files_keep_the_dtypes(tmp_path):
+    (frame, y), pipeline = of_every_dtype(200, 0), PIPELINES["str"]
+    (clf := bd.BayesClassifier(bd.Adopted(pipeline, calibrate=True)).fit(frame, y)).save(tmp_path / "model.nc")
+    loaded = bd.load(tmp_path / "model.nc", pipeline)
+    np.testing.assert_array_equal(loaded.loo_trials().probability, clf.loo_trials().probability)
+    assert bd.roc(loaded.loo_trials(), positive="ill").auc > 0.6
+
+
+def test_a_rare_category_that_fails_a_fold_is_named():
+    frame = X.assign(site=["island", *np.resize(["north", "south"], len(X) - 1)])
+    clf = bd.BayesClassifier(selecting(OneHotEncoder(), dtype_include="str")).fit(frame, Y)
+    with pytest.raises(ValueError, match="'site' has a category that it was not fitted on.*handle_unknown="):
+        clf.loo_trials()
 
 
 def test_trials_are_out_of_fold():

@@ -1,5 +1,8 @@
 """`from_pymc`: a sampled regression as a classifier."""
 
+import re
+import warnings
+
 import arviz as az
 import cloudpickle
 import numpy as np
@@ -66,6 +69,36 @@ def test_the_probabilities_are_the_traces_mean(clf, trace):
     assert clf.classes_.tolist() == ["ill", "well"]
     np.testing.assert_allclose(clf.predict_proba(X)[:, 0], trace.posterior["p"].mean(("chain", "draw")), atol=1e-12)
     np.testing.assert_allclose(clf.predict_proba(NEW)[:, 0], by_hand(trace).mean(axis=0), atol=1e-12)
+
+
+def test_prior_sensitivity_is_the_draws_reweighted_by_the_prior(clf, trace):
+    draws = az.extract(trace, var_names=["level", "slope"])
+    log_prior = -((draws.level.values**2).sum(axis=0) + (draws.slope.values**2).sum(axis=0)) / 8
+    found = clf.prior_sensitivity(NEW, powers=[1.5]).probability.sel(state="ill")
+    expected = np.average(by_hand(trace), axis=0, weights=np.exp(0.5 * log_prior))
+    np.testing.assert_allclose(found.sel(power=1.5), expected, atol=5e-4)
+    assert np.abs(found.sel(power=1) - expected).max() > 2e-3
+
+
+def test_notices_name_only_what_an_adopted_model_can_do(trace):
+    with warnings.catch_warnings(record=True, action="always", category=bd.Notice) as caught:
+        short = adopt(logistic(), trace.isel(draw=slice(10)))
+        short.loo_trials()
+        short.loo()
+    messages = [*(str(notice.message) for notice in caught), *short.diagnostics().verdict]
+    assert not [message for message in messages if re.search(r"\w=|cross_validate", message)]
+    assert sum("trials(X, y)" in message for message in messages) == 4
+    assert "adopt a trace with more draws" in messages[0]
+
+
+def test_a_spare_level_scores_a_new_group_as_the_error_says(clf):
+    with pytest.raises(ValueError, match="end the model's dimension with a spare level"):
+        clf.predict(NEW.assign(site=None))
+    with pm.Model(coords={"site": [*SITES, "new"]}) as model:
+        pm.Bernoulli("sick", logit_p=pm.Normal("level", dims="site")[pm.Data("index", SITE)], observed=SICK)
+    level = xr.DataArray(np.random.default_rng(1).normal(size=(2, 400, 4)), dims=("chain", "draw", "site"))
+    spare = bd.BayesClassifier.from_pymc(model, xr.Dataset({"level": level}), inputs={"index": "site"})
+    assert spare.predict_proba(pd.DataFrame({"site": ["new"]}))[0, 1] == pytest.approx(expit(level[..., 3]).mean())
 
 
 def test_loo_is_arvizs(clf, trace):

@@ -269,5 +269,40 @@ def test_a_gap_in_a_given_number_is_refused(fitted):
     x, y = patients(60, 5)
     with pytest.raises(bd.ModelError, match="'age' is given, and has a gap"):
         fitted.predict(x[:1].assign(age=np.nan))
-    with pytest.raises(bd.ModelError, match="'site' is given, and has gaps in the training rows"):
-        classifier().fit(x.assign(site=x.site.mask(x.age > 55)), y)
+    x.index = [f"p{row}" for row in range(60)]
+    x.loc[["p7", "p9"], "age"] = np.nan
+    with pytest.raises(bd.ModelError, match="'age' is given, and has a gap in 2 training row.*'p7' and 'p9'.*Drop"):
+        classifier().fit(x, y)
+
+
+@allow_saved_rows
+def test_training_rows_of_an_unknown_site_are_not_fitted_and_are_scored_as_new_rows(tmp_path):
+    x, y = patients(200, 6)
+    unknown = np.arange(200) % 5 == 0
+    x.loc[unknown, "site"] = None
+    with pytest.warns(bd.Notice, match="40 of the 200 training rows have a gap in the given column 'site'"):
+        clf = classifier(class_prior=pretest, draws=1000).fit(x, y)
+    expected = stats.norm.logpdf(x.glucose, *closed_form(x[~unknown], y[~unknown], x, "ill"))
+    assert np.abs(clf.log_likelihood(x).sel(state="ill") - expected).mean() < 0.03
+    moved = np.abs(clf.loo_trials().probability.values - clf.predict_proba(x))[:, 0]
+    assert moved[unknown].max() < 1e-12 < 1e-3 < moved[~unknown].mean()
+    tree = clf.to_arviz(draws=40)
+    assert tree.log_likelihood.obs.values.tolist() == np.flatnonzero(~unknown).tolist()
+    assert np.isfinite(clf.to_pymc().point_logps()["value"])
+    assert clf.diagnostics().r_hat.max() < 1.05
+    clf.save(tmp_path / "model.nc")
+    assert bd.load(tmp_path / "model.nc", marker, class_prior=pretest).decide(x).equals(clf.decide(x))
+
+
+def test_gaps_in_a_given_category_are_refused_before_sampling_if_they_cannot_be_scored():
+    x, y = patients(60, 5)
+    with pytest.raises(bd.ModelError, match="leaves no row of state 'ill' to fit"):
+        classifier().set_params(gaps="ignore").fit(x.assign(site=x.site.mask(y == "ill")), y)
+    family = bd.PyMCModel(lambda x, given: zero_sum(x["glucose"], given), given=["age", "site"])
+    with pytest.warns(bd.Notice, match="have a gap"), pytest.raises(bd.ModelError, match="fill gaps with a label"):
+        bd.check_model(family, x.assign(site=x.site.mask(x.age > 55)), y)
+
+
+def test_a_new_level_is_said_to_come_from_the_hierarchy(fitted):
+    with pytest.warns(bd.Notice, match="'z', which training never saw, so it is given effects that are drawn from"):
+        fitted.predict(patients(5, 4, sites=["z"])[0])

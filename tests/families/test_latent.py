@@ -1,5 +1,6 @@
 """States that are summed out under NUTS, against importance sampling and grids."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -44,6 +45,34 @@ def test_two_tests_and_no_gold_standard(tmp_path):
     assert {"class_prior", "sensitivity"} <= {variable.name for variable in clf.to_pymc().free_RVs}
     clf.save(tmp_path / "model.nc")
     assert bd.load(tmp_path / "model.nc", model=two_tests).decide(new).equals(clf.decide(new))
+
+
+@allow_saved_rows
+@pytest.mark.parametrize("class_prior", [None, {"infected": 0.01, "clear": 0.99}], ids=["inferred", "stated"])
+def test_with_no_labels_the_tree_sums_each_rows_state_out(class_prior, tmp_path):
+    classifier(two_tests, class_prior).fit(TESTS, None, states=STATES).save(tmp_path / "model.nc")
+    tree = bd.load(tmp_path / "model.nc", two_tests).to_arviz(draws=800)
+    draws, results = tree.posterior, TESTS.to_numpy()
+    infected, clear = (
+        stats.bernoulli.pmf(results, rate.values[:, :, None]).prod(axis=-1)
+        for rate in (draws.sensitivity, 1 - draws.specificity)
+    )
+    share = draws.class_prior.sel(state="infected").values[..., None]
+    np.testing.assert_allclose(tree.log_likelihood["rows"], np.log(share * infected + (1 - share) * clear), atol=1e-9)
+    shares = TESTS.value_counts(normalize=True)
+    saturated = len(TESTS) * (shares * np.log(shares)).sum()
+    assert saturated - 6 < az.loo(tree).elpd < saturated  # three free shares
+    assert tree.posterior_predictive.serum.mean().item() == pytest.approx(TESTS.serum.mean(), abs=0.03)
+
+
+def test_with_no_labels_the_report_says_that_its_cases_are_simulated(tmp_path):
+    clf = classifier(two_tests).fit(TESTS, None, states=STATES)
+    with pytest.warns(bd.Notice, match="figures come from cases simulated by the model"):
+        bd.write_report(clf, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "hold only if it is right" in page
+    assert "number, 0 to 1" in page
+    assert "calibration" not in page
 
 
 def test_some_labels_and_a_model_of_each_state_match_a_grid(rng):
@@ -118,6 +147,10 @@ def test_the_order_of_the_states_reaches_refits_comparisons_and_prior_checks(rng
     clf, loss = classifier(rising, draws=200).fit(x, y, states=order), bd.Loss.zero_one(order)
     mix = {"low": 0.8, "mid": 0.1, "high": 0.1}
     assert bd.cross_validate(clf, x, y, cv=2, loss=loss, class_prior=mix).risk < 0.05
+    unfitted = classifier(rising, draws=200)
+    assert bd.cross_validate(unfitted, x, y, cv=2, states=order).risk < 0.05
+    with pytest.warns(bd.Notice, match="a model sees the states sorted"):
+        assert bd.cross_validate(unfitted, x, y, cv=2).risk > 0.2
     table = bd.compare({"ours": clf, "gaussian": bd.BayesClassifier("gaussian").fit(x, y)}, loss=loss, class_prior=mix)
     assert table.loo_risk.max() < 0.05
     prior = classifier(rising).prior_checks(x, None, states=order, draws=5).prior["mean"]

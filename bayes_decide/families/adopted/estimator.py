@@ -1,8 +1,9 @@
 """Any classifier in the style of scikit-learn, as a family."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,12 +20,13 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Table, Vector
-from bayes_decide.data.schema import Schema
+from bayes_decide.core.types import Array, Label, Labels, Table, Vector
+from bayes_decide.data.schema import is_new_level
 from bayes_decide.data.training import Training
 from bayes_decide.evaluation.calibrators import METHODS, Calibrator, calibrate
-from bayes_decide.families.abilities import NamesMethod, RunsUserCode
+from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode
 from bayes_decide.families.adopted.density import AdoptedDensity, columns_with_gaps, is_classifier
+from bayes_decide.families.adopted.presentation import Dtypes, dtypes_of, presented
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries.leave_out import by_refitting
 
@@ -42,9 +44,9 @@ class Adopted(Family):
     Parameters
     ----------
     estimator : classifier
-        It is cloned, and never fitted itself. The clone gets a DataFrame with your column names, in which numbers are
-        floats and text has the dtype `category`; or an array, if the columns are unnamed numbers. Gaps reach it as
-        NaN. A `random_state` of None is set from that of the `BayesClassifier`.
+        It is cloned, and never fitted itself. The clone gets your columns, in the dtypes that they had at `fit`, so
+        its probabilities are those of fitting it yourself. Gaps reach it as gaps, and a new category as one that it
+        does not know. A `random_state` of None is set from that of the `BayesClassifier`.
     calibrate : bool or {"logistic", "temperature", "isotonic"}, default False
         Correct its probabilities by a map that is fitted to its predictions in five folds. True is "logistic".
         See `bd.calibrate`.
@@ -70,10 +72,22 @@ class Adopted(Family):
     """
 
     learns_gaps = True
+    _dtypes: Dtypes | None = None
 
     def __init__(self, estimator: Any, *, calibrate: bool | str = False) -> None:
         self.estimator = estimator
         self.calibrate = calibrate
+
+    def with_dtypes_of(self, table: pd.DataFrame | Array, features: Labels) -> Family:
+        return self._with_dtypes(dtypes_of(table, features))
+
+    def like(self, density: Density) -> Family:
+        return self._with_dtypes(density.dtypes) if isinstance(density, EstimatorDensity) else self
+
+    def _with_dtypes(self, dtypes: Dtypes | None) -> Family:
+        twin = copy.copy(self)
+        twin._dtypes = dtypes  # noqa: SLF001
+        return twin
 
     def fit(self, rows: Training) -> Density:
         check_estimator(self.estimator)
@@ -83,17 +97,19 @@ class Adopted(Family):
             raise ValueError("A classifier is no model of p(x). Give it to bd.BayesClassifier, with the true states.")
         method = "logistic" if self.calibrate is True else self.calibrate or None
         _warn_of_options(self.estimator, calibrated=method in ("logistic", "isotonic"))
-        return EstimatorDensity(self.estimator, method, rows).ready()
+        return EstimatorDensity(self.estimator, method, rows, self._dtypes).ready()
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatorDensity(AdoptedDensity, NamesMethod, RunsUserCode):
+class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode):
     """The fields are the recipe for a fit, which is all that a file can hold without running code."""
 
     estimator: Any
     """Not fitted."""
     calibration: str | None
     rows: Training
+    dtypes: Dtypes | None = None
+    """Those of the user's table. None inside another family, which changes the columns."""
 
     def ready(self) -> "EstimatorDensity":
         """Fit now, and not on first use."""
@@ -108,6 +124,10 @@ class EstimatorDensity(AdoptedDensity, NamesMethod, RunsUserCode):
     def method(self) -> str:
         recalibrated = ", recalibrated" if self.calibration else ""
         return f"a point estimate by {type(self.estimator).__name__}{recalibrated}"
+
+    def new_levels(self) -> dict[Label, str]:
+        fate = f"left to {type(self.estimator).__name__}, as an unknown category"
+        return {} if self.dtypes is None else dict.fromkeys(self.rows.features, fate)
 
     def log_likelihood(self, x: Table) -> Table:
         probability = self._probability(x)
@@ -127,16 +147,23 @@ class EstimatorDensity(AdoptedDensity, NamesMethod, RunsUserCode):
         unseeded = [name for name, value in _options(estimator).items() if value is None and _is(name, "random_state")]
         if unseeded and not isinstance(estimator, FrozenEstimator):
             estimator.set_params(**dict.fromkeys(unseeded, rows.seed % 2**31))
-        with self._naming_gaps(rows.x):
-            estimator.fit(self._presented(rows.x), label_array(rows.states)[rows.state])
+        with self._naming_columns(rows.x):
+            estimator.fit(presented(rows.x, rows, self.dtypes), label_array(self._classes)[rows.state])
         return estimator
+
+    @cached_property
+    def _classes(self) -> Labels:
+        """The states as the estimator is told them. XGBoost takes only 0, 1 and so on."""
+        parts = (self.estimator, *_options(self.estimator).values())
+        needs_codes = any(type(part).__module__.startswith("xgboost.") for part in parts)
+        return tuple(range(len(self.rows.states))) if needs_codes else self.rows.states
 
     @cached_property
     def _calibrator(self) -> Calibrator | None:
         if self.calibration is None:
             return None
         rows = self.rows
-        table = by_refitting(lambda rest: EstimatorDensity(self.estimator, None, rest), rows, _CALIBRATION_FOLDS)
+        table = by_refitting(lambda rest: replace(self, calibration=None, rows=rest), rows, _CALIBRATION_FOLDS)
         shares = read_class_prior("empirical", rows.states, rows.counts)
         scores = Scores.from_probability(posterior(table, shares.log), shares, pd.RangeIndex(len(table)))
         return calibrate(Trials(scores, rows.state, groups=rows.groups), method=self.calibration, folds=2)
@@ -144,8 +171,8 @@ class EstimatorDensity(AdoptedDensity, NamesMethod, RunsUserCode):
     def _probability(self, x: Table) -> Table:
         """By (obs, state), in the order of our states."""
         fitted, states, name = self._fitted, self.rows.states, type(self.estimator).__name__
-        with self._naming_gaps(x):
-            table = np.asarray(fitted.predict_proba(self._presented(x)), dtype=np.float64)
+        with self._naming_columns(x):
+            table = np.asarray(fitted.predict_proba(presented(x, self.rows, self.dtypes)), dtype=np.float64)
         if table.shape != (len(x), len(states)):
             raise ValueError(
                 f"{name}.predict_proba gave the shape {table.shape} for {len(x)} rows. It must have a column for each "
@@ -158,28 +185,38 @@ class EstimatorDensity(AdoptedDensity, NamesMethod, RunsUserCode):
                 f"{name}.predict_proba gave {table[wrong][0].tolist()}, which are not probabilities that sum to 1. "
                 + (f"Fill the gaps in column {listed(gaps)}." if gaps else "For raw scores, use Trials.from_score.")
             )
-        classes = as_labels(getattr(fitted, "classes_", states), "state")
-        return (table / total)[:, alignment(classes, states, f"The fitted {name}", entry="probability")]
-
-    def _presented(self, x: Table) -> pd.DataFrame | Table:
-        """A copy of the rows in the user's own form, which the estimator is free to overwrite."""
-        rows = self.rows
-        if rows.features == tuple(range(x.shape[1])) and not len(rows.categorical):
-            return x.copy()
-        return Schema.of(rows.features, rows.levels, named=True).decode(x.copy())
+        classes = as_labels(getattr(fitted, "classes_", self._classes), "state")
+        return (table / total)[:, alignment(classes, self._classes, f"The fitted {name}", entry="probability")]
 
     @contextlib.contextmanager
-    def _naming_gaps(self, x: Table) -> Iterator[None]:
-        """An estimator that refuses a gap seldom says where it is."""
+    def _naming_columns(self, x: Table) -> Iterator[None]:
+        """An estimator that refuses a gap or a category seldom says where it is."""
         try:
             yield
-        except ValueError as error:
-            if not (gaps := columns_with_gaps(x, self.rows.features)):
+        except Exception as error:  # each library has its own kind
+            if not (suspects := self._suspects(x)):
                 raise
             raise ValueError(
-                f"{type(self.estimator).__name__} failed on rows that have gaps in column {listed(gaps)}. If it takes "
-                f"none, fill them, or put an imputer before it in a pipeline. It said: {error}"
+                f"{type(self.estimator).__name__} failed. {' '.join(suspects)} It said: {error}"
             ) from error
+
+    def _suspects(self, x: Table) -> list[str]:
+        """What in these rows an estimator may refuse, with the remedies."""
+        rows, is_new, found = self.rows, np.zeros(x.shape, dtype=bool), []
+        for column in rows.categorical if self.dtypes is not None else ():
+            codes = x[:, column]
+            is_new[:, column] = is_new_level(codes) | ~(np.isnan(codes) | np.isin(codes, rows.x[:, column]))
+        if gaps := columns_with_gaps(np.where(is_new, 0, x), rows.features):
+            found.append(
+                f"The rows have gaps in column {listed(gaps)}. If it takes none, fill them, or put an imputer before "
+                "it in a pipeline."
+            )
+        if new := [rows.features[column] for column in np.flatnonzero(is_new.any(axis=0))]:
+            found.append(
+                f"Column {listed(new)} has a category that it was not fitted on, as happens to a rare one in the folds "
+                "of leave-one-out. If it takes none, give its encoder handle_unknown=, or merge rare categories."
+            )
+        return found
 
 
 def check_estimator(estimator: Any) -> None:

@@ -1,7 +1,10 @@
 """A Bambi model with its trace. Bambi itself makes the predictions, and is never imported here."""
 
+import copy
+import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +13,17 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import listed, plain
-from bayes_decide.core.notices import quietly
-from bayes_decide.core.types import Codes, Floats, Label, Labels, Table
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.data.schema import Schema
+from bayes_decide.families.abilities import FROM_HIERARCHY
+from bayes_decide.families.adopted.bambi_groups import grouping_columns, predictor_columns, with_fresh_effects
 from bayes_decide.families.adopted.density import library_of
 from bayes_decide.families.adopted.presampled import (
     PROBED_DRAWS,
     Adoption,
     SampledModel,
+    Variables,
     check_rowwise,
     copied,
     group_of,
@@ -25,6 +31,7 @@ from bayes_decide.families.adopted.presampled import (
     read_stats,
     state_labels,
 )
+from bayes_decide.families.adopted.pymc_model import joined_chains
 from bayes_decide.inference.builder import ModelError
 
 _LIKELIHOODS = ("Bernoulli", "Categorical", "Cumulative", "StoppingRatio")
@@ -34,23 +41,81 @@ _ROWS = "__obs__"
 @dataclass(frozen=True, eq=False, repr=False)
 class SampledBambi(SampledModel):
     levels: tuple[Labels | None, ...]
+    _at_new_groups: dict[Labels, "SampledBambi"] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, x: Table) -> Floats:
+        is_new = self._in_new_groups(x)
+        patterns, pattern = np.unique(is_new, axis=0, return_inverse=True)
+        # The name of any known group will do for a new one, unless it is also a number that a slope multiplies.
+        only_groups = [name in self.groupings for name in self.features]
+        x = np.where(is_new & only_groups, self._training_rows[0], x)
+        parts = [self._scored(x[pattern == place], columns) for place, columns in enumerate(patterns)]
+        return log(np.concatenate(parts, axis=1)[:, np.argsort(np.argsort(pattern, kind="stable"))])
+
+    @cached_property
+    def groupings(self) -> Labels:
+        design = _main_parameter(self.model).design
+        names = grouping_columns(design) - predictor_columns(design)
+        return tuple(name for name in self.features if name in names)
+
+    def remedy_for_new_level(self, columns: list[Label]) -> str:
+        categories = [name for name in columns if self.levels[self.features.index(name)]]
+        return f"A column that enters only as (1 | {categories[0]}) takes both." if categories else ""
+
+    def log_prior(self, x: Table) -> dict[str, Vector]:
+        """Without the standard normals behind the groups' effects, which belong to the hierarchy and are not kept."""
+        from bayes_decide.families.adopted.likelihood import log_priors
+
+        if not (model := self.model).built:
+            (model := copy.copy(model)).build()
+        built, draws = model.backend.model, _as_sampled(model, self.posterior)
+        for name in draws.keys() & built.named_vars_to_dims.keys():
+            draws[name] = draws[name].transpose("chain", "draw", *built.named_vars_to_dims[name], ...)
+        offsets = [f"{term.alias or term.name}_offset" for term in _main_parameter(model).group_specific_terms.values()]
+        return log_priors(built, joined_chains(draws), without=offsets)
+
+    @cached_property
+    def _training_rows(self) -> Table:
+        return Schema.of(self.features, self.levels, named=True).encode(_predictors(_main_parameter(self.model).design))
+
+    def _in_new_groups(self, x: Table) -> Mask:
+        """Which cells name a group that has no training row, or are gaps where a group should be named."""
+        is_new, columns = np.zeros(x.shape, dtype=bool), grouping_columns(_main_parameter(self.model).design)
+        for column, (name, levels) in enumerate(zip(self.features, self.levels, strict=True)):
+            if name in columns:
+                is_new[:, column] = ~np.isin(x[:, column], self._training_rows[:, column])
+                unseen = np.unique(x[is_new[:, column] & ~np.isnan(x[:, column]), column])
+                if levels is None and len(unseen):  # a new category has had its notice already
+                    notify(
+                        f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is {FROM_HIERARCHY}."
+                    )
+        return is_new
+
+    def _scored(self, x: Table, is_new: Mask) -> Floats:
+        """The probabilities of rows that are all of new groups in the same columns."""
+        new = tuple(self.features[column] for column in np.flatnonzero(is_new))
+        if new and new not in self._at_new_groups:
+            self._at_new_groups[new] = replace(self, posterior=with_fresh_effects(self.model, self.posterior, new))
         try:
-            return log(self.probability(x))
+            if set(new) <= set(self.groupings):
+                return self._at_new_groups.get(new, self).probability(x)
+            with warnings.catch_warnings():  # Bambi gives them some known group's effect, which is now the fresh one
+                warnings.filterwarnings("ignore", "'sample_new_groups' is deprecated")
+                return self._at_new_groups[new].probability(x, sample_new_groups=True)
         except ValueError as error:
             raise ValueError(
-                f"Bambi cannot score these rows. If a group or level is new, drop them. {error}"
+                "Bambi cannot score these rows. If a level is new, drop them, or let the column enter only as "
+                f"(1 | column). It said: {error}"
             ) from error
 
-    def probability(self, x: Table | None, draws: int | None = None) -> Floats:
+    def probability(self, x: Table | None, draws: int | None = None, **options: object) -> Floats:
         """By (draw, obs, code), for these rows or else the training rows. `draws` keeps only the first few."""
         posterior = xr.Dataset(self.posterior)
         trace = xr.DataTree.from_dict(
             {"posterior": posterior if draws is None else posterior.isel(chain=[0], draw=slice(draws))}
         )
         with np.errstate(all="ignore"):
-            self.model.predict(trace, data=None if x is None else self._frame(x))
+            self.model.predict(trace, data=None if x is None else self._frame(x), **options)
         parameter = _main_parameter(self.model)
         table = trace["posterior"][parameter.alias or parameter.name].transpose("chain", "draw", _ROWS, ...).values
         table = table.reshape(-1, *table.shape[2:])
@@ -104,6 +169,19 @@ def cost_columns(model: Any, names: Iterable[Label]) -> pd.DataFrame | None:
 
 def _main_parameter(model: Any) -> Any:
     return model.parameters[model.family.likelihood.parent]
+
+
+def _as_sampled(model: Any, posterior: Variables) -> Variables:
+    """The draws with the intercept that the prior is on, which Bambi takes at the predictors' means."""
+    parameter, draws = _main_parameter(model), dict(posterior)
+    if parameter.intercept_term and model.center_predictors:
+        intercept = parameter.intercept_term.alias or parameter.intercept_term.name
+        for term in parameter.common_terms.values():
+            slopes = posterior[term.alias or term.name]
+            own = [dim for dim in slopes.dims if dim not in posterior[intercept].dims]
+            means = xr.DataArray(np.mean(term.data, axis=0).reshape([slopes.sizes[dim] for dim in own]), dims=own)
+            draws[intercept] = draws[intercept] + (slopes * means).sum(own)
+    return draws
 
 
 def _check_model(model: Any) -> None:

@@ -1,7 +1,10 @@
 """Reading the rows, states and inputs out of a PyMC model and its trace."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,7 @@ from pytensor.graph.basic import Variable
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import as_labels, listed, suggestion
-from bayes_decide.core.types import Array, Codes, Label, Labels
+from bayes_decide.core.types import Array, Codes, Label, Labels, Table
 from bayes_decide.data.arguments import MOST_STATES
 from bayes_decide.data.schema import Schema
 from bayes_decide.families.adopted.density import library_of
@@ -60,6 +63,7 @@ def adopt_pymc(
     sampled = SampledPyMC(model, draws, read_stats(trace), features, observed.name, len(labels), read)
 
     expected = checked_probability(sampled, x, why_not_rowwise(graph, draws, list(columns), len(x)))
+    sampled = _with_spare_levels(sampled, x)
     _check_unchanged({data: value for data, value in held.items() if data not in columns})
     if probability is not None:
         check_named_probability(sampled, probability, x, expected, posterior)
@@ -183,6 +187,27 @@ def _input(graph: Graph, data: Variable, values: Array, names: Labels, features:
     is_index = graph.is_index(data) and (whole or len(names) == 1) and not (values % 1).any()
     index_range = (float(values.min()), float(values.max())) if is_index else None
     return Input(data.name, places if data.ndim == 2 else places[0], whole, index_range)
+
+
+def _with_spare_levels(sampled: SampledPyMC, x: Table) -> SampledPyMC:
+    """Widen each index to the entries that the model has, as it may keep some that no training row uses."""
+
+    def has_entry(place: int, code: float) -> bool:
+        values = sampled.values(x[:1])
+        values[place] = np.full_like(values[place], code)
+        try:
+            sampled.by_draw.at_first(1, values)  # unlike compiled code, this checks its indices
+        except IndexError:
+            return False
+        return True
+
+    inputs, most = list(sampled.inputs), max(draws[0, 0].size for draws in sampled.posterior.values())
+    for place, data in enumerate(inputs):
+        if data.index_range is not None:
+            low, high = data.index_range
+            above = itertools.takewhile(functools.partial(has_entry, place), high + 1 + np.arange(most))
+            inputs[place] = replace(data, index_range=(low, float(max(above, default=high))))
+    return replace(sampled, inputs=tuple(inputs))
 
 
 def _parameter_draws(model: pm.Model, graph: Graph, posterior: xr.Dataset, inputs: list[Variable]) -> Variables:

@@ -1,6 +1,6 @@
 """The graph of a PyMC model's likelihood, as a function of its parameters and of new rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,10 @@ from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from bayes_decide.core.types import Array, Floats
-from bayes_decide.inference.graphs import computed_from_values, interpreted, pytensor_lock
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.types import Array, Floats, Vector
+from bayes_decide.inference.graphs import computed_from_values, depends_on, interpreted, pytensor_lock
 
 
 def log_probability(model: pm.Model, observed: Variable, codes: int, like: Variable | None = None) -> Variable:
@@ -39,6 +41,29 @@ def log_density_without(model: pm.Model, observed: Variable) -> Variable:
     rest = [variable for variable in [*model.basic_RVs, *model.potentials] if variable is not observed]
     values = {model.rvs_to_values[variable]: unconstrained(variable) for variable in model.free_RVs}
     return graph_replace(model.logp(rest), values, strict=False)
+
+
+def log_priors(
+    model: pm.Model,
+    draws: Mapping[str, Array],
+    inputs: Sequence[Variable] = (),
+    values: Sequence[Array] = (),
+    without: Collection[str] = (),
+) -> dict[str, Vector]:
+    """By draw, the log density of each free variable as declared, and of each potential that is no likelihood."""
+    free = [variable for variable in model.free_RVs if variable.name not in without]
+    if missing := [variable.name for variable in free if variable.name not in draws]:
+        raise NotSupportedError(f"The trace has no draws of {listed(missing)}.", "Adopt one with every free variable.")
+    parts = {}
+    for variable in free:
+        stand_ins = {other: other.type() for other in model.basic_RVs}
+        value = stand_ins.pop(variable)
+        density = pm.logp(graph_replace(variable, stand_ins, strict=False), value).sum()
+        originals = {stand_in: other for other, stand_in in stand_ins.items()} | {value: variable}
+        parts[variable.name] = graph_replace(density, originals, strict=False)
+    parts |= {potential.name: potential.sum() for potential in model.potentials if not depends_on(potential, inputs)}
+    by_draw = ByDraw(Graph(model, pt.stack(list(parts.values()))), inputs, draws)
+    return dict(zip(parts, by_draw.at_first(len(draws[free[0].name]), values).T, strict=True))
 
 
 class Graph:

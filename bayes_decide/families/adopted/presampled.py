@@ -15,11 +15,11 @@ from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasPosterior, NamesMethod
+from bayes_decide.families.abilities import FROM_HIERARCHY, HasLogPrior, HasPosterior, MeetsNewLevels, NamesMethod
 from bayes_decide.families.adopted.density import AdoptedDensity, adopted_name, columns_with_gaps
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
-from bayes_decide.inference.convergence import Convergence, RunStatistics
+from bayes_decide.inference.convergence import Convergence, Remedies, RunStatistics
 from bayes_decide.inference.nuts import run_statistics
 
 type Variables = dict[str, xr.DataArray]
@@ -40,7 +40,20 @@ class SampledModel(ABC):
 
     @abstractmethod
     def __call__(self, x: Table) -> Floats:
-        """log P(code | x, θ) by (draw, obs, code), for rows without gaps. The codes are the model's own."""
+        """log P(code | x, θ) by (draw, obs, code), where only `groupings` may have gaps. The codes are the model's."""
+
+    @abstractmethod
+    def log_prior(self, x: Table) -> dict[str, Vector]:
+        """Each variable's log prior density by draw. `x` holds the training rows, which a prior may be made from."""
+
+    @property
+    def groupings(self) -> Labels:
+        """The columns in which a gap is a new group, whose effects it can draw."""
+        return ()
+
+    @abstractmethod
+    def remedy_for_new_level(self, columns: list[Label]) -> str:
+        """How to change the model so that it takes a new category in these columns. Empty if they hold none."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,13 +108,22 @@ class Presampled(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, NamesMethod):
+class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogPrior, MeetsNewLevels, NamesMethod):
     """Under the training shares every draw has the same p(x), so the draws' probabilities are averaged equally."""
 
     sampled: SampledModel
     codes: Codes
     """The model's own code for each state."""
     state_shares: Vector
+
+    remedies = Remedies(
+        longer_run="sample it for longer and adopt the new trace",
+        more_draws="adopt a trace with more draws",
+        smaller_steps="adopt a trace sampled with a higher target acceptance rate",
+        deeper_trees="adopt a trace sampled with deeper trees",
+        for_left_out="score held-out rows with trials(X, y)",
+        for_log_score="score held-out rows with trials(X, y)",
+    )
 
     @property
     def shares(self) -> Vector:
@@ -121,11 +143,12 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, NamesMe
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         name, features = adopted_name(self.sampled.model), self.sampled.features
-        if gaps := columns_with_gaps(x, features):
-            raise ValueError(
+        if gaps := [column for column in columns_with_gaps(x, features) if column not in self.sampled.groupings]:
+            problem = (
                 f"Column {listed(gaps)} has a gap, or a category that training never saw. The adopted {name} has no "
                 "p(x) by which to integrate it out, so fill or drop those rows."
             )
+            raise ValueError(f"{problem} {self.sampled.remedy_for_new_level(gaps)}".strip())
         table = self.sampled(x)
         if (wrong := ~sums_to_one(table).all(axis=0)).any():
             raise ValueError(
@@ -133,6 +156,13 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, NamesMe
                 f"{dict(zip(features, x[wrong][0].tolist(), strict=True))}. Correct or drop it."
             )
         return np.asarray(table[..., self.codes] - np.log(self.shares))
+
+    def new_levels(self) -> dict[Label, str]:
+        sampled = self.sampled
+        return dict.fromkeys(sampled.features, "refused") | dict.fromkeys(sampled.groupings, FROM_HIERARCHY)
+
+    def log_prior(self, rows: Training) -> dict[str, Table]:
+        return {name: values[:, None] for name, values in self.sampled.log_prior(rows.x).items()}
 
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> NoReturn:
         self.check_proper()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayes_decide.core.types import Array, Floats, Label, Labels, Table
+from bayes_decide.core.types import Array, Floats, Label, Labels, Table, Vector
 from bayes_decide.families.adopted.presampled import SampledModel, Variables
 
 if TYPE_CHECKING:
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 type Inputs = Mapping[str, Label | Iterable[Label]]
 """From the name of each `pm.Data` to its column, or to its columns in order."""
+
+_FOR_NEW_GROUPS = (
+    "To score new groups, end the model's dimension with a spare level that no training row has, sample again, and "
+    "give them that level: its draws come from the hierarchy."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +32,7 @@ class Input:
     whole: bool
     """Whether its type is an integer, which would cut off a fraction."""
     index_range: tuple[float, float] | None
-    """If it is an index, the lowest and highest in training. A -1 would otherwise stand for the last group."""
+    """If it is an index, the lowest and highest that have draws. A -1 would otherwise stand for the last group."""
 
     def values(self, x: Table, features: Labels) -> Array:
         for column in np.atleast_1d(self.columns):
@@ -43,8 +48,8 @@ class Input:
         low, high = self.index_range or (-np.inf, np.inf)
         if len(outside := values[(values < low) | (values > high)]):
             raise ValueError(
-                f"Column {feature!r} is an index, which ran from {low:g} to {high:g} in training, but now reaches "
-                f"{outside[0]:g}. The trace has no draws for a new group, so drop those rows."
+                f"Column {feature!r} is an index, which ran from {low:g} to {high:g} in the model, but now reaches "
+                f"{outside[0]:g}. The trace has no draws for a new group, so drop those rows. {_FOR_NEW_GROUPS}"
             )
 
 
@@ -57,6 +62,15 @@ class SampledPyMC(SampledModel):
 
     def __call__(self, x: Table) -> Floats:
         return self.by_draw(self.values(x))
+
+    def log_prior(self, x: Table) -> dict[str, Vector]:
+        from bayes_decide.families.adopted.likelihood import log_priors
+
+        return log_priors(self.model, joined_chains(self.posterior), self.containers, self.values(x))
+
+    def remedy_for_new_level(self, columns: list[Label]) -> str:
+        indices = {self.features[place] for data in self.inputs if data.index_range for place in np.ravel(data.columns)}
+        return "" if indices.isdisjoint(columns) else _FOR_NEW_GROUPS
 
     def values(self, x: Table) -> list[Array]:
         return [data.values(x, self.features) for data in self.inputs]

@@ -51,7 +51,7 @@ class Transformed(NumericFamily):
         self.transform = transform
 
     def check(self, rows: Training) -> None:
-        if getattr(self.family, "given", None):
+        if as_family(self.family).given_names:
             raise ValueError("Transformed would change the given columns too. Use pm.LogNormal, or standardize=True.")
         numeric = tuple(rows.features[column] for column in rows.numeric)
         for name, choice in self._choices(numeric).items():

@@ -13,9 +13,10 @@ from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Floats, Mask, Table, Vector
+from bayes_decide.core.types import Floats, Label, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
+    FROM_HIERARCHY,
     Conditions,
     Discrete,
     HasAtoms,
@@ -24,17 +25,23 @@ from bayes_decide.families.abilities import (
     HasProperPrior,
     HasPyMCModel,
     InfersClassPrior,
+    LeftOut,
     Maximum,
     MayBeImproper,
     MayShareParameters,
+    MeetsNewLevels,
     RunsUserCode,
+    SkipsRows,
+    SumsOutStates,
 )
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.class_prior import InferredPrior
+from bayes_decide.families.pymc.given import lacks_level, with_known_levels
 from bayes_decide.families.pymc.log_prior import log_prior_by_run
 from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
+from bayes_decide.families.queries.leave_out import by_psis
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import observe
 from bayes_decide.inference.convergence import Convergence, RunStatistics
@@ -61,6 +68,9 @@ class PyMCDensity(
     RunsUserCode,
     Conditions,
     InfersClassPrior,
+    MeetsNewLevels,
+    SkipsRows,
+    SumsOutStates,
 ):
     setup: ModelSetup
     traces: tuple[Trace, ...]
@@ -69,7 +79,9 @@ class PyMCDensity(
     prior: InferredPrior | None = None
     """If set, each log likelihood includes its `log_ratio`, so that the two are averaged over the draws together."""
     membership: Table | None = None
-    """With given columns, each training row's chance of each state."""
+    """With given columns, each fitted row's chance of each state."""
+    unused_mix: InferredPrior | None = None
+    """What the sampler inferred of the unlabeled rows' mix, where a stated class prior takes its place in decisions."""
 
     title = "a sampled PyMC model"
     block_rows = 1 << 30  # it shares out the draws among threads itself
@@ -108,6 +120,21 @@ class PyMCDensity(
 
     def given(self) -> Mask:
         return np.arange(len(self.setup.features)) < len(self.setup.given)
+
+    def new_levels(self) -> dict[Label, str]:
+        return dict.fromkeys(self.setup.given, FROM_HIERARCHY)
+
+    def skipped(self, x: Table) -> Mask:
+        return lacks_level(x, len(self.setup.given))
+
+    def _fitted(self, rows: Training) -> Training:
+        return with_known_levels(rows, len(self.setup.given))
+
+    def left_out(self, rows: Training) -> LeftOut:
+        return by_psis(self, rows, self.skipped(rows.x))
+
+    def as_sampled(self) -> Density:
+        return self if self.unused_mix is None else replace(self, prior=self.unused_mix, unused_mix=None)
 
     def class_prior(self) -> ClassPrior | None:
         return None if self.prior is None else self.prior.class_prior(self.setup.state_labels)
@@ -208,7 +235,7 @@ class PyMCDensity(
         return np.concatenate(prints + ([] if self._pretest is None else [self._pretest.prior_fingerprint()]))
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
-        tables = log_prior_by_run(self.setup, self.traces, dealt := latent.dealt_to_states(rows))
+        tables = log_prior_by_run(self.setup, self.traces, dealt := latent.dealt_to_states(self._fitted(rows)))
         if rows.unlabeled is not None:  # all the states were sampled together
             tables = {name: table.sum(axis=1, keepdims=True) for name, table in tables.items()}
         if self._pretest is not None:
@@ -228,7 +255,7 @@ class PyMCDensity(
         )
 
     def convergence(self, rows: Training) -> list[Convergence]:
-        records = [self._convergence(rows, state) for state in range(len(self.traces))]
+        records = [self._convergence(self._fitted(rows), state) for state in range(len(self.traces))]
         if self._pretest is not None:
             pretest = self._pretest.traces[0]
             divergences = 0 if rows.unlabeled is not None else int(pretest.diverging.sum())  # one run counts once
@@ -254,7 +281,7 @@ class PyMCDensity(
 
         from bayes_decide.inference.program import add_gaps
 
-        pretest = self._pretest.setup if self._pretest else None
+        pretest, rows = self._pretest.setup if self._pretest else None, self._fitted(rows)
         if rows.unlabeled is not None:
             latent.declare(self.setup, pretest, self.prior.function if self.prior else None, rows)
             return
@@ -273,11 +300,11 @@ class PyMCDensity(
                 observe(pretest.functions[0], with_states(rows, len(pretest.given)).x, rows.state, pretest.features)
 
     def before_data(self, rows: Training) -> Density:
-        rng, traces, rows = np.random.default_rng(rows.seed), [], latent.dealt_to_states(rows)
+        rng, traces, rows = np.random.default_rng(rows.seed), [], latent.dealt_to_states(self._fitted(rows))
         for state in range(len(self.traces)):
             x, _, states = self.setup.sampler_rows(rows, state)
             traces.append(self.setup.program(state).draw_prior(x, states, min(self.draws, 500), rng))
-        return replace(self, traces=tuple(traces), prior=None)
+        return replace(self, traces=tuple(traces), prior=None, unused_mix=None)
 
     def maximum(self, rows: Training) -> Maximum:
         from bayes_decide.inference.maximum import maximize
@@ -287,6 +314,8 @@ class PyMCDensity(
             raise NotSupportedError(
                 "A model whose class prior depends on given columns has no BIC or AIC.", "Use loo()."
             )
+        if self.skipped(rows.x).any():
+            raise NotSupportedError("A model that was not fitted to all its rows has no BIC or AIC.", "Use loo().")
         total, parameters = float(self.setup.log_jacobian(rows.x).sum()), 0
         for state in range(len(self.traces)):
             height, free = maximize(

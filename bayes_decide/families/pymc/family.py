@@ -22,7 +22,13 @@ from bayes_decide.families.contract import Block, Density, Family, leaves
 from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.density import PyMCDensity
-from bayes_decide.families.pymc.given import given_positions, warn_if_telling
+from bayes_decide.families.pymc.given import (
+    check_given_numbers,
+    check_skipped_rows,
+    given_positions,
+    warn_if_telling,
+    with_known_levels,
+)
 from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.inference.builder import (
@@ -51,6 +57,7 @@ class PyMCModel(NumericFamily):
     given : list of labels, optional
         Columns to condition on, and not to model. The function then also takes the keyword `given`, a mapping from
         each name to its column. A column of text or categories arrives as codes, and is a dimension of its own name.
+        A new or missing level gets effects from the fitted hierarchy; a training row that lacks one is not fitted.
     standardize : bool, default False
         Show the function columns of mean 0 and spread 1, and add the Jacobian to its densities. Given columns are
         left alone.
@@ -92,7 +99,8 @@ class PyMCModel(NumericFamily):
     [0, 1]
     """
 
-    takes_unlabeled, needs_labels = True, False
+    takes_unlabeled = sums_out_states = sees_state_order = True
+    needs_labels = False
     _class_prior: object = None
 
     def __init__(
@@ -128,7 +136,7 @@ class PyMCModel(NumericFamily):
     def infers_class_prior(self, rows: Training) -> bool:
         """A class prior that is stated, or made from counts, is for decisions only."""
         if takes_given(option := self._class_prior):
-            return bool(self.given)
+            return bool(self.given_names)
         return rows.unlabeled is not None and (option is None or (callable(option) and not required_arguments(option)))
 
     def like(self, density: Density) -> Family:
@@ -148,21 +156,25 @@ class PyMCModel(NumericFamily):
         return Product.of(blocks, Redundant.none(), rows)  # nothing is screened, as the function may index by position
 
     def fit_numeric(self, rows: Training) -> Density:
-        if self.given:
+        if self.given_names:
             raise ModelError("A model with given= cannot be part of another family. Pass it as model= itself.")
         return self._fit_columns(rows, 0)
 
     def _columns(self, rows: Training) -> tuple[Codes, Codes]:
         """The given columns; and these followed by the other numeric ones."""
-        given = given_positions(self.given, rows)
+        check_given_numbers(self.given_names, rows)
+        given = given_positions(self.given_names, rows)
         if not len(modeled := np.setdiff1d(rows.numeric, given)):
             raise ModelError("A PyMC function is given the numeric columns, and X has none. Code some as numbers.")
         return given, np.append(given, modeled)
 
     def _fit_columns(self, rows: Training, given: int) -> PyMCDensity:
         named = {name: getattr(self, name) for name in ("draws", "tune", "chains", "target_accept", "progress_bar")}
+        with_gaps, rows = check_skipped_rows(rows, given), with_known_levels(rows, given)
         settings, whole = sampler_settings(self.sampler_options, **named), latent.dealt_to_states(rows)
         setup, pretest = self.checked_setup(whole, given), self._pretest_setup(whole, given)
+        for each in filter(None, (setup, pretest)):
+            each.check_new_levels(with_gaps)
         read = pretest.program(0).structure.reads[-1] if pretest else np.zeros(given, dtype=bool)
         if len(rows.states) > 1:
             warn_if_telling(rows, np.flatnonzero(~read[:given]).tolist())
@@ -190,7 +202,7 @@ class PyMCModel(NumericFamily):
                 density, membership=np.where(state[:, None] < 0, inferred, np.eye(len(rows.states))[state])
             )
         latent.warn_if_symmetric(setup, density, mix, rows)
-        return density if is_inferred else replace(density, prior=None)
+        return density if is_inferred else replace(density, prior=None, unused_mix=prior)
 
     def _pretest_setup(self, rows: Training, given: int) -> ModelSetup | None:
         if not (callable(self._class_prior) and takes_given(self._class_prior) and given):
@@ -199,7 +211,9 @@ class PyMCModel(NumericFamily):
 
     def examine(self, rows: Training) -> pd.DataFrame:
         given, columns = self._columns(rows)
-        setup = self.checked_setup(rows.columns(columns), len(given))
+        with_gaps = check_skipped_rows(rows := rows.columns(columns), len(given))
+        setup = self.checked_setup(with_known_levels(rows, len(given)), len(given))
+        setup.check_new_levels(with_gaps)
         return setup.program(0).structure.describe(setup.features)
 
     def checked_setup(self, rows: Training, given: int = 0) -> ModelSetup:

@@ -55,6 +55,17 @@ class ModelSetup:
                     "Fill it, or model the column."
                 )
 
+    def check_new_levels(self, columns: tuple[int, ...]) -> None:
+        """Raise, before any sampling, unless effects can be drawn for a new level of these given columns."""
+        if not columns:
+            return
+        from bayes_decide.inference.levels import with_new_levels
+        from bayes_decide.inference.program import Points
+
+        for state in range(1 if self.joint else len(self.functions)):
+            starts = zip(*self.program(state).structure.starts, strict=True)
+            with_new_levels(self.program(state), Points([np.array(each) for each in starts]), columns, self.probe, 0)
+
     def program(self, state: int, x: Table | None = None, states: Codes | None = None) -> "Program":
         """The state's program. On first use it is checked against these rows, or else the stored ones."""
         from bayes_decide.inference.program import Program

@@ -15,10 +15,10 @@ from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import LeftOut, RecordsRuns, Sampled, find
-from bayes_decide.families.contract import Density
+from bayes_decide.families.contract import Density, remedies_of
 from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
 from bayes_decide.families.queries.unlabeled import Augmented
-from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.convergence import Convergence, sentence
 from bayes_decide.inference.nuts import is_prior_only
 
 _COLUMNS = [
@@ -58,7 +58,7 @@ def warn_if_bad(density: Density, rows: Training) -> None:
     if is_prior_only():
         return
     for state, record in zip(rows.states, convergence(density, rows), strict=False):
-        if problems := record.problems("bad"):
+        if problems := record.problems("bad", remedies_of(density)):
             notify(
                 f"The fit of state {state!r} is bad, and so may be its decisions: {'; '.join(problems)}.",
                 even_if_quiet=True,
@@ -72,9 +72,10 @@ def checked_log_likelihood(density: Density, x: Table, class_prior: ClassPrior, 
     whole, *batches = np.concatenate(parts, axis=1)
     error = posterior(np.array(batches), class_prior.log).std(axis=0, ddof=1).max(axis=1) / np.sqrt(len(batches))
     if error.max() > _NOISY:
+        remedy = f"{remedies_of(density).more_draws}, or see which decisions are unstable with decide(interval=0.9)"
         notify(
             f"The probabilities of row {listed(index[error > _NOISY])} rest on few draws, and have a Monte Carlo error "
-            f"of up to {error.max():.2f}. Raise draws=, or see which decisions are unstable with decide(interval=0.9)."
+            f"of up to {error.max():.2f}. {sentence(remedy)}"
         )
     return np.asarray(whole)
 
@@ -108,20 +109,18 @@ def _table(lines: list[dict[str, Any]], rows: Training) -> pd.DataFrame:
     return pd.DataFrame(lines, pd.Index(rows.states, name="state", tupleize_cols=False)).reindex(columns=_COLUMNS)
 
 
-def diagnose(
-    density: Density, rows: Training, left_out: LeftOut | None, refits: str = "loo_trials(folds=10)"
-) -> pd.DataFrame:
-    """A line for each state. `refits` is the call to recommend where leave-one-out is unreliable."""
-    lines, left_out = [], left_out or LeftOut(rows.x)
+def diagnose(density: Density, rows: Training, left_out: LeftOut | None, remedy: str | None = None) -> pd.DataFrame:
+    """A line for each state. `remedy` replaces the density's own for an unreliable leave-one-out."""
+    lines, left_out, remedies = [], left_out or LeftOut(rows.x), remedies_of(density)
     for state, record in enumerate(convergence(density, rows)):
         x = rows.x[rows.state == state]
         effective = effective_draws(density, x[:: 1 + len(x) // _MOST_ROWS])[:, state].min() if len(x) else np.nan
         state_k = None if left_out.pareto_k is None or not len(x) else left_out.pareto_k[rows.state == state]
-        doubts = record.problems("doubtful")
+        doubts = record.problems("doubtful", remedies)
         if unreliable := pareto_doubt(state_k, left_out.draws):
-            doubts.append(f"leave-one-out is unreliable for {unreliable}: use {refits}")
+            doubts.append(f"leave-one-out is unreliable for {unreliable}: {remedy or remedies.for_left_out}")
         if effective < _FEW_DRAWS:
-            doubts.append(f"a training row's density rests on {effective:.0f} draws: raise draws=")
+            doubts.append(f"a training row's density rests on {effective:.0f} draws: {remedies.more_draws}")
         verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"
         worst_k = np.nan if state_k is None else state_k.max()
         lines.append(asdict(record) | {"pareto_k": worst_k, "effective_draws": effective, "verdict": verdict})

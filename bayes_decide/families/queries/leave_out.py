@@ -10,7 +10,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Table
+from bayes_decide.core.types import Mask, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasDraws, LeavesOut, LeavesOutRoughly, LeftOut, require
 from bayes_decide.families.contract import Density, leaves
@@ -35,8 +35,11 @@ def left_out(density: Density, rows: Training, *, rough: bool = False) -> LeftOu
     return LeftOut(combined(density, rows.x, tables), np.max(pareto_k, axis=0) if pareto_k else None, draws)
 
 
-def by_psis(density: HasDraws, rows: Training) -> LeftOut:
-    """Reweigh the draws to forget each unit, and average every state's density under those weights."""
+def by_psis(density: HasDraws, rows: Training, skipped: Mask | None = None) -> LeftOut:
+    """Reweigh the draws to forget each unit, and average every state's density under those weights.
+
+    Of the `skipped` rows, which were never fitted, there is nothing to forget.
+    """
     table, pareto_k = np.empty((len(rows.x), len(rows.states))), np.empty(len(rows.x))
     units = rows_by_code(rows.units)
     size = _BLOCK_CELLS // (density.draws * len(rows.states) * max(map(len, units)))
@@ -44,7 +47,10 @@ def by_psis(density: HasDraws, rows: Training) -> LeftOut:
         chosen, sizes = np.concatenate(units[block]), [len(unit) for unit in units[block]]
         unit, state = np.repeat(np.arange(len(sizes)), sizes), rows.state[chosen]
         drawn = density.draw_log_likelihood(rows.x[chosen])
-        log_weights, pareto_k[chosen] = leave_out_weights(drawn[:, np.arange(len(chosen)), state], unit)
+        learned = drawn[:, np.arange(len(chosen)), state]
+        if skipped is not None:
+            learned[:, skipped[chosen]] = 0
+        log_weights, pareto_k[chosen] = leave_out_weights(learned, unit)
         table[chosen] = log_sum_exp(drawn + log_weights[..., None], axis=0)
     return LeftOut(table, pareto_k, density.draws)
 

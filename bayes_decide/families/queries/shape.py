@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.families.abilities import (
     Bounded,
     Conditions,
@@ -23,9 +23,12 @@ from bayes_decide.families.abilities import (
     InfersClassPrior,
     KnowsRelations,
     MayBeImproper,
+    MeetsNewLevels,
     ModelsGaps,
     Rescales,
     ShedsRows,
+    SkipsRows,
+    SumsOutStates,
     all_have,
     find,
     find_leaves,
@@ -51,6 +54,30 @@ def given(density: Density, width: int) -> Mask:
     for part in find(density, Conditions, None):
         is_given[part.columns] = part.density.given()
     return is_given
+
+
+def new_levels(density: Density, features: Labels) -> dict[Label, str]:
+    """What becomes of an unseen category, in words, for each of the features in which it is not integrated out."""
+    found = {
+        name: fate for part in find(density, MeetsNewLevels, None) for name, fate in part.density.new_levels().items()
+    }
+    return {name: found[name] for name in features if name in found}
+
+
+def skipped(density: Density, x: Table) -> Mask:
+    """Which of the training rows some part of the density was not fitted to."""
+    found = np.zeros(len(x), dtype=bool)
+    for part in find(density, SkipsRows, x):
+        found |= part.density.skipped(part.data)
+    return found
+
+
+def as_sampled(density: Density) -> Density:
+    """With the mix of states that was drawn along with it, if its sampler summed out the states."""
+    parts = leaves(density)
+    if not any(isinstance(leaf, SumsOutStates) for leaf in parts):
+        return density
+    return with_leaves(density, (leaf.as_sampled() if isinstance(leaf, SumsOutStates) else leaf for leaf in parts))
 
 
 def class_prior(density: Density) -> ClassPrior | None:

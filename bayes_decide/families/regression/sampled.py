@@ -91,7 +91,7 @@ class SampledCurve(Curve):
         return posterior.sampler_statistics(self.density, None)
 
     def diagnostics(self, rows: Training) -> pd.DataFrame:
-        return diagnostics.diagnose(self.density, rows, self.density.left_out(rows), refits="bd.cross_validate")
+        return diagnostics.diagnose(self.density, rows, self.density.left_out(rows), "use bd.cross_validate")
 
     def prior_fingerprint(self) -> Vector:
         return self.density.prior_fingerprint()

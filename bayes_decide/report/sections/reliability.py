@@ -19,7 +19,9 @@ Correcting the probabilities would have saved
 <img src="{{ picture }}" alt="Observed frequency against predicted probability">
 """
 
-    def context(self) -> dict[str, object]:
+    def context(self) -> dict[str, object] | None:
+        if self.findings.trials.kind == "predictive":  # a model is always calibrated on its own simulations
+            return None
         findings, trials = self.findings, self.findings.weighted_trials
         can_recalibrate = trials.state_weight.all() and (trials.groups is None or trials.groups.max() > 0)
         positive = findings.focus if len(trials.states) == 2 else None
