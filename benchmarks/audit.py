@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from claims import CLAIMS, Run
 from joblib import Parallel, delayed
+from own_models import CELLS, OWN_CLAIMS, OWN_MODELS
 from rich.progress import track
 from scipy import stats
-from worlds import WORLDS
+from worlds import MODELERS_WORLDS, WORLDS
 
 import bayes_decide as bd
 
@@ -48,7 +49,7 @@ def measure(world: str, family: str, seed: int, claims: Iterable[str] = CLAIMS) 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", bd.Notice)
         try:
-            run = Run.fit(WORLDS[world], FAMILIES[family], seed)
+            run = Run.fit((WORLDS | MODELERS_WORLDS)[world], (FAMILIES | OWN_MODELS)[family], seed)
         except ValueError as error:
             return [{"world": world, "family": family, "claim": claim, "refusal": str(error)} for claim in claims]
         for claim in claims:
@@ -99,20 +100,36 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     return counts.join(table.groupby("claim")[["first", "second"]].mean().round(3))
 
 
+def _is_due(world: str, family: str, run: int) -> bool:
+    is_large = world in WORLDS and WORLDS[world].rows >= LARGE
+    return not is_large or (family not in SLOW_WHEN_LARGE and run % LARGE_RUNS_APART == 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument("--claims", nargs="+", choices=CLAIMS, default=list(CLAIMS))
+    parser.add_argument("--claims", nargs="+", choices=CLAIMS)
+    parser.add_argument(
+        "--own-models",
+        nargs="*",
+        choices=OWN_MODELS,
+        help="audit these models of a user's own, or all of them, in place of the families; they are slow",
+    )
     parser.add_argument("--runs", type=int, default=20, help="training tables a cell")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--output", help="a CSV file for every run's figures")
     options = parser.parse_args()
+    if options.own_models is None:
+        claims, pairs = options.claims or list(CLAIMS), itertools.product(options.worlds, options.families)
+    else:
+        claims = options.claims or OWN_CLAIMS
+        pairs = ((world, model) for world, model in CELLS if model in (options.own_models or OWN_MODELS))
     # Each cell has tables of its own, so that coverage over many cells is an average of independent runs.
     work = [
-        delayed(measure)(world, family, zlib.crc32(f"{world} {family} {run}".encode()), options.claims)
-        for run, world, family in itertools.product(range(options.runs), options.worlds, options.families)
-        if WORLDS[world].rows < LARGE or (family not in SLOW_WHEN_LARGE and run % LARGE_RUNS_APART == 0)
+        delayed(measure)(world, family, zlib.crc32(f"{world} {family} {run}".encode()), claims)
+        for run, (world, family) in itertools.product(range(options.runs), pairs)
+        if _is_due(world, family, run)
     ]
     records = []
     for measured in track(Parallel(options.jobs, return_as="generator")(work), total=len(work)):
@@ -122,6 +139,8 @@ def main() -> None:
     runs = pd.DataFrame(records)
     table = cells(runs)
     failed, noisy = table[table.verdict.isin(["FAILS", "wide"])], runs[runs.world == "clean"].notice.dropna()
+    if options.own_models is not None:
+        print(table.round(3).to_string(index=False), end="\n\n")
     print(summary(table).to_string(), "", failed.round(3).to_string(index=False), sep="\n")
     print(f"\nNotices on clean data: {noisy.nunique()}", *noisy.unique()[:5], sep="\n")
     raise SystemExit(int(len(failed) > 0 or len(noisy) > 0))

@@ -19,6 +19,13 @@ _FALSE_ALARM_RATE = 0.1
 _NOVELTY_LEVEL = 0.002
 
 
+@dataclass(frozen=True)
+class Presampled:
+    """A model that its author samples, and only then makes into a classifier."""
+
+    adopt: Callable[[Sample, bd.Loss, int], bd.BayesClassifier]
+
+
 @dataclass
 class Run:
     """One classifier, fitted on one training table of a world."""
@@ -29,12 +36,16 @@ class Run:
 
     @classmethod
     def fit(cls, world: World, model: object, seed: int) -> "Run":
+        """`model` is what `model=` takes, or a `Presampled`."""
         rng = np.random.default_rng(seed)
+        world = world.realized(rng)
         rows, states = world.training(rng), range(len(world.shares))
         loss = bd.Loss.from_matrix(_costs(world), rows="state", states=states, actions=states)
         labels = pd.Series(rows.state, dtype="Int64").mask(rng.random(len(rows.state)) < world.unlabeled)
+        if isinstance(model, Presampled):
+            return cls(world, model.adopt(rows, loss, seed), rng)
         clf = bd.BayesClassifier(model, loss=loss, class_prior=_stated_prior(world), random_state=seed)
-        return cls(world, clf.fit(rows.x, labels, rows.groups), rng)
+        return cls(world, clf.fit(rows.x, labels, rows.groups, states=states if world.unlabeled == 1 else None), rng)
 
     @cached_property
     def fresh(self) -> Sample:
@@ -55,7 +66,8 @@ class Run:
 
     @cached_property
     def trials(self) -> bd.Trials:
-        return self.clf.loo_trials()
+        """With no labels there is no leave-one-out, and a report rests on simulated rows."""
+        return self.clf.predictive_trials(20_000) if self.world.unlabeled == 1 else self.clf.loo_trials()
 
     @cached_property
     def risk(self) -> object:

@@ -1,7 +1,7 @@
 """Tables with a known truth. A `World` combines any kinds of column with any kinds of untidiness."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,7 @@ COLUMNS = {
 
 _GAP_SHARE = 0.15
 _GROUP_SPREAD = 0.8
+_AGE_SLOPE = 0.5
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class World:
         if states == 2:
             return np.outer([-0.7, 0.7], 0.6 ** np.arange(width))
         return np.random.default_rng(0).normal(0, np.log(states), (states, width))
+
+    def realized(self, rng: np.random.Generator) -> "World":
+        """With whatever is drawn once for a training table and for its fresh rows alike."""
+        return self
 
     def fresh(self, rows: int, rng: np.random.Generator, shares: np.ndarray | None = None) -> Sample:
         """Independent new rows."""
@@ -152,6 +157,51 @@ class World:
                 frame[name] = pd.Categorical.from_codes(frame[name].fillna(-1).astype(int), kind.labels)
         return Sample(frame, state, group if group_size > 1 else None, codes)
 
+
+@dataclass(frozen=True)
+class Sites(World):
+    """A normal marker that the state, the age and the site all shift. With `gaps`, some rows do not name their site."""
+
+    sites: int = 10
+    new_sites: bool = False
+    """Whether each fresh row is of a site of its own. The training rows are then grouped by site."""
+    offsets: tuple[float, ...] = ()
+
+    def realized(self, rng: np.random.Generator) -> "Sites":
+        return replace(self, offsets=tuple(rng.normal(0, _GROUP_SPREAD, self.sites)))
+
+    def training(self, rng: np.random.Generator) -> Sample:
+        sample = replace(self, new_sites=False).fresh(self.rows, rng)
+        return replace(sample, groups=sample.codes[:, 2].astype(int)) if self.new_sites else sample
+
+    def probability(self, codes: np.ndarray) -> np.ndarray:
+        marker, age, site = codes.T
+        centers = self.effects[:, 0] + _AGE_SLOPE * age[:, None]
+        if self.new_sites:
+            density = stats.norm.pdf(marker[:, None], centers, np.hypot(1, _GROUP_SPREAD))
+        else:
+            by_site = stats.norm.pdf(marker[:, None, None], centers[..., None] + self.offsets)
+            is_possible = np.isnan(site)[:, None] | (site[:, None] == np.arange(self.sites))
+            density = (by_site * is_possible[:, None]).sum(axis=-1)
+        return softmax(np.log(density * self.shares), axis=1)
+
+    def _draw(self, rows: int, group_size: int, rng: np.random.Generator, shares: tuple | np.ndarray) -> Sample:
+        state, age, site = rng.choice(2, rows, p=shares), rng.normal(size=rows), rng.integers(self.sites, size=rows)
+        offset = rng.normal(0, _GROUP_SPREAD, rows) if self.new_sites else np.take(self.offsets, site)
+        marker = rng.normal(self.effects[state, 0] + _AGE_SLOPE * age + offset)
+        site[rng.random(rows) < _GAP_SHARE * bool(self.gaps)] = -1
+        labels = "new" if self.new_sites else pd.Categorical.from_codes(site, np.arange(self.sites))
+        codes = np.column_stack([marker, age, np.where(site < 0, np.nan, site)])
+        return Sample(pd.DataFrame({"x0": marker, "age": age, "site": labels}), state, None, codes)
+
+
+MODELERS_WORLDS = {
+    "known sites": Sites(),
+    "sites with gaps": Sites(gaps="random"),
+    "new sites": Sites(new_sites=True),
+    "no labels": World(rows=600, unlabeled=1.0),
+}
+"""Only a model that is written for them can be fitted to these."""
 
 WORLDS = {
     "clean": World(),

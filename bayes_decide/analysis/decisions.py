@@ -13,6 +13,7 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.rule import Rule, is_rowwise
+from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
@@ -59,7 +60,9 @@ def decide_rows(
     if interval is not None and not model.draws:
         raise NotSupportedError(
             f"An interval needs posterior draws, and this fit has none: it is {model.method}.",
-            "Use model='gaussian', or inference='nuts'.",
+            "Use model='gaussian', or inference='nuts'."
+            if has_marginal(model.density)
+            else "Leave interval= out, or adopt a PyMC or Bambi model.",
         )
     if policy.novel is not None and not is_rowwise(policy.rule):
         raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")

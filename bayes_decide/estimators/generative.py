@@ -15,6 +15,7 @@ from bayes_decide.core.rows import index_or_range, obs_coords
 from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
 from bayes_decide.estimators.base import Estimator, fitted_model, state_order
 from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.contract import snapshot
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.column_checks import read_batch
@@ -35,6 +36,12 @@ class GenerativeEstimator(Estimator[FittedModel]):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __sklearn_clone__(self) -> Any:
+        try:
+            return super().__sklearn_clone__()
+        except RuntimeError:  # an adopted classifier that scikit-learn cannot clone
+            return type(self)(**snapshot(self.get_params(deep=False)))
 
     def __str__(self) -> str:
         return f"{self!r}\n{describe(self._fitted)}" if self.__sklearn_is_fitted__() else repr(self)

@@ -3,6 +3,7 @@
 All else is optional. `abilities` lists what a density may add, and `queries` makes use of it.
 """
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -175,13 +176,21 @@ def with_leaves(density: Density, replacements: Iterable[Density]) -> Density:
     return density.with_densities([with_leaves(block.density, remaining) for block in density.inner_blocks])
 
 
+def copied_classifier(classifier: Any) -> Any:
+    """A user's classifier, ready to be fitted without touching theirs."""
+    try:
+        return clone(classifier, safe=False)
+    except RuntimeError:  # scikit-learn refuses one that copies its own options, as CatBoost does
+        return copy.deepcopy(classifier)
+
+
 def snapshot(option: Any) -> Any:
     """A copy of a family or an option that later changes to it cannot reach.
 
     The user's functions and distributions are shared, as a saved file tells them apart by identity.
     """
     if hasattr(option, "predict_proba") and not isinstance(option, type):  # a user's classifier knows how to be copied
-        return clone(option, safe=False)
+        return copied_classifier(option)
     if isinstance(option, BaseEstimator):
         return type(option)(**snapshot(option.get_params(deep=False)))
     if isinstance(option, Mapping):

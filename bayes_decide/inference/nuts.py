@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bayes_decide.inference.graphs import Store
 
 _DEFAULTS = {"draws": 500, "tune": 500, "chains": 4, "target_accept": 0.85, "progress_bar": True}
-_ARVIZ_NAMES = {
+ARVIZ_NAMES = {
     "depth": "tree_depth",
     "maxdepth_reached": "reached_max_treedepth",
     "logp": "lp",
@@ -124,7 +124,7 @@ def sample_model(
 def _statistics(recorded: "xr.Dataset") -> RunStatistics:
     """Those that are one number for each draw. Counts become signed, so that their differences do not wrap around."""
     return {
-        _ARVIZ_NAMES.get(str(name), str(name)): values.values.astype(int if values.dtype.kind == "u" else values.dtype)
+        ARVIZ_NAMES.get(str(name), str(name)): values.values.astype(int if values.dtype.kind == "u" else values.dtype)
         for name, values in recorded.data_vars.items()
         if values.dims == ("chain", "draw") and values.dtype.kind in "biuf"
     }

@@ -181,6 +181,30 @@ def test_folds_and_files_keep_the_dtypes(tmp_path):
     assert bd.roc(loaded.loo_trials(), positive="ill").auc > 0.6
 
 
+def test_trees_that_refuse_text_get_it_as_categories():
+    frame, y = of_every_dtype(200, 0)
+    frame, trees = frame[["float", "text"]], HistGradientBoostingClassifier(max_iter=5)
+    coded = frame.astype({"text": "category"})
+    found = bd.BayesClassifier(trees).fit(frame, y).predict_proba(frame)
+    np.testing.assert_allclose(found, trees.fit(coded, y).predict_proba(coded))
+
+
+class CopiesItsOptions(GaussianNB):
+    """As CatBoost does with `cat_features`, which scikit-learn's `clone` refuses."""
+
+    def __init__(self, priors=None, var_smoothing=1e-9):
+        super().__init__(priors=list(priors), var_smoothing=var_smoothing)
+
+
+def test_an_estimator_that_cannot_be_cloned_is_copied():
+    theirs = CopiesItsOptions([0.3, 0.7])
+    found, expected = (
+        bd.cross_validate(bd.BayesClassifier(model), X, Y, cv=2) for model in (theirs, GaussianNB(priors=[0.3, 0.7]))
+    )
+    assert found.equals(expected)
+    assert not hasattr(theirs, "theta_")
+
+
 def test_a_rare_category_that_fails_a_fold_is_named():
     frame = X.assign(site=["island", *np.resize(["north", "south"], len(X) - 1)])
     clf = bd.BayesClassifier(selecting(OneHotEncoder(), dtype_include="str")).fit(frame, Y)
@@ -270,11 +294,13 @@ def test_whatever_needs_a_density_says_that_there_is_none(name, model):
         NEEDS_A_DENSITY[name](bd.BayesClassifier(model).fit(X, Y))
 
 
-def test_regions_are_drawn_only_with_no_column_to_integrate_out(clf):
-    bd.plot_regions(clf)
-    wider = bd.BayesClassifier(HistGradientBoostingClassifier(max_iter=2)).fit(X.assign(sum=X.age + X.marker), Y)
-    with pytest.raises(bd.NotSupportedError, match=r"no p\(x\)"):
-        bd.plot_regions(wider, ["age", "marker"])
+def test_regions_hold_the_other_columns_at_their_median(clf):
+    assert bd.plot_regions(clf).get_xlabel() == "marker"
+    frame = X.assign(visits=np.arange(len(X)) % 5 + (Y == "ill"))
+    ax = bd.plot_regions(bd.BayesClassifier(LogisticRegression()).fit(frame, Y), ["marker", "age"])
+    assert ax.get_xlabel() == "marker\nat visits = 2"
+    boundary = pd.DataFrame(ax.collections[1].get_paths()[0].vertices, columns=X.columns).assign(visits=2)
+    np.testing.assert_allclose(LogisticRegression().fit(frame, Y).predict_proba(boundary), 0.5, atol=0.01)
 
 
 @pytest.mark.parametrize(

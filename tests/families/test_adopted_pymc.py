@@ -91,6 +91,19 @@ def test_notices_name_only_what_an_adopted_model_can_do(trace):
     assert "adopt a trace with more draws" in messages[0]
 
 
+def test_energy_and_tree_depth_are_read_under_nutpies_names(trace):
+    renamed = trace.copy()
+    renamed["sample_stats"] = trace["sample_stats"].to_dataset().rename(reached_max_treedepth="maxdepth_reached")
+    found = adopt(logistic(), renamed).diagnostics()
+    assert found.at_max_depth.tolist() == [0, 0]
+    assert found.bfmi.iloc[0] == pytest.approx(float(az.bfmi(trace)["energy"].min()))
+
+
+def test_a_report_on_a_bad_fit_says_so_beside_the_answer(trace, tmp_path):
+    bd.write_report(adopt(logistic(), trace.isel(draw=slice(20))), tmp_path / "report.html")
+    assert "The sampler did not converge" in (tmp_path / "report.html").read_text("utf-8").partition("<h2>")[0]
+
+
 def test_a_spare_level_scores_a_new_group_as_the_error_says(clf):
     with pytest.raises(ValueError, match="end the model's dimension with a spare level"):
         clf.predict(NEW.assign(site=None))

@@ -303,6 +303,20 @@ def test_gaps_in_a_given_category_are_refused_before_sampling_if_they_cannot_be_
         bd.check_model(family, x.assign(site=x.site.mask(x.age > 55)), y)
 
 
+def test_plots_stay_inside_the_support_and_name_what_they_hold_fixed():
+    def positive(x, given):
+        center = pm.Normal("effect", dims="site")[given["site"]] + pm.Normal("slope", 0, 0.1) * (given["age"] - 40)
+        pm.LogNormal("value", center, 1, observed=x["glucose"])
+
+    x, y = patients(100, 7)
+    x = x.assign(glucose=np.exp(x.glucose), age=x.age.round())
+    clf = classifier(positive, draws=100, tune=100).fit(x, y)
+    ax = bd.plot_densities(clf, "glucose")
+    assert 0 < ax.lines[0].get_xdata().min() < x.glucose.min()
+    assert ax.get_xlabel() == f"glucose\nat site = {x.site.mode()[0]}, age = {np.sort(x.age)[49]:g}"
+    assert bd.plot_densities(clf, "age").get_ylabel() == "Class prior"
+
+
 def test_a_new_level_is_said_to_come_from_the_hierarchy(fitted):
     with pytest.warns(bd.Notice, match="'z', which training never saw, so it is given effects that are drawn from"):
         fitted.predict(patients(5, 4, sites=["z"])[0])

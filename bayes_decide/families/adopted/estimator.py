@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from bayes_decide.core.bayes import log, posterior
@@ -26,8 +27,8 @@ from bayes_decide.data.training import Training
 from bayes_decide.evaluation.calibrators import METHODS, Calibrator, calibrate
 from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode
 from bayes_decide.families.adopted.density import AdoptedDensity, columns_with_gaps, is_classifier
-from bayes_decide.families.adopted.presentation import Dtypes, dtypes_of, presented
-from bayes_decide.families.contract import Density, Family
+from bayes_decide.families.adopted.presentation import Dtypes, dtypes_of, presented, text_as_categories
+from bayes_decide.families.contract import Density, Family, copied_classifier
 from bayes_decide.families.queries.leave_out import by_refitting
 
 _CALIBRATION_FOLDS = 5
@@ -45,8 +46,9 @@ class Adopted(Family):
     ----------
     estimator : classifier
         It is cloned, and never fitted itself. The clone gets your columns, in the dtypes that they had at `fit`, so
-        its probabilities are those of fitting it yourself. Gaps reach it as gaps, and a new category as one that it
-        does not know. A `random_state` of None is set from that of the `BayesClassifier`.
+        its probabilities are those of fitting it yourself. One that refuses text, and is no pipeline, gets it as
+        `category`. Gaps reach it as gaps, and a new category as one that it does not know.
+        A `random_state` of None is set from that of the `BayesClassifier`.
     calibrate : bool or {"logistic", "temperature", "isotonic"}, default False
         Correct its probabilities by a map that is fitted to its predictions in five folds. True is "logistic".
         See `bd.calibrate`.
@@ -97,7 +99,15 @@ class Adopted(Family):
             raise ValueError("A classifier is no model of p(x). Give it to bd.BayesClassifier, with the true states.")
         method = "logistic" if self.calibrate is True else self.calibrate or None
         _warn_of_options(self.estimator, calibrated=method in ("logistic", "isotonic"))
-        return EstimatorDensity(self.estimator, method, rows, self._dtypes).ready()
+        density = EstimatorDensity(self.estimator, method, rows, self._dtypes)
+        try:
+            return density.ready()
+        except (TypeError, ValueError):
+            # Boosted trees take text only as categories. A pipeline might instead drop those in silence.
+            dtypes = text_as_categories(self._dtypes, rows.levels)
+            if dtypes == self._dtypes or _has_pipeline(self.estimator):
+                raise
+            return replace(density, dtypes=dtypes).ready()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +120,8 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     rows: Training
     dtypes: Dtypes | None = None
     """Those of the user's table. None inside another family, which changes the columns."""
+
+    title = "an adopted estimator"
 
     def ready(self) -> "EstimatorDensity":
         """Fit now, and not on first use."""
@@ -127,7 +139,12 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
 
     def new_levels(self) -> dict[Label, str]:
         fate = f"left to {type(self.estimator).__name__}, as an unknown category"
-        return {} if self.dtypes is None else dict.fromkeys(self.rows.features, fate)
+        return dict.fromkeys(self.rows.features, fate) if self._meets_new_levels else {}
+
+    @cached_property
+    def _meets_new_levels(self) -> bool:
+        """If not, they reach it as gaps. XGBoost would refuse them, where other boosted trees take them for gaps."""
+        return self.dtypes is not None and (_has_pipeline(self.estimator) or not _has_xgboost(self.estimator))
 
     def log_likelihood(self, x: Table) -> Table:
         probability = self._probability(x)
@@ -143,7 +160,7 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
 
     @cached_property
     def _fitted(self) -> Any:
-        estimator, rows = clone(self.estimator, safe=False), self.rows
+        estimator, rows = copied_classifier(self.estimator), self.rows
         unseeded = [name for name, value in _options(estimator).items() if value is None and _is(name, "random_state")]
         if unseeded and not isinstance(estimator, FrozenEstimator):
             estimator.set_params(**dict.fromkeys(unseeded, rows.seed % 2**31))
@@ -154,9 +171,7 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     @cached_property
     def _classes(self) -> Labels:
         """The states as the estimator is told them. XGBoost takes only 0, 1 and so on."""
-        parts = (self.estimator, *_options(self.estimator).values())
-        needs_codes = any(type(part).__module__.startswith("xgboost.") for part in parts)
-        return tuple(range(len(self.rows.states))) if needs_codes else self.rows.states
+        return tuple(range(len(self.rows.states))) if _has_xgboost(self.estimator) else self.rows.states
 
     @cached_property
     def _calibrator(self) -> Calibrator | None:
@@ -171,6 +186,7 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     def _probability(self, x: Table) -> Table:
         """By (obs, state), in the order of our states."""
         fitted, states, name = self._fitted, self.rows.states, type(self.estimator).__name__
+        x = x if self._meets_new_levels else np.where(np.isnan(x), np.nan, x)
         with self._naming_columns(x):
             table = np.asarray(fitted.predict_proba(presented(x, self.rows, self.dtypes)), dtype=np.float64)
         if table.shape != (len(x), len(states)):
@@ -241,7 +257,7 @@ def _warn_of_options(estimator: Any, calibrated: bool) -> None:
             f"The option {listed(weighing)} tilts the probabilities towards some states, and the loss would then "
             "count that twice. Drop it and put the costs in the loss, or use bd.Adopted(estimator, calibrate=True)."
         )
-    if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in (estimator, *options.values())):
+    if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in _parts(estimator)):
         notify(
             "A frozen classifier is not refitted, so leave-one-out is right only if it never saw these rows. If it "
             "did, pass it unfrozen. If it saw another mix of states, use bd.Adopted(estimator, calibrate=True)."
@@ -255,6 +271,18 @@ def _changes_weights(value: object) -> bool:
 def _options(estimator: Any) -> dict[str, object]:
     """With those of the estimators inside it."""
     return dict(estimator.get_params()) if hasattr(estimator, "get_params") else {}
+
+
+def _parts(estimator: Any) -> tuple[object, ...]:
+    return estimator, *_options(estimator).values()
+
+
+def _has_pipeline(estimator: Any) -> bool:
+    return any(isinstance(part, Pipeline) for part in _parts(estimator))
+
+
+def _has_xgboost(estimator: Any) -> bool:
+    return any(type(part).__module__.startswith("xgboost.") for part in _parts(estimator))
 
 
 def _is(option: str, *names: str) -> bool:

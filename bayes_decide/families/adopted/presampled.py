@@ -20,7 +20,7 @@ from bayes_decide.families.adopted.density import AdoptedDensity, adopted_name, 
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.convergence import Convergence, Remedies, RunStatistics
-from bayes_decide.inference.nuts import run_statistics
+from bayes_decide.inference.nuts import ARVIZ_NAMES, run_statistics
 
 type Variables = dict[str, xr.DataArray]
 """Each is by (chain, draw, ...)."""
@@ -90,6 +90,11 @@ class Presampled(Family):
         self.sampled = sampled
         self.labels = labels
         self.checksum = checksum
+
+    @property
+    def given_names(self) -> Labels:
+        """A model of P(state | x) is conditioned on every column."""
+        return self.sampled.features
 
     def __repr__(self) -> str:
         return repr(self.sampled)
@@ -179,7 +184,7 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogP
         return xr.Dataset(self.sampled.stats).copy(deep=True)
 
     def run_statistics(self) -> list[RunStatistics]:
-        recorded = {name: values.values for name, values in self.sampled.stats.items()}
+        recorded = {ARVIZ_NAMES.get(name, name): values.values for name, values in self.sampled.stats.items()}
         return [run_statistics(np.zeros(self.sampled.shape, dtype=bool), recorded)]
 
     def convergence(self, rows: Training) -> list[Convergence]:

@@ -23,6 +23,13 @@ def dtypes_of(table: pd.DataFrame | Array, features: Labels) -> Dtypes:
     return tuple(_ORDERED if isinstance(kind, pd.CategoricalDtype) and kind.ordered else str(kind) for kind in kinds)
 
 
+def text_as_categories(dtypes: Dtypes | None, levels: tuple[Labels | None, ...]) -> Dtypes | None:
+    if not isinstance(dtypes, tuple):
+        return dtypes
+    is_text = (labels is not None and isinstance(labels[0], str) for labels in levels)
+    return tuple("category" if text and kind != _ORDERED else kind for kind, text in zip(dtypes, is_text, strict=True))
+
+
 def presented(x: Table, rows: Training, dtypes: Dtypes | None) -> pd.DataFrame | Array:
     """A copy of `x` in these dtypes. With None, numbers are floats and text is categories."""
     is_numeric = not len(rows.categorical)

@@ -1,6 +1,7 @@
 """Plots over the features. The columns that are not shown are integrated out."""
 
 import copy
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -23,13 +24,14 @@ from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.queries.scoring import ignoring_gaps
-from bayes_decide.families.queries.shape import check_has_marginal
+from bayes_decide.families.queries.shape import check_has_marginal, has_marginal
 from bayes_decide.fitted.column_checks import expecting_gaps
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 from bayes_decide.report.plots.style import COLORS, MARKERS, axes, finish, series, text
 
 _MOST_POINTS = 600
+_MOST_HELD_NAMED = 4
 _REGION_NAME: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "backgroundcolor": (1, 1, 1, 0.7)}
 
 
@@ -82,6 +84,7 @@ def plot_densities(
     1.0
     """
     model, ax = fitted_model(clf), axes(ax)
+    check_has_marginal(model.density)
     loss = model.chosen_loss(loss, rule)
     (column,) = _numeric_columns(model, None if feature is None else [feature], 1)
     grid, (clf, class_prior) = _density_grid(model, column), _seeing_only(clf, [column], class_prior)
@@ -92,7 +95,8 @@ def plot_densities(
     _draw_joint_densities(ax, model, loss, grid, joint, action, discrete=bool(model.discrete[column]))
     _draw_thresholds(ax, loss, grid, action)
     ax.set_ylim(0)
-    return finish(ax, text(model.features[column]), "Density × class prior")
+    height = "Class prior" if model.given[column] else "Density × class prior"
+    return finish(ax, text(model.features[column]) + _held_fixed(model, [column]), height)
 
 
 def _density_grid(model: FittedModel, column: int) -> Vector:
@@ -139,8 +143,9 @@ def plot_regions(
 ) -> Axes:
     """Draw the regions in which each action is taken, over two features, with the training rows.
 
-    The other features are integrated out. At most 600 training rows are drawn, and a model that holds none shows
-    simulated ones.
+    The other features are integrated out. Given columns, and all of an adopted model's, are instead held at their
+    median or commonest value, as the label says. At most 600 training rows are drawn, and a model that holds none
+    shows simulated ones.
 
     Parameters
     ----------
@@ -197,7 +202,9 @@ def plot_regions(
         handles.append(_hatch_doubt(ax, u, v, result["probability_best"], interval))
     handles += _draw_rows(ax, x[:, columns], state, model.states)
     _legend_beside(ax, handles)
-    return finish(ax, text(model.features[columns[0]]), text(model.features[columns[1]]), None)
+    return finish(
+        ax, text(model.features[columns[0]]) + _held_fixed(model, columns), text(model.features[columns[1]]), None
+    )
 
 
 def _fill_regions(ax: Axes, u: Floats, v: Floats, action: Codes, states: Labels, actions: Labels) -> list[Artist]:
@@ -338,20 +345,50 @@ def _span(values: Vector, points: int, margin: float) -> Vector:
 def _inside(model: FittedModel, column: int, grid: Vector) -> Vector:
     """The points of the grid that are strictly inside the column's support."""
     low, high = model.support[:, column]
-    return np.asarray(grid[(low < grid) & (grid < high)])
+    grid = grid[(low < grid) & (grid < high)]
+    if model.sampled and has_marginal(model.density):  # a PyMC function declares no support, so it is tried
+        seen = _rows(model)[0][:, column]
+        beyond = np.flatnonzero((grid < np.nanmin(seen)) | (grid > np.nanmax(seen)))
+        x = np.tile(_fullest_row(model), (len(beyond), 1))
+        x[:, column] = grid[beyond]
+        grid = np.delete(grid, beyond[np.isneginf(model.log_likelihood(x)).all(axis=1)] if len(beyond) else beyond)
+    return np.asarray(grid)
+
+
+def _fullest_row(model: FittedModel) -> Vector:
+    x = _rows(model)[0]
+    return np.asarray(x[np.isnan(x).sum(axis=1).argmin()])
 
 
 def _with_only(model: FittedModel, columns: list[int], values: Table) -> Table:
     """Rows with these columns measured and gaps in all the others, which the model then integrates out.
 
-    Given columns cannot be, so they get a typical value.
+    Those that it cannot integrate out get a typical value.
     """
     x = np.full((len(values), len(model.features)), np.nan)
-    for column in np.flatnonzero(model.given):
-        seen = pd.Series(_rows(model)[0][:, column])
+    for column in _conditioned_on(model):
+        if (seen := pd.Series(_rows(model)[0][:, column]).dropna()).empty:
+            continue
         x[:, column] = seen.mode()[0] if model.schema.levels[column] else seen.quantile(0.5, interpolation="lower")
     x[:, columns] = values
     return x
+
+
+def _conditioned_on(model: FittedModel) -> Codes:
+    """The given columns. An adopted model has no density of any column."""
+    return np.flatnonzero(model.given | (not has_marginal(model.density)))
+
+
+def _held_fixed(model: FittedModel, shown: list[int]) -> str:
+    """A line for the axis's label, with the values at which `_with_only` holds the columns that are not shown."""
+    row = model.schema.decode(_with_only(model, [], np.empty((1, 0)))).iloc[0]
+    held = row.iloc[np.setdiff1d(_conditioned_on(model), shown)]
+    values = [
+        f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}" for name, value in held.items()
+    ]
+    if len(values) > _MOST_HELD_NAMED:
+        return f"\nat the median or commonest value of the other {len(values)} columns"
+    return "\n" + text(textwrap.fill(f"at {', '.join(values)}", 50)) if values else ""
 
 
 def _seeing_only(
@@ -360,9 +397,7 @@ def _seeing_only(
     """The classifier and class prior for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
     model = fitted_model(clf)
     hidden = ~np.isin(np.arange(len(model.features)), columns)
-    if hidden.any():
-        check_has_marginal(model.density)  # an adopted model might take the gaps, but would not integrate them out
-    if not hidden[np.flatnonzero(model.rows.telling_gaps or ())].any():
+    if not has_marginal(model.density) or not hidden[np.flatnonzero(model.rows.telling_gaps or ())].any():
         return clf, class_prior
     # The training rows' gaps are evidence, so those rows would seem to refute this density.
     marginal = replace(model.without_rows(), density=ignoring_gaps(model.density, hidden))

@@ -1,5 +1,6 @@
 """Whether the sampler converged, if one was run."""
 
+from bayes_decide.core.notices import notify
 from bayes_decide.fitted.description import diagnostics_table
 from bayes_decide.report.sections.base import Section
 
@@ -27,4 +28,9 @@ class Diagnostics(Section):
 """
 
     def context(self) -> dict[str, object] | None:
-        return None if self.findings.model is None else {"table": diagnostics_table(self.findings.model)}
+        if self.findings.model is None:
+            return None
+        table = diagnostics_table(self.findings.model)
+        if table.verdict.str.startswith("bad").any():  # so that it stands beside the answer, at the top of the page
+            notify("The sampler did not converge, so no figure here can be trusted yet. See Diagnostics, below.")
+        return {"table": table}
