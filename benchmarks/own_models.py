@@ -18,7 +18,7 @@ _SAMPLER = {"chains": 2, "draws": 500, "tune": 400, "progress_bar": False}
 def by_age_and_site(x, state, given):
     import pymc as pm
 
-    site = pm.Normal("site_offset", dims="site") * pm.HalfNormal("between", 1)
+    site = pm.Normal("site_effect", 0, pm.HalfNormal("between", 1), dims="site")
     center = pm.Normal("level", 0, 2, dims="state")[state] + pm.Normal("slope") * given["age"] + site[given["site"]]
     pm.Normal("marker", center, pm.HalfNormal("spread", 2), observed=x["x0"])
 

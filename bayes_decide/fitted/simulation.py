@@ -10,7 +10,7 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.families.contract import Density
-from bayes_decide.families.queries import sampling
+from bayes_decide.families.queries import sampling, shape
 from bayes_decide.fitted.draws import drawing_density
 from bayes_decide.fitted.model import FittedModel
 
@@ -52,8 +52,9 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     (x, truth), draw = map(np.concatenate, zip(*parts, strict=True)), np.repeat(np.arange(len(draws)), sizes)
     # A state whose class prior is zero keeps a tiny weight, because minimax and `state_risk` still need its rows.
     weights = (np.maximum(model.class_prior.overall, 1e-100) * n / np.bincount(truth))[truth]
-    index = pd.RangeIndex(n)
-    scores = Scores(model.states, model.log_likelihood(x), model.class_prior, index, model.schema.decode(x, index))
+    # One that was inferred with the density keeps its draws, so that intervals cover the mix of states too.
+    class_prior, index = shape.class_prior(model.density) or model.class_prior, pd.RangeIndex(n)
+    scores = Scores(model.states, model.log_likelihood(x), class_prior, index, model.schema.decode(x, index))
     _warn_if_optimistic(model)
     return Trials(scores, truth, "predictive", weights, draw=draw if count > 1 else None)
 

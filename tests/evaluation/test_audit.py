@@ -18,6 +18,7 @@ CELLS = [
     ("heavy tails", "gaussian", ("class prior",)),
     ("informative gaps", "auto", (*OF_TRIALS, "row interval")),
     ("zero-inflated", "auto", ("information", "row interval")),
+    ("categories", "forest", ("risk", "risk interval")),
 ]
 
 

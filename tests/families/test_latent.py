@@ -73,6 +73,9 @@ def test_with_no_labels_the_report_says_that_its_cases_are_simulated(tmp_path):
     assert "hold only if it is right" in page
     assert "number, 0 to 1" in page
     assert "calibration" not in page
+    risk = bd.risk(clf.predictive_trials(5000), bd.Loss.zero_one(STATES))  # always "infected" errs in the clear rows
+    expected = clf.class_prior_.interval(0.9).loc["clear"][["lower", "upper"]].tolist()
+    assert [risk.baseline_lower, risk.baseline_upper] == pytest.approx(expected, abs=0.02)
 
 
 def test_some_labels_and_a_model_of_each_state_match_a_grid(rng):
