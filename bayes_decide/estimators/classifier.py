@@ -363,7 +363,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         -------
         BayesClassifier
             Ready to decide, with the mean of the draws' probabilities. Its training rows are the model's, and
-            `loo_trials` leaves them out by Pareto-smoothed importance sampling. It has no p(x), and takes no gaps.
+            `loo_trials` leaves them out by Pareto-smoothed importance sampling. It has no p(x), and takes no gaps,
+            except that a new or missing group gets effects from the fitted hierarchy.
 
         Raises
         ------

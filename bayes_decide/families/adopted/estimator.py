@@ -186,7 +186,8 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     def _probability(self, x: Table) -> Table:
         """By (obs, state), in the order of our states."""
         fitted, states, name = self._fitted, self.rows.states, type(self.estimator).__name__
-        x = x if self._meets_new_levels else np.where(np.isnan(x), np.nan, x)
+        if not self._meets_new_levels:
+            x = np.where(is_new_level(x), np.nan, x)
         with self._naming_columns(x):
             table = np.asarray(fitted.predict_proba(presented(x, self.rows, self.dtypes)), dtype=np.float64)
         if table.shape != (len(x), len(states)):

@@ -1,5 +1,6 @@
 """Our matrix of rows, turned back into the table that the user gave."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,6 @@ def _unseen_label(levels: Labels) -> Label | None:
     """A label of the same type that is none of these. The matrix keeps only the fact that a row's own was new."""
     texts = [level for level in levels if isinstance(level, str)]
     if len(texts) == len(levels):
-        return f"{max(texts)} (a new level)"
+        return next(label for size in itertools.count(1) if (label := "?" * size) not in texts)
     numbers = [level for level in levels if isinstance(level, int | float) and not isinstance(level, bool)]
     return max(numbers) + 1 if len(numbers) == len(levels) else None
