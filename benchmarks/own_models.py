@@ -70,6 +70,7 @@ CELLS = [
     ("unlabeled", "latent"),
     ("no labels", "latent"),
     ("clean", "from_pymc"),
+    ("random gaps", "forest"),
     ("all at once", "forest"),
 ]
 OWN_CLAIMS = ["risk", "log loss", "risk interval", "row interval"]
