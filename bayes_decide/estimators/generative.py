@@ -15,6 +15,7 @@ from bayes_decide.core.rows import index_or_range, obs_coords
 from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
 from bayes_decide.estimators.base import Estimator, fitted_model, state_order
 from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.families.contract import snapshot
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.column_checks import read_batch
@@ -35,6 +36,12 @@ class GenerativeEstimator(Estimator[FittedModel]):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __sklearn_clone__(self) -> Any:
+        try:
+            return super().__sklearn_clone__()
+        except RuntimeError:  # an adopted classifier that scikit-learn cannot clone
+            return type(self)(**snapshot(self.get_params(deep=False)))
 
     def __str__(self) -> str:
         return f"{self!r}\n{describe(self._fitted)}" if self.__sklearn_is_fitted__() else repr(self)
@@ -244,8 +251,12 @@ class GenerativeEstimator(Estimator[FittedModel]):
         Notes
         -----
         Each feature is a variable, as in `predictive_checks`. The log likelihood is that of a whole row in its true
-        state, so `az.loo` scores p(x | state) and takes no account of groups; `loo` scores the decisions. The class
-        prior is no part of this model, and is in `posterior_`.
+        state, so `az.loo` scores p(x | state) and takes no account of groups; `loo` scores the decisions. A class
+        prior that is counted or stated is no part of the tree, and is in `posterior_`.
+
+        One that is sampled with the model, from given columns or from unlabeled rows, is part of it: the log
+        likelihood is then that of the row and its state. With no labels at all it is that of the row, summed over
+        the states. For an adopted PyMC or Bambi model it is that of the state, given the row.
 
         Examples
         --------
