@@ -1,5 +1,6 @@
 """Which columns of a file are the features, the states, the groups and the costs."""
 
+import re
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -17,10 +18,13 @@ from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.giveaways import gives_away
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.io.columns import MISSING_NUMBER, Column
 from bayes_decide.io.kinds import kind_of
 from bayes_decide.io.reading import Sheet, typed
 
 _FEATURE_KINDS = ("number", "category")
+_GAP_CODE = re.compile(r"(?i)\W*|[#.{].*|-\d+|9{2,}|n/?a|none|unk(nown)?|missing|pending|refused|tbd|don.t know")
+_MOST_ODD_STATES = 5
 
 
 @dataclass(frozen=True)
@@ -52,22 +56,27 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
     loss = loss_option(options.loss, decimal, factorize(y.to_numpy())[1], sheet.columns)
     groups = read_groups(sheet, options.group)
     notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
-    only, coded = column_names(sheet, options.columns), column_names(sheet, options.categorical)
+    only = column_names(sheet, options.columns)
+    given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
     notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
     features = {}
     for name, column in sheet.columns.items():
         if name in notes or (only and name not in only):
             notes.setdefault(name, "left out, as asked")
             continue
-        kind = "category" if name in coded else kind_of(column)
+        kind = given.get(name) or kind_of(column)
         if kind == "identifier" and name in only:
             kind = "number" if column.is_numeric() else "category"
         if kind in _FEATURE_KINDS:
             features[name] = typed(sheet, name, kind)
             continue
         notes[name] = f"left out: {kind}"
-        notify(f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged.")
-        if kind == "identifier" and groups is None and column.categories().dropna().duplicated().any():
+        option = "--categorical" if column.cast is None else "--numeric"
+        notify(
+            f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged."
+            + (f" To use it, add {option} {name!r}." if kind in ("identifier", "date") else "")
+        )
+        if kind == "identifier" and groups is None and _repeats(column):
             notify(
                 f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk "
                 f"will look too low. If it is a category, add --categorical {name!r}."
@@ -91,6 +100,11 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
     )
 
 
+def _repeats(column: Column) -> bool:
+    repeated = column.cells[column.cells.duplicated()]
+    return len(repeated) > 0 and not Column(repeated, column.options).is_one_of(MISSING_NUMBER).all()
+
+
 def read_states(sheet: Sheet, target: str, known: Labels = ()) -> pd.Series:
     y = sheet[target].categories(known)
     if y.isna().all():
@@ -106,15 +120,23 @@ def read_states(sheet: Sheet, target: str, known: Labels = ()) -> pd.Series:
             "--target must hold a few states, not amounts or identifiers."
         )
     if not known:
-        _check_spelling(y)
+        note_odd_states(y)
     return y
 
 
-def _check_spelling(y: pd.Series) -> None:
+def note_odd_states(y: pd.Series, accepted: Labels = ()) -> None:
+    """Give a notice of rare states that may be slips, stray headings or codes for a gap."""
     counts = y.value_counts()
-    for rare in counts.index[counts <= 2]:
-        if isinstance(rare, str) and (hint := suggestion(rare, counts.index[counts >= 10])):
-            notify(f"Row {(y == rare).idxmax()}, column {y.name!r}: {rare!r} is read as a state of its own.{hint}")
+    common = counts.index[counts >= 10]
+    numbers_are_usual = any(map(str.isdigit, map(str, common[:1])))
+    odd = []
+    for state, count in counts[(counts < 0.2 * counts.sum()) & ~counts.index.isin(accepted)].items():
+        hint = suggestion(state, common.drop(state, errors="ignore")) if isinstance(state, str) and count < 10 else ""
+        is_unlike = str(state).isdigit() != numbers_are_usual or _GAP_CODE.fullmatch(str(state))
+        if len(common) and (hint or count <= 2 or is_unlike):
+            odd.append((state, hint or " If it means not known, declare it with --missing."))
+    for state, advice in odd[::-1][:_MOST_ODD_STATES]:
+        notify(f"Row {(y == state).idxmax()}, column {y.name!r}: {state!r} is read as a state of its own.{advice}")
 
 
 def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 import pandas as pd
 
 from bayes_decide.cli.decider import Decider
-from bayes_decide.cli.inputs import check_files, class_prior_option, load_model, loss_option, read_options
+from bayes_decide.cli.inputs import check_files, class_prior_option, load_model, loss_option, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
 from bayes_decide.cli.rules import rule_option
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible, working
 from bayes_decide.core.loss import check_loss
 from bayes_decide.core.types import Label
+from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
-from bayes_decide.io.writing import write_table
+from bayes_decide.io.writing import write_parts
 
 
 def run_decide(options: DecideOptions) -> None:
@@ -34,8 +35,9 @@ def run_decide(options: DecideOptions) -> None:
         if should_stream(options.data, options):
             _note_streamed(decide_streamed(options, decider), options)
             return
-        table = decider(Sheet.read(options.data, read_options(options, model.read_options), model.features))
-    _write(table, options)
+        sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
+        table = decider(sheet)
+    _write(table, options, output_style(sheet, options))
 
 
 def _note_streamed(counts: Counter[Label], options: DecideOptions) -> None:
@@ -49,13 +51,13 @@ def _in_words(counts: Mapping[Label, int]) -> str:
     return ", ".join(f"{count} {action}" for action, count in counts.items())
 
 
-def _write(table: pd.DataFrame, options: DecideOptions) -> None:
+def _write(table: pd.DataFrame, options: DecideOptions, style: ReadOptions) -> None:
     if options.output == "-" and options.as_json:
         show_json(table.to_dict("records"))
         return
     if options.output == "-" and sys.stdout.isatty():
         table = table.map(lambda cell: visible(cell) if isinstance(cell, str) else cell).rename(columns=visible)
-    write_table(table, options.output)
+    write_parts([table], options.output, style)
     counts = table["decision"].value_counts().to_dict()
     if options.as_json:
         show_json({"output": options.output, "rows": len(table), "decisions": counts})

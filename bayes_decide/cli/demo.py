@@ -1,6 +1,5 @@
 """The command demo."""
 
-import io
 import shlex
 import warnings
 from pathlib import Path
@@ -17,7 +16,7 @@ from bayes_decide.estimators.base import fitted_model
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
-from bayes_decide.io.writing import write_csv, write_table
+from bayes_decide.io.writing import csv_text, write_table
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
@@ -73,8 +72,7 @@ def _write_inputs(folder: Path) -> None:
     patients["diagnosis"] = y.map({0: "malignant", 1: "benign"})
     texts = {"loss.csv": _LOSS}
     for name, rows in (("train.csv", patients.index % 3 > 0), ("test.csv", patients.index % 3 == 0)):
-        write_csv(patients[rows], buffer := io.StringIO())
-        texts[name] = buffer.getvalue()
+        texts[name] = "".join(csv_text([patients[rows]]))
     # A folder that holds this demo's own inputs is its to overwrite; any other file of these names is the user's.
     ours = [
         name

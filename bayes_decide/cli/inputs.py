@@ -1,17 +1,20 @@
 """From the text of options to the library's values."""
 
+import codecs
 import contextlib
 import runpy
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
 
-from bayes_decide.cli.options import Reading
+from bayes_decide.cli.options import DecideOptions, Reading
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -26,10 +29,26 @@ from bayes_decide.storage.files import load
 
 def read_options(options: Reading, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:
     """What the fit was told about marks, missing words and case holds for new files too, unless given anew."""
-    given = {name: getattr(options, name) for name in ("decimal", "encoding", "header_row", "sheet", "keep_case")}
-    delimiter = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
-    given |= {"delimiter": delimiter, "missing": options.missing}
+    given = {option.name: getattr(options, option.name) for option in fields(Reading)}
+    given["delimiter"] = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
     return ReadOptions(**{**(as_fitted or {}), **{name: value for name, value in given.items() if value}})
+
+
+def output_style(sheet: Sheet, options: DecideOptions) -> ReadOptions:
+    """How to write CSV: plainly, as scripts expect, or with --like-input so that it opens as the input did."""
+    delimiter, ending = sheet.cells.delimiter, Path(options.output).suffix.lower()
+    if delimiter is None or ending in (".xlsx", ".parquet", ".pq") or (options.as_json and options.output == "-"):
+        return ReadOptions()
+    decimal = sheet.decimal or ("," if delimiter == ";" else ".")
+    encoding = codecs.lookup(sheet.cells.encoding or "utf-8").name
+    if options.like_input:
+        return ReadOptions(delimiter=None if ending == ".tsv" else delimiter, decimal=decimal, encoding=encoding)
+    if delimiter not in ",\t" or decimal != "." or encoding != "utf-8":
+        notify(
+            f"The input has the delimiter {delimiter!r}, the decimal mark {decimal!r} and the encoding {encoding}, "
+            "but the output is plain. Add --like-input to write it so that it opens as the input does."
+        )
+    return ReadOptions()
 
 
 def loss_option(

@@ -10,7 +10,7 @@ _MODELS = "auto, gaussian, lda, naive_bayes, student_t, mixture, kde, knn, histo
 _SHARES = "Each state's share, as a=0.9,b=0.1; or uniform."
 _LOSS = Option(metavar="FILE", help="The costs. The first header cell is 'action' or 'state'.")
 
-DataFile = Annotated[str, Argument(metavar="DATA", help="A CSV, TSV, xlsx or Parquet file, or - for standard input.")]
+DataFile = Annotated[str, Argument(metavar="DATA", help="CSV, TSV, a workbook or Parquet; - for standard input.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL.nc", help="A file that fit wrote.")]
 TargetColumn = Annotated[str, Option(metavar="COLUMN", help="The column of true states.")]
 LossFile = Annotated[str | None, _LOSS]
@@ -36,6 +36,7 @@ class Reading:
     delimiter: Annotated[str | None, Option(metavar="CHAR", help="What separates the cells; 'tab' for a tab.")] = None
     encoding: Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1250.")] = None
     header_row: Annotated[int | None, Option(min=1, help="The row that holds the column names.")] = None
+    data_row: Annotated[int | None, Option(min=2, help="The first row of cases, if more headings come first.")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None
     missing: Annotated[
         list[str] | None, Option(metavar="WORD", help="The words for not measured, in place of NA, ? and so on.")
@@ -71,6 +72,9 @@ class Learning:
     categorical: Annotated[
         list[str] | None, Option(metavar="A,B", help="These columns hold codes, not quantities.")
     ] = None
+    numeric: Annotated[
+        list[str] | None, Option(metavar="A,B", help="These columns hold quantities, not codes or dates.")
+    ] = None
     gaps: Annotated[
         str | None, Option(metavar="ignore|informative", help="Whether an empty cell is itself evidence of the state.")
     ] = None
@@ -93,6 +97,9 @@ class DecideOptions(Printing, Reading, Streaming):
     model_file: ModelFile
     data: DataFile
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="CSV, TSV, xlsx or Parquet.")] = "-"
+    like_input: Annotated[
+        bool, Option("--like-input", help="Write CSV with the delimiter, decimal mark and encoding of DATA.")
+    ] = False
     loss: LossFile = None
     class_prior: Annotated[
         str | None, Option(metavar="SHARES", help=f"{_SHARES} 'estimate' infers them from DATA.")

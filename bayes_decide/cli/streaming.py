@@ -1,25 +1,22 @@
 """Files larger than memory, read part by part."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
-from bayes_decide.cli.cases import Cases, read_cases
+from bayes_decide.cli.cases import Cases, note_odd_states, read_cases
 from bayes_decide.cli.decider import Decider
-from bayes_decide.cli.inputs import loss_option, read_options
+from bayes_decide.cli.inputs import loss_option, output_style, read_options
 from bayes_decide.cli.options import DecideOptions, FitOptions, Streaming
 from bayes_decide.core.partitions import cluster, in_turn, shared, task, tree_sum
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.families.contract import Family
-from bayes_decide.io.parts import PartedFile
-from bayes_decide.io.reading import Sheet
+from bayes_decide.io.parts import PartedFile, ReadPart
 from bayes_decide.io.writing import write_parts
-
-type ReadPart = Callable[[], Sheet | None]
 
 _LARGE = 1_000_000_000
 
@@ -64,8 +61,9 @@ class _PartReader:
         if (sheet := read()) is None:
             return None
         y = sheet[self.target].categories(self.states)
+        note_odd_states(y, self.states)
         columns = {
-            name: sheet.numbers(name) if levels is None else sheet[name].categories(levels).astype("category")
+            name: sheet.numbers(name) if levels is None else sheet[name].categories(levels, "category")
             for name, levels in self.levels.items()
         }
         return Batches.of(pd.DataFrame(columns)[y.notna()], y.dropna(), self.counted, seed) if y.notna().any() else None
@@ -87,7 +85,7 @@ def decide_streamed(options: DecideOptions, decider: Decider) -> Counter[Label]:
         model, shared_decider = decider.model, shared(decider)
         file = PartedFile.open(options.data, read_options(options, model.read_options), model.features)
         tasks = [task(_decide, shared_decider, part, place) for place, part in enumerate(file.parts)]
-        write_parts(counted(in_turn(tasks, at_once)), options.output)
+        write_parts(counted(in_turn(tasks, at_once)), options.output, output_style(file.head, options))
     return counts
 
 

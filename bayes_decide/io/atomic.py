@@ -34,7 +34,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         draft.replace(target)
     except OSError as error:
         # The block may also read files, and an error about one of those already names its culprit.
-        if error.errno is None or (error.errno not in _NO_ROOM and str(error.filename) != str(draft)):
+        if error.errno is None or (error.errno not in _NO_ROOM and draft.name not in str(error)):
             raise
         outcome = "the old file is unchanged" if target.exists() else "no file was made"
         remedy = "Free some space, or write to another disk" if error.errno in _NO_ROOM else "Write to another place"

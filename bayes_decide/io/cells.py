@@ -1,23 +1,25 @@
 """From a file to its cells, exactly as written, under the header that heads them."""
 
-import csv
 import io
-import re
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from bayes_decide.core.types import Label, PathLike
-from bayes_decide.io.delimited import decode, sniff_delimiter, text_rows
+from bayes_decide.io.delimited import Delimited, as_utf8
 from bayes_decide.io.header import check_size, under_header
 from bayes_decide.io.options import ReadOptions
-from bayes_decide.io.workbook import workbook_rows
+from bayes_decide.io.workbook import workbook_grid
 
 type Source = PathLike | IO[bytes] | IO[str]
+
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
@@ -27,45 +29,64 @@ class Cells:
     delimiter: str | None = None
     encoding: str | None = None
     header_row: int = 0
+    gaps: dict[str, pd.Series] = field(default_factory=dict)
+    """In some columns, which cells the file marks as not measured by leaving them unquoted."""
 
 
 def read_cells(source: Source, options: ReadOptions, expected: Collection[Label] = (), first_row: int = 1) -> Cells:
     """`source` is a path, "-" for standard input, or an open file. A row with an `expected` name is the header."""
-    content = _content(source)
-    if isinstance(content, str):
-        return _read_text(content, None, options, expected)
-    if content[:4] == b"PAR1":
-        return _read_parquet(content)
-    if content[:4] == b"PK\x03\x04":
-        frame, header_row = under_header(workbook_rows(content, options.sheet), options, expected)
-        return Cells(frame, header_row=header_row)
-    if content[:4] == b"\xd0\xcf\x11\xe0":
-        raise ValueError("This is an old .xls or a password-protected workbook. Save it as a plain .xlsx or as CSV.")
-    return _read_text(*decode(content, options.encoding), options, expected, first_row)
-
-
-def _content(source: Source) -> bytes | str:
     if hasattr(source, "read"):
-        return source.read()
-    return sys.stdin.buffer.read() if str(source) == "-" else Path(source).read_bytes()
+        content = source.read()
+    else:
+        content = sys.stdin.buffer.read() if str(source) == "-" else Path(source).read_bytes()
+    if isinstance(content, bytes) and content.startswith(b"PAR1"):
+        try:
+            table = pq.ParquetFile(io.BytesIO(content)).read()
+        except (ValueError, OSError) as error:
+            raise ValueError(f"The Parquet file is damaged or cut short: {error}") from None
+        return parquet_cells(table, range_index(table.schema, len(table)))
+    if isinstance(content, bytes) and content.startswith(WORKBOOK_SIGNATURES):
+        body, names, header_row = under_header(workbook_grid(content, options.sheet), options, expected)
+        return Cells(body[list(names)].rename(columns=names), header_row=header_row)
+    content, encoding = (content.encode(), None) if isinstance(content, str) else as_utf8(content, options.encoding)
+    file = Delimited.of(content, options.delimiter)
+    body, names, header_row = under_header(file.grid(first_row), options, expected)
+    frame = body[list(names)].rename(columns=names).fillna("")
+    gaps = _unquoted_gaps(file, body, names, first_row) if options.missing is None else {}
+    return Cells(frame, file.delimiter, encoding, header_row, gaps)
 
 
-def _read_text(
-    text: str, encoding: str | None, options: ReadOptions, expected: Collection[Label], first_row: int = 1
-) -> Cells:
-    csv.field_size_limit(1 << 24)
-    declared = re.match(r'"?sep=(.)"?[^\S\r\n]*(?=[\r\n])', text)
-    text = text[declared.end() :] if declared else text
-    delimiter = options.delimiter or (declared[1] if declared else sniff_delimiter(text[:2_000_000]))
-    frame, header_row = under_header(text_rows(text, delimiter, first_row), options, expected, ragged_is_error=True)
-    return Cells(frame, delimiter, encoding, header_row)
+def _unquoted_gaps(file: Delimited, body: pd.DataFrame, names: dict[int, str], first_row: int) -> dict[str, pd.Series]:
+    """R quotes every name and label, so among quoted labels a bare NA is a gap, and a quoted one is a label."""
+    if not file.content.startswith(b'"'):
+        return {}
+    labels = {place: body[place][body[place] != "NA"] for place in names if (body[place] == "NA").any()}
+    quoted = [place for place, cells in labels.items() if len(cells) and f'"{cells.iloc[0]}"'.encode() in file.content]
+    bare = file.grid(first_row, null="NA").isna().loc[body.index] if quoted else {}
+    return {names[place]: bare[place] for place in quoted}
 
 
-def _read_parquet(content: bytes) -> Cells:
-    try:
-        frame = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
-    except (ValueError, OSError) as error:
-        raise ValueError(f"The Parquet file is damaged or cut short: {error}") from None
-    frame = frame.reset_index(drop=frame.index.names == [None])
-    check_size(frame.shape[1], len(frame))
-    return Cells(frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1)))
+def range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas stores a named index that counts up as a note in the schema, and not as a column."""
+    notes = [index for index in _index_columns(schema) if isinstance(index, dict)]
+    ranges = {str(note["name"]): range(note["start"], note["stop"], note["step"]) for note in notes if note["name"]}
+    return {name: values for name, values in ranges.items() if len(values) == rows and name not in schema.names}
+
+
+def parquet_cells(table: pa.Table, index: dict[str, range], first_row: int = 1) -> Cells:
+    """A column keeps its Arrow type wherever NumPy's would change its values, or depend on its gaps."""
+    check_size(table.num_columns, len(table))
+    native = (pa.types.is_floating, pa.types.is_timestamp, pa.types.is_duration, pa.types.is_dictionary)
+
+    def pandas_type(kind: pa.DataType) -> pd.ArrowDtype | None:
+        is_native = kind in (pa.string(), pa.large_string()) or isinstance(kind, pa.ExtensionType)
+        return None if is_native or any(is_kind(kind) for is_kind in native) else pd.ArrowDtype(kind)
+
+    leading = [*index, *filter(table.column_names.__contains__, _index_columns(table.schema))]
+    frame = table.to_pandas(ignore_metadata=True, types_mapper=pandas_type).assign(**index)
+    names = [name for name in dict.fromkeys([*leading, *frame]) if not name.startswith(("__index_", "__null_dask_"))]
+    return Cells(frame[names].set_axis(pd.RangeIndex(first_row, first_row + len(frame))))
+
+
+def _index_columns(schema: pa.Schema) -> list[Any]:
+    return list((schema.pandas_metadata or {}).get("index_columns", ()))

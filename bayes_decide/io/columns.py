@@ -4,91 +4,154 @@ import itertools
 import re
 from collections.abc import Callable, Collection
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Label, Mask, Vector
-from bayes_decide.io.numbers import Number, read_number
+from bayes_decide.io.numbers import Number, read_number, undressed
 from bayes_decide.io.options import Names, ReadOptions, spelling, tidy
 
-ALWAYS_MISSING = {"?", "#n/a", "nan", "<na>", "null"}
+_ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"}
+_SPECIAL_MISSING = {f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz"}  # of SAS and Stata
+ALWAYS_MISSING = {"?", ".", "#n/a", "#null!", "nan", "<na>", "null"} | _ERRORS
 MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
 _MAYBE_ZERO = {"none", "-", "–", "—", "--"}
-MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | {"."}
-_COULD_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | _SPECIAL_MISSING
+_USUAL_GAPS = [" ", "NA", "N/A", "NaN", "nan", "NULL", "?", ".", "#N/A", "#NULL!"]
+_MARK = r"[.,．，][0-9０-９]|[0-9０-９][.,．，]"
+_COULD_BE_THOUSANDS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*"
+
+
+class Distinct(NamedTuple):
+    codes: Codes
+    """Each cell's position among the values."""
+    values: list[object]
+    """Text is tidied, and a null is empty text."""
+    counts: Codes
 
 
 class Column:
-    """One column's cells. Each distinct cell is read once."""
+    """One column's cells. Plain numbers are cast all at once, and otherwise each distinct cell is read once."""
 
     def __init__(self, cells: pd.Series, options: ReadOptions) -> None:
         self.cells, self.name, self.options = cells, cells.name, options
-        self.typed_number = cells.dtype.kind in "iuf"
 
     @cached_property
-    def distinct(self) -> tuple[Codes, list[object], Codes]:
-        """Each cell's position among the distinct values, those values, and their counts. A null is an empty cell."""
+    def written(self) -> pd.Series:
+        """The cells that are text. A number that the file has typed has no decimal mark to doubt."""
+        if isinstance(self.cells.dtype, pd.StringDtype):
+            return self.cells
+        cells = self.cells if self.cells.dtype.kind == "O" else ()
+        return pd.Series([cell for cell in cells if isinstance(cell, str)], dtype=str)
+
+    @cached_property
+    def distinct(self) -> Distinct:
         try:
             codes, found = pd.factorize(self.cells, use_na_sentinel=False)
-        except TypeError:
-            codes, found = pd.factorize(self.cells.astype(str), use_na_sentinel=False)
+        except (TypeError, pa.ArrowNotImplementedError):  # lists and records
+            codes, found = pd.factorize(as_text(self.cells), use_na_sentinel=False)
         values = [tidy(v) if isinstance(v, str) else "" if pd.isna(v) else v for v in found.tolist()]
-        return codes, values, np.bincount(codes)
+        return Distinct(codes, values, np.bincount(codes))
+
+    @cached_property
+    def spellings(self) -> pd.Series:
+        return pd.Series(map(spelling, self.distinct.values), dtype=str)
 
     @cached_property
     def as_numbers(self) -> list[Number]:
-        return [read_number(value) for value in self.distinct[1]]
+        return [read_number(value) for value in self.distinct.values]
 
     def is_one_of(self, words: Collection[str]) -> Mask:
         """Which distinct values are empty or among the words. The option `missing`, if given, replaces the words."""
         words = words if self.options.missing is None else set(map(spelling, self.options.missing))
-        return np.array([value == "" or spelling(value) in words for value in self.distinct[1]])
-
-    @cached_property
-    def plain(self) -> Vector | None:
-        """The column as floats, if every cell is a plain number or empty. Most are, and this is fast."""
-        if self.typed_number:
-            return np.asarray(self.cells.to_numpy(np.float64, na_value=np.nan))
-        text = self.cells.astype(str)
-        if not text.str.fullmatch(r"(-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)?").all():
-            return None
-        return np.asarray(text.where(text != "").astype(np.float64))
+        return np.asarray(self.spellings.isin(["", *words]))
 
     def where(self, chosen: Mask) -> str:
         """For a message: the row, column and text of the first cell that holds a `chosen` distinct value."""
-        row = int(np.argmax(np.asarray(chosen)[self.distinct[0]]))
+        row = int(np.argmax(np.asarray(chosen)[self.distinct.codes]))
         return f"Row {self.cells.index[row]}, column {self.name!r}: {self.cells.iloc[row]!r}"
+
+    @cached_property
+    def plain(self) -> Vector | None:
+        """The column as floats, if every cell is a gap or a plain number with a decimal point or none."""
+        if self.cells.dtype.kind in "iuf":
+            return np.asarray(self.cells.to_numpy(np.float64, na_value=np.nan))
+        return self._cast()
+
+    @cached_property
+    def cast(self) -> tuple[Vector, str] | None:
+        """As `plain`, but with either decimal mark, thousands separators and one currency. Also gives the mark."""
+        if self.plain is not None:
+            return self.plain, "."
+        return next(((values, mark) for mark in ",." if (values := self._cast(mark)) is not None), None)
+
+    def _cast(self, mark: str | None = None) -> Vector | None:
+        if mark and self.written is not self.cells:  # the point in a typed number is no thousands separator
+            return None
+        gaps = ["", *map(str, _USUAL_GAPS if self.options.missing is None else self.options.missing)]
+        if _floats(self.cells.head(100), gaps, mark) is None:  # most columns of text are told by their first cells
+            return None
+        values = None if mark else _floats(self.cells, [], mark)  # looking for gaps takes as long as the cast
+        return _floats(self.cells, gaps, mark) if values is None else values
+
+    @cached_property
+    def is_digits(self) -> Mask:
+        return np.asarray(as_text(self.cells).str.isdecimal())
+
+    @cached_property
+    def _has_marks(self) -> bool:
+        if self.written.head(100).str.contains(_MARK).any():
+            return True
+        rest = self.written[~self.is_digits] if self.written is self.cells else self.written
+        return bool(rest.str.contains(_MARK).any())
 
     @cached_property
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
-        if self.typed_number:
+        if not self._has_marks:
             return set()
-        if self.plain is not None:
-            pointed = (cell for cell in self.cells.to_numpy() if isinstance(cell, str) and "." in cell)
-            return set() if all(map(_COULD_BE_THOUSANDS.fullmatch, pointed)) else {"."}
-        return {next(iter(number.readings)) for number in self.as_numbers if len(number.readings) == 1}
+        if self.cast is None:
+            marked = self.written[self.written.str.contains(_MARK)].unique()
+            return {next(iter(number.readings)) for number in map(read_number, marked) if len(number.readings) == 1}
+        for cells in (self.written.head(100), self.written):
+            if not cells[cells.str.contains(_MARK)].str.fullmatch(_COULD_BE_THOUSANDS).all():
+                return {self.cast[1]}
+        return set()
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether the rest of the file must say what this column's decimal mark is."""
+        return self._has_marks and len(self.marks) != 1
 
     def is_numeric(self) -> bool:
-        return all(
-            number.readings or gap for number, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True)
-        )
+        return all(n.readings or gap for n, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True))
 
     def numbers(self, file_mark: str | None) -> pd.Series:
         """`file_mark` is the decimal mark that the rest of the file shows, if it shows one."""
         mark = self.options.decimal or (next(iter(self.marks)) if len(self.marks) == 1 else file_mark)
-        if self.plain is not None and (self.typed_number or mark == ".") and self.options.missing is None:
-            return pd.Series(self.plain, self.cells.index, name=self.name)
-        missing = self.is_one_of(MISSING_NUMBER)
-        self._check_numbers(mark)
-        values = [
-            np.nan if gap else number.readings[mark or next(iter(number.readings))]
-            for number, gap in zip(self.as_numbers, missing, strict=True)
-        ]
-        return pd.Series(np.array(values)[self.distinct[0]], self.cells.index, name=self.name)
+        if self.cast is not None and (mark == self.cast[1] or not self._has_marks):
+            values = self.cast[0]
+        elif mark and len(self.marks) < 2 and (cast := self._cast(mark)) is not None:
+            values = cast
+        else:
+            self._check_numbers(mark)
+            pairs = zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True)
+            read = [np.nan if gap else n.readings[mark or next(iter(n.readings))] for n, gap in pairs]
+            values = np.array(read)[self.distinct.codes]
+        for word in self.options.missing or ():  # a number that means not measured does so however it is written
+            if readings := read_number(word).readings:
+                values = np.where(values == readings.get(mark or ".", next(iter(readings.values()))), np.nan, values)
+        return pd.Series(values, self.cells.index, name=self.name)
+
+    def _note_gaps(self, words: Collection[str], advice: str) -> None:
+        if self.options.missing is None and (doubtful := np.asarray(self.spellings.isin(words))).any():
+            notify(f"{self.where(doubtful)} is read as not measured. {advice}")
 
     def _check_numbers(self, mark: str | None) -> None:
         filled = ~self.is_one_of(MISSING_NUMBER)
@@ -97,11 +160,11 @@ class Column:
             if (wrong := list(map(is_wrong, self.as_numbers)) & filled).any():
                 raise ValueError(f"{self.where(wrong)} {problem}")
 
-        refuse(
-            lambda n: not n.readings, "is not a number. Correct it, declare it with --missing, or use --categorical."
-        )
-        if self.options.missing is None and (doubtful := self.is_one_of(_MAYBE_ZERO) & ~self.is_one_of(())).any():
-            notify(f"{self.where(doubtful)} is read as not measured. If it means zero, write 0, or use --categorical.")
+        is_heading = filled[first := self.distinct.codes[0]] and not self.as_numbers[first].readings
+        problem = "is not a number. Correct it, declare it with --missing, or use --categorical."
+        refuse(lambda n: not n.readings, problem + (" If that row is no case, give --data-row." if is_heading else ""))
+        self._note_gaps(_MAYBE_ZERO, "If it means zero, write 0, or use --categorical.")
+        self._note_gaps(_ERRORS, "Check its formula.")
         if mark is None:
             refuse(lambda n: n.ambiguous, "may hold a decimal mark or a thousands separator. Give --decimal.")
         else:
@@ -115,49 +178,63 @@ class Column:
             problem = "is in other units than the rows above. Use one unit."
             refuse(lambda n: n.unit != units[0] and any(n.readings.values()), problem)
 
-    def categories(self, known: Collection[Label] = ()) -> pd.Series:
+    def categories(self, known: Collection[Label] = (), dtype: str = "object") -> pd.Series:
         """Spellings of one label are merged: into a `known` label, or else into the commonest."""
-        codes, values, counts = self.distinct
-        known_here = set(map(spelling, known))
-        missing = self.is_one_of(ALWAYS_MISSING - known_here) | self._missing_marker(known)
+        (codes, values, counts), missing = self.distinct, self._missing_labels(known)
         labels: dict[str, object] = {}
-        key = str if self.options.keep_case else spelling
+        keys = list(map(str, values)) if self.options.keep_case else self.spellings.tolist()
         for place in sorted(np.flatnonzero(~missing), key=lambda place: (-counts[place], str(values[place]))):
-            labels.setdefault(key(values[place]), values[place])
+            labels.setdefault(keys[place], values[place])
         if set(labels) <= {"true", "false"}:
-            labels = {spelled: spelled == "true" for spelled in labels}
+            labels = {key: key == "true" for key in labels}
         whole = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", spelling(label)) for label in labels.values())
         labels = {
-            spelled: int(spelling(label)) if whole else label if isinstance(label, bool) else str(label)
-            for spelled, label in labels.items()
+            key: int(spelling(label)) if whole else label if isinstance(label, bool) else str(label)
+            for key, label in labels.items()
         }
-        if len({str(value) for value, gap in zip(values, missing, strict=True) if not gap}) > len(labels):
+        if len(set(map(str, itertools.compress(values, ~missing)))) > len(labels):
             notify(
                 f"Column {self.name!r} spells some labels in several letter cases, which were merged. See --keep-case."
             )
-        merged = [None if gap else labels[key(value)] for value, gap in zip(values, missing, strict=True)]
         names = Names(known)
         matched = [
-            label if (known_label := names.find(value)) is None or label is None else known_label
-            for value, label in zip(values, merged, strict=True)
+            None if gap else labels[key] if not known or (label := names.find(value)) is None else label
+            for value, key, gap in zip(values, keys, missing, strict=True)
         ]
-        return pd.Series(np.array(matched, dtype=object)[codes], self.cells.index, name=self.name, dtype=object)
+        return pd.Series(matched, name=self.name, dtype=object).astype(dtype).take(codes).set_axis(self.cells.index)
 
-    def _missing_marker(self, known: Collection[Label]) -> Mask:
+    def _missing_labels(self, known: Collection[Label]) -> Mask:
         """NA is a category beside other short codes, beside empty cells, or if the model knows it as one."""
-        values = self.distinct[1]
-        marker = np.array([spelling(value) in MAYBE_A_CATEGORY for value in values]) & (self.options.missing is None)
-        if not marker.any():
-            return np.asarray(marker)
-        others = [str(value) for value, is_marker in zip(values, marker, strict=True) if not is_marker]
-        codes = any(re.fullmatch("[A-Z]{2,5}", text) and text not in ("YES", "NO", "TRUE", "FALSE") for text in others)
+        if self.options.missing is not None:
+            bare = self.spellings.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+            return self.is_one_of(()) | np.asarray(bare.isin(list(map(spelling, self.options.missing))))
+        labels = set(map(spelling, known))
+        self._note_gaps((_ERRORS | {"."}) - labels, "--missing settles it.")
         if known:
-            names = Names(known)
-            return np.asarray(marker & [names.find(value) is None for value in values])
-        real = codes or "" in others
-        words = listed(value for value, is_marker in zip(values, marker, strict=True) if is_marker)
-        notify(
-            f"Column {self.name!r}: {words} is read as {'a category' if real else 'not measured'}. "
-            "--missing settles it."
-        )
-        return np.asarray(marker & (not real))
+            return self.is_one_of((ALWAYS_MISSING | MAYBE_A_CATEGORY) - labels)
+        if not (marker := np.asarray(self.spellings.isin(MAYBE_A_CATEGORY))).any():
+            return self.is_one_of(ALWAYS_MISSING)
+        others = set(map(str, itertools.compress(self.distinct.values, ~marker))) - {"YES", "NO", "TRUE", "FALSE"}
+        real = any(re.fullmatch("[A-Z]{2,5}|", text) for text in others)
+        words = listed(itertools.compress(self.distinct.values, marker))
+        reading = "a category" if real else "not measured"
+        notify(f"Column {self.name!r}: {words} is read as {reading}. --missing settles it.")
+        return self.is_one_of(ALWAYS_MISSING) | (marker & (not real))
+
+
+def _floats(cells: pd.Series, gaps: list[str], mark: str | None) -> Vector | None:
+    """The cells as Arrow casts them, if it can. Given a decimal mark, they are undressed first."""
+    text = pa.array(as_text(cells))
+    text = pc.if_else(pc.is_in(text, pa.array(gaps, text.type)), None, text) if gaps else text
+    try:
+        values = np.asarray((undressed(text, mark) if mark else text).cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return values if np.count_nonzero(~np.isfinite(values)) == text.null_count else None  # Arrow takes the word "inf"
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Each cell as Python prints it, in one Arrow array. A null stays null."""
+    if isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind in "iufMm":
+        return cells.astype(str)
+    return cells.astype(object).map(str, na_action="ignore").astype(str)

@@ -1,72 +1,151 @@
-"""The rows of a text file, in whatever encoding and with whatever delimiter."""
+"""The cells of a text file, in whatever encoding and with whatever delimiter."""
 
 import codecs
-import csv
-import io
-import itertools
+import re
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+from charset_normalizer import from_bytes
 
 from bayes_decide.core.notices import notify
-from bayes_decide.io.header import (
-    HEAD_ROWS,
-    Row,
-)
+from bayes_decide.io.header import HEAD_ROWS, check_size
 
-_DELIMITERS = "\t;|,"
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # in order of preference
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_SPARE_DELIMITER = "\x1f"
 
 
-def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
-    marked = next((name for mark, name in _BOMS.items() if content.startswith(mark)), None)
-    if not marked and content[:400].count(0) > len(content[:400]) / 4:
-        marked = "utf-16-le" if content[1:400:2].count(0) > content[:400:2].count(0) else "utf-16-be"
-    for name in [known] if (known := encoding or marked) else ["utf-8", "cp1252"]:
+def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
+    """The text in UTF-8, and the name of the encoding that writes it back as it was."""
+    if encoding is not None:
         try:
-            text = content.decode(name)
-        except (UnicodeDecodeError, LookupError):
-            continue
-        if "\0" not in text:
-            return text.removeprefix("\ufeff").rstrip("\x1a"), name
+            return content.decode(encoding).encode(), encoding
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(f"The file cannot be read as {encoding} ({error}). Give another --encoding.") from None
+    # The library ranks its readings by how much they look like prose, which misjudges a short table of symbols.
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+    for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
+        is_utf8 = reading.encoding in ("ascii", "utf_8")
+        text = content if is_utf8 else str(reading).encode()
+        if b"\0" not in text and (is_utf8 or b"\n" in text or b"\r" in text):
+            if reading.encoding == "cp1252":
+                notify("The file is not Unicode, and was read as cp1252. If its accents look wrong, give --encoding.")
+            return text, ("utf-8-sig" if reading.bom else "utf-8") if is_utf8 else reading.encoding
     raise ValueError(
-        "The file is not CSV, TSV, xlsx or Parquet in a known encoding, or holds a NUL character. "
+        "The file is not CSV, TSV, a workbook or Parquet in a known encoding, or holds a NUL character. "
         "Save it again, or name its encoding with --encoding."
     )
 
 
-def text_rows(text: str, delimiter: str, first_row: int) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " " and ' "' in text
-    )
-    start, unpaired = 1, text.count('"') % 2
-    for cells in reader:
-        if reader.line_num - start > 50 or (reader.line_num > start and unpaired):
-            raise ValueError(
-                f"Row {start + first_row - 1} opens a quotation that does not close. Close it, or remove the mark."
-            )
-        if (
-            reader.line_num > start
-            and sum(cell.count(delimiter) for cell in cells if "\n" in cell) >= len(cells) - 1 > 1
-        ):
-            notify(
-                f"Row {start + first_row - 1} has a quoted cell that seems to swallow the rows below. Check its quotes."
-            )
-        yield start + first_row - 1, cells
-        start = reader.line_num + 1
+@dataclass(frozen=True)
+class Delimited:
+    content: bytes
+    """In UTF-8."""
+    delimiter: str
 
+    @classmethod
+    def of(cls, content: bytes, delimiter: str | None) -> Self:
+        """By default, with the delimiter that gives the most rows one width. A comma may be a mark, and loses ties."""
+        content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a") or b"\n"
+        if declared := re.match(rb'"?sep=(.[\x80-\xbf]*)"?[^\S\r\n]*(?=[\r\n])', content):
+            content, delimiter = content[declared.end() :], delimiter or declared[1].decode()
+        if delimiter is None:
+            regular = {
+                candidate: max(Counter(cls(content, candidate).head_widths()).values(), default=0)
+                for candidate in "\t;|,"
+            }
+            delimiter = max(regular, key=regular.__getitem__) if any(regular.values()) else ","
+        return cls(content, delimiter)
 
-def sniff_delimiter(text: str) -> str:
-    """The delimiter that gives the most rows one width. A comma may be a decimal mark, so it loses ties."""
+    def head_widths(self) -> list[int]:
+        """The number of cells in each of the first rows that has several."""
+        head = re.match(rb"(?:[^\r\n]*+[\r\n]*+){%d}" % HEAD_ROWS, self.content)
+        return self._parse(head[0] + b"\n" if head else self.content, 1)[1]
 
-    def regularity(delimiter: str) -> int:
-        rows = itertools.islice(
-            csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), HEAD_ROWS
+    def grid(self, first_row: int = 1, null: str | None = None) -> pd.DataFrame:
+        """The cells by line number. Those that a short row lacks are null, as is the word `null` if not quoted."""
+        lines = np.count_nonzero(np.frombuffer(self.content, np.uint8) == ord("\n")) or self.content.count(b"\r")
+        wider = self.head_widths() or [1]
+        while wider:
+            if (width := max(wider)) * lines > max(10**7, 10 * len(self.content)) or width > 2**14:
+                check_size(width, lines)
+                raise ValueError(f"One row has {width} cells, and most have far fewer. Mend it, or give --delimiter.")
+            try:
+                table, wider = self._parse(self.content, width, null)
+            except pa.ArrowInvalid as error:
+                self._check_quotes(first_row)
+                raise ValueError(f"The file has a row of over 16 MB ({error}). Check its quotes.") from None
+        grid = table.to_pandas().set_axis(range(width), axis=1)
+        grid.index += first_row
+        if len(grid) != lines + (self.content[-1] not in b"\r\n") and b'"' in self.content:
+            self._check_quotes(first_row)
+            grid.index += _lines_gained(grid, self.delimiter)
+        return grid
+
+    def _parse(self, content: bytes, width: int, null: str | None = None) -> tuple[pa.Table, list[int]]:
+        """The rows that have no more cells than `width`, and the widths of the others."""
+        wider: list[int] = []
+
+        def note_width(row: pyarrow.csv.InvalidRow) -> str:
+            wider.append(row.actual_columns)
+            return "skip"
+
+        content, delimiter = self._for_arrow(content)
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 24, column_names=list(map(str, range(width)))),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                pad_short_rows=True,
+                invalid_row_handler=note_width,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                default_column_type=pa.large_string(),
+                null_values=[null] if null else [],
+                strings_can_be_null=bool(null),
+                quoted_strings_can_be_null=False,
+            ),
         )
-        return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+        return table, wider
 
-    return max(_DELIMITERS, key=regularity) if any(map(regularity, _DELIMITERS)) else ","
+    def _for_arrow(self, content: bytes) -> tuple[bytes, str]:
+        """Arrow takes a quotation as one only if no space comes before it, and splits only at an ASCII character."""
+        delimiter = self.delimiter
+        if not delimiter.isascii():
+            parts = re.split(b"(%s)" % _QUOTED, content)
+            parts[::2] = (part.replace(delimiter.encode(), _SPARE_DELIMITER.encode()) for part in parts[::2])
+            content, delimiter = b"".join(parts), _SPARE_DELIMITER
+        if delimiter != " " and re.search(rb'"(?<= ")', content):
+            content = re.sub(rb"(?<![^%s\r\n]) *+(%s)" % (re.escape(delimiter).encode(), _QUOTED), rb"\1", content)
+        return content, delimiter
+
+    def _check_quotes(self, first_row: int) -> None:
+        """A quotation that spans lines must end its cell. Otherwise a stray mark has swallowed rows."""
+        content, delimiter = self._for_arrow(self.content)
+        ends = re.escape(delimiter).encode() + rb"\r\n"
+        cell = rb'%s *|(?:"(?:[^"\r\n]|"")*+"|(?!"))[^%s]*+' % (_QUOTED, ends)
+        if (sound := re.match(rb"(?:(?:%s)(?:[%s]|\Z))*+" % (cell, ends), content)) and sound.end() < len(content):
+            row = first_row - 1 + len(content[: sound.end() + 1].splitlines())
+            raise ValueError(f"Row {row} opens a quotation that does not close. Close it, or remove the mark.")
+
+
+def _lines_gained(grid: pd.DataFrame, delimiter: str) -> pd.Series:
+    """For each row, the line breaks inside the cells of the rows above it."""
+    breaks = pd.Series(0, grid.index)
+    for _, column in grid.items():
+        cells = column[column.str.contains("[\r\n]")]
+        inside = cells.str.count("\r\n?|\n")
+        breaks[cells.index] += inside
+        like_rows = cells.str.count(re.escape(delimiter)) >= np.maximum(inside * (grid.shape[1] - 1), 2)
+        if like_rows.any():
+            row = like_rows.idxmax() + breaks.loc[: like_rows.idxmax() - 1].sum()
+            notify(f"Row {row} has a quoted cell that seems to swallow the rows below. Check its quotes.")
+    return breaks.cumsum() - breaks

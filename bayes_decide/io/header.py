@@ -1,11 +1,9 @@
 """Finding the table among a file's rows: its header, its body, and any totals below."""
 
-import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection
 
 import pandas as pd
 
@@ -15,80 +13,124 @@ from bayes_decide.core.types import Label
 from bayes_decide.io.numbers import read_number
 from bayes_decide.io.options import MOST_COLUMNS, ReadOptions, require, spelling, tidy
 
-type Row = tuple[int, list[Any]]
-"""A row's number in the file, and its cells."""
 HEAD_ROWS = 200
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
-
-
-def _filled(cells: list[object]) -> list[object]:
-    return [cell for cell in cells if not isinstance(cell, str) or cell.strip()]
+_NUMERIC = re.compile(r"[-+\d\s.,]+")
+# What Qualtrics and SurveyMonkey write in the last of their header rows.
+_SURVEY_HEADING = re.compile(r"""\{["']ImportId["']:.*|(Open-Ended )?Response""")
 
 
 def under_header(
-    rows: Iterable[Row], options: ReadOptions, expected: Collection[Label], ragged_is_error: bool = False
-) -> tuple[pd.DataFrame, int]:
-    rows = (row for row in rows if any(not isinstance(cell, str) or cell.strip() for cell in row[1]))
-    head = list(itertools.islice(rows, HEAD_ROWS))
-    check_size(max((len(_filled(cells)) for _, cells in head), default=0), len(head) - 1)
-    place = _header_place(head, options.header_row, expected)
-    header_row, header = head[place]
-    named = max(column for column, cell in enumerate(header) if _filled([cell])) + 1
-    numbers, body = [], []
-    for number, cells in itertools.chain(head[place + 1 :], rows):
-        if len(cells) != len(header):
-            if _filled(cells[len(header) :]) or (ragged_is_error and len(cells) < named):
-                raise ValueError(
-                    f"Row {number} has {len(cells)} cells, but the header in row {header_row} has {named}. Mend or "
-                    "delete that row, or say how the file is laid out with --delimiter and --header-row."
-                )
-            cells = (cells + [""] * len(header))[: len(header)]
-        if cells != header:  # files that were joined repeat their header
-            numbers.append(number)
-            body.append(cells)
-    check_size(named, len(body))
-    frame = pd.DataFrame(body, numbers, dtype=object)
-    if _ends_in_totals(frame):
-        notify(f"Row {numbers[-1]} holds the totals of the rows above it, and is not read as a case.")
-        frame = frame.iloc[:-1]
-    kept = [column for column, name in enumerate(header) if _filled([name]) or _filled(frame[column].tolist())]
-    names = [tidy(str(header[column])) or f"column {column + 1}" for column in kept]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"The header in row {header_row} has {listed(repeated)} more than once. Rename one.")
-    return frame[kept].set_axis(names, axis=1), header_row
+    grid: pd.DataFrame, options: ReadOptions, expected: Collection[Label]
+) -> tuple[pd.DataFrame, dict[int, str], int]:
+    """The rows of cases, the name of each column that is used, and the header's row number.
+
+    The `grid` is indexed by row number, and is null where a row is too short.
+    """
+    grid = _without_rows(grid, _is_blank)
+    head = grid.head(HEAD_ROWS).astype(str).fillna("")
+    rows = {number: [*map(str.strip, cells)] for number, cells in zip(head.index, head.to_numpy(), strict=True)}
+    check_size(max(map(_width, rows.values()), default=0), len(rows) - 1)
+    header_row, last_heading = _heading_rows(rows, options, expected)
+    header = grid.loc[header_row].dropna()
+    body = grid.loc[last_heading + 1 :]  # files that were joined repeat their header
+    body = _without_rows(body, lambda cells: cells == header[cells.name] if cells.name in header else cells.isna())
+    names = _names(body, [tidy(str(cell)) for cell in header], header_row)
+    check_size(len(names), len(body))
+    if _ends_in_totals(body):
+        notify(f"Row {body.index[-1]} holds the totals of the rows above it, and is not read as a case.")
+        body = body.iloc[:-1]
+    return body, names, header_row
 
 
-def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    """Whether the last row is called a total, and some number in it is its column's sum."""
-    if len(frame) < 3 or not any(spelling(cell).rstrip(":") in _TOTALS for cell in frame.iloc[-1]):
-        return False
-    for _, column in frame.items():
-        for mark in ".,":
-            *above, last = (read_number(cell).readings.get(mark, 0.0) for cell in column)
-            if last and math.isclose(sum(above), last, rel_tol=1e-3):
-                return True
-    return False
+def _is_blank(cells: pd.Series) -> pd.Series:
+    text = cells.astype(str)
+    return text.isna() | (text == "") | text.str.isspace()
 
 
-def _header_place(head: list[Row], given: int | None, expected: Collection[Label]) -> int:
-    if given is not None:
-        return [number for number, _ in head].index(require(given, (number for number, _ in head), "filled row"))
-    widths, wanted = [len(_filled(cells)) for _, cells in head], set(map(spelling, expected))
-    wide = [place for place, width in enumerate(widths) if width > max(widths) / 2]
-    matches = [len(wanted & set(map(spelling, head[place][1]))) for place in wide[:30]]
-    if max(matches):
-        return max(wide[:30], key=lambda place: (matches[wide.index(place)], widths[place]))
-    for place in wide:
-        words = [cell for cell in _filled(head[place][1]) if not re.fullmatch(r"[-+\d\s.,]+", str(cell))]
-        if widths[place] >= max(widths) - (not _filled(head[place][1][:1])):
-            if len(words) <= widths[place] / 2:
-                break
-            return place
-    if any(re.fullmatch(r"[-+\d\s.,]+", str(cell)) for cell in _filled(head[wide[0]][1])):
+def _without_rows(grid: pd.DataFrame, test: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
+    """Drop the rows whose cells all pass the test. Most are cleared by their first, and are looked at no further."""
+    rows = grid.index[test(grid[0])]
+    for place in grid.columns[1:]:
+        if rows.empty:
+            return grid
+        rows = rows[test(grid[place].loc[rows])]
+    return grid.drop(rows)
+
+
+def _width(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _heading_rows(rows: dict[int, list[str]], options: ReadOptions, expected: Collection[Label]) -> tuple[int, int]:
+    """The row of column names, and the last row before the cases."""
+    given = None if options.header_row is None else require(options.header_row, rows, "filled row")
+    if options.data_row is not None:
+        above = {number: cells for number, cells in rows.items() if number < options.data_row}
+        if not above or (given and given not in above):
+            raise ValueError(f"--data-row {options.data_row} must be below the header. Give the first case's row.")
+        return given or _header_row(above, expected), options.data_row - 1
+    first, *below = (number for number in rows if number >= (given or 0))
+    for number in below[:2]:
+        is_wording = not any(map(_NUMERIC.fullmatch, rows[number]))
+        marks = [cell for cell in rows[number] if _SURVEY_HEADING.fullmatch(cell)]
+        if is_wording and marks and (marks[0] != "Response" or rows[first][0] == "Respondent ID"):
+            notify(f"The survey's header runs down to row {number}, so its cases start below that. See --data-row.")
+            return first, number
+    header_row = given or _header_row(rows, expected)
+    return header_row, header_row
+
+
+def _header_row(rows: dict[int, list[str]], expected: Collection[Label]) -> int:
+    """The wide row with the most `expected` names, or else the first full row, if it is mostly words."""
+    widths, wanted = {number: _width(cells) for number, cells in rows.items()}, set(map(spelling, expected))
+    most = max(widths.values())
+    wide = [number for number, width in widths.items() if width > most / 2]
+    matches = {number: len(wanted & set(map(spelling, rows[number]))) for number in wide[:30] if wanted}
+    if any(matches.values()):
+        return max(matches, key=lambda number: (matches[number], widths[number]))
+    full = next(number for number in wide if widths[number] >= most - (not rows[number][0]))
+    if sum(map(bool, map(_NUMERIC.fullmatch, rows[full]))) < widths[full] / 2:
+        return full
+    if any(map(_NUMERIC.fullmatch, rows[wide[0]])):
         raise ValueError(
-            f"Row {head[wide[0]][0]} holds numbers where column names are expected. Add a header, or give --header-row."
+            f"Row {wide[0]} holds numbers where column names are expected. Add a header, or give --header-row."
         )
     return wide[0]
+
+
+def _names(body: pd.DataFrame, header: list[str], header_row: int) -> dict[int, str]:
+    """The name of each column that has a name or a value. A row that does not fit under the header is an error."""
+    named = max(place for place, name in enumerate(header) if name) + 1
+    ragged = body[named - 1].isna()
+    for place in body.columns[len(header) :]:
+        ragged |= ~_is_blank(body[place])
+    if ragged.any():
+        raise ValueError(
+            f"Row {ragged.idxmax()} has {body.loc[ragged.idxmax()].count()} cells, but the header in row {header_row} "
+            f"has {named}. Mend or delete that row, or say how the file is laid out with --delimiter and --header-row."
+        )
+    used = [place for place, name in enumerate(header) if name or not _is_blank(body[place]).all()]
+    names = {place: header[place] or f"column {place + 1}" for place in used}
+    if used[-1] >= named:
+        row = _is_blank(body[used[-1]]).idxmin()
+        notify(f"Row {row} has a cell beyond the header's last name. It is read as {names[used[-1]]!r}.")
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise ValueError(f"The header in row {header_row} has {listed(repeated)} more than once. Rename one.")
+    return names
+
+
+def _ends_in_totals(body: pd.DataFrame) -> bool:
+    """Whether the last row is called a total, and some number in it is its column's sum."""
+    if len(body) < 3 or not any(spelling(cell).rstrip(":") in _TOTALS for cell in body.iloc[-1]):
+        return False
+    for place, cell in body.iloc[-1].dropna().items():
+        for mark, total in read_number(cell).readings.items():
+            above = body[place].iloc[:-1].value_counts().items()
+            added = sum(count * read_number(value).readings.get(mark, 0.0) for value, count in above)
+            if total and math.isclose(added, total, rel_tol=1e-3):
+                return True
+    return False
 
 
 def check_size(columns: int, rows: int) -> None:

@@ -1,86 +1,152 @@
 """What a column of a file holds."""
 
 import datetime
-import itertools
 import re
 
 import numpy as np
+import pandas as pd
 
-from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Codes, Mask
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.types import Mask, Vector
 from bayes_decide.data.schema import MOST_LEVELS
-from bayes_decide.io.columns import ALWAYS_MISSING, MAYBE_A_CATEGORY, MISSING_NUMBER, Column
+from bayes_decide.io.columns import ALWAYS_MISSING, MAYBE_A_CATEGORY, MISSING_NUMBER, Column, as_text
 
-_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
-_DATE = re.compile(
-    r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}-\d\d"
-    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:,?[T ]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
-    re.IGNORECASE,
+_MONTH = (
+    r"(?:jan(?:uary?)?|feb(?:ruary?)?|m[aä]r(?:ch|z)?|apr(?:il)?|ma[iy]|ju[nl][eiy]?|aug(?:ust)?|o[ck]t(?:ober)?"
+    r"|(?:sept?|nov|de[cz])(?:ember)?)\.?"
 )
+_DATE = (
+    rf"(?:\d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?(?:\d\d){{1,2}}"
+    rf"|\d\d?[-./ ]*{_MONTH}[a-z]*[-,/ ]*\d{{2,4}}|{_MONTH}[a-z]* \d\d?,? \d{{4}})"
+    r"(?:,?[t :]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?"
+)
+_DIGITS_OF_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_BOUND = r"[<>≤≥]=? ?-?[\d.,]+"  # a measurement beyond what the instrument can tell, such as <5.6
+
+_THING = "(patient|subject|participant|customer|account|user)"
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|zip|postcode)\.?$|^id[\W_])|[a-z]I[Dd]$"
-    r"|(?i:^(index|rownames|column 1|[psuc]id|patient|subject|participant|customer|account|user)$)"
+    r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_])|[a-z]I[Dd]$"
+    rf"|(?i:^(index|rownames|column 1|[psuc]id|{_THING})$)"
+    rf"|(?i:({_THING}|order|invoice|case|record|serial|phone|policy|claim|client|member|sample)[\W_](no|nr|number)\.?$)"
 )
-_DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|day|datum)($|[\W_])")
+_NUMBER_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|number)\.?$")  # of an identifier, or of a measurement
+_POSTAL_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|day|datum|dob)($|[\W_]))|[a-z]Date$")
+_CLOCK_NAME = re.compile(r"(?i)(^|[\W_])(hour|hr|minute|second)s?($|[\W_])")
 _FEW_LEVELS = 20
+_SAMPLE_ROWS = 500
 
 
 def kind_of(column: Column) -> str:
     """Either "number" or "category", or why it is no feature: "identifier", "date", "free text" or "empty"."""
-    if column.plain is not None and (column.plain % 1 > 0).any():
-        return "number"
-    (_, values, counts), filled = column.distinct, ~column.is_one_of(MISSING_NUMBER)
+    if column.cast is not None:
+        return _kind_of_numbers(column, column.cast[0])
+    if len(column.cells) > 20 * _SAMPLE_ROWS:  # a sample spares reading a long column whose cells all differ
+        sample = Column(column.cells.iloc[:: len(column.cells) // _SAMPLE_ROWS], column.options)
+        with quietly():
+            kind = kind_of(sample)
+        all_differ = len(sample.distinct.values) > 0.995 * len(sample.cells)
+        if kind == "date" or (kind in ("identifier", "free text") and all_differ):
+            return kind
+    return _kind_of_text(column)
+
+
+def _kind_of_text(column: Column) -> str:
+    (codes, values, counts), filled = column.distinct, ~column.is_one_of(MISSING_NUMBER)
     if not filled.any():
         return "empty" if column.is_one_of(ALWAYS_MISSING | MAYBE_A_CATEGORY).all() else "category"
-    rows, levels, half = len(column.cells), int(filled.sum()), counts[filled].sum() / 2
+    rows, levels, half = len(codes), int(filled.sum()), counts[filled].sum() / 2
     is_number = np.array([bool(number.readings) for number in column.as_numbers]) & filled
-    if counts[list(map(_is_date, values)) & ~is_number].sum() > half:
+    is_word, numbers = filled & ~is_number, int(is_number.sum())
+    is_typed_date = [isinstance(value, datetime.date | datetime.time | datetime.timedelta) for value in values]
+    if counts[(np.asarray(column.spellings.str.fullmatch(_DATE)) | is_typed_date) & ~is_number].sum() > half:
         return "date"
-    if _is_named_identifier(str(column.name), levels, rows):
+    is_numeric = counts[is_number].sum() > half
+    if _is_named_identifier(column.name, levels, rows, is_numeric):
         return "identifier"
-    if counts[is_number].sum() > half:
-        return _numeric_kind(column, is_number, filled & ~is_number)
-    if levels > max(_FEW_LEVELS, half) or levels == rows > 5:
-        if np.mean([str(value).count(" ") for value in values]) >= 2:
-            return "free text"
-        return "category" if levels <= MOST_LEVELS and _has_common_values(counts[filled]) else "identifier"
-    return "category"
-
-
-def _has_common_values(counts: Codes) -> bool:
-    """A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two."""
-    common = counts[counts >= 10]
-    return len(common) >= 5 and bool(common.sum() >= 0.1 * counts.sum())
-
-
-def _is_date(value: object) -> bool:
-    return isinstance(value, datetime.date | datetime.time | datetime.timedelta) or bool(_DATE.fullmatch(str(value)))
-
-
-def _is_named_identifier(name: str, levels: int, rows: int) -> bool:
-    fewest = 5 if name.lower().endswith("id") else _FEW_LEVELS
-    return bool(_ID_NAME.search(name)) and (levels > fewest or levels == rows)
-
-
-def _numeric_kind(column: Column, is_number: Mask, is_word: Mask) -> str:
-    _, values, counts = column.distinct
-    texts = [str(value) for value in itertools.compress(values, is_number)]
-    if all(map(str.isdecimal, texts)) and (kind := _kind_of_digits(texts, str(column.name), len(column.cells))):
-        return kind
-    if is_word.any() and len(texts) <= 10 and counts[is_word].min() > max(1, 0.02 * counts.sum()):
+    if is_numeric:
+        read = [next(iter(number.readings.values()), np.nan) for number in column.as_numbers]
+        kind = _kind_of_numbers(column, np.where(is_number, read, np.nan)[codes])
+        if kind != "number" or not is_word.any() or numbers > 10 or counts[is_word].min() <= max(1, 0.02 * rows):
+            return kind
         notify(f"{column.where(is_word)} is a word among a few numbers, so the column is read as categories.")
         return "category"
+    if numbers > 4 and column.spellings[is_word].str.fullmatch(_BOUND).all() and numbers > levels / 2:
+        return "number"  # and reading it names the first bound
+    kind = _kind_of_words(column, filled)
+    if numbers > levels / 2:
+        notify(
+            f"{column.where(is_word)} is a word among {numbers} different numbers, so the column is not read as "
+            "numbers. Declare the word with --missing, or confirm with --categorical."
+        )
+    return kind
+
+
+def _kind_of_words(column: Column, filled: Mask) -> str:
+    counts, texts, rows = column.distinct.counts[filled], column.spellings[filled], len(column.cells)
+    if not (len(counts) > max(_FEW_LEVELS, counts.sum() / 2) or len(counts) == rows > 5):
+        return "category"
+    # A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two.
+    spaces = texts.str.count(" ").mean()
+    are_titles = spaces < 4 and texts.str.contains(r"\d").mean() < 0.5 and "name" not in str(column.name).lower()
+    common = counts[counts >= (np.clip(rows // 50, 2, 10) if are_titles else 10)]
+    has_common = len(counts) <= MOST_LEVELS and len(common) >= 5 and common.sum() >= 0.1 * counts.sum()
+    return "category" if has_common and (are_titles or spaces < 2) else "free text" if spaces >= 2 else "identifier"
+
+
+def _is_named_identifier(name: str, levels: int, rows: int, is_numeric: bool) -> bool:
+    is_named = _ID_NAME.search(name) or _POSTAL_NAME.search(name) or (_NUMBER_NAME.search(name) and not is_numeric)
+    return bool(is_named) and (levels > (5 if name.lower().endswith("id") else _FEW_LEVELS) or levels == rows)
+
+
+def _kind_of_numbers(column: Column, values: Vector) -> str:
+    """Whole numbers may be identifiers, codes or dates. `values` is NaN where a cell is no number."""
+    name, rows, is_number = str(column.name), len(values), ~np.isnan(values)
+    if not is_number.any():
+        return "empty"
+    has_fractions = any((part > np.floor(part)).any() for part in (values[:100], values))
+    if has_fractions and (column.plain is not None or not column.is_ambiguous):
+        return "number"
+    whole = values[is_number]
+    levels = len(pd.unique(first := whole[:5000]))
+    if not _FEW_LEVELS < levels < len(first):  # otherwise they are neither few nor all different, which is all we ask
+        levels = len(pd.unique(whole))
+    if _is_named_identifier(name, levels, rows, is_numeric=True):
+        return "identifier"
+    texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip()
+    if not (column.is_digits if column.plain is not None else texts.str.isdecimal())[is_number].all():
+        return "number"
+    if whole.min() > 19_000_000 and texts[is_number].str.fullmatch(_DIGITS_OF_DATE).all():
+        return "date"
+    if _POSTAL_NAME.search(name):
+        return "category"
+    is_padded = (texts[texts.str.startswith("0") & is_number].str.len() > 1).any()
+    if is_padded and not (whole.max() < 60 and _CLOCK_NAME.search(name)):
+        if _FEW_LEVELS < levels < rows and whole.max() <= 31:  # more likely hours, or days of the month
+            return _doubted(name, "codes", "--categorical")
+        return "identifier" if levels > _FEW_LEVELS or levels == rows else "category"
+    return _kind_of_digits(name, whole, levels, rows)
+
+
+def _kind_of_digits(name: str, whole: Vector, levels: int, rows: int) -> str:
+    """By the name and the range of whole numbers that are written in the usual way."""
+    low, high = whole.min(), whole.max()
+    if _DATE_NAME.search(name) and 25_000 < low <= high < 60_000:
+        return "date"  # a spreadsheet's count of days, from a cell that lost its format
+    is_sorted = pd.Index(whole).is_monotonic_increasing or pd.Index(whole).is_monotonic_decreasing
+    if low >= 10**12 or (is_sorted and levels == rows == high - low + 1 > _FEW_LEVELS):
+        return "identifier"
+    if _NUMBER_NAME.search(name) and (levels > _FEW_LEVELS or levels == rows):
+        # Numbers that were issued come in order, or all differ and are of one length or leave few out.
+        is_issued = levels == len(whole) and (len(f"{low:.0f}") == len(f"{high:.0f}") or high - low < 2 * levels)
+        return "identifier" if is_sorted or is_issued else _doubted(name, "an identifier", "--ignore or --group")
+    if levels > 5 and 36_526 <= low <= high < 49_310:  # the years 2000 to 2034
+        return _doubted(name, "dates that lost their format", "--ignore")
+    if 2 < levels <= min(_FEW_LEVELS, rows / 5) and 10_000 <= low <= high < 100_000 and (whole % 10).any():
+        return _doubted(name, "postal or other codes", "--categorical")
     return "number"
 
 
-def _kind_of_digits(texts: list[str], name: str, rows: int) -> str | None:
-    """What distinct runs of digits are, if not quantities."""
-    whole = list(map(int, texts))
-    if any(re.match(r"0\d", text) for text in texts):
-        return "identifier" if len(whole) > _FEW_LEVELS or len(whole) == rows else "category"
-    if _DATE_NAME.search(name) and 25_000 < min(whole) <= max(whole) < 60_000:
-        return "date"  # a spreadsheet's count of days, from a cell that lost its format
-    consecutive = len(whole) == rows == max(whole) - min(whole) + 1 > _FEW_LEVELS
-    is_serial = consecutive and whole in (sorted(whole), sorted(whole, reverse=True))
-    return "identifier" if is_serial or min(whole) >= 10**12 else None
+def _doubted(name: str, other: str, option: str) -> str:
+    notify(f"Column {name!r} is read as numbers, but may be {other}. If so, add {option}; if not, --numeric.")
+    return "number"

@@ -1,5 +1,6 @@
 """Loss files, as people really save them."""
 
+import re
 from collections.abc import Iterable
 from typing import Unpack
 
@@ -16,14 +17,17 @@ from bayes_decide.io.numbers import read_number
 from bayes_decide.io.options import Names, ReadKeywords, ReadOptions, spelling, tidy
 from bayes_decide.io.reading import Sheet
 
+_REMARKS = re.compile(r"(?i)\b(remark|note|comment|description|explanation|reason|rationale|source)s?\b")
+
 
 def read_loss(
     source: Source, *, states: Iterable[Label] = (), columns: Iterable[str] = (), **options: Unpack[ReadKeywords]
 ) -> Loss:
-    r"""Read a loss from a CSV, TSV, xlsx or Parquet file.
+    r"""Read a loss from a CSV, TSV, xlsx, xls, ods or Parquet file.
 
     The first header cell, "action" or "state", says what the rows are, and the other header cells name the columns.
-    Every other cell is a cost: a number, or the name of a column of the data that holds one cost a row.
+    Every other cell is a cost: a number, or the name of a column of the data that holds one cost a row. A column
+    of remarks is ignored, with a notice.
 
     Parameters
     ----------
@@ -35,8 +39,8 @@ def read_loss(
     columns : iterable of str, optional
         The columns of the data. A cost that is spelled like one of them becomes that column's name.
     **options
-        Those of `bd.read_table`: `decimal`, `delimiter`, `encoding`, `header_row`, `sheet`, `missing` and
-        `keep_case`.
+        Those of `bd.read_table`: `decimal`, `delimiter`, `encoding`, `header_row`, `data_row`, `sheet`, `missing`
+        and `keep_case`.
 
     Returns
     -------
@@ -62,7 +66,9 @@ def read_loss(
     labels = [_label(cell, state_names) for cell in sheet[corner].cells]
     if "" in labels or len(set(labels)) < len(labels):
         raise ValueError(f"Each row of the loss file needs its own {rows}; they are {listed(labels)}.")
-    costs = _costs(sheet, others, Names(columns))
+    data_columns = Names(columns)
+    others = [name for name in others if state_names.find(name) is not None or _has_costs(sheet[name], data_columns)]
+    costs = _costs(sheet, others, data_columns)
     across = [_label(name, state_names) for name in others]
     file_states, actions = (across, labels) if rows == "action" else (labels, across)
     if set(actions) == set(known) != set(file_states):
@@ -72,6 +78,19 @@ def read_loss(
         )
     _check_spelling(file_states, actions)
     return Loss.from_matrix(costs, rows="action" if rows == "action" else "state", states=file_states, actions=actions)
+
+
+def _has_costs(column: Column, data_columns: Names[str]) -> bool:
+    """False, with a notice, for a column with no cost in it that is headed or worded as remarks are."""
+    if column.plain is not None and not np.isnan(column.plain).all():
+        return True
+    cells = list(map(str, column.distinct.values))
+    if any(read_number(cell).readings or data_columns.find(cell) for cell in cells):
+        return True
+    words = max(sum(map(str.isalpha, cell.split())) for cell in cells)  # a column of costs has no empty cell
+    if is_remarks := _REMARKS.search(column.name) or words >= (3 if "" in cells else 6):
+        notify(f"The loss file's column {column.name!r} holds remarks and no costs, and is ignored.")
+    return not is_remarks
 
 
 def _check_spelling(states: list[Label], actions: list[Label]) -> None:

@@ -5,6 +5,9 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 _CODES = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|CNY|BRL|US\$|R\$|kr\.?|zł|Kč|[$€£¥₹₩₽₺₪]"
 _DRESSED = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_CODES})?\s*(?P<inner>-?)\s*(?P<digits>[\d.,][\d.,' ]*?)(?P<power>[eE][-+]?\d+)?"
@@ -50,3 +53,20 @@ def read_number(cell: Any) -> Number:
                 f"{'-' * minuses}0{re.sub(r'\D', '', found['whole'])}.{found['fraction'] or 0}e{power}"
             )
     return Number(readings, unit)
+
+
+def undressed(text: pa.Array, mark: str) -> pa.Array:
+    """A whole column as Arrow can cast it, if its cells have the commonest forms that `read_number` reads.
+
+    Those have this decimal mark, and may have thousands separators and the first cell's currency. Otherwise it is
+    returned as it is.
+    """
+    first = next((cell.as_py() for cell in text if cell.is_valid), "")
+    group, currency = ",."[mark == ","], read_number(first).unit.strip("%")
+    digits = rf"(\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?"
+    form = rf"^-?({re.escape(currency)}{digits}|{digits} ?{re.escape(currency)})$" if currency else f"^-?{digits}$"
+    if not pc.all(pc.match_substring_regex(text, form)).as_py():
+        return text
+    for dress in (currency, " ", group) if currency else (group,):
+        text = pc.replace_substring(text, dress, "")
+    return pc.replace_substring(text, mark, ".")

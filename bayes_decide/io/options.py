@@ -19,6 +19,7 @@ class ReadKeywords(TypedDict, total=False):
     delimiter: str | None
     encoding: str | None
     header_row: int | None
+    data_row: int | None
     sheet: str | None
     missing: str | Collection[str] | None
     keep_case: bool
@@ -30,6 +31,7 @@ class ReadOptions:
     delimiter: str | None = None
     encoding: str | None = None
     header_row: int | None = None
+    data_row: int | None = None
     sheet: str | None = None
     missing: Collection[str] | None = None
     """The words that mean not measured, besides an empty cell. They replace the usual ones."""
@@ -40,8 +42,8 @@ class ReadOptions:
             object.__setattr__(self, "missing", [str(self.missing)])
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ','; got {self.decimal!r}.")
-        if self.delimiter is not None and len(self.delimiter) != 1:
-            raise ValueError(f"The delimiter must be one character; got {self.delimiter!r}.")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise ValueError(f"The delimiter must be one character, and no quote; got {self.delimiter!r}.")
 
 
 def tidy(text: str) -> str:
@@ -80,10 +82,6 @@ class Names[Name]:
             hint = suggestion(wanted, self._names)
             raise ValueError(f"There is no {noun} {wanted!r}; there are {listed(self._names)}.{hint}")
         return found
-
-
-def find[Name](wanted: object, names: Iterable[Name]) -> Name | None:
-    return Names(names).find(wanted)
 
 
 def require[Name](wanted: object, names: Iterable[Name], noun: str) -> Name:

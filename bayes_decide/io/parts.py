@@ -1,22 +1,23 @@
 """A large CSV or Parquet file as parts that can be read one at a time, on any machine that sees the file."""
 
-import functools
 import io
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
 
 from bayes_decide.core.types import Label
-from bayes_decide.io.cells import Cells, read_cells
+from bayes_decide.io.cells import WORKBOOK_SIGNATURES, parquet_cells, range_index, read_cells
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-    from pyarrow.dataset import ParquetFileFragment
+type ReadPart = Callable[[], Sheet | None]
 
 PART_BYTES = 16_000_000
 _HEAD_BYTES = 4_000_000
@@ -27,76 +28,84 @@ _HEAD_ROWS = 50_000
 class PartedFile:
     head: Sheet
     """The first rows, which settle how the rest are read."""
-    parts: list[Callable[[], Sheet | None]]
+    parts: list[ReadPart]
 
     @classmethod
     def open(cls, source: str, options: ReadOptions, expected: Collection[Label]) -> Self:
         if source == "-":
             raise ValueError("Standard input cannot be read in parts. Save it as a file, or add --no-stream.")
-        path = Path(source).resolve()
-        if path.is_dir():
+        if (path := Path(source).resolve()).is_dir():
             return cls._parquet(path, options)
         with path.open("rb") as file:
-            start = file.read(_HEAD_BYTES)
-        return cls._parquet(path, options) if start[:4] == b"PAR1" else cls._text(path, start, options, expected)
+            if (start := file.read(_HEAD_BYTES)).startswith(b"PAR1"):
+                return cls._parquet(path, options)
+            if start.startswith(WORKBOOK_SIGNATURES) or b"\0" in start[:400] or b"\n" not in start:
+                raise ValueError(
+                    "Only Parquet, and CSV in UTF-8 or a one-byte encoding, can be read in parts. Add --no-stream."
+                )
+            file.seek(0)
+            head = Sheet.read(io.BytesIO(start := _whole_rows(file, _HEAD_BYTES)), options, expected)
+            # Each part is read under the lines from the header down to the first case.
+            lines, line = start.splitlines(keepends=True), int(head.cells.frame.index[0])
+            header = b"".join(lines[head.cells.header_row - 1 : line - 1])
+            fixed = replace(options, delimiter=head.cells.delimiter, decimal=head.decimal)
+            parts: list[ReadPart] = []
+            offset = file.seek(sum(map(len, lines[: line - 1])))
+            while block := _whole_rows(file, PART_BYTES):
+                parts.append(partial(_read_text, path, header, offset, len(block), replace(fixed, data_row=line)))
+                offset, line = offset + len(block), line + _count(block, "\n")
+        return cls(head, parts)
 
     @classmethod
     def _parquet(cls, path: Path, options: ReadOptions) -> Self:
-        import pyarrow.dataset
-
-        dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
-        groups = [group for fragment in dataset.get_fragments() for group in fragment.split_by_row_group()]
-        if not groups:
+        found = ds.dataset(path, format="parquet", partitioning="hive")
+        # Arrow takes the columns from the first file alone, and reads the folder site=01 as the number 1.
+        stored = [file.physical_schema for file in found.get_fragments()]
+        padded = set(re.findall(r"([^/\\=]+)=0\d", "/".join(found.files)))
+        keys = [field for field in found.schema if field.name not in stored[0].names]
+        keys = pa.schema([key.with_type(pa.string()) if key.name in padded else key for key in keys])
+        schema = pa.unify_schemas([*stored, keys], promote_options="permissive")
+        dataset = ds.dataset(path, schema, "parquet", partitioning=ds.partitioning(keys, flavor="hive"))
+        parts: list[ReadPart] = []
+        row = 1
+        for file in dataset.get_fragments():
+            index = range_index(file.physical_schema, file.metadata.num_rows)
+            for group in file.split_by_row_group():
+                parts.append(partial(_read_group, group, schema, index, row, options))
+                size = group.row_groups[0].num_rows
+                row, index = row + size, {name: values[size:] for name, values in index.items()}
+        if row == 1:
             raise ValueError(f"{path} holds no Parquet rows. Give a file, or a folder of Parquet files.")
-        head = Sheet(Cells(_frame(dataset.head(_HEAD_ROWS), 1)), options)
-        starts = pd.Series([1, *(group.row_groups[0].num_rows for group in groups)]).cumsum()
-        return cls(
-            head,
-            [
-                functools.partial(_read_group, g, dataset.schema, int(n), options)
-                for g, n in zip(groups, starts, strict=False)
-            ],
-        )
-
-    @classmethod
-    def _text(cls, path: Path, start: bytes, options: ReadOptions, expected: Collection[Label]) -> Self:
-        if start[:2] == b"PK" or b"\0" in start[:400] or b"\n" not in start:
-            raise ValueError(
-                "Only Parquet, and CSV in UTF-8 or a one-byte encoding, can be read in parts. Add --no-stream."
-            )
-        head = Sheet.read(
-            io.BytesIO(start if len(start) < _HEAD_BYTES else start[: start.rindex(b"\n")]), options, expected
-        )
-        header = start.splitlines(keepends=True)[head.cells.header_row - 1]
-        fixed = replace(options, delimiter=head.cells.delimiter, decimal=head.decimal)
-        parts, line = [], head.cells.header_row
-        with path.open("rb") as file:  # one quick pass, so that no part ends inside a quotation
-            offset = sum(len(file.readline()) for _ in range(line))
-            while block := file.read(PART_BYTES) + file.readline():
-                while block.count(b'"') % 2 and len(block) < 2 * PART_BYTES + 1000 and (more := file.readline()):
-                    block += more
-                parts.append(functools.partial(_read_text, path, header, offset, len(block), line, fixed))
-                offset, line = offset + len(block), line + block.count(b"\n")
-        return cls(head, list(parts))
-
-
-def _frame(table: "pa.Table", first_row: int) -> pd.DataFrame:
-    frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    frame = frame.drop(columns=[name for name in frame if name.startswith(("__index_level_", "__null_dask_index__"))])
-    return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+        return cls(Sheet(parquet_cells(dataset.head(_HEAD_ROWS), {}), options), parts)
 
 
 def _read_group(
-    group: "ParquetFileFragment", schema: "pa.Schema", first_row: int, options: ReadOptions
+    group: ds.ParquetFileFragment, schema: pa.Schema, index: dict[str, range], first_row: int, options: ReadOptions
 ) -> Sheet | None:
     table = group.to_table(schema=schema)
-    return Sheet(Cells(_frame(table, first_row)), options) if len(table) else None
+    index = {name: values[: len(table)] for name, values in index.items()}
+    return Sheet(parquet_cells(table, index, first_row), options) if len(table) else None
 
 
-def _read_text(path: Path, header: bytes, offset: int, size: int, line: int, options: ReadOptions) -> Sheet | None:
+def _whole_rows(file: io.BufferedReader, size: int) -> bytes:
+    """About `size` bytes that do not end inside a quotation. Dask's own reader would cut a cell of several lines."""
+    pieces = [file.read(size), file.readline()]
+    quotes, spare = sum(_count(piece, '"') for piece in pieces), size + 1000
+    while quotes % 2 and spare > 0 and (more := file.readline()):
+        pieces.append(more)
+        quotes, spare = quotes + more.count(b'"'), spare - len(more)
+    return b"".join(pieces)
+
+
+def _count(block: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+
+
+def _read_text(path: Path, header: bytes, offset: int, size: int, options: ReadOptions) -> Sheet | None:
     with path.open("rb") as file:
         file.seek(offset)
         block = file.read(size)
-    if not block.strip(b"\r\n\t ,;"):
+    if not re.search(rb"[^\s,;]", block):
         return None
-    return Sheet(read_cells(io.BytesIO(header + block), replace(options, header_row=line), first_row=line), options)
+    first_row = (options.data_row or 0) - len(header.splitlines())
+    return Sheet(read_cells(io.BytesIO(header + block), replace(options, header_row=first_row), (), first_row), options)

@@ -20,7 +20,10 @@ class Sheet:
 
     def __init__(self, cells: Cells, options: ReadOptions) -> None:
         self.cells, self.options = cells, options
-        self.columns = {name: Column(column, options) for name, column in cells.frame.items()}
+        self.columns = {
+            name: Column(column.mask(cells.gaps[name], "") if name in cells.gaps else column, options)
+            for name, column in cells.frame.items()
+        }
         self.names = Names(self.columns)
 
     @classmethod
@@ -31,23 +34,28 @@ class Sheet:
         return self.columns[self.names.require(name, "column")]
 
     @cached_property
-    def kinds(self) -> dict[str, str]:
-        return {name: kind_of(column) for name, column in self.columns.items()}
-
-    @cached_property
     def decimal(self) -> str | None:
         """The file's decimal mark. With no sign of one, a comma is taken for it only where semicolons hint so."""
         marks = {mark for column in self.columns.values() if len(column.marks) == 1 for mark in column.marks}
         if self.options.decimal or len(marks) == 1:
             return self.options.decimal or marks.pop()
         commas = self.cells.delimiter != "," and any(
-            self.cells.frame[name].astype(str).str.fullmatch(r".*\d,\d{3}\D*").any() for name in self.columns
+            column.written.str.contains(r"\d,\d{3}\D*$").any() for column in self.columns.values()
         )
         return None if marks or commas or self.cells.delimiter == ";" else "."
 
+    def given_kinds(self, categorical: Iterable[str], numeric: Iterable[str]) -> dict[str, str]:
+        """The kinds that the user has settled. Each argument is one name or several."""
+        kinds: dict[str, str] = {}
+        for kind, names in (("category", categorical), ("number", numeric)):
+            for name in [names] if isinstance(names, str) else names:
+                if kinds.setdefault(self[name].name, kind) != kind:
+                    raise ValueError(f"Column {name!r} is given as both categorical and numeric. Choose one.")
+        return kinds
+
     def numbers(self, name: Label) -> pd.Series:
         column = self[name]
-        return column.numbers(None if column.typed_number else self.decimal).rename(name)
+        return column.numbers(self.decimal if column.is_ambiguous else ".").rename(name)
 
     def features(self, schema: Schema) -> pd.DataFrame:
         """The columns that a model was fitted on, read as they were then."""
@@ -62,8 +70,10 @@ class Sheet:
         )
 
 
-def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Unpack[ReadKeywords]) -> pd.DataFrame:
-    r"""Read a CSV, TSV, xlsx or Parquet file as people really save them.
+def read_table(
+    source: Source, *, categorical: Iterable[str] = (), numeric: Iterable[str] = (), **options: Unpack[ReadKeywords]
+) -> pd.DataFrame:
+    r"""Read a CSV, TSV, xlsx, xls, ods or Parquet file as people really save them.
 
     The format is told from the content, not the name. Title rows, empty rows, repeated headers and a last row of
     totals are skipped. What is ambiguous is an error that names the row and column, and an option settles it.
@@ -74,6 +84,8 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
         The file's path, "-" for standard input, or an open file.
     categorical : str or iterable of str, optional
         Columns to read as categories whatever they hold, such as those whose numbers are codes.
+    numeric : str or iterable of str, optional
+        Columns to read as numbers, though they look like identifiers, codes or dates.
     **options
         Each of these is worked out from the file unless it is given.
 
@@ -81,7 +93,8 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
         - `delimiter`: the one character between cells. Commas, semicolons, tabs and bars are recognized.
         - `encoding`: the name of the text encoding. UTF-8, UTF-16 and Windows-1252 are recognized.
         - `header_row`: the number of the row that holds the column names, counting from 1.
-        - `sheet`: the name of a workbook's sheet. The default is the first that is not empty.
+        - `data_row`: the number of the first row of cases, if units or wording come between it and the header.
+        - `sheet`: the name of a workbook's sheet. The default is the first visible one that holds a table.
         - `missing`: the word or words that mean not measured, besides an empty cell. They replace the usual ones.
         - `keep_case`: True keeps apart labels that differ only in letter case. By default they are merged.
 
@@ -100,9 +113,9 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
     -----
     Numbers may have decimal commas, thousands separators and currencies. (7) is −7, and 12% is 0.12.
 
-    An empty cell, `?`, `NaN` and `null` are not measured, and among numbers so are `NA`, `None` and `-`. Among text,
-    `NA` is a category if the column also has short codes in capitals or empty cells, and otherwise a gap. A notice
-    says which.
+    An empty cell, `?`, `.`, `NaN`, `null` and errors such as `#NULL!` are not measured, and among numbers so are `NA`,
+    `None` and `-`. A bare `NA` among quoted labels is a gap, as R means it. Among other text, it is a category if the
+    column also has short codes in capitals or empty cells, and otherwise a gap. A notice says which.
 
     Examples
     --------
@@ -117,9 +130,10 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
     {'id': 'identifier', 'amount': 'number', 'paid': 'category'}
     """
     sheet = Sheet.read(source, ReadOptions(**options))
-    names = [categorical] if isinstance(categorical, str) else categorical
-    kinds = sheet.kinds | {sheet[name].name: "category" for name in names}
-    frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}).reset_index(drop=True)
+    given = sheet.given_kinds(categorical, numeric)
+    kinds = {name: given.get(name) or kind_of(column) for name, column in sheet.columns.items()}
+    frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}, copy=False)
+    frame = frame.reset_index(drop=True)
     frame.attrs["kinds"] = kinds
     return frame
 
@@ -127,5 +141,5 @@ def read_table(source: Source, *, categorical: Iterable[str] = (), **options: Un
 def typed(sheet: Sheet, name: str, kind: str) -> pd.Series:
     """One column, read as the kind that it was found to be."""
     if kind == "category":
-        return sheet[name].categories().astype("category")
-    return sheet.numbers(name) if kind in ("number", "empty") else sheet[name].cells
+        return sheet[name].categories(dtype="category")
+    return sheet.numbers(name) if kind in ("number", "empty") else sheet.cells.frame[name]

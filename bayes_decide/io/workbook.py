@@ -1,67 +1,88 @@
-"""The rows of an xlsx workbook."""
+"""The cells of an xlsx, xls or ods workbook, as a person sees them."""
 
+import datetime
 import io
-import itertools
 import re
 import zipfile
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
-from bayes_decide.io.header import Row
 from bayes_decide.io.options import MOST_WORKBOOK_BYTES, require
 
-if TYPE_CHECKING:
-    from openpyxl.cell.read_only import ReadOnlyCell
+_NOTES = re.compile(
+    r"(?i)read[ _-]?me|notes?|about|cover|contents|info(rmation)?|instructions|legend|code ?book|meta ?data"
+    r"|(data )?dictionary"
+)
+# Signs of what calamine drops: a format of zeros, an error, a formula with no result, an integer too long for a float.
+_DROPPED = re.compile(rb'formatCode="00+"| t="e"|f>(?<=[/:]f>)\s*(?!\s|<(\w+:)?v>[^<])|v>-?\d{16,}<')
 
 
-def workbook_rows(content: bytes, sheet: str | None) -> Iterator[Row]:
+def workbook_grid(content: bytes, sheet: str | None) -> pd.DataFrame:
+    """The cells of the sheet by row number. A cell that is merged down fills all its rows."""
+    try:
+        needs_openpyxl = content.startswith(b"PK") and _scan(zipfile.ZipFile(io.BytesIO(content)))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        page = book.get_sheet_by_name(require(sheet, book.sheet_names, "sheet") if sheet else _data_sheet(book))
+        rows: list[list[object]] = [[*map(_as_typed, row)] for row in page.to_python(skip_empty_area=False)]
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"The workbook is damaged, has a password, or has a stray cell far from its table ({error}). "
+            "Save the table again as a plain .xlsx or as CSV."
+        ) from None
+    if needs_openpyxl:
+        _restore(rows, content, page.name)
+    grid = pd.DataFrame(rows or [[""]], dtype=object)
+    for (top, left), (bottom, _) in page.merged_cell_ranges or ():
+        if top < len(grid) and left < grid.shape[1]:
+            grid.iloc[top : bottom + 1, left] = grid.iat[top, left]
+    return grid.set_axis(grid.index + 1)
+
+
+def _scan(archive: zipfile.ZipFile) -> bool:
+    """Whether the workbook may hold anything that calamine drops. One that is too large is refused unread."""
+    if (size := sum(entry.file_size for entry in archive.infolist())) > MOST_WORKBOOK_BYTES:
+        raise ValueError(f"The workbook unpacks to {size:,} bytes; the limit is {MOST_WORKBOOK_BYTES:,}. Use CSV.")
+    parts = filter(re.compile(r"xl/(styles|worksheets/[^/]+)\.xml").fullmatch, archive.namelist())
+    return any(_DROPPED.search(archive.read(name)) for name in parts)
+
+
+def _data_sheet(book: CalamineWorkbook) -> str:
+    """The first visible sheet that is neither empty nor a page of notes."""
+    shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+    pages = (book.get_sheet_by_name(page.name) for page in book.sheets_metadata if (page.typ, page.visible) == shown)
+    is_notes = {page.name: bool(_NOTES.fullmatch(page.name)) or page.width < 2 for page in pages if page.height}
+    name = min(is_notes, key=is_notes.__getitem__, default=book.sheet_names[0])
+    if len(is_notes) > 1:
+        notify(f"The workbook has the sheets {listed(is_notes)}; {name!r} was read. Choose another with --sheet.")
+    return name
+
+
+def _as_typed(cell: object) -> object:
+    """Calamine gives every number as a float, and a moment at midnight as a date."""
+    if type(cell) is float:
+        return int(cell) if cell.is_integer() and abs(cell) < 1e16 else cell
+    return datetime.datetime.combine(cell, datetime.time()) if type(cell) is datetime.date else cell
+
+
+def _restore(rows: list[list[object]], content: bytes, sheet: str) -> None:
+    """Put back what calamine drops. openpyxl sees it all, but takes ten times as long."""
     import openpyxl
 
-    try:
-        if (
-            size := sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist())
-        ) > MOST_WORKBOOK_BYTES:
-            raise OverflowError
-        values, formulas = (
-            openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=v) for v in (True, False)
-        )
-    except OverflowError:
-        raise ValueError(
-            f"The workbook unpacks to {size:,} bytes; the limit is {MOST_WORKBOOK_BYTES:,}. Use CSV."
-        ) from None
-    except Exception as error:  # the library raises whatever its XML and zip parsers do
-        raise ValueError(f"The file is not an xlsx workbook, or is damaged ({error}). Save it again.") from None
-    for page in (*values.worksheets, *formulas.worksheets):
-        page.reset_dimensions()  # the recorded ones are often wrong
-    used = [
-        page.title
-        for page in values.worksheets
-        if any(any(c is not None for c in row) for row in itertools.islice(page.values, 100))
-    ]
-    name = require(sheet, values.sheetnames, "sheet") if sheet else next(iter(used), values.sheetnames[0])
-    if not sheet and len(used) > 1:
-        notify(f"The workbook has the sheets {listed(used)}; {name!r} was read. Choose another with --sheet.")
-    as_written = enumerate(formulas[name].values, 1)
-    for number, cells in enumerate(values[name].rows, 1):
-        # Reading the formulas doubles the time, so that pass goes only as far as a stored cell with no value.
-        if any(map(_lacks_value, cells)):
+    values, formulas = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=v)[sheet] for v in (True, False))
+    values.reset_dimensions()  # the recorded ones are often wrong
+    formulas.reset_dimensions()
+    as_written = enumerate(formulas.values, 1)
+    for number, cells in enumerate(values.rows, 1):
+        stored = [cell for cell in cells if hasattr(cell, "column")]
+        if blanks := [cell for cell in stored if cell.value is None and cell.data_type != "str"]:
             written = next(row for place, row in as_written if place == number)
-            for cell, formula in zip(cells, written, strict=True):
-                if _lacks_value(cell) and formula is not None:
-                    raise ValueError(
-                        f"Cell {cell.coordinate} is a formula with no saved result. Open the workbook and save it."
-                    )
-        yield number, [_workbook_cell(cell) for cell in cells]
-
-
-def _lacks_value(cell: "ReadOnlyCell") -> bool:
-    """Whether the file stores the cell without a value. One that it does not store has no column."""
-    return cell.value is None and cell.data_type != "str" and hasattr(cell, "column")
-
-
-def _workbook_cell(cell: "ReadOnlyCell") -> object:
-    if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format or ""):
-        return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else cell.value
+            if lost := [cell.coordinate for cell in blanks if written[cell.column - 1] is not None]:
+                raise ValueError(f"Cell {lost[0]} is a formula with no saved result. Open the workbook and save it.")
+        for cell in stored:
+            if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
+                rows[number - 1][cell.column - 1] = str(cell.value).zfill(len(cell.number_format))
+            elif type(cell.value) is int or (cell.data_type == "e" and cell.value):
+                rows[number - 1][cell.column - 1] = cell.value

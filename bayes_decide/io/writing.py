@@ -1,26 +1,37 @@
 """Tables as files in which text stays text."""
 
+import codecs
 import contextlib
 import io
 import itertools
+import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from bayes_decide.core.types import PathLike
 from bayes_decide.io.atomic import replacing
+from bayes_decide.io.columns import as_text
 from bayes_decide.io.numbers import read_number
+from bayes_decide.io.options import ReadOptions
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,13})(\.\d{0,13}[1-9])?")
+_FORMULA = "^(?:[\t\r\n]|[\x01- \x85\xa0\u1680\u2000-\u200b\u2028-\u202f\u205f\u3000]*[-=+@＝＋－＠])"
+_PLAIN_NUMBER = r"(-?(0|[1-9]\d{0,13})(\.\d{0,13}[1-9])?)?"
+_TEXT = pa.large_string()
 _WORKBOOK_ROWS, _WORKBOOK_CELL = 1_048_575, 32_767
 
 
-def write_table(frame: pd.DataFrame, path: PathLike) -> None:
+def write_table(
+    frame: pd.DataFrame, path: PathLike, *, delimiter: str | None = None, decimal: str = ".", encoding: str = "utf-8"
+) -> None:
     """Write a table as CSV, TSV, xlsx or Parquet.
 
     Parameters
@@ -30,6 +41,9 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
     path : str or path
         The ending chooses the format: .tsv, .xlsx, or .parquet or .pq. The endings .xls, .ods, .json and .html are
         refused, and any other gives CSV in UTF-8. "-" is CSV on standard output.
+    delimiter, decimal, encoding : str, optional
+        For CSV and TSV: the character between cells, the decimal mark of floats, and the text encoding. Excel in much
+        of Europe opens ";", "," and "utf-8-sig". Lines end as is usual on the system.
 
     See Also
     --------
@@ -50,105 +64,118 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
     fine,2.5
     '=1+1,-1.0
     """
-    write_parts([frame], path)
+    write_parts([frame], path, ReadOptions(delimiter=delimiter, decimal=decimal, encoding=encoding))
 
 
-def write_parts(frames: Iterable[pd.DataFrame], path: PathLike) -> None:
-    """As `write_table`, for a table that comes in parts."""
-    kind = Path(path).suffix.lower()
+def write_parts(frames: Iterable[pd.DataFrame], path: PathLike, style: ReadOptions) -> None:
+    """As `write_table`, for a table that comes in parts. CSV is written so that the options `style` read it."""
+    kind, encoding = Path(path).suffix.lower(), style.encoding or "utf-8"
     if kind in (".xls", ".ods", ".json", ".html"):
         raise ValueError(f"{kind} files cannot be written. Use .csv, .tsv, .xlsx or .parquet.")
-    with contextlib.nullcontext(Path(path)) if str(path) == "-" else replacing(path) as draft:
-        if kind == ".xlsx":
-            _write_workbook(pd.concat(frames), draft)
-        elif kind in (".parquet", ".pq"):
-            _write_parquet(frames, draft)
+    text = csv_text(frames, style.delimiter or ("\t" if kind == ".tsv" else ","), style.decimal or ".")
+    try:
+        if str(path) != "-":
+            with replacing(path) as draft, draft.open("wb") as file:
+                if kind == ".xlsx":
+                    _write_workbook(pd.concat(frames), file)
+                elif kind in (".parquet", ".pq"):
+                    _write_parquet(frames, file)
+                else:
+                    file.writelines(codecs.iterencode(text, encoding))
+        elif hasattr(sys.stdout, "buffer"):  # as text, Windows would double each carriage return
+            sys.stdout.flush()
+            sys.stdout.buffer.writelines(codecs.iterencode(text, encoding))
         else:
-            with (
-                contextlib.nullcontext(sys.stdout)
-                if str(path) == "-"
-                else draft.open("w", encoding="utf-8", newline="") as file
-            ):
-                for place, frame in enumerate(frames):
-                    write_csv(frame, file, "\t" if kind == ".tsv" else ",", header=not place)
+            sys.stdout.writelines(text)
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{encoding} cannot hold {error.object[error.start]!r}. Write {path} in UTF-8.") from None
 
 
-def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _write_parquet(frames: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
+    def table(frame: pd.DataFrame) -> pa.Table:
+        """Parquet has no column of mixed types, so that becomes text. A column of lists or records is not mixed."""
+        mixed = [name for name, column in frame.items() if pd.api.types.infer_dtype(column).startswith("mixed")]
+        as_str = {name: "str" for name in mixed if not any(map(pd.api.types.is_list_like, frame[name]))}
+        return pa.Table.from_pandas(frame.astype(as_str), preserve_index=False)
 
-    tables = (pa.Table.from_pandas(_one_type_each(frame), preserve_index=False) for frame in frames)
-    first = next(tables)
+    first = next(tables := map(table, frames))
     # A column that is empty in the first part has no type yet, and text can hold whatever follows.
-    schema = pa.schema(
-        [field.with_type(pa.string()) if pa.types.is_null(field.type) else field for field in first.schema]
-    )
-    with pq.ParquetWriter(path, schema) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table.cast(schema))
+    schema = pa.schema([field.with_type(pa.string()) if field.type == pa.null() else field for field in first.schema])
+    with pq.ParquetWriter(file, schema) as writer:
+        for part in itertools.chain([first], tables):
+            writer.write_table(part.cast(schema))
 
 
-def _one_type_each(frame: pd.DataFrame) -> pd.DataFrame:
-    """With columns of mixed types as text, as Parquet requires."""
-    return frame.astype(
-        {name: "str" for name, column in frame.items() if pd.api.types.infer_dtype(column).startswith("mixed")}
-    )
+def csv_text(frames: Iterable[pd.DataFrame], delimiter: str = ",", decimal: str = ".") -> Iterator[str]:
+    """The header, and then the lines of each part. Arrow's own writer would quote all text, and write 1.0 as 1."""
+    for place, frame in enumerate(frames):
+        if not place:
+            names = _csv_cells(pd.Series(list(frame.columns), dtype=object), delimiter, decimal)
+            yield delimiter.join(names.to_pylist()) + os.linesep
+        if not frame.empty:
+            columns = [_csv_cells(column, delimiter, decimal) for _, column in frame.items()]
+            lines = pc.binary_join_element_wise(*columns, pa.scalar(delimiter, _TEXT)).to_pylist()
+            yield os.linesep.join(line or '""' for line in lines) + os.linesep  # an empty line would be no row
 
 
-def write_csv(frame: pd.DataFrame, file: IO[str], delimiter: str = ",", header: bool = True) -> None:
-    safe = {
-        place: column
-        if column.dtype.kind in "biufMm"
-        else pd.Series([_inert(cell) for cell in column], column.index, object)
-        for place, (_, column) in enumerate(frame.items())
-    }
-    names = [_inert(name) for name in frame.columns] if header else False
-    # With this line end the writer quotes a stray carriage return, which would otherwise start a new row.
-    text = pd.DataFrame(safe).to_csv(sep=delimiter, index=False, header=names, lineterminator="\r\n")
-    file.write(text if '"' in text else text.replace("\r\n", "\n"))
+def _csv_cells(column: pd.Series, delimiter: str, decimal: str) -> pa.Array:
+    """Quoted where need be, and with an apostrophe before text that a spreadsheet would run as a formula."""
+    text = pa.array(column if column.dtype.kind in "iuf" else as_text(column)).cast(_TEXT)
+    if column.dtype.kind == "f":  # Arrow gives Python's digits far faster, but has its own rule for exponents
+        size = np.abs(column.to_numpy(float, na_value=np.nan))
+        text = pc.if_else(size == np.floor(size), _between("", text, ".0"), text)
+        if (odd := (size < 1e-4) & (size > 0) | (size >= 1e9)).any():
+            text = pc.replace_with_mask(text, odd, pa.array(column[odd].astype(str).tolist(), _TEXT))
+        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
+    elif column.dtype.kind not in "biuMm":
+        suspects = text.filter(pc.match_substring_regex(text, _FORMULA))
+        suspects = suspects.filter(pc.invert(pc.match_substring_regex(suspects, r"^(-\d+([.,]\d+)?|\s*-\s*)$")))
+        if formulas := [cell for cell in suspects.unique().to_pylist() if not read_number(cell).readings]:
+            text = pc.if_else(pc.is_in(text, pa.array(formulas, _TEXT)), _between("'", text, ""), text)
+    if pc.any(is_quoted := pc.match_substring_regex(text, f'["\r\n]|\\Q{delimiter}\\E')).as_py():
+        text = pc.if_else(is_quoted, _between('"', pc.replace_substring(text, '"', '""'), '"'), text)
+    return text.fill_null("")
 
 
-def _inert(cell: object) -> object:
-    """The cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
-    risky = isinstance(cell, str) and _FORMULA.match(cell) and cell.strip() != "-" and not read_number(cell).readings
-    return f"'{cell}" if risky else cell
+def _between(before: str, text: pa.Array, after: str) -> pa.Array:
+    return pc.binary_join_element_wise(pa.scalar(before, _TEXT), pa.scalar(after, _TEXT), text)
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+def _write_workbook(frame: pd.DataFrame, file: IO[bytes]) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, KNOWN_TYPES, WriteOnlyCell
 
     if len(frame) > _WORKBOOK_ROWS:
-        raise ValueError(
-            f"A workbook holds {_WORKBOOK_ROWS:,} rows, and there are {len(frame):,}. Write CSV or Parquet."
-        )
-    if any(
-        column.astype(str).str.len().max() > _WORKBOOK_CELL for _, column in frame.items() if column.dtype.kind == "O"
-    ):
-        raise ValueError(f"A workbook's cell holds {_WORKBOOK_CELL:,} characters, and some text is longer. Write CSV.")
+        raise ValueError(f"A workbook holds {_WORKBOOK_ROWS:,} rows, not {len(frame):,}. Write CSV or Parquet.")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
     # Text becomes a number only where its whole column does so with every digit kept.
-    numeric = [column.astype(str).str.fullmatch(f"({_PLAIN_NUMBER.pattern})?").all() for _, column in frame.items()]
+    numeric = [as_text(column).fillna("").str.fullmatch(_PLAIN_NUMBER).all() for _, column in frame.items()]
 
     def cell(value: object, is_number: bool) -> object:
-        if isinstance(value, str) and value and not is_number:
-            text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
-            text.data_type = "s"
-            return text
-        if isinstance(value, int) and abs(value) >= 10**15:  # a spreadsheet keeps only 15 digits of a number
-            return cell(str(value), False)
-        if pd.isna(value) or value == "":
+        if pd.isna(value) is True or (isinstance(value, str) and not value):
             return None
-        return float(value) if isinstance(value, str) else str(value) if getattr(value, "tzinfo", None) else value
+        if is_number and isinstance(value, str):
+            return float(value)
+        # A spreadsheet keeps 15 digits of a number, and has no infinity and no time zones.
+        is_huge = isinstance(value, int | float) and abs(value) >= (10**15 if isinstance(value, int) else float("inf"))
+        is_typed = isinstance(value, KNOWN_TYPES) and not isinstance(value, str | bytes)
+        if is_typed and not is_huge and not getattr(value, "tzinfo", None):
+            return value
+        written = re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        if len(written) > _WORKBOOK_CELL:
+            raise ValueError(f"A workbook's cell holds {_WORKBOOK_CELL:,} characters, not {len(written):,}. Write CSV.")
+        text = WriteOnlyCell(sheet, written)
+        text.data_type = "s"
+        return text
 
     try:
         sheet.append([cell(str(name), False) for name in frame.columns])
         for row in frame.astype(object).itertuples(index=False):
             sheet.append([cell(value, is_number) for value, is_number in zip(row, numeric, strict=True)])
         book.save(image := io.BytesIO())  # an archive left open on a full disk would fail again when it is collected
-    except OSError:
+    except (OSError, ValueError):
         with contextlib.suppress(Exception):  # as would the temporary file that openpyxl keeps the rows in
             sheet.close()
         raise
-    path.write_bytes(image.getvalue())
+    file.write(image.getvalue())
