@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
 _MAYBE_ZERO = {"none", "-", "–", "—", "--"}
 MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | _SPECIAL_MISSING
 _USUAL_GAPS = [" ", "NA", "N/A", "NaN", "nan", "NULL", "?", ".", "#N/A", "#NULL!"]
-_MARK = r"[.,．，][0-9０-９]|[0-9０-９][.,．，]"
+_FIRST_CELLS = 5
 _COULD_BE_THOUSANDS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*"
 
 
@@ -60,8 +60,8 @@ class Column:
         return Distinct(codes, values, np.bincount(codes))
 
     @cached_property
-    def spellings(self) -> pd.Series:
-        return pd.Series(map(spelling, self.distinct.values), dtype=str)
+    def spellings(self) -> list[str]:
+        return list(map(spelling, self.distinct.values))
 
     @cached_property
     def as_numbers(self) -> list[Number]:
@@ -70,7 +70,10 @@ class Column:
     def is_one_of(self, words: Collection[str]) -> Mask:
         """Which distinct values are empty or among the words. The option `missing`, if given, replaces the words."""
         words = words if self.options.missing is None else set(map(spelling, self.options.missing))
-        return np.asarray(self.spellings.isin(["", *words]))
+        return self._is_spelled({"", *words})
+
+    def _is_spelled(self, words: Collection[str]) -> Mask:
+        return np.array([spelled in words for spelled in self.spellings])
 
     def where(self, chosen: Mask) -> str:
         """For a message: the row, column and text of the first cell that holds a `chosen` distinct value."""
@@ -95,9 +98,11 @@ class Column:
         if mark and self.written is not self.cells:  # the point in a typed number is no thousands separator
             return None
         gaps = ["", *map(str, _USUAL_GAPS if self.options.missing is None else self.options.missing)]
-        if _floats(self.cells.head(100), gaps, mark) is None:  # most columns of text are told by their first cells
+        first = [cell for cell in self.written.array[:_FIRST_CELLS].dropna() if cell not in gaps]
+        if not all((mark or ".") in read_number(cell).readings for cell in first):
             return None
-        values = None if mark else _floats(self.cells, [], mark)  # looking for gaps takes as long as the cast
+        # Looking for gaps takes as long as the cast, so plain numbers are first tried without.
+        values = None if mark or self.options.missing else _floats(self.cells, [], mark)
         return _floats(self.cells, gaps, mark) if values is None else values
 
     @cached_property
@@ -105,29 +110,25 @@ class Column:
         return np.asarray(as_text(self.cells).str.isdecimal())
 
     @cached_property
-    def _has_marks(self) -> bool:
-        if self.written.head(100).str.contains(_MARK).any():
-            return True
+    def _marked(self) -> pd.Series:
+        """The text that has a point or a comma beside a digit."""
         rest = self.written[~self.is_digits] if self.written is self.cells else self.written
-        return bool(rest.str.contains(_MARK).any())
+        return rest[rest.str.contains("[.,．，][0-9０-９]|[0-9０-９][.,．，]")]
 
     @cached_property
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
-        if not self._has_marks:
-            return set()
+        first = _marks_of(self.written.array[:_FIRST_CELLS].dropna())
+        if len(self.written) <= _FIRST_CELLS or (first and self.cast is not None):
+            return first
         if self.cast is None:
-            marked = self.written[self.written.str.contains(_MARK)].unique()
-            return {next(iter(number.readings)) for number in map(read_number, marked) if len(number.readings) == 1}
-        for cells in (self.written.head(100), self.written):
-            if not cells[cells.str.contains(_MARK)].str.fullmatch(_COULD_BE_THOUSANDS).all():
-                return {self.cast[1]}
-        return set()
+            return _marks_of(self._marked.unique())
+        return set() if self._marked.str.fullmatch(_COULD_BE_THOUSANDS).all() else {self.cast[1]}
 
     @property
     def is_ambiguous(self) -> bool:
         """Whether the rest of the file must say what this column's decimal mark is."""
-        return self._has_marks and len(self.marks) != 1
+        return len(self.marks) != 1 and not self._marked.empty
 
     def is_numeric(self) -> bool:
         return all(n.readings or gap for n, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True))
@@ -135,7 +136,7 @@ class Column:
     def numbers(self, file_mark: str | None) -> pd.Series:
         """`file_mark` is the decimal mark that the rest of the file shows, if it shows one."""
         mark = self.options.decimal or (next(iter(self.marks)) if len(self.marks) == 1 else file_mark)
-        if self.cast is not None and (mark == self.cast[1] or not self._has_marks):
+        if self.cast is not None and (mark == self.cast[1] or self._marked.empty):
             values = self.cast[0]
         elif mark and len(self.marks) < 2 and (cast := self._cast(mark)) is not None:
             values = cast
@@ -150,7 +151,7 @@ class Column:
         return pd.Series(values, self.cells.index, name=self.name)
 
     def _note_gaps(self, words: Collection[str], advice: str) -> None:
-        if self.options.missing is None and (doubtful := np.asarray(self.spellings.isin(words))).any():
+        if self.options.missing is None and (doubtful := self._is_spelled(words)).any():
             notify(f"{self.where(doubtful)} is read as not measured. {advice}")
 
     def _check_numbers(self, mark: str | None) -> None:
@@ -182,7 +183,7 @@ class Column:
         """Spellings of one label are merged: into a `known` label, or else into the commonest."""
         (codes, values, counts), missing = self.distinct, self._missing_labels(known)
         labels: dict[str, object] = {}
-        keys = list(map(str, values)) if self.options.keep_case else self.spellings.tolist()
+        keys = list(map(str, values)) if self.options.keep_case else self.spellings
         for place in sorted(np.flatnonzero(~missing), key=lambda place: (-counts[place], str(values[place]))):
             labels.setdefault(keys[place], values[place])
         if set(labels) <= {"true", "false"}:
@@ -206,13 +207,13 @@ class Column:
     def _missing_labels(self, known: Collection[Label]) -> Mask:
         """NA is a category beside other short codes, beside empty cells, or if the model knows it as one."""
         if self.options.missing is not None:
-            bare = self.spellings.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-            return self.is_one_of(()) | np.asarray(bare.isin(list(map(spelling, self.options.missing))))
+            given = {"", *map(spelling, self.options.missing)}
+            return self.is_one_of(()) | [re.sub(r"(?<=\d)[.,]0+$", "", text) in given for text in self.spellings]
         labels = set(map(spelling, known))
         self._note_gaps((_ERRORS | {"."}) - labels, "--missing settles it.")
         if known:
             return self.is_one_of((ALWAYS_MISSING | MAYBE_A_CATEGORY) - labels)
-        if not (marker := np.asarray(self.spellings.isin(MAYBE_A_CATEGORY))).any():
+        if not (marker := self._is_spelled(MAYBE_A_CATEGORY)).any():
             return self.is_one_of(ALWAYS_MISSING)
         others = set(map(str, itertools.compress(self.distinct.values, ~marker))) - {"YES", "NO", "TRUE", "FALSE"}
         real = any(re.fullmatch("[A-Z]{2,5}|", text) for text in others)
@@ -220,6 +221,10 @@ class Column:
         reading = "a category" if real else "not measured"
         notify(f"Column {self.name!r}: {words} is read as {reading}. --missing settles it.")
         return self.is_one_of(ALWAYS_MISSING) | (marker & (not real))
+
+
+def _marks_of(cells: Iterable[str]) -> set[str]:
+    return {next(iter(number.readings)) for number in map(read_number, cells) if len(number.readings) == 1}
 
 
 def _floats(cells: pd.Series, gaps: list[str], mark: str | None) -> Vector | None:

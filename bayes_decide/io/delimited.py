@@ -1,6 +1,7 @@
 """The cells of a text file, in whatever encoding and with whatever delimiter."""
 
 import codecs
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ import pyarrow as pa
 import pyarrow.csv
 from charset_normalizer import from_bytes
 
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import notify
 from bayes_decide.io.header import HEAD_ROWS, check_size
+from bayes_decide.io.options import MOST_COLUMNS
 
 _ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # in order of preference
 _QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -42,6 +45,12 @@ def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
     )
 
 
+def occurrences(content: bytes, character: str) -> int:
+    """As `bytes.count`, several times as fast."""
+    codes = np.frombuffer(content, np.uint8)
+    return sum(int(np.count_nonzero(codes[block] == ord(character))) for block in row_blocks(len(codes), 1 << 18))
+
+
 @dataclass(frozen=True)
 class Delimited:
     content: bytes
@@ -62,18 +71,23 @@ class Delimited:
             delimiter = max(regular, key=regular.__getitem__) if any(regular.values()) else ","
         return cls(content, delimiter)
 
+    @property
+    def _head(self) -> bytes:
+        lines = re.finditer(rb"[\r\n]+", self.content)
+        return self.content[: next((end.end() for end in itertools.islice(lines, HEAD_ROWS, None)), None)]
+
     def head_widths(self) -> list[int]:
         """The number of cells in each of the first rows that has several."""
-        head = re.match(rb"(?:[^\r\n]*+[\r\n]*+){%d}" % HEAD_ROWS, self.content)
-        return self._parse(head[0] + b"\n" if head else self.content, 1)[1]
+        return self._parse(self._head, 1)[1]
 
     def grid(self, first_row: int = 1, null: str | None = None) -> pd.DataFrame:
         """The cells by line number. Those that a short row lacks are null, as is the word `null` if not quoted."""
-        lines = np.count_nonzero(np.frombuffer(self.content, np.uint8) == ord("\n")) or self.content.count(b"\r")
+        lines = occurrences(self.content, "\n") or occurrences(self.content, "\r")
         wider = self.head_widths() or [1]
+        if max(wider) > MOST_COLUMNS:  # a spreadsheet may pad its rows with thousands of empty cells
+            check_size(max(sum(map(bool, line.split(self.delimiter.encode()))) for line in self._head.splitlines()), 1)
         while wider:
-            if (width := max(wider)) * lines > max(10**7, 10 * len(self.content)) or width > 2**14:
-                check_size(width, lines)
+            if (width := max(wider)) * lines > max(10**7, 10 * len(self.content)):
                 raise ValueError(f"One row has {width} cells, and most have far fewer. Mend it, or give --delimiter.")
             try:
                 table, wider = self._parse(self.content, width, null)

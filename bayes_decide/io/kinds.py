@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,14 @@ _MONTH = (
     r"(?:jan(?:uary?)?|feb(?:ruary?)?|m[aä]r(?:ch|z)?|apr(?:il)?|ma[iy]|ju[nl][eiy]?|aug(?:ust)?|o[ck]t(?:ober)?"
     r"|(?:sept?|nov|de[cz])(?:ember)?)\.?"
 )
-_DATE = (
+_DATE = re.compile(
     rf"(?:\d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?(?:\d\d){{1,2}}"
     rf"|\d\d?[-./ ]*{_MONTH}[a-z]*[-,/ ]*\d{{2,4}}|{_MONTH}[a-z]* \d\d?,? \d{{4}})"
-    r"(?:,?[t :]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?"
+    r"(?:,?[t :]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
+    re.IGNORECASE,
 )
 _DIGITS_OF_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-_BOUND = r"[<>≤≥]=? ?-?[\d.,]+"  # a measurement beyond what the instrument can tell, such as <5.6
+_BOUND = re.compile(r"[<>≤≥]=? ?-?[\d.,]+")  # a measurement beyond what the instrument can tell, such as <5.6
 
 _THING = "(patient|subject|participant|customer|account|user)"
 _ID_NAME = re.compile(
@@ -58,8 +60,7 @@ def _kind_of_text(column: Column) -> str:
     rows, levels, half = len(codes), int(filled.sum()), counts[filled].sum() / 2
     is_number = np.array([bool(number.readings) for number in column.as_numbers]) & filled
     is_word, numbers = filled & ~is_number, int(is_number.sum())
-    is_typed_date = [isinstance(value, datetime.date | datetime.time | datetime.timedelta) for value in values]
-    if counts[(np.asarray(column.spellings.str.fullmatch(_DATE)) | is_typed_date) & ~is_number].sum() > half:
+    if counts[list(map(_is_date, values)) & ~is_number].sum() > half:
         return "date"
     is_numeric = counts[is_number].sum() > half
     if _is_named_identifier(column.name, levels, rows, is_numeric):
@@ -71,7 +72,7 @@ def _kind_of_text(column: Column) -> str:
             return kind
         notify(f"{column.where(is_word)} is a word among a few numbers, so the column is read as categories.")
         return "category"
-    if numbers > 4 and column.spellings[is_word].str.fullmatch(_BOUND).all() and numbers > levels / 2:
+    if numbers > 4 and numbers > levels / 2 and all(map(_BOUND.fullmatch, compress(column.spellings, is_word))):
         return "number"  # and reading it names the first bound
     kind = _kind_of_words(column, filled)
     if numbers > levels / 2:
@@ -83,15 +84,20 @@ def _kind_of_text(column: Column) -> str:
 
 
 def _kind_of_words(column: Column, filled: Mask) -> str:
-    counts, texts, rows = column.distinct.counts[filled], column.spellings[filled], len(column.cells)
+    counts, rows = column.distinct.counts[filled], len(column.cells)
     if not (len(counts) > max(_FEW_LEVELS, counts.sum() / 2) or len(counts) == rows > 5):
         return "category"
+    texts = pd.Series(compress(column.spellings, filled), dtype=str)
     # A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two.
     spaces = texts.str.count(" ").mean()
     are_titles = spaces < 4 and texts.str.contains(r"\d").mean() < 0.5 and "name" not in str(column.name).lower()
     common = counts[counts >= (np.clip(rows // 50, 2, 10) if are_titles else 10)]
     has_common = len(counts) <= MOST_LEVELS and len(common) >= 5 and common.sum() >= 0.1 * counts.sum()
     return "category" if has_common and (are_titles or spaces < 2) else "free text" if spaces >= 2 else "identifier"
+
+
+def _is_date(value: object) -> bool:
+    return isinstance(value, datetime.date | datetime.time | datetime.timedelta) or bool(_DATE.fullmatch(str(value)))
 
 
 def _is_named_identifier(name: str, levels: int, rows: int, is_numeric: bool) -> bool:
@@ -104,10 +110,9 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
     name, rows, is_number = str(column.name), len(values), ~np.isnan(values)
     if not is_number.any():
         return "empty"
-    has_fractions = any((part > np.floor(part)).any() for part in (values[:100], values))
-    if has_fractions and (column.plain is not None or not column.is_ambiguous):
+    if column.plain is not None and any((part > np.floor(part)).any() for part in (values[:100], values)):
         return "number"
-    whole = values[is_number]
+    whole = values if is_number.all() else values[is_number]
     levels = len(pd.unique(first := whole[:5000]))
     if not _FEW_LEVELS < levels < len(first):  # otherwise they are neither few nor all different, which is all we ask
         levels = len(pd.unique(whole))
@@ -120,7 +125,7 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         return "date"
     if _POSTAL_NAME.search(name):
         return "category"
-    is_padded = (texts[texts.str.startswith("0") & is_number].str.len() > 1).any()
+    is_padded = (texts.str.startswith("0") & (texts != "0") & is_number).any()
     if is_padded and not (whole.max() < 60 and _CLOCK_NAME.search(name)):
         if _FEW_LEVELS < levels < rows and whole.max() <= 31:  # more likely hours, or days of the month
             return _doubted(name, "codes", "--categorical")

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
 from bayes_decide.core.types import Label
 from bayes_decide.io.cells import WORKBOOK_SIGNATURES, parquet_cells, range_index, read_cells
+from bayes_decide.io.delimited import occurrences
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 
@@ -53,7 +53,7 @@ class PartedFile:
             offset = file.seek(sum(map(len, lines[: line - 1])))
             while block := _whole_rows(file, PART_BYTES):
                 parts.append(partial(_read_text, path, header, offset, len(block), replace(fixed, data_row=line)))
-                offset, line = offset + len(block), line + _count(block, "\n")
+                offset, line = offset + len(block), line + occurrences(block, "\n")
         return cls(head, parts)
 
     @classmethod
@@ -90,15 +90,11 @@ def _read_group(
 def _whole_rows(file: io.BufferedReader, size: int) -> bytes:
     """About `size` bytes that do not end inside a quotation. Dask's own reader would cut a cell of several lines."""
     pieces = [file.read(size), file.readline()]
-    quotes, spare = sum(_count(piece, '"') for piece in pieces), size + 1000
+    quotes, spare = sum(occurrences(piece, '"') for piece in pieces), size + 1000
     while quotes % 2 and spare > 0 and (more := file.readline()):
         pieces.append(more)
         quotes, spare = quotes + more.count(b'"'), spare - len(more)
     return b"".join(pieces)
-
-
-def _count(block: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
 
 
 def _read_text(path: Path, header: bytes, offset: int, size: int, options: ReadOptions) -> Sheet | None:

@@ -120,14 +120,18 @@ def csv_text(frames: Iterable[pd.DataFrame], delimiter: str = ",", decimal: str 
 
 def _csv_cells(column: pd.Series, delimiter: str, decimal: str) -> pa.Array:
     """Quoted where need be, and with an apostrophe before text that a spreadsheet would run as a formula."""
-    text = pa.array(column if column.dtype.kind in "iuf" else as_text(column)).cast(_TEXT)
-    if column.dtype.kind == "f":  # Arrow gives Python's digits far faster, but has its own rule for exponents
+    is_cast = column.dtype in (np.int64, np.float64, "Int64", "Float64")
+    text = pa.array(column if is_cast else as_text(column)).cast(_TEXT)
+    if (
+        is_cast and column.dtype.kind == "f"
+    ):  # Arrow gives Python's digits far faster, but has its own rule for exponents
         size = np.abs(column.to_numpy(float, na_value=np.nan))
         text = pc.if_else(size == np.floor(size), _between("", text, ".0"), text)
         if (odd := (size < 1e-4) & (size > 0) | (size >= 1e9)).any():
             text = pc.replace_with_mask(text, odd, pa.array(column[odd].astype(str).tolist(), _TEXT))
-        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
-    elif column.dtype.kind not in "biuMm":
+    if column.dtype.kind == "f" and decimal != ".":
+        text = pc.replace_substring(text, ".", decimal)
+    if column.dtype.kind not in "biufMm":
         suspects = text.filter(pc.match_substring_regex(text, _FORMULA))
         suspects = suspects.filter(pc.invert(pc.match_substring_regex(suspects, r"^(-\d+([.,]\d+)?|\s*-\s*)$")))
         if formulas := [cell for cell in suspects.unique().to_pylist() if not read_number(cell).readings]:

@@ -6,6 +6,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from notices import allow_saved_rows
 from samples import fit, run, table
@@ -233,3 +235,47 @@ def test_dates_as_states(folder):
     x, y = table("MASS", "Pima.tr", "type")
     fit("lda", x, pd.to_datetime(y.map({"Yes": "2020-01-01", "No": "2021-01-01"}))).save("model.nc")
     np.testing.assert_allclose(decided("").filter(like="p_202").sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("stream", ["", "--stream"])
+def test_output_can_open_as_the_input_did(folder, stream):
+    new = pd.read_csv("new.csv", dtype={"id": str})
+    new.to_csv("excel.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    assert "--like-input" in run(f"decide model.nc excel.csv -o plain.csv {stream}").stderr
+    assert "--like-input" not in run(f"decide model.nc excel.csv -o like.csv --like-input {stream}").stderr
+    lines = zip(*((folder / name).read_bytes().splitlines() for name in ("like.csv", "excel.csv")), strict=True)
+    assert all(written.startswith(given + b";") for written, given in lines)
+    np.testing.assert_allclose(pd.read_csv("like.csv", sep=";", decimal=",").p_Yes, pd.read_csv("plain.csv").p_Yes)
+
+
+@pytest.mark.parametrize("stream", ["", "--stream"])
+def test_parquet_columns_pass_through_unchanged(folder, stream):
+    new = pa.Table.from_pandas(pd.read_csv("new.csv").rename_axis("case"))
+    for name, cell in (("list", [10**17 + 1, None]), ("bytes", b"\xff\x00"), ("record", {"a": 1})):
+        new = new.append_column(name, pa.array([None] * 150 + [cell] * (len(new) - 150)))
+    pq.write_table(new, "new.parquet", row_group_size=100)
+    run(f"decide model.nc new.parquet -o out.parquet {stream}")
+    written = pq.read_table("out.parquet")
+    assert written.select(new.column_names).to_pydict() == new.to_pydict()
+    assert written["case"].to_pylist() == list(range(len(new)))
+    for ending in ("csv", "xlsx"):
+        run(f"decide model.nc new.parquet -o out.{ending} {stream}")
+        assert read_cells(f"out.{ending}", ReadOptions()).frame["record"].iloc[-1] == "{'a': 1}"
+
+
+@pytest.mark.parametrize(("odd", "rows"), [("maybe", 1), ("unknown", 15), ("-99", 5), ("7", 5)])
+def test_a_rare_odd_state_gets_a_word(folder, odd, rows):
+    past = pd.read_csv("past.csv")
+    past.assign(type=past.type.mask(past.index < rows, odd)).to_csv("odd.csv", index=False)
+    said = run("fit odd.csv --target type --model lda -o other.nc").stderr
+    assert re.search(f"Row 2, column 'type': '?{odd}'? is read as a state of its own", said)
+
+
+def test_a_streamed_mistake_is_named_by_its_row_in_the_file(folder, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 2000)
+    monkeypatch.setattr(parts, "_HEAD_BYTES", 3000)
+    names, *lines = (folder / "new.csv").read_text().splitlines()
+    lines[300] = "oops" + lines[300]
+    (folder / "late.csv").write_text("\n".join(["Title", names, re.sub(r"\w+", "unit", names), *lines]))
+    for stream in ("", "--stream"):
+        assert "Row 304, column 'npreg'" in run(f"decide model.nc late.csv --data-row 4 {stream}", 1).stderr

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import zipfile
 
@@ -33,7 +34,8 @@ def read(text, encoding="utf-8", **options):
     ],
 )
 def test_saved_any_way_reads_like_the_clean_file(text, encoding):
-    pd.testing.assert_frame_equal(read(text, encoding), read(CLEAN))
+    with pytest.warns(bd.Notice, match="read as cp1252") if encoding == "cp1252" else contextlib.nullcontext():
+        pd.testing.assert_frame_equal(read(text, encoding), read(CLEAN))
     assert read(CLEAN).amount.tolist()[:2] == [1234.5, -7]
 
 
