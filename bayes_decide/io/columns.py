@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -197,6 +198,10 @@ class Column:
             notify(
                 f"Column {self.name!r} spells some labels in several letter cases, which were merged. See --keep-case."
             )
+        forms = [unicodedata.normalize("NFKC", key).rstrip(".") for key in keys]
+        slips = [form != key and form in labels for form, key in zip(forms, keys, strict=True)] & ~missing
+        if slips.any() and not known:
+            notify(f"{self.where(slips)} is a category of its own, but nearly spells another. Correct it if need be.")
         names = Names(known)
         matched = [
             None if gap else labels[key] if not known or (label := names.find(value)) is None else label
@@ -242,4 +247,4 @@ def as_text(cells: pd.Series) -> pd.Series:
     """Each cell as Python prints it, in one Arrow array. A null stays null."""
     if isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind in "iufMm":
         return cells.astype(str)
-    return cells.astype(object).map(str, na_action="ignore").astype(str)
+    return pd.Series(list(map(str, cells.tolist())), cells.index, str).mask(cells.isna().to_numpy())

@@ -6,7 +6,7 @@ import re
 import zipfile
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
@@ -25,7 +25,7 @@ def workbook_grid(content: bytes, sheet: str | None) -> pd.DataFrame:
     try:
         needs_openpyxl = content.startswith(b"PK") and _scan(zipfile.ZipFile(io.BytesIO(content)))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        page = book.get_sheet_by_name(require(sheet, book.sheet_names, "sheet") if sheet else _data_sheet(book))
+        page = book.get_sheet_by_name(require(sheet, book.sheet_names, "sheet")) if sheet else _data_sheet(book)
         rows: list[list[object]] = [[*map(_as_typed, row)] for row in page.to_python(skip_empty_area=False)]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(
@@ -49,15 +49,16 @@ def _scan(archive: zipfile.ZipFile) -> bool:
     return any(_DROPPED.search(archive.read(name)) for name in parts)
 
 
-def _data_sheet(book: CalamineWorkbook) -> str:
+def _data_sheet(book: CalamineWorkbook) -> CalamineSheet:
     """The first visible sheet that is neither empty nor a page of notes."""
     shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
     pages = (book.get_sheet_by_name(page.name) for page in book.sheets_metadata if (page.typ, page.visible) == shown)
-    is_notes = {page.name: bool(_NOTES.fullmatch(page.name)) or page.width < 2 for page in pages if page.height}
-    name = min(is_notes, key=is_notes.__getitem__, default=book.sheet_names[0])
-    if len(is_notes) > 1:
-        notify(f"The workbook has the sheets {listed(is_notes)}; {name!r} was read. Choose another with --sheet.")
-    return name
+    used = [page for page in pages if page.height] or [book.get_sheet_by_index(0)]
+    chosen = min(used, key=lambda page: bool(_NOTES.fullmatch(page.name)) or page.width < 2)
+    if len(used) > 1:
+        names = listed(page.name for page in used)
+        notify(f"The workbook has the sheets {names}; {chosen.name!r} was read. Choose another with --sheet.")
+    return chosen
 
 
 def _as_typed(cell: object) -> object:

@@ -175,7 +175,7 @@ def _write_workbook(frame: pd.DataFrame, file: IO[bytes]) -> None:
 
     try:
         sheet.append([cell(str(name), False) for name in frame.columns])
-        for row in frame.astype(object).itertuples(index=False):
+        for row in zip(*(column.tolist() for _, column in frame.items()), strict=True):
             sheet.append([cell(value, is_number) for value, is_number in zip(row, numeric, strict=True)])
         book.save(image := io.BytesIO())  # an archive left open on a full disk would fail again when it is collected
     except (OSError, ValueError):

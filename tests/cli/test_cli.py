@@ -260,7 +260,7 @@ def test_parquet_columns_pass_through_unchanged(folder, stream):
     assert written["case"].to_pylist() == list(range(len(new)))
     for ending in ("csv", "xlsx"):
         run(f"decide model.nc new.parquet -o out.{ending} {stream}")
-        assert read_cells(f"out.{ending}", ReadOptions()).frame["record"].iloc[-1] == "{'a': 1}"
+        assert read_cells(f"out.{ending}", ReadOptions()).frame["list"].iloc[-1] == str([10**17 + 1, None])
 
 
 @pytest.mark.parametrize(("odd", "rows"), [("maybe", 1), ("unknown", 15), ("-99", 5), ("7", 5)])

@@ -165,6 +165,12 @@ def test_mostly_numbers_are_never_a_category_in_silence():
         column("marker", numbers + ["neg"] * 74)
 
 
+@pytest.mark.parametrize("slip", ["well.", "ｗｅｌｌ"])
+def test_a_label_that_nearly_spells_another_gets_a_word(slip):
+    with pytest.warns(bd.Notice, match=f"Row 4, column 'y': '{slip}' is a category of its own"):
+        column("y", ["ill", "well", slip, "well"])
+
+
 def test_a_missing_number_is_missing_however_written():
     assert read("k,v\na,-99.000\nb,1.5\nc,-9.9e1\n", missing="-99").v.isna().tolist() == [True, False, True]
     assert read("k;v\na;-99,000\nb;1,5\n", missing="-99").v.isna().tolist() == [True, False]
