@@ -103,7 +103,8 @@ class Column:
         if not all((mark or ".") in read_number(cell).readings for cell in first):
             return None
         # Looking for gaps takes as long as the cast, so plain numbers are first tried without.
-        values = None if mark or self.options.missing else _floats(self.cells, [], mark)
+        may_be_whole = not mark and not self.options.missing and not self.written.head(1000).isin(gaps).any()
+        values = _floats(self.cells, [], mark) if may_be_whole else None
         return _floats(self.cells, gaps, mark) if values is None else values
 
     @cached_property

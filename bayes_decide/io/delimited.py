@@ -1,6 +1,7 @@
 """The cells of a text file, in whatever encoding and with whatever delimiter."""
 
 import codecs
+import contextlib
 import itertools
 import re
 from collections import Counter
@@ -78,7 +79,9 @@ class Delimited:
 
     def head_widths(self) -> list[int]:
         """The number of cells in each of the first rows that has several."""
-        return self._parse(self._head, 1)[1]
+        with contextlib.suppress(pa.ArrowInvalid):  # a row that is too long, which `grid` reports
+            return self._parse(self._head, 1)[1]
+        return []
 
     def grid(self, first_row: int = 1, null: str | None = None) -> pd.DataFrame:
         """The cells by line number. Those that a short row lacks are null, as is the word `null` if not quoted."""
@@ -91,9 +94,9 @@ class Delimited:
                 raise ValueError(f"One row has {width} cells, and most have far fewer. Mend it, or give --delimiter.")
             try:
                 table, wider = self._parse(self.content, width, null)
-            except pa.ArrowInvalid as error:
+            except pa.ArrowInvalid:
                 self._check_quotes(first_row)
-                raise ValueError(f"The file has a row of over 16 MB ({error}). Check its quotes.") from None
+                raise ValueError("The file has a row of over 16 MB. Shorten it, or check its quotes.") from None
         grid = table.to_pandas().set_axis(range(width), axis=1)
         grid.index += first_row
         if len(grid) != lines + (self.content[-1] not in b"\r\n") and b'"' in self.content:

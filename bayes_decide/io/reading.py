@@ -133,7 +133,7 @@ def read_table(
     given = sheet.given_kinds(categorical, numeric)
     kinds = {name: given.get(name) or kind_of(column) for name, column in sheet.columns.items()}
     frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}, copy=False)
-    frame = frame.reset_index(drop=True)
+    frame.index = pd.RangeIndex(len(frame))
     frame.attrs["kinds"] = kinds
     return frame
 
