@@ -9,9 +9,12 @@ from scipy.special import betaln, gammaln
 
 from bayes_decide.core.blocks import LARGE_BLOCK, row_blocks
 from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.families.numerics.patterns import distinct_rows
 
 _BLOCK_CELLS = 1 << 17
 _WIDEST_COMPILED = 64
+_COMMON_PATTERN = 64
+"""This many rows with the same gaps are worth a regression of their own."""
 """Beyond this many features a matrix product is the faster."""
 _NEAR = 1e6
 """Squared distances between centers up to this lose no digits that matter when they are expanded."""
@@ -146,9 +149,16 @@ class Ellipsoids:
 
     def conditional_means(self, x: Table) -> Table:
         """For one normal: the rows with their gaps at their conditional means."""
-        filled = np.empty_like(x)
-        for rows, _, deviation, _ in self._completions(x):
-            filled[rows] = deviation[0] + self.center
+        filled, precision = x.copy(), self.precision[0]
+        patterns, pattern = distinct_rows(np.isnan(x))
+        is_common = np.bincount(pattern) >= _COMMON_PATTERN
+        for place in np.flatnonzero(is_common):
+            alike, gaps = pattern == place, patterns[place]
+            slopes = np.linalg.solve(precision[np.ix_(gaps, gaps)], precision[np.ix_(gaps, ~gaps)])
+            filled[np.ix_(alike, gaps)] = self.center[0, gaps] - (x[alike] - self.center)[:, ~gaps] @ slopes.T
+        others = np.flatnonzero(~is_common[pattern])
+        for rows, _, deviation, _ in self._completions(x[others]):
+            filled[others[rows]] = deviation[0] + self.center
         return filled
 
     def _completions(self, x: Table) -> Iterator[tuple[Codes, Codes, Floats, Floats]]:

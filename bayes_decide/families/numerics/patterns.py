@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Codes, Table
+from bayes_decide.core.types import Codes, Mask, Table
 
 
 def by_pattern(x: Table) -> Iterator[tuple[Codes, Codes]]:
@@ -18,3 +18,10 @@ def by_pattern(x: Table) -> Iterator[tuple[Codes, Codes]]:
     for gaps, rows in zip(patterns, rows_by_code(pattern), strict=True):
         if not gaps.all():
             yield rows, np.flatnonzero(~gaps)
+
+
+def distinct_rows(flags: Mask) -> tuple[Mask, Codes]:
+    """As `np.unique` along the first axis, with the inverse; many times as fast."""
+    packed = np.ascontiguousarray(np.packbits(flags, axis=1))
+    _, first, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return flags[first], inverse

@@ -12,8 +12,9 @@ import numpy as np
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.numerics.patterns import distinct_rows
 from bayes_decide.families.stack.binning import Binning, Bytes
-from bayes_decide.families.stack.donors import Donors, distinct_rows
+from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.members.base import Cases
 
 _PROBED_ROWS = 24
@@ -60,12 +61,15 @@ class Completer:
     probability: Callable[[Cases], Table] | None
     """The classifier that the completions are for. With None, all columns are taken to matter alike."""
     _lenders: dict[int | None, Donors] = field(default_factory=dict, init=False)
-    _effects: dict[int, _Effect] = field(default_factory=dict, init=False)
+    _effects: dict[tuple[int, bool], _Effect] = field(default_factory=dict, init=False)
 
-    def __call__(self, cases: Cases, gaps: Mask, without: int | None, cells: int | None = None) -> Completions:
+    def __call__(
+        self, cases: Cases, gaps: Mask, without: int | None, cells: int | None = None, ignored: tuple[int, ...] = ()
+    ) -> Completions:
         """The rows with these gaps filled, in up to `cells` ways; by default, as many as the gaps call for.
 
-        `without` is a fold whose rows are to lend nothing.
+        `without` is a fold whose rows are to lend nothing. In a telling column that is `ignored`, the fact of a gap is
+        integrated out along with the value, so some completions have a gap there.
         """
         whole, partial = np.flatnonzero(~gaps.any(axis=1)), np.flatnonzero(gaps.any(axis=1))
         if not len(partial):
@@ -73,48 +77,50 @@ class Completer:
         if without not in self._lenders:
             self._lenders[without] = self.donors if without is None else self.donors.outside(without)
         donors, parts = self._lenders[without], [(whole, np.zeros_like(whole), np.ones(len(whole)))]
+        hidden = np.zeros(gaps.shape[1], dtype=bool)
+        hidden[[column for column in ignored if column in donors.telling]] = True
         for block in row_blocks(len(partial), _BLOCK_ROWS):
             rows = partial[block]
-            row, donor, weight = self._chosen_donors(donors, cases.codes[rows], gaps[rows], cells)
+            row, donor, weight = self._chosen_donors(donors, cases.codes[rows], gaps[rows], cells, hidden)
             parts.append((rows[row], donor, weight))
         source, donor, weight = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(source, kind="stable")
         source, donor, weight = source[order], donor[order], weight[order]
-        codes = donors.lent(cases.codes[source], gaps[source], donor)
+        codes = donors.lent(cases.codes[source], gaps[source], donor, hidden)
         x = np.where(gaps[source], self.donors.binning.values(codes), cases.x[source])
         return Completions(Cases(x, codes, cases.telling), source, weight)
 
     def _chosen_donors(
-        self, donors: Donors, codes: Bytes, gaps: Mask, cells: int | None
+        self, donors: Donors, codes: Bytes, gaps: Mask, cells: int | None, hidden: Mask
     ) -> tuple[Codes, Codes, Vector]:
         """For each cell, its row, its middle donor and its share of the row's weight."""
         from bayes_decide.families.stack.cells import DONOR_BITS, cut
 
         needed = np.flatnonzero(gaps.any(axis=0))
-        effects, urgency = [self._effect(column) for column in needed.tolist()], np.zeros(gaps.shape)
+        effects = [self._effect(column, bool(hidden[column])) for column in needed.tolist()]
+        urgency = np.zeros(gaps.shape)
         urgency[:, needed] = gaps[:, needed] * np.array([effect.spread**2 + 1e-9 for effect in effects])
         wanted = np.ceil(np.sqrt(urgency.sum(axis=1)) / _TOLERANCE).clip(1, _MOST_CELLS)
         count = wanted.astype(np.intp) if cells is None else np.full(len(codes), cells)
 
         patterns, pattern = distinct_rows(gaps[:, needed])
-        keys = patterns @ np.array(
-            [effect.by_code[lent] for effect, lent in zip(effects, donors.codes.T[needed], strict=True)]
-        )
+        offered = donors.offered(hidden).T[needed]
+        keys = patterns @ np.array([effect.by_code[lent] for effect, lent in zip(effects, offered, strict=True)])
         # The keys are whole numbers, so one sort of key and position together gives an exact and stable order.
         ordered = np.sort((keys.astype(np.int64) << DONOR_BITS) + np.arange(len(donors.codes)))
         donor, weight = np.zeros(count.sum(), dtype=np.intp), np.zeros(count.sum())
-        cut(donors.likeness(codes, urgency), ordered, pattern, count, donor, weight)
+        cut(donors.likeness(codes, urgency, hidden), ordered, pattern, count, donor, weight)
         return np.repeat(np.arange(len(codes)), count)[weight > 0], donor[weight > 0], weight[weight > 0]
 
-    def _effect(self, column: int) -> _Effect:
-        if column not in self._effects:
+    def _effect(self, column: int, may_be_gap: bool) -> _Effect:
+        if (key := (column, may_be_gap)) not in self._effects:
             scores = self.donors.binning.normal_scores[column]
-            spread, by_code = (1.0, scores) if self.probability is None else self._probe(column)
+            spread, by_code = (1.0, scores) if self.probability is None else self._probe(column, may_be_gap)
             # Distinct values keep distinct keys, so that a cell never has to stand for two where it need not.
-            self._effects[column] = _Effect(spread, np.round(by_code * 1e5) + np.arange(len(scores)))
-        return self._effects[column]
+            self._effects[key] = _Effect(spread, np.round(by_code * 1e5) + np.arange(len(scores)))
+        return self._effects[key]
 
-    def _probe(self, column: int) -> tuple[float, Vector]:
+    def _probe(self, column: int, may_be_gap: bool) -> tuple[float, Vector]:
         """Try some values of the column in some donors. Gives the answers' spread, and their main direction by code."""
         assert self.probability is not None
         donors, shares = self.donors, self.donors.binning.shares[column]
@@ -123,6 +129,9 @@ class Completer:
             tried = codes[1:size]
         else:
             tried = np.unique(1 + shares[1 : size - 1].cumsum().searchsorted(_PROBED_QUANTILES + 1e-9))
+        if may_be_gap:
+            chance = np.average(donors.recorded()[:, column] == 0, weights=donors.weight)
+            tried, shares = np.append(0, tried), np.append(chance, (1 - chance) * shares[1:])
         rows = donors.recorded()[:_PROBED_ROWS].repeat(len(tried), axis=0)
         rows[:, column] = np.resize(tried, len(rows))
         roots = np.sqrt(self.probability(Cases(donors.binning.values(rows), rows, donors.telling)))

@@ -11,6 +11,7 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.numerics.patterns import distinct_rows
 from bayes_decide.families.stack.binning import Binning, Bytes
 from bayes_decide.families.stack.members.base import Lesson
 from bayes_decide.families.stack.metrics import squared_distances
@@ -69,6 +70,10 @@ class Donors:
         codes[:, self.telling] *= ~self.flags
         return codes
 
+    def offered(self, hidden: Mask) -> Bytes:
+        """What they lend. In `hidden` columns, where a row may or may not have a telling gap, that includes theirs."""
+        return np.where(hidden, self.recorded(), self.codes) if hidden.any() else self.codes
+
     def _without_gaps(self) -> Bytes:
         """Each gap takes the value of the nearest row that has one, of the same state if possible."""
         codes, points = self.codes.copy(), np.nan_to_num(self._features(self.codes, self.flags))
@@ -96,9 +101,13 @@ class Donors:
         table[:, 0] = np.nan
         return np.array(owners), table
 
-    def _features(self, codes: Bytes, flags: Mask) -> Table:
+    def _features(self, codes: Bytes, flags: Mask | Table) -> Table:
         owners, table = self._terms
         return np.hstack([table[np.arange(len(owners)), codes[:, owners]], 1.5 * flags])
+
+    def _known_features(self, codes: Bytes, hidden: Mask) -> Table:
+        """Of rows that are to be completed. In a `hidden` column a blank is not known to be a gap."""
+        return self._features(codes, np.where(hidden[self.telling], np.nan, codes[:, self.telling] == 0))
 
     @cached_property
     def _points(self) -> Table:
@@ -160,22 +169,25 @@ class Donors:
         table = np.where((binning.is_category | (binning.sizes <= _COARSE_BINS + 1))[:, None], of_levels, of_numbers)
         return np.hstack([table[np.arange(len(table)), self.codes], self.flags])
 
-    def _dependence_on(self, column: int) -> Vector:
+    def _dependence_on(self, column: int, or_its_gaps: bool = False) -> Vector:
         """For each feature, how its column depends on this one, with the states in their true mix or the donors'."""
+        if or_its_gaps:
+            flag = self.codes.shape[1] + self.telling.tolist().index(column)
+            return np.maximum(self._dependence_on(column), self._dependence_on(flag))
         if column not in self._dependence:
             weights = self.weight, np.ones(len(self.weight))
             excess = np.max([_excess_chi_square(self._coarse, column, weight) for weight in weights], axis=0)
             self._dependence[column] = np.append(excess[self._terms[0]], excess[self.codes.shape[1] :])
         return self._dependence[column]
 
-    def likeness(self, codes: Bytes, urgency: Table) -> Table:
+    def likeness(self, codes: Bytes, urgency: Table, hidden: Mask) -> Table:
         """Each donor's weight for each row, from the measured columns that the row's gaps depend on.
 
         `urgency`, by (obs, column), is the variance that each gap causes in √P(state | x).
         """
-        features, needed = self._features(codes, codes[:, self.telling] == 0), np.flatnonzero(urgency.any(axis=0))
+        features, needed = self._known_features(codes, hidden), np.flatnonzero(urgency.any(axis=0))
         shares = urgency[:, needed] / urgency.sum(axis=1, keepdims=True)
-        dependence = shares @ np.array([self._dependence_on(column) for column in needed.tolist()])
+        dependence = shares @ np.array([self._dependence_on(column, hidden[column]) for column in needed.tolist()])
         dependence[np.isnan(features)] = 0
         squares, known = dependence**2, np.nan_to_num(features)
         # As for any kernel, the bandwidth goes as the evidence to the power -1/5.
@@ -190,13 +202,13 @@ class Donors:
             kernel[urgent] *= self._state_weights(features[urgent], kernel[urgent])[:, self.state]
         return np.asarray(kernel)
 
-    def lent(self, codes: Bytes, gaps: Mask, donor: Codes) -> Bytes:
+    def lent(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask) -> Bytes:
         """The rows with these gaps filled, each from its donor."""
-        filled, binning = np.where(gaps, self.codes[donor], codes), self.binning
-        movable = gaps & ~binning.is_category & (binning.sizes > _FEWEST_MOVABLE)
+        filled, binning = np.where(gaps, self.offered(hidden)[donor], codes), self.binning
+        movable = gaps & (filled > 0) & ~binning.is_category & (binning.sizes > _FEWEST_MOVABLE)
         if self._within is None or not len(rows := np.flatnonzero(movable.any(axis=1))):
             return filled
-        differences = self._features(codes[rows], codes[rows][:, self.telling] == 0) - self._points[donor[rows]]
+        differences = self._known_features(codes[rows], hidden) - self._points[donor[rows]]
         moves = self._within.conditional_means(differences)
         for column in np.flatnonzero(movable.any(axis=0)):
             moved, size = movable[rows, column], binning.sizes[column]
@@ -223,10 +235,3 @@ def _reshuffled(codes: Bytes, rng: np.random.Generator) -> Bytes:
     # A little independent noise keeps a state of few rows from being rebuilt.
     drawn += 0.2 * rng.standard_normal(codes.shape) * drawn.std(axis=0)
     return np.take_along_axis(np.sort(codes, axis=0), drawn.argsort(axis=0).argsort(axis=0), axis=0)
-
-
-def distinct_rows(flags: Mask) -> tuple[Mask, Codes]:
-    """As `np.unique` along the first axis, with the inverse; many times as fast."""
-    packed = np.ascontiguousarray(np.packbits(flags, axis=1))
-    _, first, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    return flags[first], inverse

@@ -93,7 +93,7 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
     def _completed(self, cases: Cases, without: int | None = None) -> Completions:
         gaps = (cases.codes == 0) & self._is_integrated
         gaps[gaps.all(axis=1)] = False  # see `_as_likelihood`
-        return self._completer(cases, gaps, without)
+        return self._completer(cases, gaps, without, ignored=self.ignored)
 
     def _blended(self, pooled: Floats, cases: Cases, without: int | None) -> Floats:
         log_probability = log_posterior(pooled, self.log_shares)
@@ -176,7 +176,9 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         return posterior(log_joint.T).T[:, self.canonical.state_ranks]
 
     def ignoring_gaps(self, columns: Mask) -> Self:
-        return replace(self, ignored=tuple(np.flatnonzero(columns[self.canonical.columns]).tolist()))
+        twin = replace(self, ignored=tuple(np.flatnonzero(columns[self.canonical.columns]).tolist()))
+        vars(twin)["_completer"] = self._completer  # it has probed each column's effect, which is slow
+        return twin
 
 
 def _log_mean(log_probability: Floats, completions: Completions) -> Floats:
