@@ -56,6 +56,7 @@ from .report.assembly import write_report as write_report
 from .report.plots.curves import plot_comparison as plot_comparison
 from .report.plots.curves import plot_curve as plot_curve
 from .report.plots.curves import plot_rates as plot_rates
+from .report.plots.explanations import plot_explanation as plot_explanation
 from .report.plots.features import plot_densities as plot_densities
 from .report.plots.features import plot_regions as plot_regions
 from .report.plots.features import plot_regression as plot_regression

@@ -49,15 +49,15 @@ def gap_p_value(rows: Training, column: int | np.intp, gaps: Vector) -> float:
     by_state = np.array([gaps, sizes - gaps])
     tables = np.array([by_state, by_state.sum(axis=1, keepdims=True) - by_state])[..., states]
     if rows.groups is None:
-        p_values = _fisher(tables)
+        p_values = fisher(tables)
     else:
         is_gap = np.isnan(rows.x[:, column])
         design_effect, between_groups = np.transpose([_by_group(rows, is_gap, rows.state == state) for state in states])
-        p_values = np.maximum(_fisher(tables / design_effect), between_groups)
+        p_values = np.maximum(fisher(tables / design_effect), between_groups)
     return min(float(p_values.min()) * len(states), 1.0)
 
 
-def _fisher(tables: Floats) -> Vector:
+def fisher(tables: Floats) -> Vector:
     """Twice the smaller tail, for two-by-two tables along the last axis."""
     from scipy.stats import hypergeom  # slow to import, and complete tables never need it
 

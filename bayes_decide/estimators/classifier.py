@@ -11,7 +11,9 @@ from sklearn.utils.metaestimators import available_if
 
 from bayes_decide.analysis import boundaries
 from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.explanation import explain
 from bayes_decide.analysis.information import information
+from bayes_decide.analysis.monitoring import LEAST_SHIFT, monitor
 from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.analysis.sensitivity import prior_sensitivity
 from bayes_decide.core.bayes import log_posterior, posterior
@@ -766,6 +768,165 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             scored, x = scores.score_rows(model, X, class_prior, data)
         warn_if_costs_are_rescaled(model, model.chosen_loss(loss), data)
         return information(model, x, scored, model.chosen_loss(loss), prices)
+
+    def explain(
+        self,
+        X: TableLike,
+        loss: Loss | None = None,
+        *,
+        top: int = 3,
+        class_prior: ClassPriorOption = None,
+        decision: ColumnLike | xr.Dataset | None = None,
+        data: FrameLike | None = None,
+        coalitions: int | None = None,
+    ) -> xr.Dataset:
+        """Give each feature's weight of evidence in each row, and the reasons for the row's action.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The rows. A row's result does not depend on the others.
+        loss : Loss, optional
+            By default the classifier's own. With none, the most probable state is set against the next.
+        top : int, default 3
+            The most reasons to give for a row.
+        class_prior : str, mapping, DataFrame, DataArray or ClassPrior, optional
+            In place of the classifier's own.
+        decision : array_like or Dataset, optional
+            The actions to give reasons for, such as the result of `decide` under a rule or a capacity. By default
+            those of least expected loss.
+        data : DataFrame or mapping, optional
+            More columns for per-row costs.
+        coalitions : int, optional
+            Score each row with up to this many sets of its features, for a smaller error. The default, and the
+            least, is all the sets of up to 8 features, and otherwise 6 for each feature. With 2 ** features the
+            result is exact.
+
+        Returns
+        -------
+        Dataset
+            For `bd.plot_explanation`, with these variables:
+
+            - `evidence` (obs, feature, state): in nats. It sums over the features to log P(state | x) - log P(state).
+            - `class_prior` (state) and `probability` (obs, state): P(state) and P(state | x).
+            - `decision` and `runner_up` (obs): the action, and the next best of those that are cheaper in some state.
+            - `stake` (obs, state): what the decision saves against the runner-up in each state.
+            - `support` (obs, feature): how far the feature favors the decision over the runner-up, in nats.
+            - `evidence_se` and `support_se`: standard errors from using only some sets of features; zero if exact.
+            - `reasons` (obs, rank): the features of most support, from rank 1. A rank is None if no further
+              feature's support is above its error.
+            - `value` (obs, feature): the rows' own values, with None for a gap.
+
+        Notes
+        -----
+        Evidence is the Shapley value of log P(state | some features), with the others integrated out. A gap that is
+        ignored has none. For naive Bayes, the difference between two states is the column's log likelihood ratio.
+        A feature that rules a state out has the evidence -inf for it.
+
+        Support is the Shapley value of log(expected saving / expected extra cost) of the decision against the
+        runner-up. Where only two states have a stake, it is the difference between their evidence.
+
+        A given column is known in every set. Its evidence is its part in a `class_prior=f(given)`, and otherwise
+        zero. A model that cannot integrate a column out, such as an adopted one, is averaged over about 50 fixed
+        training rows instead.
+
+        References
+        ----------
+        Lundberg, S. M. and Lee, S.-I. (2017). A unified approach to interpreting model predictions. NeurIPS 30.
+
+        Examples
+        --------
+        >>> X = pd.DataFrame({"marker": [1.0, 2, 3, 7, 8, 9], "cough": [False, False, True, True, True, False]})
+        >>> clf = bd.BayesClassifier("naive_bayes").fit(X, ["well"] * 3 + ["ill"] * 3)
+        >>> why = clf.explain(pd.DataFrame({"marker": [6.0], "cough": [False]}), top=2)
+        >>> why.decision.item(), why.reasons.values.tolist()
+        ('ill', [['marker', None]])
+        >>> round(why.support.sel(feature="cough").item(), 2)
+        -0.41
+        """
+        model = self._fitted
+        policy = Policy.of(model, loss, class_prior)
+        return explain(model, X, policy, top=top, decision=decision, data=data, coalitions=coalitions)
+
+    def monitor(
+        self,
+        X: TableLike,
+        y: ColumnLike | None = None,
+        *,
+        loss: Loss | None = None,
+        class_prior: ClassPriorOption = None,
+        rule: Rule | None = None,
+        least_shift: float = LEAST_SHIFT,
+        interval: float = 0.9,
+        groups: ColumnLike | None = None,
+        data: FrameLike | None = None,
+    ) -> xr.Dataset:
+        """Say how a new batch differs from the training rows: its columns, its mix of states, its actions and cost.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The new rows.
+        y : array_like, optional
+            Their true states, to set the cost against the promise of leave-one-out.
+        loss : Loss, optional
+            By default the rule's, then the classifier's own, and then zero-one.
+        class_prior : str, mapping, DataArray or ClassPrior, optional
+            The mix of states that you decide with and expect, in place of the classifier's own. If either was
+            stated, the training rows are weighted to it.
+        rule : Rule, optional
+            In place of the least expected loss. Not a capacity.
+        least_shift : float, default 0.15
+            The least shift that matters, in standard deviations. For a share, 0.15 is from 50% to 57.5%, from 10% to
+            15%, or from none to 0.6%.
+        interval : float, default 0.9
+            The probability of the intervals on the class prior and the cost.
+        groups : array_like, optional
+            A label for each row. The cost's interval resamples rows that share one together.
+        data : DataFrame or mapping, optional
+            More columns for per-row costs.
+
+        Returns
+        -------
+        Dataset
+            With these variables, of which the last two lines need `y`:
+
+            - `alarm` (feature): whether the column has moved beyond chance, and by at least `least_shift`.
+            - `kind`, `shift`, `p_value` (feature): its most telling move, which is of "location", "shape",
+              "categories", "new categories" or "gaps"; the signed size; and the p-value, adjusted for all the tests.
+            - `measure`, `before`, `now` (feature): a figure that shows the move, such as "mean", and its two values.
+            - `gap_rate_before`, `gap_rate_now`, `new_category_rate` (feature): shares of the rows.
+            - `new_categories` (feature): a tuple of up to 20 that training never saw, commonest first.
+            - `class_prior_before`, `class_prior_now`, `class_prior_lower`, `class_prior_upper` (state): the mix of
+              states that was expected, and the batch's, from `y` or as `estimate_class_prior` gives it.
+            - `explained_by_mix`: whether there are alarms, and that change of mix would account for them all.
+            - `action_share_before`, `action_share_now` (action): by leave-one-out, and in the batch.
+            - `risk`, `risk_lower`, `risk_upper`: the batch's mean loss.
+            - `promised`, `excess_risk`, `excess_risk_lower`, `excess_risk_upper`: the risk by leave-one-out, and
+              how far the batch's is above it, with an interval that covers the error of both.
+
+        Notes
+        -----
+        A batch from the training population raises any alarm at most 5% of the time, by Holm's method. Shares are
+        compared by Fisher's exact test, and sized by Cohen's h. Numbers are also compared by Mann and Whitney's test.
+        New categories are expected as often as Good and Turing's estimate says. Columns are tested one at a time, so
+        a change in how they go together is not seen.
+
+        A model that was saved without its training rows can raise no alarm, and says so. Its figures from training
+        are NaN.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(0)
+        >>> X = pd.DataFrame({"age": rng.normal(50, 10, 600), "weight": rng.normal(70, 10, 600)})
+        >>> clf = bd.BayesClassifier("lda").fit(X[:400], X.age[:400] + rng.normal(0, 10, 400) > 55)
+        >>> in_pounds = X[400:].assign(weight=2.2 * X.weight)
+        >>> clf.monitor(in_pounds).alarm.to_series().to_dict()
+        {'age': False, 'weight': True}
+        """
+        model = self._fitted
+        policy = Policy.of(model, loss, class_prior, rule)
+        return monitor(model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, data=data)
 
     def prior_sensitivity(
         self,

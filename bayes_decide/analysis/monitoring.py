@@ -1,0 +1,267 @@
+"""How a new batch differs from the training rows: in its columns, its mix of states, its actions and its cost."""
+
+import contextlib
+import numbers
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.explanation import as_given
+from bayes_decide.analysis.prevalence import estimated_class_prior
+from bayes_decide.analysis.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
+from bayes_decide.core.bayes import bayes_action
+from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
+from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.labels import as_labels, encode, label_array, listed, recode
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
+from bayes_decide.core.options import check_fraction
+from bayes_decide.core.rows import group_codes, index_of, paired_index
+from bayes_decide.core.scores import Scores, with_data
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.decision.rule import action_probability, check_rule, is_rowwise
+from bayes_decide.evaluation.risk import risk
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import has_costs_for, loo_trials, score_rows
+
+LEAST_SHIFT = 0.15
+NO_ROWS = (
+    "This model holds no training rows, so no column can be tested and no alarm raised. Only the batch's own gaps, new "
+    "categories, mix of states, actions and cost are given. To compare those with training, save it with its rows."
+)
+_MOST_NAMED_LEVELS = 20
+_FEW_ROWS = 50
+
+type Variables = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """The new rows as a matrix. A category that training never saw has a code after the known ones, and is no gap."""
+
+    x: Table
+    levels: tuple[Labels | None, ...]
+
+    @classmethod
+    def read(cls, model: FittedModel, X: TableLike) -> Self:
+        with quietly():  # new categories are findings here, and need no notice
+            x = model.read(X)[0].copy()
+            table = as_given(model, X, x)
+        levels = list(model.schema.levels)
+        for column, known in enumerate(levels):
+            if known is not None:
+                codes, found = pd.factorize(table.iloc[:, column])
+                seen = as_labels(found, "level")
+                levels[column] = both = tuple(dict.fromkeys(known + seen))
+                x[:, column] = np.where(codes < 0, np.nan, recode(codes, seen, both))
+        return cls(x, tuple(levels))
+
+
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    """The training rows, weighted to stand for a population."""
+
+    x: Table
+    weight: Vector
+    groups: Codes | None
+
+    @classmethod
+    def of(cls, model: FittedModel, mix: Vector | None) -> Self:
+        """With the states in this mix; by default in that of all the rows that were fitted, labeled or not."""
+        rows = model.rows
+        total = rows.all_counts if mix is None else mix * rows.counts.sum()
+        weight = rows.row_weight * total[rows.state] / rows.counts[rows.state]
+        if rows.unlabeled is None or (mix is not None and len(rows.x)):
+            return cls(rows.x, weight, rows.groups)
+        extra = len(rows.unlabeled)
+        groups = None if rows.groups is None else np.append(rows.groups, len(rows.x) + np.arange(extra))
+        return cls(np.vstack([rows.x, rows.unlabeled]), np.append(weight, np.ones(extra)), groups)
+
+    def tests(self, batch: _Batch, known: tuple[Labels | None, ...]) -> list[list[Test]]:
+        """For each column. `known` are the training rows' levels."""
+        if not len(self.x):
+            return [[] for _ in known]
+        ones = np.ones(len(batch.x))
+        return [
+            column_tests(Sample(before, self.weight, self.groups), Sample(now, ones), levels, len(old_levels or ()))
+            for before, now, levels, old_levels in zip(self.x.T, batch.x.T, batch.levels, known, strict=True)
+        ]
+
+
+def monitor(
+    model: FittedModel,
+    X: TableLike,
+    y: ColumnLike | None,
+    policy: Policy,
+    *,
+    least_shift: float = LEAST_SHIFT,
+    interval: float = 0.9,
+    groups: ColumnLike | None = None,
+    data: FrameLike | None = None,
+) -> xr.Dataset:
+    """The result of `BayesClassifier.monitor`."""
+    _check_options(policy, least_shift, interval)
+    batch, stated = _Batch.read(model, X), policy.class_prior or _stated_class_prior(model)
+    reference = _Reference.of(model, None if stated is None else stated.overall)
+    if not len(reference.x):
+        notify(NO_ROWS)
+    found = verdicts(reference.tests(batch, model.schema.levels), least_shift)
+    variables = _by_column(model, batch, reference, found)
+
+    scores, promise = _scores(model, X, policy, data, len(batch.x)), _promise(model, policy, stated, interval)
+    truth = None if y is None else _read_truth(model, X, y, len(batch.x))
+    # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
+    with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
+        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, truth)
+    ends = np.full((3, len(before)), np.nan) if now is None else now.interval(interval).to_numpy().T
+    names = "class_prior_before", "class_prior_now", "class_prior_lower", "class_prior_upper"
+    variables |= {name: ("state", shares) for name, shares in zip(names, (before, *ends), strict=True)}
+    mix_moved = ((before < ends[1]) | (before > ends[2])).any()
+    variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
+
+    variables |= _action_shares(policy, scores, promise)
+    if truth is not None and scores is not None:
+        trials = Trials(scores, truth, "held_out", None, group_codes(groups, index_of(X), len(truth)))
+        variables |= _costs(trials, policy, promise, interval)
+    labels = {"feature": model.features, "state": model.states, "action": policy.loss.actions}
+    attrs = {
+        "rows": len(batch.x),
+        "training_rows": len(reference.x),
+        "least_shift": least_shift,
+        "interval": interval,
+        "covers": "the sampling of the batch and of the training rows",
+    }
+    return xr.Dataset(variables, {dim: label_array(values) for dim, values in labels.items()}, attrs)
+
+
+def _check_options(policy: Policy, least_shift: float, interval: float) -> None:
+    check_fraction("interval", interval)
+    if not (isinstance(least_shift, numbers.Real) and 0 <= float(least_shift) < np.inf):
+        raise ValueError(f"least_shift must be a number of standard deviations, such as 0.15; got {least_shift!r}.")
+    if policy.class_prior is not None and policy.class_prior.per_row:
+        raise ValueError("A class prior for each row says nothing of the training rows. Give one for all the rows.")
+    if policy.rule is not None:
+        check_rule(policy.rule)
+    if not is_rowwise(policy.rule):
+        raise NotSupportedError(
+            "A capacity counts the rows of one batch, so the training rows promise nothing for it.",
+            "Monitor without the rule, and judge it with bd.risk(clf.trials(X, y), loss, rule=rule).",
+        )
+
+
+def _stated_class_prior(model: FittedModel) -> ClassPrior | None:
+    return model.class_prior if model.class_prior_is_stated else None
+
+
+def _read_truth(model: FittedModel, X: TableLike, y: ColumnLike, rows: int) -> Codes:
+    paired_index("y", y, index_of(X), rows)
+    return encode(y, model.states, "y", "state")
+
+
+def _by_column(model: FittedModel, batch: _Batch, reference: _Reference, found: list[Verdict]) -> Variables:
+    def of_tests(name: str, missing: object) -> Labels:
+        return tuple(missing if test is None else getattr(test, name) for _, test in found)
+
+    new = [_new_levels(*column) for column in zip(batch.x.T, batch.levels, model.schema.levels, strict=True)]
+    was_gap = np.isnan(reference.x)
+    columns = {
+        "alarm": np.array([alarm for alarm, _ in found]),
+        "kind": label_array(tuple(map(str, of_tests("kind", "")))),
+        "shift": np.array(of_tests("shift", 0.0 if len(was_gap) else np.nan)),
+        "p_value": np.array(of_tests("p_value", 1.0 if len(was_gap) else np.nan)),
+        "measure": label_array(of_tests("measure", "")),
+        "before": np.array(of_tests("before", np.nan)),
+        "now": np.array(of_tests("now", np.nan)),
+        "gap_rate_before": np.average(was_gap, 0, reference.weight) if len(was_gap) else np.full(len(found), np.nan),
+        "gap_rate_now": np.isnan(batch.x).mean(axis=0),
+        "new_categories": label_array(tuple(names for names, _ in new)),
+        "new_category_rate": np.array([share for _, share in new]),
+    }
+    return {name: xr.Variable("feature", values, fastpath=True) for name, values in columns.items()}
+
+
+def _new_levels(codes: Vector, levels: Labels | None, known: Labels | None) -> tuple[Labels, float]:
+    """The commonest categories that training never saw, and the share of the rows that have any."""
+    if levels is None or known is None:
+        return (), 0.0
+    counts = np.bincount(codes[codes >= len(known)].astype(np.intp) - len(known))
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_NAMED_LEVELS]
+    return tuple(levels[len(known) + place] for place in commonest), float(counts.sum() / len(codes))
+
+
+def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: Vector, least_shift: float) -> bool:
+    """Whether the training rows in this mix would raise no alarm, and not just for being worth fewer rows."""
+    if not any(alarm for alarm, _ in found) or not model.rows.counts.all():
+        return False
+    again = _Reference.of(model, mix).tests(batch, model.schema.levels)
+    alarming = [(test, of_column) for (alarm, test), of_column in zip(found, again, strict=True) if alarm and test]
+    is_quiet = not any(alarm for alarm, _ in verdicts(again, least_shift))
+    return is_quiet and all(has_faded(test, of_column, least_shift) for test, of_column in alarming)
+
+
+def _scores(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None, rows: int) -> Scores | None:
+    """None if the model refuses the rows. That is when it matters most to see which column is at fault."""
+    with_data(index_of(X), rows, data)  # a fault in this is the caller's, and no finding
+    try:
+        with quietly():
+            return score_rows(model.conditional, X, policy.class_prior, data)[0]
+    except ValueError as error:
+        notify(f"The model cannot score this batch, so only its columns were checked. {error}")
+        return None
+
+
+def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float) -> xr.Dataset | None:
+    """The policy's figures by leave-one-out, if there are any."""
+    if model.left_out_if_possible() is None:
+        return None
+    if not has_costs_for(model, policy.loss):
+        notify(
+            f"The loss takes costs from column {listed(policy.loss.columns)}, and the training rows were not kept with "
+            "all of those, so their actions and cost are unknown. Fit with data=."
+        )
+        return None
+    trials = loo_trials(model)
+    with quietly():
+        return risk(trials, policy.loss, class_prior=mix, rule=policy.rule, interval=interval)
+
+
+def _class_prior_now(model: FittedModel, scores: Scores | None, truth: Codes | None) -> ClassPrior | None:
+    if truth is not None:
+        return counted_class_prior(model.states, np.bincount(truth, minlength=len(model.states)).astype(np.float64))
+    return None if scores is None else estimated_class_prior(model, scores)
+
+
+def _action_shares(policy: Policy, scores: Scores | None, promise: xr.Dataset | None) -> Variables:
+    actions = policy.loss.actions
+    before, now = np.full((2, len(actions)), np.nan)
+    if promise is not None:
+        before = promise["action_share"].to_numpy()
+    if scores is not None and policy.rule is not None:
+        now = action_probability(policy.rule, scores, actions).mean(axis=0)
+    elif scores is not None:
+        chosen = bayes_action(scores.probability(), scores.costs(policy.loss).mean(axis=0))
+        now = np.bincount(chosen, minlength=len(actions)) / len(chosen)
+    return {"action_share_before": ("action", before), "action_share_now": ("action", now)}
+
+
+def _costs(trials: Trials, policy: Policy, promise: xr.Dataset | None, interval: float) -> Variables:
+    """The two samples are independent, so the differences of their draws are draws of the difference."""
+    with quietly():  # another mix of states is a finding here
+        now = risk(trials, policy.loss, rule=policy.rule, interval=interval, random_state=1)
+    promised, lower, upper = np.nan, np.nan, np.nan
+    if promise is not None:
+        own, promised = now["risk_draws"].to_numpy(), promise["risk"].item()
+        of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
+        if len(trials) < _FEW_ROWS:
+            # A few rows may all cost the same, and so hide their error. The training rows show how far rows differ.
+            implied = np.sqrt(promise["rows"].sum().item() / len(trials)) * of_promise.std()
+            lacking = np.sqrt(max(implied**2 - own.var(), 0))
+            own = own + lacking * np.random.default_rng(1).standard_normal(len(own))
+        lower, upper = np.quantile(own - of_promise, interval_levels(interval))
+    figures = {name: now[name].item() for name in ("risk", "risk_lower", "risk_upper")}
+    excess = {"excess_risk": figures["risk"] - promised, "excess_risk_lower": lower, "excess_risk_upper": upper}
+    return figures | {"promised": promised} | excess

@@ -1,0 +1,142 @@
+"""Reasons and the findings of monitoring, in words. They are plain text, which a page or a terminal must escape."""
+
+import numbers
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.analysis.monitoring import NO_ROWS
+from bayes_decide.analysis.shifts import Kind
+from bayes_decide.core.labels import listed, plain
+from bayes_decide.report.numbers import amount, percent, span
+
+_MOST_STATES, _MOST_NEW_CATEGORIES = 3, 5
+
+
+def column_name(feature: object) -> str:
+    """An array's columns have only numbers."""
+    return f"Column {feature}" if isinstance(feature, numbers.Integral) else str(feature)
+
+
+def fact(feature: object, value: object) -> str:
+    """One cell in words, such as "Records is yes" or "Income is not measured"."""
+    value, name = plain(value), column_name(feature)
+    if value is None or value != value:
+        return f"{name} is not measured"
+    if isinstance(value, float):
+        value = f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+    return f"{name} is {value}"
+
+
+def reasons_in_words(explanation: xr.Dataset) -> pd.DataFrame:
+    """From the result of `explain`, the columns `reason_1`, `reason_2` and so on. An empty rank is an empty text."""
+    place = {feature: column for column, feature in enumerate(explanation["feature"].values.tolist())}
+    values, reasons = explanation["value"].values, explanation["reasons"].values
+    words = [
+        ["" if feature is None else fact(feature, cells[place[feature]]) for feature in ranked]
+        for ranked, cells in zip(reasons, values, strict=True)
+    ]
+    return pd.DataFrame(words, explanation.get_index("obs"), [f"reason_{rank}" for rank in explanation["rank"].values])
+
+
+def monitor_findings(result: xr.Dataset) -> list[str]:
+    """From the result of `monitor`: the verdict, each alarm from the largest, and then states, actions and cost."""
+    alarming = result.isel(feature=result["alarm"].values)
+    alarming = alarming.isel(feature=np.argsort(-np.abs(alarming["shift"].values), kind="stable"))
+    columns = [_alarm(alarming.isel(feature=place)) for place in range(alarming.sizes["feature"])]
+    if not result.attrs["training_rows"]:
+        columns = [_untested(result.isel(feature=place)) for place in range(result.sizes["feature"])]
+    return list(filter(None, [_verdict(result), *columns, *_states(result), _actions(result), _cost(result)]))
+
+
+def _verdict(result: xr.Dataset) -> str:
+    if not result.attrs["training_rows"]:
+        return NO_ROWS
+    rows, alarms, width = result.attrs["rows"], int(result["alarm"].sum()), result.sizes["feature"]
+    batch = f"these {rows:,} rows" if rows > 1 else "this one row"
+    if not alarms:
+        return f"No alarm: in {batch}, no column differs from training both beyond chance and by enough to matter."
+    return f"Alarm: in {batch}, {alarms} of {width} columns {'differ' if alarms > 1 else 'differs'} from training."
+
+
+def _alarm(column: xr.Dataset) -> str:
+    name, kind, before, now = (column[key].item() for key in ("feature", "kind", "before", "now"))
+    if kind == Kind.GAPS:
+        return f"Column {name!r} is empty in {percent(now)} of the rows, against {percent(before)} in training."
+    if kind == Kind.NEW_CATEGORIES:
+        return f"Column {name!r} {_new_categories(column)}."
+    if kind == Kind.LOCATION:
+        shift = column["shift"].item()
+        size = "over 3" if abs(shift) > 3 else f"{abs(shift):.2f}"
+        return (
+            f"Column {name!r} is {'higher' if shift > 0 else 'lower'} than in training, by {size} standard deviations. "
+            f"Its mean went from {_apart(before, now)}."
+        )
+    return f"In column {name!r}, the {column['measure'].item()} went from {percent(before)} to {percent(now)}."
+
+
+def _apart(before: float, now: float) -> str:
+    """Two numbers, with more digits than usual if it takes them to tell the two apart."""
+    if amount(before) != amount(now):
+        return span(before, now)
+    digits = next((digits for digits in range(4, 16) if f"{before:.{digits}g}" != f"{now:.{digits}g}"), 3)
+    return f"{before:,.{digits + 1}g} to {now:,.{digits + 1}g}"
+
+
+def _new_categories(column: xr.Dataset) -> str:
+    names, share = column["new_categories"].item(), percent(column["new_category_rate"].item())
+    examples = f"{'such as ' if len(names) > _MOST_NEW_CATEGORIES else ''}{listed(names[:_MOST_NEW_CATEGORIES])}"
+    return f"holds {examples}, which training never saw, in {share} of the rows; the model takes those as not measured"
+
+
+def _untested(column: xr.Dataset) -> str:
+    gaps = column["gap_rate_now"].item()
+    found = [f"is empty in {percent(gaps)} of the rows"] if gaps else []
+    found += [_new_categories(column)] if column["new_category_rate"] else []
+    return f"Column {column['feature'].item()!r} {', and '.join(found)}." if found else ""
+
+
+def _states(result: xr.Dataset) -> list[str]:
+    before, now, lower, upper = (result[f"class_prior_{part}"].values for part in ("before", "now", "lower", "upper"))
+    if np.isnan(now).any():
+        return ["The model cannot score this batch, so its actions are unknown."]
+    shown = [before.argmin()] if len(now) == 2 else np.argsort(-np.abs(now - before), kind="stable")[:_MOST_STATES]
+    is_labeled, level = "risk" in result, f"{result.attrs['interval']:.0%}"
+    shares = [
+        f"{plain(result['state'].values[state])!r} is {percent(now[state])} ({level} interval {percent(lower[state])} "
+        f"to {percent(upper[state])}), against {percent(before[state])} expected"
+        for state in shown
+    ]
+    found = [f"{'By the labels' if is_labeled else 'By estimate'}, the share of {'; '.join(shares)}."]
+    if result["explained_by_mix"]:
+        found.append(
+            "That change in the mix of states would explain every alarm, with each state looking as it did. If it is "
+            "real, decide with the new class prior."
+        )
+    elif result["alarm"].any() and not is_labeled:
+        found.append("No change in the mix of states explains the alarms, so that estimate may be far off.")
+    return found
+
+
+def _actions(result: xr.Dataset) -> str:
+    before, now = result["action_share_before"].values, result["action_share_now"].values
+    shares = [
+        f"{plain(action)!r} {percent(new)}" + ("" if np.isnan(old) else f" (was {percent(old)})")
+        for action, old, new in zip(result["action"].values, before, now, strict=True)
+    ]
+    return "" if np.isnan(now).any() else f"Actions: {', '.join(shares)}."
+
+
+def _cost(result: xr.Dataset) -> str:
+    if "risk" not in result:
+        return ""
+    level, cost = f"{result.attrs['interval']:.0%} interval", f"The mean cost of a row was {amount(result['risk'])}"
+    if np.isnan(result["promised"]):
+        return f"{cost} ({level} {span(result['risk_lower'], result['risk_upper'])})."
+    lower, upper = result["excess_risk_lower"].item(), result["excess_risk_upper"].item()
+    verdict = "worse than promised" if lower > 0 else "better than promised" if upper < 0 else "within chance"
+    return (
+        f"{cost}, against {amount(result['promised'])} promised. The difference is {amount(result['excess_risk'])} "
+        f"({level} {span(lower, upper)}): {verdict}."
+    )
