@@ -150,13 +150,14 @@ def _chosen_background(model: FittedModel) -> Background:
 
 
 def _traits(rows: Training, probability: Table) -> Table:
-    """What a background should match, each on a scale of about one: numbers, categories, gaps and probabilities."""
+    """What a background should match, on a scale of about one: centers, spreads, categories, gaps, probabilities."""
     traits = [2 * np.isnan(rows.x), 4 * probability]
     for values, levels in zip(rows.x.T, rows.levels, strict=True):
         if not len(measured := values[~np.isnan(values)]):
             continue
         if levels is None:
-            traits.append(np.nan_to_num((values - measured.mean()) / (measured.std() or 1))[:, None])
+            score = np.nan_to_num((values - measured.mean()) / (measured.std() or 1))
+            traits.append(np.column_stack([score, 1.5 * np.abs(score)]))
         else:
             commonest = np.argsort(-np.bincount(measured.astype(np.intp)), kind="stable")[:_MATCHED_LEVELS]
             traits.append(2 * (values[:, None] == commonest))

@@ -910,7 +910,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         A batch from the training population raises any alarm at most 5% of the time, by Holm's method. Shares are
         compared by Fisher's exact test, and sized by Cohen's h. Numbers are also compared by Mann and Whitney's test.
         New categories are expected as often as Good and Turing's estimate says. Columns are tested one at a time, so
-        a change in how they go together is not seen.
+        a change in how they go together is not seen. After an alarm that the mix does not explain, the estimate of
+        the class prior does not hold.
 
         A model that was saved without its training rows can raise no alarm, and says so. Its figures from training
         are NaN.

@@ -11,7 +11,7 @@ from bayes_decide.analysis.shifts import Kind
 from bayes_decide.core.labels import listed, plain
 from bayes_decide.report.numbers import amount, percent, span
 
-_MOST_STATES, _MOST_NEW_CATEGORIES = 3, 5
+_MOST_STATES, _MOST_ACTIONS, _MOST_NEW_CATEGORIES = 3, 6, 5
 
 
 def column_name(feature: object) -> str:
@@ -104,11 +104,12 @@ def _states(result: xr.Dataset) -> list[str]:
     shown = [before.argmin()] if len(now) == 2 else np.argsort(-np.abs(now - before), kind="stable")[:_MOST_STATES]
     is_labeled, level = "risk" in result, f"{result.attrs['interval']:.0%}"
     shares = [
-        f"{plain(result['state'].values[state])!r} is {percent(now[state])} ({level} interval {percent(lower[state])} "
-        f"to {percent(upper[state])}), against {percent(before[state])} expected"
+        f"{plain(result['state'].values[state])!r} is about {percent(now[state])} "
+        f"({level} interval {percent(lower[state])} to {percent(upper[state])}), "
+        f"against {percent(before[state])} expected"
         for state in shown
     ]
-    found = [f"{'By the labels' if is_labeled else 'By estimate'}, the share of {'; '.join(shares)}."]
+    found = [f"{'From the labels' if is_labeled else 'From the columns'}, the share of {'; '.join(shares)}."]
     if result["explained_by_mix"]:
         found.append(
             "That change in the mix of states would explain every alarm, with each state looking as it did. If it is "
@@ -121,11 +122,13 @@ def _states(result: xr.Dataset) -> list[str]:
 
 def _actions(result: xr.Dataset) -> str:
     before, now = result["action_share_before"].values, result["action_share_now"].values
+    shown = np.sort(np.argsort(-np.abs(now - np.nan_to_num(before)), kind="stable")[:_MOST_ACTIONS])
     shares = [
         f"{plain(action)!r} {percent(new)}" + ("" if np.isnan(old) else f" (was {percent(old)})")
-        for action, old, new in zip(result["action"].values, before, now, strict=True)
+        for action, old, new in zip(result["action"].values[shown], before[shown], now[shown], strict=True)
     ]
-    return "" if np.isnan(now).any() else f"Actions: {', '.join(shares)}."
+    others = f", and {len(now) - len(shown)} others" if len(shown) < len(now) else ""
+    return "" if np.isnan(now).any() else f"Actions: {', '.join(shares)}{others}."
 
 
 def _cost(result: xr.Dataset) -> str:

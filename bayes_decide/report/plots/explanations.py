@@ -53,7 +53,7 @@ def plot_explanation(
 
     Notes
     -----
-    For one row, each arrow is a feature, and they add up exactly. If only two states have a stake in the decision,
+    For one row, each bar is a feature, and they add up exactly. If only two states have a stake in the decision,
     the axis is the probability of one; otherwise it is the expected saving against the expected extra cost. For many
     rows, each bar is a feature's mean support for and against the decisions. An infinite one counts as the largest
     that is finite.
@@ -64,7 +64,7 @@ def plot_explanation(
     >>> clf = bd.BayesClassifier("naive_bayes").fit(X, ["well"] * 3 + ["ill"] * 3)
     >>> ax = bd.plot_explanation(clf.explain(X).isel(obs=5))
     >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['Before: 50%', 'marker is 9', 'cough is False', 'After: 99.9%']
+    ['Before: 50%', 'marker is 9', 'cough is False', 'After: 99.96%']
     """
     if not isinstance(explanation, xr.Dataset) or "support" not in explanation:
         raise TypeError("plot_explanation takes the result of clf.explain(X), or one row of it by .isel(obs=0).")
@@ -96,7 +96,7 @@ class _Scale:
 
 
 def _state_scale(case: xr.Dataset, state: int) -> _Scale:
-    chances = np.append(_ROUND_CHANCES, 10.0 ** -np.arange(4, 300))
+    chances = np.concatenate([_ROUND_CHANCES, [0.003], 10.0 ** -np.arange(4, 300)])
     title = f"Probability of {_name(case['state'].values[state])}"
     start, steps = float(log(case["class_prior"].values)[state]), case["evidence"].values[:, state]
     return _Scale(title, start, steps, lambda point: _chance(np.exp(point)), np.log(chances))
@@ -116,7 +116,7 @@ def _decision_scale(case: xr.Dataset) -> _Scale:
     title = f"Probability of {_name(states[stake.argmax()])}"
     title += f", if it is that or {_name(states[stake.argmin()])}" if len(states) > 2 else ""
     tiny = 10.0 ** -np.arange(4, 13)
-    points = np.concatenate([logit(_ROUND_CHANCES), logit(tiny), -logit(tiny[:1])])
+    points = np.concatenate([logit(_ROUND_CHANCES), logit(tiny)])
     return _Scale(title, start + break_even, steps, lambda point: _chance(expit(point)), points, break_even, sides)
 
 
@@ -162,9 +162,8 @@ def _plot_overall(explanation: xr.Dataset, state: int | None, top: int, ax: Axes
     ax.barh(range(len(shown)), for_it[shown], 0.62, color=COLORS[0], label=f"For {subject}")
     ax.barh(range(len(shown)), -against[shown], 0.62, color=COLORS[1], label="Against it")
     ax.axvline(0, color="0.35", linewidth=0.8)
-    labels = [
-        _wrapped(_shortened(column_name(name), 2 * _LABEL_WIDTH)) for name in explanation["feature"].values[shown]
-    ]
+    names = map(column_name, explanation["feature"].values[shown])
+    labels = [_wrapped(_shortened(name, 2 * _LABEL_WIDTH)) for name in names]
     ax.set_yticks(range(len(shown)), labels, fontsize="small")
     ax.set_ylim(len(shown) - 0.4, -0.6)
     hidden = f", top {len(shown)} of {len(for_it)} features" if len(shown) < len(for_it) else ""
