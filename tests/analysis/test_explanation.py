@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from notices import allow, allow_bad_fit, allow_monte_carlo_error, allow_saved_rows, allow_training_gaps
+from notices import allow, allow_bad_fit, allow_monte_carlo_error, allow_training_gaps
 from samples import QUICK, blobs, fit, with_gaps
 from scipy import stats
 from scipy.special import expit
@@ -17,6 +17,8 @@ from worlds import World
 
 import bayes_decide as bd
 from bayes_decide.analysis import explanation
+from bayes_decide.analysis.decisions import Policy
+from bayes_decide.estimators.base import fitted_model
 
 pytestmark = allow_training_gaps
 
@@ -219,7 +221,13 @@ def test_trees_with_zero_probabilities_and_gaps_add_up(features):
     assert stump.evidence.any(["obs", "state"]).sum() == 1
 
 
-@allow_saved_rows
+def test_an_adopted_model_with_no_rows_names_the_remedy():
+    x, y = frame()
+    model = fitted_model(fit(LogisticRegression(), x, y)).without_rows()
+    with pytest.raises(bd.NotSupportedError, match="save it with its training rows"):
+        explanation.explain(model, x[:1], Policy.of(model))
+
+
 def test_a_model_without_its_rows_explains_alike(tmp_path):
     x, y = frame()
     clf = fit(bd.Stack(kernel_rows=0), x, y)
