@@ -13,7 +13,7 @@ import pandas as pd
 from bayes_decide.cli.options import DecideOptions, Reading
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed, suggestion
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.estimators.base import fitted_model
@@ -66,10 +66,10 @@ def read_loss_file(path: str, decimal: str | None, states: Iterable[Label], colu
 
 def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
     """The columns that per-row costs name, as numbers with no gaps."""
-    names = loss.columns if loss else ()
+    names = loss_columns(loss, lambda name: sheet.names.find(name) is not None) if loss else ()
     if unknown := [name for name in names if sheet.names.find(name) is None]:
         raise ValueError(
-            f"The loss has the cost {unknown[0]!r}, which is neither a number nor one of the columns "
+            f"The loss takes a cost from {unknown[0]!r}, which is neither a number nor one of the columns "
             f"{listed(sheet.columns)}.{suggestion(unknown[0], sheet.columns) or ' Correct it, or add the column.'}"
         )
     columns = {name: sheet.numbers(name) for name in names}

@@ -21,6 +21,9 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_WORD = re.compile(
+    r"""(?P<quote>[`"'])(?P<quoted>.+?)(?P=quote)|(?P<number>[0-9.]+,[0-9]+)|\b(?P<name>[^\W\d][\w.]*+)(?!\s*\()"""
+)
 _SIGNS = {"^": "**", ";": ",", "×": "*", "÷": "/", "−": "-"}
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -80,6 +83,18 @@ def columns_of(text: str) -> tuple[str, ...]:
 def looks_like_a_name(text: str) -> bool:
     """Whether nothing in the text is a sure sign of arithmetic, as in `loan-amount` or `cost (USD)`."""
     return not re.search(r"[*+^×÷`]|\s[-−/]\s|^[-−=(\"']|(?i:\b(min|max)\()|[-/][0-9.]+$|^[0-9.]+[-/]", text)
+
+
+def respelled(text: str, name: Callable[[str], str], number: Callable[[str], str]) -> str:
+    """The formula with each column's name passed through `name`, and each number with a comma through `number`."""
+
+    def spell(word: re.Match[str]) -> str:
+        if word["number"]:
+            return number(word["number"])
+        old = word["name"] or word["quoted"]
+        return word[0] if (new := name(old)) == old else new if new.isidentifier() else f"`{new}`"
+
+    return _WORD.sub(spell, text)
 
 
 def _with_placeholders(text: str) -> tuple[str, dict[str, str | float]]:

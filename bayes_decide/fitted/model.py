@@ -25,6 +25,7 @@ from bayes_decide.families.abilities import HasGibbsStep, LeavesOut, LeftOut, al
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
+from bayes_decide.fitted.timeline import Timeline
 from bayes_decide.inference.builder import ModelFunction
 from bayes_decide.inference.class_prior_model import sample_class_prior
 
@@ -47,7 +48,7 @@ class FittedModel:
     index: pd.Index
     """The labels of `rows`."""
     data: pd.DataFrame | None = None
-    """The cost columns of `rows`."""
+    """Columns beside `rows`: their costs, dates and subgroups."""
     unlabeled_index: pd.Index | None = None
     batches: Batches | None = None
     """Set if the fit was made in batches. `rows` is then a sample of them."""
@@ -61,6 +62,10 @@ class FittedModel:
     """What `class_prior` was made from."""
     novelty_of_rows: Vector | None = None
     """Set when the training rows are dropped, to keep novelty true to them."""
+    origin: str | None = None
+    """The name of the file that `rows` came from."""
+    timeline: Timeline | None = None
+    """For a fit with a backtest, what the fits before each period made of `rows`."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -264,7 +269,8 @@ class FittedModel:
         # An empty table of unlabeled rows records that there were some.
         emptied = None if self.rows.unlabeled is None else np.empty((0, len(self.features)))
         rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied, groups=None)
-        return replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None, batches=None)
+        bare = replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None)
+        return replace(bare, batches=None, timeline=None)
 
     def probe_rows(self) -> Table:
         """A few rows to take a `fingerprint` on: training rows if it has any, and otherwise simulated ones."""

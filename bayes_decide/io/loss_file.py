@@ -7,6 +7,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.formulas import FormulaError, looks_like_a_name, parse, respelled
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
@@ -26,8 +27,8 @@ def read_loss(
     r"""Read a loss from a CSV, TSV, xlsx, xls, ods or Parquet file.
 
     The first header cell, "action" or "state", says what the rows are, and the other header cells name the columns.
-    Every other cell is a cost: a number, or the name of a column of the data that holds one cost a row. A column
-    of remarks is ignored, with a notice.
+    Every other cell is a cost: a number, the name of a column of the data that holds one cost a row, or a formula of
+    such columns, like `0.6 * amount`. A column of remarks is ignored, with a notice.
 
     Parameters
     ----------
@@ -37,7 +38,7 @@ def read_loss(
         The states that the loss is meant for, such as `clf.classes_`. A label that is spelled like one of them, apart
         from letter case and spaces, becomes that state. Other labels are text, or integers if they are whole numbers.
     columns : iterable of str, optional
-        The columns of the data. A cost that is spelled like one of them becomes that column's name.
+        The columns of the data. A name in a cost that is spelled like one of them becomes that column's name.
     **options
         Those of `bd.read_table`: `decimal`, `delimiter`, `encoding`, `header_row`, `data_row`, `sheet`, `missing`
         and `keep_case`.
@@ -85,12 +86,19 @@ def _has_costs(column: Column, data_columns: Names[str]) -> bool:
     if column.plain is not None and not np.isnan(column.plain).all():
         return True
     cells = list(map(str, column.distinct.values))
-    if any(read_number(cell).readings or data_columns.find(cell) for cell in cells):
+    if any(read_number(cell).readings or data_columns.find(cell) or _is_formula(cell) for cell in cells):
         return True
     words = max(sum(map(str.isalpha, cell.split())) for cell in cells)  # a column of costs has no empty cell
     if is_remarks := _REMARKS.search(column.name) or words >= (3 if "" in cells else 6):
         notify(f"The loss file's column {column.name!r} holds remarks and no costs, and is ignored.")
     return not is_remarks
+
+
+def _is_formula(text: str) -> bool:
+    try:
+        return bool(parse(text).columns) and not looks_like_a_name(text)
+    except FormulaError:
+        return False
 
 
 def _check_spelling(states: list[Label], actions: list[Label]) -> None:
@@ -122,13 +130,27 @@ def _costs(sheet: Sheet, names: list[str], columns: Names[str]) -> list[list[flo
     for row, place in np.argwhere(~np.isfinite(plain)).tolist():
         if (written := repr(cells[row, place])) not in seen:
             cost = _cost(sheet, names[place], frame.index[row])
-            seen[written] = columns.find(cost) or cost if isinstance(cost, str) else cost
+            seen[written] = _as_meant(cost, columns, sheet.decimal) if isinstance(cost, str) else cost
         costs[row][place] = seen[written]
     return costs
 
 
+def _as_meant(text: str, columns: Names[str], decimal: str | None) -> str:
+    """A column's name or a formula, with the data's own spelling of each name, and with decimal points."""
+
+    def with_point(written: str) -> str:
+        number = read_number(written)
+        is_decimal = "," in number.readings and (decimal == "," or (decimal is None and not number.ambiguous))
+        return f"{number.readings[',']:.15g}" if is_decimal else written
+
+    if text.startswith("'") and text.count("'") % 2:  # what keeps a spreadsheet from computing the cell itself
+        text = columns.find(text) or text[1:]
+    formula = respelled(text, lambda name: columns.find(name) or name, with_point)
+    return columns.find(text) or (formula if _is_formula(formula) else text)
+
+
 def _cost(sheet: Sheet, name: str, row: int) -> float | str:
-    """A cell's number, or the name of the column of per-row costs that it holds."""
+    """A cell's number, or else its text, which names the columns that per-row costs come from."""
     cell = sheet.cells.frame.at[row, name]
     text = "" if pd.isna(cell) else tidy(str(cell))
     if read_number(cell).readings:
@@ -138,7 +160,9 @@ def _cost(sheet: Sheet, name: str, row: int) -> float | str:
         or text.startswith("#")
         or not any(map(str.isalpha, text))
     ):
+        typed = " In a spreadsheet, type ' before a formula that starts with - or =." if text == "#NAME?" else ""
         raise ValueError(
-            f"Row {row}, column {name!r} of the loss file holds {text!r}. Give a number, or a column's name."
+            f"Row {row}, column {name!r} of the loss file holds {text!r}. Give a number, a column's name or a formula "
+            f"of columns.{typed}"
         )
     return text

@@ -105,6 +105,10 @@ class Encoder:
                 return ["range", value.start, value.stop, value.step]
             case pd.Index():
                 return ["index", np.asarray(value.to_flat_index())]
+            case pd.Series() if isinstance(value.dtype, pd.CategoricalDtype):
+                return ["categories", value.index, value.cat.codes.to_numpy(), value.cat.categories, value.cat.ordered]
+            case pd.Series() if isinstance(value.dtype, np.dtypes.DateTime64DType):
+                return ["dates", value.index, value.to_numpy().view(np.int64), value.dtype.name]
             case pd.Series():
                 as_objects = value.dtype.kind == "O" or (value.hasnans and value.dtype.kind != "f")
                 values = value.astype(object).where(value.notna(), None) if as_objects else value
@@ -242,6 +246,10 @@ class Decoder:
                 return pd.Index(parts[0], tupleize_cols=False)
             case "series":
                 return pd.Series(parts[1], parts[0])
+            case "categories":
+                return pd.Series(pd.Categorical.from_codes(*parts[1:]), parts[0])
+            case "dates":
+                return pd.Series(parts[1].view(parts[2]), parts[0])
             case "frame":
                 return pd.DataFrame(parts[0])
             case "labeled":

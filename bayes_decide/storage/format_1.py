@@ -96,6 +96,7 @@ from bayes_decide.families.stack.trees.grove import Grove
 from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.timeline import Refit, Timeline
 from bayes_decide.inference.builder import Conditioned, Regression
 from bayes_decide.inference.class_prior_model import Pretest
 from bayes_decide.inference.nuts import Trace
@@ -144,7 +145,7 @@ RECORDS = (
         "core.Fit",
         FittedModel,
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
-        added={"read_options": None, "folds": None, "novelty_of_rows": None},
+        added={"read_options": None, "folds": None, "novelty_of_rows": None, "origin": None, "timeline": None},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),
@@ -152,6 +153,8 @@ RECORDS = (
             "other_columns": lambda model: model.schema.notes or None,
         },
     ),
+    Record("core.Timeline", Timeline, "period labels refits column"),
+    Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
     Record(
         "core.Scores",

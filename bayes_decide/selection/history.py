@@ -1,0 +1,143 @@
+"""Labeled rows in time, and the fits that could have been made before each period."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
+from bayes_decide.core.labels import as_column, factorize, is_one_label, label_array, listed
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
+from bayes_decide.core.rows import as_frame, group_codes, index_of, joined, named_column, paired_index, row_weights
+from bayes_decide.core.scores import with_data
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Mask, TableLike
+from bayes_decide.data.copies import only_copies
+from bayes_decide.estimators.base import fitted_model, state_order
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.evaluation.mix import state_factors
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import labeled_trials, loo_trials
+from bayes_decide.fitted.timeline import Refit, Timeline
+from bayes_decide.selection.periods import Periods, Step
+
+_FEWEST_OF_A_STATE = 2
+
+
+@dataclass(frozen=True)
+class History:
+    """Labeled rows with their periods. All are in step by position."""
+
+    x: pd.DataFrame | Array
+    y: Array
+    periods: Periods
+    groups: Codes | None
+    weights: Array | None
+    data: pd.DataFrame
+
+    @classmethod
+    def read(
+        cls,
+        X: TableLike,
+        y: ColumnLike,
+        time: Label | ColumnLike,
+        every: Step | None,
+        groups: ColumnLike | None,
+        weights: ColumnLike | None,
+        data: FrameLike | None,
+    ) -> Self:
+        x = as_frame(X) if hasattr(X, "columns") else np.asarray(X).reshape(len(X), -1)  # type: ignore[arg-type]
+        index, extra = with_data(paired_index("y", y, index_of(X), len(x)), len(x), data)
+        beside = pd.DataFrame(index=index) if extra is None else extra.copy()
+        if is_one_label(time):
+            if isinstance(x, pd.DataFrame) and time in x.columns:
+                x, beside[time] = x.drop(columns=[time]), x[time].array
+            named_column(x if isinstance(x, pd.DataFrame) and time not in beside.columns else beside, time, "time=")
+            time = beside[time]
+        paired_index("time", time, index, len(x))
+        codes, shares = group_codes(groups, index, len(x)), row_weights(weights, index, len(x))
+        known = ~pd.isna(truth := as_column(y, "y"))
+        if not known.all():
+            notify(f"{(~known).sum():,} row(s) have no state in y, and are left out of the backtest.")
+        moments = time if isinstance(time, pd.Series) else as_column(time, "time")
+        periods = Periods.of(moments[known], every)
+        x = x.set_axis(index) if isinstance(x, pd.DataFrame) else x
+        return cls(x[known], truth[known], periods, _part(codes, known), _part(shares, known), beside[known])
+
+    @classmethod
+    def of(cls, model: FittedModel, time: ColumnLike, every: Step | None) -> Self:
+        """A model's own training rows."""
+        if model.partial:
+            raise NotSupportedError("A fit in batches keeps only a sample of its rows.", "Backtest a fit in memory.")
+        rows, beside = model.training, pd.DataFrame(index=model.index) if model.data is None else model.data
+        paired_index("time", time, model.index, len(rows.x))
+        x = model.present(rows.x)
+        x = x.set_axis(model.index) if isinstance(x, pd.DataFrame) else x
+        groups = None if only_copies(rows) else rows.groups
+        return cls(x, label_array(rows.states)[rows.state], Periods.of(time, every), groups, rows.weight, beside)
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """All that per-row costs and `per=` may name."""
+        together = joined(self.x, self.data, self.data.index) if isinstance(self.x, pd.DataFrame) else None
+        return self.data if together is None else together
+
+    def state_factors(self, class_prior: ClassPriorLike | None) -> dict[Label, float] | None:
+        """What each state's weights are multiplied by, for all the rows together to have this mix."""
+        if class_prior is None:
+            return None
+        codes, states = factorize(self.y)
+        total = np.bincount(codes, self.weights).astype(np.float64)
+        return state_factors(read_class_prior(class_prior, states, total), total)
+
+    def timeline(self, clf: BayesClassifier, start: Any = None, delay: Step | None = None) -> Timeline:
+        """Fit a copy of the classifier before each period that can be decided."""
+        periods, refits = self.periods, []
+        for period in _decidable(self, start, delay):
+            before = periods.before(period, delay)
+            with quietly():  # notices would repeat for every period
+                model = self._fit(clf, before)
+                past, now = loo_trials(model), self._trials(model, periods.code == period)
+            refits.append(Refit(period, np.flatnonzero(before), _without_columns(past), _without_columns(now)))
+        return Timeline(periods.code, tuple(periods.labels), tuple(refits), periods.time.name)
+
+    def _fit(self, clf: BayesClassifier, rows: Mask) -> FittedModel:
+        weights = {} if self.weights is None else {"sample_weight": self.weights[rows]}
+        options = {"data": self.data[rows], **weights, **state_order(clf)}
+        model = fitted_model(clone(clf).fit(self.x[rows], self.y[rows], _part(self.groups, rows), **options))
+        assert isinstance(model, FittedModel)
+        return model
+
+    def _trials(self, model: FittedModel, rows: Mask) -> Trials:
+        groups, weights = _part(self.groups, rows), _part(self.weights, rows)
+        return labeled_trials(model, self.x[rows], self.y[rows], groups, weights, self.data[rows])[0]
+
+
+def _decidable(history: History, start: Any, delay: Step | None) -> list[int]:
+    """The periods whose past has enough rows of every state."""
+    periods, (codes, states) = history.periods, factorize(history.y)
+    wanted = range(max(1, 0 if start is None else periods.first_from(start)), len(periods.labels))
+    counts = {period: np.bincount(codes[periods.before(period, delay)], minlength=len(states)) for period in wanted}
+    found = [period for period in wanted if counts[period].min() >= _FEWEST_OF_A_STATE]
+    if not wanted:
+        raise ValueError(
+            f"The rows fall in {len(periods.labels)} period(s), and none is left to decide from an earlier one. Give a "
+            "shorter every=, or an earlier start=."
+        )
+    if short := [period for period in wanted if period not in found and (counts[period].any() or not found)]:
+        lacking = listed(label_array(states)[counts[short[-1]] < _FEWEST_OF_A_STATE])
+        problem = f"Before {periods.labels[short[-1]]} there are under {_FEWEST_OF_A_STATE} known rows of {lacking}"
+        if not found:
+            raise ValueError(f"{problem}, so no period can be decided. Merge or drop that state, or shorten any delay.")
+        notify(f"{problem}, so the backtest begins with {periods.labels[found[0]]}.")
+    return found
+
+
+def _without_columns(trials: Trials) -> Trials:
+    return replace(trials, scores=replace(trials.scores, data=None))
+
+
+def _part(column: Array | None, rows: Array) -> Array | None:
+    return None if column is None else column[rows]
