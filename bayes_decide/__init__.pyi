@@ -54,7 +54,6 @@ from .inference.builder import ModelError as ModelError
 from .io.loss_file import read_loss as read_loss
 from .io.reading import read_table as read_table
 from .io.writing import write_table as write_table
-from .report.assembly import write_report as write_report
 from .report.plots.curves import plot_comparison as plot_comparison
 from .report.plots.curves import plot_curve as plot_curve
 from .report.plots.curves import plot_rates as plot_rates
@@ -65,6 +64,7 @@ from .report.plots.features import plot_regression as plot_regression
 from .report.plots.posterior import plot_acceptability as plot_acceptability
 from .report.plots.posterior import plot_losses as plot_losses
 from .report.plots.posterior import plot_value_of_information as plot_value_of_information
+from .report.writing import write_report as write_report
 from .selection.backtest import backtest as backtest
 from .selection.bounds import bayes_error_bounds as bayes_error_bounds
 from .selection.compare import compare as compare

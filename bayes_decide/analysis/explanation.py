@@ -69,6 +69,14 @@ def explain(
     return xr.Dataset(variables, obs_coords(scores.index).assign(labels))
 
 
+def evaluations_a_row(model: FittedModel) -> int:
+    """How many predictions' worth of work it takes to explain one row."""
+    return sum(
+        len(shapley.design(len(game.players), None).coalitions) * (len(game.background.x) if game.background else 1)
+        for game in games(model.conditional)
+    )
+
+
 def margin(log_probability: Floats, stake: Table) -> Floats:
     """The log of what an action is expected to save against its rival, over what it is expected to lose.
 

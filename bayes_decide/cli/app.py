@@ -5,7 +5,15 @@ from collections.abc import Callable
 
 import typer
 
-from bayes_decide.cli.options import AuditOptions, CompareOptions, DecideOptions, DemoOptions, FitOptions, ReportOptions
+from bayes_decide.cli.options import (
+    AuditOptions,
+    CompareOptions,
+    DecideOptions,
+    DemoOptions,
+    FitOptions,
+    MonitorOptions,
+    ReportOptions,
+)
 from bayes_decide.cli.terminal import reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -48,6 +56,13 @@ def report(options: ReportOptions) -> None:
     from bayes_decide.cli.judging import run_report
 
     run_report(options)
+
+
+@command
+def monitor(options: MonitorOptions) -> None:
+    from bayes_decide.cli.monitoring import run_monitor
+
+    run_monitor(options)
 
 
 @command

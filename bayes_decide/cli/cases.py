@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from bayes_decide.cli.beside import kept_columns
 from bayes_decide.cli.inputs import column_names, cost_columns, loss_option
 from bayes_decide.cli.options import Learning
 from bayes_decide.core.class_prior import ClassPriorLike
@@ -22,6 +23,7 @@ from bayes_decide.io.columns import MISSING_NUMBER, Column
 from bayes_decide.io.kinds import kind_of
 from bayes_decide.io.reading import Sheet, typed
 
+TIME_NOTE = "left out: the time of the backtest"
 _FEATURE_KINDS = ("number", "category")
 _GAP_CODE = re.compile(r"(?i)\W*|[#.{].*|-\d+|9{2,}|n/?a|none|unk(nown)?|missing|pending|refused|tbd|don.t know")
 _MOST_ODD_STATES = 5
@@ -33,6 +35,7 @@ class Cases:
     y: pd.Series
     groups: pd.Series | None
     data: pd.DataFrame | None
+    """Costs, times, and the other columns that a report may ask for."""
     loss: Loss | None
     notes: dict[str, str]
     """Why each column that is no feature is not."""
@@ -51,11 +54,12 @@ class Cases:
         )
 
 
-def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
+def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Series | None = None) -> Cases:
     y = read_states(sheet, options.target)
     loss = loss_option(options.loss, decimal, factorize(y.to_numpy())[1], sheet.columns)
     groups = read_groups(sheet, options.group)
     notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
+    notes |= {} if time is None else {str(time.name): TIME_NOTE}
     only = column_names(sheet, options.columns)
     given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
     notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
@@ -83,7 +87,13 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
             )
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
-    x, costs, kept = pd.DataFrame(features), cost_columns(sheet, loss), y.notna()
+    x, kept = pd.DataFrame(features), y.notna()
+    others = [name for name in notes if name != y.name and (groups is None or name != groups.name)]
+    beside = kept_columns(sheet, others) | cost_columns(sheet, loss) | ({} if time is None else {time.name: time})
+    if time is not None and time[kept].hasnans:
+        raise ValueError(
+            f"Row {time[kept].isna().idxmax()}, column {time.name!r} is empty, but --time needs it. Fill it in."
+        )
     for name in x:
         if gives_away(x[name][kept], y[kept]):
             notify(
@@ -94,7 +104,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None) -> Cases:
         x[kept],
         y[kept],
         None if groups is None else groups[kept],
-        pd.DataFrame(costs)[kept] if costs else None,
+        pd.DataFrame(beside)[kept] if beside else None,
         loss,
         notes,
     )

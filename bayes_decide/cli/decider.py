@@ -7,19 +7,21 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.analysis.decisions import Policy, decide_rows
+from bayes_decide.analysis.explanation import explain
 from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.cli.inputs import cost_columns
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import notify, quietly
 from bayes_decide.data.training import Training
 from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import score_rows
 from bayes_decide.io.reading import Sheet
+from bayes_decide.report.sentences import reasons_in_words
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Decider:
     """Or "estimate", to infer it from each sheet."""
     per: str | None = None
     seed: int = 0
+    reasons: int = 0
+    """How many to give for each row."""
 
     def __call__(self, sheet: Sheet, part: int = 0) -> pd.DataFrame:
         """The file's own columns, unchanged, and then the decisions."""
@@ -41,11 +45,16 @@ class Decider:
             note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
         data = cost_columns(sheet, self.loss) | ({} if self.per is None else {self.per: sheet[self.per].categories()})
         policy, rng = Policy.of(self.model, self.loss, class_prior, self.rule), np.random.default_rng([self.seed, part])
-        result = decide_rows(self.model, x, policy, data=pd.DataFrame(data) if data else None, random_state=rng)
+        beside = pd.DataFrame(data) if data else None
+        result = decide_rows(self.model, x, policy, data=beside, random_state=rng)
         if "shadow_price" in result:
             _note_prices(result["shadow_price"])
         result["expected_loss"] = _rounded(result["expected_loss"])
         added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
+        if self.reasons:
+            with quietly():  # the rows have had their notices
+                explanation = explain(self.model, x, policy, top=self.reasons, decision=result, data=beside)
+            added = added.join(reasons_in_words(explanation))
         original = sheet.cells.frame
         if clashes := [name for name in original if name in added]:
             notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")

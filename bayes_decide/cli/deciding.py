@@ -14,6 +14,7 @@ from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible, working
 from bayes_decide.core.loss import check_loss
 from bayes_decide.core.types import Label
+from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_parts
@@ -31,7 +32,9 @@ def run_decide(options: DecideOptions) -> None:
     estimates = options.class_prior == "estimate"
     class_prior = options.class_prior if estimates else class_prior_option(options.class_prior, model.states)
     with working("Deciding"):
-        decider = Decider(model, loss, rule_option(model, loss, options), class_prior, options.per, options.seed)
+        if callable(rule := rule_option(loss, options, options.per)):
+            note(repr(rule := rule(loo_trials(model))))
+        decider = Decider(model, loss, rule, class_prior, options.per, options.seed, options.reasons)
         if should_stream(options.data, options):
             _note_streamed(decide_streamed(options, decider), options)
             return

@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,23 +10,27 @@ from sklearn.datasets import load_breast_cancer
 
 from bayes_decide.cli.cases import read_cases
 from bayes_decide.cli.decider import Decider
-from bayes_decide.cli.options import DemoOptions, Learning
+from bayes_decide.cli.judging import findings_of
+from bayes_decide.cli.monitoring import watch
+from bayes_decide.cli.options import DemoOptions, Learning, MonitorOptions, ReportOptions
 from bayes_decide.cli.terminal import say, show_json, show_table, show_text, working
 from bayes_decide.core.notices import Notice
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import csv_text, write_table
 from bayes_decide.report.assembly import Report
-from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
+from bayes_decide.report.sentences import monitor_findings
 
 _LOSS = "action,malignant,benign\ntreat,0,20\nbiopsy,3,3\ndischarge,100,0\n"
+_BY, _UNIT, _REASONS = "mean radius", "points", 2
 _COMMANDS = (
     "fit train.csv --target diagnosis --loss loss.csv -o model.nc",
-    "decide model.nc test.csv -o decisions.csv",
-    "report model.nc --test test.csv -o report.html",
+    f"decide model.nc test.csv --reasons {_REASONS} -o decisions.csv",
+    f'report model.nc --test test.csv --by "{_BY}" --unit {_UNIT} -o report.html',
+    "monitor model.nc test.csv",
 )
 _OUTPUTS = ("model.nc", "decisions.csv", "report.html")
 
@@ -37,13 +42,15 @@ def run_demo(options: DemoOptions) -> None:
         learning = Learning(data=str(folder / "train.csv"), target="diagnosis", loss=str(folder / "loss.csv"))
         cases = read_cases(Sheet.read(learning.data, ReadOptions()), learning, None)
         clf, test = cases.fit("auto", 0), Sheet.read(folder / "test.csv", ReadOptions())
-        clf.save(folder / "model.nc")
-        model = fitted_model(clf)
-        loss = model.chosen_loss()
-        decisions = Decider(model, loss)(test)
+        model, saved = replace(fitted_model(clf), origin="train.csv"), folder / "model.nc"
+        with_fitted(clf, model).save(saved)
+        loss, path = model.chosen_loss(), str(folder / "test.csv")
+        decisions = Decider(model, loss, reasons=_REASONS)(test)
         write_table(decisions, folder / "decisions.csv")
-        report = Report(Findings.of(model, clf.trials(test.features(model.schema), decisions["diagnosis"])))
-        report.write_page(folder / "report.html")
+        asked = ReportOptions(model_file=saved, output=folder / "report.html", test=path, by=[_BY], unit=_UNIT)
+        report = Report(findings_of(model, loss, asked))
+        report.write_page(asked.output)
+        watched = monitor_findings(watch(model, test, MonitorOptions(model_file=saved, data=path)))
     commands = [f"cd {shlex.quote(str(folder))}", *(f"bayes-decide {command}" for command in _COMMANDS)]
     if options.as_json:
         show_json({"folder": str(folder), "commands": commands, **report.figures()})
@@ -53,13 +60,16 @@ def run_demo(options: DemoOptions) -> None:
         f"{len(cases.x)} patients to learn from.\n\n{clf.loss}\n"
     )
     say("Some held-out patients, with the expected loss of each action:")
-    columns = [f"loss_{action}" for action in loss.actions]
+    columns, some = [f"loss_{action}" for action in loss.actions], decisions.groupby("decision").head(2)
     rows = [
         (row["patient_id"], percent(row["p_malignant"]), *map(amount, row[columns]), row["decision"], row["diagnosis"])
-        for _, row in decisions.groupby("decision").head(2).iterrows()
+        for _, row in some.iterrows()
     ]
     show_table(("Patient", "P(malignant)", *map(str, loss.actions), "Decision", "Truth"), rows)
+    reasons = some[["patient_id", "decision", "reason_1", "reason_2"]].itertuples(index=False)
+    show_table(("Patient", "Decision", "Because", "And"), reasons, words=True)
     show_text(report.text(details=True))
+    say("\n".join(["Monitoring the held-out patients:", *watched, ""]))
     say(
         f"The data, model, decisions and report.html are in {folder}. These commands do the same:\n  "
         + "\n  ".join(commands)

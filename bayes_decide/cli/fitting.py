@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
-from bayes_decide.cli.cases import Cases, read_cases
-from bayes_decide.cli.inputs import check_files, class_prior_option, model_option, read_options
+import pandas as pd
+
+from bayes_decide.cli.cases import read_cases
+from bayes_decide.cli.inputs import check_files, class_prior_option, file_name, model_option, read_options
 from bayes_decide.cli.options import CompareOptions, FitOptions
 from bayes_decide.cli.streaming import should_stream, summarize_streamed
 from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text, working
+from bayes_decide.cli.times import backtest_of, check_time_options, read_times
 from bayes_decide.core.labels import factorize
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -14,10 +17,10 @@ from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.stack.family import Stack
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.fitting import Settings, fit_batches
-from bayes_decide.fitted.scores import has_costs_for, loo_trials
+from bayes_decide.fitted.scores import has_costs_for
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.assembly import Report
-from bayes_decide.report.findings import Findings
+from bayes_decide.report.deployment import Deployment
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.selection.compare import USUAL_FIGURES, Comparison, compare_fitted
 
@@ -27,15 +30,19 @@ _KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")
 
 def run_fit(options: FitOptions) -> None:
     check_files(options.output, options.data, options.loss)
+    check_time_options(options)
+    # The default model's kernels sit on training rows, so it can be saved without rows only if it has none.
+    rowless_default = options.model == "auto" and not options.training_rows
     with working("Fitting"):
-        # The default model's kernels sit on training rows, so it can be saved without rows only if it has none.
-        rowless_default = options.model == "auto" and not options.training_rows
-        clf = _fit_file(options, Stack(kernel_rows=0) if rowless_default else model_option(options.model))
-        reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
-        model = replace(fitted_model(clf), read_options=reading)
-        with_fitted(clf, model).save(
-            options.output, training_rows=options.training_rows, draws=0 if rowless_default else None
-        )
+        clf, time = _fit_file(options, Stack(kernel_rows=0) if rowless_default else model_option(options.model))
+    reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
+    model = replace(fitted_model(clf), read_options=reading, origin=file_name(options.data))
+    if time is not None:
+        with working("Backtesting"):
+            model = model.with_timeline(backtest_of(clf, model, time, options))
+    with_fitted(clf, model).save(
+        options.output, training_rows=options.training_rows, draws=0 if rowless_default else None
+    )
     columns = column_notes(model)
     if not has_costs_for(model, model.chosen_loss()):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
@@ -43,7 +50,7 @@ def run_fit(options: FitOptions) -> None:
             show_json({"model": str(options.output), "columns": columns})
         return
     with working("Estimating the risk"):
-        report = Report(Findings.of(model, loo_trials(model)))
+        report = Report(Deployment(model.chosen_loss(), unit=options.unit).of_model(model))
     if options.as_json:
         show_json({"model": str(options.output), "states": model.states, "columns": columns, **report.figures()})
         return
@@ -54,25 +61,29 @@ def run_fit(options: FitOptions) -> None:
     say(f"Saved {options.output}.")
 
 
-def _fit_file(options: FitOptions, model: Model) -> BayesClassifier:
+def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Series | None]:
+    """The classifier, and the times of its rows if --time names them."""
     if not should_stream(options.data, options):
-        cases = _read_all(options)
+        sheet = _read_sheet(options)
+        time = None if options.time is None else read_times(sheet, options.time, options.date_format)
+        cases = read_cases(sheet, options, options.decimal, time)
         class_prior = class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1])
-        return cases.fit(model, options.seed, class_prior, options.gaps)
+        clf = cases.fit(model, options.seed, class_prior, options.gaps)
+        return clf, None if time is None else time[fitted_model(clf).index]
     head, batches = summarize_streamed(options, as_family(model))
     class_prior = class_prior_option(options.class_prior, batches.states())
     fitted = fit_batches(Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches)
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
-    return with_fitted(clf, head.noted(fitted))
+    return with_fitted(clf, head.noted(fitted)), None
 
 
-def _read_all(options: FitOptions | CompareOptions) -> Cases:
-    return read_cases(Sheet.read(options.data, read_options(options), [options.target]), options, options.decimal)
+def _read_sheet(options: FitOptions | CompareOptions) -> Sheet:
+    return Sheet.read(options.data, read_options(options), [options.target])
 
 
 def run_compare(options: CompareOptions) -> None:
     check_files(None, options.data, options.loss)
-    cases, models = _read_all(options), {}
+    cases, models = read_cases(_read_sheet(options), options, options.decimal), {}
     for name in options.model or _COMPARED:
         with working(f"Fitting {name}"):
             models[name] = fitted_model(cases.fit(model_option(name), options.seed, gaps=options.gaps))

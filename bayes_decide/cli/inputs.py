@@ -133,6 +133,11 @@ def class_prior_option(text: str | None, states: Labels) -> ClassPriorLike | Non
     return text if text in (None, "uniform", "empirical") else pairs(str(text), states, "state")
 
 
+def file_name(path: str) -> str | None:
+    """For a report's readers, who need not see the folders."""
+    return None if path == "-" else Path(path).name
+
+
 def check_files(output: str | Path | None, *inputs: str | Path | None) -> None:
     """Refuse, before any work, what would lose an input."""
     if inputs.count("-") > 1:

@@ -2,20 +2,35 @@
 
 import pandas as pd
 
-from bayes_decide.cli.cases import read_groups, read_states
-from bayes_decide.cli.inputs import check_files, cost_columns, load_model, loss_option, read_loss_file, read_options
+from bayes_decide.cli.beside import asked_columns, kept_columns
+from bayes_decide.cli.cases import TIME_NOTE, read_groups, read_states
+from bayes_decide.cli.inputs import (
+    check_files,
+    class_prior_option,
+    cost_columns,
+    file_name,
+    load_model,
+    loss_option,
+    read_loss_file,
+    read_options,
+)
 from bayes_decide.cli.options import AuditOptions, ReportOptions
+from bayes_decide.cli.rules import rule_option
 from bayes_decide.cli.terminal import say, show_json, show_text, working
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify, recorded_notices
+from bayes_decide.core.notices import notify, overheard, quietly
 from bayes_decide.core.trials import Trials
-from bayes_decide.data.schema import Role
+from bayes_decide.core.types import Label
+from bayes_decide.data.schema import DATE_NOTE, Role
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import held_out_trials, loo_trials
+from bayes_decide.fitted.scores import held_out_trials, training_columns
+from bayes_decide.io.kinds import kind_of
+from bayes_decide.io.options import Names, require
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.assembly import Report
+from bayes_decide.report.deployment import Deployment
 from bayes_decide.report.findings import Findings
 
 
@@ -23,22 +38,53 @@ def run_report(options: ReportOptions) -> None:
     check_files(options.output, options.test, options.loss, options.model_file)
     model = load_model(options.model_file, options.model)
     loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, map(str, column_notes(model))))
+    if options.class_prior == "estimate":
+        raise ValueError("A report needs the shares themselves. Give those that decide or monitor estimated.")
     with working("Writing the report"):
-        with recorded_notices() as notices:
-            trials = loo_trials(model) if options.test is None else _test_trials(model, loss, options.test, options)
-        report = Report(Findings.of(model, trials, loss, notices))
+        with overheard() as notices:
+            findings = findings_of(model, loss, options)
+        report = Report(findings, notices)
         report.write_page(options.output)
     _show(report, options, details=False)
 
 
-def _test_trials(model: FittedModel, loss: Loss, path: str, options: ReportOptions) -> Trials:
-    if (target := options.target or model.schema.name(Role.STATE)) is None:
+def findings_of(model: FittedModel, loss: Loss, options: ReportOptions) -> Findings:
+    sheet = None
+    if options.test is not None:
+        sheet = Sheet.read(options.test, read_options(options, model.read_options), model.features)
+    columns = list(training_columns(model) if sheet is None else sheet.columns)
+    by = [_column(name, columns, "--by", model) for name in options.by or ()]
+    per = None if options.per is None else _column(options.per, columns, "--per", model)
+    class_prior = class_prior_option(options.class_prior, model.states)
+    deployment = Deployment(loss, rule_option(loss, options, per), class_prior, by, options.unit)
+    if sheet is None:
+        return deployment.of_model(model)
+    trials = _test_trials(deployment.scoring(model), loss, sheet, options.target, by, per)
+    return deployment.of_model(model, trials, file_name(str(options.test)))
+
+
+def _column(name: str, columns: list[Label], option: str, model: FittedModel) -> Label:
+    if Names(columns).find(name) is None and (known := Names(model.schema.notes).find(name)) is not None:
+        raise ValueError(
+            f"The model file does not keep the column {known!r} ({model.schema.notes[known]}), which {option} names. "
+            "Give cases that have it, with --test."
+        )
+    return require(name, columns, "column")
+
+
+def _test_trials(
+    model: FittedModel, loss: Loss, sheet: Sheet, target: Label | None, by: list[Label], per: Label | None
+) -> Trials:
+    if (target := target or model.schema.name(Role.STATE)) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
-    sheet = Sheet.read(path, read_options(options, model.read_options), model.features)
     y, group = read_states(sheet, str(target), model.states), model.schema.name(Role.GROUP)
-    groups = read_groups(sheet, None if group is None else sheet.names.find(group))
-    kept, costs = y.notna(), cost_columns(sheet, loss)
-    x, data = sheet.features(model.schema)[kept], pd.DataFrame(costs)[kept] if costs else None
+    groups, kept = read_groups(sheet, None if group is None else sheet.names.find(group)), y.notna()
+    times = [name for name, note in model.schema.notes.items() if note in (DATE_NOTE, TIME_NOTE)]
+    beside = kept_columns(sheet, [str(name) for name in times if sheet.names.find(name)])
+    beside |= asked_columns(sheet, [str(name) for name in by if name not in model.features])
+    beside |= {} if per is None or per in (*model.features, *beside) else {str(per): sheet[per].categories()}
+    beside |= cost_columns(sheet, loss)
+    x, data = sheet.features(model.schema)[kept], pd.DataFrame(beside)[kept] if beside else None
     return held_out_trials(model, x, y[kept], None if groups is None else groups[kept], data=data)
 
 
@@ -53,7 +99,7 @@ def run_audit(options: AuditOptions) -> None:
         raise ValueError(
             f"The file lacks the column {listed(f'p_{state}' for state in absent)}; it has {listed(sheet.columns)}."
         )
-    kept, costs = y.notna(), cost_columns(sheet, loss)
+    kept, by = y.notna(), [sheet[name].name for name in options.by or ()]
     probability = pd.DataFrame({state: sheet.numbers(name)[kept] for state, name in names.items() if name is not None})
     for state in absent:  # of two states, one column is enough
         probability[state] = 1 - probability.iloc[:, 0]
@@ -62,12 +108,18 @@ def run_audit(options: AuditOptions) -> None:
         raise ValueError(
             f"Row {wrong.idxmax()}: the p_ columns must be probabilities from 0 to 1 that sum to 1. Correct them."
         )
-    data = pd.DataFrame(costs)[kept] if costs else None
+    with quietly():
+        dates = [name for name, column in sheet.columns.items() if kind_of(column) == "date"]
+    beside = kept_columns(sheet, dates) | asked_columns(sheet, by) | cost_columns(sheet, loss)
+    data = pd.DataFrame(beside)[kept] if beside else None
     trials = Trials.from_proba(probability, y[kept], groups=None if groups is None else groups[kept], data=data)
-    report = Report(Findings(trials, loss, decision=_decisions_made(sheet, loss, kept)))
+    with overheard() as notices:
+        deployment = Deployment(loss, by=by, unit=options.unit)
+        findings = deployment.of_trials(trials, _decisions_made(sheet, loss, kept), file_name(options.data))
+    report = Report(findings, notices)
     if options.output is not None:
         with working("Writing the report"):
-            report.write_page(options.output, "Audit of a classifier's probabilities")
+            report.write_page(options.output, f"Audit of {'decisions' if findings.from_file else 'probabilities'}")
     _show(report, options, details=True)
 
 

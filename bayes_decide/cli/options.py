@@ -20,6 +20,7 @@ UserCode = Annotated[
 GroupColumn = Annotated[
     str | None, Option(metavar="COLUMN", help="Rows that share this, as one patient's do, stay together.")
 ]
+Unit = Annotated[str, Option(metavar="TEXT", help="That of the costs, such as $ or hours.")]
 RandomSeed = Annotated[int, Option(min=0, help="Fixes every random draw.")]
 
 
@@ -57,6 +58,47 @@ class Streaming:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Ruling:
+    """How the probabilities become actions."""
+
+    loss: LossFile = None
+    class_prior: Annotated[
+        str | None, Option(metavar="SHARES", help=f"{_SHARES} In decide, 'estimate' infers them from DATA.")
+    ] = None
+    rule: Annotated[str, Option(metavar="NAME", help="bayes, minimax or neyman-pearson.")] = "bayes"
+    positive: Annotated[str | None, Option(metavar="STATE", help="For neyman-pearson: the state to detect.")] = None
+    false_alarm_rate: Annotated[float | None, Option(help="For neyman-pearson: the limit, such as 0.05.")] = None
+    confidence: Annotated[float | None, Option(help="For neyman-pearson: guarantee the limit this surely.")] = None
+    capacity: Annotated[list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take.")] = (
+        None
+    )
+    per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Presenting:
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Give the figures of each subgroup. Repeat it for more.")
+    ] = None
+    unit: Unit = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backtesting:
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="When each case was decided. Judge by a backtest over it.")
+    ] = None
+    every: Annotated[
+        str | None, Option(metavar="PERIOD", help="day, week, month, quarter or year; a number, if the times are.")
+    ] = None
+    start: Annotated[str | None, Option(metavar="DATE", help="The backtest decides only from here on.")] = None
+    delay: Annotated[
+        str | None, Option(metavar="DURATION", help="How long a true state takes to be known, such as 90D.")
+    ] = None
+    date_format: Annotated[str | None, Option(metavar="FORMAT", help="That of --time, such as %d/%m/%Y.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Learning:
     """The past cases, and the role of each of their columns."""
 
@@ -81,17 +123,18 @@ class Learning:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(Learning, Printing, Reading, Streaming):
+class FitOptions(Learning, Backtesting, Printing, Reading, Streaming):
     """Learn from past cases, and save the model."""
 
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL.nc", help="Where to save the model.")]
     model: Annotated[str, Option(metavar="NAME", help=_MODELS)] = "auto"
     class_prior: Annotated[str | None, Option(metavar="SHARES", help=f"{_SHARES} By default, as in DATA.")] = None
     training_rows: Annotated[bool, Option(help="Keep the rows in the file, as reports and rules need.")] = True
+    unit: Unit = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecideOptions(Printing, Reading, Streaming):
+class DecideOptions(Ruling, Printing, Reading, Streaming):
     """Write new cases with their decision, probabilities and expected losses."""
 
     model_file: ModelFile
@@ -100,31 +143,36 @@ class DecideOptions(Printing, Reading, Streaming):
     like_input: Annotated[
         bool, Option("--like-input", help="Write CSV with the delimiter, decimal mark and encoding of DATA.")
     ] = False
-    loss: LossFile = None
-    class_prior: Annotated[
-        str | None, Option(metavar="SHARES", help=f"{_SHARES} 'estimate' infers them from DATA.")
-    ] = None
-    rule: Annotated[str, Option(metavar="NAME", help="bayes, minimax or neyman-pearson.")] = "bayes"
-    positive: Annotated[str | None, Option(metavar="STATE", help="For neyman-pearson: the state to detect.")] = None
-    false_alarm_rate: Annotated[float | None, Option(help="For neyman-pearson: the limit, such as 0.05.")] = None
-    confidence: Annotated[float | None, Option(help="For neyman-pearson: guarantee the limit this surely.")] = None
-    capacity: Annotated[list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take.")] = (
-        None
-    )
-    per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
+    reasons: Annotated[
+        int, Option(min=0, metavar="N", help="Add the N facts that most favor each decision, as reason_1 and so on.")
+    ] = 0
     model: UserCode = None
     seed: RandomSeed = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportOptions(Printing, Reading):
+class ReportOptions(Ruling, Presenting, Printing, Reading):
     """Write one HTML page: the policy, its cost, and how far to trust it."""
 
     model_file: ModelFile
     output: Annotated[Path, Option("--output", "-o", metavar="REPORT.html", help="Where to write the page.")]
     test: Annotated[str | None, Option(metavar="DATA", help="Held-out cases. By default, leave-one-out.")] = None
-    loss: LossFile = None
     target: Annotated[str | None, Option(metavar="COLUMN", help="The true states in --test, if named anew.")] = None
+    model: UserCode = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorOptions(Printing, Reading):
+    """Say how a new batch differs from the training cases. Exit with 3 on an alarm."""
+
+    model_file: ModelFile
+    data: DataFile
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The true states, if known and named anew.")] = None
+    loss: LossFile = None
+    class_prior: Annotated[str | None, Option(metavar="SHARES", help=f"{_SHARES} As given to decide.")] = None
+    least_shift: Annotated[
+        float | None, Option(min=0, help="The smallest shift that matters, in standard deviations.")
+    ] = None
     model: UserCode = None
 
 
@@ -139,7 +187,7 @@ class CompareOptions(Learning, Printing, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditOptions(Printing, Reading):
+class AuditOptions(Presenting, Printing, Reading):
     """Judge any classifier's probabilities under your costs."""
 
     data: Annotated[str, Argument(metavar="SCORES", help="A table with the true states and p_<state> columns.")]

@@ -1,24 +1,23 @@
-"""The rule that the options of decide ask for."""
+"""The rule that the options of a command ask for."""
 
-from bayes_decide.cli.inputs import (
-    pairs,
-)
-from bayes_decide.cli.options import DecideOptions
-from bayes_decide.cli.terminal import note
+from bayes_decide.cli.inputs import pairs
+from bayes_decide.cli.options import Ruling
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_choice
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Label
 from bayes_decide.decision.capacity import capacity_rule
 from bayes_decide.decision.minimax import minimax
 from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
-from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.io.options import require
+from bayes_decide.selection.replay import RuleMaker
 
 
-def rule_option(model: FittedModel, loss: Loss, options: DecideOptions) -> Rule | None:
-    name, states = options.rule.lower().replace("_", "-"), model.states
+def rule_option(loss: Loss, options: Ruling, per: Label | None) -> RuleMaker:
+    """The rule, or how to make it from leave-one-out trials. `per` is the column that --per names."""
+    name, states = options.rule.lower().replace("_", "-"), loss.states
     check_choice("--rule", name, ("bayes", "minimax", "neyman-pearson"))
     if name != "neyman-pearson" and (options.false_alarm_rate, options.confidence, options.positive) != (None,) * 3:
         raise ValueError("--false-alarm-rate, --confidence and --positive belong to --rule neyman-pearson. Add it.")
@@ -27,24 +26,20 @@ def rule_option(model: FittedModel, loss: Loss, options: DecideOptions) -> Rule 
     if options.per and not options.capacity:
         raise ValueError("--per says where a --capacity holds. Give one, as in --capacity review=50.")
     if options.capacity:
-        return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=options.per)
+        return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=per)
     if name == "bayes":
         return None
-    trials = loo_trials(model)
     if name == "minimax":
-        rule: Rule = minimax(trials, loss)
-    elif options.false_alarm_rate is None or (options.positive is None and set(states) != {0, 1}):
+        return lambda trials: minimax(trials, loss)
+    if (limit := options.false_alarm_rate) is None or (options.positive is None and set(states) != {0, 1}):
         raise ValueError("--rule neyman-pearson needs --positive STATE and --false-alarm-rate, such as 0.05.")
-    else:
-        positive = negative_then_positive(states, options.positive and require(options.positive, states, "state"))[1]
+    positive = negative_then_positive(states, options.positive and require(options.positive, states, "state"))[1]
+
+    def detector(trials: Trials) -> Rule:
         best = trials.scores.costs(loss).mean(axis=(0, 1)).argmin(axis=1)
-        actions = {state: loss.actions[action] for state, action in zip(states, best, strict=True)}
-        rule = neyman_pearson(
-            trials,
-            positive=positive,
-            false_alarm_rate=options.false_alarm_rate,
-            confidence=options.confidence,
-            actions=actions,
+        actions = {state: loss.actions[action] for state, action in zip(trials.states, best, strict=True)}
+        return neyman_pearson(
+            trials, positive=positive, false_alarm_rate=limit, confidence=options.confidence, actions=actions
         )
-    note(repr(rule))
-    return rule
+
+    return detector

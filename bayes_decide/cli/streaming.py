@@ -32,6 +32,8 @@ def summarize_streamed(options: FitOptions, family: Family) -> tuple[Cases, Batc
     """The file's first cases, which say what each column is, and the statistics of all its rows when read that way."""
     if options.group:
         raise ValueError("--group needs all the rows in memory. Add --no-stream, or fit on a sample of the groups.")
+    if options.time:
+        raise ValueError("--time needs all the rows in memory. Add --no-stream, or fit on a sample of the rows.")
     family.check_mergeable()
     with cluster(options.scheduler):
         file = PartedFile.open(options.data, read_options(options), [options.target])

@@ -91,3 +91,12 @@ def recorded_notices() -> Iterator[list[str]]:
         warnings.simplefilter("always", Notice)
         yield notices
     notices += dict.fromkeys(str(warning.message) for warning in caught if warning.category is Notice)
+
+
+@contextlib.contextmanager
+def overheard() -> Iterator[list[str]]:
+    """As `recorded_notices`, but the user then gets them too."""
+    with recorded_notices() as notices:
+        yield notices
+    for message in notices:
+        notify(message)

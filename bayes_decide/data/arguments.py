@@ -7,14 +7,15 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
 from bayes_decide.core.labels import as_column, factorize, listed, recode
 from bayes_decide.core.notices import PACKAGE, notify
-from bayes_decide.core.rows import group_codes, index_of, paired_index
+from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, TableLike
-from bayes_decide.data.schema import Schema, as_table, warn_if_identifier
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, TableLike
+from bayes_decide.data.schema import DATE_NOTE, Schema, as_table, warn_if_identifier
 from bayes_decide.data.training import Training
 
 MOST_STATES = 1000
@@ -30,7 +31,7 @@ class FitData:
     index: pd.Index
     """The labels of the rows."""
     data: pd.DataFrame | None = None
-    """The cost columns."""
+    """The columns beside the rows: their costs, and any dates."""
     unlabeled_index: pd.Index | None = None
 
     @classmethod
@@ -67,10 +68,21 @@ def read_fit_data(
     schema = schema.with_roles(
         state=_name(y), group=_name(groups), costs=() if costs is None else costs.columns, notes=schema.notes
     )
+    costs = joined(_dates(table, schema), costs, index)
     if (labeled := state >= 0).all():
         return FitData(schema, rows, index, costs)
     rows = replace(rows.rows(labeled), unlabeled=x[~labeled])
     return FitData(schema, rows, index[labeled], None if costs is None else costs[labeled], index[~labeled])
+
+
+def _dates(table: pd.DataFrame | Array, schema: Schema) -> pd.DataFrame | None:
+    """The columns of dates that the model leaves out, in local time. A report gives their range."""
+    if not isinstance(table, pd.DataFrame):
+        return None
+    columns = {name: table[name] for name, note in schema.notes.items() if note == DATE_NOTE}
+    days = {name: column for name, column in columns.items() if infer_dtype(column) in ("datetime64", "date")}
+    moments = {name: pd.to_datetime(column, errors="coerce").dt.tz_localize(None) for name, column in days.items()}
+    return pd.DataFrame(moments) if moments else None
 
 
 def warn_if_grouped_by_feature(schema: Schema, groups: object, given: Container[object] = ()) -> None:

@@ -10,7 +10,7 @@ from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import alignment, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Codes, Label, Labels, PathLike, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Labels, PathLike, Table, Vector
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -95,17 +95,24 @@ class Rule(ABC):
     def _aligned_scores(self, scores: Scores) -> Scores:
         """The scores with their states in the rule's order, and on the scale that the rule was fitted on."""
         alignment(self.states, scores.states, "The rule")
-        scores_prior, rule_prior = scores.scored_under or scores.class_prior, self.assumed_prior
-        if rule_prior is not None and not self._on_margins and (rule_prior.guessed or scores_prior.guessed):
-            # Likelihoods that rest on a guessed class prior are not comparable, but the probabilities are.
-            # So divide the probabilities by the same class prior as when the rule was fitted.
-            shift = scores_prior.log - read_class_prior(rule_prior, scores.states).log
+        if (shift := self._shift(scores)) is not None:
             scores = replace(scores, log_likelihood=scores.log_likelihood + shift)
         if scores.states == self.states:
             return scores
         order = alignment(scores.states, self.states, "The table of scores")
         reordered = scores.under(read_class_prior(scores.class_prior, self.states))
         return replace(reordered, states=self.states, log_likelihood=scores.log_likelihood[:, order])
+
+    def _shift(self, scores: Scores) -> Floats | None:
+        """What to add to the log likelihoods, if anything.
+
+        Likelihoods that rest on a guessed class prior are not comparable, but the probabilities are. So the
+        probabilities are divided by the same class prior as when the rule was fitted.
+        """
+        scores_prior, rule_prior = scores.scored_under or scores.class_prior, self.assumed_prior
+        if rule_prior is None or self._on_margins or not (rule_prior.guessed or scores_prior.guessed):
+            return None
+        return scores_prior.log - read_class_prior(rule_prior, scores.states).log
 
 
 def action_probability(rule: Rule, scores: Scores, actions: Labels) -> Table:

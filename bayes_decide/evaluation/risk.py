@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count, check_fraction
@@ -141,7 +141,6 @@ def risk(
     check_count("draws", draws)
     check_loss(loss)
     rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
-    follows_assumed_prior = class_prior is None and decision is None and not needs_likelihoods(rule)
     if isinstance(trials, PartitionedTrials):
         if any(option is not None for option in (decision, by, data)) or not is_rowwise(rule):
             raise NotSupportedError(
@@ -149,16 +148,23 @@ def risk(
             )
         prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
         tallied = tally_partitions(trials, loss, prior, rule, draws, rng)
-        if follows_assumed_prior:
+        if class_prior is None and not needs_likelihoods(rule):
             warn_if_other_shares(trials.class_prior, tallied.observed.total[0], tallied.observed.total.sum())
         return figures(tallied, trials.states, loss, interval, rng)
     check_trials(trials)
     trials = replace(trials, scores=trials.scores.with_columns(data))
-    prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
-    if follows_assumed_prior:
-        warn_if_other_mix(trials)
-    conduct = Conduct.of(trials, loss, prior, rule, decision)
-    mix = weighing(prior, trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None)
+    conduct, mix = conduct_and_mix(trials, loss, class_prior, rule, decision)
     if by is None:
         return figures(conduct.tally(mix, draws, rng), trials.states, loss, interval, rng)
     return by_subgroup(conduct, subgroups(trials, by), mix, interval, draws, rng)
+
+
+def conduct_and_mix(
+    trials: Trials, loss: Loss, class_prior: ClassPriorLike | None, rule: Rule | None, decision: Decisions | None
+) -> tuple[Conduct, ClassPrior | None]:
+    """What a policy does on the trials, and what weighs their states if their own counts do not."""
+    prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
+    if class_prior is None and decision is None and not needs_likelihoods(rule):
+        warn_if_other_mix(trials)
+    mix = weighing(prior, trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None)
+    return Conduct.of(trials, loss, prior, rule, decision), mix

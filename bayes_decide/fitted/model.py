@@ -252,10 +252,15 @@ class FittedModel:
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
 
     def with_loss(self, loss: Loss | None) -> Self:
-        if loss is self.loss:
-            return self
-        twin = copy.copy(self)  # unlike `replace`, this shares the leave-one-out scores, which no loss affects
-        object.__setattr__(twin, "loss", loss)
+        return self if loss is self.loss else self._twin("loss", loss)
+
+    def with_timeline(self, timeline: Timeline) -> Self:
+        return self._twin("timeline", timeline)
+
+    def _twin(self, name: str, value: object) -> Self:
+        """Unlike `replace`, this shares the leave-one-out scores, so it is for fields that cannot affect them."""
+        twin = copy.copy(self)
+        object.__setattr__(twin, name, value)
         return twin
 
     def with_folds(self, folds: int | None) -> Self:

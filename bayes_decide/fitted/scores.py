@@ -163,10 +163,16 @@ def has_costs_for(model: FittedModel, loss: Loss) -> bool:
     return known.issuperset(loss_columns(loss, known.__contains__))
 
 
+def training_columns(model: FittedModel) -> pd.DataFrame:
+    """The training rows' features, and the columns beside them."""
+    columns = joined(model.schema.decode(model.rows.x, model.index), model.data, model.index)
+    assert columns is not None
+    return columns
+
+
 def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
     rows = model.rows
-    data = joined(model.schema.decode(rows.x, model.index), model.data, model.index)
-    scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, data)
+    scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, training_columns(model))
     weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else None
     return Trials(scores, rows.state, "training", weights, rows.groups)
 

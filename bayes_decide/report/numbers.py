@@ -1,4 +1,4 @@
-"""Numbers as a report shows them."""
+"""Numbers and labels as a report shows them."""
 
 from typing import SupportsFloat
 
@@ -34,3 +34,17 @@ def period_names(periods: pd.Index) -> list[str]:
         return list(periods.strftime("%Y-%m-%d %H:%M"))
     whole_years = periods.is_year_start.all() and len(periods) > 1
     return list(periods.strftime("%Y" if whole_years else "%b %Y" if (periods.day == 1).all() else "%Y-%m-%d"))
+
+
+def count(cases: SupportsFloat) -> str:
+    """Weights and randomized rules make fractions of cases, which are rounded."""
+    return f"{float(cases):,.0f}"
+
+
+def rate(part: float, whole: float) -> str:
+    """A share with its counts, such as "12% (30 of 250)"."""
+    return f"{percent(part / whole)} ({count(part)} of {count(whole)})" if whole else "–"
+
+
+def quoted(label: object) -> str:
+    return f"“{label}”"

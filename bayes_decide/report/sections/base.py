@@ -24,7 +24,10 @@ class Section:
     """One topic of the report. It needs a `template`; the rest is optional."""
 
     template: ClassVar[str]
-    """Jinja for its part of the page. It sees `findings`, `section`, what `context` gives, and the page's `notices`."""
+    """Jinja for its part of the page.
+
+    It sees `findings`, their `ledger`, `section`, what `context` gives, the page's `notices`, and the macro `table`.
+    """
 
     def __init__(self, findings: Findings) -> None:
         self.findings = findings

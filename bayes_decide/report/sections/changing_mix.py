@@ -6,41 +6,46 @@ from typing import TYPE_CHECKING
 from bayes_decide.decision.minimax import FittedRule, minimax
 from bayes_decide.evaluation.curves import risk_curve
 from bayes_decide.report.plots.curves import plot_curve
-from bayes_decide.report.plots.style import picture
+from bayes_decide.report.plots.style import picture, text
 from bayes_decide.report.sections.base import MOST_SHOWN, Section, Text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_ALL_BUT_CONSTANT = 0.95
+
 
 class ChangingMix(Section):
     template = """
-<h2>If the mix of cases changes (class prior and minimax)</h2>
-{% if picture %}
-<p>The cost for each case if “{{ findings.focus }}” became rarer or commoner, and the policy were told so.</p>
-<img src="{{ picture }}" alt="Cost against the share of one state">
-<p>If the mix is unknown, the minimax policy guards against the worst one. On these cases it costs at most
-<strong>{{ section.rule.risk | amount }}</strong> for each case, whatever the mix; the policy above could cost up to
-{{ findings.risk.state_risk.max() | amount }}.
-The minimax policy was tuned on these same cases, so expect somewhat more on new ones.</p>
-{% else %}
-<p>This needs cases of every state, and some state has none.</p>
-{% endif %}
+<h2>If the mix of cases changes</h2>
+<p>The result if “{{ findings.focus }}” became rarer or commoner, and the thresholds were moved to suit.</p>
+<img src="{{ picture }}" alt="The result against the share of one state">
+<p>If the mix is unknown, the minimax policy guards against the worst one. On these cases it gives at worst
+<strong>{{ ledger.outcome(section.rule.risk) }}</strong> a case, whatever the mix. The decisions of the headline could
+give {{ ledger.outcome(findings.risk.state_risk.max()) }}.
+The minimax policy was tuned on these same cases, so expect it to do somewhat worse on new ones.</p>
 """
 
     @cached_property
     def rule(self) -> FittedRule | None:
-        """The minimax rule, which needs rows of every state."""
-        trials = self.findings.trials
-        return minimax(trials, self.findings.loss) if trials.state_weight.all() else None
+        """The minimax rule. It needs rows of every state, knows no capacity, and may have nothing to say."""
+        findings, trials = self.findings, self.findings.trials
+        if findings.has_capacity or not trials.state_weight.all():
+            return None
+        rule = minimax(trials, findings.loss)
+        taken = findings.weighed.trials.row_weight @ findings.following(rule).chances
+        return None if taken.max() >= _ALL_BUT_CONSTANT * taken.sum() else rule
 
-    def context(self) -> dict[str, object]:
-        return {"picture": None if self.rule is None else picture(self._draw)}
+    def context(self) -> dict[str, object] | None:
+        return None if self.rule is None else {"picture": picture(self._draw)}
 
     def _draw(self, ax: "Axes") -> None:
-        trials = self.findings.trials
-        curve = risk_curve(trials, self.findings.loss, positive=self.findings.focus)
-        plot_curve(curve, ax=ax, minimax=self.rule if len(trials.states) == 2 else None)
+        findings = self.findings
+        curve = risk_curve(findings.trials, findings.loss, positive=findings.focus)
+        plot_curve(curve, ax=ax, minimax=self.rule if len(findings.trials.states) == 2 else None)
+        ax.xaxis.set_major_formatter("{x:.0%}")
+        ax.set_xlabel(f"Share of {text(findings.focus)}")
+        findings.ledger.label(ax)
 
     def details(self) -> Text:
         if len(self.findings.trials.states) <= MOST_SHOWN and self.rule is not None:

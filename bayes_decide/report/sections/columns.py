@@ -1,18 +1,15 @@
 """What was done with each column."""
 
 from bayes_decide.fitted.description import column_notes
-from bayes_decide.report.sections.base import Section
+from bayes_decide.report.sections.base import Section, TextTable
 
 
 class ColumnNotes(Section):
     template = """
-<h2>What was done with each column</h2>
-<div class="scroll"><table class="words">
-{% for name, note in notes.items() %}
-<tr><th>{{ name }}</th><td>{{ note }}</td></tr>
-{% endfor %}
-</table></div>
+<h3>What was done with each column</h3>
+{{ table(notes, "words") }}
 """
 
     def context(self) -> dict[str, object] | None:
-        return None if self.findings.model is None else {"notes": column_notes(self.findings.model)}
+        model = self.findings.model
+        return None if model is None else {"notes": TextTable((), list(column_notes(model).items()))}

@@ -1,36 +1,47 @@
 """Whether the sampler converged, if one was run."""
 
+import pandas as pd
+
 from bayes_decide.core.notices import notify
 from bayes_decide.fitted.description import diagnostics_table
-from bayes_decide.report.sections.base import Section
+from bayes_decide.fitted.trees import posterior_tree
+from bayes_decide.report.numbers import amount
+from bayes_decide.report.plots.sampler import sampler_pictures
+from bayes_decide.report.sections.base import Section, TextTable
 
 
 class Diagnostics(Section):
     template = """
-<h2>Diagnostics</h2>
-{% if findings.model.sampled or findings.model.can_augment %}
+<h3>Diagnostics</h3>
+{% if checks %}
 {% if findings.model.sampled %}
 <p>The model was fitted by sampling, and ArviZ checked the samples.</p>
 {% else %}
 <p>The model was fitted by EM. Its intervals come from sampling, and ArviZ checked the samples.</p>
 {% endif %}
-<div class="scroll"><table class="words">
-<thead><tr><th>State</th><th>R-hat</th><th>ESS</th><th>Divergences</th><th>Pareto k</th><th>Verdict</th></tr></thead>
-{% for state, row in table.iterrows() %}
-<tr><th>{{ state }}</th><td>{{ "%.3f" % row.r_hat }}</td><td>{{ row.ess_bulk | amount }}</td>
-<td>{{ row.divergences }}</td><td>{{ "%.2f" % row.pareto_k if row.notna().pareto_k else "none" }}</td>
-<td>{{ row.verdict }}</td></tr>
-{% endfor %}
-</table></div>
+{{ table(checks, "words") }}
+{% for name, plot in plots.items() %}<img class="full" src="{{ plot }}" alt="{{ name }}">{% endfor %}
 {% else %}
-<p>Verdict: <strong>{{ table.verdict.iloc[0] }}</strong>. No sampler was run, so there is no convergence to check.</p>
+<p>Verdict: <strong>{{ verdict }}</strong>. No sampler was run, so there is no convergence to check.</p>
 {% endif %}
 """
 
     def context(self) -> dict[str, object] | None:
-        if self.findings.model is None:
+        if (model := self.findings.model) is None:
             return None
-        table = diagnostics_table(self.findings.model)
+        table = diagnostics_table(model)
         if table.verdict.str.startswith("bad").any():  # so that it stands beside the answer, at the top of the page
             notify("The sampler did not converge, so no figure here can be trusted yet. See Diagnostics, below.")
-        return {"table": table}
+        return {
+            "verdict": table.verdict.iloc[0],
+            "checks": _in_words(table) if model.sampled or model.can_augment else None,
+            "plots": sampler_pictures(posterior_tree(model)) if model.sampled else {},
+        }
+
+
+def _in_words(table: pd.DataFrame) -> TextTable:
+    rows = [
+        (state, f"{row.r_hat:.3f}", amount(row.ess_bulk), row.divergences, amount(round(row.pareto_k, 2)), row.verdict)
+        for state, row in table.iterrows()
+    ]
+    return TextTable(("State", "R-hat", "ESS", "Divergences", "Pareto k", "Verdict"), rows)

@@ -1,32 +1,45 @@
 """The costs, and how much hangs on each being right."""
 
-from bayes_decide.core.loss import text_table
+from bayes_decide.core.loss import Loss, text_table
 from bayes_decide.evaluation.robustness import cost_sensitivity
-from bayes_decide.report.sections.base import Section
+from bayes_decide.report.numbers import percent, quoted
+from bayes_decide.report.sections.base import MOST_SHOWN, Section, TextTable
 
 
 class Costs(Section):
     template = """
-<h2>Sensitivity to the costs</h2>
-<p>The costs as given, with a row for each action and a column for each true state:</p>
-<div class="scroll"><table{% if costs.columns | length > 10 %} class="wide"{% endif %}>
-<thead><tr><th>Action</th>{% for state in costs.columns %}<th>{{ state }}</th>{% endfor %}</tr></thead>
-{% for action, row in costs.iterrows() %}
-<tr><th>{{ action }}</th>{% for cost in row %}<td>{{ cost }}</td>{% endfor %}</tr>
-{% endfor %}
-</table></div>
+<h2>The costs</h2>
+{% if costs %}
+<p>As given, with a row for each action and a column for each true state.
+{{ "A negative cost is a gain." if has_gains }}</p>
+{{ table(costs) }}
+{% else %}
+<p>Naming the right state costs nothing, and naming any other costs 1.</p>
+{% endif %}
+{% if sensitivity and sensitivity.rows %}
 <p>If one cost were really half or double, this share of decisions should change. In brackets is what keeping the
 policy would then waste for each case.</p>
-<div class="scroll"><table>
-<thead><tr><th>Cost</th><th>Half</th><th>Double</th></tr></thead>
-{% for row in sensitivity.itertuples() %}
-<tr><th>“{{ row.action }}” when it is “{{ row.state }}”</th>
-<td>{{ row.changed_half | percent }} ({{ row.regret_half | amount }})</td>
-<td>{{ row.changed_double | percent }} ({{ row.regret_double | amount }})</td></tr>
-{% endfor %}
-</table></div>
+{{ table(sensitivity) }}
+{% endif %}
 """
 
     def context(self) -> dict[str, object]:
-        loss = self.findings.loss
-        return {"costs": text_table(loss), "sensitivity": cost_sensitivity(self.findings.weighted_trials, loss)}
+        findings, loss, cells = self.findings, self.findings.loss, text_table(self.findings.loss)
+        goes_without_saying = len(loss.states) > MOST_SHOWN and loss == Loss.zero_one(loss.states)
+        costs = TextTable(("Action", *map(str, loss.states)), list(cells.itertuples(name=None)))
+        return {
+            "costs": None if goes_without_saying else costs,
+            "has_gains": (findings.conduct.costs < 0).any(),
+            "sensitivity": self._sensitivity() if findings.is_plain_bayes else None,
+        }
+
+    def _sensitivity(self) -> TextTable:
+        money = self.findings.ledger.money
+        rows = [
+            (
+                f"{quoted(line['action'])} when it is {quoted(line['state'])}",
+                *(f"{percent(line[f'changed_{to}'])} ({money(line[f'regret_{to}'])})" for to in ("half", "double")),
+            )
+            for line in cost_sensitivity(self.findings.weighted_trials, self.findings.loss).to_dict("records")
+        ]
+        return TextTable(("Cost", "Half", "Double"), rows)

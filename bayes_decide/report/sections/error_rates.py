@@ -1,40 +1,63 @@
 """What the policy does with the cases of each true state."""
 
-from bayes_decide.report.numbers import percent
+from bayes_decide.report.numbers import count, percent
 from bayes_decide.report.plots.curves import plot_rates
 from bayes_decide.report.plots.style import PICTURE_SIZE, picture
 from bayes_decide.report.sections.base import MOST_SHOWN, Section, Text, TextTable
+
+_MOST_IN_A_TABLE = 4
 
 
 class ErrorRates(Section):
     template = """
 <h2>Error rates</h2>
-<p>What the policy does with the cases of each true state.
+<p>What happens to the cases of each true state.
 {% if "error_rate" in risk %}
-It names the wrong state for {{ risk.error_rate | percent }} of cases ({{ risk.error_rate_lower | percent }} to
-{{ risk.error_rate_upper | percent }}). Cheap mistakes are accepted in order to avoid costly ones.
+The wrong state is named for {{ risk.error_rate | percent }} of cases ({{ errors }}; the range is
+{{ risk.error_rate_lower | percent }} to {{ risk.error_rate_upper | percent }}).
 {% endif %}
 </p>
+{% if picture %}
 <img src="{{ picture }}" alt="The share of each state's cases that get each action">
-<div class="scroll"><table>
-<thead><tr><th>True state</th><th>Cases</th><th>Cost a case</th><th>Range</th></tr></thead>
-{% for state in findings.trials.states %}
-{% set line = risk.isel(state=loop.index0) %}
-<tr><th>{{ state }}</th><td>{{ line.rows.sum() | amount }}</td><td>{{ line.state_risk | amount }}</td>
-<td>{{ span(line.state_risk_lower, line.state_risk_upper) }}</td></tr>
-{% endfor %}
-</table></div>
+{% else %}
+{{ table(section.rates) }}
+{% endif %}
+{{ table(section.by_state) }}
 """
 
     def context(self) -> dict[str, object]:
-        risk, size = self.findings.risk, (5.6, 5.6) if len(self.findings.trials.states) > 12 else PICTURE_SIZE
-        return {"risk": risk, "picture": picture(lambda ax: plot_rates(risk, ax=ax), size)}
+        findings, risk = self.findings, self.findings.risk
+        size = (5.6, 5.6) if len(findings.trials.states) > 12 else PICTURE_SIZE
+        return {
+            "risk": risk,
+            "errors": f"{count(risk.get('error_rate', 0) * findings.cases)} of {count(findings.cases)}",
+            "picture": picture(lambda ax: plot_rates(risk, ax=ax), size) if self._is_drawn else None,
+        }
 
     def details(self) -> Text:
-        states, actions = self.findings.trials.states, self.findings.loss.actions
-        if len(actions) <= MOST_SHOWN:
+        if len(self.findings.loss.actions) <= MOST_SHOWN:
             yield "Error rates, as the share of each true state that gets each action:"
-            rows = zip(states, self.findings.risk.rate.values, strict=True)
-            yield TextTable(
-                ("True state", *map(str, actions)), [(state, *map(percent, rates)) for state, rates in rows]
-            )
+            yield self.rates
+
+    @property
+    def _is_drawn(self) -> bool:
+        return len(self.findings.loss.actions) > _MOST_IN_A_TABLE
+
+    @property
+    def rates(self) -> TextTable:
+        loss, risk = self.findings.loss, self.findings.risk
+        rows = [
+            (state, *(f"{percent(share)} ({count(cases)})" for share, cases in zip(shares, counts, strict=True)))
+            for state, shares, counts in zip(loss.states, risk.rate.values, risk.rows.values, strict=True)
+        ]
+        return TextTable(("True state", *map(str, loss.actions)), rows)
+
+    @property
+    def by_state(self) -> TextTable:
+        findings, ledger, rows = self.findings, self.findings.ledger, []
+        for place, state in enumerate(findings.loss.states):
+            line, suited = findings.risk.isel(state=place), findings.action_for(findings.state_order[place])
+            missed = f"{percent(1 - line.rate[suited])} ({count(line.rows.sum() - line.rows[suited])})"
+            result = ledger.result(line.state_risk), ledger.result_span(line, "state_risk")
+            rows.append((state, count(line.rows.sum()), *[missed] * self._is_drawn, *result))
+        return TextTable(("True state", "Cases", *["Missed"] * self._is_drawn, ledger.heading, "90% range"), rows)

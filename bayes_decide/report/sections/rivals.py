@@ -1,6 +1,7 @@
 """The model beside simple ones that are fitted to the same rows."""
 
 import contextlib
+from functools import cached_property
 
 import pandas as pd
 
@@ -12,9 +13,10 @@ from bayes_decide.fitted.description import stack_members
 from bayes_decide.fitted.fitting import fit_rival
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials
+from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.plots.curves import plot_comparison
 from bayes_decide.report.plots.style import picture
-from bayes_decide.report.sections.base import Section
+from bayes_decide.report.sections.base import Section, TextTable
 from bayes_decide.selection.compare import compare_fitted
 
 _CORRELATED = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian"}
@@ -23,19 +25,12 @@ _INDEPENDENT = {"Naive Bayes": "naive_bayes"}
 
 class Rivals(Section):
     template = """
-<h2>The models compared</h2>
+<h3>The models compared</h3>
 <p>This model is {{ name }}. Its class prior comes from: {{ findings.model.class_prior.source }}.</p>
-{% if table is not none %}
+{% if rivals %}
 <p>Beside it are simple models of the same training cases. The score (loo) measures how well each predicts cases that
-it has not seen; higher is better.</p>
-<div class="scroll"><table>
-<thead><tr><th>Model</th><th>Score</th><th>Chance of being best</th><th>Cost, unseen cases</th>
-<th>Cost, seen cases</th></tr></thead>
-{% for rival, row in table.iterrows() %}
-<tr><th>{{ rival }}</th><td>{{ row.loo | amount }}</td><td>{{ row.probability_best | percent }}</td>
-<td>{{ row.loo_risk | amount }}</td><td>{{ row.empirical_risk | amount }}</td></tr>
-{% endfor %}
-</table></div>
+it has not seen; higher is better. {{ section.reconciled }}</p>
+{{ table(rivals) }}
 <img src="{{ picture }}" alt="Each model's score relative to the best">
 {% endif %}
 {% if members is not none and members | length %}
@@ -54,14 +49,37 @@ it has not seen; higher is better.</p>
         return {
             "name": f"a {type(model.family).__name__}" if has_marginal(model.density) else model.method,
             "members": stack_members(model),
-            "table": table,
+            "rivals": None if table is None else self._in_words(table),
             "picture": None if table is None else picture(lambda ax: plot_comparison(table, ax=ax), (5.2, 2.2)),
         }
 
+    @cached_property
+    def _has_costs(self) -> bool:
+        """Whether the loss applies to the training rows."""
+        model, loss = self.findings.model, self.findings.loss
+        return model is not None and not has_row_arrays(loss) and has_costs_for(model, loss)
+
+    @property
+    def reconciled(self) -> str:
+        findings = self.findings
+        if not self._has_costs:
+            return "The training cases have no costs, so errors are counted instead."
+        if findings.is_plain_bayes and findings.trials.kind == "loo":
+            return ""
+        return "Unlike the headline, these results are by leave-one-out, under the rule of least expected cost."
+
+    def _in_words(self, table: pd.DataFrame) -> TextTable:
+        ledger = self.findings.ledger
+        noun, shown = (ledger.noun.capitalize(), ledger.result) if self._has_costs else ("Errors", percent)
+        rows = [
+            (name, amount(row.loo), percent(row.probability_best), shown(row.loo_risk), shown(row.empirical_risk))
+            for name, row in table.iterrows()
+        ]
+        header = "Model", "Score", "Chance of being best", f"{noun}, unseen cases", f"{noun}, seen cases"
+        return TextTable(header, rows)
+
     def _compared(self, model: FittedModel) -> pd.DataFrame:
-        loss, models = self.findings.loss, {"This model": model}
-        if has_row_arrays(loss) or not has_costs_for(model, loss):
-            loss = Loss.zero_one(model.states)
+        loss, models = self.findings.loss if self._has_costs else Loss.zero_one(model.states), {"This model": model}
         loo_trials(model)  # gives this model's notices now, because the comparison below silences all of them
         rivals = _INDEPENDENT if covariance_bytes(model.rows) > AMPLE_BYTES else _CORRELATED | _INDEPENDENT
         with quietly():

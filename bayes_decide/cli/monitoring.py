@@ -1,0 +1,76 @@
+"""The command monitor."""
+
+import pandas as pd
+import typer
+import xarray as xr
+
+from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.monitoring import LEAST_SHIFT, NO_ROWS, monitor
+from bayes_decide.cli.cases import read_groups, read_states
+from bayes_decide.cli.inputs import check_files, class_prior_option, cost_columns, load_model, loss_option, read_options
+from bayes_decide.cli.options import MonitorOptions
+from bayes_decide.cli.terminal import note, say, show_json, working
+from bayes_decide.data.schema import Role
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.io.reading import Sheet
+from bayes_decide.report.sentences import monitor_findings
+
+ALARM = 3
+"""The exit code. Errors have 1 and 2."""
+
+
+def run_monitor(options: MonitorOptions) -> None:
+    check_files(None, options.data, options.loss)
+    model = load_model(options.model_file, options.model)
+    if not len(model.rows.x) and not model.has_no_labels:
+        raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
+    with working("Comparing the batch with the training cases"):
+        result = watch(
+            model, Sheet.read(options.data, read_options(options, model.read_options), model.features), options
+        )
+    if options.as_json:
+        show_json(_figures(result))
+    else:
+        say("\n".join(monitor_findings(result)))
+    if result["alarm"].any():
+        raise typer.Exit(ALARM)
+
+
+def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Dataset:
+    loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, sheet.columns))
+    policy = Policy.of(model, loss, class_prior_option(options.class_prior, model.states))
+    group, costs = model.schema.name(Role.GROUP), cost_columns(sheet, loss)
+    return monitor(
+        model,
+        sheet.features(model.schema),
+        _true_states(model, sheet, options.target),
+        policy,
+        least_shift=LEAST_SHIFT if options.least_shift is None else options.least_shift,
+        groups=read_groups(sheet, None if group is None else sheet.names.find(group)),
+        data=pd.DataFrame(costs) if costs else None,
+    )
+
+
+def _true_states(model: FittedModel, sheet: Sheet, target: str | None) -> pd.Series | None:
+    """Outcomes that come in early are seldom typical, so they count only when all are known."""
+    fitted_on = model.schema.name(Role.STATE)
+    if (name := target or (fitted_on is not None and sheet.names.find(fitted_on))) in (None, False):
+        return None
+    unknown = sheet[name].categories(model.states).isna()
+    if unknown.any() and (target or not unknown.all()):
+        note(f"Note: {unknown.sum():,} row(s) have no {name!r} yet, so the cost is not compared with the promise.")
+    return None if unknown.any() else read_states(sheet, str(name), model.states)
+
+
+def _figures(result: xr.Dataset) -> dict[str, object]:
+    def along(*dims: str) -> xr.Dataset:
+        return result[[name for name, values in result.data_vars.items() if values.dims == dims]]
+
+    tables = {"columns": "feature", "states": "state", "actions": "action"}
+    return {
+        "alarm": bool(result["alarm"].any()),
+        "rows": result.attrs["rows"],
+        "findings": monitor_findings(result),
+        **{key: along(dim).to_dataframe().to_dict("index") for key, dim in tables.items()},
+        **{str(name): values.item() for name, values in along().data_vars.items()},
+    }

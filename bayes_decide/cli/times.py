@@ -1,0 +1,84 @@
+"""A file's column of dates, and the options of a backtest."""
+
+import warnings
+
+import pandas as pd
+from pandas.api.types import infer_dtype
+from pandas.tseries.api import guess_datetime_format
+
+from bayes_decide.cli.options import FitOptions
+from bayes_decide.core.notices import quietly
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.timeline import Timeline
+from bayes_decide.io.columns import ALWAYS_MISSING, as_text
+from bayes_decide.io.kinds import kind_of
+from bayes_decide.io.reading import Sheet
+from bayes_decide.selection.history import History
+from bayes_decide.selection.periods import Step
+
+_STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
+_USUAL_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y", "%b-%Y", "%b-%y", "%b %Y", "%Ym%m")
+"""Those that pandas does not guess."""
+
+
+def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Series:
+    """Dates in local time; or numbers, such as years, if that is what the column holds."""
+    column = sheet[name]
+    with quietly():
+        is_numeric = date_format is None and column.is_numeric()
+        if is_numeric and (kind_of(column) != "date" or sheet.numbers(name).max() < 10**7):
+            return sheet.numbers(name).rename(column.name)
+    if infer_dtype(column.cells) in ("datetime64", "datetime", "date"):
+        return pd.to_datetime(column.cells).dt.tz_localize(None)
+    texts = as_text(column.cells).str.strip().str.replace(r"(?<=:\d\d)(\.\d+)?(Z| ?[+-]\d\d:?\d\d)$", "", regex=True)
+    filled = texts[~texts.str.lower().isin(ALWAYS_MISSING)]
+    if filled.empty:
+        raise ValueError(f"Column {column.name!r} is empty, but it must hold dates.")
+    formats = [date_format] if date_format else ["ISO8601", *_guessed(filled.iloc[0]), *_USUAL_FORMATS]
+    readings = {form: pd.to_datetime(filled, format=form, errors="coerce") for form in formats}
+    return _only_reading(readings, filled).reindex(texts.index).rename(column.name)
+
+
+def _guessed(text: str) -> list[str]:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = [guess_datetime_format(text, dayfirst=dayfirst) for dayfirst in (True, False)]
+    return [form for form in found if form and not form.startswith(("%Y-%d", "%Y/%d", "%Y%d", "%Y.%d"))]
+
+
+def _only_reading(readings: dict[str, pd.Series], texts: pd.Series) -> pd.Series:
+    whole = {form: dates for form, dates in readings.items() if not dates.hasnans}
+    if not whole:
+        row = min(readings.values(), key=lambda dates: dates.isna().sum()).isna().idxmax()
+        raise ValueError(
+            f"Row {row}, column {texts.name!r}: {texts[row]!r} does not read as a date like the others. Correct it, "
+            "or give --date-format, such as %d/%m/%Y."
+        )
+    (form, dates), *others = whole.items()
+    for other, rival in others:
+        if (differs := dates != rival).any():
+            raise ValueError(
+                f"Row {differs.idxmax()}, column {texts.name!r}: {texts[differs].iloc[0]!r} could be either of two "
+                f"dates. Give --date-format {form} or --date-format {other}."
+            )
+    return dates
+
+
+def check_time_options(options: FitOptions) -> None:
+    if options.time is None and (options.every, options.start, options.delay, options.date_format) != (None,) * 4:
+        raise ValueError("--every, --start, --delay and --date-format belong to a backtest. Add --time COLUMN.")
+
+
+def backtest_of(clf: BayesClassifier, model: FittedModel, time: pd.Series, options: FitOptions) -> Timeline:
+    are_dates = time.dtype.kind == "M"
+    every, start, delay = (_step(text, are_dates) for text in (options.every, options.start, options.delay))
+    return History.of(model, time, _STEPS.get(str(every).lower(), every)).timeline(clf, start, delay)
+
+
+def _step(text: str | None, are_dates: bool) -> Step | None:
+    if text is None or are_dates:
+        return text
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"The times are numbers, so --every, --start and --delay are too; got {text!r}.") from None

@@ -1,0 +1,124 @@
+"""A policy in plain words: when each action is taken, and how often."""
+
+import numpy as np
+
+from bayes_decide.core.labels import is_one_label
+from bayes_decide.core.types import Floats, Vector
+from bayes_decide.decision.capacity import CapacityRule
+from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.thresholds import stretches, sure_threshold
+from bayes_decide.report.findings import Findings
+from bayes_decide.report.numbers import count, percent, quoted
+
+_MOST_ACTIONS = 6
+_MOST_ROWS = 2000
+
+
+def action_lines(findings: Findings) -> list[str]:
+    """A line for each action, or for the commonest if there are many."""
+    shares, actions = findings.risk["action_share"].values, findings.loss.actions
+    shown = np.sort(np.argsort(-shares, kind="stable")[: _MOST_ACTIONS - 1 - 2 * (len(actions) > 12)])
+    shown = shown if len(actions) > _MOST_ACTIONS else np.arange(len(actions))
+
+    def how_often(share: float) -> str:
+        return f"{percent(share)} of cases ({count(share * findings.cases)})"
+
+    lines = []
+    for action in shown.tolist():
+        when = _when(findings, action)
+        start = f"{when} That is " if when else f"{quoted(actions[action])}: "
+        lines.append(f"{start}{how_often(shares[action])}.")
+    if others := len(actions) - len(shown):
+        lines.append(f"The other {others} actions: {how_often(np.delete(shares, shown).sum())}.")
+    return lines
+
+
+def rule_notes(findings: Findings) -> list[str]:
+    """What the lines for the actions leave unsaid."""
+    rule, costs, notes = findings.rule, findings.rule_costs, []
+    if isinstance(rule, CapacityRule):
+        notes.append(_limits(rule, findings.is_backtest))
+    elif isinstance(rule, FittedRule) and rule.name == "Minimax":
+        notes.append("This is the minimax rule, which guards against the worst mix of cases.")
+    if costs is None:
+        return notes if rule is None else [f"The rule: {' '.join(repr(rule).split())}."]
+    if len(findings.trials.states) > 2:
+        notes.append("Where no state is that likely, it takes the action that costs least on average.")
+    if varying := _varying(findings, costs):
+        notes.append(varying)
+    if findings.class_prior is not None and not findings.class_prior.per_row:
+        share = percent(findings.class_prior.overall[findings.focus_code])
+        notes.append(f"It expects {share} of cases to be {quoted(findings.focus)}, and the figures are for that mix.")
+    return notes
+
+
+def typical_threshold(findings: Findings) -> float:
+    """The probability of the focus above which the action that suits it is taken, at typical costs; or NaN."""
+    costs, state = findings.rule_costs, findings.focus_code
+    return np.nan if costs is None else float(sure_threshold(_typical(costs), state, findings.action_for(state))[0])
+
+
+def _typical(costs: Floats) -> Floats:
+    return np.asarray(np.median(costs, axis=0, keepdims=True))
+
+
+def _when(findings: Findings, action: int) -> str | None:
+    states, name = findings.trials.states, quoted(findings.loss.actions[action])
+    if findings.from_file:
+        return _as_observed(findings, action) if len(states) == 2 else None
+    if findings.rule_costs is None:
+        return None
+    costs = _typical(findings.rule_costs)
+    if len(states) == 2:
+        lower, upper = (end[0, action] for end in stretches(costs, findings.focus_code, 1 - findings.focus_code))
+        if np.isnan(lower):
+            return None
+        return f"Choose {name} when the probability of {quoted(findings.focus)} is {_stretch(lower, upper)}."
+    suited = [state for state in findings.state_order if np.nanargmin(costs[0, state]) == action]
+    sure = [(states[state], sure_threshold(costs, state, action)[0]) for state in suited[:3]]
+    parts = [f"of {quoted(state)} is {_stretch(lower, 1)}" for state, lower in sure if not np.isnan(lower)]
+    return f"Choose {name} when the probability {', or that '.join(parts)}." if parts else None
+
+
+def _stretch(lower: float, upper: float) -> str:
+    if lower == 0:
+        return "anything" if upper == 1 else f"below {percent(upper)}"
+    return f"above {percent(lower)}" if upper == 1 else f"between {percent(lower)} and {percent(upper)}"
+
+
+def _as_observed(findings: Findings, action: int) -> str | None:
+    conduct = findings.conduct
+    chances = conduct.scores.probability()[conduct.chances[:, action] > 0, findings.focus_code]
+    if not len(chances):
+        return None
+    return (
+        f"{quoted(findings.loss.actions[action])} was chosen at probabilities of {quoted(findings.focus)} from "
+        f"{percent(chances.min())} to {percent(chances.max())}."
+    )
+
+
+def _varying(findings: Findings, costs: Floats) -> str | None:
+    """How far the threshold of the focus moves from case to case."""
+    if not np.nan_to_num(np.ptp(costs, axis=0)).any():
+        return None
+    state, action = findings.focus_code, findings.action_for(findings.focus_code)
+    own: Vector = sure_threshold(costs[:: 1 + len(costs) // _MOST_ROWS], state, action)
+    low, high = (percent(end) for end in np.quantile(np.nan_to_num(own, nan=1), [0.1, 0.9]))
+    if low == high:
+        return None
+    return (
+        f"These thresholds are for a typical case, and each case has its own. That for "
+        f"{quoted(findings.loss.actions[action])} is between {low} and {high} in four cases of five."
+    )
+
+
+def _limits(rule: CapacityRule, by_period: bool) -> str:
+    limits = [
+        f"{quoted(action)} takes at most {limit:,}" if isinstance(limit, int) else f"{quoted(action)} has a set number"
+        for action, limit in rule.limits
+    ]
+    if rule.per is None:
+        where = "cases in each period" if by_period else "of these cases"
+    else:
+        where = f"cases for each {quoted(rule.per) if is_one_label(rule.per) else 'period'}"
+    return f"{' and '.join(limits)} {where}. The places go where they save most, and that sets the thresholds."

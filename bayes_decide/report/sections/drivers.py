@@ -1,0 +1,111 @@
+"""Which columns the decisions turn on."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.explanation import evaluations_a_row, explain
+from bayes_decide.core.loss import Loss, has_row_arrays, loss_columns
+from bayes_decide.core.notices import quietly
+from bayes_decide.core.types import Label
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.report.numbers import quoted
+from bayes_decide.report.sections.base import Section
+from bayes_decide.report.sentences import column_name
+
+_MOST_SHOWN = 8
+_EVALUATIONS, _FEWEST_ROWS, _MOST_ROWS = 20_000, 30, 200
+_CLEAR_TREND = 0.5
+"""A rank correlation between a column and its evidence."""
+_FEWEST_ALIKE = 3
+
+
+class _Driver(NamedTuple):
+    name: str
+    share: float
+    """Of all the columns' weight of evidence."""
+    direction: str
+
+
+class Drivers(Section):
+    template = """
+<h2>What drives the decisions</h2>
+<p>Each column's share of the evidence behind {{ rows }} of the decisions{{ shortened }}. This is what the model leans on,
+which need not be a cause.
+{% if cost_columns %}Each case's costs also count, and they follow from {{ cost_columns | join(", ") }}.{% endif %}</p>
+<table class="words drivers">
+{% for driver in drivers %}
+<tr><th>{{ driver.name }}</th><td>
+<span class="bar" style="width: {{ (80 * driver.share / drivers[0].share) | round(1) }}%"></span>
+{{ driver.share | percent }}{% if driver.direction %}<br><span class="aside">{{ driver.direction }}</span>{% endif %}
+</td></tr>
+{% endfor %}
+</table>
+"""
+
+    def context(self) -> dict[str, object] | None:
+        model, loss = self.findings.model, self.findings.loss
+        if model is None or len(model.features) < 2 or (explanation := self._explained(model)) is None:
+            return None
+        support = np.abs(explanation["support"].values)
+        weight = support.clip(max=support[np.isfinite(support)].max(initial=0) or 1).mean(axis=0)
+        if not weight.any():
+            return None
+        drivers = [
+            _Driver(column_name(model.features[at]), weight[at] / weight.sum(), self._direction(model, explanation, at))
+            for at in np.argsort(-weight, kind="stable")[:_MOST_SHOWN].tolist()
+            if weight[at] > 0.001 * weight.sum()
+        ]
+        data = self.findings.trials.scores.data
+        return {
+            "drivers": drivers,
+            "rows": explanation.sizes["obs"],
+            "shortened": f", for the leading {len(drivers)} of {len(weight)}" if len(drivers) < len(weight) else "",
+            "cost_columns": [] if data is None else [quoted(name) for name in loss_columns(loss, data.__contains__)],
+        }
+
+    def _explained(self, model: FittedModel) -> xr.Dataset | None:
+        """A sample of the headline's rows, if they came with their features, and otherwise of the training rows."""
+        findings, data, loss = self.findings, self.findings.trials.scores.data, self.findings.loss
+        weight = findings.weighed.trials.row_weight
+        if data is None or not all(name in data for name in model.features):
+            data, weight = model.schema.decode(model.rows.x), np.ones(len(model.rows.x))
+        has_costs = not has_row_arrays(loss) and all(name in data for name in loss_columns(loss, data.__contains__))
+        if not len(data):
+            return None
+        size = min(len(data), int(np.clip(_EVALUATIONS // evaluations_a_row(model), _FEWEST_ROWS, _MOST_ROWS)))
+        # Even steps through the weights, in a fixed random order, sample the rows as the figures weigh them.
+        order = np.random.default_rng(0).permutation(len(data))
+        reached = weight[order].cumsum()
+        sample = data.iloc[order[np.searchsorted(reached, (np.arange(size) + 0.5) / size * reached[-1])]]
+        sample = sample.reset_index(drop=True)
+        prior = None if findings.class_prior is None or findings.class_prior.per_row else findings.class_prior
+        policy = Policy(loss if has_costs else Loss.zero_one(model.states), prior)
+        features = sample[list(model.features)]
+        with quietly():
+            return explain(model, features if model.schema.named else features.to_numpy(), policy, data=sample)
+
+    def _direction(self, model: FittedModel, explanation: xr.Dataset, column: int) -> str:
+        values = pd.Series(explanation["value"].values[:, column])
+        evidence = pd.DataFrame(explanation["evidence"].values[:, column]).replace([np.inf, -np.inf], [1e6, -1e6])
+        focus = model.states.index(self.findings.focus)
+        if model.schema.levels[column] is not None:
+            return _telling_level(values, evidence[focus], self.findings.focus)
+        ranks = evidence[values.notna()].rank()
+        ranks = ranks.loc[:, ranks.nunique() > 1]
+        if values.nunique() < 2 or ranks.empty:
+            return ""
+        trend = ranks.corrwith(values.dropna().astype(float).rank())
+        if len(model.states) == 2:
+            trend = trend.reindex([focus]).fillna(0)
+        ends = [("higher", trend.idxmax(), trend.max()), ("lower", trend.idxmin(), -trend.min())]
+        clear = [f"{end} points to {quoted(model.states[state])}" for end, state, size in ends if size > _CLEAR_TREND]
+        return ", ".join(clear)
+
+
+def _telling_level(values: pd.Series, evidence: pd.Series, state: Label) -> str:
+    by_level = evidence.groupby(values, sort=False).agg(["median", "size"]).query(f"size >= {_FEWEST_ALIKE}")["median"]
+    return f"{quoted(by_level.idxmax())} points to {quoted(state)}" if len(by_level) and by_level.max() > 0 else ""

@@ -1,0 +1,117 @@
+"""The figures of each subgroup."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decide.evaluation.resampling import DRAWS
+from bayes_decide.evaluation.subgroups import by_subgroup, subgroups
+from bayes_decide.report.findings import INTERVAL
+from bayes_decide.report.numbers import count, percent, period_names, quoted, rate
+from bayes_decide.report.sections.base import Section, Text, TextTable
+from bayes_decide.selection.periods import Periods
+
+_MOST_GROUPS, _MOST_NUMBERS, _MOST_ACTIONS = 15, 10, 4
+_OTHERS = "(all others)"
+_IN_JSON = ("risk", "risk_lower", "risk_upper", "saving", "saving_lower", "saving_upper")
+
+
+class Subgroups(Section):
+    template = """
+<h2>Subgroups</h2>
+<p>The same decisions, divided up. Where two ranges overlap widely, the difference could be chance.</p>
+{% for name, (results, errors) in tables.items() %}
+<h3>By {{ name }}</h3>
+{{ table(results) }}
+{{ table(errors) }}
+{% endfor %}
+"""
+
+    @cached_property
+    def results(self) -> dict[str, xr.Dataset]:
+        findings, results = self.findings, {}
+        for column in findings.by:
+            groups, rng = subgroups(findings.trials, _banded(column).array), np.random.default_rng(0)
+            results[str(column.name)] = by_subgroup(findings.conduct, groups, findings.mix, INTERVAL, DRAWS, rng)
+        return results
+
+    def context(self) -> dict[str, object] | None:
+        tables = {name: (self._outcomes(name, of), self._rates(name, of)) for name, of in self.results.items()}
+        return {"tables": tables} if tables else None
+
+    def summary(self) -> Text:
+        for name, result in self.results.items():
+            yield from (self._outcomes(name, result), self._rates(name, result))
+
+    def figures(self) -> dict[str, object]:
+        def line(group: xr.Dataset) -> dict[str, object]:
+            shares = dict(zip(self.findings.loss.actions, group.action_share.values.tolist(), strict=True))
+            return {
+                "rows": group.rows.sum().item(),
+                **{key: group[key].item() for key in _IN_JSON},
+                "action_share": shares,
+            }
+
+        by = {name: {group.by.item(): line(group) for group in _each(of)} for name, of in self.results.items()}
+        return {"by": by} if by else {}
+
+    def _outcomes(self, name: str, result: xr.Dataset) -> TextTable:
+        ledger = self.findings.ledger
+        rows = [
+            (group.by.item(), count(group.rows.sum()), ledger.result(group.risk), ledger.result_span(group))
+            for group in _each(result)
+        ]
+        return TextTable((name, "Cases", ledger.heading, "90% range"), rows)
+
+    def _rates(self, name: str, result: xr.Dataset) -> TextTable:
+        """How often each action is taken, and how often a case does not get the one that suits it."""
+        findings, states, actions = self.findings, self.findings.trials.states, self.findings.loss.actions
+        suited = np.array([findings.action_for(state) for state in range(len(states))])
+        shown = (
+            [suited[findings.focus_code]]
+            if len(actions) == 2
+            else range(len(actions) * (len(actions) <= _MOST_ACTIONS))
+        )
+        kinds = {f"{quoted(states[at])} not given {quoted(actions[suited[at]])}": [at] for at in findings.state_order}
+        kinds = kinds if len(states) == 2 else {"Not given the action that suits them": findings.state_order}
+
+        def errors(counts: np.ndarray, among: list[int]) -> str:
+            return rate(counts[among].sum() - counts[among, suited[among]].sum(), counts[among].sum())
+
+        rows = [
+            (
+                group.by.item(),
+                *(
+                    f"{percent(group.action_share[at])} ({count(group.action_share[at] * group.rows.sum())})"
+                    for at in shown
+                ),
+                *(errors(group.rows.values, among) for among in kinds.values()),
+            )
+            for group in _each(result)
+        ]
+        return TextTable((name, *(f"Given {quoted(actions[at])}" for at in shown), *kinds), rows)
+
+
+def _each(result: xr.Dataset) -> list[xr.Dataset]:
+    return [result.isel(by=place) for place in range(result.sizes["by"])]
+
+
+def _banded(column: pd.Series) -> pd.Series:
+    """Few enough subgroups to read: quarters of a number's range, periods of dates, or the commonest categories."""
+    known = column.reset_index(drop=True).dropna()
+    if column.dtype.kind == "M" and len(known):
+        periods = Periods.of(known, None)
+        bands = pd.Categorical.from_codes(periods.code, period_names(periods.labels))
+    elif column.dtype.kind in "iuf":
+        band = pd.qcut(known, 4, labels=False, duplicates="drop") if known.nunique() > _MOST_NUMBERS else known
+        ends = known.groupby(band).agg(["min", "max"])
+        names = [" to ".join(dict.fromkeys(f"{end:,.10g}" for end in pair)) for pair in ends.to_numpy()]
+        bands = pd.Categorical.from_codes(ends.index.get_indexer(band), names)
+    elif known.nunique() > _MOST_GROUPS:
+        common = known.value_counts().index[: _MOST_GROUPS - 1]
+        bands = pd.Categorical(known.astype(object).where(known.isin(common), _OTHERS), [*common, _OTHERS])
+    else:
+        return column
+    return pd.Series(bands, known.index).reindex(range(len(column)))

@@ -1,0 +1,70 @@
+"""The backtest: how the policy would have done in each period, beside what was promised at the time."""
+
+from functools import cached_property
+
+import xarray as xr
+
+from bayes_decide.report.findings import INTERVAL
+from bayes_decide.report.numbers import count, period_names
+from bayes_decide.report.plots.curves import plot_curve
+from bayes_decide.report.plots.style import picture
+from bayes_decide.report.sections.base import Section, Text, TextTable
+
+_IN_JSON = ("rows", "risk", "risk_lower", "risk_upper", "promised", "baseline", "saving")
+
+
+class Time(Section):
+    template = """
+<h2>Over time</h2>
+<p>Each period was decided by a model of the earlier ones. {{ section.finding }}</p>
+<img src="{{ picture }}" alt="The saving in each period, beside the one that was promised">
+{{ table(section.periods) }}
+<p class="aside">A promise is the leave-one-out figure of the cases until then. A saving is against the constant action
+that had been best until then.</p>
+"""
+
+    @cached_property
+    def result(self) -> xr.Dataset:
+        assert self.findings.replay is not None
+        return self.findings.replay.result(INTERVAL)
+
+    def context(self) -> dict[str, object] | None:
+        if self.findings.replay is None:
+            return None
+        return {"picture": picture(lambda ax: plot_curve(self.result, ax=ax))}
+
+    def summary(self) -> Text:
+        return [] if self.findings.replay is None else [self.finding, self.periods]
+
+    def figures(self) -> dict[str, object]:
+        if self.findings.replay is None:
+            return {}
+        periods = self.result[list(_IN_JSON)].to_dataframe().reset_index().to_dict("records")
+        return {"promised": self.result.overall_promised.item(), "periods": periods}
+
+    @property
+    def finding(self) -> str:
+        result, ledger = self.result, self.findings.ledger
+        whole = self.findings.risk if self.findings.is_backtest else _overall(result)
+        promised, lost = result.overall_promised.item(), int((result.saving < 0).sum())
+        how = "worse than" if promised < whole.risk_lower else "better than" if promised > whole.risk_upper else "near"
+        apart = "" if self.findings.is_backtest else " These are the training cases, and not those of the headline."
+        return (
+            f"In all, that gave {ledger.outcome(whole.risk)} a case, which is {how} the promise: "
+            f"{ledger.outcome(promised)}. The constant action did better in {lost} of {result.sizes['period']} "
+            f"periods.{apart}"
+        )
+
+    @property
+    def periods(self) -> TextTable:
+        ledger, rows = self.findings.ledger, []
+        for place, name in enumerate(period_names(self.result.get_index("period"))):
+            at = self.result.isel(period=place)
+            rows.append(
+                (name, count(at.rows), ledger.result(at.risk), ledger.result(at.promised), ledger.money(at.saving))
+            )
+        return TextTable(("Period", "Cases", ledger.heading, "Promised", "Saving"), rows)
+
+
+def _overall(result: xr.Dataset) -> xr.Dataset:
+    return xr.Dataset({name: result[f"overall_{name}"] for name in ("risk", "risk_lower", "risk_upper")})

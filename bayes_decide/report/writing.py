@@ -1,0 +1,144 @@
+"""The report of a classifier or of trials, from Python."""
+
+from dataclasses import replace
+from typing import Any
+
+from bayes_decide.core.class_prior import ClassPriorLike
+from bayes_decide.core.labels import is_one_label
+from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.notices import overheard
+from bayes_decide.core.rows import joined, named_column
+from bayes_decide.core.scores import with_data
+from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
+from bayes_decide.decision.capacity import CapacityLike, chosen_rule
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import held_out_trials, training_columns
+from bayes_decide.report.assembly import TITLE, Report
+from bayes_decide.report.deployment import Deployment
+from bayes_decide.selection.history import History
+from bayes_decide.selection.periods import Step
+from bayes_decide.selection.replay import RuleMaker
+
+
+def write_report(
+    source: BayesClassifier | Trials,
+    path: PathLike,
+    *,
+    loss: Loss | None = None,
+    test: Trials | tuple[TableLike, ColumnLike] | None = None,
+    title: str = TITLE,
+    rule: RuleMaker = None,
+    capacity: CapacityLike | None = None,
+    per: Label | list[Label] | ColumnLike | None = None,
+    class_prior: ClassPriorLike | None = None,
+    decision: ColumnLike | None = None,
+    by: Label | list[Label] | None = None,
+    unit: str = "",
+    time: Label | ColumnLike | None = None,
+    every: Step | None = None,
+    start: Any = None,
+    delay: Step | None = None,
+    data: FrameLike | None = None,
+    origin: str | None = None,
+) -> None:
+    """Write a page that a manager can act on: what the policy does, what it gains or costs, and how far to trust that.
+
+    Give it the `rule`, `capacity` and `class_prior` that you decide with, so that it describes the policy in use.
+
+    Parameters
+    ----------
+    source : BayesClassifier or Trials
+        A fitted classifier, or the trials of any classifier.
+    path : str or path
+        The HTML file. It holds its pictures, and works offline.
+    loss : Loss, optional
+        By default the rule's, then the classifier's own, and then zero-one.
+    test : Trials or (X, y), optional
+        Held-out rows to judge a classifier on. By default it is judged by leave-one-out; or, if no training row had
+        a label, on rows simulated from the model, as the page then says.
+    title : str, default "Decision report"
+        The page's heading.
+    rule : Rule or callable, optional
+        A rule to follow in place of the Bayes rule. A function makes it from the classifier's leave-one-out trials,
+        and in a backtest from those of each period's past.
+    capacity : mapping, optional
+        The most rows that some actions may take, such as `{"review": 50}`: in all, or in each period of a backtest.
+    per : label, list of labels or array_like, optional
+        The columns within whose values `capacity` holds.
+    class_prior : mapping, str or ClassPrior, optional
+        The mix of states to expect. It sets the Bayes rule, and weighs the states.
+    decision : array_like, optional
+        With trials as the source, the actions that were really taken. The page is then about those.
+    by : label or list of labels, optional
+        Columns to give subgroups for, each in tables of its own. Numbers are cut at their quartiles, and dates into
+        periods.
+    unit : str, optional
+        That of the loss. A currency sign such as "$" goes before each number, and anything else after it.
+    time : label or array_like, optional
+        When each training row was decided. The page then has a backtest, which is its headline unless there is a
+        `test`.
+    every, start, delay : optional
+        For that backtest, as in `bd.backtest`.
+    data : DataFrame or mapping, optional
+        More columns for `by`, `per`, `time` and per-row costs: of the test rows if there are any, and otherwise of
+        the training rows.
+    origin : str, optional
+        Where those rows came from, such as a file's name.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> trials = bd.Trials.from_proba([0.1, 0.2, 0.6, 0.4, 0.8, 0.9], [0, 0, 0, 1, 1, 1])
+    >>> bd.write_report(trials, "report.html", loss=bd.Loss.binary(positive=1, negative=0, miss=4), unit="$")
+    >>> "Choose “1” when the probability of “1” is above 20%." in Path("report.html").read_text("utf-8")
+    True
+    """
+    if time is None and (every, start, delay) != (None,) * 3:
+        raise ValueError("every=, start= and delay= belong to a backtest. Name the column of dates with time=.")
+    names = [] if by is None else [by] if is_one_label(by) else list(by)  # type: ignore[arg-type]
+
+    def deployed(usual: Loss) -> Deployment:
+        check_loss(chosen := loss or getattr(rule, "loss", None) or usual)
+        is_made_later = callable(rule) and capacity is None and per is None
+        followed = rule if is_made_later else chosen_rule(chosen, rule, capacity, per)  # type: ignore[arg-type]
+        return Deployment(chosen, followed, class_prior, names, unit)
+
+    with overheard() as notices:
+        if not isinstance(source, BayesClassifier):
+            check_trials(source)
+            if test is not None or time is not None:
+                raise ValueError("test= and time= need a classifier as the source, as trials cannot be fitted again.")
+            findings = deployed(Loss.zero_one(source.states)).of_trials(_beside(source, data), decision, origin)
+        else:
+            if decision is not None:
+                raise ValueError("decision= goes with the trials that were decided. Give clf.trials(X, y) as source.")
+            model = _with_columns(fitted_model(source), data if test is None else None)
+            deployment = deployed(model.chosen_loss())
+            if time is not None:
+                model = _with_backtest(source, model, time, every, start, delay)
+            if test is not None and not isinstance(test, Trials):
+                test = held_out_trials(deployment.scoring(model), *test)
+            findings = deployment.of_model(model, None if test is None else _beside(test, data), origin)
+    Report(findings, notices).write_page(path, title)
+
+
+def _beside(trials: Trials, data: FrameLike | None) -> Trials:
+    return replace(trials, scores=trials.scores.with_columns(data))
+
+
+def _with_columns(model: FittedModel, data: FrameLike | None) -> FittedModel:
+    if data is None:
+        return model
+    return replace(model, data=joined(model.data, with_data(model.index, len(model.index), data)[1], model.index))
+
+
+def _with_backtest(
+    clf: BayesClassifier, model: FittedModel, time: Any, every: Step | None, start: Any, delay: Step | None
+) -> FittedModel:
+    if is_one_label(time):
+        named_column(columns := training_columns(model), time, "time=")
+        time = columns[time]
+    return model.with_timeline(History.of(model, time, every).timeline(clf, start, delay))
