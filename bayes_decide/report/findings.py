@@ -77,6 +77,11 @@ class Findings:
     def risk(self) -> xr.Dataset:
         return self.judge(self.conduct)
 
+    @cached_property
+    def backtest(self) -> xr.Dataset | None:
+        """The result of `bd.backtest`."""
+        return None if self.replay is None else self.replay.result(INTERVAL)
+
     def judge(self, conduct: Conduct) -> xr.Dataset:
         """The result of `bd.risk`, with the states in the report's order."""
         rng = np.random.default_rng(0)

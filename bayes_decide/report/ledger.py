@@ -1,7 +1,7 @@
 """Losses in the reader's terms: in their unit, and as gains where the policy makes money."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, SupportsFloat
 
 import numpy as np
@@ -26,7 +26,13 @@ class Ledger:
 
     @property
     def heading(self) -> str:
-        return f"{self.noun.capitalize()} a case"
+        """Of a column of results, whose cells then go without any unit that is a word."""
+        return f"{self.noun.capitalize()} a case" + ("" if self._is_currency_sign or not self.unit else f" ({self.unit})")
+
+    @property
+    def cells(self) -> "Ledger":
+        """For the cells under that heading."""
+        return self if self._is_currency_sign else replace(self, unit="")
 
     @property
     def _is_currency_sign(self) -> bool:
@@ -55,10 +61,13 @@ class Ledger:
 
     def result(self, loss: SupportsFloat) -> str:
         """A mean loss, for a column under `heading`."""
-        return self.money(self.signed(loss))
+        return self.cells.money(self.signed(loss))
+
+    def ends(self, figures: xr.Dataset, name: str = "risk") -> list[float]:
+        return sorted(self.signed(figures[f"{name}_{end}"]) for end in ("lower", "upper"))
 
     def result_span(self, figures: xr.Dataset, name: str = "risk") -> str:
-        return self.money_span(*sorted(self.signed(figures[f"{name}_{end}"]) for end in ("lower", "upper")))
+        return self.cells.money_span(*self.ends(figures, name))
 
     def outcome(self, loss: SupportsFloat) -> str:
         """A mean loss in a sentence, such as "a gain of $73"."""
@@ -68,4 +77,4 @@ class Ledger:
         """Make a vertical axis of mean losses read as the tables do."""
         ax.yaxis.set_major_formatter(lambda loss, _: f"{self.signed(loss) + 0.0:,.6g}")
         ax.yaxis.set_inverted(self.shows_gains)
-        ax.set_ylabel(self.heading + (f" ({text(self.unit)})" if self.unit else ""))
+        ax.set_ylabel(text(self.heading + f" ({self.unit})" * self._is_currency_sign))

@@ -6,28 +6,28 @@ from bayes_decide.core.labels import is_one_label
 from bayes_decide.core.types import Floats, Vector
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.thresholds import stretches, sure_threshold
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import count, percent, quoted
 
-_MOST_ACTIONS = 6
+_MOST_ACTIONS, _FEW_ACTIONS, _MOST_STATES = 6, 3, 3
 _MOST_ROWS = 2000
 
 
 def action_lines(findings: Findings) -> list[str]:
     """A line for each action, or for the commonest if there are many."""
     shares, actions = findings.risk["action_share"].values, findings.loss.actions
-    shown = np.sort(np.argsort(-shares, kind="stable")[: _MOST_ACTIONS - 1 - 2 * (len(actions) > 12)])
-    shown = shown if len(actions) > _MOST_ACTIONS else np.arange(len(actions))
+    shown = np.sort(np.argsort(-shares, kind="stable")[: _FEW_ACTIONS if len(actions) > _MOST_ACTIONS else None])
 
     def how_often(share: float) -> str:
         return f"{percent(share)} of cases ({count(share * findings.cases)})"
 
-    lines = []
-    for action in shown.tolist():
-        when = _when(findings, action)
-        start = f"{when} That is " if when else f"{quoted(actions[action])}: "
-        lines.append(f"{start}{how_often(shares[action])}.")
+    line = _line_of_two_states if len(findings.trials.states) == 2 else _line_of_many_states
+    lines = [
+        line(findings, action, how_often(shares[action])) or f"{quoted(actions[action])}: {how_often(shares[action])}."
+        for action in shown.tolist()
+    ]
     if others := len(actions) - len(shown):
         lines.append(f"The other {others} actions: {how_often(np.delete(shares, shown).sum())}.")
     return lines
@@ -40,10 +40,12 @@ def rule_notes(findings: Findings) -> list[str]:
         notes.append(_limits(rule, findings.is_backtest))
     elif isinstance(rule, FittedRule) and rule.name == "Minimax":
         notes.append("This is the minimax rule, which guards against the worst mix of cases.")
+    if isinstance(rule, BayesRule) and len(rule.shares) > 1:
+        notes.append(f"It picks at random among {len(rule.shares)} sets of thresholds, and these are the likeliest.")
     if costs is None:
         return notes if rule is None else [f"The rule: {' '.join(repr(rule).split())}."]
     if len(findings.trials.states) > 2:
-        notes.append("Where no state is that likely, it takes the action that costs least on average.")
+        notes.append("For other cases, it weighs the probabilities of all the states by their costs.")
     if varying := _varying(findings, costs):
         notes.append(varying)
     if findings.class_prior is not None and not findings.class_prior.per_row:
@@ -62,39 +64,36 @@ def _typical(costs: Floats) -> Floats:
     return np.asarray(np.median(costs, axis=0, keepdims=True))
 
 
-def _when(findings: Findings, action: int) -> str | None:
-    states, name = findings.trials.states, quoted(findings.loss.actions[action])
+def _line_of_two_states(findings: Findings, action: int, how_often: str) -> str | None:
+    name, focus = quoted(findings.loss.actions[action]), findings.focus_code
     if findings.from_file:
-        return _as_observed(findings, action) if len(states) == 2 else None
+        chances = findings.conduct.scores.probability()[findings.conduct.chances[:, action] > 0, focus]
+        if not len(chances):
+            return None
+        seen = f"{percent(chances.min())} to {percent(chances.max())}"
+        return f"{name} went to {how_often}, at probabilities of {quoted(findings.focus)} from {seen}."
     if findings.rule_costs is None:
         return None
-    costs = _typical(findings.rule_costs)
-    if len(states) == 2:
-        lower, upper = (end[0, action] for end in stretches(costs, findings.focus_code, 1 - findings.focus_code))
-        if np.isnan(lower):
-            return None
-        return f"Choose {name} when the probability of {quoted(findings.focus)} is {_stretch(lower, upper)}."
+    lower, upper = (end[0, action] for end in stretches(_typical(findings.rule_costs), focus, 1 - focus))
+    when = f"when the probability of {quoted(findings.focus)} is {_stretch(lower, upper)}"
+    return None if np.isnan(lower) else f"Choose {name} {when}. That is {how_often}."
+
+
+def _line_of_many_states(findings: Findings, action: int, how_often: str) -> str | None:
+    if findings.rule_costs is None:
+        return None
+    costs, states = _typical(findings.rule_costs), findings.trials.states
     suited = [state for state in findings.state_order if np.nanargmin(costs[0, state]) == action]
-    sure = [(states[state], sure_threshold(costs, state, action)[0]) for state in suited[:3]]
-    parts = [f"of {quoted(state)} is {_stretch(lower, 1)}" for state, lower in sure if not np.isnan(lower)]
-    return f"Choose {name} when the probability {', or that '.join(parts)}." if parts else None
+    sure = [(states[state], sure_threshold(costs, state, action)[0]) for state in suited[:_MOST_STATES]]
+    when = ", or that ".join(f"of {quoted(state)} is {_stretch(end, 1)}" for state, end in sure if not np.isnan(end))
+    name = quoted(findings.loss.actions[action])
+    return f"{name} goes to {how_often}. It is always chosen when the probability {when}." if when else None
 
 
 def _stretch(lower: float, upper: float) -> str:
     if lower == 0:
         return "anything" if upper == 1 else f"below {percent(upper)}"
     return f"above {percent(lower)}" if upper == 1 else f"between {percent(lower)} and {percent(upper)}"
-
-
-def _as_observed(findings: Findings, action: int) -> str | None:
-    conduct = findings.conduct
-    chances = conduct.scores.probability()[conduct.chances[:, action] > 0, findings.focus_code]
-    if not len(chances):
-        return None
-    return (
-        f"{quoted(findings.loss.actions[action])} was chosen at probabilities of {quoted(findings.focus)} from "
-        f"{percent(chances.min())} to {percent(chances.max())}."
-    )
 
 
 def _varying(findings: Findings, costs: Floats) -> str | None:

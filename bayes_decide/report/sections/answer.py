@@ -62,22 +62,30 @@ class Answer(Section):
         verb = ("gained" if ledger.shows_gains else "cost") if is_past else f"{ledger.noun}s"
         subject = "These decisions" if findings.from_file else "This policy"
         verb = f"would have {verb}" if findings.is_backtest else verb
-        return f"{subject} {verb} {ledger.result(findings.risk.risk)} a case."
+        return f"{subject} {verb} {ledger.money(ledger.signed(findings.risk.risk))} a case."
 
     @property
     def totals(self) -> list[str]:
         findings, ledger, risk = self.findings, self.findings.ledger, self.findings.risk
-        saving, cases = abs(risk.saving.item()), findings.cases
-        difference = f"{ledger.money(saving)} a case {'better' if risk.saving > 0 else 'worse'} than"
-        against = f"always choosing {quoted(risk.baseline_action.item())}, the best constant action"
+        total = ledger.total(ledger.signed(risk.risk), findings.cases)
         return [
-            f"The range is {ledger.result_span(risk)}.",
-            f"Over the {count(cases)} cases, the {ledger.noun} is {ledger.total(ledger.signed(risk.risk), cases)}.",
-            f"That is the same as {against}."
-            if _is_rounding(saving, risk)
-            else f"That is {difference} {against}, or {ledger.total(saving, cases)} in all (a saving of "
-            f"{ledger.money_span(risk.saving_lower, risk.saving_upper)} a case).",
+            f"The range is {ledger.money_span(*ledger.ends(risk))}.",
+            f"Over the {count(findings.cases)} cases, the {ledger.noun} is {total}.",
+            self._against_constant(),
         ]
+
+    def _against_constant(self) -> str:
+        ledger, risk = self.findings.ledger, self.findings.risk
+        constant = f"always choosing {quoted(risk.baseline_action.item())}, the best constant action"
+        if risk.baseline_lower == risk.baseline_upper == 0:
+            return f"There is no gain or cost in {constant}."
+        if _is_rounding(saving := abs(risk.saving.item()), risk):
+            return f"That is the same as {constant}."
+        ends = sorted(end.item() * (1 if risk.saving > 0 else -1) for end in (risk.saving_lower, risk.saving_upper))
+        return (
+            f"That is {ledger.total(saving, self.findings.cases)} {'better' if risk.saving > 0 else 'worse'} than "
+            f"{constant}: {ledger.money(saving)} a case ({ledger.money_span(*ends)})."
+        )
 
     @property
     def warning(self) -> str | None:
@@ -107,6 +115,8 @@ class Answer(Section):
             (f"Always {quoted(risk.baseline_action.item())}", risk, "baseline"),
         ]
         rows = [(label, ledger.result(of[name]), ledger.result_span(of, name)) for label, of, name in rivals]
+        if findings.is_backtest and findings.backtest is not None:
+            rows.insert(1, ("As promised by leave-one-out", ledger.result(findings.backtest.overall_promised), ""))
         return TextTable(("Policy", ledger.heading, "90% range"), rows)
 
 

@@ -33,8 +33,8 @@ class _Driver(NamedTuple):
 class Drivers(Section):
     template = """
 <h2>What drives the decisions</h2>
-<p>Each column's share of the evidence behind {{ rows }} of the decisions{{ shortened }}. This is what the model leans on,
-which need not be a cause.
+<p>Each column's share of the evidence behind {{ rows }} of the decisions{{ shortened }}.
+This is what the model leans on, which need not be a cause.
 {% if cost_columns %}Each case's costs also count, and they follow from {{ cost_columns | join(", ") }}.{% endif %}</p>
 <table class="words drivers">
 {% for driver in drivers %}

@@ -75,7 +75,7 @@ class Subgroups(Section):
             else range(len(actions) * (len(actions) <= _MOST_ACTIONS))
         )
         kinds = {f"{quoted(states[at])} not given {quoted(actions[suited[at]])}": [at] for at in findings.state_order}
-        kinds = kinds if len(states) == 2 else {"Not given the action that suits them": findings.state_order}
+        kinds = kinds if len(states) == 2 else {"Wrong action": findings.state_order}
 
         def errors(counts: np.ndarray, among: list[int]) -> str:
             return rate(counts[among].sum() - counts[among, suited[among]].sum(), counts[among].sum())

@@ -1,10 +1,7 @@
 """The backtest: how the policy would have done in each period, beside what was promised at the time."""
 
-from functools import cached_property
-
 import xarray as xr
 
-from bayes_decide.report.findings import INTERVAL
 from bayes_decide.report.numbers import count, period_names
 from bayes_decide.report.plots.curves import plot_curve
 from bayes_decide.report.plots.style import picture
@@ -23,10 +20,10 @@ class Time(Section):
 that had been best until then.</p>
 """
 
-    @cached_property
+    @property
     def result(self) -> xr.Dataset:
-        assert self.findings.replay is not None
-        return self.findings.replay.result(INTERVAL)
+        assert self.findings.backtest is not None
+        return self.findings.backtest
 
     def context(self) -> dict[str, object] | None:
         if self.findings.replay is None:
@@ -61,7 +58,7 @@ that had been best until then.</p>
         for place, name in enumerate(period_names(self.result.get_index("period"))):
             at = self.result.isel(period=place)
             rows.append(
-                (name, count(at.rows), ledger.result(at.risk), ledger.result(at.promised), ledger.money(at.saving))
+                (name, count(at.rows), ledger.result(at.risk), ledger.result(at.promised), ledger.cells.money(at.saving))
             )
         return TextTable(("Period", "Cases", ledger.heading, "Promised", "Saving"), rows)
 
