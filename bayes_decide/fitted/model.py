@@ -202,6 +202,14 @@ class FittedModel:
         with quietly():
             return self.cached("left out", self._refitted if refits else lambda: leave_out.left_out(self.density, rows))
 
+    def roughly_left_out(self) -> Self:
+        """The model with whatever quicker stand-in for leave-one-out its density has, such as ten folds."""
+        if self.rows.unlabeled is not None or not all_have(self.density, LeavesOut):
+            return self
+        twin = replace(self)
+        twin.cached("left out", lambda: leave_out.left_out(self.density, self.training, rough=True))
+        return twin
+
     @property
     def _groups_have_effects(self) -> bool:
         """Whether each level of a given category is within one group. No reweighting can forget its effect."""

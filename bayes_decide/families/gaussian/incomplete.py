@@ -10,12 +10,14 @@ from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
+from bayes_decide.families.numerics.acceleration import Extrapolation
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 
 _MOST_ROUNDS = 1000
 _RETUNED_AT = (0, 3, 10, 30)
 """The prior is then held, as its grid could otherwise keep EM from settling."""
 _SETTLED = 1e-8
+_SHARES_OF_A_JUMP, _LEAST_KEPT = (1, 1 / 4, 1 / 16), 0.5
 
 
 def expected_moments(x: Table, state: Codes, weight: Vector, normals: Ellipsoids) -> Moments:
@@ -33,6 +35,28 @@ def fitted_normals(posterior: Posterior) -> Ellipsoids:
     return Ellipsoids.normal(posterior.mean, posterior.fitted_covariance())
 
 
+class _Shortcut:
+    """Where a column is mostly gaps, EM needs thousands of rounds. This jumps ahead, in units that are free of scale."""
+
+    def __init__(self, origin: Table, spread: Vector) -> None:
+        self.origin, self.spread, self.area = origin, spread, np.outer(spread, spread)
+        self.extrapolation = Extrapolation(origin.size * (1 + len(spread)))
+
+    def after(self, start: Ellipsoids, end: Ellipsoids) -> Ellipsoids:
+        ahead, plain = self.extrapolation.after(self._flat(start), self._flat(end)), self._flat(end)
+        for share in _SHARES_OF_A_JUMP:
+            center, scale = np.split(plain + share * (ahead - plain), [self.origin.size])
+            scale = scale.reshape(end.scale.shape)
+            # EM barely moves near a singular covariance, which a jump could mistake for the fixed point.
+            if np.linalg.eigvalsh(scale - _LEAST_KEPT * end.scale / self.area).min() > 0:
+                return Ellipsoids.normal(self.origin + center.reshape(end.center.shape) * self.spread, scale * self.area)
+        self.extrapolation.forget()
+        return end
+
+    def _flat(self, normals: Ellipsoids) -> Vector:
+        return np.append((normals.center - self.origin) / self.spread, normals.scale / self.area)
+
+
 def moments_by_em(
     rows: Training, form: Form, prior_for: Callable[[Moments], Prior], known: tuple[Moments, Moments] | None = None
 ) -> tuple[Moments, Prior]:
@@ -48,6 +72,7 @@ def moments_by_em(
         np.where(by_column.count > 0, by_column.mean, by_column.total().mean), np.diag(variance)[None]
     )
     spread = np.sqrt(variance)
+    shortcut = _Shortcut(normals.center, spread)
     for round_ in range(_MOST_ROUNDS):
         moments = complete + expected_moments(partial.x, partial.state, partial.row_weight, normals)
         if round_ in _RETUNED_AT:
@@ -58,6 +83,8 @@ def moments_by_em(
         change = max((moved / spread).max(), (np.abs(normals.scale - previous.scale) / np.outer(spread, spread)).max())
         if change < _SETTLED and round_ > _RETUNED_AT[2]:
             break
+        if round_ > _RETUNED_AT[-1]:
+            normals = shortcut.after(previous, normals)
     if change > 1e-4:
         notify("EM over the missing values did not settle. Drop the columns that are mostly missing.")
     return moments, prior

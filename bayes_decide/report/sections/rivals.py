@@ -85,5 +85,5 @@ it has not seen; higher is better. {{ section.reconciled }}</p>
         with quietly():
             for name, rival in rivals.items():
                 with contextlib.suppress(ValueError):
-                    models[name] = fit_rival(model, rival)
+                    models[name] = fit_rival(model, rival).roughly_left_out()
             return compare_fitted(models, "loo", loss, self.findings.class_prior, ()).table

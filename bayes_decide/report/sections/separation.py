@@ -24,7 +24,8 @@ class Separation(Section):
 {% if picture %}
 <p>Catching more cases of a state (hits) means flagging more of the others (false alarms). {{ point }}
 The area under the curve, AUC, is 0.5 for guessing and 1 for perfect separation.
-{% if section.curves | length > 4 %}The four hardest states are drawn.{% endif %}</p>
+{% if section.curves | length > 4 %}The four hardest states are drawn.{% endif %}
+{% if section.curves | length > areas.rows | length %}The table has the hardest {{ areas.rows | length }}.{% endif %}</p>
 <img src="{{ picture }}" alt="Hit rate against false alarm rate">
 {{ table(areas) }}
 {% else %}
@@ -41,7 +42,7 @@ The area under the curve, AUC, is 0.5 for guessing and 1 for perfect separation.
         return [roc(trials, positive=state) for state in states if 0 < weight[state] < trials.state_weight.sum()]
 
     def context(self) -> dict[str, object]:
-        rows = [(curve.positive, f"{curve.auc:.3f}", _auc_range(curve)) for curve in self.curves]
+        rows = [(curve.positive, f"{curve.auc:.3f}", _auc_range(curve)) for curve in self._hardest(MOST_SHOWN)]
         return {
             "picture": picture(self._draw) if self.curves else None,
             "areas": TextTable(("State, against the rest", "AUC", "90% range"), rows),
