@@ -1,11 +1,9 @@
 """Kernel densities and nearest neighbors against SciPy and scikit-learn. Every time is a fit and its queries."""
 
-import time
-
 import numpy as np
 from scipy.stats import gaussian_kde
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
-from timing import peak_megabytes, race
+from timing import clock, peak_megabytes, race
 
 import bayes_decide as bd
 
@@ -28,13 +26,13 @@ def kernel_density(x, new):
     report("kernel density, SciPy's logpdf", *times, f"largest gap {np.abs(answer - other).max():.1e} nats")
     np.testing.assert_allclose(answer, other, rtol=0, atol=1e-9)
 
-    *times, answer, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).pdf(new.T), 2)
+    *times, answer, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).pdf(new.T), 3)
     report("kernel density, SciPy's pdf", *times, f"largest gap {np.abs(answer - np.log(other)).max():.1e} nats")
 
-    start = time.perf_counter()
+    start = clock()
     other = KernelDensity(bandwidth=bandwidth).fit(x).score_samples(new)
-    theirs = time.perf_counter() - start
-    best, _, answer, _ = race(lambda: ours(bandwidth=bandwidth), lambda: None, 2)
+    theirs = clock() - start
+    best, _, answer, _ = race(lambda: ours(bandwidth=bandwidth), lambda: None, 3)
     report("kernel density, scikit-learn", best, theirs, f"largest gap {np.abs(answer - other).max():.1e} nats")
     print(f"  kernel density, peak memory: {peak_megabytes(lambda: ours(bandwidth=bandwidth)):.0f} MB")
 
@@ -54,7 +52,7 @@ def neighbors(x, y, new):
 
 if __name__ == "__main__":
     print(f"All pairs would take {8 * ROWS * QUERIES / 1e6:.0f} MB.")
-    for features in (2, 10):
+    for features in (2, 6, 10):
         rng = np.random.default_rng(0)
         x, new = rng.standard_normal((ROWS, features)), rng.standard_normal((QUERIES, features))
         print(f"{features} features")

@@ -1,5 +1,6 @@
 """The Gaussian family, ROC and EM beside scikit-learn, in one process: uv run python benchmarks/speed.py"""
 
+import argparse
 import warnings
 
 import numpy as np
@@ -51,8 +52,8 @@ def classifiers(x, y, limit):
     solvers = [LinearDiscriminantAnalysis(solver=solver) for solver in ("svd", "lsqr", "eigen")]
     triangle = FEATURES * (FEATURES + 1) / 2
     peers = {
-        "gaussian": (QuadraticDiscriminantAnalysis(), (6, 5), (triangle, STATES * triangle)),
-        "lda": (min(solvers, key=lambda lda: seconds(lambda: lda.fit(x, y))), (4, 1.5), (triangle, triangle + 100)),
+        "gaussian": (QuadraticDiscriminantAnalysis(), (10, 8), (triangle, STATES * triangle)),
+        "lda": (min(solvers, key=lambda lda: seconds(lambda: lda.fit(x, y))), (4, 2.5), (triangle, triangle + 100)),
         "naive_bayes": (GaussianNB(), (3, 7), (2 * FEATURES, 2 * STATES * FEATURES)),
     }
     for name, (peer, targets, work) in peers.items():
@@ -125,7 +126,7 @@ def scaling(x, y):
     print(f"memory beyond input and output, predict_proba of {len(many):,} rows: {extra:.0f} MB")
 
 
-def main():
+def main(only_classifiers):
     warnings.simplefilter("ignore")
     x, y = rows(ROWS)
     products, reads = product_rate(), read_rate(x)
@@ -139,6 +140,8 @@ def main():
         "|\n|---|---|---|---|---|---|"
     )
     classifiers(x, y, limit)
+    if only_classifiers:
+        return
     roc(limit)
     small_jobs(x, y)
     mixture(limit)
@@ -146,4 +149,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--classifiers", action="store_true", help="only the Gaussian, LDA and naive Bayes")
+    main(parser.parse_args().classifiers)

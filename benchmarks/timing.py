@@ -1,12 +1,17 @@
 """Timing two things in one run, on a noisy machine."""
 
+import os
 import time
 import tracemalloc
 from collections.abc import Callable
 
+ONE_THREAD = os.environ.get("OMP_NUM_THREADS") == "1"
+clock = time.process_time if ONE_THREAD else time.perf_counter
+"""With one thread it counts CPU time, which other work on the machine disturbs less than wall time."""
+
 
 def race[A, B](ours: Callable[[], A], theirs: Callable[[], B], repeats: int = 5) -> tuple[float, float, A, B]:
-    """The best wall time of each over alternating runs, after one untimed run, and the two results."""
+    """The best time of each over alternating runs, after one untimed run, and the two results."""
     results, best = [ours(), theirs()], [float("inf")] * 2
     for _ in range(repeats):
         for side, work in enumerate((ours, theirs)):
@@ -15,9 +20,9 @@ def race[A, B](ours: Callable[[], A], theirs: Callable[[], B], repeats: int = 5)
 
 
 def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:

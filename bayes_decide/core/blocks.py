@@ -21,13 +21,29 @@ _cores_in_use = threading.Lock()
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _pools(kind: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=kind)
 
 
 def thread_count() -> int:
-    """The BLAS thread limit, which environment variables, threadpoolctl, joblib and Dask all set."""
-    return int(min((pool["num_threads"] for pool in _blas().info()), default=os.cpu_count() or 1))
+    """How many threads a job may start now. While `in_parallel` is using the cores, that is one."""
+    return 1 if _cores_in_use.locked() else _thread_limit()
+
+
+def _thread_limit() -> int:
+    """The BLAS thread limit, which environment variables, threadpoolctl, joblib and Dask all set.
+
+    threadpoolctl cannot see every BLAS, such as Apple's. It is then the least of the other limits.
+    """
+    if limits := [pool["num_threads"] for pool in _pools("blas").info()]:
+        return int(min(limits))
+    limits = [pool["num_threads"] for pool in _pools("openmp").info()]
+    for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
+        outermost = os.environ.get(name, "").split(",")[0].strip()  # OpenMP takes a number for each level of nesting
+        if outermost.isdecimal() and int(outermost):
+            limits.append(int(outermost))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(limits, default=cores or 1))
 
 
 def row_blocks(rows: int, size: int) -> list[slice]:
@@ -41,8 +57,8 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
     if len(items) < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
     try:
-        threads = thread_count()
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        threads = _thread_limit()
+        with _pools("blas").limit(limits=1), ThreadPoolExecutor(threads) as pool:
             batches = itertools.batched(items, max(len(items) // (8 * threads), 1))
             context = contextvars.copy_context()  # so that `quietly()` also holds on the worker threads
 

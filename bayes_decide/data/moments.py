@@ -7,10 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.blocks import LARGE_JOB, in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 
 _BLOCK_CELLS = 1 << 19
+_WIDEST_COMPILED = 48
+"""Beyond this many features a matrix product is as fast."""
+_FEWEST_COMPILED = 256
+"""Of one state's rows in a block."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +34,17 @@ class Moments:
     @classmethod
     def of(cls, x: Table, state: Codes, states: int, weight: Vector | None = None, *, matrix: bool = True) -> Self:
         """Summarize the rows in one pass. The column form skips gaps; in the matrix form a gap gives NaN."""
+        compiled = matrix and len(x) >= LARGE_JOB and 0 < x.shape[1] <= _WIDEST_COMPILED
+        compiled = compiled and x.dtype == np.float64 and x.flags.c_contiguous
 
         def of_block(rows: slice) -> Any:
             codes = state[rows].astype(np.min_scalar_type(states))  # small integers sort in linear time
             order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=states))
             block, weights = x[rows], None if weight is None else weight[rows]
             parts = [
-                _summarize(block.take(chosen, axis=0), None if weights is None else weights[chosen], matrix)
+                _summarize_compiled(block, chosen, weights)
+                if compiled and len(chosen) >= _FEWEST_COMPILED
+                else _summarize(block.take(chosen, axis=0), None if weights is None else weights[chosen], matrix)
                 for chosen in np.split(order, ends[:-1])
             ]
             return cls(*map(np.array, zip(*parts, strict=True)))
@@ -134,3 +142,15 @@ def _summarize(rows: Table, weight: Vector | None, matrix: bool) -> tuple[Vector
     if matrix:
         return count, origin + offset, rows.T @ rows - count * np.outer(offset, offset)
     return count, origin + offset, np.maximum(np.einsum("ij,ij->j", rows, rows) - total * offset, 0)
+
+
+def _summarize_compiled(x: Table, chosen: Codes, weight: Vector | None) -> tuple[Vector, Vector, Floats]:
+    """As `_summarize` in the matrix form, for the chosen rows. `weight` is of all the rows."""
+    from bayes_decide.data.compiled import cross_products
+
+    root_weight = np.ones(len(chosen)) if weight is None else np.sqrt(weight[chosen], dtype=np.float64)
+    origin = x[chosen[0 if weight is None else root_weight.argmax()]].copy()
+    sums = cross_products(x, chosen, origin, root_weight)
+    count, total = sums[-1, -1:], sums[-1, :-1]
+    offset = total / count if count[0] > 0 else np.zeros_like(total)
+    return count, origin + offset, sums[:-1, :-1] - count * (offset[:, None] * offset)

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, posterior
+from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.labels import as_column, encode, label_array
 from bayes_decide.core.loss import Loss, loss_columns, paired_draws
 from bayes_decide.core.notices import notify
@@ -73,6 +74,12 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
     (x, index, _), doubtful = read_batch(model, X), threading.Event()
 
     def normalized(block: Table) -> Table:
+        if normalize is posterior and len(x) >= LARGE_JOB:
+            from bayes_decide.families.numerics.compiled import finite_posterior
+
+            probability = np.empty(block.shape)
+            if finite_posterior(np.ascontiguousarray(block.T, dtype=np.float64), log_class_prior, probability):
+                return probability
         if undecidable(block).any():
             doubtful.set()
         return normalize(block, log_class_prior)

@@ -18,6 +18,10 @@ _NEAR = 1e5
 _TILE = (96, 768)
 """Rows by centers: what stays in the cache between the product and the exponential."""
 _UNDERFLOW = 1e-250
+_COMPILED_PAIRS = 700_000
+"""Of rows and centers, in one call. Such calls come many at a time, and then repay the time to load Numba."""
+_WIDEST_COMPILED = 128
+"""Beyond this many features a matrix product is the faster."""
 
 
 class KernelShape(ABC):
@@ -36,8 +40,13 @@ class KernelShape(ABC):
     def spread(self, width: int) -> float:
         """The standard deviation along one column."""
 
-    def log_sum(self, z: Table, centers: Table, width: int, excluded: Mask | None) -> Vector:
+    def log_sum(
+        self, z: Table, centers: Table, width: int, excluded: Mask | None, log_weight: Vector | None = None
+    ) -> Vector:
+        """For each row, the log of the kernels' sum. `excluded` is by (obs, center), and `log_weight` by center."""
         table = self.log_values(z, centers, width)
+        if log_weight is not None:
+            table += log_weight
         return log_sum_exp(table if excluded is None else np.where(excluded, -np.inf, table))
 
 
@@ -46,11 +55,26 @@ class GaussianShape(KernelShape):
     def log_values(self, z: Table, centers: Table, width: int) -> Table:
         return np.asarray(-0.5 * (cdist(z, centers, "sqeuclidean") + z.shape[1] * np.log(2 * np.pi)))
 
-    def log_sum(self, z: Table, centers: Table, width: int, excluded: Mask | None) -> Vector:
+    def log_sum(
+        self, z: Table, centers: Table, width: int, excluded: Mask | None, log_weight: Vector | None = None
+    ) -> Vector:
+        log_weight = np.zeros(len(centers)) if log_weight is None else log_weight
+        if len(z) * len(centers) < _COMPILED_PAIRS or z.shape[1] > _WIDEST_COMPILED:
+            return self._log_sum_by_products(z, centers, width, excluded, log_weight)
+        from bayes_decide.families.nonparametric.compiled import gaussian_log_sums
+
+        arrays = z, centers, log_weight, np.zeros((0, 0), dtype=bool) if excluded is None else excluded
+        return np.asarray(gaussian_log_sums(*map(np.ascontiguousarray, arrays)) - z.shape[1] / 2 * np.log(2 * np.pi))
+
+    def _log_sum_by_products(
+        self, z: Table, centers: Table, width: int, excluded: Mask | None, log_weight: Vector
+    ) -> Vector:
         """One matrix product gives every exponent. Rows too far for that are done again, exactly."""
         half_squares = -0.5 * np.einsum("ij,ij->i", centers, centers)
         if -half_squares.min() > _NEAR:
-            return super().log_sum(z, centers, width, excluded)
+            return super().log_sum(z, centers, width, excluded, log_weight)
+        heaviest = np.nan_to_num(log_weight.max(), neginf=0)
+        weight = np.exp(log_weight - heaviest)
         right = np.vstack([centers.T, half_squares, np.ones(len(centers))])
         left = np.column_stack([z, np.ones(len(z)), -0.5 * np.einsum("ij,ij->i", z, z)])
         total = np.zeros(len(z))
@@ -61,11 +85,12 @@ class GaussianShape(KernelShape):
                 np.exp(values, out=values)
                 if excluded is not None:
                     values[excluded[rows, tile]] = 0
-                total[rows] += values @ center_terms[-1]
+                total[rows] += values @ weight[tile]
         far = ~(total > _UNDERFLOW)
-        result = log(total) - z.shape[1] / 2 * np.log(2 * np.pi)
+        result = log(total) + heaviest - z.shape[1] / 2 * np.log(2 * np.pi)
         if far.any():
-            result[far] = super().log_sum(z[far], centers, width, None if excluded is None else excluded[far])
+            far_excluded = None if excluded is None else excluded[far]
+            result[far] = super().log_sum(z[far], centers, width, far_excluded, log_weight)
         return np.asarray(result)
 
     def sample(self, n: int, width: int, rng: np.random.Generator) -> Table:

@@ -3,68 +3,112 @@
 import numpy as np
 
 from bayes_decide.core.compiled import kernel
+from bayes_decide.core.lanes import (
+    LANES,
+    Lanes,
+    aligned_zeros,
+    exp,
+    if_less,
+    inlined,
+    load,
+    log1p,
+    prefetch,
+    repeated,
+    store,
+    transpose_four,
+)
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 _TILE = 128
 """Rows that are worked on at once, one to each lane of a vector register."""
+_STRIDE = _TILE + 8
+"""The length of a tile's line. With a power of two, a row's columns would compete for the same places in the cache."""
 
 
 @kernel
 def _transpose(x: Table, start: int, tile: Table) -> int:
-    size = min(_TILE, len(x) - start)
-    for row in range(size):
-        for column in range(x.shape[1]):
+    size, width = min(_TILE, len(x) - start), x.shape[1]
+    by_fours = size - size % 4 if width >= 4 else 0
+    for row in range(0, by_fours, 4):
+        first = start + row
+        for column in range(0, width, 4):
+            transpose_four(x, (first, first + 1, first + 2, first + 3), min(column, width - 4), tile, row)
+    for row in range(by_fours, size):
+        for column in range(width):
             tile[column, row] = x[start + row, column]
     return size
 
 
+@inlined
+def _four_sums(tile: Table, row: int, center: Vector, weights: Table, first: int, columns: int) -> tuple[Lanes, ...]:
+    """The deviations in the leading columns, times four columns of the weights. Four sums stay in registers."""
+    a = b = c = d = repeated(0.0)
+    for column in range(columns):
+        deviation = load(tile, (column, row)) - center[column]
+        a, b = a + deviation * weights[column, first], b + deviation * weights[column, first + 1]
+        c, d = c + deviation * weights[column, first + 2], d + deviation * weights[column, first + 3]
+    return a, b, c, d
+
+
 @kernel
-def distances(x: Table, center: Table, whitener: Floats, offsets: Table) -> Table:
+def distances(x: Table, center: Table, whitener: Floats, slopes: Table, constants: Vector) -> Table:
     """Squared Mahalanobis distances by (member, obs), using only the whiteners' lower triangles.
 
-    Members that share one whitener give their whitened `offsets` from the first center, and it is applied once.
+    Members that share the first one's whitener have none of their own. Their distances differ from the first's by
+    `constants` plus the deviation from the first center times `slopes`, which are by (feature, member).
     """
-    members, width = center.shape
-    padded = (width + 3) // 4 * 4
-    result, tile = np.empty((members, len(x))), np.zeros((width, _TILE))
-    weights, shifts = np.zeros((len(whitener), padded, padded)), np.zeros((members, padded))
-    weights[:, :width, :width], shifts[: len(offsets), :width] = whitener, offsets
-    deviation, white, total = np.zeros((padded, _TILE)), np.empty((4, _TILE)), np.empty((members, _TILE))
+    (matrices, width, _), sharing = whitener.shape, len(constants)
+    padded, members = (width + 3) // 4 * 4, matrices + sharing
+    result, tile, total = (
+        np.empty((members, len(x))),
+        aligned_zeros(width, _STRIDE),
+        aligned_zeros(members + 3, _STRIDE),
+    )
+    weights = np.zeros((matrices, width, padded + sharing + 3))
+    for column in range(width):
+        for matrix in range(matrices):
+            for i in range(column, width):
+                weights[matrix, column, i] = whitener[matrix, i, column]
+        for other in range(sharing):
+            weights[0, column, padded + other] = slopes[column, other]
     for start in range(0, len(x), _TILE):
         size = _transpose(x, start, tile)
-        total[:] = 0
-        for matrix in range(len(whitener)):
-            for column in range(width):
-                middle, source, target = center[matrix, column], tile[column], deviation[column]
-                for row in range(_TILE):
-                    target[row] = source[row] - middle
-            for i in range(0, padded, 4):  # blocks of four by four keep the weights in registers
-                white[:] = 0
-                for j in range(0, i + 4, 4):
-                    _accumulate(weights[matrix], i, j, deviation, white)
-                for member in range(matrix, members if len(offsets) else matrix + 1):
-                    _add_squares(white, shifts[member, i : i + 4], total[member])
+        for matrix in range(matrices):
+            middle, matrix_weights = center[matrix], weights[matrix]
+            for row in range(0, size, LANES):
+                for cell in range(8 * matrix, LANES * width, 8 * matrices):  # the next tile arrives meanwhile
+                    prefetch(x, (start + _TILE + row, cell))
+                squares = repeated(0.0)
+                for i in range(0, padded, 4):
+                    a, b, c, d = _four_sums(tile, row, middle, matrix_weights, i, min(i + 4, width))
+                    squares = squares + (a * a + b * b + c * c + d * d)
+                store(total, (matrix, row), squares)
+                for other in range(0, sharing, 4):
+                    a, b, c, d = _four_sums(tile, row, middle, matrix_weights, padded + other, width)
+                    store(total, (other + 1, row), squares + a)
+                    store(total, (other + 2, row), squares + b)
+                    store(total, (other + 3, row), squares + c)
+                    store(total, (other + 4, row), squares + d)
         for member in range(members):
+            source, target = total[member], result[member, start : start + size]
+            constant = constants[member - matrices] if member >= matrices else 0.0
             for row in range(size):
-                result[member, start + row] = total[member, row]
+                distance = source[row] + constant
+                target[row] = 0.0 if distance < 0 else distance  # by rounding; a NaN stays
     return result
 
 
 @kernel
-def _add_squares(white: Table, shift: Vector, total: Vector) -> None:
-    w0, w1, w2, w3, s0, s1, s2, s3 = white[0], white[1], white[2], white[3], shift[0], shift[1], shift[2], shift[3]
-    for row in range(_TILE):
-        total[row] += (w0[row] - s0) ** 2 + (w1[row] - s1) ** 2 + (w2[row] - s2) ** 2 + (w3[row] - s3) ** 2
-
-
-@kernel
-def _accumulate(weights: Table, i: int, j: int, deviation: Table, white: Table) -> None:
-    d0, d1, d2, d3 = deviation[j], deviation[j + 1], deviation[j + 2], deviation[j + 3]
-    for k in range(4):
-        w0, w1, w2, w3 = weights[i + k, j], weights[i + k, j + 1], weights[i + k, j + 2], weights[i + k, j + 3]
-        out = white[k]
-        for row in range(_TILE):
-            out[row] = out[row] + w0 * d0[row] + w1 * d1[row] + w2 * d2[row] + w3 * d3[row]
+def student_t(distance: Table, curvature: Vector, power: Vector, peak: Vector) -> None:
+    """Turn squared distances by (member, obs) into peak + power × log(1 + curvature × distance), in place."""
+    members, rows = distance.shape
+    whole = rows - rows % LANES
+    for member in range(members):
+        top, slope, bend = peak[member], power[member], curvature[member]
+        for row in range(0, whole, LANES):
+            store(distance, (member, row), top + slope * log1p(bend * load(distance, (member, row))))
+        for row in range(whole, rows):
+            distance[member, row] = top + slope * np.log1p(bend * distance[member, row])
 
 
 @kernel
@@ -115,7 +159,7 @@ def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table
 def products(x: Table, center: Table, curvature: Table) -> Table:
     """Π (1 + curvature × deviation²) over the columns, by (member, obs), so that a state needs one logarithm."""
     members, width = center.shape
-    result, tile, product = np.empty((members, len(x))), np.zeros((width, _TILE)), np.empty(_TILE)
+    result, tile, product = np.empty((members, len(x))), aligned_zeros(width, _STRIDE), np.empty(_TILE)
     for start in range(0, len(x), _TILE):
         size = _transpose(x, start, tile)
         for member in range(members):
@@ -128,3 +172,33 @@ def products(x: Table, center: Table, curvature: Table) -> Table:
             for row in range(size):
                 result[member, start + row] = product[row]
     return result
+
+
+@kernel
+def finite_posterior(log_likelihood: Table, log_class_prior: Vector, probability: Table) -> bool:
+    """Fill in `posterior` by (obs, state) from log likelihoods by (state, obs), if they are all finite.
+
+    It gives False if they are not, or are too few to fill the lanes.
+    """
+    states, rows = log_likelihood.shape
+    if rows < LANES:
+        return False
+    joint, zero = aligned_zeros(states, LANES), repeated(0.0)
+    for step in range(0, rows, LANES):
+        start, top, total = min(step, rows - LANES), repeated(-np.inf), repeated(0.0)
+        for state in range(states):
+            value = load(log_likelihood, (state, start))
+            zero, value = zero + value * 0.0, value + log_class_prior[state]  # 0 × infinity is NaN
+            store(joint, (state, 0), value)
+            top = if_less(top, value, value, top)
+        for state in range(states):
+            value = exp(load(joint, (state, 0)) - top)
+            store(joint, (state, 0), value)
+            total = total + value
+        for state in range(states):
+            store(joint, (state, 0), load(joint, (state, 0)) / total)
+        for state in range(states):
+            for lane in range(LANES):
+                probability[np.uintp(start + lane), state] = joint[state, lane]
+    store(joint, (0, 0), zero)
+    return bool(joint[0].sum() == 0)

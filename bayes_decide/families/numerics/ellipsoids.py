@@ -13,9 +13,9 @@ from bayes_decide.families.numerics.patterns import distinct_rows
 
 _BLOCK_CELLS = 1 << 17
 _WIDEST_COMPILED = 64
+"""Beyond this many features a matrix product is the faster."""
 _COMMON_PATTERN = 64
 """This many rows with the same gaps are worth a regression of their own."""
-"""Beyond this many features a matrix product is the faster."""
 _NEAR = 1e6
 """Squared distances between centers up to this lose no digits that matter when they are expanded."""
 
@@ -89,8 +89,7 @@ class Ellipsoids:
         factor, width = self.factor[:, None], x.shape[1]
         distance = self.distance(x)
         gaps = np.flatnonzero(np.isnan(distance[0]))
-        distance /= factor
-        table = log_density(distance, self.log_det[:, None] + width * np.log(factor), width, dof)
+        table = self._at_distance(distance)
         if len(gaps):
             distance, log_det, measured = self._partial_distance(x[gaps], compiled=len(x) >= LARGE_BLOCK)
             counts = np.arange(width + 1.0)  # the constant depends on the row only through its count
@@ -101,6 +100,30 @@ class Ellipsoids:
             table[:, gaps] = np.where(measured > 0, shape - 0.5 * log_det + constant[:, measured], 0)
         return table.T
 
+    @cached_property
+    def _peak(self) -> Vector:
+        """Each member's log density at its center."""
+        width = self.center.shape[1]
+        return log_density(np.zeros(len(self.center)), self.log_det + width * np.log(self.factor), width, self.dof)
+
+    def _at_distance(self, distance: Table) -> Table:
+        """The log density at squared distances by (member, obs), which it overwrites."""
+        width = self.center.shape[1]
+        if self.dof is None:
+            distance *= -0.5 / self.factor[:, None]
+        else:
+            curvature, power = 1 / (self.factor * self.dof), -0.5 * (self.dof + width)
+            if distance.shape[1] >= LARGE_BLOCK and width <= _WIDEST_COMPILED:
+                from bayes_decide.families.numerics.compiled import student_t
+
+                student_t(distance, curvature, power, self._peak)
+                return distance
+            distance *= curvature[:, None]
+            np.log1p(distance, out=distance)
+            distance *= power[:, None]
+        distance += self._peak[:, None]
+        return distance
+
     def distance(self, x: Table) -> Table:
         """Squared Mahalanobis distances under `scale`, by (member, obs)."""
         members, width = self.center.shape
@@ -108,9 +131,9 @@ class Ellipsoids:
         if len(x) >= LARGE_BLOCK and width <= _WIDEST_COMPILED and (shared or len(self.scale) == members):
             from bayes_decide.families.numerics.compiled import distances
 
-            return distances(
-                np.ascontiguousarray(x), self.center, self.whitener, self._offsets if shared else np.zeros((0, width))
-            )
+            offsets = self._offsets[1:] if shared else np.zeros((0, width))
+            slopes, constants = -2 * self.whitener[0].T @ offsets.T, (offsets**2).sum(axis=1)
+            return distances(*map(np.ascontiguousarray, (x, self.center, self.whitener, slopes, constants)))
         if shared:
             white = self.whitener[0] @ (x - self.center[0]).T
             distance: Table = (-2 * self._offsets) @ white
