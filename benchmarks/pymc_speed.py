@@ -1,25 +1,28 @@
 """A user's PyMC model on five states, against one `pm.sample` for each state and `compute_log_likelihood`.
 
-Each side runs in a fresh process, after an untimed one has filled PyTensor's disk cache.
+Each side runs in a fresh process, after an untimed one has filled PyTensor's disk cache. With --cold, each process
+starts with empty caches, as on a user's first run.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import time
+import tempfile
 
 import numpy as np
 import nutpie  # noqa: F401  (both sides need it, so neither's clock includes importing it)
 import pandas as pd
 import pymc as pm
 from scipy.special import logsumexp
-from timing import race, seconds
+from timing import ONE_THREAD, clock, seconds
 
 import bayes_decide as bd
 
 STATES, FEATURES, ROWS, NEW_ROWS = 5, 4, 100, 300
 SETTINGS = {"draws": 500, "tune": 500, "chains": 4, "target_accept": 0.85}
+CORES = 1 if ONE_THREAD else 2
 
 
 def heavy_tailed(x):
@@ -46,7 +49,7 @@ def by_hand(x, y):
     for state in range(STATES):
         with pm.Model(coords={"feature": range(FEATURES)}) as model:
             heavy_tailed(pm.Data("x", x[y == state]))
-            fits.append((model, pm.sample(nuts_sampler="nutpie", cores=2, random_seed=state, quiet=True, **SETTINGS)))
+            fits.append((model, pm.sample(nuts_sampler="nutpie", cores=CORES, random_seed=state, quiet=True, **SETTINGS)))
     return lambda new: np.stack([by_draw(*fit, new) for fit in fits], axis=-1)
 
 
@@ -67,29 +70,32 @@ def average(draws):
 
 def job(side):
     x, y, new = data()
-    start = time.perf_counter()
+    start = clock()
     score = side(x, y)
-    fitted = time.perf_counter()
+    fitted = clock()
     answer = score(new)
-    done = time.perf_counter()
+    done = clock()
     again = min(seconds(lambda shift=shift: score(new + shift)) for shift in (0.1, 0.2, 0.3))
     times = {"fit": fitted - start, "first scoring": done - fitted, "whole job": done - start, "later scoring": again}
     return {"times": times, "answer": np.asarray(average(answer) if side is by_hand else answer).tolist()}
 
 
-def in_fresh_process(side, runs):
+def in_fresh_process(side, cold):
     command = [sys.executable, "-W", "ignore", __file__, "--side", side]
-    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    runs.append(result["times"])
-    return np.array(result["answer"])
+    with tempfile.TemporaryDirectory() as empty:
+        caches = {"PYTENSOR_FLAGS": f"base_compiledir={empty}", "NUMBA_CACHE_DIR": empty} if cold else {}
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | caches).stdout)
 
 
-def main(repeats):
+def main(repeats, cold):
     runs = {"ours": [], "by_hand": []}
-    *_, ours, (other, error) = race(
-        lambda: in_fresh_process("ours", runs["ours"]), lambda: in_fresh_process("by_hand", runs["by_hand"]), repeats
+    for _ in range(repeats if cold else repeats + 1):
+        for side, results in runs.items():
+            results.append(in_fresh_process(side, cold))
+    ours, (other, error) = (np.array(results[0]["answer"]) for results in runs.values())
+    table = pd.DataFrame(
+        {side: pd.DataFrame(run["times"] for run in results[-repeats:]).min() for side, results in runs.items()}
     )
-    table = pd.DataFrame({side: pd.DataFrame(times[1:]).min() for side, times in runs.items()})
     print(table.assign(speedup=table.by_hand / table.ours).round(3).to_string())
     z = (ours - other) / (np.sqrt(2) * error)
     print(f"Largest gap in log density: {np.abs(ours - other).max():.3f} nats")
@@ -101,9 +107,10 @@ if __name__ == "__main__":
     sides = {side.__name__: side for side in (ours, by_hand)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cold", action="store_true", help="start each process with empty compile caches")
     parser.add_argument("--side", choices=sides, help="run one side here, and print its result as JSON")
     args = parser.parse_args()
     if args.side:
         print(json.dumps(job(sides[args.side])))
     else:
-        main(args.repeats)
+        main(args.repeats, args.cold)
