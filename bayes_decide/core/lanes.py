@@ -2,8 +2,6 @@
 
 Numba vectorizes only an innermost loop, and none that calls `exp` or `log`. With `Lanes` a kernel says itself what
 stays in vector registers, and LLVM finds the instructions on any processor. Each lane is computed on its own.
-
-Numba notices a change only in a kernel's own file, so after editing this one, delete the cached `*.nbi` files.
 """
 
 import math
@@ -39,9 +37,10 @@ LANES = 16 if _has_wide_registers() else 8
 """Two registers on x86, so that four running sums keep its multipliers busy and still fit."""
 
 _FLOATS, _BITS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(64), LANES)
-_ROUNDER = 1.5 * 2.0**52
-"""Adding this rounds a float to an integer, and leaves that integer in the lowest bits."""
-_LEAST_EXPONENT = -708.0
+_ROUNDER = 1.5 * 2.0**52 + 1023
+"""Adding this rounds a float to an integer k, and leaves the exponent field of 2^k in the lowest bits."""
+_ZERO_POWER = -1023.0
+"""Its exponent field is that of zero."""
 _EXP2_TAYLOR = Polynomial([math.log(2) ** power / math.factorial(power) for power in range(16)])
 _EXP2_SERIES = tuple(_EXP2_TAYLOR.convert([-0.5, 0.5], Chebyshev).cutdeg(10).convert(kind=Polynomial).coef.tolist())
 """Cut off as a Chebyshev series, it needs three terms fewer than Taylor's for an error of 3e-16."""
@@ -193,11 +192,10 @@ def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def _power_of_two(_: Any, rounded: Any) -> Any:
-    """2^k from k + _ROUNDER, for k from -1022 to 1023."""
+    """2^k from k + _ROUNDER, for k from -1022 to 1023, and 0 for -1023."""
 
     def generate(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
-        biased = builder.add(builder.bitcast(vector, _BITS), _BITS([1023] * LANES))
-        return builder.bitcast(builder.shl(biased, _BITS([52] * LANES)), _FLOATS)
+        return builder.bitcast(builder.shl(builder.bitcast(vector, _BITS), _BITS([52] * LANES)), _FLOATS)
 
     return _operation(generate, rounded)
 
@@ -215,19 +213,14 @@ def _binary_exponent(_: Any, positive: Any) -> Any:
 
 
 def _series(coefficients: tuple[float, ...]) -> Any:
-    """An intrinsic for Σ coefficient × value^power, by Horner's rule on the even and odd powers side by side."""
+    """An intrinsic for Σ coefficient × value^power, by Horner's rule."""
 
     def generate(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-        def multiply_add(left: ir.Value, right: ir.Value, term: ir.Value) -> ir.Value:
-            return builder.fadd(builder.fmul(left, right, flags=["contract"]), term, flags=["contract"])
-
-        square, halves = builder.fmul(value, value), []
-        for half in (coefficients[::2], coefficients[1::2]):
-            total = _FLOATS([half[-1]] * LANES)
-            for coefficient in half[-2::-1]:
-                total = multiply_add(total, square, _FLOATS([coefficient] * LANES))
-            halves.append(total)
-        return multiply_add(halves[1], value, halves[0])
+        total = _FLOATS([coefficients[-1]] * LANES)
+        for coefficient in coefficients[-2::-1]:
+            product = builder.fmul(total, value, flags=["contract"])
+            total = builder.fadd(product, _FLOATS([coefficient] * LANES), flags=["contract"])
+        return total
 
     return intrinsic(lambda _, value: _operation(generate, value))
 
@@ -238,11 +231,17 @@ inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper
 
 
 @inlined
+def exp2(value: Lanes) -> Lanes:
+    """2^value for values up to 1023, within a relative 6e-16. Below -1022.5, near where floats end, it is 0."""
+    value = if_less(value, _ZERO_POWER, _ZERO_POWER, value)
+    rounded = value + _ROUNDER
+    return _exp2_series(value - (rounded - _ROUNDER)) * _power_of_two(rounded)
+
+
+@inlined
 def exp(value: Lanes) -> Lanes:
-    """For values up to 709, within a relative 2e-16 × (3 + |value|). Below -708, near where floats end, it is 0."""
-    power = value * (1 / math.log(2))
-    rounded = power + _ROUNDER
-    return if_less(value, _LEAST_EXPONENT, 0.0, _exp2_series(power - (rounded - _ROUNDER)) * _power_of_two(rounded))
+    """For values up to 709, within a relative 2e-16 × (4 + |value|). Below -708.8 it is 0."""
+    return exp2(value * (1 / math.log(2)))
 
 
 @inlined

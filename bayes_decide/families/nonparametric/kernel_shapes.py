@@ -63,8 +63,7 @@ class GaussianShape(KernelShape):
             return self._log_sum_by_products(z, centers, width, excluded, log_weight)
         from bayes_decide.families.nonparametric.compiled import gaussian_log_sums
 
-        arrays = z, centers, log_weight, np.zeros((0, 0), dtype=bool) if excluded is None else excluded
-        return np.asarray(gaussian_log_sums(*map(np.ascontiguousarray, arrays)) - z.shape[1] / 2 * np.log(2 * np.pi))
+        return np.asarray(gaussian_log_sums(z, centers, log_weight, excluded) - z.shape[1] / 2 * np.log(2 * np.pi))
 
     def _log_sum_by_products(
         self, z: Table, centers: Table, width: int, excluded: Mask | None, log_weight: Vector

@@ -50,6 +50,20 @@ def _four_sums(tile: Table, row: int, center: Vector, weights: Table, first: int
     return a, b, c, d
 
 
+@inlined
+def _four_squares(tile: Table, row: int, center: Vector, weights: Table, first: int) -> Lanes:
+    """The sum of the squares of four whitened columns. The zeros beyond the whitener's diagonal are skipped."""
+    a, b, c, d = _four_sums(tile, row, center, weights, first, first + 1)
+    second, third, fourth = first + 1, first + 2, first + 3
+    deviation = load(tile, (second, row)) - center[second]
+    b, c = b + deviation * weights[second, second], c + deviation * weights[second, third]
+    d = d + deviation * weights[second, fourth]
+    deviation = load(tile, (third, row)) - center[third]
+    c, d = c + deviation * weights[third, third], d + deviation * weights[third, fourth]
+    d = d + (load(tile, (fourth, row)) - center[fourth]) * weights[fourth, fourth]
+    return a * a + b * b + c * c + d * d
+
+
 @kernel
 def distances(x: Table, center: Table, whitener: Floats, slopes: Table, constants: Vector) -> Table:
     """Squared Mahalanobis distances by (member, obs), using only the whiteners' lower triangles.
@@ -59,14 +73,12 @@ def distances(x: Table, center: Table, whitener: Floats, slopes: Table, constant
     """
     (matrices, width, _), sharing = whitener.shape, len(constants)
     padded, members = (width + 3) // 4 * 4, matrices + sharing
-    result, tile, total = (
-        np.empty((members, len(x))),
-        aligned_zeros(width, _STRIDE),
-        aligned_zeros(members + 3, _STRIDE),
-    )
-    weights = np.zeros((matrices, width, padded + sharing + 3))
+    result, total = np.empty((members, len(x))), aligned_zeros(members + 3, _STRIDE)
+    tile, middles = aligned_zeros(padded, _STRIDE), np.zeros((matrices, padded))
+    weights = np.zeros((matrices, padded, padded + sharing + 3))
     for column in range(width):
         for matrix in range(matrices):
+            middles[matrix, column] = center[matrix, column]
             for i in range(column, width):
                 weights[matrix, column, i] = whitener[matrix, i, column]
         for other in range(sharing):
@@ -74,14 +86,13 @@ def distances(x: Table, center: Table, whitener: Floats, slopes: Table, constant
     for start in range(0, len(x), _TILE):
         size = _transpose(x, start, tile)
         for matrix in range(matrices):
-            middle, matrix_weights = center[matrix], weights[matrix]
+            middle, matrix_weights = middles[matrix], weights[matrix]
             for row in range(0, size, LANES):
                 for cell in range(8 * matrix, LANES * width, 8 * matrices):  # the next tile arrives meanwhile
                     prefetch(x, (start + _TILE + row, cell))
                 squares = repeated(0.0)
                 for i in range(0, padded, 4):
-                    a, b, c, d = _four_sums(tile, row, middle, matrix_weights, i, min(i + 4, width))
-                    squares = squares + (a * a + b * b + c * c + d * d)
+                    squares = squares + _four_squares(tile, row, middle, matrix_weights, i)
                 store(total, (matrix, row), squares)
                 for other in range(0, sharing, 4):
                     a, b, c, d = _four_sums(tile, row, middle, matrix_weights, padded + other, width)
@@ -183,22 +194,35 @@ def finite_posterior(log_likelihood: Table, log_class_prior: Vector, probability
     states, rows = log_likelihood.shape
     if rows < LANES:
         return False
-    joint, zero = aligned_zeros(states, LANES), repeated(0.0)
-    for step in range(0, rows, LANES):
-        start, top, total = min(step, rows - LANES), repeated(-np.inf), repeated(0.0)
+    joint, zero, span = aligned_zeros(states, _STRIDE), repeated(0.0), min(_TILE, rows - rows % LANES)
+    for step in range(0, rows, span):
+        # Each step has a loop of its own over the tile, so that the processor can overlap one row's with the next's.
+        start = min(step, rows - span)
+        for row in range(0, span, LANES):
+            top = repeated(-np.inf)
+            for state in range(states):
+                value = load(log_likelihood, (state, start + row))
+                zero, value = zero + value * 0.0, value + log_class_prior[state]  # 0 × infinity is NaN
+                store(joint, (state, row), value)
+                top = if_less(top, value, value, top)
+            for state in range(states):
+                store(joint, (state, row), load(joint, (state, row)) - top)
         for state in range(states):
-            value = load(log_likelihood, (state, start))
-            zero, value = zero + value * 0.0, value + log_class_prior[state]  # 0 × infinity is NaN
-            store(joint, (state, 0), value)
-            top = if_less(top, value, value, top)
-        for state in range(states):
-            value = exp(load(joint, (state, 0)) - top)
-            store(joint, (state, 0), value)
-            total = total + value
-        for state in range(states):
-            store(joint, (state, 0), load(joint, (state, 0)) / total)
-        for state in range(states):
-            for lane in range(LANES):
-                probability[np.uintp(start + lane), state] = joint[state, lane]
+            for row in range(0, span, LANES):
+                store(joint, (state, row), exp(load(joint, (state, row))))
+        for row in range(0, span, LANES):
+            total = repeated(0.0)
+            for state in range(states):
+                total = total + load(joint, (state, row))
+            share = 1.0 / total
+            for state in range(states):
+                store(joint, (state, row), load(joint, (state, row)) * share)
+        by_fours = states - states % 4
+        for state in range(0, by_fours, 4):
+            for row in range(0, span, 4):
+                transpose_four(joint, (state, state + 1, state + 2, state + 3), row, probability[start:], state)
+        for state in range(by_fours, states):
+            for row in range(span):
+                probability[np.uintp(start + row), np.uintp(state)] = joint[state, row]
     store(joint, (0, 0), zero)
-    return bool(joint[0].sum() == 0)
+    return bool(joint[0, :LANES].sum() == 0)
