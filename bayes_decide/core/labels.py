@@ -10,6 +10,7 @@ import pandas as pd
 from bayes_decide.core.types import Array, Codes, Label, Labels
 
 _MOST_LISTED = 12
+_LONG_COLUMN = 10_000
 _ENCODED = "If scikit-learn has encoded the labels, as cross_val_predict, voting and stacking do"
 
 type ByLabel[Value] = Mapping[Any, Value]
@@ -152,6 +153,11 @@ def arrow_categories(values: Any) -> pd.Categorical:
 
 def factorize(column: Array) -> tuple[Codes, Labels]:
     """Each value's position among the sorted distinct values, and those values. A null gets -1."""
+    if _holds_small_counts(column):  # a table of them is several times as fast as hashing
+        values = column.astype(np.intp, copy=False)
+        present = np.bincount(values) > 0
+        places = np.cumsum(present, dtype=np.intp) - 1
+        return values.copy() if present.all() else places[values], tuple(np.flatnonzero(present).tolist())
     codes, found = pd.factorize(column)
     labels = [plain(label) for label in found]
     try:
@@ -159,6 +165,12 @@ def factorize(column: Array) -> tuple[Codes, Labels]:
     except TypeError:
         ordered = sorted(labels, key=lambda label: (type(label).__name__, str(label)))
     return recode(codes, tuple(labels), tuple(ordered)), tuple(ordered)
+
+
+def _holds_small_counts(column: Array) -> bool:
+    """Whether it is long, and holds only integers from 0 up to its length."""
+    is_long = type(column) is np.ndarray and column.dtype.kind in "iu" and len(column) >= _LONG_COLUMN
+    return bool(is_long and column.min() >= 0 and column.max() < len(column))
 
 
 def recode(codes: Codes, old: Labels, new: Labels) -> Codes:

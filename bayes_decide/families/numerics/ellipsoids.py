@@ -78,6 +78,18 @@ class Ellipsoids:
         """Each center, whitened, as seen from the first."""
         return np.asarray((self.whitener @ (self.center - self.center[0])[..., None])[..., 0])
 
+    @cached_property
+    def _whitens_once(self) -> bool:
+        """Whether all the distances can be had from those to the first center."""
+        return bool(len(self.scale) == 1 and (self._offsets**2).sum(axis=1).max() < _NEAR)
+
+    @cached_property
+    def _for_kernel(self) -> tuple[Floats, ...]:
+        """What the compiled `distances` takes after the rows."""
+        offsets = self._offsets[1:] if self._whitens_once else np.zeros((0, self.center.shape[1]))
+        slopes, constants = -2 * self.whitener[0].T @ offsets.T, (offsets**2).sum(axis=1)
+        return tuple(map(np.ascontiguousarray, (self.center, self.whitener, slopes, constants)))
+
     def log_density(self, x: Table) -> Table:
         """By (obs, member)."""
         seen = ~np.isnan(x[0]) if len(x) > x.shape[1] else np.ones(1, dtype=bool)
@@ -126,14 +138,11 @@ class Ellipsoids:
 
     def distance(self, x: Table) -> Table:
         """Squared Mahalanobis distances under `scale`, by (member, obs)."""
-        members, width = self.center.shape
-        shared = len(self.scale) == 1 and (self._offsets**2).sum(axis=1).max() < _NEAR
+        (members, width), shared = self.center.shape, self._whitens_once
         if len(x) >= LARGE_BLOCK and width <= _WIDEST_COMPILED and (shared or len(self.scale) == members):
             from bayes_decide.families.numerics.compiled import distances
 
-            offsets = self._offsets[1:] if shared else np.zeros((0, width))
-            slopes, constants = -2 * self.whitener[0].T @ offsets.T, (offsets**2).sum(axis=1)
-            return distances(*map(np.ascontiguousarray, (x, self.center, self.whitener, slopes, constants)))
+            return distances(np.ascontiguousarray(x), *self._for_kernel)
         if shared:
             white = self.whitener[0] @ (x - self.center[0]).T
             distance: Table = (-2 * self._offsets) @ white
