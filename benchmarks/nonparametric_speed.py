@@ -1,5 +1,7 @@
 """Kernel densities and nearest neighbors against SciPy and scikit-learn. Every time is a fit and its queries."""
 
+import argparse
+
 import numpy as np
 from scipy.stats import gaussian_kde
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
@@ -26,7 +28,7 @@ def kernel_density(x, new):
     report("kernel density, SciPy's logpdf", *times, f"largest gap {np.abs(answer - other).max():.1e} nats")
     np.testing.assert_allclose(answer, other, rtol=0, atol=1e-9)
 
-    *times, answer, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).pdf(new.T), 3)
+    *times, answer, other = race(lambda: ours(bandwidth="scott", whiten=True), lambda: gaussian_kde(x.T).pdf(new.T), 7)
     report("kernel density, SciPy's pdf", *times, f"largest gap {np.abs(answer - np.log(other)).max():.1e} nats")
 
     start = clock()
@@ -51,8 +53,11 @@ def neighbors(x, y, new):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--features", type=int, nargs="+", default=[2, 6, 10])
+    counts = parser.parse_args().features
     print(f"All pairs would take {8 * ROWS * QUERIES / 1e6:.0f} MB.")
-    for features in (2, 6, 10):
+    for features in counts:
         rng = np.random.default_rng(0)
         x, new = rng.standard_normal((ROWS, features)), rng.standard_normal((QUERIES, features))
         print(f"{features} features")

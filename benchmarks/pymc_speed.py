@@ -49,7 +49,9 @@ def by_hand(x, y):
     for state in range(STATES):
         with pm.Model(coords={"feature": range(FEATURES)}) as model:
             heavy_tailed(pm.Data("x", x[y == state]))
-            fits.append((model, pm.sample(nuts_sampler="nutpie", cores=CORES, random_seed=state, quiet=True, **SETTINGS)))
+            fits.append(
+                (model, pm.sample(nuts_sampler="nutpie", cores=CORES, random_seed=state, quiet=True, **SETTINGS))
+            )
     return lambda new: np.stack([by_draw(*fit, new) for fit in fits], axis=-1)
 
 

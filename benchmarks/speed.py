@@ -65,9 +65,10 @@ def classifiers(x, y, limit):
             lambda peer=peer: peer.fit(x, y),
             lambda a, b: close(a.predict_proba(x[:1000]), b.predict_proba(x[:1000])),
             limit(ROWS * work[0], 2 * x.nbytes),
+            repeats=9,
         )
         pair = (lambda model=model: model.predict_proba(x) for model in (clf, peer))
-        report(f"{name} predict_proba", targets[1], *pair, close, limit(ROWS * work[1], 1.25 * x.nbytes))
+        report(f"{name} predict_proba", targets[1], *pair, close, limit(ROWS * work[1], 1.25 * x.nbytes), 9)
 
 
 def roc(limit):

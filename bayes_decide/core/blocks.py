@@ -57,7 +57,9 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
     if len(items) < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
     try:
-        threads = _thread_limit()
+        if (threads := _thread_limit()) == 1:
+            with _pools("blas").limit(limits=1):  # another BLAS in the process may have a higher limit
+                return [work(item) for item in items]
         with _pools("blas").limit(limits=1), ThreadPoolExecutor(threads) as pool:
             batches = itertools.batched(items, max(len(items) // (8 * threads), 1))
             context = contextvars.copy_context()  # so that `quietly()` also holds on the worker threads

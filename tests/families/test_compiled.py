@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 import bayes_decide as bd
 from bayes_decide.core import lanes
 from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB
+from bayes_decide.core.labels import factorize
 from bayes_decide.data.moments import Moments
 from bayes_decide.families.nonparametric.compiled import gaussian_log_sums
 from bayes_decide.families.nonparametric.kernel_shapes import SHAPES
@@ -23,8 +24,6 @@ from bayes_decide.families.numerics.compiled import finite_posterior
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 
 pytestmark = pytest.mark.slow
-
-NONE_EXCLUDED = np.zeros((0, 0), dtype=bool)
 
 
 def by_lanes(function, values):
@@ -39,7 +38,7 @@ def by_lanes(function, values):
 
 def test_the_exponential(rng):
     values = np.concatenate([rng.uniform(-708, 709, 50_000), rng.uniform(-1, 1, 50_000), [0, -708, 709]])
-    ours = by_lanes(lanes.exp, np.append(values, [-708.1, -1e300, -np.inf, np.nan]))
+    ours = by_lanes(lanes.exp, np.append(values, [-708.8, -1e300, -np.inf, np.nan]))
     assert (np.abs(ours[:-4] / np.exp(values) - 1) < 2e-16 * (4 + np.abs(values))).all()
     np.testing.assert_array_equal(ours[-4:], [0, 0, 0, np.nan])
 
@@ -51,21 +50,37 @@ def test_the_logarithm(rng):
 
 
 @pytest.mark.parametrize(("rows", "count", "width"), [(1, 1, 1), (5, 17, 0), (7, 513, 3), (30, 1100, 21)])
-@pytest.mark.parametrize("reach", [1, 1e3, 1e100])
+@pytest.mark.parametrize("reach", [1, 15, 1e3, 1e100])
 def test_kernel_sums(rows, count, width, reach, rng):
     z, centers = reach * rng.standard_normal((rows, width)), rng.standard_normal((count, width))
     log_weight = np.where(rng.random(count) < 0.1, -np.inf, rng.normal(0, 400, count))
     terms, excluded = log_weight - cdist(z, centers, "sqeuclidean") / 2, rng.random((rows, count)) < 0.5
     excluded[0] = True
-    for mask, kept in ((NONE_EXCLUDED, terms), (excluded, np.where(excluded, -np.inf, terms))):
+    for mask, kept in ((None, terms), (excluded, np.where(excluded, -np.inf, terms))):
         ours = gaussian_log_sums(z, centers, log_weight, mask)
         np.testing.assert_allclose(ours, logsumexp(kept, axis=1), rtol=1e-14, atol=1e-12)
 
 
 def test_a_kernel_sum_at_distances_that_overflow():
     z = np.array([[1e200], [np.inf], [np.nan], [2.0]])
-    ours = gaussian_log_sums(z, np.zeros((1, 1)), np.zeros(1), NONE_EXCLUDED)
+    ours = gaussian_log_sums(z, np.zeros((1, 1)), np.zeros(1), None)
     np.testing.assert_allclose(ours, [-np.inf, -np.inf, np.nan, -2])
+
+
+@pytest.mark.parametrize("offset", [0, 20, 24.4, 1e4, 1e9])
+def test_kernel_sums_among_centers_far_from_the_origin(offset, rng):
+    """Expanding the squares would lose every digit at the last of these."""
+    z, centers = offset + 0.1 * rng.standard_normal((40, 2)), offset + rng.standard_normal((300, 2))
+    expected = logsumexp(-cdist(z, centers, "sqeuclidean") / 2, axis=1)
+    centers = np.vstack([centers, [[1e200, 0], [1e308, 1e308], [-1e308, 1e308]]])
+    np.testing.assert_allclose(gaussian_log_sums(z, centers, np.zeros(303), None), expected, rtol=0, atol=1e-12)
+
+
+def test_a_kernel_sum_has_the_same_bits_among_any_rows(rng):
+    z, centers = rng.standard_normal((61, 5)) * np.geomspace(0.1, 1e3, 61)[:, None], rng.standard_normal((700, 5))
+    z, log_weight = rng.permutation(z), rng.standard_normal(700)
+    alone = [gaussian_log_sums(row[None], centers, log_weight, None)[0] for row in z]
+    np.testing.assert_array_equal(gaussian_log_sums(z, centers, log_weight, None), alone)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -103,15 +118,17 @@ def test_student_t_densities(members, width, shared, rng):
     np.testing.assert_allclose(Ellipsoids(center, scale, factor, dof).log_density(x), expected, rtol=1e-11, atol=1e-11)
 
 
-@pytest.mark.parametrize("states", [1, 2, 7])
-def test_bayes_rule(states, rng):
-    table, log_prior = rng.normal(-1e4, 10 ** rng.uniform(-1, 3, 101), (states, 101)), -rng.random(states)
+@pytest.mark.parametrize("states", [1, 2, 4, 7, 9])
+@pytest.mark.parametrize("rows", [16, 101, 300])
+def test_bayes_rule(states, rows, rng):
+    table, log_prior = rng.normal(-1e4, 10 ** rng.uniform(-1, 3, rows), (states, rows)), -rng.random(states)
     log_prior[2:3] = -np.inf
-    probability = np.empty((101, states))
+    probability = np.full((rows, states), np.nan)
     assert finite_posterior(table, log_prior, probability)
     np.testing.assert_allclose(probability, softmax(table.T + log_prior, axis=1), rtol=1e-12, atol=1e-307)
-    for place, value in ((0, np.inf), (50, np.nan), (100, -np.inf)):
-        assert not finite_posterior(np.where(np.arange(101) == place, value, table), log_prior, probability)
+    assert probability.max() <= 1
+    for place, value in ((0, np.inf), (rows // 2, np.nan), (rows - 1, -np.inf)):
+        assert not finite_posterior(np.where(np.arange(rows) == place, value, table), log_prior, probability)
 
 
 @pytest.mark.parametrize("width", [1, 3, 4, 9])
@@ -142,6 +159,24 @@ def test_a_large_fit_and_its_probabilities_on_any_threads(model):
             answers.append((clf := fit(model, x, y)).predict_proba(x))
     np.testing.assert_array_equal(*answers)
     np.testing.assert_allclose(answers[0][::100], clf.predict_proba(x[::100]), rtol=1e-10)
+
+
+def test_a_large_batch_with_gaps_and_far_rows_is_scored_as_small_ones_are(rng):
+    clf = fit("gaussian", *blobs((300, 300, 300), features=5))
+    x = rng.standard_normal((LARGE_JOB + 5, 5)) * 10 ** rng.uniform(-1, 3, (LARGE_JOB + 5, 1))
+    x[1:9000:7, 2] = np.nan
+    in_pieces = np.vstack([clf.predict_proba(piece) for piece in np.array_split(x, 50)])
+    np.testing.assert_allclose(clf.predict_proba(np.asfortranarray(x)), in_pieces, rtol=1e-10, atol=1e-300)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.int64])
+@pytest.mark.parametrize("values", [(0, 1, 2), (3, 127, 9), (5,)])
+def test_a_long_column_of_small_integers_is_coded_as_any_other(values, dtype, rng):
+    column = rng.choice(values, 20_000).astype(dtype)
+    (codes, labels), (distinct, places) = factorize(column), np.unique(column, return_inverse=True)
+    np.testing.assert_array_equal(codes, places)
+    assert [(type(label), label) for label in labels] == [(int, label) for label in distinct]
+    assert not np.shares_memory(codes, column)
 
 
 def test_a_processor_with_no_wide_registers_or_fused_arithmetic():
