@@ -10,6 +10,7 @@ from bayes_decide.analysis.novelty import divert_novel
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss, paired_draws
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
 from bayes_decide.decision.decide import decide_scores
 from bayes_decide.decision.rule import Rule, is_rowwise
@@ -47,6 +48,7 @@ class Policy:
         )
 
 
+@shows_progress("Deciding")
 def decide_rows(
     model: FittedModel,
     X: TableLike,

@@ -16,6 +16,7 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import encode, label_array
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import obs_coords, paired_index
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike
@@ -27,6 +28,7 @@ from bayes_decide.fitted.scores import score_rows, under
 _BLOCK_ROWS, _BLOCK_VALUES = 4096, 1 << 21
 
 
+@shows_progress("Explaining")
 def explain(
     model: FittedModel,
     X: TableLike,
@@ -113,7 +115,8 @@ def _shapley_values(model: FittedModel, x: Table, log_prior: Table, stake: Table
     reached = log_prior.copy()
     for game in games(model):
         design = shapley.design(len(game.players), coalitions)
-        for rows in row_blocks(len(x), min(_BLOCK_VALUES // (len(design.coalitions) * value.shape[2]), _BLOCK_ROWS)):
+        size = min(_BLOCK_VALUES // (len(design.coalitions) * value.shape[2]), _BLOCK_ROWS)
+        for rows in counted(row_blocks(len(x), size), "block"):
             log_probability = log_posterior(game.log_likelihood(x[rows], design.coalitions), log_prior[rows])
             estimate = _shared_out(game, design, x[rows], reached[rows], log_probability, stake[rows])
             value[rows, game.players], error[rows, game.players] = estimate

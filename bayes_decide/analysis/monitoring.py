@@ -19,6 +19,7 @@ from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import as_labels, encode, label_array, listed, recode
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.options import check_fraction
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import group_codes, index_of, paired_index
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
@@ -92,6 +93,7 @@ class _Reference:
         ]
 
 
+@shows_progress("Comparing the batch")
 def monitor(
     model: FittedModel,
     X: TableLike,

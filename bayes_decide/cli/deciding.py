@@ -11,8 +11,9 @@ from bayes_decide.cli.inputs import check_files, class_prior_option, load_model,
 from bayes_decide.cli.options import DecideOptions
 from bayes_decide.cli.rules import rule_option
 from bayes_decide.cli.streaming import decide_streamed, should_stream
-from bayes_decide.cli.terminal import note, show_json, visible, working
+from bayes_decide.cli.terminal import note, show_json, visible
 from bayes_decide.core.loss import check_loss
+from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label
 from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.io.options import ReadOptions
@@ -60,7 +61,8 @@ def _write(table: pd.DataFrame, options: DecideOptions, style: ReadOptions) -> N
         return
     if options.output == "-" and sys.stdout.isatty():
         table = table.map(lambda cell: visible(cell) if isinstance(cell, str) else cell).rename(columns=visible)
-    write_parts([table], options.output, style)
+    with paused() if options.output == "-" else working("Writing"):
+        write_parts([table], options.output, style)
     counts = table["decision"].value_counts().to_dict()
     if options.as_json:
         show_json({"output": options.output, "rows": len(table), "decisions": counts})

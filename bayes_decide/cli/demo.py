@@ -13,8 +13,9 @@ from bayes_decide.cli.decider import Decider
 from bayes_decide.cli.judging import findings_of
 from bayes_decide.cli.monitoring import watch
 from bayes_decide.cli.options import DemoOptions, Learning, MonitorOptions, ReportOptions
-from bayes_decide.cli.terminal import say, show_json, show_table, show_text, working
+from bayes_decide.cli.terminal import say, show_json, show_table, show_text
 from bayes_decide.core.notices import Notice
+from bayes_decide.core.progress import working
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.options import ReadOptions

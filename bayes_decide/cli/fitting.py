@@ -8,9 +8,10 @@ from bayes_decide.cli.cases import read_cases
 from bayes_decide.cli.inputs import check_files, class_prior_option, file_name, model_option, read_options
 from bayes_decide.cli.options import CompareOptions, FitOptions
 from bayes_decide.cli.streaming import should_stream, summarize_streamed
-from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text, working
+from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text
 from bayes_decide.cli.times import backtest_of, check_time_options, read_times
 from bayes_decide.core.labels import factorize
+from bayes_decide.core.progress import working
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.families.catalog.names import Model, as_family

@@ -16,10 +16,11 @@ from bayes_decide.cli.inputs import (
 )
 from bayes_decide.cli.options import AuditOptions, ReportOptions
 from bayes_decide.cli.rules import rule_option
-from bayes_decide.cli.terminal import say, show_json, show_text, working
+from bayes_decide.cli.terminal import say, show_json, show_text
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, overheard, quietly
+from bayes_decide.core.progress import working
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import DATE_NOTE, Role

@@ -9,7 +9,7 @@ from bayes_decide.analysis.monitoring import LEAST_SHIFT, NO_ROWS, monitor
 from bayes_decide.cli.cases import read_groups, read_states
 from bayes_decide.cli.inputs import check_files, class_prior_option, cost_columns, load_model, loss_option, read_options
 from bayes_decide.cli.options import MonitorOptions
-from bayes_decide.cli.terminal import note, say, show_json, working
+from bayes_decide.cli.terminal import note, say, show_json
 from bayes_decide.data.schema import Role
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.reading import Sheet
@@ -24,10 +24,8 @@ def run_monitor(options: MonitorOptions) -> None:
     model = load_model(options.model_file, options.model)
     if not len(model.rows.x) and not model.has_no_labels:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
-    with working("Comparing the batch with the training cases"):
-        result = watch(
-            model, Sheet.read(options.data, read_options(options, model.read_options), model.features), options
-        )
+    sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
+    result = watch(model, sheet, options)
     if options.as_json:
         show_json(_figures(result))
     else:

@@ -1,5 +1,6 @@
 """Files larger than memory, read part by part."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from bayes_decide.cli.decider import Decider
 from bayes_decide.cli.inputs import loss_option, output_style, read_options
 from bayes_decide.cli.options import DecideOptions, FitOptions, Streaming
 from bayes_decide.core.partitions import cluster, in_turn, shared, task, tree_sum
+from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.families.contract import Family
@@ -87,7 +89,9 @@ def decide_streamed(options: DecideOptions, decider: Decider) -> Counter[Label]:
         model, shared_decider = decider.model, shared(decider)
         file = PartedFile.open(options.data, read_options(options, model.read_options), model.features)
         tasks = [task(_decide, shared_decider, part, place) for place, part in enumerate(file.parts)]
-        write_parts(counted(in_turn(tasks, at_once)), options.output, output_style(file.head, options))
+        style = output_style(file.head, options)
+        with paused() if options.output == "-" and sys.stdout.isatty() else working():
+            write_parts(counted(in_turn(tasks, at_once)), options.output, style)
     return counts
 
 

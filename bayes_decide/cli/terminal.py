@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from bayes_decide.core.progress import paused, working
+
 if TYPE_CHECKING:
     from bayes_decide.report.sections.base import Text
 
 
+_INTERRUPTED = 130
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -26,11 +29,13 @@ def visible(text: object) -> str:
 
 
 def say(text: str = "") -> None:
-    print(visible(text))
+    with paused():
+        print(visible(text))
 
 
 def note(text: str) -> None:
-    print(visible(text), file=sys.stderr)
+    with paused():
+        print(visible(text), file=sys.stderr)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, words: bool = False) -> None:
@@ -44,8 +49,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, words
         table.add_column(PlainText(visible(name)), justify="left" if words or not place else "right", overflow="fold")
     for row in rows:
         table.add_row(*(PlainText(visible(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
-    print()
+    with paused():
+        Console(width=None if sys.stdout.isatty() else 160).print(table)
+        print()
 
 
 def show_text(text: "Text") -> None:
@@ -64,17 +70,8 @@ def show_json(result: object) -> None:
             return [strict(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    print(json.dumps(strict(result), indent=1, default=str))
-
-
-@contextlib.contextmanager
-def working(message: str) -> Iterator[None]:
-    """A spinner, for a person who is watching."""
-    from rich.console import Console
-    from rich.text import Text as PlainText
-
-    with Console(stderr=True).status(PlainText(visible(message))) if sys.stderr.isatty() else contextlib.nullcontext():
-        yield
+    with paused():
+        print(json.dumps(strict(result), indent=1, default=str))
 
 
 @contextlib.contextmanager
@@ -92,10 +89,13 @@ def reporting() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with warnings.catch_warnings(action="always"):
+        with warnings.catch_warnings(action="always"), working():
             warnings.showwarning = show
             yield
             sys.stdout.flush()
+    except KeyboardInterrupt:
+        note("Stopped. No file was left half written.")
+        raise typer.Exit(_INTERRUPTED) from None
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OSError, ImportError) as error:

@@ -56,6 +56,7 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
     """`work(item)` for each item, in order. If another call is using the cores, this one starts no threads."""
     if len(items) < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
+    given_up = threading.Event()
     try:
         if (threads := _thread_limit()) == 1:
             with _pools("blas").limit(limits=1):  # another BLAS in the process may have a higher limit
@@ -65,9 +66,12 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
             context = contextvars.copy_context()  # so that `quietly()` also holds on the worker threads
 
             def run_batch(batch: Sequence[Item]) -> list[Result]:
-                return context.copy().run(lambda: [work(item) for item in batch])
+                return context.copy().run(lambda: [work(item) for item in batch if not given_up.is_set()])
 
-            return [result for results in pool.map(run_batch, batches) for result in results]
+            try:
+                return [result for results in pool.map(run_batch, batches) for result in results]
+            finally:  # after Ctrl-C or an error, the pool need not finish its batches before it closes
+                given_up.set()
     finally:
         _cores_in_use.release()
 

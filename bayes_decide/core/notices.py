@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
+from bayes_decide.core.progress import paused
+
 type Warn = Callable[[str, type[Warning]], None]
 
 PACKAGE = str(Path(__file__).parent.parent)
@@ -60,7 +62,8 @@ def notify(message: str, *, even_if_quiet: bool = False) -> None:
     if relay := _relay.get():
         relay(message, Notice)
     else:
-        warnings.warn(message, Notice, skip_file_prefixes=(PACKAGE,))
+        with paused():
+            warnings.warn(message, Notice, skip_file_prefixes=(PACKAGE,))
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from bayes_decide.core.loss import Loss, check_loss, paired_draws
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.probability import ByStateLike, check_not_outcomes, read_probability
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.types import Codes, FrameLike, Label, Seed, Table
@@ -24,6 +25,7 @@ from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.uncertainty import loss_uncertainty
 
 
+@shows_progress("Deciding")
 def decide(
     probability: ByStateLike,
     loss: Loss,

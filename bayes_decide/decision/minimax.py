@@ -7,6 +7,7 @@ import xarray as xr
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import ByLabel, label_array, listed
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label, Labels, Vector
 from bayes_decide.decision.game import Equilibrium, PriorRange
@@ -83,6 +84,7 @@ def fitted_rule(
     )
 
 
+@shows_progress("Finding the minimax rule")
 def minimax(trials: Trials, loss: Loss, *, prior_range: ByLabel[tuple[float, float]] | None = None) -> FittedRule:
     """Find the rule whose worst risk is lowest, for when the class prior is unknown.
 
@@ -125,6 +127,7 @@ def minimax(trials: Trials, loss: Loss, *, prior_range: ByLabel[tuple[float, flo
     return _fit("Minimax", trials, loss, problem, PriorRange.read(prior_range, trials.states))
 
 
+@shows_progress("Tuning the rule")
 def empirical_rule(trials: Trials, loss: Loss, *, class_prior: ClassPriorLike | None = None) -> FittedRule:
     """Find the Bayes rule of least mean loss on the trials, among those of all class priors.
 

@@ -22,6 +22,7 @@ from bayes_decide.core.labels import as_labels, label_array, position
 from bayes_decide.core.loss import Loss, possible_columns
 from bayes_decide.core.options import check_count
 from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Label, Seed, Table, TableLike
 from bayes_decide.data.arguments import check_not_weights
@@ -246,6 +247,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         return clf._keep(fitting.fit_known(clf._settings, distributions))
 
     @classmethod
+    @shows_progress("Reading the model")
     def from_pymc(
         cls,
         model: "pm.Model",
@@ -324,6 +326,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         return clf.fit(found.X, found.y, groups, data=data)
 
     @classmethod
+    @shows_progress("Reading the model")
     def from_bambi(
         cls,
         model: Any,
@@ -698,6 +701,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         code = None if state is None else position(state, model.states, "state")
         return model.present(simulation.sample_recorded(model, n, code, model.rng(random_state)))
 
+    @shows_progress("Estimating the class prior")
     def estimate_class_prior(self, X: TableLike) -> ClassPrior:
         """Infer the mix of states behind unlabeled rows.
 
@@ -720,6 +724,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         return estimated_class_prior(self._fitted, scores.score_rows(self._fitted, X)[0])
 
+    @shows_progress("Simulating")
     def value_of_information(
         self,
         X: TableLike,
@@ -930,6 +935,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         policy = Policy.of(model, loss, class_prior, rule)
         return monitor(model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, data=data)
 
+    @shows_progress("Scaling the prior")
     def prior_sensitivity(
         self,
         X: TableLike,
@@ -1040,6 +1046,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         return boundaries.boundary(self._fitted, Policy.of(self._fitted, loss, class_prior, rule), between)
 
+    @shows_progress("Integrating")
     def exact_risk(
         self, loss: Loss | None = None, *, class_prior: ClassPriorOption = None, rule: Rule | None = None
     ) -> xr.Dataset:
@@ -1065,6 +1072,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         return boundaries.exact_risk(self._fitted, Policy.of(self._fitted, loss, class_prior, rule))
 
+    @shows_progress("Integrating")
     def exact_minimax(
         self, loss: Loss | None = None, *, prior_range: Mapping[Any, tuple[float, float]] | None = None
     ) -> FittedRule:

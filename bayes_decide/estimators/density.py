@@ -9,6 +9,7 @@ from sklearn.base import DensityMixin
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, Codes, ColumnLike, Seed, Table, TableLike, Vector
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.estimators.generative import GenerativeEstimator
@@ -61,6 +62,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         """
         return self._keep(fit_density(Settings.of(self.model, self.random_state), X, groups))
 
+    @shows_progress("Scoring")
     def score_samples(self, X: TableLike) -> Vector:
         """Compute each row's log density.
 
@@ -176,6 +178,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         return float(np.nansum((x - centers[log_joint.argmax(axis=1)]) ** 2) / len(x))
 
 
+@shows_progress("Checking the model")
 def check_model(function: Model, X: TableLike, y: ColumnLike | None = None) -> pd.DataFrame:
     """Run the checks that `fit` runs on your own PyMC model, without sampling.
 

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 
 from bayes_decide.analysis.novelty import novelty
 from bayes_decide.core.notices import NotSupportedError, quietly
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_or_range, obs_coords
 from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
 from bayes_decide.estimators.base import Estimator, fitted_model, state_order
@@ -118,6 +119,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         """
         return criteria.elpd(self._fitted, target)
 
+    @shows_progress("Scoring")
     def novelty(self, X: TableLike, *, method: str = "predictive") -> xr.DataArray:
         """Say how unlike anything seen each row is.
 

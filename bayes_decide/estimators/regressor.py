@@ -8,6 +8,7 @@ import xarray as xr
 from sklearn.base import RegressorMixin
 
 from bayes_decide.core.notices import quietly
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, ColumnLike, Label, PathLike, Seed, TableLike
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.estimators.base import Estimator
@@ -53,6 +54,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         self.loss = loss
         self.random_state = random_state
 
+    @shows_progress("Fitting")
     def fit(self, X: TableLike, y: ColumnLike, groups: ColumnLike | None = None) -> Self:
         """Fit the regression.
 
@@ -87,6 +89,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         """
         return self._fitted.predictive(X)
 
+    @shows_progress("Predicting")
     def predict(self, X: TableLike) -> Array:
         """Choose the best action for each row, under the regressor's `loss`.
 
@@ -102,6 +105,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         """
         return regression_risk.best_actions(self._fitted, X, self.loss)
 
+    @shows_progress("Deciding")
     def decide(
         self, X: TableLike, loss: str | LossFunction | None = None, *, actions: Iterable[Label] | None = None
     ) -> xr.Dataset:
@@ -123,6 +127,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         """
         return best_of_samples(self.predictive(X), self.loss if loss is None else loss, actions)
 
+    @shows_progress("Predicting")
     def interval(self, X: TableLike, probability: float = 0.9) -> xr.Dataset:
         """Give the equal-tailed predictive interval of a new t, which covers the noise and the parameters.
 
@@ -184,6 +189,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         """
         return self._fitted.loo_rms_error()
 
+    @shows_progress("Leaving each row out")
     def loo(self) -> "ELPDDataLOO":
         """Compute the leave-one-out log score of p(t | x).
 

@@ -13,6 +13,7 @@ from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import as_labels
 from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.probability import read_probability
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import deal, index_or_range, rows_by_code, unit_states
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.ties import with_ties
@@ -136,6 +137,7 @@ class Calibrator:
         return f"Calibrator({self.method}{slope}, fitted on {len(self.trials)} rows)"
 
 
+@shows_progress("Calibrating")
 def calibrate(trials: Trials, *, method: str = "logistic", folds: int = 10) -> Calibrator:
     """Fit a map that turns a classifier's probabilities or raw scores into calibrated probabilities.
 

@@ -11,6 +11,7 @@ from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, Seed
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
@@ -32,6 +33,7 @@ class RiskOptions(TypedDict, total=False):
     random_state: Seed
 
 
+@shows_progress("Estimating the risk")
 def risk(
     trials: Trials | PartitionedTrials,
     loss: Loss,

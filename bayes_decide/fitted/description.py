@@ -4,6 +4,7 @@ import pandas as pd
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.families.columns.gaps import GapFlags
 from bayes_decide.families.contract import leaves
@@ -59,6 +60,7 @@ def stack_members(model: FittedModel) -> pd.Series | None:
         return None
 
 
+@shows_progress("Checking the sampler")
 def diagnostics_table(model: FittedModel) -> pd.DataFrame:
     if (augmented := model.augmented()) is not None:
         return diagnose_gibbs(augmented, model.rows)

@@ -11,6 +11,7 @@ from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array,
 from bayes_decide.core.loss import Loss, check_loss, has_row_arrays, paired_draws
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
 from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
@@ -70,6 +71,7 @@ def check_reusable(loss: Loss | None) -> None:
         )
 
 
+@shows_progress("Fitting")
 def fit_rows(
     settings: Settings,
     X: TableLike,
@@ -111,6 +113,7 @@ def warn_if_order_is_lost(family: Family, y: object, states: Labels) -> None:
             notify(f"y is in the order {listed(order)}, but a model sees the states sorted. To keep it, pass states=.")
 
 
+@shows_progress("Fitting")
 def fit_batches(settings: Settings, batches: Batches, declared: Labels = ()) -> FittedModel:
     """Fit to the batches' statistics and sample. `declared` are states that may have no rows yet."""
     return replace(
@@ -156,6 +159,7 @@ def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel
     return _fit_states(settings, FitData.unindexed(schema, rows))
 
 
+@shows_progress("Fitting")
 def fit_density(settings: Settings, X: TableLike, groups: ColumnLike | None) -> FittedModel:
     """A model of p(x), which has one state."""
     given = read_fit_data(X, None, settings.seed, groups)

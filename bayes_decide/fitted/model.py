@@ -15,6 +15,7 @@ from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_cl
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector
 from bayes_decide.data.batches import Batches
@@ -191,6 +192,7 @@ class FittedModel:
     def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
         return sampling.sample(self.density, state, n, rng)
 
+    @shows_progress("Leaving each row out")
     def left_out(self) -> LeftOut:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training

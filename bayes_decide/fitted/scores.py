@@ -13,6 +13,7 @@ from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.labels import as_column, encode, label_array
 from bayes_decide.core.loss import Loss, loss_columns, paired_draws
 from bayes_decide.core.notices import notify
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
@@ -37,6 +38,7 @@ type Normalize = Callable[[Floats, Floats], Floats]
 _MOST_SEARCHED = 200_000
 
 
+@shows_progress("Scoring")
 def score_rows(
     model: FittedModel,
     X: TableLike,
@@ -67,6 +69,7 @@ def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
     return model if class_prior is None else model.without_class_prior
 
 
+@shows_progress("Scoring")
 def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Table:
     model, log_class_prior = model.conditional, model.class_prior.log
     if model.sampled:

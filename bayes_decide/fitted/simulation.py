@@ -6,6 +6,7 @@ import pandas as pd
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Table, Vector
@@ -37,6 +38,7 @@ def sample_recorded(model: FittedModel, n: int, state: int | None, rng: np.rando
     return sampling.with_gaps(model.density, *sample_rows(model, n, state, rng), rng)
 
 
+@shows_progress("Simulating")
 def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> Trials:
     """Simulate trials from the posterior, recording the draw that each row came from.
 

@@ -15,6 +15,7 @@ from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Codes, Floats, Label, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Discriminates, find
@@ -84,6 +85,7 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
     return xr.DataTree.from_dict({name: as_group(group) for name, group in groups.items() if group.data_vars})
 
 
+@shows_progress("Simulating")
 def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
     """The training rows beside `draws` simulated copies from the posterior, and with `prior` from the prior too."""
     if model.has_no_labels:
@@ -121,6 +123,7 @@ def _unlabeled_replicates(model: FittedModel, rows: Training, draws: list[int], 
     return np.concatenate(copies)
 
 
+@shows_progress("Simulating")
 def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
     """The prior's draws, and the training rows beside `draws` copies from it. The posterior is not touched."""
     rows = dealt_to_states(model.rows) if model.family.sums_out_states else model.training
@@ -129,6 +132,7 @@ def prior_tree(model: FittedModel, draws: int, rng: np.random.Generator) -> xr.D
     return xr.DataTree.from_dict({"prior": prior, **_checks({"prior_predictive": density}, rows, draws, rng)})
 
 
+@shows_progress("Simulating")
 def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: np.random.Generator) -> xr.DataTree:
     """Every group that ArviZ can use and that the model has, for one state or for all."""
     code = None if state is None else position(state, model.states, "state")

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayes_decide.core.blocks import thread_count
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import paused
 from bayes_decide.core.types import Array, Floats
 from bayes_decide.inference.builder import ModelError
 from bayes_decide.inference.convergence import RunStatistics
@@ -108,7 +109,8 @@ def sample_model(
         used = {variable.name for variable in store["sampler"].shared_var_keys}
         sampler = store["sampler"].with_data(**{name: values for name, values in data.items() if name in used})
         try:
-            tree = nutpie.sample(sampler, seed=seed, save_warmup=False, **{"cores": thread_count(), **settings})
+            with paused():  # nutpie has a bar of its own
+                tree = nutpie.sample(sampler, seed=seed, save_warmup=False, **{"cores": thread_count(), **settings})
         except RuntimeError as error:
             raise ModelError(
                 f"NUTS failed: {str(error).splitlines()[0]}. Check that every row is inside the likelihood's support, "

@@ -7,6 +7,7 @@ from typing import Unpack
 import pandas as pd
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import Schema
 from bayes_decide.io.cells import Cells, Source, read_cells
@@ -27,6 +28,7 @@ class Sheet:
         self.names = Names(self.columns)
 
     @classmethod
+    @shows_progress("Reading")
     def read(cls, source: Source, options: ReadOptions, expected: Collection[Label] = ()) -> "Sheet":
         return cls(read_cells(source, options, expected), options)
 
@@ -70,6 +72,7 @@ class Sheet:
         )
 
 
+@shows_progress("Reading")
 def read_table(
     source: Source, *, categorical: Iterable[str] = (), numeric: Iterable[str] = (), **options: Unpack[ReadKeywords]
 ) -> pd.DataFrame:

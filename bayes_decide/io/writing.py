@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import PathLike
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.columns import as_text
@@ -29,6 +30,7 @@ _TEXT = pa.large_string()
 _WORKBOOK_ROWS, _WORKBOOK_CELL = 1_048_575, 32_767
 
 
+@shows_progress("Writing")
 def write_table(
     frame: pd.DataFrame, path: PathLike, *, delimiter: str | None = None, decimal: str = ".", encoding: str = "utf-8"
 ) -> None:

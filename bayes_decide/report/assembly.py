@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bayes_decide.core.notices import recorded_notices
+from bayes_decide.core.progress import counted
 from bayes_decide.core.types import PathLike
 from bayes_decide.io.atomic import replacing
 from bayes_decide.report.findings import Findings
@@ -59,7 +60,7 @@ class Report:
         environment.filters |= {"amount": amount, "percent": percent}
         environment.globals["table"] = environment.get_template("parts.html").module.table  # type: ignore[attr-defined]
         with recorded_notices() as caught:  # all the work comes first, as its notices stand at the top of the page
-            contexts = [section.context() for section in self.sections]
+            contexts = [section.context() for section in counted(self.sections, "section")]
         notices = list(dict.fromkeys([*self.notices, *caught]))
         parts = [
             environment.from_string(section.template).render(

@@ -27,7 +27,9 @@ class Ledger:
     @property
     def heading(self) -> str:
         """Of a column of results, whose cells then go without any unit that is a word."""
-        return f"{self.noun.capitalize()} a case" + ("" if self._is_currency_sign or not self.unit else f" ({self.unit})")
+        return f"{self.noun.capitalize()} a case" + (
+            "" if self._is_currency_sign or not self.unit else f" ({self.unit})"
+        )
 
     @property
     def cells(self) -> "Ledger":

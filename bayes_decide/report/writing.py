@@ -7,6 +7,7 @@ from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import is_one_label
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import overheard
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import joined, named_column
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials, check_trials
@@ -23,6 +24,7 @@ from bayes_decide.selection.periods import Step
 from bayes_decide.selection.replay import RuleMaker
 
 
+@shows_progress("Writing the report")
 def write_report(
     source: BayesClassifier | Trials,
     path: PathLike,

@@ -8,6 +8,7 @@ from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import as_column, factorize
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_fraction
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, TableLike
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
 from bayes_decide.decision.rule import Rule
@@ -17,6 +18,7 @@ from bayes_decide.selection.periods import Step
 from bayes_decide.selection.replay import Replay, RuleMaker
 
 
+@shows_progress("Backtesting")
 def backtest(
     clf: BayesClassifier,
     X: TableLike,

@@ -13,6 +13,7 @@ from bayes_decide.core.labels import ByLabel
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
+from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label, Vector
@@ -194,6 +195,7 @@ def compare(
     return compare_fitted(entries, criterion, loss, class_prior, further).table
 
 
+@shows_progress("Comparing")
 def compare_fitted(
     models: ByLabel[Entry],
     criterion: str,
@@ -209,7 +211,7 @@ def compare_fitted(
         name: _line_of_trials(model, loss, class_prior, wanted)
         if isinstance(model, Trials)
         else _line(model, loss, class_prior, wanted)
-        for name, model in models.items()
+        for name, model in counted(models.items(), "model")
     }
     _blank_if_columns_differ(models, lines)
     for name, line in lines.items():

@@ -16,6 +16,7 @@ from bayes_decide.core.labels import as_column, as_labels, check_no_nulls, facto
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Labels, TableLike, Vector
@@ -43,6 +44,7 @@ class Splitter(Protocol):
     def split(self, X: Vector, y: Codes, groups: Codes | None, /) -> Iterable[tuple[Codes, Codes]]: ...
 
 
+@shows_progress("Cross-validating")
 def cross_validate(
     estimator: AnyEstimator,
     X: TableLike,
@@ -123,7 +125,7 @@ def cross_validate(
     """
     study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states)
     splits = list(study.splits(cv, random_state))
-    scored = [study.score(train, test) for train, test in splits]
+    scored = [study.score(train, test) for train, test in counted(splits, "fold")]
     tested = np.concatenate([test for _, test in splits])
     times, result = np.bincount(tested, minlength=study.rows), xr.Dataset(coords=obs_coords(study.index))
     for name in scored[0]:
@@ -136,6 +138,7 @@ def cross_validate(
     return result
 
 
+@shows_progress("Fitting at each size")
 def learning_curve(
     estimator: AnyEstimator,
     X: TableLike,
@@ -218,7 +221,7 @@ def learning_curve(
     if sizes.dtype.kind not in "iu" or not fewest <= sizes[0] <= sizes[-1] <= most:
         raise ValueError(f"sizes must be whole numbers of rows from {fewest} to {most}; got {listed(sizes)}.")
     lines = []
-    for size in sizes:
+    for size in counted(sizes, "size"):
         # One fit scores the test rows and then its own training rows, which are the last `size` of each result.
         scored = [study.score(train[:size], np.concatenate([test, train[:size]])) for train, test in splits]
         line = {}

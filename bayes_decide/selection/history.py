@@ -10,6 +10,7 @@ from sklearn.base import clone
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, factorize, is_one_label, label_array, listed
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
+from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import as_frame, group_codes, index_of, joined, named_column, paired_index, row_weights
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
@@ -95,7 +96,7 @@ class History:
     def timeline(self, clf: BayesClassifier, start: Any = None, delay: Step | None = None) -> Timeline:
         """Fit a copy of the classifier before each period that can be decided."""
         periods, refits = self.periods, []
-        for period in _decidable(self, start, delay):
+        for period in counted(_decidable(self, start, delay), "period"):
             before = periods.before(period, delay)
             with quietly():  # notices would repeat for every period
                 model = self._fit(clf, before)

@@ -18,6 +18,7 @@ from bayes_decide.analysis.novelty import novelty_of_rows
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.rule import Rule
@@ -50,6 +51,7 @@ _LEAST_COMPRESSED = 4096
 type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule | Trials
 
 
+@shows_progress("Saving")
 def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = True, draws: int | None = None) -> None:
     if draws is not None:
         check_count("draws", draws, least=0)
@@ -122,6 +124,7 @@ def _as_netcdf(groups: dict[str, xr.Dataset]) -> bytes:
     return buffer.getvalue()
 
 
+@shows_progress("Loading")
 def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: ModelFunction | None = None) -> Saved:
     """Open the estimator, rule or trials that `save` wrote, in this or any earlier release. The file runs no code.
 

@@ -11,6 +11,7 @@ from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, Codes, ColumnLike, Table, Vector
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
 
@@ -19,6 +20,7 @@ _CONFIDENCE = 0.994
 _FEWEST_EFFECTIVE = 5
 
 
+@shows_progress("Deciding")
 def decide_draws(
     losses: LossesLike, *, interval: float | None = 0.9, tail: float | None = None, weights: ColumnLike | None = None
 ) -> xr.Dataset:

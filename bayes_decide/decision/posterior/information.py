@@ -11,6 +11,7 @@ from scipy import stats
 from bayes_decide.core.draws import in_order_of
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, Table, Vector
 from bayes_decide.decision.posterior.choice import Leader
 from bayes_decide.decision.posterior.knowledge import EACH, AboutLike, Knowledge
@@ -24,6 +25,7 @@ type StudyFigure = float | xr.DataArray | Sequence[float] | Mapping[Any, float] 
 """One number for all studies, one for each, or a function of their labels."""
 
 
+@shows_progress("Valuing information")
 def value_of_information(
     losses: LossesLike,
     about: AboutLike,

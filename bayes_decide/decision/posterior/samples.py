@@ -14,6 +14,7 @@ from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, ColumnLike, Frame, Label, Table, TableLike, Vector
 from bayes_decide.decision.posterior.candidates import Candidates
 from bayes_decide.decision.posterior.choice import choose, choose_only
@@ -29,6 +30,7 @@ type LossFunction = Callable[[Any, Any], ArrayLike]
 """The cost of an action in each draw of the state. The user's function chooses the types of its two arguments."""
 
 
+@shows_progress("Deciding")
 def decide_samples(
     samples: xr.DataArray | xr.Dataset | xr.DataTree | TableLike,
     loss: str | LossFunction = "squared",

@@ -49,7 +49,9 @@ class _Shortcut:
             scale = scale.reshape(end.scale.shape)
             # EM barely moves near a singular covariance, which a jump could mistake for the fixed point.
             if np.linalg.eigvalsh(scale - _LEAST_KEPT * end.scale / self.area).min() > 0:
-                return Ellipsoids.normal(self.origin + center.reshape(end.center.shape) * self.spread, scale * self.area)
+                return Ellipsoids.normal(
+                    self.origin + center.reshape(end.center.shape) * self.spread, scale * self.area
+                )
         self.extrapolation.forget()
         return end
 

@@ -8,6 +8,7 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.progress import counted
 from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Mask, Table
@@ -60,7 +61,7 @@ def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int)
     fold, table = assign_folds(rows, folds), np.empty((len(rows.x), len(rows.states)))
     if rows.units.max() < folds:  # dealing state by state would put some together
         fold = rows.units
-    for held in np.unique(fold):
+    for held in counted(np.unique(fold), "fold"):
         rest = rows.rows(fold != held)
         if lost := [state for state, count in zip(rows.states, rest.counts, strict=True) if not count]:
             raise ValueError(f"State {listed(lost)} has one row or group only, so it cannot be left out. Add rows.")

@@ -1,12 +1,12 @@
 """From training rows to a `Predictor`: fit every member in folds, then pool them on the rows that they left out."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats
 from bayes_decide.data.gaps import telling_columns
@@ -27,7 +27,6 @@ _MOST_ROWS_WITH_GAUSSIAN = 1000
 _POOLED_COMPLETIONS = 3
 _MOST_POOLED_CELLS = 1_000_000
 _BLOCK_ROWS = 1024
-_LONG_FIT_CELLS = 1_000_000
 
 
 def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
@@ -35,17 +34,12 @@ def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: 
     if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
         ordered = replace(ordered, groups=None)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
-    with _progress(len(recipe) + 1, shown=rows.x.size >= _LONG_FIT_CELLS) as (begin, advance):
-        folds = dealt(ordered, _fold_count(ordered))
-        lesson = Lesson(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows, advance)
-        members: list[Members] = []
-        for name in recipe:
-            begin(name)
-            members += MEMBERS[name](lesson)
-        begin("weights")
-        donors = Donors.of(lesson, counts)
-        pooled = lesson.sample(min(weight_rows, _MOST_POOLED_CELLS // lesson.states))
-        committee, correction = Committee.fit(members, _evidence(members, lesson, donors, pooled), lesson.folds)
+    folds = dealt(ordered, _fold_count(ordered))
+    lesson = Lesson(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows)
+    members = [member for name in counted(recipe, "member") for member in MEMBERS[name](lesson)]
+    donors = Donors.of(lesson, counts)
+    pooled = lesson.sample(min(weight_rows, _MOST_POOLED_CELLS // lesson.states))
+    committee, correction = Committee.fit(members, _evidence(members, lesson, donors, pooled), lesson.folds)
     fold[position] = lesson.fold
     fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
     share, held_out = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + len(position)), HeldOut(fold, position[pooled], correction)
@@ -90,23 +84,3 @@ def _evidence(members: list[Members], lesson: Lesson, donors: Donors, pooled: Co
     blocks = [rows[block] for rows in folds for block in row_blocks(len(rows), _BLOCK_ROWS)]
     table = np.concatenate(in_parallel(inputs, blocks))[np.argsort(np.concatenate(blocks))]
     return Evidence(table, lesson.rows.state[pooled], fold, log_shares)
-
-
-@contextlib.contextmanager
-def _progress(steps: int, shown: bool) -> Iterator[tuple[Callable[[str], None], Callable[[float], None]]]:
-    """Two functions: one that begins the next step, by name, and one that takes the share of it that is done."""
-    if not shown:
-        yield (lambda _: None), (lambda _: None)
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False) as bar:
-        task, begun = bar.add_task("Fitting", total=steps), list[str]()
-
-        def begin(name: str) -> None:
-            bar.update(task, description=f"Fitting {name}", completed=len(begun))
-            begun.append(name)
-
-        yield begin, lambda share: bar.update(task, completed=len(begun) - 1 + share)
-        bar.update(task, description="Fitted", completed=steps)

@@ -58,7 +58,13 @@ that had been best until then.</p>
         for place, name in enumerate(period_names(self.result.get_index("period"))):
             at = self.result.isel(period=place)
             rows.append(
-                (name, count(at.rows), ledger.result(at.risk), ledger.result(at.promised), ledger.cells.money(at.saving))
+                (
+                    name,
+                    count(at.rows),
+                    ledger.result(at.risk),
+                    ledger.result(at.promised),
+                    ledger.cells.money(at.saving),
+                )
             )
         return TextTable(("Period", "Cases", ledger.heading, "Promised", "Saving"), rows)
 

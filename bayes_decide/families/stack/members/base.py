@@ -1,7 +1,6 @@
 """What a member supplies, and what it is fitted on. Rows, columns and states are all in canonical form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -77,8 +76,6 @@ class Lesson:
     binning: Binning
     fold: Codes
     kernel_rows: int
-    progress: Callable[[float], None]
-    """Takes the share of the present member's work that is done."""
 
     @cached_property
     def cases(self) -> Cases:

@@ -77,7 +77,6 @@ def _boost(label: str, lesson: Lesson, shape: Shape, rate: float) -> Iterator[Me
     while len(losses) * _ROUNDS_A_CHECK <= _MOST_ROUNDS and len(losses) - np.argmin(losses) <= _PATIENCE:
         loss = sum(in_parallel(_Run.advance, runs))
         losses.append(loss if loss < (1 - 2e-4) * min(losses) else np.inf)
-        lesson.progress(len(losses) * _ROUNDS_A_CHECK / _MOST_ROUNDS)
     rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
     grove = Grove.of([tree for run in runs for tree in run.trees[:rounds]], lesson.binning.is_category)
     yield Boosted(label, grove, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
