@@ -129,9 +129,10 @@ def test_the_demos_commands_do_the_same(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = run("demo here").stdout
     assert all(word in printed for word in ("most probable class", "Always “biopsy”", "AUC", "Minimax", "Error rates"))
+    assert all(word in printed for word in ("Because", "mean radius", "No alarm"))
     monkeypatch.chdir("here")
     before = pd.read_csv("decisions.csv")
-    for line in printed.splitlines()[-3:]:
+    for line in printed.splitlines()[-4:]:
         run(line.strip().removeprefix("bayes-decide "))
     pd.testing.assert_frame_equal(pd.read_csv("decisions.csv"), before)
     (tmp_path / "here" / "train.csv").write_text("mine")
@@ -160,7 +161,9 @@ def test_a_function_from_a_file(folder):
     assert "--model FILE.py:FUNCTION" in run("decide model.nc new.csv", code=1).stderr
     assert decided("--model mine.py:normal").sort_values("glu").p_Yes.is_monotonic_increasing
     run("report model.nc --model mine.py:normal -o report.html")
-    assert "R-hat" in (folder / "report.html").read_text()
+    page = (folder / "report.html").read_text()
+    assert "R-hat" in page
+    assert page.partition("For the specialist")[2].count("data:image/png") == 2  # ArviZ's traces and energy
 
 
 def test_reading_options_are_remembered_and_odd_values_are_flagged(folder):

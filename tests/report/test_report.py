@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import matplotlib.pyplot as plt
@@ -48,11 +49,11 @@ def test_the_report_opens_with_the_answer(page, tmp_path):
     bd.write_report(clf, path := tmp_path / "report.html", test=(x_test, y_test))
     answer, result = opened(page, path), bd.risk(clf.trials(x_test, y_test), LOSS)
     assert "“Yes” when the probability of “Yes” is above 17%" in answer
-    assert (
-        f"costs {result.risk:.3g} for each case on average ({result.risk_lower:.3g} to {result.risk_upper:.3g})"
-        in answer
-    )
-    assert page.locator("h2").count() == 8
+    assert f"costs {result.risk:.3g} a case." in answer
+    assert f"The range is {result.risk_lower:.3g} to {result.risk_upper:.3g}." in answer
+    assert page.locator("#answer").bounding_box()["height"] < 600  # the first screen of a phone
+    for_the_manager = page.inner_text("body").partition("For the specialist")[0]
+    assert not re.search("pseudo|bootstrap|Gaussian|posterior", for_the_manager)
     assert page.pdf().startswith(b"%PDF")
 
 
@@ -61,6 +62,9 @@ def test_26_states_and_hostile_labels(page, tmp_path):
     bd.write_report(
         fit("lda", pd.DataFrame(x).rename(columns={0: HOSTILE}), [f"{HOSTILE}{k}" if k == 3 else f"s{k}" for k in y]),
         path := tmp_path / "r.html",
+        by=HOSTILE,
+        unit=HOSTILE,
+        origin=HOSTILE,
     )
     opened(page, path)
     assert page.title() == "Decision report"

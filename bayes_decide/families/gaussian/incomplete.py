@@ -36,7 +36,7 @@ def fitted_normals(posterior: Posterior) -> Ellipsoids:
 
 
 class _Shortcut:
-    """Where a column is mostly gaps, EM needs thousands of rounds. This jumps ahead, in units that are free of scale."""
+    """Where a column is mostly gaps, EM needs thousands of rounds. This jumps ahead, in standard units."""
 
     def __init__(self, origin: Table, spread: Vector) -> None:
         self.origin, self.spread, self.area = origin, spread, np.outer(spread, spread)

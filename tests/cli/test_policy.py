@@ -1,0 +1,129 @@
+"""Reasons, backtests, subgroups and monitoring, from the command line."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import run
+
+import bayes_decide as bd
+
+pytestmark = pytest.mark.slow
+
+FIT = "fit past.csv --target status --loss loss.csv --model naive_bayes -o model.nc"
+LOSS = bd.Loss.by_action({"lend": {"bad": "0.6 * amount", "good": "-0.2 * amount"}, "refuse": {"bad": 0, "good": 0}})
+
+
+def loans(seed, rows=600):
+    rng = np.random.default_rng(seed)
+    is_bad = rng.random(rows) < 0.3
+    return pd.DataFrame(
+        {
+            "id": [f"L{seed}{row:04d}" for row in range(rows)],
+            "issued": pd.date_range("2024-01-01", "2024-04-30", periods=rows).normalize(),
+            "debt": rng.normal(1.5 * is_bad).round(3),
+            "records": np.where(rng.random(rows) < 0.1 + 0.5 * is_bad, "yes", "no"),
+            "amount": rng.integers(500, 1500, rows),
+            "sex": rng.choice(["f", "m"], rows),
+            "status": np.where(is_bad, "bad", "good"),
+        }
+    )
+
+
+def figures(line, code=0):
+    return json.loads(run(f"{line} --json", code).stdout)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loans(0).to_csv("past.csv", index=False)
+    loans(1).to_csv("new.csv", index=False)
+    (tmp_path / "loss.csv").write_text("action,bad,good\nlend,0.6*Amount,-0.2 * amount\nrefuse,0,0\n")
+    return tmp_path
+
+
+@pytest.mark.parametrize("stream", ["", "--stream"])
+def test_reasons_are_in_words_and_favor_the_decision(stream):
+    run(FIT)
+    made = pd.read_csv(io.StringIO(run(f"decide model.nc new.csv --reasons 2 {stream}").stdout))
+    assert list(made)[-2:] == ["reason_1", "reason_2"]
+    assert set(made.decision[made.reason_1 == "records is yes"]) == {"refuse"}
+    assert set(made.decision[made.reason_1 == "records is no"]) == {"lend"}
+    by_debt = made[made.reason_1.str.startswith("debt")]
+    assert (by_debt.reason_1 == "debt is " + by_debt.debt.map("{:g}".format)).all()
+
+
+@pytest.mark.parametrize("written", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d%b%Y", "%Y%m%d", "%Y-%m-%dT%H:%M:%S+02:00"])
+def test_a_backtest_is_the_headline_of_fit_and_report(written):
+    past = loans(0)
+    past.to_csv("past.csv", index=False, date_format=written)
+    clf, x = bd.BayesClassifier("naive_bayes", loss=LOSS), past.drop(columns=["id", "status"])
+    expected = bd.backtest(clf, x, past.status, time="issued", every="MS")
+    fitted = figures(f"{FIT} --time Issued --every month")
+    assert (fitted["trials"], fitted["risk"]) == ("backtest", pytest.approx(expected.overall_risk.item()))
+    assert [period["promised"] for period in fitted["periods"]] == pytest.approx(expected.promised.values)
+    if written == "%Y-%m-%d":
+        limited = bd.backtest(clf, x, past.status, time="issued", every="MS", capacity={"lend": 2}, per="issued")
+        reported = figures("report model.nc -o r.html --capacity lend=2 --per issued")
+        assert reported["risk"] == pytest.approx(limited.overall_risk.item())
+        assert figures("report model.nc -o r.html --test new.csv")["trials"] == "held_out"
+
+
+def test_dates_that_read_two_ways_need_a_format():
+    past = loans(0).assign(issued=lambda frame: frame.issued.dt.to_period("M").dt.start_time + pd.Timedelta("4D"))
+    past.to_csv("past.csv", index=False, date_format="%d/%m/%Y")
+    assert "--date-format %d/%m/%Y or --date-format %m/%d/%Y" in run(f"{FIT} --time issued", 1).stderr
+    assert "Apr 2024" in run(f"{FIT} --time issued --every month --date-format %d/%m/%Y").stdout
+    assert "fit --time COLUMN" in run(FIT).stdout
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "--capacity lend=2 --per issued",
+        "--rule neyman-pearson --positive bad --false-alarm-rate 0.1",
+        "--rule minimax",
+        "",
+    ],
+)
+def test_report_and_audit_count_what_decide_does(rule, folder):
+    run(f"{FIT} --ignore sex")
+    run(f"decide model.nc new.csv {rule} -o made.csv")
+    made = pd.read_csv("made.csv")
+    cost = (made.decision == "lend") * made.amount * np.where(made.status == "bad", 0.6, -0.2)
+    luck = 0.3 if "minimax" in rule else 1e-9  # it picks at random between two thresholds
+    audited = figures("audit made.csv --target status --loss loss.csv --by sex")
+    reported = figures(f"report model.nc --test new.csv {rule} --by Sex -o r.html")
+    assert (reported["risk"], audited["decision_risk"]) == pytest.approx([cost.mean()] * 2, abs=luck)
+    for result in (reported, audited):
+        by_sex = {sex: line["risk"] for sex, line in result["by"]["sex"].items()}
+        assert by_sex == pytest.approx(cost.groupby(made.sex).mean().to_dict(), abs=2 * luck)
+    assert "new.csv (issued: 2024-01-01 to 2024-04-30)" in (folder / "r.html").read_text("utf-8")
+    assert run("audit made.csv --target status --loss loss.csv").stdout.startswith("These decisions")
+
+
+def test_a_model_file_keeps_columns_for_subgroups_but_no_identifiers(folder):
+    run(f"{FIT} --ignore sex")
+    assert set(figures("report model.nc --by sex -o r.html")["by"]["sex"]) == {"f", "m"}
+    assert "--test" in run("report model.nc --by id -o r.html", 1).stderr
+    assert b"L00017" not in (folder / "model.nc").read_bytes()
+
+
+def test_monitor_exits_with_3_on_an_alarm():
+    run(FIT)
+    calm = run("monitor model.nc new.csv").stdout
+    assert calm.startswith("No alarm")
+    assert "promised" in calm
+    new = loans(1).drop(columns="status")
+    new.assign(debt=new.debt * 100, records=new.records.replace("yes", "Y")).to_csv("broken.csv", index=False)
+    result = figures("monitor model.nc broken.csv", 3)
+    assert [name for name, column in result["columns"].items() if column["alarm"]] == ["debt", "records"]
+    assert result["columns"]["records"]["new_categories"] == ["Y"]
+    assert "risk" not in result
+    loans(1).assign(status=lambda frame: frame.status[:100]).to_csv("early.csv", index=False)
+    assert "500 row(s) have no 'status' yet" in run("monitor model.nc early.csv").stderr
+    run(f"{FIT} --no-training-rows")
+    assert "training rows" in run("monitor model.nc new.csv", 1).stderr
