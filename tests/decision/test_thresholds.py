@@ -53,7 +53,7 @@ def test_a_sure_threshold_is_the_least_that_settles_the_action(seed):
 def test_equivalent_costs_make_the_rules_own_decisions(loss, make, guessed):
     trials = gaussian_trials([0, 1], 200)
     probability = trials.scores.probability()
-    trials = bd.Trials.from_proba(probability, trials.codes) if guessed else trials
+    trials = bd.Trials.from_proba(probability[:, 1], trials.codes) if guessed else trials
     rule = make(trials)
     scores = trials.scores.with_columns(pd.DataFrame({"day": np.arange(len(trials)) % 3}))
     expected = (probability[..., None] * equivalent_costs(rule, scores, loss)).sum(axis=1)
