@@ -17,6 +17,7 @@ LEVEL = 0.9
 _MISS = 3
 _FALSE_ALARM_RATE = 0.1
 _NOVELTY_LEVEL = 0.002
+_ALARM_RATE = 0.05
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,31 @@ def _information(run: Run) -> tuple[float, float]:
     return float(promised), saved / measured.mean()
 
 
+def _subgroup_interval(run: Run) -> tuple[float, float]:
+    """The first column divides the rows: at its median, or by whether they have its commonest label."""
+    own, fresh = run.trials.scores.data.x0, run.fresh.x.x0
+    if own.dtype.kind in "iuf":
+        is_low = [column <= own.median() for column in (own, fresh)]
+    else:
+        is_low = [column.astype(object) == own.mode()[0] for column in (own, fresh)]
+    found = bd.risk(run.trials, run.clf.loss, class_prior=_stated_prior(run.world), by=is_low[0].to_numpy())
+    action = (run.probability @ _costs(run.world)).argmin(axis=1)
+    real = pd.Series(run.truth[np.arange(len(action)), action]).groupby(is_low[1].to_numpy()).mean()
+    return _covers(found.risk_lower, found.risk_upper, real[found.by.values].to_numpy())
+
+
+def _net_benefit_interval(run: Run) -> tuple[float, float]:
+    thresholds = np.array([0.15, 0.3, 0.5])
+    curve = bd.decision_curve(run.trials, positive=1, thresholds=thresholds, class_prior=_stated_prior(run.world))
+    chance = run.world.probability(run.fresh.codes)[:, [1]]
+    real = ((run.probability[:, [1]] >= thresholds) * (chance - (1 - chance) * thresholds / (1 - thresholds))).mean(0)
+    return _covers(curve.net_benefit_lower, curve.net_benefit_upper, real)
+
+
+def _monitor_alarms(run: Run) -> tuple[float, float]:
+    return _ALARM_RATE, float(run.clf.monitor(run.world.fresh(500, run.rng).x).alarm.any())
+
+
 CLAIMS = {
     "risk": Claim(_risk, "equals", 0.05),
     "log loss": Claim(_log_loss, "equals", 0.05),
@@ -191,4 +217,7 @@ CLAIMS = {
     "hits": Claim(_hits, "equals", 0.03),
     "novelty": Claim(_novelty, "at most", 0.25),
     "information": Claim(_information, "equals", 0.1),
+    "subgroup interval": Claim(_subgroup_interval, "covers"),
+    "net benefit interval": Claim(_net_benefit_interval, "covers"),
+    "monitor alarms": Claim(_monitor_alarms, "at most"),
 }
