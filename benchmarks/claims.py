@@ -189,7 +189,7 @@ def _subgroup_interval(run: Run) -> tuple[float, float]:
     found = bd.risk(run.trials, run.clf.loss, class_prior=_stated_prior(run.world), by=is_low[0].to_numpy())
     action = (run.probability @ _costs(run.world)).argmin(axis=1)
     real = pd.Series(run.truth[np.arange(len(action)), action]).groupby(is_low[1].to_numpy()).mean()
-    return _covers(found.risk_lower, found.risk_upper, real[found.by.values].to_numpy())
+    return _covers(found.risk_lower, found.risk_upper, real.reindex(found.by.values).to_numpy())
 
 
 def _net_benefit_interval(run: Run) -> tuple[float, float]:
