@@ -18,7 +18,6 @@ from notices import (
     allow_saved_rows,
     allow_scoring_training_rows,
     allow_training_gaps,
-    allow_unnamed_columns,
 )
 from samples import QUICK, blobs, fit, run, with_gaps
 
@@ -29,7 +28,6 @@ GENERATE = runpy.run_path(str(ROOT / "docs" / "generate.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ALLOWED_ON_PAGE = {
     "command-line": [allow("Column 'region'. 'NA' is read as a category")],
-    "decisions": [allow_unnamed_columns],
     "pymc": [allow_high_pareto_k, allow_monte_carlo_error],
 }
 ALLOWED_FOR_FAMILY = {
@@ -43,14 +41,22 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def outputs(page):
+    """The blocks of text that follow a block of Python."""
+    return re.findall(r"^```python\n(?:(?!```).*\n)*```\n\n```text\n([^`]*)```", page.read_text(encoding="utf-8"), re.M)
+
+
 @pytest.mark.parametrize(
     "page", [pytest.param(page, id=page.stem, marks=ALLOWED_ON_PAGE.get(page.stem, ())) for page in PAGES]
 )
 def test_code_runs_and_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+    printed = capsys.readouterr().out
     if page.name == "README.md":
-        assert capsys.readouterr().out == blocks(page, "text")[0]
+        assert printed == blocks(page, "text")[0]
+    for shown in outputs(page):
+        assert " ".join(shown.split()) in " ".join(printed.split())
     links = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
 
