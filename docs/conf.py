@@ -16,7 +16,14 @@ html_show_copyright = html_copy_source = False
 
 # The source is the whole repository, so that a relative link means the same there and here.
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "models/README.md", "notebooks/README.md", "notebooks/*.ipynb"]
+include_patterns = [
+    "README.md",
+    "CHANGELOG.md",
+    "docs/*.md",
+    "models/README.md",
+    "notebooks/README.md",
+    "notebooks/*.ipynb",
+]
 myst_heading_anchors = 4
 nb_execution_mode = "off"
 
