@@ -71,6 +71,14 @@ def test_the_probabilities_are_the_traces_mean(clf, trace):
     np.testing.assert_allclose(clf.predict_proba(NEW)[:, 0], by_hand(trace).mean(axis=0), atol=1e-12)
 
 
+def test_a_cost_from_the_same_trace_stays_paired_with_its_draws(clf, trace):
+    harm = np.exp(trace.posterior["level"].sel(site="west", drop=True))
+    result = clf.decide(NEW, loss=bd.Loss.binary(positive="ill", negative="well", miss=harm))
+    paired = (by_hand(trace) * harm.values.reshape(-1, 1)).mean(axis=0)
+    np.testing.assert_allclose(result.expected_loss.sel(action="well"), paired)
+    assert paired[0] > 1.05 * by_hand(trace)[:, 0].mean() * harm.mean()
+
+
 def test_prior_sensitivity_is_the_draws_reweighted_by_the_prior(clf, trace):
     draws = az.extract(trace, var_names=["level", "slope"])
     log_prior = -((draws.level.values**2).sum(axis=0) + (draws.slope.values**2).sum(axis=0)) / 8
