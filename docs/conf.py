@@ -1,6 +1,6 @@
 """The manual as a site. From the repository's root:
 
-uv run --group docs sphinx-build -W -c docs . build/site
+uv run --only-group docs sphinx-build -W -c docs . build/site
 """
 
 import re
@@ -12,6 +12,8 @@ from pygments.lexers import TextLexer
 project = html_title = "bayes_decide"
 extensions = ["myst_nb"]
 html_theme = "furo"
+html_static_path = html_css_files = ["site.css"]
+smartquotes = False  # it would turn the hyphens of --flag into a dash
 html_show_copyright = html_copy_source = False
 
 # The source is the whole repository, so that a relative link means the same there and here.
