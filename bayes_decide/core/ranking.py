@@ -53,7 +53,8 @@ class Ranking:
             score = ranking_score(scores, place) if scores.calibrated else scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
         is_positive, label = trials.codes == place, trials.states[place]
-        return cls(score, is_positive, label, negatives, trials.weights, trials.groups, trials.draw, trials.index)
+        rows = trials.weights, trials.groups, trials.draw, trials.index, trials.weights_are_counts
+        return cls(score, is_positive, label, negatives, *rows)
 
     @property
     def row_weight(self) -> Vector:

@@ -159,8 +159,8 @@ def group_codes(groups: ColumnLike | None, index: pd.Index | None, rows: int) ->
     if sign := _sign_of_weights(labels, getattr(groups, "name", None)):
         notify(
             f"groups {sign}, as weights would, but it weights nothing: its values label {len(labels)} group(s) of rows "
-            "that are left out together. (The third argument of fit is groups.) Drop it, or if these are groups, "
-            "give them as text."
+            "that are left out together. (The third argument of fit is groups; a classifier takes weights as "
+            "sample_weight=.) Drop it, or if these are groups, give them as text."
         )
     return codes
 
@@ -185,6 +185,11 @@ def row_weights(weights: ColumnLike | None, index: pd.Index | None, rows: int) -
     if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
         raise ValueError("weights must be finite, not negative, and not all zero.")
     return values
+
+
+def effective_size(weight: Vector) -> float:
+    """Kish's (Σ w)² / Σ w²: how many rows of equal weight would give as precise a mean."""
+    return float(weight.sum() ** 2 / (weight @ weight))
 
 
 def rows_by_code(codes: Codes) -> list[Codes]:

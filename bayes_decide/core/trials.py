@@ -54,7 +54,8 @@ class Trials:
     kind : {"held_out", "loo", "predictive", "training"}
         Whether the rows were held out from the fit, left out of it in turn, simulated from it, or fitted on.
     weights : ndarray or None
-        Each row's relative weight, if weights were given.
+        Each row's relative weight, if weights were given. After a fit with whole counts each case is a row instead,
+        with the label of the row that counted it.
     groups : ndarray or None
         Each row's group, numbered from zero. The rows of a group are resampled together.
     draw : ndarray or None
@@ -85,6 +86,8 @@ class Trials:
     """For left-out rows, each state's log odds against the rest, with the ties that new rows would have."""
     is_subset: bool = False
     """Whether the rows were picked from others, so that their mix of states is expected to be their own."""
+    weights_are_counts: bool = False
+    """Whether each row stands for that many independent cases. Otherwise it is one, however much it weighs."""
 
     @classmethod
     def from_proba(

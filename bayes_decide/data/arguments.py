@@ -10,12 +10,14 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from bayes_decide.core.labels import as_column, factorize, listed, recode
-from bayes_decide.core.notices import PACKAGE, notify
+from bayes_decide.core.notices import PACKAGE, NotSupportedError, notify, quietly
 from bayes_decide.core.rows import group_codes, index_of, paired_index
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, TableLike
-from bayes_decide.data.schema import Schema, as_table, warn_if_identifier
+from bayes_decide.data.copies import with_copies_grouped
+from bayes_decide.data.schema import Role, Schema, as_table, warn_if_identifier
 from bayes_decide.data.training import Training
+from bayes_decide.data.weights import WeightedTable
 
 MOST_STATES = 1000
 _ONE_STATE: Labels = ("all",)
@@ -71,6 +73,36 @@ def read_fit_data(
         return FitData(schema, rows, index, costs)
     rows = replace(rows.rows(labeled), unlabeled=x[~labeled])
     return FitData(schema, rows, index[labeled], None if costs is None else costs[labeled], index[~labeled])
+
+
+def read_weighted(table: WeightedTable, seed: int, declared: Labels = ()) -> FitData:
+    """As `read_fit_data`, for the rows that a weighted table stands for."""
+    given, weighted = read_fit_data(table.x, table.y, seed, table.groups, table.data, declared), table.rows
+    if given.rows.unlabeled is not None and weighted.weight is not None:
+        raise NotSupportedError(
+            "Unlabeled rows can be repeated by small whole counts, but can have no other weights.",
+            "Drop the rows in which y is null, or fit without sample_weight.",
+        )
+    rows = replace(given.rows, weight=weighted.weight, weights_are_counts=weighted.are_counts)
+    roles = {"state": given.schema.name(Role.STATE), "group": given.schema.name(Role.GROUP), "weight": table.column}
+    schema = given.schema.with_roles(**roles, costs=given.schema.names(Role.COST), notes=given.schema.notes)
+    given = replace(given, schema=schema, rows=_with_repeats_grouped(rows, weighted.source))
+    if any(isinstance(part, pd.Series | pd.DataFrame) for part in (table.x, table.y, table.data)):
+        return given
+    # Arrays have no labels, so their rows go by their positions in the user's table.
+    unlabeled = None if given.unlabeled_index is None else table.index[given.unlabeled_index]
+    return replace(given, index=table.index[given.index], unlabeled_index=unlabeled)
+
+
+def _with_repeats_grouped(rows: Training, source: Codes) -> Training:
+    """Copies that the counts have made are grouped as any others are, but are no news to whoever gave the counts."""
+    is_first = np.diff(source, prepend=-1) > 0
+    if is_first.all() or not len(rows.x):
+        return rows
+    if rows.unlabeled is None:
+        with_copies_grouped(rows.rows(is_first))  # for the notice about any that the table itself has
+    with quietly():
+        return with_copies_grouped(rows)
 
 
 def warn_if_grouped_by_feature(schema: Schema, groups: object, given: Container[object] = ()) -> None:

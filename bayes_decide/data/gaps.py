@@ -39,7 +39,7 @@ def gap_p_value(rows: Training, column: int | np.intp, gaps: Vector) -> float:
     """Fisher's exact test of each state against the rest, with Bonferroni's correction. `gaps` is by state.
 
     A group's rows may be one piece of evidence. So with groups the counts are divided by the design effect, and the
-    groups must also agree with one another, by a t test.
+    groups must also agree with one another, by a t test. So must rows that weigh more than the one case that they are.
     """
     sizes = rows.all_counts
     states = np.flatnonzero(sizes)
@@ -48,7 +48,7 @@ def gap_p_value(rows: Training, column: int | np.intp, gaps: Vector) -> float:
     states = states[:1] if len(states) == 2 else states
     by_state = np.array([gaps, sizes - gaps])
     tables = np.array([by_state, by_state.sum(axis=1, keepdims=True) - by_state])[..., states]
-    if rows.groups is None:
+    if rows.groups is None and (rows.weight is None or rows.weights_are_counts):
         p_values = fisher(tables)
     else:
         is_gap = np.isnan(rows.x[:, column])

@@ -120,14 +120,16 @@ class Schema:
         *,
         state: Label | None = None,
         group: Label | None = None,
+        weight: Label | None = None,
         costs: Iterable[Label] = (),
         notes: ByLabel[str] | None = None,
     ) -> Self:
         """The schema with these columns outside the matrix, in place of any earlier ones.
 
-        A column that is named only in `notes` gets the role UNUSED.
+        A column that is named only in `notes` gets the role UNUSED. That of the weights stays unless another is given.
         """
-        notes, roles = notes or {}, {state: Role.STATE, group: Role.GROUP}
+        weight = self.name(Role.WEIGHT) if weight is None else weight
+        notes, roles = notes or {}, {state: Role.STATE, group: Role.GROUP, weight: Role.WEIGHT}
         names = dict.fromkeys([*notes, *(name for name in roles if name is not None)])
         others = [SchemaColumn(name, roles.get(name, Role.UNUSED), note=notes.get(name, "")) for name in names]
         matrix = [column for column in self.columns if column.role in _IN_MATRIX]

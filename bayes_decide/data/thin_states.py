@@ -13,13 +13,15 @@ def warn_of_thin_states(rows: Training) -> None:
     """Say where a state's density rests on the prior more than on its own rows."""
     width = len(rows.numeric)
     single = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if count == 1]
-    few = [state for state, count in zip(rows.states, rows.all_counts, strict=True) if 1 < count <= width]
+    few = [
+        state for state, count in zip(rows.states, rows.all_counts, strict=True) if count != 1 and 0 < count <= width
+    ]
     if single:
         notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
     if few:
         notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
     # A column that varies in a sample of the rows varies in all, so all are read only if the sample has a flat one.
-    step = max(1, int(rows.counts.min()) // 40)
+    step = max(1, int(np.bincount(rows.state).min()) // 40)
     flat = _flat_columns(rows.rows(np.arange(0, len(rows.x), step)))
     if flat.any() and step > 1:
         flat = _flat_columns(rows)

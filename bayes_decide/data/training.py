@@ -27,11 +27,14 @@ class Training:
     """Fixes every draw that is made from these rows."""
     groups: Codes | None = None
     weight: Vector | None = None
+    """How many rows' worth of evidence each one is."""
     unlabeled: Table | None = None
     statistics: Statistics | None = None
     """Set when these rows are only a sample; it then describes all of them."""
     telling_gaps: tuple[bool, ...] | None = None
     """For each column, whether a gap there is to be taken as evidence of the state. None is no column."""
+    weights_are_counts: bool = False
+    """Whether each row stands for that many separate cases. Otherwise it is one case, however much it weighs."""
 
     @cached_property
     def counts(self) -> Vector:
@@ -46,6 +49,24 @@ class Training:
     @property
     def row_weight(self) -> Vector:
         return np.ones(len(self.x)) if self.weight is None else self.weight
+
+    @property
+    def has_separate_cases(self) -> bool:
+        """Whether a row is several cases that are left out one at a time. In a group they go together."""
+        return self.weights_are_counts and self.groups is None
+
+    @property
+    def left_weight(self) -> Vector:
+        """How much of each row's weight is left out to score it."""
+        return np.ones(len(self.x)) if self.has_separate_cases else self.row_weight
+
+    @property
+    def effective_weight(self) -> Vector | None:
+        """The weights, rescaled within each state to sum to its own effective sample size."""
+        if self.weight is None:
+            return None
+        relative = self.weight / self.counts[self.state]
+        return np.asarray(relative / np.bincount(self.state, relative**2)[self.state])
 
     @property
     def units(self) -> Codes:

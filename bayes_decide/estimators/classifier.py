@@ -25,6 +25,7 @@ from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Label, Seed, Table, TableLike
 from bayes_decide.data.arguments import check_not_weights
+from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule
@@ -79,6 +80,10 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         "ignore" integrates a gap out. "informative" also takes the fact of a gap as evidence, in each column that had
         gaps in training. By default "auto" does so where the training rows show that a gap says something about the
         state; other models integrate out, and give a notice that names such columns.
+    weighting : {"count", "survey"}, optional
+        What `sample_weight` means in `fit`. With "count", weight 2 is the row twice. With "survey" the weights only
+        say how much each row matters: they are rescaled to sum to Kish's effective sample size, (Σ w)² / Σ w², and
+        a row is left out whole. By default they are counts, with a notice if they look like a survey's.
     random_state : int or Generator, optional
         Fixes every draw.
 
@@ -115,18 +120,22 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         loss: Loss | None = None,
         class_prior: ClassPriorOption = None,
         gaps: str | None = None,
+        weighting: str | None = None,
         random_state: Seed = None,
     ) -> None:
         self.model = model
         self.loss = loss
         self.class_prior = class_prior
         self.gaps = gaps
+        self.weighting = weighting
         self.random_state = random_state
         fitting.check_reusable(loss)
 
     @property
     def _settings(self) -> fitting.Settings:
-        return fitting.Settings.of(self.model, self.random_state, self.loss, self.class_prior, self.gaps)
+        return fitting.Settings.of(
+            self.model, self.random_state, self.loss, self.class_prior, self.gaps, self.weighting
+        )
 
     @property
     def _fitted(self) -> FittedModel:
@@ -147,6 +156,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         y: ColumnLike | None,
         groups: ColumnLike | None = None,
         *,
+        sample_weight: WeightsLike | None = None,
         data: FrameLike | None = None,
         states: Iterable[Label] | None = None,
     ) -> Self:
@@ -163,6 +173,10 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         groups : array_like, optional
             A label for each row, such as its patient. Rows that share one are left out and resampled together.
             They are not weights, and a notice says so if they look like them.
+        sample_weight : array_like or str, optional
+            Each row's weight, as `weighting` reads it, or the name of the column of `X` that holds them, which is
+            then no feature. Weight 0 drops the row. The stack, the Gaussian, naive Bayes and kernel densities take
+            weights, as does a classifier whose own `fit` does. `loo_trials` carries them on.
         data : DataFrame or mapping, optional
             Columns that are not features, for per-row costs and `per=` on `loo_trials`.
         states : list of labels, optional
@@ -177,14 +191,14 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         if y is None and states is None:
             raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
         declared = () if states is None else as_labels(states, "state")
-        return self._keep(dask_rows.fit(self._settings, X, y, groups, data, declared))
+        return self._keep(dask_rows.fit(self._settings, X, y, groups, data, declared, sample_weight))
 
     @available_if(lambda self: _merges_exactly(self.model))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: TableLike, y: ColumnLike, classes: Iterable[Label] | None = None) -> Self:
         """Add a batch of rows. For complete rows the result is that of one `fit` to all the batches.
 
         Only the Gaussian and naive Bayes families have this method. A sample of the rows is kept for `loo_trials`.
-        It can follow `fit`, unless that had groups or unlabeled rows.
+        It can follow `fit`, unless that had groups, unlabeled rows, or weights other than small whole counts.
 
         Parameters
         ----------

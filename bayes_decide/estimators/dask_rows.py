@@ -30,6 +30,7 @@ from bayes_decide.core.partitions import (
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Labels, Seed, Table, TableLike
 from bayes_decide.data.batches import Batches, Counted
+from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.rule import is_rowwise
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
@@ -47,10 +48,13 @@ def fit(
     groups: ColumnLike | None,
     data: FrameLike | None,
     states: Labels,
+    sample_weight: WeightsLike | None,
 ) -> FittedModel:
     """One pass over the partitions. Every task is pure, so a lost worker's share is simply done again."""
     if not is_lazy(X):
-        return fit_rows(settings, X, y, groups, data, states)
+        return fit_rows(settings, X, y, groups, data, states, sample_weight)
+    if sample_weight is not None:
+        raise NotSupportedError("sample_weight= needs the rows in memory.", "Use X.compute(), or a sample.")
     if groups is not None or data is not None or states or y is None:
         raise NotSupportedError("groups=, data= and states= need the rows in memory.", "Use X.compute(), or a sample.")
     settings.family.check_mergeable()

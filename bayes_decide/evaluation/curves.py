@@ -247,7 +247,7 @@ def _under(trials: Trials, mix: ClassPrior) -> Trials:
     if len(trials.states) == 2 or mix.per_row:
         return moved
     scale = mix.overall / np.maximum(trials.state_weight, 1e-300)
-    return replace(moved, weights=trials.row_weight * np.maximum(scale, 1e-300)[trials.codes])
+    return replace(moved, weights=trials.row_weight * np.maximum(scale, 1e-300)[trials.codes], weights_are_counts=False)
 
 
 def reject_curve(trials: Trials) -> xr.Dataset:

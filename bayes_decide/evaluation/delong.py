@@ -14,16 +14,17 @@ def placement_variance(ranking: Ranking, placements: Vector) -> float:
 
     A group may hold rows of both states, so its influence through each is added up before it is squared.
     """
-    if ranking.weights_are_counts:
+    if ranking.weights_are_counts and ranking.index is None:
         raise NotSupportedError("DeLong's method needs the rows themselves. Use method='bayes', or trials in memory.")
+    cases = ranking.row_weight if ranking.weights_are_counts else np.ones(len(placements))
     unit = np.arange(len(placements)) if ranking.groups is None else ranking.groups
     influence = np.zeros(unit.max() + 1)
     for rows in (ranking.is_positive, ~ranking.is_positive):
         weight = ranking.row_weight[rows] / ranking.row_weight[rows].sum()
-        units = np.count_nonzero(np.bincount(unit[rows], weight))
+        units = cases[rows].sum() if ranking.weights_are_counts else np.count_nonzero(np.bincount(unit[rows], weight))
         if units < 2:
             raise ValueError("DeLong's variance needs two rows (or groups) of each state. Use method='bayes'.")
-        deviation = weight * (placements[rows] - weight @ placements[rows])
+        deviation = weight * (placements[rows] - weight @ placements[rows]) / np.sqrt(cases[rows])
         influence += np.bincount(unit[rows], deviation, len(influence)) * np.sqrt(units / (units - 1))
     return float(influence @ influence)
 

@@ -79,7 +79,8 @@ class Conduct:
         if factors is None:
             return self
         by_row = np.array([factors[state] for state in self.trials.states])[self.trials.codes]
-        return replace(self, trials=replace(self.trials, weights=self.trials.row_weight * by_row))
+        trials = replace(self.trials, weights=self.trials.row_weight * by_row, weights_are_counts=False)
+        return replace(self, trials=trials)
 
     @property
     def counts(self) -> Table:

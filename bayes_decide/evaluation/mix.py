@@ -21,7 +21,9 @@ def as_population(trials: Trials, class_prior: ClassPriorLike | None) -> Trials:
         return trials
     given = read_class_prior(class_prior, trials.states, trials.state_weight)
     moved = replace(trials, scores=trials.scores.under(given))
-    return moved if given.per_row else replace(moved, weights=mix_weights(given, trials.codes, trials.row_weight))
+    if given.per_row:
+        return moved
+    return replace(moved, weights=mix_weights(given, trials.codes, trials.row_weight), weights_are_counts=False)
 
 
 def mix_weights(class_prior: ClassPrior, state: Codes, weight: Vector) -> Vector:

@@ -115,7 +115,8 @@ class Outcomes:
     def resampled(self, scenario: Codes, rng: np.random.Generator) -> Tally:
         """The Bayesian bootstrap: one draw for each entry of `scenario`, which picks the costs modulo their number."""
         trials, scenario = self.trials, scenario % len(self.costs)
-        if trials.weights is None and trials.groups is None and self.costs.shape[1] == 1:
+        are_cases = trials.weights_are_counts or (trials.weights is None and trials.groups is None)
+        if are_cases and self.costs.shape[1] == 1:
             # The sum of n exponential weights is a gamma, so one draw for each cell serves all its rows.
             counts = self.observed().mass[0]
             return self._at_shared_costs(rng.gamma(counts, size=(len(scenario), len(counts))), self.costs, scenario)
@@ -145,6 +146,8 @@ class Outcomes:
     def unit_weight(self) -> Vector:
         """What one independent row or group weighs in each state."""
         trials, weight = self.trials, self.trials.row_weight
+        if trials.weights_are_counts:
+            return np.sign(trials.state_weight)
         by_state = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(state_weights, trials.groups) for state_weights in by_state])
 

@@ -102,6 +102,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
             "Use model='auto', 'gaussian', 'lda' or 'naive_bayes', or fit it on a sample.",
         )
 
+    def check_takes_weights(self) -> None:
+        """Raise unless the fit, and its leave-one-out, make use of `rows.weight`."""
+        raise refusal_of_weights(repr(self))
+
     def fitted_on_sample(self, density: Density) -> str | None:
         """After a fit in batches: what rests on the sample in place of all the rows, as a phrase; None for nothing."""
         return None if self.merges_exactly else "the model's probabilities"
@@ -156,6 +160,14 @@ class Wrapper(Density):
     @cached_property
     def leaves(self) -> tuple[Density, ...]:
         return tuple(leaf for block in self.inner_blocks for leaf in leaves(block.density))
+
+
+def refusal_of_weights(name: str) -> NotSupportedError:
+    return NotSupportedError(
+        f"{name} cannot use sample_weight.",
+        "Use model='auto', 'gaussian', 'lda', 'naive_bayes' or 'kde', or a classifier whose fit takes sample_weight. "
+        "If the weights count cases, you can also repeat the rows.",
+    )
 
 
 def leaves(density: Density) -> tuple[Density, ...]:

@@ -13,13 +13,14 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
-from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
+from bayes_decide.data.arguments import FitData, read_fit_data, read_weighted, warn_if_grouped_by_feature
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.copies import only_copies, with_copies_grouped
 from bayes_decide.data.gaps import gap_counts, telling_columns
 from bayes_decide.data.schema import Role, Schema, as_table
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
+from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.families.abilities import Discriminates, find
 from bayes_decide.families.catalog.names import Model, as_family
@@ -44,6 +45,7 @@ class Settings:
     loss: Loss | None = None
     class_prior: ClassPriorOption = None
     gaps: str | None = None
+    weighting: str | None = None
 
     @classmethod
     def of(
@@ -53,13 +55,14 @@ class Settings:
         loss: Loss | None = None,
         class_prior: ClassPriorOption = None,
         gaps: str | None = None,
+        weighting: str | None = None,
     ) -> Self:
         check_reusable(loss)
         if gaps is not None:
             check_choice("gaps", gaps, ("ignore", "informative"))
-        return cls(
-            snapshot(as_family(model)).with_class_prior(class_prior), fixed_seed(random_state), loss, class_prior, gaps
-        )
+        check_weighting(weighting)
+        family = snapshot(as_family(model)).with_class_prior(class_prior)
+        return cls(family, fixed_seed(random_state), loss, class_prior, gaps, weighting)
 
 
 def check_reusable(loss: Loss | None) -> None:
@@ -77,9 +80,15 @@ def fit_rows(
     groups: ColumnLike | None = None,
     data: FrameLike | None = None,
     states: Labels = (),
+    sample_weight: WeightsLike | None = None,
 ) -> FittedModel:
     """`states` are those that may have no labeled row."""
-    given = read_fit_data(X, y, settings.seed, groups, data, states)
+    if sample_weight is None:
+        given = read_fit_data(X, y, settings.seed, groups, data, states)
+    else:
+        settings.family.check_takes_weights()
+        table = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
+        X, given = table.x, read_weighted(table, settings.seed, states)
     _warn_of_mixed_up_columns(settings.family, given.schema, y, groups, states)
     if settings.family.needs_labels and len(lacking := np.flatnonzero(given.rows.counts == 0)):
         raise ValueError(
@@ -134,8 +143,8 @@ def add_batch(
 
 def _as_batches(model: FittedModel) -> Batches:
     rows = model.training
-    if not only_copies(rows) or rows.unlabeled is not None:
-        lost = "groups" if rows.unlabeled is None else "unlabeled rows"
+    if not only_copies(rows) or rows.unlabeled is not None or rows.weight is not None:
+        lost = "weights" if rows.weight is not None else "groups" if rows.unlabeled is None else "unlabeled rows"
         raise NotSupportedError(
             f"This model was fitted with {lost}, which partial_fit cannot keep.", "Call fit on all the rows together."
         )
@@ -166,6 +175,8 @@ def fit_density(settings: Settings, X: TableLike, groups: ColumnLike | None) -> 
 def fit_rival(model: FittedModel, rival: Model) -> FittedModel:
     """Another family on the same rows, under the same class prior, and with the same gaps as evidence."""
     family = as_family(rival)
+    if model.rows.weight is not None:
+        family.check_takes_weights()
     return replace(model, family=family, density=fit_with_gaps(family, model.rows))
 
 

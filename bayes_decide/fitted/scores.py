@@ -167,8 +167,8 @@ def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
     rows = model.rows
     data = joined(model.schema.decode(rows.x, model.index), model.data, model.index)
     scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, data)
-    weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else None
-    return Trials(scores, rows.state, "training", weights, rows.groups)
+    weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else rows.weight
+    return Trials(scores, rows.state, "training", weights, rows.groups, weights_are_counts=rows.has_separate_cases)
 
 
 def _warn_if_seen(training: Table, x: Table) -> None:

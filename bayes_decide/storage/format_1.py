@@ -112,13 +112,19 @@ _LEARNED_FROM_UNLABELED = "the labeled and the unlabeled training rows"
 
 
 def _fitted_model(
-    schema: Schema, target: Label | None, group: Label | None, other_columns: dict[Label, str] | None, **fields: Any
+    schema: Schema,
+    target: Label | None,
+    group: Label | None,
+    weight_column: Label | None,
+    other_columns: dict[Label, str] | None,
+    **fields: Any,
 ) -> FittedModel:
     """The file keeps the columns' roles beside the schema."""
     if fields["rows"].unlabeled is None and fields["class_prior"].source == _LEARNED_FROM_UNLABELED:
         fields["rows"] = replace(fields["rows"], unlabeled=np.empty((0, len(schema.features))))
     costs = () if fields["data"] is None else fields["data"].columns
-    return FittedModel(schema=schema.with_roles(state=target, group=group, costs=costs, notes=other_columns), **fields)
+    schema = schema.with_roles(state=target, group=group, weight=weight_column, costs=costs, notes=other_columns)
+    return FittedModel(schema=schema, **fields)
 
 
 def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRegression:
@@ -135,7 +141,7 @@ RECORDS = (
         "core.Training",
         Training,
         "x state states features levels seed groups weight unlabeled statistics",
-        added={"telling_gaps": None},
+        added={"telling_gaps": None, "weights_are_counts": False},
         retired="scope rough quiet",
     ),
     Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": ()}),
@@ -144,11 +150,12 @@ RECORDS = (
         "core.Fit",
         FittedModel,
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
-        added={"read_options": None, "folds": None, "novelty_of_rows": None},
+        added={"read_options": None, "folds": None, "novelty_of_rows": None, "weight_column": None},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),
             "group": lambda model: model.schema.name(Role.GROUP),
+            "weight_column": lambda model: model.schema.name(Role.WEIGHT),
             "other_columns": lambda model: model.schema.notes or None,
         },
     ),
@@ -159,10 +166,18 @@ RECORDS = (
         "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
     ),
     Record(
-        "core.Trials", Trials, "scores codes kind weights groups draw pareto_k tied_odds", added={"is_subset": False}
+        "core.Trials",
+        Trials,
+        "scores codes kind weights groups draw pareto_k tied_odds",
+        added={"is_subset": False, "weights_are_counts": False},
     ),
     # Estimators' options
-    Record("estimator.BayesClassifier", BayesClassifier, "class_prior loss model random_state", added={"gaps": None}),
+    Record(
+        "estimator.BayesClassifier",
+        BayesClassifier,
+        "class_prior loss model random_state",
+        added={"gaps": None, "weighting": None},
+    ),
     Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),
     Record("estimator.DensityEstimator", DensityEstimator, "model random_state"),
     # Rules
@@ -241,7 +256,7 @@ RECORDS = (
     Record("histogram.Cells", HistogramDensity, "axes counts seed draw_count incomplete"),
     Record("histogram.Bins", Bins, "edges"),
     Record("kernel.KernelDensity", KernelDensity, "bandwidth kernel whiten"),
-    Record("kernel.Kernels", KernelEstimate, "kernel centers units bandwidth seed draw_count"),
+    Record("kernel.Kernels", KernelEstimate, "kernel centers units bandwidth seed draw_count", added={"weights": None}),
     Record("kernel.GaussianKernel", GaussianShape, ""),
     Record("kernel.Epanechnikov", Epanechnikov, ""),
     Record("kernel.Hypercube", Hypercube, ""),
@@ -290,7 +305,12 @@ RECORDS = (
     Record("member.Additive", Additive, "label starts effects"),
     Record("member.Levels", Levels, "label column counts strength"),
     Record("member.GaussiansByFold", Gaussians, "view labels folds"),
-    Record("member.KernelDensities", KernelDensities, "label view metric centers state fold reach widths"),
+    Record(
+        "member.KernelDensities",
+        KernelDensities,
+        "label view metric centers state fold reach widths",
+        added={"weight": None},
+    ),
     Record("member.KernelDiscriminants", KernelDiscriminants, "labels view metric landmarks slopes offsets"),
     # The stack's first design, and the parts that the present one still uses
     Record(

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 from bayes_decide.core.bayes import log, posterior
 from bayes_decide.core.class_prior import read_class_prior
@@ -28,11 +30,12 @@ from bayes_decide.evaluation.calibrators import METHODS, Calibrator, calibrate
 from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode
 from bayes_decide.families.adopted.density import AdoptedDensity, columns_with_gaps, is_classifier
 from bayes_decide.families.adopted.presentation import Dtypes, dtypes_of, presented, text_as_categories
-from bayes_decide.families.contract import Density, Family, copied_classifier
+from bayes_decide.families.contract import Density, Family, copied_classifier, refusal_of_weights
 from bayes_decide.families.queries.leave_out import by_refitting
 
 _CALIBRATION_FOLDS = 5
 _FINGERPRINT_ROWS = 50
+_WEIGHT = "sample_weight"
 _REWEIGHING = ("class_weight", "class_weights", "auto_class_weights", "is_unbalance", "scale_pos_weight")
 """The options by which scikit-learn, LightGBM, XGBoost and CatBoost make one state's rows count for more."""
 
@@ -60,6 +63,9 @@ class Adopted(Family):
 
     `loo_trials` refits in ten folds, and each of those is calibrated on its own rows. There is no p(x), and there are
     no posterior draws.
+
+    `sample_weight` needs an estimator whose `fit` takes it, or a pipeline or a search that ends in one. Whole counts
+    reach it as repeated rows.
 
     Examples
     --------
@@ -90,6 +96,11 @@ class Adopted(Family):
         twin = copy.copy(self)
         twin._dtypes = dtypes  # noqa: SLF001
         return twin
+
+    def check_takes_weights(self) -> None:
+        check_estimator(self.estimator)
+        if _weight_keyword(self.estimator) is None:
+            raise refusal_of_weights(f"The fit of this {type(self.estimator).__name__}")
 
     def fit(self, rows: Training) -> Density:
         check_estimator(self.estimator)
@@ -164,8 +175,9 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
         unseeded = [name for name, value in _options(estimator).items() if value is None and _is(name, "random_state")]
         if unseeded and not isinstance(estimator, FrozenEstimator):
             estimator.set_params(**dict.fromkeys(unseeded, rows.seed % 2**31))
+        weights = {} if rows.weight is None else {_weight_keyword(estimator) or _WEIGHT: rows.weight.copy()}
         with self._naming_columns(rows.x):
-            estimator.fit(presented(rows.x, rows, self.dtypes), label_array(self._classes)[rows.state])
+            estimator.fit(presented(rows.x, rows, self.dtypes), label_array(self._classes)[rows.state], **weights)
         return estimator
 
     @cached_property
@@ -181,7 +193,9 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
         table = by_refitting(lambda rest: replace(self, calibration=None, rows=rest), rows, _CALIBRATION_FOLDS)
         shares = read_class_prior("empirical", rows.states, rows.counts)
         scores = Scores.from_probability(posterior(table, shares.log), shares, pd.RangeIndex(len(table)))
-        return calibrate(Trials(scores, rows.state, groups=rows.groups), method=self.calibration, folds=2)
+        return calibrate(
+            Trials(scores, rows.state, "held_out", rows.weight, rows.groups), method=self.calibration, folds=2
+        )
 
     def _probability(self, x: Table) -> Table:
         """By (obs, state), in the order of our states."""
@@ -248,6 +262,18 @@ def check_estimator(estimator: Any) -> None:
     kind = get_tags(estimator).estimator_type if isinstance(estimator, BaseEstimator) else None
     if kind not in ("classifier", None):
         raise TypeError(f"{name} is a {kind.replace('_', ' ')}, so its probabilities are not those of the states.")
+
+
+def _weight_keyword(estimator: Any) -> str | None:
+    """The keyword by which its `fit` gets weights to the classifier itself, if there is one."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = _weight_keyword(last)
+        return inner and (_WEIGHT if get_config()["enable_metadata_routing"] else f"{name}__{inner}")
+    if has_fit_parameter(estimator, _WEIGHT):
+        return _WEIGHT
+    is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+    return _weight_keyword(estimator.estimator) if is_search else None
 
 
 def _warn_of_options(estimator: Any, calibrated: bool) -> None:

@@ -87,6 +87,13 @@ class NaiveBayes(NumericFamily):
         if not all(isinstance(kind, str) for kind in [self.default, *(self.columns or {}).values()]):
             super().check_mergeable()
 
+    def check_takes_weights(self) -> None:
+        for kind in [self.default, *(self.columns or {}).values()]:
+            if isinstance(kind, Family):
+                kind.check_takes_weights()
+            elif callable(kind):
+                PyMCModel(kind).check_takes_weights()
+
     def counted_columns(self, features: Labels) -> tuple[bool, ...]:
         return tuple((self.columns or {}).get(name, self.default) in ("categorical", "bernoulli") for name in features)
 

@@ -140,6 +140,7 @@ class Categorical(
         codes = self.codes(rows.x)
         seen = ~np.isnan(codes)
         level, membership = codes[seen].astype(np.intp), np.eye(len(self.counts))[rows.state[seen]]
+        membership *= rows.left_weight[seen, None]
         removed_from_level = (
             membership
             if rows.groups is None

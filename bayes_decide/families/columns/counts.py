@@ -125,6 +125,7 @@ class Counts(
 
     def left_out(self, rows: Training) -> LeftOut:
         membership, (shape, rate) = np.eye(len(self.total))[rows.state], self._gamma
+        membership *= rows.left_weight[:, None]
         count, seen = (unit_sums(rows.units, membership * column[:, None]) for column in _checked(rows.x, self.feature))
         return LeftOut(self._negative_binomial(rows.x, shape - count, rate - seen))
 
@@ -154,15 +155,15 @@ class Counts(
 
     def maximum(self, rows: Training) -> Maximum:
         count, seen = _checked(rows.x, self.feature)
-        rate = self.total / np.maximum(self.rows, 1)
-        return Maximum(float(_poisson(count, rate[rows.state]) @ seen), len(rate))
+        rate = self.total / np.where(self.rows > 0, self.rows, 1)
+        return Maximum(float(_poisson(count, rate[rows.state]) @ (rows.row_weight * seen)), len(rate))
 
     def log_evidence(self, rows: Training) -> float:
         shape, rate = self._gamma
         by_state = (
             gammaln(shape) - shape * np.log(rate) - gammaln(_PRIOR_SHAPE) + _PRIOR_SHAPE * np.log(self.prior_rate)
         )
-        return float(by_state.sum() - gammaln(_checked(rows.x, self.feature)[0] + 1).sum())
+        return float(by_state.sum() - rows.row_weight @ gammaln(_checked(rows.x, self.feature)[0] + 1))
 
 
 def _poisson(count: Floats, rate: Floats) -> Floats:

@@ -170,7 +170,7 @@ class GapFlags(
             seen = np.flatnonzero(~np.isnan(outcome))
             each, is_gap = np.arange(len(seen)), outcome[seen].astype(np.intp)
             own = np.zeros((len(seen), *counts.shape))
-            own[each, rows.state[seen], is_gap] = rows.row_weight[seen]
+            own[each, rows.state[seen], is_gap] = rows.left_weight[seen]
             if rows.groups is not None:
                 own = unit_sums(rows.groups[seen], own.reshape(-1, counts.size)).reshape(own.shape)
             rest = counts - own

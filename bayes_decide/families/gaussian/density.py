@@ -222,7 +222,7 @@ class ExactGaussian(
             raise NotSupportedError("A covariance is singular, so the likelihood has no maximum.", "Use loo().")
         table = normal(fitted.mean, fitted.fitted_covariance()).log_density(rows.x)
         spreads = fitted.nu.size * fitted.order * (fitted.order + 1) // 2
-        return Maximum(float(rows.at_true_state(table).sum()), fitted.mean.size + spreads)
+        return Maximum(float((rows.row_weight * rows.at_true_state(table)).sum()), fitted.mean.size + spreads)
 
     def cdf(self, values: Vector) -> Table:
         predictive = self.predictive

@@ -131,6 +131,10 @@ class Gaussian(NumericFamily):
         if self.inference == "nuts":
             super().check_mergeable()
 
+    def check_takes_weights(self) -> None:
+        if self.inference == "nuts":
+            super().check_takes_weights()
+
     def fitted_on_sample(self, density: Density) -> str | None:
         by_em = any(isinstance(leaf, ExactGaussian) and leaf.incomplete for leaf in leaves(density))
         return "the part that rows with gaps play in the means and covariances" if by_em else None

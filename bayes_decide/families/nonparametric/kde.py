@@ -14,7 +14,7 @@ from bayes_decide.core.blocks import fill_rows, row_blocks
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Codes, Floats, Mask, Table
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasHoles, HasPosterior, LeavesOut, LeftOut, NamesMethod, Samples
 from bayes_decide.families.compose.numeric import NumericFamily
@@ -53,7 +53,7 @@ class KernelDensity(NumericFamily):
     -----
     For a state with n rows xᵢ in d columns and one bandwidth h, p(x) = Σ K((x - xᵢ) / h) / (n h^d). Scott's rule
     gives the kernel n^(-1 / (d + 4)) times each column's standard deviation. Silverman's has n (d + 2) / 4 in
-    place of n.
+    place of n. With survey weights each kernel has its row's weight, and n is the state's effective sample size.
 
     Posterior draws are the Bayesian bootstrap: Dirichlet weights on the kernels. A gap in a training row is put at
     its expected value, with a notice.
@@ -94,27 +94,35 @@ class KernelDensity(NumericFamily):
         ):
             raise ValueError("whiten=True needs the 'gaussian' or 'epanechnikov' kernel, and a bandwidth rule.")
 
+    def check_takes_weights(self) -> None:
+        return
+
     def fit_numeric(self, rows: Training) -> Density:
         means, shrunk = shrunk_normals(rows)
         filled, kept = completed(rows, (means, shrunk))
         kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
         centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
         units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))
+        if not filled.weights_are_counts:
+            filled = replace(filled, weight=filled.effective_weight)
+        weights = tuple(filled.row_weight[chosen] for chosen in rows_by_code(filled.state))
         if isinstance(self.bandwidth, str):
-            shapes = np.array([self._shape(*pair) for pair in zip(centers, shrunk, strict=True)])
+            shapes = np.array([self._shape(*state) for state in zip(centers, weights, shrunk, strict=True)])
             effective = filled.counts * ((width + 2) / 4 if self.bandwidth == "silverman" else 1)
             bandwidth = shapes * (effective ** (-1 / (width + 4)) / kernel.spread(width))[:, None, None] ** 2
         else:
             bandwidth = np.tile(float(self.bandwidth) ** 2 * np.eye(width), (len(centers), 1, 1))
         draws = affordable_draws(len(filled.x))
         density = KernelEstimate(kernel, centers, units, bandwidth, rows.column_seed, draws)
+        density = density if rows.weight is None else replace(density, weights=weights)
         return _tuned(density, rows) if self.bandwidth == "loo" else density
 
-    def _shape(self, centers: Table, shrunk: Table) -> Floats:
+    def _shape(self, centers: Table, weight: Vector, shrunk: Table) -> Floats:
         """The rules use the state's sample covariance, as they are defined, unless it is singular."""
         shapes = [shrunk]
-        if self.bandwidth != "loo" and len(centers) > 1:
-            shapes.insert(0, np.atleast_2d(np.cov((centers - centers[0]).T)))
+        if self.bandwidth != "loo" and (size := weight.sum()) > 1 + 1e-9:
+            spread = np.cov((centers - centers[0]).T, aweights=weight, ddof=0)
+            shapes.insert(0, np.atleast_2d(spread) * size / (size - 1))
         shapes = shapes if self.whiten else [np.diag(np.diag(shape)) for shape in shapes]
         units = np.outer(*[np.sqrt(np.diag(shrunk))] * 2)
         return shapes[0] if np.linalg.eigvalsh(shapes[0] / units)[0] > 1e-10 else shapes[-1]
@@ -132,6 +140,8 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
     """The squared bandwidth, by (state, feature, feature)."""
     seed: int
     draw_count: int
+    weights: tuple[Vector, ...] | None = None
+    """For each state, those of its kernels."""
 
     title = "a kernel density"
     block_rows = 192
@@ -167,9 +177,14 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
         table = np.zeros((len(x), len(self.centers)))
         for rows, state, z, centers, log_volume in self._blocks(x):
             excluded = None if units is None else units[rows, None] == self.units[state]
-            count = len(centers) - (0 if excluded is None else excluded.sum(axis=1))
-            total = self.kernel.log_sum(z, centers, x.shape[1], excluded)
-            table[rows, state] = total - np.log(np.maximum(count, 1)) - log_volume
+            if self.weights is None:
+                count = len(centers) - (0 if excluded is None else excluded.sum(axis=1))
+                total = self.kernel.log_sum(z, centers, x.shape[1], excluded)
+            else:
+                weight = self.weights[state]
+                count = weight.sum() if excluded is None else ~excluded @ weight
+                total = self.kernel.weighted_log_sum(z, centers, weight, x.shape[1], excluded)
+            table[rows, state] = total - np.log(np.where(count > 0, count, 1)) - log_volume
         return table
 
     def in_holes(self, x: Table) -> Mask:
@@ -187,9 +202,11 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
     def _weights(self) -> list[Table]:
         """For each state, by (draw, center). The rows of a group share one weight."""
         rng, weights = np.random.default_rng(self.seed), []
-        for units in self.units:
+        for state, units in enumerate(self.units):
             unit = np.unique(units, return_inverse=True)[1]
             drawn = rng.standard_exponential((self.draw_count, unit.max() + 1))[:, unit]
+            if self.weights is not None:
+                drawn *= self.weights[state]
             weights.append(drawn / drawn.sum(axis=1, keepdims=True))
         return weights
 
@@ -202,7 +219,8 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
         return table
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
-        centers = rng.choice(self.centers[state], n, p=None if draw is None else self._weights[state][draw])
+        shares = None if self.weights is None else self.weights[state] / self.weights[state].sum()
+        centers = rng.choice(self.centers[state], n, p=shares if draw is None else self._weights[state][draw])
         return centers + self.kernel.sample(n, centers.shape[1], rng) @ np.linalg.cholesky(self.bandwidth[state]).T
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
@@ -231,14 +249,16 @@ def _tuned(density: KernelEstimate, rows: Training) -> KernelEstimate:
                 centers=candidate.centers[code : code + 1],
                 units=candidate.units[code : code + 1],
                 bandwidth=candidate.bandwidth[code : code + 1],
+                weights=candidate.weights and candidate.weights[code : code + 1],
             )
             scores[state == code] = alone.without(x[state == code], units[state == code])[:, 0]
         return scores
 
     # A lone row, or an outlier beyond a bounded kernel, has no say.
     reachable = np.isfinite(true_state_scores(_MULTIPLIERS[-1]))
+    weight = rows.row_weight[chosen][reachable]
     return scaled(
-        peak(_MULTIPLIERS, lambda multiplier: float(true_state_scores(multiplier)[reachable].sum()))
+        peak(_MULTIPLIERS, lambda multiplier: float((weight * true_state_scores(multiplier)[reachable]).sum()))
         if reachable.any()
         else 1.0
     )

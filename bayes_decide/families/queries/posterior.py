@@ -95,6 +95,8 @@ def sampler_statistics(density: Density, state: int | None) -> xr.Dataset:
 
 def declare(density: Density, rows: Training, state: int | None, scope: str = "") -> None:
     """Add the variables of one state, or of all, to the open PyMC model."""
+    if rows.weight is not None:
+        raise NotSupportedError("A PyMC model would count each of these weighted rows once.", "Use posterior_.")
     remedy = "model='gaussian', 'mixture' or 'histogram'"
     for part in require(density, HasPyMCModel, rows, what="PyMC model", remedy=remedy):
         part.density.declare(part.data, state, scope + part.scope)

@@ -36,7 +36,9 @@ class Canonical:
     def of(cls, rows: Training) -> tuple[Self, Training, Codes]:
         """The map; the rows in that form, and in a pseudo-random order; and where each of them stood before."""
         keys = np.round(row_keys(rows.x) * 2**24)
-        state_ranks = _ranks(-rows.counts, np.bincount(rows.state, keys, len(rows.states)))
+        state_ranks = _ranks(
+            -np.bincount(rows.state, minlength=len(rows.states)), np.bincount(rows.state, keys, len(rows.states))
+        )
         state = state_ranks[rows.state]
         measured = np.flatnonzero(~np.isnan(rows.x).all(axis=0))
         forms = [_Column.of(rows.x[:, column], rows.levels[column] is not None, state, keys) for column in measured]
@@ -50,7 +52,8 @@ class Canonical:
         reach = np.where([ranks is None for ranks in level_ranks], _BEYOND_RANGE * (ends[1] - ends[0]), np.inf)
         signs, limits = np.array([form.sign for form in forms]), ends + np.outer([-1, 1], reach)
         canonical = cls(len(rows.features), columns, signs, level_ranks, state_ranks, limits)
-        position = np.argsort(_row_hashes([state, *(form.ranks for form in forms)]), kind="stable")
+        by_weight = [] if rows.weight is None else [np.unique(rows.weight, return_inverse=True)[1]]
+        position = np.argsort(_row_hashes([state, *(form.ranks for form in forms), *by_weight]), kind="stable")
         mapped = replace(rows.columns(columns), x=canonical(rows.x), state=state).rows(position)
         return canonical, mapped, position
 

@@ -32,6 +32,7 @@ class Evidence(NamedTuple):
     state: Codes
     fold: Codes
     log_shares: Vector
+    row_weight: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,23 +43,25 @@ class Committee:
     """Of the states among the rows that the pool was fitted on."""
     folds: int
     rows: int
-    """The number that the pool was fitted on."""
+    """The number that the pool was fitted on, or that they are worth."""
     scale_error: float
     """The standard error of a factor on all the weights, were it fitted."""
 
     @classmethod
     def fit(cls, members: Sequence[Members], evidence: Evidence, folds: int) -> tuple[Self, Table]:
         """The committee; and what to add to its scores of these rows, to undo all that it learned from their fold."""
-        inputs, state, fold, log_shares = evidence
-        pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, _penalty(*inputs.shape[1:]))
+        inputs, state, fold, log_shares, row_weight = evidence
+        penalty = _penalty(*inputs.shape[1:])
+        pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, penalty, row_weight)
         kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (trust > _SURELY_NOISE)
         penalty = _penalty(inputs.shape[1], int(kept.sum()))
-        pool = Pool.fit(inputs[..., kept], state, log_shares, penalty, Pool(pool.weight[kept], pool.offset))
+        pool = Pool.fit(inputs[..., kept], state, log_shares, penalty, Pool(pool.weight[kept], pool.offset), row_weight)
         scores = pool(inputs[..., kept])
         probability = posterior(trust * scores, log_shares)
-        information = np.vdot(probability, (scores - (probability * scores).sum(axis=1, keepdims=True)) ** 2)
-        scale_error = float(1 + information) ** -0.5
-        committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, len(state), scale_error)
+        deviations = scores - (probability * scores).sum(axis=1, keepdims=True)
+        scale_error = float(1 + np.vdot(row_weight[:, None] * probability, deviations**2)) ** -0.5
+        rows = round(row_weight.sum())
+        committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, rows, scale_error)
         return committee, trust * (by_fold(fold_pools, inputs, fold) - scores)
 
     @property

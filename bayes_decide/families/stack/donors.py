@@ -47,8 +47,11 @@ class Donors:
     def of(cls, lesson: Lesson, counts: Vector) -> Self:
         """If no rows may be kept, the donors are made up, with the same margins and correlations in each state."""
         chosen = lesson.sample(_MOST_DONORS)
+        relative = lesson.weight(chosen)
+        if not lesson.kernel_rows and lesson.rows.weight is not None:  # a made-up donor can take no row's weight
+            chosen, relative = chosen[_by_weight(lesson.rows.state[chosen], relative)], np.ones(len(chosen))
         cases, state = lesson.cases[chosen], lesson.rows.state[chosen]
-        weight = counts[state] / np.bincount(state)[state]
+        weight = counts[state] * relative / np.bincount(state, relative)[state]
         donors = cls(lesson.binning, cases.codes, weight, state, lesson.fold[chosen], cases.telling, cases.flags)
         donors = replace(donors, codes=donors._without_gaps())
         if lesson.kernel_rows:
@@ -227,6 +230,15 @@ def _excess_chi_square(coarse: Codes, column: int, weight: Vector) -> Vector:
     freedom = (expected.any(axis=1).sum(axis=1) - 1) * (expected.any(axis=2).sum(axis=1) - 1)
     squares = ((counts - expected) ** 2 / np.maximum(expected, 0.5)).sum(axis=(1, 2))
     return np.asarray(np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0))
+
+
+def _by_weight(state: Codes, weight: Vector) -> Codes:
+    """As many rows of each state again, each about as often as its weight says."""
+    chosen = np.empty(len(state), dtype=np.intp)
+    for rows in filter(len, rows_by_code(state)):
+        reach = weight[rows].cumsum()
+        chosen[rows] = rows[reach.searchsorted((np.arange(len(rows)) + 0.5) * reach[-1] / len(rows))]
+    return chosen
 
 
 def _reshuffled(codes: Bytes, rng: np.random.Generator) -> Bytes:

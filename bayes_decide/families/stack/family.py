@@ -92,3 +92,6 @@ class Stack(Family):
 
     def check_mergeable(self) -> None:
         return
+
+    def check_takes_weights(self) -> None:
+        return

@@ -32,6 +32,8 @@ _LONG_FIT_CELLS = 1_000_000
 
 def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
     canonical, ordered, position = Canonical.of(rows)
+    # Members learn each state's rows apart from its share, so a state of light rows need not count for little.
+    ordered = replace(ordered, weight=ordered.effective_weight, weights_are_counts=False)
     if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
         ordered = replace(ordered, groups=None)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
@@ -48,7 +50,8 @@ def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: 
         committee, correction = Committee.fit(members, _evidence(members, lesson, donors, pooled), lesson.folds)
     fold[position] = lesson.fold
     fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
-    share, held_out = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + len(position)), HeldOut(fold, position[pooled], correction)
+    share = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + float(ordered.counts.sum()))
+    held_out = HeldOut(fold, position[pooled], correction)
     return Predictor(canonical, committee, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
 
 
@@ -89,7 +92,7 @@ def _evidence(members: list[Members], lesson: Lesson, donors: Donors, pooled: Co
     folds = [np.flatnonzero(fold == place) for place in range(lesson.folds)]
     blocks = [rows[block] for rows in folds for block in row_blocks(len(rows), _BLOCK_ROWS)]
     table = np.concatenate(in_parallel(inputs, blocks))[np.argsort(np.concatenate(blocks))]
-    return Evidence(table, lesson.rows.state[pooled], fold, log_shares)
+    return Evidence(table, lesson.rows.state[pooled], fold, log_shares, lesson.weight(pooled))
 
 
 @contextlib.contextmanager

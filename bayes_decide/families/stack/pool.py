@@ -59,12 +59,22 @@ class Pool:
         return replace(self, weight=factor * self.weight, offset=factor * self.offset)
 
     @classmethod
-    def fit(cls, inputs: Floats, truth: Codes, log_shares: Vector, penalty: Penalty, start: Self | None = None) -> Self:
+    def fit(
+        cls,
+        inputs: Floats,
+        truth: Codes,
+        log_shares: Vector,
+        penalty: Penalty,
+        start: Self | None = None,
+        row_weight: Vector | None = None,
+    ) -> Self:
         """Newton's method, each step a bounded least squares. It converges fully, so the result is reproducible."""
         rows, states, members = inputs.shape
         offsets = 0 if penalty.offset_ridge is None else states
         design = np.concatenate([inputs, np.broadcast_to(np.eye(states, offsets), (rows, states, offsets))], axis=2)
-        target = ((truth[:, None] == np.arange(states)) * rows + _DOUBT / states) / (rows + _DOUBT)
+        mass = (np.ones(rows) if row_weight is None else row_weight)[:, None]
+        size = mass.sum()
+        target = mass * ((truth[:, None] == np.arange(states)) * size + _DOUBT / states) / (size + _DOUBT)
         ridge = np.append(penalty.ridge, np.full(offsets, penalty.offset_ridge, dtype=float))
         toll = np.append(penalty.toll, np.zeros(offsets))
         lowest = np.append(np.zeros(members), np.full(offsets, _LOWEST_OFFSET))
@@ -77,13 +87,13 @@ class Pool:
         theta = np.zeros(members + offsets) if start is None else np.append(start.weight, start.offset[:offsets])
         cost, probability = assess(theta)
         for _ in range(100):
-            gradient = np.tensordot(probability - target, design, 2) + ridge * theta + toll
+            gradient = np.tensordot(mass * probability - target, design, 2) + ridge * theta + toll
             free = (theta > lowest) | (gradient < 0)
             if not free.any():
                 break
             step = np.zeros_like(theta)
             step[free] = _newton_step(
-                design[..., free], probability, gradient[free], ridge[free], (theta - lowest)[free]
+                design[..., free], probability, mass, gradient[free], ridge[free], (theta - lowest)[free]
             )
             while (trial := assess(theta + step))[0] > cost + 1e-9 * abs(cost):
                 step /= 2
@@ -94,14 +104,22 @@ class Pool:
 
 
 def cross_fitted(
-    inputs: Floats, truth: Codes, fold: Codes, folds: int, log_shares: Vector, penalty: Penalty
+    inputs: Floats,
+    truth: Codes,
+    fold: Codes,
+    folds: int,
+    log_shares: Vector,
+    penalty: Penalty,
+    row_weight: Vector | None = None,
 ) -> tuple[Pool, list[Pool], float]:
     """The pool; one without each fold; and the factor to shrink them by, as far as they fail on unseen rows."""
-    pool = Pool.fit(inputs, truth, log_shares, penalty)
+    mass = np.ones(len(fold)) if row_weight is None else row_weight
+    pool = Pool.fit(inputs, truth, log_shares, penalty, row_weight=mass)
     rests = [fold != held_out for held_out in range(folds)]
-    pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, penalty, pool), rests)
+    pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, penalty, pool, mass[rest]), rests)
     crossed, factors = by_fold(pools, inputs, fold), np.linspace(0, 1, 11)
-    gains = [log_posterior(factor * crossed, log_shares)[np.arange(len(fold)), truth].sum() for factor in factors]
+    at_truth = np.arange(len(fold)), truth
+    gains = [(mass * log_posterior(factor * crossed, log_shares)[at_truth]).sum() for factor in factors]
     gain = float(max(gains) - gains[0])
     factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[np.round(gains, 4).argmax()]))
     return pool, pools, factor
@@ -115,9 +133,11 @@ def by_fold(pools: Sequence[Pool], inputs: Floats, fold: Codes) -> Table:
     return table
 
 
-def _newton_step(design: Floats, probability: Table, gradient: Vector, ridge: Vector, room: Vector) -> Vector:
+def _newton_step(
+    design: Floats, probability: Table, mass: Table, gradient: Vector, ridge: Vector, room: Vector
+) -> Vector:
     """The minimum of the quadratic model among steps of at least `-room`."""
-    centered = (design - probability[:, None] @ design) * np.sqrt(probability)[..., None]
+    centered = (design - probability[:, None] @ design) * np.sqrt(mass * probability)[..., None]
     flat = centered.reshape(-1, len(gradient))
     root = np.linalg.cholesky(flat.T @ flat + np.diag(ridge))
     return np.asarray(

@@ -86,8 +86,9 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
             for place, density in enumerate(even.densities)
         ]
         scores, weight = log_sum_exp(np.array(tables) + even.log_shares).T, even.weight
+        row_weight = sample.row_weight[:, None]
         for _ in range(200):
-            weight = posterior(scores, log(weight)).sum(axis=0) + 0.5
+            weight = (row_weight * posterior(scores, log(weight))).sum(axis=0) + 0.5
         return replace(even, weight=weight / weight.sum())
 
     @property

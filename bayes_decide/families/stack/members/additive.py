@@ -63,7 +63,7 @@ def _fit(label: str, lesson: Lesson, curved: bool) -> Iterator[Members]:
     design = np.hstack([basis[codes[chosen]] for basis, codes in zip(bases, lesson.by_column, strict=True)])
     center, log_shares = design.mean(axis=0), lesson.log_shares(chosen)
     seen = lesson.fold[chosen] != np.arange(lesson.folds)[:, None]
-    offset, slopes = _ridge_path(design - center, lesson.rows.state[chosen], seen, log_shares)
+    offset, slopes = _ridge_path(design - center, lesson.rows.state[chosen], lesson.weight(chosen), seen, log_shares)
     by_column = np.split(slopes, np.cumsum([basis.shape[1] for basis in bases])[:-1], axis=1)
     effects = np.concatenate([basis @ part for basis, part in zip(bases, by_column, strict=True)], axis=1)
     effects[:, : binning.sizes[0]] += (offset - center @ slopes)[:, None]
@@ -94,7 +94,7 @@ def _standard(values: Vector, shares: Vector) -> Vector:
     return centered / (float(np.sqrt(shares @ centered**2)) or 1.0)
 
 
-def _ridge_path(design: Table, state: Codes, seen: Mask, log_shares: Vector) -> tuple[Table, Floats]:
+def _ridge_path(design: Table, state: Codes, weight: Vector, seen: Mask, log_shares: Vector) -> tuple[Table, Floats]:
     """Offsets by (fold, output) and slopes by (fold, term, output), at the penalty that best predicts unseen rows.
 
     All folds are one problem, solved in coordinates where its curvature is nearly the same in every direction.
@@ -104,7 +104,7 @@ def _ridge_path(design: Table, state: Codes, seen: Mask, log_shares: Vector) -> 
     rotated = np.vstack([np.ones(len(design)), (design @ axes).T])
     target = indicators(state, len(log_shares)).T
     start = (np.diff(log_shares) if len(log_shares) == 2 else log_shares)[:, None]
-    shape = len(seen), len(target), len(squares)
+    shape, counted = (len(seen), len(target), len(squares)), seen * weight
 
     def assess(slopes: Floats) -> tuple[Table, Floats]:
         """Each row's loss by (fold, obs), and its probabilities by (fold, output, obs)."""
@@ -118,19 +118,19 @@ def _ridge_path(design: Table, state: Codes, seen: Mask, log_shares: Vector) -> 
     def objective(scaled: Vector, ridge: Vector, unit: Vector) -> tuple[float, Vector]:
         slopes = scaled.reshape(shape) * unit
         losses, probability = assess(slopes)
-        residual = ((probability - target) * seen[:, None]).reshape(-1, len(design))
+        residual = ((probability - target) * counted[:, None]).reshape(-1, len(design))
         gradient = (residual @ rotated.T).reshape(shape) + ridge * slopes
-        return float(np.vdot(losses, seen) + (ridge * slopes**2).sum() / 2), (gradient * unit).ravel()
+        return float(np.vdot(losses, counted) + (ridge * slopes**2).sum() / 2), (gradient * unit).ravel()
 
     slopes, least = np.zeros(shape), np.inf
     probability = assess(slopes)[1]
     for penalty in _PENALTIES:
         ridge = np.append(0.1, np.full(shape[2] - 1, penalty))
-        unit = (squares * np.mean(probability * (1 - probability)) + ridge) ** -0.5
+        unit = (squares * np.mean(weight * probability * (1 - probability)) + ridge) ** -0.5
         options = {"maxiter": 40, "gtol": 0.03}
         found = minimize(objective, (slopes / unit).ravel(), (ridge, unit), "L-BFGS-B", jac=True, options=options)
         losses, probability = assess(found.x.reshape(shape) * unit)
-        if losses[~seen].sum() > least:
+        if (unseen_loss := (weight * losses)[~seen].sum()) > least:
             break
-        slopes, least = found.x.reshape(shape) * unit, losses[~seen].sum()
+        slopes, least = found.x.reshape(shape) * unit, unseen_loss
     return slopes[..., 0], axes @ slopes[..., 1:].swapaxes(1, 2)

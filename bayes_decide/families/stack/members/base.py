@@ -10,6 +10,7 @@ import numpy as np
 
 from bayes_decide.core.rows import ranks_within, unit_states
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.stack.binning import Binning, Bytes
 from bayes_decide.families.stack.ranking import fair_quota
@@ -105,8 +106,16 @@ class Lesson:
         """About this many rows, shared as evenly among the states as they allow."""
         return np.flatnonzero(self._rank < fair_quota(np.bincount(self.rows.state), most))
 
+    def weight(self, chosen: Codes | Mask | slice = slice(None)) -> Vector:
+        return np.ones(len(self.rows.state[chosen])) if self.rows.weight is None else self.rows.weight[chosen]
+
+    def moments(self, z: Table, chosen: Codes, matrix: bool) -> Moments:
+        """Of `z`, which holds the chosen rows in some view."""
+        weight = None if self.rows.weight is None else self.rows.weight[chosen]
+        return Moments.of(z, self.rows.state[chosen], self.states, weight, matrix=matrix)
+
     def log_shares(self, chosen: Codes | slice = slice(None)) -> Vector:
-        counts = np.bincount(self.rows.state[chosen], minlength=self.states)
+        counts = np.bincount(self.rows.state[chosen], self.weight(chosen), self.states)
         return np.asarray(np.log(counts / counts.sum()))
 
     @cached_property

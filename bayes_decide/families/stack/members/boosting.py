@@ -105,10 +105,13 @@ class _Run:
             sums: Table = np.empty((len(rows), 2 * odds.shape[1]))
             sums[:, ::2] = indicators(lesson.rows.state[rows], lesson.states) - probability
             sums[:, 1::2] = probability * (1 - probability) + 1e-9
+            if lesson.rows.weight is not None:
+                sums *= lesson.weight(rows)[:, None]
             seed = int(self.rng.integers(1, 2**30))
             self.trees.append(
                 Tree.grown(lesson.by_column, lesson.binning, rows, sums, self.shape, 2**self.shape.depth, seed)
             )
             self.trees[-1].add_to(self.total, lesson.cases.codes, lesson.binning.is_category)
         log_probability = log_posterior(as_scores(self.start + self.rate * self.total[self.unseen])[0])
-        return -float(log_probability[np.arange(len(self.unseen)), lesson.rows.state[self.unseen]].sum())
+        of_truth = log_probability[np.arange(len(self.unseen)), lesson.rows.state[self.unseen]]
+        return -float((lesson.weight(self.unseen) * of_truth).sum())

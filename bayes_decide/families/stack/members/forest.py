@@ -52,6 +52,8 @@ def fit_forest(lesson: Lesson) -> Iterator[Members]:
             rows = np.sort(np.random.default_rng(place).choice(rows, _MOST_ROWS_A_TREE, replace=False))
         sums = np.ones((len(rows), 2 * outputs.shape[1]))
         sums[:, ::2] = (outputs - shares @ outputs)[lesson.rows.state[rows]]
+        if lesson.rows.weight is not None:
+            sums *= lesson.weight(rows)[:, None]
         return Tree.grown(lesson.by_column, lesson.binning, rows, sums, shape, _MOST_LEAVES, 7919 * (place + 1))
 
     yield Forest(Grove.of(in_parallel(grown, range(len(unseen))), lesson.binning.is_category), unseen.T, shares)

@@ -57,7 +57,7 @@ def fit_gaussians(lesson: Lesson) -> Iterator[Members]:
         for fold in range(lesson.folds):
             rows = chosen[lesson.fold[chosen] == fold]
             parts = [
-                Moments.of(lesson.cases[part].seen_in(view), lesson.rows.state[part], lesson.states, matrix=full)
+                lesson.moments(lesson.cases[part].seen_in(view), part, matrix=full)
                 for part in [rows[block] for block in row_blocks(len(rows), 10_000)] or [rows]
             ]
             folds.append(Moments.merged(parts))

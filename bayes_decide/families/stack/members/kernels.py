@@ -9,7 +9,6 @@ from scipy.linalg import cho_factor, cho_solve
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.data.moments import Moments
 from bayes_decide.families.stack.members.base import Cases, Lesson, Members
 from bayes_decide.families.stack.members.boosting import MOST_STATES
 from bayes_decide.families.stack.metrics import project, relevance, squared_distances, unit_metric
@@ -37,6 +36,7 @@ class KernelDensities(Members):
     """The typical squared distance to the sixth nearest row."""
     widths: Codes
     """The members' places among the bandwidths."""
+    weight: Vector | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -45,6 +45,8 @@ class KernelDensities(Members):
     def scores(self, cases: Cases, without: int | None) -> Floats:
         points, used = project(cases.seen_in(self.view), self.metric), self.fold != without
         centers, membership = self.centers[used], np.eye(self.state.max() + 1)[self.state[used]]
+        if self.weight is not None:
+            membership *= self.weight[used, None]
         sums = np.empty((len(_WIDTHS), len(points), membership.shape[1]))
         for block in row_blocks(len(points), _BLOCK_CELLS // max(len(centers), 1)):
             values = squared_distances(points[block], centers)
@@ -54,7 +56,8 @@ class KernelDensities(Members):
             sums[0, block] = values @ membership
             for width in range(1, self.widths[-1] + 1):  # each fourth power halves the bandwidth
                 sums[width, block] = np.square(np.square(values, out=values), out=values) @ membership
-        return np.asarray(np.log(sums[self.widths] / np.maximum(membership.sum(axis=0), 1) + 1e-15))
+        totals = membership.sum(axis=0)
+        return np.asarray(np.log(sums[self.widths] / np.where(totals > 0, totals, 1) + 1e-15))
 
     def keeping(self, kept: Mask) -> Self:
         return replace(self, widths=self.widths[kept])
@@ -64,10 +67,11 @@ def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
     """In each of three metrics, which with one column are all the same."""
     chosen = lesson.sample(lesson.kernel_rows)
     state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
+    weight = None if lesson.rows.weight is None else lesson.weight(chosen)
     is_small = len(lesson.fold) <= _MOST_DENSITY_ROWS or lesson.states > MOST_STATES
     for view in lesson.views if lesson.kernel_rows and is_small else ():
         z = lesson.cases[chosen].seen_in(view)
-        metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, state, lesson)}
+        metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, chosen, lesson)}
         if view.normal is not None:
             metrics["whitened"] = view.normal.whitener[0].T
         for label, metric in metrics.items() if z.shape[1] > 1 else [("one column", np.ones(1))]:
@@ -76,7 +80,7 @@ def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
             distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(centers[:200], centers))
             sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
             reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
-            yield KernelDensities(label, view, metric, centers, state, fold, reach, np.arange(len(_WIDTHS)))
+            yield KernelDensities(label, view, metric, centers, state, fold, reach, np.arange(len(_WIDTHS)), weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,27 +112,28 @@ class KernelDiscriminants(Members):
 
 def fit_kernel_discriminants(lesson: Lesson) -> Iterator[Members]:
     chosen = lesson.sample(_MOST_DISCRIMINANT_ROWS)
-    state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
     is_landmark = np.isin(chosen, lesson.sample(min(_LANDMARKS, lesson.kernel_rows)))
     for view in lesson.views if lesson.kernel_rows and lesson.states <= _LANDMARKS / 2 else ():
         z = lesson.cases[chosen].seen_in(view)
         for label, sharpness in (("smooth kernel Gaussian", 0.3), ("sharp kernel Gaussian", 1.5)):
-            metric = unit_metric(z, _relevance(z, state, lesson)) * np.sqrt(sharpness)
+            metric = unit_metric(z, _relevance(z, chosen, lesson)) * np.sqrt(sharpness)
             points = project(z, metric)
-            slopes, offsets = _discriminants(_similarity(points, points[is_landmark]), is_landmark, state, fold, lesson)
+            slopes, offsets = _discriminants(_similarity(points, points[is_landmark]), is_landmark, chosen, lesson)
             labels = tuple(label + suffix for suffix in _RIDGES)
             yield KernelDiscriminants(labels, view, metric, points[is_landmark], slopes, offsets)
 
 
-def _discriminants(
-    similarity: Table, is_landmark: Mask, state: Codes, fold: Codes, lesson: Lesson
-) -> tuple[Floats, Floats]:
+def _discriminants(similarity: Table, is_landmark: Mask, chosen: Codes, lesson: Lesson) -> tuple[Floats, Floats]:
     """The ridge is on the norm in feature space, which among the landmarks' similarities is their Gram matrix."""
     gram, center = similarity[is_landmark] + 1e-4 * np.eye(similarity.shape[1]), similarity.mean(axis=0)
-    centered, membership = similarity - center, np.eye(lesson.states)[state]
-    whole, slopes, offsets = centered.T @ centered, [], []
+    centered, membership = similarity - center, np.eye(lesson.states)[lesson.rows.state[chosen]]
+    fold, scaled = lesson.fold[chosen], centered
+    if lesson.rows.weight is not None:
+        weight = lesson.weight(chosen)[:, None]
+        scaled, membership = centered * np.sqrt(weight), membership * weight
+    whole, slopes, offsets = scaled.T @ scaled, [], []
     for without in [*range(lesson.folds), -1]:
-        held, seen = centered[fold == without], membership * (fold != without)[:, None]
+        held, seen = scaled[fold == without], membership * (fold != without)[:, None]
         counts = seen.sum(axis=0)
         means = centered.T @ seen / (counts + 0.01)
         scatter = whole - held.T @ held - (means * counts) @ means.T
@@ -142,5 +147,5 @@ def _similarity(points: Table, landmarks: Table) -> Table:
     return np.exp(-np.minimum(squared_distances(points, landmarks), 100))
 
 
-def _relevance(z: Table, state: Codes, lesson: Lesson) -> Vector:
-    return relevance(Moments.of(z, state, lesson.states, matrix=False))
+def _relevance(z: Table, chosen: Codes, lesson: Lesson) -> Vector:
+    return relevance(lesson.moments(z, chosen, matrix=False))

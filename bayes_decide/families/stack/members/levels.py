@@ -43,7 +43,9 @@ def fit_levels(lesson: Lesson) -> Iterator[Members]:
         shape = lesson.folds, int(values[seen].max()) + 2, lesson.states
         if shape[1] > _MANY_LEVELS and np.prod(shape) <= _MOST_CELLS:
             counts = np.zeros(shape)
-            np.add.at(counts, (lesson.fold[seen], values[seen].astype(np.intp), lesson.rows.state[seen]), 1)
+            np.add.at(
+                counts, (lesson.fold[seen], values[seen].astype(np.intp), lesson.rows.state[seen]), lesson.weight(seen)
+            )
             label = f"categories of {lesson.rows.features[column]!r}"
             yield Levels(label, int(column), counts, _strength(counts, np.exp(lesson.log_shares())))
 

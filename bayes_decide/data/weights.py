@@ -1,0 +1,203 @@
+"""What `sample_weight` means: counts of cases, or a survey's weights.
+
+Whole counts are spelled out as repeated rows, so that all that follows is as for those rows. Only counts that are too
+many for that, fractions and survey weights reach a family as weights.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.labels import as_column, listed, suggestion
+from bayes_decide.core.notices import notify
+from bayes_decide.core.options import check_choice
+from bayes_decide.core.rows import effective_size, index_of, paired_index
+from bayes_decide.core.scores import with_data
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, TableLike, Vector
+from bayes_decide.data.schema import as_table
+
+type WeightsLike = ColumnLike | str
+"""One weight a row, or the name of the column of X that holds them."""
+
+WEIGHTINGS = ("count", "survey")
+_MOST_REPEATED, _MOST_GROWTH = 200_000, 4
+"""Counts become repeated rows if those would be at most this many, or this many times the table's."""
+_BUNDLES = 50_000
+_FAR_ABOVE_ONE, _NEAR_ONE, _RARE, _FEWEST_JUDGED = 10, 3, 0.01, 30
+_LEAST_COUNT, _GREATEST_COUNT = 1e-6, 2.0**53
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """The rows that a table and its weights stand for."""
+
+    source: Codes
+    """Each one's position in the table. A row of weight 0 has none, and a row with a count may have several."""
+    weight: Vector | None
+    """None if each counts once."""
+    are_counts: bool = False
+    """Whether each stands for that many separate cases. Otherwise it is one case, however much it weighs."""
+
+    @classmethod
+    def of(cls, weights: Vector, weighting: str | None) -> Self:
+        """`weights` are checked already."""
+        source = np.flatnonzero(weights)
+        weights = weights[source]
+        if weighting == "survey":
+            weights = weights / weights.max()
+            return cls(source, _unless_ones(weights * (effective_size(weights) / weights.sum())))
+        if weights.max() < _LEAST_COUNT or weights.max() > _GREATEST_COUNT:
+            raise ValueError(
+                f"The largest sample_weight is {weights.max():.3g}, which cannot be a number of cases. If the weights "
+                'are only relative, use weighting="survey".'
+            )
+        if not _are_whole(weights):
+            return cls(source, weights)
+        counts = weights.round()
+        pieces = counts
+        if counts.sum() > max(_MOST_REPEATED, _MOST_GROWTH * len(counts)):
+            # Folds can then part a row's cases, and with two bundles or more its copies can be told.
+            pieces = np.minimum(counts, np.ceil(counts * _BUNDLES / counts.sum()).clip(2))
+        row = np.repeat(np.arange(len(counts)), pieces.astype(np.intp))
+        place = np.arange(len(row)) - (pieces.cumsum() - pieces)[row]
+        bundles = _unless_ones((counts // pieces)[row] + (place < (counts % pieces)[row]))
+        return cls(source[row], bundles, are_counts=bundles is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedTable:
+    """The arguments of a weighted fit, with one entry for each of the rows that they stand for."""
+
+    x: pd.DataFrame | Array
+    y: Any
+    groups: Any
+    data: pd.DataFrame | None
+    index: pd.Index
+    """The labels that the rows had in the table, and failing those their positions."""
+    rows: Weighted
+    column: Label | None
+    """The name of the weights, if they had one."""
+
+    @classmethod
+    def read(
+        cls,
+        X: TableLike,
+        y: ColumnLike | None,
+        groups: ColumnLike | None,
+        data: FrameLike | None,
+        sample_weight: WeightsLike,
+        weighting: str | None,
+    ) -> Self:
+        """Check the weights, and give a notice if they seem to be other than `weighting` takes them for."""
+        check_weighting(weighting)
+        table, given, column = _split(as_table(X), sample_weight)
+        index, size = index_of(X), len(table)
+        if y is not None:
+            paired = paired_index("y", _sized(y), index, size)
+            index = paired if index is None else index
+        weights = _checked(given, index, size)
+        rows = Weighted.of(weights, weighting)
+        _warn_if_no_counts(weights[weights > 0], weighting)
+        if groups is not None and not isinstance(groups, str):
+            paired_index("groups", groups, index, size)
+        index, frame = with_data(index, size, data)
+        index = index[rows.source]
+
+        def taken(values: Any) -> Any:
+            if values is None or isinstance(values, str):
+                return values
+            if isinstance(values, pd.Series | pd.DataFrame):
+                return values.iloc[rows.source].set_axis(index)
+            return (values if isinstance(values, np.ndarray) else as_column(values, "y or groups"))[rows.source]
+
+        return cls(taken(table), taken(y), taken(groups), taken(frame), index, rows, column)
+
+
+def check_weighting(weighting: str | None) -> None:
+    if weighting is not None:
+        check_choice("weighting", weighting, WEIGHTINGS)
+
+
+def _split(
+    table: pd.DataFrame | Array, sample_weight: WeightsLike
+) -> tuple[pd.DataFrame | Array, ColumnLike, Label | None]:
+    """The features, the weights, and their name."""
+    if isinstance(sample_weight, str):
+        if not isinstance(table, pd.DataFrame):
+            raise ValueError(f"sample_weight names the column {sample_weight!r}, but X has no names. Pass the weights.")
+        if sample_weight not in table.columns:
+            raise ValueError(
+                f"sample_weight names the column {sample_weight!r}, but those of X are {listed(table.columns)}."
+                f"{suggestion(sample_weight, table.columns) or ' Add it, or pass the weights themselves.'}"
+            )
+        return table.drop(columns=sample_weight), table[sample_weight], sample_weight
+    name = getattr(sample_weight, "name", None)
+    if not isinstance(name, str):
+        return table, sample_weight, None
+    if isinstance(table, pd.DataFrame) and name in table.columns:
+        if np.array_equal(table[name], sample_weight):
+            notify(
+                f"Column {name!r} weights the rows, and is also a feature. Unless that is meant, pass "
+                f"sample_weight={name!r}, which takes it out of the features."
+            )
+        return table, sample_weight, None
+    return table, sample_weight, name
+
+
+def _sized(values: Any) -> Any:
+    return values if hasattr(values, "__len__") else np.asarray(values)
+
+
+def _checked(given: ColumnLike, index: pd.Index | None, size: int) -> Vector:
+    column = as_column(given, "sample_weight")
+    paired_index("sample_weight", _sized(given), index, size)
+    if column.dtype.kind in "cmM":
+        raise ValueError(f"sample_weight must hold real numbers; got {column.dtype}. Convert it.")
+    weights = np.asarray(pd.to_numeric(column, errors="coerce"), dtype=np.float64)
+    if len(wrong := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        value = column[wrong[:1]].tolist()[0]
+        raise ValueError(
+            f"sample_weight is {'missing' if pd.isna(value) else repr(value)} at position {wrong[0]}"
+            f"{f', and is wrong in {len(wrong) - 1} more row(s)' if len(wrong) > 1 else ''}. A weight must be a "
+            "finite number, and not negative. Correct it, or make it 0 to drop the row."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row, which leaves none to fit. Give some rows a weight.")
+    return weights
+
+
+def _are_whole(weights: Vector) -> bool:
+    """But for rounding, as in 0.1 * 3 * 10."""
+    return bool((np.abs(weights - weights.round()) <= 1e-12 * weights).all())
+
+
+def _unless_ones(weights: Vector) -> Vector | None:
+    return None if (weights == 1).all() else weights
+
+
+def _warn_if_no_counts(weights: Vector, weighting: str | None) -> None:
+    """A frequency table of many rows nearly always has some rare ones. A survey's weights are all large."""
+    if weighting == "survey":
+        return
+    is_whole, total = _are_whole(weights), weights.sum()
+    if weighting == "count":
+        if not is_whole and weights.mean() > _NEAR_ONE:
+            notify(
+                "The counts are not whole numbers, so each row is left out and resampled with all its weight. If it "
+                "stands for separate cases, as in a frequency table, that overstates the risk: round the counts."
+            )
+        return
+    if not is_whole:
+        sign = "are not whole numbers"
+    elif len(weights) >= _FEWEST_JUDGED and weights.mean() > _FAR_ABOVE_ONE and (weights <= _NEAR_ONE).mean() < _RARE:
+        sign = f"average {weights.mean():,.0f}, with next to none near 1"
+    else:
+        return
+    notify(
+        f"The weights {sign}, as a survey's would. They are taken as counts, so these {len(weights):,} rows are as "
+        f"much evidence as {total:,.{0 if total > 10 else 2}f} cases. If they only say how much each row matters, use "
+        f'weighting="survey" (--weighting survey), under which they are worth {effective_size(weights):,.0f}. If '
+        'they do count cases, weighting="count" says so.'
+    )
