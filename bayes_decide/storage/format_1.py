@@ -96,6 +96,7 @@ from bayes_decide.families.stack.trees.grove import Grove
 from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.timeline import Refit, Timeline
 from bayes_decide.inference.builder import Conditioned, Regression
 from bayes_decide.inference.class_prior_model import Pretest
 from bayes_decide.inference.nuts import Trace
@@ -150,7 +151,7 @@ RECORDS = (
         "core.Fit",
         FittedModel,
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
-        added={"read_options": None, "folds": None, "novelty_of_rows": None, "weight_column": None},
+        added=dict.fromkeys(("read_options", "folds", "novelty_of_rows", "origin", "timeline", "weight_column")),
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),
@@ -159,6 +160,8 @@ RECORDS = (
             "other_columns": lambda model: model.schema.notes or None,
         },
     ),
+    Record("core.Timeline", Timeline, "period labels refits column"),
+    Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
     Record(
         "core.Scores",
