@@ -45,7 +45,10 @@ class Run:
         if isinstance(model, Presampled):
             return cls(world, model.adopt(rows, loss, seed), rng)
         clf = bd.BayesClassifier(model, loss=loss, class_prior=_stated_prior(world), random_state=seed)
-        return cls(world, clf.fit(rows.x, labels, rows.groups, states=states if world.unlabeled == 1 else None), rng)
+        if rows.weights is not None:
+            clf.set_params(weighting="survey")
+        declared = states if world.unlabeled == 1 else None
+        return cls(world, clf.fit(rows.x, labels, rows.groups, sample_weight=rows.weights, states=declared), rng)
 
     @cached_property
     def fresh(self) -> Sample:
@@ -124,6 +127,7 @@ def _auc(run: Run) -> tuple[float, float]:
 
 
 def _risk_interval(run: Run) -> tuple[float, float]:
+    """In a survey the rows are weighted, and the interval must cover the risk in the population that they came from."""
     return _covers(run.risk.risk_lower, run.risk.risk_upper, run.fresh_risk(run.probability))
 
 

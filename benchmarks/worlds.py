@@ -63,6 +63,8 @@ class Sample:
     groups: np.ndarray | None
     codes: np.ndarray
     """`x` as numbers."""
+    weights: np.ndarray | None = None
+    """In a survey, how many of the population each row stands for."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,27 @@ class Sites(World):
         return Sample(pd.DataFrame({"x0": marker, "age": age, "site": labels}), state, None, codes)
 
 
+@dataclass(frozen=True)
+class Survey(World):
+    """Rows are sampled with unequal chances, so that only with their weights do they stand for the population.
+
+    The chance is low where the first column misleads about the state: unweighted, the rows flatter every model.
+    """
+
+    state_one_odds: float = 1.0
+    """How many times more likely a row of state 1 is to be sampled."""
+
+    def training(self, rng: np.random.Generator) -> Sample:
+        population = self.fresh(40 * self.rows, rng)
+        first = population.codes[:, 0]
+        telling = np.nan_to_num((first - np.nanmean(first)) / np.nanstd(first)) * np.where(population.state, 1, -1)
+        chance = (0.15 + expit(3 * telling)) * rng.lognormal(0, 0.4, len(first))
+        chance *= np.where(population.state == 1, self.state_one_odds, 1)
+        chosen = np.flatnonzero(rng.random(len(first)) < chance * self.rows / chance.sum())
+        x, state = population.x.iloc[chosen].reset_index(drop=True), population.state[chosen]
+        return Sample(x, state, None, population.codes[chosen], 1000 / chance[chosen])
+
+
 MODELERS_WORLDS = {
     "known sites": Sites(),
     "sites with gaps": Sites(gaps="random"),
@@ -222,4 +245,7 @@ WORLDS = {
     "12 states": World(rows=600, shares=(1 / 12,) * 12),
     "unlabeled": World(rows=600, unlabeled=0.9),
     "all at once": World(("heavy", "zeros", "ordinal", "category"), gaps="random", copies="duplicated"),
+    "survey": Survey(rows=500),
+    "survey of flags": Survey(("flag", "flag"), rows=500),
+    "survey of a rare state": Survey(rows=500, shares=(0.9, 0.1), state_one_odds=6),
 }

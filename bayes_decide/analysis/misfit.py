@@ -53,19 +53,21 @@ def _wrong_probabilities(model: FittedModel) -> str | None:
         return None
     chosen = sample_positions(model.rows, _MOST_ROWS)
     rows = model.rows.rows(chosen)
-    probability = posterior(left_out[chosen], np.log(rows.counts + 0.5))
-    residual = np.eye(len(rows.states))[rows.state] - probability
+    probability, weight = posterior(left_out[chosen], np.log(rows.counts + 0.5)), rows.row_weight[:, None]
+    residual = weight * (np.eye(len(rows.states))[rows.state] - probability)
+    spread = weight * rows.left_weight[:, None] * probability * (1 - probability)
     # Equal rows share a slice. Their own left-out probabilities would part them by state.
     alike = np.unique(np.nan_to_num(rows.x, nan=np.inf), axis=0, return_inverse=True)[1]
     shared = unit_sums(alike, probability) / np.bincount(alike)[alike, None]
     tests, worst, where = 0, 0.0, ""
     for name, inside in _slices(rows.x, [repr(feature) for feature in rows.features], shared):
         excess = residual[inside].sum(axis=0)
-        variance = (probability[inside] * (1 - probability[inside])).sum(axis=0)
-        if rows.groups is not None and inside.any():
-            in_groups = unit_sums(rows.groups[inside], residual[inside])
+        variance = spread[inside].sum(axis=0)
+        # A weight that goes with the state makes the residuals vary more than the probabilities say, as groups do.
+        if (rows.groups is not None or rows.weight is not None) and inside.any():
+            in_groups = unit_sums(rows.units[inside], residual[inside])
             variance = np.maximum(variance, (residual[inside] * in_groups).sum(axis=0))
-        z = np.where(np.abs(excess) > _NEGLIGIBLE * inside.sum(), np.abs(excess), 0)
+        z = np.where(np.abs(excess) > _NEGLIGIBLE * weight[inside].sum(), np.abs(excess), 0)
         z /= np.sqrt(np.maximum(variance, _LEAST_VARIANCE))
         tests += len(z) - (len(z) == 2)
         if z.max() > worst:

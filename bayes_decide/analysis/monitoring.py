@@ -19,14 +19,15 @@ from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import as_labels, encode, label_array, listed, recode
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.rows import group_codes, index_of, paired_index
+from bayes_decide.core.rows import group_codes, index_of, paired_index, rescaled
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.rule import action_probability, check_rule, is_rowwise
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import has_costs_for, loo_trials, score_rows
+from bayes_decide.fitted.scores import has_costs_for, loo_trials, read_weights, score_rows
 
 LEAST_SHIFT = 0.15
 NO_ROWS = (
@@ -45,9 +46,15 @@ class _Batch:
 
     x: Table
     levels: tuple[Labels | None, ...]
+    weights: Vector | None
+    """They sum to the number of rows that the batch is worth."""
+
+    @property
+    def row_weight(self) -> Vector:
+        return np.ones(len(self.x)) if self.weights is None else self.weights
 
     @classmethod
-    def read(cls, model: FittedModel, X: TableLike) -> Self:
+    def read(cls, model: FittedModel, X: TableLike, weights: WeightsLike | None) -> Self:
         with quietly():  # new categories are findings here, and need no notice
             x = model.read(X)[0].copy()
             table = as_given(model, X, x)
@@ -58,7 +65,8 @@ class _Batch:
                 seen = as_labels(found, "level")
                 levels[column] = both = tuple(dict.fromkeys(known + seen))
                 x[:, column] = np.where(codes < 0, np.nan, recode(codes, seen, both))
-        return cls(x, tuple(levels))
+        given = read_weights(model, X, weights, len(x))
+        return cls(x, tuple(levels), None if given is None else rescaled(given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +93,9 @@ class _Reference:
         """For each column. `known` are the training rows' levels."""
         if not len(self.x):
             return [[] for _ in known]
-        ones = np.ones(len(batch.x))
+        weight = batch.row_weight
         return [
-            column_tests(Sample(before, self.weight, self.groups), Sample(now, ones), levels, len(old_levels or ()))
+            column_tests(Sample(before, self.weight, self.groups), Sample(now, weight), levels, len(old_levels or ()))
             for before, now, levels, old_levels in zip(self.x.T, batch.x.T, batch.levels, known, strict=True)
         ]
 
@@ -101,11 +109,12 @@ def monitor(
     least_shift: float = LEAST_SHIFT,
     interval: float = 0.9,
     groups: ColumnLike | None = None,
+    weights: WeightsLike | None = None,
     data: FrameLike | None = None,
 ) -> xr.Dataset:
     """The result of `BayesClassifier.monitor`."""
     _check_options(policy, least_shift, interval)
-    batch, stated = _Batch.read(model, X), policy.class_prior or _stated_class_prior(model)
+    batch, stated = _Batch.read(model, X, weights), policy.class_prior or _stated_class_prior(model)
     reference = _Reference.of(model, None if stated is None else stated.overall)
     if not len(reference.x):
         notify(NO_ROWS)
@@ -116,16 +125,16 @@ def monitor(
     truth = None if y is None else _read_truth(model, X, y, len(batch.x))
     # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
     with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
-        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, truth)
+        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, truth, batch.weights)
     ends = np.full((3, len(before)), np.nan) if now is None else now.interval(interval).to_numpy().T
     names = "class_prior_before", "class_prior_now", "class_prior_lower", "class_prior_upper"
     variables |= {name: ("state", shares) for name, shares in zip(names, (before, *ends), strict=True)}
     mix_moved = ((before < ends[1]) | (before > ends[2])).any()
     variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
 
-    variables |= _action_shares(policy, scores, promise)
+    variables |= _action_shares(policy, scores, promise, batch.row_weight)
     if truth is not None and scores is not None:
-        trials = Trials(scores, truth, "held_out", None, group_codes(groups, index_of(X), len(truth)))
+        trials = Trials(scores, truth, "held_out", batch.weights, group_codes(groups, index_of(X), len(truth)))
         variables |= _costs(trials, policy, promise, interval)
     labels = {"feature": model.features, "state": model.states, "action": policy.loss.actions}
     attrs = {
@@ -166,7 +175,10 @@ def _by_column(model: FittedModel, batch: _Batch, reference: _Reference, found: 
     def of_tests(name: str, missing: object) -> Labels:
         return tuple(missing if test is None else getattr(test, name) for _, test in found)
 
-    new = [_new_levels(*column) for column in zip(batch.x.T, batch.levels, model.schema.levels, strict=True)]
+    new = [
+        _new_levels(*column, batch.row_weight)
+        for column in zip(batch.x.T, batch.levels, model.schema.levels, strict=True)
+    ]
     was_gap = np.isnan(reference.x)
     columns = {
         "alarm": np.array([alarm for alarm, _ in found]),
@@ -177,20 +189,21 @@ def _by_column(model: FittedModel, batch: _Batch, reference: _Reference, found: 
         "before": np.array(of_tests("before", np.nan)),
         "now": np.array(of_tests("now", np.nan)),
         "gap_rate_before": np.average(was_gap, 0, reference.weight) if len(was_gap) else np.full(len(found), np.nan),
-        "gap_rate_now": np.isnan(batch.x).mean(axis=0),
+        "gap_rate_now": np.average(np.isnan(batch.x), 0, batch.weights),
         "new_categories": label_array(tuple(names for names, _ in new)),
         "new_category_rate": np.array([share for _, share in new]),
     }
     return {name: xr.Variable("feature", values, fastpath=True) for name, values in columns.items()}
 
 
-def _new_levels(codes: Vector, levels: Labels | None, known: Labels | None) -> tuple[Labels, float]:
+def _new_levels(codes: Vector, levels: Labels | None, known: Labels | None, weight: Vector) -> tuple[Labels, float]:
     """The commonest categories that training never saw, and the share of the rows that have any."""
     if levels is None or known is None:
         return (), 0.0
-    counts = np.bincount(codes[codes >= len(known)].astype(np.intp) - len(known))
+    is_new = codes >= len(known)
+    counts = np.bincount(codes[is_new].astype(np.intp) - len(known), weight[is_new])
     commonest = np.argsort(-counts, kind="stable")[:_MOST_NAMED_LEVELS]
-    return tuple(levels[len(known) + place] for place in commonest), float(counts.sum() / len(codes))
+    return tuple(levels[len(known) + place] for place in commonest), float(counts.sum() / weight.sum())
 
 
 def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: Vector, least_shift: float) -> bool:
@@ -229,22 +242,24 @@ def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interva
         return risk(trials, policy.loss, class_prior=mix, rule=policy.rule, interval=interval)
 
 
-def _class_prior_now(model: FittedModel, scores: Scores | None, truth: Codes | None) -> ClassPrior | None:
+def _class_prior_now(
+    model: FittedModel, scores: Scores | None, truth: Codes | None, weights: Vector | None
+) -> ClassPrior | None:
     if truth is not None:
-        return counted_class_prior(model.states, np.bincount(truth, minlength=len(model.states)).astype(np.float64))
-    return None if scores is None else estimated_class_prior(model, scores)
+        return counted_class_prior(model.states, np.bincount(truth, weights, len(model.states)).astype(np.float64))
+    return None if scores is None else estimated_class_prior(model, scores, weights)
 
 
-def _action_shares(policy: Policy, scores: Scores | None, promise: xr.Dataset | None) -> Variables:
+def _action_shares(policy: Policy, scores: Scores | None, promise: xr.Dataset | None, weight: Vector) -> Variables:
     actions = policy.loss.actions
     before, now = np.full((2, len(actions)), np.nan)
     if promise is not None:
         before = promise["action_share"].to_numpy()
     if scores is not None and policy.rule is not None:
-        now = action_probability(policy.rule, scores, actions).mean(axis=0)
+        now = np.average(action_probability(policy.rule, scores, actions), 0, weight)
     elif scores is not None:
         chosen = bayes_action(scores.probability(), scores.costs(policy.loss).mean(axis=0))
-        now = np.bincount(chosen, minlength=len(actions)) / len(chosen)
+        now = np.bincount(chosen, weight, len(actions)) / weight.sum()
     return {"action_share_before": ("action", before), "action_share_now": ("action", now)}
 
 
@@ -256,9 +271,9 @@ def _costs(trials: Trials, policy: Policy, promise: xr.Dataset | None, interval:
     if promise is not None:
         own, promised = now["risk_draws"].to_numpy(), promise["risk"].item()
         of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
-        if len(trials) < _FEW_ROWS:
+        if (worth := trials.row_weight.sum()) < _FEW_ROWS:
             # A few rows may all cost the same, and so hide their error. The training rows show how far rows differ.
-            implied = np.sqrt(promise["rows"].sum().item() / len(trials)) * of_promise.std()
+            implied = np.sqrt(promise["rows"].sum().item() / worth) * of_promise.std()
             lacking = np.sqrt(max(implied**2 - own.var(), 0))
             own = own + lacking * np.random.default_rng(1).standard_normal(len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(interval))

@@ -13,7 +13,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
-from bayes_decide.families.numerics.folds import row_keys
+from bayes_decide.families.numerics.folds import distinct_keys, row_keys
 from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.scoring import gap_log_likelihood
@@ -45,7 +45,7 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     if method == "loo":
         if np.isnan(x).any() or np.isnan(model.training.x).any():
             raise ValueError("Densities of different columns cannot be ranked. With gaps, use method='predictive'.")
-        return _rank(np.sort(_log_density(model, model.left_out().log_likelihood)), density)
+        return _weighted_rank(_log_density(model, model.left_out().log_likelihood), model.rows.row_weight, density)
     p_value = density_check(model).corrected(_log_tail(model, x, density))
     return np.where(shape.contradicted(model.density, x), 1 / (len(_simulated(model)) + 1), p_value)
 
@@ -116,6 +116,8 @@ def density_check(model: FittedModel) -> DensityCheck:
         if (left_out := model.left_out_if_possible()) is None:
             return DensityCheck(np.empty(0))
         rows = np.unique(model.rows.units, return_index=True)[1]
+        if (weight := model.rows.weight) is not None:  # keep each row by chance, which leaves a plain sample
+            rows = rows[distinct_keys(model.rows)[rows] < weight[rows] / weight[rows].max()]
         if model.class_prior_is_stated:
             rows = _in_expected_mix(model, rows)
         patterns = [rows[chosen] for chosen, _ in by_pattern(model.rows.x[rows])]
@@ -184,6 +186,13 @@ def _simulated_given(model: FittedModel, gaps: Mask) -> Table:
 
 def _log_density(model: FittedModel, log_likelihood: Table) -> Vector:
     return log_sum_exp(log_likelihood + model.class_prior.log)
+
+
+def _weighted_rank(reference: Vector, weight: Vector, score: Vector) -> Vector:
+    """As `_rank`, for a reference in any order. The weights sum to the number of rows that it is worth."""
+    order = np.argsort(reference)
+    below = np.cumulative_sum(weight[order], include_initial=True)
+    return np.asarray((1 + below[np.searchsorted(reference[order], score + 1e-9, side="right")]) / (1 + below[-1]))
 
 
 def _rank(reference: Vector, score: Vector) -> Vector:

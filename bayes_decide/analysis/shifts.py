@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.gaps import fisher
 
@@ -69,7 +70,7 @@ class Sample:
     @property
     def size(self) -> float:
         """The number of equally weighted rows that it is worth, were they independent."""
-        return float(self.weight.sum() ** 2 / (self.weight @ self.weight))
+        return effective_size(self.weight)
 
     def clustering(self, traits: Table | Mask | None = None) -> float:
         """How many times the groups multiply the variance of the traits' means. By default the most that they can."""
@@ -180,7 +181,7 @@ def _rank_test(before: Sample, now: Sample, means: tuple[float, float]) -> list[
     if min(sizes) * (1 - counts.max() / len(code)) < _FEWEST_UNTIED:
         return []
     mass = np.bincount(code[: len(old)], before.weight, len(counts)) / before.weight.sum()
-    excess = float((mass.cumsum() - mass / 2)[code[len(old) :]].mean()) - 0.5
+    excess = float(now.mean((mass.cumsum() - mass / 2)[code[len(old) :]])) - 0.5
     error = rank.std(ddof=1) * np.sqrt(1 / sizes[0] + 1 / sizes[1])
     # Samples that do not overlap show only that the shift is at least what half a pair in the wrong order would.
     limit = 0.5 - 0.5 / (len(old) * len(new))
@@ -201,7 +202,9 @@ def _cut_tests(before: Sample, now: Sample) -> list[Test]:
     cuts = np.union1d(np.quantile(rest, _CUTS, method="lower"), beside)
     cuts = cuts[cuts < pooled[-1]]
     was_above = before.values[:, None] > cuts
-    now_above = 1 - np.searchsorted(np.sort(now.values), cuts, side="right") / len(now.values)
+    now_above = (
+        1 - np.bincount(cuts.searchsorted(now.values), now.weight, len(cuts) + 1).cumsum()[:-1] / now.weight.sum()
+    )
     measures = [f"share above {cut:,.10g}" for cut in cuts]
     return _share_tests(Kind.SHAPE, measures, before.mean(was_above), now_above, _sizes(before, now, was_above))
 
@@ -215,7 +218,7 @@ def _level_tests(before: Sample, now: Sample, levels: Labels) -> list[Test]:
     if not len(tested):
         return []
     was = np.bincount(old, before.weight, len(levels)) / before.weight.sum()
-    is_now = np.bincount(new, minlength=len(levels)) / len(new)
+    is_now = np.bincount(new, now.weight, len(levels)) / now.weight.sum()
     sizes = _sizes(before, now, old[:, None] == np.argsort(-counts, kind="stable")[:_CLUSTERED_LEVELS])
     measures = [f"share of {levels[level]!r}" for level in tested]
     return _share_tests(Kind.CATEGORIES, measures, was[tested], is_now[tested], sizes)

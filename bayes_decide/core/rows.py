@@ -189,7 +189,19 @@ def row_weights(weights: ColumnLike | None, index: pd.Index | None, rows: int) -
 
 def effective_size(weight: Vector) -> float:
     """Kish's (Σ w)² / Σ w²: how many rows of equal weight would give as precise a mean."""
-    return float(weight.sum() ** 2 / (weight @ weight))
+    return float(rescaled(weight).sum())
+
+
+def rescaled(weight: Vector) -> Vector:
+    """The weights, scaled to sum to their `effective_size`."""
+    relative = weight / weight.max()  # so that their squares can neither overflow nor vanish
+    return np.asarray(relative * (relative.sum() / (relative @ relative)))
+
+
+def by_weight(weight: Vector, count: int) -> Codes:
+    """This many rows, each about as often as its weight says, by systematic resampling."""
+    reach = weight.cumsum()
+    return reach.searchsorted((np.arange(count) + 0.5) * reach[-1] / count)
 
 
 def rows_by_code(codes: Codes) -> list[Codes]:

@@ -385,6 +385,11 @@ def tied_scores(trials: Trials) -> Scores:
     return replace(scores, log_likelihood=log_likelihood, given_probability=None)
 
 
+def row_cases(trials: Trials) -> Vector | None:
+    """How many independent cases each row is, if it can be more than one."""
+    return trials.weights if trials.weights_are_counts else None
+
+
 def check_every_state(trials: Trials, purpose: str) -> None:
     if absent := [state for state, weight in zip(trials.states, trials.state_weight, strict=True) if not weight]:
         raise ValueError(

@@ -56,6 +56,11 @@ class Training:
         return self.weights_are_counts and self.groups is None
 
     @property
+    def cases(self) -> Vector | None:
+        """How many independent cases each row is, if it can be more than one."""
+        return self.weight if self.has_separate_cases else None
+
+    @property
     def left_weight(self) -> Vector:
         """How much of each row's weight is left out to score it."""
         return np.ones(len(self.x)) if self.has_separate_cases else self.row_weight

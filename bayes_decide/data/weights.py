@@ -13,7 +13,7 @@ import pandas as pd
 from bayes_decide.core.labels import as_column, listed, suggestion
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.rows import effective_size, index_of, paired_index
+from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, TableLike, Vector
 from bayes_decide.data.schema import as_table
@@ -26,6 +26,8 @@ _MOST_REPEATED, _MOST_GROWTH = 200_000, 4
 """Counts become repeated rows if those would be at most this many, or this many times the table's."""
 _BUNDLES = 50_000
 _FAR_ABOVE_ONE, _NEAR_ONE, _RARE, _FEWEST_JUDGED = 10, 3, 0.01, 30
+_NEGLIGIBLE = 1e-100
+"""A survey weight below this is taken for 0, as its square would soon be."""
 _LEAST_COUNT, _GREATEST_COUNT = 1e-6, 2.0**53
 
 
@@ -46,8 +48,9 @@ class Weighted:
         source = np.flatnonzero(weights)
         weights = weights[source]
         if weighting == "survey":
-            weights = weights / weights.max()
-            return cls(source, _unless_ones(weights * (effective_size(weights) / weights.sum())))
+            weights = rescaled(weights)
+            counted = weights > _NEGLIGIBLE
+            return cls(source[counted], _unless_ones(weights[counted]))
         if weights.max() < _LEAST_COUNT or weights.max() > _GREATEST_COUNT:
             raise ValueError(
                 f"The largest sample_weight is {weights.max():.3g}, which cannot be a number of cases. If the weights "
@@ -79,6 +82,7 @@ class WeightedTable:
     rows: Weighted
     column: Label | None
     """The name of the weights, if they had one."""
+    given_rows: int
 
     @classmethod
     def read(
@@ -112,7 +116,19 @@ class WeightedTable:
                 return values.iloc[rows.source].set_axis(index)
             return (values if isinstance(values, np.ndarray) else as_column(values, "y or groups"))[rows.source]
 
-        return cls(taken(table), taken(y), taken(groups), taken(frame), index, rows, column)
+        return cls(taken(table), taken(y), taken(groups), taken(frame), index, rows, column, size)
+
+
+def batch_weights(X: TableLike, weights: WeightsLike | None, fitted_column: Label | None) -> ColumnLike | None:
+    """The weights of new rows, which may be given by the name of their column. `fitted_column` weighted the fit."""
+    if isinstance(weights, str):
+        return _split(as_table(X), weights)[1]
+    if weights is None and fitted_column is not None and fitted_column in getattr(X, "columns", ()):
+        notify(
+            f"Column {fitted_column!r} weighted the training rows, but these rows count equally. To weigh them too, "
+            "give that name as their weights; if they are a plain sample of the population, drop the column."
+        )
+    return weights
 
 
 def check_weighting(weighting: str | None) -> None:

@@ -137,7 +137,8 @@ def neyman_pearson(
     spare = false_alarm_rate - share[(score > cut) & ~at_cut].sum()
     chance = float(np.clip(spare / share[at_cut].sum(), 0, 1)) if randomize else 0.0
     assumed = None if trials.class_prior.per_row else trials.class_prior
-    expected_rate = (above + 1 + chance) / (len(score) + 1)  # on new rows, from the threshold's rank
+    worth = 1 / (share @ share)
+    expected_rate = (share[:above].sum() * worth + 1 + chance) / (worth + 1)  # on new rows, from the threshold's rank
     rule = NeymanPearsonRule(
         states=states,
         actions=named_actions(states, actions),

@@ -521,7 +521,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         policy = replace(policy, rule=rule, novel=novel, novelty_level=novelty_level)
         return dask_rows.decide(model, X, policy, interval, data, random_state)
 
-    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None = None) -> float:
         """Score `predict` on labeled rows, so that scikit-learn's searches minimize the loss.
 
         Parameters
@@ -530,8 +530,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             The rows.
         y : array_like
             Their true states.
-        sample_weight : array_like, optional
-            Each row's weight in the mean.
+        sample_weight : array_like or str, optional
+            Each row's weight in the mean, or the name of their column in `X`.
 
         Returns
         -------
@@ -609,7 +609,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         y: ColumnLike,
         *,
         groups: ColumnLike | None = None,
-        weights: ColumnLike | None = None,
+        weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> Trials: ...
     def trials(
@@ -618,7 +618,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         y: ColumnLike,
         *,
         groups: ColumnLike | None = None,
-        weights: ColumnLike | None = None,
+        weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> Trials | PartitionedTrials:
         """Score held-out rows whose true states are known.
@@ -631,8 +631,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             Their true states.
         groups : array_like, optional
             A label for each row. Intervals resample rows that share one together.
-        weights : array_like, optional
-            Each row's relative weight.
+        weights : array_like or str, optional
+            Each row's relative weight, or the name of their column in `X`.
         data : DataFrame or mapping, optional
             More columns for per-row costs and `per=`.
 
@@ -874,6 +874,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         least_shift: float = LEAST_SHIFT,
         interval: float = 0.9,
         groups: ColumnLike | None = None,
+        weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> xr.Dataset:
         """Say how a new batch differs from the training rows: its columns, its mix of states, its actions and cost.
@@ -898,6 +899,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             The probability of the intervals on the class prior and the cost.
         groups : array_like, optional
             A label for each row. The cost's interval resamples rows that share one together.
+        weights : array_like or str, optional
+            The batch's relative weights, as in `trials`. The training rows keep those of the fit.
         data : DataFrame or mapping, optional
             More columns for per-row costs.
 
@@ -942,7 +945,9 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         model = self._fitted
         policy = Policy.of(model, loss, class_prior, rule)
-        return monitor(model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, data=data)
+        return monitor(
+            model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, weights=weights, data=data
+        )
 
     def prior_sensitivity(
         self,

@@ -139,7 +139,7 @@ def trials(
     X: TableLike | Lazy,
     y: ColumnLike,
     groups: ColumnLike | None,
-    weights: ColumnLike | None,
+    weights: WeightsLike | None,
     data: FrameLike | None,
 ) -> Trials | PartitionedTrials:
     if not is_lazy(X):

@@ -122,14 +122,15 @@ def _reliability(predicted: Vector, happened: Vector, trials: Trials, bins: int,
     cell = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
     mass = np.bincount(cell, weight)
     observed = np.bincount(cell, weight * happened) / mass
-    size = _effective_rows(cell, weight, None if trials.groups is None else trials.groups[counted])
+    groups = None if trials.groups is None else trials.groups[counted]
+    size = mass if trials.weights_are_counts else _effective_rows(cell, weight, groups)
     lower, upper = share_interval(size * observed, size * (1 - observed), interval)
     curve = {
         "predicted": np.bincount(cell, weight * predicted) / mass,
         "observed": observed,
         "lower": np.minimum(lower, observed),
         "upper": np.maximum(upper, observed),
-        "rows": np.bincount(cell),
+        "rows": mass.round().astype(np.intp) if trials.weights_are_counts else np.bincount(cell),
     }
     return xr.Dataset({name: ("bin", values) for name, values in curve.items()})
 

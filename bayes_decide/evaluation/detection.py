@@ -209,7 +209,8 @@ def _count_trials(
     # The predictive value of an action that is never taken is NaN, and its joint probability is zero.
     joint = (result["predictive_value"] * result["action_share"]).fillna(0)
     drawn = (result["predictive_value_draws"] * result["action_share_draws"]).fillna(0)
-    return cells(result["rows"] / trials.row_weight.mean()), cells(joint), cells(drawn), result.attrs["covers"]
+    one_row = 1.0 if trials.weights_are_counts else trials.row_weight.mean()
+    return cells(result["rows"] / one_row), cells(joint), cells(drawn), result.attrs["covers"]
 
 
 def _shares(cells: xr.Dataset) -> xr.Dataset:

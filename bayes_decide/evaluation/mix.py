@@ -7,6 +7,7 @@ import numpy as np
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
+from bayes_decide.core.rows import effective_size
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
 
@@ -51,24 +52,35 @@ def check_present(states: Labels, shares: Vector, present: Mask) -> None:
         )
 
 
-def stratified_terms(values: Vector, state: Codes, weight: Vector) -> Vector:
+def stratified_terms(values: Vector, state: Codes, weight: Vector, cases: Vector | None = None) -> Vector:
     """One term a row, whose plain mean is the weighted mean of the values, and whose spread gives its standard error.
 
-    The mix of states is given and not sampled, so the terms keep only the variation within each state.
+    The mix of states is given and not sampled, so the terms keep only the variation within each state. A row
+    that is several independent `cases` varies as their mean does.
     """
     values, share = np.where(weight > 0, values, 0), weight / weight.mean()
     if not np.isfinite(values).all():
         return values
     state_mean = np.bincount(state, share * values) / np.bincount(state, share).clip(1e-300)
-    terms: Vector = np.mean(share * values) + share * (values - state_mean[state])
+    deviation = share * (values - state_mean[state])
+    if cases is not None:
+        deviation /= np.sqrt(cases)
+        deviation -= deviation.mean()
+    terms: Vector = np.mean(share * values) + deviation
     return terms
+
+
+def weighted_terms(values: Vector, weight: Vector | None, cases: Vector | None = None) -> Vector:
+    """As `stratified_terms`, where the mix of states is sampled like all else."""
+    return values if weight is None else stratified_terms(values, np.zeros(len(values), dtype=np.intp), weight, cases)
 
 
 def warn_if_other_mix(trials: Trials) -> None:
     """Give a notice if the trials' mix of states is far from the one that their probabilities assume."""
     if trials.scores.calibrated and not trials.is_subset:
         units = len(trials) if trials.groups is None else int(trials.groups.max()) + 1
-        warn_if_other_shares(trials.class_prior, trials.state_weight, units)
+        worth = units if trials.weights is None else min(units, effective_size(trials.weights))
+        warn_if_other_shares(trials.class_prior, trials.state_weight, worth)
 
 
 def warn_if_other_shares(class_prior: ClassPrior, state_weight: Vector, units: float) -> None:

@@ -21,6 +21,7 @@ def net_benefit_uncertainty(
     """
     flagged, total = _resampled(ranking, cuts, rng)
     unit = [typical_weight(ranking.row_weight * (ranking.is_positive == side), ranking.groups) for side in (0, 1)]
+    unit = [1.0, 1.0] if ranking.weights_are_counts else unit
     # Imagined rows, by (flagged or not, side, draw), keep possible the outcomes that the sample happens to lack.
     imagined = rng.standard_exponential((2, 2, len(total[0]), 1)) * np.reshape(unit, (2, 1, 1))
 
@@ -57,9 +58,9 @@ def _resampled(ranking: Ranking, cuts: Vector, rng: np.random.Generator) -> tupl
     ordered, place = np.unique(cuts, return_inverse=True)
     bands, draws = len(ordered) + 1, min(DRAWS, max(_MOST_CELLS // len(cuts), _FEWEST_DRAWS))
     cell = ranking.is_positive * bands + np.searchsorted(ordered, ranking.score, side="right")
-    if ranking.weights is None and ranking.groups is None:
+    if ranking.weights_are_counts or (ranking.weights is None and ranking.groups is None):
         # The sum of n exponential weights is a gamma, so one draw for each cell serves all its rows.
-        mass = rng.gamma(np.bincount(cell, minlength=2 * bands), size=(draws, 2 * bands))
+        mass = rng.gamma(np.bincount(cell, ranking.weights, 2 * bands), size=(draws, 2 * bands))
     else:
         unit = sampling_units(len(cell), ranking.groups, rng)
         totals = unit_totals(unit, cell, 2 * bands, ranking.row_weight, np.ones(len(cell)))

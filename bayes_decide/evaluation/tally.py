@@ -146,7 +146,7 @@ class Outcomes:
     def unit_weight(self) -> Vector:
         """What one independent row or group weighs in each state."""
         trials, weight = self.trials, self.trials.row_weight
-        if trials.weights_are_counts:
+        if trials.weights_are_counts and self.costs.shape[1] == 1:
             return np.sign(trials.state_weight)
         by_state = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(state_weights, trials.groups) for state_weights in by_state])

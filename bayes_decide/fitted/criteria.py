@@ -11,6 +11,7 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import check_pareto_k, pareto_doubt, reliable_k
 from bayes_decide.core.types import Vector
 from bayes_decide.data.training import Training
+from bayes_decide.evaluation.mix import weighted_terms
 from bayes_decide.families.abilities import Maximum
 from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.contract import remedies_of
@@ -55,9 +56,15 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
         remedies = Remedies() if isinstance(model, FittedRegression) else remedies_of(model.density)
         check_pareto_k(pareto_k, left_out.draws, sentence(f"{remedies.for_log_score} instead"))
         pareto_k = pareto_k if groups is None else pareto_k[np.unique(groups, return_index=True)[1]]
-    values = xr.DataArray(pointwise if groups is None else np.bincount(groups, pointwise), dims="obs")
+    weight = model.rows.row_weight
+    # The weights' own spread adds nothing to the error of a weighted mean, and the terms leave it out.
+    terms = weight.mean() * weighted_terms(pointwise, model.rows.weight, model.rows.cases)
+    weighted, terms = (
+        by_row if groups is None else np.bincount(groups, by_row) for by_row in (weight * pointwise, terms)
+    )
+    values = xr.DataArray(weighted, dims="obs")
     with np.errstate(invalid="ignore"):
-        error = float(np.sqrt(values.size * values.values.var()))
+        error = float(np.sqrt(len(terms) * terms.var()))
     return ELPDDataLOO(
         elpd=float(values.sum()),
         se=error,
@@ -73,7 +80,7 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
 
 
 def bic(model: Fitted) -> float:
-    return _penalized(model, np.log(len(model.rows.x)))
+    return _penalized(model, np.log(model.rows.row_weight.sum()))
 
 
 def aic(model: Fitted) -> float:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.families.columns.gaps import GapFlags
 from bayes_decide.families.contract import leaves
@@ -21,6 +22,8 @@ def describe(model: FittedModel) -> str:
     lines = [f"{rows.all_counts.sum():.0f} rows{unlabeled}, {len(rows.features)} features; posterior: {model.method}"]
     if len(rows.states) > 1:
         lines.append(repr(model.class_prior))
+    if weights := weight_note(model):
+        lines.append(weights)
     if sample := sample_note(model):
         lines.append(sample)
     if rows.telling_features:
@@ -32,6 +35,17 @@ def describe(model: FittedModel) -> str:
         if members.empty:
             lines.append("No member has weight: the features say nothing of the state.")
     return "\n".join(lines)
+
+
+def weight_note(model: FittedModel) -> str | None:
+    """For rows that have weights of their own: what they are worth. Counts that became repeated rows need no note."""
+    rows = model.rows
+    if rows.weight is None or rows.weights_are_counts or not len(rows.x):
+        return None
+    return (
+        f"The {len(rows.x):,} rows are weighted. They count as {rows.weight.sum():,.0f} in the fit, and in a mean they "
+        f"are worth {effective_size(rows.weight):,.0f}."
+    )
 
 
 def sample_note(model: FittedModel) -> str | None:

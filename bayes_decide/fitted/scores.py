@@ -17,9 +17,10 @@ from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike
+from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike, Vector
 from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.schema import Role
+from bayes_decide.data.weights import WeightsLike, batch_weights
 from bayes_decide.decision.pairing import with_draws
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.contract import remedies_of
@@ -91,16 +92,21 @@ def best_actions(model: FittedModel, X: TableLike) -> Array:
     return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
 
 
-def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None) -> float:
+def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None) -> float:
     """Minus the mean loss of the best actions, or with no loss their accuracy."""
     truth = as_column(y, "y")
-    weights = row_weights(sample_weight, index_of(X), len(truth))
+    weights = read_weights(model, X, sample_weight, len(truth))
     if model.loss is not None:
         warn_if_costs_are_rescaled(model, model.loss)
         return -float(np.average(row_losses(labeled_trials(model, X, y)[0], model.loss), weights=weights))
     predicted = best_actions(model, X)
     paired_index("y", y, index_of(X), len(predicted))
     return float(np.average(predicted.astype(object) == truth.astype(object), weights=weights))
+
+
+def read_weights(model: FittedModel, X: TableLike, weights: WeightsLike | None, rows: int) -> Vector | None:
+    """The checked weights of new rows."""
+    return row_weights(batch_weights(X, weights, model.schema.name(Role.WEIGHT)), index_of(X), rows)
 
 
 def effective_draws(model: FittedModel, X: TableLike) -> xr.DataArray:
@@ -137,11 +143,11 @@ def held_out_trials(
     X: TableLike,
     y: ColumnLike,
     groups: ColumnLike | None = None,
-    weights: ColumnLike | None = None,
+    weights: WeightsLike | None = None,
     data: FrameLike | None = None,
 ) -> Trials:
     """The rows as trials, with a notice if the model has seen them."""
-    trials, x = labeled_trials(model, X, y, groups, weights, data)
+    trials, x = labeled_trials(model, X, y, groups, batch_weights(X, weights, model.schema.name(Role.WEIGHT)), data)
     _warn_if_seen(model.rows.x, x)
     return replace(trials, groups=copy_groups(x, trials.codes)) if groups is None else trials
 

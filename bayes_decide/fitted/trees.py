@@ -89,10 +89,19 @@ def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.
     if model.has_no_labels:
         return _unlabeled_tree(model, draws, rng)
     rows = model.training
+    _warn_if_weighted(rows)
     densities = {"posterior_predictive": drawing_density(model)} | (
         {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
     )
     return xr.DataTree.from_dict(_checks(densities, rows, draws, rng))
+
+
+def _warn_if_weighted(rows: Training) -> None:
+    if rows.weight is not None and len(rows.x):
+        notify(
+            "The fit was weighted, but ArviZ counts each training row in this tree once, so its checks may show a "
+            "misfit that is not there. For weighted figures use loo(), or bd.calibration(clf.loo_trials())."
+        )
 
 
 def _unlabeled_tree(model: FittedModel, count: int, rng: np.random.Generator) -> xr.DataTree:
@@ -137,6 +146,7 @@ def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: 
             f"The tree holds only {'a sample of the' if model.partial else 'the labeled'} training rows, so az.loo "
             "scores those alone, and power-scaling the likelihood leaves the others as they are."
         )
+    _warn_if_weighted(model.rows)
     kind = _UnlabeledGroups if model.has_no_labels and code is None else _Groups
     groups = kind(model, shape.as_sampled(drawing_density(model)), code, draws, rng)
     tree = tree_of_available({name: getattr(groups, name) for name in _Groups.NAMES})

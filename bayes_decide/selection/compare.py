@@ -14,13 +14,13 @@ from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.psis import pareto_doubt
-from bayes_decide.core.trials import Trials
+from bayes_decide.core.trials import Trials, row_cases
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.estimators.base import Estimator, fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares
+from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares, weighted_terms
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries.shape import atoms
@@ -31,7 +31,7 @@ from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.regression_risk import RegressionLoss
 from bayes_decide.fitted.scores import loo_trials, training_trials
 from bayes_decide.selection.cross_validation import AnyEstimator, standard_error
-from bayes_decide.selection.same_rows import Entry, check_same_rows, has_densities, shared_groups
+from bayes_decide.selection.same_rows import Entry, check_same_rows, has_densities, shared_groups, total_weight
 
 type AnyLoss = Loss | RegressionLoss
 
@@ -99,7 +99,7 @@ def compare(
     ----------
     models : mapping
         From a name to a fitted estimator. They must be all classifiers, all regressors or all densities, and have
-        the same rows and groups. `Trials` may stand for a classifier. Their rows must have been unseen, as in
+        the same rows, groups and weights. `Trials` may stand for a classifier. Their rows must have been unseen, as in
         out-of-fold predictions, and they give `loo` and `loo_risk` alone.
     criterion : str, default "loo"
         The figure to rank by: any of those under Returns that these models have.
@@ -129,7 +129,7 @@ def compare(
         Larger is better for these figures:
 
         - `loo`: the sum of the leave-one-out log scores of the state. For a regressor it scores the target, and for
-          a density the features.
+          a density the features. After a fit with `sample_weight`, each sum and mean is weighted.
         - `loo_joint`: for classifiers, the same of the features and the state together.
         - `log_evidence`: the log marginal likelihood, for conjugate families.
 
@@ -206,7 +206,7 @@ def compare_fitted(
     wanted = [criterion, *further]
     loss = _shared_loss(models, loss, class_prior, criterion)
     lines = {
-        name: _line_of_trials(model, loss, class_prior, wanted)
+        name: _line_of_trials(model, loss, class_prior, wanted, total_weight(models))
         if isinstance(model, Trials)
         else _line(model, loss, class_prior, wanted)
         for name, model in models.items()
@@ -276,9 +276,10 @@ def _with_folds(model: Fitted, folds: int | None) -> Fitted:
 
 def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[[Trials], Vector]) -> Vector:
     """One term for each row, whose plain mean is the mean of `by_row` with the states weighed by the class prior."""
-    trials = as_population(trials, class_prior)
-    values = by_row(trials)
-    return values if trials.weights is None else stratified_terms(values, trials.codes, trials.weights)
+    population = as_population(trials, class_prior)
+    if class_prior is None or population.weights is None:
+        return weighted_terms(by_row(population), trials.weights, row_cases(trials))
+    return stratified_terms(by_row(population), trials.codes, population.weights, row_cases(trials))
 
 
 def _log_scores(trials: Trials) -> Vector:
@@ -295,19 +296,17 @@ def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> 
 
 
 def _line_of_trials(
-    trials: Trials, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str]
+    trials: Trials, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str], rows: float
 ) -> _Line:
     """The figures that scores of unseen rows can give. The others need the model itself."""
 
     def terms(by_row: Callable[[Trials], Vector]) -> Vector:
         if not trials.scores.calibrated:
             raise NotSupportedError("Raw scores are not probabilities: use bd.calibrate(trials).trials.")
-        if trials.weights is None or class_prior is not None:
-            return _terms(trials, class_prior, by_row)
-        return _weighted_terms(by_row(as_population(trials, None)), trials.weights)
+        return _terms(trials, class_prior, by_row)
 
     line = _Line()
-    line.add("loo", lambda: len(trials) * terms(_log_scores))
+    line.add("loo", lambda: rows * terms(_log_scores))
     if isinstance(loss, Loss):
         line.add("loo_risk", lambda: terms(functools.partial(row_losses, loss=loss)))
     if trials.pareto_k is not None and (doubtful := np.count_nonzero(~(trials.pareto_k <= _HIGHEST_K))):
@@ -317,19 +316,18 @@ def _line_of_trials(
     return line
 
 
-def _weighted_terms(values: Vector, weight: Vector) -> Vector:
-    """As `stratified_terms`, where the mix of states is sampled like all else."""
-    return stratified_terms(values, np.zeros(len(values), dtype=np.intp), weight)
+def _loo_terms(model: Fitted, target: str) -> Vector:
+    return weighted_terms(pointwise_loo(model, target), model.rows.weight, model.rows.cases)
 
 
 def _line(model: Fitted, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
     """Compute one model's figures."""
-    line, rows = _Line(), len(model.rows.x)
+    line, rows = _Line(), float(model.rows.row_weight.sum())
     # A line averages its terms, and log scores are reported as sums, so their terms are multiplied by `rows`.
     if _has_states(model) and class_prior is not None:
         line.add("loo", lambda: rows * _log_score_terms(model, class_prior))
     else:
-        line.add("loo", lambda: rows * pointwise_loo(model, "state"))
+        line.add("loo", lambda: rows * _loo_terms(model, "state"))
     if isinstance(model, FittedRegression):
         line.add("rms_error", model.training_rms_error)
         line.add("loo_rms_error", model.loo_rms_error)
@@ -346,7 +344,7 @@ def _line(model: Fitted, loss: AnyLoss | None, class_prior: ClassPriorLike | Non
             line.add("empirical_risk", lambda: _terms(training_trials(model), class_prior, losses))
         elif rows:
             warn_if_other_shares(model.class_prior, model.rows.all_counts, rows)
-        line.add("loo_joint", lambda: rows * pointwise_loo(model, "joint"))
+        line.add("loo_joint", lambda: rows * _loo_terms(model, "joint"))
     for name, figure in _OF_THE_FIT.items():
         if name in wanted:
             line.add(name, functools.partial(figure, model))

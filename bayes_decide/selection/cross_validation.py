@@ -1,7 +1,7 @@
 """Cross-validation and learning curves, by refitting."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
@@ -20,13 +20,15 @@ from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_ran
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Labels, TableLike, Vector
 from bayes_decide.data.copies import copies_in
+from bayes_decide.data.weights import WeightedTable, WeightsLike
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares
+from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares, weighted_terms
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.catalog.names import as_family
+from bayes_decide.families.contract import refusal_of_weights
 from bayes_decide.families.queries.shape import check_proper
 from bayes_decide.fitted.fitting import warn_if_order_is_lost
 from bayes_decide.fitted.regression import FittedRegression
@@ -50,6 +52,7 @@ def cross_validate(
     *,
     cv: int | Splitter = 10,
     groups: ColumnLike | None = None,
+    sample_weight: WeightsLike | None = None,
     loss: Loss | RegressionLoss | None = None,
     actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
@@ -72,6 +75,9 @@ def cross_validate(
         scikit-learn splitter, repeated ones included.
     groups : array_like, optional
         A label for each row, such as its patient. No group may be on both sides of a split.
+    sample_weight : array_like or str, optional
+        For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
+        A row with a whole count becomes that many rows, which a splitter of your own keeps together.
     loss : Loss, str, LinearLoss or function, optional
         The loss of the `risk`: a `Loss` for a classifier, and any other for a regressor. By default the estimator's
         own, and for a classifier that has none, zero-one.
@@ -121,7 +127,7 @@ def cross_validate(
     >>> round(float(result.risk), 3), round(float(result.risk_se), 3)
     (0.19, 0.028)
     """
-    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states)
+    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states, sample_weight)
     splits = list(study.splits(cv, random_state))
     scored = [study.score(train, test) for train, test in splits]
     tested = np.concatenate([test for _, test in splits])
@@ -144,6 +150,7 @@ def learning_curve(
     sizes: ArrayLike | None = None,
     cv: int | Splitter = 5,
     groups: ColumnLike | None = None,
+    sample_weight: WeightsLike | None = None,
     loss: Loss | RegressionLoss | None = None,
     actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
@@ -172,6 +179,9 @@ def learning_curve(
         scikit-learn splitter, repeated ones included.
     groups : array_like, optional
         A label for each row, such as its patient. No group may be on both sides of a split.
+    sample_weight : array_like or str, optional
+        For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
+        A row with a whole count becomes that many rows, which a splitter of your own keeps together.
     loss : Loss, str, LinearLoss or function, optional
         The loss of the `risk`: a `Loss` for a classifier, and any other for a regressor. By default the estimator's
         own, and for a classifier that has none, zero-one.
@@ -208,7 +218,7 @@ def learning_curve(
     >>> curve.training_risk.values.round(2).tolist()
     [0.08, 0.14]
     """
-    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states)
+    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states, sample_weight)
     rng = np.random.default_rng(random_state)
     splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
     most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
@@ -242,6 +252,37 @@ def standard_error(values: Vector, groups: Codes | None) -> float:
         return float(np.sqrt(np.divide(totals @ totals * len(totals), len(totals) - 1)) / len(values))
 
 
+def _weighted_table(
+    estimator: AnyEstimator,
+    X: TableLike,
+    y: ColumnLike | None,
+    groups: ColumnLike | None,
+    data: FrameLike | None,
+    sample_weight: WeightsLike,
+) -> WeightedTable:
+    if not isinstance(estimator, BayesClassifier):
+        raise refusal_of_weights(f"A {type(estimator).__name__}")
+    as_family(estimator.model).check_takes_weights()
+    return WeightedTable.read(X, y, groups, data, sample_weight, estimator.weighting)
+
+
+@dataclass(frozen=True)
+class _OnGivenRows:
+    """A splitter knows rows by their positions in the user's table, and not among the rows that the weights made."""
+
+    splitter: Splitter
+    table: WeightedTable
+
+    def split(self, X: Vector, y: Codes, groups: Codes | None, /) -> Iterator[tuple[Codes, Codes]]:
+        # A row of weight 0 is in no result, so it may as well have the state and the group of the next one.
+        source = self.table.rows.source
+        first = np.searchsorted(source, np.arange(self.table.given_rows)).clip(max=len(source) - 1)
+        given_groups = None if groups is None or self.table.groups is None else groups[first]
+        for train, test in self.splitter.split(X[first], y[first], given_groups):
+            if len(tested := np.flatnonzero(np.isin(source, test))):
+                yield np.flatnonzero(np.isin(source, train)), tested
+
+
 class _Study:
     """An estimator and its checked data, which can be split, refitted and scored many times."""
 
@@ -256,16 +297,21 @@ class _Study:
         class_prior: ClassPriorLike | None,
         data: FrameLike | None,
         states: Iterable[Label] | None,
+        sample_weight: WeightsLike | None,
     ) -> None:
         if not isinstance(estimator, BayesClassifier | BayesRegressor | DensityEstimator):
             raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
         if y is None and not isinstance(estimator, DensityEstimator):
             raise ValueError("Give the true states as y.")
+        self.weighted = None if sample_weight is None else _weighted_table(estimator, X, y, groups, data, sample_weight)
+        self.weight: Vector | None = None
+        if (given := self.weighted) is not None:
+            X, y, groups, data, self.weight = given.x, given.y, given.groups, given.data, given.rows.weight
         self.x = as_frame(X) if hasattr(X, "columns") else X if isinstance(X, pd.Series) else np.asarray(X)
         self.estimator, self.rows = estimator, len(self.x)
         self._read_loss(loss, actions)
         index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
-        self.index = index_or_range(index, self.rows)
+        self.index = index_or_range(index, self.rows) if given is None else given.index
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
         self.data = with_data(index_of(X), self.rows, data)[1]
         self.order = state_order(estimator) if states is None else {"states": as_labels(states, "state")}
@@ -310,22 +356,27 @@ class _Study:
 
     def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: ClassPriorLike | None) -> None:
         """Read the class prior against all the rows, because a single split may lack a state."""
-        chosen, counts = clf.class_prior if class_prior is None else class_prior, np.bincount(self.strata).astype(float)
+        chosen, counts = clf.class_prior if class_prior is None else class_prior, np.bincount(self.strata, self.weight)
+        counts = counts.astype(np.float64)
         if class_prior is None and (chosen is None or callable(chosen)):
             return
         read = read_class_prior(chosen, states, counts)
         if read.per_row:
             raise ValueError("A class prior for each row cannot follow the rows into folds. Give one for all.")
         if class_prior is None:
-            warn_if_other_shares(read, counts, self.rows)
+            warn_if_other_shares(read, counts, counts.sum())
         else:
             self.class_prior = read
 
     def summary(self, values: Vector, rows: Codes) -> tuple[float, float]:
         """The mean of the values, which belong to `rows`, and its standard error. A row may occur more than once."""
-        if self.class_prior is not None:
-            state = self.strata[rows]
-            values = stratified_terms(values, state, mix_weights(self.class_prior, state, np.ones(len(rows))))
+        weight = None if self.weight is None else self.weight[rows]
+        cases = weight if self.weighted is not None and self.weighted.rows.are_counts and self.groups is None else None
+        if self.class_prior is None:
+            values = weighted_terms(values, weight, cases)
+        else:
+            state, weight = self.strata[rows], np.ones(len(rows)) if weight is None else weight
+            values = stratified_terms(values, state, mix_weights(self.class_prior, state, weight), cases)
         return float(values.mean()), standard_error(values, rows if self.groups is None else self.groups[rows])
 
     def mean(self, values: Vector, rows: Codes) -> float:
@@ -336,21 +387,24 @@ class _Study:
 
     def splits(self, cv: int | Splitter, seed: int) -> Iterator[tuple[Codes, Codes]]:
         """The training and test rows of each split. One that divides a group or trains without a state is refused."""
+        name = type(cv).__name__
         if not isinstance(cv, Splitter):
             check_count("cv, if not a splitter,", cv, least=2)
             kinds = (StratifiedKFold, StratifiedGroupKFold) if self.strata.any() else (KFold, GroupKFold)
             cv = cast(Splitter, kinds[self.groups is not None](cv, shuffle=True, random_state=seed))
+        elif self.weighted is not None:
+            cv = _OnGivenRows(cv, self.weighted)
         elif self.has_copies:
             self.groups = None
             notify(
-                f"Many rows are exact copies of others, and {type(cv).__name__} may put copies on both sides of a "
+                f"Many rows are exact copies of others, and {name} may put copies on both sides of a "
                 "split, which flatters the result. Give cv= as a number of folds, or drop the copies."
             )
         for train, test in cv.split(np.zeros(self.rows), self.strata, self.groups):
             if self.groups is not None and np.intersect1d(self.groups[train], self.groups[test]).size:
-                raise ValueError(
-                    f"{type(cv).__name__} puts a group on both sides of a split. Use StratifiedGroupKFold."
-                )
+                if self.has_copies:
+                    raise ValueError(f"{name} parts rows that are exact copies. Give cv= as a number of folds.")
+                raise ValueError(f"{name} puts a group on both sides of a split. Use StratifiedGroupKFold.")
             if not np.bincount(self.strata[train], minlength=self.strata.max() + 1).all():
                 raise ValueError("A split has no training rows of some state. Use a stratified splitter, or add rows.")
             yield train, test
@@ -374,7 +428,8 @@ class _Study:
         x, y = part(self.x, test), part(self.y, test)
         with quietly():  # notices would repeat for every split
             arguments = (part(table, train) for table in (self.x, self.y, self.groups))
-            refit = clone(self.estimator).fit(*arguments, **self.order)
+            weights = {} if self.weight is None else {"sample_weight": self.weight[train]}
+            refit = clone(self.estimator).fit(*arguments, **weights, **self.order)
             model = fitted_model(refit)
             if isinstance(model, FittedRegression):
                 figures = {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}

@@ -28,6 +28,11 @@ def check_same_rows(entries: ByLabel[Entry]) -> None:
             raise ValueError(
                 f"{name!r} and {other_name!r} were fitted on different rows or groups. Refit them on the same ones."
             )
+        if not np.allclose(model.rows.row_weight, other.rows.row_weight, atol=0):
+            raise ValueError(
+                f"{name!r} and {other_name!r} were fitted with different weights. Give both the same sample_weight "
+                "and weighting."
+            )
     if len(ours) == len(entries):
         return
     cases = {name: _Cases.of(entry) for name, entry in entries.items() if not isinstance(entry, FittedRegression)}
@@ -48,6 +53,15 @@ def shared_groups(entries: ByLabel[Entry]) -> Codes | None:
     """The groups to resample. Only those that were made of copies can be missing from some entries."""
     found = (entry.groups if isinstance(entry, Trials) else entry.rows.groups for entry in entries.values())
     return next((groups for groups in found if groups is not None), None)
+
+
+def total_weight(entries: ByLabel[Entry]) -> float:
+    """The number of rows that a sum over them counts. Trials' weights are only relative, unless they are counts."""
+    for entry in entries.values():
+        if not isinstance(entry, Trials):
+            return float(entry.rows.row_weight.sum())
+    first = next(entry for entry in entries.values() if isinstance(entry, Trials))
+    return float(first.row_weight.sum()) if first.weights_are_counts else len(first)
 
 
 def _on_same_rows(first: Fitted, second: Fitted) -> bool:
@@ -87,7 +101,10 @@ class _Cases:
     def difference(self, other: Self) -> str | None:
         """The first sign that the rows are not the same, in words."""
         if len(self.truth) != len(other.truth):
-            return f"they have {len(self.truth)} and {len(other.truth)} rows"
+            repeats = (
+                "" if self.index.is_unique and other.index.is_unique else " (a count in sample_weight repeats one)"
+            )
+            return f"they have {len(self.truth)} and {len(other.truth)} rows{repeats}"
         if len(unlike := np.flatnonzero(self.truth.astype(object) != other.truth.astype(object))):
             first, second = (cases.truth.tolist()[unlike[0]] for cases in (self, other))
             return f"the true state at position {unlike[0]} is {first!r} in one and {second!r} in the other"

@@ -49,7 +49,7 @@ def downdated(
     plugin: bool,
     weight: Vector | float = 1.0,
 ) -> Table:
-    """Each row without this `weight` of itself, given the posterior predictive `shapes`. Whatever breaks down is NaN."""
+    """Each row without this `weight` of itself, given the posterior predictive `shapes`. What breaks down is NaN."""
     with np.errstate(all="ignore"):
         if isinstance(shapes, Ellipsoids):
             return _matrix_downdate(posterior, moments, shapes, x, state, plugin, weight)

@@ -130,7 +130,7 @@ def prior_fingerprint(density: Density) -> Vector:
 
 
 def _log_jacobian(density: Density, rows: Training) -> float:
-    return float(combined(density, rows.x, [np.zeros((len(rows.x), 1))]).sum())
+    return float((rows.row_weight[:, None] * combined(density, rows.x, [np.zeros((len(rows.x), 1))])).sum())
 
 
 def _side_by_side(posteriors: list[xr.Dataset]) -> xr.Dataset:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, softmax
 
 from bayes_decide.core.bayes import log
-from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.numerics.patterns import distinct_rows
@@ -49,7 +49,7 @@ class Donors:
         chosen = lesson.sample(_MOST_DONORS)
         relative = lesson.weight(chosen)
         if not lesson.kernel_rows and lesson.rows.weight is not None:  # a made-up donor can take no row's weight
-            chosen, relative = chosen[_by_weight(lesson.rows.state[chosen], relative)], np.ones(len(chosen))
+            chosen, relative = chosen[_resampled(lesson.rows.state[chosen], relative)], np.ones(len(chosen))
         cases, state = lesson.cases[chosen], lesson.rows.state[chosen]
         weight = counts[state] * relative / np.bincount(state, relative)[state]
         donors = cls(lesson.binning, cases.codes, weight, state, lesson.fold[chosen], cases.telling, cases.flags)
@@ -232,12 +232,11 @@ def _excess_chi_square(coarse: Codes, column: int, weight: Vector) -> Vector:
     return np.asarray(np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0))
 
 
-def _by_weight(state: Codes, weight: Vector) -> Codes:
+def _resampled(state: Codes, weight: Vector) -> Codes:
     """As many rows of each state again, each about as often as its weight says."""
     chosen = np.empty(len(state), dtype=np.intp)
     for rows in filter(len, rows_by_code(state)):
-        reach = weight[rows].cumsum()
-        chosen[rows] = rows[reach.searchsorted((np.arange(len(rows)) + 0.5) * reach[-1] / len(rows))]
+        chosen[rows] = rows[by_weight(weight[rows], len(rows))]
     return chosen
 
 
