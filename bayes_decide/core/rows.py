@@ -198,6 +198,15 @@ def rescaled(weight: Vector) -> Vector:
     return np.asarray(relative * (relative.sum() / (relative @ relative)))
 
 
+def rescaled_by_code(weight: Vector, codes: Codes) -> Vector:
+    """The weights, scaled so that those of each code sum to their own `effective_size`."""
+    result = np.zeros(len(weight))
+    for rows in rows_by_code(codes):
+        if weight[rows].any():
+            result[rows] = rescaled(weight[rows])
+    return result
+
+
 def by_weight(weight: Vector, count: int) -> Codes:
     """This many rows, each about as often as its weight says, by systematic resampling."""
     reach = weight.cumsum()

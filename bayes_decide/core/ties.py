@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.ranking import ranking_score, ranking_scores
+from bayes_decide.core.rows import rescaled_by_code
+from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 
@@ -28,23 +30,34 @@ _MOSTLY = 0.9
 def with_ties(trials: Trials, whole_fit: Callable[[], Table]) -> Trials:
     """Left-out trials with their `tied_odds`. `whole_fit` gives their log likelihoods with no row left out."""
     scores, two = trials.scores, len(trials.states) == 2
-    distinct = len(np.unique(np.round(ranking_score(scores, 0), _DIGITS)))
-    if distinct > (1 - _FEW_REPEATS) * len(trials) or not scores.class_prior.probability.all():
+    weight = np.ones(len(trials)) if trials.weights is None else rescaled_by_code(trials.weights, trials.codes)
+    # Rows that weigh differently move differently when they are left out, so only the whole fit shows their ties.
+    is_even = bool((weight == 1).all())
+    if (is_even and not _has_repeats(scores)) or not scores.class_prior.probability.all():
         return trials
     fitted = replace(scores, log_likelihood=whole_fit(), given_probability=None)
+    if not is_even and not _has_repeats(fitted):
+        return trials
     unit = np.arange(len(trials)) if trials.groups is None else trials.groups
     left_out, whole = ([ranking_score(side, 0)] if two else ranking_scores(side).T for side in (scores, fitted))
     if np.isin(np.round(left_out[0], _DIGITS), np.round(whole[0], _DIGITS)).mean() > _MOSTLY:
         return trials  # these are scores that new rows get, as are the votes of neighbors, so no tie is broken
-    odds = [_retied(left_out[state], whole[state], trials.codes == state, unit) for state in range(len(left_out))]
+    odds = [
+        _retied(left_out[state], whole[state], trials.codes == state, unit, weight) for state in range(len(left_out))
+    ]
     return replace(trials, tied_odds=np.column_stack([odds[0], -odds[0]] if two else odds))
 
 
-def _retied(left_out: Vector, fitted: Vector, is_positive: Mask, unit: Codes) -> Vector:
+def _has_repeats(scores: Scores) -> bool:
+    score = ranking_score(scores, 0)
+    return len(np.unique(np.round(score, _DIGITS))) <= (1 - _FEW_REPEATS) * len(score)
+
+
+def _retied(left_out: Vector, fitted: Vector, is_positive: Mask, unit: Codes, weight: Vector) -> Vector:
     """The log odds of left-out rows, tied where those of the whole fit show that new rows would be."""
     rows = np.flatnonzero(np.isfinite(left_out) & np.isfinite(fitted))
     rows = rows[np.argsort(left_out[rows], kind="stable")]
-    runs, tied = _Runs(np.round(left_out[rows], _DIGITS), is_positive[rows]), left_out.copy()
+    runs, tied = _Runs(np.round(left_out[rows], _DIGITS), is_positive[rows], weight[rows]), left_out.copy()
     sets = _alike_in_fit(runs, np.round(fitted[rows], _DIGITS), unit[rows])
     owed = sets.owed.sum()
     for low, high, own in sets.query("high > low and own >= 0.25")[["low", "high", "own"]].to_numpy():
@@ -64,9 +77,10 @@ def _retied(left_out: Vector, fitted: Vector, is_positive: Mask, unit: Codes) ->
 class _Runs:
     """Sorted scores, and the runs of them that are tied."""
 
-    def __init__(self, score: Vector, is_positive: Mask) -> None:
-        self.score, self.is_positive = score, is_positive
-        self._positives = np.cumulative_sum(is_positive, include_initial=True)
+    def __init__(self, score: Vector, is_positive: Mask, weight: Vector) -> None:
+        self.score, self.is_positive, self.weight = score, is_positive, weight
+        self._below = np.cumulative_sum(weight, include_initial=True)
+        self._positives = np.cumulative_sum(weight * is_positive, include_initial=True)
         self._start, self._stop = np.searchsorted(score, score), np.searchsorted(score, score, side="right")
 
     def covering(self, low: float, high: float) -> slice | None:
@@ -74,13 +88,14 @@ class _Runs:
         start = self._start[np.searchsorted(self.score, low)]
         stop = self._stop[np.searchsorted(self.score, high, side="right") - 1]
         positives = self._positives[stop] - self._positives[start]
-        error = np.sqrt(1 / max(positives, 1) + 1 / max(stop - start - positives, 1))
+        error = np.sqrt(1 / max(positives, 1) + 1 / max(self._below[stop] - self._below[start] - positives, 1))
         return slice(start, stop) if self.score[stop - 1] - self.score[start] <= _STANDARD_ERRORS * error else None
 
     def gain(self, run: slice) -> float:
         """How many more pairs of a positive and a negative would be in the right order, if a tie counts half."""
-        ranks = (self._start[run] + self._stop[run])[self.is_positive[run]]
-        return float((run.start + run.stop - ranks).sum() / 2)
+        below = self._below
+        rises = below[run.start] + below[run.stop] - below[self._start[run]] - below[self._stop[run]]
+        return float((self.weight[run] * rises)[self.is_positive[run]].sum() / 2)
 
     def merge(self, run: slice) -> None:
         self._start[run], self._stop[run] = run.start, run.stop
@@ -97,12 +112,18 @@ def _alike_in_fit(runs: _Runs, fitted: Vector, unit: Codes) -> pd.DataFrame:
     `owed`, which is NaN if it has rows of one side only.
     """
     rows = pd.DataFrame({"fitted": fitted, "score": runs.score, "positive": runs.is_positive, "unit": unit})
+    rows = rows.assign(weight=runs.weight, square=runs.weight**2, moment=runs.weight * runs.score)
     sets = rows.groupby("fitted").score.agg(low="min", high="max", rows="size")
-    rows["behind"] = (rows.fitted.map(sets.rows) + 1) / 2 - rows.groupby("fitted").score.rank()
+    # The rows are in order of score, so a running sum gives each one's middle rank in its set, by weight.
+    reached = rows.assign(sum=rows.groupby("fitted").weight.cumsum()).groupby(["fitted", "score"])
+    rank = reached["sum"].transform("max") - reached.weight.transform("sum") / 2
+    rows["behind"] = rows.weight * (rows.groupby("fitted").weight.transform("sum") / 2 - rank)
     positives, negatives = (rows[rows.positive == side].groupby("fitted") for side in (True, False))
     # One cell's rows part by about this much. If they part by more, they are several cells that tie by chance.
-    one_cell = 1 / positives.unit.nunique() + 1 / negatives.unit.nunique()
-    same_cell = (one_cell / (negatives.score.mean() - positives.score.mean()).abs()).clip(upper=1)
+    sides = positives, negatives
+    moves = [np.maximum(1 / side.unit.nunique(), side.square.sum() / side.weight.sum() ** 2) for side in sides]
+    means = [side.moment.sum() / side.weight.sum() for side in sides]
+    same_cell = ((moves[0] + moves[1]) / (means[1] - means[0]).abs()).clip(upper=1)
     among = np.searchsorted(runs.score, sets.high, side="right") - np.searchsorted(runs.score, sets.low)
     sets = sets.assign(own=sets.rows / among, owed=positives.behind.sum() * same_cell)
     return sets.sort_values(["own", "rows"], ascending=False)

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.rows import rescaled_by_code
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.statistics import Statistics
 
@@ -68,10 +69,7 @@ class Training:
     @property
     def effective_weight(self) -> Vector | None:
         """The weights, rescaled within each state to sum to its own effective sample size."""
-        if self.weight is None:
-            return None
-        relative = self.weight / self.counts[self.state]
-        return np.asarray(relative / np.bincount(self.state, relative**2)[self.state])
+        return None if self.weight is None else rescaled_by_code(self.weight, self.state)
 
     @property
     def units(self) -> Codes:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.rows import deal
+from bayes_decide.core.rows import deal, effective_size
 from bayes_decide.core.types import Codes, Floats, Vector
 
 DRAWS = 4000
@@ -34,10 +34,15 @@ def unit_totals(unit: Codes, cell: Codes, cells: int, weight: Vector, values: Fl
 
 
 def typical_weight(weight: Vector, groups: Codes | None) -> float:
-    """The mean weight of one independent observation among these rows, which is what a pseudo-row weighs."""
-    counted = weight > 0
-    units = np.count_nonzero(counted) if groups is None else len(np.unique(groups[counted]))
-    return float(weight.sum() / max(units, 1))
+    """The weight of one independent observation among these rows, which is what a pseudo-row weighs.
+
+    An outcome that the sample missed is likely to lie where rows are seldom sampled, and so are heavy. So the total is
+    divided by the effective number of rows, and not by their count.
+    """
+    if not (counted := weight > 0).any():
+        return 0.0
+    units_a_row = 1.0 if groups is None else len(np.unique(groups[counted])) / np.count_nonzero(counted)
+    return float(weight.sum() / (effective_size(weight) * units_a_row))
 
 
 def without_simulation_noise(first: Floats, second: Floats, center: Floats, pools: Codes | None = None) -> Floats:

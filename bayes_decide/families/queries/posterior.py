@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
