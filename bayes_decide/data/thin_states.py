@@ -8,6 +8,8 @@ from bayes_decide.core.types import Mask
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training, take_columns
 
+_OVERRATED = 1.5
+
 
 def warn_of_thin_states(rows: Training) -> None:
     """Say where a state's density rests on the prior more than on its own rows."""
@@ -18,7 +20,12 @@ def warn_of_thin_states(rows: Training) -> None:
     ]
     if single:
         notify(f"State {listed(single)} rests on one row, so its spread comes from the prior. Add rows.")
-    if few:
+    if few and rows.weight is not None:
+        notify(
+            f"State {listed(few)} has no more rows, by weight, than the {width} features, so the prior matters. Add "
+            "rows; or if the weights only correct the mix of states, give class_prior= in their place."
+        )
+    elif few:
         notify(f"State {listed(few)} has no more rows than the {width} features, so the prior matters. Add rows.")
     # A column that varies in a sample of the rows varies in all, so all are read only if the sample has a flat one.
     step = max(1, int(np.bincount(rows.state).min()) // 40)
@@ -29,6 +36,18 @@ def warn_of_thin_states(rows: Training) -> None:
         states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
         names = listed(rows.features[column] for column in rows.numeric[flat.any(axis=0)])
         notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
+
+
+def warn_of_overrated_states(rows: Training) -> None:
+    """Survey weights are rescaled all together, so a state of heavy rows can count for more rows than it has."""
+    worth = np.bincount(rows.state, rows.effective_weight, len(rows.states))
+    state = int(np.argmax(rows.counts - _OVERRATED * worth))
+    if rows.counts[state] > _OVERRATED * worth[state] + 1:
+        notify(
+            f"State {rows.states[state]!r} counts as {rows.counts[state]:,.0f} rows under these weights, but its own are "
+            f"worth only {worth[state]:,.0f}, so its posterior is too narrow. Use model='auto'; or if the weights only "
+            "correct the mix of states, give class_prior= in their place."
+        )
 
 
 def _flat_columns(rows: Training) -> Mask:

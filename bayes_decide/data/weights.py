@@ -16,6 +16,7 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, TableLike, Vector
+from bayes_decide.data.copies import copies_in
 from bayes_decide.data.schema import as_table
 
 type WeightsLike = ColumnLike | str
@@ -25,7 +26,8 @@ WEIGHTINGS = ("count", "survey")
 _MOST_REPEATED, _MOST_GROWTH = 200_000, 4
 """Counts become repeated rows if those would be at most this many, or this many times the table's."""
 _BUNDLES = 50_000
-_FAR_ABOVE_ONE, _NEAR_ONE, _RARE, _FEWEST_JUDGED = 10, 3, 0.01, 30
+_NEAR_ONE, _WELL_ABOVE_ONE, _FAR_ABOVE_ONE, _RARE = 3, 5, 10, 0.01
+_FEWEST_JUDGED, _JUDGED_ROWS = 30, 2000
 _NEGLIGIBLE = 1e-100
 """A survey weight below this is taken for 0, as its square would soon be."""
 _LEAST_COUNT, _GREATEST_COUNT = 1e-6, 2.0**53
@@ -103,7 +105,7 @@ class WeightedTable:
             index = paired if index is None else index
         weights = _checked(given, index, size)
         rows = Weighted.of(weights, weighting)
-        _warn_if_no_counts(weights[weights > 0], weighting)
+        _warn_if_no_counts(table, weights, weighting)
         if groups is not None and not isinstance(groups, str):
             paired_index("groups", groups, index, size)
         index, frame = with_data(index, size, data)
@@ -193,10 +195,18 @@ def _unless_ones(weights: Vector) -> Vector | None:
     return None if (weights == 1).all() else weights
 
 
-def _warn_if_no_counts(weights: Vector, weighting: str | None) -> None:
+def _cannot_recur(table: pd.DataFrame | Array) -> bool:
+    """Whether most rows are measured so finely that, if each came twice, the second would be taken for a copy."""
+    sample = pd.DataFrame(table).iloc[:: 1 + len(table) // _JUDGED_ROWS]
+    groups = copies_in(pd.concat([sample, sample], ignore_index=True), np.zeros(2 * len(sample), dtype=np.intp))
+    return groups is not None and bool(groups.max() < 1.5 * len(sample))
+
+
+def _warn_if_no_counts(table: pd.DataFrame | Array, weights: Vector, weighting: str | None) -> None:
     """A frequency table of many rows nearly always has some rare ones. A survey's weights are all large."""
     if weighting == "survey":
         return
+    weights = weights[weights > 0]
     is_whole, total = _are_whole(weights), weights.sum()
     if weighting == "count":
         if not is_whole and weights.mean() > _NEAR_ONE:
@@ -209,11 +219,13 @@ def _warn_if_no_counts(weights: Vector, weighting: str | None) -> None:
         sign = "are not whole numbers"
     elif len(weights) >= _FEWEST_JUDGED and weights.mean() > _FAR_ABOVE_ONE and (weights <= _NEAR_ONE).mean() < _RARE:
         sign = f"average {weights.mean():,.0f}, with next to none near 1"
+    elif len(weights) >= _FEWEST_JUDGED and weights.mean() > _WELL_ABOVE_ONE and _cannot_recur(table):
+        sign = f"average {weights.mean():,.0f} in rows that are too finely measured to recur"
     else:
         return
     notify(
         f"The weights {sign}, as a survey's would. They are taken as counts, so these {len(weights):,} rows are as "
         f"much evidence as {total:,.{0 if total > 10 else 2}f} cases. If they only say how much each row matters, use "
-        f'weighting="survey" (--weighting survey), under which they are worth {effective_size(weights):,.0f}. If '
+        f'weighting="survey", under which they are worth {effective_size(weights):,.0f}. If '
         'they do count cases, weighting="count" says so.'
     )

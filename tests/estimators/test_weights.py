@@ -87,7 +87,7 @@ class TestCounts:
         xr.testing.assert_allclose(bd.calibration(trials), bd.calibration(expected))
         xr.testing.assert_allclose(bd.risk(trials, LOSS), bd.risk(expected, LOSS))
         xr.testing.assert_allclose(bd.detection(trials), bd.detection(expected))
-        xr.testing.assert_allclose(bd.net_benefit(trials, interval=0.9), bd.net_benefit(expected, interval=0.9))
+        xr.testing.assert_allclose(bd.decision_curve(trials), bd.decision_curve(expected))
         for method in ("bayes", "delong"):
             ends = [bd.roc(side).auc_interval(method=method) for side in (trials, expected)]
             assert ends[0] == pytest.approx(ends[1], abs=1e-6)
@@ -164,6 +164,15 @@ class TestSurvey:
             refit = fit(model, X[rest], Y[rest], trials.weights[rest], "count")
             np.testing.assert_allclose(trials.log_likelihood[row], refit.log_likelihood(X[row : row + 1])[0])
 
+    def test_weights_that_lend_one_state_the_rows_of_another_get_a_notice(self):
+        y = (np.arange(len(Y)) < 10).astype(int)
+        balancing = 1 / np.bincount(y)[y]
+        with pytest.warns(bd.Notice, match="State 1 counts as 19 rows.*worth only 10.*class_prior="):
+            fit("gaussian", X, y, balancing, "survey")
+        fit("kde", X, y, balancing, "survey")
+        with pytest.warns(bd.Notice, match="State 1 has no more rows, by weight, than the 2 features"):
+            fit("gaussian", X, y, 1 / balancing, "survey")
+
     def test_a_category_is_left_out_whole(self):
         x = pd.DataFrame({"band": pd.qcut(X.a, 3, labels=list("lmh"))})
         trials = fit("naive_bayes", x, Y, W, "survey").loo_trials()
@@ -181,7 +190,7 @@ class TestSurvey:
         [
             (LogisticRegression(), "sample_weight"),
             (make_pipeline(StandardScaler(), LogisticRegression()), "logisticregression__sample_weight"),
-            (GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}), "sample_weight"),
+            (GridSearchCV(LogisticRegression(), {"fit_intercept": [True, False]}), "sample_weight"),
         ],
         ids=["plain", "pipeline", "search"],
     )
@@ -242,14 +251,15 @@ class TestSurvey:
         rng = np.random.default_rng(4)
         (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
         clf = fit("lda", x.assign(w=weights), y, "w", "survey")
-        assert clf.monitor(later, least_shift=0.05).alarm.any()
+        unweighted = clf.monitor(later, later_y, least_shift=0.05)
+        assert unweighted.alarm.any() and unweighted.class_prior_now[1] < 0.3
         for result in (
             clf.monitor(NEW, least_shift=0.05, interval=0.99),
             clf.monitor(later.assign(w=later_weights), weights="w", least_shift=0.05, interval=0.99),
             labeled := clf.monitor(later, later_y, weights=later_weights, least_shift=0.05, interval=0.99),
         ):
             assert not result.alarm.any()
-            assert result.class_prior_lower[1] < 0.4 < result.class_prior_upper[1]
+            assert result.class_prior_now[1] == pytest.approx(0.4, abs=0.06)
             np.testing.assert_allclose(result.action_share_now, result.action_share_before, atol=0.04)
         assert labeled.risk == pytest.approx(-clf.score(later, later_y, later_weights))
         assert labeled.excess_risk_lower < 0 < labeled.excess_risk_upper
@@ -286,7 +296,7 @@ class TestSurvey:
         x = X.assign(w=W, b=X.b.mask(X.index % 9 == 0), band=np.resize(list("pqr"), len(Y)))
         clf = fit(model, x, Y, "w", "survey")
         clf.save(tmp_path / "model.nc")
-        clf.loo_trials().save(tmp_path / "trials.nc")
+        clf.loo_trials().save(tmp_path / "trials.nc", data=False)
         loaded = bd.load(tmp_path / "model.nc")
         assert loaded.weighting == "survey"
         np.testing.assert_array_equal(loaded.predict_proba(x), clf.predict_proba(x))

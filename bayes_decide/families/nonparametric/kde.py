@@ -71,6 +71,8 @@ class KernelDensity(NumericFamily):
     [0.375, 0.125]
     """
 
+    weighs_states_apart = True
+
     def __init__(
         self,
         kernel: str | Callable[[Floats], Floats] = "gaussian",

@@ -57,6 +57,7 @@ class Stack(Family):
     """
 
     learns_gaps = True
+    weighs_states_apart = True
     recipe = DEFAULT_RECIPE
 
     def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
