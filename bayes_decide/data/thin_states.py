@@ -44,9 +44,9 @@ def warn_of_overrated_states(rows: Training) -> None:
     state = int(np.argmax(rows.counts - _OVERRATED * worth))
     if rows.counts[state] > _OVERRATED * worth[state] + 1:
         notify(
-            f"State {rows.states[state]!r} counts as {rows.counts[state]:,.0f} rows under these weights, but its own are "
-            f"worth only {worth[state]:,.0f}, so its posterior is too narrow. Use model='auto'; or if the weights only "
-            "correct the mix of states, give class_prior= in their place."
+            f"State {rows.states[state]!r} counts as {rows.counts[state]:,.0f} rows under these weights, but its own "
+            f"are worth only {worth[state]:,.0f}, so its posterior is too narrow. Use model='auto'; or if the weights "
+            "only correct the mix of states, give class_prior= in their place."
         )
 
 

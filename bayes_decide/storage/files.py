@@ -237,9 +237,10 @@ def _without_rows(fitted: Fitted) -> FittedModel:
             "This model is made of training rows, so it cannot be saved without.",
             "Use model=bd.Stack(kernel_rows=0), or 'gaussian'.",
         )
-    if single := [state for state, count in zip(fitted.states, fitted.rows.all_counts, strict=True) if count == 1]:
+    counts = replace(fitted.rows, weight=None).all_counts  # a heavy row is no better hidden than a light one
+    if single := [state for state, count in zip(fitted.states, counts, strict=True) if count == 1]:
         notify(f"State {listed(single)} has one training row, so its mean in the file gives that row away.")
     enough = max((leaf.rows_to_hide_one for leaf in leaves(fitted.density)), default=0)
-    if few := [state for state, count in zip(fitted.states, fitted.rows.all_counts, strict=True) if 1 < count < enough]:
+    if few := [state for state, count in zip(fitted.states, counts, strict=True) if 1 < count < enough]:
         notify(f"State {listed(few)} has under {enough} training rows, so they can be worked out from the file.")
     return replace(fitted.without_rows(), novelty_of_rows=novelty_of_rows(cast(FittedModel, whole)))

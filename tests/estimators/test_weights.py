@@ -129,7 +129,8 @@ class TestSurvey:
         truth = special.expit(1.5 * (NEW.a - 0.75) + 0.5 * (NEW.b - 0.25) + np.log(0.4 / 0.6))
         weighted, plain = fit(model, x, y, weights, "survey"), fit(model, x, y)
         errors = [np.abs(clf.predict_proba(NEW)[:, 1] - truth).mean() for clf in (weighted, plain)]
-        assert errors[0] < 0.05 and errors[1] > 0.1
+        assert errors[0] < 0.05
+        assert errors[1] > 0.1
         for clf, covers in ((weighted, True), (plain, False)):
             result = bd.risk(clf.loo_trials(), LOSS, interval=0.99)
             assert (result.risk_lower < -clf.score(NEW, NEW_Y) < result.risk_upper) == covers
@@ -252,7 +253,8 @@ class TestSurvey:
         (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
         clf = fit("lda", x.assign(w=weights), y, "w", "survey")
         unweighted = clf.monitor(later, later_y, least_shift=0.05)
-        assert unweighted.alarm.any() and unweighted.class_prior_now[1] < 0.3
+        assert unweighted.alarm.any()
+        assert unweighted.class_prior_now[1] < 0.3
         for result in (
             clf.monitor(NEW, least_shift=0.05, interval=0.99),
             clf.monitor(later.assign(w=later_weights), weights="w", least_shift=0.05, interval=0.99),
@@ -281,7 +283,8 @@ class TestSurvey:
         kept = rng.random(len(y)) < chance
         weighted, plain = fit("lda", x[kept], y[kept], 1 / chance[kept], "survey"), fit("lda", x[kept], y[kept])
         shares = [(clf.novelty(NEW, method=method) < 0.2).mean() for clf in (weighted, plain)]
-        assert shares[0] == pytest.approx(0.2, abs=0.03) and shares[1] < 0.15
+        assert shares[0] == pytest.approx(0.2, abs=0.03)
+        assert shares[1] < 0.15
 
     def test_a_right_model_is_not_called_wrong(self):
         x, y, weights = survey(5000, np.random.default_rng(7))

@@ -1,8 +1,11 @@
 """A seeded slice of benchmarks/audit.py: cells that a wrong leave-one-out, interval or p-value would fail."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 from audit import judge, measure
+from worlds import Survey
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +22,9 @@ CELLS = [
     ("informative gaps", "auto", (*OF_TRIALS, "row interval")),
     ("zero-inflated", "auto", ("information", "row interval")),
     ("categories", "forest", ("risk", "risk interval")),
+    ("survey", "gaussian", OF_TRIALS),
+    ("survey of flags", "naive_bayes", OF_TRIALS),
+    ("survey of a rare state", "auto", OF_TRIALS),
 ]
 
 
@@ -28,6 +34,13 @@ def test_claims_hold_on_fresh_rows(world, family, claims):
     verdicts = {claim: judge(cell, claim)["verdict"] for claim, cell in runs.groupby("claim")}
     assert verdicts == dict.fromkeys(claims, "holds")
     assert world != "clean" or runs.notice.isna().all()
+
+
+def test_a_survey_without_its_weights_fails(monkeypatch):
+    weighted = Survey.training
+    monkeypatch.setattr(Survey, "training", lambda world, rng: replace(weighted(world, rng), weights=None))
+    runs = pd.DataFrame([measure("survey", "gaussian", seed, ["risk interval"])[0] for seed in range(20)])
+    assert judge(runs, "risk interval")["verdict"] == "FAILS"
 
 
 @pytest.mark.parametrize(
