@@ -18,6 +18,7 @@ allow_wide_data = allow(r"State .* has no more rows than the \d+ features")
 allow_no_spread = allow("State .* shows no spread in column")
 allow_regularized_mixture = allow("State .* has too few distinct rows for a maximum likelihood mixture")
 allow_copies = allow(r"\d+ of the \d+ rows are exact copies")
+allow_no_counts = allow("The weights .* as a survey's would")
 allow_unnamed_columns = allow("X has no column names")
 allow_misfit = allow(".* assume that the model is right, and the training rows show that it is not")
 

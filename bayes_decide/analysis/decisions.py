@@ -5,7 +5,7 @@ from typing import Self
 
 import xarray as xr
 
-from bayes_decide.analysis.misfit import warn_if_refuted
+from bayes_decide.analysis.misfit import warn_if_overrated, warn_if_refuted
 from bayes_decide.analysis.novelty import divert_novel
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss, paired_draws
@@ -68,6 +68,7 @@ def decide_rows(
         raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
     if interval is not None:
         warn_if_refuted(model, "The intervals")
+        warn_if_overrated(model)
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=interval is None)
     warn_if_costs_are_rescaled(model, policy.loss, data)
     draws = None

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from bayes_decide.analysis.novelty import REFUTED, density_check
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.notices import notify
-from bayes_decide.core.rows import unit_sums
+from bayes_decide.core.rows import effective_size, unit_sums
 from bayes_decide.core.types import Mask, Table
 from bayes_decide.families.contract import leaves
 from bayes_decide.families.numerics.folds import sample_positions
@@ -22,6 +22,8 @@ _LEAST_VARIANCE = 5.0
 """Below this a count is too far from normal to be judged by its z score."""
 _NEGLIGIBLE = 0.02
 """An error in a probability too small to mention, however sure."""
+_OVERRATED = 1.5
+"""With this many times too many rows, a 90% interval covers 82%."""
 
 
 def warn_if_refuted(model: FittedModel, claim: str) -> None:
@@ -32,6 +34,23 @@ def warn_if_refuted(model: FittedModel, claim: str) -> None:
         notify(
             f"{claim} assume that the model is right, and the training rows show that it is not: {symptom}. "
             "Use model='auto', which does not depend on one shape, or find one that fits with bd.compare."
+        )
+
+
+def warn_if_overrated(model: FittedModel) -> None:
+    """Survey weights are rescaled all together, so a state of heavy rows can count for more rows than it has."""
+    rows = model.rows
+    if rows.weight is None or not len(rows.x) or model.family.weighs_states_apart:
+        return
+    if not np.isclose(rows.weight.sum(), effective_size(rows.weight)):  # they are counts, which are the user's word
+        return
+    worth = np.bincount(rows.state, rows.effective_weight, len(rows.states))
+    state = int(np.argmax(rows.counts - _OVERRATED * worth))
+    if rows.counts[state] > _OVERRATED * worth[state]:
+        notify(
+            f"State {rows.states[state]!r} counts as {rows.counts[state]:,.0f} rows under the weights, but its own are "
+            f"worth only {worth[state]:,.0f}, so its posterior is too narrow. Use model='auto'; or if the weights only "
+            "correct the mix of states, give class_prior= in their place."
         )
 
 

@@ -210,7 +210,7 @@ def rescaled_by_code(weight: Vector, codes: Codes) -> Vector:
 def by_weight(weight: Vector, count: int) -> Codes:
     """This many rows, each about as often as its weight says, by systematic resampling."""
     reach = weight.cumsum()
-    return reach.searchsorted((np.arange(count) + 0.5) * reach[-1] / count)
+    return np.asarray(reach.searchsorted((np.arange(count) + 0.5) * reach[-1] / count))
 
 
 def rows_by_code(codes: Codes) -> list[Codes]:

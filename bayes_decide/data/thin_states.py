@@ -8,8 +8,6 @@ from bayes_decide.core.types import Mask
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training, take_columns
 
-_OVERRATED = 1.5
-
 
 def warn_of_thin_states(rows: Training) -> None:
     """Say where a state's density rests on the prior more than on its own rows."""
@@ -36,18 +34,6 @@ def warn_of_thin_states(rows: Training) -> None:
         states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
         names = listed(rows.features[column] for column in rows.numeric[flat.any(axis=0)])
         notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
-
-
-def warn_of_overrated_states(rows: Training) -> None:
-    """Survey weights are rescaled all together, so a state of heavy rows can count for more rows than it has."""
-    worth = np.bincount(rows.state, rows.effective_weight, len(rows.states))
-    state = int(np.argmax(rows.counts - _OVERRATED * worth))
-    if rows.counts[state] > _OVERRATED * worth[state] + 1:
-        notify(
-            f"State {rows.states[state]!r} counts as {rows.counts[state]:,.0f} rows under these weights, but its own "
-            f"are worth only {worth[state]:,.0f}, so its posterior is too narrow. Use model='auto'; or if the weights "
-            "only correct the mix of states, give class_prior= in their place."
-        )
 
 
 def _flat_columns(rows: Training) -> Mask:

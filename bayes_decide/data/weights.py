@@ -155,7 +155,7 @@ def _split(
     if not isinstance(name, str):
         return table, sample_weight, None
     if isinstance(table, pd.DataFrame) and name in table.columns:
-        if np.array_equal(table[name], sample_weight):
+        if np.array_equal(table[name], np.asarray(sample_weight)):
             notify(
                 f"Column {name!r} weights the rows, and is also a feature. Unless that is meant, pass "
                 f"sample_weight={name!r}, which takes it out of the features."

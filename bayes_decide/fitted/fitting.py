@@ -18,12 +18,11 @@ from bayes_decide.data.batches import Batches
 from bayes_decide.data.copies import only_copies, with_copies_grouped
 from bayes_decide.data.gaps import gap_counts, telling_columns
 from bayes_decide.data.schema import Role, Schema, as_table
-from bayes_decide.data.thin_states import warn_of_overrated_states, warn_of_thin_states
+from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.families.abilities import Discriminates, find
-from bayes_decide.families.adopted.estimator import Adopted
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Family, snapshot
@@ -103,17 +102,10 @@ def fit_rows(
             "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes', 'mixture' or a PyMC function."
         )
     if given.rows.counts.all():
-        _warn_of_weak_states(settings, given.rows)
+        by_state = given.rows.effective_weight if settings.family.weighs_states_apart else given.rows.weight
+        warn_of_thin_states(replace(given.rows, weight=by_state))
     family = settings.family.with_dtypes_of(as_table(X), given.schema.features)
     return _fit_states(replace(settings, family=family), given)
-
-
-def _warn_of_weak_states(settings: Settings, rows: Training) -> None:
-    if rows.weight is not None and settings.family.weighs_states_apart:
-        rows = replace(rows, weight=rows.effective_weight)
-    elif rows.weight is not None and settings.weighting == "survey" and not isinstance(settings.family, Adopted):
-        warn_of_overrated_states(rows)
-    warn_of_thin_states(rows)
 
 
 def _warn_of_mixed_up_columns(family: Family, schema: Schema, y: object, groups: object, states: Labels) -> None:

@@ -179,6 +179,7 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
         table = np.zeros((len(x), len(self.centers)))
         for rows, state, z, centers, log_volume in self._blocks(x):
             excluded = None if units is None else units[rows, None] == self.units[state]
+            count: Vector | float
             if self.weights is None:
                 count = len(centers) - (0 if excluded is None else excluded.sum(axis=1))
                 total = self.kernel.log_sum(z, centers, x.shape[1], excluded)
