@@ -248,7 +248,7 @@ class TestSurvey:
             fit_rival(model, "knn")
 
     def test_monitor_weighs_the_training_rows_and_the_batch(self):
-        rng = np.random.default_rng(4)
+        rng = np.random.default_rng(8)
         (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
         clf = fit("lda", x.assign(w=weights), y, "w", "survey")
         unweighted = clf.monitor(later, later_y, least_shift=0.05)

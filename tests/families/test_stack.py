@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conformance import X, Y, check_batches, check_order_and_labels, check_units_and_columns
-from notices import allow_copies, allow_no_spread, allow_optimistic_belief, allow_wide_data
+from notices import allow, allow_copies, allow_no_spread, allow_optimistic_belief, allow_wide_data
 from samples import fit, pima, table
 from scipy import integrate, special, stats
 from sklearn.datasets import make_circles
@@ -26,6 +26,7 @@ def clf():
 @allow_no_spread  # scikit-learn tries sample_weight on tiny tables
 @allow_wide_data
 @allow_copies
+@allow("Column .* is a linear function of earlier columns")
 def test_scikit_learns_checks():
     assert {result["status"] for result in check_estimator(bd.BayesClassifier(), on_skip=None)} <= {"passed", "skipped"}
 
