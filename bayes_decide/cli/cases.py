@@ -12,7 +12,7 @@ from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import factorize, listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Labels
+from bayes_decide.core.types import Label, Labels
 from bayes_decide.data.schema import Role
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -39,12 +39,16 @@ class Cases:
     loss: Loss | None
     notes: dict[str, str]
     """Why each column that is no feature is not."""
+    weights: pd.Series | None = None
+    weighting: str | None = None
 
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
     ) -> BayesClassifier:
         clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, gaps=gaps, random_state=seed)
-        return with_fitted(clf, self.noted(fitted_model(clf.fit(self.x, self.y, self.groups, data=self.data))))
+        clf.set_params(weighting=self.weighting)
+        clf.fit(self.x, self.y, self.groups, sample_weight=self.weights, data=self.data)
+        return with_fitted(clf, self.noted(fitted_model(clf)))
 
     def noted(self, model: FittedModel) -> FittedModel:
         """The model with the file's other columns in its schema, for the report and for reading test cases."""
@@ -60,6 +64,10 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     groups = read_groups(sheet, options.group)
     notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
     notes |= {} if time is None else {str(time.name): TIME_NOTE}
+    if options.weighting is not None and options.weights is None:
+        raise ValueError("--weighting says what the weights mean. Name their column with --weights.")
+    weights = read_weights(sheet, options.weights, y.notna())
+    notes |= {} if weights is None else {str(weights.name): "weighs the rows"}
     only = column_names(sheet, options.columns)
     given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
     notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
@@ -88,7 +96,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
     x, kept = pd.DataFrame(features), y.notna()
-    others = [name for name in notes if name != y.name and (groups is None or name != groups.name)]
+    others = [name for name in notes if name not in (part.name for part in (y, groups, weights) if part is not None)]
     beside = kept_columns(sheet, others) | cost_columns(sheet, loss) | ({} if time is None else {time.name: time})
     if time is not None and time[kept].hasnans:
         raise ValueError(
@@ -107,6 +115,8 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         pd.DataFrame(beside)[kept] if beside else None,
         loss,
         notes,
+        weights,
+        options.weighting,
     )
 
 
@@ -156,3 +166,22 @@ def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:
             f"Row {groups.isna().idxmax()}, column {groups.name!r} is empty, but --group needs it. Fill it in."
         )
     return groups
+
+
+def read_weights(sheet: Sheet, name: Label | None, kept: pd.Series) -> pd.Series | None:
+    """Those of the rows that are kept."""
+    if name is None:
+        return None
+    weights = sheet.numbers(sheet[name].name)[kept]
+    if (wrong := ~(weights >= 0)).any():
+        raise ValueError(
+            f"Row {wrong.idxmax()}, column {weights.name!r} is empty or negative, but it holds the weights. Correct it, "
+            "or make it 0 to drop the row."
+        )
+    return weights
+
+
+def fitted_column(sheet: Sheet, model: FittedModel, role: Role) -> str | None:
+    """The column that had this role at the fit, if the sheet has it too."""
+    name = model.schema.name(role)
+    return None if name is None else sheet.names.find(name)

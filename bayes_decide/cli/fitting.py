@@ -18,7 +18,7 @@ from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.stack.family import Stack
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.fitting import Settings, fit_batches
-from bayes_decide.fitted.scores import has_costs_for
+from bayes_decide.fitted.scores import has_costs_for, training_columns
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.deployment import Deployment
@@ -70,7 +70,7 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Se
         cases = read_cases(sheet, options, options.decimal, time)
         class_prior = class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1])
         clf = cases.fit(model, options.seed, class_prior, options.gaps)
-        return clf, None if time is None else time[fitted_model(clf).index]
+        return clf, None if time is None else training_columns(fitted_model(clf))[time.name]
     head, batches = summarize_streamed(options, as_family(model))
     class_prior = class_prior_option(options.class_prior, batches.states())
     fitted = fit_batches(Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches)

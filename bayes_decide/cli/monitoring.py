@@ -6,7 +6,7 @@ import xarray as xr
 
 from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.monitoring import LEAST_SHIFT, NO_ROWS, monitor
-from bayes_decide.cli.cases import read_groups, read_states
+from bayes_decide.cli.cases import fitted_column, read_groups, read_states, read_weights
 from bayes_decide.cli.inputs import check_files, class_prior_option, cost_columns, load_model, loss_option, read_options
 from bayes_decide.cli.options import MonitorOptions
 from bayes_decide.cli.terminal import note, say, show_json
@@ -37,27 +37,27 @@ def run_monitor(options: MonitorOptions) -> None:
 def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Dataset:
     loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, sheet.columns))
     policy = Policy.of(model, loss, class_prior_option(options.class_prior, model.states))
-    group, costs = model.schema.name(Role.GROUP), cost_columns(sheet, loss)
+    costs, every_row = cost_columns(sheet, loss), pd.Series(True, sheet.cells.frame.index)
     return monitor(
         model,
         sheet.features(model.schema),
         _true_states(model, sheet, options.target),
         policy,
         least_shift=LEAST_SHIFT if options.least_shift is None else options.least_shift,
-        groups=read_groups(sheet, None if group is None else sheet.names.find(group)),
+        groups=read_groups(sheet, fitted_column(sheet, model, Role.GROUP)),
+        weights=read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), every_row),
         data=pd.DataFrame(costs) if costs else None,
     )
 
 
 def _true_states(model: FittedModel, sheet: Sheet, target: str | None) -> pd.Series | None:
     """Outcomes that come in early are seldom typical, so they count only when all are known."""
-    fitted_on = model.schema.name(Role.STATE)
-    if (name := target or (fitted_on is not None and sheet.names.find(fitted_on))) in (None, False):
+    if (name := target or fitted_column(sheet, model, Role.STATE)) is None:
         return None
     unknown = sheet[name].categories(model.states).isna()
     if unknown.any() and (target or not unknown.all()):
         note(f"Note: {unknown.sum():,} row(s) have no {name!r} yet, so the cost is not compared with the promise.")
-    return None if unknown.any() else read_states(sheet, str(name), model.states)
+    return None if unknown.any() else read_states(sheet, name, model.states)
 
 
 def _figures(result: xr.Dataset) -> dict[str, object]:

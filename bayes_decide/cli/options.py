@@ -106,6 +106,10 @@ class Learning:
     target: TargetColumn
     loss: LossFile = None
     group: GroupColumn = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="How many cases each row stands for.")] = None
+    weighting: Annotated[
+        str | None, Option(metavar="count|survey", help="A survey's weights say only how much each row matters.")
+    ] = None
     seed: RandomSeed = 0
     columns: Annotated[
         list[str] | None, Option("--columns", metavar="A,B", help="Use only these columns as features.")

@@ -26,6 +26,7 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Label, Seed, Table, TableLike
 from bayes_decide.data.arguments import check_not_weights
+from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule
@@ -80,6 +81,10 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         "ignore" integrates a gap out. "informative" also takes the fact of a gap as evidence, in each column that had
         gaps in training. By default "auto" does so where the training rows show that a gap says something about the
         state; other models integrate out, and give a notice that names such columns.
+    weighting : {"count", "survey"}, optional
+        What `sample_weight` means in `fit`. With "count", weight 2 is the row twice. With "survey" the weights only
+        say how much each row matters: they are rescaled to sum to Kish's effective sample size, (Σ w)² / Σ w², and
+        a row is left out whole. By default they are counts, with a notice if they look like a survey's.
     random_state : int or Generator, optional
         Fixes every draw.
 
@@ -116,18 +121,22 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         loss: Loss | None = None,
         class_prior: ClassPriorOption = None,
         gaps: str | None = None,
+        weighting: str | None = None,
         random_state: Seed = None,
     ) -> None:
         self.model = model
         self.loss = loss
         self.class_prior = class_prior
         self.gaps = gaps
+        self.weighting = weighting
         self.random_state = random_state
         fitting.check_reusable(loss)
 
     @property
     def _settings(self) -> fitting.Settings:
-        return fitting.Settings.of(self.model, self.random_state, self.loss, self.class_prior, self.gaps)
+        return fitting.Settings.of(
+            self.model, self.random_state, self.loss, self.class_prior, self.gaps, self.weighting
+        )
 
     @property
     def _fitted(self) -> FittedModel:
@@ -148,6 +157,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         y: ColumnLike | None,
         groups: ColumnLike | None = None,
         *,
+        sample_weight: WeightsLike | None = None,
         data: FrameLike | None = None,
         states: Iterable[Label] | None = None,
     ) -> Self:
@@ -164,6 +174,10 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         groups : array_like, optional
             A label for each row, such as its patient. Rows that share one are left out and resampled together.
             They are not weights, and a notice says so if they look like them.
+        sample_weight : array_like or str, optional
+            Each row's weight, as `weighting` reads it, or the name of the column of `X` that holds them, which is
+            then no feature. Weight 0 drops the row. The stack, the Gaussian, naive Bayes and kernel densities take
+            weights, as does a classifier whose own `fit` does. `loo_trials` carries them on.
         data : DataFrame or mapping, optional
             Columns that are not features, for per-row costs and `per=` on `loo_trials`.
         states : list of labels, optional
@@ -178,14 +192,14 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         if y is None and states is None:
             raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
         declared = () if states is None else as_labels(states, "state")
-        return self._keep(dask_rows.fit(self._settings, X, y, groups, data, declared))
+        return self._keep(dask_rows.fit(self._settings, X, y, groups, data, declared, sample_weight))
 
     @available_if(lambda self: _merges_exactly(self.model))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: TableLike, y: ColumnLike, classes: Iterable[Label] | None = None) -> Self:
         """Add a batch of rows. For complete rows the result is that of one `fit` to all the batches.
 
         Only the Gaussian and naive Bayes families have this method. A sample of the rows is kept for `loo_trials`.
-        It can follow `fit`, unless that had groups or unlabeled rows.
+        It can follow `fit`, unless that had groups, unlabeled rows, or weights other than small whole counts.
 
         Parameters
         ----------
@@ -510,7 +524,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         policy = replace(policy, rule=rule, novel=novel, novelty_level=novelty_level)
         return dask_rows.decide(model, X, policy, interval, data, random_state)
 
-    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None = None) -> float:
         """Score `predict` on labeled rows, so that scikit-learn's searches minimize the loss.
 
         Parameters
@@ -519,8 +533,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             The rows.
         y : array_like
             Their true states.
-        sample_weight : array_like, optional
-            Each row's weight in the mean.
+        sample_weight : array_like or str, optional
+            Each row's weight in the mean, or the name of their column in `X`.
 
         Returns
         -------
@@ -598,7 +612,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         y: ColumnLike,
         *,
         groups: ColumnLike | None = None,
-        weights: ColumnLike | None = None,
+        weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> Trials: ...
     def trials(
@@ -607,7 +621,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         y: ColumnLike,
         *,
         groups: ColumnLike | None = None,
-        weights: ColumnLike | None = None,
+        weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> Trials | PartitionedTrials:
         """Score held-out rows whose true states are known.
@@ -620,8 +634,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             Their true states.
         groups : array_like, optional
             A label for each row. Intervals resample rows that share one together.
-        weights : array_like, optional
-            Each row's relative weight.
+        weights : array_like or str, optional
+            Each row's relative weight, or the name of their column in `X`.
         data : DataFrame or mapping, optional
             More columns for per-row costs and `per=`.
 
@@ -865,6 +879,7 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         least_shift: float = LEAST_SHIFT,
         interval: float = 0.9,
         groups: ColumnLike | None = None,
+        weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> xr.Dataset:
         """Say how a new batch differs from the training rows: its columns, its mix of states, its actions and cost.
@@ -889,6 +904,8 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
             The probability of the intervals on the class prior and the cost.
         groups : array_like, optional
             A label for each row. The cost's interval resamples rows that share one together.
+        weights : array_like or str, optional
+            The batch's relative weights, as in `trials`. The training rows keep those of the fit.
         data : DataFrame or mapping, optional
             More columns for per-row costs.
 
@@ -933,7 +950,9 @@ class BayesClassifier(ClassifierMixin, GenerativeEstimator):  # type: ignore[mis
         """
         model = self._fitted
         policy = Policy.of(model, loss, class_prior, rule)
-        return monitor(model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, data=data)
+        return monitor(
+            model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, weights=weights, data=data
+        )
 
     @shows_progress("Scaling the prior")
     def prior_sensitivity(

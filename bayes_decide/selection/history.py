@@ -16,6 +16,7 @@ from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Mask, TableLike
 from bayes_decide.data.copies import only_copies
+from bayes_decide.data.weights import Weighted
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.mix import state_factors
@@ -47,6 +48,7 @@ class History:
         every: Step | None,
         groups: ColumnLike | None,
         weights: ColumnLike | None,
+        weighting: str | None,
         data: FrameLike | None,
     ) -> Self:
         x = as_frame(X) if hasattr(X, "columns") else np.asarray(X).reshape(len(X), -1)  # type: ignore[arg-type]
@@ -62,10 +64,13 @@ class History:
         known = ~pd.isna(truth := as_column(y, "y"))
         if not known.all():
             notify(f"{(~known).sum():,} row(s) have no state in y, and are left out of the backtest.")
-        moments = time if isinstance(time, pd.Series) else as_column(time, "time")
-        periods = Periods.of(moments[known], every)
-        x = x.set_axis(index) if isinstance(x, pd.DataFrame) else x
-        return cls(x[known], truth[known], periods, _part(codes, known), _part(shares, known), beside[known])
+        rows = np.flatnonzero(known)
+        if shares is not None:  # as in a fit, whole counts become repeated rows
+            weighted = Weighted.of(shares[rows], weighting)
+            rows, shares = rows[weighted.source], weighted.weight
+        periods = Periods.of(time.iloc[rows] if isinstance(time, pd.Series) else as_column(time, "time")[rows], every)
+        x = x.set_axis(index).iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
+        return cls(x, truth[rows], periods, _part(codes, rows), shares, beside.iloc[rows])
 
     @classmethod
     def of(cls, model: FittedModel, time: ColumnLike, every: Step | None) -> Self:
@@ -101,13 +106,15 @@ class History:
             with quietly():  # notices would repeat for every period
                 model = self._fit(clf, before)
                 past, now = loo_trials(model), self._trials(model, periods.code == period)
-            refits.append(Refit(period, np.flatnonzero(before), _without_columns(past), _without_columns(now)))
+            refits.append(Refit(period, past.index.to_numpy(), _without_columns(past), _without_columns(now)))
         return Timeline(periods.code, tuple(periods.labels), tuple(refits), periods.time.name)
 
     def _fit(self, clf: BayesClassifier, rows: Mask) -> FittedModel:
-        weights = {} if self.weights is None else {"sample_weight": self.weights[rows]}
-        options = {"data": self.data[rows], **weights, **state_order(clf)}
-        model = fitted_model(clone(clf).fit(self.x[rows], self.y[rows], _part(self.groups, rows), **options))
+        """Its rows are labeled by their positions, as a fit may drop or repeat some for their weights."""
+        positions = pd.Index(np.flatnonzero(rows))
+        x = self.x[rows].set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
+        options = {"data": self.data[rows].set_axis(positions), "sample_weight": _part(self.weights, rows)}
+        model = fitted_model(clone(clf).fit(x, self.y[rows], _part(self.groups, rows), **options, **state_order(clf)))
         assert isinstance(model, FittedModel)
         return model
 
