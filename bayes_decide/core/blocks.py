@@ -1,11 +1,12 @@
 """Work on rows in cache-sized blocks, on all the cores that the user allows."""
 
+import contextlib
 import contextvars
 import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,16 +19,43 @@ LARGE_BLOCK = 8192
 """The rows in a block of a job of at least LARGE_JOB rows. Only such a job repays the time to load Numba."""
 
 _cores_in_use = threading.Lock()
+_pinning = threading.Lock()
+_limits_before: list[int] = []
+"""The thread limit from before BLAS was held to one thread, once for each block of code that is holding it so."""
+_restore = contextlib.ExitStack()
 
 
 @functools.cache
 def _pools(kind: str) -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which is found only once it is loaded)
+
     return ThreadpoolController().select(user_api=kind)
 
 
 def thread_count() -> int:
     """How many threads a job may start now. While `in_parallel` is using the cores, that is one."""
-    return 1 if _cores_in_use.locked() else _thread_limit()
+    with _pinning:
+        return 1 if _cores_in_use.locked() else _limits_before[0] if _limits_before else _thread_limit()
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, as its rounding depends on their number. `in_parallel` still uses all that are allowed.
+
+    It gives that number. BLAS's limit is the whole process's, so the last thread to leave restores it.
+    """
+    with _pinning:
+        limit = _limits_before[0] if _limits_before else _thread_limit()
+        if not _limits_before:
+            _restore.enter_context(_pools("blas").limit(limits=1))
+        _limits_before.append(limit)
+    try:
+        yield limit
+    finally:
+        with _pinning:
+            _limits_before.pop()
+            if not _limits_before:
+                _restore.close()
 
 
 def _thread_limit() -> int:
@@ -57,10 +85,9 @@ def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[It
     if len(items) < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
     try:
-        if (threads := _thread_limit()) == 1:
-            with _pools("blas").limit(limits=1):  # another BLAS in the process may have a higher limit
+        with serial_blas() as threads, ThreadPoolExecutor(threads) as pool:
+            if threads == 1:
                 return [work(item) for item in items]
-        with _pools("blas").limit(limits=1), ThreadPoolExecutor(threads) as pool:
             batches = itertools.batched(items, max(len(items) // (8 * threads), 1))
             context = contextvars.copy_context()  # so that `quietly()` also holds on the worker threads
 

@@ -4,9 +4,11 @@ import os
 import threading
 import time
 
+import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
+import bayes_decide as bd
 from bayes_decide.core import blocks
 
 
@@ -45,3 +47,31 @@ def test_threadpoolctl_is_obeyed_with_no_blas(monkeypatch):
 def test_work_on_a_thread_starts_no_more(monkeypatch):
     hide(monkeypatch, "blas", "openmp")
     assert blocks.in_parallel(lambda _: blocks.thread_count(), range(4)) == [1] * 4
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in ThreadpoolController().select(user_api="blas").info()}
+
+
+def test_holding_blas_to_one_thread_keeps_the_limit_and_restores_it():
+    with threadpool_limits(3):
+        before, first, second = blas_threads(), blocks.serial_blas(), blocks.serial_blas()
+        limit = blocks.thread_count()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)  # out of order, as two threads may leave
+        assert blas_threads() <= {1}
+        assert blocks.thread_count() == threads_used() == limit
+        second.__exit__(None, None, None)
+        assert blas_threads() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "rows", "width"), [("auto", 600, 5), ("gaussian", 3000, 130), ("lda", 3000, 300)])
+def test_large_matrices_give_the_same_bits_on_any_threads(model, rows, width, rng):
+    y, answers = rng.integers(2, size=rows), []
+    x, new = rng.standard_normal((rows, width)) + 0.1 * y[:, None], rng.standard_normal((200, width))
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            answers.append(bd.BayesClassifier(model, random_state=0).fit(x, y).predict_proba(new))
+    np.testing.assert_array_equal(*answers)

@@ -151,14 +151,15 @@ def test_moments(width, weighted, rng):
     assert np.isnan(Moments.of(x, state, 4).mean).sum() == 1
 
 
-@pytest.mark.parametrize("model", ["gaussian", "lda"])
+@pytest.mark.parametrize("model", ["gaussian", "lda", "naive_bayes"])
 def test_a_large_fit_and_its_probabilities_on_any_threads(model):
     (x, y), answers = blobs((LARGE_JOB // 2, LARGE_JOB // 2, 999), features=6), []
     for threads in (1, 3):
         with threadpool_limits(threads):
             answers.append((clf := fit(model, x, y)).predict_proba(x))
     np.testing.assert_array_equal(*answers)
-    np.testing.assert_allclose(answers[0][::100], clf.predict_proba(x[::100]), rtol=1e-10)
+    subnormal = np.finfo(float).tiny  # the compiled exponential gives 0 below this
+    np.testing.assert_allclose(answers[0][::100], clf.predict_proba(x[::100]), rtol=1e-12, atol=subnormal)
 
 
 def test_a_large_batch_with_gaps_and_far_rows_is_scored_as_small_ones_are(rng):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.bayes import posterior
+from bayes_decide.core.blocks import serial_blas
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.training import Training
@@ -40,6 +41,7 @@ class NumericFamily(Family):
     def numeric_blocks(self, rows: Training, columns: Codes) -> list[Block]:
         return [Block(columns, self.fit_numeric(rows.columns(columns)))] if len(columns) else []
 
+    @serial_blas()
     def fit(self, rows: Training) -> Density:
         self.check(rows)
         redundant = self.screened(rows)

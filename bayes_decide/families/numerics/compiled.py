@@ -167,19 +167,22 @@ def partial_distances(x: Table, center: Table, precision: Floats) -> tuple[Table
 
 
 @kernel
-def products(x: Table, center: Table, curvature: Table) -> Table:
-    """Π (1 + curvature × deviation²) over the columns, by (member, obs), so that a state needs one logarithm."""
+def products_less_one(x: Table, center: Table, curvature: Table) -> Table:
+    """Π (1 + curvature × deviation²) - 1 over the columns, by (member, obs), so that a state needs one logarithm.
+
+    With many degrees of freedom the product is so near 1 that it would not hold the digits itself.
+    """
     members, width = center.shape
     result, tile, product = np.empty((members, len(x))), aligned_zeros(width, _STRIDE), np.empty(_TILE)
     for start in range(0, len(x), _TILE):
         size = _transpose(x, start, tile)
         for member in range(members):
-            product[:] = 1
+            product[:] = 0
             for column in range(width):
                 middle, bend = center[member, column], curvature[member, column]
                 for row in range(_TILE):
                     deviation = tile[column, row] - middle
-                    product[row] *= 1 + bend * deviation * deviation
+                    product[row] += (1 + product[row]) * (bend * deviation * deviation)
             for row in range(size):
                 result[member, start + row] = product[row]
     return result

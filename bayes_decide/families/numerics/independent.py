@@ -36,9 +36,9 @@ class Independent:
     def log_density(self, x: Table) -> Table:
         """By (obs, member)."""
         if len(x) >= LARGE_BLOCK and self.dof is not None and self._independent and not np.ptp(self.dof, axis=1).any():
-            from bayes_decide.families.numerics.compiled import products
+            from bayes_decide.families.numerics.compiled import products_less_one
 
-            logs = np.log(products(np.ascontiguousarray(x), self.center, 1 / (self.scale * self.dof)))
+            logs = np.log1p(products_less_one(np.ascontiguousarray(x), self.center, 1 / (self.scale * self.dof)))
             table = (self.peak.sum(axis=1, keepdims=True) - (self.dof[:, :1] + 1) / 2 * logs).T
             if (again := ~np.isfinite(logs).all(axis=0)).any():  # a gap, or a product that overflowed
                 table[again] = self._by_columns(x[again])

@@ -1,12 +1,13 @@
 """Log likelihoods of new rows: averaged over the posterior, or for each of its draws."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows
+from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows, serial_blas
 from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.families.abilities import (
     Conditions,
@@ -24,6 +25,8 @@ from bayes_decide.families.abilities import (
 from bayes_decide.families.contract import Density, leaves, with_leaves
 
 NO_DRAWS = {"what": "posterior draws", "remedy": "model='gaussian', or inference='nuts'"}
+_NARROW = 64
+"""BLAS factors a matrix of up to this many columns on one thread, so a single row need not wait to tell it to."""
 
 
 def evaluate(density: Density, x: Table, states: int, then: Callable[[Table], Table] | None = None) -> Table:
@@ -36,7 +39,8 @@ def evaluate(density: Density, x: Table, states: int, then: Callable[[Table], Ta
 
     size = block_rows(density)
     is_large_job = len(x) >= LARGE_JOB and size >= Density.block_rows
-    return fill_rows(work, (len(x), states), max(size, LARGE_BLOCK) if is_large_job else size)
+    with serial_blas() if x.shape[1] > _NARROW else contextlib.nullcontext():
+        return fill_rows(work, (len(x), states), max(size, LARGE_BLOCK) if is_large_job else size)
 
 
 def _check(table: Table, shape: tuple[int, int], density: Density) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats
 from bayes_decide.data.gaps import telling_columns
@@ -30,6 +30,7 @@ _BLOCK_ROWS = 1024
 _LONG_FIT_CELLS = 1_000_000
 
 
+@serial_blas()
 def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
     canonical, ordered, position = Canonical.of(rows)
     if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
