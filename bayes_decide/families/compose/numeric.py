@@ -41,15 +41,15 @@ class NumericFamily(Family):
     def numeric_blocks(self, rows: Training, columns: Codes) -> list[Block]:
         return [Block(columns, self.fit_numeric(rows.columns(columns)))] if len(columns) else []
 
-    @serial_blas()
     def fit(self, rows: Training) -> Density:
         self.check(rows)
-        redundant = self.screened(rows)
-        rows = rows.mapped(redundant.fill_gaps)
-        if rows.unlabeled is None:
-            return self.fit_blocks(rows, redundant)
-        with quietly():
-            density, settled = self._fit_by_em(rows, rows.unlabeled, redundant)
+        with serial_blas():
+            redundant = self.screened(rows)
+            rows = rows.mapped(redundant.fill_gaps)
+            if rows.unlabeled is None:
+                return self.fit_blocks(rows, redundant)
+            with quietly():
+                density, settled = self._fit_by_em(rows, rows.unlabeled, redundant)
         if not settled:
             notify(f"EM over the unlabeled rows had not settled after {_MOST_EM_ROUNDS} rounds. Label more rows.")
         return density
