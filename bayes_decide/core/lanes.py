@@ -226,8 +226,12 @@ def _series(coefficients: tuple[float, ...]) -> Any:
 
 
 _exp2_series, _atanh_series = _series(_EXP2_SERIES), _series(_ATANH_SERIES)
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-"""The decorator of a function that takes or gives lanes."""
+
+
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile a function into each kernel that calls it, as one that takes or gives lanes must be."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return numba.njit(**options)(function)  # type: ignore[no-any-return]
 
 
 @inlined

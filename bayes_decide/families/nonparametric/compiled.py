@@ -1,5 +1,6 @@
 """The sum of many Gaussian kernels in Numba. `GaussianShape` has a NumPy twin for small jobs."""
 
+import functools
 import math
 
 import numpy as np
@@ -27,18 +28,19 @@ def gaussian_log_sums(z: Table, centers: Table, log_weight: Vector, excluded: Ma
     order of a row's sum depends on the other rows.
     """
     heaviest = max(log_weight.max(), np.finfo(np.float64).min)
-    arrays = z, centers, log_weight - heaviest, np.zeros((0, 0), dtype=bool) if excluded is None else excluded
-    arguments = [np.ascontiguousarray(array) for array in arrays]
+    z, centers = np.ascontiguousarray(z), np.ascontiguousarray(centers)
+    excluded = np.zeros((0, 0), dtype=bool) if excluded is None else np.ascontiguousarray(excluded)
+    sums = functools.partial(_sums, z, centers, log_weight - heaviest, excluded)
     with np.errstate(over="ignore", divide="ignore"):
-        total, shift = np.zeros(len(z)), -0.5 * np.square(arguments[0]).sum(axis=1)
+        total, shift = np.zeros(len(z)), -0.5 * np.square(z).sum(axis=1)
         if len(near := np.flatnonzero(shift > -_NEAR / 2)):
-            total[near] = _sums(*arguments, near, shift, True)[0]
+            total[near] = sums(near, shift, True)[0]
         if len(far := np.flatnonzero(~(total > _LEAST_SUM))):
             shift[far] = 0
-            total[far], top = _sums(*arguments, far, shift, False)
+            total[far], top = sums(far, shift, False)
             if (lost := (total[far] < _LEAST_SUM) & (top > -np.inf)).any():
                 shift[far[lost]] = top[lost]
-                total[far[lost]] = _sums(*arguments, far[lost], shift, False)[0]
+                total[far[lost]] = sums(far[lost], shift, False)[0]
         return np.asarray(np.log(total) + shift + heaviest)
 
 
