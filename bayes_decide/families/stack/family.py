@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 
+from bayes_decide.core.blocks import serial_blas
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
 from bayes_decide.data.training import Training
@@ -74,7 +75,8 @@ class Stack(Family):
                 "One group holds most of the rows. The stack trusts only what carries over from group to group, so it "
                 "may learn little. Split that group, or fit without groups=."
             )
-        return fit_screened(self._fit, rows)
+        with serial_blas():
+            return fit_screened(self._fit, rows)
 
     def _fit(self, rows: Training) -> Density:
         if len(rows.states) == 1:
