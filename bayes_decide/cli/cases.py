@@ -175,8 +175,8 @@ def read_weights(sheet: Sheet, name: Label | None, kept: pd.Series) -> pd.Series
     weights = sheet.numbers(sheet[name].name)[kept]
     if (wrong := ~(weights >= 0)).any():
         raise ValueError(
-            f"Row {wrong.idxmax()}, column {weights.name!r} is empty or negative, but it holds the weights. Correct it, "
-            "or make it 0 to drop the row."
+            f"Row {wrong.idxmax()}, column {weights.name!r} is empty or negative, but it holds the weights. "
+            "Correct it, or make it 0 to drop the row."
         )
     return weights
 

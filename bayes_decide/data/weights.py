@@ -232,6 +232,6 @@ def _warn_if_no_counts(table: pd.DataFrame | Array, weights: Vector, weighting: 
     notify(
         f"The weights {sign}, as a survey's would. They are taken as counts, so these {len(weights):,} rows are as "
         f"much evidence as {total:,.{0 if total > 10 else 2}f} cases. If they only say how much each row matters, use "
-        f'weighting="survey", under which they are worth {effective_size(weights):,.0f}. If '
+        f'weighting="survey" (--weighting survey), under which they are worth {effective_size(weights):,.0f}. If '
         'they do count cases, weighting="count" says so.'
     )
