@@ -84,7 +84,10 @@ def attributes(name, kind):
 
 def record(path, current):
     """Add what is new. What was recorded has been promised, and stays."""
-    recorded = current | (json.loads(path.read_text()) if path.exists() else {})
+    recorded = json.loads(path.read_text()) if path.exists() else {}
+    for name, taken in current.items():
+        old = recorded.get(name, [])
+        recorded[name] = old + [parameter for parameter in taken if parameter[0] not in {known[0] for known in old}]
     path.write_text(
         "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(recorded.items())) + "\n}\n"
     )
