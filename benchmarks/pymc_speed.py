@@ -23,6 +23,7 @@ import bayes_decide as bd
 STATES, FEATURES, ROWS, NEW_ROWS = 5, 4, 100, 300
 SETTINGS = {"draws": 500, "tune": 500, "chains": 4, "target_accept": 0.85}
 CORES = 1 if ONE_THREAD else 2
+FIT_SECONDS = []
 
 
 def heavy_tailed(x):
@@ -44,14 +45,16 @@ def ours(x, y):
     return lambda new: clf.log_likelihood(new).values
 
 
+def sample_state(x, y, state):
+    with pm.Model(coords={"feature": range(FEATURES)}) as model:
+        heavy_tailed(pm.Data("x", x[y == state]))
+        return model, pm.sample(nuts_sampler="nutpie", cores=CORES, random_seed=state, quiet=True, **SETTINGS)
+
+
 def by_hand(x, y):
     fits = []
     for state in range(STATES):
-        with pm.Model(coords={"feature": range(FEATURES)}) as model:
-            heavy_tailed(pm.Data("x", x[y == state]))
-            fits.append(
-                (model, pm.sample(nuts_sampler="nutpie", cores=CORES, random_seed=state, quiet=True, **SETTINGS))
-            )
+        FIT_SECONDS.append(seconds(lambda state=state: fits.append(sample_state(x, y, state))))
     return lambda new: np.stack([by_draw(*fit, new) for fit in fits], axis=-1)
 
 
@@ -79,6 +82,7 @@ def job(side):
     done = clock()
     again = min(seconds(lambda shift=shift: score(new + shift)) for shift in (0.1, 0.2, 0.3))
     times = {"fit": fitted - start, "first scoring": done - fitted, "whole job": done - start, "later scoring": again}
+    times["fit, against one pm.sample"] = FIT_SECONDS[0] if side is by_hand else times["fit"]
     return {"times": times, "answer": np.asarray(average(answer) if side is by_hand else answer).tolist()}
 
 

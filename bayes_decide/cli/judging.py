@@ -3,13 +3,13 @@
 import pandas as pd
 
 from bayes_decide.cli.beside import asked_columns, kept_columns
-from bayes_decide.cli.cases import TIME_NOTE, read_groups, read_states
+from bayes_decide.cli.cases import TIME_NOTE, fitted_column, read_groups, read_states, read_weights
 from bayes_decide.cli.inputs import (
     check_files,
     class_prior_option,
     cost_columns,
     file_name,
-    load_model,
+    load_classifier,
     loss_option,
     read_loss_file,
     read_options,
@@ -24,6 +24,8 @@ from bayes_decide.core.progress import working
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import DATE_NOTE, Role
+from bayes_decide.data.weights import Weighted
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import held_out_trials, training_columns
@@ -37,19 +39,19 @@ from bayes_decide.report.findings import Findings
 
 def run_report(options: ReportOptions) -> None:
     check_files(options.output, options.test, options.loss, options.model_file)
-    model = load_model(options.model_file, options.model)
+    model = fitted_model(clf := load_classifier(options.model_file, options.model))
     loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, map(str, column_notes(model))))
     if options.class_prior == "estimate":
         raise ValueError("A report needs the shares themselves. Give those that decide or monitor estimated.")
     with working("Writing the report"):
         with overheard() as notices:
-            findings = findings_of(model, loss, options)
+            findings = findings_of(model, loss, options, clf.weighting)
         report = Report(findings, notices)
         report.write_page(options.output)
     _show(report, options, details=False)
 
 
-def findings_of(model: FittedModel, loss: Loss, options: ReportOptions) -> Findings:
+def findings_of(model: FittedModel, loss: Loss, options: ReportOptions, weighting: str | None = None) -> Findings:
     sheet = None
     if options.test is not None:
         sheet = Sheet.read(options.test, read_options(options, model.read_options), model.features)
@@ -61,6 +63,9 @@ def findings_of(model: FittedModel, loss: Loss, options: ReportOptions) -> Findi
     if sheet is None:
         return deployment.of_model(model)
     trials = _test_trials(deployment.scoring(model), loss, sheet, options.target, by, per)
+    is_labeled = sheet.cells.frame.index.to_series().isin(trials.index)
+    if (weights := read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), is_labeled)) is not None:
+        trials = Weighted.of(weights.to_numpy(), weighting).trials(trials)
     return deployment.of_model(model, trials, file_name(str(options.test)))
 
 
@@ -78,8 +83,8 @@ def _test_trials(
 ) -> Trials:
     if (target := target or model.schema.name(Role.STATE)) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
-    y, group = read_states(sheet, str(target), model.states), model.schema.name(Role.GROUP)
-    groups, kept = read_groups(sheet, None if group is None else sheet.names.find(group)), y.notna()
+    y = read_states(sheet, str(target), model.states)
+    groups, kept = read_groups(sheet, fitted_column(sheet, model, Role.GROUP)), y.notna()
     times = [name for name, note in model.schema.notes.items() if note in (DATE_NOTE, TIME_NOTE)]
     beside = kept_columns(sheet, [str(name) for name in times if sheet.names.find(name)])
     beside |= asked_columns(sheet, [str(name) for name in by if name not in model.features])

@@ -159,8 +159,8 @@ def group_codes(groups: ColumnLike | None, index: pd.Index | None, rows: int) ->
     if sign := _sign_of_weights(labels, getattr(groups, "name", None)):
         notify(
             f"groups {sign}, as weights would, but it weights nothing: its values label {len(labels)} group(s) of rows "
-            "that are left out together. (The third argument of fit is groups.) Drop it, or if these are groups, "
-            "give them as text."
+            "that are left out together. (The third argument of fit is groups; a classifier takes weights as "
+            "sample_weight=.) Drop it, or if these are groups, give them as text."
         )
     return codes
 
@@ -185,6 +185,32 @@ def row_weights(weights: ColumnLike | None, index: pd.Index | None, rows: int) -
     if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
         raise ValueError("weights must be finite, not negative, and not all zero.")
     return values
+
+
+def effective_size(weight: Vector) -> float:
+    """Kish's (Σ w)² / Σ w²: how many rows of equal weight would give as precise a mean."""
+    return float(rescaled(weight).sum())
+
+
+def rescaled(weight: Vector) -> Vector:
+    """The weights, scaled to sum to their `effective_size`."""
+    relative = weight / weight.max()  # so that their squares can neither overflow nor vanish
+    return np.asarray(relative * (relative.sum() / (relative @ relative)))
+
+
+def rescaled_by_code(weight: Vector, codes: Codes) -> Vector:
+    """The weights, scaled so that those of each code sum to their own `effective_size`."""
+    result = np.zeros(len(weight))
+    for rows in rows_by_code(codes):
+        if weight[rows].any():
+            result[rows] = rescaled(weight[rows])
+    return result
+
+
+def by_weight(weight: Vector, count: int) -> Codes:
+    """This many rows, each about as often as its weight says, by systematic resampling."""
+    reach = weight.cumsum()
+    return np.asarray(reach.searchsorted((np.arange(count) + 0.5) * reach[-1] / count))
 
 
 def rows_by_code(codes: Codes) -> list[Codes]:

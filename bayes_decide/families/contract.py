@@ -64,6 +64,8 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """Whether `fit` itself makes use of the rows' `telling_gaps`."""
     merges_exactly: ClassVar[bool] = False
     """Whether statistics alone, with no sample of rows, give the same fit."""
+    weighs_states_apart: ClassVar[bool] = False
+    """Whether how sure it is of a state rests on that state's own rows, whatever their share of all the weight."""
 
     @property
     def given_names(self) -> Labels:
@@ -101,6 +103,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
             f"{self!r} needs every row at once, so it cannot be fitted in batches.",
             "Use model='auto', 'gaussian', 'lda' or 'naive_bayes', or fit it on a sample.",
         )
+
+    def check_takes_weights(self) -> None:
+        """Raise unless the fit, and its leave-one-out, make use of `rows.weight`."""
+        raise refusal_of_weights(repr(self))
 
     def fitted_on_sample(self, density: Density) -> str | None:
         """After a fit in batches: what rests on the sample in place of all the rows, as a phrase; None for nothing."""
@@ -156,6 +162,14 @@ class Wrapper(Density):
     @cached_property
     def leaves(self) -> tuple[Density, ...]:
         return tuple(leaf for block in self.inner_blocks for leaf in leaves(block.density))
+
+
+def refusal_of_weights(name: str) -> NotSupportedError:
+    return NotSupportedError(
+        f"{name} cannot use sample_weight.",
+        "Use model='auto', 'gaussian', 'lda', 'naive_bayes' or 'kde', or a classifier whose fit takes sample_weight. "
+        "If the weights count cases, you can also repeat the rows.",
+    )
 
 
 def leaves(density: Density) -> tuple[Density, ...]:

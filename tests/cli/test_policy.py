@@ -127,3 +127,21 @@ def test_monitor_exits_with_3_on_an_alarm():
     assert "500 row(s) have no 'status' yet" in run("monitor model.nc early.csv").stderr
     run(f"{FIT} --no-training-rows")
     assert "training rows" in run("monitor model.nc new.csv", 1).stderr
+
+
+@pytest.mark.parametrize("time", ["", "--time issued --every month"])
+def test_counts_are_repeated_rows_and_a_surveys_weights_have_no_scale(time, rng):
+    past = loans(0).assign(n=rng.integers(4, size=600))
+    past.to_csv("counted.csv", index=False)
+    past.loc[past.index.repeat(past.n)].drop(columns="n").to_csv("past.csv", index=False)
+    past.assign(n=past.n * 1000).to_csv("survey.csv", index=False)
+    keys, test = ("rows", "risk", "risk_upper"), "report model.nc -o r.html --test"
+    repeated, repeated_test = figures(f"{FIT} {time}"), figures(f"{test} past.csv")
+    counted = figures(f"{FIT.replace('past', 'counted')} {time} --weights N")
+    assert [counted[key] for key in keys] == pytest.approx([repeated[key] for key in keys])
+    assert figures(f"{test} counted.csv")["risk"] == pytest.approx(repeated_test["risk"])
+    small, large = (
+        figures(f"{FIT.replace('past', name)} {time} --weights n --weighting survey") for name in ("counted", "survey")
+    )
+    assert [small[key] for key in keys] == pytest.approx([large[key] for key in keys])
+    assert "survey" in run(f"{FIT.replace('past', 'survey')} --weights n").stderr

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.bayes import posterior
+from bayes_decide.core.blocks import serial_blas
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.training import Training
@@ -42,12 +43,13 @@ class NumericFamily(Family):
 
     def fit(self, rows: Training) -> Density:
         self.check(rows)
-        redundant = self.screened(rows)
-        rows = rows.mapped(redundant.fill_gaps)
-        if rows.unlabeled is None:
-            return self.fit_blocks(rows, redundant)
-        with quietly():
-            density, settled = self._fit_by_em(rows, rows.unlabeled, redundant)
+        with serial_blas():
+            redundant = self.screened(rows)
+            rows = rows.mapped(redundant.fill_gaps)
+            if rows.unlabeled is None:
+                return self.fit_blocks(rows, redundant)
+            with quietly():
+                density, settled = self._fit_by_em(rows, rows.unlabeled, redundant)
         if not settled:
             notify(f"EM over the unlabeled rows had not settled after {_MOST_EM_ROUNDS} rounds. Label more rows.")
         return density

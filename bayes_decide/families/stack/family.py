@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 
+from bayes_decide.core.blocks import serial_blas
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
 from bayes_decide.data.training import Training
@@ -57,6 +58,7 @@ class Stack(Family):
     """
 
     learns_gaps = True
+    weighs_states_apart = True
     recipe = DEFAULT_RECIPE
 
     def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
@@ -73,7 +75,8 @@ class Stack(Family):
                 "One group holds most of the rows. The stack trusts only what carries over from group to group, so it "
                 "may learn little. Split that group, or fit without groups=."
             )
-        return fit_screened(self._fit, rows)
+        with serial_blas():
+            return fit_screened(self._fit, rows)
 
     def _fit(self, rows: Training) -> Density:
         if len(rows.states) == 1:
@@ -91,4 +94,7 @@ class Stack(Family):
         return twin
 
     def check_mergeable(self) -> None:
+        return
+
+    def check_takes_weights(self) -> None:
         return
