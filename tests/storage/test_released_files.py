@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import released
+import released_0_2
 from notices import allow_misfit
 from released import FILES
+from samples import run
 
 import bayes_decide as bd
 from bayes_decide.families.stack import recipe
@@ -17,6 +19,7 @@ from bayes_decide.storage.format_1 import BY_TAG
 
 FIRST = json.loads((FILES / "format-1.json").read_text())
 FIRST_ROWS = pd.DataFrame(FIRST["rows"])
+SECOND = json.loads((released_0_2.FOLDER / "outputs.json").read_text())
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -61,16 +64,39 @@ def test_the_first_files_give_their_probabilities(path):
     np.testing.assert_allclose(got, FIRST[path.stem], atol=1e-8)
 
 
-def test_every_released_tag_has_a_file():
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.nuts] * (name in released_0_2.COMPILED)) for name in SECOND]
+)
+def test_each_file_of_0_2_gives_its_recorded_outputs(name):
+    found = released_0_2.outputs(name)
+    for figure, expected in SECOND[name].items():
+        if expected is not None:
+            np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
+
+
+def test_a_saved_backtest_gives_the_figures_of_its_fit(tmp_path):
+    result = json.loads(
+        run(f"report {released_0_2.FOLDER / 'backtest.nc'} --by ward -o {tmp_path}/r.html --json").stdout
+    )
+    assert (result["risk"], result["promised"]) == pytest.approx((0.3164556962, 0.2843470207))
+    assert list(result["by"]["ward"]) == ["east", "west"]
+
+
+def test_every_tag_has_a_file():
     text = ""
     for path in FILES.rglob("*.nc"):
         with h5py.File(path) as file:
             text += file["bayes_decide"]["json"][:].tobytes().decode()
-    assert [tag for tag in json.loads((FILES / "format-1-fields.json").read_text()) if f'"{tag}"' not in text] == []
+    # The first stacks all have one recipe, which is therefore never written.
+    assert [tag for tag in BY_TAG if f'"{tag}"' not in text] == ["stack.Recipe"]
 
 
-def test_the_table_keeps_every_released_field_and_requires_no_other():
-    for tag, fields in json.loads((FILES / "format-1-fields.json").read_text()).items():
+@pytest.mark.parametrize(
+    "listing", [FILES / "format-1-fields.json", released_0_2.FOLDER / "fields.json"], ids=["0.1", "0.2"]
+)
+def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
+    for tag, fields in json.loads(listing.read_text()).items():
         record = BY_TAG[tag]
         assert set(record.attributes) - set(record.added) <= set(fields), tag
         assert set(fields) <= {*record.attributes, *record.retired.split()}, tag
