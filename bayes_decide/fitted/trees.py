@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -168,6 +169,7 @@ class _Groups:
         "log_prior",
         "prior",
         "observed_data",
+        "constant_data",
         "log_likelihood",
         "posterior_predictive",
         "prior_predictive",
@@ -200,6 +202,13 @@ class _Groups:
 
     def observed_data(self) -> xr.Dataset:
         return self._measured(self._rows.x.copy())
+
+    def constant_data(self) -> xr.Dataset:
+        """The given columns, which no check of the model should take for its predictions."""
+        if not self.model.given.any():
+            return xr.Dataset()
+        group = _by_feature(self._rows.x, self._rows).assign_coords(obs=self._chosen_rows).drop_vars("true_state")
+        return group[list(compress(group.data_vars, self.model.given))]
 
     def log_likelihood(self) -> xr.Dataset:
         """One variable, of whole rows, which is what `az.loo` and power-scaling read.
@@ -240,7 +249,7 @@ class _Groups:
         return self._measured(kept.by_chain(copies))
 
     def _measured(self, x: Floats) -> xr.Dataset:
-        """As `_by_feature`, but a feature with gaps has a dimension of its own, of the rows that measured it.
+        """As `_by_feature`, less the given columns. One with gaps has its own dimension, of the rows that measured it.
 
         ArviZ would take a gap for a value, and give it a LOO-PIT of zero.
         """
@@ -250,6 +259,7 @@ class _Groups:
         for name, dim, is_gap in zip(names, dims, np.isnan(self._rows.x).T, strict=True):
             if is_gap.any():
                 group[name] = group[name].isel(obs=~is_gap).drop_vars("true_state").rename(obs=dim)
+        group = group[list(compress(names, ~self.model.given))]
         return group.drop_dims([dim for dim, size in group.sizes.items() if not size])
 
     @property
