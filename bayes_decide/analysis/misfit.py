@@ -11,6 +11,7 @@ from bayes_decide.core.bayes import posterior
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import effective_size, unit_sums
 from bayes_decide.core.types import Mask, Table
+from bayes_decide.data.training import Training
 from bayes_decide.families.contract import leaves
 from bayes_decide.families.numerics.folds import sample_positions
 from bayes_decide.families.queries.shape import check_proper
@@ -22,8 +23,8 @@ _LEAST_VARIANCE = 5.0
 """Below this a count is too far from normal to be judged by its z score."""
 _NEGLIGIBLE = 0.02
 """An error in a probability too small to mention, however sure."""
-_OVERRATED = 1.5
-"""With this many times too many rows, a 90% interval covers 82%."""
+_OVERRATED = 1.3
+"""With this many times too many rows, a 90% interval covers 85%."""
 
 
 def warn_if_refuted(model: FittedModel, claim: str) -> None:
@@ -38,20 +39,34 @@ def warn_if_refuted(model: FittedModel, claim: str) -> None:
 
 
 def warn_if_overrated(model: FittedModel) -> None:
-    """Survey weights are rescaled all together, so a state of heavy rows can count for more rows than it has."""
+    """Give a notice if survey weights make a state count for more rows than its own are worth.
+
+    Kish's size is for weights that have nothing to do with the state or the measurements, and others can be worth less.
+    """
     rows = model.rows
-    if rows.weight is None or not len(rows.x) or model.family.weighs_states_apart:
+    if rows.weight is None or not len(rows.x) or all(leaf.is_calibrated for leaf in leaves(model.density)):
         return
     if not np.isclose(rows.weight.sum(), effective_size(rows.weight)):  # they are counts, which are the user's word
         return
-    worth = np.bincount(rows.state, rows.effective_weight, len(rows.states))
-    state = int(np.argmax(rows.counts - _OVERRATED * worth))
-    if rows.counts[state] > _OVERRATED * worth[state]:
+    counted = np.bincount(rows.state, rows.effective_weight) if model.family.weighs_states_apart else rows.counts
+    worth = model.cached("worth", lambda: np.array([_worth(rows.only(state)) for state in range(len(counted))]))
+    state = int(np.argmax(counted / worth))
+    if counted[state] > _OVERRATED * worth[state]:
         notify(
-            f"State {rows.states[state]!r} counts as {rows.counts[state]:,.0f} rows under the weights, but its own are "
+            f"State {rows.states[state]!r} counts as {counted[state]:,.0f} rows under the weights, but its own are "
             f"worth only {worth[state]:,.0f}, so its posterior is too narrow. Use model='auto'; or if the weights only "
             "correct the mix of states, give class_prior= in their place."
         )
+
+
+def _worth(rows: Training) -> float:
+    """How many rows of equal weight would fix each column's mean as well, at the least."""
+    weight, sizes = rows.row_weight, [effective_size(rows.row_weight)]
+    for values in rows.x.T:
+        if (seen := ~np.isnan(values)).any() and (reach := np.ptp(values[seen])):
+            squares = (np.where(seen, values - np.average(values[seen], weights=weight[seen]), 0) / reach) ** 2
+            sizes.append(weight.sum() * (weight @ squares) / (weight**2 @ squares))
+    return float(min(sizes))
 
 
 def _wrong_density(model: FittedModel) -> str | None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from notices import allow, allow_copies, allow_no_counts, allow_saved_rows, allow_training_gaps
+from notices import allow, allow_copies, allow_misfit, allow_no_counts, allow_saved_rows, allow_training_gaps
 from scipy import special, stats
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -173,6 +173,15 @@ class TestSurvey:
         with pytest.warns(bd.Notice, match="State 1 has no more rows, by weight, than the 2 features"):
             fit("gaussian", x, y, 1 / balancing, "survey")
 
+    @allow_misfit
+    @pytest.mark.parametrize("model", ["gaussian", "kde"])
+    def test_weights_that_go_with_the_measurements_get_a_notice(self, model):
+        x, y = NEW[:600], NEW_Y[:600]
+        weights = np.where((x.b - 0.5 * y).abs() > 1.5, 3, 1)
+        with pytest.warns(bd.Notice, match="its posterior is too narrow"):
+            fit(model, x, y, weights, "survey").decide(x[:3], interval=0.9)
+        fit(model, x, y, np.random.default_rng(0).permutation(weights), "survey").decide(x[:3], interval=0.9)
+
     def test_a_category_is_left_out_whole(self):
         x = pd.DataFrame({"band": pd.qcut(X.a, 3, labels=list("lmh"))})
         trials = fit("naive_bayes", x, Y, W, "survey").loo_trials()
@@ -285,7 +294,7 @@ class TestSurvey:
         assert shares[0] == pytest.approx(0.2, abs=0.03)
         assert shares[1] < 0.15
 
-    @allow("State 1 counts as")
+    @allow("State . counts as")
     def test_a_right_model_is_not_called_wrong(self):
         x, y, weights = survey(5000, np.random.default_rng(7))
         fit("lda", x, y, weights, "survey").decide(NEW[:3], interval=0.9)  # a notice would fail the test
