@@ -97,12 +97,16 @@ def model_option(text: str) -> Model:
 
 
 def load_model(path: Path, code: str | None) -> FittedModel:
+    return fitted_model(load_classifier(path, code))
+
+
+def load_classifier(path: Path, code: str | None) -> BayesClassifier:
     loaded = load(path, None if code is None else model_option(code))
     if not isinstance(loaded, BayesClassifier):
         raise ValueError(f"{path} holds a {type(loaded).__name__}. The command line needs a classifier.")
-    if not (model := fitted_model(loaded)).schema.named:
+    if not fitted_model(loaded).schema.named:
         raise ValueError(f"{path} was fitted on an array, so its columns have no names. Fit it on a frame.")
-    return model
+    return loaded
 
 
 def column_names(sheet: Sheet, given: Iterable[str] | None) -> list[str]:
@@ -131,6 +135,11 @@ def pairs(text: str, labels: Labels, noun: str) -> dict[Label, float]:
 
 def class_prior_option(text: str | None, states: Labels) -> ClassPriorLike | None:
     return text if text in (None, "uniform", "empirical") else pairs(str(text), states, "state")
+
+
+def file_name(path: str) -> str | None:
+    """For a report's readers, who need not see the folders."""
+    return None if path == "-" else Path(path).name
 
 
 def check_files(output: str | Path | None, *inputs: str | Path | None) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
+from bayes_decide.core.progress import paused
+
 type Warn = Callable[[str, type[Warning]], None]
 
 PACKAGE = str(Path(__file__).parent.parent)
@@ -60,7 +62,8 @@ def notify(message: str, *, even_if_quiet: bool = False) -> None:
     if relay := _relay.get():
         relay(message, Notice)
     else:
-        warnings.warn(message, Notice, skip_file_prefixes=(PACKAGE,))
+        with paused():
+            warnings.warn(message, Notice, skip_file_prefixes=(PACKAGE,))
 
 
 @contextlib.contextmanager
@@ -91,3 +94,12 @@ def recorded_notices() -> Iterator[list[str]]:
         warnings.simplefilter("always", Notice)
         yield notices
     notices += dict.fromkeys(str(warning.message) for warning in caught if warning.category is Notice)
+
+
+@contextlib.contextmanager
+def overheard() -> Iterator[list[str]]:
+    """As `recorded_notices`, but the user then gets them too."""
+    with recorded_notices() as notices:
+        yield notices
+    for message in notices:
+        notify(message)

@@ -4,7 +4,7 @@ Whole counts are spelled out as repeated rows, so that all that follows is as fo
 many for that, fractions and survey weights reach a family as weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
 from bayes_decide.core.scores import with_data
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, TableLike, Vector
 from bayes_decide.data.copies import copies_in
 from bayes_decide.data.schema import as_table
@@ -69,6 +70,11 @@ class Weighted:
         place = np.arange(len(row)) - (pieces.cumsum() - pieces)[row]
         bundles = _unless_ones((counts // pieces)[row] + (place < (counts % pieces)[row]))
         return cls(source[row], bundles, are_counts=bundles is not None)
+
+    def trials(self, of_table: Trials) -> Trials:
+        """Those of the rows that it stands for, from one trial for each of the table's rows."""
+        taken = of_table[self.source]
+        return replace(taken, weights=self.weight, weights_are_counts=self.are_counts, is_subset=of_table.is_subset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,6 +232,6 @@ def _warn_if_no_counts(table: pd.DataFrame | Array, weights: Vector, weighting: 
     notify(
         f"The weights {sign}, as a survey's would. They are taken as counts, so these {len(weights):,} rows are as "
         f"much evidence as {total:,.{0 if total > 10 else 2}f} cases. If they only say how much each row matters, use "
-        f'weighting="survey", under which they are worth {effective_size(weights):,.0f}. If '
+        f'weighting="survey" (--weighting survey), under which they are worth {effective_size(weights):,.0f}. If '
         'they do count cases, weighting="count" says so.'
     )

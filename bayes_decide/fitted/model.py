@@ -15,6 +15,7 @@ from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_cl
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector
 from bayes_decide.data.batches import Batches
@@ -191,6 +192,7 @@ class FittedModel:
     def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
         return sampling.sample(self.density, state, n, rng)
 
+    @shows_progress("Leaving each row out")
     def left_out(self) -> LeftOut:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
@@ -201,6 +203,14 @@ class FittedModel:
             leave_out.warn_if_flattering(self.density, rows)
         with quietly():
             return self.cached("left out", self._refitted if refits else lambda: leave_out.left_out(self.density, rows))
+
+    def roughly_left_out(self) -> Self:
+        """The model with whatever quicker stand-in for leave-one-out its density has, such as ten folds."""
+        if self.rows.unlabeled is not None or not all_have(self.density, LeavesOut):
+            return self
+        twin = replace(self)
+        twin.cached("left out", lambda: leave_out.left_out(self.density, self.training, rough=True))
+        return twin
 
     @property
     def _groups_have_effects(self) -> bool:
@@ -252,10 +262,15 @@ class FittedModel:
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
 
     def with_loss(self, loss: Loss | None) -> Self:
-        if loss is self.loss:
-            return self
-        twin = copy.copy(self)  # unlike `replace`, this shares the leave-one-out scores, which no loss affects
-        object.__setattr__(twin, "loss", loss)
+        return self if loss is self.loss else self._twin("loss", loss)
+
+    def with_timeline(self, timeline: Timeline) -> Self:
+        return self._twin("timeline", timeline)
+
+    def _twin(self, name: str, value: object) -> Self:
+        """Unlike `replace`, this shares the leave-one-out scores, so it is for fields that cannot affect them."""
+        twin = copy.copy(self)
+        object.__setattr__(twin, name, value)
         return twin
 
     def with_folds(self, folds: int | None) -> Self:

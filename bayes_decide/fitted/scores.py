@@ -9,9 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import bayes_action, posterior
+from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.labels import as_column, encode, label_array
 from bayes_decide.core.loss import Loss, loss_columns, paired_draws
 from bayes_decide.core.notices import notify
+from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
@@ -37,6 +39,7 @@ type Normalize = Callable[[Floats, Floats], Floats]
 _MOST_SEARCHED = 200_000
 
 
+@shows_progress("Scoring")
 def score_rows(
     model: FittedModel,
     X: TableLike,
@@ -67,6 +70,7 @@ def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
     return model if class_prior is None else model.without_class_prior
 
 
+@shows_progress("Scoring")
 def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Table:
     model, log_class_prior = model.conditional, model.class_prior.log
     if model.sampled:
@@ -74,6 +78,12 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
     (x, index, _), doubtful = read_batch(model, X), threading.Event()
 
     def normalized(block: Table) -> Table:
+        if normalize is posterior and len(x) >= LARGE_JOB:
+            from bayes_decide.families.numerics.compiled import finite_posterior
+
+            probability = np.empty(block.shape)
+            if finite_posterior(np.ascontiguousarray(block.T, dtype=np.float64), log_class_prior, probability):
+                return probability
         if undecidable(block).any():
             doubtful.set()
         return normalize(block, log_class_prior)
@@ -169,10 +179,16 @@ def has_costs_for(model: FittedModel, loss: Loss) -> bool:
     return known.issuperset(loss_columns(loss, known.__contains__))
 
 
+def training_columns(model: FittedModel) -> pd.DataFrame:
+    """The training rows' features, and the columns beside them."""
+    columns = joined(model.schema.decode(model.rows.x, model.index), model.data, model.index)
+    assert columns is not None
+    return columns
+
+
 def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
     rows = model.rows
-    data = joined(model.schema.decode(rows.x, model.index), model.data, model.index)
-    scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, data)
+    scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, training_columns(model))
     weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else rows.weight
     return Trials(scores, rows.state, "training", weights, rows.groups, weights_are_counts=rows.has_separate_cases)
 
