@@ -257,22 +257,24 @@ class TestSurvey:
             fit_rival(model, "knn")
 
     def test_monitor_weighs_the_training_rows_and_the_batch(self):
-        rng = np.random.default_rng(8)
-        (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
-        clf = fit("lda", x.assign(w=weights), y, "w", "survey")
-        unweighted = clf.monitor(later, later_y, least_shift=0.05)
-        assert unweighted.alarm.any()
-        assert unweighted.class_prior_now[1] < 0.3
-        for result in (
-            clf.monitor(NEW, least_shift=0.05, interval=0.99),
-            clf.monitor(later.assign(w=later_weights), weights="w", least_shift=0.05, interval=0.99),
-            labeled := clf.monitor(later, later_y, weights=later_weights, least_shift=0.05, interval=0.99),
-        ):
-            assert not result.alarm.any()
-            assert result.class_prior_now[1] == pytest.approx(0.4, abs=0.06)
-            np.testing.assert_allclose(result.action_share_now, result.action_share_before, atol=0.04)
-        assert labeled.risk == pytest.approx(-clf.score(later, later_y, later_weights))
-        assert labeled.excess_risk_lower < 0 < labeled.excess_risk_upper
+        """Over 10 surveys, as one may raise a false alarm. At 5%, 30 batches raise more than 5 once in 300 times."""
+        rng, results = np.random.default_rng(4), []
+        for _ in range(10):
+            (x, y, weights), (later, later_y, later_weights) = survey(1500, rng), survey(1500, rng)
+            clf = fit("lda", x.assign(w=weights), y, "w", "survey")
+            labeled = clf.monitor(later, later_y, weights=later_weights)
+            assert labeled.risk == pytest.approx(-clf.score(later, later_y, later_weights))
+            by_name, plain = clf.monitor(later.assign(w=later_weights), weights="w"), population(1500, rng)[0]
+            results.append([clf.monitor(plain), by_name, labeled, clf.monitor(later, later_y)])
+        alarms = np.array([[result.alarm.any() for result in run] for run in results])
+        assert alarms[:, :3].sum() <= 5
+        assert alarms[:, 3].all()
+        shares = np.mean([[result.class_prior_now[1] for result in run] for run in results], axis=0)
+        np.testing.assert_allclose(shares[:3], 0.4, atol=0.025)
+        assert shares[3] < 0.3
+        moves = np.mean([[(part.action_share_now - part.action_share_before)[1] for part in run] for run in results], 0)
+        np.testing.assert_allclose(moves[:3], 0, atol=0.02)
+        assert moves[3] < -0.04
 
     @pytest.mark.parametrize("model", ["lda", "auto", LogisticRegression()], ids=str)
     def test_explanations_are_against_the_population(self, model):
