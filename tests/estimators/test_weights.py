@@ -1,5 +1,7 @@
 """`sample_weight`: counts against really repeated rows, and survey weights against refits and known populations."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -260,12 +262,13 @@ class TestSurvey:
         """Over 10 surveys, as one may raise a false alarm. At 5%, 30 batches raise more than 5 once in 300 times."""
         rng, results = np.random.default_rng(4), []
         for _ in range(10):
-            (x, y, weights), (later, later_y, later_weights) = survey(1500, rng), survey(1500, rng)
+            (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
             clf = fit("lda", x.assign(w=weights), y, "w", "survey")
-            labeled = clf.monitor(later, later_y, weights=later_weights)
+            monitor = functools.partial(clf.monitor, least_shift=0)
+            labeled = monitor(later, later_y, weights=later_weights)
             assert labeled.risk == pytest.approx(-clf.score(later, later_y, later_weights))
-            by_name, plain = clf.monitor(later.assign(w=later_weights), weights="w"), population(1500, rng)[0]
-            results.append([clf.monitor(plain), by_name, labeled, clf.monitor(later, later_y)])
+            by_name, plain = monitor(later.assign(w=later_weights), weights="w"), population(3000, rng)[0]
+            results.append([monitor(plain), by_name, labeled, monitor(later, later_y)])
         alarms = np.array([[result.alarm.any() for result in run] for run in results])
         assert alarms[:, :3].sum() <= 5
         assert alarms[:, 3].all()
