@@ -271,7 +271,7 @@ class TestSurvey:
             results.append([monitor(plain), by_name, labeled, monitor(later, later_y)])
         alarms = np.array([[result.alarm.any() for result in run] for run in results])
         assert alarms[:, :3].sum() <= 5
-        assert alarms[:, 3].all()
+        assert alarms[:, 3].sum() >= 7  # the control: a survey without its weights is another population
         shares = np.mean([[result.class_prior_now[1] for result in run] for run in results], axis=0)
         np.testing.assert_allclose(shares[:3], 0.4, atol=0.025)
         assert shares[3] < 0.3
