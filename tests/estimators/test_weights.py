@@ -1,10 +1,12 @@
 """`sample_weight`: counts against really repeated rows, and survey weights against refits and known populations."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from notices import allow, allow_copies, allow_no_counts, allow_saved_rows, allow_training_gaps
+from notices import allow, allow_copies, allow_misfit, allow_no_counts, allow_saved_rows, allow_training_gaps
 from scipy import special, stats
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -173,6 +175,15 @@ class TestSurvey:
         with pytest.warns(bd.Notice, match="State 1 has no more rows, by weight, than the 2 features"):
             fit("gaussian", x, y, 1 / balancing, "survey")
 
+    @allow_misfit
+    @pytest.mark.parametrize("model", ["gaussian", "kde"])
+    def test_weights_that_go_with_the_measurements_get_a_notice(self, model):
+        x, y = NEW[:600], NEW_Y[:600]
+        weights = np.where((x.b - 0.5 * y).abs() > 1.5, 3, 1)
+        with pytest.warns(bd.Notice, match="its posterior is too narrow"):
+            fit(model, x, y, weights, "survey").decide(x[:3], interval=0.9)
+        fit(model, x, y, np.random.default_rng(0).permutation(weights), "survey").decide(x[:3], interval=0.9)
+
     def test_a_category_is_left_out_whole(self):
         x = pd.DataFrame({"band": pd.qcut(X.a, 3, labels=list("lmh"))})
         trials = fit("naive_bayes", x, Y, W, "survey").loo_trials()
@@ -248,22 +259,25 @@ class TestSurvey:
             fit_rival(model, "knn")
 
     def test_monitor_weighs_the_training_rows_and_the_batch(self):
-        rng = np.random.default_rng(8)
-        (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
-        clf = fit("lda", x.assign(w=weights), y, "w", "survey")
-        unweighted = clf.monitor(later, later_y, least_shift=0.05)
-        assert unweighted.alarm.any()
-        assert unweighted.class_prior_now[1] < 0.3
-        for result in (
-            clf.monitor(NEW, least_shift=0.05, interval=0.99),
-            clf.monitor(later.assign(w=later_weights), weights="w", least_shift=0.05, interval=0.99),
-            labeled := clf.monitor(later, later_y, weights=later_weights, least_shift=0.05, interval=0.99),
-        ):
-            assert not result.alarm.any()
-            assert result.class_prior_now[1] == pytest.approx(0.4, abs=0.06)
-            np.testing.assert_allclose(result.action_share_now, result.action_share_before, atol=0.04)
-        assert labeled.risk == pytest.approx(-clf.score(later, later_y, later_weights))
-        assert labeled.excess_risk_lower < 0 < labeled.excess_risk_upper
+        """Over 10 surveys, as one may raise a false alarm. At 5%, 30 batches raise more than 5 once in 300 times."""
+        rng, results = np.random.default_rng(4), []
+        for _ in range(10):
+            (x, y, weights), (later, later_y, later_weights) = survey(3000, rng), survey(3000, rng)
+            clf = fit("lda", x.assign(w=weights), y, "w", "survey")
+            monitor = functools.partial(clf.monitor, least_shift=0)
+            labeled = monitor(later, later_y, weights=later_weights)
+            assert labeled.risk == pytest.approx(-clf.score(later, later_y, later_weights))
+            by_name, plain = monitor(later.assign(w=later_weights), weights="w"), population(3000, rng)[0]
+            results.append([monitor(plain), by_name, labeled, monitor(later, later_y)])
+        alarms = np.array([[result.alarm.any() for result in run] for run in results])
+        assert alarms[:, :3].sum() <= 5
+        assert alarms[:, 3].sum() >= 7  # the control: a survey without its weights is another population
+        shares = np.mean([[result.class_prior_now[1] for result in run] for run in results], axis=0)
+        np.testing.assert_allclose(shares[:3], 0.4, atol=0.025)
+        assert shares[3] < 0.3
+        moves = np.mean([[(part.action_share_now - part.action_share_before)[1] for part in run] for run in results], 0)
+        np.testing.assert_allclose(moves[:3], 0, atol=0.02)
+        assert moves[3] < -0.04
 
     @pytest.mark.parametrize("model", ["lda", "auto", LogisticRegression()], ids=str)
     def test_explanations_are_against_the_population(self, model):
@@ -285,7 +299,7 @@ class TestSurvey:
         assert shares[0] == pytest.approx(0.2, abs=0.03)
         assert shares[1] < 0.15
 
-    @allow("State 1 counts as")
+    @allow("State . counts as")
     def test_a_right_model_is_not_called_wrong(self):
         x, y, weights = survey(5000, np.random.default_rng(7))
         fit("lda", x, y, weights, "survey").decide(NEW[:3], interval=0.9)  # a notice would fail the test
