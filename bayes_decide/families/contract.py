@@ -166,9 +166,8 @@ class Wrapper(Density):
 
 def refusal_of_weights(name: str) -> NotSupportedError:
     return NotSupportedError(
-        f"{name} cannot use sample_weight.",
-        "Use model='auto', 'gaussian', 'lda', 'naive_bayes' or 'kde', or a classifier whose fit takes sample_weight. "
-        "If the weights count cases, you can also repeat the rows.",
+        f"{name} cannot use sample_weight, other than small whole counts.",
+        "Use model='auto', 'gaussian', 'lda', 'naive_bayes' or 'kde', or a classifier whose fit takes sample_weight.",
     )
 
 

@@ -88,8 +88,9 @@ def fit_rows(
     if sample_weight is None:
         given = read_fit_data(X, y, settings.seed, groups, data, states)
     else:
-        settings.family.check_takes_weights()
         table = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
+        if table.rows.weight is not None:  # any family can take repeated rows, which is what bagging asks for
+            settings.family.check_takes_weights()
         X, given = table.x, read_weighted(table, settings.seed, states)
     _warn_of_mixed_up_columns(settings.family, given.schema, y, groups, states)
     if settings.family.needs_labels and len(lacking := np.flatnonzero(given.rows.counts == 0)):

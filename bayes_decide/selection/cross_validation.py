@@ -265,8 +265,10 @@ def _weighted_table(
 ) -> WeightedTable:
     if not isinstance(estimator, BayesClassifier):
         raise refusal_of_weights(f"A {type(estimator).__name__}")
-    as_family(estimator.model).check_takes_weights()
-    return WeightedTable.read(X, y, groups, data, sample_weight, estimator.weighting)
+    table = WeightedTable.read(X, y, groups, data, sample_weight, estimator.weighting)
+    if table.rows.weight is not None:
+        as_family(estimator.model).check_takes_weights()
+    return table
 
 
 @dataclass(frozen=True)

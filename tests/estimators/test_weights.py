@@ -9,6 +9,7 @@ import xarray as xr
 from notices import allow, allow_copies, allow_misfit, allow_no_counts, allow_saved_rows, allow_training_gaps
 from scipy import special, stats
 from sklearn.base import clone
+from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit
@@ -402,9 +403,18 @@ class TestArguments:
     )
     def test_other_families_refuse(self, model):
         with pytest.raises(ValueError, match="cannot use sample_weight.*model='auto'"):
-            fit(model, X, Y, COUNTS)
+            fit(model, X, Y, W, "survey")
         with pytest.raises(ValueError, match="cannot use sample_weight"):
-            bd.cross_validate(bd.BayesClassifier(model), X, Y, sample_weight=COUNTS)
+            bd.cross_validate(bd.BayesClassifier(model, weighting="survey"), X, Y, sample_weight=W)
+
+    @pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+    @pytest.mark.parametrize("model", ["knn", "mixture", "histogram"])
+    def test_other_families_take_counts_and_so_can_be_bagged(self, model):
+        counted, spelled_out = fit(model, X, Y, COUNTS), fit(model, *repeated(X, Y, COUNTS))
+        np.testing.assert_allclose(counted.predict_proba(NEW), spelled_out.predict_proba(NEW))
+        numbers = X.select_dtypes("number")
+        bagged = BaggingClassifier(bd.BayesClassifier(model), 3, random_state=0).fit(numbers, Y)
+        assert bagged.score(NEW[numbers.columns], NEW_Y) > 0.55
 
     @pytest.mark.parametrize(
         "weights", [W, W / W.mean(), W.round(), (W / 30).round()], ids=["large", "relative", "rounded", "small"]

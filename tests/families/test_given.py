@@ -114,6 +114,7 @@ def test_arviz_and_pymc_get_the_class_prior_and_each_rows_given_columns(with_pre
     tree = with_pretest.to_arviz(draws=400)
     assert {"a", "b", "slope"} <= set(tree.log_prior.data_vars) & set(tree.posterior.data_vars)
     assert np.corrcoef(tree.posterior_predictive.glucose.mean(["chain", "draw"]), x.glucose)[0, 1] > 0.8
+    assert (set(tree.observed_data.data_vars), set(tree.constant_data.data_vars)) == ({"glucose"}, {"age", "site"})
     assert {"pretest::a", "slope"} <= set(with_pretest.to_pymc().named_vars)
     assert with_pretest.prior_sensitivity(x[:50]).regret.max() < 0.01
 
