@@ -17,6 +17,7 @@ LEVEL = 0.9
 _MISS = 3
 _FALSE_ALARM_RATE = 0.1
 _NOVELTY_LEVEL = 0.002
+_ALARM_RATE = 0.05
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ class Run:
         if isinstance(model, Presampled):
             return cls(world, model.adopt(rows, loss, seed), rng)
         clf = bd.BayesClassifier(model, loss=loss, class_prior=_stated_prior(world), random_state=seed)
-        return cls(world, clf.fit(rows.x, labels, rows.groups, states=states if world.unlabeled == 1 else None), rng)
+        if rows.weights is not None:
+            clf.set_params(weighting="survey")
+        declared = states if world.unlabeled == 1 else None
+        return cls(world, clf.fit(rows.x, labels, rows.groups, sample_weight=rows.weights, states=declared), rng)
 
     @cached_property
     def fresh(self) -> Sample:
@@ -124,6 +128,7 @@ def _auc(run: Run) -> tuple[float, float]:
 
 
 def _risk_interval(run: Run) -> tuple[float, float]:
+    """In a survey the rows are weighted, and the interval must cover the risk in the population that they came from."""
     return _covers(run.risk.risk_lower, run.risk.risk_upper, run.fresh_risk(run.probability))
 
 
@@ -178,6 +183,31 @@ def _information(run: Run) -> tuple[float, float]:
     return float(promised), saved / measured.mean()
 
 
+def _subgroup_interval(run: Run) -> tuple[float, float]:
+    """The first column divides the rows: at its median, or by whether they have its commonest label."""
+    own, fresh = run.trials.scores.data.x0, run.fresh.x.x0
+    if own.dtype.kind in "iuf":
+        is_low = [column <= own.median() for column in (own, fresh)]
+    else:
+        is_low = [column.astype(object) == own.mode()[0] for column in (own, fresh)]
+    found = bd.risk(run.trials, run.clf.loss, class_prior=_stated_prior(run.world), by=is_low[0].to_numpy())
+    action = (run.probability @ _costs(run.world)).argmin(axis=1)
+    real = pd.Series(run.truth[np.arange(len(action)), action]).groupby(is_low[1].to_numpy()).mean()
+    return _covers(found.risk_lower, found.risk_upper, real.reindex(found.by.values).to_numpy())
+
+
+def _net_benefit_interval(run: Run) -> tuple[float, float]:
+    thresholds = np.array([0.15, 0.3, 0.5])
+    curve = bd.decision_curve(run.trials, positive=1, thresholds=thresholds, class_prior=_stated_prior(run.world))
+    chance = run.world.probability(run.fresh.codes)[:, [1]]
+    real = ((run.probability[:, [1]] >= thresholds) * (chance - (1 - chance) * thresholds / (1 - thresholds))).mean(0)
+    return _covers(curve.net_benefit_lower, curve.net_benefit_upper, real)
+
+
+def _monitor_alarms(run: Run) -> tuple[float, float]:
+    return _ALARM_RATE, float(run.clf.monitor(run.world.fresh(500, run.rng).x).alarm.any())
+
+
 CLAIMS = {
     "risk": Claim(_risk, "equals", 0.05),
     "log loss": Claim(_log_loss, "equals", 0.05),
@@ -191,4 +221,7 @@ CLAIMS = {
     "hits": Claim(_hits, "equals", 0.03),
     "novelty": Claim(_novelty, "at most", 0.25),
     "information": Claim(_information, "equals", 0.1),
+    "subgroup interval": Claim(_subgroup_interval, "covers"),
+    "net benefit interval": Claim(_net_benefit_interval, "covers"),
+    "monitor alarms": Claim(_monitor_alarms, "at most"),
 }

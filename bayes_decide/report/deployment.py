@@ -56,7 +56,7 @@ class Deployment:
             conduct, mix = replay.conduct, replay.mix
         origin = origin or (model.origin if test is None else None)
         findings = Findings(conduct=conduct, mix=mix, deployed=deployed, class_prior=prior, origin=origin)
-        return self._presented(replace(findings, model=model, replay=replay))
+        return self._presented(replace(findings, model=model, replay=replay, is_backtest=conduct is not deployed))
 
     def scoring(self, model: FittedModel) -> FittedModel:
         """The model that scores the rows."""
@@ -89,7 +89,15 @@ class Deployment:
         for name in self.by:
             named_column(data, name, "by=")
         columns = () if data is None else tuple(data[name] for name in self.by)
-        return replace(findings, by=columns, unit=self.unit.strip())
+        return replace(findings, conduct=_in_cases(findings), by=columns, unit=self.unit.strip())
+
+
+def _in_cases(findings: Findings) -> Conduct:
+    """Relative weights are scaled to a mean of one, so that the page's counts add up to its number of cases."""
+    trials, model = findings.trials, findings.model
+    if trials.weights is None or trials.weights_are_counts or (model and model.partial and trials.kind == "loo"):
+        return findings.conduct
+    return replace(findings.conduct, trials=replace(trials, weights=trials.weights / trials.weights.mean()))
 
 
 def _own_trials(model: FittedModel) -> Trials:
