@@ -186,7 +186,7 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
             else:
                 weight = self.weights[state]
                 count = weight.sum() if excluded is None else ~excluded @ weight
-                total = self.kernel.weighted_log_sum(z, centers, weight, x.shape[1], excluded)
+                total = self.kernel.log_sum(z, centers, x.shape[1], excluded, log(weight))
             table[rows, state] = total - np.log(np.where(count > 0, count, 1)) - log_volume
         return table
 

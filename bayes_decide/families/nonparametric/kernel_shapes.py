@@ -49,10 +49,6 @@ class KernelShape(ABC):
             table += log_weight
         return log_sum_exp(table if excluded is None else np.where(excluded, -np.inf, table))
 
-    def weighted_log_sum(self, z: Table, centers: Table, weight: Vector, width: int, excluded: Mask | None) -> Vector:
-        table = self.log_values(z, centers, width) + np.log(weight)
-        return log_sum_exp(table if excluded is None else np.where(excluded, -np.inf, table))
-
 
 @dataclass(frozen=True)
 class GaussianShape(KernelShape):
@@ -95,13 +91,6 @@ class GaussianShape(KernelShape):
             far_excluded = None if excluded is None else excluded[far]
             result[far] = super().log_sum(z[far], centers, width, far_excluded, log_weight)
         return np.asarray(result)
-
-    def weighted_log_sum(self, z: Table, centers: Table, weight: Vector, width: int, excluded: Mask | None) -> Vector:
-        """A lighter kernel is one that lies further off in an extra column, so the plain sum serves."""
-        top = np.log(weight.max())
-        moved = np.column_stack([centers, np.sqrt(2 * (top - np.log(weight)).clip(0))])
-        total = self.log_sum(np.column_stack([z, np.zeros(len(z))]), moved, width + 1, excluded)
-        return np.asarray(total + top + np.log(2 * np.pi) / 2)
 
     def sample(self, n: int, width: int, rng: np.random.Generator) -> Table:
         return rng.standard_normal((n, width))
