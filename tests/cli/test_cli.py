@@ -215,7 +215,7 @@ def test_a_flat_cost_is_written_as_it_was_given(folder):
     ("loss", "code", "message"),
     [
         ("state,yes,no\nrefer,0,1\nhome,5,0", 1, "its rows are actions. Write 'action'"),
-        ("action,yes,no\nrefer,0,l\nhome,5,0", 1, "cost 'l', which is neither a number nor one of the columns"),
+        ("action,yes,no\nrefer,0,l\nhome,5,0", 1, "cost from 'l', which is neither a number nor one of the columns"),
         ("action,yes,no\nYess,0,1\nno,5,0", 0, "action 'Yess'.*Did you mean 'Yes'"),
     ],
 )
