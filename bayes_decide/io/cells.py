@@ -11,9 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, PathLike
 from bayes_decide.io.delimited import Delimited, as_utf8
-from bayes_decide.io.header import check_size, under_header
+from bayes_decide.io.header import check_size, has_row_names, under_header
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.workbook import workbook_grid
 
@@ -31,6 +32,8 @@ class Cells:
     header_row: int = 0
     gaps: dict[str, pd.Series] = field(default_factory=dict)
     """In some columns, which cells the file marks as not measured by leaving them unquoted."""
+    has_row_names: bool = False
+    """Whether the header has no cell above the first column."""
 
 
 def read_cells(source: Source, options: ReadOptions, expected: Collection[Label] = (), first_row: int = 1) -> Cells:
@@ -50,15 +53,22 @@ def read_cells(source: Source, options: ReadOptions, expected: Collection[Label]
         return Cells(body[list(names)].rename(columns=names), header_row=header_row)
     content, encoding = (content.encode(), None) if isinstance(content, str) else as_utf8(content, options.encoding)
     file = Delimited.of(content, options.delimiter)
-    body, names, header_row = under_header(file.grid(first_row), options, expected)
+    grid = file.grid(first_row)
+    # Among bare commas, a cell too many in every row is as likely to come from a decimal comma.
+    may_be_from_r = file.delimiter != "," or file.content.startswith(b'"')
+    if is_short := may_be_from_r and options.header_row in (None, first_row) and has_row_names(grid, expected):
+        notify("The header has one name too few, so the first column is read as R's row names, and called 'column 1'.")
+        file = Delimited(file.delimiter.encode() + file.content, file.delimiter)
+        grid = file.grid(first_row)
+    body, names, header_row = under_header(grid, options, expected)
     frame = body[list(names)].rename(columns=names).fillna("")
     gaps = _unquoted_gaps(file, body, names, first_row) if options.missing is None else {}
-    return Cells(frame, file.delimiter, encoding, header_row, gaps)
+    return Cells(frame, file.delimiter, encoding, header_row, gaps, is_short)
 
 
 def _unquoted_gaps(file: Delimited, body: pd.DataFrame, names: dict[int, str], first_row: int) -> dict[str, pd.Series]:
     """R quotes every name and label, so among quoted labels a bare NA is a gap, and a quoted one is a label."""
-    if not file.content.startswith(b'"'):
+    if not file.content.removeprefix(file.delimiter.encode()).startswith(b'"'):
         return {}
     labels = {place: body[place][body[place] != "NA"] for place in names if (body[place] == "NA").any()}
     quoted = [place for place, cells in labels.items() if len(cells) and f'"{cells.iloc[0]}"'.encode() in file.content]

@@ -19,6 +19,9 @@ from bayes_decide.io.numbers import Number, read_number, undressed
 from bayes_decide.io.options import Names, ReadOptions, spelling, tidy
 
 _ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"}
+# The same, as Excel writes them to CSV in German, French, Spanish, Italian, Portuguese and Dutch.
+_ERRORS |= {"#nv", "#n/d", "#n/b", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!", "#¡div/0!"}
+_ERRORS |= {"#¡valor!", "#¡ref!", "#valore!", "#rif!", "#valor!", "#waarde!", "#verw!", "#deel/0!"}
 _SPECIAL_MISSING = {f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz"}  # of SAS and Stata
 ALWAYS_MISSING = {"?", ".", "#n/a", "#null!", "nan", "<na>", "null"} | _ERRORS
 MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
@@ -216,17 +219,21 @@ class Column:
             given = {"", *map(spelling, self.options.missing)}
             return self.is_one_of(()) | [re.sub(r"(?<=\d)[.,]0+$", "", text) in given for text in self.spellings]
         labels = set(map(spelling, known))
-        self._note_gaps((_ERRORS | {"."}) - labels, "--missing settles it.")
+        # Stata's .a is a gap among words, but .c is a label among other endings of file names.
+        others = (labels or set(self.spellings)) - MISSING_NUMBER - {""}
+        special = _SPECIAL_MISSING if others and not any(text.startswith(".") for text in others) else set()
+        self._note_gaps((_ERRORS | special | {"."}) - labels, "--missing settles it.")
+        gaps = ALWAYS_MISSING | special
         if known:
-            return self.is_one_of((ALWAYS_MISSING | MAYBE_A_CATEGORY) - labels)
+            return self.is_one_of((gaps | MAYBE_A_CATEGORY) - labels)
         if not (marker := self._is_spelled(MAYBE_A_CATEGORY)).any():
-            return self.is_one_of(ALWAYS_MISSING)
+            return self.is_one_of(gaps)
         others = set(map(str, itertools.compress(self.distinct.values, ~marker))) - {"YES", "NO", "TRUE", "FALSE"}
         real = any(re.fullmatch("[A-Z]{2,5}|", text) for text in others)
         words = listed(itertools.compress(self.distinct.values, marker))
         reading = "a category" if real else "not measured"
         notify(f"Column {self.name!r}: {words} is read as {reading}. --missing settles it.")
-        return self.is_one_of(ALWAYS_MISSING) | (marker & (not real))
+        return self.is_one_of(gaps) | (marker & (not real))
 
 
 def _marks_of(cells: Iterable[str]) -> set[str]:

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from bayes_decide.io.options import MOST_COLUMNS
 _ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # in order of preference
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _SPARE_DELIMITER = "\x1f"
+_HEAD_BYTES = 1_000_000
 
 
 def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
@@ -64,23 +64,21 @@ class Delimited:
         content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a") or b"\n"
         if declared := re.match(rb'"?sep=(.[\x80-\xbf]*)"?[^\S\r\n]*(?=[\r\n])', content):
             content, delimiter = content[declared.end() :], delimiter or declared[1].decode()
+        if delimiter is None and re.match(rb'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]', content):
+            delimiter = " "  # R's write.table, which quotes every name
         if delimiter is None:
-            regular = {
-                candidate: max(Counter(cls(content, candidate).head_widths()).values(), default=0)
-                for candidate in "\t;|,"
-            }
+            start = _head(content)
+            regular = {mark: max(Counter(cls(start, mark).head_widths()).values(), default=0) for mark in "\t;|,"}
             delimiter = max(regular, key=regular.__getitem__) if any(regular.values()) else ","
+        # write.table also writes a quote in a cell as \". In CSV, only a quote or the cell's end could follow that.
+        if content.startswith(b'"') and re.search(rb'\\"[^" \r\n%s]' % re.escape(delimiter).encode(), content):
+            content = content.replace(b'\\"', b'""')
         return cls(content, delimiter)
-
-    @property
-    def _head(self) -> bytes:
-        lines = re.finditer(rb"[\r\n]+", self.content)
-        return self.content[: next((end.end() for end in itertools.islice(lines, HEAD_ROWS, None)), None)]
 
     def head_widths(self) -> list[int]:
         """The number of cells in each of the first rows that has several."""
         with contextlib.suppress(pa.ArrowInvalid):  # a row that is too long, which `grid` reports
-            return self._parse(self._head, 1)[1]
+            return self._parse(_head(self.content), 1)[1]
         return []
 
     def grid(self, first_row: int = 1, null: str | None = None) -> pd.DataFrame:
@@ -88,7 +86,8 @@ class Delimited:
         lines = occurrences(self.content, "\n") or occurrences(self.content, "\r")
         wider = self.head_widths() or [1]
         if max(wider) > MOST_COLUMNS:  # a spreadsheet may pad its rows with thousands of empty cells
-            check_size(max(sum(map(bool, line.split(self.delimiter.encode()))) for line in self._head.splitlines()), 1)
+            rows = (line.split(self.delimiter.encode()) for line in _head(self.content).splitlines())
+            check_size(max(len(cells) - cells.count(b"") for cells in rows), 1)
         while wider:
             if (width := max(wider)) * lines > max(10**7, 10 * len(self.content)):
                 raise ValueError(f"One row has {width} cells, and most have far fewer. Mend it, or give --delimiter.")
@@ -152,6 +151,12 @@ class Delimited:
         if (sound := re.match(rb"(?:(?:%s)(?:[%s]|\Z))*+" % (cell, ends), content)) and sound.end() < len(content):
             row = first_row - 1 + len(content[: sound.end() + 1].splitlines())
             raise ValueError(f"Row {row} opens a quotation that does not close. Close it, or remove the mark.")
+
+
+def _head(content: bytes) -> bytes:
+    """The first lines that are not empty. If they are long, there are fewer."""
+    end = next(re.compile(rb"[\r\n]|\Z").finditer(content, _HEAD_BYTES)).end()
+    return b"\n".join([*filter(None, content[:end].splitlines())][: HEAD_ROWS + 1]) + b"\n"
 
 
 def _lines_gained(grid: pd.DataFrame, delimiter: str) -> pd.Series:

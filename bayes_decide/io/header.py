@@ -2,8 +2,9 @@
 
 import math
 import re
+import statistics
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 import pandas as pd
 
@@ -17,7 +18,10 @@ HEAD_ROWS = 200
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 _NUMERIC = re.compile(r"[-+\d\s.,]+")
 # What Qualtrics and SurveyMonkey write in the last of their header rows.
-_SURVEY_HEADING = re.compile(r"""\{["']ImportId["']:.*|(Open-Ended )?Response""")
+_SURVEY_HEADING = re.compile(r"""\{["']ImportId["']:.*|(Open-Ended )?Response|Response ID""")
+# Marks that a case could hold too, and the name that the header must then have.
+_SURVEY_NAMES = {"Response": "Respondent ID", "Response ID": "ResponseId"}
+_RULE = re.compile(r"[-–—=\[\]()\s]*")  # a line under the header, or a row of units for columns that have none
 
 
 def under_header(
@@ -35,12 +39,36 @@ def under_header(
     header = grid.loc[header_row].dropna()
     body = grid.loc[last_heading + 1 :]  # files that were joined repeat their header
     body = _without_rows(body, lambda cells: cells == header[cells.name] if cells.name in header else cells.isna())
-    names = _names(body, [tidy(str(cell)) for cell in header], header_row)
+    if options.data_row is None and min(len(body), len(header)) > 1 and _is_rule(body.iloc[0]):
+        notify(f"Row {body.index[0]} holds only dashes, and is not read as a case. If it is one, give --data-row.")
+        body = body.iloc[1:]
+    body, names = _named(body, [tidy(str(cell)) for cell in header], header_row)
     check_size(len(names), len(body))
     if _ends_in_totals(body):
         notify(f"Row {body.index[-1]} holds the totals of the rows above it, and is not read as a case.")
         body = body.iloc[:-1]
     return body, names, header_row
+
+
+def has_row_names(grid: pd.DataFrame, expected: Collection[Label]) -> bool:
+    """Whether the first row lacks only the name of a column of row names, as in R's write.table."""
+    if min(grid.shape) < 2 or grid.iloc[0].isna().sum() != 1:
+        return False
+    header, body = grid.iloc[0].dropna(), _without_rows(grid.iloc[1:], _is_blank)
+    last = body.iloc[:, -1]
+    if last.hasnans or _is_blank(last).all() or _is_blank(header).any() or not body[0].is_unique:
+        return False
+    # Otherwise it could be a title, above a header one cell longer.
+    is_expected = set(map(spelling, expected)) & set(map(spelling, body.iloc[0]))
+    return bool(_numbers_at(body.iloc[0])) and not (_numbers_at(header) or is_expected)
+
+
+def _numbers_at(cells: Iterable[str]) -> list[int]:
+    return [place for place, cell in enumerate(cells) if _NUMERIC.fullmatch(cell)]
+
+
+def _is_rule(cells: pd.Series) -> bool:
+    return all(_RULE.fullmatch(str(cell)) for cell in cells.dropna())
 
 
 def _is_blank(cells: pd.Series) -> pd.Series:
@@ -71,10 +99,10 @@ def _heading_rows(rows: dict[int, list[str]], options: ReadOptions, expected: Co
             raise ValueError(f"--data-row {options.data_row} must be below the header. Give the first case's row.")
         return given or _header_row(above, expected), options.data_row - 1
     first, *below = (number for number in rows if number >= (given or 0))
-    for number in below[:2]:
-        is_wording = not any(map(_NUMERIC.fullmatch, rows[number]))
-        marks = [cell for cell in rows[number] if _SURVEY_HEADING.fullmatch(cell)]
-        if is_wording and marks and (marks[0] != "Response" or rows[first][0] == "Respondent ID"):
+    for number in reversed(below[:2]):
+        marks = filter(_SURVEY_HEADING.fullmatch, rows[number])
+        is_marked = any(mark not in _SURVEY_NAMES or _SURVEY_NAMES[mark] in rows[first] for mark in marks)
+        if is_marked and not _numbers_at(rows[number]):
             notify(f"The survey's header runs down to row {number}, so its cases start below that. See --data-row.")
             return first, number
     header_row = given or _header_row(rows, expected)
@@ -90,17 +118,25 @@ def _header_row(rows: dict[int, list[str]], expected: Collection[Label]) -> int:
     if any(matches.values()):
         return max(matches, key=lambda number: (matches[number], widths[number]))
     full = next(number for number in wide if widths[number] >= most - (not rows[number][0]))
-    if sum(map(bool, map(_NUMERIC.fullmatch, rows[full]))) < widths[full] / 2:
+    # A remark beside a case makes its row the fullest, though a row above is as wide as most.
+    usual, numbers = statistics.median(widths.values()), _numbers_at(rows[full])
+    above = [number for number in wide if number < full and widths[number] >= usual]
+    if above and numbers and not _numbers_at(rows[above[0]]):
+        return above[0]
+    if len(numbers) < widths[full] / 2:
+        after = next((cells for number, cells in rows.items() if number > full), [])
+        if above or (numbers and numbers == _numbers_at(after)):
+            notify(f"Row {full} is read as the header, but may be a case. If so, add a header or give --header-row.")
         return full
-    if any(map(_NUMERIC.fullmatch, rows[wide[0]])):
+    if _numbers_at(rows[wide[0]]):
         raise ValueError(
             f"Row {wide[0]} holds numbers where column names are expected. Add a header, or give --header-row."
         )
     return wide[0]
 
 
-def _names(body: pd.DataFrame, header: list[str], header_row: int) -> dict[int, str]:
-    """The name of each column that has a name or a value. A row that does not fit under the header is an error."""
+def _named(body: pd.DataFrame, header: list[str], header_row: int) -> tuple[pd.DataFrame, dict[int, str]]:
+    """The cases, and the name of each column that is used. A row that does not fit under the header is an error."""
     named = max(place for place, name in enumerate(header) if name) + 1
     ragged = body[named - 1].isna()
     for place in body.columns[len(header) :]:
@@ -110,6 +146,9 @@ def _names(body: pd.DataFrame, header: list[str], header_row: int) -> dict[int, 
             f"Row {ragged.idxmax()} has {body.loc[ragged.idxmax()].count()} cells, but the header in row {header_row} "
             f"has {named}. Mend or delete that row, or say how the file is laid out with --delimiter and --header-row."
         )
+    if len(header) > named and len(cases := _without_rows(body.iloc[:, :named], _is_blank)) < len(body):
+        notify(f"Row {body.index.difference(cases.index)[0]} has nothing under the header, and is not read as a case.")
+        body = body.loc[cases.index]
     used = [place for place, name in enumerate(header) if name or not _is_blank(body[place]).all()]
     names = {place: header[place] or f"column {place + 1}" for place in used}
     if used[-1] >= named:
@@ -117,12 +156,16 @@ def _names(body: pd.DataFrame, header: list[str], header_row: int) -> dict[int, 
         notify(f"Row {row} has a cell beyond the header's last name. It is read as {names[used[-1]]!r}.")
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise ValueError(f"The header in row {header_row} has {listed(repeated)} more than once. Rename one.")
-    return names
+    return body, names
+
+
+def is_called_total(row: pd.Series) -> bool:
+    return any(spelling(cell).rstrip(":") in _TOTALS for cell in row)
 
 
 def _ends_in_totals(body: pd.DataFrame) -> bool:
     """Whether the last row is called a total, and some number in it is its column's sum."""
-    if len(body) < 3 or not any(spelling(cell).rstrip(":") in _TOTALS for cell in body.iloc[-1]):
+    if len(body) < 3 or not is_called_total(body.iloc[-1]):
         return False
     for place, cell in body.iloc[-1].dropna().items():
         for mark, total in read_number(cell).readings.items():

@@ -24,6 +24,7 @@ _DATE = re.compile(
 )
 _DIGITS_OF_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _BOUND = re.compile(r"[<>≤≥]=? ?-?[\d.,]+")  # a measurement beyond what the instrument can tell, such as <5.6
+_SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+1[1-9]")  # what Excel shows of 12 digits or more, and saves to CSV
 
 _THING = "(patient|subject|participant|customer|account|user)"
 _ID_NAME = re.compile(
@@ -110,7 +111,8 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
     name, rows, is_number = str(column.name), len(values), ~np.isnan(values)
     if not is_number.any():
         return "empty"
-    if column.plain is not None and any((part > np.floor(part)).any() for part in (values[:100], values)):
+    are_row_names = name == "column 1" and str(column.cells.iloc[0]).isdecimal()  # R calls row 7, drawn again, 7.1
+    if column.plain is not None and not are_row_names and any((v > np.floor(v)).any() for v in (values[:100], values)):
         return "number"
     whole = values if is_number.all() else values[is_number]
     levels = len(pd.unique(first := whole[:5000]))
@@ -120,7 +122,7 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         return "identifier"
     texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip()
     if not (column.is_digits if column.plain is not None else texts.str.isdecimal())[is_number].all():
-        return "number"
+        return _kind_of_marked(name, texts[is_number], levels)
     if whole.min() > 19_000_000 and texts[is_number].str.fullmatch(_DIGITS_OF_DATE).all():
         return "date"
     if _POSTAL_NAME.search(name):
@@ -131,6 +133,21 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
             return _doubted(name, "codes", "--categorical")
         return "identifier" if levels > _FEW_LEVELS or levels == rows else "category"
     return _kind_of_digits(name, whole, levels, rows)
+
+
+def _kind_of_marked(name: str, texts: pd.Series, levels: int) -> str:
+    """By the first cells of numbers that have more in them than digits."""
+    cells = set(texts.head(_SAMPLE_ROWS))
+    if all(map(_SHORTENED.fullmatch, cells)):
+        return _doubted(name, "identifiers that a spreadsheet shortened", "--ignore")
+    # A survey writes the choices 1 and 3 as 1,3: in order, and each is also chosen alone. 3,5 is more likely a half.
+    pairs = [cell.split(",") for cell in cells if not cell.isdecimal()]
+    are_choices = levels <= 5 * _FEW_LEVELS and all(
+        len(pair) == 2 and all(map(str.isdecimal, pair)) and 0 < int(pair[0]) < int(pair[1]) < 20 for pair in pairs
+    )
+    if are_choices and any(set(pair) <= cells and pair[1] != "5" for pair in pairs):
+        return _doubted(name, "lists of choices", "--categorical")
+    return "number"
 
 
 def _kind_of_digits(name: str, whole: Vector, levels: int, rows: int) -> str:

@@ -13,6 +13,9 @@ _DRESSED = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_CODES})?\s*(?P<inner>-?)\s*(?P<digits>[\d.,][\d.,' ]*?)(?P<power>[eE][-+]?\d+)?"
     rf"\s*(?P<trailing>-?)\s*(?P<after>{_CODES}|%)?"
 )
+# Excel's accounting format shows 0 as $ -, and keeps the currency outside the brackets.
+_ACCOUNTED_ZERO = re.compile(rf"({_CODES})\s*-|-\s*({_CODES})")
+_BRACKETED = re.compile(rf"({_CODES})?\s*\((.*)\)\s*({_CODES})?")
 _PLAIN_SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
 
 
@@ -40,11 +43,12 @@ def read_number(cell: Any) -> Number:
         is_number = isinstance(cell, numbers.Number) and not isinstance(cell, bool)
         return Number(dict.fromkeys(_CONVENTIONS, float(cell)) if is_number else {})
     text = unicodedata.normalize("NFKC", cell).translate(_PLAIN_SIGNS).strip().removeprefix("'")
-    bracketed = text.startswith("(") and text.endswith(")")
-    parts = _DRESSED.fullmatch(text[1:-1].strip() if bracketed else text) if len(text) < 100 else None
-    if parts is None:
+    text = text.replace("-", "0") if _ACCOUNTED_ZERO.fullmatch(text) else text
+    bracketed = _BRACKETED.fullmatch(text) if "(" in text else None
+    text = "".join(bracketed.groups("")).strip() if bracketed else text
+    if len(text) >= 100 or not (parts := _DRESSED.fullmatch(text)):
         return Number({})
-    minuses = bracketed + (parts["sign"] + parts["inner"] + parts["trailing"]).count("-")
+    minuses = bool(bracketed) + (parts["sign"] + parts["inner"] + parts["trailing"]).count("-")
     unit, readings = parts["before"] or parts["after"] or "", {}
     power = int((parts["power"] or "e0")[1:]) - 2 * (unit == "%")
     for mark, pattern in _CONVENTIONS.items():

@@ -1,5 +1,6 @@
 """A large CSV or Parquet file as parts that can be read one at a time, on any machine that sees the file."""
 
+import codecs
 import io
 import re
 from collections.abc import Callable, Collection
@@ -11,9 +12,11 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label
 from bayes_decide.io.cells import WORKBOOK_SIGNATURES, parquet_cells, range_index, read_cells
 from bayes_decide.io.delimited import occurrences
+from bayes_decide.io.header import is_called_total
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 
@@ -47,7 +50,8 @@ class PartedFile:
             head = Sheet.read(io.BytesIO(start := _whole_rows(file, _HEAD_BYTES)), options, expected)
             # Each part is read under the lines from the header down to the first case.
             lines, line = start.splitlines(keepends=True), int(head.cells.frame.index[0])
-            header = b"".join(lines[head.cells.header_row - 1 : line - 1])
+            corner = str(head.cells.delimiter).encode() if head.cells.has_row_names else b""
+            header = corner + b"".join(lines[head.cells.header_row - 1 : line - 1]).removeprefix(codecs.BOM_UTF8)
             fixed = replace(options, delimiter=head.cells.delimiter, decimal=head.decimal)
             parts: list[ReadPart] = []
             offset = file.seek(sum(map(len, lines[: line - 1])))
@@ -100,8 +104,11 @@ def _whole_rows(file: io.BufferedReader, size: int) -> bytes:
 def _read_text(path: Path, header: bytes, offset: int, size: int, options: ReadOptions) -> Sheet | None:
     with path.open("rb") as file:
         file.seek(offset)
-        block = file.read(size)
+        block, is_last = file.read(size), not file.read(1)
     if not re.search(rb"[^\s,;]", block):
         return None
     first_row = (options.data_row or 0) - len(header.splitlines())
-    return Sheet(read_cells(io.BytesIO(header + block), replace(options, header_row=first_row), (), first_row), options)
+    cells = read_cells(io.BytesIO(header + block), replace(options, header_row=first_row), (), first_row)
+    if is_last and is_called_total(last := cells.frame.iloc[-1]):  # one part cannot check the sums
+        notify(f"Row {last.name} is read as a case, but may hold totals. If so, delete it or add --no-stream.")
+    return Sheet(cells, options)
