@@ -55,7 +55,7 @@ def read_cells(source: Source, options: ReadOptions, expected: Collection[Label]
     file = Delimited.of(content, options.delimiter)
     grid = file.grid(first_row)
     # Among bare commas, a cell too many in every row is as likely to come from a decimal comma.
-    may_be_from_r = file.delimiter != "," or file.content.startswith(b'"')
+    may_be_from_r = file.delimiter != "," or file.is_quoted
     if is_short := may_be_from_r and options.header_row in (None, first_row) and has_row_names(grid, expected):
         notify("The header has one name too few, so the first column is read as R's row names, and called 'column 1'.")
         file = Delimited(file.delimiter.encode() + file.content, file.delimiter)
@@ -68,7 +68,7 @@ def read_cells(source: Source, options: ReadOptions, expected: Collection[Label]
 
 def _unquoted_gaps(file: Delimited, body: pd.DataFrame, names: dict[int, str], first_row: int) -> dict[str, pd.Series]:
     """R quotes every name and label, so among quoted labels a bare NA is a gap, and a quoted one is a label."""
-    if not file.content.removeprefix(file.delimiter.encode()).startswith(b'"'):
+    if not file.is_quoted:
         return {}
     labels = {place: body[place][body[place] != "NA"] for place in names if (body[place] == "NA").any()}
     quoted = [place for place, cells in labels.items() if len(cells) and f'"{cells.iloc[0]}"'.encode() in file.content]

@@ -71,9 +71,15 @@ class Delimited:
             regular = {mark: max(Counter(cls(start, mark).head_widths()).values(), default=0) for mark in "\t;|,"}
             delimiter = max(regular, key=regular.__getitem__) if any(regular.values()) else ","
         # write.table also writes a quote in a cell as \". In CSV, only a quote or the cell's end could follow that.
-        if content.startswith(b'"') and re.search(rb'\\"[^" \r\n%s]' % re.escape(delimiter).encode(), content):
-            content = content.replace(b'\\"', b'""')
-        return cls(content, delimiter)
+        file = cls(content, delimiter)
+        if file.is_quoted and re.search(rb'\\"[^" \r\n%s]' % re.escape(delimiter).encode(), content):
+            return cls(content.replace(b'\\"', b'""'), delimiter)
+        return file
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether the first name is in quotes, as R writes it."""
+        return self.content.startswith((b'"', f'{self.delimiter}"'.encode()))
 
     def head_widths(self) -> list[int]:
         """The number of cells in each of the first rows that has several."""

@@ -128,6 +128,8 @@ def _header_row(rows: dict[int, list[str]], expected: Collection[Label]) -> int:
         if above or (numbers and numbers == _numbers_at(after)):
             notify(f"Row {full} is read as the header, but may be a case. If so, add a header or give --header-row.")
         return full
+    if most == 2 and not rows[first := min(rows)][0]:  # one column of R or pandas, beside its row names
+        return first
     if _numbers_at(rows[wide[0]]):
         raise ValueError(
             f"Row {wide[0]} holds numbers where column names are expected. Add a header, or give --header-row."

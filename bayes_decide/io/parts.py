@@ -12,6 +12,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label
 from bayes_decide.io.cells import WORKBOOK_SIGNATURES, parquet_cells, range_index, read_cells
@@ -53,10 +54,11 @@ class PartedFile:
             corner = str(head.cells.delimiter).encode() if head.cells.has_row_names else b""
             header = corner + b"".join(lines[head.cells.header_row - 1 : line - 1]).removeprefix(codecs.BOM_UTF8)
             fixed = replace(options, delimiter=head.cells.delimiter, decimal=head.decimal)
+            read = partial(_read_text, path, header, list(head.columns))
             parts: list[ReadPart] = []
             offset = file.seek(sum(map(len, lines[: line - 1])))
             while block := _whole_rows(file, PART_BYTES):
-                parts.append(partial(_read_text, path, header, offset, len(block), replace(fixed, data_row=line)))
+                parts.append(partial(read, offset, len(block), replace(fixed, data_row=line)))
                 offset, line = offset + len(block), line + occurrences(block, "\n")
         return cls(head, parts)
 
@@ -101,7 +103,9 @@ def _whole_rows(file: io.BufferedReader, size: int) -> bytes:
     return b"".join(pieces)
 
 
-def _read_text(path: Path, header: bytes, offset: int, size: int, options: ReadOptions) -> Sheet | None:
+def _read_text(
+    path: Path, header: bytes, names: list[str], offset: int, size: int, options: ReadOptions
+) -> Sheet | None:
     with path.open("rb") as file:
         file.seek(offset)
         block, is_last = file.read(size), not file.read(1)
@@ -111,4 +115,7 @@ def _read_text(path: Path, header: bytes, offset: int, size: int, options: ReadO
     cells = read_cells(io.BytesIO(header + block), replace(options, header_row=first_row), (), first_row)
     if is_last and is_called_total(last := cells.frame.iloc[-1]):  # one part cannot check the sums
         notify(f"Row {last.name} is read as a case, but may hold totals. If so, delete it or add --no-stream.")
-    return Sheet(cells, options)
+    # A column with no name is read only where it has a value, but all parts need the same columns.
+    if late := [name for name in cells.frame if name not in names]:
+        notify(f"{listed(late)} is empty in the first rows, so it is dropped after all. Name it, or add --no-stream.")
+    return Sheet(replace(cells, frame=cells.frame.reindex(columns=names, fill_value="")), options)

@@ -93,7 +93,7 @@ def read_table(
         Each of these is worked out from the file unless it is given.
 
         - `decimal`: the decimal mark, "." or ",".
-        - `delimiter`: the one character between cells. Commas, semicolons, tabs and bars are recognized.
+        - `delimiter`: the one character between cells. Commas, semicolons, tabs, bars and R's spaces are recognized.
         - `encoding`: the name of the text encoding. UTF-8, UTF-16 and Windows-1252 are recognized.
         - `header_row`: the number of the row that holds the column names, counting from 1.
         - `data_row`: the number of the first row of cases, if units or wording come between it and the header.

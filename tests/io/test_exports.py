@@ -99,6 +99,22 @@ def test_each_programs_gap():
         assert bd.read_table(saved(workbook(["v", "w"], [1, 1], ["#DIV/0!", 2]))).v.isna().tolist() == [False, True]
 
 
+@pytest.mark.parametrize("gap", [".a", "#NV", "#WERT!", "#N/D"])
+def test_statas_and_excels_other_gaps_are_no_labels(gap):
+    with pytest.warns(bd.Notice, match=f"Row 3, column 'y': '{gap}' is read as not measured"):
+        assert column("y", ["ill", gap, "well"])[1].isna().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("endings", [[".c", ".h"], [".c", ".py", "other"]])
+def test_endings_of_file_names_are_labels(endings):
+    assert column("y", endings)[1].tolist() == endings
+
+
+def test_excels_accounting_format():
+    assert column("v", [" $-   ", " $1,200.50 ", " $(10.50)"])[1].tolist() == [0, 1200.5, -10.5]
+    assert column("v", [" -   € ", "1.200,50 €", "(10,50) €"])[1].tolist() == [0, 1200.5, -10.5]
+
+
 def test_r_quotes_a_label_and_not_a_gap():
     assert read('"v","y"\n1,"AD"\n2,NA\n3,"CN"\n').y.isna().tolist() == [False, True, False]
     for text, gaps in (('"v","y"\n1,"NA"\n2,NA\n3,"EU"\n', [1]), ('"v","y"\n1,NA\n2,EU\n', [])):
@@ -121,6 +137,7 @@ def test_dates_stay_as_written(form):
         ("NO", range(5, 90), "an identifier"),
         ("reynolds_number", range(2000, 90_000), "an identifier"),
         ("start", [f"{hour:02d}" for hour in range(24)], "codes"),
+        ("card", ["4.12346E+15", "5.4E+15"], "identifiers that a spreadsheet shortened"),
     ],
 )
 def test_numbers_that_may_be_something_else_get_a_word(name, choices, doubt, rng):
@@ -140,12 +157,18 @@ def test_numbers_that_may_be_something_else_get_a_word(name, choices, doubt, rng
         ("income", range(10_000, 99_999), "number"),
         ("job", [f"{rank} grade {trade}" for rank in "abcdefghi" for trade in "jklmnopqrs"], "category"),
         ("ref", [f"P{number}" for number in range(100)], "identifier"),
+        ("stars", ["1", "1,5", "2", "4", "4,5", "5"], "number"),
         ("band", ["<18", "18-65", ">65"], "category"),
         ("month", ["Jan", "May", "Dec"], "category"),
     ],
 )
 def test_kinds_that_need_no_word(name, choices, kind, rng):
     assert column(name, rng.choice(choices, ROWS))[0] == kind
+
+
+def test_a_surveys_lists_of_choices_are_not_decimals_in_silence():
+    with pytest.warns(bd.Notice, match="may be lists of choices.*--categorical"):
+        column("Q5", ["1", "1,3", "3", "2,3"])
 
 
 def test_a_long_column_is_of_the_kind_that_all_its_rows_show(rng):
