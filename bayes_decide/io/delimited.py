@@ -32,7 +32,8 @@ def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
         except (UnicodeError, LookupError) as error:
             raise ValueError(f"The file cannot be read as {encoding} ({error}). Give another --encoding.") from None
     # The library ranks its readings by how much they look like prose, which misjudges a short table of symbols.
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+    found = from_bytes(content, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+    readings = [reading for match in found for reading in (match, *match.submatch)]  # it may file cp1252 under UTF-16
     for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
         is_utf8 = reading.encoding in ("ascii", "utf_8")
         text = content if is_utf8 else str(reading).encode()

@@ -51,6 +51,12 @@ def test_a_short_file_of_symbols_is_not_taken_for_another_encoding(label, encodi
     assert read(f"k,v\n{label},1\n", encoding).k[0] == label
 
 
+@pytest.mark.parametrize("label", ["ab²", "²", "Köln", "5 €"])
+def test_windows_text_is_not_taken_for_utf_16(label):
+    with pytest.warns(bd.Notice, match="read as cp1252"):
+        assert read(f"k,v\n{label},0\n", "cp1252", categorical="k").k[0] == label
+
+
 def test_an_assumed_encoding_is_named():
     with pytest.warns(bd.Notice, match="read as cp1252.*--encoding"):
         read("city,v\nŁódź,1\n", "cp1250")
