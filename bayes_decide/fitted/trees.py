@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,10 +92,19 @@ def predictive_tree(model: FittedModel, draws: int, prior: bool, rng: np.random.
     if model.has_no_labels:
         return _unlabeled_tree(model, draws, rng)
     rows = model.training
+    _warn_if_weighted(rows)
     densities = {"posterior_predictive": drawing_density(model)} | (
         {"prior_predictive": sampling.before_data(model.density, rows)} if prior else {}
     )
     return xr.DataTree.from_dict(_checks(densities, rows, draws, rng))
+
+
+def _warn_if_weighted(rows: Training) -> None:
+    if rows.weight is not None and len(rows.x):
+        notify(
+            "The fit was weighted, but ArviZ counts each training row in this tree once, so its checks may show a "
+            "misfit that is not there. For weighted figures use loo(), or bd.calibration(clf.loo_trials())."
+        )
 
 
 def _unlabeled_tree(model: FittedModel, count: int, rng: np.random.Generator) -> xr.DataTree:
@@ -141,6 +151,7 @@ def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: 
             f"The tree holds only {'a sample of the' if model.partial else 'the labeled'} training rows, so az.loo "
             "scores those alone, and power-scaling the likelihood leaves the others as they are."
         )
+    _warn_if_weighted(model.rows)
     kind = _UnlabeledGroups if model.has_no_labels and code is None else _Groups
     groups = kind(model, shape.as_sampled(drawing_density(model)), code, draws, rng)
     tree = tree_of_available({name: getattr(groups, name) for name in _Groups.NAMES})
@@ -158,6 +169,7 @@ class _Groups:
         "log_prior",
         "prior",
         "observed_data",
+        "constant_data",
         "log_likelihood",
         "posterior_predictive",
         "prior_predictive",
@@ -190,6 +202,13 @@ class _Groups:
 
     def observed_data(self) -> xr.Dataset:
         return self._measured(self._rows.x.copy())
+
+    def constant_data(self) -> xr.Dataset:
+        """The given columns, which no check of the model should take for its predictions."""
+        if not self.model.given.any():
+            return xr.Dataset()
+        group = _by_feature(self._rows.x, self._rows).assign_coords(obs=self._chosen_rows).drop_vars("true_state")
+        return group[list(compress(group.data_vars, self.model.given))]
 
     def log_likelihood(self) -> xr.Dataset:
         """One variable, of whole rows, which is what `az.loo` and power-scaling read.
@@ -230,7 +249,7 @@ class _Groups:
         return self._measured(kept.by_chain(copies))
 
     def _measured(self, x: Floats) -> xr.Dataset:
-        """As `_by_feature`, but a feature with gaps has a dimension of its own, of the rows that measured it.
+        """As `_by_feature`, less the given columns. One with gaps has its own dimension, of the rows that measured it.
 
         ArviZ would take a gap for a value, and give it a LOO-PIT of zero.
         """
@@ -240,6 +259,7 @@ class _Groups:
         for name, dim, is_gap in zip(names, dims, np.isnan(self._rows.x).T, strict=True):
             if is_gap.any():
                 group[name] = group[name].isel(obs=~is_gap).drop_vars("true_state").rename(obs=dim)
+        group = group[list(compress(names, ~self.model.given))]
         return group.drop_dims([dim for dim, size in group.sizes.items() if not size])
 
     @property

@@ -36,6 +36,8 @@ class Findings:
     model: FittedModel | None = None
     """None for the trials of another classifier."""
     replay: Replay | None = None
+    is_backtest: bool = False
+    """Whether `conduct` is that replay's."""
     from_file: bool = False
     """Whether `conduct` holds decisions that were really made, by whatever rule."""
     by: tuple[pd.Series, ...] = ()
@@ -57,10 +59,6 @@ class Findings:
         return self.deployed.rule
 
     @property
-    def is_backtest(self) -> bool:
-        return self.conduct is not self.deployed
-
-    @property
     def is_plain_bayes(self) -> bool:
         return self.rule is None and not self.from_file
 
@@ -71,7 +69,7 @@ class Findings:
     @property
     def cases(self) -> float:
         """How many cases the rows stand for."""
-        return len(self.trials)
+        return float(self.trials.state_weight.sum())
 
     @cached_property
     def risk(self) -> xr.Dataset:

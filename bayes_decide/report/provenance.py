@@ -20,6 +20,8 @@ def basis(findings: Findings) -> str:
     kind = "cases" if findings.from_file else _CASES[findings.trials.kind]
     if findings.is_backtest:
         kind = "cases, each decided by a model of earlier periods alone"
+    if findings.trials.weights is not None:
+        kind = f"weighted {kind}"
     noun, comma, how = kind.partition(",")
     origin = "" if findings.origin is None else f" from {findings.origin}"
     return f"{count(len(findings.trials))} {noun}{origin}{_dates(findings)}{comma}{how}"

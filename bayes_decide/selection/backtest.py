@@ -75,7 +75,7 @@ def backtest(
     groups : array_like, optional
         Each row's group, for the fits and the intervals.
     sample_weight : array_like, optional
-        Each row's weight, for the fits and the costs.
+        Each row's weight, for the fits and the costs. The classifier's `weighting` says what it means.
     data : DataFrame or mapping, optional
         Other columns that `time`, `per` or per-row costs name.
     interval : float, default 0.9
@@ -124,7 +124,7 @@ def backtest(
     def loss_for(followed: Rule | None) -> Loss:
         return loss or (followed and followed.loss) or usual
 
-    history = History.read(X, y, time, every, groups, sample_weight, data)
+    history = History.read(X, y, time, every, groups, sample_weight, clf.weighting, data)
     timeline, factors = history.timeline(clf, start, delay), history.state_factors(class_prior)
     replay = Replay.of(
         timeline, history.columns, loss_for, rule, class_prior=class_prior, groups=history.groups, factors=factors

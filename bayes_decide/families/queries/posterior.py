@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Array, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
@@ -95,6 +96,8 @@ def sampler_statistics(density: Density, state: int | None) -> xr.Dataset:
 
 def declare(density: Density, rows: Training, state: int | None, scope: str = "") -> None:
     """Add the variables of one state, or of all, to the open PyMC model."""
+    if rows.weight is not None:
+        raise NotSupportedError("A PyMC model would count each of these weighted rows once.", "Use posterior_.")
     remedy = "model='gaussian', 'mixture' or 'histogram'"
     for part in require(density, HasPyMCModel, rows, what="PyMC model", remedy=remedy):
         part.density.declare(part.data, state, scope + part.scope)
@@ -128,7 +131,7 @@ def prior_fingerprint(density: Density) -> Vector:
 
 
 def _log_jacobian(density: Density, rows: Training) -> float:
-    return float(combined(density, rows.x, [np.zeros((len(rows.x), 1))]).sum())
+    return float((rows.row_weight[:, None] * combined(density, rows.x, [np.zeros((len(rows.x), 1))])).sum())
 
 
 def _side_by_side(posteriors: list[xr.Dataset]) -> xr.Dataset:
