@@ -68,6 +68,7 @@ class Delimited:
         if delimiter is None and re.match(rb'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]', content):
             delimiter = " "  # R's write.table, which quotes every name
         if delimiter is None:
+            # The sniffers of csv, CleverCSV and DuckDB all split "Weight, kg;Height, m" over "71,5;1,82" at its commas.
             start = _head(content)
             regular = {mark: max(Counter(cls(start, mark).head_widths()).values(), default=0) for mark in "\t;|,"}
             delimiter = max(regular, key=regular.__getitem__) if any(regular.values()) else ","
