@@ -107,6 +107,17 @@ def _warn_if_weighted(rows: Training) -> None:
         )
 
 
+def run_tree(model: FittedModel) -> xr.DataTree:
+    """The draws and all of the sampler's statistics, which show how a run went and take no simulation."""
+    density = shape.as_sampled(drawing_density(model))
+    return tree_of_available(
+        {
+            "posterior": lambda: _by_state(posterior_draws(density, model.rows), model.rows, None),
+            "sample_stats": lambda: sampler_statistics(density, None),
+        }
+    )
+
+
 def _unlabeled_tree(model: FittedModel, count: int, rng: np.random.Generator) -> xr.DataTree:
     check_count("draws", count)
     rows = _unlabeled_rows(model)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from bayes_decide.core.notices import notify
 from bayes_decide.fitted.description import diagnostics_table
-from bayes_decide.fitted.trees import posterior_tree
+from bayes_decide.fitted.trees import run_tree
 from bayes_decide.report.numbers import amount
 from bayes_decide.report.plots.sampler import sampler_pictures
 from bayes_decide.report.sections.base import Section, TextTable
@@ -35,7 +35,7 @@ class Diagnostics(Section):
         return {
             "verdict": table.verdict.iloc[0],
             "checks": _in_words(table) if model.sampled or model.can_augment else None,
-            "plots": sampler_pictures(posterior_tree(model)) if model.sampled else {},
+            "plots": sampler_pictures(run_tree(model)) if model.sampled else {},
         }
 
 
