@@ -13,11 +13,10 @@ from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.explanation import as_given
 from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.analysis.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
-from bayes_decide.core.bayes import bayes_action
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
 from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import as_labels, encode, label_array, listed, recode
-from bayes_decide.core.notices import NotSupportedError, notify, quietly
+from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import group_codes, index_of, paired_index, rescaled
@@ -25,7 +24,8 @@ from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
 from bayes_decide.data.weights import WeightsLike
-from bayes_decide.decision.rule import action_probability, check_rule, is_rowwise
+from bayes_decide.decision.rule import check_rule, is_rowwise
+from bayes_decide.evaluation.judging import Decisions, chances_of
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials, read_weights, score_rows
@@ -36,6 +36,7 @@ NO_ROWS = (
     "categories, mix of states, actions and cost are given. To compare those with training, save it with its rows."
 )
 _MOST_NAMED_LEVELS = 20
+_MOST_DEPARTURES = 0.01
 _FEW_ROWS = 50
 
 type Variables = dict[str, Any]
@@ -112,6 +113,7 @@ def monitor(
     interval: float = 0.9,
     groups: ColumnLike | None = None,
     weights: WeightsLike | None = None,
+    decision: Decisions | None = None,
     data: FrameLike | None = None,
 ) -> xr.Dataset:
     """The result of `BayesClassifier.monitor`."""
@@ -134,10 +136,14 @@ def monitor(
     mix_moved = ((before < ends[1]) | (before > ends[2])).any()
     variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
 
-    variables |= _action_shares(policy, scores, promise, batch.row_weight)
+    chances = None if scores is None else chances_of(scores, policy.loss, policy.rule)
+    if scores is not None and decision is not None:
+        chances, by_rule = chances_of(scores, policy.loss, None, decision), chances
+        promise = promise if _follows(chances, by_rule) else None
+    variables |= _action_shares(len(policy.loss.actions), chances, promise, batch.row_weight)
     if truth is not None and scores is not None:
         trials = Trials(scores, truth, "held_out", batch.weights, group_codes(groups, index_of(X), len(truth)))
-        variables |= _costs(trials, policy, promise, interval)
+        variables |= _costs(trials, policy, decision, promise, interval)
     labels = {"feature": model.features, "state": model.states, "action": policy.loss.actions}
     attrs = {
         "rows": len(batch.x),
@@ -157,11 +163,6 @@ def _check_options(policy: Policy, least_shift: float, interval: float) -> None:
         raise ValueError("A class prior for each row says nothing of the training rows. Give one for all the rows.")
     if policy.rule is not None:
         check_rule(policy.rule)
-    if not is_rowwise(policy.rule):
-        raise NotSupportedError(
-            "A capacity counts the rows of one batch, so the training rows promise nothing for it.",
-            "Monitor without the rule, and judge it with bd.risk(clf.trials(X, y), loss, rule=rule).",
-        )
 
 
 def _stated_class_prior(model: FittedModel) -> ClassPrior | None:
@@ -231,7 +232,7 @@ def _scores(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | 
 
 def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float) -> xr.Dataset | None:
     """The policy's figures by leave-one-out, if there are any."""
-    if model.left_out_if_possible() is None:
+    if not is_rowwise(policy.rule) or model.left_out_if_possible() is None:  # a capacity is for one batch's rows
         return None
     if not has_costs_for(model, policy.loss):
         notify(
@@ -252,23 +253,30 @@ def _class_prior_now(
     return None if scores is None else estimated_class_prior(model, scores, weights)
 
 
-def _action_shares(policy: Policy, scores: Scores | None, promise: xr.Dataset | None, weight: Vector) -> Variables:
-    actions = policy.loss.actions
-    before, now = np.full((2, len(actions)), np.nan)
-    if promise is not None:
-        before = promise["action_share"].to_numpy()
-    if scores is not None and policy.rule is not None:
-        now = np.average(action_probability(policy.rule, scores, actions), 0, weight)
-    elif scores is not None:
-        chosen = bayes_action(scores.probability(), scores.costs(policy.loss).mean(axis=0))
-        now = np.bincount(chosen, weight, len(actions)) / weight.sum()
+def _follows(made: Table, by_rule: Table | None) -> bool:
+    """Whether decisions are near enough to the rule's for its promise to be theirs."""
+    departures = 0 if by_rule is None else int(((made * by_rule).sum(axis=1) == 0).sum())
+    if is_other := departures > _MOST_DEPARTURES * len(made):
+        notify(
+            f"{departures:,} of the {len(made):,} decisions are not those of the rule, as under a capacity. The actions "
+            "and the cost are of the decisions as made, and the training rows promise nothing for them."
+        )
+    return not is_other
+
+
+def _action_shares(actions: int, chances: Table | None, promise: xr.Dataset | None, weight: Vector) -> Variables:
+    before = np.full(actions, np.nan) if promise is None else promise["action_share"].to_numpy()
+    now = np.full(actions, np.nan) if chances is None else np.average(chances, 0, weight)
     return {"action_share_before": ("action", before), "action_share_now": ("action", now)}
 
 
-def _costs(trials: Trials, policy: Policy, promise: xr.Dataset | None, interval: float) -> Variables:
+def _costs(
+    trials: Trials, policy: Policy, decision: Decisions | None, promise: xr.Dataset | None, interval: float
+) -> Variables:
     """The two samples are independent, so the differences of their draws are draws of the difference."""
     with quietly():  # another mix of states is a finding here
-        now = risk(trials, policy.loss, rule=policy.rule, interval=interval, random_state=1)
+        rule = policy.rule if decision is None else None
+        now = risk(trials, policy.loss, rule=rule, decision=decision, interval=interval, random_state=1)
     promised, lower, upper = np.nan, np.nan, np.nan
     if promise is not None:
         own, promised = now["risk_draws"].to_numpy(), promise["risk"].item()

@@ -96,7 +96,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
     x, kept = pd.DataFrame(features), y.notna()
-    others = [name for name in notes if name not in (part.name for part in (y, groups, weights) if part is not None)]
+    others = [name for name in notes if name not in (part.name for part in (y, weights) if part is not None)]
     beside = kept_columns(sheet, others) | cost_columns(sheet, loss) | ({} if time is None else {time.name: time})
     if time is not None and time[kept].hasnans:
         raise ValueError(
@@ -166,6 +166,18 @@ def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:
             f"Row {groups.isna().idxmax()}, column {groups.name!r} is empty, but --group needs it. Fill it in."
         )
     return groups
+
+
+def read_decisions(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | None:
+    if (name := sheet.names.find("decision")) is None:
+        return None
+    made = sheet[name].categories(loss.actions)[kept]
+    if not (known := made.isin(loss.actions)).all():
+        notify(
+            f"Row {(~known).idxmax()}, column {name!r} holds none of the loss's actions, so the column is not scored."
+        )
+        return None
+    return made
 
 
 def read_weights(sheet: Sheet, name: Label | None, kept: pd.Series) -> pd.Series | None:

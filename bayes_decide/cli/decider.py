@@ -9,12 +9,14 @@ import xarray as xr
 from bayes_decide.analysis.decisions import Policy, decide_rows
 from bayes_decide.analysis.explanation import explain
 from bayes_decide.analysis.prevalence import estimated_class_prior
-from bayes_decide.cli.inputs import cost_columns
+from bayes_decide.cli.cases import fitted_column
+from bayes_decide.cli.inputs import policy_columns
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
+from bayes_decide.data.schema import Role
 from bayes_decide.data.training import Training
 from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.frames import decision_columns, to_frame
@@ -43,23 +45,34 @@ class Decider:
         if isinstance(class_prior, str) and class_prior == "estimate":
             class_prior = estimated_class_prior(self.model, score_rows(self.model, x)[0])
             note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
-        data = cost_columns(sheet, self.loss) | ({} if self.per is None else {self.per: sheet[self.per].categories()})
+        data = policy_columns(sheet, self.loss, self.per)
         policy, rng = Policy.of(self.model, self.loss, class_prior, self.rule), np.random.default_rng([self.seed, part])
         beside = pd.DataFrame(data) if data else None
         result = decide_rows(self.model, x, policy, data=beside, random_state=rng)
         if "shadow_price" in result:
             _note_prices(result["shadow_price"])
+            if (weights := fitted_column(sheet, self.model, Role.WEIGHT)) is not None:
+                notify(f"The capacity counts rows, and not the cases in column {weights!r}. Give each case a row.")
         result["expected_loss"] = _rounded(result["expected_loss"])
         added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
         if self.reasons:
             with quietly():  # the rows have had their notices
                 explanation = explain(self.model, x, policy, top=self.reasons, decision=result, data=beside)
-            added = added.join(reasons_in_words(explanation))
+            reasons = reasons_in_words(explanation)
+            added = added.join(_with_full_places(reasons, result) if "shadow_price" in result else reasons)
         original = sheet.cells.frame
         if clashes := [name for name in original if name in added]:
             notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
         original = original.rename(columns={name: f"input_{name}" for name in clashes})
         return pd.concat([original, added.set_axis(original.index)], axis=1)
+
+
+def _with_full_places(reasons: pd.DataFrame, result: xr.Dataset) -> pd.DataFrame:
+    """For a row that was kept from its best action by a capacity, that is the first reason."""
+    expected = result["expected_loss"].to_pandas()
+    paid = expected.to_numpy()[np.arange(len(expected)), expected.columns.get_indexer(result["decision"].values)]
+    moved = reasons.shift(axis=1).assign(reason_1=[f"no place was left for {best}" for best in expected.idxmin(axis=1)])
+    return reasons.mask(pd.Series(paid, reasons.index) > expected.min(axis=1), moved, axis=0)
 
 
 def _rounded(expected: xr.DataArray) -> xr.DataArray:

@@ -9,13 +9,12 @@ import pandas as pd
 from bayes_decide.cli.decider import Decider
 from bayes_decide.cli.inputs import check_files, class_prior_option, load_model, loss_option, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
-from bayes_decide.cli.rules import rule_option
+from bayes_decide.cli.rules import model_rule
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible
 from bayes_decide.core.loss import check_loss
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label
-from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.io.options import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_parts
@@ -33,8 +32,7 @@ def run_decide(options: DecideOptions) -> None:
     estimates = options.class_prior == "estimate"
     class_prior = options.class_prior if estimates else class_prior_option(options.class_prior, model.states)
     with working("Deciding"):
-        if callable(rule := rule_option(loss, options, options.per)):
-            note(repr(rule := rule(loo_trials(model))))
+        rule = model_rule(model, loss, options)
         decider = Decider(model, loss, rule, class_prior, options.per, options.seed, options.reasons)
         if should_stream(options.data, options):
             _note_streamed(decide_streamed(options, decider), options)

@@ -81,6 +81,11 @@ def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
     return columns
 
 
+def policy_columns(sheet: Sheet, loss: Loss, per: str | None) -> dict[str, pd.Series]:
+    """Those of the costs, and that within whose values a capacity holds."""
+    return ({} if per is None else {per: sheet[per].categories()}) | cost_columns(sheet, loss)
+
+
 def model_option(text: str) -> Model:
     """A model's name, or the object that FILE.py:NAME points to."""
     if ".py" not in text:

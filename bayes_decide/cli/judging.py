@@ -3,7 +3,7 @@
 import pandas as pd
 
 from bayes_decide.cli.beside import asked_columns, kept_columns
-from bayes_decide.cli.cases import TIME_NOTE, fitted_column, read_groups, read_states, read_weights
+from bayes_decide.cli.cases import TIME_NOTE, fitted_column, read_decisions, read_groups, read_states, read_weights
 from bayes_decide.cli.inputs import (
     check_files,
     class_prior_option,
@@ -11,15 +11,16 @@ from bayes_decide.cli.inputs import (
     file_name,
     load_classifier,
     loss_option,
+    policy_columns,
     read_loss_file,
     read_options,
 )
 from bayes_decide.cli.options import AuditOptions, ReportOptions
-from bayes_decide.cli.rules import rule_option
+from bayes_decide.cli.rules import capacity_option, rule_option
 from bayes_decide.cli.terminal import say, show_json, show_text
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify, overheard, quietly
+from bayes_decide.core.notices import overheard, quietly
 from bayes_decide.core.progress import working
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
@@ -59,7 +60,13 @@ def findings_of(model: FittedModel, loss: Loss, options: ReportOptions, weightin
     by = [_column(name, columns, "--by", model) for name in options.by or ()]
     per = None if options.per is None else _column(options.per, columns, "--per", model)
     class_prior = class_prior_option(options.class_prior, model.states)
-    deployment = Deployment(loss, rule_option(loss, options, per), class_prior, by, options.unit)
+    deployment = Deployment(
+        loss,
+        rule_option(loss, options, per),
+        class_prior,
+        by,
+        options.unit or (model.unit if loss is model.loss else ""),
+    )
     if sheet is None:
         return deployment.of_model(model)
     trials = _test_trials(deployment.scoring(model), loss, sheet, options.target, by, per)
@@ -116,29 +123,17 @@ def run_audit(options: AuditOptions) -> None:
         )
     with quietly():
         dates = [name for name, column in sheet.columns.items() if kind_of(column) == "date"]
-    beside = kept_columns(sheet, dates) | asked_columns(sheet, by) | cost_columns(sheet, loss)
+    beside = kept_columns(sheet, dates) | asked_columns(sheet, by) | policy_columns(sheet, loss, options.per)
     data = pd.DataFrame(beside)[kept] if beside else None
     trials = Trials.from_proba(probability, y[kept], groups=None if groups is None else groups[kept], data=data)
     with overheard() as notices:
-        deployment = Deployment(loss, by=by, unit=options.unit)
-        findings = deployment.of_trials(trials, _decisions_made(sheet, loss, kept), file_name(options.data))
+        deployment = Deployment(loss, capacity_option(loss, options, options.per), by=by, unit=options.unit)
+        findings = deployment.of_trials(trials, read_decisions(sheet, loss, kept), file_name(options.data))
     report = Report(findings, notices)
     if options.output is not None:
         with working("Writing the report"):
             report.write_page(options.output, f"Audit of {'decisions' if findings.from_file else 'probabilities'}")
     _show(report, options, details=True)
-
-
-def _decisions_made(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | None:
-    if (name := sheet.names.find("decision")) is None:
-        return None
-    made = sheet[name].categories(loss.actions)[kept]
-    if not (known := made.isin(loss.actions)).all():
-        notify(
-            f"Row {(~known).idxmax()}, column {name!r} holds none of the loss's actions, so the column is not scored."
-        )
-        return None
-    return made
 
 
 def _show(report: Report, options: ReportOptions | AuditOptions, details: bool) -> None:

@@ -6,9 +6,17 @@ import xarray as xr
 
 from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.monitoring import LEAST_SHIFT, NO_ROWS, monitor
-from bayes_decide.cli.cases import fitted_column, read_groups, read_states, read_weights
-from bayes_decide.cli.inputs import check_files, class_prior_option, cost_columns, load_model, loss_option, read_options
+from bayes_decide.cli.cases import fitted_column, read_decisions, read_groups, read_states, read_weights
+from bayes_decide.cli.inputs import (
+    check_files,
+    class_prior_option,
+    load_model,
+    loss_option,
+    policy_columns,
+    read_options,
+)
 from bayes_decide.cli.options import MonitorOptions
+from bayes_decide.cli.rules import model_rule
 from bayes_decide.cli.terminal import note, say, show_json
 from bayes_decide.data.schema import Role
 from bayes_decide.fitted.model import FittedModel
@@ -36,8 +44,10 @@ def run_monitor(options: MonitorOptions) -> None:
 
 def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Dataset:
     loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, sheet.columns))
-    policy = Policy.of(model, loss, class_prior_option(options.class_prior, model.states))
-    costs, every_row = cost_columns(sheet, loss), pd.Series(True, sheet.cells.frame.index)
+    policy = Policy.of(
+        model, loss, class_prior_option(options.class_prior, model.states), model_rule(model, loss, options)
+    )
+    costs, every_row = policy_columns(sheet, loss, options.per), pd.Series(True, sheet.cells.frame.index)
     return monitor(
         model,
         sheet.features(model.schema),
@@ -46,6 +56,7 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Datas
         least_shift=LEAST_SHIFT if options.least_shift is None else options.least_shift,
         groups=read_groups(sheet, fitted_column(sheet, model, Role.GROUP)),
         weights=read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), every_row),
+        decision=read_decisions(sheet, loss, every_row),
         data=pd.DataFrame(costs) if costs else None,
     )
 

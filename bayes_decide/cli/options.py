@@ -58,7 +58,15 @@ class Streaming:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ruling:
+class Limiting:
+    capacity: Annotated[list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take.")] = (
+        None
+    )
+    per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ruling(Limiting):
     """How the probabilities become actions."""
 
     loss: LossFile = None
@@ -69,10 +77,6 @@ class Ruling:
     positive: Annotated[str | None, Option(metavar="STATE", help="For neyman-pearson: the state to detect.")] = None
     false_alarm_rate: Annotated[float | None, Option(help="For neyman-pearson: the limit, such as 0.05.")] = None
     confidence: Annotated[float | None, Option(help="For neyman-pearson: guarantee the limit this surely.")] = None
-    capacity: Annotated[list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take.")] = (
-        None
-    )
-    per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,14 +170,12 @@ class ReportOptions(Ruling, Presenting, Printing, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorOptions(Printing, Reading):
+class MonitorOptions(Ruling, Printing, Reading):
     """Say how a new batch differs from the training cases. Exit with 3 on an alarm."""
 
     model_file: ModelFile
     data: DataFile
     target: Annotated[str | None, Option(metavar="COLUMN", help="The true states, if known and named anew.")] = None
-    loss: LossFile = None
-    class_prior: Annotated[str | None, Option(metavar="SHARES", help=f"{_SHARES} As given to decide.")] = None
     least_shift: Annotated[
         float | None, Option(min=0, help="The smallest shift that matters, in standard deviations.")
     ] = None
@@ -191,7 +193,7 @@ class CompareOptions(Learning, Printing, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditOptions(Presenting, Printing, Reading):
+class AuditOptions(Limiting, Presenting, Printing, Reading):
     """Judge any classifier's probabilities under your costs."""
 
     data: Annotated[str, Argument(metavar="SCORES", help="A table with the true states and p_<state> columns.")]

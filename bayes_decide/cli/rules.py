@@ -1,7 +1,8 @@
 """The rule that the options of a command ask for."""
 
 from bayes_decide.cli.inputs import pairs
-from bayes_decide.cli.options import Ruling
+from bayes_decide.cli.options import Limiting, Ruling
+from bayes_decide.cli.terminal import note
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.trials import Trials
@@ -11,8 +12,25 @@ from bayes_decide.decision.minimax import minimax
 from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.io.options import require
 from bayes_decide.selection.replay import RuleMaker
+
+
+def capacity_option(loss: Loss, options: Limiting, per: Label | None) -> Rule | None:
+    if options.capacity:
+        return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=per)
+    if options.per:
+        raise ValueError("--per says where a --capacity holds. Give one, as in --capacity review=50.")
+    return None
+
+
+def model_rule(model: FittedModel, loss: Loss, options: Ruling) -> Rule | None:
+    """The rule to decide by. One that has to be fitted is printed."""
+    if callable(rule := rule_option(loss, options, options.per)):
+        note(repr(rule := rule(loo_trials(model))))
+    return rule
 
 
 def rule_option(loss: Loss, options: Ruling, per: Label | None) -> RuleMaker:
@@ -23,12 +41,8 @@ def rule_option(loss: Loss, options: Ruling, per: Label | None) -> RuleMaker:
         raise ValueError("--false-alarm-rate, --confidence and --positive belong to --rule neyman-pearson. Add it.")
     if name != "bayes" and (options.capacity or options.class_prior):
         raise ValueError(f"--rule {name} takes no --capacity or --class-prior: it fixes its own threshold.")
-    if options.per and not options.capacity:
-        raise ValueError("--per says where a --capacity holds. Give one, as in --capacity review=50.")
-    if options.capacity:
-        return capacity_rule(loss, pairs(",".join(options.capacity), loss.actions, "action"), per=per)
-    if name == "bayes":
-        return None
+    if (limits := capacity_option(loss, options, per)) or name == "bayes":
+        return limits
     if name == "minimax":
         return lambda trials: minimax(trials, loss)
     if (limit := options.false_alarm_rate) is None or (options.positive is None and set(states) != {0, 1}):

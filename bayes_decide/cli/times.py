@@ -18,6 +18,7 @@ from bayes_decide.selection.history import History
 from bayes_decide.selection.periods import Step
 
 _STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
+_YEAR_AND_MONTH = r"((19|20)\d\d(0[1-9]|1[0-2]))?"
 _USUAL_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y", "%b-%Y", "%b-%y", "%b %Y", "%Ym%m")
 """Those that pandas does not guess."""
 
@@ -27,6 +28,8 @@ def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Se
     column = sheet[name]
     with quietly():
         is_numeric = date_format is None and column.is_numeric()
+        if is_numeric and as_text(column.cells).str.fullmatch(_YEAR_AND_MONTH).all():
+            is_numeric, date_format = False, "%Y%m"
         if is_numeric and (kind_of(column) != "date" or sheet.numbers(name).max() < 10**7):
             return sheet.numbers(name).rename(column.name)
     if infer_dtype(column.cells) in ("datetime64", "datetime", "date"):
@@ -70,15 +73,23 @@ def check_time_options(options: FitOptions) -> None:
 
 
 def backtest_of(clf: BayesClassifier, model: FittedModel, time: pd.Series, options: FitOptions) -> Timeline:
-    are_dates = time.dtype.kind == "M"
-    every, start, delay = (_step(text, are_dates) for text in (options.every, options.start, options.delay))
+    every, delay = (_number_or_text(text) for text in (options.every, options.delay))
+    start = _start(options) if time.dtype.kind == "M" else _number_or_text(options.start)
+    if time.dtype.kind != "M" and isinstance(start, str):
+        raise ValueError(f"The times are numbers, so --start is a number too; got {start!r}.")
     return History.of(model, time, _STEPS.get(str(every).lower(), every)).timeline(clf, start, delay)
 
 
-def _step(text: str | None, are_dates: bool) -> Step | None:
-    if text is None or are_dates:
-        return text
+def _start(options: FitOptions) -> pd.Timestamp | str | None:
+    """It may be written as the column's dates are."""
+    if options.start is None or options.date_format is None:
+        return options.start
+    start = pd.to_datetime(options.start, format=options.date_format, errors="coerce")
+    return options.start if pd.isna(start) else start
+
+
+def _number_or_text(text: str | None) -> Step | None:
     try:
-        return float(text)
+        return None if text is None else float(text)
     except ValueError:
-        raise ValueError(f"The times are numbers, so --every, --start and --delay are too; got {text!r}.") from None
+        return text

@@ -194,6 +194,7 @@ class Questions(GenerativeEstimator):
         interval: float = 0.9,
         groups: ColumnLike | None = None,
         weights: WeightsLike | None = None,
+        decision: ColumnLike | xr.Dataset | None = None,
         data: FrameLike | None = None,
     ) -> xr.Dataset:
         """Say how a new batch differs from the training rows: its columns, its mix of states, its actions and cost.
@@ -210,7 +211,7 @@ class Questions(GenerativeEstimator):
             The mix of states that you decide with and expect, in place of the classifier's own. If either was
             stated, the training rows are weighted to it.
         rule : Rule, optional
-            In place of the least expected loss. Not a capacity.
+            In place of the least expected loss. The training rows promise nothing for a capacity.
         least_shift : float, default 0.15
             The least shift that matters, in standard deviations. For a share, 0.15 is from 50% to 57.5%, from 10% to
             15%, or from none to 0.6%.
@@ -220,6 +221,9 @@ class Questions(GenerativeEstimator):
             A label for each row. The cost's interval resamples rows that share one together.
         weights : array_like or str, optional
             The batch's relative weights, as in `trials`. The training rows keep those of the fit.
+        decision : array_like or Dataset, optional
+            The actions that were really taken, to count and to cost. If over 1% are not the rule's, there is no
+            promise to compare with.
         data : DataFrame or mapping, optional
             More columns for per-row costs.
 
@@ -265,7 +269,16 @@ class Questions(GenerativeEstimator):
         model = self._fitted
         policy = Policy.of(model, loss, class_prior, rule)
         return monitor(
-            model, X, y, policy, least_shift=least_shift, interval=interval, groups=groups, weights=weights, data=data
+            model,
+            X,
+            y,
+            policy,
+            least_shift=least_shift,
+            interval=interval,
+            groups=groups,
+            weights=weights,
+            decision=decision,
+            data=data,
         )
 
     @shows_progress("Scaling the prior")

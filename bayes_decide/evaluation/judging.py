@@ -63,10 +63,12 @@ class Conduct:
     def of(
         cls, trials: Trials, loss: Loss, prior: ClassPrior | None, rule: Rule | None, decision: Decisions | None = None
     ) -> Self:
+        if decision is None and not is_rowwise(rule) and trials.weights is not None:
+            raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
         scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
         costs = scores.costs(loss)
         allowed = np.array([allows_always(rule, action, trials.scores) for action in loss.actions])
-        return cls(trials, scores, loss, rule, costs, _chances(trials, scores, loss, costs, rule, decision), allowed)
+        return cls(trials, scores, loss, rule, costs, chances_of(scores, loss, rule, decision), allowed)
 
     def take(self, rows: Codes) -> Self:
         """What it does on some of the rows. They were decided with the rest, and so shared any capacity with them."""
@@ -178,18 +180,14 @@ def figures(tallied: Tallied, states: Labels, loss: Loss, interval: float, rng: 
     return xr.Dataset(variables, {"state": label_array(states), "action": label_array(loss.actions)}, attrs)
 
 
-def _chances(
-    trials: Trials, scores: Scores, loss: Loss, costs: Floats, rule: Rule | None, decision: Decisions | None
-) -> Table:
+def chances_of(scores: Scores, loss: Loss, rule: Rule | None, decision: Decisions | None = None) -> Table:
     """Each row's action probabilities."""
     if decision is not None:
         if rule is not None:
             raise ValueError("decision= holds decisions already made, so it excludes rule= and capacity=.")
         decision = decision["decision"] if isinstance(decision, xr.Dataset) else decision
-        paired_index("decision", decision, trials.index, len(trials))
+        paired_index("decision", decision, scores.index, len(scores.index))
         return certain(encode(decision, loss.actions, "decision", "action"), len(loss.actions))
     if rule is None:
-        return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(loss.actions))
-    if not is_rowwise(rule) and trials.weights is not None:
-        raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
+        return certain(bayes_action(scores.probability(), scores.costs(loss).mean(axis=0)), len(loss.actions))
     return action_probability(rule, scores, loss.actions)

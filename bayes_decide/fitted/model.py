@@ -65,6 +65,8 @@ class FittedModel:
     """Set when the training rows are dropped, to keep novelty true to them."""
     origin: str | None = None
     """The name of the file that `rows` came from."""
+    unit: str = ""
+    """That of `loss`, for reports."""
     timeline: Timeline | None = None
     """For a fit with a backtest, what the fits before each period made of `rows`."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

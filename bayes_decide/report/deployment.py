@@ -11,7 +11,7 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
-from bayes_decide.evaluation.judging import Conduct, weighing
+from bayes_decide.evaluation.judging import Conduct, chances_of, weighing
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.evaluation.risk import conduct_and_mix
 from bayes_decide.fitted.model import FittedModel
@@ -38,8 +38,10 @@ class Deployment:
         if callable(self.rule):
             raise ValueError("A rule that is made from trials needs a classifier as the source. Make it first.")
         prior = self._prior(trials)
-        conduct, mix = conduct_and_mix(trials, self.loss, prior, self.rule, decision)
-        findings = Findings(conduct=conduct, mix=mix, deployed=conduct, class_prior=prior, origin=origin)
+        conduct, mix = deployed, _ = conduct_and_mix(trials, self.loss, prior, self.rule, None)
+        if decision is not None:  # they were bound by the rule's limits, and so is the constant action
+            conduct = replace(deployed, rule=None, chances=chances_of(deployed.scores, self.loss, None, decision))
+        findings = Findings(conduct=conduct, mix=mix, deployed=deployed, class_prior=prior, origin=origin)
         return self._presented(replace(findings, from_file=decision is not None))
 
     def of_model(self, model: FittedModel, test: Trials | None = None, origin: str | None = None) -> Findings:

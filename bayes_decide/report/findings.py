@@ -111,7 +111,8 @@ class Findings:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self.unit, shows_gains=bool(self.risk["risk"] < 0))
+        paid = float(np.abs(self.risk["state_risk"]).max())
+        return Ledger(self.unit, shows_gains=bool(self.risk["risk"] < 0), rounding=1e-12 * paid)
 
     @cached_property
     def rule_costs(self) -> Floats | None:

@@ -19,6 +19,8 @@ class Ledger:
     unit: str = ""
     shows_gains: bool = False
     """Whether each loss is shown with the other sign, as a gain."""
+    rounding: float = 0.0
+    """Amounts up to this are shown as zero."""
 
     @property
     def noun(self) -> str:
@@ -42,17 +44,19 @@ class Ledger:
 
     def money(self, value: SupportsFloat) -> str:
         """A saving or a difference, which has the same sign in either view."""
-        value = float(value) + 0.0
+        value = float(value)
         if np.isnan(value):
             return "–"
+        size = abs(value) * (abs(value) > self.rounding)
+        digits = amount(size) if size >= 0.001 or not size else np.format_float_positional(size, 2, fractional=False)
+        sign = "−" * bool(value < 0 and size)  # unlike a hyphen, it is never left behind at the end of a line
         if not self._is_currency_sign:
-            return f"{amount(value)} {self.unit}".rstrip()
-        digits = f"{abs(value):.2f}" if 1 <= abs(value) < 100 else amount(abs(value))
-        return f"{'-' * (value < 0)}{self.unit}{digits}"
+            return f"{sign}{digits} {self.unit}".rstrip()
+        has_cents = 1 <= size < 100 or (0 < size < 1 and len(digits) < len("0.00"))
+        return f"{sign}{self.unit}{f'{size:.2f}' if has_cents else digits}"
 
     def money_span(self, lower: SupportsFloat, upper: SupportsFloat) -> str:
-        first = self.money(lower) if self._is_currency_sign else amount(float(lower) + 0.0)
-        return f"{first} to {self.money(upper)}"
+        return f"{self.cells.money(lower)} to {self.money(upper)}"
 
     def total(self, value: SupportsFloat, cases: float) -> str:
         """To three significant digits, as more would claim too much."""

@@ -20,16 +20,17 @@ def action_lines(findings: Findings) -> list[str]:
     shares, actions = findings.risk["action_share"].values, findings.loss.actions
     shown = np.sort(np.argsort(-shares, kind="stable")[: _FEW_ACTIONS if len(actions) > _MOST_ACTIONS else None])
 
-    def how_often(share: float) -> str:
-        return f"{percent(share)} of cases ({count(share * findings.cases)})"
+    def how_often(chosen: list[int]) -> str:
+        share, cases = percent(shares[chosen].sum()), count(findings.risk["rows"][:, chosen].sum())
+        return f"{share} of cases ({cases})" if findings.mix is None else f"{share} of the expected mix ({cases} here)"
 
     line = _line_of_two_states if len(findings.trials.states) == 2 else _line_of_many_states
     lines = [
-        line(findings, action, how_often(shares[action])) or f"{quoted(actions[action])}: {how_often(shares[action])}."
+        line(findings, action, how_often([action])) or f"{quoted(actions[action])}: {how_often([action])}."
         for action in shown.tolist()
     ]
     if others := len(actions) - len(shown):
-        lines.append(f"The other {others} actions: {how_often(np.delete(shares, shown).sum())}.")
+        lines.append(f"The other {others} actions: {how_often(np.delete(range(len(actions)), shown).tolist())}.")
     return lines
 
 
@@ -38,19 +39,24 @@ def rule_notes(findings: Findings) -> list[str]:
     rule, costs, notes = findings.rule, findings.rule_costs, []
     if isinstance(rule, CapacityRule):
         notes.append(_limits(rule, findings.is_backtest))
+        notes += [] if findings.from_file else ["The places go where they save most, and that sets the thresholds."]
     elif isinstance(rule, FittedRule) and rule.name == "Minimax":
         notes.append("This is the minimax rule, which guards against the worst mix of cases.")
     if isinstance(rule, BayesRule) and len(rule.shares) > 1:
         notes.append(f"It picks at random among {len(rule.shares)} sets of thresholds, and these are the likeliest.")
-    if costs is None:
-        return notes if rule is None else [f"The rule: {' '.join(repr(rule).split())}."]
-    if len(findings.trials.states) > 2:
+    if findings.from_file and rule is None and findings.risk["saving"] < 0:
+        notes.append("If that action has a limit, give it as a capacity, for a fair comparison.")
+    if costs is None and rule is not None and not findings.from_file:
+        notes.append(f"The rule: {' '.join(repr(rule).split())}.")
+    if costs is not None and len(findings.trials.states) > 2:
         notes.append("For other cases, it weighs the probabilities of all the states by their costs.")
-    if varying := _varying(findings, costs):
+    if costs is not None and (varying := _varying(findings, costs)):
         notes.append(varying)
     if findings.class_prior is not None and not findings.class_prior.per_row:
         share = percent(findings.class_prior.overall[findings.focus_code])
         notes.append(f"It expects {share} of cases to be {quoted(findings.focus)}, and the figures are for that mix.")
+    if findings.trials.weights is not None and not findings.trials.weights_are_counts:
+        notes.append("Every count is of weighted cases.")
     return notes
 
 
@@ -75,8 +81,17 @@ def _line_of_two_states(findings: Findings, action: int, how_often: str) -> str 
     if findings.rule_costs is None:
         return None
     lower, upper = (end[0, action] for end in stretches(_typical(findings.rule_costs), focus, 1 - focus))
+    if np.isnan(lower):
+        is_taken = findings.risk["action_share"][action] > 0
+        return (
+            f"{name} goes to {how_often}: not typical ones, but those whose own costs call for it."
+            if is_taken
+            else None
+        )
+    if (lower, upper) == (0, 1):
+        return f"{name} goes to {how_often}. A typical case gets it at any probability."
     when = f"when the probability of {quoted(findings.focus)} is {_stretch(lower, upper)}"
-    return None if np.isnan(lower) else f"Choose {name} {when}. That is {how_often}."
+    return f"Choose {name} {when}. That is {how_often}."
 
 
 def _line_of_many_states(findings: Findings, action: int, how_often: str) -> str | None:
@@ -87,6 +102,8 @@ def _line_of_many_states(findings: Findings, action: int, how_often: str) -> str
     sure = [(states[state], sure_threshold(costs, state, action)[0]) for state in suited[:_MOST_STATES]]
     when = ", or that ".join(f"of {quoted(state)} is {_stretch(end, 1)}" for state, end in sure if not np.isnan(end))
     name = quoted(findings.loss.actions[action])
+    if not suited and findings.risk["action_share"][action] > 0:
+        return f"{name} goes to {how_often}: those in which no state is likely enough for another action."
     return f"{name} goes to {how_often}. It is always chosen when the probability {when}." if when else None
 
 
@@ -102,9 +119,10 @@ def _varying(findings: Findings, costs: Floats) -> str | None:
         return None
     state, action = findings.focus_code, findings.action_for(findings.focus_code)
     own: Vector = sure_threshold(costs[:: 1 + len(costs) // _MOST_ROWS], state, action)
-    low, high = (percent(end) for end in np.quantile(np.nan_to_num(own, nan=1), [0.1, 0.9]))
+    own = np.nan_to_num(own, nan=1)
+    low, high = (percent(end) for end in np.quantile(own, [0.1, 0.9]))
     if low == high:
-        return None
+        return "Some cases have thresholds of their own, as their costs differ." if np.ptp(own) > 0.01 else None
     return (
         f"These thresholds are for a typical case, and each case has its own. That for "
         f"{quoted(findings.loss.actions[action])} is between {low} and {high} in four cases of five."
@@ -120,4 +138,4 @@ def _limits(rule: CapacityRule, by_period: bool) -> str:
         where = "cases in each period" if by_period else "of these cases"
     else:
         where = f"cases for each {quoted(rule.per) if is_one_label(rule.per) else 'period'}"
-    return f"{' and '.join(limits)} {where}. The places go where they save most, and that sets the thresholds."
+    return f"{' and '.join(limits)} {where}."

@@ -3,15 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from bayes_decide.core.class_prior import ClassPriorLike
-from bayes_decide.core.labels import is_one_label
+from bayes_decide.core.labels import is_one_label, listed
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import overheard
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.rows import joined, named_column
+from bayes_decide.core.rows import as_frame, joined
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
+from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -43,6 +46,7 @@ def write_report(
     every: Step | None = None,
     start: Any = None,
     delay: Step | None = None,
+    weights: WeightsLike | None = None,
     data: FrameLike | None = None,
     origin: str | None = None,
 ) -> None:
@@ -80,13 +84,15 @@ def write_report(
     unit : str, optional
         That of the loss. A currency sign such as "$" goes before each number, and anything else after it.
     time : label or array_like, optional
-        When each training row was decided. The page then has a backtest, which is its headline unless there is a
-        `test`.
+        When each training row was decided, or the name of such a column. The page then has a backtest, which
+        is its headline unless there is a `test`.
     every, start, delay : optional
         For that backtest, as in `bd.backtest`.
+    weights : array_like or str, optional
+        The relative weights of the rows in `test=(X, y)`, or the name of their column.
     data : DataFrame or mapping, optional
-        More columns for `by`, `per`, `time` and per-row costs: of the test rows if there are any, and otherwise of
-        the training rows.
+        More columns for `by`, `per` and per-row costs: of the test rows if there are any, and otherwise of the
+        training rows.
     origin : str, optional
         Where those rows came from, such as a file's name.
 
@@ -100,6 +106,8 @@ def write_report(
     """
     if time is None and (every, start, delay) != (None,) * 3:
         raise ValueError("every=, start= and delay= belong to a backtest. Name the column of dates with time=.")
+    if weights is not None and not isinstance(test, tuple):
+        raise ValueError("weights= belongs to test=(X, y). Trials and fitted classifiers have their own.")
     names = [] if by is None else [by] if is_one_label(by) else list(by)  # type: ignore[arg-type]
 
     def deployed(usual: Loss) -> Deployment:
@@ -122,7 +130,7 @@ def write_report(
             if time is not None:
                 model = _with_backtest(source, model, time, every, start, delay)
             if test is not None and not isinstance(test, Trials):
-                test = held_out_trials(deployment.scoring(model), *test)
+                test = held_out_trials(deployment.scoring(model), *test, weights=weights)
             findings = deployment.of_model(model, None if test is None else _beside(test, data), origin)
     Report(findings, notices).write_page(path, title)
 
@@ -134,13 +142,26 @@ def _beside(trials: Trials, data: FrameLike | None) -> Trials:
 def _with_columns(model: FittedModel, data: FrameLike | None) -> FittedModel:
     if data is None:
         return model
-    return replace(model, data=joined(model.data, with_data(model.index, len(model.index), data)[1], model.index))
+    beside = with_data(model.index, len(model.index), _for_kept_rows(model, as_frame(data), data))[1]
+    return replace(model, data=joined(model.data, beside, model.index))
+
+
+def _for_kept_rows[Given](model: FittedModel, table: pd.DataFrame | pd.Series, given: Given) -> pd.DataFrame | Given:
+    """A fit drops rows with no label or no weight, and repeats those with counts. Their labels say which."""
+    is_other = len(table) != len(model.index) and table.index.is_unique and model.index.isin(table.index).all()
+    return table.loc[model.index] if is_other else given
 
 
 def _with_backtest(
     clf: BayesClassifier, model: FittedModel, time: Any, every: Step | None, start: Any, delay: Step | None
 ) -> FittedModel:
-    if is_one_label(time):
-        named_column(columns := training_columns(model), time, "time=")
+    if not is_one_label(time):
+        time = _for_kept_rows(model, pd.Series(time), time)
+    elif time not in (columns := training_columns(model)):
+        raise ValueError(
+            f"time= names the column {time!r}, but the training rows have only {listed(columns)}. Correct it, or give "
+            "the times themselves."
+        )
+    else:
         time = columns[time]
     return model.with_timeline(History.of(model, time, every).timeline(clf, start, delay))

@@ -112,7 +112,7 @@ class History:
     def _fit(self, clf: BayesClassifier, rows: Mask) -> FittedModel:
         """Its rows are labeled by their positions, as a fit may drop or repeat some for their weights."""
         positions = pd.Index(np.flatnonzero(rows))
-        x = self.x[rows].set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
+        x = _as_known_then(self.x[rows]).set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
         options = {"data": self.data[rows].set_axis(positions), "sample_weight": _part(self.weights, rows)}
         model = fitted_model(clone(clf).fit(x, self.y[rows], _part(self.groups, rows), **options, **state_order(clf)))
         assert isinstance(model, FittedModel)
@@ -141,6 +141,14 @@ def _decidable(history: History, start: Any, delay: Step | None) -> list[int]:
             raise ValueError(f"{problem}, so no period can be decided. Merge or drop that state, or shorten any delay.")
         notify(f"{problem}, so the backtest begins with {periods.labels[found[0]]}.")
     return found
+
+
+def _as_known_then(past: pd.DataFrame) -> pd.DataFrame:
+    """Without the categories that only later rows have. A fit would give those a share, and not take them for gaps."""
+    past = past.copy(deep=False)
+    for name in past.select_dtypes("category"):
+        past[name] = past[name].cat.remove_unused_categories()
+    return past
 
 
 def _without_columns(trials: Trials) -> Trials:

@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -52,7 +53,7 @@ class Periods:
     def first_from(self, start: Any) -> int:
         """The earliest period that has no row before `start`."""
         if self.time.dtype.kind == "M":
-            start = pd.Timestamp(start)
+            start = _moments([start])[0] if isinstance(start, str) else pd.Timestamp(start)
             start = start.tz_localize(self.time.dt.tz) if start.tz is None else start
         return int(self.code[np.asarray(self.time < start)].max(initial=-1)) + 1
 
@@ -98,7 +99,12 @@ def _period_of(moments: pd.Series, step: Step | None) -> pd.Series:
     if isinstance(step, numbers.Real):
         raise ValueError(f"The times are dates, so every is a frequency, such as 'MS' for months or '{step:g}D'.")
     order = moments.sort_values()
-    sizes = order.set_axis(order).resample(step).size()
+    try:
+        sizes = order.set_axis(order).resample(step).size()
+    except ValueError:
+        raise ValueError(
+            f"every must be a frequency of pandas, such as 'MS' for months or '30D'; got {step!r}."
+        ) from None
     return pd.Series(sizes.index.repeat(sizes), order.index).sort_index()
 
 
@@ -110,7 +116,8 @@ def _number(step: Any, name: str) -> float:
 
 def _duration(delay: Step) -> pd.Timedelta:
     try:
-        if not isinstance(delay, numbers.Real):
+        # pandas would take "90" for nanoseconds, and "3m" for minutes.
+        if not isinstance(delay, numbers.Real) and not re.fullmatch(r"[\d.\s]*m?", str(delay)):
             return pd.Timedelta(delay)
     except ValueError:
         pass

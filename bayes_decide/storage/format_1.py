@@ -151,7 +151,8 @@ RECORDS = (
         "core.Fit",
         FittedModel,
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
-        added=dict.fromkeys(("read_options", "folds", "novelty_of_rows", "origin", "timeline", "weight_column")),
+        added=dict.fromkeys(("read_options", "folds", "novelty_of_rows", "origin", "timeline", "weight_column"))
+        | {"unit": ""},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),

@@ -145,3 +145,50 @@ def test_counts_are_repeated_rows_and_a_surveys_weights_have_no_scale(time, rng)
     )
     assert [small[key] for key in keys] == pytest.approx([large[key] for key in keys])
     assert "survey" in run(f"{FIT.replace('past', 'survey')} --weights n").stderr
+
+
+def test_a_backtest_knows_nothing_of_later_categories():
+    past = loans(0)
+    past["records"] = past.records.mask((past.issued >= "2024-04-01") & (past.sex == "f"), "sealed")
+    past.to_csv("past.csv", index=False)
+    last = figures(f"{FIT} --time issued --every month")["periods"][-1]["risk"]
+    for name, rows in past.groupby(np.where(past.issued < "2024-04-01", "past.csv", "new.csv")):
+        rows.to_csv(name, index=False)
+    run(FIT)
+    assert last == pytest.approx(figures("report model.nc --test new.csv -o r.html")["risk"])
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "said"),
+    [
+        ("--delay 90", 1, "such as '90D'"),
+        ("--delay 3m", 1, "such as '90D'"),
+        ("--every 30", 1, "'30D'"),
+        ("--every fortnight", 1, "frequency of pandas"),
+        ("--every month --start 01/03/2024", 1, "2024-03-31"),
+        ("--every month --start 01/03/2024 --date-format %d/%m/%Y", 0, "issued: 2024-03-01 to"),
+    ],
+)
+def test_times_are_never_guessed(options, code, said):
+    loans(0).to_csv("past.csv", index=False, date_format="%d/%m/%Y")
+    assert said in run(f"{FIT} --time issued {options}", code).output
+
+
+def test_a_year_and_a_month_in_six_digits_is_a_date():
+    loans(0).to_csv("past.csv", index=False, date_format="%Y%m")
+    assert "Apr 2024" in run(f"{FIT} --time issued --every month").stdout
+
+
+def test_a_capacity_is_known_to_reasons_audit_and_monitor():
+    run(f"{FIT} --unit $")
+    run("decide model.nc new.csv --capacity lend=50 --reasons 2 -o made.csv")
+    made = pd.read_csv("made.csv")
+    turned_away = (made.decision == "refuse") & (made.loss_lend < made.loss_refuse)
+    assert turned_away.any()
+    assert (made.reason_1 == "no place was left for lend").equals(turned_away)
+    cost = ((made.decision == "lend") * made.amount * np.where(made.status == "bad", 0.6, -0.2)).mean()
+    for watched in (figures("monitor model.nc made.csv"), figures("monitor model.nc new.csv --capacity lend=50")):
+        assert (watched["risk"], watched["promised"]) == (pytest.approx(cost), None)
+    audited = figures("audit made.csv --target status --loss loss.csv --capacity lend=50")
+    assert (audited["risk"], audited["decision_risk"]) == pytest.approx((cost, cost))
+    assert "$" in run("report model.nc -o r.html").stdout

@@ -125,8 +125,10 @@ def test_mistakes_name_the_remedy(words, options, message):
 @pytest.mark.parametrize(
     ("unit", "value", "shown"),
     [
-        ("$", -1234.5, "-$1,234"),
+        ("$", -1234.5, "−$1,234"),
         ("€", 7.1, "€7.10"),
+        ("€", 0.2, "€0.20"),
+        ("€", 3.98e-5, "€0.00004"),
         ("R$", 0.0123, "R$0.0123"),
         ("EUR", 7.1, "7.1 EUR"),
         ("", -0.0, "0"),
@@ -134,3 +136,29 @@ def test_mistakes_name_the_remedy(words, options, message):
 )
 def test_money(unit, value, shown):
     assert Ledger(unit).money(value) == shown
+
+
+def test_a_tight_capacity_with_row_costs_claims_no_threshold_that_is_not_there(words):
+    page = words(fit("lda", *loans(400, 0), loss=LENDING), capacity={"lend": 10})
+    assert "“lend” goes to 2.5% of cases (10): not typical ones" in page
+    assert "“refuse” goes to 97.5% of cases (390). A typical case gets it at any probability." in page
+
+
+def test_counts_under_a_class_prior_are_those_of_the_cases(words):
+    page = words(fit("lda", *loans(400, 0), loss=FLAT), capacity={"refuse": 30}, class_prior="uniform")
+    assert "of the expected mix (30 here)" in page
+
+
+def test_probabilities_that_are_far_off_are_called_so(words, rng):
+    p = rng.random(2000)
+    assert "Some do not" in words(bd.Trials.from_proba(p, rng.random(2000) < p / 3))
+    assert "Some do not" not in words(bd.Trials.from_proba(p, rng.random(2000) < p))
+
+
+def test_columns_follow_rows_that_a_fit_repeated_and_test_rows_take_weights(words, rng):
+    (x, y), (new, truth) = loans(200, 0), loans(300, 1)
+    counts, team, weights = rng.integers(3, size=200), rng.choice(["a", "b"], 200), rng.random(300)
+    clf = bd.BayesClassifier("naive_bayes", loss=FLAT).fit(x[["region"]], y, sample_weight=counts)
+    assert f" a {counts[team == 'a'].sum()} " in words(clf, by="team", data={"team": team})
+    cost = np.where(clf.predict(new) == "refuse", truth == "good", 4 * (truth == "bad"))
+    assert f"costs {np.average(cost, weights=weights):.3g} a case" in words(clf, test=(new, truth), weights=weights)

@@ -43,7 +43,7 @@ class Answer(Section):
 
     def figures(self) -> dict[str, object]:
         """`risk` is that of the rule. The decisions in a file have keys of their own."""
-        findings, by_rule = self.findings, self.least_cost if self.findings.from_file else self.findings.risk
+        findings, by_rule = self.findings, self.by_rule if self.findings.from_file else self.findings.risk
         of_file = {f"decision_{name}": findings.risk[name].item() for name in _ESTIMATES}
         return {
             "rows": len(findings.trials),
@@ -70,7 +70,7 @@ class Answer(Section):
         total = ledger.total(ledger.signed(risk.risk), findings.cases)
         return [
             f"The range is {ledger.money_span(*ledger.ends(risk))}.",
-            f"Over the {count(findings.cases)} cases, the {ledger.noun} is {total}.",
+            f"Over {'the ' * (findings.mix is None)}{count(findings.cases)} cases, the {ledger.noun} is {total}.",
             self._against_constant(),
         ]
 
@@ -83,8 +83,8 @@ class Answer(Section):
             return f"That is the same as {constant}."
         ends = sorted(end.item() * (1 if risk.saving > 0 else -1) for end in (risk.saving_lower, risk.saving_upper))
         return (
-            f"That is {ledger.total(saving, self.findings.cases)} {'better' if risk.saving > 0 else 'worse'} than "
-            f"{constant}: {ledger.money(saving)} a case ({ledger.money_span(*ends)})."
+            f"Against {constant}, that {'saves' if risk.saving > 0 else 'loses'} {ledger.money(saving)} a case "
+            f"({ledger.money_span(*ends)}), or {ledger.total(saving, self.findings.cases)} in all."
         )
 
     @property
@@ -100,6 +100,11 @@ class Answer(Section):
         return self.findings.judge(self.findings.following(most_probable_rule(self.findings.loss)))
 
     @cached_property
+    def by_rule(self) -> xr.Dataset:
+        """What the rule would have done, in place of a file's decisions."""
+        return self.findings.judge(self.findings.deployed)
+
+    @cached_property
     def least_cost(self) -> xr.Dataset:
         return self.findings.judge(self.findings.following(None))
 
@@ -110,6 +115,7 @@ class Answer(Section):
         free = ", with no limit" if findings.has_capacity else ""
         rivals = [
             ("The decisions in the file" if findings.from_file else "This policy", risk, "risk"),
+            *([("By the rule", self.by_rule, "risk")] if findings.from_file and findings.rule else []),
             *([] if findings.is_plain_bayes else [(f"Least expected cost{free}", self.least_cost, "risk")]),
             (f"Act on the most probable class{free}", self.most_probable, "risk"),
             (f"Always {quoted(risk.baseline_action.item())}", risk, "baseline"),

@@ -19,8 +19,12 @@ class Diagnostics(Section):
 {% else %}
 <p>The model was fitted by EM. Its intervals come from sampling, and ArviZ checked the samples.</p>
 {% endif %}
-{{ table(checks, "words") }}
-{% for name, plot in plots.items() %}<img class="full" src="{{ plot }}" alt="{{ name }}">{% endfor %}
+{{ table(checks) }}
+{% for verdict, states in verdicts.items() %}
+<p>Verdict for {{ states | join(", ") }}: {{ verdict }}</p>
+{% endfor %}
+{% for name, plot in plots.items() %}
+<p class="aside">{{ name }}:</p><img class="full" src="{{ plot }}" alt="{{ name }}">{% endfor %}
 {% else %}
 <p>Verdict: <strong>{{ verdict }}</strong>. No sampler was run, so there is no convergence to check.</p>
 {% endif %}
@@ -34,6 +38,7 @@ class Diagnostics(Section):
             notify("The sampler did not converge, so no figure here can be trusted yet. See Diagnostics, below.")
         return {
             "verdict": table.verdict.iloc[0],
+            "verdicts": {verdict: list(states) for verdict, states in table.groupby("verdict").groups.items()},
             "checks": _in_words(table) if model.sampled or model.can_augment else None,
             "plots": sampler_pictures(run_tree(model)) if model.sampled else {},
         }
@@ -41,7 +46,7 @@ class Diagnostics(Section):
 
 def _in_words(table: pd.DataFrame) -> TextTable:
     rows = [
-        (state, f"{row.r_hat:.3f}", amount(row.ess_bulk), row.divergences, amount(round(row.pareto_k, 2)), row.verdict)
+        (state, f"{row.r_hat:.3f}", amount(row.ess_bulk), row.divergences, amount(round(row.pareto_k, 2)))
         for state, row in table.iterrows()
     ]
-    return TextTable(("State", "R-hat", "ESS", "Divergences", "Pareto k", "Verdict"), rows)
+    return TextTable(("State", "R-hat", "ESS", "Divergences", "Pareto k"), rows)

@@ -13,7 +13,7 @@ class ErrorRates(Section):
 <h2>Error rates</h2>
 <p>What happens to the cases of each true state.
 {% if "error_rate" in risk %}
-The wrong state is named for {{ risk.error_rate | percent }} of cases ({{ errors }}; the range is
+The wrong state is named for {{ risk.error_rate | percent }} of cases ({{ errors }}the range is
 {{ risk.error_rate_lower | percent }} to {{ risk.error_rate_upper | percent }}).
 {% endif %}
 </p>
@@ -28,9 +28,10 @@ The wrong state is named for {{ risk.error_rate | percent }} of cases ({{ errors
     def context(self) -> dict[str, object]:
         findings, risk = self.findings, self.findings.risk
         size = (5.6, 5.6) if len(findings.trials.states) > 12 else PICTURE_SIZE
+        wrong = risk.get("error_rate", 0) * findings.cases
         return {
             "risk": risk,
-            "errors": f"{count(risk.get('error_rate', 0) * findings.cases)} of {count(findings.cases)}",
+            "errors": "" if findings.mix is not None else f"{count(wrong)} of {count(findings.cases)}; ",
             "picture": picture(lambda ax: plot_rates(risk, ax=ax), size) if self._is_drawn else None,
         }
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.types import Mask
 from bayes_decide.evaluation.resampling import DRAWS
 from bayes_decide.evaluation.subgroups import by_subgroup, subgroups
 from bayes_decide.report.findings import INTERVAL
-from bayes_decide.report.numbers import count, percent, period_names, quoted, rate
+from bayes_decide.report.numbers import count, period_names, quoted, rate
 from bayes_decide.report.sections.base import Section, Text, TextTable
 from bayes_decide.selection.periods import Periods
 
@@ -21,7 +22,9 @@ _IN_JSON = ("risk", "risk_lower", "risk_upper", "saving", "saving_lower", "savin
 class Subgroups(Section):
     template = """
 <h2>Subgroups</h2>
-<p>The same decisions, divided up. Where two ranges overlap widely, the difference could be chance.</p>
+<p>The same decisions, divided up. Where two ranges overlap widely, the difference could be chance.
+{% if findings.mix is not none %}The results are for the expected mix, and the rates are of the cases as they are.
+{% endif %}</p>
 {% for name, (results, errors) in tables.items() %}
 <h3>By {{ name }}</h3>
 {{ table(results) }}
@@ -66,32 +69,36 @@ class Subgroups(Section):
         return TextTable((name, "Cases", ledger.heading, "90% range"), rows)
 
     def _rates(self, name: str, result: xr.Dataset) -> TextTable:
-        """How often each action is taken, and how often a case does not get the one that suits it."""
-        findings, states, actions = self.findings, self.findings.trials.states, self.findings.loss.actions
-        suited = np.array([findings.action_for(state) for state in range(len(states))])
-        shown = (
-            [suited[findings.focus_code]]
-            if len(actions) == 2
-            else range(len(actions) * (len(actions) <= _MOST_ACTIONS))
-        )
-        kinds = {f"{quoted(states[at])} not given {quoted(actions[suited[at]])}": [at] for at in findings.state_order}
-        kinds = kinds if len(states) == 2 else {"Wrong action": findings.state_order}
-
-        def errors(counts: np.ndarray, among: list[int]) -> str:
-            return rate(counts[among].sum() - counts[among, suited[among]].sum(), counts[among].sum())
-
+        """Of the cases as they are, whatever mix is expected."""
+        columns = self._rate_columns()
         rows = [
             (
                 group.by.item(),
                 *(
-                    f"{percent(group.action_share[at])} ({count(group.action_share[at] * group.rows.sum())})"
-                    for at in shown
+                    rate((group.rows * part).sum().item(), (group.rows * whole).sum().item())
+                    for part, whole in columns.values()
                 ),
-                *(errors(group.rows.values, among) for among in kinds.values()),
             )
             for group in _each(result)
         ]
-        return TextTable((name, *(f"Given {quoted(actions[at])}" for at in shown), *kinds), rows)
+        return TextTable((name, *columns), rows)
+
+    def _rate_columns(self) -> dict[str, tuple[Mask, Mask]]:
+        """For each rate, the cells by (state, action) that it counts, and those that it is a share of."""
+        findings, states, actions = self.findings, self.findings.trials.states, self.findings.loss.actions
+        state, action = np.indices((len(states), len(actions)))
+        suited = np.array([findings.action_for(at) for at in range(len(states))])
+        shown = [suited[findings.focus_code]] if len(actions) == 2 else range(len(actions))
+        columns = {
+            f"Given {quoted(actions[at])}": (action == at, state >= 0) for at in shown if len(shown) <= _MOST_ACTIONS
+        }
+        is_other = action != suited[state]
+        if len(states) > 2:
+            return columns | {"Given another state's action": (is_other & np.isin(action, suited), state >= 0)}
+        missed = {
+            f"{quoted(states[at])} not given {quoted(actions[suited[at]])}": state == at for at in findings.state_order
+        }
+        return columns | {label: (is_other & among, among) for label, among in missed.items()}
 
 
 def _each(result: xr.Dataset) -> list[xr.Dataset]:
@@ -107,7 +114,10 @@ def _banded(column: pd.Series) -> pd.Series:
     elif column.dtype.kind in "iuf":
         band = pd.qcut(known, 4, labels=False, duplicates="drop") if known.nunique() > _MOST_NUMBERS else known
         ends = known.groupby(band).agg(["min", "max"])
-        names = [" to ".join(dict.fromkeys(f"{end:,.10g}" for end in pair)) for pair in ends.to_numpy()]
+        names = [
+            " to ".join(dict.fromkeys(f"{end:,.0f}" if abs(end) >= 1e5 else f"{end:.6g}" for end in pair))
+            for pair in ends.to_numpy()
+        ]
         bands = pd.Categorical.from_codes(ends.index.get_indexer(band), names)
     elif known.nunique() > _MOST_GROUPS:
         common = known.value_counts().index[: _MOST_GROUPS - 1]

@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from bayes_decide.report.numbers import count, period_names
+from bayes_decide.report.numbers import count, period_names, quoted
 from bayes_decide.report.plots.curves import plot_curve
 from bayes_decide.report.plots.style import picture
 from bayes_decide.report.sections.base import Section, Text, TextTable
@@ -49,7 +49,18 @@ that had been best until then.</p>
         return (
             f"In all, that gave {ledger.outcome(whole.risk)} a case, which is {how} the promise: "
             f"{ledger.outcome(promised)}. The constant action did better in {lost} of {result.sizes['period']} "
-            f"periods.{apart}"
+            f"periods.{apart or self._other_baseline}"
+        )
+
+    @property
+    def _other_baseline(self) -> str:
+        result, headline = self.result, self.findings.risk.baseline_action.item()
+        if (result.baseline_action == headline).all():
+            return ""
+        return (
+            f" These savings are against the action that looked best at each time, and come to "
+            f"{self.findings.ledger.money(result.overall_saving)} a case. The headline's is against {quoted(headline)} "
+            "throughout, which was best in hindsight."
         )
 
     @property
