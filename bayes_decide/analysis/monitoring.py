@@ -258,8 +258,8 @@ def _follows(made: Table, by_rule: Table | None) -> bool:
     departures = 0 if by_rule is None else int(((made * by_rule).sum(axis=1) == 0).sum())
     if is_other := departures > _MOST_DEPARTURES * len(made):
         notify(
-            f"{departures:,} of the {len(made):,} decisions are not those of the rule, as under a capacity. The actions "
-            "and the cost are of the decisions as made, and the training rows promise nothing for them."
+            f"{departures:,} of the {len(made):,} decisions are not those of the rule, as under a capacity. The "
+            "actions and the cost are of the decisions as made, and the training rows promise nothing for them."
         )
     return not is_other
 

@@ -69,7 +69,7 @@ class Decider:
 
 def _with_full_places(reasons: pd.DataFrame, result: xr.Dataset) -> pd.DataFrame:
     """For a row that was kept from its best action by a capacity, that is the first reason."""
-    expected = result["expected_loss"].to_pandas()
+    expected = pd.DataFrame(result["expected_loss"].to_pandas())
     paid = expected.to_numpy()[np.arange(len(expected)), expected.columns.get_indexer(result["decision"].values)]
     moved = reasons.shift(axis=1).assign(reason_1=[f"no place was left for {best}" for best in expected.idxmin(axis=1)])
     return reasons.mask(pd.Series(paid, reasons.index) > expected.min(axis=1), moved, axis=0)

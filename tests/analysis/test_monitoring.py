@@ -162,12 +162,13 @@ def test_actions_and_costs_are_those_of_decide_and_of_leave_one_out(clf, new):
     np.testing.assert_array_equal(clf.predict_proba(new.x), earlier)
 
 
-def test_a_rule_sets_the_actions_and_a_capacity_is_refused(clf, new):
+def test_a_rule_sets_the_actions_and_a_capacity_has_no_promise(clf, new):
     rule = bd.most_probable_rule(LOSS)
     result = clf.monitor(new.x, rule=rule, loss=LOSS)
     assert result.action_share_now.sel(action=1) == np.mean(clf.predict_proba(new.x)[:, 1] > 0.5)
-    with pytest.raises(bd.NotSupportedError, match="capacity"):
-        clf.monitor(new.x, rule=bd.capacity_rule(LOSS, {1: 10}))
+    limited = clf.monitor(new.x, rule=bd.capacity_rule(LOSS, {1: 10}))
+    assert limited.action_share_now.sel(action=1) == 10 / len(new.x)
+    assert limited.action_share_before.isnull().all()
 
 
 def test_one_row_does_not_break_a_promise(new):

@@ -23,11 +23,7 @@ def sampler_pictures(tree: xr.DataTree) -> dict[str, str]:
     shown = xr.DataTree.from_dict({"posterior": posterior[names].isel(first)})
     with mpl.rc_context({"text.parse_math": False, "font.size": 9}):
         traces = az.plot_trace_dist(shown, visuals={"divergence": False}, **_sized(_ROW_HEIGHT * len(names)))
-        pictures = {
-            "The first parameters' posteriors and paths, with a line style for each chain and a color for each element": _png(
-                traces
-            )
-        }
+        pictures = {"The first parameters, with a line style for each chain and a color for each element": _png(traces)}
         if "sample_stats" in tree and "energy" in tree["sample_stats"]:
             # Where each state has a run of its own, the runs stand side by side as further chains.
             energy = tree["sample_stats"]["energy"].transpose(..., "draw")
