@@ -153,7 +153,7 @@ def _as_batches(model: FittedModel) -> Batches:
         raise NotSupportedError(
             f"This model was fitted with {lost}, which partial_fit cannot keep.", "Call fit on all the rows together."
         )
-    if model.data is not None:
+    if model.schema.names(Role.COST):
         notify("partial_fit drops the columns that were given as data=. For costs in loo_trials, fit all rows at once.")
     labels = label_array(rows.states)[rows.state]
     batches = Batches.of(model.schema.decode(rows.x), labels, model.family.counted_columns, (rows.seed, 0))

@@ -37,7 +37,7 @@ _POSTAL_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$"
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|day|datum|dob)($|[\W_]))|[a-z]Date$")
 _CLOCK_NAME = re.compile(r"(?i)(^|[\W_])(hour|hr|minute|second)s?($|[\W_])")
 _FEW_LEVELS = 20
-_SAMPLE_ROWS = 500
+_SAMPLE_ROWS, _REPEAT_ROWS = 500, 3000
 
 
 def kind_of(column: Column) -> str:
@@ -48,7 +48,9 @@ def kind_of(column: Column) -> str:
         sample = Column(column.cells.iloc[:: len(column.cells) // _SAMPLE_ROWS], column.options)
         with quietly():
             kind = kind_of(sample)
-        all_differ = len(sample.distinct.values) > 0.995 * len(sample.cells)
+        # At random, as even steps can miss every repeat of a cycle. This many would show those of any usable category.
+        spread = np.random.default_rng(0).choice(len(column.cells), _REPEAT_ROWS, replace=False)
+        all_differ = column.cells.iloc[spread].nunique() > 0.995 * _REPEAT_ROWS
         if kind == "date" or (kind in ("identifier", "free text") and all_differ):
             return kind
     return _kind_of_text(column)

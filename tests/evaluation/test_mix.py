@@ -43,10 +43,10 @@ def test_a_mix_that_differs_by_chance_gives_no_notice():
 def test_a_report_weighs_every_section_alike(tmp_path):
     bd.write_report(CLF, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    headline = re.search(r"It costs ([\d.]+) for each case", page)[1]
+    headline = re.search(r"This policy costs ([\d.]+) a case", page)[1]
     assert float(headline) == pytest.approx(TRUE_RISK, abs=0.02)
     assert re.search(rf"This model</th><td>[^<]*</td><td>[^<]*</td>\s*<td>{headline}<", page)
-    assert re.search(r"would have saved\s(nothing|0\.00)", page)
+    assert not re.search(r"Some do not|would have saved\s(?!0\.00)", page)
 
 
 def test_training_rows_are_not_taken_for_held_out_ones():
@@ -125,7 +125,7 @@ def test_a_report_on_other_trials_on_training_rows_and_under_a_share_of_zero(tmp
         on_other_trials = page(CLF, test=fit("lda", X, Y).trials(X, Y))
     assert "100% of these rows are among the training rows" in on_training_rows
     assert re.search(r"Log loss is [\d.]+", on_training_rows)[0] == re.search(r"Log loss is [\d.]+", on_other_trials)[0]
-    assert "It costs" in page(fit("lda", *blobs(), class_prior={0: 0, 1: 0.5, 2: 0.5}))
+    assert "This policy costs" in page(fit("lda", *blobs(), class_prior={0: 0, 1: 0.5, 2: 0.5}))
 
 
 def test_models_are_ranked_by_the_populations_log_score():

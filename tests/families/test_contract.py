@@ -57,7 +57,7 @@ def test_it_reports(tmp_path):
     bd.write_report(clf, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "This model is a Laplace." in page
-    assert f"It costs {float(bd.risk(clf.loo_trials(), LOSS).risk):.3g} for each case" in page
+    assert f"This policy costs {float(bd.risk(clf.loo_trials(), LOSS).risk):.3g} a case" in page
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, bd.Transformed, lambda f: bd.NaiveBayes({0: f})])
