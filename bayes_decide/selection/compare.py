@@ -31,7 +31,7 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.regression_risk import RegressionLoss
 from bayes_decide.fitted.scores import loo_trials, training_trials
-from bayes_decide.selection.cross_validation import AnyEstimator, standard_error
+from bayes_decide.selection.judged import AnyEstimator, standard_error
 from bayes_decide.selection.same_rows import Entry, check_same_rows, has_densities, shared_groups, total_weight
 
 type AnyLoss = Loss | RegressionLoss

@@ -35,8 +35,7 @@ from bayes_decide.fitted.fitting import warn_if_order_is_lost
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.regression_risk import RegressionLoss, checked_loss, held_out_losses, needs_actions
 from bayes_decide.fitted.scores import labeled_trials
-
-type AnyEstimator = BayesClassifier | BayesRegressor | DensityEstimator
+from bayes_decide.selection.judged import AnyEstimator, standard_error
 
 
 @runtime_checkable
@@ -245,14 +244,6 @@ def learning_curve(
             )
         lines.append(line)
     return xr.Dataset.from_dataframe(pd.DataFrame(lines, pd.Index(sizes, name="rows"))).assign_attrs(curve="learning")
-
-
-def standard_error(values: Vector, groups: Codes | None) -> float:
-    """The standard error of the mean of the values. A group's rows may be correlated, so they count as one unit."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        deviation = values - values.mean()
-        totals = deviation if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], deviation)
-        return float(np.sqrt(np.divide(totals @ totals * len(totals), len(totals) - 1)) / len(values))
 
 
 def _weighted_table(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
@@ -12,7 +13,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
 
 from bayes_decide.core.labels import label_array, plain
 from bayes_decide.core.loss import Loss, loss_cells
@@ -40,8 +40,14 @@ _LABELS: dict[str, Callable[..., object]] = {
     "uuid": UUID,
 }
 """How each kind of label is rebuilt from its parts."""
-_SCIPY = {name: law for name, law in vars(stats).items() if isinstance(law, stats.rv_continuous | stats.rv_discrete)}
-_SCIPY |= {"multivariate_normal": stats.multivariate_normal, "multivariate_t": stats.multivariate_t}
+
+
+@functools.cache
+def _scipy_laws() -> dict[str, Any]:
+    from scipy import stats  # slow to load, and few models have any of these
+
+    laws = {name: law for name, law in vars(stats).items() if isinstance(law, stats.rv_continuous | stats.rv_discrete)}
+    return laws | {"multivariate_normal": stats.multivariate_normal, "multivariate_t": stats.multivariate_t}
 
 
 class Encoder:
@@ -194,7 +200,7 @@ def _label_parts(value: object) -> list[Any] | None:
 def _scipy_parts(value: Any) -> list[Any] | None:
     """The tag, name and arguments of one of SciPy's frozen distributions, or None for any other value."""
     name = getattr(getattr(value, "dist", None), "name", None)
-    if name in _SCIPY and type(value.dist) is type(_SCIPY[name]):
+    if name is not None and type(value.dist) is type(_scipy_laws().get(name)):
         return ["scipy", name, value.args, value.kwds]
     if type(value).__name__ == "multivariate_normal_frozen":
         return ["scipy", "multivariate_normal", (value.mean, value.cov), {}]
@@ -255,5 +261,5 @@ class Decoder:
             case "labeled":
                 return xr.DataArray(*parts)
             case "scipy":
-                return _SCIPY[parts[0]](*parts[1], **parts[2])
+                return _scipy_laws()[parts[0]](*parts[1], **parts[2])
         return _LABELS[tag](*parts) if tag in _LABELS else BY_TAG[tag].read(parts[0])

@@ -45,6 +45,16 @@ def test_help_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
 
 
+def test_fit_and_report_do_not_load_scipys_distributions(folder):
+    program = (
+        "import sys; from bayes_decide.cli.app import app\n"
+        "for line in sys.argv[1:]: app(line.split(), standalone_mode=False)\n"
+        "sys.exit('scipy.stats' in sys.modules)"
+    )
+    lines = "fit past.csv --target type -o auto.nc", "report auto.nc -o report.html"
+    assert subprocess.run([sys.executable, "-c", program, *lines], capture_output=True).returncode == 0
+
+
 def test_decide_equals_the_library_and_keeps_the_input(folder):
     x, y = table("MASS", "Pima.tr", "type")
     result = decided("")

@@ -12,7 +12,6 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
@@ -266,7 +265,7 @@ def check_estimator(estimator: Any) -> None:
 
 def _weight_keyword(estimator: Any) -> str | None:
     """The keyword by which its `fit` gets weights to the classifier itself, if there is one."""
-    if isinstance(estimator, Pipeline):
+    if _is_pipeline(estimator):
         name, last = estimator.steps[-1]
         inner = _weight_keyword(last)
         return inner and (_WEIGHT if get_config()["enable_metadata_routing"] else f"{name}__{inner}")
@@ -304,8 +303,14 @@ def _parts(estimator: Any) -> tuple[object, ...]:
     return estimator, *_options(estimator).values()
 
 
+def _is_pipeline(estimator: object) -> bool:
+    from sklearn.pipeline import Pipeline  # it loads scipy.stats, which would slow the start of every command
+
+    return isinstance(estimator, Pipeline)
+
+
 def _has_pipeline(estimator: Any) -> bool:
-    return any(isinstance(part, Pipeline) for part in _parts(estimator))
+    return any(map(_is_pipeline, _parts(estimator)))
 
 
 def _has_xgboost(estimator: Any) -> bool:

@@ -17,7 +17,7 @@ from bayes_decide.report.sections.base import Section
 from bayes_decide.report.sentences import column_name
 
 _MOST_SHOWN = 8
-_EVALUATIONS, _FEWEST_ROWS, _MOST_ROWS = 20_000, 30, 200
+_EVALUATIONS, _FEWEST_ROWS, _MOST_ROWS = 8000, 30, 200
 _CLEAR_TREND = 0.5
 """A rank correlation between a column and its evidence."""
 _FEWEST_ALIKE = 3

@@ -70,20 +70,22 @@ it has not seen; higher is better. {{ section.reconciled }}</p>
 
     def _in_words(self, table: pd.DataFrame) -> TextTable:
         ledger = self.findings.ledger
-        noun, shown = (ledger.noun.capitalize(), ledger.result) if self._has_costs else ("Errors", percent)
+        noun, shown = (ledger.heading, ledger.result) if self._has_costs else ("Errors", percent)
         rows = [
-            (name, amount(row.loo), percent(row.probability_best), shown(row.loo_risk), shown(row.empirical_risk))
+            (name, amount(row.loo), percent(row.probability_best), shown(row.loo_risk))
             for name, row in table.iterrows()
         ]
-        header = "Model", "Score", "Chance of being best", f"{noun}, unseen cases", f"{noun}, seen cases"
+        header = "Model", "Score", "Chance of being best", noun
         return TextTable(header, rows)
 
     def _compared(self, model: FittedModel) -> pd.DataFrame:
-        loss, models = self.findings.loss if self._has_costs else Loss.zero_one(model.states), {"This model": model}
-        loo_trials(model)  # gives this model's notices now, because the comparison below silences all of them
+        loss, models = (
+            self.findings.loss if self._has_costs else Loss.zero_one(model.states),
+            {"This model": loo_trials(model)},
+        )
         rivals = _INDEPENDENT if covariance_bytes(model.rows) > AMPLE_BYTES else _CORRELATED | _INDEPENDENT
         with quietly():
             for name, rival in rivals.items():
                 with contextlib.suppress(ValueError):
-                    models[name] = fit_rival(model, rival).roughly_left_out()
+                    models[name] = loo_trials(fit_rival(model, rival).roughly_left_out())
             return compare_fitted(models, "loo", loss, self.findings.class_prior, ()).table
