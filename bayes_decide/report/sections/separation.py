@@ -24,7 +24,7 @@ class Separation(Section):
 {% if picture %}
 <p>Catching more cases of a state (hits) means flagging more of the others (false alarms). {{ point }}
 The area under the curve, AUC, is 0.5 for guessing and 1 for perfect separation.
-{% if section.curves | length > 4 %}The four hardest states are drawn.{% endif %}
+{% if section.curves | length > 4 %}The four hardest states are drawn. {% endif %}
 {% if section.curves | length > areas.rows | length %}
 The table has the hardest {{ areas.rows | length }}.
 {% endif %}</p>
