@@ -13,14 +13,14 @@ from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.shapley import Estimate
 from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import row_blocks
-from bayes_decide.core.labels import encode, label_array
+from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.progress import counted, shows_progress
-from bayes_decide.core.rows import obs_coords, paired_index
-from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike
+from bayes_decide.core.rows import obs_coords
+from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Table, TableLike
 from bayes_decide.data.schema import as_table
+from bayes_decide.evaluation.judging import made_chances
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import score_rows, under
@@ -46,7 +46,9 @@ def explain(
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=True)
     warn_if_costs_are_rescaled(model, policy.loss, data)
     probability, costs, actions = scores.probability(), scores.costs(policy.loss).mean(axis=0), policy.loss.actions
-    chosen = bayes_action(probability, costs) if decision is None else _read_decision(decision, scores, actions)
+    chosen = (
+        bayes_action(probability, costs) if decision is None else made_chances(decision, scores, actions).argmax(axis=1)
+    )
     runner_up, stake = _rivals(probability, costs, chosen)
     log_prior = np.broadcast_to(scores.class_prior.log, probability.shape)
     with quietly():  # the rows themselves have had their notices, and the coalitions' gaps are of our own making
@@ -88,12 +90,6 @@ def margin(log_probability: Floats, stake: Table) -> Floats:
     saved, lost = (log_sum_exp(log_probability + log((sign * stake).clip(0))) for sign in (1, -1))
     is_open = (stake.max(axis=-1) > 0) & (stake.min(axis=-1) < 0) & (saved != lost)
     return np.subtract(saved, lost, out=np.zeros(np.shape(saved)), where=is_open)
-
-
-def _read_decision(decision: ColumnLike | xr.Dataset, scores: Scores, actions: Labels) -> Codes:
-    column = decision["decision"] if isinstance(decision, xr.Dataset) else decision
-    paired_index("decision", column, scores.index, len(scores.index))
-    return encode(column, actions, "decision", "action")
 
 
 def _rivals(probability: Table, costs: Floats, chosen: Codes) -> tuple[Codes, Table]:

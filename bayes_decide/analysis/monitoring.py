@@ -25,7 +25,7 @@ from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
 from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.rule import check_rule, is_rowwise
-from bayes_decide.evaluation.judging import Decisions, chances_of
+from bayes_decide.evaluation.judging import Decisions, made_chances, rule_chances
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials, read_weights, score_rows
@@ -136,11 +136,12 @@ def monitor(
     mix_moved = ((before < ends[1]) | (before > ends[2])).any()
     variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
 
-    chances = None if scores is None else chances_of(scores, policy.loss, policy.rule)
+    actions = policy.loss.actions
+    chances = None if scores is None else rule_chances(policy.rule, scores, scores.costs(policy.loss), actions)
     if scores is not None and decision is not None:
-        chances, by_rule = chances_of(scores, policy.loss, None, decision), chances
+        chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
-    variables |= _action_shares(len(policy.loss.actions), chances, promise, batch.row_weight)
+    variables |= _action_shares(len(actions), chances, promise, batch.row_weight)
     if truth is not None and scores is not None:
         trials = Trials(scores, truth, "held_out", batch.weights, group_codes(groups, index_of(X), len(truth)))
         variables |= _costs(trials, policy, decision, promise, interval)

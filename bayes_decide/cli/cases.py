@@ -45,8 +45,9 @@ class Cases:
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
     ) -> BayesClassifier:
-        clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, gaps=gaps, random_state=seed)
-        clf.set_params(weighting=self.weighting)
+        clf = BayesClassifier(
+            model, loss=self.loss, class_prior=class_prior, gaps=gaps, weighting=self.weighting, random_state=seed
+        )
         clf.fit(self.x, self.y, self.groups, sample_weight=self.weights, data=self.data)
         return with_fitted(clf, self.noted(fitted_model(clf)))
 
@@ -96,7 +97,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
     x, kept = pd.DataFrame(features), y.notna()
-    others = [name for name in notes if name not in (part.name for part in (y, weights) if part is not None)]
+    others = [name for name in notes if name not in (part.name for part in (y, weights, time) if part is not None)]
     beside = kept_columns(sheet, others) | cost_columns(sheet, loss) | ({} if time is None else {time.name: time})
     if time is not None and time[kept].hasnans:
         raise ValueError(

@@ -68,7 +68,13 @@ class Conduct:
         scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
         costs = scores.costs(loss)
         allowed = np.array([allows_always(rule, action, trials.scores) for action in loss.actions])
-        return cls(trials, scores, loss, rule, costs, chances_of(scores, loss, rule, decision), allowed)
+        if decision is None:
+            chances = rule_chances(rule, scores, costs, loss.actions)
+        elif rule is None:
+            chances = made_chances(decision, scores, loss.actions)
+        else:
+            raise ValueError("decision= holds decisions already made, so it excludes rule= and capacity=.")
+        return cls(trials, scores, loss, rule, costs, chances, allowed)
 
     def take(self, rows: Codes) -> Self:
         """What it does on some of the rows. They were decided with the rest, and so shared any capacity with them."""
@@ -180,14 +186,15 @@ def figures(tallied: Tallied, states: Labels, loss: Loss, interval: float, rng: 
     return xr.Dataset(variables, {"state": label_array(states), "action": label_array(loss.actions)}, attrs)
 
 
-def chances_of(scores: Scores, loss: Loss, rule: Rule | None, decision: Decisions | None = None) -> Table:
-    """Each row's action probabilities."""
-    if decision is not None:
-        if rule is not None:
-            raise ValueError("decision= holds decisions already made, so it excludes rule= and capacity=.")
-        decision = decision["decision"] if isinstance(decision, xr.Dataset) else decision
-        paired_index("decision", decision, scores.index, len(scores.index))
-        return certain(encode(decision, loss.actions, "decision", "action"), len(loss.actions))
+def rule_chances(rule: Rule | None, scores: Scores, costs: Floats, actions: Labels) -> Table:
+    """Each row's action probabilities. With no rule, the action is that of least expected loss at the `costs`."""
     if rule is None:
-        return certain(bayes_action(scores.probability(), scores.costs(loss).mean(axis=0)), len(loss.actions))
-    return action_probability(rule, scores, loss.actions)
+        return certain(bayes_action(scores.probability(), costs.mean(axis=0)), len(actions))
+    return action_probability(rule, scores, actions)
+
+
+def made_chances(decision: Decisions, scores: Scores, actions: Labels) -> Table:
+    """Decisions that were already made, as action probabilities."""
+    column = decision["decision"] if isinstance(decision, xr.Dataset) else decision
+    paired_index("decision", column, scores.index, len(scores.index))
+    return certain(encode(column, actions, "decision", "action"), len(actions))

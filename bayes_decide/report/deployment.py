@@ -11,7 +11,7 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
-from bayes_decide.evaluation.judging import Conduct, chances_of, weighing
+from bayes_decide.evaluation.judging import Conduct, made_chances, weighing
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.evaluation.risk import conduct_and_mix
 from bayes_decide.fitted.model import FittedModel
@@ -40,7 +40,7 @@ class Deployment:
         prior = self._prior(trials)
         conduct, mix = deployed, _ = conduct_and_mix(trials, self.loss, prior, self.rule, None)
         if decision is not None:  # they were bound by the rule's limits, and so is the constant action
-            conduct = replace(deployed, rule=None, chances=chances_of(deployed.scores, self.loss, None, decision))
+            conduct = replace(deployed, rule=None, chances=made_chances(decision, deployed.scores, self.loss.actions))
         findings = Findings(conduct=conduct, mix=mix, deployed=deployed, class_prior=prior, origin=origin)
         return self._presented(replace(findings, from_file=decision is not None))
 

@@ -102,7 +102,7 @@ class Answer(Section):
     @cached_property
     def by_rule(self) -> xr.Dataset:
         """What the rule would have done, in place of a file's decisions."""
-        return self.findings.judge(self.findings.deployed)
+        return self.least_cost if self.findings.rule is None else self.findings.judge(self.findings.deployed)
 
     @cached_property
     def least_cost(self) -> xr.Dataset:
