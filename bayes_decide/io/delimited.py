@@ -3,22 +3,26 @@
 import codecs
 import contextlib
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
+import chardet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from charset_normalizer import from_bytes
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import notify
 from bayes_decide.io.header import HEAD_ROWS, check_size
 from bayes_decide.io.options import MOST_COLUMNS
 
-_ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # in order of preference
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_detect = partial(chardet.detect, max_bytes=sys.maxsize, include_encodings=_ENCODINGS, compat_names=False)
+_REMEDY = "Save it as CSV, TSV, a workbook or Parquet, or name its encoding with --encoding."
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _SPARE_DELIMITER = "\x1f"
 _HEAD_BYTES = 1_000_000
@@ -26,25 +30,18 @@ _HEAD_BYTES = 1_000_000
 
 def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text in UTF-8, and the name of the encoding that writes it back as it was."""
-    if encoding is not None:
-        try:
-            return content.decode(encoding).encode(), encoding
-        except (UnicodeError, LookupError) as error:
-            raise ValueError(f"The file cannot be read as {encoding} ({error}). Give another --encoding.") from None
-    # The library ranks its readings by how much they look like prose, which misjudges a short table of symbols.
-    found = from_bytes(content, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
-    readings = [reading for match in found for reading in (match, *match.submatch)]  # it may file cp1252 under UTF-16
-    for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
-        is_utf8 = reading.encoding in ("ascii", "utf_8")
-        text = content if is_utf8 else str(reading).encode()
-        if b"\0" not in text and (is_utf8 or b"\n" in text or b"\r" in text):
-            if reading.encoding == "cp1252":
-                notify("The file is not Unicode, and was read as cp1252. If its accents look wrong, give --encoding.")
-            return text, ("utf-8-sig" if reading.bom else "utf-8") if is_utf8 else reading.encoding
-    raise ValueError(
-        "The file is not CSV, TSV, a workbook or Parquet in a known encoding, or holds a NUL character. "
-        "Save it again, or name its encoding with --encoding."
-    )
+    found = None if encoding else _detect(content)["encoding"]
+    name = encoding or found or "utf-8"
+    is_ready = found in ("ascii", "utf-8") and content[-1:].isascii()  # chardet lets the last character be cut short
+    try:
+        text = content if is_ready else content.decode(name).encode()
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"The file cannot be read as {name} ({error}). {_REMEDY}") from None
+    if b"\0" in text:
+        raise ValueError(f"The file holds a NUL character. {_REMEDY}")
+    if found == "cp1252" and text != content:
+        notify("The file is not Unicode, and was read as cp1252. If its accents look wrong, give --encoding.")
+    return text, "utf-8" if found == "ascii" else name
 
 
 def occurrences(content: bytes, character: str) -> int:
