@@ -26,6 +26,7 @@ _REMEDY = "Save it as CSV, TSV, a workbook or Parquet, or name its encoding with
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _SPARE_DELIMITER = "\x1f"
 _HEAD_BYTES = 1_000_000
+_BLOCK_BYTES, _ROW_BYTES = 1 << 20, 1 << 24
 
 
 def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
@@ -83,7 +84,7 @@ class Delimited:
     def head_widths(self) -> list[int]:
         """The number of cells in each of the first rows that has several."""
         with contextlib.suppress(pa.ArrowInvalid):  # a row that is too long, which `grid` reports
-            return self._parse(_head(self.content), 1)[1]
+            return self._parse(_head(self.content), 1, _ROW_BYTES)[1]
         return []
 
     def grid(self, first_row: int = 1, null: str | None = None) -> pd.DataFrame:
@@ -93,14 +94,17 @@ class Delimited:
         if max(wider) > MOST_COLUMNS:  # a spreadsheet may pad its rows with thousands of empty cells
             rows = (line.split(self.delimiter.encode()) for line in _head(self.content).splitlines())
             check_size(max(len(cells) - cells.count(b"") for cells in rows), 1)
+        block = _BLOCK_BYTES  # fits the processor's cache, but Arrow needs a block as long as any row
         while wider:
             if (width := max(wider)) * lines > max(10**7, 10 * len(self.content)):
                 raise ValueError(f"One row has {width} cells, and most have far fewer. Mend it, or give --delimiter.")
             try:
-                table, wider = self._parse(self.content, width, null)
+                table, wider = self._parse(self.content, width, block, null)
             except pa.ArrowInvalid:
                 self._check_quotes(first_row)
-                raise ValueError("The file has a row of over 16 MB. Shorten it, or check its quotes.") from None
+                if block == _ROW_BYTES:
+                    raise ValueError("The file has a row of over 16 MB. Shorten it, or check its quotes.") from None
+                block = _ROW_BYTES
         grid = table.to_pandas().set_axis(range(width), axis=1)
         grid.index += first_row
         if len(grid) != lines + (self.content[-1] not in b"\r\n") and b'"' in self.content:
@@ -108,7 +112,7 @@ class Delimited:
             grid.index += _lines_gained(grid, self.delimiter)
         return grid
 
-    def _parse(self, content: bytes, width: int, null: str | None = None) -> tuple[pa.Table, list[int]]:
+    def _parse(self, content: bytes, width: int, block: int, null: str | None = None) -> tuple[pa.Table, list[int]]:
         """The rows that have no more cells than `width`, and the widths of the others."""
         wider: list[int] = []
 
@@ -119,7 +123,7 @@ class Delimited:
         content, delimiter = self._for_arrow(content)
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 24, column_names=list(map(str, range(width)))),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=block, column_names=list(map(str, range(width)))),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=True,

@@ -122,9 +122,12 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         levels = len(pd.unique(whole))
     if _is_named_identifier(name, levels, rows, is_numeric=True):
         return "identifier"
+    cells = set(as_text(column.cells.iloc[np.flatnonzero(is_number)[:_SAMPLE_ROWS]]).str.strip())
+    if not all(map(str.isdecimal, cells)):
+        return _kind_of_marked(name, cells, levels)
     texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip()
     if not (column.is_digits if column.plain is not None else texts.str.isdecimal())[is_number].all():
-        return _kind_of_marked(name, texts[is_number], levels)
+        return "number"
     if whole.min() > 19_000_000 and texts[is_number].str.fullmatch(_DIGITS_OF_DATE).all():
         return "date"
     if _POSTAL_NAME.search(name):
@@ -137,9 +140,8 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
     return _kind_of_digits(name, whole, levels, rows)
 
 
-def _kind_of_marked(name: str, texts: pd.Series, levels: int) -> str:
+def _kind_of_marked(name: str, cells: set[str], levels: int) -> str:
     """By the first cells of numbers that have more in them than digits."""
-    cells = set(texts.head(_SAMPLE_ROWS))
     if all(map(_SHORTENED.fullmatch, cells)):
         return _doubted(name, "identifiers that a spreadsheet shortened", "--ignore")
     # A survey writes the choices 1 and 3 as 1,3: in order, and each is also chosen alone. 3,5 is more likely a half.

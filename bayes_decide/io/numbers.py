@@ -67,6 +67,8 @@ def undressed(text: pa.Array, mark: str) -> pa.Array:
     """
     first = next((cell.as_py() for cell in text if cell.is_valid), "")
     group, currency = ",."[mark == ","], read_number(first).unit.strip("%")
+    if not currency and not pc.any(pc.match_substring(text, group)).as_py():
+        return pc.replace_substring(text, mark, ".")
     digits = rf"(\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?"
     form = rf"^-?({re.escape(currency)}{digits}|{digits} ?{re.escape(currency)})$" if currency else f"^-?{digits}$"
     if not pc.all(pc.match_substring_regex(text, form)).as_py():

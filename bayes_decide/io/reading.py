@@ -1,12 +1,15 @@
 """Data files, as people really save them."""
 
-from collections.abc import Collection, Iterable
+import itertools
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Unpack
 
 import pandas as pd
 
+from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify, relayed_by
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import Schema
@@ -34,6 +37,22 @@ class Sheet:
 
     def __getitem__(self, name: Label) -> Column:
         return self.columns[self.names.require(name, "column")]
+
+    def each[Name, Result](self, work: Callable[[Name], Result], names: Iterable[Name]) -> dict[Name, Result]:
+        """`work(name)` for each name. Long columns are read in parallel, and their notices still come in order."""
+        if len(self.cells.frame) < LARGE_JOB:
+            return {name: work(name) for name in names}
+        notices: dict[Name, list[str]] = {name: [] for name in names}
+
+        def run(name: Name) -> Result:
+            with relayed_by(lambda message, _: notices[name].append(message)):
+                return work(name)
+
+        try:
+            return dict(zip(notices, in_parallel(run, list(notices)), strict=True))
+        finally:
+            for message in itertools.chain(*notices.values()):
+                notify(message)
 
     @cached_property
     def decimal(self) -> str | None:
@@ -66,10 +85,12 @@ class Sheet:
                 f"The file lacks the column {listed(missing)}, which the model uses; it has {listed(self.columns)}. "
                 "Rename or add it. An empty column means not measured."
             )
-        pairs = zip(schema.features, schema.levels, strict=True)
-        return pd.DataFrame(
-            {name: self.numbers(name) if levels is None else self[name].categories(levels) for name, levels in pairs}
-        )
+        levels = dict(zip(schema.features, schema.levels, strict=True))
+
+        def read(name: Label) -> pd.Series:
+            return self.numbers(name) if (known := levels[name]) is None else self[name].categories(known)
+
+        return pd.DataFrame(self.each(read, levels))
 
 
 @shows_progress("Reading")
@@ -134,8 +155,8 @@ def read_table(
     """
     sheet = Sheet.read(source, ReadOptions(**options))
     given = sheet.given_kinds(categorical, numeric)
-    kinds = {name: given.get(name) or kind_of(column) for name, column in sheet.columns.items()}
-    frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}, copy=False)
+    kinds = sheet.each(lambda name: given.get(name) or kind_of(sheet[name]), sheet.columns)
+    frame = pd.DataFrame(sheet.each(lambda name: typed(sheet, name, kinds[name]), kinds), copy=False)
     frame.index = pd.RangeIndex(len(frame))
     frame.attrs["kinds"] = kinds
     return frame

@@ -15,6 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_decide as bd
+from bayes_decide.core.blocks import LARGE_JOB
+from bayes_decide.core.notices import recorded_notices
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.columns import Column
 from bayes_decide.io.numbers import read_number
@@ -63,6 +65,43 @@ def test_an_assumed_encoding_is_named():
     assert bd.read_table(io.BytesIO("city,v\nŁódź,1\n".encode("cp1250")), encoding="cp1250").city[0] == "Łódź"
     with pytest.raises(ValueError, match="cannot be read as ascii"):
         bd.read_table(io.BytesIO("city,v\nŁódź,1\n".encode()), encoding="ascii")
+
+
+def test_an_accent_in_the_last_of_many_rows_settles_the_encoding():
+    text = "k,v\n" + "a,1\n" * 300_000 + "Köln,2\n"
+    assert read(text).k.iloc[-1] == "Köln"
+    with pytest.warns(bd.Notice, match="read as cp1252"):
+        assert read(text, "cp1252").k.iloc[-1] == "Köln"
+
+
+@pytest.mark.parametrize("content", ["k,v\né,1\nb,é".encode()[:-1], b"k,v\na,1\nb\0,2\n", b"\x89PNG\r\n\x1a\n\0\0"])
+def test_bytes_that_are_not_whole_text_are_refused(content):
+    with pytest.raises(ValueError, match="--encoding"):
+        bd.read_table(io.BytesIO(content))
+
+
+def test_redcap_with_labels_has_a_status_for_each_form():
+    with pytest.warns(bd.Notice, match="Each form has a column 'Complete"):
+        table = read('"Record ID",Age,Complete?,Weight,Complete?\n1,34,Complete,70.5,Incomplete\n')
+    assert table.loc[0, ["Complete? 1", "Complete? 2"]].tolist() == ["Complete", "Incomplete"]
+
+
+def test_a_long_file_reads_like_a_short_one_with_its_notices_in_order():
+    header, rows = "a;b;c;d\n", "1,5;-;Yes;.5\n-2,25;3;yes;#DIV/0!\n-;4;no;2.5\n" * 4
+    with recorded_notices() as expected:
+        short = read(header + rows)
+    with recorded_notices() as notices:
+        long = read(header + rows * (copies := LARGE_JOB // 10))
+    assert len(expected) > 3
+    assert notices == expected
+    pd.testing.assert_frame_equal(long, pd.concat([short] * copies, ignore_index=True))
+
+
+def test_a_row_of_several_megabytes_is_read_and_a_far_longer_one_refused():
+    rows = "k,v\n" + "a,1\n" * 300_000
+    assert len(read(rows + "x" * 5_000_000 + ",2\n").k.iloc[-1]) == 5_000_000
+    with pytest.raises(ValueError, match="row of over 16 MB"):
+        read(rows + "x" * 40_000_000 + ",2\nb,3\n")
 
 
 def test_a_long_cell_is_read_and_no_global_limit_changes():
