@@ -22,7 +22,8 @@ from bayes_decide.fitted import criteria
 from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.description import describe, diagnostics_table
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.trees import arviz_tree, predictive_tree, prior_tree, pymc_model
+from bayes_decide.fitted.trees import predictive_tree, prior_tree, pymc_model
+from bayes_decide.fitted.whole_tree import arviz_tree
 from bayes_decide.inference.nuts import prior_only
 
 if TYPE_CHECKING:

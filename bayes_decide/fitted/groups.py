@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.labels import label_array
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Label
+from bayes_decide.data.training import Training
 
 _UNFIT = re.compile(r"[/\x00\ud800-\udfff]|^\.{0,2}$")
 """What a DataTree or HDF5 would read as a path, and the characters that HDF5 cannot hold."""
@@ -89,3 +91,39 @@ def as_group(group: xr.Dataset) -> xr.Dataset:
     names = group_names([*group.dims, *group.variables])
     group = group.rename({old: new for old, new in names.items() if old != new})
     return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw") if dim in group.dims})
+
+
+def by_state(parameters: xr.Dataset, rows: Training, state: int | None) -> xr.Dataset:
+    """One state's parameters, or those of all.
+
+    ArviZ cannot take NaN, so a variable that only some states' functions declare becomes one variable for each of them.
+    """
+    if state is not None or len(rows.states) == 1:
+        chosen = parameters.isel(state=state or 0, missing_dims="ignore")
+        return chosen.drop_vars([name for name, values in chosen.data_vars.items() if values.isnull().all()])
+    for name, values in dict(parameters.data_vars).items():
+        if "state" in values.dims and (lacking := values.isnull().all(set(values.dims) - {"state"})).any():
+            own = {f"{name}_{rows.states[code]}": values.isel(state=code) for code in np.flatnonzero(~lacking)}
+            parameters = parameters.drop_vars([name]).assign(own)
+    return with_states(parameters, rows)
+
+
+def with_states(group: xr.Dataset, rows: Training) -> xr.Dataset:
+    return group.assign_coords(state=label_array(rows.states)) if "state" in group.dims else group
+
+
+def by_feature(x: Floats, rows: Training) -> xr.Dataset:
+    """One variable for each feature, from observed rows or from replicates by (chain, draw, obs, feature)."""
+    dims = ("chain", "draw", "obs")[4 - x.ndim :]
+    names = group_names(rows.features, taken=("chain", "draw", "obs", "true_state"))
+    variables = {names[name]: (dims, x[..., column]) for column, name in enumerate(rows.features)}
+    coords = {"obs": np.arange(len(rows.x)), "true_state": ("obs", label_array(rows.states)[rows.state])}
+    return as_group(xr.Dataset(variables, coords))
+
+
+def warn_if_weighted(rows: Training) -> None:
+    if rows.weight is not None and len(rows.x):
+        notify(
+            "The fit was weighted, but ArviZ counts each training row in this tree once, so its checks may show a "
+            "misfit that is not there. For weighted figures use loo(), or bd.calibration(clf.loo_trials())."
+        )
