@@ -72,11 +72,12 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     only = column_names(sheet, options.columns)
     given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
     notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
-    notes |= {name: "left out, as asked" for name in sheet.columns if only and name not in only and name not in notes}
-    candidates = [name for name in sheet.columns if name not in notes]
-    features = {}
-    for name, kind in sheet.each(lambda name: given.get(name) or kind_of(sheet[name]), candidates).items():
-        column = sheet[name]
+    wanted = [name for name in sheet.columns if name not in notes and (not only or name in only)]
+    kinds, features = sheet.each(lambda name: given.get(name) or kind_of(sheet[name]), wanted), {}
+    for name, column in sheet.columns.items():
+        if (kind := kinds.get(name)) is None:
+            notes.setdefault(name, "left out, as asked")
+            continue
         if kind == "identifier" and name in only:
             kind = "number" if column.is_numeric() else "category"
         if kind in _FEATURE_KINDS:

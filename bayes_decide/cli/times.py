@@ -39,8 +39,7 @@ def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Se
     if filled.empty:
         raise ValueError(f"Column {column.name!r} is empty, but it must hold dates.")
     formats = [date_format] if date_format else ["ISO8601", *_guessed(filled.iloc[0]), *_USUAL_FORMATS]
-    readings = {form: pd.to_datetime(filled, format=form, errors="coerce") for form in formats}
-    return _only_reading(readings, filled).reindex(texts.index).rename(column.name)
+    return _only_reading(formats, filled).reindex(texts.index).rename(column.name)
 
 
 def _guessed(text: str) -> list[str]:
@@ -49,7 +48,11 @@ def _guessed(text: str) -> list[str]:
     return [form for form in found if form and not form.startswith(("%Y-%d", "%Y/%d", "%Y%d", "%Y.%d"))]
 
 
-def _only_reading(readings: dict[str, pd.Series], texts: pd.Series) -> pd.Series:
+def _only_reading(formats: list[str], texts: pd.Series) -> pd.Series:
+    """A format that misreads some of the first rows cannot read them all, and is slow to try on the rest."""
+    misses = {form: pd.to_datetime(texts.head(100), format=form, errors="coerce").isna().sum() for form in formats}
+    likeliest = [form for form in formats if misses[form] == min(misses.values())]
+    readings = {form: pd.to_datetime(texts, format=form, errors="coerce") for form in likeliest}
     whole = {form: dates for form, dates in readings.items() if not dates.hasnans}
     if not whole:
         row = min(readings.values(), key=lambda dates: dates.isna().sum()).isna().idxmax()
