@@ -135,12 +135,18 @@ def positions(selection: Any, index: pd.Index) -> Codes:
     return np.flatnonzero(chosen.astype(bool))
 
 
+class MissingColumnError(ValueError):
+    """An option or a cost names a column that the rows lack."""
+
+
 def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
     """The column of `data` that an option names. `purpose` names that option in error messages."""
     if data is None:
-        raise ValueError(f"{purpose} names the column {name!r}, but there are no columns. Pass a frame as data=.")
+        raise MissingColumnError(
+            f"{purpose} names the column {name!r}, but there are no columns. Pass a frame as data=."
+        )
     if name not in data.columns:
-        raise ValueError(
+        raise MissingColumnError(
             f"{purpose} names the column {name!r}, but the columns are {listed(data.columns)}."
             f"{suggestion(name, data.columns) or ' Add it, or pass a frame that has it as data=.'}"
         )

@@ -8,7 +8,7 @@ import pandas as pd
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
-from bayes_decide.core.rows import named_column
+from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.evaluation.judging import Conduct, made_chances, weighing
@@ -50,7 +50,15 @@ class Deployment:
         trials = _own_trials(scoring) if test is None else test
         prior = self._prior(trials) or (model.class_prior if model.class_prior_is_stated else None)
         rule = self.rule(trials if test is None else loo_trials(scoring)) if callable(self.rule) else self.rule
-        replay = None if model.timeline is None else self._replay(model, prior)
+        try:
+            replay = None if model.timeline is None else self._replay(model, prior)
+        except MissingColumnError:
+            if test is None:
+                raise
+            replay = None
+            notify(
+                "The report has no backtest, as the costs or the capacity use a column that only the test rows have."
+            )
         if replay is None or test is not None:
             conduct, mix = deployed, _ = conduct_and_mix(trials, self.loss, prior, rule, None)
         else:  # a capacity holds in each period, so it says nothing of all the rows at once

@@ -192,3 +192,15 @@ def test_a_capacity_is_known_to_reasons_audit_and_monitor():
     audited = figures("audit made.csv --target status --loss loss.csv --capacity lend=50")
     assert (audited["risk"], audited["decision_risk"]) == pytest.approx((cost, cost))
     assert "$" in run("report model.nc -o r.html").stdout
+
+
+@pytest.mark.parametrize("policy", ["--loss fees.csv", "--capacity lend=20 --per branch"])
+def test_a_backtested_model_is_reported_on_test_rows_with_columns_of_their_own(policy, folder):
+    loans(1).assign(fee=150, branch=["north", "south"] * 300).to_csv("new.csv", index=False)
+    (folder / "fees.csv").write_text("action,bad,good\nlend,0.6*amount,-fee\nrefuse,0,0\n")
+    run(FIT)
+    expected = figures(report := f"report model.nc -o r.html --test new.csv {policy}")
+    run(f"{FIT} --time issued")
+    result = run(f"{report} --json")
+    assert "no backtest" in result.stderr
+    assert json.loads(result.stdout)["risk"] == expected["risk"]
