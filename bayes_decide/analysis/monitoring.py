@@ -19,7 +19,7 @@ from bayes_decide.core.labels import as_labels, encode, label_array, listed, rec
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.rows import group_codes, index_of, paired_index, rescaled
+from bayes_decide.core.rows import MissingColumnError, group_codes, index_of, paired_index, rescaled
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
@@ -221,14 +221,18 @@ def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: 
 
 
 def _scores(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None, rows: int) -> Scores | None:
-    """None if the model refuses the rows. That is when it matters most to see which column is at fault."""
+    """None if the model or the loss refuses the rows. It then matters most to see which column is at fault."""
     with_data(index_of(X), rows, data)  # a fault in this is the caller's, and no finding
     try:
         with quietly():
-            return score_rows(model.conditional, X, policy.class_prior, data)[0]
+            scores = score_rows(model.conditional, X, policy.class_prior, data)[0]
+        scores.costs(policy.loss)
+    except MissingColumnError:
+        raise
     except ValueError as error:
         notify(f"The model cannot score this batch, so only its columns were checked. {error}")
         return None
+    return scores
 
 
 def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float) -> xr.Dataset | None:
@@ -249,9 +253,11 @@ def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interva
 def _class_prior_now(
     model: FittedModel, scores: Scores | None, truth: Codes | None, weights: Vector | None
 ) -> ClassPrior | None:
+    if scores is None:
+        return None
     if truth is not None:
         return counted_class_prior(model.states, np.bincount(truth, weights, len(model.states)).astype(np.float64))
-    return None if scores is None else estimated_class_prior(model, scores, weights)
+    return estimated_class_prior(model, scores, weights)
 
 
 def _follows(made: Table, by_rule: Table | None) -> bool:

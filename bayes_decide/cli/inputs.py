@@ -64,8 +64,8 @@ def read_loss_file(path: str, decimal: str | None, states: Iterable[Label], colu
     return read_loss(path, states=states, columns=columns)
 
 
-def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
-    """The columns that per-row costs name, as numbers with no gaps."""
+def cost_columns(sheet: Sheet, loss: Loss | None, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
+    """The columns that per-row costs name, as numbers."""
     names = loss_columns(loss, lambda name: sheet.names.find(name) is not None) if loss else ()
     if unknown := [name for name in names if sheet.names.find(name) is None]:
         raise ValueError(
@@ -74,16 +74,16 @@ def cost_columns(sheet: Sheet, loss: Loss | None) -> dict[str, pd.Series]:
         )
     columns = {name: sheet.numbers(name) for name in names}
     for name, costs in columns.items():
-        if costs.hasnans:
+        if costs.hasnans and not allow_gaps:
             raise ValueError(
                 f"Row {costs.isna().idxmax()}, column {name!r} is empty, but the loss needs it. Fill it in."
             )
     return columns
 
 
-def policy_columns(sheet: Sheet, loss: Loss, per: str | None) -> dict[str, pd.Series]:
+def policy_columns(sheet: Sheet, loss: Loss, per: str | None, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
     """Those of the costs, and that within whose values a capacity holds."""
-    return ({} if per is None else {per: sheet[per].categories()}) | cost_columns(sheet, loss)
+    return ({} if per is None else {per: sheet[per].categories()}) | cost_columns(sheet, loss, allow_gaps=allow_gaps)
 
 
 def model_option(text: str) -> Model:

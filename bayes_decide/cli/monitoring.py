@@ -47,7 +47,8 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Datas
     policy = Policy.of(
         model, loss, class_prior_option(options.class_prior, model.states), model_rule(model, loss, options)
     )
-    costs, every_row = policy_columns(sheet, loss, options.per), pd.Series(True, sheet.cells.frame.index)
+    costs = policy_columns(sheet, loss, options.per, allow_gaps=True)
+    every_row = pd.Series(True, sheet.cells.frame.index)
     return monitor(
         model,
         sheet.features(model.schema),

@@ -123,6 +123,9 @@ def test_monitor_exits_with_3_on_an_alarm():
     assert [name for name, column in result["columns"].items() if column["alarm"]] == ["debt", "records"]
     assert result["columns"]["records"]["new_categories"] == ["Y"]
     assert "risk" not in result
+    new.assign(amount=new.amount[:300]).to_csv("blank.csv", index=False)
+    blank = figures("monitor model.nc blank.csv", 3)
+    assert (blank["columns"]["amount"]["gap_rate_now"], blank["actions"]["lend"]["action_share_now"]) == (0.5, None)
     loans(1).assign(status=lambda frame: frame.status[:100]).to_csv("early.csv", index=False)
     assert "500 row(s) have no 'status' yet" in run("monitor model.nc early.csv").stderr
     run(f"{FIT} --no-training-rows")
