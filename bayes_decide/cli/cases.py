@@ -72,12 +72,13 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     only = column_names(sheet, options.columns)
     given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
     notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
-    wanted = [name for name in sheet.columns if name not in notes and (not only or name in only)]
-    kinds, features = sheet.each(lambda name: given.get(name) or kind_of(sheet[name]), wanted), {}
+    features = {}
+    sheet.cast_ahead(name for name in only or sheet.columns if name not in notes)
     for name, column in sheet.columns.items():
-        if (kind := kinds.get(name)) is None:
+        if name in notes or (only and name not in only):
             notes.setdefault(name, "left out, as asked")
             continue
+        kind = given.get(name) or kind_of(column)
         if kind == "identifier" and name in only:
             kind = "number" if column.is_numeric() else "category"
         if kind in _FEATURE_KINDS:

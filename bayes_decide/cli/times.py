@@ -45,17 +45,18 @@ def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Se
 def _guessed(text: str) -> list[str]:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         found = [guess_datetime_format(text, dayfirst=dayfirst) for dayfirst in (True, False)]
-    return [form for form in found if form and not form.startswith(("%Y-%d", "%Y/%d", "%Y%d", "%Y.%d"))]
+    usual = [form for form in found if form and not form.startswith(("%Y-%d", "%Y/%d", "%Y%d", "%Y.%d"))]
+    return usual + [form.replace("%B", "%b") for form in usual if "%B" in form]  # May could be short or in full
 
 
 def _only_reading(formats: list[str], texts: pd.Series) -> pd.Series:
-    """A format that misreads some of the first rows cannot read them all, and is slow to try on the rest."""
-    misses = {form: pd.to_datetime(texts.head(100), format=form, errors="coerce").isna().sum() for form in formats}
-    likeliest = [form for form in formats if misses[form] == min(misses.values())]
-    readings = {form: pd.to_datetime(texts, format=form, errors="coerce") for form in likeliest}
-    whole = {form: dates for form, dates in readings.items() if not dates.hasnans}
-    if not whole:
-        row = min(readings.values(), key=lambda dates: dates.isna().sum()).isna().idxmax()
+    def read(cells: pd.Series, form: str) -> pd.Series:
+        return pd.to_datetime(cells, format=form, errors="coerce")
+
+    # A wrong format is slow on a long column, and the first rows rule out most.
+    readings = {form: read(texts, form) for form in formats if not read(texts.head(100), form).hasnans}
+    if not (whole := {form: dates for form, dates in readings.items() if not dates.hasnans}):
+        row = min((read(texts, form).isna() for form in formats), key=pd.Series.sum).idxmax()
         raise ValueError(
             f"Row {row}, column {texts.name!r}: {texts[row]!r} does not read as a date like the others. Correct it, "
             "or give --date-format, such as %d/%m/%Y."

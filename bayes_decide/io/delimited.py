@@ -32,7 +32,7 @@ _BLOCK_BYTES, _ROW_BYTES = 1 << 20, 1 << 24
 def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text in UTF-8, and the name of the encoding that writes it back as it was."""
     found = None if encoding else _detect(content)["encoding"]
-    name = encoding or found or "utf-8"
+    name = encoding or found or "cp1252"  # chardet names none for one-byte text with many control characters
     is_ready = found in ("ascii", "utf-8") and content[-1:].isascii()  # chardet lets the last character be cut short
     try:
         text = content if is_ready else content.decode(name).encode()
@@ -40,9 +40,11 @@ def as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
         raise ValueError(f"The file cannot be read as {name} ({error}). {_REMEDY}") from None
     if b"\0" in text:
         raise ValueError(f"The file holds a NUL character. {_REMEDY}")
-    if found == "cp1252" and text != content:
+    if encoding is None and name in ("ascii", "cp1252"):
+        if text == content:
+            return text, "utf-8"
         notify("The file is not Unicode, and was read as cp1252. If its accents look wrong, give --encoding.")
-    return text, "utf-8" if found == "ascii" else name
+    return text, name
 
 
 def occurrences(content: bytes, character: str) -> int:
@@ -123,7 +125,9 @@ class Delimited:
         content, delimiter = self._for_arrow(content)
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=block, column_names=list(map(str, range(width)))),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=_block_size(content, block), column_names=list(map(str, range(width)))
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=True,
@@ -160,6 +164,14 @@ class Delimited:
         if (sound := re.match(rb"(?:(?:%s)(?:[%s]|\Z))*+" % (cell, ends), content)) and sound.end() < len(content):
             row = first_row - 1 + len(content[: sound.end() + 1].splitlines())
             raise ValueError(f"Row {row} opens a quotation that does not close. Close it, or remove the mark.")
+
+
+def _block_size(content: bytes, least: int) -> int:
+    """One that parts no CR from its LF, which Arrow would drop even inside a cell. With few blocks, many sizes do."""
+    size = min(max(least, len(content) // 16), 1 << 30)
+    while any(content.startswith(b"\r\n", end - 1) for end in range(size, len(content), size)):
+        size += 1
+    return size
 
 
 def _head(content: bytes) -> bytes:

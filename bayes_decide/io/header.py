@@ -21,7 +21,7 @@ _NUMERIC = re.compile(r"[-+\d\s.,]+")
 _SURVEY_HEADING = re.compile(r"""\{["']ImportId["']:.*|(Open-Ended )?Response|Response ID""")
 # Marks that a case could hold too, and the name that the header must then have.
 _SURVEY_NAMES = {"Response": "Respondent ID", "Response ID": "ResponseId"}
-_FORM_STATUS = "Complete?"  # what REDCap's export with labels calls the last column of every form
+_OF_EACH_FORM = ("Survey Timestamp", "Complete?")  # in REDCap's export with labels
 _RULE = re.compile(r"[-–—=\[\]()\s]*")  # a line under the header, or a row of units for columns that have none
 
 
@@ -157,9 +157,10 @@ def _named(body: pd.DataFrame, header: list[str], header_row: int) -> tuple[pd.D
     if used[-1] >= named:
         row = _is_blank(body[used[-1]]).idxmin()
         notify(f"Row {row} has a cell beyond the header's last name. It is read as {names[used[-1]]!r}.")
-    if len(statuses := [place for place in used if names[place] == _FORM_STATUS]) > 1:
-        names |= {place: f"{_FORM_STATUS} {form}" for form, place in enumerate(statuses, 1)}
-        notify(f"Each form has a column {_FORM_STATUS!r}. They are read as {listed(map(names.get, statuses))}.")
+    for label in _OF_EACH_FORM:
+        if len(places := [place for place in used if names[place] == label]) > 1:
+            names |= {place: f"{label} {form}" for form, place in enumerate(places, 1)}
+            notify(f"Each form has a column {label!r}. They are read as {listed(map(names.get, places))}.")
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise ValueError(f"The header in row {header_row} has {listed(repeated)} more than once. Rename one.")
     return body, names

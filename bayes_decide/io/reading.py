@@ -1,7 +1,6 @@
 """Data files, as people really save them."""
 
-import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Unpack
 
@@ -9,7 +8,6 @@ import pandas as pd
 
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import notify, relayed_by
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import Schema
@@ -38,21 +36,10 @@ class Sheet:
     def __getitem__(self, name: Label) -> Column:
         return self.columns[self.names.require(name, "column")]
 
-    def each[Name, Result](self, work: Callable[[Name], Result], names: Iterable[Name]) -> dict[Name, Result]:
-        """`work(name)` for each name. Long columns are read in parallel, and their notices still come in order."""
-        if len(self.cells.frame) < LARGE_JOB:
-            return {name: work(name) for name in names}
-        notices: dict[Name, list[str]] = {name: [] for name in names}
-
-        def run(name: Name) -> Result:
-            with relayed_by(lambda message, _: notices[name].append(message)):
-                return work(name)
-
-        try:
-            return dict(zip(notices, in_parallel(run, list(notices)), strict=True))
-        finally:
-            for message in itertools.chain(*notices.values()):
-                notify(message)
+    def cast_ahead(self, names: Iterable[Label]) -> None:
+        """Cast long columns to numbers in parallel. The rest of reading is Python, which threads would not speed up."""
+        if len(self.cells.frame) >= LARGE_JOB:
+            in_parallel(lambda name: self[name].cast, list(names))
 
     @cached_property
     def decimal(self) -> str | None:
@@ -85,12 +72,11 @@ class Sheet:
                 f"The file lacks the column {listed(missing)}, which the model uses; it has {listed(self.columns)}. "
                 "Rename or add it. An empty column means not measured."
             )
-        levels = dict(zip(schema.features, schema.levels, strict=True))
-
-        def read(name: Label) -> pd.Series:
-            return self.numbers(name) if (known := levels[name]) is None else self[name].categories(known)
-
-        return pd.DataFrame(self.each(read, levels))
+        pairs = list(zip(schema.features, schema.levels, strict=True))
+        self.cast_ahead(name for name, levels in pairs if levels is None)
+        return pd.DataFrame(
+            {name: self.numbers(name) if levels is None else self[name].categories(levels) for name, levels in pairs}
+        )
 
 
 @shows_progress("Reading")
@@ -155,8 +141,9 @@ def read_table(
     """
     sheet = Sheet.read(source, ReadOptions(**options))
     given = sheet.given_kinds(categorical, numeric)
-    kinds = sheet.each(lambda name: given.get(name) or kind_of(sheet[name]), sheet.columns)
-    frame = pd.DataFrame(sheet.each(lambda name: typed(sheet, name, kinds[name]), kinds), copy=False)
+    sheet.cast_ahead(sheet.columns)
+    kinds = {name: given.get(name) or kind_of(column) for name, column in sheet.columns.items()}
+    frame = pd.DataFrame({name: typed(sheet, name, kind) for name, kind in kinds.items()}, copy=False)
     frame.index = pd.RangeIndex(len(frame))
     frame.attrs["kinds"] = kinds
     return frame

@@ -18,6 +18,7 @@ import bayes_decide as bd
 from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.notices import recorded_notices
 from bayes_decide.io.atomic import replacing
+from bayes_decide.io.cells import read_cells
 from bayes_decide.io.columns import Column
 from bayes_decide.io.numbers import read_number
 from bayes_decide.io.options import ReadOptions
@@ -95,6 +96,18 @@ def test_a_long_file_reads_like_a_short_one_with_its_notices_in_order():
     assert len(expected) > 3
     assert notices == expected
     pd.testing.assert_frame_equal(long, pd.concat([short] * copies, ignore_index=True))
+
+
+@pytest.mark.parametrize("shift", range(8))
+def test_a_line_break_in_a_cell_is_kept_wherever_the_parsers_blocks_end(shift):
+    text = "k" + "k" * shift + "\r\n" + '"a\r\nb"\r\n' * 150_000
+    assert set(read_cells(io.BytesIO(text.encode()), ReadOptions(), ()).frame.iloc[:, 0]) == {"a\r\nb"}
+
+
+@pytest.mark.parametrize(("delimiter", "end"), [("\x1f", ""), (",", "\x1a")])
+def test_control_characters_leave_windows_text_readable(delimiter, end):
+    with pytest.warns(bd.Notice, match="read as cp1252"):
+        assert read(f"k{delimiter}v\nKöln{delimiter}1\n{end}", "cp1252", delimiter=delimiter).k[0] == "Köln"
 
 
 def test_a_row_of_several_megabytes_is_read_and_a_far_longer_one_refused():
