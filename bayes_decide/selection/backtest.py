@@ -59,7 +59,7 @@ def backtest(
     start : date or float, optional
         Decide only the periods from here on. By default, all those whose past has two rows of every state.
     delay : str, timedelta or float, optional
-        How long a row's state takes to be known, such as "90D". More recent rows are kept out of each fit.
+        How long a row's state takes to be known, such as "90D" or "3 months". Later rows are kept out of each fit.
     loss : Loss, optional
         By default the rule's, then the classifier's own, and then zero-one.
     rule : Rule or callable, optional

@@ -14,6 +14,8 @@ from bayes_decide.core.types import Codes, ColumnLike, Mask
 
 _USUAL_STEPS = ("h", "D", "W", "MS", "QS", "YS", "2YS", "5YS", "10YS")
 _MOST_BY_DEFAULT = 12
+_CALENDAR = re.compile(r"(\d*) *([MQY][SE]?|(?i:months?|quarters?|years?))")
+_MONTHS = {"M": 1, "Q": 3, "Y": 12}
 
 type Step = str | float | pd.DateOffset | datetime.timedelta
 """A length of time: a frequency of pandas for dates, or a number for times that are numbers."""
@@ -42,10 +44,7 @@ class Periods:
         if delay is None:
             return np.asarray(self.code < period)
         first = self.time[self.code == period].min()
-        if self.time.dtype.kind != "M":
-            cutoff = first - _number(delay, "delay")
-        else:
-            cutoff = first - (delay if isinstance(delay, pd.DateOffset) else _duration(delay))
+        cutoff = first - (_duration(delay) if self.time.dtype.kind == "M" else _number(delay, "delay"))
         if cutoff > first:
             raise ValueError(f"delay must not be negative; got {delay!r}.")
         return np.asarray((self.code < period) & (self.time <= cutoff))
@@ -114,11 +113,15 @@ def _number(step: Any, name: str) -> float:
     return step.item() if isinstance(step, np.number) else step
 
 
-def _duration(delay: Step) -> pd.Timedelta:
+def _duration(delay: Step) -> pd.Timedelta | pd.DateOffset:
+    if isinstance(delay, pd.DateOffset):
+        return delay
+    if calendar := _CALENDAR.fullmatch(str(delay).strip()):  # as in `every`, though Timedelta takes MS for milliseconds
+        return pd.DateOffset(months=int(calendar[1] or 1) * _MONTHS[calendar[2][0].upper()])
     try:
         # pandas would take "90" for nanoseconds, and "3m" for minutes.
         if not isinstance(delay, numbers.Real) and not re.fullmatch(r"[\d.\s]*m?", str(delay)):
             return pd.Timedelta(delay)
     except ValueError:
         pass
-    raise ValueError(f"The times are dates, so delay is a duration, such as '90D'; got {delay!r}.")
+    raise ValueError(f"The times are dates, so delay is a duration, such as '90D' or '3 months'; got {delay!r}.")

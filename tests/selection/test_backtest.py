@@ -115,3 +115,9 @@ def test_periods_before_a_state_is_seen_are_skipped(rows):
 def test_bad_times_name_the_cause(rows, change, options, message):
     with pytest.raises(ValueError, match=message):
         run(rows.assign(date=change(rows.date)), **options)
+
+
+@pytest.mark.parametrize("delay", ["1MS", "MS", "1M", "1 month", pd.DateOffset(months=1)])
+def test_a_delay_may_be_in_months(rows, delay):
+    known = [(rows.date <= day).sum() for day in ("2024-02-01", "2024-03-01")]
+    assert run(rows, delay=delay, start="2024-03-01").training_rows.values.tolist() == known
