@@ -295,3 +295,28 @@ class TestLabeledLinearLoss:
                 bd.decide_samples(demand, bd.LinearLoss(under, 1))
         with pytest.raises(TypeError, match="no labels"):
             bd.LinearLoss([1, 2], 1)
+
+
+@pytest.mark.parametrize("is_dataset", [False, True])
+def test_a_loss_that_writes_to_its_draws_changes_neither_them_nor_the_result(is_dataset, rng):
+    def in_place(draws, stock):
+        short = draws["demand"] if is_dataset else draws
+        short -= stock
+        return 5 * short.clip(0) + stock
+
+    demand, stocks = rng.normal(100, 10, 400), [90, 100, 110, 120]
+    samples = xr.DataArray(demand.copy(), dims="draw", name="demand")
+    result = bd.decide_samples(samples.to_dataset() if is_dataset else samples, in_place, actions=stocks)
+    np.testing.assert_allclose(result.expected_loss, [5 * (demand - stock).clip(0).mean() + stock for stock in stocks])
+    np.testing.assert_array_equal(samples, demand)
+
+
+def test_a_frame_of_named_variables_gets_a_remedy_that_works():
+    frame = pd.DataFrame({"demand": [1.0, 2.0, 6.0], "price": [1.0, 1.0, 2.0]})
+
+    def loss(draws, stock):
+        return draws["price"] * abs(draws["demand"] - stock)
+
+    with pytest.raises(KeyError, match=r"rename_axis\('draw'\).to_xarray"):
+        bd.decide_samples(frame, loss, actions=[1, 2])
+    assert bd.decide_samples(frame.rename_axis("draw").to_xarray(), loss, actions=[1, 2]).decision == 2

@@ -1,5 +1,6 @@
 """Decisions from draws of the state, and a loss that is a function of them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -23,6 +24,10 @@ from bayes_decide.decision.posterior.losses import ActionLosses
 
 _FEW_DRAWS, _FEW_CASES = 100, 20
 _AVERAGED = "The loss function gave no draws for any action. Return the cost in each draw, and not their mean."
+_BY_NAME = (
+    "A DataFrame of samples is read as (draw, obs), with a decision for each column. If its columns are variables that "
+    "the loss takes by name, pass frame.rename_axis('draw').to_xarray()."
+)
 _MOST_REMEMBERED = 30_000_000
 """Up to this many losses are kept between the two passes over the actions. More are computed twice."""
 
@@ -131,7 +136,12 @@ def decide_samples(
             raise ValueError("tail= needs the actions to choose from, as in actions=np.linspace(0, 100, 201).")
         return _exact_optimum(state, _read_loss(loss, state), weights, interval)
     candidates = Candidates.read(actions)
-    losses = _losses(state, _read_loss(loss, state), candidates, weights)
+    try:
+        losses = _losses(state, _read_loss(loss, state), candidates, weights)
+    except (KeyError, AttributeError) as error:
+        if isinstance(samples, pd.DataFrame):
+            error.add_note(_BY_NAME)
+        raise
     if isinstance(state, xr.Dataset):
         losses.check_several_draws()
     if not losses.are_by_draw:
@@ -278,7 +288,7 @@ def _costs(state: Drawn, draws: Draws, loss: LossFunction, action: object, label
     """The user's function's answer for one action, with the state's own draws in their order, or with none."""
     # If the function uses labeled costs of its own, xarray's default inner join would silently drop unmatched rows.
     with xr.set_options(arithmetic_join="exact"):  # type: ignore[no-untyped-call]
-        costs: Any = loss(state, action)
+        costs = _called(loss, state, action)
     name = f"the loss of action {label!r}"
     if isinstance(costs, xr.Dataset):
         raise TypeError(f"The loss function gave a Dataset. Return one array, made from {listed(costs.data_vars)}.")
@@ -298,6 +308,19 @@ def _costs(state: Drawn, draws: Draws, loss: LossFunction, action: object, label
     if (own := draw_dims(costs)) and (set(own) != set(draws.dims) or not _same_draws(costs, state, own)):
         raise ValueError(f"The draws of {name} are not those of the samples. Give one cost for each of their draws.")
     return costs
+
+
+def _called(loss: LossFunction, state: Drawn, action: object) -> Any:
+    """The draws are the user's, and the next action's. A function that writes to them fails, and then gets a copy."""
+    with contextlib.suppress(ValueError):
+        return loss(_read_only(state), action)
+    return loss(state.copy(deep=True), action)
+
+
+def _read_only(state: Drawn) -> Drawn:
+    if isinstance(state, xr.DataArray):
+        return state.copy(deep=False, data=np.broadcast_to(state.data, state.shape))
+    return state.copy(data={name: np.broadcast_to(part.data, part.shape) for name, part in state.items()})
 
 
 def _same_draws(costs: xr.DataArray, state: Drawn, dims: Iterable[Label]) -> bool:
