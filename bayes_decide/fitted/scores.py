@@ -26,7 +26,7 @@ from bayes_decide.data.weights import WeightsLike, batch_weights
 from bayes_decide.decision.pairing import with_draws
 from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.contract import remedies_of
-from bayes_decide.families.queries import diagnostics
+from bayes_decide.families.queries import diagnostics, shape
 from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
 from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
@@ -66,8 +66,17 @@ def score_rows(
 
 
 def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
-    """The model to score with. Another class prior replaces all of one that depends on given columns."""
-    return model if class_prior is None else model.without_class_prior
+    """The model to score with under another class prior.
+
+    Of a class prior that depends on given columns, one for all rows replaces only the average, as it does in trials.
+    """
+    if class_prior is None:
+        return model
+    inferred = shape.class_prior(model.density)
+    keeps_given = (
+        inferred is not None and inferred.samples is None and not model.chosen_class_prior(class_prior).per_row
+    )
+    return model if keeps_given else model.without_class_prior
 
 
 @shows_progress("Scoring")
@@ -121,8 +130,8 @@ def read_weights(model: FittedModel, X: TableLike, weights: WeightsLike | None, 
 
 def effective_draws(model: FittedModel, X: TableLike) -> xr.DataArray:
     x, index, _ = model.read(X)
-    shape = len(x), len(model.states)
-    table = diagnostics.effective_draws(model.density, x) if model.sampled else np.full(shape, np.inf)
+    size = len(x), len(model.states)
+    table = diagnostics.effective_draws(model.density, x) if model.sampled else np.full(size, np.inf)
     return state_array(table, model.states, index_or_range(index, len(x)), "effective_draws")
 
 

@@ -14,7 +14,9 @@ from bayes_decide.inference.terms import substitute
 _CHECKED_DRAWS = 3
 
 
-def with_new_levels(program: Program, points: Points, columns: Sequence[int], probe: Table, seed: int) -> Points:
+def with_new_levels(
+    program: Program, points: Points, columns: Sequence[int], probe: Table, seed: int | list[int]
+) -> Points:
     """The draws, with every variable over these given columns' dimensions redrawn. Any code is then a new level."""
     dims, terms = [str(program.features[column]) for column in columns], program.terms
     redrawn = [place for place in range(len(program.free)) if any(_axes(program, place, dim) for dim in dims)]

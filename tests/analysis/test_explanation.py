@@ -305,10 +305,12 @@ def test_given_columns_have_the_evidence_of_the_class_prior_that_they_set(rng):
     assert not result.evidence.sel(feature="height").any()
     assert result.evidence.sel(feature="age").all()
     assert_adds_up(clf, new, result)
-    stated = clf.explain(new, class_prior="uniform")
+    stated = clf.explain(new, class_prior=(even := pd.DataFrame(0.5, new.index, [0, 1])))
     assert not stated.evidence.sel(feature="age").any()
-    expected = clf.decide(new, class_prior="uniform").probability
+    expected = clf.decide(new, class_prior=even).probability
     np.testing.assert_allclose(np.exp(stated.evidence.sum("feature")) / 2, expected)
+    moved = clf.explain(new, class_prior="uniform").evidence.sum("feature")
+    np.testing.assert_allclose(np.exp(moved) / 2, clf.decide(new, class_prior="uniform").probability)
 
 
 @pytest.mark.nuts

@@ -37,7 +37,9 @@ class SampledSetup:
                 program = self.setup.program(run)
                 points = program.points(self.traces[run])
                 if new_levels:
-                    points = with_new_levels(program, points, new_levels, self.setup.probe, seed=run)
+                    # Draws are paired across states, blocks of columns and the class prior, whose effects must differ.
+                    seed = [run, *" ".join(map(str, self.setup.features)).encode()]
+                    points = with_new_levels(program, points, new_levels, self.setup.probe, seed)
                 self._points.setdefault((run, new_levels), points)
         return self._points[run, new_levels]
 
