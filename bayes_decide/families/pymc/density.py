@@ -300,7 +300,7 @@ class PyMCDensity(
                 observe(pretest.functions[0], with_states(rows, len(pretest.given)).x, rows.state, pretest.features)
 
     def before_data(self, rows: Training) -> Density:
-        rng, traces, rows = np.random.default_rng(rows.seed), [], latent.dealt_to_states(self._fitted(rows))
+        rng, traces, rows = np.random.default_rng(rows.column_seed), [], latent.dealt_to_states(self._fitted(rows))
         for state in range(len(self.traces)):
             x, _, states = self.setup.sampler_rows(rows, state)
             traces.append(self.setup.program(state).draw_prior(x, states, min(self.draws, 500), rng))
