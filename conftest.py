@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 
 # Two test workers share the cores, so each keeps to one thread. Tests of threading raise the limit themselves.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -27,6 +28,14 @@ def _examples_start_alike(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update(bd=bd, np=np, pd=pd)
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture(autouse=True)
+def _figures_are_closed():
+    """Matplotlib warns of too many open figures, in whichever test happens to open the last."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.hookimpl(tryfirst=True)

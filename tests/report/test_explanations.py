@@ -1,6 +1,5 @@
 """Explanations in words and in pictures."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,12 +11,6 @@ import bayes_decide as bd
 from bayes_decide.report.sentences import fact, reasons_in_words
 
 LOSS = bd.Loss.by_action({"lend": {0: -1, 1: 4}, "refuse": {0: 0, 1: 0}})
-
-
-@pytest.fixture(autouse=True)
-def _closing_figures():
-    yield
-    plt.close("all")
 
 
 def explained(sizes=(50, 50), features=4, loss=LOSS, names=None):
