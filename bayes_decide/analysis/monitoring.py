@@ -22,7 +22,7 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import MissingColumnError, group_codes, index_of, paired_index, rescaled
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.core.types import Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike, Vector
 from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.rule import check_rule, is_rowwise
 from bayes_decide.evaluation.judging import Decisions, made_chances, rule_chances
@@ -125,7 +125,8 @@ def monitor(
     found = verdicts(reference.tests(batch, model.schema.levels), least_shift)
     variables = _by_column(model, batch, reference, found)
 
-    scores, promise = _scores(model, X, policy, data, len(batch.x)), _promise(model, policy, stated, interval)
+    scores, costs = _scores_and_costs(model, X, policy, data, len(batch.x))
+    promise = _promise(model, policy, stated, interval)
     truth = None if y is None else _read_truth(model, X, y, len(batch.x))
     # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
     with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
@@ -137,7 +138,7 @@ def monitor(
     variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
 
     actions = policy.loss.actions
-    chances = None if scores is None else rule_chances(policy.rule, scores, scores.costs(policy.loss), actions)
+    chances = None if scores is None or costs is None else rule_chances(policy.rule, scores, costs, actions)
     if scores is not None and decision is not None:
         chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
@@ -220,19 +221,20 @@ def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: 
     return is_quiet and all(has_faded(test, of_column, least_shift) for test, of_column in alarming)
 
 
-def _scores(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None, rows: int) -> Scores | None:
+def _scores_and_costs(
+    model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None, rows: int
+) -> tuple[Scores, Floats] | tuple[None, None]:
     """None if the model or the loss refuses the rows. It then matters most to see which column is at fault."""
     with_data(index_of(X), rows, data)  # a fault in this is the caller's, and no finding
     try:
         with quietly():
             scores = score_rows(model.conditional, X, policy.class_prior, data)[0]
-        scores.costs(policy.loss)
+        return scores, scores.costs(policy.loss)
     except MissingColumnError:
         raise
     except ValueError as error:
         notify(f"The model cannot score this batch, so only its columns were checked. {error}")
-        return None
-    return scores
+        return None, None
 
 
 def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float) -> xr.Dataset | None:

@@ -72,7 +72,7 @@ def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
     """
     if class_prior is None:
         return model
-    inferred = shape.class_prior(model.density)
+    inferred = shape.class_prior(model.density)  # a mix of latent states has samples, and one of given columns none
     keeps_given = (
         inferred is not None and inferred.samples is None and not model.chosen_class_prior(class_prior).per_row
     )

@@ -318,6 +318,7 @@ def _called(loss: LossFunction, state: Drawn, action: object) -> Any:
 
 
 def _read_only(state: Drawn) -> Drawn:
+    """`broadcast_to` gives a view that cannot be written to, and leaves the flags of the user's array alone."""
     if isinstance(state, xr.DataArray):
         return state.copy(deep=False, data=np.broadcast_to(state.data, state.shape))
     return state.copy(data={name: np.broadcast_to(part.data, part.shape) for name, part in state.items()})
