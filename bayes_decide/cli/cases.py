@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from bayes_decide.cli.beside import kept_columns
@@ -12,11 +13,12 @@ from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import factorize, listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify
+from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.data.schema import Role
+from bayes_decide.data.kinds import FEATURE_KINDS
+from bayes_decide.data.schema import GROUP_NOTE, Role
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.evaluation.giveaways import gives_away
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.columns import MISSING_NUMBER, Column
@@ -24,7 +26,6 @@ from bayes_decide.io.kinds import kind_of
 from bayes_decide.io.reading import Sheet, typed
 
 TIME_NOTE = "left out: the time of the backtest"
-_FEATURE_KINDS = ("number", "category")
 _GAP_CODE = re.compile(r"(?i)\W*|[#.{].*|-\d+|9{2,}|n/?a|none|unk(nown)?|missing|pending|refused|tbd|don.t know")
 _MOST_ODD_STATES = 5
 
@@ -41,6 +42,9 @@ class Cases:
     """Why each column that is no feature is not."""
     weights: pd.Series | None = None
     weighting: str | None = None
+    identifiers: pd.DataFrame | None = None
+    """They show the fit which rows belong together, and stay out of the model file."""
+    is_separate: bool = False
 
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
@@ -48,14 +52,22 @@ class Cases:
         clf = BayesClassifier(
             model, loss=self.loss, class_prior=class_prior, gaps=gaps, weighting=self.weighting, random_state=seed
         )
-        clf.fit(self.x, self.y, self.groups, sample_weight=self.weights, data=self.data)
+        groups, data = False if self.is_separate else self.groups, joined(self.identifiers, self.data, self.x.index)
+        if data is not None and self.identifiers is not None:
+            data.attrs = {"kinds": dict.fromkeys(self.identifiers, "identifier")}
+        clf.fit(self.x, self.y, groups, sample_weight=self.weights, data=data)
         return with_fitted(clf, self.noted(fitted_model(clf)))
 
     def noted(self, model: FittedModel) -> FittedModel:
         """The model with the file's other columns in its schema, for the report and for reading test cases."""
-        group, costs = None if self.groups is None else self.groups.name, model.schema.names(Role.COST)
+        schema, data = model.schema, model.data
+        group = schema.name(Role.GROUP) if self.groups is None else self.groups.name
+        if data is not None:
+            data = data[[name for name in data if self.data is not None and name in self.data]]
+            data = data if len(data.columns) else None
+        costs, notes = () if data is None else data.columns, self.notes | schema.notes
         return replace(
-            model, schema=model.schema.with_roles(state=self.y.name, group=group, costs=costs, notes=self.notes)
+            model, data=data, schema=schema.with_roles(state=self.y.name, group=group, costs=costs, notes=notes)
         )
 
 
@@ -63,7 +75,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     y = read_states(sheet, options.target)
     loss = loss_option(options.loss, decimal, factorize(y.to_numpy())[1], sheet.columns)
     groups = read_groups(sheet, options.group)
-    notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): "groups the rows"})
+    notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): GROUP_NOTE})
     notes |= {} if time is None else {str(time.name): TIME_NOTE}
     if options.weighting is not None and options.weights is None:
         raise ValueError("--weighting says what the weights mean. Name their column with --weights.")
@@ -72,7 +84,9 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     only = column_names(sheet, options.columns)
     given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
     notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
-    features = {}
+    if groups is not None and not options.groups:
+        raise ValueError("--no-groups says that every row is a separate case. Drop it, or drop --group.")
+    features, kinds, identifiers = {}, {}, {}
     sheet.cast_ahead(name for name in only or sheet.columns if name not in notes)
     for name, column in sheet.columns.items():
         if name in notes or (only and name not in only):
@@ -81,8 +95,8 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         kind = given.get(name) or kind_of(column)
         if kind == "identifier" and name in only:
             kind = "number" if column.is_numeric() else "category"
-        if kind in _FEATURE_KINDS:
-            features[name] = typed(sheet, name, kind)
+        if kind in FEATURE_KINDS:
+            features[name], kinds[name] = typed(sheet, name, kind), kind
             continue
         notes[name] = f"left out: {kind}"
         option = "--categorical" if column.cast is None else "--numeric"
@@ -90,26 +104,18 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
             f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged."
             + (f" To use it, add {option} {name!r}." if kind in ("identifier", "date") else "")
         )
-        if kind == "identifier" and groups is None and _repeats(column):
-            notify(
-                f"The identifier {name!r} repeats. If its rows belong together, add --group {name!r}, or the risk "
-                f"will look too low. If it is a category, add --categorical {name!r}."
-            )
+        if kind == "identifier" and groups is None and options.groups:
+            identifiers[name] = _identifiers(column)
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
     x, kept = pd.DataFrame(features), y.notna()
+    x.attrs["kinds"] = kinds
     others = [name for name in notes if name not in (part.name for part in (y, weights, time) if part is not None)]
     beside = kept_columns(sheet, others) | cost_columns(sheet, loss) | ({} if time is None else {time.name: time})
     if time is not None and time[kept].hasnans:
         raise ValueError(
             f"Row {time[kept].isna().idxmax()}, column {time.name!r} is empty, but --time needs it. Fill it in."
         )
-    for name in x:
-        if gives_away(x[name][kept], y[kept]):
-            notify(
-                f"Column {name!r} alone gives the state away. If it is not known when you decide, add --ignore "
-                f"{name!r}."
-            )
     return Cases(
         x[kept],
         y[kept],
@@ -119,12 +125,17 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         notes,
         weights,
         options.weighting,
+        pd.DataFrame(identifiers)[kept] if identifiers else None,
+        not options.groups,
     )
 
 
-def _repeats(column: Column) -> bool:
-    repeated = column.cells[column.cells.duplicated()]
-    return len(repeated) > 0 and not Column(repeated, column.options).is_one_of(MISSING_NUMBER).all()
+def _identifiers(column: Column) -> pd.Series:
+    """As numbers if they are, since row numbers give the rows an order."""
+    if column.plain is not None and np.nanmax(np.abs(column.plain)) < 2**53:
+        return pd.Series(column.plain, column.cells.index)
+    cells = column.cells
+    return cells if cells.is_unique else cells.mask(column.is_one_of(MISSING_NUMBER)[column.distinct.codes])
 
 
 def read_states(sheet: Sheet, target: str, known: Labels = ()) -> pd.Series:

@@ -73,7 +73,9 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Se
         return clf, None if time is None else training_columns(fitted_model(clf))[time.name]
     head, batches = summarize_streamed(options, as_family(model))
     class_prior = class_prior_option(options.class_prior, batches.states())
-    fitted = fit_batches(Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches)
+    fitted = fit_batches(
+        Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches, is_separate=not options.groups
+    )
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
     return with_fitted(clf, head.noted(fitted)), None
 

@@ -92,7 +92,7 @@ def _test_trials(
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
     y = read_states(sheet, str(target), model.states)
     groups, kept = read_groups(sheet, fitted_column(sheet, model, Role.GROUP)), y.notna()
-    times = [name for name, note in model.schema.notes.items() if note in (DATE_NOTE, TIME_NOTE)]
+    times = model.schema.noted(DATE_NOTE, TIME_NOTE)
     beside = kept_columns(sheet, [str(name) for name in times if sheet.names.find(name)])
     beside |= asked_columns(sheet, [str(name) for name in by if name not in model.features])
     beside |= {} if per is None or per in (*model.features, *beside) else {str(per): sheet[per].categories()}

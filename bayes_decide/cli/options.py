@@ -110,6 +110,7 @@ class Learning:
     target: TargetColumn
     loss: LossFile = None
     group: GroupColumn = None
+    groups: Annotated[bool, Option(help="Find rows that belong together, and leave them out together.")] = True
     weights: Annotated[str | None, Option(metavar="COLUMN", help="How many cases each row stands for.")] = None
     weighting: Annotated[
         str | None, Option(metavar="count|survey", help="A survey's weights say only how much each row matters.")

@@ -19,7 +19,7 @@ from bayes_decide.core.labels import (
     suggestion,
 )
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, Table, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, GroupsLike, Label, Labels, Table, Vector
 
 _WEIGHT_NAMES = ("weight", "weights", "sample_weight")
 
@@ -153,10 +153,12 @@ def named_column(data: pd.DataFrame | None, name: Label, purpose: str) -> Array:
     return as_column(data[name], str(name))
 
 
-def group_codes(groups: ColumnLike | None, index: pd.Index | None, rows: int) -> Codes | None:
+def group_codes(groups: GroupsLike, index: pd.Index | None, rows: int) -> Codes | None:
     """Each row's group, numbered from zero; None if there are no groups."""
-    if groups is None:
+    if groups is None or groups is False:
         return None
+    if isinstance(groups, bool):
+        raise TypeError("groups takes one label a row, or False for none. Leave it out to have related rows found.")
     if isinstance(groups, str):
         raise TypeError(f"groups takes one label a row, as in groups=X[{groups!r}]. Drop that column from X as well.")
     paired_index("groups", groups, index, rows)
@@ -240,6 +242,21 @@ def _places(stratum: Codes, key: Array) -> Codes:
     place = np.empty(len(key), dtype=np.intp)
     place[np.lexsort((key, stratum))] = np.arange(len(key))
     return place
+
+
+def row_keys(x: Table) -> Table:
+    """A pseudo-random number for each row, made from how common and how extreme its values are.
+
+    Ranks from the nearer end do not change with units or sign, and integer sums ignore the columns' order.
+    """
+    keys = np.zeros(len(x), dtype=np.uint64)
+    for column in x.T:
+        _, level, counts = np.unique(column, return_inverse=True, return_counts=True)
+        measured = np.count_nonzero(~np.isnan(column))
+        depth = np.abs(2 * np.cumsum(counts) - counts - measured) if len(counts) > 20 else 0
+        mixed = (counts * 1_000_003 + depth).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        keys += ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))[level]
+    return (keys >> np.uint64(40)) / 2.0**24
 
 
 def unit_states(unit: Codes, state: Codes) -> Codes:

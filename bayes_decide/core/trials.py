@@ -88,6 +88,8 @@ class Trials:
     """Whether the rows were picked from others, so that their mix of states is expected to be their own."""
     weights_are_counts: bool = False
     """Whether each row stands for that many independent cases. Otherwise it is one, however much it weighs."""
+    weights_undo_copies: bool = False
+    """Whether the weights only make each set of copies count once. The rows are then real, as a capacity needs."""
 
     @classmethod
     def from_proba(

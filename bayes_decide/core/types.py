@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -38,3 +38,5 @@ type TableLike = FrameLike | ArrayLike | Sequence[object]
 """Rows and columns, with or without names."""
 type ColumnLike = pd.Series | xr.DataArray | ArrayLike | Sequence[object]
 """One value for each row."""
+type GroupsLike = ColumnLike | Literal[False] | None
+"""A label for each row; False if every row is a separate case; None to have related rows found."""

@@ -1,7 +1,7 @@
 """From the arguments of `fit` to training rows."""
 
 import warnings
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,18 +10,23 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
-from bayes_decide.core.labels import as_column, factorize, listed, recode
-from bayes_decide.core.notices import PACKAGE, NotSupportedError, notify, quietly
+from bayes_decide.core.labels import as_column, as_labels, factorize, listed, recode
+from bayes_decide.core.notices import PACKAGE, NotSupportedError, notify
 from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, TableLike
-from bayes_decide.data.copies import with_copies_grouped
-from bayes_decide.data.schema import DATE_NOTE, Role, Schema, as_table, warn_if_identifier
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike
+from bayes_decide.data.kinds import holds_dates, other_kinds
+from bayes_decide.data.schema import DATE_NOTE, IDENTIFIER_NOTE, Role, Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable
 
 MOST_STATES = 1000
 _ONE_STATE: Labels = ("all",)
+_GLANCED_ROWS = 20
+
+type Keeps = Callable[[Label, bool], bool]
+"""Whether a column is to reach the model as it is, whatever it looks like: from its name, and whether it holds codes
+that repeat, as an index of effects does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +36,25 @@ class FitData:
     schema: Schema
     rows: Training
     index: pd.Index
-    """The labels of the rows."""
+    """The labels of the table's rows."""
     data: pd.DataFrame | None = None
-    """The columns beside the rows: their costs, and any dates."""
+    """The columns beside the rows: their costs, and any dates and identifiers."""
     unlabeled_index: pd.Index | None = None
+    is_separate: bool = False
+    """Whether the user has said that every row is a case of its own."""
+    kept: Labels = ()
+    """The features that stay in the model even if they name the case."""
+    source: Codes | None = None
+    """After weights, each row's place in the user's table. A whole count has repeated it."""
+    is_searched: bool = True
+    """False while the search for like rows is still to be made."""
+    signs: tuple[str, ...] = ()
+    """What showed that rows belong together, if their groups were found and not given."""
+    table_rows: Training | None = None
+    stand_in: Codes | None = None
+    """Set if `rows` have each set of copies once. These are all the table's rows, and their places in `rows`."""
+    fitted: Codes | None = None
+    """In that case, the places of `rows` in the table."""
 
     @classmethod
     def unindexed(cls, schema: Schema, rows: Training) -> Self:
@@ -45,16 +65,18 @@ def read_fit_data(
     X: TableLike,
     y: ColumnLike | None,
     seed: int,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     data: FrameLike | None = None,
     declared: Labels = (),
+    keeps: Keeps | None = None,
 ) -> FitData:
     """Check the arguments, and set apart the rows whose label is null.
 
-    With `y` of None, all rows are unlabeled if states are `declared`, and otherwise share one state.
+    With `y` of None, all rows are unlabeled if states are `declared`, and otherwise share one state. `keeps` is
+    asked about each column that seems to be no feature; without it, only dates are left out.
     """
     table = as_table(X)
-    schema, index = Schema.learn(table), index_of(X)
+    index = index_of(X)
     if y is None and not declared:
         state, states = np.zeros(len(table), dtype=np.intp), _ONE_STATE
     else:
@@ -62,34 +84,61 @@ def read_fit_data(
         state, states = _states(y, declared)
         paired = paired_index("y", y if hasattr(y, "__len__") else state, index, len(table))
         index = paired if index is None else index
+    schema = Schema.learn(table, None if keeps is None else column_kinds(table, states, keeps))
     x = schema.encode(table, copy=True)  # leave-one-out needs the rows as they are now
     rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(groups, index, len(x)))
-    for column in rows.categorical:
-        warn_if_identifier(schema.features[column], pd.Series(x[:, column]).nunique(), len(x))
     index, costs = with_data(index, len(x), data)
     schema = schema.with_roles(
         state=_name(y), group=_name(groups), costs=() if costs is None else costs.columns, notes=schema.notes
     )
-    costs = joined(_dates(table, schema), costs, index)
+    if (beside := joined(_set_aside(table, schema, index), costs, index)) is not None:
+        beside = beside.copy(deep=False)
+        stated = getattr(data, "attrs", {}).get("kinds", {})
+        beside.attrs = {"kinds": stated | dict.fromkeys(schema.noted(IDENTIFIER_NOTE), "identifier")}
+    given = FitData(schema, rows, index, beside, is_separate=groups is False)
+    given = replace(given, kept=tuple(name for name in schema.features if keeps is None or keeps(name, True)))
     if (labeled := state >= 0).all():
-        return FitData(schema, rows, index, costs)
-    rows = replace(rows.rows(labeled), unlabeled=x[~labeled])
-    return FitData(schema, rows, index[labeled], None if costs is None else costs[labeled], index[~labeled])
+        return given
+    rows, costs = (
+        replace(rows.rows(labeled), unlabeled=x[~labeled]),
+        None if given.data is None else given.data[labeled],
+    )
+    return replace(given, rows=rows, index=index[labeled], data=costs, unlabeled_index=index[~labeled])
 
 
-def _dates(table: pd.DataFrame | Array, schema: Schema) -> pd.DataFrame | None:
-    """The columns of dates that the model leaves out, in local time. A report gives their range."""
-    if not isinstance(table, pd.DataFrame):
+def column_kinds(
+    table: pd.DataFrame | Array, states: Labels, keeps: Keeps, rows: int | None = None
+) -> dict[Label, str]:
+    """As `other_kinds`, less the columns to keep. Whole numbers that are the only column are a quantity."""
+    first = table[:_GLANCED_ROWS]
+    if not isinstance(first, pd.DataFrame) and first.dtype.kind == "f" and (first != np.floor(first)).any(axis=0).all():
+        return {}
+    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, copy=False)
+    as_labels(frame.columns, "column")
+    kinds = {
+        name: kind
+        for name, kind in other_kinds(frame, states, rows).items()
+        if not keeps(name, kind in ("identifier", "category") and not frame[name].is_unique)
+    }
+    if len(kinds) == frame.shape[1]:
+        return {name: kind for name, kind in kinds.items() if kind == "category" or frame[name].dtype.kind not in "iuf"}
+    return kinds
+
+
+def _set_aside(table: pd.DataFrame | Array, schema: Schema, index: pd.Index) -> pd.DataFrame | None:
+    """The identifiers and dates that the model leaves out. They tell which rows belong together, and when they were."""
+    if not (names := schema.noted(DATE_NOTE, IDENTIFIER_NOTE)):
         return None
-    columns = {name: table[name] for name, note in schema.notes.items() if note == DATE_NOTE}
-    days = {name: column for name, column in columns.items() if infer_dtype(column) in ("datetime64", "date")}
-    moments = {name: pd.to_datetime(column, errors="coerce").dt.tz_localize(None) for name, column in days.items()}
-    return pd.DataFrame(moments) if moments else None
+    frame = pd.DataFrame(table, copy=False)
+    columns = {name: frame[name] for name in names if not holds_dates(frame[name])}
+    days = (name for name in names if infer_dtype(frame[name]) in ("datetime64", "date"))
+    columns |= {name: pd.to_datetime(frame[name], errors="coerce").dt.tz_localize(None) for name in days}
+    return pd.DataFrame({name: column.array for name, column in columns.items()}, index) if columns else None
 
 
-def read_weighted(table: WeightedTable, seed: int, declared: Labels = ()) -> FitData:
+def read_weighted(table: WeightedTable, seed: int, declared: Labels = (), keeps: Keeps | None = None) -> FitData:
     """As `read_fit_data`, for the rows that a weighted table stands for."""
-    given, weighted = read_fit_data(table.x, table.y, seed, table.groups, table.data, declared), table.rows
+    given, weighted = read_fit_data(table.x, table.y, seed, table.groups, table.data, declared, keeps), table.rows
     if given.rows.unlabeled is not None and weighted.weight is not None:
         raise NotSupportedError(
             "Unlabeled rows can be repeated by small whole counts, but can have no other weights.",
@@ -98,23 +147,13 @@ def read_weighted(table: WeightedTable, seed: int, declared: Labels = ()) -> Fit
     rows = replace(given.rows, weight=weighted.weight, weights_are_counts=weighted.are_counts)
     roles = {"state": given.schema.name(Role.STATE), "group": given.schema.name(Role.GROUP), "weight": table.column}
     schema = given.schema.with_roles(**roles, costs=given.schema.names(Role.COST), notes=given.schema.notes)
-    given = replace(given, schema=schema, rows=_with_repeats_grouped(rows, weighted.source))
+    source = weighted.source if rows.unlabeled is None else weighted.source[pd.notna(as_column(table.y, "y"))]
+    given = replace(given, schema=schema, rows=rows, source=source)
     if any(isinstance(part, pd.Series | pd.DataFrame) for part in (table.x, table.y, table.data)):
         return given
     # Arrays have no labels, so their rows go by their positions in the user's table.
     unlabeled = None if given.unlabeled_index is None else table.index[given.unlabeled_index]
     return replace(given, index=table.index[given.index], unlabeled_index=unlabeled)
-
-
-def _with_repeats_grouped(rows: Training, source: Codes) -> Training:
-    """Copies that the counts have made are grouped as any others are, but are no news to whoever gave the counts."""
-    is_first = np.diff(source, prepend=-1) > 0
-    if is_first.all() or not len(rows.x):
-        return rows
-    if rows.unlabeled is None:
-        with_copies_grouped(rows.rows(is_first))  # for the notice about any that the table itself has
-    with quietly():
-        return with_copies_grouped(rows)
 
 
 def warn_if_grouped_by_feature(schema: Schema, groups: object, given: Container[object] = ()) -> None:

@@ -3,14 +3,10 @@
 A copy is no new evidence. Left in while its twin is left out, it gives the answer away.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import is_numeric_dtype
 
-from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.training import Training
 
@@ -20,33 +16,12 @@ _UNLIKELY = 0.05
 _FEWEST_SETS, _LEAST_SHARE = 5, 0.02
 
 
-def with_copies_grouped(rows: Training) -> Training:
-    """Unless the rows have groups, make one of each set of copies, and say so."""
-    if rows.groups is not None:
-        return rows
-    groups = copy_groups(rows.x, rows.state)
-    if groups is None:
-        return rows
-    notify(
-        f"{len(groups) - groups.max() - 1} of the {len(groups)} rows are exact copies of others, far more than chance "
-        "would give. Copies are left out and resampled together, but the fit counts each as evidence, so its posterior "
-        "is too narrow. Drop them; or if they are separate cases, pass groups=range(len(X))."
-    )
-    return replace(rows, groups=groups)
-
-
 def only_copies(rows: Training) -> bool:
     """Whether the groups, if any, hold nothing but equal rows."""
     if rows.groups is None:
         return True
     first = np.unique(rows.groups, return_index=True)[1]
     return np.array_equal(rows.x, rows.x[first][rows.groups], equal_nan=True)
-
-
-def copies_in(table: pd.DataFrame, state: Codes) -> Codes | None:
-    """As `copy_groups`, for columns of any type."""
-    numbers = table.apply(lambda column: column if is_numeric_dtype(column) else pd.factorize(column)[0])
-    return copy_groups(numbers.to_numpy(np.float64, na_value=np.nan), state)
 
 
 def copy_groups(x: Table, state: Codes) -> Codes | None:
@@ -73,6 +48,10 @@ def _copies(x: Table, state: Codes) -> Codes | None:
         return None
     groups: Codes = pd.factorize(np.where(copied[pattern], first[pattern], np.arange(len(x))))[0]
     return groups
+
+
+def row_hashes(x: Table) -> NDArray[np.uint64]:
+    return np.asarray(_cell_hashes(x).sum(axis=1), dtype=np.uint64)
 
 
 def _cell_hashes(x: Table) -> NDArray[np.uint64]:

@@ -1,6 +1,5 @@
 """The columns that a model was fitted on, and how a table becomes a matrix of them."""
 
-import datetime
 import enum
 import numbers
 from collections.abc import Iterable
@@ -18,11 +17,17 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Label, Labels, Mask, Table, Vector
+from bayes_decide.data.kinds import MOST_LEVELS, OWN_OUTPUT, holds_dates
 
-MOST_LEVELS = 10_000
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-DATE_NOTE = "left out: date"
-_DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)
+DATE_NOTE, IDENTIFIER_NOTE, GROUP_NOTE = "left out: date", "left out: identifier", "groups the rows"
+_USE_ANYWAY = 'To use it, set X.attrs["kinds"] = {{{name!r}: "number"}}, or "category".'
+_WHY_LEFT_OUT = {
+    "date": ("holds dates", "Drop it; or to use it, convert it to an age, a weekday or the like."),
+    "identifier": ("holds identifiers or row numbers", _USE_ANYWAY),
+    "free text": ("holds free text", _USE_ANYWAY),
+    OWN_OUTPUT: ("was written by an earlier decide", "To use it, rename it."),
+}
 _BLOCK_CELLS = 1 << 17
 _NEW_LEVEL = np.copysign(np.nan, -1)
 """A category that training never saw. As a NaN it is a gap to every density; only `is_new_level` reads its sign."""
@@ -72,27 +77,22 @@ class Schema:
         return cls(tuple(SchemaColumn(name, role, labels) for name, labels in pairs), named)
 
     @classmethod
-    def learn(cls, table: pd.DataFrame | Array) -> Self:
+    def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None) -> Self:
+        """`kinds` are those of the columns that are not what their types suggest. By default only dates are such."""
         if not table.shape[1]:
             raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
         named = isinstance(table, pd.DataFrame)
-        if not named and table.dtype.kind in "iuf":
+        if not named and table.dtype.kind in "iuf" and not kinds:
             return cls.of(tuple(range(table.shape[1])), (None,) * table.shape[1], named)
         frame = pd.DataFrame(table)
         names = as_labels(frame.columns, "column")
-        dates = [name for name in names if _holds_dates(frame[name])]
-        if not (features := tuple(name for name in names if name not in dates)):
-            raise ValueError(
-                f"Column {listed(dates)} holds dates, which are left out, and X has no other. Convert it to numbers, "
-                "such as a count of days."
-            )
-        if dates:
-            notify(
-                f"Column {listed(dates)} holds dates, so it is left out of the model. Drop it; or to use it, convert "
-                "it to an age, a weekday or the like."
-            )
-        schema = cls.of(features, tuple(_levels(frame[name], name) for name in features), named)
-        return schema.with_roles(notes=dict.fromkeys(dates, DATE_NOTE))
+        kinds = {name: "date" for name in names if holds_dates(frame[name])} | dict(kinds or {})
+        notes = left_out_notes({name: kind for name, kind in kinds.items() if kind != "category"}, len(names))
+        features = tuple(name for name in names if name not in notes)
+        columns = (
+            frame[name].astype("Int64").astype("category") if name in kinds else frame[name] for name in features
+        )
+        return cls.of(features, tuple(map(_levels, columns, features)), named).with_roles(notes=notes)
 
     @cached_property
     def features(self) -> Labels:
@@ -115,6 +115,9 @@ class Schema:
     def notes(self) -> dict[Label, str]:
         return {column.name: column.note for column in self.columns if column.note}
 
+    def noted(self, *notes: str) -> Labels:
+        return tuple(name for name, note in self.notes.items() if note in notes)
+
     def with_roles(
         self,
         *,
@@ -134,6 +137,15 @@ class Schema:
         others = [SchemaColumn(name, roles.get(name, Role.UNUSED), note=notes.get(name, "")) for name in names]
         matrix = [column for column in self.columns if column.role in _IN_MATRIX]
         return replace(self, columns=(*matrix, *others, *(SchemaColumn(name, Role.COST) for name in costs)))
+
+    def without(self, notes: ByLabel[str]) -> Self:
+        """With these columns out of the matrix, each for the reason in its note."""
+        kept = tuple(column for column in self.columns if column.name not in notes or column.role is Role.COST)
+        return replace(self, columns=(*kept, *(SchemaColumn(name, Role.UNUSED, note=notes[name]) for name in notes)))
+
+    def grouped_by(self, name: Label) -> Self:
+        others = self.without({name: GROUP_NOTE}).columns[:-1]
+        return replace(self, columns=(*others, SchemaColumn(name, Role.GROUP, note=GROUP_NOTE)))
 
     def encode(
         self, table: pd.DataFrame | Array, *, copy: bool = False, new_levels: ByLabel[str] | None = None
@@ -170,6 +182,8 @@ class Schema:
             table = table[list(self.features)]
             as_labels(table.columns, "column")
             return table
+        if not self.named and self.notes and table.shape[1] == len(self.features) + len(self.notes):
+            return pd.DataFrame(table).iloc[:, list(self.features)]
         if table.shape[1] > len(self.features):
             table = _without_dates(table, len(self.features))
         if table.shape[1] != len(self.features):
@@ -235,20 +249,24 @@ def _is_plain_number(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def _holds_dates(column: pd.Series) -> bool:
-    """Whether it holds points in time. A duration is a quantity, and dates that were made categories are labels."""
-    kind = column.dtype
-    if kind.kind == "M" or isinstance(kind, pd.PeriodDtype):
-        return True
-    if kind.kind != "O" or isinstance(kind, pd.CategoricalDtype | pd.StringDtype):
-        return False
-    return bool(len(values := column.dropna())) and all(isinstance(value, _DATES) for value in values)
+def left_out_notes(kinds: ByLabel[str], columns: int) -> dict[Label, str]:
+    """The notes of the columns that are no features, of `columns` in all. Each kind gets a notice."""
+    for kind, (what, remedy) in _WHY_LEFT_OUT.items():
+        if not (names := [name for name in kinds if kinds[name] == kind]):
+            continue
+        if len(kinds) == columns:
+            remedy = "Convert it to numbers, such as a count of days." if kind == "date" else remedy
+            raise ValueError(
+                f"Column {listed(names)} {what}, and X has no other feature. {remedy.format(name=names[0])}"
+            )
+        notify(f"Column {listed(names)} {what}, so it is left out of the model. {remedy.format(name=names[0])}")
+    return {name: f"left out: {kind}" for name, kind in kinds.items()}
 
 
 def _without_dates(table: pd.DataFrame | Array, width: int) -> pd.DataFrame | Array:
     """For columns that are matched by position: the table less its dates, if that leaves `width` columns."""
     frame = pd.DataFrame(table)
-    kept = [place for place, (_, column) in enumerate(frame.items()) if not _holds_dates(column)]
+    kept = [place for place, (_, column) in enumerate(frame.items()) if not holds_dates(column)]
     return frame.iloc[:, kept] if len(kept) == width else table
 
 

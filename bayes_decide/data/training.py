@@ -8,9 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.rows import rescaled_by_code
+from bayes_decide.core.rows import rescaled_by_code, row_keys
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.statistics import Statistics
+
+_MOST_KEYED = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +114,11 @@ class Training:
         weight = None if self.weight is None else self.weight[chosen]
         return replace(self, x=self.x[chosen], state=self.state[chosen], groups=groups, weight=weight, statistics=None)
 
+    def one_of_each(self, groups: Codes) -> Codes:
+        """A pseudo-random row of each group."""
+        order = shuffled(self.x)
+        return order[np.unique(groups[order], return_index=True)[1]]
+
     def only(self, state: int) -> Self:
         """One state's rows, as if it were the only state."""
         alone = self.rows(self.state == state)
@@ -127,6 +134,15 @@ class Training:
         cell = self.state[seen] * levels + codes[seen].astype(np.intp)
         weight = None if self.weight is None else self.weight[seen]
         return np.bincount(cell, weight, len(self.states) * levels).reshape(-1, levels).astype(np.float64)
+
+
+def shuffled(x: Table) -> Codes:
+    """The rows in a pseudo-random order. Unless they are very many, it depends on their values alone."""
+    return (
+        np.argsort(row_keys(x), kind="stable")
+        if len(x) <= _MOST_KEYED
+        else np.random.default_rng(0).permutation(len(x))
+    )
 
 
 def take_columns(x: Table, chosen: Codes) -> Table:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from bayes_decide.core.labels import as_column, listed, suggestion
 from bayes_decide.core.notices import notify
@@ -16,8 +17,8 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, TableLike, Vector
-from bayes_decide.data.copies import copies_in
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, TableLike, Vector
+from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.schema import as_table
 
 type WeightsLike = ColumnLike | str
@@ -97,7 +98,7 @@ class WeightedTable:
         cls,
         X: TableLike,
         y: ColumnLike | None,
-        groups: ColumnLike | None,
+        groups: GroupsLike,
         data: FrameLike | None,
         sample_weight: WeightsLike,
         weighting: str | None,
@@ -112,13 +113,13 @@ class WeightedTable:
         weights = _checked(given, index, size)
         rows = Weighted.of(weights, weighting)
         _warn_if_no_counts(table, weights, weighting)
-        if groups is not None and not isinstance(groups, str):
+        if groups is not None and not isinstance(groups, str | bool):
             paired_index("groups", groups, index, size)
         index, frame = with_data(index, size, data)
         index = index[rows.source]
 
         def taken(values: Any) -> Any:
-            if values is None or isinstance(values, str):
+            if values is None or isinstance(values, str | bool):
                 return values
             if isinstance(values, pd.Series | pd.DataFrame):
                 return values.iloc[rows.source].set_axis(index)
@@ -204,7 +205,9 @@ def _unless_ones(weights: Vector) -> Vector | None:
 def _cannot_recur(table: pd.DataFrame | Array) -> bool:
     """Whether most rows are measured so finely that, if each came twice, the second would be taken for a copy."""
     sample = pd.DataFrame(table).iloc[:: 1 + len(table) // _JUDGED_ROWS]
-    groups = copies_in(pd.concat([sample, sample], ignore_index=True), np.zeros(2 * len(sample), dtype=np.intp))
+    sample = sample.apply(lambda column: column if is_numeric_dtype(column) else pd.factorize(column)[0])
+    twice = np.tile(sample.to_numpy(np.float64, na_value=np.nan), (2, 1))
+    groups = copy_groups(twice, np.zeros(len(twice), dtype=np.intp))
     return groups is not None and bool(groups.max() < 1.5 * len(sample))
 
 

@@ -18,7 +18,7 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import Array, ColumnLike, FrameLike, Label, Seed, Table, TableLike
+from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Label, Seed, Table, TableLike
 from bayes_decide.data.arguments import check_not_weights
 from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
@@ -146,7 +146,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         self,
         X: TableLike | Lazy,
         y: ColumnLike | None,
-        groups: ColumnLike | None = None,
+        groups: GroupsLike = None,
         *,
         sample_weight: WeightsLike | None = None,
         data: FrameLike | None = None,
@@ -263,7 +263,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         states: Iterable[Label] | None = None,
         loss: Loss | None = None,
         class_prior: ClassPriorOption = None,
-        groups: ColumnLike | None = None,
+        groups: GroupsLike = None,
         data: FrameLike | None = None,
         random_state: Seed = None,
     ) -> Self:
@@ -340,7 +340,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         states: Iterable[Label] | None = None,
         loss: Loss | None = None,
         class_prior: ClassPriorOption = None,
-        groups: ColumnLike | None = None,
+        groups: GroupsLike = None,
         data: FrameLike | None = None,
         random_state: Seed = None,
     ) -> Self:
@@ -602,7 +602,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         X: TableLike,
         y: ColumnLike,
         *,
-        groups: ColumnLike | None = None,
+        groups: GroupsLike = None,
         weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> Trials: ...
@@ -611,7 +611,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         X: TableLike | Lazy,
         y: ColumnLike,
         *,
-        groups: ColumnLike | None = None,
+        groups: GroupsLike = None,
         weights: WeightsLike | None = None,
         data: FrameLike | None = None,
     ) -> Trials | PartitionedTrials:

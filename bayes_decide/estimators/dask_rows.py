@@ -28,7 +28,7 @@ from bayes_decide.core.partitions import (
     tree_sum,
 )
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, ColumnLike, FrameLike, Labels, Seed, Table, TableLike
+from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Labels, Seed, Table, TableLike
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.rule import is_rowwise
@@ -45,7 +45,7 @@ def fit(
     settings: Settings,
     X: TableLike | Lazy,
     y: ColumnLike | None,
-    groups: ColumnLike | None,
+    groups: GroupsLike,
     data: FrameLike | None,
     states: Labels,
     sample_weight: WeightsLike | None,
@@ -55,7 +55,7 @@ def fit(
         return fit_rows(settings, X, y, groups, data, states, sample_weight)
     if sample_weight is not None:
         raise NotSupportedError("sample_weight= needs the rows in memory.", "Use X.compute(), or a sample.")
-    if groups is not None or data is not None or states or y is None:
+    if (groups is not None and groups is not False) or data is not None or states or y is None:
         raise NotSupportedError("groups=, data= and states= need the rows in memory.", "Use X.compute(), or a sample.")
     settings.family.check_mergeable()
     tasks = [
@@ -64,7 +64,7 @@ def fit(
     ]
     if (batches := tree_sum(tasks)) is None:
         raise ValueError("X has no rows. Give at least one.")
-    return fit_batches(settings, batches)
+    return fit_batches(settings, batches, is_separate=groups is False)
 
 
 def _summarize(rows: Partition, labels: ColumnLike, counted: Counted, seed: tuple[int, int]) -> Batches | None:
@@ -138,13 +138,13 @@ def trials(
     model: FittedModel,
     X: TableLike | Lazy,
     y: ColumnLike,
-    groups: ColumnLike | None,
+    groups: GroupsLike,
     weights: WeightsLike | None,
     data: FrameLike | None,
 ) -> Trials | PartitionedTrials:
     if not is_lazy(X):
         return held_out_trials(model, X, y, groups, weights, data)
-    if not (groups is weights is data is None):
+    if (groups is not None and groups is not False) or weights is not None or data is not None:
         raise NotSupportedError("groups=, weights= and data= need the rows in memory.", "Use X.compute().")
     light = shared(model.without_rows())
     return PartitionedTrials(
@@ -153,4 +153,4 @@ def trials(
 
 
 def _trials(model: FittedModel, rows: Partition, labels: ColumnLike) -> Trials | None:
-    return held_out_trials(model, rows, labels) if len(rows) else None
+    return held_out_trials(model, rows, labels, False) if len(rows) else None

@@ -10,7 +10,7 @@ from sklearn.base import DensityMixin
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.options import check_count
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.types import Array, Codes, ColumnLike, Seed, Table, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, GroupsLike, Seed, Table, TableLike, Vector
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.estimators.generative import GenerativeEstimator
 from bayes_decide.families.catalog.names import Model, as_family
@@ -43,7 +43,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         self.model = model
         self.random_state = random_state
 
-    def fit(self, X: TableLike, y: None = None, groups: ColumnLike | None = None) -> Self:
+    def fit(self, X: TableLike, y: None = None, groups: GroupsLike = None) -> Self:
         """Fit the density.
 
         Parameters

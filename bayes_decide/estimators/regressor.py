@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.types import Array, ColumnLike, Label, PathLike, Seed, TableLike
+from bayes_decide.core.types import Array, ColumnLike, GroupsLike, Label, PathLike, Seed, TableLike
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.estimators.base import Estimator
 from bayes_decide.families.regression.names import RegressionModel
@@ -55,7 +55,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         self.random_state = random_state
 
     @shows_progress("Fitting")
-    def fit(self, X: TableLike, y: ColumnLike, groups: ColumnLike | None = None) -> Self:
+    def fit(self, X: TableLike, y: ColumnLike, groups: GroupsLike = None) -> Self:
         """Fit the regression.
 
         Parameters

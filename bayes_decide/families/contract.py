@@ -90,6 +90,10 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
         """The family that is shown the user's own table, if it must hand rows on in the same form."""
         return self
 
+    def keeps_column(self, name: Label, may_index: bool) -> bool:
+        """Whether the user's model asks for a column that would be left out. Codes that repeat `may_index` effects."""
+        return name in self.given_names
+
     def infers_class_prior(self, rows: Training) -> bool:
         return False
 

@@ -50,7 +50,8 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
     """The leave-one-out log score as ArviZ holds it, with one term for each row or group."""
     from arviz_stats.utils import ELPDDataLOO
 
-    pointwise, groups, left_out = pointwise_loo(model, target), model.rows.groups, model.left_out()
+    pointwise, left_out = pointwise_loo(model, target), model.left_out()
+    groups = (model.rows if isinstance(model, FittedRegression) else model.training).groups
     pareto_k = left_out.pareto_k
     if pareto_k is not None:
         remedies = Remedies() if isinstance(model, FittedRegression) else remedies_of(model.density)

@@ -8,17 +8,19 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
-from bayes_decide.core.loss import Loss, check_loss, has_row_arrays, paired_draws
+from bayes_decide.core.loss import Loss, check_loss, has_row_arrays, paired_draws, possible_columns
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
-from bayes_decide.core.types import ColumnLike, FrameLike, Labels, Seed, TableLike
-from bayes_decide.data.arguments import FitData, read_fit_data, read_weighted, warn_if_grouped_by_feature
+from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Seed, TableLike
+from bayes_decide.data.arguments import FitData, column_kinds, read_fit_data, read_weighted, warn_if_grouped_by_feature
 from bayes_decide.data.batches import Batches
-from bayes_decide.data.copies import only_copies, with_copies_grouped
+from bayes_decide.data.cases import as_cases
+from bayes_decide.data.copies import only_copies
 from bayes_decide.data.gaps import gap_counts, telling_columns
-from bayes_decide.data.schema import Role, Schema, as_table
+from bayes_decide.data.giveaways import giveaway_warning, giveaways
+from bayes_decide.data.schema import Role, Schema, as_table, left_out_notes
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
@@ -34,7 +36,7 @@ from bayes_decide.families.queries.diagnostics import warn_if_bad
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
 
-_GLANCED_ROWS = 20_000
+_GLANCED_ROWS = _MOST_SEARCHED_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,18 @@ class Settings:
         family = snapshot(as_family(model)).with_class_prior(class_prior)
         return cls(family, fixed_seed(random_state), loss, class_prior, gaps, weighting)
 
+    def keeps(self, name: Label, may_index: bool) -> bool:
+        """Whether the model or the loss asks for this column, whatever it looks like."""
+        in_loss = isinstance(self.loss, Loss) and name in possible_columns(self.loss)
+        return in_loss or self.family.keeps_column(name, may_index)
+
+    def cases(self, given: FitData) -> FitData:
+        """On many rows a closed form is far quicker than the search for like rows, which waits for leave-one-out."""
+        rows = given.rows
+        waits = self.family.merges_exactly and (len(rows.x) > _MOST_SEARCHED_AT_ONCE or rows.statistics is not None)
+        cases = as_cases(given, by_likeness=not waits, keeps_rows=bool(self.family.given_names))
+        return replace(cases, is_searched=not waits or given.is_separate or cases.rows.groups is not None)
+
 
 def check_reusable(loss: Loss | None) -> None:
     if isinstance(loss, Loss) and has_row_arrays(loss):
@@ -79,19 +93,19 @@ def fit_rows(
     settings: Settings,
     X: TableLike,
     y: ColumnLike | None,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     data: FrameLike | None = None,
     states: Labels = (),
     sample_weight: WeightsLike | None = None,
 ) -> FittedModel:
     """`states` are those that may have no labeled row."""
     if sample_weight is None:
-        given = read_fit_data(X, y, settings.seed, groups, data, states)
+        given = read_fit_data(X, y, settings.seed, groups, data, states, settings.keeps)
     else:
         table = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
         if table.rows.weight is not None:  # any family can take repeated rows, which is what bagging asks for
             settings.family.check_takes_weights()
-        X, given = table.x, read_weighted(table, settings.seed, states)
+        X, given = table.x, read_weighted(table, settings.seed, states, settings.keeps)
     _warn_of_mixed_up_columns(settings.family, given.schema, y, groups, states)
     if settings.family.needs_labels and len(lacking := np.flatnonzero(given.rows.counts == 0)):
         raise ValueError(
@@ -104,6 +118,7 @@ def fit_rows(
             f"y is null in {len(given.rows.unlabeled)} row(s), and {type(settings.family).__name__} cannot learn from "
             "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes', 'mixture' or a PyMC function."
         )
+    given = settings.cases(given)
     if given.rows.counts.all():
         by_state = given.rows.effective_weight if settings.family.weighs_states_apart else given.rows.weight
         warn_of_thin_states(replace(given.rows, weight=by_state))
@@ -125,11 +140,16 @@ def warn_if_order_is_lost(family: Family, y: object, states: Labels) -> None:
 
 
 @shows_progress("Fitting")
-def fit_batches(settings: Settings, batches: Batches, declared: Labels = ()) -> FittedModel:
+def fit_batches(
+    settings: Settings, batches: Batches, declared: Labels = (), *, is_separate: bool = False
+) -> FittedModel:
     """Fit to the batches' statistics and sample. `declared` are states that may have no rows yet."""
-    return replace(
-        _fit_states(settings, FitData.unindexed(*batches.training(settings.seed, declared))), batches=batches
-    )
+    schema, rows = batches.training(settings.seed, declared)
+    kinds = column_kinds(batches.sample, rows.states, settings.keeps, int(rows.all_counts.sum()))
+    notes = left_out_notes({name: kind for name, kind in kinds.items() if kind != "category"}, len(rows.features))
+    rows = rows.columns(np.flatnonzero([name not in notes for name in rows.features]))
+    given = settings.cases(replace(FitData.unindexed(schema.without(notes), rows), is_separate=is_separate))
+    return replace(_fit_states(settings, given), batches=batches)
 
 
 def add_batch(
@@ -142,18 +162,24 @@ def add_batch(
     so_far = earlier.batches or _as_batches(earlier)
     batch = Batches.of(X, y, counted, (settings.seed, int(so_far.statistics.counts.sum())), like=so_far)
     model = fit_batches(settings, so_far + batch, earlier.states + declared)
-    schema = model.schema.with_roles(state=earlier.schema.name(Role.STATE), notes=earlier.schema.notes)
+    schema = model.schema.with_roles(
+        state=earlier.schema.name(Role.STATE), notes=earlier.schema.notes | model.schema.notes
+    )
     return replace(model, schema=schema, read_options=earlier.read_options)
 
 
 def _as_batches(model: FittedModel) -> Batches:
-    rows = model.training
-    if not only_copies(rows) or rows.unlabeled is not None or rows.weight is not None:
+    rows = model.rows if len(model.rows.x) else model.training
+    if (
+        (rows.groups is not None and not model.signs and not only_copies(rows))
+        or rows.unlabeled is not None
+        or rows.weight is not None
+    ):
         lost = "weights" if rows.weight is not None else "groups" if rows.unlabeled is None else "unlabeled rows"
         raise NotSupportedError(
             f"This model was fitted with {lost}, which partial_fit cannot keep.", "Call fit on all the rows together."
         )
-    if model.schema.names(Role.COST):
+    if set(model.schema.names(Role.COST)) - model.schema.notes.keys():
         notify("partial_fit drops the columns that were given as data=. For costs in loo_trials, fit all rows at once.")
     labels = label_array(rows.states)[rows.state]
     batches = Batches.of(model.schema.decode(rows.x), labels, model.family.counted_columns, (rows.seed, 0))
@@ -171,9 +197,9 @@ def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel
 
 
 @shows_progress("Fitting")
-def fit_density(settings: Settings, X: TableLike, groups: ColumnLike | None) -> FittedModel:
+def fit_density(settings: Settings, X: TableLike, groups: GroupsLike) -> FittedModel:
     """A model of p(x), which has one state."""
-    given = read_fit_data(X, None, settings.seed, groups)
+    given = settings.cases(read_fit_data(X, None, settings.seed, groups, keeps=settings.keeps))
     _warn_of_mixed_up_columns(settings.family, given.schema, None, groups, ())
     return _fit(settings, given, uniform_class_prior(given.rows.states))
 
@@ -195,6 +221,9 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
     model = _fit(settings, given, class_prior)
     warn_if_costs_are_rescaled(model, settings.loss, given.data)
+    if leaks := giveaways(rows):
+        notify(giveaway_warning(leaks))
+        model = replace(model, giveaways=leaks)
     if settings.loss is not None and paired_draws(settings.loss) and not find(model.density, Discriminates, None):
         notify(
             "The costs are by posterior draw, but this fit has made new draws, which they cannot have come from. To "
@@ -218,8 +247,7 @@ def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedM
     if names := settings.family.given_names:
         labels = given.index if given.unlabeled_index is None else given.index.append(given.unlabeled_index)
         check_given_numbers(names, given.rows, labels)
-    rows = with_copies_grouped(given.rows) if len(given.rows.x) else given.rows
-    rows = replace(rows, telling_gaps=_telling_gaps(settings, rows))
+    rows = replace(given.rows, telling_gaps=_telling_gaps(settings, given.rows))
     density = fit_with_gaps(settings.family, rows)
     warn_if_bad(density, rows)
     return FittedModel(
@@ -232,6 +260,10 @@ def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedM
         given.data,
         given.unlabeled_index,
         loss=settings.loss,
+        signs=given.signs,
+        is_searched=given.is_searched,
+        table_rows=given.table_rows,
+        stand_in=given.stand_in,
         class_prior_option=settings.class_prior,
     )
 

@@ -19,6 +19,7 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector
 from bayes_decide.data.batches import Batches
+from bayes_decide.data.cases import with_related
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.decision.rule import Rule
@@ -47,9 +48,9 @@ class FittedModel:
     density: Density
     class_prior: ClassPrior
     index: pd.Index
-    """The labels of `rows`."""
+    """The labels of the `table`'s rows."""
     data: pd.DataFrame | None = None
-    """Columns beside `rows`: their costs, dates and subgroups."""
+    """Columns beside those: their costs, dates, identifiers and subgroups."""
     unlabeled_index: pd.Index | None = None
     batches: Batches | None = None
     """Set if the fit was made in batches. `rows` is then a sample of them."""
@@ -69,6 +70,15 @@ class FittedModel:
     """That of `loss`, for reports."""
     timeline: Timeline | None = None
     """For a fit with a backtest, what the fits before each period made of `rows`."""
+    signs: tuple[str, ...] = ()
+    """What showed that rows belong together, if their groups were found and not given."""
+    is_searched: bool = True
+    """False if the search for like rows was put off until they are left out."""
+    table_rows: Training | None = None
+    stand_in: Codes | None = None
+    """Set if `rows` have each set of copies once. These are all the table's rows, and their places in `rows`."""
+    giveaways: Labels = ()
+    """The columns that give the state away by themselves."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -147,7 +157,16 @@ class FittedModel:
             raise ValueError("No training row has a label. Use clf.predictive_trials(), or clf.trials(X, y).")
         if not len(self.rows.x):
             raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
-        return self.rows
+        return self.rows if self.is_searched else self.cached("searched", lambda: with_related(self.rows, self.data))
+
+    @property
+    def table(self) -> Training:
+        """The rows that `index` labels: the training rows, and any copies of them."""
+        return self.training if self.table_rows is None else self.table_rows
+
+    def for_table(self, values: Array) -> Array:
+        """From a value for each training row to one for each of the table's."""
+        return values if self.stand_in is None else values[self.stand_in]
 
     def read(self, X: TableLike) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
         """New rows as a matrix, with their labels and their frame if they have them."""
@@ -287,7 +306,7 @@ class FittedModel:
         emptied = None if self.rows.unlabeled is None else np.empty((0, len(self.features)))
         rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied, groups=None)
         bare = replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None)
-        return replace(bare, batches=None, timeline=None)
+        return replace(bare, batches=None, timeline=None, table_rows=None, stand_in=None)
 
     def probe_rows(self) -> Table:
         """A few rows to take a `fingerprint` on: training rows if it has any, and otherwise simulated ones."""

@@ -14,15 +14,18 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
-from bayes_decide.core.types import ColumnLike, Labels, Seed, Table, TableLike, Vector
-from bayes_decide.data.arguments import read_fit_data, warn_if_grouped_by_feature
-from bayes_decide.data.copies import with_copies_grouped
+from bayes_decide.core.types import ColumnLike, GroupsLike, Labels, Seed, Table, TableLike, Vector
+from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
+from bayes_decide.data.cases import as_cases
+from bayes_decide.data.kinds import names_a_case
 from bayes_decide.data.schema import Role, Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.names import RegressionModel, fit_curve
 from bayes_decide.fitted.model import fixed_seed
 from bayes_decide.inference.nuts import is_prior_only
+
+_MOST_SEARCHED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +37,14 @@ class FittedRegression:
     curve: Curve
 
     @classmethod
-    def fit(cls, model: RegressionModel, X: TableLike, y: ColumnLike, groups: ColumnLike | None, seed: int) -> Self:
-        given = read_fit_data(_as_columns(X), None, seed, groups)
+    def fit(cls, model: RegressionModel, X: TableLike, y: ColumnLike, groups: GroupsLike, seed: int) -> Self:
+        given, target = read_regression(X, y, groups, seed)
         warn_if_grouped_by_feature(given.schema, groups)
         rows, schema = given.rows, Schema.of(given.schema.features, given.schema.levels, given.schema.named, Role.GIVEN)
         if len(rows.categorical):
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
-        both = np.column_stack([_complete(rows.x, schema), _target(y, X, len(rows.x))])
+        both = np.column_stack([_complete(rows.x, schema), target])
         rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
-        rows = with_copies_grouped(rows)
         curve = fit_curve(model, rows)
         for record in [] if is_prior_only() else curve.convergence(rows):
             if problems := record.problems("bad"):
@@ -111,6 +113,14 @@ class FittedRegression:
     def rng(self, random_state: Seed = None) -> np.random.Generator:
         """A generator from the caller's seed, or else from the one fixed at the fit."""
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+
+
+def read_regression(X: TableLike, y: ColumnLike, groups: GroupsLike, seed: int) -> tuple[FitData, Vector]:
+    """The cases, and the target of each row to fit. Whole numbers in a row may be a trend, so only names count."""
+    given = read_fit_data(_as_columns(X), None, seed, groups, keeps=lambda name, _: not names_a_case(name))
+    target = _target(y, X, len(given.rows.x))
+    given = as_cases(given, amount=target, by_likeness=len(target) <= _MOST_SEARCHED)
+    return given, target if given.fitted is None else target[given.fitted]
 
 
 def root_mean_square(errors: Vector) -> float:

@@ -12,16 +12,16 @@ from bayes_decide.core.bayes import bayes_action, posterior
 from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.labels import as_column, encode, label_array
 from bayes_decide.core.loss import Loss, loss_columns, paired_draws
-from bayes_decide.core.notices import notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, Table, TableLike, Vector
-from bayes_decide.data.copies import copy_groups
+from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, GroupsLike, Table, TableLike, Vector
+from bayes_decide.data.related import find_related
 from bayes_decide.data.schema import Role
+from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightsLike, batch_weights
 from bayes_decide.decision.pairing import with_draws
 from bayes_decide.evaluation.tally import row_losses
@@ -31,12 +31,13 @@ from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_resc
 from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.pairing import draws_for
+from bayes_decide.fitted.seen import with_seen_left_out
 from bayes_decide.inference.convergence import sentence
 
 type Normalize = Callable[[Floats, Floats], Floats]
 """Bayes' rule, from log likelihoods and a log class prior to probabilities or their logarithms."""
 
-_MOST_SEARCHED = 200_000
+_MOST_SEARCHED = 20_000
 
 
 @shows_progress("Scoring")
@@ -146,7 +147,7 @@ def labeled_trials(
     model: FittedModel,
     X: TableLike,
     y: ColumnLike,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     weights: ColumnLike | None = None,
     data: FrameLike | None = None,
 ) -> tuple[Trials, Table]:
@@ -161,21 +162,27 @@ def held_out_trials(
     model: FittedModel,
     X: TableLike,
     y: ColumnLike,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     weights: WeightsLike | None = None,
     data: FrameLike | None = None,
 ) -> Trials:
-    """The rows as trials, with a notice if the model has seen them."""
+    """The rows as trials, with any that the model has seen scored as if left out, and with related ones in groups."""
     trials, x = labeled_trials(model, X, y, groups, batch_weights(X, weights, model.schema.name(Role.WEIGHT)), data)
-    _warn_if_seen(model.rows.x, x)
-    return replace(trials, groups=copy_groups(x, trials.codes)) if groups is None else trials
+    if groups is None:
+        rows = Training(x, trials.codes, model.states, model.features, model.schema.levels, model.rows.seed)
+        beside = trials.scores.data
+        beside = None if beside is None else beside[[name for name in beside if name in model.schema.notes]]
+        found = find_related(rows, beside, by_likeness=len(x) <= _MOST_SEARCHED or bool(model.signs))
+        trials = trials if found is None else replace(trials, groups=found.groups)
+    return with_seen_left_out(model, trials, x)
 
 
 def loo_trials(model: FittedModel) -> Trials:
     left_out = model.left_out()
     check_pareto_k(left_out.pareto_k, left_out.draws, sentence(f"{remedies_of(model.density).for_left_out} instead"))
-    trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=left_out.pareto_k)
-    return with_ties(trials, lambda: model.log_likelihood(model.rows.x))
+    pareto_k = None if left_out.pareto_k is None else model.for_table(left_out.pareto_k)
+    trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=pareto_k)
+    return with_ties(trials, lambda: model.for_table(model.log_likelihood(model.rows.x)))
 
 
 def training_trials(model: FittedModel) -> Trials:
@@ -190,34 +197,16 @@ def has_costs_for(model: FittedModel, loss: Loss) -> bool:
 
 def training_columns(model: FittedModel) -> pd.DataFrame:
     """The training rows' features, and the columns beside them."""
-    columns = joined(model.schema.decode(model.rows.x, model.index), model.data, model.index)
+    columns = joined(model.schema.decode((model.table_rows or model.rows).x, model.index), model.data, model.index)
     assert columns is not None
     return columns
 
 
 def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
-    rows = model.rows
-    scores = Scores(rows.states, log_likelihood, model.class_prior, model.index, training_columns(model))
+    rows = model.table
+    scores = Scores(
+        rows.states, model.for_table(log_likelihood), model.class_prior, model.index, training_columns(model)
+    )
     weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else rows.weight
-    return Trials(scores, rows.state, "training", weights, rows.groups, weights_are_counts=rows.has_separate_cases)
-
-
-def _warn_if_seen(training: Table, x: Table) -> None:
-    """Give a notice if rows that are meant to be held out are among the training rows.
-
-    New rows can equal training rows by chance, but only about as often as training rows equal one another.
-    """
-    if not 0 < len(training) <= _MOST_SEARCHED:
-        return
-    known = _row_hashes(training)
-    seen = _row_hashes(x[:: 1 + len(x) // 1000]).isin(known)
-    beyond_chance = seen.mean() > 0.05 + 3 * known.duplicated(keep=False).mean()
-    if seen.sum() >= 5 and (beyond_chance or np.array_equal(x, training, equal_nan=True)):
-        notify(
-            f"{seen.mean():.0%} of these rows are among the training rows, so they are not held out, and their "
-            "risk will look too low. Use new rows, or leave-one-out."
-        )
-
-
-def _row_hashes(x: Table) -> pd.Series:
-    return pd.util.hash_pandas_object(pd.DataFrame(x), index=False)
+    trials = Trials(scores, rows.state, "training", weights, rows.groups, weights_are_counts=rows.has_separate_cases)
+    return replace(trials, weights_undo_copies=model.table_rows is not None and weights is not None)

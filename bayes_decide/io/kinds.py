@@ -1,6 +1,5 @@
 """What a column of a file holds."""
 
-import datetime
 import re
 from itertools import compress
 
@@ -8,35 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.notices import notify, quietly
-from bayes_decide.core.types import Mask, Vector
-from bayes_decide.data.schema import MOST_LEVELS
+from bayes_decide.core.types import Vector
+from bayes_decide.data.kinds import FEW_LEVELS, NUMBER_NAME, is_date, kind_by_name, kind_of_whole, kind_of_words
 from bayes_decide.io.columns import ALWAYS_MISSING, MAYBE_A_CATEGORY, MISSING_NUMBER, Column, as_text
 
-_MONTH = (
-    r"(?:jan(?:uary?)?|feb(?:ruary?)?|m[aä]r(?:ch|z)?|apr(?:il)?|ma[iy]|ju[nl][eiy]?|aug(?:ust)?|o[ck]t(?:ober)?"
-    r"|(?:sept?|nov|de[cz])(?:ember)?)\.?"
-)
-_DATE = re.compile(
-    rf"(?:\d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?(?:\d\d){{1,2}}"
-    rf"|\d\d?[-./ ]*{_MONTH}[a-z]*[-,/ ]*\d{{2,4}}|{_MONTH}[a-z]* \d\d?,? \d{{4}})"
-    r"(?:,?[t :]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
-    re.IGNORECASE,
-)
-_DIGITS_OF_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _BOUND = re.compile(r"[<>≤≥]=? ?-?[\d.,]+")  # a measurement beyond what the instrument can tell, such as <5.6
 _SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+1[1-9]")  # what Excel shows of 12 digits or more, and saves to CSV
 
-_THING = "(patient|subject|participant|customer|account|user)"
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_])|[a-z]I[Dd]$"
-    rf"|(?i:^(index|rownames|column 1|[psuc]id|{_THING})$)"
-    rf"|(?i:({_THING}|order|invoice|case|record|serial|phone|policy|claim|client|member|sample)[\W_](no|nr|number)\.?$)"
-)
-_NUMBER_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|number)\.?$")  # of an identifier, or of a measurement
-_POSTAL_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$")
-_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|day|datum|dob)($|[\W_]))|[a-z]Date$")
 _CLOCK_NAME = re.compile(r"(?i)(^|[\W_])(hour|hr|minute|second)s?($|[\W_])")
-_FEW_LEVELS = 20
 _SAMPLE_ROWS, _REPEAT_ROWS = 500, 3000
 
 
@@ -63,11 +41,11 @@ def _kind_of_text(column: Column) -> str:
     rows, levels, half = len(codes), int(filled.sum()), counts[filled].sum() / 2
     is_number = np.array([bool(number.readings) for number in column.as_numbers]) & filled
     is_word, numbers = filled & ~is_number, int(is_number.sum())
-    if counts[list(map(_is_date, values)) & ~is_number].sum() > half:
+    if counts[list(map(is_date, values)) & ~is_number].sum() > half:
         return "date"
     is_numeric = counts[is_number].sum() > half
-    if _is_named_identifier(column.name, levels, rows, is_numeric):
-        return "identifier"
+    if named := kind_by_name(str(column.name), levels, rows, is_numeric):
+        return named
     if is_numeric:
         read = [next(iter(number.readings.values()), np.nan) for number in column.as_numbers]
         kind = _kind_of_numbers(column, np.where(is_number, read, np.nan)[codes])
@@ -77,35 +55,13 @@ def _kind_of_text(column: Column) -> str:
         return "category"
     if numbers > 4 and numbers > levels / 2 and all(map(_BOUND.fullmatch, compress(column.spellings, is_word))):
         return "number"  # and reading it names the first bound
-    kind = _kind_of_words(column, filled)
+    kind = kind_of_words(str(column.name), compress(column.spellings, filled), counts[filled], rows)
     if numbers > levels / 2:
         notify(
             f"{column.where(is_word)} is a word among {numbers} different numbers, so the column is not read as "
             "numbers. Declare the word with --missing, or confirm with --categorical."
         )
     return kind
-
-
-def _kind_of_words(column: Column, filled: Mask) -> str:
-    counts, rows = column.distinct.counts[filled], len(column.cells)
-    if not (len(counts) > max(_FEW_LEVELS, counts.sum() / 2) or len(counts) == rows > 5):
-        return "category"
-    texts = pd.Series(compress(column.spellings, filled), dtype=str)
-    # A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two.
-    spaces = texts.str.count(" ").mean()
-    are_titles = spaces < 4 and texts.str.contains(r"\d").mean() < 0.5 and "name" not in str(column.name).lower()
-    common = counts[counts >= (np.clip(rows // 50, 2, 10) if are_titles else 10)]
-    has_common = len(counts) <= MOST_LEVELS and len(common) >= 5 and common.sum() >= 0.1 * counts.sum()
-    return "category" if has_common and (are_titles or spaces < 2) else "free text" if spaces >= 2 else "identifier"
-
-
-def _is_date(value: object) -> bool:
-    return isinstance(value, datetime.date | datetime.time | datetime.timedelta) or bool(_DATE.fullmatch(str(value)))
-
-
-def _is_named_identifier(name: str, levels: int, rows: int, is_numeric: bool) -> bool:
-    is_named = _ID_NAME.search(name) or _POSTAL_NAME.search(name) or (_NUMBER_NAME.search(name) and not is_numeric)
-    return bool(is_named) and (levels > (5 if name.lower().endswith("id") else _FEW_LEVELS) or levels == rows)
 
 
 def _kind_of_numbers(column: Column, values: Vector) -> str:
@@ -118,25 +74,24 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         return "number"
     whole = values if is_number.all() else values[is_number]
     levels = len(pd.unique(first := whole[:5000]))
-    if not _FEW_LEVELS < levels < len(first):  # otherwise they are neither few nor all different, which is all we ask
+    # Otherwise they are neither few nor all different, which is all we ask of a column with an ordinary name.
+    if not FEW_LEVELS < levels < len(first) or kind_by_name(name, rows, rows, is_numeric=True):
         levels = len(pd.unique(whole))
-    if _is_named_identifier(name, levels, rows, is_numeric=True):
-        return "identifier"
+    if named := kind_by_name(name, levels, rows, is_numeric=True):
+        return named
     cells = set(as_text(column.cells.iloc[np.flatnonzero(is_number)[:_SAMPLE_ROWS]]).str.strip())
     if not all(map(str.isdecimal, cells)):
         return _kind_of_marked(name, cells, levels)
     texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip()
     if not (column.is_digits if column.plain is not None else texts.str.isdecimal())[is_number].all():
         return "number"
-    if whole.min() > 19_000_000 and texts[is_number].str.fullmatch(_DIGITS_OF_DATE).all():
-        return "date"
-    if _POSTAL_NAME.search(name):
-        return "category"
+    if (kind := kind_of_whole(name, whole, levels, rows)) != "number":
+        return kind
     is_padded = (texts.str.startswith("0") & (texts != "0") & is_number).any()
     if is_padded and not (whole.max() < 60 and _CLOCK_NAME.search(name)):
-        if _FEW_LEVELS < levels < rows and whole.max() <= 31:  # more likely hours, or days of the month
+        if FEW_LEVELS < levels < rows and whole.max() <= 31:  # more likely hours, or days of the month
             return _doubted(name, "codes", "--categorical")
-        return "identifier" if levels > _FEW_LEVELS or levels == rows else "category"
+        return "identifier" if levels > FEW_LEVELS or levels == rows else "category"
     return _kind_of_digits(name, whole, levels, rows)
 
 
@@ -146,7 +101,7 @@ def _kind_of_marked(name: str, cells: set[str], levels: int) -> str:
         return _doubted(name, "identifiers that a spreadsheet shortened", "--ignore")
     # A survey writes the choices 1 and 3 as 1,3: in order, and each is also chosen alone. 3,5 is more likely a half.
     pairs = [cell.split(",") for cell in cells if not cell.isdecimal()]
-    are_choices = levels <= 5 * _FEW_LEVELS and all(
+    are_choices = levels <= 5 * FEW_LEVELS and all(
         len(pair) == 2 and all(map(str.isdecimal, pair)) and 0 < int(pair[0]) < int(pair[1]) < 20 for pair in pairs
     )
     if are_choices and any(set(pair) <= cells and pair[1] != "5" for pair in pairs):
@@ -157,18 +112,13 @@ def _kind_of_marked(name: str, cells: set[str], levels: int) -> str:
 def _kind_of_digits(name: str, whole: Vector, levels: int, rows: int) -> str:
     """By the name and the range of whole numbers that are written in the usual way."""
     low, high = whole.min(), whole.max()
-    if _DATE_NAME.search(name) and 25_000 < low <= high < 60_000:
-        return "date"  # a spreadsheet's count of days, from a cell that lost its format
-    is_sorted = pd.Index(whole).is_monotonic_increasing or pd.Index(whole).is_monotonic_decreasing
-    if low >= 10**12 or (is_sorted and levels == rows == high - low + 1 > _FEW_LEVELS):
+    if low >= 10**12:
         return "identifier"
-    if _NUMBER_NAME.search(name) and (levels > _FEW_LEVELS or levels == rows):
-        # Numbers that were issued come in order, or all differ and are of one length or leave few out.
-        is_issued = levels == len(whole) and (len(f"{low:.0f}") == len(f"{high:.0f}") or high - low < 2 * levels)
-        return "identifier" if is_sorted or is_issued else _doubted(name, "an identifier", "--ignore or --group")
+    if NUMBER_NAME.search(name) and (levels > FEW_LEVELS or levels == rows):
+        return _doubted(name, "an identifier", "--ignore or --group")
     if levels > 5 and 36_526 <= low <= high < 49_310:  # the years 2000 to 2034
         return _doubted(name, "dates that lost their format", "--ignore")
-    if 2 < levels <= min(_FEW_LEVELS, rows / 5) and 10_000 <= low <= high < 100_000 and (whole % 10).any():
+    if 2 < levels <= min(FEW_LEVELS, rows / 5) and 10_000 <= low <= high < 100_000 and (whole % 10).any():
         return _doubted(name, "postal or other codes", "--categorical")
     return "number"
 

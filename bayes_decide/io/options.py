@@ -54,6 +54,7 @@ def tidy(text: str) -> str:
 def spelling(label: object) -> str:
     """What two labels share if they differ only in case, in spaces, or as 1 differs from 1.0."""
     text = tidy(str(label)).casefold()
+    text = text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text  # as we write what looks like a formula
     whole, point, zeros = text.replace(",", ".").partition(".")
     return whole if point and whole.lstrip("-").isdigit() and zeros in ("0", "00") else text
 

@@ -20,18 +20,25 @@ def basis(findings: Findings) -> str:
     kind = "cases" if findings.from_file else _CASES[findings.trials.kind]
     if findings.is_backtest:
         kind = "cases, each decided by a model of earlier periods alone"
-    if findings.trials.weights is not None:
+    if findings.trials.weights is not None and not findings.trials.weights_undo_copies:
         kind = f"weighted {kind}"
     noun, comma, how = kind.partition(",")
     origin = "" if findings.origin is None else f" from {findings.origin}"
-    return f"{count(len(findings.trials))} {noun}{origin}{_dates(findings)}{comma}{how}"
+    return f"{count(len(findings.trials))} {noun}{origin}{_dates(findings)}{comma}{how}{_grouping(findings)}"
+
+
+def _grouping(findings: Findings) -> str:
+    model, trials = findings.model, findings.trials
+    if model is None or not model.signs or trials.kind != "loo" or trials.groups is None:
+        return ""
+    return f" or the rest of its group (there are {count(trials.groups.max() + 1)}: {', and '.join(model.signs)})"
 
 
 def time_hint(findings: Findings) -> str | None:
     """For dated rows whose figures take no account of time."""
     if findings.model is None or findings.replay is not None or findings.trials.kind != "loo":
         return None
-    noted = [name for name, note in findings.model.schema.notes.items() if note == DATE_NOTE]
+    noted = findings.model.schema.noted(DATE_NOTE)
     if not (names := [*_date_columns(findings), *noted]):
         return None
     return (

@@ -9,7 +9,7 @@ from bayes_decide.core.labels import as_column, factorize
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.types import ColumnLike, FrameLike, Label, TableLike
+from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, TableLike
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -33,7 +33,7 @@ def backtest(
     capacity: CapacityLike | None = None,
     per: Label | list[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     sample_weight: ColumnLike | None = None,
     data: FrameLike | None = None,
     interval: float = 0.9,
@@ -72,7 +72,7 @@ def backtest(
     class_prior : mapping or ClassPrior, optional
         The mix of states to expect, if the rows were not sampled at random. It sets the Bayes rule, and reweighs each
         state's rows by one factor for all periods.
-    groups : array_like, optional
+    groups : array_like or False, optional
         Each row's group, for the fits and the intervals.
     sample_weight : array_like, optional
         Each row's weight, for the fits and the costs. The classifier's `weighting` says what it means.

@@ -5,15 +5,15 @@ import xarray as xr
 
 from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.options import check_fraction
-from bayes_decide.core.types import ColumnLike, TableLike
+from bayes_decide.core.types import ColumnLike, GroupsLike, TableLike
 from bayes_decide.data.arguments import read_fit_data
-from bayes_decide.data.copies import with_copies_grouped
+from bayes_decide.data.cases import as_cases
 from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
 from bayes_decide.families.numerics.patterns import by_pattern
 
 
 def bayes_error_bounds(
-    X: TableLike, y: ColumnLike, *, groups: ColumnLike | None = None, scale: bool = True, interval: float = 0.9
+    X: TableLike, y: ColumnLike, *, groups: GroupsLike = None, scale: bool = True, interval: float = 0.9
 ) -> xr.Dataset:
     """Bound the error rate of the best possible classifier, from that of the nearest-neighbor rule.
 
@@ -24,9 +24,9 @@ def bayes_error_bounds(
         gap in a neighbor counts as the column's mean. Rows with nothing measured are dropped.
     y : array_like
         The true state of each row. Rows whose label is null are dropped.
-    groups : array_like, optional
+    groups : array_like or False, optional
         A label for each row, such as its patient. Rows of one group are never each other's neighbors, and the
-        limits count groups in place of rows.
+        limits count groups in place of rows. By default related rows are found, as in `fit`.
     scale : bool, default True
         Divide each numeric column by its standard deviation, so that distances do not depend on its units.
     interval : float, default 0.9
@@ -66,7 +66,7 @@ def bayes_error_bounds(
     (0.13, 0.22)
     """
     check_fraction("interval", interval)
-    rows = with_copies_grouped(read_fit_data(X, y, 0, groups).rows)
+    rows = as_cases(read_fit_data(X, y, 0, groups, keeps=lambda *_: False)).rows
     rows = rows.rows(~np.isnan(rows.x).all(axis=1))
     parts = []
     for column, levels in zip(rows.x.T, rows.levels, strict=True):

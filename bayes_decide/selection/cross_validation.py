@@ -19,8 +19,9 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Labels, TableLike, Vector
-from bayes_decide.data.copies import copies_in
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike, Vector
+from bayes_decide.data.arguments import FitData, read_fit_data
+from bayes_decide.data.cases import as_cases
 from bayes_decide.data.weights import WeightedTable, WeightsLike
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -31,8 +32,8 @@ from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.catalog.names import as_family
 from bayes_decide.families.contract import refusal_of_weights
 from bayes_decide.families.queries.shape import check_proper
-from bayes_decide.fitted.fitting import warn_if_order_is_lost
-from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.fitting import Settings, warn_if_order_is_lost
+from bayes_decide.fitted.regression import FittedRegression, read_regression
 from bayes_decide.fitted.regression_risk import RegressionLoss, checked_loss, held_out_losses, needs_actions
 from bayes_decide.fitted.scores import labeled_trials
 from bayes_decide.selection.judged import AnyEstimator, standard_error
@@ -52,7 +53,7 @@ def cross_validate(
     y: ColumnLike | None = None,
     *,
     cv: int | Splitter = 10,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     sample_weight: WeightsLike | None = None,
     loss: Loss | RegressionLoss | None = None,
     actions: Iterable[Label] | None = None,
@@ -74,8 +75,9 @@ def cross_validate(
     cv : int or splitter, default 10
         A number of folds, which are shuffled, stratified for a classifier, and keep `groups` whole. Or any
         scikit-learn splitter, repeated ones included.
-    groups : array_like, optional
-        A label for each row, such as its patient. No group may be on both sides of a split.
+    groups : array_like or False, optional
+        A label for each row, such as its patient. No group may be on both sides of a split. By default
+        related rows are found as in `fit`, and each set goes where a splitter puts its first row.
     sample_weight : array_like or str, optional
         For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
         A row with a whole count becomes that many rows, which a splitter of your own keeps together.
@@ -151,7 +153,7 @@ def learning_curve(
     *,
     sizes: ArrayLike | None = None,
     cv: int | Splitter = 5,
-    groups: ColumnLike | None = None,
+    groups: GroupsLike = None,
     sample_weight: WeightsLike | None = None,
     loss: Loss | RegressionLoss | None = None,
     actions: Iterable[Label] | None = None,
@@ -179,8 +181,9 @@ def learning_curve(
     cv : int or splitter, default 5
         A number of folds, which are shuffled, stratified for a classifier, and keep `groups` whole. Or any
         scikit-learn splitter, repeated ones included.
-    groups : array_like, optional
-        A label for each row, such as its patient. No group may be on both sides of a split.
+    groups : array_like or False, optional
+        A label for each row, such as its patient. No group may be on both sides of a split. By default
+        related rows are found as in `fit`, and each set goes where a splitter puts its first row.
     sample_weight : array_like or str, optional
         For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
         A row with a whole count becomes that many rows, which a splitter of your own keeps together.
@@ -250,7 +253,7 @@ def _weighted_table(
     estimator: AnyEstimator,
     X: TableLike,
     y: ColumnLike | None,
-    groups: ColumnLike | None,
+    groups: GroupsLike,
     data: FrameLike | None,
     sample_weight: WeightsLike,
 ) -> WeightedTable:
@@ -273,7 +276,9 @@ class _OnGivenRows:
         # A row of weight 0 is in no result, so it may as well have the state and the group of the next one.
         source = self.table.rows.source
         first = np.searchsorted(source, np.arange(self.table.given_rows)).clip(max=len(source) - 1)
-        given_groups = None if groups is None or self.table.groups is None else groups[first]
+        given_groups = (
+            None if groups is None or self.table.groups is None or self.table.groups is False else groups[first]
+        )
         for train, test in self.splitter.split(X[first], y[first], given_groups):
             if len(tested := np.flatnonzero(np.isin(source, test))):
                 yield np.flatnonzero(np.isin(source, train)), tested
@@ -287,7 +292,7 @@ class _Study:
         estimator: AnyEstimator,
         X: TableLike,
         y: ColumnLike | None,
-        groups: ColumnLike | None,
+        groups: GroupsLike,
         loss: Loss | RegressionLoss | None,
         actions: Iterable[Label] | None,
         class_prior: ClassPriorLike | None,
@@ -320,12 +325,34 @@ class _Study:
             warn_if_order_is_lost(as_family(estimator.model), y, self.order.get("states", ()))
         elif class_prior is not None or states is not None:
             raise ValueError(f"{'states' if class_prior is None else 'class_prior'}= applies to classifiers. Drop it.")
-        self.has_copies = False
-        if self.groups is None:
-            table = pd.DataFrame(self.x).reset_index(drop=True)
-            outcome = [pd.Series(self.y)] if isinstance(estimator, BayesRegressor) else []
-            self.groups = copies_in(pd.concat([table, *outcome], axis=1, ignore_index=True), self.strata)
-            self.has_copies = self.groups is not None
+        self.are_groups_found = self.groups is None
+        self.counted = np.ones(self.rows) if self.weight is None else self.weight
+        """Each row's weight in a mean."""
+        self._take_cases(self._cases(False if groups is False else self.groups))
+
+    def _cases(self, groups: GroupsLike) -> FitData:
+        """What a fit would make of all the rows, labeled by their positions."""
+        estimator, x = self.estimator, self.x if isinstance(self.x, np.ndarray) else self.x.reset_index(drop=True)
+        if isinstance(estimator, BayesRegressor):
+            return read_regression(x, cast(Array, self.y), groups, 0)[0]
+        loss = self.loss or getattr(estimator, "loss", None)
+        settings, y = Settings(as_family(estimator.model), 0, loss), self.y if self.strata.any() else None
+        data = None if self.data is None else self.data.reset_index(drop=True)
+        given = read_fit_data(x, y, 0, groups, data, keeps=settings.keeps)
+        given = given if self.weighted is None else replace(given, source=self.weighted.rows.source)
+        return as_cases(given, keeps_rows=bool(settings.family.given_names))
+
+    def _take_cases(self, cases: FitData) -> None:
+        """Each split is then spared the search, and keeps to the same columns."""
+        table, real = cases.table_rows or cases.rows, cases.index.to_numpy()
+        self.counted = self.counted * np.bincount(real, table.weight, self.rows)
+        if self.groups is None and table.groups is not None:
+            self.groups = np.zeros(self.rows, dtype=np.intp)
+            self.groups[real] = table.groups
+        if cases.schema.notes and isinstance(self.x, pd.DataFrame):
+            self.x = self.x.drop(columns=list(cases.schema.notes), errors="ignore")
+        elif cases.schema.notes:
+            self.x = self.x[:, np.array(cases.schema.features)]
 
     def _read_loss(self, loss: Loss | RegressionLoss | None, actions: Iterable[Label] | None) -> None:
         """Set a classifier's `loss`, or a regressor's `regression_loss` and `actions` if it is to have a risk."""
@@ -366,7 +393,7 @@ class _Study:
 
     def summary(self, values: Vector, rows: Codes) -> tuple[float, float]:
         """The mean of the values, which belong to `rows`, and its standard error. A row may occur more than once."""
-        weight = None if self.weight is None else self.weight[rows]
+        weight = None if (self.counted == 1).all() else self.counted[rows]
         cases = weight if self.weighted is not None and self.weighted.rows.are_counts and self.groups is None else None
         if self.class_prior is None:
             values = weighted_terms(values, weight, cases)
@@ -387,20 +414,19 @@ class _Study:
         if not isinstance(cv, Splitter):
             check_count("cv, if not a splitter,", cv, least=2)
             kinds = (StratifiedKFold, StratifiedGroupKFold) if self.strata.any() else (KFold, GroupKFold)
+            cv = min(cv, int(self.groups.max()) + 1) if self.are_groups_found and self.groups is not None else cv
             cv = cast(Splitter, kinds[self.groups is not None](cv, shuffle=True, random_state=seed))
         elif self.weighted is not None:
             cv = _OnGivenRows(cv, self.weighted)
-        elif self.has_copies:
-            self.groups = None
-            notify(
-                f"Many rows are exact copies of others, and {name} may put copies on both sides of a "
-                "split, which flatters the result. Give cv= as a number of folds, or drop the copies."
-            )
         for train, test in cv.split(np.zeros(self.rows), self.strata, self.groups):
             if self.groups is not None and np.intersect1d(self.groups[train], self.groups[test]).size:
-                if self.has_copies:
-                    raise ValueError(f"{name} parts rows that are exact copies. Give cv= as a number of folds.")
-                raise ValueError(f"{name} puts a group on both sides of a split. Use StratifiedGroupKFold.")
+                if not self.are_groups_found:
+                    raise ValueError(f"{name} puts a group on both sides of a split. Use StratifiedGroupKFold.")
+                first = np.unique(self.groups, return_index=True)[1][self.groups]
+                train, test = (np.flatnonzero(np.isin(first, side)) for side in (train, test))
+            train, test = (side[self.counted[side] > 0] for side in (train, test))
+            if not len(test):
+                continue
             if not np.bincount(self.strata[train], minlength=self.strata.max() + 1).all():
                 raise ValueError("A split has no training rows of some state. Use a stratified splitter, or add rows.")
             yield train, test
@@ -423,9 +449,9 @@ class _Study:
 
         x, y = part(self.x, test), part(self.y, test)
         with quietly():  # notices would repeat for every split
-            arguments = (part(table, train) for table in (self.x, self.y, self.groups))
-            weights = {} if self.weight is None else {"sample_weight": self.weight[train]}
-            refit = clone(self.estimator).fit(*arguments, **weights, **self.order)
+            groups = False if self.groups is None else self.groups[train]
+            weights = {} if self.weighted is None else {"sample_weight": self.counted[train]}
+            refit = clone(self.estimator).fit(part(self.x, train), part(self.y, train), groups, **weights, **self.order)
             model = fitted_model(refit)
             if isinstance(model, FittedRegression):
                 figures = {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}

@@ -14,8 +14,8 @@ from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import as_frame, group_codes, index_of, joined, named_column, paired_index, row_weights
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Label, Mask, TableLike
-from bayes_decide.data.copies import only_copies
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Mask, TableLike
+from bayes_decide.data.schema import Role
 from bayes_decide.data.weights import Weighted
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -38,6 +38,8 @@ class History:
     groups: Codes | None
     weights: Array | None
     data: pd.DataFrame
+    is_separate: bool = False
+    """Otherwise, with no groups, each fit looks for related rows itself."""
 
     @classmethod
     def read(
@@ -46,7 +48,7 @@ class History:
         y: ColumnLike,
         time: Label | ColumnLike,
         every: Step | None,
-        groups: ColumnLike | None,
+        groups: GroupsLike,
         weights: ColumnLike | None,
         weighting: str | None,
         data: FrameLike | None,
@@ -70,19 +72,29 @@ class History:
             rows, shares = rows[weighted.source], weighted.weight
         periods = Periods.of(time.iloc[rows] if isinstance(time, pd.Series) else as_column(time, "time")[rows], every)
         x = x.set_axis(index).iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
-        return cls(x, truth[rows], periods, _part(codes, rows), shares, beside.iloc[rows])
+        return cls(x, truth[rows], periods, _part(codes, rows), shares, beside.iloc[rows], groups is False)
 
     @classmethod
     def of(cls, model: FittedModel, time: ColumnLike, every: Step | None) -> Self:
         """A model's own training rows."""
         if model.partial:
             raise NotSupportedError("A fit in batches keeps only a sample of its rows.", "Backtest a fit in memory.")
-        rows, beside = model.training, pd.DataFrame(index=model.index) if model.data is None else model.data
+        rows, beside = model.table, pd.DataFrame(index=model.index) if model.data is None else model.data
         paired_index("time", time, model.index, len(rows.x))
         x = model.present(rows.x)
         x = x.set_axis(model.index) if isinstance(x, pd.DataFrame) else x
-        groups = None if only_copies(rows) else rows.groups
-        return cls(x, label_array(rows.states)[rows.state], Periods.of(time, every), groups, rows.weight, beside)
+        is_named = model.schema.name(Role.GROUP) is not None
+        groups = rows.groups if is_named or not model.signs else None
+        weights = model.rows.weight  # those of copies are made again by each fit
+        return cls(
+            x,
+            label_array(rows.states)[rows.state],
+            Periods.of(time, every),
+            groups,
+            weights,
+            beside,
+            rows.groups is None,
+        )
 
     @property
     def columns(self) -> pd.DataFrame:
@@ -114,12 +126,15 @@ class History:
         positions = pd.Index(np.flatnonzero(rows))
         x = _as_known_then(self.x[rows]).set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
         options = {"data": self.data[rows].set_axis(positions), "sample_weight": _part(self.weights, rows)}
-        model = fitted_model(clone(clf).fit(x, self.y[rows], _part(self.groups, rows), **options, **state_order(clf)))
+        model = fitted_model(clone(clf).fit(x, self.y[rows], self._groups(rows), **options, **state_order(clf)))
         assert isinstance(model, FittedModel)
         return model
 
+    def _groups(self, rows: Mask) -> GroupsLike:
+        return False if self.is_separate else _part(self.groups, rows)
+
     def _trials(self, model: FittedModel, rows: Mask) -> Trials:
-        groups, weights = _part(self.groups, rows), _part(self.weights, rows)
+        groups, weights = self._groups(rows), _part(self.weights, rows)
         return labeled_trials(model, self.x[rows], self.y[rows], groups, weights, self.data[rows])[0]
 
 

@@ -152,7 +152,7 @@ RECORDS = (
         FittedModel,
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
         added=dict.fromkeys(("read_options", "folds", "novelty_of_rows", "origin", "timeline", "weight_column"))
-        | {"unit": ""},
+        | {"unit": "", "signs": (), "is_searched": True, "table_rows": None, "stand_in": None, "giveaways": ()},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),
@@ -173,7 +173,7 @@ RECORDS = (
         "core.Trials",
         Trials,
         "scores codes kind weights groups draw pareto_k tied_odds",
-        added={"is_subset": False, "weights_are_counts": False},
+        added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False},
     ),
     # Estimators' options
     Record(

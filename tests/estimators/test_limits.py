@@ -14,8 +14,8 @@ from scipy import stats
 import bayes_decide as bd
 from bayes_decide.core import loss as loss_module
 from bayes_decide.core.ranking import ranking_score, ranking_scores
+from bayes_decide.data.giveaways import gives_away
 from bayes_decide.estimators.base import fitted_model
-from bayes_decide.evaluation.giveaways import gives_away
 from bayes_decide.families.gaussian import family
 from bayes_decide.io import loss_file, options
 from bayes_decide.io.reading import Sheet

@@ -96,6 +96,10 @@ class Adopted(Family):
         twin._dtypes = dtypes  # noqa: SLF001
         return twin
 
+    def keeps_column(self, name: Label, may_index: bool) -> bool:
+        """A `ColumnTransformer` picks its own columns, by name or by position."""
+        return any(hasattr(part, "transformers") for part in _parts(self.estimator))
+
     def check_takes_weights(self) -> None:
         check_estimator(self.estimator)
         if _weight_keyword(self.estimator) is None:

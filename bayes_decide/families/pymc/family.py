@@ -133,6 +133,9 @@ class PyMCModel(NumericFamily):
         twin._class_prior = option  # noqa: SLF001
         return twin
 
+    def keeps_column(self, name: Label, may_index: bool) -> bool:
+        return may_index or name in self.given_names
+
     def infers_class_prior(self, rows: Training) -> bool:
         """A class prior that is stated, or made from counts, is for decisions only."""
         if takes_given(option := self._class_prior):

@@ -5,6 +5,7 @@ from functools import cached_property
 import xarray as xr
 
 from bayes_decide.core.bayes import ROUNDING
+from bayes_decide.data.giveaways import giveaway_warning
 from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.report.numbers import count, quoted
 from bayes_decide.report.policy_words import action_lines, rule_notes
@@ -16,6 +17,7 @@ _ESTIMATES = tuple(f"{name}{end}" for name in ("risk", "saving") for end in ("",
 
 class Answer(Section):
     template = """
+{% if section.giveaway %}<p class="warning" id="giveaway"><strong>{{ section.giveaway }}</strong></p>{% endif %}
 <div class="{{ 'warning' if section.warning else 'answer' }}" id="answer">
 {% if section.warning %}<p><strong>{{ section.warning }}</strong></p>{% endif %}
 <p class="headline">{{ section.headline }}</p>
@@ -35,6 +37,7 @@ class Answer(Section):
         return {**words, "basis": basis(findings), "hint": time_hint(findings)}
 
     def summary(self) -> Text:
+        yield from filter(None, [self.giveaway])
         yield " ".join([self.headline, *self.totals])
         yield "\n".join([*(f"  {line}" for line in action_lines(self.findings)), *rule_notes(self.findings)])
         yield f"\nMeasured on {basis(self.findings)}:"
@@ -51,9 +54,15 @@ class Answer(Section):
             **{name: by_rule[name].item() for name in (*_ESTIMATES, "baseline", "baseline_action")},
             "most_probable_risk": self.most_probable.risk.item(),
             "verdict": _verdict(by_rule),
+            **({"giveaways": list(findings.model.giveaways)} if findings.model and self.giveaway else {}),
             **(of_file | {"decision_verdict": _verdict(findings.risk)} if findings.from_file else {}),
             "action_share": dict(zip(findings.loss.actions, findings.risk.action_share.values.tolist(), strict=True)),
         }
+
+    @property
+    def giveaway(self) -> str | None:
+        model = self.findings.model
+        return giveaway_warning(model.giveaways) if model is not None and model.giveaways else None
 
     @property
     def headline(self) -> str:

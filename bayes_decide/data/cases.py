@@ -1,0 +1,149 @@
+"""From the rows of a table to its cases: what is fitted, and what is left out together."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.notices import notify
+from bayes_decide.core.rows import joined
+from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.data.arguments import FitData
+from bayes_decide.data.copies import copy_groups
+from bayes_decide.data.likeness import FEWEST_CASES
+from bayes_decide.data.made_up import made_up_rows
+from bayes_decide.data.ranks import Ranks
+from bayes_decide.data.related import Related, find_related
+from bayes_decide.data.training import Training
+
+SEPARATE = "groups=False (--no-groups)"
+_MOST_QUICK = 200_000
+_NEAR, _MOSTLY = 0.15, 0.9
+"""Near copies are within this many quantiles in every column, and a table of them has this share of such rows."""
+
+
+def as_cases(
+    given: FitData, *, amount: Vector | None = None, by_likeness: bool = True, keeps_rows: bool = False
+) -> FitData:
+    """With related rows in groups, and with the rows that are no evidence of their own set apart.
+
+    `amount` is a regression's outcome. `keeps_rows` is for a model that must see every row.
+    """
+    rows = given.rows
+    if given.is_separate or not len(rows.x):
+        return given
+    keeps_rows = keeps_rows or rows.statistics is not None
+    if given.source is not None:
+        return _weighted_cases(given, by_likeness)
+    if rows.groups is None and not keeps_rows and len(rows.states) > 1 and (by_likeness or len(rows.x) <= _MOST_QUICK):
+        given = _without_made_up(given)
+    if rows.groups is None:
+        given = _grouped(given, find_related(given.rows, given.data, given.kept, amount, by_likeness=by_likeness))
+    stand_in = None if keeps_rows else _stand_ins(given.rows, amount)
+    if given.signs or stand_in is not None:
+        notify(_related_notice(given.rows, given.signs, stand_in))
+    return given if stand_in is None else _once_each(given, stand_in)
+
+
+def _weighted_cases(given: FitData, by_likeness: bool) -> FitData:
+    """The weights say how much each row counts, so none is discounted. The copies that counts make are no news."""
+    assert given.source is not None
+    rows, (_, first, row) = given.rows, np.unique(given.source, return_index=True, return_inverse=True)
+    if rows.groups is not None:
+        return given
+    beside = None if given.data is None else given.data.iloc[first]
+    if found := find_related(rows.rows(first), beside, given.kept, by_likeness=by_likeness):
+        given = _grouped(given, replace(found, groups=found.groups[row]))
+        notify(_related_notice(given.rows, given.signs))
+        return given
+    return (
+        given if len(first) == len(row) else replace(given, rows=replace(rows, groups=copy_groups(rows.x, rows.state)))
+    )
+
+
+def with_related(rows: Training, beside: pd.DataFrame | None) -> Training:
+    """Rows that are fitted already, with the groups that a search finds."""
+    if (found := find_related(rows, beside)) is None:
+        return rows
+    rows = replace(rows, groups=found.groups)
+    notify(_related_notice(rows, found.signs))
+    return rows
+
+
+def _related_notice(rows: Training, signs: tuple[str, ...], stand_in: Codes | None = None) -> str:
+    found = f"The {len(rows.x):,} rows are not all separate cases: {', and '.join(signs) or 'some are copies'}."
+    together = f"They are left out and resampled in {rows.units.max() + 1:,} groups"
+    once = "" if stand_in is None else f", and the fit counts them as {len(np.unique(stand_in)):,} rows"
+    remedy = f"If they are separate, {SEPARATE} treats them so{'; or give groups= of your own' * bool(signs)}."
+    return f"{found} {together}{once}. {remedy}"
+
+
+def _without_made_up(given: FitData) -> FitData:
+    rows = given.rows
+    if (made_up := made_up_rows(rows)) is None:
+        return given
+    notify(
+        f"{made_up.sum():,} of the {len(made_up):,} rows were made up: each lies on the line between two others of its "
+        "state, as after SMOTE. They are no evidence, so the fit and its trials leave them out. For a rare state, "
+        f"put the costs in the loss. If the rows are real, {SEPARATE} keeps them."
+    )
+    data = None if given.data is None else given.data[~made_up]
+    return replace(given, rows=rows.rows(~made_up), index=given.index[~made_up], data=data)
+
+
+def _grouped(given: FitData, found: Related | None) -> FitData:
+    """A feature that names the case moves out of the model, to the columns beside the rows."""
+    if found is None:
+        return given
+    given, name = replace(given, rows=replace(given.rows, groups=found.groups), signs=found.signs), found.column
+    if name is None or name in given.kept or given.rows.features == (name,):
+        return given
+    if name in given.rows.features:
+        others = np.flatnonzero([feature != name for feature in given.rows.features])
+        data = joined(given.schema.decode(given.rows.x, given.index)[[name]], given.data, given.index)
+        given = replace(given, rows=given.rows.columns(others), data=data)
+    return replace(given, schema=given.schema.grouped_by(name))
+
+
+def _stand_ins(rows: Training, amount: Vector | None) -> Codes | None:
+    """For each row, the row that it is a copy of, exactly or nearly. None if each is its own."""
+    if rows.groups is None or rows.groups.max() + 1 == len(rows.x):
+        return None
+    x, own = rows.x if amount is None else np.column_stack([rows.x, amount]), np.arange(len(rows.x))
+    stand_in = own
+    if (copies := copy_groups(x, rows.state)) is not None:
+        copies = pd.factorize(copies * len(x) + rows.groups)[0]
+        stand_in = np.unique(copies, return_index=True)[1][copies]
+    if (near := _near_copies(rows, x, stand_in)) is not None:
+        stand_in = near
+    return stand_in if FEWEST_CASES <= len(np.unique(stand_in)) < len(own) else None
+
+
+def _near_copies(rows: Training, x: Table, exact: Codes) -> Codes | None:
+    """One row stands for its group if nearly all groups hold nothing but near copies with one state."""
+    assert rows.groups is not None
+    stand_in, own = exact[rows.one_of_each(rows.groups)][rows.groups], np.arange(len(x))
+    if not len(others := np.flatnonzero(exact != stand_in)):
+        return None
+    is_near = rows.state == rows.state[stand_in]
+    for column, values in enumerate(x.T):
+        if is_near[others].mean() < _MOSTLY:
+            return None
+        ranks = Ranks.of(values[:, None], np.array([column in rows.categorical]))
+        is_near &= (ranks.apart(own, stand_in)[0] <= _NEAR) | (np.isnan(values) & np.isnan(values[stand_in]))
+    stand_in = np.where(is_near, stand_in, exact)
+    # Where a state's cases have more rows, as the ill have more visits, new rows will be in that mix too.
+    before, after = (np.bincount(rows.state[np.unique(kept)], minlength=len(rows.states)) for kept in (exact, stand_in))
+    expected = before * after.sum() / before.sum()
+    is_same_mix = (np.abs(after - expected) <= 3 * np.sqrt(expected * (1 - before / before.sum())) + 1).all()
+    return stand_in if is_near[others].mean() >= _MOSTLY and is_same_mix else None
+
+
+def _once_each(given: FitData, stand_in: Codes) -> FitData:
+    """The table keeps every row, weighted so that each set of copies counts alike."""
+    place, kept = pd.factorize(stand_in)
+    rows, sizes = given.rows.rows(kept), np.bincount(place)
+    if rows.units.max() + 1 == len(rows.x):
+        rows = replace(rows, groups=None)
+    table = replace(given.rows, weight=None if np.ptp(sizes) == 0 else 1 / sizes[place])
+    return replace(given, rows=rows, table_rows=table, stand_in=place, fitted=kept)

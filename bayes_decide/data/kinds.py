@@ -1,0 +1,183 @@
+"""Which columns are no features: dates, identifiers, free text, and what `decide` itself wrote.
+
+The rules serve a frame's columns here, and a file's in `io.kinds`, so that Python and the commands agree.
+"""
+
+import datetime
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.types import Codes, Label, Labels, Vector
+
+MOST_LEVELS = 10_000
+FEW_LEVELS = 20
+FEATURE_KINDS = ("number", "category")
+OWN_OUTPUT = "written by decide"
+
+_MONTH = (
+    r"(?:jan(?:uary?)?|feb(?:ruary?)?|m[aä]r(?:ch|z)?|apr(?:il)?|ma[iy]|ju[nl][eiy]?|aug(?:ust)?|o[ck]t(?:ober)?"
+    r"|(?:sept?|nov|de[cz])(?:ember)?)\.?"
+)
+_DATE = re.compile(
+    rf"(?:\d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?(?:\d\d){{1,2}}"
+    rf"|\d\d?[-./ ]*{_MONTH}[a-z]*[-,/ ]*\d{{2,4}}|{_MONTH}[a-z]* \d\d?,? \d{{4}})"
+    r"(?:,?[t :]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
+    re.IGNORECASE,
+)
+_DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)
+
+_PERSON = "patient|subject|participant|customer|account|user"
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_])|[a-z]I[Dd]$"
+    rf"|(?i:^(index|rownames|column 1|unnamed: 0|[psuc]id|{_PERSON})$)"
+    rf"|(?i:({_PERSON}|order|invoice|case|record|serial|phone|policy|claim|client|member|sample)[\W_](no|nr|number)\.?$)"
+)
+_CASE_NAME = re.compile(
+    rf"(?i)^[psuc]?id$|({_PERSON}|cust|client|member|person|employee|student|household|borrower|case|device|machine)"
+    r"[\W_]?(id|uuid|key|no|nr|number)?\.?$"
+)
+NUMBER_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|number)\.?$")  # of an identifier, or of a measurement
+POSTAL_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|day|datum|dob)($|[\W_]))|[a-z]Date$")
+_OUTPUT_NAME = re.compile(
+    r"(input_)*(decision|(loss|action_probability|probability_best|expected_loss_(lower|upper))_(?P<action>.+)"
+    r"|reason_\d+|novelty|unstable|effective_draws)"
+)
+_GLANCED_ROWS = 2000
+
+
+def is_date(value: object) -> bool:
+    return isinstance(value, datetime.date | datetime.time | datetime.timedelta) or bool(_DATE.fullmatch(str(value)))
+
+
+def names_a_case(name: Label) -> bool:
+    """Whether an identifier is that of a customer or the like, and not of a branch or a product."""
+    return bool(_CASE_NAME.search(str(name)))
+
+
+def kind_by_name(name: str, levels: int, rows: int, is_numeric: bool) -> str | None:
+    """For a column that is named like an identifier. A few values with many rows each are branches, or the like."""
+    is_named = _ID_NAME.search(name) or POSTAL_NAME.search(name) or (NUMBER_NAME.search(name) and not is_numeric)
+    if not is_named or not (levels > (5 if name.lower().endswith("id") else FEW_LEVELS) or levels == rows):
+        return None
+    is_category = rows > FEW_LEVELS * levels and levels <= MOST_LEVELS and not names_a_case(name)
+    return "category" if is_category else "identifier"
+
+
+def kind_of_words(name: str, texts: Iterable[str], counts: Codes, rows: int) -> str:
+    """From a column's distinct texts, and how many of its rows have each."""
+    if not (len(counts) > max(FEW_LEVELS, counts.sum() / 2) or len(counts) == rows > 5):
+        return "category"
+    words = pd.Series(texts, dtype=str)
+    # A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two.
+    spaces = words.str.count(" ").mean()
+    are_titles = spaces < 4 and words.str.contains(r"\d").mean() < 0.5 and "name" not in name.lower()
+    common = counts[counts >= (np.clip(rows // 50, 2, 10) if are_titles else 10)]
+    has_common = len(counts) <= MOST_LEVELS and len(common) >= 5 and common.sum() >= 0.1 * counts.sum()
+    return "category" if has_common and (are_titles or spaces < 2) else "free text" if spaces >= 2 else "identifier"
+
+
+def kind_of_whole(name: str, whole: Vector, levels: int, rows: int) -> str:
+    """From a column's whole numbers, of which `levels` differ."""
+    low, high = whole.min(), whole.max()
+    if 19_000_000 < low <= high < 21_000_000 and _are_days(whole):
+        return "date"
+    if _DATE_NAME.search(name) and 25_000 < low <= high < 60_000:
+        return "date"  # a spreadsheet's count of days, from a cell that lost its format
+    if POSTAL_NAME.search(name):
+        return "category"
+    if levels == rows == high - low + 1 > FEW_LEVELS:
+        return "identifier"
+    if NUMBER_NAME.search(name) and (levels > FEW_LEVELS or levels == rows):
+        # Numbers that were issued come in order, or all differ and are of one length or leave few out.
+        is_sorted = pd.Index(whole).is_monotonic_increasing or pd.Index(whole).is_monotonic_decreasing
+        if is_sorted or (levels == len(whole) and (len(f"{low:.0f}") == len(f"{high:.0f}") or high - low < 2 * levels)):
+            return "identifier"
+    return "number"
+
+
+def _are_days(whole: Vector) -> bool:
+    """Written as 20240105."""
+    month, day = whole // 100 % 100, whole % 100
+    return bool(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())
+
+
+def holds_dates(column: pd.Series) -> bool:
+    """Whether it holds points in time. A duration is a quantity, and dates that were made categories are labels."""
+    kind = column.dtype
+    if kind.kind == "M" or isinstance(kind, pd.PeriodDtype):
+        return True
+    if kind.kind != "O" or isinstance(kind, pd.CategoricalDtype | pd.StringDtype):
+        return False
+    return bool(len(values := column.dropna())) and all(isinstance(value, _DATES) for value in values)
+
+
+def other_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = None) -> dict[Label, str]:
+    """The columns that are not the numbers or categories that their types suggest, with what they are.
+
+    Those that `attrs["kinds"]` calls numbers or categories are taken at its word. `rows` is set if the table is a
+    sample of that many.
+    """
+    stated, found = table.attrs.get("kinds", {}), dict.fromkeys(_own_output(table.columns, states), OWN_OUTPUT)
+    for name, column in table.items():
+        if name in found:
+            continue
+        if holds_dates(column):
+            found[name] = "date"
+        elif stated.get(name) not in FEATURE_KINDS and (kind := _other_kind(str(name), column, stated.get(name), rows)):
+            found[name] = kind
+    return found
+
+
+def _other_kind(name: str, column: pd.Series, stated: str | None, rows: int | None) -> str | None:
+    glance = column.iloc[:: 1 + len(column) // _GLANCED_ROWS]
+    if column.dtype.kind in "iuf":
+        return _other_kind_of_numbers(name, column, glance.to_numpy(np.float64, na_value=np.nan), rows)
+    is_text = pd.api.types.infer_dtype(glance) == "string"
+    if not is_text and not isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    some = glance.dropna().iloc[:: 1 + len(glance) // 100]
+    if is_text and some.map(is_date).sum() > len(some) / 2:
+        return "date"
+    counts = (counts := column.value_counts(sort=False))[counts > 0]
+    is_numeric = bool(pd.to_numeric(some.astype(str), errors="coerce").notna().sum() > len(some) / 2)
+    kind = kind_by_name(name, len(counts), len(column), is_numeric)
+    if kind is None and is_numeric:  # numbers as text get an error that says how to convert them
+        kind = stated if stated in ("identifier", "date") else None
+    elif kind is None:
+        kind = kind_of_words(name, counts.index.astype(str), counts.to_numpy(), len(column)) if rows is None else None
+    return None if kind == "category" else kind
+
+
+def _other_kind_of_numbers(name: str, column: pd.Series, glance: Vector, rows: int | None) -> str | None:
+    glance = glance[~np.isnan(glance)]
+    if not len(glance) or not np.isfinite(glance).all() or (glance != np.floor(glance)).any():
+        return None
+    is_named = any(pattern.search(name) for pattern in (_ID_NAME, POSTAL_NAME, NUMBER_NAME, _DATE_NAME))
+    if not is_named and glance.min() < 19_000_000 and len(pd.unique(glance)) < len(glance):
+        return None
+    whole = column.dropna().to_numpy(np.float64)
+    if not np.isfinite(whole).all() or (whole != np.floor(whole)).any():
+        return None
+    levels = len(pd.unique(whole))
+    if column.dtype.kind in "iu" and whole.min() >= 10**12 and levels > FEW_LEVELS:
+        return "identifier"
+    if rows is not None and levels == len(column) > FEW_LEVELS and 0.95 * rows <= np.ptp(whole) < rows:
+        return "identifier"
+    kind = kind_by_name(name, levels, len(column), is_numeric=True) or kind_of_whole(name, whole, levels, len(column))
+    return None if kind == "number" else kind
+
+
+def _own_output(names: Iterable[Label], states: Labels) -> list[Label]:
+    """A probability or a decision alone may be the user's own column. Together they are an earlier `decide`'s."""
+    texts = [name for name in names if isinstance(name, str)]
+    of_states = [name for name in texts if re.sub("^(input_)*", "", name) in {f"p_{state}" for state in states}]
+    matches = [match for name in texts if (match := _OUTPUT_NAME.fullmatch(name))]
+    if not of_states or not ("decision" in texts or (matches and len(of_states) >= len(states))):
+        return []
+    # Ours follow the probabilities, so a column such as loss_ratio that stood before them is the user's own.
+    first = texts.index(of_states[0])
+    return [*of_states, *(match[0] for match in matches if not match["action"] or texts.index(match[0]) > first)]

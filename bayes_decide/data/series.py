@@ -1,0 +1,78 @@
+"""Rows that run as a series, so that each is much like the one before it."""
+
+import numpy as np
+
+from bayes_decide.core.rows import ranks_within
+from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.data.ranks import Agreement, Ranks, Singles
+
+_FEWEST_ROWS, _STRETCH = 80, 2000
+_LAG = 8
+_LEAST_GROWTH, _ERRORS = 0.12, 4.5
+"""Of the log distance between rows, from one row apart to `_LAG` rows apart."""
+_FEWEST_BLOCKS, _MOST_BLOCKS, _MEMORIES_A_BLOCK = 10, 200, 4
+
+
+def series_blocks(x: Table, is_category: Mask, outcome: Ranks | None, time: Vector | None = None) -> Codes | None:
+    """Each row's block of time, if the rows run as a series in order of `time`, or else as they stand."""
+    if len(x) < _FEWEST_ROWS:
+        return None
+    order = np.arange(len(x)) if time is None else np.argsort(time, kind="stable")
+    stretch = order[max(len(x) - _STRETCH, 0) // 2 :][:_STRETCH]
+    ranks = Ranks.of(x[stretch], is_category)
+    wandering = ranks[_wanders(ranks) & ~is_category]
+    if not len(wandering.place):
+        return None
+    if outcome is not None:
+        tested = outcome.rows(stretch)
+        if not Agreement.of(_squares(tested, 1), _squares(tested, len(stretch) // 3)).reaches(0.1):
+            return None
+    blocks = np.clip(len(x) // (_MEMORIES_A_BLOCK * _memory(wandering)), _FEWEST_BLOCKS, _MOST_BLOCKS)
+    if outcome is not None and (runs := _runs_of_states(outcome.place[0, order])) is not None:
+        in_order = ranks_within(runs, np.arange(len(x))) * blocks // np.bincount(runs)[runs]
+        return np.asarray(in_order[np.argsort(order)])
+    earlier = order if time is None else np.searchsorted(time[order], time)  # one time is in one block
+    return np.asarray(earlier * blocks // len(x))
+
+
+def _runs_of_states(outcome: Singles) -> Codes | None:
+    """Where the states come one after another, each is cut into blocks, so that no block holds a whole state."""
+    runs = np.cumulative_sum(np.diff(outcome) != 0, include_initial=True)
+    return runs if runs[-1] + 1 == len(np.unique(outcome)) < len(outcome) / 4 else None
+
+
+def _wanders(ranks: Ranks) -> Mask:
+    """The columns in which rows drift apart as the lag grows.
+
+    Sorting a file does that to the column that it is sorted by, and to any that follows from it. But those only rise,
+    or hardly move, or jump where the sorted value changes.
+    """
+    steps = np.nan_to_num(np.diff(ranks.place))
+    changes = np.count_nonzero(steps, axis=1)
+    is_steady = changes < 0.3 * len(ranks)
+    is_sorted = _mostly_one_way(steps) | _mostly_one_way(np.nan_to_num(ranks.place[:, _LAG:] - ranks.place[:, :-_LAG]))
+    in_runs = is_steady & (changes < [len(np.unique(place)) for place in ranks.place]) if is_steady.any() else is_steady
+    run = np.cumulative_sum(steps[in_runs].any(axis=0), include_initial=True)
+    first = np.flatnonzero(run[:-_LAG] == run[_LAG:])
+    near, far = (np.log(ranks.apart(first, first + lag) + ranks.share[:, first]) for lag in (1, _LAG))
+    pairs = np.count_nonzero(seen := ~np.isnan(far - near), axis=1).clip(1)
+    growth, level = (np.sum(values, axis=1, where=seen) / pairs for values in (far - near, far))
+    error = np.sqrt(np.sum((far - near - growth[:, None]) ** 2, axis=1, where=seen)) / pairs
+    moves = level > np.log(3 * _LAG / len(ranks))
+    return np.asarray((growth > np.maximum(_LEAST_GROWTH, _ERRORS * error)) & moves & ~is_steady & ~is_sorted)
+
+
+def _mostly_one_way(steps: Singles) -> Mask:
+    return np.asarray(np.abs(np.sign(steps).sum(axis=1)) > 0.5 * np.count_nonzero(steps, axis=1))
+
+
+def _squares(ranks: Ranks, lag: int) -> Vector:
+    row = np.arange(len(ranks))
+    return np.asarray(np.nan_to_num(ranks.apart(row, np.roll(row, lag))) ** 2).mean(axis=0, dtype=np.float64)
+
+
+def _memory(ranks: Ranks) -> int:
+    """The lag at which rows are nearly as far apart as any two."""
+    lags = 2 ** np.arange(int(np.log2(len(ranks))))
+    distances = np.array([_squares(ranks, lag).mean() for lag in lags.tolist()])
+    return int(lags[np.argmax(distances >= 0.8 * distances.max())])
