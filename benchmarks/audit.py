@@ -16,12 +16,14 @@ import pandas as pd
 from claims import CLAIMS, Run
 from joblib import Parallel, delayed
 from own_models import CELLS, OWN_CLAIMS, OWN_MODELS
+from related_worlds import RELATED_WORLDS
 from rich.progress import track
 from scipy import stats
 from worlds import MODELERS_WORLDS, WORLDS
 
 import bayes_decide as bd
 
+AUDITED = WORLDS | RELATED_WORLDS
 FAMILIES = {
     name: name for name in ("gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", "auto", "student_t")
 } | {"transformed": bd.Transformed()}
@@ -35,7 +37,6 @@ _CHANCE = 0.003
 
 EXCUSES = {
     "The intervals assume that the model is right": ("row interval",),
-    "its posterior is too narrow": ("row interval",),
     "The values of measuring assume that the model is right": ("information",),
     "Leave-one-out is unreliable": ("risk", "log loss", "AUC", "risk interval", "AUC interval", "ROC band", "hits"),
     "cannot resolve a novelty level": ("novelty",),
@@ -49,7 +50,7 @@ def measure(world: str, family: str, seed: int, claims: Iterable[str] = CLAIMS) 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", bd.Notice)
         try:
-            run = Run.fit((WORLDS | MODELERS_WORLDS)[world], (FAMILIES | OWN_MODELS)[family], seed)
+            run = Run.fit((AUDITED | MODELERS_WORLDS)[world], (FAMILIES | OWN_MODELS)[family], seed)
         except ValueError as error:
             return [{"world": world, "family": family, "claim": claim, "refusal": str(error)} for claim in claims]
         for claim in claims:
@@ -101,13 +102,14 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_due(world: str, family: str, run: int) -> bool:
-    is_large = world in WORLDS and WORLDS[world].rows >= LARGE
+    is_large = world in AUDITED and AUDITED[world].rows >= LARGE
     return not is_large or (family not in SLOW_WHEN_LARGE and run % LARGE_RUNS_APART == 0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
+    parser.add_argument("--worlds", nargs="+", choices=AUDITED, default=list(AUDITED))
+    parser.add_argument("--related", action="store_true", help="only the worlds in which rows belong together")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--claims", nargs="+", choices=CLAIMS)
     parser.add_argument(
@@ -121,7 +123,8 @@ def main() -> None:
     parser.add_argument("--output", help="a CSV file for every run's figures")
     options = parser.parse_args()
     if options.own_models is None:
-        claims, pairs = options.claims or list(CLAIMS), itertools.product(options.worlds, options.families)
+        worlds = RELATED_WORLDS if options.related else options.worlds
+        claims, pairs = options.claims or list(CLAIMS), itertools.product(worlds, options.families)
     else:
         claims = options.claims or OWN_CLAIMS
         pairs = ((world, model) for world, model in CELLS if model in (options.own_models or OWN_MODELS))

@@ -45,7 +45,7 @@ class Run:
         labels = pd.Series(rows.state, dtype="Int64").mask(rng.random(len(rows.state)) < world.unlabeled)
         if isinstance(model, Presampled):
             return cls(world, model.adopt(rows, loss, seed), rng)
-        clf = bd.BayesClassifier(model, loss=loss, class_prior=_stated_prior(world), random_state=seed)
+        clf = bd.BayesClassifier(model, loss=loss, random_state=seed)
         if rows.weights is not None:
             clf.set_params(weighting="survey")
         declared = states if world.unlabeled == 1 else None
@@ -75,7 +75,7 @@ class Run:
 
     @cached_property
     def risk(self) -> object:
-        return bd.risk(self.trials, self.clf.loss, class_prior=_stated_prior(self.world), interval=LEVEL)
+        return bd.risk(self.trials, self.clf.loss, interval=LEVEL)
 
     @cached_property
     def roc(self) -> bd.Roc:
@@ -91,11 +91,6 @@ def _costs(world: World) -> np.ndarray:
     costs = 1 - np.eye(len(world.shares))
     costs[1] *= _MISS
     return costs
-
-
-def _stated_prior(world: World) -> dict[int, float] | None:
-    """Whoever oversamples must say what the mix of states really is."""
-    return dict(enumerate(world.shares)) if world.copies == "oversampled" else None
 
 
 @dataclass(frozen=True)
@@ -119,7 +114,7 @@ def _risk(run: Run) -> tuple[float, float]:
 
 
 def _log_loss(run: Run) -> tuple[float, float]:
-    claimed = bd.calibration(run.trials, class_prior=_stated_prior(run.world)).log_loss
+    claimed = bd.calibration(run.trials).log_loss
     return float(claimed), log_loss(run.fresh.state, run.probability)
 
 
@@ -190,7 +185,7 @@ def _subgroup_interval(run: Run) -> tuple[float, float]:
         is_low = [column <= own.median() for column in (own, fresh)]
     else:
         is_low = [column.astype(object) == own.mode()[0] for column in (own, fresh)]
-    found = bd.risk(run.trials, run.clf.loss, class_prior=_stated_prior(run.world), by=is_low[0].to_numpy())
+    found = bd.risk(run.trials, run.clf.loss, by=is_low[0].to_numpy())
     action = (run.probability @ _costs(run.world)).argmin(axis=1)
     real = pd.Series(run.truth[np.arange(len(action)), action]).groupby(is_low[1].to_numpy()).mean()
     return _covers(found.risk_lower, found.risk_upper, real.reindex(found.by.values).to_numpy())
@@ -198,7 +193,7 @@ def _subgroup_interval(run: Run) -> tuple[float, float]:
 
 def _net_benefit_interval(run: Run) -> tuple[float, float]:
     thresholds = np.array([0.15, 0.3, 0.5])
-    curve = bd.decision_curve(run.trials, positive=1, thresholds=thresholds, class_prior=_stated_prior(run.world))
+    curve = bd.decision_curve(run.trials, positive=1, thresholds=thresholds)
     chance = run.world.probability(run.fresh.codes)[:, [1]]
     real = ((run.probability[:, [1]] >= thresholds) * (chance - (1 - chance) * thresholds / (1 - thresholds))).mean(0)
     return _covers(curve.net_benefit_lower, curve.net_benefit_upper, real)

@@ -71,7 +71,9 @@ def with_related(rows: Training, beside: pd.DataFrame | None) -> Training:
 
 
 def _related_notice(rows: Training, signs: tuple[str, ...], stand_in: Codes | None = None) -> str:
-    found = f"The {len(rows.x):,} rows are not all separate cases: {', and '.join(signs) or 'some are copies'}."
+    found = (
+        f"The {len(rows.x):,} rows are not all separate cases: {', and '.join(signs) or 'some are copies of others'}."
+    )
     together = f"They are left out and resampled in {rows.units.max() + 1:,} groups"
     once = "" if stand_in is None else f", and the fit counts them as {len(np.unique(stand_in)):,} rows"
     remedy = f"If they are separate, {SEPARATE} treats them so{'; or give groups= of your own' * bool(signs)}."

@@ -7,7 +7,7 @@ from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.training import Training
 
 _JUDGED_ROWS, _GLANCED_ROWS = 5000, 300
-_FEWEST_ERRORS, _FEW_VALUES = 10, 20
+_FEWEST_ERRORS, _FEW_VALUES = 30, 20
 _MOST_ERRORS = 0.03
 """As a share of the errors of always guessing the commonest state."""
 
@@ -47,7 +47,7 @@ def gives_away(values: Vector, state: Codes, is_category: bool) -> bool:
     _, code, rows = np.unique(values, return_inverse=True, return_counts=True)
     is_filled = ~np.isnan(values) if np.isnan(values).any() else (values != 0) | is_category
     filled = np.bincount(state[is_filled], minlength=len(sizes))
-    if filled.max() >= max(0.99 * filled.sum(), 0.6 * sizes[filled.argmax()], 2 * _FEWEST_ERRORS):
+    if filled.max() >= max(0.99 * filled.sum(), 0.6 * sizes[filled.argmax()], _FEW_VALUES):
         return True
     cells, counts = np.unique(code * len(sizes) + state, return_counts=True)  # a whole table of them can be huge
     errors = len(state) - np.maximum.reduceat(counts, np.searchsorted(cells // len(sizes), np.arange(len(rows)))).sum()

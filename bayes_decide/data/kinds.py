@@ -91,7 +91,7 @@ def kind_of_whole(name: str, whole: Vector, levels: int, rows: int) -> str:
         return "category"
     if levels == rows == high - low + 1 > FEW_LEVELS:
         return "identifier"
-    if NUMBER_NAME.search(name) and (levels > FEW_LEVELS or levels == rows):
+    if NUMBER_NAME.search(name) and (levels > FEW_LEVELS or (levels == rows and name.lower() != "number")):
         # Numbers that were issued come in order, or all differ and are of one length or leave few out.
         is_sorted = pd.Index(whole).is_monotonic_increasing or pd.Index(whole).is_monotonic_decreasing
         if is_sorted or (levels == len(whole) and (len(f"{low:.0f}") == len(f"{high:.0f}") or high - low < 2 * levels)):
@@ -157,7 +157,8 @@ def _other_kind_of_numbers(name: str, column: pd.Series, glance: Vector, rows: i
     if not len(glance) or not np.isfinite(glance).all() or (glance != np.floor(glance)).any():
         return None
     is_named = any(pattern.search(name) for pattern in (_ID_NAME, POSTAL_NAME, NUMBER_NAME, _DATE_NAME))
-    if not is_named and glance.min() < 19_000_000 and len(pd.unique(glance)) < len(glance):
+    may_count_rows = len(pd.unique(glance)) == len(glance) and (column.dtype.kind != "f" or name.isdecimal())
+    if not is_named and not may_count_rows and glance.min() < 19_000_000:  # in a frame, row numbers are integers
         return None
     whole = column.dropna().to_numpy(np.float64)
     if not np.isfinite(whole).all() or (whole != np.floor(whole)).any():

@@ -26,7 +26,7 @@ _WHY_LEFT_OUT = {
     "date": ("holds dates", "Drop it; or to use it, convert it to an age, a weekday or the like."),
     "identifier": ("holds identifiers or row numbers", _USE_ANYWAY),
     "free text": ("holds free text", _USE_ANYWAY),
-    OWN_OUTPUT: ("was written by an earlier decide", "To use it, rename it."),
+    OWN_OUTPUT: ("holds the results of an earlier decide", "To use it, rename it."),
 }
 _BLOCK_CELLS = 1 << 17
 _NEW_LEVEL = np.copysign(np.nan, -1)
@@ -257,7 +257,7 @@ def left_out_notes(kinds: ByLabel[str], columns: int) -> dict[Label, str]:
         if len(kinds) == columns:
             remedy = "Convert it to numbers, such as a count of days." if kind == "date" else remedy
             raise ValueError(
-                f"Column {listed(names)} {what}, and X has no other feature. {remedy.format(name=names[0])}"
+                f"Column {listed(names)} {what}, which are left out, and X has no other. {remedy.format(name=names[0])}"
             )
         notify(f"Column {listed(names)} {what}, so it is left out of the model. {remedy.format(name=names[0])}")
     return {name: f"left out: {kind}" for name, kind in kinds.items()}

@@ -21,7 +21,7 @@ def with_seen_left_out(model: FittedModel, trials: Trials, x: Table) -> Trials:
     if place is None:
         return trials
     is_seen = place >= 0
-    found = f"{is_seen.sum():,} of these {len(x):,} rows are among the training rows"
+    found = f"{is_seen.mean():.0%} of these rows are among the training rows ({is_seen.sum():,} of {len(x):,})"
     try:
         with quietly():
             left_out = model.for_table(model.left_out().log_likelihood)

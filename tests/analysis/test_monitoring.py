@@ -140,12 +140,14 @@ def test_a_change_in_the_mix_of_states_is_named_as_the_cause(clf, rng):
 def test_oversampled_rows_are_weighted_to_the_stated_class_prior(rng):
     world = WORLDS["oversampled"]
 
-    def has_alarm(class_prior):
+    def has_alarm(class_prior, groups=None):
         rows, batch = world.training(rng), world.fresh(1000, rng)
-        return fit("lda", rows.x, rows.state, class_prior=class_prior).monitor(batch.x, batch.state).alarm.any().item()
+        clf = fit("lda", rows.x, rows.state, class_prior=class_prior, groups=groups)
+        return clf.monitor(batch.x, batch.state).alarm.any().item()
 
     assert sum(has_alarm({0: 0.85, 1: 0.15}) for _ in range(20)) <= stats.binom.isf(0.01, 20, 0.05)
-    assert sum(has_alarm(None) for _ in range(10)) >= 6
+    assert sum(has_alarm(None) for _ in range(20)) <= stats.binom.isf(0.01, 20, 0.05)
+    assert sum(has_alarm(None, groups=False) for _ in range(10)) >= 6
 
 
 def test_actions_and_costs_are_those_of_decide_and_of_leave_one_out(clf, new):

@@ -26,7 +26,7 @@ TWICE = np.tile(X, (2, 1)), np.tile(Y, 2)
 @pytest.mark.parametrize("model", ["auto", "kde", "knn"])
 @pytest.mark.slow
 def test_rows_entered_twice_have_the_error_of_new_rows(model):
-    with pytest.warns(bd.Notice, match="300 of the 600 rows are exact copies"):
+    with pytest.warns(bd.Notice, match="exact copies of others. They are left out and resampled in 300 groups"):
         clf = fit(model, *TWICE)
     new, truth = shifted(4000, seed=1)
     standard_error = 0.5 / np.sqrt(300)

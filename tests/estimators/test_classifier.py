@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
-from notices import allow, allow_copies, allow_no_spread, allow_one_row_state, allow_wide_data
+from notices import allow, allow_copies, allow_giveaway, allow_no_spread, allow_one_row_state, allow_wide_data
 from samples import TOY_X, TOY_Y, blobs, fit, pima
 from scipy import stats
 from sklearn.base import clone
@@ -25,6 +25,7 @@ MISS = bd.Loss.binary(positive="Yes", negative="No", miss=5)
 @allow_wide_data
 @allow_copies
 @allow("Column .* is a linear function of earlier columns")
+@allow_giveaway
 @pytest.mark.parametrize("estimator", [bd.BayesClassifier("gaussian"), bd.DensityEstimator("gaussian")], ids=repr)
 def test_scikit_learns_checks(estimator):
     assert {result["status"] for result in check_estimator(estimator, on_skip=None)} <= {"passed", "skipped"}

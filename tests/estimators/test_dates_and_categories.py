@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from notices import allow, allow_saved_rows, allow_unnamed_columns
+from notices import allow, allow_giveaway, allow_saved_rows, allow_unnamed_columns
 from samples import run
 
 import bayes_decide as bd
@@ -111,6 +111,7 @@ def test_ten_thousand_categories_are_counted_and_a_new_one_is_a_gap(kind):
     np.testing.assert_allclose(found, [(3 + 1) / (3 + 2), 0.5, 0.5])
 
 
+@allow_giveaway
 def test_an_identifier_is_told_from_all_the_rows_and_the_levels_in_use():
     codes = np.arange(6000) % 1000
     lazy = dd.from_pandas(shops(codes).assign(y=codes % 2), npartitions=6)
@@ -121,7 +122,7 @@ def test_an_identifier_is_told_from_all_the_rows_and_the_levels_in_use():
     with pytest.raises(ValueError, match="'shop' has 12000 categories"):
         bd.BayesClassifier("lda").fit(lazy[["shop", "u"]], lazy.y)
     for start in ("fit", "partial_fit"):
-        with pytest.warns(bd.Notice, match="like an identifier"):
+        with pytest.warns(bd.Notice, match="'shop' .*identifier"):
             getattr(bd.BayesClassifier("lda"), start)(shops(range(60)), Y)
 
 

@@ -5,7 +5,6 @@ import tracemalloc
 
 import numpy as np
 import openpyxl
-import pandas as pd
 import pytest
 import xarray as xr
 from notices import allow_saved_rows, allow_wide_data
@@ -81,11 +80,11 @@ def test_a_formula_with_no_result_is_found_after_other_blank_cells(tmp_path):
 
 
 def test_a_giveaway_among_many_states_is_found_in_little_memory():
-    state = pd.Series(np.arange(20_000) % 1000)
-    noise = pd.Series(np.random.default_rng(0).random(len(state)))
-    assert gives_away(state + noise, state)
-    assert not gives_away(noise, state)
-    assert peak_megabytes(lambda: gives_away(noise, state)) < 10  # the whole table takes 160
+    state = np.arange(20_000) % 1000
+    noise = np.random.default_rng(0).random(len(state))
+    assert gives_away(state + noise, state, is_category=False)
+    assert not gives_away(noise, state, is_category=False)
+    assert peak_megabytes(lambda: gives_away(noise, state, is_category=False)) < 10  # the whole table takes 160
 
 
 def test_the_log_odds_of_many_states_are_those_of_each_alone():

@@ -70,7 +70,7 @@ class TestCounts:
         x, y, counts = table
         if not isinstance(model, str) and "f" in x:
             x = pd.get_dummies(x, dtype=float, drop_first=True)
-        ours, literal = fit(model, x, y, counts), fit(model, *repeated(x, y, counts))
+        ours, literal = fit(model, x, y, counts), fit(model, *repeated(x, y, counts), np.ones(counts.sum()))
         np.testing.assert_allclose(ours.predict_proba(x), literal.predict_proba(x), rtol=1e-9)
         trials, expected = ours.loo_trials(), literal.loo_trials()
         xr.testing.assert_allclose(bd.risk(trials, LOSS), bd.risk(expected, LOSS))
@@ -105,7 +105,7 @@ class TestCounts:
         clf = bd.BayesClassifier("lda", loss=LOSS)
         ours, literal = (
             bd.cross_validate(clf, X, Y, sample_weight=COUNTS),
-            bd.cross_validate(clf, *repeated(X, Y, COUNTS)),
+            bd.cross_validate(clf, *repeated(X, Y, COUNTS), sample_weight=np.ones(COUNTS.sum())),
         )
         xr.testing.assert_allclose(ours, literal)
 
@@ -410,7 +410,7 @@ class TestArguments:
     @pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
     @pytest.mark.parametrize("model", ["knn", "mixture", "histogram"])
     def test_other_families_take_counts_and_so_can_be_bagged(self, model):
-        counted, spelled_out = fit(model, X, Y, COUNTS), fit(model, *repeated(X, Y, COUNTS))
+        counted, spelled_out = fit(model, X, Y, COUNTS), fit(model, *repeated(X, Y, COUNTS), np.ones(COUNTS.sum()))
         np.testing.assert_allclose(counted.predict_proba(NEW), spelled_out.predict_proba(NEW))
         numbers = X.select_dtypes("number")
         bagged = BaggingClassifier(bd.BayesClassifier(model), 3, random_state=0).fit(numbers, Y)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from notices import allow_giveaway
 from samples import blobs, fit
 from scipy import stats
 from sklearn.model_selection import PredefinedSplit
@@ -58,6 +59,7 @@ def test_training_rows_are_not_taken_for_held_out_ones():
     fit("lda", X[:300].round(), Y[:300]).trials(X[300:600].round(), Y[300:600])
 
 
+@allow_giveaway
 def test_few_groups_give_a_notice_and_can_be_refitted():
     x, y = blobs((30, 30))
     groups = np.arange(60) % 5

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from notices import allow_giveaway
 from samples import blobs, fit, gaussian_trials
 from scipy import stats
 
@@ -121,6 +122,7 @@ def test_class_prior_draws_reach_the_interval():
         assert (result.risk_lower, result.risk_upper) == pytest.approx(stats.beta(2, 8).interval(0.9), abs=0.002)
 
 
+@allow_giveaway
 def test_predictive_trials_warn_when_rows_are_few():
     with pytest.warns(bd.Notice, match="optimistic"):
         fit("gaussian", *blobs((50, 50), features=2)).predictive_trials(1000)

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from notices import allow, allow_saved_rows
+from notices import allow, allow_copies, allow_saved_rows
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -220,6 +220,7 @@ def test_trials_are_out_of_fold():
     assert fresh > 0.6
 
 
+@allow_copies
 def test_groups_stay_whole_in_the_folds():
     twice, groups = pd.concat([X, X + 1e-6]), np.tile(np.arange(len(X)), 2).astype(str)
     memorizer = bd.BayesClassifier(KNeighborsClassifier(1)).fit(twice, np.tile(Y, 2), groups)

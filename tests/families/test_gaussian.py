@@ -11,6 +11,7 @@ from notices import (
     allow_no_spread,
     allow_one_row_state,
     allow_scoring_training_rows,
+    allow_series,
     allow_wide_data,
 )
 from samples import TOY_X, TOY_Y, blobs, fit, pima, table, with_gaps
@@ -51,7 +52,7 @@ def test_default_confusion_tables(miss, expected):
     loss = bd.Loss.binary(positive="Yes", negative="No", miss=miss)
     clf = fit(textbook("shared"), x, y, class_prior="empirical", loss=loss)
     assert confusion_matrix(y, clf.predict(x)).tolist() == expected
-    assert bd.roc(clf.trials(x, y), positive="Yes").auc == pytest.approx(0.949558, abs=1e-6)
+    assert bd.roc(clf.training_trials(), positive="Yes").auc == pytest.approx(0.949558, abs=1e-6)
 
 
 @pytest.mark.parametrize(("form", "test_errors", "loo_errors"), [("shared", 67, 49), ("full", 76, 53)])
@@ -240,6 +241,7 @@ def test_arviz_reads_the_posterior(form):
 @allow_no_spread
 @allow_wide_data
 @allow("Column .* is (constant|a linear function of earlier columns) in the training rows")
+@allow_series
 def test_singular_data_fit_with_no_tuning():
     """scikit-learn's QDA refuses both sets, unless it is shrunk by hand, which sets the bar."""
     peer = make_pipeline(StandardScaler(), QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=0.1))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from notices import allow_saved_rows, allow_wide_data
+from notices import allow_giveaway, allow_saved_rows, allow_wide_data
 from samples import QUICK, blobs, fit, run
 
 import bayes_decide as bd
@@ -124,6 +124,7 @@ def test_arrays_keep_their_type_and_values_and_are_compressed(kind, holding, pat
     assert path.stat().st_size < 200_000
 
 
+@allow_giveaway
 def test_a_damaged_compressed_array_is_refused(path):
     fit("lda", *blobs((1000, 1000), features=2)).save(path)
     with h5py.File(path) as file:

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from notices import allow_saved_rows, allow_training_gaps
+from notices import allow_giveaway, allow_saved_rows, allow_training_gaps
 from samples import QUICK, blobs, fit, with_gaps
 from scipy import stats
 
@@ -178,6 +178,7 @@ def test_a_pymc_function_is_passed_again_and_checked(tmp_path):
     ],
     ids=repr,
 )
+@allow_giveaway
 def test_a_file_without_rows_holds_no_training_value(family, tmp_path):
     x, y = blobs((50, 50), features=2)
     clf, path = fit(family, x, y), tmp_path / "model.nc"

@@ -98,6 +98,7 @@ class Adopted(Family):
 
     def keeps_column(self, name: Label, may_index: bool) -> bool:
         """A `ColumnTransformer` picks its own columns, by name or by position."""
+        check_estimator(self.estimator)
         return any(hasattr(part, "transformers") for part in _parts(self.estimator))
 
     def check_takes_weights(self) -> None:
