@@ -157,8 +157,10 @@ def _other_kind_of_numbers(name: str, column: pd.Series, glance: Vector, rows: i
     if not len(glance) or not np.isfinite(glance).all() or (glance != np.floor(glance)).any():
         return None
     is_named = any(pattern.search(name) for pattern in (_ID_NAME, POSTAL_NAME, NUMBER_NAME, _DATE_NAME))
-    may_count_rows = len(pd.unique(glance)) == len(glance) and (column.dtype.kind != "f" or name.isdecimal())
-    if not is_named and not may_count_rows and glance.min() < 19_000_000:  # in a frame, row numbers are integers
+    is_quantity = (
+        column.dtype.kind == "f" and not name.isdecimal() and rows is None
+    )  # arrays and samples are all floats
+    if not is_named and (is_quantity or len(pd.unique(glance)) < len(glance)) and glance.min() < 19_000_000:
         return None
     whole = column.dropna().to_numpy(np.float64)
     if not np.isfinite(whole).all() or (whole != np.floor(whole)).any():

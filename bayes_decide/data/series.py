@@ -10,6 +10,8 @@ _FEWEST_ROWS, _STRETCH = 80, 2000
 _LAG = 8
 _LEAST_GROWTH, _ERRORS = 0.12, 4.5
 """Of the log distance between rows, from one row apart to `_LAG` rows apart."""
+_FOLLOWS = 0.9
+"""The rank correlation of a column that follows from another."""
 _FEWEST_BLOCKS, _MOST_BLOCKS, _MEMORIES_A_BLOCK = 10, 200, 4
 
 
@@ -51,6 +53,9 @@ def _wanders(ranks: Ranks) -> Mask:
     changes = np.count_nonzero(steps, axis=1)
     is_steady = changes < 0.3 * len(ranks)
     is_sorted = _mostly_one_way(steps) | _mostly_one_way(np.nan_to_num(ranks.place[:, _LAG:] - ranks.place[:, :-_LAG]))
+    centered = np.nan_to_num(ranks.place - 0.5)
+    unit = centered / (np.linalg.norm(centered, axis=1, keepdims=True) + 1e-9)
+    is_sorted |= (np.abs(unit @ unit[is_sorted & ~is_steady].T) > _FOLLOWS).any(axis=1)
     in_runs = is_steady & (changes < [len(np.unique(place)) for place in ranks.place]) if is_steady.any() else is_steady
     run = np.cumulative_sum(steps[in_runs].any(axis=0), include_initial=True)
     first = np.flatnonzero(run[:-_LAG] == run[_LAG:])

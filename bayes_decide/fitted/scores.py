@@ -20,7 +20,7 @@ from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, GroupsLike, Table, TableLike, Vector
 from bayes_decide.data.related import find_related
-from bayes_decide.data.schema import Role
+from bayes_decide.data.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightsLike, batch_weights
 from bayes_decide.decision.pairing import with_draws
@@ -170,8 +170,9 @@ def held_out_trials(
     trials, x = labeled_trials(model, X, y, groups, batch_weights(X, weights, model.schema.name(Role.WEIGHT)), data)
     if groups is None:
         rows = Training(x, trials.codes, model.states, model.features, model.schema.levels, model.rows.seed)
-        beside = trials.scores.data
-        beside = None if beside is None else beside[[name for name in beside if name in model.schema.notes]]
+        if (beside := trials.scores.data) is not None:
+            beside = beside[[name for name in beside if name in model.schema.notes]]
+            beside.attrs = {"kinds": dict.fromkeys(model.schema.noted(IDENTIFIER_NOTE, GROUP_NOTE), "identifier")}
         found = find_related(rows, beside, by_likeness=len(x) <= _MOST_SEARCHED or bool(model.signs))
         trials = trials if found is None else replace(trials, groups=found.groups)
     return with_seen_left_out(model, trials, x)

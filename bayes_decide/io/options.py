@@ -47,14 +47,14 @@ class ReadOptions:
 
 
 def tidy(text: str) -> str:
-    """With one form for each accented letter, single spaces, and none at the ends."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
+    """With one form for each accented letter, single spaces, none at the ends, and no guard against formulas."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
 
 
 def spelling(label: object) -> str:
     """What two labels share if they differ only in case, in spaces, or as 1 differs from 1.0."""
     text = tidy(str(label)).casefold()
-    text = text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text  # as we write what looks like a formula
     whole, point, zeros = text.replace(",", ".").partition(".")
     return whole if point and whole.lstrip("-").isdigit() and zeros in ("0", "00") else text
 

@@ -117,7 +117,7 @@ def test_a_copy_is_no_new_evidence(model, times):
 @allow_related
 def test_a_near_copy_does_not_narrow_the_posterior():
     def spread(clf):
-        return float(clf.posterior_.posterior["mean"].std(("chain", "draw")).mean())
+        return float(clf.posterior_.posterior["mu"].std(("chain", "draw")).mean())
 
     assert spread(fit("lda", X, Y)) == pytest.approx(spread(fit("lda", *customers(300))), rel=0.05)
     assert spread(fit("lda", X, Y, groups=False)) < 0.5 * spread(fit("lda", X, Y))
