@@ -2,14 +2,16 @@
 
 Prices that nearly clear the limits settle most rows. A linear program assigns those near a tie, and its
 duals are checked against every other row, so the result is the optimum and not an approximation.
+Rows that tie share their places, so that the order of the rows favors none.
 """
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from bayes_decide.core.bayes import least
+from bayes_decide.core.bayes import TIE, least
 from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.decision.rule import certain
 
 _FIRST_SCREEN = 1500
 _PRICE_ROUNDS = 40
@@ -18,14 +20,21 @@ _WIDEST = 1e6
 """The largest cost that the linear program is shown, in multiples of a typical one."""
 
 
-def assign(cost: Table, room: Codes) -> Codes:
-    """Each row's action. `room` is the most rows for each action, and must add up to at least the rows."""
+def assign(cost: Table, room: Codes, rng: np.random.Generator | None = None) -> Table:
+    """Each row's chance of each action. Tied rows share their places evenly, or with `rng` draw lots for whole ones.
+
+    `room` is the most rows for each action, and must add up to at least the rows.
+    """
     action = least(cost)
     if (np.bincount(action, minlength=len(room)) <= room).all():
-        return action
+        return certain(action, len(room))
     cost = np.asfortranarray(cost - cost.min(axis=1, keepdims=True))
     if np.count_nonzero(room < len(cost)) == 1:
-        return _assign_one_limit(cost, room)
+        return _assign_one_limit(cost, room, rng)
+    return _assign_several_limits(_rounded(cost), room, rng)
+
+
+def _assign_several_limits(cost: Table, room: Codes, rng: np.random.Generator | None) -> Table:
     price, size = _rough_prices(cost, room), _FIRST_SCREEN
     action = (cost + price).argmin(axis=1)
     margin = np.diff(np.partition(cost + price, 1, axis=1)[:, :2], axis=1)[:, 0]
@@ -36,12 +45,13 @@ def assign(cost: Table, room: Codes) -> Codes:
         free |= margin <= np.partition(margin, last)[last]
         solved = _transport(cost[free], room - np.bincount(action[~free], minlength=len(room)))
         if solved is not None:
-            chosen, price, tolerance = solved
+            chosen, kind, price, tolerance = solved
             priced = cost + price
             regret = priced[np.arange(len(cost)), action] - priced.min(axis=1)
             if not (regret[~free] > tolerance).any():
-                action[free] = chosen
-                return action
+                chances = certain(action, len(room))
+                chances[free] = _shared(certain(chosen, len(room)), kind, rng)
+                return chances
         size *= 3
 
 
@@ -57,14 +67,35 @@ def shadow_prices(cost: Table, action: Codes, room: Codes) -> Vector:
     return np.where(np.bincount(action, minlength=len(room)) < room, 0.0, price)
 
 
-def _assign_one_limit(cost: Table, room: Codes) -> Codes:
-    """The places go to the rows that save most by them; a tie goes to the earlier row."""
+def _assign_one_limit(cost: Table, room: Codes, rng: np.random.Generator | None) -> Table:
+    """The places go to the rows that save most by them."""
     limited = int(room.argmin())
     others = np.where(np.arange(len(room)) == limited, np.inf, cost)
-    action = least(others)
     extra_cost = cost[:, limited] - others.min(axis=1)
-    action[np.argsort(extra_cost, kind="stable")[: room[limited]]] = limited
-    return action
+    cut = np.partition(extra_cost, room[limited])[room[limited]]  # that of the first row to go without
+    tied = np.abs(extra_cost - cut) <= TIE * abs(cut)
+    placed = ((extra_cost < cut) & ~tied).astype(np.float64)[:, None]
+    gets_one = np.arange(tied.sum()) < room[limited] - placed.sum()
+    placed[tied] = _shared(gets_one[:, None].astype(np.float64), np.zeros(len(gets_one), dtype=np.intp), rng)
+    chances: Table = certain(least(others), len(room)) * (1 - placed)
+    chances[:, [limited]] = placed
+    return chances
+
+
+def _shared(taken: Table, kind: Codes, rng: np.random.Generator | None) -> Table:
+    """What the rows of each kind have taken, spread evenly over them, or with `rng` shuffled among them."""
+    if rng is None:
+        return np.column_stack([np.bincount(kind, column) / np.bincount(kind) for column in taken.T])[kind]
+    shuffled, order = np.empty_like(taken), rng.permutation(len(kind))
+    shuffled[order[np.argsort(kind[order], kind="stable")]] = taken[np.argsort(kind, kind="stable")]
+    return shuffled
+
+
+def _rounded(cost: Table) -> Table:
+    """To 12 significant digits, so that costs which differ by rounding alone are equal."""
+    fraction, exponent = np.frexp(cost)
+    rounded: Table = np.ldexp(np.rint(fraction * 2.0**40), exponent - 40)
+    return rounded
 
 
 def _rough_prices(cost: Table, room: Codes) -> Vector:
@@ -84,8 +115,8 @@ def _rough_prices(cost: Table, room: Codes) -> Vector:
     return price
 
 
-def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
-    """The exact assignment of some rows, its prices and their precision; None if the rows do not fit."""
+def _transport(cost: Table, room: Codes) -> tuple[Codes, Codes, Vector, float] | None:
+    """The exact assignment of some rows, their kinds, the prices and their precision; None if the rows do not fit."""
     if room.min() < 0 or room.sum() < len(cost):
         return None
     # Rows with equal costs are one kind, and share their variables in the program.
@@ -101,7 +132,7 @@ def _transport(cost: Table, room: Codes) -> tuple[Codes, Vector, float] | None:
         scale = min(1000 * scale, 2 * dearest / _WIDEST)
     action = np.empty(len(cost), dtype=np.intp)
     action[np.argsort(kind, kind="stable")] = np.repeat(np.tile(np.arange(actions), kinds), taken)
-    return action, price * scale, _SLACK * scale
+    return action, kind, price * scale, _SLACK * scale
 
 
 def _solve_program(cost: Table, supply: Codes, room: Codes) -> tuple[Codes, Vector]:

@@ -2,30 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import regret
-from bayes_decide.core.labels import (
-    ByLabel,
-    as_column,
-    check_no_nulls,
-    factorize,
-    is_one_label,
-    label_array,
-    listed,
-    position,
-)
+from bayes_decide.core.labels import ByLabel, is_one_label, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import check_length, check_same_index, index_of, named_column, rows_by_code
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, Table
+from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Seed, Table
 from bayes_decide.decision.assignment import assign, shadow_prices
-from bayes_decide.decision.rule import Rule, certain, check_rule
+from bayes_decide.decision.periods import check_not_instants, period_key, read_periods
+from bayes_decide.decision.rule import Rule, check_rule
 
 type CapacityLike = ByLabel[float | ByLabel[float] | pd.Series]
 """For each limited action, the most rows that it may take: one whole number, or one for each period."""
@@ -46,6 +37,10 @@ class CapacityRule(Rule):
         return False
 
     @property
+    def _follows_class_prior(self) -> bool:
+        return True
+
+    @property
     def _is_rowwise(self) -> bool:
         return False
 
@@ -59,37 +54,43 @@ class CapacityRule(Rule):
                 return False
         return True
 
-    def _allocate(self, scores: Scores) -> tuple[Codes, xr.DataArray]:
-        """Each row's action, and what one more place in each action would save."""
-        cost = regret(scores.probability(), scores.costs(self.loss).mean(axis=0))
+    def _allocate(self, scores: Scores, random_state: Seed = None) -> tuple[Codes, xr.DataArray]:
+        """Each row's action, with ties settled by lot, and what one more place in each action would save."""
+        cost, rng = self._regret(scores), np.random.default_rng(0 if random_state is None else random_state)
         blocks, periods = self._periods(scores)
         action, prices = np.empty(len(cost), dtype=np.intp), []
         for rows, period in zip(blocks, periods, strict=True):
             part = cost[rows]
             room = self._room(period, len(part))
-            action[rows] = assign(part, room)
+            action[rows] = assign(part, room, rng).argmax(axis=1)
             prices.append(shadow_prices(part, action[rows], room))
         coords = {"per": label_array(periods), "action": label_array(self.actions)}
         price = xr.DataArray(np.array(prices), coords, ("per", "action"))
         return action, price.squeeze("per", drop=True) if self.per is None else price
 
     def _action_probability(self, scores: Scores) -> Table:
-        return certain(self._allocate(scores)[0], len(self.actions))
+        cost = self._regret(scores)
+        chances = np.empty(cost.shape)
+        for rows, period in zip(*self._periods(scores), strict=True):
+            part = cost[rows]
+            chances[rows] = assign(part, self._room(period, len(part)))
+        return chances
+
+    def _regret(self, scores: Scores) -> Table:
+        return regret(scores.probability(), scores.costs(self.loss).mean(axis=0))
 
     def _periods(self, scores: Scores) -> tuple[Sequence[Codes | slice], Labels]:
         """The rows of each period, and the periods' labels. Without `per`, all rows are one period."""
         if self.per is None:
             return [slice(None)], (None,)
-        column = _period_column(self.per, scores)
-        check_length("per", len(column), len(scores.index))
-        check_same_index("per", index_of(self.per), scores.index)
-        codes, periods = factorize(column)
-        check_no_nulls(codes, "per")
+        codes, periods = read_periods(self.per, scores)
+        if plain_limits := [limit for _, limit in self.limits if isinstance(limit, int) and limit]:
+            check_not_instants(codes, periods, min(plain_limits))
         return rows_by_code(codes), periods
 
     def _room(self, period: Label, rows: int) -> Codes:
         """How many of this period's rows each action may take."""
-        room, period = np.full(len(self.actions), rows), _period_key(period)
+        room, period = np.full(len(self.actions), rows), period_key(period)
         for action, limit in self.limits:
             if isinstance(limit, dict) and period not in limit:
                 raise ValueError(f"The capacity of {action!r} has no limit for {period!r}, only {listed(limit)}.")
@@ -123,7 +124,8 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
     per : label, list of labels or array_like, optional
         Splits the rows into periods, such as days, in each of which the limits hold. It is a column's name, a
         list of names, or one label a row. A list with one item for each row is read as labels, unless its items
-        all differ and some name columns. By default the limits are for all the rows together.
+        all differ and some name columns. By default the limits are for all the rows together. Instants, such
+        as timestamps, are refused: round them to their period, as with `times.dt.floor("D")`.
 
     Returns
     -------
@@ -133,8 +135,11 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
     Notes
     -----
     The limits hold exactly, and the assignment is the optimum for any number of limited actions. With one, its
-    places go to the rows that save most by it, and a tie goes to the earlier row. With more, a transportation
-    problem is solved by linear programming. It is an error if the limits leave fewer places than rows.
+    places go to the rows that save most by it. With more, a transportation problem is solved by linear
+    programming. It is an error if the limits leave fewer places than rows.
+
+    Rows that tie for the last places share them: `bd.risk` gives each the same chance, and `bd.decide` draws lots.
+    The lots are the same in every call, unless it is given a `random_state`.
 
     Examples
     --------
@@ -157,7 +162,7 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
                 raise ValueError(
                     f"The capacity of {action!r} differs by period, so name the periods' column with per=."
                 )
-            by_period = {_period_key(period): _places(action, count) for period, count in limit.items()}
+            by_period = {period_key(period): _places(action, count) for period, count in limit.items()}
             limits.append((action, by_period))
         else:
             limits.append((action, _places(action, limit)))
@@ -175,34 +180,6 @@ def chosen_rule(loss: Loss, rule: Rule | None, capacity: CapacityLike | None, pe
     if rule is not None:
         raise ValueError("Give rule= or capacity=, not both: a limit would break the rule's own promise.")
     return capacity_rule(loss, capacity, per=per)
-
-
-def _period_column(per: PeriodsLike, scores: Scores) -> Array:
-    """Each row's period."""
-    if names := _listed_columns(per, scores):
-        columns = [named_column(scores.data, name, "per=") for name in names]
-        return as_column(list(zip(*columns, strict=True)), "per")
-    return named_column(scores.data, per, "per=") if is_one_label(per) else as_column(per, "per")
-
-
-def _listed_columns(per: PeriodsLike, scores: Scores) -> Labels:
-    """The columns that `per` lists, or none if it is one name or holds the rows' own labels."""
-    if scores.data is None or not isinstance(per, list | tuple | pd.Index | np.ndarray) or is_one_label(per):
-        return ()
-    cannot_be_labels = isinstance(per, list) and len(per) != len(scores.index)
-    return tuple(per) if cannot_be_labels or _names_columns(per, scores.data) else ()
-
-
-def _names_columns(items: Sequence[Label] | pd.Index | Array, data: pd.DataFrame) -> bool:
-    """Labels that all differ would make each row a period of its own, so any column among them marks them as names."""
-    if len(items) > len(data.columns) + 1 or (isinstance(items, np.ndarray) and items.ndim > 1):
-        return False
-    return len(set(items)) == len(items) and not set(items).isdisjoint(data.columns)
-
-
-def _period_key(period: Label) -> Label:
-    """A date equals no timestamp in Python, so both become timestamps."""
-    return pd.Timestamp(period) if isinstance(period, date | np.datetime64) else period
 
 
 def _places(action: Label, limit: float) -> int:

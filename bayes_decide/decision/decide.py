@@ -21,7 +21,7 @@ from bayes_decide.core.scores import DrawScores, Scores, with_data
 from bayes_decide.core.types import Codes, FrameLike, Label, Seed, Table
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, chosen_rule
 from bayes_decide.decision.pairing import with_draws
-from bayes_decide.decision.rule import Rule, action_probability
+from bayes_decide.decision.rule import Rule, action_places, action_probability, check_takes_class_prior
 from bayes_decide.decision.uncertainty import loss_uncertainty
 
 
@@ -69,7 +69,7 @@ def decide(
         needed with `class_prior`, and with a rule that works on likelihoods and does not remember one.
     class_prior : mapping or ClassPrior, optional
         Move the probabilities from `assumed_prior` to this class prior. See `ClassPrior` for other forms.
-        Raw scores cannot be moved, so a rule that was fitted on them refuses it.
+        A rule that fixes its own threshold, as that of `minimax` does, refuses it.
     rule : Rule, optional
         Follow this rule in place of the least expected loss. A rule that was fitted on trials remembers the
         class prior that they assumed.
@@ -82,6 +82,7 @@ def decide(
         uncertain: draws in `probability`, costs with scenarios, or an uncertain `class_prior`.
     random_state : int or Generator, optional
         Samples the action of a randomized rule. Without it each row gets its likeliest action, with a notice.
+        It also varies the lots that rows draw when they tie for the last places of a capacity.
 
     Returns
     -------
@@ -144,6 +145,7 @@ def decide(
         named = rule.states if states is None else as_labels(states, "state")
         scores = Scores.read_margin(probability, named, rule.score_favors if positive is None else positive, data)
         return decide_scores(scores, loss, rule=rule, interval=interval, random_state=random_state)
+    check_takes_class_prior(rule, class_prior)
     scores, draws = read_scores(
         probability, loss, states, positive, data, assumed_prior, class_prior, rule, interval is not None
     )
@@ -219,8 +221,9 @@ def decide_scores(
         result["probability"] = ("obs", "state"), probability
     if rule is None:
         action = bayes_action(probability, mean_costs)
-    elif isinstance(rule, CapacityRule) and rule.actions == loss.actions:
-        action, result["shadow_price"] = rule._allocate(scores)
+    elif isinstance(rule, CapacityRule):
+        places, (chosen, price) = action_places(rule, loss.actions), rule._allocate(scores, random_state)
+        action, result["shadow_price"] = places[chosen], price.reindex(action=actions, fill_value=0.0)
     else:
         chances = action_probability(rule, scores, loss.actions)
         result["action_probability"] = ("obs", "action"), chances

@@ -68,6 +68,11 @@ class Rule(ABC):
         return True
 
     @property
+    def _follows_class_prior(self) -> bool:
+        """Whether its actions move with the scores' class prior. Most rules hold their own, or a threshold."""
+        return False
+
+    @property
     def _is_rowwise(self) -> bool:
         """Whether a row's action is independent of the other rows in its batch."""
         return True
@@ -120,16 +125,19 @@ def action_probability(rule: Rule, scores: Scores, actions: Labels) -> Table:
     if rule._needs_likelihoods and rule._on_margins == scores.calibrated:
         fitted, given = ("raw scores", "probabilities") if rule._on_margins else ("probabilities", "raw scores")
         raise ValueError(f"This rule works on {fitted}, and was given {given}. Make a rule from the same kind.")
+    table, places = np.zeros((len(scores.index), len(actions))), action_places(rule, actions)
+    table[:, places] = rule._action_probability(rule._aligned_scores(scores))
+    return table
+
+
+def action_places(rule: Rule, actions: Labels) -> Codes:
+    """The position of each of the rule's actions among a loss's `actions`."""
     if unknown := [action for action in rule.actions if action not in actions]:
         raise ValueError(
             f"The rule takes the action {listed(unknown)}, but the loss has costs for {listed(actions)}. "
             "Make the rule with the loss's actions."
         )
-    table = np.zeros((len(scores.index), len(actions)))
-    table[:, [actions.index(action) for action in rule.actions]] = rule._action_probability(
-        rule._aligned_scores(scores)
-    )
-    return table
+    return np.array([actions.index(action) for action in rule.actions])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -192,6 +200,16 @@ def certain(action: Codes, actions: int) -> Table:
 def by_label(labels: Labels, values: Vector) -> str:
     """The values as text, such as `'a': 0.25, 'b': 0.75`."""
     return ", ".join(f"{label!r}: {value:.4g}" for label, value in zip(labels, values, strict=True))
+
+
+def check_takes_class_prior(rule: Rule | None, class_prior: object) -> None:
+    """Refuse a class prior that the rule would ignore."""
+    if class_prior is not None and rule is not None and not rule._follows_class_prior:
+        raise ValueError(
+            "This rule takes no class_prior=: it fixes its own threshold. Drop one of the two, or make the rule for "
+            "that mix of states, as in bd.empirical_rule(trials, loss, class_prior=...). To see what the rule costs "
+            "under one mix for all rows, use bd.risk(trials, loss, rule=rule, class_prior=...)."
+        )
 
 
 def check_rule(rule: object) -> None:

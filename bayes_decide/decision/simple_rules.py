@@ -46,6 +46,10 @@ class MostProbableRule(Rule):
     def _needs_likelihoods(self) -> bool:
         return False
 
+    @property
+    def _follows_class_prior(self) -> bool:
+        return True
+
     def _action_probability(self, scores: Scores) -> Table:
         believed = certain(scores.probability().argmax(axis=1), len(self.states))
         return certain(bayes_action(believed, scores.costs(self.loss).mean(axis=0)), len(self.actions))
