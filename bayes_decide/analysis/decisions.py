@@ -1,19 +1,19 @@
 """Deciding on new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import xarray as xr
 
 from bayes_decide.analysis.misfit import warn_if_overrated, warn_if_refuted
 from bayes_decide.analysis.novelty import divert_novel
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.class_prior import ClassPrior, averages_given
 from bayes_decide.core.loss import Loss, paired_draws
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import FrameLike, Label, Seed, TableLike
 from bayes_decide.decision.decide import decide_scores
-from bayes_decide.decision.rule import Rule, is_rowwise
+from bayes_decide.decision.rule import Rule, check_takes_class_prior, is_rowwise
 from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
@@ -48,6 +48,14 @@ class Policy:
         )
 
 
+def scoring_model(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
+    """The model whose trials, once put under the class prior, have the probabilities that `decide_rows` acts on."""
+    scoring = under(model, class_prior)
+    if scoring is model or not averages_given(model.class_prior):
+        return scoring
+    return replace(scoring, class_prior=replace(model.class_prior, source="the training rows, on average"))
+
+
 @shows_progress("Deciding")
 def decide_rows(
     model: FittedModel,
@@ -59,6 +67,7 @@ def decide_rows(
     random_state: Seed = None,
 ) -> xr.Dataset:
     """Score the rows and choose their actions, giving novel rows the policy's action for them if it has one."""
+    check_takes_class_prior(policy.rule, policy.class_prior)
     if interval is not None and not model.draws:
         raise NotSupportedError(
             f"An interval needs posterior draws, and this fit has none: it is {model.method}.",

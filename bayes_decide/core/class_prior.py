@@ -20,6 +20,8 @@ from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 
 _QUANTILES = 4000
 _NAME = "The class prior"
+OF_GIVEN_COLUMNS = "a model of the given columns, averaged"
+"""The source of a class prior that was fitted as `f(given)`. Model files hold this text, so it must not change."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -162,6 +164,11 @@ def prior_of_rows(class_prior: ClassPrior, rows: Codes) -> ClassPrior:
         return class_prior
     index = None if class_prior.index is None else class_prior.index[rows]
     return replace(class_prior, probability=class_prior.probability[rows], index=index)
+
+
+def averages_given(class_prior: ClassPrior) -> bool:
+    """Whether it is the average of one that depends on given columns. The scores then hold each row's own part."""
+    return class_prior.source == OF_GIVEN_COLUMNS
 
 
 def check_prior_rows(class_prior: ClassPrior, index: pd.Index) -> None:

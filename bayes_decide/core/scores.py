@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.bayes import log, log_posterior, posterior
-from bayes_decide.core.class_prior import ClassPrior, check_prior_rows, prior_of_rows, uniform_class_prior
+from bayes_decide.core.class_prior import (
+    ClassPrior,
+    averages_given,
+    check_prior_rows,
+    prior_of_rows,
+    uniform_class_prior,
+)
 from bayes_decide.core.labels import as_column, listed
 from bayes_decide.core.loss import Loss, cost_table
 from bayes_decide.core.probability import ByStateLike, read_positive
@@ -74,6 +80,12 @@ class Scores:
     def under(self, class_prior: ClassPrior) -> Self:
         """The same likelihoods under another class prior."""
         original = self.scored_under or self.class_prior
+        if class_prior.per_row and averages_given(original):
+            raise ValueError(
+                "These scores already hold a class prior for each row, from the model's class_prior=f(given), so "
+                "another would count the given columns twice. Give one mix for all rows; or replace the model's own, "
+                "with clf.decide(X, class_prior=...) or on bd.Trials.from_log_likelihood(clf.log_likelihood(X), y)."
+            )
         return replace(self, class_prior=class_prior, given_probability=None, scored_under=original)
 
     def take(self, rows: Codes) -> Self:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from bayes_decide.analysis.decisions import scoring_model
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
@@ -15,10 +16,10 @@ from bayes_decide.evaluation.judging import Conduct, made_chances, weighing
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.evaluation.risk import conduct_and_mix
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import loo_trials, under
+from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.fitted.simulation import predictive_trials
 from bayes_decide.report.findings import Findings
-from bayes_decide.selection.replay import Replay, RuleMaker
+from bayes_decide.selection.replay import Replay, RuleMaker, checked_rule
 
 _SIMULATED_ROWS = 20_000
 
@@ -32,6 +33,9 @@ class Deployment:
     class_prior: ClassPriorLike | None = None
     by: Sequence[Label] = ()
     unit: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rule", checked_rule(self.rule, self.class_prior))
 
     def of_trials(self, trials: Trials, decision: pd.Series | None = None, origin: str | None = None) -> Findings:
         """For any classifier's trials. `decision` is what was really done with them."""
@@ -70,7 +74,7 @@ class Deployment:
 
     def scoring(self, model: FittedModel) -> FittedModel:
         """The model that scores the rows."""
-        return under(model, self.class_prior)
+        return scoring_model(model, self.class_prior)
 
     def _prior(self, trials: Trials) -> ClassPrior | None:
         if self.class_prior is None:

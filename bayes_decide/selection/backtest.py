@@ -15,7 +15,7 @@ from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.selection.history import History
 from bayes_decide.selection.periods import Step
-from bayes_decide.selection.replay import Replay, RuleMaker
+from bayes_decide.selection.replay import Replay, RuleMaker, checked_rule
 
 
 @shows_progress("Backtesting")
@@ -71,7 +71,7 @@ def backtest(
         Columns within whose values `capacity` holds, such as the day, in place of the whole period.
     class_prior : mapping or ClassPrior, optional
         The mix of states to expect, if the rows were not sampled at random. It sets the Bayes rule, and reweighs each
-        state's rows by one factor for all periods.
+        state's rows by one factor for all periods. A rule that fixes its own threshold refuses it.
     groups : array_like, optional
         Each row's group, for the fits and the intervals.
     sample_weight : array_like, optional
@@ -120,6 +120,7 @@ def backtest(
     check_loss(loss or usual)
     if capacity is not None or per is not None:
         rule = chosen_rule(loss or usual, rule, capacity, per)  # type: ignore[arg-type]
+    rule = checked_rule(rule, class_prior)
 
     def loss_for(followed: Rule | None) -> Loss:
         return loss or (followed and followed.loss) or usual

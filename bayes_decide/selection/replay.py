@@ -18,7 +18,7 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label
 from bayes_decide.decision.capacity import CapacityRule
-from bayes_decide.decision.rule import Rule
+from bayes_decide.decision.rule import Rule, check_takes_class_prior
 from bayes_decide.evaluation.judging import Conduct, figures
 from bayes_decide.evaluation.resampling import DRAWS
 from bayes_decide.fitted.timeline import Timeline
@@ -31,6 +31,19 @@ _KEPT = ("risk", "baseline", "saving", "action_share")
 
 type RuleMaker = Rule | Callable[[Trials], Rule] | None
 """A rule, or how to make one from the leave-one-out trials of the past."""
+
+
+def checked_rule(rule: RuleMaker, class_prior: ClassPriorLike | None) -> RuleMaker:
+    """The rule, unless it would ignore the class prior. One that is yet to be made is checked when it is."""
+    if not callable(rule):
+        check_takes_class_prior(rule, class_prior)
+        return rule
+
+    def make(trials: Trials) -> Rule:
+        check_takes_class_prior(made := rule(trials), class_prior)
+        return made
+
+    return make
 
 
 @dataclass(frozen=True)

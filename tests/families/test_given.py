@@ -10,6 +10,9 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import bayes_decide as bd
+from bayes_decide.estimators.base import fitted_model
+from bayes_decide.fitted.scores import held_out_trials
+from bayes_decide.report.deployment import Deployment
 
 pytestmark = [pytest.mark.nuts, allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error]
 allow_new_level = pytest.mark.filterwarnings("ignore:Column .* which training never saw:bayes_decide.Notice")
@@ -117,6 +120,28 @@ def test_another_mix_of_states_keeps_the_say_of_age_in_decisions_as_in_their_ris
     np.testing.assert_allclose(moved, logit(0.2) - logit(with_pretest.class_prior_.probability[0]))
     cost = sum(share * (decided.decision.values[y == state] != state).mean() for state, share in mix.items())
     assert bd.risk(trials, LOSS, class_prior=mix).risk == pytest.approx(cost)
+
+
+def test_a_class_prior_for_each_row_never_counts_age_twice(with_pretest, tmp_path):
+    x, y = patients(400, 5, by_age=0.1)
+    for_each_row = pd.DataFrame({"ill": (ill := expit(0.1 * (x.age - 40))), "well": 1 - ill})
+    trials, decided = with_pretest.trials(x, y), with_pretest.decide(x, LOSS, class_prior=for_each_row)
+    for reader in (
+        lambda prior: bd.risk(trials, LOSS, class_prior=prior),
+        lambda prior: bd.calibration(trials, class_prior=prior),
+        lambda prior: bd.decision_curve(trials, positive="ill", class_prior=prior),
+        lambda prior: bd.compare({"only": trials}, class_prior=prior),
+        lambda prior: bd.write_report(trials, tmp_path / "page.html", class_prior=prior),
+        lambda prior: bd.decide(trials.probability, LOSS, assumed_prior=trials.class_prior, class_prior=prior),
+    ):
+        with pytest.raises(ValueError, match="count the given columns twice"):
+            reader(for_each_row)
+    remedy, cost = bd.Trials.from_log_likelihood(with_pretest.log_likelihood(x), y), (decided.decision != y).mean()
+    assert bd.risk(remedy, LOSS, class_prior=for_each_row).risk == pytest.approx(cost)
+    deployment = Deployment(LOSS, class_prior=for_each_row)
+    model = fitted_model(with_pretest)
+    findings = deployment.of_model(model, held_out_trials(deployment.scoring(model), x, y))
+    assert findings.risk["risk"] == pytest.approx(cost)
 
 
 @allow_new_level
