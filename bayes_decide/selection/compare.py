@@ -16,7 +16,7 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.trials import Trials, row_cases
-from bayes_decide.core.types import Codes, Label, Vector
+from bayes_decide.core.types import Codes, Label, Table, Vector
 from bayes_decide.estimators.base import Estimator, fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
@@ -31,6 +31,7 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.regression_risk import RegressionLoss
 from bayes_decide.fitted.scores import loo_trials, training_trials
+from bayes_decide.selection.choice import change_after_choice
 from bayes_decide.selection.judged import AnyEstimator, standard_error
 from bayes_decide.selection.same_rows import Entry, check_same_rows, has_densities, shared_groups, total_weight
 
@@ -47,6 +48,8 @@ _OF_THE_FIT: dict[str, Callable[[Fitted], float]] = {
 }
 USUAL_FIGURES = ("bic", "aic", "log_evidence")
 _OF_DENSITIES = ("loo_joint", *_OF_THE_FIT)
+_MATERIAL = 0.25
+"""The optimism of the winner's figure that gets a note, in standard errors of that figure."""
 
 
 @dataclass
@@ -126,6 +129,8 @@ def compare(
         - `difference_se`: its paired standard error, if the criterion is `loo`, `loo_joint` or a risk.
         - `probability_best`: for those criteria, from the Bayesian bootstrap of rows or groups. For BIC, AIC,
           evidence and description length it is the usual weight; see Notes.
+        - `loo_after_choice`, `loo_risk_after_choice`: for criteria with a standard error, on the first row only. The
+          best of several models owes some of its `loo` and `loo_risk` to luck, and these are what to expect of it.
 
         Larger is better for these figures:
 
@@ -160,6 +165,10 @@ def compare(
 
     The weights are proportional to exp(−BIC / 2), exp(−AIC / 2), the evidence, or 2^(−description length).
 
+    To allow for the choice, it is made again on each of many resamples of the rows or groups, and the chosen model is
+    scored on those that the resample left out (Tsamardinos et al., 2018). The result is never better than the
+    winner's own figure. It knows only of the models in the table, so include all that were tried.
+
     For classifiers these criteria, the evidence and `loo_joint` score p(x, state). They are NaN if the densities are
     over different columns, and a clear win on them may be all in p(x), and change no decision.
 
@@ -167,6 +176,9 @@ def compare(
     ----------
     Hastie, T., Tibshirani, R. and Friedman, J. (2009). The Elements of Statistical Learning, 2nd edition, chapter 7.
     Springer.
+
+    Tsamardinos, I., Greasidou, E. and Borboudakis, G. (2018). Bootstrapping the out-of-sample predictions for efficient
+    and accurate cross-validation. Machine Learning, 107, 1895–1922.
 
     Examples
     --------
@@ -227,6 +239,7 @@ def compare_fitted(
         raise NotSupportedError(f"No model has a {criterion}: {why}.", "Use another criterion.")
     table = table.sort_values(criterion, ascending=criterion not in _LARGER_IS_BETTER, kind="stable")
     table = _with_differences(table, lines, criterion, shared_groups(models))
+    _add_after_choice(table, lines, criterion, shared_groups(models))
     table["note"] = [
         "; ".join(f"{', '.join(names)}: {why}" for why, names in lines[name].reasons.items()) for name in table.index
     ]
@@ -391,7 +404,7 @@ def _with_differences(
     table: pd.DataFrame, lines: dict[Label, _Line], criterion: str, groups: Codes | None
 ) -> pd.DataFrame:
     """Add `difference`, `difference_se` and `probability_best` to a table that is sorted best first."""
-    values, sign = table[criterion], 1 if criterion in _LARGER_IS_BETTER else -1
+    values, sign = table[criterion], _sign(criterion)
     extra = pd.DataFrame({"difference": values - values.iloc[0], "difference_se": np.nan, "probability_best": np.nan})
     ranked = [name for name in table.index if np.isfinite(values[name])]
     if ranked and criterion in lines[ranked[0]].by_row:
@@ -411,3 +424,29 @@ def _with_differences(
         weight = np.exp(factor * extra["difference"])
         extra["probability_best"] = weight / weight.sum()
     return pd.concat([values, extra, table.drop(columns=criterion)], axis=1)
+
+
+def _add_after_choice(table: pd.DataFrame, lines: dict[Label, _Line], criterion: str, groups: Codes | None) -> None:
+    """Add what to expect of the winner, given that it was picked on these rows, with a note if that is much worse."""
+    winner = lines[table.index[0]]
+    if criterion not in winner.by_row:
+        return
+    for place, figure in enumerate([name for name in ("loo", "loo_risk") if name in table], start=4):
+        rivals = [lines[name] for name in table.index if np.isfinite(table[criterion][name] + table[figure][name])]
+        expected = winner.figures[figure]
+        if len(rivals) > 1 and rivals[0] is winner:
+            change = change_after_choice(_gains(rivals, criterion), _gains(rivals, figure), groups)
+            expected += _sign(figure) * min(change, 0)
+            if -change > _MATERIAL * standard_error(winner.by_row[figure], groups):
+                why = f"flattered by being the best of {len(rivals)} on these rows, so expect {expected:.4g}"
+                winner.reasons[why] = [figure]
+        table.insert(place, f"{figure}_after_choice", [expected] + [np.nan] * (len(table) - 1))
+
+
+def _gains(lines: list[_Line], figure: str) -> Table:
+    """The figure's terms by (model, obs), with the sign that makes larger better."""
+    return _sign(figure) * np.array([line.by_row[figure] for line in lines])
+
+
+def _sign(figure: str) -> int:
+    return 1 if figure in _LARGER_IS_BETTER else -1

@@ -190,7 +190,8 @@ def plot_rates(risk: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 def plot_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Draw each model's difference from the best, with a bar of one standard error on each side.
 
-    A criterion that has no standard error, such as BIC, gets no bars.
+    A criterion that has no standard error, such as BIC, gets no bars. Where the best model owes some of its figure to
+    having been picked on these rows, a hollow mark shows what to expect of it.
 
     Parameters
     ----------
@@ -216,6 +217,9 @@ def plot_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax, places = axes(ax), np.arange(len(table))
     ax.axvline(0, **GUIDE)
     ax.errorbar(table["difference"], places, xerr=table["difference_se"].fillna(0), fmt="o", color=COLORS[0], capsize=3)
+    after = f"{table.columns[0]}_after_choice"
+    if after in table and abs(change := table[after].iloc[0] - table[table.columns[0]].iloc[0]) > 0:
+        ax.scatter(change, 0, facecolors="none", edgecolors=COLORS[0], label="allowing for the choice")
     ax.set_yticks(places, map(text, table.index))
     ax.set_ylim(len(table) - 0.5, -0.5)
-    return finish(ax, f"{table.columns[0]}: difference from the best", "", None)
+    return finish(ax, f"{table.columns[0]}: difference from the best", "")

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from bayes_decide.analysis.decisions import scoring_model
 from bayes_decide.core.loss import Loss, has_row_arrays
 from bayes_decide.core.notices import quietly
 from bayes_decide.families.gaussian.family import AMPLE_BYTES, covariance_bytes
@@ -75,17 +76,18 @@ it has not seen; higher is better. {{ section.reconciled }}</p>
             (name, amount(row.loo), percent(row.probability_best), shown(row.loo_risk))
             for name, row in table.iterrows()
         ]
+        best = table.iloc[0]
+        if (after := (amount(best.loo_after_choice), "", shown(best.loo_risk_after_choice)))[::2] != rows[0][1::2]:
+            rows.append(("The first, allowing for its being picked on these cases", *after))
         header = "Model", "Score", "Chance of being best", noun
         return TextTable(header, rows)
 
     def _compared(self, model: FittedModel) -> pd.DataFrame:
-        loss, models = (
-            self.findings.loss if self._has_costs else Loss.zero_one(model.states),
-            {"This model": loo_trials(model)},
-        )
+        loss, prior = self.findings.loss if self._has_costs else Loss.zero_one(model.states), self.findings.class_prior
+        models = {"This model": loo_trials(scoring_model(model, prior if prior and prior.per_row else None))}
         rivals = _INDEPENDENT if covariance_bytes(model.rows) > AMPLE_BYTES else _CORRELATED | _INDEPENDENT
         with quietly():
             for name, rival in rivals.items():
                 with contextlib.suppress(ValueError):
                     models[name] = loo_trials(fit_rival(model, rival).roughly_left_out())
-            return compare_fitted(models, "loo", loss, self.findings.class_prior, ()).table
+            return compare_fitted(models, "loo", loss, prior, ()).table
