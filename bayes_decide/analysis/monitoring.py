@@ -292,7 +292,10 @@ def _costs(
         of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
         if (worth := trials.row_weight.sum()) < _FEW_ROWS:
             # A few rows may all cost the same, and so hide their error. The training rows show how far rows differ.
-            implied = np.sqrt(promise["rows"].sum().item() / worth) * of_promise.std()
+            spread = min(
+                of_promise.std(), np.ptp(np.quantile(of_promise, [0.16, 0.84]))
+            )  # a long tail swells the first
+            implied = np.sqrt(promise["rows"].sum().item() / worth) * spread
             lacking = np.sqrt(max(implied**2 - own.var(), 0))
             own = own + lacking * np.random.default_rng(1).standard_normal(len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(interval))

@@ -1,27 +1,30 @@
 """Rules fitted to trials: minimax, and the least empirical risk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
-from bayes_decide.core.labels import ByLabel, label_array, listed
+from bayes_decide.core.labels import ByLabel, alignment, label_array, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Label, Labels, Vector
+from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
+from bayes_decide.decision.cross_fitting import TunedRule, tuned_on
 from bayes_decide.decision.game import Equilibrium, PriorRange
 from bayes_decide.decision.problem import Problem
-from bayes_decide.decision.rule import BayesRule, by_label
+from bayes_decide.decision.rule import BayesRule, Rule, by_label
 from bayes_decide.decision.search import search
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FittedRule(BayesRule):
+class FittedRule(BayesRule, TunedRule):
     """A mixture of Bayes rules that was chosen on trials, as `minimax` and `empirical_rule` return.
 
-    It is a `Rule`, and is randomized if the mixture has more than one part. Its risks are those on the same
-    trials, and so are optimistic when rows are few. Score it on others with `bd.risk(trials, loss, rule=rule)`.
+    It is a `Rule`, and is randomized if the mixture has more than one part. Its `risk` and `state_risk` are as fitted,
+    and so are optimistic when rows are few. For what to expect, use `bd.risk(trials, loss, rule=rule)`: on the rule's
+    own trials it judges each row by the rule refitted without it.
 
     Examples
     --------
@@ -36,15 +39,23 @@ class FittedRule(BayesRule):
     name: str
     _state_risk: Vector
     _least_favorable_prior: Vector
+    _prior_range: Table | None = None
+    """The lower and then the upper share of each state, among the class priors that it was fitted for."""
 
     @property
     def risk(self) -> float:
-        """The mean loss on the trials that chose the rule, with the states weighted by `least_favorable_prior`."""
+        """The mean loss on the trials that chose the rule, with the states weighted by `least_favorable_prior`.
+
+        It is as fitted, and so optimistic. `bd.risk` gives the risk to expect.
+        """
         return float(self._least_favorable_prior @ self._state_risk)
 
     @property
     def state_risk(self) -> xr.DataArray:
-        """The mean loss in each true state on the trials that chose the rule, as a DataArray by state."""
+        """The mean loss in each true state on the trials that chose the rule, as a DataArray by state.
+
+        It is as fitted, and so optimistic. `bd.risk` gives the risks to expect.
+        """
         return self._by_state(self._state_risk, "state_risk")
 
     @property
@@ -55,6 +66,12 @@ class FittedRule(BayesRule):
         """
         return self._by_state(self._least_favorable_prior, "least_favorable_prior")
 
+    def _refit(self, trials: Trials, rows: Codes) -> Rule:
+        assert self._prior_range is not None
+        allowed = PriorRange(*self._prior_range[:, alignment(self.states, trials.states, "The rule")])
+        solution = search(Problem.of(trials, self.loss, self.name).take(rows), allowed)
+        return fitted_rule(self.name, trials.states, self.loss, solution, trials.class_prior, trials.scores.favors)
+
     def _by_state(self, values: Vector, name: str) -> xr.DataArray:
         return xr.DataArray(values, {"state": label_array(self.states)}, "state", name=name)
 
@@ -63,6 +80,7 @@ class FittedRule(BayesRule):
             f"{self.name} rule over the actions {listed(self.actions)}\n{self._components()}\n"
             f"  risk as fitted {self.risk:.4g}; by state {by_label(self.states, self._state_risk)}\n"
             f"  least favorable prior {by_label(self.states, self._least_favorable_prior)}"
+            + ("" if self._prior_range is None else "\n  risks as fitted are optimistic; bd.risk gives those to expect")
         )
 
 
@@ -101,8 +119,9 @@ def minimax(trials: Trials, loss: Loss, *, prior_range: ByLabel[tuple[float, flo
     Returns
     -------
     FittedRule
-        With its worst-case `risk` on these trials, its `state_risk` and its `least_favorable_prior`. It may be
-        randomized: `bd.risk` uses its probabilities, and `bd.decide` samples them if given `random_state`.
+        With its `least_favorable_prior`, and its worst-case `risk` and its `state_risk` as fitted. Those are
+        optimistic, and `bd.risk` gives the ones to expect. The rule may be randomized: `bd.risk` uses its
+        probabilities, and `bd.decide` samples them if given `random_state`.
 
     Notes
     -----
@@ -146,7 +165,7 @@ def empirical_rule(trials: Trials, loss: Loss, *, class_prior: ClassPriorLike | 
     Returns
     -------
     FittedRule
-        With its `risk` and `state_risk` on these trials, which are optimistic when rows are few.
+        With its `risk` and `state_risk` as fitted. Those are optimistic, and `bd.risk` gives the ones to expect.
 
     Notes
     -----
@@ -169,4 +188,5 @@ def empirical_rule(trials: Trials, loss: Loss, *, class_prior: ClassPriorLike | 
 
 def _fit(name: str, trials: Trials, loss: Loss, problem: Problem, allowed: PriorRange) -> FittedRule:
     solution = search(problem, allowed)
-    return fitted_rule(name, trials.states, loss, solution, trials.class_prior, trials.scores.favors)
+    rule = fitted_rule(name, trials.states, loss, solution, trials.class_prior, trials.scores.favors)
+    return tuned_on(replace(rule, _prior_range=np.array([allowed.lower, allowed.upper])), trials)

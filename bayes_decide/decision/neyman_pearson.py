@@ -10,7 +10,8 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Mask, Vector
-from bayes_decide.decision.rule import action_probability
+from bayes_decide.decision.cross_fitting import TunedRule, tuned_on
+from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actions, negative_then_positive
 
 _NOT_INDEPENDENT = (
@@ -20,8 +21,11 @@ _NOT_INDEPENDENT = (
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NeymanPearsonRule(ThresholdRule):
+class NeymanPearsonRule(ThresholdRule, TunedRule):
     """A `ThresholdRule` that limits false alarms, as `neyman_pearson` returns.
+
+    Its rates are as fitted. For those to expect, give the rule to `bd.risk` or `bd.detection`: on its own trials they
+    judge each row by the rule refitted without it.
 
     Attributes
     ----------
@@ -45,10 +49,25 @@ class NeymanPearsonRule(ThresholdRule):
     false_alarm_rate: float
     hit_rate: float
     promise: str
+    _options: tuple[float, float | None, bool] | None = None
+    """The `false_alarm_rate`, `confidence` and `randomize` that it was fitted with."""
+
+    def _refit(self, trials: Trials, rows: Codes) -> Rule:
+        assert self._options is not None
+        (rate, confidence, randomize), actions = self._options, dict(zip(self.states, self.actions, strict=True))
+        return neyman_pearson(
+            trials[rows],
+            false_alarm_rate=rate,
+            positive=self.positive,
+            confidence=confidence,
+            actions=actions,
+            randomize=randomize,
+        )
 
     def __repr__(self) -> str:
         rates = f"on its own trials: false alarm rate {self.false_alarm_rate:.4g}, hit rate {self.hit_rate:.4g}"
-        return f"Neyman-Pearson rule\n  {super().__repr__()}\n  {rates}\n  {self.promise}"
+        advice = "rates as fitted are optimistic; bd.risk gives those to expect"
+        return f"Neyman-Pearson rule\n  {super().__repr__()}\n  {rates}\n  {advice}\n  {self.promise}"
 
 
 def neyman_pearson(
@@ -150,11 +169,12 @@ def neyman_pearson(
         false_alarm_rate=np.nan,
         hit_rate=np.nan,
         promise=_promise(trials, false_alarm_rate, confidence, expected_rate),
+        _options=(false_alarm_rate, confidence, randomize),
     )
     flagged = action_probability(rule, scores, rule.actions)[:, 1] * trials.row_weight
     with np.errstate(invalid="ignore"):
         rates = np.bincount(trials.codes, flagged, 2) / trials.state_weight
-    return replace(rule, false_alarm_rate=float(rates[1 - place]), hit_rate=float(rates[place]))
+    return tuned_on(replace(rule, false_alarm_rate=float(rates[1 - place]), hit_rate=float(rates[place])), trials)
 
 
 def _independent(rows: Mask, ratio: Vector, groups: Codes | None) -> Mask:

@@ -8,11 +8,13 @@ import numpy as np
 
 from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.types import Floats, Labels, Table, Vector
+from bayes_decide.evaluation.tails import Overshoots
 from bayes_decide.evaluation.tally import Tally
 from bayes_decide.evaluation.unseen import PseudoRows, between
 
 _MOST_TABLE_DRAWS = 10_000_000
 """The most numbers in the draws of a figure by (state, action). Larger tables keep fewer draws."""
+_NO_TAIL = np.zeros((2, 1, 1))
 
 
 class Figure(NamedTuple):
@@ -78,12 +80,14 @@ class Summary:
         incurred, constant = [side.means.incurred for side in both], [side.means.constant[..., 0] for side in both]
         constant_costs = np.broadcast_to(self.costs[:, [baseline]], self.costs.shape)
         kept = int(np.clip(_MOST_TABLE_DRAWS // self.costs.size, 1, len(self.drawn.shares)))
+        saving = [constant[0] - incurred[0], constant[1] - incurred[1]]
+        beyond = (self.pseudo and self.pseudo.overshoots) or Overshoots(_NO_TAIL, _NO_TAIL, _NO_TAIL)
         figures = {
-            "risk": self._mean(incurred, self.costs),
-            "state_risk": self._state_mean(incurred, self.costs),
+            "risk": self._mean(incurred, self.costs, beyond.incurred),
+            "state_risk": self._state_mean(incurred, self.costs, beyond.incurred),
             **self._tables(kept, rng),
-            "baseline": self._mean(constant, constant_costs),
-            "saving": self._mean([constant[0] - incurred[0], constant[1] - incurred[1]], constant_costs - self.costs),
+            "baseline": self._mean(constant, constant_costs, beyond.constant),
+            "saving": self._mean(saving, constant_costs - self.costs, beyond.saving),
         }
         if set(states) <= set(actions):
             figures |= self._error_rates(states, actions)
@@ -96,11 +100,12 @@ class Summary:
         limits: Floats = np.quantile(draws, interval_levels(self.interval), axis=0)
         return limits
 
-    def _mean(self, state_means: list[Table], values: Table) -> Figure:
+    def _mean(self, state_means: list[Table], values: Table, beyond: Floats = _NO_TAIL) -> Figure:
         """A mean over the population, from each state's observed and drawn mean of `values` by (state, action).
 
         Each end adds one pseudo-row, of the kind that moves it furthest. For an error rate that is Clopper and
-        Pearson's interval, however many states there are.
+        Pearson's interval, however many states there are. `beyond` is how much further the row may lie, by
+        (side, draw, state), where costs differ by row.
         """
         estimate, draws = self.observed.overall(state_means[0]), self.drawn.overall(state_means[1])
         if self.pseudo is None:
@@ -111,18 +116,20 @@ class Summary:
             centers, whole = state_means, self.drawn.tally.total
         pull = self.drawn.row_share * self.pseudo.weights * np.nan_to_num(_ratio(whole, whole + self.pseudo.weights))
         ends = []
-        for sign, value in zip((-1, 1), self.pseudo.extremes(values, overall=True), strict=True):
+        for sign, value, further in zip((-1, 1), self.pseudo.extremes(values, overall=True), beyond, strict=True):
             state = np.argmax(sign * self.observed.row_share * self.pseudo.unit_weight * (value - centers[0]))
-            ends.append(draws + sign * np.maximum(sign * pull * (value - centers[1]), 0)[:, state])
+            move = np.maximum(sign * pull * (value - centers[1]), 0)[:, state] + (pull * further).max(axis=1)
+            ends.append(draws + sign * move)
         return self._figure((), estimate[0], between(*ends))
 
-    def _state_mean(self, state_means: list[Table], values: Table) -> Figure:
+    def _state_mean(self, state_means: list[Table], values: Table, beyond: Floats) -> Figure:
         """As `_mean`, within each state."""
         estimate, draws = (np.where(self.observed.tally.total > 0, means, np.nan) for means in state_means)
         if self.pseudo is not None:
             pull = _ratio(self.pseudo.weights, self.drawn.tally.total + self.pseudo.weights)
             least, most = self.pseudo.extremes(values, overall=False)
-            draws = between(draws + pull * np.minimum(least - draws, 0), draws + pull * np.maximum(most - draws, 0))
+            down, up = np.minimum(least - draws, 0) - beyond[0], np.maximum(most - draws, 0) + beyond[1]
+            draws = between(draws + pull * down, draws + pull * up)
         return self._figure(("state",), estimate[0], draws)
 
     def _error_rates(self, states: Labels, actions: Labels) -> dict[str, Figure]:

@@ -15,11 +15,20 @@ from bayes_decide.core.rows import paired_index
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Kind, Trials, tied_scores
 from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, Label, Labels, Mask, Table
-from bayes_decide.decision.rule import Rule, action_probability, allows_always, certain, is_rowwise
+from bayes_decide.decision.cross_fitting import cross_fitted
+from bayes_decide.decision.rule import (
+    Rule,
+    action_probability,
+    allows_always,
+    certain,
+    check_takes_class_prior,
+    is_rowwise,
+)
 from bayes_decide.evaluation.figures import Population, Summary
 from bayes_decide.evaluation.mix import check_present
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION
+from bayes_decide.evaluation.tails import Tails
 from bayes_decide.evaluation.tally import Cells, Outcomes, Tally
 from bayes_decide.evaluation.unseen import PseudoRows, Reach
 
@@ -65,11 +74,15 @@ class Conduct:
     ) -> Self:
         if decision is None and not is_rowwise(rule) and trials.weights is not None:
             raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
+        if prior is not None and prior.per_row:  # it weighs nothing, so it must move the rule
+            check_takes_class_prior(rule, prior)
         scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
         costs = scores.costs(loss)
         allowed = np.array([allows_always(rule, action, trials.scores) for action in loss.actions])
         if decision is None:
             chances = rule_chances(rule, scores, costs, loss.actions)
+            if (refitted := cross_fitted(rule, trials, loss.actions)) is not None:
+                chances = refitted
         elif rule is None:
             chances = made_chances(decision, scores, loss.actions)
         else:
@@ -114,7 +127,7 @@ class Conduct:
         if trials.draw is not None:
             return Tallied(observed, outcomes.by_parameters(trials.draw, draws, rng), None, mix, baseline, trials.kind)
         drawn = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
-        pseudo = PseudoRows.draw(self.reach, outcomes.unit_weight(), draws, rng)
+        pseudo = PseudoRows.draw(self.reach, outcomes.unit_weight(), draws, rng).in_tails(Tails.of(outcomes), 0, rng)
         return Tallied(observed, drawn, pseudo, mix, baseline, trials.kind)
 
 
@@ -131,7 +144,9 @@ def tally_partitions(
     sums = reduce_trials(trials, _partition_tallies, loss, prior, rule, scenario, int(rng.integers(2**32)))
     mix = weighing(prior, None)
     baseline = _baseline(sums.observed, mix, trials.states, np.ones(len(loss.actions), dtype=bool))
-    pseudo = PseudoRows.draw(sums.reach, np.sign(sums.observed.total[0]), draws, rng)
+    pseudo = PseudoRows.draw(sums.reach, np.sign(sums.observed.total[0]), draws, rng).in_tails(
+        sums.tails, baseline, rng
+    )
     return Tallied(sums.observed, sums.drawn.against(baseline), pseudo, mix, baseline, "held_out")
 
 
@@ -140,7 +155,8 @@ def _partition_tallies(
 ) -> Tallies:
     conduct = Conduct.of(part, loss, prior, rule)
     outcomes, reach = Outcomes.of(part, conduct.chances, conduct.costs), conduct.reach
-    return Tallies(outcomes.observed(), outcomes.resampled(scenario, np.random.default_rng([seed, place])), reach)
+    drawn = outcomes.resampled(scenario, np.random.default_rng([seed, place]))
+    return Tallies(outcomes.observed(), drawn, reach, Tails.of(outcomes))
 
 
 def affordable(draws: int, cells: int) -> int:

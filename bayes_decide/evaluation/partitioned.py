@@ -10,6 +10,7 @@ from bayes_decide.core.partitions import PartitionedTrials, task, tree_sum
 from bayes_decide.core.ranking import Ranking, ranking_score
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Floats, Label, Table
+from bayes_decide.evaluation.tails import Tails
 from bayes_decide.evaluation.tally import Tally
 from bayes_decide.evaluation.unseen import Reach
 
@@ -25,9 +26,11 @@ class Tallies:
     observed: Tally
     drawn: Tally
     reach: Reach
+    tails: Tails | None
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.observed + other.observed, self.drawn + other.drawn, self.reach + other.reach)
+        tails = self.tails + other.tails if self.tails and other.tails else self.tails or other.tails
+        return type(self)(self.observed + other.observed, self.drawn + other.drawn, self.reach + other.reach, tails)
 
 
 def reduce_trials[Total](trials: PartitionedTrials, work: Callable[..., Total], *arguments: object) -> Total:

@@ -65,7 +65,8 @@ def risk(
         `clf.class_prior_`. It weighs the states and also sets the Bayes rule. By default the states count as often as
         they occur in the trials. A table with a class prior for each row sets the rule, and weighs nothing.
     rule : Rule, optional
-        A rule to follow in place of the Bayes rule, such as that of `bd.minimax`.
+        A rule to follow in place of the Bayes rule, such as that of `bd.minimax`. One that was fitted on these very
+        trials is cross-fitted; see Notes.
     capacity : mapping, optional
         The most rows that some actions may take, such as `{"review": 50}`. See `bd.capacity_rule`.
     per : str, list of str or array-like, optional
@@ -114,6 +115,13 @@ def risk(
     loss. Under a capacity, the baseline is an action with room for every row, if there is one. A state with no rows
     has NaN for its `state_risk` and `rate`, and so has an action that is never taken for its `predictive_value`.
 
+    Rows that tie for the last places of a capacity share them, so `rows` may hold fractions.
+
+    A rule from `minimax`, `empirical_rule` or `neyman_pearson` would flatter itself on the trials that it was fitted
+    on. On those, or on `trials[mask]`, each row gets the action of the rule refitted without its fold, of ten (five
+    with more than two states). That is skipped on predictive trials, if every state has 2,000 independent rows, and
+    if a state has too few to refit.
+
     Subgroups are decided together, so they share a capacity. Each has its own best constant action and its own mix of
     states: `class_prior` reweighs the rows of all before they are divided.
 
@@ -122,6 +130,9 @@ def risk(
     could have, and the lower limit one with the best; for an error rate that is Clopper and Pearson's interval. A share
     of the table of states by actions adds one row for it and one against. On predictive trials the intervals cover the
     parameters: the rule is fixed, and nature is one posterior draw.
+
+    Where costs differ by row, the pseudo-row also stands for a value beyond the largest seen, which is extrapolated
+    from each state's largest values with Hill's estimate of the tail's index. Long tails so get wider intervals.
 
     References
     ----------

@@ -9,6 +9,7 @@ from bayes_decide.core.bayes import bayes_action, log
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Labels, Mask, Table, Vector
 from bayes_decide.decision.rule import Rule, action_probability, is_rowwise
+from bayes_decide.evaluation.tails import Overshoots, Tails
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,18 @@ class PseudoRows:
     """What one weighs in each state, on average; zero for a state with no rows."""
     exponentials: Floats
     """By (draw, state, 2), bootstrap weights for two of them."""
+    overshoots: Overshoots | None = None
+    """Where costs differ by row, what one adds to its mean cost by standing for a value beyond all that were seen."""
 
     @classmethod
     def draw(cls, reach: Reach, unit_weight: Vector, draws: int, rng: np.random.Generator) -> Self:
         return cls(reach, unit_weight, rng.standard_exponential((draws, len(unit_weight), 2)))
+
+    def in_tails(self, tails: Tails | None, candidate: int, rng: np.random.Generator) -> Self:
+        """The same rows, reaching into the tails of per-row costs. `candidate` is the baseline's place among them."""
+        if tails is None:
+            return self
+        return replace(self, overshoots=tails.overshoots(candidate, len(self.exponentials), rng))
 
     @property
     def weights(self) -> Table:

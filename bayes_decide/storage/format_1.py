@@ -187,9 +187,19 @@ RECORDS = (
     # Rules
     Record("rule.BayesRule", BayesRule, f"{_RULE} log_class_priors shares"),
     Record("rule.CapacityRule", CapacityRule, f"{_RULE} limits per"),
-    Record("rule.FittedRule", FittedRule, f"{_RULE} log_class_priors shares name _state_risk _least_favorable_prior"),
+    Record(
+        "rule.FittedRule",
+        FittedRule,
+        f"{_RULE} log_class_priors shares name _state_risk _least_favorable_prior",
+        added={"_digest": None, "_prior_range": None},
+    ),
     Record("rule.MostProbableRule", MostProbableRule, _RULE),
-    Record("rule.NeymanPearsonRule", NeymanPearsonRule, f"{_THRESHOLD_RULE} false_alarm_rate hit_rate promise"),
+    Record(
+        "rule.NeymanPearsonRule",
+        NeymanPearsonRule,
+        f"{_THRESHOLD_RULE} false_alarm_rate hit_rate promise",
+        added={"_digest": None, "_options": None},
+    ),
     Record("rule.PriorRule", PriorRule, f"{_RULE} class_prior"),
     Record("rule.ThresholdRule", ThresholdRule, _THRESHOLD_RULE),
     # Blocks of columns

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,7 +56,8 @@ def test_two_states_equal_a_literal_program(seed, actions, per_row, ranged):
     limits = (0.2, 0.45) if ranged else (0.0, 1.0)
     rule = bd.minimax(trials, loss, prior_range={1: limits})
     assert rule.risk == pytest.approx(literal_minimax(likelihood, truth, costs, *limits), abs=1e-8)
-    np.testing.assert_allclose(bd.risk(trials, loss, rule=rule, draws=2).state_risk, rule.state_risk, atol=1e-9)
+    simulated = replace(trials, kind="predictive")  # on these the rule is not cross-fitted
+    np.testing.assert_allclose(bd.risk(simulated, loss, rule=rule, draws=2).state_risk, rule.state_risk, atol=1e-9)
 
 
 def test_useless_scores_need_a_coin():
@@ -115,7 +117,8 @@ def test_a_rule_applies_alike_through_either_decide_and_in_any_order():
     ours = clf.decide(x, rule=rule)
     reversed_states = bd.decide(ours.probability.isel(state=[1, 0]), CLINIC, rule=rule)
     np.testing.assert_array_equal(reversed_states.action_probability, ours.action_probability)
-    np.testing.assert_array_equal(clf.decide(x, rule=rule, class_prior="uniform").decision, ours.decision)
+    with pytest.raises(ValueError, match="fixes its own threshold"):
+        clf.decide(x, rule=rule, class_prior="uniform")
     assert "least favorable prior" in repr(rule)
     with pytest.raises(ValueError, match="read-only"):
         rule.shares[0] = 0
