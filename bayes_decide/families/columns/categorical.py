@@ -33,6 +33,7 @@ from bayes_decide.families.abilities import (
     ScalesPrior,
 )
 from bayes_decide.families.numerics.draws import EXACT_DRAWS, ClosedForm, as_chains
+from bayes_decide.families.numerics.folds import is_flag
 from bayes_decide.inference.declaring import dimension, for_rows, state_dims
 
 
@@ -149,6 +150,9 @@ class Categorical(
         removed_from_state = membership if rows.groups is None else unit_sums(rows.groups[seen], membership)
         smoothed, table = self.counts + self.concentration, np.zeros((len(codes), len(self.counts)))
         table[seen] = np.log((smoothed.T[level] - removed_from_level) / (smoothed.sum(axis=1) - removed_from_state))
+        if not is_flag(self.level_labels(rows)):  # a level that goes with its rows is a new one, and so a gap
+            had = self.counts.sum(axis=0)[level]
+            table[np.flatnonzero(seen)[removed_from_level.sum(axis=1) > (1 - 1e-9) * had]] = 0
         return LeftOut(table)
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.rows import ranks_within, unit_states
-from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.training import Training
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 """Its multiples spread most evenly over the unit interval."""
+_NEW_LEVEL = np.copysign(np.nan, -1)
+"""How `data.schema` encodes a category that training never saw."""
 
 
 def too_wide(rows: Training) -> bool:
@@ -21,6 +23,27 @@ def assign_folds(rows: Training, folds: int) -> Codes:
     units = rows.units
     key = np.bincount(units, row_keys(rows.x)) % 1
     return (ranks_within(unit_states(units, rows.state), key) % folds)[units]
+
+
+def as_unseen(rows: Training, fold: Codes) -> Table:
+    """The rows as a fit without their fold would read them: a category that no other fold has is a new one."""
+    is_new = np.zeros(rows.x.shape, dtype=bool)
+    for column in rows.categorical:
+        if not is_flag(rows.levels[column]):
+            is_new[:, column] = in_one_fold(rows.x[:, column], fold)
+        if rows.unlabeled is not None:
+            is_new[:, column] &= ~np.isin(rows.x[:, column], rows.unlabeled[:, column])
+    return np.where(is_new, _NEW_LEVEL, rows.x) if is_new.any() else rows.x
+
+
+def in_one_fold(values: Vector, fold: Codes) -> Mask:
+    """Which rows have a value that no row of another fold has. A gap is no value."""
+    return np.asarray(pd.Series(fold).groupby(values, dropna=False).transform("nunique") == 1) & ~np.isnan(values)
+
+
+def is_flag(levels: Labels | None) -> bool:
+    """Whether the levels are False and True, or 0 and 1. Both are then known to any fit, whichever rows it has."""
+    return levels == (0, 1)
 
 
 def row_keys(x: Table) -> Table:

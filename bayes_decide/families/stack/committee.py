@@ -33,6 +33,9 @@ class Evidence(NamedTuple):
     fold: Codes
     log_shares: Vector
     row_weight: Vector
+    design_effect: float
+    """How many of them are worth one separate case. It widens the intervals, and leaves the weights alone: a column
+    that varies within groups is shown to matter by every row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,7 @@ class Committee:
     @classmethod
     def fit(cls, members: Sequence[Members], evidence: Evidence, folds: int) -> tuple[Self, Table]:
         """The committee; and what to add to its scores of these rows, to undo all that it learned from their fold."""
-        inputs, state, fold, log_shares, row_weight = evidence
+        inputs, state, fold, log_shares, row_weight, design_effect = evidence
         penalty = _penalty(*inputs.shape[1:])
         pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, penalty, row_weight)
         kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (trust > _SURELY_NOISE)
@@ -59,8 +62,9 @@ class Committee:
         scores = pool(inputs[..., kept])
         probability = posterior(trust * scores, log_shares)
         deviations = scores - (probability * scores).sum(axis=1, keepdims=True)
-        scale_error = float(1 + np.vdot(row_weight[:, None] * probability, deviations**2)) ** -0.5
-        rows = round(row_weight.sum())
+        worth = row_weight / design_effect
+        scale_error = float(1 + np.vdot(worth[:, None] * probability, deviations**2)) ** -0.5
+        rows = max(round(worth.sum()), 1)
         committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, rows, scale_error)
         return committee, trust * (by_fold(fold_pools, inputs, fold) - scores)
 

@@ -7,16 +7,17 @@ import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.progress import counted
-from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.rows import rows_by_code, unit_sums
 from bayes_decide.core.types import Codes, Floats
 from bayes_decide.data.gaps import telling_columns
 from bayes_decide.data.training import Training
+from bayes_decide.families.numerics.folds import as_unseen
 from bayes_decide.families.stack.binning import Binning
 from bayes_decide.families.stack.canonical import Canonical
 from bayes_decide.families.stack.committee import Committee, Evidence, member_inputs
 from bayes_decide.families.stack.completion import Completer
 from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.members.base import Lesson, Members, dealt
+from bayes_decide.families.stack.members.base import Cases, Lesson, Members, dealt
 from bayes_decide.families.stack.members.gaussians import plain_gaussian
 from bayes_decide.families.stack.predictor import HeldOut, Predictor
 from bayes_decide.families.stack.recipe import MEMBERS
@@ -24,7 +25,7 @@ from bayes_decide.families.stack.recipe import MEMBERS
 _GAUSSIAN_ROWS = 10
 """The plain Gaussian's share of the probability is worth this many rows."""
 _MOST_ROWS_WITH_GAUSSIAN = 1000
-_POOLED_COMPLETIONS = 3
+_POOLED_COMPLETIONS, _GROUP_COMPLETIONS = 3, 8
 _MOST_POOLED_CELLS = 1_000_000
 _BLOCK_ROWS = 1024
 
@@ -72,18 +73,35 @@ def _without_ignored_evidence(rows: Training, fold: Codes) -> Training:
     return replace(rows, x=x)
 
 
+def _design_effect(rows: Training) -> float:
+    """How many rows are worth one separate case: 1 + (m - 1) rho, if the state has correlation rho in groups of m."""
+    if rows.groups is None:
+        return 1.0
+    is_state = np.eye(len(rows.states))[rows.state]
+    deviations = rows.row_weight[:, None] * (is_state - rows.counts / rows.counts.sum())
+    return max(float(np.vdot(deviations, unit_sums(rows.groups, deviations)) / np.vdot(deviations, deviations)), 1)
+
+
 def _evidence(members: list[Members], lesson: Lesson, donors: Donors, pooled: Codes) -> Evidence:
-    """Gaps that are not to count are filled here as well, or the weights would be fitted to what those give away."""
+    """Gaps that are not to count are filled here as well, or the weights would be fitted to what those give away.
+
+    So is a category that goes with its group, such as the site. A member that never saw it could make anything of it.
+    """
     completer, log_shares, fold = Completer(donors, None), lesson.log_shares(pooled), lesson.fold[pooled]
+    rows = lesson.rows.rows(pooled)
+    x = rows.x if rows.groups is None else as_unseen(lesson.rows, lesson.fold)[pooled]
+    unseen = Cases(x, lesson.binning(x), lesson.cases.telling)
+    # A whole group gets the same few completions, so their errors do not average out.
+    cells = _GROUP_COMPLETIONS if (np.isnan(x) != np.isnan(rows.x)).any(axis=1).mean() > 0.5 else _POOLED_COMPLETIONS
 
     def inputs(chosen: Codes) -> Floats:
-        cases, without = lesson.cases[pooled[chosen]], int(fold[chosen[0]])
+        cases, without = unseen[chosen], int(fold[chosen[0]])
         gaps = cases.codes == 0
         gaps[:, cases.telling] = False
-        completions = completer(cases, gaps, without, _POOLED_COMPLETIONS)
+        completions = completer(cases, gaps, without, cells)
         return completions.mean(member_inputs(members, completions.cases, without, log_shares))
 
     folds = [np.flatnonzero(fold == place) for place in range(lesson.folds)]
-    blocks = [rows[block] for rows in folds for block in row_blocks(len(rows), _BLOCK_ROWS)]
+    blocks = [alike[block] for alike in folds for block in row_blocks(len(alike), _BLOCK_ROWS)]
     table = np.concatenate(in_parallel(inputs, blocks))[np.argsort(np.concatenate(blocks))]
-    return Evidence(table, lesson.rows.state[pooled], fold, log_shares, lesson.weight(pooled))
+    return Evidence(table, rows.state, fold, log_shares, rows.row_weight, _design_effect(rows))

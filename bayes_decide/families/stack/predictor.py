@@ -14,6 +14,7 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasDraws, KnowsOutcomes
 from bayes_decide.families.contract import Density
+from bayes_decide.families.numerics.folds import as_unseen
 from bayes_decide.families.stack.canonical import Canonical
 from bayes_decide.families.stack.committee import Committee
 from bayes_decide.families.stack.completion import Completer, Completions
@@ -128,9 +129,10 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         held, table = self.held_out, np.zeros((len(rows.x), len(self.log_shares)))
         assert held is not None  # it is only dropped along with the rows
         table[held.pooled_rows] = held.correction
+        x = rows.x if rows.groups is None else as_unseen(rows, held.fold.astype(np.intp))
 
         def score(chosen: Codes) -> None:
-            cases, fold = self._cases(rows.x[chosen]), int(held.fold[chosen[0]])
+            cases, fold = self._cases(x[chosen]), int(held.fold[chosen[0]])
             table[chosen] = self._as_likelihood(self._log_probability(cases, fold, table[chosen]), cases)
 
         folds = [np.flatnonzero(held.fold == fold) for fold in range(self.committee.folds)]
