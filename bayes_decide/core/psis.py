@@ -13,6 +13,7 @@ _FEWEST_DRAWS = 25
 """The Pareto tail is a fifth of the draws, and cannot be fitted to fewer than five."""
 _HIGHEST_K = 0.7
 """Above this, no practical number of draws is enough."""
+_LARGE_SHARE = 0.2
 _CONSTANT = 1e-9
 _WIDEST = 700.0
 """The log of about the largest ratio that a float holds."""
@@ -61,6 +62,11 @@ def _smoothed_weights(log_likelihood: Floats) -> tuple[Floats, Vector]:
             weights[:, unit] = smoothed
     pareto_k[largest == _WIDEST] = np.inf  # the cap has cut off the tail that k would be read from
     return weights, pareto_k
+
+
+def is_refuted(pareto_k: Vector | None) -> bool:
+    """Whether so many rows are beyond any number of draws that a mean over all the rows says nothing."""
+    return pareto_k is not None and bool(np.mean(pareto_k > _HIGHEST_K) > _LARGE_SHARE)
 
 
 def pareto_doubt(pareto_k: Vector | None, draws: int) -> str | None:

@@ -1,7 +1,6 @@
 """Everything that a fit leaves behind, as one value. The layers above take this, and never look inside an estimator."""
 
 import copy
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -33,7 +32,6 @@ from bayes_decide.inference.class_prior_model import sample_class_prior
 type ClassPriorOption = ClassPriorLike | ModelFunction | None
 """A classifier's `class_prior=`. None is the posterior from the training counts."""
 
-_FALLBACK_FOLDS = 10
 _MOST_CACHED = 256
 
 
@@ -200,11 +198,13 @@ class FittedModel:
         rows = self.training
         # A row's label also affects how the unlabeled rows were shared among the states. Only a refit undoes that.
         by_em = rows.unlabeled is not None and not self.family.sums_out_states
-        refits = self.folds is not None or by_em or self._groups_have_effects or not all_have(self.density, LeavesOut)
+        refits = self.folds is not None or by_em or self._groups_have_effects
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)
         with quietly():
-            return self.cached("left out", self._refitted if refits else lambda: leave_out.left_out(self.density, rows))
+            return self.cached(
+                "left out", lambda: leave_out.as_if_new(self.density, rows, self._refitted, self.folds, refits)
+            )
 
     def roughly_left_out(self) -> Self:
         """The model with whatever quicker stand-in for leave-one-out its density has, such as ten folds."""
@@ -243,9 +243,8 @@ class FittedModel:
         with quietly():
             return self.cached("augmented", lambda: unlabeled.augmented(self.family, self.density, self.rows))
 
-    def _refitted(self) -> LeftOut:
-        fit = functools.partial(fit_with_gaps, self.family.like(self.density))
-        return LeftOut(leave_out.by_refitting(fit, self.rows, self.folds or _FALLBACK_FOLDS))
+    def _refitted(self, rows: Training) -> Density:
+        return fit_with_gaps(self.family.like(self.density), rows)
 
     def chosen_loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:
         """The first that there is of: the given loss, the rule's, the model's own, and zero-one."""

@@ -9,17 +9,56 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import counted
-from bayes_decide.core.psis import leave_out_weights
+from bayes_decide.core.psis import is_refuted, leave_out_weights
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Mask, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasDraws, LeavesOut, LeavesOutRoughly, LeftOut, require
+from bayes_decide.families.abilities import (
+    HasDraws,
+    HasMembers,
+    LeavesOut,
+    LeavesOutRoughly,
+    LeftOut,
+    all_have,
+    find,
+    require,
+)
 from bayes_decide.families.contract import Density, leaves
-from bayes_decide.families.numerics.folds import assign_folds, too_wide
+from bayes_decide.families.numerics.folds import as_unseen, assign_folds, in_one_fold, too_wide
 from bayes_decide.families.queries.scoring import combined, evaluate, is_sampled
 
 _BLOCK_CELLS = 2_000_000
 _FEW_GROUPS = 20
+_FALLBACK_FOLDS = 10
+
+
+def as_if_new(
+    density: Density, rows: Training, fit: Callable[[Training], Density], folds: int | None, must_refit: bool
+) -> LeftOut:
+    """The training rows by the density's own leave-one-out where that can be trusted, and otherwise by refits."""
+    if not must_refit and all_have(density, LeavesOut):
+        if _groups_shape_tuning(density, rows) and _can_refit(rows):
+            folds = int(rows.units.max()) + 1
+        else:
+            own = left_out(density, rows)
+            if rows.groups is None or not is_refuted(own.pareto_k) or not _can_refit(rows):
+                return own
+    return LeftOut(by_refitting(fit, rows, folds or _FALLBACK_FOLDS))
+
+
+def _groups_shape_tuning(density: Density, rows: Training) -> bool:
+    """Whether the groups are so few that each has moved the hyperparameters, which a closed form holds fixed.
+
+    A sampler draws its hyperparameters, and a stack fits its members and their weights in folds.
+    """
+    is_fixed = not is_sampled(density) and not find(density, HasMembers, None)
+    return rows.groups is not None and bool(rows.groups.max() + 1 < _FEW_GROUPS) and is_fixed
+
+
+def _can_refit(rows: Training) -> bool:
+    """Not if the rows are a sample of those that were fitted, or if a state would go with one group."""
+    is_sample = rows.all_counts.sum() > (1 + 1e-9) * rows.counts.sum()
+    return not is_sample and not in_one_fold(rows.state.astype(np.float64), rows.units).any()
 
 
 def left_out(density: Density, rows: Training, *, rough: bool = False) -> LeftOut:
@@ -36,10 +75,11 @@ def left_out(density: Density, rows: Training, *, rough: bool = False) -> LeftOu
     return LeftOut(combined(density, rows.x, tables), np.max(pareto_k, axis=0) if pareto_k else None, draws)
 
 
-def by_psis(density: HasDraws, rows: Training, skipped: Mask | None = None) -> LeftOut:
+def by_psis(density: HasDraws, rows: Training, skipped: Mask | None = None, by_unit: Table | None = None) -> LeftOut:
     """Reweigh the draws to forget each unit, and average every state's density under those weights.
 
-    Of the `skipped` rows, which were never fitted, there is nothing to forget.
+    Of the `skipped` rows, which were never fitted, there is nothing to forget. `by_unit` is each unit's log likelihood
+    by (draw, unit), where that is not the sum over its rows.
     """
     table, pareto_k = np.empty((len(rows.x), len(rows.states))), np.empty(len(rows.x))
     units = rows_by_code(rows.units)
@@ -48,7 +88,7 @@ def by_psis(density: HasDraws, rows: Training, skipped: Mask | None = None) -> L
         chosen, sizes = np.concatenate(units[block]), [len(unit) for unit in units[block]]
         unit, state = np.repeat(np.arange(len(sizes)), sizes), rows.state[chosen]
         drawn = density.draw_log_likelihood(rows.x[chosen])
-        learned = drawn[:, np.arange(len(chosen)), state]
+        learned = drawn[:, np.arange(len(chosen)), state] if by_unit is None else (by_unit[:, block] / sizes)[:, unit]
         if skipped is not None:
             learned[:, skipped[chosen]] = 0
         log_weights, pareto_k[chosen] = leave_out_weights(learned, unit)
@@ -61,24 +101,29 @@ def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int)
     fold, table = assign_folds(rows, folds), np.empty((len(rows.x), len(rows.states)))
     if rows.units.max() < folds:  # dealing state by state would put some together
         fold = rows.units
+    x = as_unseen(rows, fold)
     for held in counted(np.unique(fold), "fold"):
         rest = rows.rows(fold != held)
         if lost := [state for state, count in zip(rows.states, rest.counts, strict=True) if not count]:
             raise ValueError(f"State {listed(lost)} has one row or group only, so it cannot be left out. Add rows.")
         with quietly():
             refit = fit(rest)
-        table[fold == held] = evaluate(refit, rows.x[fold == held], len(rows.states))
+        table[fold == held] = evaluate(refit, x[fold == held], len(rows.states))
     return table
 
 
 def warn_if_flattering(density: Density, rows: Training) -> None:
+    """Of what `as_if_new` cannot mend, when it is not told to refit."""
+    if not all_have(density, LeavesOut) or ((are_few := _groups_shape_tuning(density, rows)) and _can_refit(rows)):
+        return
     if too_wide(rows) and not all(leaf.balances_left_out for leaf in leaves(density)):
         notify(
             "There are more features than rows in a state, so leaving one row out can itself give its state away, "
             "and the result may be far too good. Use loo_trials(folds=10), or model='auto'."
         )
-    if rows.groups is not None and (groups := rows.groups.max() + 1) < _FEW_GROUPS and not is_sampled(density):
+    if are_few:
         notify(
-            f"Each of only {groups} groups has shaped the hyperparameters, such as bandwidths, which leave-one-out "
-            f"holds fixed, so it may be optimistic. In loo_trials and compare, folds={groups} refits them."
+            f"Each of only {rows.units.max() + 1} groups has shaped the hyperparameters, such as bandwidths, which "
+            "leave-one-out holds fixed, so it may be optimistic. Refits need all the rows at once, and every state "
+            "in two groups or more."
         )
