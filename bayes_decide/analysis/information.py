@@ -16,6 +16,8 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
 from bayes_decide.families.abilities import KnowsOutcomes, Part, find
+from bayes_decide.families.compose.product import Product
+from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.fitted.model import FittedModel
 
 _GRID = 200
@@ -52,12 +54,29 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
 def _feature_values(model: FittedModel, x: Table, probability: Table, costs: Floats) -> Table:
     """The loss saved by measuring each missing feature alone, by (obs, feature); NaN if it is measured or given."""
     values = np.where(np.isnan(x) & ~model.given, 0.0, np.nan)
+    relations = find(model.density, Product, x)
+    unknown = np.isnan(x)
+    for part in relations:
+        unknown[:, part.columns] &= np.isnan(part.density.inward(part.data))
     for column in model.modeled:
-        if not len(rows := np.flatnonzero(np.isnan(x[:, column]))):
+        if not len(rows := np.flatnonzero(unknown[:, column])):
             continue
         outcomes = _foreseen(model, x, column) or _on_a_grid(model, x, column, probability)
         for row in rows.tolist():
             values[row, column] = value_of_outcomes(probability[row], outcomes(row), costs[row % len(costs)])
+    for part in reversed(relations):
+        values[:, part.columns] = _with_redundant(values[:, part.columns], part.density.redundant, part.data)
+    return values
+
+
+def _with_redundant(values: Table, redundant: Redundant, x: Table) -> Table:
+    """A column that the model leaves out is worth as much as the gap that its value would fill."""
+    gaps = np.isnan(redundant.fill_gaps(x))
+    for column in redundant.columns:
+        measured = x.copy()
+        measured[:, column] = 0  # any value would fill the same gaps
+        revealed = gaps & ~np.isnan(redundant.fill_gaps(measured))
+        values[gaps[:, column], column] = np.where(revealed, values, 0).max(axis=1)[gaps[:, column]]
     return values
 
 
@@ -70,8 +89,6 @@ def _foreseen(model: FittedModel, x: Table, column: int) -> Outcomes | None:
 
 
 def _part_outcomes(part: Part[KnowsOutcomes, Table], place: int, row: int) -> Table:
-    if not np.isnan(part.data[row, place]):  # a redundant column has given its value away
-        return np.ones((1, 1))
     return part.density.outcomes(part.data[row], place)
 
 
