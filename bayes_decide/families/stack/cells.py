@@ -6,36 +6,53 @@ from numpy.typing import NDArray
 from bayes_decide.core.compiled import kernel
 from bayes_decide.core.types import Codes, Table, Vector
 
-DONOR_BITS = 20
+DONOR_BITS, KEY_BITS = 20, 32
 _PAST_MIDWAY = 0.50137
 """Donors of equal weight would leave the exact middle of a cell to rounding."""
 
 
 @kernel
-def cut(likeness: Table, ordered: NDArray[np.int64], pattern: Codes, count: Codes, donor: Codes, share: Vector) -> None:
-    """Fill in the middle `donor` and the `share` of the weight for `count` cells of each row. Some may stay empty.
+def cut(
+    likeness: Table, ordered: NDArray[np.int64], pattern: Codes, count: Codes, first: Codes, donor: Codes, share: Vector
+) -> None:
+    """Fill in the middle `donor` and the `share` of the weight for each row's cells, from its `first` place on.
 
-    `ordered` holds, for each pattern of gaps, the donors' keys in rising order, with their positions in the low bits.
+    `ordered` holds, for each pattern of gaps, the donors in rising order of stratum, key and position, which are
+    packed from the high bits down. No cell spans two strata, and each stratum gets its share of `count`, rounded up.
+    """
+    donors, positions = likeness.shape[1], (1 << DONOR_BITS) - 1
+    below, reach = np.empty(donors), np.zeros(donors)
+    for row in range(len(likeness)):
+        entries, total, cell, start, mass = ordered[pattern[row]], likeness[row].sum(), first[row], 0, 0.0
+        for end in range(1, donors + 1):
+            mass += likeness[row, entries[end - 1] & positions]
+            below[end - 1] = mass
+            if end == donors or (entries[end] ^ entries[start]) >> (DONOR_BITS + KEY_BITS):
+                cells = int(np.ceil(count[row] * mass / total * (1 - 1e-9)))
+                _cut_stratum(entries[start:end], below[start:end], reach, total, donor[cell:], share[cell:], cells)
+                cell, start, mass = cell + cells, end, 0.0
+
+
+@kernel
+def _cut_stratum(
+    entries: NDArray[np.int64], below: Vector, reach: Vector, total: float, donor: Codes, share: Vector, cells: int
+) -> None:
+    """`below` is the donors' cumulative weight, and `reach` is room to work in. Some cells may stay empty.
+
     Cells have equal reach, which is near the best there is: they are narrow where the key moves fast, and wide in
     thin tails.
     """
-    donors, positions, cell = likeness.shape[1], (1 << DONOR_BITS) - 1, 0
-    below, reach = np.empty(donors), np.zeros(donors)
-    for row in range(len(likeness)):
-        entries, total, extent = ordered[pattern[row]], 0.0, 0.0
-        for place in range(donors):
-            total += likeness[row, entries[place] & positions]
-            below[place] = total
-        for place in range(donors - 1 if count[row] > 1 else 0):
-            step = (entries[place + 1] >> DONOR_BITS) - (entries[place] >> DONOR_BITS)
-            extent += step * np.sqrt(below[place] * (total - below[place]))
-            reach[place] = extent
-        last, middle, lower = 0, 0, 0.0
-        for made in range(1, count[row] + 1):
-            is_final = made == count[row] or extent == 0
-            while last < donors - 1 and (is_final or reach[last] < extent * made / count[row]):
-                last += 1
-            while below[middle] < lower + _PAST_MIDWAY * (below[last] - lower):
-                middle += 1
-            donor[cell], share[cell] = entries[middle] & positions, (below[last] - lower) / total
-            cell, lower = cell + 1, below[last]
+    donors, extent = len(entries), 0.0
+    for place in range(donors - 1 if cells > 1 else 0):
+        step = (entries[place + 1] >> DONOR_BITS) - (entries[place] >> DONOR_BITS)
+        extent += step * np.sqrt(below[place] * (below[-1] - below[place]))
+        reach[place] = extent
+    last, middle, lower = 0, 0, 0.0
+    for cell in range(cells):
+        is_final = cell + 1 == cells or extent == 0
+        while last < donors - 1 and (is_final or reach[last] < extent * (cell + 1) / cells):
+            last += 1
+        while below[middle] < lower + _PAST_MIDWAY * (below[last] - lower):
+            middle += 1
+        donor[cell], share[cell] = entries[middle] & ((1 << DONOR_BITS) - 1), (below[last] - lower) / total
+        lower = below[last]

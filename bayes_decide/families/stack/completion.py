@@ -2,6 +2,9 @@
 
 The donors are put in order by what their values do to the answer, and cut into cells, more of them where the answer
 changes fast. One donor stands for each cell. A gap that hardly matters gets one cell, and so costs nothing extra.
+
+Where a value raises the answer in one row and lowers it in another, no one order serves. The donors are then first
+split into strata by that column, with one for each value if the values are few, which makes the sum exact.
 """
 
 from collections.abc import Callable
@@ -22,6 +25,8 @@ _PROBED_QUANTILES = np.array([0, 0.02, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.98, 1
 _TOLERANCE = 0.035
 """The spread of √P(state | x) that earns a cell. On this scale equal errors cost equal log loss."""
 _MOST_CELLS = 8
+_MOST_STRATA = 150
+_FEW_VALUES, _STRATA_OF_MANY = 16, 8
 _BLOCK_ROWS = 256
 
 
@@ -53,6 +58,8 @@ class _Effect(NamedTuple):
     spread: float
     by_code: Vector
     """Where each value lies along the main direction of that."""
+    disorder: float = 0.0
+    """The part of the spread that does not rise or fall along that direction in all rows alike."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +93,8 @@ class Completer:
         source, donor, weight = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(source, kind="stable")
         source, donor, weight = source[order], donor[order], weight[order]
-        codes = donors.lent(cases.codes[source], gaps[source], donor, hidden)
+        fixed = [column for column in np.flatnonzero(gaps.any(axis=0)).tolist() if self._is_listed(column, hidden)]
+        codes = donors.lent(cases.codes[source], gaps[source], donor, hidden, fixed)
         x = np.where(gaps[source], self.donors.binning.values(codes), cases.x[source])
         return Completions(Cases(x, codes, cases.telling), source, weight)
 
@@ -94,7 +102,7 @@ class Completer:
         self, donors: Donors, codes: Bytes, gaps: Mask, cells: int | None, hidden: Mask
     ) -> tuple[Codes, Codes, Vector]:
         """For each cell, its row, its middle donor and its share of the row's weight."""
-        from bayes_decide.families.stack.cells import DONOR_BITS, cut
+        from bayes_decide.families.stack.cells import DONOR_BITS, KEY_BITS, cut
 
         needed = np.flatnonzero(gaps.any(axis=0))
         effects = [self._effect(column, bool(hidden[column])) for column in needed.tolist()]
@@ -107,21 +115,47 @@ class Completer:
         offered = donors.offered(hidden).T[needed]
         keys = patterns @ np.array([effect.by_code[lent] for effect, lent in zip(effects, offered, strict=True)])
         # The keys are whole numbers, so one sort of key and position together gives an exact and stable order.
-        ordered = np.sort((keys.astype(np.int64) << DONOR_BITS) + np.arange(len(donors.codes)))
-        donor, weight = np.zeros(count.sum(), dtype=np.intp), np.zeros(count.sum())
-        cut(donors.likeness(codes, urgency, hidden), ordered, pattern, count, donor, weight)
-        return np.repeat(np.arange(len(codes)), count)[weight > 0], donor[weight > 0], weight[weight > 0]
+        stratum = self._strata(needed, effects, patterns, offered)
+        keys = (stratum << KEY_BITS) + (keys - keys.min()).astype(np.int64)
+        ordered = np.sort((keys << DONOR_BITS) + np.arange(len(donors.codes)))
+        room = count + stratum.max(axis=1)[pattern]
+        donor, weight = np.zeros(room.sum(), dtype=np.intp), np.zeros(room.sum())
+        cut(donors.likeness(codes, urgency, hidden), ordered, pattern, count, room.cumsum() - room, donor, weight)
+        return np.repeat(np.arange(len(codes)), room)[weight > 0], donor[weight > 0], weight[weight > 0]
+
+    def _strata(self, columns: Codes, effects: list[_Effect], patterns: Mask, offered: Bytes) -> Codes:
+        """By (pattern of gaps, donor). The most disorderly columns split the donors first, while there is room."""
+        stratum, made = np.zeros((len(patterns), offered.shape[1]), dtype=np.intp), np.ones((len(patterns), 1), int)
+        for place in np.argsort([-effect.disorder for effect in effects], kind="stable"):
+            if effects[place].disorder <= _TOLERANCE:
+                break
+            if self._has_few_values(columns[place]):
+                part, most = np.unique(offered[place], return_inverse=True)[1], _MOST_STRATA
+            else:  # this can never be exact, so it is not worth multiplying the strata for
+                quantile = self.donors.binning.quantiles[columns[place], offered[place]]
+                part, most = (quantile * _STRATA_OF_MANY).astype(np.intp), _STRATA_OF_MANY
+            splits = patterns[:, place] & (made[:, 0] * (parts := part.max() + 1) <= most)
+            stratum[splits] += made[splits] * part
+            made[splits] *= parts
+        return stratum
+
+    def _has_few_values(self, column: int) -> bool:
+        return bool(self.donors.binning.is_category[column] or self.donors.binning.sizes[column] <= _FEW_VALUES + 1)
+
+    def _is_listed(self, column: int, hidden: Mask) -> bool:
+        """Whether each of the column's values is tried in turn."""
+        return self._has_few_values(column) and self._effect(column, bool(hidden[column])).disorder > _TOLERANCE
 
     def _effect(self, column: int, may_be_gap: bool) -> _Effect:
         if (key := (column, may_be_gap)) not in self._effects:
             scores = self.donors.binning.normal_scores[column]
-            spread, by_code = (1.0, scores) if self.probability is None else self._probe(column, may_be_gap)
+            effect = _Effect(1.0, scores) if self.probability is None else self._probe(column, may_be_gap)
             # Distinct values keep distinct keys, so that a cell never has to stand for two where it need not.
-            self._effects[key] = _Effect(spread, np.round(by_code * 1e5) + np.arange(len(scores)))
+            self._effects[key] = effect._replace(by_code=np.round(effect.by_code * 1e5) + np.arange(len(scores)))
         return self._effects[key]
 
-    def _probe(self, column: int, may_be_gap: bool) -> tuple[float, Vector]:
-        """Try some values of the column in some donors. Gives the answers' spread, and their main direction by code."""
+    def _probe(self, column: int, may_be_gap: bool) -> _Effect:
+        """Try some values of the column in some donors."""
         assert self.probability is not None
         donors, shares = self.donors, self.donors.binning.shares[column]
         size, codes = int(donors.binning.sizes[column]), np.arange(len(shares))
@@ -141,6 +175,16 @@ class Completer:
         direction = np.linalg.svd(deviations * np.sqrt(mass)[:, None], full_matrices=False)[2][0]
         # All columns are turned the same way, towards the rarer states, so that their effects add up.
         sign = np.copysign(1, direction @ np.resize(np.sqrt(np.arange(roots.shape[1])), len(direction)))
-        return float(np.sqrt(mass @ (deviations**2).sum(axis=1))), np.interp(
-            codes, tried, sign * deviations @ direction
-        )
+        order = np.argsort(key := sign * deviations @ direction, kind="stable")
+        disorder = _disorder(deviations.reshape(answers.shape)[order], mass[order])
+        return _Effect(float(np.sqrt(mass @ (deviations**2).sum(axis=1))), np.interp(codes, tried, key), disorder)
+
+
+def _disorder(deviations: Floats, mass: Vector) -> float:
+    """How far curves by (value, obs, state) are from monotone ones that, for each state, all run the same way."""
+
+    def misfit(curves: Floats) -> Vector:
+        rising = (np.maximum.accumulate(curves) + np.minimum.accumulate(curves[::-1])[::-1]) / 2
+        return np.asarray(mass @ ((curves - rising) ** 2).sum(axis=1))
+
+    return float(np.sqrt(np.minimum(misfit(deviations), misfit(-deviations)).sum()))

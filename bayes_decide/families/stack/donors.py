@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, softmax
 
 from bayes_decide.core.bayes import log
@@ -46,8 +47,7 @@ class Donors:
     @classmethod
     def of(cls, lesson: Lesson, counts: Vector) -> Self:
         """If no rows may be kept, the donors are made up, with the same margins and correlations in each state."""
-        chosen = lesson.sample(_MOST_DONORS)
-        relative = lesson.weight(chosen)
+        chosen, relative = _fair_sample(lesson)
         if not lesson.kernel_rows and lesson.rows.weight is not None:  # a made-up donor can take no row's weight
             chosen, relative = chosen[_resampled(lesson.rows.state[chosen], relative)], np.ones(len(chosen))
         cases, state = lesson.cases[chosen], lesson.rows.state[chosen]
@@ -205,10 +205,11 @@ class Donors:
             kernel[urgent] *= self._state_weights(features[urgent], kernel[urgent])[:, self.state]
         return np.asarray(kernel)
 
-    def lent(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask) -> Bytes:
-        """The rows with these gaps filled, each from its donor."""
+    def lent(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask, fixed: list[int]) -> Bytes:
+        """The rows with these gaps filled, each from its donor. In the `fixed` columns a value is lent as it is."""
         filled, binning = np.where(gaps, self.offered(hidden)[donor], codes), self.binning
         movable = gaps & (filled > 0) & ~binning.is_category & (binning.sizes > _FEWEST_MOVABLE)
+        movable[:, fixed] = False
         if self._within is None or not len(rows := np.flatnonzero(movable.any(axis=1))):
             return filled
         differences = self._known_features(codes[rows], hidden) - self._points[donor[rows]]
@@ -219,6 +220,29 @@ class Donors:
             scores += moves[moved, self._terms[0].searchsorted(column)]
             filled[rows[moved], column] = 1 + binning.shares[column, 1 : size - 1].cumsum().searchsorted(ndtr(scores))
         return filled
+
+
+def _fair_sample(lesson: Lesson) -> tuple[Codes, Vector]:
+    """Rows to be donors, and their relative weights within a state.
+
+    A random sample would give each set of tied rows a share that is off by chance. So where most of a state's rows
+    tie, they are sorted and taken at even steps, and the donors from a large set carry exactly its weight.
+    """
+    chosen, state, weight = lesson.sample(_MOST_DONORS), lesson.rows.state, lesson.weight().copy()
+    for rows, places in zip(rows_by_code(state), rows_by_code(state[chosen]), strict=False):
+        if len(places) == len(rows) or not _mostly_tie(codes := lesson.cases.codes[rows]):
+            continue
+        _, tie, sizes = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
+        taken = np.argsort(tie, kind="stable")[by_weight(np.ones(len(rows)), len(places))]
+        step, whole = len(rows) / len(places), np.bincount(tie, weight[rows])
+        stands_for = whole[tie[taken]] / np.bincount(tie[taken], weight[rows[taken]])[tie[taken]]
+        chosen[places] = rows[taken]
+        weight[rows[taken]] *= np.where(sizes[tie[taken]] >= step, stands_for / step, 1)
+    return np.sort(chosen), weight[np.sort(chosen)]
+
+
+def _mostly_tie(codes: Bytes) -> bool:
+    return bool(pd.DataFrame(codes[: 4 * _MOST_DONORS]).duplicated().mean() > 0.5)
 
 
 def _excess_chi_square(coarse: Codes, column: int, weight: Vector) -> Vector:

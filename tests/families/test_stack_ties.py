@@ -1,0 +1,36 @@
+"""The stack's gaps, where a value's effect depends on the row and many rows are alike."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from notices import allow
+from samples import fit
+
+
+def table(codes, kind):
+    return pd.DataFrame(codes).astype(kind)
+
+
+@pytest.mark.parametrize(("levels", "kind"), [(4, "category"), (12, "category"), (4, float), (8, float)])
+def test_a_gap_in_one_of_two_matching_columns_is_summed_over(levels, kind):
+    """Every pair of levels is equally common, so there is one right answer for them all."""
+    pairs = np.tile(np.argwhere(np.ones((levels, levels))), (20 * (150 // levels**2), 1))
+    is_flipped = np.arange(len(pairs)) < len(pairs) // 20
+    clf = fit("auto", table(pairs, kind), (pairs[:, 0] == pairs[:, 1]) ^ is_flipped)
+    found = clf.predict_proba(pd.DataFrame({0: range(levels), 1: np.nan}))[:, 1]
+    np.testing.assert_allclose(found, 0.05 + 0.9 / levels, atol=0.02)
+
+
+def test_two_gaps_are_summed_over_together(rng):
+    codes = rng.integers(4, size=(3000, 3))
+    clf = fit("auto", table(codes, "category"), (codes[:, 1:] == codes[:, :1]).any(axis=1))
+    found = clf.predict_proba(pd.DataFrame({0: range(4), 1: np.nan, 2: np.nan}))[:, 1]
+    np.testing.assert_allclose(found, 1 - 0.75**2, atol=0.04)
+
+
+@allow("Column 1 is empty")
+def test_a_number_whose_effect_depends_on_the_row_is_integrated_out(rng):
+    x = rng.random((3000, 2))
+    clf = fit("auto", x, (x[:, 0] - x[:, 1]) % 1 < 0.25)
+    found = clf.predict_proba(np.column_stack([np.linspace(0.02, 0.98, 50), np.full(50, np.nan)]))[:, 1]
+    assert np.sqrt(np.mean((found - 0.25) ** 2)) < 0.06
