@@ -13,7 +13,8 @@ _FEWEST_DRAWS = 25
 """The Pareto tail is a fifth of the draws, and cannot be fitted to fewer than five."""
 _HIGHEST_K = 0.7
 """Above this, no practical number of draws is enough."""
-_LARGE_SHARE = 0.2
+_LARGE_SHARE = 1 / 3
+"""Of ten sites, one or two are often extreme enough to have a high k, and the mean is right all the same."""
 _CONSTANT = 1e-9
 _WIDEST = 700.0
 """The log of about the largest ratio that a float holds."""

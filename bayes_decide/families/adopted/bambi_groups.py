@@ -27,34 +27,42 @@ def predictor_columns(design: Any) -> set[Label]:
     return {name for expression in expressions for name in expression.var_names}
 
 
-def with_fresh_effects(model: Any, posterior: Variables, columns: Collection[Label]) -> Variables:
-    """The draws, in which every group of these columns has one and the same new effect. Any group is then a new one."""
+def with_fresh_effects(
+    model: Any, posterior: Variables, columns: Collection[Label], version: int | None = None
+) -> Variables:
+    """The draws, in which every group of these columns has one and the same new effect. Any group is then a new one.
+
+    With a `version`, each group has its own, and these differ from version to version.
+    """
     redrawn = dict(posterior)
-    for seed, term in enumerate(model.parameters[model.family.likelihood.parent].group_specific_terms.values()):
+    for place, term in enumerate(model.parameters[model.family.likelihood.parent].group_specific_terms.values()):
         if not term.term.factor.var_names.isdisjoint(columns):
             name = term.alias or term.name
-            redrawn[name] = _fresh_effect(model, term, posterior, seed).broadcast_like(posterior[name])
+            redrawn[name] = _fresh_effect(model, term, posterior, place, version).broadcast_like(posterior[name])
     return redrawn
 
 
-def _fresh_effect(model: Any, term: Any, posterior: Variables, seed: int) -> xr.DataArray:
+def _fresh_effect(model: Any, term: Any, posterior: Variables, place: int, version: int | None) -> xr.DataArray:
     import pymc as pm
 
     from bayes_decide.inference.graphs import pytensor_lock
 
     name, prior = term.alias or term.name, term.prior
-    effects = posterior[name].isel({dim: 0 for dim in posterior[name].dims if str(dim).endswith(_GROUPS)}, drop=True)
+    groups = [dim for dim in posterior[name].dims if str(dim).endswith(_GROUPS)]
+    effects = posterior[name].isel(dict.fromkeys(groups, 0), drop=True)
     effects = effects.transpose("chain", "draw", *(dim for dim in effects.dims if str(dim).endswith(_SLOPES)), ...)
+    each = effects if version is None else posterior[name].transpose(*groups, *effects.dims)
+    seed = place if version is None else np.random.default_rng([place, version])
     try:
         parameters = _parameters(term, posterior, effects)
         is_noncentered = model.noncentered if getattr(prior, "noncentered", None) is None else prior.noncentered
         if is_noncentered:  # Bambi then multiplies a standard normal by sigma, and ignores any mu
             parameters = {"sigma": parameters["sigma"]}
-        distribution = (prior.dist or getattr(pm, prior.name)).dist(**parameters, shape=effects.shape)
+        distribution = (prior.dist or getattr(pm, prior.name)).dist(**parameters, shape=each.shape)
         if distribution.owner.op.ndim_supp:
             raise ValueError("it ties the groups together")
         with pytensor_lock:
-            return effects.copy(data=pm.draw(distribution, random_seed=seed, mode="FAST_COMPILE"))
+            return each.copy(data=pm.draw(distribution, random_seed=seed, mode="FAST_COMPILE"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(
             f"A row is of a new or missing group, whose effect cannot be drawn from the prior of {name!r} ({error}). "

@@ -1,8 +1,9 @@
 """A Bambi model with its trace. Bambi itself makes the predictions, and is never imported here."""
 
 import copy
+import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ from bayes_decide.data.schema import Schema
 from bayes_decide.families.abilities import FROM_HIERARCHY
 from bayes_decide.families.adopted.bambi_groups import grouping_columns, predictor_columns, with_fresh_effects
 from bayes_decide.families.adopted.density import library_of
+from bayes_decide.families.adopted.group_likelihood import Scorer
 from bayes_decide.families.adopted.presampled import (
     PROBED_DRAWS,
     Adoption,
@@ -54,9 +56,20 @@ class SampledBambi(SampledModel):
 
     @cached_property
     def groupings(self) -> Labels:
-        design = _main_parameter(self.model).design
-        names = grouping_columns(design) - predictor_columns(design)
+        predictors = predictor_columns(_main_parameter(self.model).design)
+        return tuple(name for name in self.indices if name not in predictors)
+
+    @property
+    def indices(self) -> Labels:
+        names = grouping_columns(_main_parameter(self.model).design)
         return tuple(name for name in self.features if name in names)
+
+    def with_fresh_effects(self, x: Table, columns: Codes) -> Iterator[Scorer] | None:
+        names = [self.features[column] for column in columns]
+        if not set(names) <= set(self.indices):
+            return None
+        versions = (with_fresh_effects(self.model, self.posterior, names, version) for version in itertools.count())
+        return (replace(self, posterior=posterior) for posterior in versions)
 
     def remedy_for_new_level(self, columns: list[Label]) -> str:
         categories = [name for name in columns if self.levels[self.features.index(name)]]

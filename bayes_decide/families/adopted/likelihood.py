@@ -90,8 +90,8 @@ class Graph:
 class ByDraw:
     """Evaluates a copy of a graph at each draw. Data that are no inputs keep the values that they have now."""
 
-    def __init__(self, graph: Graph, inputs: Iterable[Variable], draws: Mapping[str, Array]) -> None:
-        self._data = list(inputs)
+    def __init__(self, graph: Graph, inputs: Iterable[Variable], draws: Mapping[str, Array], seed: int = 0) -> None:
+        self._data, self._parameters, self._seed = list(inputs), graph.parameters, seed
         given = {variable: variable.type(name=variable.name) for variable in [*self._data, *graph.parameters]}
         fixed = {
             variable: pt.constant(variable.get_value())
@@ -99,11 +99,18 @@ class ByDraw:
             if variable not in given and isinstance(variable.type, pt.TensorType)
         }
         self._arguments, self._output = list(given.values()), clone_replace(graph.output, given | fixed)
+        self._points = self._points_of(draws)
+
+    def _points_of(self, draws: Mapping[str, Array]) -> list[tuple[Array, ...]]:
         by_variable = [
             [variable.type.filter(np.array(draw, variable.dtype, order="C")) for draw in draws[variable.name]]
-            for variable in graph.parameters
+            for variable in self._parameters
         ]
-        self._points = list(zip(*by_variable, strict=True))
+        return list(zip(*by_variable, strict=True)) or [()] * len(next(iter(draws.values())))
+
+    def at(self, draws: Mapping[str, Array], values: Iterable[Array]) -> Floats:
+        """For other draws than its own."""
+        return self._evaluate(self._compiled, values, self._points_of(draws))
 
     def __call__(self, values: Iterable[Array]) -> Floats:
         """By draw, for these values of the inputs."""
@@ -116,7 +123,9 @@ class ByDraw:
     @cached_property
     def _compiled(self) -> Any:
         with pytensor_lock:
-            return pm.compile(self._arguments, self._output, on_unused_input="ignore", trust_input=True)
+            return pm.compile(
+                self._arguments, self._output, random_seed=self._seed, on_unused_input="ignore", trust_input=True
+            )
 
     @cached_property
     def _interpreted(self) -> Any:

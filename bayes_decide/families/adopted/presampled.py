@@ -12,13 +12,25 @@ import xarray as xr
 
 from bayes_decide.core.labels import as_labels, label_array, listed
 from bayes_decide.core.notices import NotSupportedError, quietly
+from bayes_decide.core.psis import is_refuted, pareto_doubt
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import FROM_HIERARCHY, HasLogPrior, HasPosterior, MeetsNewLevels, NamesMethod
+from bayes_decide.families.abilities import (
+    FROM_HIERARCHY,
+    HasLogPrior,
+    HasPosterior,
+    LeftOut,
+    MeetsNewLevels,
+    NamesMethod,
+)
 from bayes_decide.families.adopted.density import AdoptedDensity, adopted_name, columns_with_gaps
+from bayes_decide.families.adopted.group_likelihood import Scorer, marginal_likelihood
 from bayes_decide.families.contract import Density, Family
+from bayes_decide.families.numerics.folds import in_one_fold
+from bayes_decide.families.queries.leave_out import by_psis
 from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
+from bayes_decide.inference.builder import ModelError
 from bayes_decide.inference.convergence import Convergence, Remedies, RunStatistics
 from bayes_decide.inference.nuts import ARVIZ_NAMES, run_statistics
 
@@ -50,6 +62,18 @@ class SampledModel(ABC):
     def groupings(self) -> Labels:
         """The columns in which a gap is a new group, whose effects it can draw."""
         return ()
+
+    @property
+    @abstractmethod
+    def indices(self) -> Labels:
+        """The columns whose values pick an effect, even if they are numbers."""
+
+    @abstractmethod
+    def with_fresh_effects(self, x: Table, columns: Codes) -> Iterator[Scorer] | None:
+        """Endless versions of the model, in which each level of these columns has an effect drawn from its prior.
+
+        None if some column has no effect that can be drawn. `x` holds the training rows.
+        """
 
     @abstractmethod
     def remedy_for_new_level(self, columns: list[Label]) -> str:
@@ -162,6 +186,31 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogP
             )
         return np.asarray(table[..., self.codes] - np.log(self.shares))
 
+    def left_out(self, rows: Training) -> LeftOut:
+        if rows.groups is None:
+            return by_psis(self, rows)
+        picks_effect = np.union1d(rows.categorical, [rows.features.index(name) for name in self.sampled.indices])
+        own = [column for column in picks_effect.astype(np.intp) if in_one_fold(rows.x[:, column], rows.groups).all()]
+        result = self._without_own_effects(rows, np.array(own)) if own else by_psis(self, rows)
+        if is_refuted(result.pareto_k):
+            raise _cannot_leave_out(f"that is unreliable for {pareto_doubt(result.pareto_k, result.draws)}")
+        return result
+
+    def _without_own_effects(self, rows: Training, columns: Codes) -> LeftOut:
+        """For groups that each have their own levels of these columns. Each is scored as a new group would be."""
+        names = listed(rows.features[column] for column in columns)
+        refusal = _cannot_leave_out(
+            f"each has its own effect of column {names}, which cannot be drawn from a hierarchy"
+        )
+        if (fresh := self.sampled.with_fresh_effects(rows.x, columns)) is None:
+            raise refusal
+        try:
+            as_new = _Redrawn(next(fresh), self)
+        except (ModelError, NotImplementedError) as error:
+            raise refusal from error
+        by_group = marginal_likelihood(fresh, rows, self.codes[rows.state], columns, self.draws)
+        return by_psis(as_new, rows, by_unit=by_group)
+
     def new_levels(self) -> dict[Label, str]:
         sampled = self.sampled
         return dict.fromkeys(sampled.features, "refused") | dict.fromkeys(sampled.groupings, FROM_HIERARCHY)
@@ -191,6 +240,28 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogP
         quantities = [variable.values.astype(np.float64) for variable in self.sampled.posterior.values()]
         divergences = int(np.sum(self.sampled.stats.get("diverging", 0)))
         return [Convergence.of(quantities, divergences)] * self.states
+
+
+@dataclass(frozen=True)
+class _Redrawn:
+    """A density's draws, with fresh effects."""
+
+    scorer: Scorer
+    density: PresampledDensity
+
+    @property
+    def draws(self) -> int:
+        return self.density.draws
+
+    def draw_log_likelihood(self, x: Table) -> Floats:
+        return np.asarray(self.scorer(x)[..., self.density.codes] - np.log(self.density.shares))
+
+
+def _cannot_leave_out(reason: str) -> NotSupportedError:
+    return NotSupportedError(
+        f"The draws of an adopted model cannot be made to forget these groups: {reason}.",
+        "Sample it without some groups, adopt that, and score those groups with trials(X, y).",
+    )
 
 
 def group_of(trace: object, name: str) -> xr.Dataset:

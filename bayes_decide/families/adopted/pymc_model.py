@@ -1,13 +1,15 @@
 """A PyMC model of the state given the features, with its trace. PyMC is imported only once there is such a model."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayes_decide.core.types import Array, Floats, Label, Labels, Table, Vector
+from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, Table, Vector
+from bayes_decide.families.adopted.group_likelihood import Scorer
 from bayes_decide.families.adopted.presampled import SampledModel, Variables
 
 if TYPE_CHECKING:
@@ -69,8 +71,24 @@ class SampledPyMC(SampledModel):
         return log_priors(self.model, joined_chains(self.posterior), self.containers, self.values(x))
 
     def remedy_for_new_level(self, columns: list[Label]) -> str:
-        indices = {self.features[place] for data in self.inputs if data.index_range for place in np.ravel(data.columns)}
-        return "" if indices.isdisjoint(columns) else _FOR_NEW_GROUPS
+        return "" if set(self.indices).isdisjoint(columns) else _FOR_NEW_GROUPS
+
+    @property
+    def indices(self) -> Labels:
+        return tuple(
+            self.features[place] for data in self.inputs if data.index_range for place in np.ravel(data.columns)
+        )
+
+    def with_fresh_effects(self, x: Table, columns: Codes) -> Iterator[Scorer] | None:
+        from bayes_decide.families.adopted.pymc_groups import fresh_draws, group_effects
+
+        def table(draws: dict[str, Array], rows: Table = x) -> Floats:
+            return self.by_draw.at(draws, self.values(rows))
+
+        draws = joined_chains(self.posterior)
+        found = [group_effects(self.model, self.observed, draws, table, x[:, column]) for column in columns]
+        effects = list(dict.fromkeys(itertools.chain(*found)))
+        return (partial(table, fresh) for fresh in fresh_draws(self.model, effects, draws)) if all(found) else None
 
     def values(self, x: Table) -> list[Array]:
         return [data.values(x, self.features) for data in self.inputs]
