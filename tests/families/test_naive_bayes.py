@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from notices import allow_bad_fit, allow_few_groups, allow_monte_carlo_error
+from notices import allow_bad_fit, allow_monte_carlo_error
 from samples import QUICK, fit
 from scipy import stats
 from sklearn.naive_bayes import BernoulliNB
@@ -46,7 +46,6 @@ def test_columns_multiply():
 
 
 @pytest.mark.parametrize("size", [1, 3])
-@allow_few_groups
 def test_discrete_leave_one_out_equals_refitting(size):
     x, groups, family = (
         X[["smoker", "ward", "town"]],

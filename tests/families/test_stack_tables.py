@@ -197,7 +197,7 @@ def test_one_group_or_a_dominant_one_is_named(rng):
     x, y = linear(200, rng)
     with pytest.warns(bd.Notice, match="One group holds most"):
         fit("auto", x, y, groups=np.arange(200).clip(190))
-    with pytest.warns(bd.Notice, match="only 1 groups"), pytest.raises(ValueError, match="in one group"):
+    with pytest.raises(ValueError, match="in one group"):
         fit("auto", x, y, groups=np.zeros(200, int)).loo_trials()
 
 
