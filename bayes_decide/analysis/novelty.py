@@ -11,9 +11,9 @@ from bayes_decide.analysis.novelty_given import log_tail_given
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
-from bayes_decide.core.rows import ranks_within
+from bayes_decide.core.rows import ranks_within, row_keys
 from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
-from bayes_decide.families.numerics.folds import distinct_keys, row_keys
+from bayes_decide.families.numerics.folds import distinct_keys
 from bayes_decide.families.numerics.patterns import by_pattern
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.scoring import gap_log_likelihood

@@ -108,7 +108,8 @@ def _show_comparison(comparison: Comparison) -> None:
     show_table(("model", *(figure.replace("_", " ") for figure in shown)), rows)
     say(
         "Best first. A higher loo is better; a lower risk or bic is better. "
-        "Empirical risk far below loo risk is overfitting."
+        "Empirical risk far below loo risk is overfitting. The best of several owes some of its figure to luck; "
+        "where that matters, a line below says what to expect."
     )
     for name, reasons in comparison.reasons.items():
         for reason, figures in reasons.items():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtr
 
 from bayes_decide.core.labels import ByLabel
@@ -13,11 +14,6 @@ from bayes_decide.core.types import Codes, Label, Mask, Vector
 from bayes_decide.decision.cross_fitting import TunedRule, tuned_on
 from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.decision.simple_rules import ThresholdRule, is_at, named_actions, negative_then_positive
-
-_NOT_INDEPENDENT = (
-    "The guarantee needs independent, equally weighted negatives and a plain threshold. "
-    "Keep one row of each group, and drop weights and randomize=; or drop confidence=."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,8 +108,8 @@ def neyman_pearson(
 
     With `confidence`, r negatives may lie above it, for the largest r with
     P(Binomial(n, false_alarm_rate) ≤ r) ≤ 1 − confidence. This holds for any distribution of the scores. It needs
-    at least log(1 − confidence) / log(1 − false_alarm_rate) negatives. They must be independent and equally
-    weighted, and the scores must not have been fitted on them; leave-one-out rows nearly qualify.
+    at least log(1 − confidence) / log(1 − false_alarm_rate) negatives. Only one of each group counts, and they
+    must be equally weighted. The scores must not have been fitted on them; leave-one-out rows nearly qualify.
 
     References
     ----------
@@ -141,12 +137,14 @@ def neyman_pearson(
     place, on_margins = trials.states.index(states[1]), not trials.scores.calibrated
     scores, counted = tied_scores(trials), (trials.codes != place) & (trials.row_weight > 0)
     ratio = scores.log_ratio(place)
+    weight = trials.row_weight
     if confidence is not None:
-        counted = _independent(counted, ratio, trials.groups)
+        counted = _one_of_each(counted, ratio, trials.groups)
+        weight = np.ones(len(trials)) if trials.weights_undo_copies else weight
     if not counted.any():
         raise ValueError(f"A false alarm rate is measured on rows of {states[0]!r}, and there are none. Add some.")
     order = np.argsort(-ratio[counted])
-    score, share = ratio[counted][order], trials.row_weight[counted][order] / trials.row_weight[counted].sum()
+    score, share = ratio[counted][order], weight[counted][order] / weight[counted].sum()
     if confidence is None:
         above = int(np.searchsorted(share.cumsum()[:-1], false_alarm_rate * (1 + 1e-9), side="right"))
     else:
@@ -177,14 +175,13 @@ def neyman_pearson(
     return tuned_on(replace(rule, false_alarm_rate=float(rates[1 - place]), hit_rate=float(rates[place])), trials)
 
 
-def _independent(rows: Mask, ratio: Vector, groups: Codes | None) -> Mask:
-    """One of each set of copies among the rows. Groups of rows that differ are refused."""
+def _one_of_each(rows: Mask, ratio: Vector, groups: Codes | None) -> Mask:
+    """One of the rows from each group, by a lot that does not depend on their order."""
     if groups is None:
         return rows
-    _, first, group = np.unique(groups[rows], return_index=True, return_inverse=True)
-    if not np.allclose(ratio[rows], ratio[rows][first][group], rtol=1e-9, atol=1e-9):
-        raise ValueError(_NOT_INDEPENDENT)
-    return np.isin(np.arange(len(rows)), np.flatnonzero(rows)[first])
+    places = np.flatnonzero(rows)
+    places = places[np.argsort(pd.util.hash_array(ratio[places].astype(np.float32)))]
+    return np.isin(np.arange(len(rows)), places[np.unique(groups[places], return_index=True)[1]])
 
 
 def _allowed_above(share: Vector, rate: float, confidence: float, randomize: bool) -> int:
@@ -194,12 +191,15 @@ def _allowed_above(share: Vector, rate: float, confidence: float, randomize: boo
     """
     check_fraction("confidence", confidence)
     if randomize or np.ptp(share) > 0:
-        raise ValueError(_NOT_INDEPENDENT)
+        raise ValueError(
+            "The guarantee needs equally weighted negatives and a plain threshold. "
+            "Drop weights and randomize=, or drop confidence=."
+        )
     violation = bdtr(np.arange(len(share)), len(share), rate)
     if violation[0] > 1 - confidence:
         raise ValueError(
             f"A false alarm rate of at most {rate:g} with {100 * confidence:g}% confidence needs "
-            f"{int(np.ceil(np.log1p(-confidence) / np.log1p(-rate)))} negatives, and there are {len(share)}. "
+            f"{int(np.ceil(np.log1p(-confidence) / np.log1p(-rate)))} separate negatives, and there are {len(share)}. "
             f"These support a rate of {np.ceil(1e4 * (1 - (1 - confidence) ** (1 / len(share)))) / 1e4:g}."
         )
     return int(np.count_nonzero(violation <= 1 - confidence)) - 1

@@ -31,7 +31,7 @@ from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Labels, Seed, Table, TableLike
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.data.weights import WeightsLike
-from bayes_decide.decision.rule import is_rowwise
+from bayes_decide.decision.rule import check_takes_class_prior, is_rowwise
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.fitting import Settings, fit_batches, fit_rows
@@ -109,6 +109,7 @@ def decide(
         raise NotSupportedError(
             "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
         )
+    check_takes_class_prior(policy.rule, policy.class_prior)
     columns = dict.fromkeys(decision_columns(model.states, policy.loss.actions), np.zeros(0))
     empty = pd.DataFrame(columns, empty_index(X)).astype({"decision": _decision_type(policy)})
     warn_if_costs_are_rescaled(model, policy.loss)

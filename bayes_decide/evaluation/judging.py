@@ -72,7 +72,7 @@ class Conduct:
     def of(
         cls, trials: Trials, loss: Loss, prior: ClassPrior | None, rule: Rule | None, decision: Decisions | None = None
     ) -> Self:
-        if decision is None and not is_rowwise(rule) and trials.weights is not None:
+        if decision is None and not is_rowwise(rule) and trials.weights is not None and not trials.weights_undo_copies:
             raise ValueError("A capacity counts real rows. Use held-out or leave-one-out trials, without weights.")
         if prior is not None and prior.per_row:  # it weighs nothing, so it must move the rule
             check_takes_class_prior(rule, prior)

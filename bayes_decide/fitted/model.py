@@ -162,6 +162,11 @@ class FittedModel:
         """The rows that `index` labels: the training rows, and any copies of them."""
         return self.training if self.table_rows is None else self.table_rows
 
+    @property
+    def has_found_groups(self) -> bool:
+        """Whether the groups came from a search, and not from the user."""
+        return bool(self.signs) or (len(self.rows.x) > 0 and self.training.groups is not self.rows.groups)
+
     def for_table(self, values: Array) -> Array:
         """From a value for each training row to one for each of the table's."""
         return values if self.stand_in is None else values[self.stand_in]
@@ -236,7 +241,7 @@ class FittedModel:
     @property
     def _groups_have_effects(self) -> bool:
         """Whether each level of a given category is within one group. No reweighting can forget its effect."""
-        rows = self.rows
+        rows = self.training
         columns = rows.categorical[self.given[rows.categorical]] if rows.groups is not None else ()
         return any(pd.Series(rows.groups).groupby(rows.x[:, column]).nunique().max() == 1 for column in columns)
 
@@ -292,6 +297,17 @@ class FittedModel:
         twin = copy.copy(self)
         object.__setattr__(twin, name, value)
         return twin
+
+    def with_groups(self, groups: Codes) -> Self:
+        """To be left out in these groups of the table's rows. What it tuned without knowing them, it tunes again."""
+        first = slice(None) if self.stand_in is None else np.unique(self.stand_in, return_index=True)[1]
+        rows = replace(self.rows, groups=pd.factorize(groups[first])[0])
+        table = self.table_rows and replace(self.table_rows, groups=groups)
+        folds = self.folds or (None if self.sampled else leave_out.FALLBACK_FOLDS)
+        return replace(self, rows=rows, table_rows=table, folds=folds, is_searched=True)
+
+    def with_table_weights(self, weight: Vector | None) -> Self:
+        return self._twin("table_rows", replace(self.table, weight=weight))
 
     def with_folds(self, folds: int | None) -> Self:
         if folds is None:

@@ -33,7 +33,15 @@ from bayes_decide.fitted.regression_risk import RegressionLoss
 from bayes_decide.fitted.scores import loo_trials, training_trials
 from bayes_decide.selection.choice import change_after_choice
 from bayes_decide.selection.judged import AnyEstimator, standard_error
-from bayes_decide.selection.same_rows import Entry, check_same_rows, has_densities, shared_groups, total_weight
+from bayes_decide.selection.same_rows import (
+    Entry,
+    check_same_rows,
+    has_densities,
+    on_same_cases,
+    shared_groups,
+    table_of,
+    total_weight,
+)
 
 type AnyLoss = Loss | RegressionLoss
 
@@ -216,16 +224,20 @@ def compare_fitted(
     further: Iterable[str],
 ) -> Comparison:
     """The table of `compare`, with only these `further` figures beside the leave-one-out ones."""
+    models, ungrouped = on_same_cases(models)
     check_same_rows(models)
     wanted = [criterion, *further]
     loss = _shared_loss(models, loss, class_prior, criterion)
     lines = {
         name: _line_of_trials(model, loss, class_prior, wanted, total_weight(models))
         if isinstance(model, Trials)
-        else _line(model, loss, class_prior, wanted)
+        else _line(model, loss, class_prior, wanted, total_weight(models))
         for name, model in counted(models.items(), "model")
     }
     _blank_if_columns_differ(models, lines)
+    for name in ungrouped:
+        why = "far too good if its folds split rows that belong together, so make them by loo_trials().groups"
+        lines[name].reasons[why] = [figure for figure in ("loo", "loo_risk") if figure in lines[name].figures]
     for name, line in lines.items():
         if line.figures["loo"] == -np.inf and not has_densities(models[name]):
             line.reasons["a row's true state got no probability, which calibration would mend"] = ["loo"]
@@ -332,12 +344,16 @@ def _line_of_trials(
 
 
 def _loo_terms(model: Fitted, target: str) -> Vector:
-    return weighted_terms(pointwise_loo(model, target), model.rows.weight, model.rows.cases)
+    pointwise, rows = pointwise_loo(model, target), table_of(model)
+    by_row = model.for_table(pointwise) if isinstance(model, FittedModel) else pointwise
+    return weighted_terms(by_row, rows.weight, rows.cases)
 
 
-def _line(model: Fitted, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str]) -> _Line:
+def _line(
+    model: Fitted, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str], rows: float
+) -> _Line:
     """Compute one model's figures."""
-    line, rows = _Line(), float(model.rows.row_weight.sum())
+    line = _Line()
     # A line averages its terms, and log scores are reported as sums, so their terms are multiplied by `rows`.
     if _has_states(model) and class_prior is not None:
         line.add("loo", lambda: rows * _log_score_terms(model, class_prior))

@@ -1,7 +1,7 @@
 """Whether fitted models and trials are about the same rows, in the same order, as a paired comparison needs."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,8 +10,9 @@ from pandas.api.types import is_numeric_dtype
 
 from bayes_decide.core.labels import ByLabel, label_array, recode
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, Vector
+from bayes_decide.core.types import Array, Codes, Label, Vector
 from bayes_decide.data.copies import only_copies
+from bayes_decide.data.training import Training
 from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
@@ -21,6 +22,45 @@ type Entry = Fitted | Trials
 """What has a line in a comparison."""
 
 
+def on_same_cases(entries: ByLabel[Entry]) -> tuple[dict[Label, Entry], list[Label]]:
+    """The entries, with the groups and copies that any fit found; and the trials that were made without those groups.
+
+    A model of other columns, or another library's folds, may have missed them.
+    """
+    models = [entry for entry in entries.values() if isinstance(entry, FittedModel)]
+    if not (finders := [model for model in models if model.has_found_groups or model.table_rows is not None]):
+        return dict(entries), []
+    lead = min(finders, key=lambda model: (model.table.units.max(), len(model.rows.x)))
+    aligned = {name: _like(entry, lead) for name, entry in entries.items()}
+    trials = {name: entry for name, entry in entries.items() if isinstance(entry, Trials)}
+    return aligned, [name for name in trials if trials[name].groups is None and _groups(aligned[name]) is not None]
+
+
+def _like(entry: Entry, lead: FittedModel) -> Entry:
+    table, has_copies = lead.table, lead.table_rows is not None
+    if isinstance(entry, Trials) and len(entry) == len(table.x):
+        if entry.groups is None and lead.has_found_groups:
+            entry = replace(entry, groups=table.groups)
+        if entry.weights is None and has_copies:
+            entry = replace(entry, weights=table.weight, weights_are_counts=False)
+    elif isinstance(entry, FittedModel) and len(entry.index) == len(table.x):
+        may_regroup = lead.has_found_groups and (entry.has_found_groups or entry.table.groups is None)
+        if may_regroup and not _same_partition(entry.table.units, table.units):
+            entry = entry.with_groups(table.units)
+        if has_copies and entry.rows.weight is None:
+            entry = entry.with_table_weights(table.weight)
+    return entry
+
+
+def table_of(model: Fitted) -> Training:
+    """The rows that a model's figures are paired by."""
+    return model.table if isinstance(model, FittedModel) and len(model.rows.x) else model.rows
+
+
+def _groups(entry: Entry) -> Codes | None:
+    return entry.groups if isinstance(entry, Trials) else table_of(entry).groups
+
+
 def check_same_rows(entries: ByLabel[Entry]) -> None:
     ours = {name: entry for name, entry in entries.items() if not isinstance(entry, Trials) and has_densities(entry)}
     for (name, model), (other_name, other) in itertools.combinations(ours.items(), 2):
@@ -28,7 +68,7 @@ def check_same_rows(entries: ByLabel[Entry]) -> None:
             raise ValueError(
                 f"{name!r} and {other_name!r} were fitted on different rows or groups. Refit them on the same ones."
             )
-        if not np.allclose(model.rows.row_weight, other.rows.row_weight, atol=0):
+        if not np.allclose(table_of(model).row_weight, table_of(other).row_weight, atol=0):
             raise ValueError(
                 f"{name!r} and {other_name!r} were fitted with different weights. Give both the same sample_weight "
                 "and weighting."
@@ -51,22 +91,20 @@ def has_densities(entry: Entry) -> bool:
 
 def shared_groups(entries: ByLabel[Entry]) -> Codes | None:
     """The groups to resample. Only those that were made of copies can be missing from some entries."""
-    found = (entry.groups if isinstance(entry, Trials) else entry.rows.groups for entry in entries.values())
-    return next((groups for groups in found if groups is not None), None)
+    return next((groups for groups in map(_groups, entries.values()) if groups is not None), None)
 
 
 def total_weight(entries: ByLabel[Entry]) -> float:
     """The number of rows that a sum over them counts. Trials' weights are only relative, unless they are counts."""
-    for entry in entries.values():
-        if not isinstance(entry, Trials):
-            return float(entry.rows.row_weight.sum())
+    if fitted := [float(entry.rows.row_weight.sum()) for entry in entries.values() if not isinstance(entry, Trials)]:
+        return min(fitted)  # as some may count each set of copies once
     first = next(entry for entry in entries.values() if isinstance(entry, Trials))
     return float(first.row_weight.sum()) if first.weights_are_counts else len(first)
 
 
 def _on_same_rows(first: Fitted, second: Fitted) -> bool:
     """Whether the states, the groups and any columns that the two share are the same."""
-    a, b = first.rows, second.rows
+    a, b = table_of(first), table_of(second)
     if (first.schema.named and second.schema.named) or len(a.features) == len(b.features):
         columns = dict(zip(a.features, a.x.T, strict=True))
         shared = [(columns[name], values) for name, values in zip(b.features, b.x.T, strict=True) if name in columns]
@@ -94,7 +132,7 @@ class _Cases:
             columns = pd.DataFrame() if entry.scores.data is None else entry.scores.data
             units = np.arange(len(entry)) if entry.groups is None else entry.groups
             return cls(entry.truth.values, entry.index, columns, entry.row_weight, units, entry.groups is None)
-        rows = entry.training
+        rows = entry.table
         truth = label_array(rows.states)[rows.state]
         return cls(truth, entry.index, entry.schema.decode(rows.x), rows.row_weight, rows.units, only_copies(rows))
 

@@ -60,12 +60,10 @@ def test_training_rows_are_not_taken_for_held_out_ones():
 
 
 @allow_giveaway
-def test_few_groups_give_a_notice_and_can_be_refitted():
+def test_few_groups_are_left_out_by_refits():
     x, y = blobs((30, 30))
     groups = np.arange(60) % 5
     models = {name: fit(name, x, y, groups=groups) for name in ("kde", "lda")}
-    with pytest.warns(bd.Notice, match="only 5 groups.*folds=5"):
-        models["kde"].loo_trials()
     table = bd.compare(models, folds=5)
     literal = 0
     for group in range(5):
@@ -73,8 +71,7 @@ def test_few_groups_give_a_notice_and_can_be_refitted():
         refit = fit("kde", x[~out], y[~out], groups=groups[~out], class_prior="uniform")
         literal += refit.predict_log_proba(x[out])[np.arange(12), y[out]].sum()
     assert table.loo["kde"] == pytest.approx(literal)
-    with pytest.warns(bd.Notice, match="only 5 groups"):
-        assert models["kde"].loo().elpd != pytest.approx(literal)
+    assert models["kde"].loo().elpd == pytest.approx(literal)
 
 
 def test_groups_are_labels_and_not_a_feature():

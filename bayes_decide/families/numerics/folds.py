@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.rows import ranks_within, unit_states
+from bayes_decide.core.rows import ranks_within, row_keys, unit_states
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.training import Training
 
@@ -44,21 +44,6 @@ def in_one_fold(values: Vector, fold: Codes) -> Mask:
 def is_flag(levels: Labels | None) -> bool:
     """Whether the levels are False and True, or 0 and 1. Both are then known to any fit, whichever rows it has."""
     return levels == (0, 1)
-
-
-def row_keys(x: Table) -> Table:
-    """A pseudo-random number for each row, made from how common and how extreme its values are.
-
-    Ranks from the nearer end do not change with units or sign, and integer sums ignore the columns' order.
-    """
-    keys = np.zeros(len(x), dtype=np.uint64)
-    for column in x.T:
-        _, level, counts = np.unique(column, return_inverse=True, return_counts=True)
-        measured = np.count_nonzero(~np.isnan(column))
-        depth = np.abs(2 * np.cumsum(counts) - counts - measured) if len(counts) > 20 else 0
-        mixed = (counts * 1_000_003 + depth).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        keys += ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))[level]
-    return (keys >> np.uint64(40)) / 2.0**24
 
 
 def distinct_keys(rows: Training) -> Vector:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayes_decide.core.bayes import log
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.class_prior import OF_GIVEN_COLUMNS, ClassPrior
 from bayes_decide.core.types import Labels, Table, Vector
 from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import with_state_column
@@ -56,9 +56,7 @@ class InferredPrior:
         return self.pretest.log_density(rows, state, draws) - float(np.log(self.overall[state]))
 
     def class_prior(self, states: Labels) -> ClassPrior:
-        source = (
-            "the fit, with the unlabeled rows" if self.pretest is None else "a model of the given columns, averaged"
-        )
+        source = "the fit, with the unlabeled rows" if self.pretest is None else OF_GIVEN_COLUMNS
         return ClassPrior(states, self.overall, source, samples=self.shares)
 
     @property

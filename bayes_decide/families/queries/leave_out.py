@@ -29,7 +29,7 @@ from bayes_decide.families.queries.scoring import combined, evaluate, is_sampled
 
 _BLOCK_CELLS = 2_000_000
 _FEW_GROUPS = 20
-_FALLBACK_FOLDS = 10
+FALLBACK_FOLDS = 10
 
 
 def as_if_new(
@@ -43,7 +43,7 @@ def as_if_new(
             own = left_out(density, rows)
             if rows.groups is None or not is_refuted(own.pareto_k) or not _can_refit(rows):
                 return own
-    return LeftOut(by_refitting(fit, rows, folds or _FALLBACK_FOLDS))
+    return LeftOut(by_refitting(fit, rows, folds or FALLBACK_FOLDS))
 
 
 def _groups_shape_tuning(density: Density, rows: Training) -> bool:

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayes_decide.core.rows import row_keys
 from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.numerics.folds import row_keys
 
 _BEYOND_RANGE = 0.1
 

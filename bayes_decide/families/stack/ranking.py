@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.rows import ranks_within
+from bayes_decide.core.rows import ranks_within, row_keys
 from bayes_decide.core.types import Codes
 from bayes_decide.data.training import Training
-from bayes_decide.families.numerics.folds import assign_folds, distinct_keys, row_keys, too_wide
+from bayes_decide.families.numerics.folds import assign_folds, distinct_keys, too_wide
 
 GROUP_FOLDS = 10
 

@@ -21,9 +21,9 @@ class ChangingMix(Section):
 <p>The result if “{{ findings.focus }}” became rarer or commoner, and the thresholds were moved to suit.</p>
 <img src="{{ picture }}" alt="The result against the share of one state">
 <p>If the mix is unknown, the minimax policy guards against the worst one. On these cases it gives at worst
-<strong>{{ ledger.outcome(section.rule.risk) }}</strong> a case, whatever the mix. The decisions of the headline could
+<strong>{{ ledger.outcome(section.worst) }}</strong> a case, whatever the mix. The decisions of the headline could
 give {{ ledger.outcome(findings.risk.state_risk.max()) }}.
-The minimax policy was tuned on these same cases, so expect it to do somewhat worse on new ones.</p>
+Where cases are few, each was judged by a minimax policy tuned without it.</p>
 """
 
     @cached_property
@@ -35,6 +35,10 @@ The minimax policy was tuned on these same cases, so expect it to do somewhat wo
         rule = minimax(trials, findings.loss)
         taken = findings.weighed.trials.row_weight @ findings.following(rule).chances
         return None if taken.max() >= _ALL_BUT_CONSTANT * taken.sum() else rule
+
+    @cached_property
+    def worst(self) -> float:
+        return float(self.findings.judge(self.findings.following(self.rule))["state_risk"].max())
 
     def context(self) -> dict[str, object] | None:
         return None if self.rule is None else {"picture": picture(self._draw)}
