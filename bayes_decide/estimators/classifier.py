@@ -158,13 +158,14 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         ----------
         X : DataFrame or array_like
             The rows, in memory or in Dask. Text, category and boolean columns are categorical, and NaN is not measured.
-            A column of dates is left out, with a notice.
+            Dates, identifiers and free text are left out, with a notice.
         y : array_like
             Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes, the mixture and a PyMC
             function learn from. With `states`, None is no label at all.
-        groups : array_like, optional
+        groups : array_like or False, optional
             A label for each row, such as its patient. Rows that share one are left out and resampled together.
-            They are not weights, and a notice says so if they look like them.
+            By default they are found: copies and near copies, a column that names the case, a series. A copy then
+            counts once. False says that every row is a separate case.
         sample_weight : array_like or str, optional
             Each row's weight, as `weighting` reads it, or the name of the column of `X` that holds them, which is
             then no feature. Weight 0 drops the row. The stack, the Gaussian, naive Bayes and kernel densities take
@@ -292,8 +293,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         class_prior : str, mapping, DataArray, ClassPrior or function, optional
             P(state). By default the states' shares in the training rows, under which the probabilities are the
             model's own. Give another if those rows were no random sample.
-        groups : array_like, optional
-            A label for each training row, such as its patient. Rows that share one are left out together.
+        groups : array_like or False, optional
+            A label for each training row, such as its site. Rows that share one are left out together, as in `fit`.
         data : DataFrame or mapping, optional
             More columns of the training rows, for per-row costs and `per=` on `loo_trials`.
         random_state : int or Generator, optional
@@ -361,8 +362,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         class_prior : str, mapping, DataArray, ClassPrior or function, optional
             P(state). By default the states' shares in the training rows, under which the probabilities are the
             model's own. Give another if those rows were no random sample.
-        groups : array_like, optional
-            A label for each training row, such as its patient. Rows that share one are left out together.
+        groups : array_like or False, optional
+            A label for each training row, such as its site. Rows that share one are left out together, as in `fit`.
         data : DataFrame or mapping, optional
             More columns of the training rows, for per-row costs and `per=` on `loo_trials`. By default those of the
             model's own data that `loss` names.
@@ -620,11 +621,12 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Parameters
         ----------
         X : DataFrame or array_like
-            Rows that the fit did not see. If it did see many of them, a notice says so.
+            New rows. Any that the fit saw are scored as they were when left out, with a notice.
         y : array_like
             Their true states.
-        groups : array_like, optional
-            A label for each row. Intervals resample rows that share one together.
+        groups : array_like or False, optional
+            A label for each row. Intervals resample rows that share one together. By default they are found, as in
+            `fit`.
         weights : array_like or str, optional
             Each row's relative weight, or the name of their column in `X`.
         data : DataFrame or mapping, optional

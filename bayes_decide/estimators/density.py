@@ -52,8 +52,9 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
             The rows. Text, category and boolean columns are categorical, and NaN is not measured.
         y : None
             Ignored, as scikit-learn's pipelines require.
-        groups : array_like, optional
-            A label for each row. Rows that share one are left out together.
+        groups : array_like or False, optional
+            A label for each row. Rows that share one are left out together. By default they are found, as for a
+            classifier, and False says that there are none.
 
         Returns
         -------

@@ -64,8 +64,9 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
             Numeric columns with no gaps. One column may be a plain vector.
         y : array_like
             Each row's true state t.
-        groups : array_like, optional
-            A label for each row. Rows that share one are left out together.
+        groups : array_like or False, optional
+            A label for each row. Rows that share one are left out together. By default they are found, as for a
+            classifier, and False says that there are none.
 
         Returns
         -------

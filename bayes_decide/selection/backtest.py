@@ -73,7 +73,7 @@ def backtest(
         The mix of states to expect, if the rows were not sampled at random. It sets the Bayes rule, and reweighs each
         state's rows by one factor for all periods. A rule that fixes its own threshold refuses it.
     groups : array_like or False, optional
-        Each row's group, for the fits and the intervals.
+        Each row's group, for the fits and the intervals. By default they are found, as in `fit`.
     sample_weight : array_like, optional
         Each row's weight, for the fits and the costs. The classifier's `weighting` says what it means.
     data : DataFrame or mapping, optional
