@@ -89,7 +89,7 @@ class Trials:
     weights_are_counts: bool = False
     """Whether each row stands for that many independent cases. Otherwise it is one, however much it weighs."""
     weights_undo_copies: bool = False
-    """Whether the weights only make each set of copies count once. The rows are then real, as a capacity needs."""
+    """Whether the weights are 0 for copies and 1 for the rest, which are then real rows, as a capacity needs."""
 
     @classmethod
     def from_proba(

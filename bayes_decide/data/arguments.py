@@ -25,7 +25,7 @@ _ONE_STATE: Labels = ("all",)
 _GLANCED_ROWS = 20
 
 type Keeps = Callable[[Label, bool], bool]
-"""Whether a column is to reach the model as it is, whatever it looks like: from its name, and whether it holds codes
+"""Whether a column is to reach the model as it is, whatever it looks like: from its name, and whether it holds numbers
 that repeat, as an index of effects does."""
 
 
@@ -96,7 +96,8 @@ def read_fit_data(
         stated = getattr(data, "attrs", {}).get("kinds", {})
         beside.attrs = {"kinds": stated | dict.fromkeys(schema.noted(IDENTIFIER_NOTE), "identifier")}
     given = FitData(schema, rows, index, beside, is_separate=groups is False)
-    given = replace(given, kept=tuple(name for name in schema.features if keeps is None or keeps(name, True)))
+    pairs = zip(schema.features, schema.levels, strict=True)
+    given = replace(given, kept=tuple(name for name, levels in pairs if keeps is None or keeps(name, levels is None)))
     if (labeled := state >= 0).all():
         return given
     rows, costs = (
@@ -118,7 +119,7 @@ def column_kinds(
     kinds = {
         name: kind
         for name, kind in other_kinds(frame, states, rows).items()
-        if not keeps(name, kind in ("identifier", "category") and not frame[name].is_unique)
+        if not keeps(name, kind != "date" and frame[name].dtype.kind in "iuf" and not frame[name].is_unique)
     }
     if len(kinds) == frame.shape[1]:
         return {name: kind for name, kind in kinds.items() if kind == "category" or frame[name].dtype.kind not in "iuf"}

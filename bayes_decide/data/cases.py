@@ -7,9 +7,10 @@ import pandas as pd
 
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import joined
-from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.arguments import FitData
 from bayes_decide.data.copies import copy_groups
+from bayes_decide.data.kinds import other_kinds
 from bayes_decide.data.likeness import FEWEST_CASES
 from bayes_decide.data.made_up import made_up_rows
 from bayes_decide.data.ranks import Ranks
@@ -33,13 +34,14 @@ def as_cases(
     if given.is_separate or not len(rows.x):
         return given
     keeps_rows = keeps_rows or rows.statistics is not None
-    if given.source is not None:
-        return _weighted_cases(given, by_likeness)
     if rows.groups is None and not keeps_rows and len(rows.states) > 1 and (by_likeness or len(rows.x) <= _MOST_QUICK):
         given = _without_made_up(given)
+    if given.source is not None:
+        return _weighted_cases(given, by_likeness)
     if rows.groups is None:
-        given = _grouped(given, find_related(given.rows, given.data, given.kept, amount, by_likeness=by_likeness))
-    stand_in = None if keeps_rows else _stand_ins(given.rows, amount)
+        found = find_related(given.rows, given.data, given.kept, amount, index=given.index, by_likeness=by_likeness)
+        given = _grouped(given, found)
+    stand_in = None if keeps_rows else _stand_ins(given.rows, given.data, amount)
     if given.signs or stand_in is not None:
         notify(_related_notice(given.rows, given.signs, stand_in))
     return given if stand_in is None else _once_each(given, stand_in)
@@ -52,7 +54,7 @@ def _weighted_cases(given: FitData, by_likeness: bool) -> FitData:
     if rows.groups is not None:
         return given
     beside = None if given.data is None else given.data.iloc[first]
-    if found := find_related(rows.rows(first), beside, given.kept, by_likeness=by_likeness):
+    if found := find_related(rows.rows(first), beside, given.kept, index=given.index[first], by_likeness=by_likeness):
         given = _grouped(given, replace(found, groups=found.groups[row]))
         notify(_related_notice(given.rows, given.signs))
         return given
@@ -61,9 +63,9 @@ def _weighted_cases(given: FitData, by_likeness: bool) -> FitData:
     )
 
 
-def with_related(rows: Training, beside: pd.DataFrame | None) -> Training:
+def with_related(rows: Training, beside: pd.DataFrame | None, index: pd.Index | None) -> Training:
     """Rows that are fitted already, with the groups that a search finds."""
-    if (found := find_related(rows, beside)) is None:
+    if (found := find_related(rows, beside, index=index)) is None:
         return rows
     rows = replace(rows, groups=found.groups)
     notify(_related_notice(rows, found.signs))
@@ -76,21 +78,29 @@ def _related_notice(rows: Training, signs: tuple[str, ...], stand_in: Codes | No
     )
     together = f"They are left out and resampled in {rows.units.max() + 1:,} groups"
     once = "" if stand_in is None else f", and the fit counts them as {len(np.unique(stand_in)):,} rows"
+    if stand_in is not None and _changes_mix(rows, np.arange(len(stand_in)), stand_in):
+        once += ". Some states have more copies, as after oversampling, so the mix of states is taken without them"
     remedy = f"If they are separate, {SEPARATE} treats them so{'; or give groups= of your own' * bool(signs)}."
     return f"{found} {together}{once}. {remedy}"
 
 
-def _without_made_up(given: FitData) -> FitData:
-    rows = given.rows
+def real_rows(rows: Training) -> Mask | None:
+    """Which rows were not made up, with a notice; None if all are real."""
     if (made_up := made_up_rows(rows)) is None:
-        return given
+        return None
     notify(
         f"{made_up.sum():,} of the {len(made_up):,} rows were made up: each lies on the line between two others of its "
-        "state, as after SMOTE. They are no evidence, so the fit and its trials leave them out. For a rare state, "
-        f"put the costs in the loss. If the rows are real, {SEPARATE} keeps them."
+        "state, as after SMOTE. They are no evidence, so they are left out, and the trials' index lists the rest. For "
+        f"a rare state, put the costs in the loss. If the rows are real, {SEPARATE} keeps them."
     )
-    data = None if given.data is None else given.data[~made_up]
-    return replace(given, rows=rows.rows(~made_up), index=given.index[~made_up], data=data)
+    return ~made_up
+
+
+def _without_made_up(given: FitData) -> FitData:
+    if (real := real_rows(given.rows)) is None:
+        return given
+    data, source = (None if part is None else part[real] for part in (given.data, given.source))
+    return replace(given, rows=given.rows.rows(real), index=given.index[real], data=data, source=source)
 
 
 def _grouped(given: FitData, found: Related | None) -> FitData:
@@ -107,7 +117,7 @@ def _grouped(given: FitData, found: Related | None) -> FitData:
     return replace(given, schema=given.schema.grouped_by(name))
 
 
-def _stand_ins(rows: Training, amount: Vector | None) -> Codes | None:
+def _stand_ins(rows: Training, beside: pd.DataFrame | None, amount: Vector | None) -> Codes | None:
     """For each row, the row that it is a copy of, exactly or nearly. None if each is its own."""
     if rows.groups is None or rows.groups.max() + 1 == len(rows.x):
         return None
@@ -116,6 +126,8 @@ def _stand_ins(rows: Training, amount: Vector | None) -> Codes | None:
     if (copies := copy_groups(x, rows.state)) is not None:
         copies = pd.factorize(copies * len(x) + rows.groups)[0]
         stand_in = np.unique(copies, return_index=True)[1][copies]
+        if _changes_mix(rows, own, stand_in) and _are_events(beside, stand_in):
+            return None
     if (near := _near_copies(rows, x, stand_in)) is not None:
         stand_in = near
     return stand_in if FEWEST_CASES <= len(np.unique(stand_in)) < len(own) else None
@@ -134,18 +146,33 @@ def _near_copies(rows: Training, x: Table, exact: Codes) -> Codes | None:
         ranks = Ranks.of(values[:, None], np.array([column in rows.categorical]))
         is_near &= (ranks.apart(own, stand_in)[0] <= _NEAR) | (np.isnan(values) & np.isnan(values[stand_in]))
     stand_in = np.where(is_near, stand_in, exact)
-    # Where a state's cases have more rows, as the ill have more visits, new rows will be in that mix too.
-    before, after = (np.bincount(rows.state[np.unique(kept)], minlength=len(rows.states)) for kept in (exact, stand_in))
+    return stand_in if is_near[others].mean() >= _MOSTLY and not _changes_mix(rows, exact, stand_in) else None
+
+
+def _changes_mix(rows: Training, stand_in: Codes, fewer: Codes) -> bool:
+    """If a state's cases have more rows, as the ill have more visits, new rows will be in that mix too."""
+    before, after = (np.bincount(rows.state[np.unique(kept)], minlength=len(rows.states)) for kept in (stand_in, fewer))
+    sizes = np.bincount(fewer[np.unique(stand_in)])
+    spread = max(float(sizes[sizes > 0].std() / sizes[sizes > 0].mean()), 0.3)
     expected = before * after.sum() / before.sum()
-    is_same_mix = (np.abs(after - expected) <= 3 * np.sqrt(expected * (1 - before / before.sum())) + 1).all()
-    return stand_in if is_near[others].mean() >= _MOSTLY and is_same_mix else None
+    return bool((np.abs(after - expected) > 3 * spread * np.sqrt(expected * (1 - before / before.sum())) + 1).any())
+
+
+def _are_events(beside: pd.DataFrame | None, stand_in: Codes) -> bool:
+    """Whether the copies have dates or costs of their own, as repeated orders do, and oversampled rows do not."""
+    if beside is None or not (
+        names := [name for name in beside if other_kinds(beside[[name]]) != {name: "identifier"}]
+    ):
+        return False
+    values = pd.util.hash_pandas_object(beside[names], index=False).to_numpy()
+    return bool((values != values[stand_in])[stand_in != np.arange(len(values))].mean() > 0.5)
 
 
 def _once_each(given: FitData, stand_in: Codes) -> FitData:
-    """The table keeps every row, weighted so that each set of copies counts alike."""
+    """The table keeps every row. Its copies weigh nothing if they would distort the mix of states."""
     place, kept = pd.factorize(stand_in)
-    rows, sizes = given.rows.rows(kept), np.bincount(place)
+    rows, own = given.rows.rows(kept), np.arange(len(place))
     if rows.units.max() + 1 == len(rows.x):
         rows = replace(rows, groups=None)
-    table = replace(given.rows, weight=None if np.ptp(sizes) == 0 else 1 / sizes[place])
+    table = replace(given.rows, weight=1.0 * (stand_in == own) if _changes_mix(given.rows, own, stand_in) else None)
     return replace(given, rows=rows, table_rows=table, stand_in=place, fitted=kept)

@@ -32,8 +32,8 @@ _DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)
 _PERSON = "patient|subject|participant|customer|account|user"
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_])|[a-z]I[Dd]$"
-    rf"|(?i:^(index|rownames|column 1|unnamed: 0|[psuc]id|{_PERSON})$)"
-    rf"|(?i:({_PERSON}|order|invoice|case|record|serial|phone|policy|claim|client|member|sample)[\W_](no|nr|number)\.?$)"
+    rf"|(?i:^(index|rownames|column 1|unnamed: 0|row|row.?n(o|r|um|umber)|seq|[psuc]id|{_PERSON})$)"
+    rf"|(?i:({_PERSON}|order|invoice|case|record|serial|phone|policy|claim|client|member|sample)[\W_]?(no|nr|number)\.?$)"
 )
 _CASE_NAME = re.compile(
     rf"(?i)^[psuc]?id$|({_PERSON}|cust|client|member|person|employee|student|household|borrower|case|device|machine)"
@@ -42,6 +42,7 @@ _CASE_NAME = re.compile(
 NUMBER_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|number)\.?$")  # of an identifier, or of a measurement
 POSTAL_NAME = re.compile(r"(?i)(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|day|datum|dob)($|[\W_]))|[a-z]Date$")
+_QUANTITY_NAME = re.compile(r"(?i)(^|[\W_])(year|age)($|[\W_])")
 _OUTPUT_NAME = re.compile(
     r"(input_)*(decision|(loss|action_probability|probability_best|expected_loss_(lower|upper))_(?P<action>.+)"
     r"|reason_\d+|novelty|unstable|effective_draws)"
@@ -71,7 +72,7 @@ def kind_of_words(name: str, texts: Iterable[str], counts: Codes, rows: int) -> 
     """From a column's distinct texts, and how many of its rows have each."""
     if not (len(counts) > max(FEW_LEVELS, counts.sum() / 2) or len(counts) == rows > 5):
         return "category"
-    words = pd.Series(texts, dtype=str)
+    words = pd.Series(list(texts), dtype=str)
     # A long tail of rare categories comes with some common ones. An identifier has at most a placeholder or two.
     spaces = words.str.count(" ").mean()
     are_titles = spaces < 4 and words.str.contains(r"\d").mean() < 0.5 and "name" not in name.lower()
@@ -89,7 +90,7 @@ def kind_of_whole(name: str, whole: Vector, levels: int, rows: int) -> str:
         return "date"  # a spreadsheet's count of days, from a cell that lost its format
     if POSTAL_NAME.search(name):
         return "category"
-    if levels == rows == high - low + 1 > FEW_LEVELS:
+    if levels == rows == high - low + 1 > FEW_LEVELS and not _QUANTITY_NAME.search(name):
         return "identifier"
     if NUMBER_NAME.search(name) and (levels > FEW_LEVELS or (levels == rows and name.lower() != "number")):
         # Numbers that were issued come in order, or all differ and are of one length or leave few out.
@@ -143,12 +144,12 @@ def _other_kind(name: str, column: pd.Series, stated: str | None, rows: int | No
     if is_text and some.map(is_date).sum() > len(some) / 2:
         return "date"
     counts = (counts := column.value_counts(sort=False))[counts > 0]
-    is_numeric = bool(pd.to_numeric(some.astype(str), errors="coerce").notna().sum() > len(some) / 2)
+    is_numeric = bool(pd.to_numeric(some.astype(object).map(str), errors="coerce").notna().sum() > len(some) / 2)
     kind = kind_by_name(name, len(counts), len(column), is_numeric)
     if kind is None and is_numeric:  # numbers as text get an error that says how to convert them
         kind = stated if stated in ("identifier", "date") else None
     elif kind is None:
-        kind = kind_of_words(name, counts.index.astype(str), counts.to_numpy(), len(column)) if rows is None else None
+        kind = kind_of_words(name, map(str, counts.index), counts.to_numpy(), len(column)) if rows is None else None
     return None if kind == "category" else kind
 
 

@@ -165,12 +165,13 @@ class Probes:
 def overlap(likeness: Likeness, ranks: Ranks, rows: Codes, outcome: Ranks, errors: float) -> bool:
     """Whether there are cases whose rows are so spread out that they overlap, and show no step.
 
-    A row's nearest neighbor is then unusually near and shares its outcome, and the next few are no better than the
-    hundredth. A real pattern in the outcome fades by degrees.
+    A row's nearest neighbor then shares its outcome, and the next few are no better than the hundredth. A real
+    pattern in the outcome fades by degrees. Less evidence is needed if that neighbor is also unusually near.
     """
     ranks = ranks[likeness.columns[:_MOST_COLUMNS]]
     distinct = -np.log(np.nanmean(ranks.share, axis=1)).sum() - np.log(len(ranks))
-    if len(ranks) < _FEWEST_RANKED or len(ranks.place) < 3 or distinct < 3:
+    # In two columns, it takes more rows to tell cases from a fine pattern.
+    if len(ranks) < _FEWEST_RANKED * (1 if len(ranks.place) > 2 else 2) or distinct < 3:
         return False
     squares = np.zeros((len(rows), len(ranks)), dtype=np.float32)
     for place, share in zip(ranks.place, np.nan_to_num(ranks.share), strict=True):
@@ -182,4 +183,6 @@ def overlap(likeness: Likeness, ranks: Ranks, rows: Codes, outcome: Ranks, error
     differs = outcome.apart(rows[:, None], nearest)[0] ** 2
     near, far = differs[:, 7:16].mean(axis=1), differs[:, 40:].mean(axis=1)
     is_close = twelfth - first > 1.8 * (seventieth - twelfth)  # the ratio is 1.67 or less for independent rows
-    return bool(is_close) and Agreement.of(differs[:, 0] + far - near, near).reaches(0.3, errors)
+    is_close &= np.nanmax(ranks.place) <= 1  # categories bunch the distances
+    agreement = Agreement.of(differs[:, 0] + far - near, near)
+    return agreement.reaches(0.3, errors) if is_close else agreement.reaches(0.4, 1.25 * errors)

@@ -9,8 +9,10 @@ from bayes_decide.data.training import Training
 
 _FEWEST_ROWS, _MOST_STATES, _MOST_COLUMNS = 20, 12, 24
 _PROBES, _NEIGHBORS, _ROUNDS = 24, 20, 4
-_CHANCE, _WIDEST_ANGLE = 1e-6, 0.003
-"""That two neighbors are opposite one another by chance, and the most that rounding is allowed to bend a line."""
+_FEWEST_ROUNDED = 4
+"""In fewer columns, chance alone puts rounded rows as nearly in line."""
+_CHANCE, _LEAST_ANGLE = 1e-6, 0.003
+"""That two neighbors are opposite one another by chance, and the bend that a line is allowed even with no rounding."""
 
 
 def made_up_rows(rows: Training) -> Mask | None:
@@ -26,7 +28,7 @@ def made_up_rows(rows: Training) -> Mask | None:
 
     for state, own in enumerate(by_state if len(numeric) > 1 else ()):
         columns = _finely_measured(rows.x[own[:: 1 + len(own) // 500]], numeric)
-        if len(columns) < 2 or rate(state, columns) < 0.1:
+        if len(columns) < 2 or rate(state, columns) < 0.15:
             continue
         if len(by_state) > 1 and min(rate(other, columns) for other in range(len(by_state))) > 0.05:
             continue
@@ -42,7 +44,8 @@ def made_up_rows(rows: Training) -> Mask | None:
 def _finely_measured(x: Table, numeric: Codes) -> Codes:
     """The complete columns whose values seldom repeat, the widest first. On a coarse grid many rows are in line."""
     values = np.sort(x[:, numeric], axis=0)
-    is_fine = ((np.diff(values, axis=0) > 0).mean(axis=0) > 0.8) & ~np.isnan(values[-1])
+    distinct = (np.diff(values, axis=0) > 0).mean(axis=0) * ~np.isnan(values[-1])
+    is_fine = distinct > (0.4 if np.count_nonzero(distinct > 0.4) >= _FEWEST_ROUNDED else 0.8)
     columns: Codes = numeric[is_fine][np.argsort(values[0, is_fine] - values[-1, is_fine])]
     return columns[:_MOST_COLUMNS]
 
@@ -53,16 +56,25 @@ def _in_between(x: Table, probes: int | None = None) -> Mask:
 
     x = np.nan_to_num(x - np.nanmean(x, axis=0)) if not np.isnan(x).all(axis=0).any() else np.zeros(x.shape)
     asked = np.arange(len(x))[:: 1 if probes is None else 1 + len(x) // probes]
-    basis, sizes, _ = np.linalg.svd(x / np.where(x.any(axis=0), np.abs(x).max(axis=0), 1), full_matrices=False)
-    white = basis[:, sizes > 1e-4 * sizes[0]]  # lines stay lines, and correlated columns no longer mimic them
+    scaled = x / np.where(x.any(axis=0), np.abs(x).max(axis=0), 1)
+    basis, sizes, axes = np.linalg.svd(scaled, full_matrices=False)
+    kept = sizes > 1e-4 * sizes[0]
+    white = basis[:, kept]  # lines stay lines, and correlated columns no longer mimic them
     if white.shape[1] < 2:
         return np.zeros(len(asked), dtype=bool)
     # The rows may have been made up before or after the columns were scaled.
     count, leaf = min(_NEIGHBORS + 1, len(x)), 16 if probes is None else len(x)  # a few rows are not worth a tree
     near = np.hstack([KDTree(z, leaf).query(z[asked], count)[1] for z in (x, white)])
-    angle, found = min(_CHANCE ** (1 / (white.shape[1] - 1)), _WIDEST_ANGLE), []
+    steps = np.diff(np.sort(scaled, axis=0), axis=0)
+    rounding = np.linalg.norm(np.min(steps, axis=0, where=steps > 1e-9, initial=1) * axes[kept] / sizes[kept, None])
+    unlikely, found = _CHANCE ** (1 / (white.shape[1] - 1)), []
+    # Once a sample has shown that rows were made up, one that is missed does more harm than one that is lost.
+    widest = (white.shape[1] >= _FEWEST_ROUNDED) * unlikely * (1 if probes else 300 ** (1 / (white.shape[1] - 1)))
     for block in row_blocks(len(asked), 1000):
         directions = white[near[block]] - white[asked[block], None]
-        directions /= np.linalg.norm(directions, axis=2, keepdims=True) + 1e-300
-        found.append((directions @ directions.swapaxes(1, 2)).min(axis=(1, 2)) < angle**2 / 2 - 1)
+        lengths = np.linalg.norm(directions, axis=2, keepdims=True) + 1e-100
+        directions /= lengths
+        bend = rounding / lengths + rounding / lengths.swapaxes(1, 2)
+        angle = np.maximum(bend.clip(max=widest), min(unlikely, _LEAST_ANGLE))
+        found.append((directions @ directions.swapaxes(1, 2) < angle**2 / 2 - 1).any(axis=(1, 2)))
     return np.concatenate(found)

@@ -2,25 +2,28 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
 from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.kinds import POSTAL_NAME, kind_by_name, names_a_case, other_kinds
 from bayes_decide.data.likeness import FEWEST_CASES
 from bayes_decide.data.linkage import Linkage
 from bayes_decide.data.ranks import Agreement, Ranks
-from bayes_decide.data.series import series_blocks
+from bayes_decide.data.series import panel_blocks, series_blocks
 from bayes_decide.data.training import Training, shuffled
 
-_FEWEST_ROWS = 40
+_FEWEST_ROWS, _GLANCED_ROWS = 40, 2000
+_INDEX = "the index"
 _LEAST_REPEATS = 0.02
 _MOST_ROWS_A_LEVEL = 20
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(t|time|timestamp|date|day|week|month|period|step|epoch)($|[\W_])")
@@ -41,6 +44,17 @@ class Related:
         groups = pd.factorize(coarser.groups[self.groups])[0]
         return type(self)(groups, self.signs + coarser.signs, coarser.column if self.column is None else self.column)
 
+    def joined(self, other: Self) -> Self | None:
+        """The least groups that hold those of both. None if the two cut across one another, so that few are left."""
+        from scipy.sparse.csgraph import connected_components
+
+        sizes = self.groups.max() + 1, other.groups.max() + 1
+        links = sparse.coo_array((np.ones(len(self.groups)), (self.groups, sizes[0] + other.groups)), (sum(sizes),) * 2)
+        count, part = connected_components(links, directed=False)
+        if count < min(sizes) / 2:
+            return None
+        return type(self)(pd.factorize(part[self.groups])[0], self.signs + other.signs, self.column)
+
 
 def find_related(
     rows: Training,
@@ -48,27 +62,57 @@ def find_related(
     kept: Labels = (),
     amount: Vector | None = None,
     *,
+    index: pd.Index | None = None,
     by_likeness: bool = True,
+    by_time: bool = True,
 ) -> Related | None:
     """Look for each sign in turn, among one row of each group so far, as cases may in turn form a series.
 
     `beside` holds columns that are no features, and `kept` names the features that a user's model asks for. The
     outcome is the `amount` if there is one, and otherwise the state. Without `by_likeness` the search is a quick one.
     """
-    table = _Table(rows, beside, kept, amount)
-    searches = [_Table.by_name, _Table.by_copies]
-    if by_likeness:
-        searches += [_Table.by_feature, _Table.by_likeness, _Table.by_time, _Table.by_overlap]
-    found: Related | None = None
+    table = _Table(rows, _with_index(beside, index), kept, amount)
+    searches = [_Table.by_copies, _Table.by_feature, _Table.by_likeness, _Table.by_time, _Table.by_overlap]
+    searches = [search for search in searches[: None if by_likeness else 1] if by_time or search is not _Table.by_time]
+    named = table.by_name()
+    if named is None or table.are_alike(named.groups):
+        return _searched(table, named, searches)
+    # The column may be that of an agent or a product. One row of each would then hide the real cases.
+    found = _searched(table, None, searches)
+    return named if found is None else named.joined(found) or found
+
+
+def _searched(
+    table: "_Table", found: Related | None, searches: Iterable[Callable[["_Table"], Related | None]]
+) -> Related | None:
+    table = table if found is None else table.one_of_each(found.groups)
     for search in searches:
         if (related := search(table)) is not None:
             related = replace(related, groups=pd.factorize(related.groups)[0])
             found, table = related if found is None else found.then(related), table.one_of_each(related.groups)
             if search is _Table.by_time:
                 break
-        if search is _Table.by_copies and len(table.rows.x) < _FEWEST_ROWS:
+        if len(table.rows.x) < _FEWEST_ROWS:
             break
     return found
+
+
+def _with_index(beside: pd.DataFrame | None, index: pd.Index | None) -> pd.DataFrame | None:
+    """Row labels may name the case, or keep the order of a series through a shuffle.
+
+    Unnamed ones that repeat are left over from joining tables, and say nothing.
+    """
+    if index is None or (index.names == [None] and (index.is_monotonic_increasing or not index.is_unique)):
+        return beside
+    columns = pd.DataFrame(index=index) if beside is None else beside.copy(deep=False)
+    kinds = dict(columns.attrs.get("kinds", {}))
+    for place, name in enumerate(index.names):
+        if name is not None and name not in columns:
+            columns[name] = index.get_level_values(place)
+        elif index.nlevels == 1 and name is None and index.dtype.kind in "iuM":
+            columns[_INDEX], kinds[_INDEX] = index, "date" if index.dtype.kind == "M" else "identifier"
+    columns.attrs = {"kinds": kinds}
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +175,20 @@ class _Table:
         name = min(found, key=lambda name: (not names_a_case(name), found[name].max(), str(name)))
         return Related(found[name], (f"column {name!r} names the case",), name)
 
+    def are_alike(self, groups: Codes) -> bool:
+        """Whether the rows of a group agree in their outcome, or in a third of the columns."""
+        order = np.argsort(groups, kind="stable")
+        first = np.flatnonzero(np.diff(groups[order]) == 0)
+        first = first[:: 1 + len(first) // _GLANCED_ROWS]
+        chosen, row = order[np.append(first, first + 1)], np.arange(len(first))
+
+        def agreeing(ranks: Ranks) -> list[bool]:
+            mates, others = (ranks.apart(row, len(row) + np.roll(row, shift)) ** 2 for shift in (0, len(row) // 2))
+            return [Agreement.of(*pair).reaches(0.3) for pair in zip(mates, others, strict=True)]
+
+        shares_outcome = self._outcome is not None and any(agreeing(self._outcome.rows(chosen)))
+        return shares_outcome or bool(np.mean(agreeing(Ranks.of(self.rows.x[chosen], self._is_category))) > 1 / 3)
+
     def by_copies(self) -> Related | None:
         x = self.rows.x if self.amount is None else np.column_stack([self.rows.x, self.amount])
         groups = copy_groups(x, self.rows.state)
@@ -165,7 +223,7 @@ class _Table:
         return bool((values % 1 == 0).all() and values.nunique() == np.ptp(values) + 1 > 5 * FEWEST_CASES)
 
     def by_likeness(self) -> Related | None:
-        if len(self.rows.x) < _FEWEST_ROWS or (found := self._linkage.distinct_cases) is None:
+        if (found := self._linkage.distinct_cases) is None:
             return None
         cases, stable = found
         names = listed(self.rows.features[column] for column in np.sort(stable))
@@ -180,11 +238,33 @@ class _Table:
         return Related(self._unshuffled(cases), ("near neighbors share their outcome as the rows of one case do",))
 
     def by_time(self) -> Related | None:
+        rows = self.rows.x, self._is_category, self._outcome
         for name, time in self._times():
-            if (blocks := series_blocks(self.rows.x, self._is_category, self._outcome, time)) is not None:
-                order = "as they stand" if name is None else f"in order of {name!r}"
+            order = "as they stand" if name is None else f"in order of {name!r}"
+            if (
+                time is not None
+                and (source := self._source(time)) is not None
+                and (blocks := panel_blocks(*rows, time, source)) is not None
+            ):
+                return Related(blocks, (f"{order} they run as several series",))
+            if (blocks := series_blocks(*rows, time)) is not None:
                 return Related(blocks, (f"{order} they run as a series",))
         return None
+
+    def _source(self, time: Vector) -> Codes | None:
+        """Where times repeat, what may tell each one's rows apart: a column such as the site, or else their order."""
+        moment = pd.factorize(time, use_na_sentinel=False)[0]
+        if not 30 <= moment.max() < len(time) / 1.5:
+            return None
+        names = [name for name, kind in self._kinds_beside.items() if kind == "identifier"]
+        beside = [] if self.beside is None else [self.beside[name].to_numpy() for name in names]
+        glance = np.flatnonzero(moment < max(30, _GLANCED_ROWS * moment.max() // len(time)))
+        for column in (*beside, *self.rows.x.T):
+            level = pd.factorize(column[glance])[0]
+            is_key = len(pd.unique(level * len(time) + moment[glance])) > 0.95 * len(glance)
+            if is_key and level.max() < len(glance) / 10:
+                return np.asarray(pd.factorize(column, use_na_sentinel=False)[0])
+        return ranks_within(moment, np.arange(len(time)))
 
     def _times(self) -> Iterator[tuple[Label | None, Vector | None]]:
         """What the rows may be in order of: their dates, their row numbers, or their places in the table."""
@@ -204,9 +284,8 @@ def _groups_of(level: Codes) -> Codes:
     """A row with no value, or with a placeholder that far more rows have than any case, is a case of its own."""
     counts = np.bincount(level + 1)
     is_placeholder = counts > max(0.1 * len(level), 20 * np.median(counts))
-    groups: Codes = pd.factorize(np.where((level < 0) | is_placeholder[level + 1], -1 - np.arange(len(level)), level))[
-        0
-    ]
+    is_alone = (level < 0) | is_placeholder[level + 1]
+    groups: Codes = pd.factorize(np.where(is_alone, -1 - np.arange(len(level)), level))[0]
     return groups
 
 

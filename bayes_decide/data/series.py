@@ -12,29 +12,61 @@ _LEAST_GROWTH, _ERRORS = 0.12, 4.5
 """Of the log distance between rows, from one row apart to `_LAG` rows apart."""
 _FOLLOWS = 0.9
 """The rank correlation of a column that follows from another."""
-_FEWEST_BLOCKS, _MOST_BLOCKS, _MEMORIES_A_BLOCK = 10, 200, 4
+_FEWEST_BLOCKS, _MOST_BLOCKS, _MEMORIES_A_BLOCK = 5, 200, 6
 
 
 def series_blocks(x: Table, is_category: Mask, outcome: Ranks | None, time: Vector | None = None) -> Codes | None:
     """Each row's block of time, if the rows run as a series in order of `time`, or else as they stand."""
-    if len(x) < _FEWEST_ROWS:
-        return None
     order = np.arange(len(x)) if time is None else np.argsort(time, kind="stable")
-    stretch = order[max(len(x) - _STRETCH, 0) // 2 :][:_STRETCH]
-    ranks = Ranks.of(x[stretch], is_category)
-    wandering = ranks[_wanders(ranks) & ~is_category]
-    if not len(wandering.place):
+    runs = None if outcome is None else _runs_of_states(outcome.place[0, order])
+    if (memory := _series_memory(x, is_category, outcome, order, runs)) is None:
         return None
-    if outcome is not None:
-        tested = outcome.rows(stretch)
-        if not Agreement.of(_squares(tested, 1), _squares(tested, len(stretch) // 3)).reaches(0.1):
-            return None
-    blocks = np.clip(len(x) // (_MEMORIES_A_BLOCK * _memory(wandering)), _FEWEST_BLOCKS, _MOST_BLOCKS)
-    if outcome is not None and (runs := _runs_of_states(outcome.place[0, order])) is not None:
+    blocks = _block_count(len(x), memory)
+    if runs is not None:
         in_order = ranks_within(runs, np.arange(len(x))) * blocks // np.bincount(runs)[runs]
         return np.asarray(in_order[np.argsort(order)])
     earlier = order if time is None else np.searchsorted(time[order], time)  # one time is in one block
     return np.asarray(earlier * blocks // len(x))
+
+
+def panel_blocks(x: Table, is_category: Mask, outcome: Ranks | None, time: Vector, source: Codes) -> Codes | None:
+    """The same where each `source`, such as a site, has its own series.
+
+    If the sources move together, a block is a stretch of time at all of them. Otherwise it lies within one.
+    """
+    order = np.lexsort((time, source))
+    if (memory := _series_memory(x, is_category, outcome, order, None)) is None:
+        return None
+    sizes, by_time = np.bincount(source), np.argsort(time, kind="stable")
+    if len(sizes) < _FEWEST_BLOCKS or (outcome is not None and _is_slow(outcome.rows(by_time[_stretch(len(x))]), 0.3)):
+        return np.asarray(np.searchsorted(time[by_time], time) * _block_count(int(sizes.max()), memory) // len(x))
+    each = max(int(sizes.max()) // (_MEMORIES_A_BLOCK * memory), 1)
+    return np.asarray(source * each + ranks_within(source, np.argsort(order)) * each // sizes[source])
+
+
+def _block_count(rows: int, memory: int) -> int:
+    """The rows at a block's ends still have near neighbors outside it, so it must be long beside the memory."""
+    return int(np.clip(rows // (_MEMORIES_A_BLOCK * memory), _FEWEST_BLOCKS, _MOST_BLOCKS))
+
+
+def _series_memory(x: Table, is_category: Mask, outcome: Ranks | None, order: Codes, runs: Codes | None) -> int | None:
+    """For how many rows the series remembers, or None if in this order there is none."""
+    if len(x) < _FEWEST_ROWS:
+        return None
+    stretch = _stretch(len(x))
+    if outcome is not None and not _is_slow(outcome.rows(order[stretch]), 0.1):
+        return None
+    ranks = Ranks.of(x[order[stretch]], is_category)
+    wandering = ranks[_wanders(ranks, np.zeros(len(ranks)) if runs is None else runs[stretch]) & ~is_category]
+    return _memory(wandering) if len(wandering.place) else None
+
+
+def _stretch(rows: int) -> slice:
+    return slice(start := max(rows - _STRETCH, 0) // 2, start + _STRETCH)
+
+
+def _is_slow(outcome: Ranks, kappa: float) -> bool:
+    return Agreement.of(_squares(outcome, 1), _squares(outcome, len(outcome) // 3)).reaches(kappa)
 
 
 def _runs_of_states(outcome: Singles) -> Codes | None:
@@ -43,11 +75,11 @@ def _runs_of_states(outcome: Singles) -> Codes | None:
     return runs if runs[-1] + 1 == len(np.unique(outcome)) < len(outcome) / 4 else None
 
 
-def _wanders(ranks: Ranks) -> Mask:
+def _wanders(ranks: Ranks, state_run: Codes | Vector) -> Mask:
     """The columns in which rows drift apart as the lag grows.
 
     Sorting a file does that to the column that it is sorted by, and to any that follows from it. But those only rise,
-    or hardly move, or jump where the sorted value changes.
+    or hardly move, or jump where the sorted value or a sorted state changes.
     """
     steps = np.nan_to_num(np.diff(ranks.place))
     changes = np.count_nonzero(steps, axis=1)
@@ -57,7 +89,7 @@ def _wanders(ranks: Ranks) -> Mask:
     unit = centered / (np.linalg.norm(centered, axis=1, keepdims=True) + 1e-9)
     is_sorted |= (np.abs(unit @ unit[is_sorted & ~is_steady].T) > _FOLLOWS).any(axis=1)
     in_runs = is_steady & (changes < [len(np.unique(place)) for place in ranks.place]) if is_steady.any() else is_steady
-    run = np.cumulative_sum(steps[in_runs].any(axis=0), include_initial=True)
+    run = np.cumulative_sum(steps[in_runs].any(axis=0) | (np.diff(state_run) != 0), include_initial=True)
     first = np.flatnonzero(run[:-_LAG] == run[_LAG:])
     near, far = (np.log(ranks.apart(first, first + lag) + ranks.share[:, first]) for lag in (1, _LAG))
     pairs = np.count_nonzero(seen := ~np.isnan(far - near), axis=1).clip(1)

@@ -140,7 +140,6 @@ def neyman_pearson(
     weight = trials.row_weight
     if confidence is not None:
         counted = _one_of_each(counted, ratio, trials.groups)
-        weight = np.ones(len(trials)) if trials.weights_undo_copies else weight
     if not counted.any():
         raise ValueError(f"A false alarm rate is measured on rows of {states[0]!r}, and there are none. Add some.")
     order = np.argsort(-ratio[counted])

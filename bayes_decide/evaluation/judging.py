@@ -1,7 +1,7 @@
 """From what a policy did on some trials to its figures, with their intervals."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import xarray as xr
@@ -79,7 +79,13 @@ class Conduct:
         scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
         costs = scores.costs(loss)
         allowed = np.array([allows_always(rule, action, trials.scores) for action in loss.actions])
-        if decision is None:
+        if decision is None and trials.weights_undo_copies and not is_rowwise(rule):
+            chances, real = (
+                certain(np.zeros(len(trials), np.intp), len(loss.actions)),
+                np.flatnonzero(trials.row_weight),
+            )
+            chances[real] = action_probability(cast(Rule, rule), scores.take(real), loss.actions)
+        elif decision is None:
             chances = rule_chances(rule, scores, costs, loss.actions)
             if (refitted := cross_fitted(rule, trials, loss.actions)) is not None:
                 chances = refitted

@@ -155,7 +155,10 @@ class FittedModel:
             raise ValueError("No training row has a label. Use clf.predictive_trials(), or clf.trials(X, y).")
         if not len(self.rows.x):
             raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
-        return self.rows if self.is_searched else self.cached("searched", lambda: with_related(self.rows, self.data))
+        if self.is_searched:
+            return self.rows
+        index = self.index if self.table_rows is None else None
+        return self.cached("searched", lambda: with_related(self.rows, self.data, index))
 
     @property
     def table(self) -> Training:
@@ -225,10 +228,10 @@ class FittedModel:
         refits = self.folds is not None or by_em or self._groups_have_effects
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)
+        counts_states = not self.class_prior_is_stated and not by_em and shape.class_prior(self.density) is None
+        arguments = self.density, rows, self.refitted, self.folds, refits, counts_states
         with quietly():
-            return self.cached(
-                "left out", lambda: leave_out.as_if_new(self.density, rows, self._refitted, self.folds, refits)
-            )
+            return self.cached("left out", lambda: leave_out.as_if_new(*arguments))
 
     def roughly_left_out(self) -> Self:
         """The model with whatever quicker stand-in for leave-one-out its density has, such as ten folds."""
@@ -267,7 +270,7 @@ class FittedModel:
         with quietly():
             return self.cached("augmented", lambda: unlabeled.augmented(self.family, self.density, self.rows))
 
-    def _refitted(self, rows: Training) -> Density:
+    def refitted(self, rows: Training) -> Density:
         return fit_with_gaps(self.family.like(self.density), rows)
 
     def chosen_loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:

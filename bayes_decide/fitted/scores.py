@@ -168,14 +168,16 @@ def held_out_trials(
 ) -> Trials:
     """The rows as trials, with any that the model has seen scored as if left out, and with related ones in groups."""
     trials, x = labeled_trials(model, X, y, groups, batch_weights(X, weights, model.schema.name(Role.WEIGHT)), data)
-    if groups is None:
-        rows = Training(x, trials.codes, model.states, model.features, model.schema.levels, model.rows.seed)
-        if (beside := trials.scores.data) is not None:
-            beside = beside[[name for name in beside if name in model.schema.notes]]
-            beside.attrs = {"kinds": dict.fromkeys(model.schema.noted(IDENTIFIER_NOTE, GROUP_NOTE), "identifier")}
-        found = find_related(rows, beside, by_likeness=len(x) <= _MOST_SEARCHED or bool(model.signs))
-        trials = trials if found is None else replace(trials, groups=found.groups)
-    return with_seen_left_out(model, trials, x)
+    if groups is not None:
+        return with_seen_left_out(model, trials, x)
+    rows = Training(x, trials.codes, model.states, model.features, model.schema.levels, model.rows.seed)
+    if (beside := trials.scores.data) is not None:
+        beside = beside[[name for name in beside if name in model.schema.notes]]
+        beside.attrs = {"kinds": dict.fromkeys(model.schema.noted(IDENTIFIER_NOTE, GROUP_NOTE), "identifier")}
+    by_likeness = len(x) <= _MOST_SEARCHED or bool(model.signs)
+    found = find_related(rows, beside, index=trials.index, by_likeness=by_likeness)
+    trials = trials if found is None else replace(trials, groups=found.groups)
+    return with_seen_left_out(model, trials, x, beside, by_case=True)
 
 
 def loo_trials(model: FittedModel) -> Trials:

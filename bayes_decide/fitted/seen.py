@@ -1,4 +1,4 @@
-"""Training rows among rows that are meant to be held out."""
+"""Training rows and training cases among rows that are meant to be held out."""
 
 from dataclasses import replace
 
@@ -6,18 +6,31 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.progress import counted
 from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Codes, Table
+from bayes_decide.core.types import Codes, Mask, Table
+from bayes_decide.data.cases import SEPARATE
 from bayes_decide.data.copies import row_hashes
+from bayes_decide.data.related import find_related
+from bayes_decide.data.schema import Role
+from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.fitted.model import FittedModel
 
 _GLANCED_ROWS = 1000
+_LEAST_RETURNING, _FOLDS = 0.2, 5
 
 
-def with_seen_left_out(model: FittedModel, trials: Trials, x: Table) -> Trials:
-    """The trials, with each training row scored as it was when left out. `x` is their matrix."""
+def with_seen_left_out(
+    model: FittedModel, trials: Trials, x: Table, beside: pd.DataFrame | None = None, *, by_case: bool = False
+) -> Trials:
+    """The trials, with each training row scored as it was when left out. `x` is their matrix.
+
+    `by_case` does the like for other rows of the training cases, which may be named in the columns `beside` them.
+    """
     place = _training_places(model, x, trials.codes)
+    if by_case and model.signs and len(model.rows.x):
+        trials = _with_cases_left_out(model, trials, x, beside, np.ones(len(x), bool) if place is None else place < 0)
     if place is None:
         return trials
     is_seen = place >= 0
@@ -32,6 +45,37 @@ def with_seen_left_out(model: FittedModel, trials: Trials, x: Table) -> Trials:
     fitted = trials.scores.log_likelihood
     scores = replace(trials.scores, log_likelihood=np.where(is_seen[:, None], left_out[place], fitted))
     return with_ties(replace(trials, scores=scores, kind="loo" if is_seen.all() else trials.kind), lambda: fitted)
+
+
+def _with_cases_left_out(
+    model: FittedModel, trials: Trials, x: Table, beside: pd.DataFrame | None, new: Mask
+) -> Trials:
+    """Each `new` row of a case that training saw is scored by a fit without that case."""
+    table, name = model.table, model.schema.name(Role.GROUP)
+    both = replace(
+        table, x=np.vstack([table.x, x]), state=np.append(table.state, trials.codes), weight=None, groups=None
+    )
+    if model.data is not None and beside is not None and name in model.data and name in beside:
+        case = pd.factorize(pd.concat([model.data[name], beside[name]]))[0]
+    elif not new.any() or (found := find_related(both, by_time=False)) is None:
+        return trials
+    else:
+        case = found.groups
+    of_table, of_trials = np.split(case, [len(table.x)])
+    returning = new & (of_trials >= 0) & np.isin(of_trials, of_table)
+    if returning.mean() < _LEAST_RETURNING:
+        return trials
+    notify(
+        f"{returning.mean():.0%} of these rows are of cases that training saw, so each is scored by a fit without its "
+        f"case. If the same cases will return in use, {SEPARATE} scores them as they stand."
+    )
+    scores, fold = trials.scores.log_likelihood.copy(), np.where(np.isin(case, of_trials[returning]), case % _FOLDS, -1)
+    for held in counted(np.unique(of_trials[returning] % _FOLDS), "fold"):
+        kept = np.unique(model.for_table(np.arange(len(model.rows.x)))[fold[: len(table.x)] != held])
+        chosen = returning & (of_trials % _FOLDS == held)
+        with quietly():
+            scores[chosen] = evaluate(model.refitted(model.rows.rows(kept)), x[chosen], len(model.states))
+    return replace(trials, scores=replace(trials.scores, log_likelihood=scores))
 
 
 def _training_places(model: FittedModel, x: Table, state: Codes) -> Codes | None:

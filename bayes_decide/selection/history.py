@@ -15,6 +15,8 @@ from bayes_decide.core.rows import as_frame, group_codes, index_of, joined, name
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Mask, TableLike
+from bayes_decide.data.arguments import read_fit_data
+from bayes_decide.data.cases import real_rows
 from bayes_decide.data.schema import Role
 from bayes_decide.data.weights import Weighted
 from bayes_decide.estimators.base import fitted_model, state_order
@@ -67,6 +69,10 @@ class History:
         if not known.all():
             notify(f"{(~known).sum():,} row(s) have no state in y, and are left out of the backtest.")
         rows = np.flatnonzero(known)
+        if groups is None:
+            with quietly():  # each fit says what it makes of the columns
+                given = read_fit_data(x[known], truth[known], 0, keeps=lambda *_: False)
+            rows = rows if (real := real_rows(given.rows)) is None else rows[real]
         if shares is not None:  # as in a fit, whole counts become repeated rows
             weighted = Weighted.of(shares[rows], weighting)
             rows, shares = rows[weighted.source], weighted.weight

@@ -104,14 +104,14 @@ def test_compare(folder):
     assert "kde, bic: " in run("compare past.csv --target type --model kde --model lda").stdout
 
 
-def test_fit_warns_of_giveaways_and_repeated_identifiers(folder):
+def test_fit_warns_of_giveaways_and_groups_by_repeated_identifiers(folder):
     past = pd.read_csv("past.csv")
     past.assign(id=past.id // 2, drug=np.where(past.type == "Yes", "\x1b[31minsulin", "[bold]none")).to_csv(
         "leaky.csv", index=False
     )
     result = run("fit leaky.csv --target type --model lda --categorical npreg -o leaky.nc")
     assert "'drug' alone gives the state away" in result.stderr
-    assert "--group 'id'" in result.stderr
+    assert "column 'id' names the case" in result.stderr
     assert "[bold]none" in result.stdout
     assert "\x1b" not in result.output
 

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
-from notices import allow_training_gaps
+from notices import allow_giveaway, allow_training_gaps
 from samples import blobs, fit, with_gaps
 
 import bayes_decide as bd
@@ -107,6 +107,7 @@ def test_uncertain_costs_alone_give_an_interval():
 
 @pytest.mark.parametrize("model", ["gaussian", "auto"])
 @pytest.mark.slow
+@allow_giveaway
 def test_a_copy_stands_in_for_a_missing_original(model):
     inch = P[:, None] + TRUTH[:, None]
     expected = fit(model, inch * 2.54, TRUTH).predict_proba([[2.54]])

@@ -108,10 +108,49 @@ def test_a_copy_is_no_new_evidence(model, times):
     assert copied.loo().elpd == pytest.approx(once.loo().elpd)
     trials = copied.loo_trials()
     assert trials.index.equals(x.index[rows])
-    assert bd.risk(trials, LOSS).risk == pytest.approx(float(bd.risk(once.loo_trials(), LOSS).risk), abs=0.02)
-    assert bd.risk(trials, LOSS, capacity={1: 50}).action_share.sel(action=1) < 0.15
+    np.testing.assert_allclose(trials.probability, once.loo_trials().probability[rows])
+    assert bd.risk(trials, LOSS, capacity={1: 50}).action_share.sel(action=1) == pytest.approx(50 / len(rows))
     table = bd.compare({"model": copied, "trials": trials}, loss=LOSS)
     assert table.loo["model"] == pytest.approx(table.loo["trials"])
+
+
+def test_oversampled_rows_weigh_nothing_but_repeated_orders_count():
+    x, y = customers(300)
+    rows = np.repeat(np.arange(300), 1 + 3 * y)
+    with pytest.warns(bd.Notice, match="as after oversampling"):
+        trials = fit("lda", x.iloc[rows], y[rows]).loo_trials()
+    for options in ({}, {"capacity": {1: 50}}):
+        expected = bd.risk(fit("lda", x, y).loo_trials(), LOSS, **options).risk
+        assert bd.risk(trials, LOSS, **options).risk == pytest.approx(float(expected))
+    with pytest.warns(bd.Notice, match="exact copies"):
+        orders = bd.BayesClassifier("lda").fit(x.values[rows], y[rows], data={"amount": np.sqrt(range(len(rows)))})
+    assert orders.loo_trials().weights is None
+    assert orders.predict_proba(x.values)[:, 1].mean() > 1.3 * y.mean()
+
+
+@allow_related
+@allow_left_out
+def test_an_unrelated_identifier_does_not_hide_the_cases(rng):
+    assert adjusted_rand_score(groups_of(X.assign(agent_id=rng.integers(80, size=len(X))), Y), CUSTOMER) > 0.9
+
+
+@allow_related
+def test_the_index_may_name_the_case():
+    x, y, customer = visits(5, noise=0.6)
+    assert adjusted_rand_score(groups_of(x.set_index(pd.Index(customer, name="customer_id")), y), customer) == 1
+
+
+@allow_related
+@allow_left_out
+@pytest.mark.parametrize("columns", [{}, {"customer_id": CUSTOMER}], ids=["near copies", "named"])
+def test_other_rows_of_training_cases_are_scored_as_new(columns):
+    x = X.assign(**columns)
+    clf = fit(NEAREST, x[:1000], Y[:1000])
+    with pytest.warns(bd.Notice, match="of cases that training saw"):
+        trials = clf.trials(x[1000:], Y[1000:])
+    fresh = (clf.predict(NEW) != NEW_Y).mean()
+    assert bd.risk(trials, bd.Loss.zero_one([0, 1])).risk == pytest.approx(fresh, abs=0.1)
+    assert bd.risk(clf.trials(x[1000:], Y[1000:], groups=False), bd.Loss.zero_one([0, 1])).risk < 0.05
 
 
 @allow_related
@@ -136,6 +175,7 @@ def test_a_saved_model_keeps_the_copies_and_what_was_found(tmp_path):
 
 
 @allow_left_out
+@allow(".* are of cases that training saw")
 @pytest.mark.parametrize(
     ("name", "labels"),
     [("customer_id", str), ("customer_id", int), ("CustomerID", float), ("ref", "C{:04}".format), ("ref", int)],
@@ -184,6 +224,7 @@ LOOK_ALIKE = {
         (blobs := make_blobs(len(y), 6, centers=8, cluster_std=0.05, random_state=0))[0],
         blobs[1] % 2,
     ),
+    "many states in turn": lambda rng, y: make_blobs(len(y), 4, centers=25, shuffle=False, random_state=0),
     "clusters in turn": lambda rng, y: (
         (blobs := make_blobs(len(y), 6, centers=4, shuffle=False, random_state=0))[0],
         blobs[1] % 2,
@@ -226,13 +267,30 @@ def test_a_series_is_cut_into_blocks_of_time(time, rng):
     order = np.arange(1000) if time is None else rng.permutation(1000)
     with pytest.warns(bd.Notice, match="run as a series"):
         groups = groups_of((x if time is None else x.assign(when=time)).iloc[order], y[order])
-    assert np.count_nonzero(np.diff(groups[np.argsort(order)])) == groups.max() >= 9
+    assert np.count_nonzero(np.diff(groups[np.argsort(order)])) == groups.max() >= 4
+
+
+@allow_series
+def test_a_shuffled_series_is_put_back_in_the_order_of_its_index(rng):
+    (x, y), order = series(rng), rng.permutation(1000)
+    assert adjusted_rand_score(groups_of(x.iloc[order], y[order]), groups_of(x, y)[order]) == 1
+
+
+@allow_left_out
+@pytest.mark.parametrize("is_named", [True, False])
+def test_sites_with_series_of_their_own_are_told_apart(is_named, rng):
+    x, y = zip(*(series(rng, 200) for _ in range(8)), strict=True)
+    x = pd.concat(x).assign(site=np.repeat(list("abcdefgh"), 200), y=np.concatenate(y))
+    x = x.assign(day=pd.Timestamp("2020") + pd.to_timedelta(x.index, "D")).sort_values("day", kind="stable")
+    with pytest.warns(bd.Notice, match="run as several series"):
+        groups = groups_of(x.drop(columns=["y"] if is_named else ["y", "site"]), x.y, "naive_bayes")
+    assert x.groupby(groups).site.nunique().max() == 1
 
 
 @allow_series
 def test_no_block_holds_a_whole_state_of_a_file_that_is_sorted_by_state(rng):
     y = np.repeat([0, 1], [960, 40])
-    assert len(set(groups_of(series(rng)[0], y)[y == 1])) >= 10
+    assert len(set(groups_of(series(rng)[0], y)[y == 1])) >= 5
 
 
 @pytest.mark.parametrize("units", [1, [1000, 1, 1, 0.01, 1, 1]], ids=["as made", "rescaled"])
@@ -245,6 +303,10 @@ def test_made_up_rows_are_neither_fitted_nor_judged(units, rng):
         assert set(range(400)) <= set(judged)
         assert len(judged) <= 405
     assert len(fit("lda", x, y, groups=False).loo_trials()) == len(x)
+    with pytest.warns(bd.Notice, match="rows were made up"):
+        assert len(bd.BayesClassifier("lda").fit(x, y, sample_weight=np.ones(len(y))).loo_trials()) <= 405
+    with pytest.warns(bd.Notice, match="rows were made up"):
+        assert bd.backtest(clf, x, y, time=np.arange(len(y)) % 2, every=1).rows.sum() <= 205
 
 
 def test_a_large_closed_form_looks_when_rows_are_left_out(rng):

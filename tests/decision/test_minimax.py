@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from notices import allow
 from samples import CLINIC, blobs, fit, gaussian_trials
@@ -22,7 +22,8 @@ def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
                 ties.add(round(u / (u + v), 10))
     ties = sorted(ties)
     risks = []
-    for share in [0.0, 1.0, *((a + b) / 2 for a, b in itertools.pairwise(ties))]:
+    # The trials' own class prior may fall on a tie, and the rule that breaks it is a Bayes rule too.
+    for share in [0.0, 0.5, 1.0, *((a + b) / 2 for a, b in itertools.pairwise(ties))]:
         loss = np.array(
             [
                 c[t, np.argmin((row * [1 - share, share]) @ c)]
@@ -43,6 +44,7 @@ def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
 
 
 @given(st.integers(0, 10_000), st.integers(2, 4), st.booleans(), st.booleans())
+@example(237, 4, True, False)
 @pytest.mark.slow
 def test_two_states_equal_a_literal_program(seed, actions, per_row, ranged):
     rng = np.random.default_rng(seed)

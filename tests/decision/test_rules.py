@@ -40,7 +40,7 @@ class TestNeymanPearson:
     TWENTY = bd.Trials.from_score([*range(1, 21), 30], [0] * 20 + [1])
 
     def test_too_few_negatives_for_a_guarantee(self):
-        with pytest.raises(ValueError, match="needs 59 negatives, and there are 20"):
+        with pytest.raises(ValueError, match="needs 59 separate negatives, and there are 20"):
             bd.neyman_pearson(self.TWENTY, false_alarm_rate=0.05, confidence=0.95)
 
     def test_without_a_guarantee(self):
@@ -76,13 +76,10 @@ class TestNeymanPearson:
         assert clf.thresholds(loss, rule=rule).threshold.item() == pytest.approx(stats.norm(2).ppf(0.05), abs=0.03)
         assert clf.decide([-1, 1], loss, rule=rule).decision.values.tolist() == ["free", "hold"]
 
-    def test_groups_void_the_guarantee(self):
-        with pytest.raises(ValueError, match="independent"):
-            bd.neyman_pearson(
-                fit("lda", *blobs((90, 90)), groups=np.arange(180) // 2).loo_trials(),
-                false_alarm_rate=0.2,
-                confidence=0.9,
-            )
+    def test_the_guarantee_counts_one_negative_of_each_group(self):
+        trials = fit("lda", *blobs((90, 90)), groups=np.arange(180) // 2).loo_trials()
+        with pytest.raises(ValueError, match="needs 59 separate negatives, and there are 45"):
+            bd.neyman_pearson(trials, false_alarm_rate=0.05, confidence=0.95)
 
 
 def literal_capacity(cost, limits):

@@ -180,6 +180,7 @@ def test_one_seed_gives_one_result_whatever_the_threads():
 
 
 @pytest.mark.slow
+@allow_copies
 def test_grouped_leave_one_out_matches_new_patients(rng):
     def visits(patients):
         state = np.arange(patients) % 2
@@ -190,7 +191,7 @@ def test_grouped_leave_one_out_matches_new_patients(rng):
     loss, risks = bd.Loss.zero_one([0, 1]), []
     for _ in range(6):
         x, y, patient = visits(60)
-        grouped, plain = fit("gaussian", x, y, groups=patient), fit("gaussian", x, y)
+        grouped, plain = fit("gaussian", x, y, groups=patient), fit("gaussian", x, y, groups=False)
         estimates = (grouped.trials(*visits(1000)[:2]), grouped.loo_trials(), plain.loo_trials())
         risks.append([bd.risk(trials, loss).risk.item() for trials in estimates])
     fresh, grouped, plain = np.mean(risks, axis=0)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from notices import allow_giveaway
 from samples import blobs, fit, with_gaps
 
 import bayes_decide as bd
@@ -36,6 +37,7 @@ def test_probabilities_sum_to_one_and_no_action_is_better(model, seed, extreme):
 @settings(max_examples=24)
 @given(MODELS, st.integers(0, 10_000))
 @pytest.mark.slow
+@allow_giveaway
 def test_units_order_labels_and_batches_do_not_matter(model, seed):
     x, y, rng = problem(seed)
     scale, offset = 10 ** rng.uniform(-6, 6, x.shape[1] - 1), rng.normal(0, 1000, x.shape[1] - 1)

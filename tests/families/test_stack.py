@@ -72,6 +72,7 @@ def test_pure_noise_falls_back_to_the_class_prior(shape, rng):
 
 
 @pytest.mark.parametrize("copies", [1, 6])
+@allow_copies
 def test_leave_one_out_is_honest(copies, rng):
     def rows(units):
         y = np.arange(units) % 2

@@ -3,7 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from notices import allow_copies, allow_no_spread, allow_one_row_state, allow_optimistic_belief, allow_saved_rows
+from notices import (
+    allow_copies,
+    allow_giveaway,
+    allow_no_spread,
+    allow_one_row_state,
+    allow_optimistic_belief,
+    allow_saved_rows,
+)
 from samples import fit
 from scipy.special import expit, logit
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -178,6 +185,7 @@ def test_a_nearly_empty_column_does_no_harm_when_new_rows_have_it(measured, rng)
     assert log_loss(truth, fit("auto", x, y).predict_proba(new)) < log_loss(truth, expit(2 * new[:, 0])) + 0.03
 
 
+@allow_giveaway
 def test_an_ignored_gap_stays_ignored_when_one_state_never_has_the_column(rng):
     (x, y), (new, truth) = linear(1000, rng), linear(3000, rng)
     x[~y, 1] = np.nan

@@ -130,10 +130,12 @@ def test_every_family_with_every_feature(name, tmp_path):
             bd.capacity_rule(loss, {1: 40}),
         )
         for rule in rules:
-            result = gappy.decide(holes, rule=rule, random_state=0)
+            result = gappy.decide(new := holes.assign(u=holes.u + 0.01), rule=rule, random_state=0)
             acts = result.action_probability[:, 1] if "action_probability" in result else result.decision
-            assert bd.risk(gappy.trials(holes, y), loss, rule=rule).risk == pytest.approx(
-                np.abs(acts.values - y).mean()
+            by_score = pd.Series(acts.values).groupby(gappy.predict_proba(new)[:, 1].round(12))
+            drew_lots = (by_score.transform("nunique") > 1).sum()  # for places that `risk` shares among them
+            assert bd.risk(gappy.trials(new, y), loss, rule=rule).risk == pytest.approx(
+                np.abs(acts.values - y).mean(), abs=1e-9 + drew_lots / len(y)
             )
     gappy.save(tmp_path / "model.nc")
     bd.write_report(again := bd.load(tmp_path / "model.nc"), tmp_path / "report.html")

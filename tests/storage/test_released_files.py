@@ -26,6 +26,10 @@ MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 WIDENED = {("unlabeled", "upper")}
 """Limits that were recorded too narrow, as their draws took EM's labels as known."""
 
+COMPLETE_ROWS = [0, 1, 4]
+LEFT_OUT_AS_NEW = ("batches", "command_line")
+"""Their left-out scores kept a category that no other row has, or a prior that few groups had tuned."""
+
 # The files hold a few draws of a few rows, so that they are small.
 pytestmark = pytest.mark.filterwarnings(
     "ignore:(Leave-one-out is unreliable|The probabilities of row|Each of only|The rule randomizes):bayes_decide.Notice"
@@ -38,6 +42,8 @@ def assert_as_recorded(name):
     for figure, expected in released.recorded()[name].items():
         if expected is None:
             assert found[figure] is None, figure
+        elif name in LEFT_OUT_AS_NEW and figure == "left_out":
+            assert 0 < np.abs(np.subtract(found[figure], expected)).max() < 0.1
         elif (name, figure) in WIDENED:
             assert 0 < np.mean(np.subtract(found[figure], expected)) < 0.3
         else:
@@ -72,7 +78,18 @@ def test_each_file_of_0_2_gives_its_recorded_outputs(name):
     found = released_0_2.outputs(name)
     for figure, expected in SECOND[name].items():
         if expected is not None:
-            np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
+            rows = COMPLETE_ROWS if name == "stack_of_kernels" and len(expected) == len(released.ROWS) else ...
+            np.testing.assert_allclose(
+                np.array(found[figure])[rows], np.array(expected)[rows], rtol=1e-6, atol=1e-8, err_msg=figure
+            )
+
+
+def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
+    clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
+    training = clf.training_trials().scores.data  # its two columns are independent
+    for row, known in ((2, "u"), (3, "v")):
+        exact = clf.predict_proba(training.assign(**{known: released.ROWS[known][row]})).mean(axis=0)[0]
+        assert abs(clf.predict_proba(released.ROWS)[row, 0] - exact) < abs(recorded[row][0] - exact)
 
 
 def test_a_saved_backtest_gives_the_figures_of_its_fit(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayes_decide.core.bayes import log_sum_exp
+from bayes_decide.core.bayes import log_posterior, log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
@@ -33,9 +33,17 @@ FALLBACK_FOLDS = 10
 
 
 def as_if_new(
-    density: Density, rows: Training, fit: Callable[[Training], Density], folds: int | None, must_refit: bool
+    density: Density,
+    rows: Training,
+    fit: Callable[[Training], Density],
+    folds: int | None,
+    must_refit: bool,
+    counts_states: bool,
 ) -> LeftOut:
-    """The training rows by the density's own leave-one-out where that can be trusted, and otherwise by refits."""
+    """The training rows by the density's own leave-one-out where that can be trusted, and otherwise by refits.
+
+    `counts_states` says that the class prior comes from these rows. One of a few groups then moves that too.
+    """
     if not must_refit and all_have(density, LeavesOut):
         if _groups_shape_tuning(density, rows) and _can_refit(rows):
             folds = int(rows.units.max()) + 1
@@ -43,7 +51,11 @@ def as_if_new(
             own = left_out(density, rows)
             if rows.groups is None or not is_refuted(own.pareto_k) or not _can_refit(rows):
                 return own
-    return LeftOut(by_refitting(fit, rows, folds or FALLBACK_FOLDS))
+    table = by_refitting(fit, rows, folds or FALLBACK_FOLDS)
+    if counts_states and rows.groups is not None and rows.groups.max() + 1 < _FEW_GROUPS:
+        rest = rows.counts + 1 - rows.count_levels(rows.groups.astype(np.float64), int(rows.groups.max()) + 1).T
+        table += (log_posterior(np.log(rest)) - log_posterior(np.log(rows.counts + 1)))[rows.groups]
+    return LeftOut(table)
 
 
 def _groups_shape_tuning(density: Density, rows: Training) -> bool:
