@@ -125,7 +125,7 @@ def _background(model: FittedModel) -> Background:
 
 def _chosen_background(model: FittedModel) -> Background:
     """Rows of each state, more of a rare one than its share, whose means are near those of all its rows."""
-    rows, inferred = model.rows, shape.class_prior(model.density)
+    rows, inferred = model.examples, shape.class_prior(model.density)
     if inferred is not None and rows.unlabeled is not None and len(rows.unlabeled) > len(rows.x):
         alike = np.zeros(len(rows.unlabeled), dtype=np.intp)
         rows = Training(rows.unlabeled, alike, rows.states[:1], rows.features, rows.levels, rows.seed)
@@ -137,7 +137,7 @@ def _chosen_background(model: FittedModel) -> Background:
     if shape.has_marginal(model.density) and (complete := ~np.isnan(rows.x).any(axis=1)).any():
         rows = rows.rows(complete)  # another row's gap might be one that this model cannot integrate out
     shares = rows.counts / rows.counts.sum()
-    log_shares = log(model.rows.counts / model.rows.counts.sum()) if inferred is None else inferred.log
+    log_shares = log(model.examples.counts / model.examples.counts.sum()) if inferred is None else inferred.log
     quotas = np.ceil(BACKGROUND_ROWS * np.sqrt(shares) / np.sqrt(shares).sum()).astype(np.intp)
     chosen = []
     for state in np.flatnonzero(shares).tolist():

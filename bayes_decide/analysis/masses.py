@@ -31,7 +31,7 @@ def discrete_masses(model: FittedModel) -> tuple[Table, Table]:
         return log_likelihood, _normalized(model, np.exp(log_likelihood))
     rng = np.random.default_rng(0)
     drawn = [model.sample(state, _SAMPLES, rng) for state in range(len(model.states))]
-    seen = np.unique(np.vstack([model.rows.x, *drawn]))
+    seen = np.unique(np.vstack([model.examples.x, *drawn]))
     seen = seen[~np.isnan(seen)]
     log_likelihood = model.log_likelihood(seen[:, None])
     if not _is_whole(model, np.exp(log_likelihood).sum(axis=0), 1e-12):  # so they are counts, and not a few codes

@@ -29,13 +29,20 @@ _OVERRATED = 1.3
 
 def warn_if_refuted(model: FittedModel, claim: str) -> None:
     """Give a notice if the rows show that the model is wrong. `claim` is what depends on its being right."""
-    if all(leaf.is_calibrated for leaf in leaves(model.density)):
-        return
-    if symptom := model.cached("misfit", lambda: _wrong_probabilities(model) or _wrong_density(model)):
+    if symptom := misfit(model):
         notify(
             f"{claim} assume that the model is right, and the training rows show that it is not: {symptom}. "
             "Use model='auto', which does not depend on one shape, or find one that fits with bd.compare."
         )
+
+
+def misfit(model: FittedModel) -> str | None:
+    """How the training rows refute the model, in words, if they do."""
+    if model.summary is not None:
+        return model.summary.misfit
+    if all(leaf.is_calibrated for leaf in leaves(model.density)):
+        return None
+    return model.cached("misfit", lambda: _wrong_probabilities(model) or _wrong_density(model))
 
 
 def warn_if_overrated(model: FittedModel) -> None:

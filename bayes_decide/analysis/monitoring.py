@@ -28,16 +28,17 @@ from bayes_decide.decision.rule import check_rule, is_rowwise
 from bayes_decide.evaluation.judging import Decisions, made_chances, rule_chances
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import has_costs_for, loo_trials, read_weights, score_rows
+from bayes_decide.fitted.scores import has_costs_for, loo_trials_if_possible, read_weights, score_rows
 
 LEAST_SHIFT = 0.15
 NO_ROWS = (
-    "This model holds no training rows, so no column can be tested and no alarm raised. Only the batch's own gaps, new "
-    "categories, mix of states, actions and cost are given. To compare those with training, save it with its rows."
+    "This model holds nothing of its training rows, so no column can be tested and no alarm raised. Only the batch's "
+    "own gaps, new categories, mix of states, actions and cost are given. To compare those with training, fit it again."
 )
 _MOST_NAMED_LEVELS = 20
 _MOST_DEPARTURES = 0.01
 _FEW_ROWS = 50
+_COST_FALSE_ALARM = 0.025
 
 type Variables = dict[str, Any]
 
@@ -78,27 +79,32 @@ class _Reference:
     x: Table
     weight: Vector
     groups: Codes | None
+    clustering: Vector
 
     @classmethod
     def of(cls, model: FittedModel, mix: Vector | None) -> Self:
         """With the states in this mix; by default in that of all the rows that were fitted, labeled or not."""
-        rows = model.rows
+        rows = model.training if len(model.rows.x) else model.examples
+        clustering = np.ones(len(rows.features)) if model.summary is None else model.summary.clustering
         total = rows.all_counts if mix is None else mix * rows.counts.sum()
         weight = rows.row_weight * total[rows.state] / rows.counts[rows.state]
         if rows.unlabeled is None or (mix is not None and len(rows.x)):
-            return cls(rows.x, weight, rows.groups)
+            return cls(rows.x, weight, rows.groups, clustering)
         extra = len(rows.unlabeled)
         groups = None if rows.groups is None else np.append(rows.groups, len(rows.x) + np.arange(extra))
-        return cls(np.vstack([rows.x, rows.unlabeled]), np.append(weight, np.ones(extra)), groups)
+        return cls(np.vstack([rows.x, rows.unlabeled]), np.append(weight, np.ones(extra)), groups, clustering)
 
     def tests(self, batch: _Batch, known: tuple[Labels | None, ...]) -> list[list[Test]]:
         """For each column. `known` are the training rows' levels."""
         if not len(self.x):
             return [[] for _ in known]
         weight = batch.row_weight
+        samples = (
+            Sample(x, self.weight, self.groups, known) for x, known in zip(self.x.T, self.clustering, strict=True)
+        )
         return [
-            column_tests(Sample(before, self.weight, self.groups), Sample(now, weight), levels, len(old_levels or ()))
-            for before, now, levels, old_levels in zip(self.x.T, batch.x.T, batch.levels, known, strict=True)
+            column_tests(before, Sample(now, weight), levels, len(old_levels or ()))
+            for before, now, levels, old_levels in zip(samples, batch.x.T, batch.levels, known, strict=True)
         ]
 
 
@@ -213,7 +219,7 @@ def _new_levels(codes: Vector, levels: Labels | None, known: Labels | None, weig
 
 def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: Vector, least_shift: float) -> bool:
     """Whether the training rows in this mix would raise no alarm, and not just for being worth fewer rows."""
-    if not any(alarm for alarm, _ in found) or not model.rows.counts.all():
+    if not any(alarm for alarm, _ in found) or not model.examples.counts.all():
         return False
     again = _Reference.of(model, mix).tests(batch, model.schema.levels)
     alarming = [(test, of_column) for (alarm, test), of_column in zip(found, again, strict=True) if alarm and test]
@@ -239,15 +245,14 @@ def _scores_and_costs(
 
 def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float) -> xr.Dataset | None:
     """The policy's figures by leave-one-out, if there are any."""
-    if not is_rowwise(policy.rule) or model.left_out_if_possible() is None:  # a capacity is for one batch's rows
-        return None
+    if not is_rowwise(policy.rule) or (trials := loo_trials_if_possible(model)) is None:
+        return None  # a capacity is for one batch's rows
     if not has_costs_for(model, policy.loss):
         notify(
             f"The loss takes costs from column {listed(policy.loss.columns)}, and the training rows were not kept with "
-            "all of those, so their actions and cost are unknown. Fit with data=."
+            "all of those, so their actions and cost are unknown. Fit with this loss, and with data= for its columns."
         )
         return None
-    trials = loo_trials(model)
     with quietly():
         return risk(trials, policy.loss, class_prior=mix, rule=policy.rule, interval=interval)
 
@@ -286,7 +291,7 @@ def _costs(
     with quietly():  # another mix of states is a finding here
         rule = policy.rule if decision is None else None
         now = risk(trials, policy.loss, rule=rule, decision=decision, interval=interval, random_state=1)
-    promised, lower, upper = np.nan, np.nan, np.nan
+    promised, lower, upper, is_dearer = np.nan, np.nan, np.nan, False
     if promise is not None:
         own, promised = now["risk_draws"].to_numpy(), promise["risk"].item()
         of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
@@ -299,6 +304,7 @@ def _costs(
             lacking = np.sqrt(max(implied**2 - own.var(), 0))
             own = own + lacking * np.random.default_rng(1).standard_normal(len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(interval))
+        is_dearer = bool(np.quantile(own - of_promise, _COST_FALSE_ALARM) > 0)
     figures = {name: now[name].item() for name in ("risk", "risk_lower", "risk_upper")}
     excess = {"excess_risk": figures["risk"] - promised, "excess_risk_lower": lower, "excess_risk_upper": upper}
-    return figures | {"promised": promised} | excess
+    return figures | {"promised": promised, "cost_alarm": is_dearer} | excess

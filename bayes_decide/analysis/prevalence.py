@@ -4,12 +4,12 @@ import numpy as np
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.rows import by_weight, effective_size, unit_sums
+from bayes_decide.core.rows import by_weight, effective_size, rows_by_code, unit_sums
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Table, Vector
-from bayes_decide.data.training import Training
+from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.decision.prior_shift import class_prior_posterior, posterior_from_density
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import loo_trials_if_possible
 
 _FEWEST_NEW_ROWS, _FEWEST_ROWS_A_STATE, _MOST_STATES = 30, 5, 30
 
@@ -23,15 +23,14 @@ def estimated_class_prior(model: FittedModel, scores: Scores, weights: Vector | 
     """
     size = len(scores.index) if weights is None else round(weights.sum())
     by_likelihood = class_prior_posterior(scores if weights is None else scores.take(by_weight(weights, size)))
-    rows = model.rows
-    enough = (
-        size >= _FEWEST_NEW_ROWS and np.bincount(rows.state, minlength=len(rows.states)).min() >= _FEWEST_ROWS_A_STATE
-    )
-    if not enough or len(rows.states) > _MOST_STATES or (left_out := model.left_out_if_possible()) is None:
+    if size < _FEWEST_NEW_ROWS or len(model.states) > _MOST_STATES or (trials := loo_trials_if_possible(model)) is None:
+        return by_likelihood
+    if np.bincount(trials.codes, trials.row_weight > 0, len(model.states)).min() < _FEWEST_ROWS_A_STATE:
         return by_likelihood
     # The last probability follows from the others.
-    new, known = (posterior(table, by_likelihood.log)[:, :-1] for table in (scores.log_likelihood, left_out))
-    moments = [_moments(known[rows.state == state], rows.only(state)) for state in range(len(rows.states))]
+    new, known = (posterior(of.log_likelihood, by_likelihood.log)[:, :-1] for of in (scores, trials.scores))
+    units = np.arange(len(trials)) if trials.groups is None else trials.groups
+    moments = [_moments(known[own], trials.row_weight[own], units[own]) for own in rows_by_code(trials.codes)]
     means, squares, errors = map(np.array, zip(*moments, strict=True))
     found = np.average(new, 0, weights)
 
@@ -46,12 +45,12 @@ def estimated_class_prior(model: FittedModel, scores: Scores, weights: Vector | 
     return posterior_from_density(log_likelihood, by_likelihood)
 
 
-def _moments(probability: Table, rows: Training) -> tuple[Vector, Table, Table]:
+def _moments(probability: Table, weight: Vector, groups: Codes) -> tuple[Vector, Table, Table]:
     """The mean of one state's probabilities, that of their outer products, and the covariance of the first."""
-    share = (rows.row_weight / rows.row_weight.sum())[:, None]
-    mean, count = (share * probability).sum(axis=0), min(int(rows.units.max()) + 1, effective_size(rows.row_weight))
+    share, units = (weight / weight.sum())[:, None], np.unique(groups, return_inverse=True)[1]
+    mean, count = (share * probability).sum(axis=0), min(int(units.max()) + 1, effective_size(weight))
     deviation = share * (probability - mean)
-    error = deviation.T @ unit_sums(rows.units, deviation) * count / max(count - 3, 1)
+    error = deviation.T @ unit_sums(units, deviation) * count / max(count - 3, 1)
     # Allow for one unseen row at the far end of the probabilities' range.
     unseen = (np.maximum(mean, 1 - mean) * np.ptp(probability, axis=0).clip(0.1) / count) ** 2
     return mean, probability.T @ (share * probability), error + np.diag(unseen)

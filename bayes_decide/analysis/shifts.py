@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.gaps import fisher
+from bayes_decide.data.training import Training
 
 FALSE_ALARM = 0.05
 """The most that the chance of any alarm may be, in a batch from the training population."""
@@ -23,6 +25,7 @@ _FEWEST_UNTIED = 30
 """The rank test's normal approximation needs this many rows in each sample, outside the commonest value."""
 _COMMON, _NEAR = 0.01, 0.1
 """A value that this share of the training rows have is common. One within this many typical deviations is near it."""
+_SPIKE, _FAR_TIE = 4, 0.2
 _FEWEST_OF_A_LEVEL, _CLUSTERED_LEVELS = 3, 20
 
 
@@ -34,6 +37,7 @@ class Kind(enum.StrEnum):
     CATEGORIES = "categories"
     LOCATION = "location"
     SHAPE = "shape"
+    ONE_VALUE = "one value"
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Sample:
     """A category is a code, and NaN is a gap."""
     weight: Vector
     groups: Codes | None = None
+    known_clustering: float = 1.0
+    """For made-up rows, which have no groups, that of the real ones."""
 
     def measured(self) -> Self:
         kept = ~np.isnan(self.values) & (self.weight > 0)
@@ -75,7 +81,7 @@ class Sample:
     def clustering(self, traits: Table | Mask | None = None) -> float:
         """How many times the groups multiply the variance of the traits' means. By default the most that they can."""
         if self.groups is None:
-            return 1.0
+            return self.known_clustering
         terms = self.weight[:, None]
         if traits is not None and np.ptp(1.0 * traits, axis=0).any():
             terms = terms * (traits - self.mean(traits))
@@ -101,8 +107,20 @@ def column_tests(before: Sample, now: Sample, levels: Labels | None, known: int 
     if levels is None:
         means = float(before.mean(before.values)), float(now.mean(now.values))
         before, now = _with_ties_kept(before, now)
-        return tests + _rank_test(before, now, means) + _cut_tests(before, now)
+        return tests + _rank_test(before, now, means) + _cut_tests(before, now) + _value_tests(before, now)
     return tests + _level_tests(before, now, levels) + _new_level_test(before, now, known)
+
+
+def column_clustering(rows: Training) -> Vector:
+    """For each column, the larger `clustering` of its gaps and of its ranks or commonest categories."""
+    found = np.ones(len(rows.features))
+    for column, values in enumerate(rows.x.T) if rows.groups is not None else ():
+        whole, ranks = Sample(values, rows.row_weight, rows.groups), pd.Series(values).rank().dropna().to_numpy()
+        common = pd.Series(ranks).value_counts().index[:_CLUSTERED_LEVELS].to_numpy()
+        traits = ranks[:, None] if rows.levels[column] is None else ranks[:, None] == common
+        of_gaps = whole.clustering(np.isnan(values)[:, None]) if len(ranks) < len(values) else 1
+        found[column] = max(of_gaps, whole.measured().clustering(traits) if len(ranks) else 1)
+    return found
 
 
 def verdicts(tests: Sequence[Sequence[Test]], least_shift: float) -> list[Verdict]:
@@ -136,7 +154,7 @@ def holm(tests: Iterable[Test]) -> Vector:
 
 def _prominence(test: Test) -> float:
     """The largest shift leads, but the plainer account is preferred where two tell of much the same."""
-    return abs(test.shift) * {Kind.NEW_CATEGORIES: 4, Kind.LOCATION: 2.5}.get(test.kind, 1)
+    return abs(test.shift) * {Kind.NEW_CATEGORIES: 4, Kind.ONE_VALUE: 1.2, Kind.LOCATION: 2.5}.get(test.kind, 1)
 
 
 def _sizes(before: Sample, now: Sample, traits: Table | Mask | None) -> tuple[float, float]:
@@ -207,6 +225,38 @@ def _cut_tests(before: Sample, now: Sample) -> list[Test]:
     )
     measures = [f"share above {cut:,.10g}" for cut in cuts]
     return _share_tests(Kind.SHAPE, measures, before.mean(was_above), now_above, _sizes(before, now, was_above))
+
+
+def _value_tests(before: Sample, now: Sample) -> list[Test]:
+    """For a value that is far commoner than those beside it, as a code for "unknown" is. Rounding makes none."""
+    distinct, code, counts = np.unique(np.append(before.values, now.values), return_inverse=True, return_counts=True)
+    old, new = np.split(code, [len(before.values)])
+    in_batch = np.bincount(new, minlength=len(distinct))
+
+    def stands_out(rows: Codes) -> Mask:
+        beside = np.pad(rows[rows > 0], 2)
+        is_high = np.zeros(len(rows), dtype=bool)
+        is_high[rows > 0] = rows[rows > 0] >= _SPIKE * np.max([beside[:-4], beside[1:-3], beside[3:-1], beside[4:]], 0)
+        return is_high
+
+    low, high = before.values.min(), before.values.max()
+    is_far = (np.abs(distinct - (low + high) / 2) > 1.5 * (high - low)) & (counts >= _FEWEST_OF_A_LEVEL)
+    tested = np.flatnonzero((is_far | (stands_out(counts) & (counts > _SPIKE))) & (len(distinct) > 2))
+    if not len(tested):
+        return []
+    was, is_now = (
+        np.bincount(of, side.weight, len(distinct))[tested] / side.weight.sum()
+        for of, side in ((old, before), (new, now))
+    )
+    sizes = _sizes(before, now, old[:, None] == tested[:_CLUSTERED_LEVELS])
+    tests = _share_tests(Kind.ONE_VALUE, [f"share of {value:,.10g}" for value in distinct[tested]], was, is_now, sizes)
+    # A long tail has far values too, but each further one is seldom equal to the first.
+    chance = np.where(is_far[tested], _FAR_TIE ** (is_now * sizes[1] - 1).clip(0), 1)
+    is_new = ((is_far | stands_out(in_batch))[tested] & (is_now > was)).tolist()
+    return [
+        replace(test, p_value=test.p_value * factor) if is_code else replace(test, shift=0.0, p_value=1.0)
+        for test, factor, is_code in zip(tests, chance.tolist(), is_new, strict=True)
+    ]
 
 
 def _level_tests(before: Sample, now: Sample, levels: Labels) -> list[Test]:

@@ -9,7 +9,8 @@ import xarray as xr
 from bayes_decide.analysis.decisions import Policy, decide_rows
 from bayes_decide.analysis.explanation import explain
 from bayes_decide.analysis.prevalence import estimated_class_prior
-from bayes_decide.cli.cases import fitted_column
+from bayes_decide.cli.cases import fitted_column, read_weights
+from bayes_decide.cli.counted import decide_counted
 from bayes_decide.cli.inputs import policy_columns
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.class_prior import ClassPriorLike
@@ -18,7 +19,7 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.data.schema import Role
 from bayes_decide.data.training import Training
-from bayes_decide.decision.rule import Rule
+from bayes_decide.decision.rule import Rule, is_rowwise
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import score_rows
@@ -41,18 +42,21 @@ class Decider:
     def __call__(self, sheet: Sheet, part: int = 0) -> pd.DataFrame:
         """The file's own columns, unchanged, and then the decisions."""
         x, class_prior = sheet.features(self.model.schema), self.class_prior
-        _check_scale(self.model.rows, x)
+        _check_scale(self.model.examples, x)
         if isinstance(class_prior, str) and class_prior == "estimate":
             class_prior = estimated_class_prior(self.model, score_rows(self.model, x)[0])
             note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
         data = policy_columns(sheet, self.loss, self.per)
         policy, rng = Policy.of(self.model, self.loss, class_prior, self.rule), np.random.default_rng([self.seed, part])
         beside = pd.DataFrame(data) if data else None
-        result = decide_rows(self.model, x, policy, data=beside, random_state=rng)
+        weights = fitted_column(sheet, self.model, Role.WEIGHT)
+        if weights is None or is_rowwise(self.rule):
+            result = decide_rows(self.model, x, policy, data=beside, random_state=rng)
+        else:
+            counts = read_weights(sheet, weights, pd.Series(True, x.index))
+            result = decide_counted(self.model, x, policy, np.asarray(counts), beside, rng)
         if "shadow_price" in result:
             _note_prices(result["shadow_price"])
-            if (weights := fitted_column(sheet, self.model, Role.WEIGHT)) is not None:
-                notify(f"The capacity counts rows, and not the cases in column {weights!r}. Give each case a row.")
         result["expected_loss"] = _rounded(result["expected_loss"])
         added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
         if self.reasons:

@@ -15,7 +15,6 @@ from bayes_decide.core.progress import working
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.families.catalog.names import Model, as_family
-from bayes_decide.families.stack.family import Stack
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.scores import has_costs_for, training_columns
@@ -32,18 +31,14 @@ _KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")
 def run_fit(options: FitOptions) -> None:
     check_files(options.output, options.data, options.loss)
     check_time_options(options)
-    # The default model's kernels sit on training rows, so it can be saved without rows only if it has none.
-    rowless_default = options.model == "auto" and not options.training_rows
     with working("Fitting"):
-        clf, time = _fit_file(options, Stack(kernel_rows=0) if rowless_default else model_option(options.model))
+        clf, time = _fit_file(options, model_option(options.model))
     reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
     model = replace(fitted_model(clf), read_options=reading, origin=file_name(options.data), unit=options.unit)
     if time is not None:
         with working("Backtesting"):
             model = model.with_timeline(backtest_of(clf, model, time, options))
-    with_fitted(clf, model).save(
-        options.output, training_rows=options.training_rows, draws=0 if rowless_default else None
-    )
+    with_fitted(clf, model).save(options.output, training_rows=options.training_rows)
     columns = column_notes(model)
     if not has_costs_for(model, model.chosen_loss()):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")

@@ -1,5 +1,8 @@
 """The commands report and audit."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import pandas as pd
 
 from bayes_decide.cli.beside import asked_columns, kept_columns
@@ -25,11 +28,12 @@ from bayes_decide.core.progress import working
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import DATE_NOTE, Role
-from bayes_decide.data.weights import Weighted
+from bayes_decide.data.weights import weighted_trials
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import held_out_trials, training_columns
+from bayes_decide.fitted.scores import has_costs_for, held_out_trials, loo_trials, training_columns
+from bayes_decide.fitted.seen import are_training_rows
 from bayes_decide.io.kinds import kind_of
 from bayes_decide.io.options import Names, require
 from bayes_decide.io.reading import Sheet
@@ -39,7 +43,7 @@ from bayes_decide.report.findings import Findings
 
 
 def run_report(options: ReportOptions) -> None:
-    check_files(options.output, options.test, options.loss, options.model_file)
+    check_files(options.output, options.test, options.data, options.loss, options.model_file)
     model = fitted_model(clf := load_classifier(options.model_file, options.model))
     loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, map(str, column_notes(model))))
     if options.class_prior == "estimate":
@@ -54,6 +58,8 @@ def run_report(options: ReportOptions) -> None:
 
 def findings_of(model: FittedModel, loss: Loss, options: ReportOptions, weighting: str | None = None) -> Findings:
     sheet = None
+    if options.data is not None:
+        model = _with_training_columns(model, loss, options)
     if options.test is not None:
         sheet = Sheet.read(options.test, read_options(options, model.read_options), model.features)
     columns = list(training_columns(model) if sheet is None else sheet.columns)
@@ -67,20 +73,55 @@ def findings_of(model: FittedModel, loss: Loss, options: ReportOptions, weightin
         by,
         options.unit or (model.unit if loss is model.loss else ""),
     )
+    if sheet is None and model.summary and model.summary.trials and not has_costs_for(model, loss):
+        raise ValueError(
+            f"The model file does not keep the column {listed(loss.columns)}, which the loss names. Give the training "
+            "file again with --data, or other cases with --test."
+        )
     if sheet is None:
         return deployment.of_model(model)
     trials = _test_trials(deployment.scoring(model), loss, sheet, options.target, by, per)
     is_labeled = sheet.cells.frame.index.to_series().isin(trials.index)
     if (weights := read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), is_labeled)) is not None:
-        trials = Weighted.of(weights.to_numpy(), weighting).trials(trials)
+        trials = weighted_trials(trials, sheet.features(model.schema)[is_labeled], weights.to_numpy(), weighting)
     return deployment.of_model(model, trials, file_name(str(options.test)))
 
 
-def _column(name: str, columns: list[Label], option: str, model: FittedModel) -> Label:
-    if Names(columns).find(name) is None and (known := Names(model.schema.notes).find(name)) is not None:
+def _with_training_columns(model: FittedModel, loss: Loss, options: ReportOptions) -> FittedModel:
+    """The file's rows are checked against the model's own, so that another file cannot stand in for them."""
+    with quietly():  # the fit gave these notices
+        sheet = Sheet.read(str(options.data), read_options(options, model.read_options), model.features)
+        features, own = sheet.features(model.schema), loo_trials(model)
+    is_same = model.index.isin(features.index).all()
+    if not is_same or not are_training_rows(model, model.read(features.loc[model.index])[0], own.codes):
         raise ValueError(
-            f"The model file does not keep the column {known!r} ({model.schema.notes[known]}), which {option} names. "
-            "Give cases that have it, with --test."
+            f"{options.data} does not hold the rows that the model was fitted on, in their places. Give that file "
+            "unchanged; or to judge the model on these cases, use --test."
+        )
+    columns = features.assign(**_columns_beside(model, loss, sheet, options.by or (), options.per))
+    return replace(model, data=columns.loc[model.index])
+
+
+def _columns_beside(
+    model: FittedModel, loss: Loss, sheet: Sheet, by: Iterable[Label], per: Label | None
+) -> dict[str, pd.Series]:
+    """The dates, and the columns that subgroups, limits and costs ask for."""
+    times = model.schema.noted(DATE_NOTE, TIME_NOTE)
+    beside = kept_columns(sheet, [str(name) for name in times if sheet.names.find(name)])
+    beside |= asked_columns(
+        sheet, [name for name in (sheet[str(name)].name for name in by) if name not in model.features]
+    )
+    if per is not None and (name := sheet[str(per)].name) not in (*model.features, *beside):
+        beside[name] = sheet[name].categories()
+    return beside | cost_columns(sheet, loss)
+
+
+def _column(name: str, columns: list[Label], option: str, model: FittedModel) -> Label:
+    known = Names([*model.features, *model.schema.notes]).find(name)
+    if Names(columns).find(name) is None and known is not None:
+        raise ValueError(
+            f"The model file does not keep the column {known!r}, which {option} names. Give the training file again "
+            "with --data, or other cases that have it with --test."
         )
     return require(name, columns, "column")
 
@@ -92,11 +133,7 @@ def _test_trials(
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
     y = read_states(sheet, str(target), model.states)
     groups, kept = read_groups(sheet, fitted_column(sheet, model, Role.GROUP)), y.notna()
-    times = model.schema.noted(DATE_NOTE, TIME_NOTE)
-    beside = kept_columns(sheet, [str(name) for name in times if sheet.names.find(name)])
-    beside |= asked_columns(sheet, [str(name) for name in by if name not in model.features])
-    beside |= {} if per is None or per in (*model.features, *beside) else {str(per): sheet[per].categories()}
-    beside |= cost_columns(sheet, loss)
+    beside = _columns_beside(model, loss, sheet, by, per)
     x, data = sheet.features(model.schema)[kept], pd.DataFrame(beside)[kept] if beside else None
     return held_out_trials(model, x, y[kept], None if groups is None else groups[kept], data=data)
 

@@ -30,7 +30,7 @@ ALARM = 3
 def run_monitor(options: MonitorOptions) -> None:
     check_files(None, options.data, options.loss)
     model = load_model(options.model_file, options.model)
-    if not len(model.rows.x) and not model.has_no_labels:
+    if not len(model.examples.x) and not model.has_no_labels:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
     sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
     result = watch(model, sheet, options)
@@ -38,8 +38,12 @@ def run_monitor(options: MonitorOptions) -> None:
         show_json(_figures(result))
     else:
         say("\n".join(monitor_findings(result)))
-    if result["alarm"].any():
+    if _is_alarm(result):
         raise typer.Exit(ALARM)
+
+
+def _is_alarm(result: xr.Dataset) -> bool:
+    return bool(result["alarm"].any() or result.get("cost_alarm", False))
 
 
 def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Dataset:
@@ -78,7 +82,7 @@ def _figures(result: xr.Dataset) -> dict[str, object]:
 
     tables = {"columns": "feature", "states": "state", "actions": "action"}
     return {
-        "alarm": bool(result["alarm"].any()),
+        "alarm": _is_alarm(result),
         "rows": result.attrs["rows"],
         "findings": monitor_findings(result),
         **{key: along(dim).to_dataframe().to_dict("index") for key, dim in tables.items()},

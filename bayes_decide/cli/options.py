@@ -138,7 +138,10 @@ class FitOptions(Learning, Backtesting, Printing, Reading, Streaming):
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL.nc", help="Where to save the model.")]
     model: Annotated[str, Option(metavar="NAME", help=_MODELS)] = "auto"
     class_prior: Annotated[str | None, Option(metavar="SHARES", help=f"{_SHARES} By default, as in DATA.")] = None
-    training_rows: Annotated[bool, Option(help="Keep the rows in the file, as reports and rules need.")] = True
+    training_rows: Annotated[
+        bool | None,
+        Option(help="Keep the rows in the file. By default it holds none, unless the model is made of them."),
+    ] = None
     unit: Unit = ""
 
 
@@ -166,6 +169,10 @@ class ReportOptions(Ruling, Presenting, Printing, Reading):
     model_file: ModelFile
     output: Annotated[Path, Option("--output", "-o", metavar="REPORT.html", help="Where to write the page.")]
     test: Annotated[str | None, Option(metavar="DATA", help="Held-out cases. By default, leave-one-out.")] = None
+    data: Annotated[
+        str | None,
+        Option("--data", metavar="DATA", help="The training file again, for columns that --by, --per or --loss name."),
+    ] = None
     target: Annotated[str | None, Option(metavar="COLUMN", help="The true states in --test, if named anew.")] = None
     model: UserCode = None
 

@@ -47,7 +47,7 @@ class Weighted:
     """Whether each stands for that many separate cases. Otherwise it is one case, however much it weighs."""
 
     @classmethod
-    def of(cls, weights: Vector, weighting: str | None) -> Self:
+    def of(cls, weights: Vector, weighting: str) -> Self:
         """`weights` are checked already."""
         source = np.flatnonzero(weights)
         weights = weights[source]
@@ -71,11 +71,6 @@ class Weighted:
         place = np.arange(len(row)) - (pieces.cumsum() - pieces)[row]
         bundles = _unless_ones((counts // pieces)[row] + (place < (counts % pieces)[row]))
         return cls(source[row], bundles, are_counts=bundles is not None)
-
-    def trials(self, of_table: Trials) -> Trials:
-        """Those of the rows that it stands for, from one trial for each of the table's rows."""
-        taken = of_table[self.source]
-        return replace(taken, weights=self.weight, weights_are_counts=self.are_counts, is_subset=of_table.is_subset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +98,7 @@ class WeightedTable:
         sample_weight: WeightsLike,
         weighting: str | None,
     ) -> Self:
-        """Check the weights, and give a notice if they seem to be other than `weighting` takes them for."""
+        """Check the weights, and settle what they mean."""
         check_weighting(weighting)
         table, given, column = _split(as_table(X), sample_weight)
         index, size = index_of(X), len(table)
@@ -111,8 +106,7 @@ class WeightedTable:
             paired = paired_index("y", _sized(y), index, size)
             index = paired if index is None else index
         weights = _checked(given, index, size)
-        rows = Weighted.of(weights, weighting)
-        _warn_if_no_counts(table, weights, weighting)
+        rows = Weighted.of(weights, weighting_of(table, weights, weighting))
         if groups is not None and not isinstance(groups, str | bool):
             paired_index("groups", groups, index, size)
         index, frame = with_data(index, size, data)
@@ -211,30 +205,37 @@ def _cannot_recur(table: pd.DataFrame | Array) -> bool:
     return groups is not None and bool(groups.max() < 1.5 * len(sample))
 
 
-def _warn_if_no_counts(table: pd.DataFrame | Array, weights: Vector, weighting: str | None) -> None:
-    """A frequency table of many rows nearly always has some rare ones. A survey's weights are all large."""
-    if weighting == "survey":
-        return
+def weighting_of(table: TableLike, weights: Vector, stated: str | None) -> str:
+    """Unless it is stated, weights that cannot be numbers of cases are a survey's, which claims the less evidence."""
     weights = weights[weights > 0]
-    is_whole, total = _are_whole(weights), weights.sum()
-    if weighting == "count":
-        if not is_whole and weights.mean() > _NEAR_ONE:
-            notify(
-                "The counts are not whole numbers, so each row is left out and resampled with all its weight. If it "
-                "stands for separate cases, as in a frequency table, that overstates the risk: round the counts."
-            )
-        return
-    if not is_whole:
-        sign = "are not whole numbers"
-    elif len(weights) >= _FEWEST_JUDGED and weights.mean() > _FAR_ABOVE_ONE and (weights <= _NEAR_ONE).mean() < _RARE:
-        sign = f"average {weights.mean():,.0f}, with next to none near 1"
-    elif len(weights) >= _FEWEST_JUDGED and weights.mean() > _WELL_ABOVE_ONE and _cannot_recur(table):
+    is_whole, are_many = _are_whole(weights), len(weights) >= _FEWEST_JUDGED
+    if stated == "count" and not is_whole and weights.mean() > _NEAR_ONE:
+        notify(
+            "The counts are not whole numbers, so each row is left out and resampled with all its weight. If it "
+            "stands for separate cases, as in a frequency table, that overstates the risk: round the counts."
+        )
+    if stated is not None:
+        return stated
+    worth = f"these {len(weights):,} rows are worth {effective_size(weights):,.0f}"
+    if not is_whole or (are_many and weights.mean() > _WELL_ABOVE_ONE and _cannot_recur(as_table(table))):
         sign = f"average {weights.mean():,.0f} in rows that are too finely measured to recur"
-    else:
-        return
-    notify(
-        f"The weights {sign}, as a survey's would. They are taken as counts, so these {len(weights):,} rows are as "
-        f"much evidence as {total:,.{0 if total > 10 else 2}f} cases. If they only say how much each row matters, use "
-        f'weighting="survey" (--weighting survey), under which they are worth {effective_size(weights):,.0f}. If '
-        'they do count cases, weighting="count" says so.'
-    )
+        notify(
+            f"The weights {sign if is_whole else 'are not whole numbers'}, as a survey's would, and are taken as such: "
+            f'{worth}. If they do count cases, weighting="count" (--weighting count) says so.'
+        )
+        return "survey"
+    # A frequency table of many rows nearly always has some rare ones. A survey's weights are all large.
+    if are_many and weights.mean() > _FAR_ABOVE_ONE and (weights <= _NEAR_ONE).mean() < _RARE:
+        notify(
+            f"The weights average {weights.mean():,.0f}, with next to none near 1, as a survey's would. They are taken "
+            f"as counts, and so as {weights.sum():,.0f} cases. If they only say how much each row matters, use "
+            f'weighting="survey" (--weighting survey), under which {worth}. If not, weighting="count" says so.'
+        )
+    return "count"
+
+
+def weighted_trials(trials: Trials, X: TableLike, weights: Vector, stated: str | None) -> Trials:
+    """From one trial for each of the rows X to those of the rows that they stand for, as in a fit."""
+    rows = Weighted.of(weights, weighting_of(X, weights, stated))
+    taken = trials[rows.source]
+    return replace(taken, weights=rows.weight, weights_are_counts=rows.are_counts, is_subset=trials.is_subset)

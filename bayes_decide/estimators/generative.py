@@ -274,7 +274,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         """
         return arviz_tree(self._fitted, state, draws, self._fitted.rng(random_state))
 
-    def save(self, path: PathLike, *, training_rows: bool = True, draws: int | None = None) -> None:
+    def save(self, path: PathLike, *, training_rows: bool | None = None, draws: int | None = None) -> None:
         """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
 
         Every later release opens this file. A pickle opens only in the release that made it.
@@ -283,9 +283,10 @@ class GenerativeEstimator(Estimator[FittedModel]):
         ----------
         path : str or path
             The file, which is replaced whole or not at all.
-        training_rows : bool, default True
-            Whether to keep the training rows, which leave-one-out and reports need. Without them the file holds
-            statistics only, such as means, medians and the names of categories. A model that is made of rows refuses.
+        training_rows : bool, optional
+            By default the file holds no case's row or identifier, unless the model is made of rows, as a kernel density
+            is; a notice then says so. False refuses such a model. True keeps the rows, for refits and all else that
+            needs them.
         draws : int, optional
             The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change,
             so a sampled model still holds the draws that it needs. By default a closed form's take about 1.5 MB at

@@ -297,19 +297,21 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         """
         return regression_trees.arviz_tree(self._fitted, draws, self._fitted.rng(random_state))
 
-    def save(self, path: PathLike, *, draws: int | None = None) -> None:
-        """Write one netCDF file that `bd.load` reads. It holds the training rows.
+    def save(self, path: PathLike, *, training_rows: bool | None = None, draws: int | None = None) -> None:
+        """Write one netCDF file that `bd.load` reads.
 
         Parameters
         ----------
         path : str or path
             The file, which is replaced whole or not at all.
+        training_rows : bool, optional
+            True keeps the training rows in the file, for leave-one-out and all else that needs them.
         draws : int, optional
             The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change.
         """
         from bayes_decide.storage.files import save
 
-        save(self, path, draws=draws)
+        save(self, path, training_rows, draws)
 
     def to_pymc(self) -> "pm.Model":
         """Build the PyMC model of the training rows.

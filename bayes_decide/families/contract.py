@@ -31,8 +31,6 @@ class Density(ABC):
     """How many rows it is best given at once."""
     is_calibrated: ClassVar[bool] = False
     """Whether its probabilities were fitted to left-out rows, and so do not rest on an assumed shape."""
-    rows_to_hide_one: ClassVar[int] = 2
-    """With fewer rows in a state, they can be worked out from what was fitted."""
     balances_left_out: ClassVar[bool] = False
     """Whether, on wide data, it leaves out rows of every state together."""
     remedies: ClassVar[Remedies] = Remedies()
@@ -40,7 +38,7 @@ class Density(ABC):
 
     @property
     def holds_rows(self) -> bool:
-        """Whether training rows may be part of it. If so, it cannot be saved without them."""
+        """Whether training rows may be part of it. If so, its file holds them too."""
         return True
 
     @abstractmethod

@@ -60,7 +60,7 @@ def _newly_empty(model: FittedModel, x: Table, given: TableLike) -> list[Label]:
         return []
     used = {*model.modeled, *np.flatnonzero(model.rows.telling_gaps or ())}
     empty = [column for column in empty if column in used and not _holds_new_levels(model, given, column)]
-    if len(training := model.rows.x):
+    if len(training := model.examples.x):
         empty = [column for column in empty if np.isnan(training[:, column]).mean() ** len(x) < _BY_CHANCE]
     return [model.features[column] for column in empty]
 

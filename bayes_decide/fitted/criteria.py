@@ -51,7 +51,7 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
     from arviz_stats.utils import ELPDDataLOO
 
     pointwise, left_out = pointwise_loo(model, target), model.left_out()
-    groups = (model.rows if isinstance(model, FittedRegression) else model.training).groups
+    groups = model.training.groups
     pareto_k = left_out.pareto_k
     if pareto_k is not None:
         remedies = Remedies() if isinstance(model, FittedRegression) else remedies_of(model.density)
@@ -81,7 +81,7 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
 
 
 def bic(model: Fitted) -> float:
-    return _penalized(model, np.log(model.rows.row_weight.sum()))
+    return _penalized(model, np.log(model.training.row_weight.sum()))
 
 
 def aic(model: Fitted) -> float:
@@ -94,7 +94,7 @@ def description_length(model: Fitted) -> float:
 
 def _penalized(model: Fitted, cost: float) -> float:
     """-2 log L at its maximum, plus a cost for each parameter."""
-    top = model.curve.maximum(model.rows) if isinstance(model, FittedRegression) else _joint_maximum(model)
+    top = model.curve.maximum(model.training) if isinstance(model, FittedRegression) else _joint_maximum(model)
     return float(cost * top.parameters - 2 * top.log_likelihood)
 
 
@@ -107,7 +107,7 @@ def _joint_maximum(model: FittedModel) -> Maximum:
 def log_evidence(model: Fitted) -> float:
     """The labels are scored under Dirichlet(1), whatever class prior is used to decide."""
     if isinstance(model, FittedRegression):
-        return model.curve.log_evidence(model.rows)
+        return model.curve.log_evidence(model.training)
     rows = _all_labeled(model)
     return posterior.log_evidence(model.density, rows) + dirichlet_log_evidence(rows.counts, np.ones(len(rows.states)))
 

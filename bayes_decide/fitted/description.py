@@ -18,7 +18,7 @@ _MEMBERS_SHOWN = 8
 
 
 def describe(model: FittedModel) -> str:
-    rows = model.rows
+    rows = model.examples
     unlabeled = f" and {len(rows.unlabeled)} unlabeled" if rows.unlabeled is not None and len(rows.unlabeled) else ""
     lines = [f"{rows.all_counts.sum():.0f} rows{unlabeled}, {len(rows.features)} features; posterior: {model.method}"]
     if len(rows.states) > 1:
@@ -85,6 +85,8 @@ def diagnostics_table(model: FittedModel) -> pd.DataFrame:
 
 def column_notes(model: FittedModel) -> dict[Label, str]:
     """What was done with each column, in words."""
+    if model.summary is not None:
+        return model.summary.column_notes
     modeled, telling, notes = model.modeled, model.rows.telling_features, {}
     x, _ = all_rows(model.rows)
     for column, (name, levels) in enumerate(zip(model.features, model.schema.levels, strict=True)):

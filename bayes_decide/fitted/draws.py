@@ -25,7 +25,7 @@ def drawing_density(model: FittedModel) -> Density:
     if model.has_em_draws:
         remedy = (
             "Use model='gaussian' or 'naive_bayes', whose draws allow for that, or drop those rows."
-            if len(model.rows.x)
+            if len(model.examples.x)
             else "Allowing for that needs the training rows: save the model with them."
         )
         notify(f"These draws take the unlabeled rows' estimated states as known, so intervals are too narrow. {remedy}")

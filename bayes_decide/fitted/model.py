@@ -26,6 +26,7 @@ from bayes_decide.families.abilities import HasGibbsStep, LeavesOut, LeftOut, al
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
+from bayes_decide.fitted.summary import Summary
 from bayes_decide.fitted.timeline import Timeline
 from bayes_decide.inference.builder import ModelFunction
 from bayes_decide.inference.class_prior_model import sample_class_prior
@@ -34,6 +35,10 @@ type ClassPriorOption = ClassPriorLike | ModelFunction | None
 """A classifier's `class_prior=`. None is the posterior from the training counts."""
 
 _MOST_CACHED = 256
+NO_ROWS = (
+    "This model holds no training rows, and this needs them. Fit it again, and save it with training_rows=True "
+    "(--training-rows)."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +82,8 @@ class FittedModel:
     """Set if `rows` have each set of copies once. These are all the table's rows, and their places in `rows`."""
     giveaways: Labels = ()
     """The columns that give the state away by themselves."""
+    summary: Summary | None = None
+    """Set in place of the rows. `data` is then only what a user has given again."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -104,6 +111,8 @@ class FittedModel:
 
     @property
     def can_augment(self) -> bool:
+        if self.summary is not None:
+            return self.summary.augmented is not None
         return self.has_em_draws and len(self.rows.x) > 0 and all_have(self.density, HasGibbsStep)
 
     @property
@@ -139,8 +148,13 @@ class FittedModel:
 
     @property
     def has_no_labels(self) -> bool:
-        """Whether it holds training rows, and all of them are unlabeled."""
-        return not len(self.rows.x) and self.rows.unlabeled is not None and len(self.rows.unlabeled) > 0
+        """Whether it had training rows, and all of them were unlabeled."""
+        return not len(self.examples.x) and self.examples.unlabeled is not None and len(self.examples.unlabeled) > 0
+
+    @property
+    def examples(self) -> Training:
+        """The training rows, or made-up ones like them."""
+        return self.rows if self.summary is None else self.summary.synthetic
 
     @property
     def class_prior_is_stated(self) -> bool:
@@ -154,7 +168,7 @@ class FittedModel:
         if self.has_no_labels:
             raise ValueError("No training row has a label. Use clf.predictive_trials(), or clf.trials(X, y).")
         if not len(self.rows.x):
-            raise ValueError("This model holds no training rows. Use clf.trials(X, y) or clf.predictive_trials().")
+            raise ValueError(f"{NO_ROWS} Or use clf.trials(X, y) or clf.predictive_trials().")
         if self.is_searched:
             return self.rows
         index = self.index if self.table_rows is None else None
@@ -208,7 +222,12 @@ class FittedModel:
     @property
     def without_class_prior(self) -> Self:
         """For use under another class prior. Its log likelihoods have nothing of one that was inferred with them."""
-        return self._factor(shape.without_class_prior)
+        factor = self._factor(shape.without_class_prior)
+        return (
+            factor
+            if factor is self or self.summary is None
+            else replace(factor, summary=replace(self.summary, trials=None))
+        )
 
     def _factor(self, pick: Callable[[Density], Density]) -> Self:
         if (density := self.cached(pick.__name__, lambda: pick(self.density))) is self.density:
@@ -265,8 +284,8 @@ class FittedModel:
 
     def augmented(self) -> unlabeled.Augmented | None:
         """The draws of a fit with unlabeled rows, if a sampler can make them. It is run once."""
-        if not self.can_augment:
-            return None
+        if self.summary is not None or not self.can_augment:
+            return None if self.summary is None else self.summary.augmented
         with quietly():
             return self.cached("augmented", lambda: unlabeled.augmented(self.family, self.density, self.rows))
 
@@ -283,7 +302,7 @@ class FittedModel:
 
     def chosen_class_prior(self, option: ClassPriorOption) -> ClassPrior:
         """The given class prior, or else the model's own."""
-        return self.class_prior if option is None else class_prior_from(option, self.rows)
+        return self.class_prior if option is None else class_prior_from(option, self.examples)
 
     def rng(self, random_state: Seed = None) -> np.random.Generator:
         """A generator from the caller's seed, or else from the one fixed at the fit."""
@@ -316,7 +335,7 @@ class FittedModel:
         if folds is None:
             return self
         check_count("folds", folds, least=2)
-        return replace(self, folds=folds)
+        return replace(self, folds=folds, summary=None)
 
     def without_rows(self) -> Self:
         """The model without its training rows. A density that is made of rows, such as a kernel's, keeps those."""
@@ -324,12 +343,12 @@ class FittedModel:
         emptied = None if self.rows.unlabeled is None else np.empty((0, len(self.features)))
         rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied, groups=None)
         bare = replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None)
-        return replace(bare, batches=None, timeline=None, table_rows=None, stand_in=None)
+        return replace(bare, batches=None, timeline=None, table_rows=None, stand_in=None, summary=None)
 
     def probe_rows(self) -> Table:
-        """A few rows to take a `fingerprint` on: training rows if it has any, and otherwise simulated ones."""
-        if len(self.rows.x):
-            return self.rows.x[:: 1 + len(self.rows.x) // 20]
+        """A few rows to take a `fingerprint` on: `examples` if it has any, and otherwise simulated ones."""
+        if len(x := self.examples.x):
+            return x[:: 1 + len(x) // 20]
         return sampling.simulate(self.density, 4 * len(self.states), len(self.states), self.rng(), None)[0]
 
     def fingerprint(self, probe: Table) -> Vector:

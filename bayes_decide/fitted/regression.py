@@ -19,10 +19,11 @@ from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_
 from bayes_decide.data.cases import as_cases
 from bayes_decide.data.kinds import names_a_case
 from bayes_decide.data.schema import Role, Schema, as_table
+from bayes_decide.data.synthetic import synthetic_rows
 from bayes_decide.data.training import Training
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.names import RegressionModel, fit_curve
-from bayes_decide.fitted.model import fixed_seed
+from bayes_decide.fitted.model import NO_ROWS, fixed_seed
 from bayes_decide.inference.nuts import is_prior_only
 
 _MOST_SEARCHED = 20_000
@@ -54,6 +55,13 @@ class FittedRegression:
     @property
     def features(self) -> Labels:
         return self.schema.features
+
+    @property
+    def training(self) -> Training:
+        """The rows, for work that cannot do without them."""
+        if not len(self.rows.x):
+            raise ValueError(NO_ROWS)
+        return self.rows
 
     def read(self, X: TableLike) -> Table:
         if isinstance(X, pd.Series) and len(self.features) == 1:
@@ -88,7 +96,7 @@ class FittedRegression:
         return mean - _target(y, X, len(mean))
 
     def training_rms_error(self) -> float:
-        return root_mean_square(self.curve.mean(self.rows.x[:, :-1]) - self.rows.x[:, -1])
+        return root_mean_square(self.curve.mean(self.training.x[:, :-1]) - self.rows.x[:, -1])
 
     def loo_rms_error(self) -> float:
         left_out = self.left_out()
@@ -100,11 +108,11 @@ class FittedRegression:
 
     @cached_property
     def _left_out(self) -> LeftOutCurve:
-        return self.curve.left_out(self.rows)
+        return self.curve.left_out(self.training)
 
     def probe_rows(self) -> Table:
         """A few rows to take a `fingerprint` on."""
-        return self.rows.x[:20]
+        return synthetic_rows(self.rows).x[:20] if len(self.rows.x) else np.zeros((1, len(self.rows.features)))
 
     def fingerprint(self, probe: Table) -> Vector:
         """Log densities that change if the user's code does, to detect that a model was loaded with other code."""

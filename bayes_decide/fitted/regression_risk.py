@@ -63,7 +63,7 @@ def held_out_losses(
 
 def loo_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
     """What each training row's action costs, when it is chosen without that row or its group."""
-    loss, rows = _with_exact_action(loss), model.rows
+    loss, rows = _with_exact_action(loss), model.training
     if isinstance(loss, LinearLoss):
         return _cost(loss, rows.x[:, -1], model.curve.left_out_quantile(rows, loss.level, model.rng()))
     return _cost(loss, rows.x[:, -1], model.left_out().mean)
@@ -71,7 +71,7 @@ def loo_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
 
 def training_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
     """What each training row's action costs, when it is chosen by the fit that saw the row."""
-    loss, x, t = _with_exact_action(loss), model.rows.x[:, :-1], model.rows.x[:, -1]
+    loss, x, t = _with_exact_action(loss), model.training.x[:, :-1], model.training.x[:, -1]
     if isinstance(loss, LinearLoss):
         return _cost(loss, t, model.curve.quantiles(x, np.array([loss.level]), model.rng())[0])
     return _cost(loss, t, model.curve.mean(x))

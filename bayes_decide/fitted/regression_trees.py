@@ -21,21 +21,21 @@ _BLOCK_ROWS = 2000
 def predictive_tree(model: FittedRegression, draws: int, prior: bool, rng: np.random.Generator) -> xr.DataTree:
     """The training rows beside `draws` copies of t from the posterior, and with `prior` from the prior too."""
     curves = {"posterior_predictive": model.curve} | (
-        {"prior_predictive": model.curve.before_data(model.rows)} if prior else {}
+        {"prior_predictive": model.curve.before_data(model.training)} if prior else {}
     )
-    return xr.DataTree.from_dict(_checks(curves, model.rows, draws, rng))
+    return xr.DataTree.from_dict(_checks(curves, model.training, draws, rng))
 
 
 def prior_tree(model: FittedRegression, draws: int, rng: np.random.Generator) -> xr.DataTree:
     """The prior's draws, and the training rows beside `draws` copies of t from it. The posterior is not touched."""
-    curve = model.curve.before_data(model.rows)
-    checks = _checks({"prior_predictive": curve}, model.rows, draws, rng)
-    return xr.DataTree.from_dict({"prior": as_group(curve.posterior(model.rows)), **checks})
+    curve = model.curve.before_data(model.training)
+    checks = _checks({"prior_predictive": curve}, model.training, draws, rng)
+    return xr.DataTree.from_dict({"prior": as_group(curve.posterior(model.training)), **checks})
 
 
 def arviz_tree(model: FittedRegression, draws: int | None, rng: np.random.Generator) -> xr.DataTree:
     """Every group that ArviZ can use and that the model has."""
-    curve, rows = model.curve, model.rows
+    curve, rows = model.curve, model.training
     before_data = functools.cache(lambda: curve.before_data(rows))
 
     def kept_of(source: Curve) -> KeptDraws:

@@ -12,6 +12,7 @@ from bayes_decide.core.bayes import bayes_action, posterior
 from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.labels import as_column, encode, label_array
 from bayes_decide.core.loss import Loss, loss_columns, paired_draws
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
@@ -181,11 +182,22 @@ def held_out_trials(
 
 
 def loo_trials(model: FittedModel) -> Trials:
+    if model.summary is not None and (kept := model.summary.trials) is not None:
+        return replace(kept, scores=replace(kept.scores, data=training_columns(model)))
     left_out = model.left_out()
     check_pareto_k(left_out.pareto_k, left_out.draws, sentence(f"{remedies_of(model.density).for_left_out} instead"))
     pareto_k = None if left_out.pareto_k is None else model.for_table(left_out.pareto_k)
     trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=pareto_k)
     return with_ties(trials, lambda: model.for_table(model.log_likelihood(model.rows.x)))
+
+
+def loo_trials_if_possible(model: FittedModel) -> Trials | None:
+    """For checks that can do without them."""
+    try:
+        with quietly():
+            return loo_trials(model)
+    except ValueError:  # no rows or scores were kept, or a state has too few
+        return None
 
 
 def training_trials(model: FittedModel) -> Trials:
@@ -194,13 +206,21 @@ def training_trials(model: FittedModel) -> Trials:
 
 def has_costs_for(model: FittedModel, loss: Loss) -> bool:
     """Whether the training rows have every column that the loss names."""
-    known = set(model.schema.names(Role.FEATURE, Role.GIVEN, Role.COST))
+    roles = Role.FEATURE, Role.GIVEN, Role.COST
+    known = set(model.schema.names(*roles) if model.summary is None else training_columns(model))
     return known.issuperset(loss_columns(loss, known.__contains__))
 
 
 def training_columns(model: FittedModel) -> pd.DataFrame:
     """The training rows' features, and the columns beside them."""
-    columns = joined(model.schema.decode((model.table_rows or model.rows).x, model.index), model.data, model.index)
+    if model.summary is None:
+        own = model.schema.decode((model.table_rows or model.rows).x, model.index)
+    else:
+        kept = model.summary.trials
+        own = pd.DataFrame(index=model.index).assign(
+            **({} if kept is None or kept.scores.data is None else kept.scores.data)
+        )
+    columns = joined(own, model.data, model.index)
     assert columns is not None
     return columns
 

@@ -11,11 +11,11 @@ from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Mask, Table
 from bayes_decide.data.cases import SEPARATE
-from bayes_decide.data.copies import row_hashes
 from bayes_decide.data.related import find_related
 from bayes_decide.data.schema import Role
 from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.summary import row_checks
 
 _GLANCED_ROWS = 1000
 _LEAST_RETURNING, _FOLDS = 0.2, 5
@@ -37,7 +37,8 @@ def with_seen_left_out(
     found = f"{is_seen.mean():.0%} of these rows are among the training rows ({is_seen.sum():,} of {len(x):,})"
     try:
         with quietly():
-            left_out = model.for_table(model.left_out().log_likelihood)
+            kept = model.summary and model.summary.trials
+            left_out = kept.scores.log_likelihood if kept else model.for_table(model.left_out().log_likelihood)
     except ValueError as error:
         notify(f"{found}, so their risk will look too low, and they cannot be left out. Use new rows. {error}")
         return trials
@@ -78,26 +79,37 @@ def _with_cases_left_out(
     return replace(trials, scores=replace(trials.scores, log_likelihood=scores))
 
 
+def are_training_rows(model: FittedModel, x: Table, state: Codes) -> bool:
+    """Whether these are all the table's rows, in their order."""
+    known = row_checks(model.table.x, model.table.state, len(x)) if model.summary is None else model.summary.checks
+    return np.array_equal(row_checks(x, state, len(x)), known)
+
+
 def _training_places(model: FittedModel, x: Table, state: Codes) -> Codes | None:
     """Each row's place in the training table, or -1. None if no more rows match than would by chance."""
-    table = model.rows if model.table_rows is None else model.table_rows
-    if not len(table.x):
-        return None
-    if len(table.x) > 100 * _GLANCED_ROWS:  # one column can clear a large table
-        glance = x[:: 1 + len(x) // _GLANCED_ROWS, 0]
-        if not pd.Series(table.x[:, 0]).isin(glance).any():
+    if model.summary is not None:
+        known, rows = model.summary.checks, row_checks(x, state, len(model.summary.checks))
+        kept = model.summary.trials
+        unit = None if kept is None else kept.groups
+    else:
+        table = model.table_rows or model.rows
+        # One column can clear a large table.
+        if (
+            len(table.x) > 100 * _GLANCED_ROWS
+            and not pd.Series(table.x[:, 0]).isin(x[:: 1 + len(x) // _GLANCED_ROWS, 0]).any()
+        ):
             return None
-    code, distinct = pd.factorize(row_hashes(np.column_stack([table.x, table.state])))
-    first = np.unique(code, return_index=True)[1]
-    match = pd.Index(distinct).get_indexer(row_hashes(np.column_stack([x, state])))
+        known, rows = (row_checks(*side, len(table.x)) for side in ((table.x, table.state), (x, state)))
+        unit = table.groups
+    code, distinct = pd.factorize(known)
+    match = pd.Index(distinct).get_indexer(rows)
     if (match < 0).all():
         return None
-    place = np.where(match < 0, -1, first[match])
-    if np.array_equal(x, table.x, equal_nan=True):
-        return np.where(state == table.state, np.arange(len(x)), place)
-    # A new row equals a training row about as often as one training row equals another, copies aside.
-    units = code if model.stand_in is None else code[np.unique(model.stand_in, return_index=True)[1]]
-    by_chance = float(pd.Series(units).duplicated(keep=False).mean())
-    by_chance += 1 / len(units)
+    place = np.where(match < 0, -1, np.unique(code, return_index=True)[1][match])
+    if len(rows) == len(known) and (rows == known).mean() > 0.9:
+        return np.where(rows == known, np.arange(len(x)), place)
+    # A new row equals a training row about as often as one training case equals another.
+    cases = code if unit is None else pd.unique(unit * len(distinct) + code) % len(distinct)
+    by_chance = float(pd.Series(cases).duplicated(keep=False).mean()) + 1 / len(cases) + 2e-3
     is_beyond_chance = (match >= 0).mean() > by_chance + min(2 * by_chance, (1 - by_chance) / 2)
     return place if is_beyond_chance and (match >= 0).sum() >= 5 else None

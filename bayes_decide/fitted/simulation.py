@@ -71,7 +71,7 @@ def _from_one_draw(
 def _warn_if_optimistic(model: FittedModel) -> None:
     """Give a notice if a state has so few rows that simulated trials will understate the real risk."""
     width = len(model.features)
-    counts = zip(model.states, model.rows.all_counts, strict=True)
+    counts = zip(model.states, model.examples.all_counts, strict=True)
     if few := [state for state, count in counts if 0 < count < _ROWS_A_FEATURE * width]:
         notify(
             f"State {listed(few)} has few rows for {width} features (under {_ROWS_A_FEATURE} for each), so the "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
+import xarray as xr
 
 from bayes_decide.analysis.decisions import scoring_model
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
@@ -12,11 +13,12 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
+from bayes_decide.decision.rule import Rule, is_rowwise
 from bayes_decide.evaluation.judging import Conduct, made_chances, weighing
 from bayes_decide.evaluation.mix import state_factors
-from bayes_decide.evaluation.risk import conduct_and_mix
+from bayes_decide.evaluation.risk import conduct_and_mix, risk
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import loo_trials
+from bayes_decide.fitted.scores import loo_trials, loo_trials_if_possible
 from bayes_decide.fitted.simulation import predictive_trials
 from bayes_decide.report.findings import Findings
 from bayes_decide.selection.replay import Replay, RuleMaker, checked_rule
@@ -70,11 +72,22 @@ class Deployment:
             conduct, mix = replay.conduct, replay.mix
         origin = origin or (model.origin if test is None else None)
         findings = Findings(conduct=conduct, mix=mix, deployed=deployed, class_prior=prior, origin=origin)
+        findings = replace(findings, promise=None if test is None else self._promise(scoring, prior, rule))
         return self._presented(replace(findings, model=model, replay=replay, is_backtest=conduct is not deployed))
 
     def scoring(self, model: FittedModel) -> FittedModel:
         """The model that scores the rows."""
         return scoring_model(model, self.class_prior)
+
+    def _promise(self, model: FittedModel, prior: ClassPrior | None, rule: Rule | None) -> xr.Dataset | None:
+        """By leave-one-out, if the policy can be followed on the training rows."""
+        if not is_rowwise(rule) or (trials := loo_trials_if_possible(model)) is None:
+            return None
+        try:
+            with quietly():
+                return risk(trials, self.loss, class_prior=prior, rule=rule)
+        except ValueError:  # its costs or its class prior are for the test rows alone
+            return None
 
     def _prior(self, trials: Trials) -> ClassPrior | None:
         if self.class_prior is None:
@@ -108,8 +121,8 @@ class Deployment:
 
 def _in_cases(findings: Findings) -> Conduct:
     """Relative weights are scaled to a mean of one, so that the page's counts add up to its number of cases."""
-    trials, model = findings.trials, findings.model
-    if trials.weights is None or trials.weights_are_counts or (model and model.partial and trials.kind == "loo"):
+    trials = findings.trials
+    if trials.weights is None or findings.counts_cases:
         return findings.conduct
     return replace(findings.conduct, trials=replace(trials, weights=trials.weights / trials.weights.mean()))
 

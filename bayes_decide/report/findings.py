@@ -45,6 +45,8 @@ class Findings:
     unit: str = ""
     origin: str | None = None
     """Where the headline's rows came from."""
+    promise: xr.Dataset | None = None
+    """If those are test rows, the result of `bd.risk` on the model's own."""
 
     @property
     def trials(self) -> Trials:
@@ -70,6 +72,13 @@ class Findings:
     def cases(self) -> float:
         """How many cases the rows stand for."""
         return float(self.trials.state_weight.sum())
+
+    @property
+    def counts_cases(self) -> bool:
+        """Whether the weights add up to a number of cases. A survey's say only how much each row matters."""
+        trials, model = self.trials, self.model
+        is_sampled = model is not None and trials.kind == "loo" and model.rows.statistics is not None
+        return trials.weights is None or trials.weights_are_counts or trials.weights_undo_copies or is_sampled
 
     @cached_property
     def risk(self) -> xr.Dataset:

@@ -56,7 +56,7 @@ def rule_notes(findings: Findings) -> list[str]:
         share = percent(findings.class_prior.overall[findings.focus_code])
         notes.append(f"It expects {share} of cases to be {quoted(findings.focus)}, and the figures are for that mix.")
     if findings.trials.weights_undo_copies:
-        notes.append("A case counts the same however many copies of it there are.")
+        notes.append("Copies of a case are not counted.")
     elif findings.trials.weights is not None and not findings.trials.weights_are_counts:
         notes.append("Every count is of weighted cases.")
     return notes
@@ -106,7 +106,18 @@ def _line_of_many_states(findings: Findings, action: int, how_often: str) -> str
     name = quoted(findings.loss.actions[action])
     if not suited and findings.risk["action_share"][action] > 0:
         return f"{name} goes to {how_often}: those in which no state is likely enough for another action."
-    return f"{name} goes to {how_often}. It is always chosen when the probability {when}." if when else None
+    probability, taken = findings.conduct.scores.probability(), findings.conduct.chances[:, action]
+    is_described = np.any([probability[:, states.index(state)] >= end for state, end in sure], axis=0)
+    if when and (taken * is_described).sum() >= taken.sum() / 2:
+        return f"{name} goes to {how_often}. It is always chosen when the probability {when}."
+    if not taken.any():
+        return None
+    state = max(suited, key=lambda state: taken @ probability[:, state])
+    low, high = np.quantile(probability[:, state], [0.1, 0.9], weights=taken, method="inverted_cdf")
+    return (
+        f"{name} goes to {how_often}. In four of five of those, the probability of {quoted(states[state])} is from "
+        f"{percent(low)} to {percent(high)}."
+    )
 
 
 def _stretch(lower: float, upper: float) -> str:

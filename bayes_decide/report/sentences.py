@@ -55,6 +55,11 @@ def _verdict(result: xr.Dataset) -> str:
         return NO_ROWS
     rows, alarms, width = result.attrs["rows"], int(result["alarm"].sum()), result.sizes["feature"]
     batch = f"these {rows:,} rows" if rows > 1 else "this one row"
+    if result.get("cost_alarm", False):
+        columns = f", and {alarms} of {width} columns {'differ' if alarms > 1 else 'differs'} from training" * (
+            alarms > 0
+        )
+        return f"Alarm: {batch} did clearly worse than promised{columns}."
     if not alarms:
         return f"No alarm: in {batch}, no column differs from training both beyond chance and by enough to matter."
     return f"Alarm: in {batch}, {alarms} of {width} columns {'differ' if alarms > 1 else 'differs'} from training."
@@ -138,7 +143,8 @@ def _cost(result: xr.Dataset) -> str:
     if np.isnan(result["promised"]):
         return f"{cost} ({level} {span(result['risk_lower'], result['risk_upper'])})."
     lower, upper = result["excess_risk_lower"].item(), result["excess_risk_upper"].item()
-    verdict = "worse than promised" if lower > 0 else "better than promised" if upper < 0 else "within chance"
+    verdict = "not clearly beyond chance" if lower > 0 else "better than promised" if upper < 0 else "within chance"
+    verdict = "worse than promised" if result["cost_alarm"] else verdict
     return (
         f"{cost}, against {amount(result['promised'])} promised. The difference is {amount(result['excess_risk'])} "
         f"({level} {span(lower, upper)}): {verdict}."

@@ -14,7 +14,7 @@ from bayes_decide.core.rows import as_frame, joined
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials, check_trials
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
-from bayes_decide.data.weights import WeightsLike
+from bayes_decide.data.weights import WeightsLike, weighted_trials
 from bayes_decide.decision.capacity import CapacityLike, chosen_rule
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -89,10 +89,10 @@ def write_report(
     every, start, delay : optional
         For that backtest, as in `bd.backtest`.
     weights : array_like or str, optional
-        The relative weights of the rows in `test=(X, y)`, or the name of their column.
+        The weights of the rows in `test=(X, y)`, or the name of their column. They mean what they would in `fit`.
     data : DataFrame or mapping, optional
         More columns for `by`, `per` and per-row costs: of the test rows if there are any, and otherwise of the
-        training rows.
+        training rows. For a model that was saved without its rows, give the training table again.
     origin : str, optional
         Where those rows came from, such as a file's name.
 
@@ -130,8 +130,13 @@ def write_report(
             if time is not None:
                 model = _with_backtest(source, model, time, every, start, delay)
             if test is not None and not isinstance(test, Trials):
-                test = held_out_trials(deployment.scoring(model), *test, weights=weights)
-            findings = deployment.of_model(model, None if test is None else _beside(test, data), origin)
+                X, judged = test[0], _beside(held_out_trials(deployment.scoring(model), *test, weights=weights), data)
+                if (given := judged.weights) is not None:
+                    features = model.schema.decode(model.read(X)[0])
+                    judged = weighted_trials(judged, features, given, source.weighting)
+                findings = deployment.of_model(model, judged, origin)
+            else:
+                findings = deployment.of_model(model, None if test is None else _beside(test, data), origin)
     Report(findings, notices).write_page(path, title)
 
 

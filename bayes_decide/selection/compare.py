@@ -367,7 +367,7 @@ def _line(
             line.add("loo_risk", lambda: regression_risk.loo_losses(model, of_numbers))
             line.add("empirical_risk", lambda: regression_risk.training_losses(model, of_numbers))
         if "srm" in wanted:
-            line.add("srm", functools.partial(model.curve.structural_risk, model.rows))
+            line.add("srm", functools.partial(model.curve.structural_risk, model.training))
     elif _has_states(model):
         if isinstance(loss, Loss):
             losses = functools.partial(row_losses, loss=loss)

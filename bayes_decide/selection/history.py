@@ -18,7 +18,7 @@ from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsL
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.cases import real_rows
 from bayes_decide.data.schema import Role
-from bayes_decide.data.weights import Weighted
+from bayes_decide.data.weights import Weighted, weighting_of
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.mix import state_factors
@@ -42,6 +42,7 @@ class History:
     data: pd.DataFrame
     is_separate: bool = False
     """Otherwise, with no groups, each fit looks for related rows itself."""
+    weighting: str | None = None
 
     @classmethod
     def read(
@@ -74,11 +75,11 @@ class History:
                 given = read_fit_data(x[known], truth[known], 0, keeps=lambda *_: False)
             rows = rows if (real := real_rows(given.rows)) is None else rows[real]
         if shares is not None:  # as in a fit, whole counts become repeated rows
-            weighted = Weighted.of(shares[rows], weighting)
+            weighted = Weighted.of(shares[rows], weighting := weighting_of(x, shares[rows], weighting))
             rows, shares = rows[weighted.source], weighted.weight
         periods = Periods.of(time.iloc[rows] if isinstance(time, pd.Series) else as_column(time, "time")[rows], every)
         x = x.set_axis(index).iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
-        return cls(x, truth[rows], periods, _part(codes, rows), shares, beside.iloc[rows], groups is False)
+        return cls(x, truth[rows], periods, _part(codes, rows), shares, beside.iloc[rows], groups is False, weighting)
 
     @classmethod
     def of(cls, model: FittedModel, time: ColumnLike, every: Step | None) -> Self:
@@ -100,6 +101,7 @@ class History:
             weights,
             beside,
             rows.groups is None,
+            "count" if rows.weights_are_counts else None,
         )
 
     @property
@@ -132,7 +134,8 @@ class History:
         positions = pd.Index(np.flatnonzero(rows))
         x = _as_known_then(self.x[rows]).set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
         options = {"data": self.data[rows].set_axis(positions), "sample_weight": _part(self.weights, rows)}
-        model = fitted_model(clone(clf).fit(x, self.y[rows], self._groups(rows), **options, **state_order(clf)))
+        twin = clone(clf).set_params(weighting=self.weighting or clf.weighting)
+        model = fitted_model(twin.fit(x, self.y[rows], self._groups(rows), **options, **state_order(clf)))
         assert isinstance(model, FittedModel)
         return model
 

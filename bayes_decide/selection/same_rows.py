@@ -17,6 +17,7 @@ from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.scores import loo_trials
 
 type Entry = Fitted | Trials
 """What has a line in a comparison."""
@@ -27,6 +28,10 @@ def on_same_cases(entries: ByLabel[Entry]) -> tuple[dict[Label, Entry], list[Lab
 
     A model of other columns, or another library's folds, may have missed them.
     """
+    entries = {
+        name: loo_trials(entry) if isinstance(entry, FittedModel) and entry.summary else entry
+        for name, entry in entries.items()
+    }
     models = [entry for entry in entries.values() if isinstance(entry, FittedModel)]
     if not (finders := [model for model in models if model.has_found_groups or model.table_rows is not None]):
         return dict(entries), []

@@ -14,7 +14,6 @@ import numpy as np
 import xarray as xr
 
 import bayes_decide
-from bayes_decide.analysis.novelty import novelty_of_rows
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_count
@@ -29,7 +28,6 @@ from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.adopted.density import adopted_name
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.families.contract import leaves
-from bayes_decide.families.queries import shape
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
@@ -37,6 +35,7 @@ from bayes_decide.inference.builder import ModelFunction, function_name
 from bayes_decide.io.atomic import replacing
 from bayes_decide.storage.codec import Decoder, Encoder
 from bayes_decide.storage.posterior import arviz_groups
+from bayes_decide.storage.without_rows import summarized
 
 FORMAT = 1
 _GROUP = "bayes_decide"
@@ -52,7 +51,9 @@ type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule | Trials
 
 
 @shows_progress("Saving")
-def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = True, draws: int | None = None) -> None:
+def save(
+    saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool | None = None, draws: int | None = None
+) -> None:
     if draws is not None:
         check_count("draws", draws, least=0)
     encoder = Encoder()
@@ -61,17 +62,24 @@ def save(saved: Estimator[Any] | Rule, path: PathLike, training_rows: bool = Tru
         return
     whole = fitted_model(saved)
     kept = whole if training_rows else _without_rows(whole)
+    is_made_of_rows = isinstance(kept, FittedModel) and any(leaf.holds_rows for leaf in leaves(kept.density))
+    if is_made_of_rows and training_rows is False:
+        raise NotSupportedError(
+            "This model is made of training rows, so it cannot be saved without.",
+            "Use model='auto', or 'gaussian'.",
+        )
     encoder.encode(saved.model)  # first, so that `load` can number the user's code from `model=` alone
     content = {"estimator": encoder.encode(_with_plain_options(saved)), "fit": encoder.encode(kept)}
     if encoder.code:
-        probe = kept.probe_rows()
+        probe = (kept if isinstance(kept, FittedModel) else whole).probe_rows()
         content["check"] = encoder.encode((probe, kept.fingerprint(probe)))
-    _write(path, content, encoder, arviz_groups(whole, draws), rows := len(kept.rows.x))
+    rows = len(kept.rows.x)
+    if is_made_of_rows and not rows:
+        rows = len(cast(FittedModel, kept).index)
+    _write(path, content, encoder, arviz_groups(whole, draws), rows)
     if rows:
-        notify(
-            f"{Path(path).name} holds the {rows} training rows, for leave-one-out and reports. "
-            "Share it as you would them."
-        )
+        why = "as asked" if training_rows else "as the model is made of their features"
+        notify(f"{Path(path).name} holds the {rows} training rows, {why}. Share it as you would them.")
 
 
 def save_trials(trials: Trials, path: PathLike, data: bool) -> None:
@@ -148,7 +156,7 @@ def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: 
     Examples
     --------
     >>> clf = bd.BayesClassifier("lda").fit([[1], [2], [3], [7], [8], [9]], list("aaabbb"))
-    >>> clf.save("model.nc", training_rows=False)
+    >>> clf.save("model.nc")
     >>> bd.load("model.nc").predict([[2.5], [6.5]]).tolist()
     ['a', 'b']
     """
@@ -231,19 +239,8 @@ def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
     return twin
 
 
-def _without_rows(fitted: Fitted) -> FittedModel:
-    whole = fitted
+def _without_rows(fitted: Fitted) -> Fitted:
     if isinstance(fitted, FittedModel):
-        fitted = replace(fitted, density=shape.without_rows(fitted.density))
-    if not isinstance(fitted, FittedModel) or any(leaf.holds_rows for leaf in leaves(fitted.density)):
-        raise NotSupportedError(
-            "This model is made of training rows, so it cannot be saved without.",
-            "Use model=bd.Stack(kernel_rows=0), or 'gaussian'.",
-        )
-    counts = replace(fitted.rows, weight=None).all_counts  # a heavy row is no better hidden than a light one
-    if single := [state for state, count in zip(fitted.states, counts, strict=True) if count == 1]:
-        notify(f"State {listed(single)} has one training row, so its mean in the file gives that row away.")
-    enough = max((leaf.rows_to_hide_one for leaf in leaves(fitted.density)), default=0)
-    if few := [state for state, count in zip(fitted.states, counts, strict=True) if 1 < count < enough]:
-        notify(f"State {listed(few)} has under {enough} training rows, so they can be worked out from the file.")
-    return replace(fitted.without_rows(), novelty_of_rows=novelty_of_rows(cast(FittedModel, whole)))
+        return summarized(fitted)
+    curve = fitted.curve.without_rows() if hasattr(fitted.curve, "without_rows") else fitted.curve
+    return replace(fitted, rows=replace(fitted.rows.rows(np.zeros(0, dtype=np.intp)), groups=None), curve=curve)

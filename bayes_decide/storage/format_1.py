@@ -65,6 +65,7 @@ from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
+from bayes_decide.families.queries.unlabeled import Augmented
 from bayes_decide.families.regression.base import Curve
 from bayes_decide.families.regression.basis import Basis
 from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
@@ -96,9 +97,11 @@ from bayes_decide.families.stack.trees.grove import Grove
 from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
+from bayes_decide.fitted.summary import Summary
 from bayes_decide.fitted.timeline import Refit, Timeline
 from bayes_decide.inference.builder import Conditioned, Regression
 from bayes_decide.inference.class_prior_model import Pretest
+from bayes_decide.inference.convergence import Convergence
 from bayes_decide.inference.nuts import Trace
 from bayes_decide.storage.records import Record
 
@@ -152,7 +155,8 @@ RECORDS = (
         FittedModel,
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
         added=dict.fromkeys(("read_options", "folds", "novelty_of_rows", "origin", "timeline", "weight_column"))
-        | {"unit": "", "signs": (), "is_searched": True, "table_rows": None, "stand_in": None, "giveaways": ()},
+        | {"unit": "", "signs": (), "is_searched": True, "table_rows": None, "stand_in": None, "giveaways": ()}
+        | {"summary": None},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),
@@ -161,6 +165,9 @@ RECORDS = (
             "other_columns": lambda model: model.schema.notes or None,
         },
     ),
+    Record("core.Summary", Summary, "synthetic clustering checks column_notes trials misfit augmented"),
+    Record("core.Augmented", Augmented, "density shares convergence rows_used"),
+    Record("core.Convergence", Convergence, "r_hat ess_bulk ess_tail divergences draws bfmi at_max_depth"),
     Record("core.Timeline", Timeline, "period labels refits column"),
     Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
@@ -270,7 +277,12 @@ RECORDS = (
     Record("histogram.Cells", HistogramDensity, "axes counts seed draw_count incomplete"),
     Record("histogram.Bins", Bins, "edges"),
     Record("kernel.KernelDensity", KernelDensity, "bandwidth kernel whiten"),
-    Record("kernel.Kernels", KernelEstimate, "kernel centers units bandwidth seed draw_count", added={"weights": None}),
+    Record(
+        "kernel.Kernels",
+        KernelEstimate,
+        "kernel centers units bandwidth seed draw_count",
+        added={"weights": None, "are_blends": False},
+    ),
     Record("kernel.GaussianKernel", GaussianShape, ""),
     Record("kernel.Epanechnikov", Epanechnikov, ""),
     Record("kernel.Hypercube", Hypercube, ""),
@@ -311,8 +323,8 @@ RECORDS = (
     Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks limits"),
     Record("stack.Binning", Binning, "edges is_category shares centers rare_levels"),
     Record("stack.Committee", Committee, "members pool log_shares folds rows scale_error"),
-    Record("stack.BinnedDonors", Donors, "binning codes weight state fold telling flags"),
-    Record("stack.HeldOut", HeldOut, "fold pooled_rows correction"),
+    Record("stack.BinnedDonors", Donors, "binning codes weight state fold telling flags", added={"are_made_up": False}),
+    Record("stack.HeldOut", HeldOut, "fold pooled_rows correction", added={"unmasked": None}),
     Record("stack.Grove", Grove, "column rule leaf_value sizes depths is_category"),
     Record("member.Boosted", Boosted, "label grove fold step"),
     Record("member.Forest", Forest, "grove unseen shares"),

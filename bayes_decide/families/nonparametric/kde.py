@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -13,8 +13,9 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.blocks import fill_rows, row_blocks
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.options import check_choice
-from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.rows import row_keys, rows_by_code
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.masking import blended, blends
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasHoles, HasPosterior, LeavesOut, LeftOut, NamesMethod, Samples
 from bayes_decide.families.compose.numeric import NumericFamily
@@ -144,9 +145,24 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
     draw_count: int
     weights: tuple[Vector, ...] | None = None
     """For each state, those of its kernels."""
+    are_blends: bool = False
+    """Whether each center is a blend of near rows of one unit, and no row itself."""
 
     title = "a kernel density"
     block_rows = 192
+
+    @property
+    def holds_rows(self) -> bool:
+        return not self.are_blends
+
+    def with_blends(self) -> Self:
+        def mixed(centers: Table, units: Codes) -> Table:
+            keys = row_keys(centers)
+            order = np.argsort(keys, kind="stable")
+            points = (centers / np.where(np.ptp(centers, axis=0) > 0, centers.std(axis=0), 1))[order]
+            return blended(centers[order], *blends(points, units[order], len(order), keys[order]))[np.argsort(order)]
+
+        return replace(self, centers=tuple(map(mixed, self.centers, self.units)), are_blends=True)
 
     @property
     def method(self) -> str:

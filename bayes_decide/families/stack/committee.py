@@ -86,13 +86,20 @@ class Committee:
         inputs = member_inputs(self.members, cases, None, self.log_shares)
         by_folds = np.array([self.log_likelihood(cases, fold) for fold in range(self.folds)])
         jackknife = (by_folds - by_folds.mean(axis=0)) * np.sqrt((self.folds - 1) / self.folds)
-        pooled, total = inputs @ self.pool.weight, self.pool.weight.sum()
-        dissent = (total * inputs - pooled[..., None]) * np.sqrt(self.pool.weight / (total or 1))
+        size = np.interp(self._flexible_share if by_row else 0, (0, 1), _JACKKNIFE)
+        return np.concatenate([size * jackknife, np.moveaxis(inputs @ self.weight_errors(by_row).T, -1, 0)])
+
+    def weight_errors(self, by_row: bool) -> Table:
+        """By (way, member): towards each member alone, and then along the weights themselves."""
+        weight, total = self.pool.weight, self.pool.weight.sum()
+        dissent = (total * np.eye(len(weight)) - weight) * np.sqrt(weight / (total or 1))[:, None]
+        least = np.interp(self._flexible_share if by_row else 0, (0, 1), _LEAST_SCALE_ERROR)
+        return np.vstack([_DISSENT * dissent, (self.scale_error + least) * weight])
+
+    @property
+    def _flexible_share(self) -> float:
         is_flexible = [members.is_flexible for members in self.members for _ in members.names]
-        flexible = self.pool.weight[is_flexible].sum() / (total or 1) if by_row else 0.0
-        size, least = (np.interp(flexible, (0, 1), ends) for ends in (_JACKKNIFE, _LEAST_SCALE_ERROR))
-        scale = (self.scale_error + least) * pooled[None]
-        return np.concatenate([size * jackknife, _DISSENT * np.moveaxis(dissent, -1, 0), scale])
+        return float(self.pool.weight[is_flexible].sum() / (self.pool.weight.sum() or 1))
 
     def probability(self, cases: Cases) -> Table:
         """With the states in the shares that the pool was fitted on, in which a rare state counts for more."""

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.notices import quietly
@@ -14,6 +15,7 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Factors, KnowsOutcomes, LeftOut, ReadsGaps, ShedsRows
 from bayes_decide.families.compose.gaps import fit_with_gaps
 from bayes_decide.families.contract import Density, leaves
+from bayes_decide.families.numerics.draws import as_chains
 from bayes_decide.families.queries import leave_out, scoring, shape
 from bayes_decide.families.stack.joint import Joint
 from bayes_decide.families.stack.predictor import Predictor
@@ -55,12 +57,8 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
 
     @property
     def holds_rows(self) -> bool:
-        kept_for_left_out = self.predictor.held_out is not None
-        return self.reference.kernel_rows > 0 or kept_for_left_out or any(p.holds_rows for p in leaves(self.marginal()))
-
-    @property
-    def rows_to_hide_one(self) -> int:  # type: ignore[override]
-        return 3 * self.predictor.committee.folds  # each fold has its own mean and covariance
+        has_real_rows = self.reference.kernel_rows > 0 and not self.predictor.donors.are_made_up
+        return has_real_rows or any(leaf.holds_rows for leaf in leaves(self.marginal()))
 
     @property
     def method(self) -> str:
@@ -106,6 +104,12 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
 
     def members(self) -> pd.Series:
         return member_table(self.predictor.committee.names, self.predictor.committee.pool.weight)
+
+    def posterior(self, rows: Training, scope: str) -> xr.Dataset:
+        weights = as_chains((f"{scope}member",), self.predictor.weight_draws())
+        names = {f"{scope}member": np.array(self.predictor.committee.names, dtype=str)}
+        describes = "the members' weights in the draws behind the intervals, which are no Markov chain"
+        return xr.Dataset({f"{scope}weight": weights}, names, {"describes": describes})
 
     def ignoring_gaps(self, columns: Mask) -> Self:
         reference = replace(self.reference, rows=None, fitted=scoring.ignoring_gaps(self.marginal(), columns))

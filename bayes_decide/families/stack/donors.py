@@ -11,6 +11,7 @@ from scipy.special import ndtr, softmax
 from bayes_decide.core.bayes import log
 from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.data.masking import FEWEST_ROWS, small_clusters, swapped
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.numerics.patterns import distinct_rows
 from bayes_decide.families.stack.binning import Binning, Bytes
@@ -18,7 +19,7 @@ from bayes_decide.families.stack.members.base import Lesson
 from bayes_decide.families.stack.metrics import squared_distances
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE
 
-_MOST_DONORS = 800
+_MOST_DONORS, _SWAPPING_ROWS = 800, 4
 _INDICATORS = 6
 """Of a category's levels, this many of the commonest count in likeness and in regression."""
 _FEWEST_MOVABLE = 6
@@ -31,7 +32,7 @@ _URGENT = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Donors:
-    """A sample of rows as codes. Rare states have more than their share of it, which `weight` undoes."""
+    """Rows like the training rows, as codes. Rare states have more than their share of them, which `weight` undoes."""
 
     binning: Binning
     codes: Bytes
@@ -42,25 +43,29 @@ class Donors:
     telling: Codes
     flags: Mask
     """Where the rows had gaps in the `telling` columns."""
+    are_made_up: bool = True
+    """False in earlier files, where they may be training rows."""
     _dependence: dict[int, Vector] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, lesson: Lesson, counts: Vector) -> Self:
-        """If no rows may be kept, the donors are made up, with the same margins and correlations in each state."""
         chosen, relative = _fair_sample(lesson)
-        if not lesson.kernel_rows and lesson.rows.weight is not None:  # a made-up donor can take no row's weight
-            chosen, relative = chosen[_resampled(lesson.rows.state[chosen], relative)], np.ones(len(chosen))
-        cases, state = lesson.cases[chosen], lesson.rows.state[chosen]
+        cases, state, fold = lesson.cases[chosen], lesson.rows.state[chosen], lesson.fold[chosen]
         weight = counts[state] * relative / np.bincount(state, relative)[state]
-        donors = cls(lesson.binning, cases.codes, weight, state, lesson.fold[chosen], cases.telling, cases.flags)
-        donors = replace(donors, codes=donors._without_gaps())
-        if lesson.kernel_rows:
-            return donors
-        made_up, rng = np.hstack([donors.codes, donors.flags]), np.random.default_rng(0)
-        for rows in filter(len, rows_by_code(state)):
-            made_up[rows] = _reshuffled(made_up[rows], rng)
-        codes, flags = np.hsplit(made_up, [donors.codes.shape[1]])
-        return replace(donors, codes=codes, flags=flags > 0)
+        donors = cls(lesson.binning, cases.codes, weight, state, fold, cases.telling, cases.flags)
+        return replace(donors, codes=donors._without_gaps()).made_up(_is_rare(lesson, chosen))
+
+    def made_up(self, is_rare: Mask) -> Self:
+        """Near rows swap their cells, within a state and a fold where those have enough. Common rows are no secret."""
+        if not is_rare.any():
+            return self
+        cells, part = np.hstack([self.codes, self.flags]), (self.state * (self.fold.max() + 1) + self.fold)[is_rare]
+        for coarser in (-2 - self.state[is_rare], -1):
+            part = np.where(pd.Series(part).groupby(part).transform("size") < _SWAPPING_ROWS, coarser, part)
+        cluster = small_clusters(self._points[is_rare], part, _SWAPPING_ROWS)
+        cells[is_rare] = swapped(cells[is_rare], cluster, self.codes)
+        codes, flags = np.hsplit(cells, [self.codes.shape[1]])
+        return replace(self, codes=codes, flags=flags > 0)
 
     def outside(self, fold: int) -> Self:
         kept = (self.fold != fold) | (self.fold == fold).all()
@@ -256,17 +261,9 @@ def _excess_chi_square(coarse: Codes, column: int, weight: Vector) -> Vector:
     return np.asarray(np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0))
 
 
-def _resampled(state: Codes, weight: Vector) -> Codes:
-    """As many rows of each state again, each about as often as its weight says."""
-    chosen = np.empty(len(state), dtype=np.intp)
-    for rows in filter(len, rows_by_code(state)):
-        chosen[rows] = rows[by_weight(weight[rows], len(rows))]
-    return chosen
-
-
-def _reshuffled(codes: Bytes, rng: np.random.Generator) -> Bytes:
-    """Each column's values, put in the order of normal draws that have the columns' correlations."""
-    drawn = rng.standard_normal((len(codes),) * 2) @ (codes - codes.mean(axis=0))
-    # A little independent noise keeps a state of few rows from being rebuilt.
-    drawn += 0.2 * rng.standard_normal(codes.shape) * drawn.std(axis=0)
-    return np.take_along_axis(np.sort(codes, axis=0), drawn.argsort(axis=0).argsort(axis=0), axis=0)
+def _is_rare(lesson: Lesson, chosen: Codes) -> Mask:
+    """Whether few cases have each chosen row's codes, among the first rows."""
+    rows = np.union1d(chosen, np.arange(min(len(lesson.fold), 10 * _MOST_DONORS)))
+    pattern = np.unique(lesson.cases.codes[rows], axis=0, return_inverse=True)[1]
+    cases = pd.Series(lesson.rows.units[rows]).groupby(pattern).transform("nunique")
+    return np.asarray(cases < FEWEST_ROWS)[rows.searchsorted(chosen)]

@@ -22,14 +22,13 @@ class Stack(Family):
     """Trees, regressions, Gaussians and kernels, pooled with weights that are fitted on rows that they left out.
 
     This is `model="auto"`. The members are boosted trees, a random forest, linear and additive logistic regressions,
-    Student-t Gaussians, kernel discriminants and, on small tables, kernel densities. Those that earn no weight are
+    Student-t Gaussians, kernel discriminants and, with many states, kernel densities. Those that earn no weight are
     dropped, and the fitted estimator's `members_` gives the weights of the rest.
 
     Parameters
     ----------
     kernel_rows : int, default 2000
-        The most rows that kernels sit on. With 0 no part of the model is made of rows, so that it can be saved with
-        `training_rows=False`.
+        The most rows behind the kernels, each of which sits on a blend of three. With 0 there are no kernels.
     weight_rows : int, default 10000
         The most rows that the weights are fitted on. The trees learn from all the rows.
     draws : int, default 40

@@ -10,6 +10,7 @@ from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import rows_by_code, unit_sums
 from bayes_decide.core.types import Codes, Floats
 from bayes_decide.data.gaps import telling_columns
+from bayes_decide.data.masking import FEWEST_ROWS, keyed_generator
 from bayes_decide.data.training import Training
 from bayes_decide.families.numerics.folds import as_unseen
 from bayes_decide.families.stack.binning import Binning
@@ -47,6 +48,10 @@ def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: 
     fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
     share = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + float(ordered.counts.sum()))
     held_out = HeldOut(fold, position[pooled], correction)
+    if (np.bincount(ordered.state * lesson.folds + lesson.fold) < FEWEST_ROWS).any():
+        held_out, secret = replace(held_out, unmasked=(committee.members, fallback)), lesson.cases.codes[pooled]
+        committee = replace(committee, members=tuple(one.masked(keyed_generator(secret)) for one in committee.members))
+        fallback = fallback and fallback.masked(keyed_generator(secret))
     return Predictor(canonical, committee, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
 
 

@@ -36,6 +36,8 @@ class HeldOut:
     pooled_rows: Codes
     correction: Table
     """For the rows that the pool was fitted on; see `Committee.fit`."""
+    unmasked: tuple[tuple[Members, ...], Members | None] | None = None
+    """The members and the fallback as they were before `Members.masked`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +130,10 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
             raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
         held, table = self.held_out, np.zeros((len(rows.x), len(self.log_shares)))
         assert held is not None  # it is only dropped along with the rows
+        if held.unmasked is not None:
+            members, fallback = held.unmasked
+            exact = replace(self, committee=replace(self.committee, members=members), fallback=fallback)
+            return replace(exact, held_out=replace(held, unmasked=None)).left_out(rows)
         table[held.pooled_rows] = held.correction
         x = rows.x if rows.groups is None else as_unseen(rows, held.fold.astype(np.intp))
 
@@ -167,6 +173,13 @@ class Predictor(Density, HasDraws, KnowsOutcomes):
         drawn = np.sqrt(completions.mean(moved.swapaxes(0, 1)).swapaxes(0, 1))
         drawn = np.maximum(drawn + by_row * blur[:, None] * width, 1e-3 * drawn + 1e-100)
         return self._as_likelihood(log_posterior(2 * np.log(drawn)), cases)
+
+    def weight_draws(self) -> Table:
+        """By (draw, member), the weights that the draws pool the members with."""
+        committee = self.committee
+        ways = committee.folds + len(committee.pool.weight) + 1
+        mix = _normal_design(self.draw_count, ways + len(self.log_shares))[:, :ways] @ self._error_axes[True]
+        return committee.pool.weight + mix[:, committee.folds :] @ committee.weight_errors(by_row=True)
 
     def outcomes(self, row: Vector, column: int) -> Table:
         """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""

@@ -12,6 +12,7 @@ import xarray as xr
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Mask, Table, Vector
+from bayes_decide.data.masking import FEWEST_ROWS
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     Discrete,
@@ -30,14 +31,15 @@ from bayes_decide.families.compose.screening import Redundant
 from bayes_decide.families.compose.transformed import fit_transformed
 from bayes_decide.families.contract import Block, Density, Family, Wrapper, leaves
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.nonparametric.kde import KernelDensity
+from bayes_decide.families.nonparametric.kde import KernelDensity, KernelEstimate
+from bayes_decide.families.numerics.folds import assign_folds
 from bayes_decide.families.queries import leave_out, sampling, shape
 from bayes_decide.families.queries.posterior import declare, posterior_draws
 from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.families.stack.ranking import Ranked
 from bayes_decide.families.stack.view import WIDEST_COVARIANCE
 
-_ROWS_WITHOUT_KERNELS = 2000
+_ROWS_WITHOUT_KERNELS, _BLENDED_FOLDS = 2000, 5
 
 
 class ReferenceFamily(Family):
@@ -75,8 +77,11 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
         if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
             transforms = dict.fromkeys(rows.features, "yeo-johnson")
             members["Yeo-Johnson Gaussian"] = _fit(partial(fit_transformed, gaussian, transforms), sample)
-            if kernel_rows:
-                members["kernel density"] = _fit(KernelDensity().fit_numeric, sample)
+            folded = _in_folds(sample)
+            has_numbers = ~np.isnan(sample.x[:, rows.numeric]).all(axis=1)
+            cells = np.unique((folded.units * len(rows.states) + sample.state)[has_numbers], return_counts=True)[1]
+            if kernel_rows and cells.min() >= FEWEST_ROWS:
+                members["kernel density"] = _fit(_kernels_on_blends, folded)
         log_shares = np.log(rows.all_counts / rows.all_counts.sum())
         even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, spreads_copies)
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
@@ -110,18 +115,17 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
     def left_out(self, rows: Training) -> LeftOut:
-        ranked = Ranked.of(rows, self.spreads_copies).grouped_by_fold()
-        return LeftOut(self.left_out_joint(ranked)[0] - self.log_shares)
+        return LeftOut(self.left_out_joint(Ranked.of(rows, self.spreads_copies), by_fold=True)[0] - self.log_shares)
 
-    def left_out_joint(self, ranked: Ranked) -> tuple[Table, Table]:
+    def left_out_joint(self, ranked: Ranked, by_fold: bool = False) -> tuple[Table, Table]:
         """As `log_joint`, for the training rows."""
-        rows, chosen = ranked.rows, ranked.first(self.quota)
+        rows, chosen = (ranked.grouped_by_fold() if by_fold else ranked).rows, ranked.first(self.quota)
         tables = [_left_out(self.densities[0], rows)]
         for density in self.densities[1:]:
             tables.append(
                 evaluate(density, rows.x, len(rows.states)) if len(chosen) < len(rows.x) else tables[0].copy()
             )
-            tables[-1][chosen] = _left_out(density, rows.rows(chosen))
+            tables[-1][chosen] = _left_out(density, (ranked.rows if _has_blends(density) else rows).rows(chosen))
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
@@ -175,5 +179,21 @@ def _fit(fit_numeric: Callable[[Training], Density], rows: Training) -> Density:
     return Product.of(numeric + categorical_blocks(rows), Redundant.none(), rows)
 
 
+def _kernels_on_blends(rows: Training) -> Density:
+    density = KernelDensity().fit_numeric(rows)
+    assert isinstance(density, KernelEstimate)
+    return density.with_blends()
+
+
+def _in_folds(rows: Training) -> Training:
+    """Rows are blended within a fold, so that leaving it out leaves nothing of them."""
+    return replace(rows, groups=assign_folds(rows, _BLENDED_FOLDS))
+
+
+def _has_blends(density: Density) -> bool:
+    return any(isinstance(leaf, KernelEstimate) and leaf.are_blends for leaf in leaves(density))
+
+
 def _left_out(density: Density, rows: Training) -> Table:
+    rows = _in_folds(rows) if _has_blends(density) else rows
     return leave_out.left_out(density, rows, rough=True).log_likelihood

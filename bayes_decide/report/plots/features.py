@@ -297,7 +297,7 @@ def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, 
     model, ax = fitted_model(regressor), axes(ax)
     if len(model.features) != 1:
         raise ValueError(f"plot_regression draws one feature, and this model has {listed(model.features)}.")
-    grid = _span(model.rows.x[:, 0], 300, 0.02)[:, None]
+    grid = _span(model.training.x[:, 0], 300, 0.02)[:, None]
     ax.plot(
         *model.rows.x[:: 1 + len(model.rows.x) // _MOST_POINTS].T,
         "o",
@@ -329,11 +329,11 @@ def _numeric_columns(model: FittedModel, features: Sequence[Label] | None, count
 
 
 def _rows(model: FittedModel) -> tuple[Table, Codes]:
-    """Some training rows and their states, or simulated ones for a model that has none."""
-    if not len(model.rows.x):
+    """Some training rows and their states, or rows like them for a model that has none."""
+    if not len((rows := model.examples).x):
         return sample_rows(model, _MOST_POINTS, None, np.random.default_rng(0))
-    step = 1 + len(model.rows.x) // _MOST_POINTS
-    return model.rows.x[::step], model.rows.state[::step]
+    step = 1 + len(rows.x) // _MOST_POINTS
+    return rows.x[::step], rows.state[::step]
 
 
 def _span(values: Vector, points: int, margin: float) -> Vector:

@@ -2,11 +2,14 @@
 
 from functools import cached_property
 
+import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import ROUNDING
+from bayes_decide.core.intervals import interval_levels
 from bayes_decide.data.giveaways import giveaway_warning
 from bayes_decide.decision.simple_rules import most_probable_rule
+from bayes_decide.report.findings import INTERVAL
 from bayes_decide.report.numbers import count, quoted
 from bayes_decide.report.policy_words import action_lines, rule_notes
 from bayes_decide.report.provenance import basis, time_hint
@@ -77,11 +80,19 @@ class Answer(Section):
     def totals(self) -> list[str]:
         findings, ledger, risk = self.findings, self.findings.ledger, self.findings.risk
         total = ledger.total(ledger.signed(risk.risk), findings.cases)
-        return [
-            f"The range is {ledger.money_span(*ledger.ends(risk))}.",
-            f"Over {'the ' * (findings.mix is None)}{count(findings.cases)} cases, the {ledger.noun} is {total}.",
-            self._against_constant(),
-        ]
+        over = f"Over {'the ' * (findings.mix is None)}{count(findings.cases)} cases, the {ledger.noun} is {total}."
+        lines = [f"The range is {ledger.money_span(*ledger.ends(risk))}.", over * findings.counts_cases]
+        return list(filter(None, [*lines, self._against_constant(), self._against_promise()]))
+
+    def _against_promise(self) -> str:
+        findings, promise = self.findings, self.findings.promise
+        if promise is None or findings.trials.kind == "loo":
+            return ""
+        own = findings.risk["risk_draws"].to_numpy()
+        of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
+        lower, upper = np.quantile(own - of_promise, interval_levels(INTERVAL))
+        how = "did worse than" if lower > 0 else "did better than" if upper < 0 else "came within chance of"
+        return f"These cases {how} the promise of the training cases: {findings.ledger.outcome(promise.risk)}."
 
     def _against_constant(self) -> str:
         ledger, risk = self.findings.ledger, self.findings.risk
@@ -91,9 +102,10 @@ class Answer(Section):
         if _is_rounding(saving := abs(risk.saving.item()), risk):
             return f"That is the same as {constant}."
         ends = sorted(end.item() * (1 if risk.saving > 0 else -1) for end in (risk.saving_lower, risk.saving_upper))
+        in_all = f", or {ledger.total(saving, self.findings.cases)} in all" * self.findings.counts_cases
         return (
             f"Against {constant}, that {'saves' if risk.saving > 0 else 'loses'} {ledger.money(saving)} a case "
-            f"({ledger.money_span(*ends)}), or {ledger.total(saving, self.findings.cases)} in all."
+            f"({ledger.money_span(*ends)}){in_all}."
         )
 
     @property

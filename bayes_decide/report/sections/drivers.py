@@ -33,7 +33,7 @@ class _Driver(NamedTuple):
 class Drivers(Section):
     template = """
 <h2>What drives the decisions</h2>
-<p>Each column's share of the evidence behind {{ rows }} of the decisions{{ shortened }}.
+<p>Each column's share of the evidence behind {{ rows }} {{ whose }}{{ shortened }}.
 This is what the model leans on, which need not be a cause.
 {% if cost_columns %}Each case's costs also count, and they follow from {{ cost_columns | join(", ") }}.{% endif %}</p>
 <table class="words drivers">
@@ -60,8 +60,10 @@ This is what the model leans on, which need not be a cause.
             if weight[at] > 0.001 * weight.sum()
         ]
         data = self.findings.trials.scores.data
+        is_real = model.summary is None or (data is not None and all(name in data for name in model.features))
         return {
             "drivers": drivers,
+            "whose": "of the decisions" if is_real else "decisions on made-up cases like the training ones",
             "rows": explanation.sizes["obs"],
             "shortened": f", for the leading {len(drivers)} of {len(weight)}" if len(drivers) < len(weight) else "",
             "cost_columns": [] if data is None else [quoted(name) for name in loss_columns(loss, data.__contains__)],
@@ -72,7 +74,7 @@ This is what the model leans on, which need not be a cause.
         findings, data, loss = self.findings, self.findings.trials.scores.data, self.findings.loss
         weight = findings.weighed.trials.row_weight
         if data is None or not all(name in data for name in model.features):
-            data, weight = model.schema.decode(model.rows.x), np.ones(len(model.rows.x))
+            data, weight = model.schema.decode(model.examples.x), model.examples.row_weight
         has_costs = not has_row_arrays(loss) and all(name in data for name in loss_columns(loss, data.__contains__))
         if not len(data):
             return None

@@ -31,7 +31,7 @@ that had been best until then.</p>
         return {"picture": picture(lambda ax: plot_curve(self.result, ax=ax))}
 
     def summary(self) -> Text:
-        return [] if self.findings.replay is None else [self.finding, self.periods]
+        return [self.finding, self.periods] if self.findings.is_backtest else []
 
     def figures(self) -> dict[str, object]:
         if self.findings.replay is None:
@@ -42,14 +42,15 @@ that had been best until then.</p>
     @property
     def finding(self) -> str:
         result, ledger = self.result, self.findings.ledger
-        whole = self.findings.risk if self.findings.is_backtest else _overall(result)
         promised, lost = result.overall_promised.item(), int((result.saving < 0).sum())
+        beaten = f"The constant action did better in {lost} of {result.sizes['period']} periods."
+        if not self.findings.is_backtest:  # the verdict is the headline's
+            return f"These are the training cases, and not those of the headline. {beaten}"
+        whole = self.findings.risk
         how = "worse than" if promised < whole.risk_lower else "better than" if promised > whole.risk_upper else "near"
-        apart = "" if self.findings.is_backtest else " These are the training cases, and not those of the headline."
         return (
             f"In all, that gave {ledger.outcome(whole.risk)} a case, which is {how} the promise: "
-            f"{ledger.outcome(promised)}. The constant action did better in {lost} of {result.sizes['period']} "
-            f"periods.{apart or self._other_baseline}"
+            f"{ledger.outcome(promised)}. {beaten}{self._other_baseline}"
         )
 
     @property
@@ -78,7 +79,3 @@ that had been best until then.</p>
                 )
             )
         return TextTable(("Period", "Cases", ledger.heading, "Promised", "Saving"), rows)
-
-
-def _overall(result: xr.Dataset) -> xr.Dataset:
-    return xr.Dataset({name: result[f"overall_{name}"] for name in ("risk", "risk_lower", "risk_upper")})

@@ -68,6 +68,10 @@ class Members(ABC):
         """Only some of the members, of which there is at least one."""
         return self
 
+    def masked(self, rng: np.random.Generator) -> Self:
+        """The same scores for new rows, without what would give away the few rows of a state in one fold."""
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Lesson:

@@ -1,13 +1,14 @@
 """Student-t Gaussians, from pooled to separate covariances and from full to spherical ones."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Floats, Mask, Table
+from bayes_decide.data.masking import FEWEST_ROWS
 from bayes_decide.data.moments import Moments
 from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
 from bayes_decide.families.gaussian.predictive import student_t
@@ -46,6 +47,22 @@ class Gaussians(Members):
 
     def keeping(self, kept: Mask) -> Self:
         return replace(self, labels=tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep))
+
+    def masked(self, rng: np.random.Generator) -> Self:
+        """With the same total and the same spread over the folds, where a fold's own moments would be a row or two."""
+        count, mean, scatter = (np.array(part) for part in zip(*map(astuple, self.folds), strict=True))
+        total = Moments.merged(self.folds)
+        for state in range(len(total.mean)):
+            size = count[:, state, 0]
+            root, used = np.sqrt(size[size > 0]), size > 0
+            if size[used].min() >= FEWEST_ROWS:
+                continue
+            # A random rotation of the folds' deviations, about the axis that their total lies on.
+            first, second = (np.linalg.qr(np.column_stack([root, rng.normal(size=(len(root),) * 2)]))[0] for _ in "12")
+            deviations = first[:, 1:] @ second[:, 1:].T @ (root[:, None] * (mean[used, state] - total.mean[state]))
+            mean[used, state] = total.mean[state] + deviations / root[:, None]
+            scatter[:, state] = np.multiply.outer(size / size.sum(), scatter[:, state].sum(axis=0))
+        return replace(self, folds=tuple(map(Moments, count, mean, scatter)))
 
 
 def fit_gaussians(lesson: Lesson) -> Iterator[Members]:

@@ -1,4 +1,4 @@
-"""The members that work on distances from training rows."""
+"""The members that work on distances. Each kernel sits on a blend of three near rows, so that none is a row."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,14 +9,13 @@ from scipy.linalg import cho_factor, cho_solve
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.masking import blended, blends
 from bayes_decide.families.stack.members.base import Cases, Lesson, Members
 from bayes_decide.families.stack.members.boosting import MOST_STATES
 from bayes_decide.families.stack.metrics import project, relevance, squared_distances, unit_metric
 from bayes_decide.families.stack.view import View
 
 _LANDMARKS, _MOST_DISCRIMINANT_ROWS = 250, 10_000
-_MOST_DENSITY_ROWS = 1000
-"""With more rows, trees do what kernel densities can, and far faster."""
 _WIDTHS = ("wide", "medium", "narrow")
 _RIDGES = {"": 0.03, ", ridge": 1.0}
 _BLOCK_CELLS = 60_000
@@ -32,6 +31,7 @@ class KernelDensities(Members):
     centers: Table
     state: Codes
     fold: Codes
+    """Those of the rows that went into each center, by (row of the blend, center)."""
     reach: float
     """The typical squared distance to the sixth nearest row."""
     widths: Codes
@@ -43,7 +43,8 @@ class KernelDensities(Members):
         return tuple(f"{self.view.prefix}{_WIDTHS[width]} kernels, {self.label}" for width in self.widths)
 
     def scores(self, cases: Cases, without: int | None) -> Floats:
-        points, used = project(cases.seen_in(self.view), self.metric), self.fold != without
+        points = project(cases.seen_in(self.view), self.metric)
+        used = np.atleast_2d(self.fold != without).all(axis=0)
         centers, membership = self.centers[used], np.eye(self.state.max() + 1)[self.state[used]]
         if self.weight is not None:
             membership *= self.weight[used, None]
@@ -64,23 +65,24 @@ class KernelDensities(Members):
 
 
 def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
-    """In each of three metrics, which with one column are all the same."""
+    """Where the states are too many for trees. In each of three metrics, which with one column are all the same."""
     chosen = lesson.sample(lesson.kernel_rows)
     state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
     weight = None if lesson.rows.weight is None else lesson.weight(chosen)
-    is_small = len(lesson.fold) <= _MOST_DENSITY_ROWS or lesson.states > MOST_STATES
-    for view in lesson.views if lesson.kernel_rows and is_small else ():
+    for view in lesson.views if lesson.kernel_rows and lesson.states > MOST_STATES else ():
         z = lesson.cases[chosen].seen_in(view)
         metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, chosen, lesson)}
         if view.normal is not None:
             metrics["whitened"] = view.normal.whitener[0].T
         for label, metric in metrics.items() if z.shape[1] > 1 else [("one column", np.ones(1))]:
             metric = unit_metric(z, metric)
-            centers = project(z, metric)
-            distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(centers[:200], centers))
+            points = project(z, metric)
+            distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(points[:200], points))
             sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
             reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
-            yield KernelDensities(label, view, metric, centers, state, fold, reach, np.arange(len(_WIDTHS)), weight)
+            rows, shares = blends(points, state, len(points), lesson.cases.codes[chosen])
+            centers, widths = blended(points, rows, shares), np.arange(len(_WIDTHS))
+            yield KernelDensities(label, view, metric, centers, state, fold[rows.T], reach, widths, weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +114,23 @@ class KernelDiscriminants(Members):
 
 def fit_kernel_discriminants(lesson: Lesson) -> Iterator[Members]:
     chosen = lesson.sample(_MOST_DISCRIMINANT_ROWS)
-    is_landmark = np.isin(chosen, lesson.sample(min(_LANDMARKS, lesson.kernel_rows)))
+    behind = chosen.searchsorted(lesson.sample(min(_LANDMARKS, lesson.kernel_rows)))
+    count, secret = min(max(_LANDMARKS, len(behind)), 2 * len(behind)), lesson.cases.codes[chosen]
     for view in lesson.views if lesson.kernel_rows and lesson.states <= _LANDMARKS / 2 else ():
         z = lesson.cases[chosen].seen_in(view)
-        for label, sharpness in (("smooth kernel Gaussian", 0.3), ("sharp kernel Gaussian", 1.5)):
-            metric = unit_metric(z, _relevance(z, chosen, lesson)) * np.sqrt(sharpness)
-            points = project(z, metric)
-            slopes, offsets = _discriminants(_similarity(points, points[is_landmark]), is_landmark, chosen, lesson)
+        metric = unit_metric(z, _relevance(z, chosen, lesson))
+        points = project(z, metric)
+        landmarks = blended(points[behind], *blends(points[behind], np.zeros_like(behind), count, secret))
+        for label, scale in (("smooth kernel Gaussian", 0.3**0.5), ("sharp kernel Gaussian", 1.5**0.5)):
+            similarity, gram = (_similarity(scale * side, scale * landmarks) for side in (points, landmarks))
             labels = tuple(label + suffix for suffix in _RIDGES)
-            yield KernelDiscriminants(labels, view, metric, points[is_landmark], slopes, offsets)
+            fitted = _discriminants(similarity, gram, chosen, lesson)
+            yield KernelDiscriminants(labels, view, scale * metric, scale * landmarks, *fitted)
 
 
-def _discriminants(similarity: Table, is_landmark: Mask, chosen: Codes, lesson: Lesson) -> tuple[Floats, Floats]:
+def _discriminants(similarity: Table, gram: Table, chosen: Codes, lesson: Lesson) -> tuple[Floats, Floats]:
     """The ridge is on the norm in feature space, which among the landmarks' similarities is their Gram matrix."""
-    gram, center = similarity[is_landmark] + 1e-4 * np.eye(similarity.shape[1]), similarity.mean(axis=0)
+    gram, center = gram + 1e-4 * np.eye(similarity.shape[1]), similarity.mean(axis=0)
     centered, membership = similarity - center, np.eye(lesson.states)[lesson.rows.state[chosen]]
     fold, scaled = lesson.fold[chosen], centered
     if lesson.rows.weight is not None:

@@ -1,0 +1,71 @@
+"""Values that stand in for rows without being any row: means or blends of near rows, or their cells swapped.
+
+These are microaggregation and data swapping, from statistical disclosure control. Each random choice follows from a
+`secret`, such as the rows themselves, so that it can be repeated with them and cannot be undone without.
+"""
+
+import hashlib
+
+import numpy as np
+from scipy import sparse
+
+from bayes_decide.core.rows import ranks_within
+from bayes_decide.core.types import Array, Codes, Table
+
+FEWEST_ROWS = 3
+"""A value that this many rows have, or have gone into, is no one row's."""
+_NEIGHBORS = 6
+
+
+def small_clusters(points: Table, part: Codes, size: int = FEWEST_ROWS) -> Codes:
+    """Each row's set of near rows within its part, of `size` to twice that, or the whole part if it has fewer.
+
+    Sets are halved along their longest axis until they are that small.
+    """
+    cluster = np.unique(part, return_inverse=True)[1]
+    while (rows := np.bincount(cluster)).max() >= 2 * size:
+        centered = points - cluster_means(points, cluster)[cluster]
+        length = np.einsum("ij,ij->i", centered, centered).astype(np.float32)
+        axis = centered[np.lexsort((length, cluster))[rows.cumsum() - 1]]
+        axis = cluster_means(centered * np.vecdot(centered, axis[cluster])[:, None], cluster)
+        place = ranks_within(cluster, np.vecdot(centered, axis[cluster]).astype(np.float32))
+        is_beyond = (rows >= 2 * size)[cluster] & (place >= (rows // (2 * size) * size)[cluster])
+        cluster = np.unique(2 * cluster + is_beyond, return_inverse=True)[1]
+    return cluster
+
+
+def cluster_means(points: Table, cluster: Codes) -> Table:
+    share = 1 / np.bincount(cluster)[cluster]
+    return np.asarray(sparse.csr_array((share, (cluster, np.arange(len(cluster))))) @ points)
+
+
+def blends(points: Table, part: Codes, count: int, secret: Array) -> tuple[Codes, Table]:
+    """The rows and the shares of `count` blends, each of one row with two of its nearest in the same part."""
+    from scipy.spatial.distance import cdist
+
+    rng, own = keyed_generator(secret), np.resize(np.arange(len(points)), count)
+    distances = np.where(part[own, None] == part, cdist(points[own], points).astype(np.float32), np.inf)
+    distances[np.arange(count), own] = -1
+    others = np.clip(np.bincount(part)[part[own], None] - 1, 0, _NEIGHBORS)
+    first = rng.integers(others.clip(1))
+    ranks = 1 + np.hstack([first, (first + rng.integers(1, others.clip(2))) % others.clip(1)])
+    near = np.take_along_axis(np.argsort(distances, axis=1, kind="stable"), np.minimum(ranks, others), axis=1)
+    shares = rng.uniform(0.2, 0.3, (count, 2))
+    return np.column_stack([own, near]), np.column_stack([1 - shares.sum(axis=1), shares])
+
+
+def blended(points: Table, rows: Codes, shares: Table) -> Table:
+    return np.asarray(np.einsum("ij,ijk->ik", shares, points[rows]))
+
+
+def swapped[Cells: Array](cells: Cells, cluster: Codes, secret: Array) -> Cells:
+    """Each column shuffled within each cluster."""
+    rng = keyed_generator(secret)
+    result, slots = cells.copy(), np.argsort(cluster, kind="stable")
+    for column in range(cells.shape[1]):
+        result[slots, column] = cells[np.argsort(cluster + rng.random(len(cluster))), column]
+    return result
+
+
+def keyed_generator(secret: Array) -> np.random.Generator:
+    return np.random.default_rng(list(hashlib.sha256(np.ascontiguousarray(secret)).digest()))

@@ -1,0 +1,67 @@
+"""Made-up rows that are distributed as the training rows are, for a file that is to hold none of those."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.core.rows import by_weight, effective_size, rows_by_code
+from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.data.masking import FEWEST_ROWS, small_clusters, swapped
+from bayes_decide.data.ranks import Ranks
+from bayes_decide.data.training import Training
+
+_MOST_ROWS, _MOST_CELLS, _FEWEST_A_STATE = 10_000, 1_000_000, 100
+_SWAPPING_ROWS, _MOST_CLUSTERED_COLUMNS = 10, 50
+
+
+def synthetic_rows(rows: Training) -> Training:
+    """Each column keeps its distribution in each state, and the columns go together roughly as they did.
+
+    The weights restore the number of rows in each state.
+    """
+    bare = replace(rows, groups=None, weight=None, statistics=None, weights_are_counts=False, unlabeled=None)
+    if rows.unlabeled is not None:
+        alike = np.zeros(len(rows.unlabeled), dtype=np.intp)
+        bare = replace(bare, unlabeled=_made_up(replace(bare, x=rows.unlabeled, state=alike))[0])
+    x, state = _made_up(rows)
+    weight = rows.all_counts[state] / np.bincount(state)[state]
+    return replace(bare, x=x, state=state, weight=None if (weight == 1).all() else weight)
+
+
+def _made_up(rows: Training) -> tuple[Table, Codes]:
+    if not len(rows.x):
+        return rows.x, rows.state
+    most, rng = min(_MOST_ROWS, _MOST_CELLS // rows.x.shape[1]), np.random.default_rng(rows.seed)
+    by_state, chosen = [rng.permutation(own) for own in rows_by_code(rows.state) if len(own)], []
+    for own in by_state:
+        size = min(round(effective_size(rows.row_weight[own])), max(most // len(by_state), _FEWEST_A_STATE))
+        chosen.append(own[by_weight(rows.row_weight[own], size)])
+    x, state, unit = (part[np.concatenate(chosen)] for part in (rows.x, rows.state, rows.units))
+    ranks = Ranks.of(x[:, :_MOST_CLUSTERED_COLUMNS], np.zeros(x.shape[1], dtype=bool))
+    cluster = small_clusters(np.nan_to_num(ranks.place.T, nan=-0.5), state, _SWAPPING_ROWS)
+    secret = x.copy()
+    for column in rows.numeric:
+        x[:, column] = _blurred(x[:, column], unit)
+    order = np.argsort(cluster, kind="stable")
+    return swapped(x, cluster, secret)[order], state[order]
+
+
+def _blurred(values: Vector, unit: Codes) -> Vector:
+    """A value that few cases have is moved onto a line through the means of such values, three at a time."""
+    seen = ~np.isnan(values)
+    distinct, code = np.unique(values[seen], return_inverse=True)
+    cases = np.bincount(pd.unique(unit[seen] * len(distinct) + code) % max(len(distinct), 1), minlength=len(distinct))
+    rare, moved = np.flatnonzero(cases < FEWEST_ROWS), distinct.copy()
+    if len(rare) >= FEWEST_ROWS:
+        place = np.arange(len(rare))
+        run = np.minimum(place // FEWEST_ROWS, len(rare) // FEWEST_ROWS - 1)
+        middles, means = (np.bincount(run, of) / np.bincount(run) for of in (place, distinct[rare]))
+        moved[rare] = np.interp(place, middles, means)
+    elif len(common := np.delete(distinct, rare)):
+        moved[rare] = common[np.abs(distinct[rare, None] - common).argmin(axis=1)]
+    elif len(rare):
+        moved[rare] = distinct.mean()
+    result = values.copy()
+    result[seen] = (moved.round() if (distinct % 1 == 0).all() else moved)[code]
+    return result

@@ -1,0 +1,112 @@
+"""From a fitted model to one that holds no case's row or identifier."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayes_decide.analysis.misfit import misfit
+from bayes_decide.analysis.novelty import novelty_of_rows
+from bayes_decide.analysis.shifts import column_clustering
+from bayes_decide.core.bayes import bayes_action, relative_log_joint
+from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import Loss, loss_columns
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.trials import Trials, tied_scores
+from bayes_decide.core.types import Codes
+from bayes_decide.data.masking import FEWEST_ROWS, cluster_means, small_clusters
+from bayes_decide.data.synthetic import synthetic_rows
+from bayes_decide.families.queries import shape
+from bayes_decide.fitted.description import column_notes
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import has_costs_for, loo_trials_if_possible
+from bayes_decide.fitted.summary import Summary, row_checks
+from bayes_decide.fitted.timeline import Timeline
+
+
+def summarized(model: FittedModel) -> FittedModel:
+    """The same predictions, with a `Summary` in place of the rows. A density that is made of rows keeps those."""
+    if not len(model.rows.x) and not model.has_no_labels:
+        return model
+    _warn_of_lone_rows(model)
+    with quietly():
+        trials = loo_trials_if_possible(model)
+        rows = model.training if len(model.rows.x) else model.rows
+        table, index = model.table_rows or rows, _positions(model.index)
+        costs = _cost_columns(model, trials).set_axis(index)
+        summary = Summary(
+            synthetic_rows(rows),
+            column_clustering(rows),
+            row_checks(table.x, table.state, len(table.x)),
+            column_notes(model),
+            trials and _scores_alone(trials, index, costs),
+            misfit(model),
+            model.augmented(),
+        )
+        novelty = novelty_of_rows(model)
+    bare = replace(model.without_rows(), density=shape.without_rows(model.density), novelty_of_rows=novelty)
+    timeline = model.timeline and trials and _scores_over_time(model.timeline)
+    return replace(bare, summary=summary, index=index, timeline=timeline or None)
+
+
+def _warn_of_lone_rows(model: FittedModel) -> None:
+    counts = replace(model.rows, weight=None).all_counts  # a heavy row is no better hidden than a light one
+    if few := [state for state, count in zip(model.states, counts, strict=True) if 0 < count < FEWEST_ROWS]:
+        notify(f"State {listed(few)} has under {FEWEST_ROWS} training rows, so they can be worked out from the file.")
+
+
+def _positions(index: pd.Index) -> pd.Index:
+    """The labels if they are only places in a table, as any others may be identifiers."""
+    if index.names == [None] and index.dtype.kind in "iu" and 0 <= index.min() <= index.max() < 10 * len(index):
+        return index
+    return pd.RangeIndex(len(index))
+
+
+def _scores_alone(trials: Trials, index: pd.Index, data: pd.DataFrame | None = None) -> Trials:
+    """Decisions need only the ratios of a row's likelihoods, and their sizes would say more about its values."""
+    ratios = relative_log_joint(trials.scores.log_likelihood)
+    return replace(trials, scores=replace(trials.scores, log_likelihood=ratios, index=index, data=data))
+
+
+def _scores_over_time(timeline: Timeline) -> Timeline:
+    def alone(trials: Trials) -> Trials:
+        return _scores_alone(trials, pd.RangeIndex(len(trials)))
+
+    refits = (replace(refit, past=alone(refit.past), now=alone(refit.now)) for refit in timeline.refits)
+    return replace(timeline, refits=tuple(refits))
+
+
+def _cost_columns(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
+    """Those of the model's own loss, as means over a few rows. Rows that were decided alike keep their total."""
+    loss, data = model.chosen_loss(), trials and trials.scores.data
+    if trials is None or not isinstance(data, pd.DataFrame) or not has_costs_for(model, loss):
+        return pd.DataFrame(index=model.index)
+    columns = data[list(loss_columns(loss, data.__contains__))].astype(np.float64)
+    if columns.empty or columns.isna().any(axis=None):
+        return columns.iloc[:, :0]
+    part = _decided_alike(trials, loss, model.timeline)
+    # An amount that one case repeats in several rows is still that case's alone.
+    case = np.arange(len(trials)) if trials.groups is None else trials.groups
+    entry = columns.groupby([part, case, *columns.to_numpy().T]).ngroup().to_numpy()
+    first, weight = np.unique(entry, return_index=True)[1], trials.row_weight[:, None] + 1e-100
+    cluster = small_clusters(columns.rank().to_numpy()[first], part[first])[entry]
+    means = cluster_means(weight * columns.to_numpy(), cluster) / cluster_means(weight, cluster)
+    return pd.DataFrame(means[cluster], columns.index, columns.columns)
+
+
+def _decided_alike(trials: Trials, loss: Loss, timeline: Timeline | None) -> Codes:
+    """Sets of rows with one state, action and period. A set of too few rows joins the largest that is like it."""
+    costs = trials.scores.costs(loss).mean(axis=0)
+    traits = [trials.codes, bayes_action(tied_scores(trials).probability(), costs)]
+    if timeline is not None:
+        then = np.full(len(trials), len(loss.actions))
+        for refit in timeline.refits:
+            rows = timeline.period == refit.period
+            then[rows] = bayes_action(refit.now.scores.probability(), costs[rows] if len(costs) > 1 else costs)
+        traits = [traits[0], then, traits[1], timeline.period]
+    part = np.zeros(len(trials), dtype=np.intp)
+    for trait in traits:
+        finer = np.unique(part * (trait.max() + 1) + trait, return_inverse=True)[1]
+        size = pd.Series(np.bincount(finer)[finer])
+        part = np.where(size < FEWEST_ROWS, finer[size.groupby(part).transform("idxmax")], finer)
+    return part
