@@ -78,8 +78,8 @@ def _scores_over_time(timeline: Timeline) -> Timeline:
 
 def _cost_columns(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
     """Those of the model's own loss, as means over a few rows. Rows that were decided alike keep their total."""
-    loss, data = model.chosen_loss(), trials and trials.scores.data
-    if trials is None or not isinstance(data, pd.DataFrame) or not has_costs_for(model, loss):
+    loss, data = model.loss, None if trials is None else trials.scores.data
+    if trials is None or data is None or loss is None or not has_costs_for(model, loss):
         return pd.DataFrame(index=model.index)
     columns = data[list(loss_columns(loss, data.__contains__))].astype(np.float64)
     if columns.empty or columns.isna().any(axis=None):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -210,3 +211,45 @@ def test_a_backtested_model_is_reported_on_test_rows_with_columns_of_their_own(p
     result = run(f"{report} --json")
     assert "no backtest" in result.stderr
     assert json.loads(result.stdout)["risk"] == expected["risk"]
+
+
+def test_a_capacity_counts_the_cases_that_rows_stand_for(rng):
+    loans(0).assign(n=rng.integers(1, 4, size=600)).to_csv("past.csv", index=False)
+    loans(1).assign(n=rng.integers(5, size=600)).to_csv("new.csv", index=False)
+    run(f"{FIT} --weights n")
+    run("decide model.nc new.csv --capacity lend=100 -o made.csv")
+    made = pd.read_csv("made.csv").query("n > 0")
+    is_lent = made.decision == "lend"
+    assert 96 < made.n[is_lent].sum() <= 100
+    assert made.loss_lend[is_lent].max() < made.loss_lend[~is_lent].nsmallest(2).max()
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+@pytest.mark.parametrize("scale", [1, 0.37], ids=["counts", "survey"])
+def test_weighted_test_rows_mean_the_same_in_python_and_have_a_total_only_as_counts(scale, folder, rng):
+    for name, seed in (("past", 0), ("new", 1)):
+        (rows := loans(seed).assign(n=scale * rng.integers(1, 4, size=600))).to_csv(f"{name}.csv", index=False)
+    run(f"{FIT} --weights n")
+    text = " ".join(run("report model.nc --test new.csv -o r.html").stdout.split())
+    bd.write_report(bd.load("model.nc"), "python.html", test=(rows, rows.status), weights="n")
+    span = re.search(r"The range is \S+ to \S+\.", text)[0]
+    assert span in (folder / "python.html").read_text("utf-8")
+    assert (f"Over the {rows.n.sum():,.0f} cases" in text) == ("Over the" in text) == (scale == 1)
+
+
+def test_a_threshold_that_the_decisions_do_not_reach_is_not_their_description(folder, rng):
+    states = np.array(["bug", "bill", "fraud", "other"])
+    y = rng.integers(4, size=2000)
+    x = pd.DataFrame(rng.normal(0.9 * np.eye(4)[y]), columns=list("abcd")).assign(day=np.arange(2000) % 20)
+    x.assign(kind=states[y]).to_csv("past.csv", index=False)
+    (folder / "loss.csv").write_text(
+        "action,bug,bill,fraud,other\nanswer,9,2,90,0\nengineer,1,60,90,60\nrefer,8,30,3,70\n"
+    )
+    run("fit past.csv --target kind --loss loss.csv --model lda --ignore day -o model.nc --training-rows")
+    text = " ".join(run("report model.nc --capacity refer=6 --per day -o r.html").stdout.split())
+    clf = bd.load("model.nc")
+    trials = clf.loo_trials()
+    made = bd.decide(trials.probability, clf.loss, capacity={"refer": 6}, per=x.day.values).decision.values
+    chances = 100 * trials.probability.sel(state="fraud").values[made == "refer"]
+    said = re.search(r"“refer” goes to .*?probability of “fraud” is (?:above|from) ([\d.]+)%", text)
+    assert (chances >= float(said[1]) - 0.5).mean() >= 0.5

@@ -52,7 +52,9 @@ def test_labels_of_any_kind_in_any_place(labels, place, tmp_path):
     }.get(place, FRAME)
     y = pd.Categorical.from_codes(Y, labels) if place == "states" else Y
     clf = bd.BayesClassifier("naive_bayes").fit(x, y, data=pd.DataFrame({"band": column}) if place == "data" else None)
-    again = reloaded(clf, tmp_path)
+    assert repr(reloaded(clf, tmp_path).classes_) == repr(clf.classes_)
+    clf.save(tmp_path / "whole.nc", training_rows=True)
+    again = bd.load(tmp_path / "whole.nc")
     np.testing.assert_array_equal(again.predict_proba(x), clf.predict_proba(x))
     assert repr(again.classes_) == repr(clf.classes_)
     assert list(again.loo_trials().index) == list(clf.loo_trials().index)

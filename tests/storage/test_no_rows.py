@@ -35,12 +35,12 @@ def contents(path):
 @pytest.mark.parametrize("model", ["auto", "gaussian", "lda", "naive_bayes", "mixture"])
 def test_the_file_has_no_rows_and_the_same_answers(model, tmp_path):
     (x, y), (new, new_y) = loans(400), loans(300, seed=1)
-    clf = bd.BayesClassifier(model, loss=LOSS, random_state=0).fit(x, y, data={"phone": np.sqrt(np.arange(400) + 0.5)})
+    clf = bd.BayesClassifier(model, loss=LOSS, random_state=0).fit(x, y, data={"phone": np.sqrt(np.arange(400) + 0.37)})
     clf.save(tmp_path / "model.nc")
     numbers, text, attrs = contents(tmp_path / "model.nc")
     assert "secret" not in text
     assert attrs["training_rows"] == 0
-    assert not np.isin([*x[NUMBERS].values.flat, *np.sqrt(np.arange(400) + 0.5)], np.abs(numbers)).any()
+    assert not np.isin([*x[NUMBERS].values.flat, *np.sqrt(np.arange(400) + 0.37)], np.abs(numbers)).any()
 
     loaded = bd.load(tmp_path / "model.nc")
     new.loc[new.index[:50], "debt"] = np.nan

@@ -148,7 +148,7 @@ def test_a_stack_is_saved_with_its_own_recipe(later_default, monkeypatch, tmp_pa
     x, y = np.random.default_rng(0).normal(np.arange(30) % 2, size=(2, 30)).T, np.arange(30) % 2
     clf = bd.BayesClassifier(bd.Transformed(bd.Stack(draws=2)), random_state=0).fit(x, y)
     expected = clf.decide(x[:3], interval=0.9).expected_loss_upper, clf.loo_trials(folds=2).probability
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", training_rows=True)
     monkeypatch.setattr(bd.Stack, "recipe", recipe.DEFAULT_RECIPE)
     loaded = bd.load(tmp_path / "model.nc")
     np.testing.assert_array_equal(loaded.decide(x[:3], interval=0.9).expected_loss_upper, expected[0])

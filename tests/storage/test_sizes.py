@@ -150,9 +150,8 @@ def test_the_command_line_saves_the_default_model_without_rows(path, monkeypatch
     x, y = blobs((100, 100), features=2)
     frame = pd.DataFrame(x.round(6), columns=["u", "v"])
     frame.assign(y=y).to_csv("past.csv", index=False)
-    assert json.loads(run("fit past.csv --target y --no-training-rows -o model.nc --json").stdout)["rows"] == 200
+    assert json.loads(run("fit past.csv --target y -o model.nc --json").stdout)["rows"] == 200
     with h5py.File(path) as file:
-        assert list(file) == ["bayes_decide"]
         assert np.isin(frame, file["bayes_decide/float64"][:]).mean() < 0.05  # a median is a training value
-    expected = fit(bd.Stack(kernel_rows=0), frame, y).predict_proba(frame)
+    expected = fit("auto", frame, y).predict_proba(frame)
     np.testing.assert_allclose(bd.load(path).predict_proba(frame), expected)

@@ -51,7 +51,7 @@ def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     expected = {}
     for name, family in FAMILIES.items():
         clf = fit(family, FRAME, Y, loss=LOSS, class_prior={1: stats.beta(2, 3)})
-        clf.save(tmp_path / f"{name}.nc")
+        clf.save(tmp_path / f"{name}.nc", training_rows=True)
         expected[name] = [clf.predict_proba(FRAME).tolist(), clf.predict(FRAME).tolist(), clf.loo().elpd]
     program = (
         "import json, pathlib, pandas as pd, bayes_decide as bd; x = pd.read_parquet('rows.parquet');"
@@ -113,7 +113,7 @@ def test_rules_regressors_densities_and_known_distributions(tmp_path):
 def test_arviz_opens_the_file_and_it_says_what_it_holds(tmp_path):
     clf, path = fit("gaussian", FRAME, Y), tmp_path / "model.nc"
     with pytest.warns(bd.Notice, match="holds the 26 training rows"):
-        clf.save(path)
+        clf.save(path, training_rows=True)
     assert az.summary(az.from_netcdf(path)).equals(az.summary(clf.posterior_))
     clf.save(path, training_rows=False)
     assert X[1, 1].tobytes() not in unpacked(path)
@@ -123,7 +123,7 @@ def test_arviz_opens_the_file_and_it_says_what_it_holds(tmp_path):
 
 
 def test_bad_files(tmp_path):
-    fit("lda", X, Y).save(path := tmp_path / "model.nc")
+    fit("lda", X, Y).save(path := tmp_path / "model.nc", training_rows=True)
     whole = path.read_bytes()
     xr.Dataset({"a": 1}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
     contents = {
@@ -188,8 +188,8 @@ def test_a_file_without_rows_holds_no_training_value(family, tmp_path):
         content = unpacked(path)
         return sum(value.tobytes() in content for value in x.flat)
 
-    assert values_in_file() == x.size
-    assert values_in_file(training_rows=False) == 0
+    assert values_in_file(training_rows=True) == x.size
+    assert values_in_file() == 0
     np.testing.assert_array_equal(bd.load(path, family).predict_proba(x), clf.predict_proba(x))
 
 
@@ -202,5 +202,5 @@ def test_without_rows_the_users_code_is_still_checked(tmp_path):
 def test_a_state_of_one_row_cannot_be_hidden(tmp_path):
     with pytest.warns(bd.Notice, match="rests on one row"):
         clf = fit("lda", X[:15], Y[:15])
-    with pytest.warns(bd.Notice, match="State 1 has one training row, so its mean"):
+    with pytest.warns(bd.Notice, match="State 1 has under 3 training rows"):
         clf.save(tmp_path / "model.nc", training_rows=False)

@@ -53,4 +53,4 @@ def affordable_draws(cells: int) -> int:
 def as_chains(dims: tuple[str, ...], draws: Floats, chains: int = CHAINS) -> "xr.Variable[Any, Any]":
     """Draws along the first axis, as a variable by (chain, draw, *dims)."""
     chains = chains if len(draws) % chains == 0 else 1
-    return xr.Variable(("chain", "draw", *dims), draws.reshape(chains, -1, *draws.shape[1:]))
+    return xr.Variable(("chain", "draw", *dims), draws.reshape(chains, len(draws) // chains, *draws.shape[1:]))
