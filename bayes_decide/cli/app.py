@@ -1,6 +1,7 @@
 """The commands. Each imports its work on use, so that --help is instant."""
 
 import inspect
+import sys
 from collections.abc import Callable
 
 import typer
@@ -87,4 +88,10 @@ def demo(options: DemoOptions) -> None:
 
 
 def main() -> None:
-    app(prog_name="bayes-decide")
+    if "--help" not in sys.argv:
+        app(prog_name="bayes-decide")
+    try:
+        with reporting():  # the help is output too
+            app(prog_name="bayes-decide")
+    except typer.Exit as stop:
+        sys.exit(stop.exit_code)

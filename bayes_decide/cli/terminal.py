@@ -1,6 +1,7 @@
 """Talking to the terminal. Results go to standard output, all else to standard error, and nothing is markup."""
 
 import contextlib
+import errno
 import io
 import json
 import math
@@ -8,7 +9,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Buffer, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -74,6 +75,38 @@ def show_json(result: object) -> None:
         print(json.dumps(strict(result), indent=1, default=str))
 
 
+class _Output(io.FileIO):
+    """Standard output, which names itself when it fails."""
+
+    def write(self, data: Buffer, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())  # or what is still buffered would fail again
+            remedy = "so the output is incomplete. Free some space, or send it elsewhere"
+            raise OSError(
+                error.errno, f"Could not be written ({error.strerror}), {remedy}", "Standard output"
+            ) from None
+
+
+@contextlib.contextmanager
+def whole_output() -> Iterator[None]:
+    """What the block prints is written in full, or is an error. Unbuffered, Python drops the rest of a short write."""
+    if sys.stdout is None:
+        raise OSError(errno.EBADF, "It is closed, so the output would be lost. Send it to a file", "Standard output")
+    if sys.stdout.isatty() or sys.stdout not in [sys.__stdout__]:  # or a caller has put its own in place
+        yield
+        return
+    sys.stdout.flush()
+    output = io.TextIOWrapper(io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False)), "utf-8")
+    try:
+        with contextlib.redirect_stdout(output):
+            yield
+    finally:
+        with contextlib.suppress(BrokenPipeError):  # a reader that has left does not cancel an alarm
+            output.flush()
+
+
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
     """Print notices plainly and once, and turn a user's mistake into a message."""
@@ -89,15 +122,14 @@ def reporting() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with warnings.catch_warnings(action="always"), working():
+        with warnings.catch_warnings(action="always"), working(), whole_output():
             warnings.showwarning = show
             yield
-            sys.stdout.flush()
     except KeyboardInterrupt:
         note("Stopped. No file was left half written.")
         raise typer.Exit(_INTERRUPTED) from None
     except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except (ValueError, TypeError, OSError, ImportError) as error:
         if os.environ.get("BAYES_DECIDE_TRACEBACK"):
             raise

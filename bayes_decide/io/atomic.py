@@ -5,12 +5,16 @@ import errno
 import os
 import secrets
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from bayes_decide.core.types import PathLike
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextlib.contextmanager
@@ -26,12 +30,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise FileNotFoundError(f"The folder of {path} does not exist. Create it first.")
     draft = target.with_name(f".{secrets.token_hex(6)}.part")
     try:
-        yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
+        with _unwinding():
+            yield draft
+            if target.exists():
+                shutil.copymode(target, draft)
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
     except OSError as error:
         # The block may also read files, and an error about one of those already names its culprit.
         if error.errno is None or (error.errno not in _NO_ROOM and draft.name not in str(error)):
@@ -43,3 +48,17 @@ def replacing(path: PathLike) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):  # there may be no draft, and a read-only disk refuses even to look
             draft.unlink()
+
+
+@contextlib.contextmanager
+def _unwinding() -> Iterator[None]:
+    """A signal that would end the process on the spot ends it by an exception, so that there is time to tidy up."""
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    fatal = [number for number in _ENDING if is_main and signal.getsignal(number) is signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

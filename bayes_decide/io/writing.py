@@ -86,7 +86,10 @@ def write_parts(frames: Iterable[pd.DataFrame], path: PathLike, style: ReadOptio
                     file.writelines(codecs.iterencode(text, encoding))
         elif hasattr(sys.stdout, "buffer"):  # as text, Windows would double each carriage return
             sys.stdout.flush()
-            sys.stdout.buffer.writelines(codecs.iterencode(text, encoding))
+            for piece in codecs.iterencode(text, encoding):
+                while piece:  # an unbuffered stream takes what fits, and fails only when it is given more
+                    piece = piece[sys.stdout.buffer.write(piece) :]
+            sys.stdout.flush()
         else:
             sys.stdout.writelines(text)
     except UnicodeEncodeError as error:
