@@ -15,11 +15,22 @@ from bayes_decide.io.columns import ALWAYS_MISSING, as_text
 from bayes_decide.io.kinds import kind_of
 from bayes_decide.io.reading import Sheet
 from bayes_decide.selection.history import History
-from bayes_decide.selection.periods import Step
+from bayes_decide.selection.periods import Step, without_offsets
 
 _STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
 _YEAR_AND_MONTH = r"((19|20)\d\d(0[1-9]|1[0-2]))?"
-_USUAL_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y", "%b-%Y", "%b-%y", "%b %Y", "%Ym%m")
+_USUAL_FORMATS: tuple[str, ...] = (
+    "%d/%m/%y",
+    "%m/%d/%y",
+    "%d.%m.%y",
+    "%d-%b-%y",
+    "%d%b%Y",
+    "%b-%Y",
+    "%b-%y",
+    "%b %Y",
+    "%Ym%m",
+)
+_USUAL_FORMATS += ("%d. %m. %Y", "%Y年%m月%d日", "%Y年%m月", "%m/%Y", "%m-%Y", "%m.%Y", "%Y-%b-%d")
 """Those that pandas does not guess."""
 
 
@@ -30,16 +41,24 @@ def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Se
         is_numeric = date_format is None and column.is_numeric()
         if is_numeric and as_text(column.cells).str.fullmatch(_YEAR_AND_MONTH).all():
             is_numeric, date_format = False, "%Y%m"
-        if is_numeric and (kind_of(column) != "date" or sheet.numbers(name).max() < 10**7):
+        if is_numeric and (kind_of(column) != "date" or 13 < sheet.numbers(name).max() < 10**7):
             return sheet.numbers(name).rename(column.name)
     if infer_dtype(column.cells) in ("datetime64", "datetime", "date"):
         return pd.to_datetime(column.cells).dt.tz_localize(None)
-    texts = as_text(column.cells).str.strip().str.replace(r"(?<=:\d\d)(\.\d+)?(Z| ?[+-]\d\d:?\d\d)$", "", regex=True)
-    filled = texts[~texts.str.lower().isin(ALWAYS_MISSING)]
+    texts, ahead = without_offsets(as_text(column.cells).str.strip(" \t\xa0'"))
+    filled = texts[texts.notna() & ~texts.str.lower().isin({"", *ALWAYS_MISSING})]
     if filled.empty:
         raise ValueError(f"Column {column.name!r} is empty, but it must hold dates.")
-    formats = [date_format] if date_format else ["ISO8601", *_guessed(filled.iloc[0]), *_USUAL_FORMATS]
-    return _only_reading(formats, filled).reindex(texts.index).rename(column.name)
+    formats = (
+        [date_format.removesuffix("%z").strip()]
+        if date_format
+        else ["ISO8601", *_guessed(filled.iloc[0]), *_USUAL_FORMATS]
+    )
+    if date_format is None and filled.str.fullmatch(r"\d{4}-?[Qq][1-4]").all():
+        dates = pd.Series(pd.PeriodIndex(filled, freq="Q").start_time, filled.index)
+    else:
+        dates = _only_reading(formats, filled)
+    return (dates.reindex(texts.index) - ahead).rename(column.name)
 
 
 def _guessed(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Rows in time, divided into the periods of a backtest."""
 
+import contextlib
 import datetime
 import numbers
 import re
@@ -16,6 +17,7 @@ _USUAL_STEPS = ("h", "D", "W", "MS", "QS", "YS", "2YS", "5YS", "10YS")
 _MOST_BY_DEFAULT = 12
 _CALENDAR = re.compile(r"(\d*) *([MQY][SE]?|(?i:months?|quarters?|years?))")
 _MONTHS = {"M": 1, "Q": 3, "Y": 12}
+_OFFSET = r"(?<=:\d\d)(\.\d+)? ?(?:Z|([+-])(\d\d):?(\d\d)?)$"
 
 type Step = str | float | pd.DateOffset | datetime.timedelta
 """A length of time: a frequency of pandas for dates, or a number for times that are numbers."""
@@ -28,22 +30,30 @@ class Periods:
     code: Codes
     """Each row's period, counted from the earliest. Periods without rows are not counted."""
     labels: pd.Index
+    unit: str | None = None
+    """For dates that are counted, the frequency that a step of 1 stands for."""
+    written: pd.Series | None = None
+    """For dates that came as numbers, such as 202401, those numbers."""
 
     @classmethod
     def of(cls, time: ColumnLike, every: Step | None) -> Self:
         """With no step, the finest usual one that gives at most twelve periods."""
-        moments = _moments(time)
+        given = _moments(time)
+        moments, unit = _counted_dates(given)
+        every = _in_units(every, unit, "every")
         for step in _default_steps(moments) if every is None else [every]:
             code, labels = pd.factorize(_period_of(moments, step), sort=True)
             if len(labels) <= _MOST_BY_DEFAULT:
                 break
-        return cls(moments, code, pd.Index(labels, name="period"))
+        if moments is given:
+            return cls(moments, code, pd.Index(labels, name="period"), unit)
+        return cls(moments, code, pd.Index(given.groupby(code).min(), name="period"), unit, given)
 
     def before(self, period: int, delay: Step | None) -> Mask:
         """The rows whose states were known when the period's first row came."""
         if delay is None:
             return np.asarray(self.code < period)
-        first = self.time[self.code == period].min()
+        first, delay = self.time[self.code == period].min(), _in_units(delay, self.unit, "delay")
         cutoff = first - (_duration(delay) if self.time.dtype.kind == "M" else _number(delay, "delay"))
         if cutoff > first:
             raise ValueError(f"delay must not be negative; got {delay!r}.")
@@ -51,10 +61,56 @@ class Periods:
 
     def first_from(self, start: Any) -> int:
         """The earliest period that has no row before `start`."""
-        if self.time.dtype.kind == "M":
-            start = _moments([start])[0] if isinstance(start, str) else pd.Timestamp(start)
-            start = start.tz_localize(self.time.dt.tz) if start.tz is None else start
-        return int(self.code[np.asarray(self.time < start)].max(initial=-1)) + 1
+        time = self.written if self.written is not None and isinstance(start, numbers.Real) else self.time
+        if time.dtype.kind == "M":
+            start = pd.Timestamp(_counted_dates(_moments([start]))[0][0])
+            start = start.tz_localize(time.dt.tz) if start.tz is None or time.dt.tz is None else start
+        return int(self.code[np.asarray(time < start)].max(initial=-1)) + 1
+
+
+def without_offsets(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Times without their offsets from UTC, and what to take from each so that all are on one clock.
+
+    That is the local clock if they differ by no more than summer time does, and otherwise UTC.
+    """
+    local = texts.str.replace(_OFFSET, r"\1", regex=True)
+    _, sign, hours, minutes = (part for _, part in texts[local != texts].str.extract(_OFFSET).items())
+    ahead = (hours.astype(float) * 60 + minutes.astype(float).fillna(0)).fillna(0) * np.where(sign == "-", -1, 1)
+    ahead = ahead if ahead.max() - ahead.min() > 60 else ahead * 0
+    return local, pd.to_timedelta(ahead.reindex(texts.index, fill_value=0), "min")
+
+
+def _counted_dates(time: pd.Series) -> tuple[pd.Series, str | None]:
+    """Numbers such as 202312 as dates, since the next is not 202313; and the frequency that they count."""
+    if time.dtype.kind == "M":
+        days = pd.DatetimeIndex(time.unique()).sort_values()
+        are_months = days.is_normalized and (days.day == 1).all() and (days.diff() < pd.Timedelta(days=32)).any()
+        return time, "MS" if are_months else None
+    codes, found = pd.factorize(time)
+    if (found % 1 != 0).any() or not 19_000 < found.min() <= found.max() < 21_000_000:
+        return time, None
+    texts = found.astype(np.int64).astype(str)
+    spans_years = texts.str[:4].nunique() > 1
+    if texts.str.fullmatch(r"(19|20)\d\d[1-4]").all() and spans_years:
+        return pd.Series(
+            pd.PeriodIndex(texts.str[:4] + "Q" + texts.str[4], freq="Q").start_time[codes], name=time.name
+        ), "QS"
+    for unit, digits, form in (("D", 4, "%Y%m%d"), ("MS", 2, "%Y%m"), ("W", 2, "%G%V%u")):
+        if texts.str.fullmatch(rf"(19|20)\d\d\d{{{digits}}}").all() and (unit != "W" or spans_years):
+            dates = pd.to_datetime(texts + "1" * (unit == "W"), format=form, errors="coerce")
+            if not dates.hasnans:
+                return pd.Series(dates[codes], name=time.name), unit
+    return time, None
+
+
+def _in_units(step: Any, unit: str | None, name: str) -> Any:
+    if unit is None or not isinstance(step, int | float | np.number):
+        return step
+    if float(step) % 1 or step < (name == "every"):
+        raise ValueError(
+            f"The times count days, weeks, months or quarters, so {name} is a count of them; got {step:g}."
+        )
+    return f"{7 * int(step)}D" if unit == "W" else f"{int(step)}{unit}"
 
 
 def _moments(time: ColumnLike) -> pd.Series:
@@ -71,8 +127,13 @@ def _moments(time: ColumnLike) -> pd.Series:
         return column.dt.start_time
     if column.dtype.kind in "iufM":
         return column
-    try:
+    if (texts := column.astype(str)).str.fullmatch(r"(19|20)\d{4}").all():
+        return texts.astype(np.int64)
+    with contextlib.suppress(ValueError, TypeError):  # one offset is kept as the time zone
         return pd.to_datetime(column, format="ISO8601")
+    try:
+        local, ahead = without_offsets(texts)
+        return (pd.to_datetime(local, format="ISO8601") - ahead).rename(column.name)
     except (ValueError, TypeError):
         raise ValueError(
             f"The times, such as {column.iloc[0]!r}, are not all dates, numbers or text like 2024-03-31. Convert them "
