@@ -46,7 +46,8 @@ def summarize_streamed(options: FitOptions, family: Family) -> tuple[Cases, Batc
             name: tuple(column.cat.categories) if column.dtype == "category" else None
             for name, column in head.x.items()
         }
-        reader = shared(_PartReader(levels, str(head.y.name), tuple(head.y.unique()), family.counted_columns))
+        units, states = file.head.conventions["units"], tuple(head.y.unique())
+        reader = shared(_PartReader(levels, units, str(head.y.name), states, family.counted_columns))
         batches = tree_sum(
             [task(_PartReader.summarize, reader, part, (options.seed, place)) for place, part in enumerate(file.parts)]
         )
@@ -59,6 +60,7 @@ def summarize_streamed(options: FitOptions, family: Family) -> tuple[Cases, Batc
 class _PartReader:
     levels: dict[str, Labels | None]
     """Each feature's categories so far, or None for a number."""
+    units: dict[str, str]
     target: str
     states: Labels
     counted: Counted
@@ -69,7 +71,9 @@ class _PartReader:
         y = sheet[self.target].categories(self.states)
         note_odd_states(y, self.states)
         columns = {
-            name: sheet.numbers(name) if levels is None else sheet[name].categories(levels, "category")
+            name: sheet.numbers(name, self.units.get(name))
+            if levels is None
+            else sheet[name].categories(levels, "category")
             for name, levels in self.levels.items()
         }
         return Batches.of(pd.DataFrame(columns)[y.notna()], y.dropna(), self.counted, seed) if y.notna().any() else None

@@ -149,8 +149,10 @@ def lazy_frame(tasks: list[Task[pd.DataFrame]], like: pd.DataFrame, rows: Lazy) 
     import dask
     import dask.dataframe as dd
 
+    # The tasks are those of the optimized frame, whose partitions may be fewer than the frame says that it has.
+    divisions = rows.optimize().divisions if hasattr(rows, "optimize") else None
     with dask.config.set({"dataframe.convert-string": False}):  # which would turn mixed labels into text
-        frame = dd.from_delayed(tasks, like, getattr(rows, "divisions", None), verify_meta=False)
+        frame = dd.from_delayed(tasks, like, divisions, verify_meta=False)
     if not (objects := [name for name, kind in like.dtypes.items() if pd.api.types.is_object_dtype(kind)]):
         return frame  # type: ignore[no-any-return]
 

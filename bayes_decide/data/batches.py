@@ -36,6 +36,7 @@ class Batches:
     named: bool
     dates: Labels = ()
     """The columns that were left out as dates."""
+    durations: Labels = ()
 
     @classmethod
     def of(
@@ -50,7 +51,7 @@ class Batches:
         state, states = factorize(as_column(y, "y"))
         check_no_nulls(state, "y")
         schema = _batch_schema(table)
-        x, dates = schema.encode(table), tuple(schema.notes)
+        x, dates, durations = schema.encode(table), tuple(schema.notes), schema.durations
         if like is not None:  # columns that were matched by position take the earlier names
             schema = Schema.of(tuple(like.sample.columns), schema.levels, like.named)
         rows = Training(x, state, states, schema.features, schema.levels, 0)
@@ -62,7 +63,7 @@ class Batches:
         keys = np.random.default_rng(seed).random(len(state))
         kept = _lowest_keys(keys, state, len(states))
         labels = label_array(states)[state[kept]].astype(object)
-        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates)
+        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates, durations)
 
     def __add__(self, other: Self) -> Self:
         if self.statistics.by_column.mean.shape[1] != other.statistics.by_column.mean.shape[1]:
@@ -96,7 +97,7 @@ class Batches:
         states = self.states(declared)
         check_several_states(states)
         levels = tuple(map(self._levels, self.sample.columns, self.statistics.tallies))
-        schema = Schema.of(tuple(self.sample.columns), levels, self.named)
+        schema = Schema.of(tuple(self.sample.columns), levels, self.named, durations=self.durations)
         schema = schema.with_roles(notes=dict.fromkeys(self.dates, DATE_NOTE))
         for name, labels, tally in zip(schema.features, levels, self.statistics.tallies, strict=True):
             if labels and tally:
@@ -124,7 +125,7 @@ def _batch_schema(table: pd.DataFrame | Array) -> Schema:
         isinstance(kind, pd.StringDtype | pd.CategoricalDtype) for kind in pd.DataFrame(schema.matched(table)).dtypes
     ]
     levels = tuple(found or (() if text else None) for found, text in zip(schema.levels, is_text, strict=True))
-    return Schema.of(schema.features, levels, schema.named).with_roles(notes=schema.notes)
+    return Schema.of(schema.features, levels, schema.named, durations=schema.durations).with_roles(notes=schema.notes)
 
 
 def _with_plain_labels(sample: pd.DataFrame) -> pd.DataFrame:

@@ -4,8 +4,9 @@ The rules serve a frame's columns here, and a file's in `io.kinds`, so that Pyth
 """
 
 import datetime
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -18,14 +19,27 @@ FEATURE_KINDS = ("number", "category")
 OWN_OUTPUT = "written by decide"
 
 _MONTH = (
-    r"(?:jan(?:uary?)?|feb(?:ruary?)?|m[aä]r(?:ch|z)?|apr(?:il)?|ma[iy]|ju[nl][eiy]?|aug(?:ust)?|o[ck]t(?:ober)?"
-    r"|(?:sept?|nov|de[cz])(?:ember)?)\.?"
+    r"(?:jan(?:uary?|vier|v|eiro|uari)?|f[eé][bv](?:r|ruary?|rier|rero|ereiro|braio|ruari)?|m[aä]r(?:ch|z|s|zo|ço)?"
+    r"|a[pbv]r(?:il|ile)?|ma(?:[iy]o?|ggio|art)|mei|ju(?:[nl](?:[eiy]|[ih]o)?|in|il|illet)|aug(?:ust|ustus)?|août"
+    r"|ago(?:sto)?|o[cktu]t(?:ober|obre|ubre|ubro)?|(?:sept?|set|nov|d[eé][cz]|dic)(?:i?emb(?:er|re|ro))?"
+    r"|ene(?:ro)?|gennaio|giugno|luglio|settembre)\.?"
 )
+_DAY, _YEAR, _CLOCK = r"\d\d?(?:st|nd|rd|th|er)?", r"(?:19|20)\d\d", r"(?:[01]?\d|2[0-4]):\d\d"
 _DATE = re.compile(
-    rf"(?:\d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?(?:\d\d){{1,2}}"
-    rf"|\d\d?[-./ ]*{_MONTH}[a-z]*[-,/ ]*\d{{2,4}}|{_MONTH}[a-z]* \d\d?,? \d{{4}})"
-    r"(?:,?[t :]\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
+    r"'?(?:[^\W\d]{2,13}\.?,? (?=.*\d{4}))?"  # a weekday
+    rf"(?:\d{{1,4}}(?:[-‐‑–]\d\d?[-‐‑–]|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d\d?\. \d\d?\. {_YEAR}"
+    rf"|{_DAY}(?: de| of)?[-./ ]*{_MONTH}[a-z]*(?: de)?[-,/ ]*\d{{2,4}}"
+    rf"|{_MONTH}[a-z]* +{_DAY},? (?:[\d:]{{8}} (?:\w+ )?)?\d{{4}}|{_YEAR}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?)"
+    r"(?:(?:,| at| -)?[t :]\d\d?:\d\d.*|z|[*†])?"
+    rf"|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?'?(?:\d\d){{1,2}}|\d\d?[-. ]+{_MONTH}|{_YEAR} [01]\d [0-3]\d"
+    rf"|{_YEAR}(?:/[01]\d|[-/ ]?(?:q[1-4]|w[0-5]\d(?:-\d)?)|[01]\d[0-3]\d[t ]\d\d.*|[年년] ?\d\d?[月월].*)"
+    rf"|(?:0?[1-9]|1[0-2])[-/]{_YEAR}|q[1-4][-/ ]{_YEAR}|{_CLOCK}(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?",
     re.IGNORECASE,
+)
+# A sign or a word before the digits, and after them a unit, a footnote, or a second part as in 5'11" and 1 1/2.
+_MARKED = re.compile(
+    r"(?i)(?:[^\w#]{1,3}|ca\.? |approx\.? )?\d[\d.,'’ ]*+"
+    r"(?:[^\d-]{1,12}|[/:·_^]\d+|\[\d+\]|[\"”]|(?:ft|lb|st) ?\d+\D{0,3}|± ?[\d.,]+)?"
 )
 _DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)
 
@@ -51,7 +65,15 @@ _GLANCED_ROWS = 2000
 
 
 def is_date(value: object) -> bool:
-    return isinstance(value, datetime.date | datetime.time | datetime.timedelta) or bool(_DATE.fullmatch(str(value)))
+    if isinstance(value, datetime.timedelta):
+        return False
+    return isinstance(value, datetime.date | datetime.time) or bool(_DATE.fullmatch(str(value)))
+
+
+def are_marked_numbers(texts: Collection[str]) -> bool:
+    """Whether distinct texts are mostly numbers under a few marks. Labels such as 1 Poor each have their own."""
+    marks = [re.sub(r"[\d.,\s]", "", text) for text in itertools.islice(texts, 200) if _MARKED.fullmatch(text)]
+    return len(marks) > max(4, min(len(texts), 200) / 2) and len(set(marks)) <= len(marks) / 2 and any(marks)
 
 
 def names_a_case(name: Label) -> bool:
@@ -86,6 +108,8 @@ def kind_of_whole(name: str, whole: Vector, levels: int, rows: int) -> str:
     low, high = whole.min(), whole.max()
     if 19_000_000 < low <= high < 21_000_000 and _are_days(whole):
         return "date"
+    if 190_000 < low < high < 210_000 and _are_days(whole * 100 + 1):
+        return "date"  # months, written as 202401
     if _DATE_NAME.search(name) and 25_000 < low <= high < 60_000:
         return "date"  # a spreadsheet's count of days, from a cell that lost its format
     if POSTAL_NAME.search(name):
@@ -114,6 +138,11 @@ def holds_dates(column: pd.Series) -> bool:
     if kind.kind != "O" or isinstance(kind, pd.CategoricalDtype | pd.StringDtype):
         return False
     return bool(len(values := column.dropna())) and all(isinstance(value, _DATES) for value in values)
+
+
+def holds_durations(column: pd.Series) -> bool:
+    is_mixed = pd.api.types.is_object_dtype(column)
+    return bool(column.dtype.kind == "m" or (is_mixed and pd.api.types.infer_dtype(column) == "timedelta"))
 
 
 def other_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = None) -> dict[Label, str]:
@@ -161,7 +190,8 @@ def _other_kind_of_numbers(name: str, column: pd.Series, glance: Vector, rows: i
     is_quantity = (
         column.dtype.kind == "f" and not name.isdecimal() and rows is None
     )  # arrays and samples are all floats
-    if not is_named and (is_quantity or len(pd.unique(glance)) < len(glance)) and glance.min() < 19_000_000:
+    may_be_dates = glance.min() >= 19_000_000 or 190_000 < glance.min() < glance.max() < 210_000
+    if not is_named and (is_quantity or len(pd.unique(glance)) < len(glance)) and not may_be_dates:
         return None
     whole = column.dropna().to_numpy(np.float64)
     if not np.isfinite(whole).all() or (whole != np.floor(whole)).any():

@@ -2,8 +2,10 @@
 
 import enum
 import numbers
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Self
 
@@ -17,7 +19,7 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Label, Labels, Mask, Table, Vector
-from bayes_decide.data.kinds import MOST_LEVELS, OWN_OUTPUT, holds_dates
+from bayes_decide.data.kinds import MOST_LEVELS, OWN_OUTPUT, are_marked_numbers, holds_dates, holds_durations
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 DATE_NOTE, IDENTIFIER_NOTE, GROUP_NOTE = "left out: date", "left out: identifier", "groups the rows"
@@ -69,12 +71,21 @@ class Schema:
     columns: tuple[SchemaColumn, ...]
     named: bool
     """Whether the columns came with names, and so are matched by name."""
+    durations: Labels = ()
+    """The features that came as lengths of time, and are counted in seconds."""
 
     @classmethod
-    def of(cls, features: Labels, levels: tuple[Labels | None, ...], named: bool, role: Role = Role.FEATURE) -> Self:
+    def of(
+        cls,
+        features: Labels,
+        levels: tuple[Labels | None, ...],
+        named: bool,
+        role: Role = Role.FEATURE,
+        durations: Labels = (),
+    ) -> Self:
         """From the columns of the matrix alone."""
         pairs = zip(features, levels, strict=True)
-        return cls(tuple(SchemaColumn(name, role, labels) for name, labels in pairs), named)
+        return cls(tuple(SchemaColumn(name, role, labels) for name, labels in pairs), named, durations)
 
     @classmethod
     def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None) -> Self:
@@ -92,7 +103,10 @@ class Schema:
         columns = (
             frame[name].astype("Int64").astype("category") if name in kinds else frame[name] for name in features
         )
-        return cls.of(features, tuple(map(_levels, columns, features)), named).with_roles(notes=notes)
+        durations = tuple(name for name in features if holds_durations(frame[name]))
+        return cls.of(features, tuple(map(_levels, columns, features)), named, durations=durations).with_roles(
+            notes=notes
+        )
 
     @cached_property
     def features(self) -> Labels:
@@ -138,6 +152,10 @@ class Schema:
         matrix = [column for column in self.columns if column.role in _IN_MATRIX]
         return replace(self, columns=(*matrix, *others, *(SchemaColumn(name, Role.COST) for name in costs)))
 
+    def as_given(self) -> Self:
+        """The columns of the matrix alone, as a regression conditions on them."""
+        return self.of(self.features, self.levels, self.named, Role.GIVEN, self.durations)
+
     def without(self, notes: ByLabel[str]) -> Self:
         """With these columns out of the matrix, each for the reason in its note."""
         kept = tuple(column for column in self.columns if column.name not in notes or column.role is Role.COST)
@@ -157,7 +175,9 @@ class Schema:
             return self._finite(np.asarray(table, dtype=np.float64), copy)
         frame = pd.DataFrame(table)
         columns = [
-            _numbers(column, name) if levels is None else _codes(column, name, levels, fates.get(name))
+            _numbers(column, name, name in self.durations)
+            if levels is None
+            else _codes(column, name, levels, fates.get(name))
             for (_, column), name, levels in zip(frame.items(), self.features, self.levels, strict=True)
         ]
         return self._finite(np.column_stack(columns), copy=False)
@@ -275,7 +295,7 @@ def _levels(column: pd.Series, name: Label) -> Labels | None:
         levels = as_labels(column.cat.categories, "level")
     elif (kind := pd.api.types.infer_dtype(column)) == "boolean":
         return (False, True)
-    elif kind in _NUMBER_KINDS or column.isna().all():
+    elif kind in _NUMBER_KINDS or holds_durations(column) or column.isna().all():
         return None
     elif kind == "string":
         levels = factorize(as_column(column, str(name)))[1]
@@ -305,6 +325,11 @@ def _check_not_numbers(levels: Labels, name: Label) -> None:
             f"Column {name!r} holds numbers as text{f', and also {listed(words)}' if words else ''}. Convert it with "
             "pd.to_numeric, or with .astype('category') if the numbers are codes."
         )
+    if are_marked_numbers(list(map(str, levels))):
+        notify(
+            f"Column {name!r} is read as categories, but looks like numbers with marks on them: {listed(levels[:3])}. "
+            "Convert it, as bd.read_table does with a file's; or confirm with .astype('category')."
+        )
 
 
 def _unusable(column: pd.Series, name: Label) -> Exception:
@@ -313,7 +338,7 @@ def _unusable(column: pd.Series, name: Label) -> Exception:
     if strange is not None:
         return TypeError(
             f"Column {name!r} holds a {type(strange).__name__}, but each value in the argument must be a string, "
-            "a boolean or a number. Drop the column, or convert it (a duration to a count of days, say)."
+            "a boolean or a number. Drop the column, or convert it."
         )
     word = next((value for value in values if isinstance(value, str | bool)), None)
     return ValueError(
@@ -322,7 +347,11 @@ def _unusable(column: pd.Series, name: Label) -> Exception:
     )
 
 
-def _numbers(column: pd.Series, name: Label) -> Vector:
+def _numbers(column: pd.Series, name: Label, was_duration: bool) -> Vector:
+    if holds_durations(column):
+        if not was_duration and column.notna().any():
+            notify(f"Column {name!r} holds durations, read as seconds, but the fit had plain numbers. Check its units.")
+        return np.asarray(pd.to_timedelta(column).dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
     values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
     if pd.api.types.infer_dtype(values) not in (*_NUMBER_KINDS, "boolean") and not values.isna().all():
         raise _unusable(values, name)
@@ -334,6 +363,8 @@ def _numbers(column: pd.Series, name: Label) -> Vector:
 def _codes(column: pd.Series, name: Label, levels: Labels, fate: str | None) -> Vector:
     codes, found = pd.factorize(column)
     seen, known = as_labels(found, "level"), set(levels)
+    if not known.issuperset(seen):
+        seen = _as_fitted(seen, levels)
     if unseen := [level for level in seen if level not in known]:
         notify(
             f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is "
@@ -341,6 +372,23 @@ def _codes(column: pd.Series, name: Label, levels: Labels, fate: str | None) -> 
         )
     places = recode(codes, seen, levels)
     return np.where(places >= 0, places, np.where(codes < 0, np.nan, _NEW_LEVEL))
+
+
+def _as_fitted(seen: Labels, levels: Labels) -> Labels:
+    """A reader gives the label "1" as a number if the rest of its column is numbers too, and otherwise as text."""
+
+    def value(label: Label) -> object:
+        text = str(label).strip().lower()
+        return Decimal(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?", text) else text
+
+    alike: dict[object, list[Label]] = {}
+    for level in levels:
+        alike.setdefault(value(level), []).append(level)
+    found = ((label, alike.get(value(label), [])) for label in seen)
+    return tuple(
+        same[0] if len(same) == 1 and isinstance(label, str) != isinstance(same[0], str) else label
+        for label, same in found
+    )
 
 
 def is_new_level(codes: Array) -> Mask:

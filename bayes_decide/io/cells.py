@@ -16,11 +16,13 @@ from bayes_decide.core.types import Label, PathLike
 from bayes_decide.io.delimited import Delimited, as_utf8
 from bayes_decide.io.header import check_size, has_row_names, under_header
 from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.parquet import open_dataset, usable_schema
 from bayes_decide.io.workbook import workbook_grid
 
 type Source = PathLike | IO[bytes] | IO[str]
 
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_DASK_INDEX = "__null_dask_index__"
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,16 @@ class Cells:
     """In some columns, which cells the file marks as not measured by leaving them unquoted."""
     has_row_names: bool = False
     """Whether the header has no cell above the first column."""
+    index_name: str | None = None
+    """The column that holds a Dask frame's unnamed index. It is only passed on, to join decisions to their rows."""
 
 
 def read_cells(source: Source, options: ReadOptions, expected: Collection[Label] = (), first_row: int = 1) -> Cells:
     """`source` is a path, "-" for standard input, or an open file. A row with an `expected` name is the header."""
     if hasattr(source, "read"):
         content = source.read()
+    elif str(source) != "-" and Path(source).is_dir():
+        return parquet_cells(open_dataset(Path(source).resolve()).to_table(), {})
     else:
         content = sys.stdin.buffer.read() if str(source) == "-" else Path(source).read_bytes()
     if isinstance(content, bytes) and content.startswith(b"PAR1"):
@@ -47,7 +53,7 @@ def read_cells(source: Source, options: ReadOptions, expected: Collection[Label]
             table = pq.ParquetFile(io.BytesIO(content)).read()
         except (ValueError, OSError) as error:
             raise ValueError(f"The Parquet file is damaged or cut short: {error}") from None
-        return parquet_cells(table, range_index(table.schema, len(table)))
+        return parquet_cells(table.cast(usable_schema(table.schema)), range_index(table.schema, len(table)))
     if isinstance(content, bytes) and content.startswith(WORKBOOK_SIGNATURES):
         body, names, header_row = under_header(workbook_grid(content, options.sheet), options, expected)
         return Cells(body[list(names)].rename(columns=names), header_row=header_row)
@@ -94,8 +100,10 @@ def parquet_cells(table: pa.Table, index: dict[str, range], first_row: int = 1) 
 
     leading = [*index, *filter(table.column_names.__contains__, _index_columns(table.schema))]
     frame = table.to_pandas(ignore_metadata=True, types_mapper=pandas_type).assign(**index)
-    names = [name for name in dict.fromkeys([*leading, *frame]) if not name.startswith(("__index_", "__null_dask_"))]
-    return Cells(frame[names].set_axis(pd.RangeIndex(first_row, first_row + len(frame))))
+    names = [name for name in dict.fromkeys([*leading, *frame]) if not name.startswith("__index_")]
+    frame = frame[names].set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+    index_name = ("level_0" if "index" in names else "index") if _DASK_INDEX in names else None  # as in reset_index
+    return Cells(frame.rename(columns={_DASK_INDEX: index_name}), index_name=index_name)
 
 
 def _index_columns(schema: pa.Schema) -> list[Any]:

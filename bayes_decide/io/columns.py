@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Label, Mask, Vector
-from bayes_decide.io.numbers import Number, read_number, undressed
+from bayes_decide.io.numbers import DURATION, Number, plain_unit, read_measure, read_number, undressed
 from bayes_decide.io.options import Names, ReadOptions, spelling, tidy
 
 _ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"}
@@ -28,7 +28,8 @@ MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
 _MAYBE_ZERO = {"none", "-", "–", "—", "--"}
 MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | _SPECIAL_MISSING
 _USUAL_GAPS = [" ", "NA", "N/A", "NaN", "nan", "NULL", "?", ".", "#N/A", "#NULL!"]
-_FIRST_CELLS = 5
+_FIRST_CELLS, _GLANCED_CELLS = 5, 2000
+_CODE_NAME = re.compile(r"(?i)code|icd|diag|version|(^|[\W_])dx")
 _COULD_BE_THOUSANDS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*"
 
 
@@ -69,7 +70,28 @@ class Column:
 
     @cached_property
     def as_numbers(self) -> list[Number]:
-        return [read_number(value) for value in self.distinct.values]
+        """Cells such as 12 kg count if all have that unit, or the model was fitted on it. Else they may be codes."""
+        numbers = [read_number(value) for value in self.distinct.values]
+        measures, units = list(numbers), set()
+        for place in np.flatnonzero(~self.is_one_of(MISSING_NUMBER)):
+            measures[place] = number = (
+                numbers[place] if numbers[place].readings else read_measure(self.distinct.values[place])
+            )
+            if not number.readings:
+                break
+            units |= {number.unit} if number.unit or any(number.readings.values()) else set()
+        fitted = (self.options.units or {}).get(self.name)
+        return measures if len(units) == 1 or units == {"", fitted} else numbers
+
+    @cached_property
+    def unit(self) -> str:
+        """That of a column of numbers."""
+        if self.plain is not None:
+            return DURATION if self.cells.dtype.kind == "m" else ""
+        numbers = (
+            self.as_numbers if self.cast is None else [read_number(self.cells.iloc[np.isnan(self.cast[0]).argmin()])]
+        )
+        return plain_unit(next((number.unit for number in numbers if number.unit and number.readings), ""))
 
     def is_one_of(self, words: Collection[str]) -> Mask:
         """Which distinct values are empty or among the words. The option `missing`, if given, replaces the words."""
@@ -89,7 +111,7 @@ class Column:
         """The column as floats, if every cell is a gap or a plain number with a decimal point or none."""
         if self.cells.dtype.kind in "iuf":
             return np.asarray(self.cells.to_numpy(np.float64, na_value=np.nan))
-        return self._cast()
+        return self.cells.dt.total_seconds().to_numpy() if self.cells.dtype.kind == "m" else self._cast()
 
     @cached_property
     def cast(self) -> tuple[Vector, str] | None:
@@ -135,6 +157,29 @@ class Column:
         """Whether the rest of the file must say what this column's decimal mark is."""
         return len(self.marks) != 1 and not self._marked.empty
 
+    @property
+    def looks_grouped(self) -> bool:
+        """Whether it has the likes of 12.500 and 950. A program that wrote three decimals would write 950.000."""
+        if self.cast is None or self.marks or self._marked.empty:
+            return False
+        bare = self.written.str.fullmatch(r"\D*[1-9]\d{0,2}\D*").any()
+        return bool(bare and self._marked.str.contains(r"\.\d\d0").any() and np.nanmax(np.abs(self.cast[0])) < 1000)
+
+    @cached_property
+    def dotted_codes(self) -> bool | None:
+        """Whether decimals are labels, as the diagnoses 038.11, 250.1 and 250.10 are. None if they only may be."""
+        first = pa.array(self.written.array[:_GLANCED_CELLS])
+        if not pc.any(pc.match_substring_regex(first, r"^0\d+\.|\.\d+0$")).as_py():
+            return False
+        parts = [cell.split(".") for cell in first.unique().drop_null().to_pylist() if re.fullmatch(r"\d+\.\d+", cell)]
+        if len({len(fraction) for _, fraction in parts}) < 2:
+            return False
+        is_padded = len({len(whole) for whole, _ in parts}) == 1 and any(re.match(r"0\d", whole) for whole, _ in parts)
+        would_merge = len({(whole, fraction.rstrip("0")) for whole, fraction in parts}) < len(parts)
+        return (
+            True if is_padded or (would_merge and _CODE_NAME.search(str(self.name))) else None if would_merge else False
+        )
+
     def is_numeric(self) -> bool:
         return all(n.readings or gap for n, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True))
 
@@ -179,29 +224,27 @@ class Column:
         if len(self.marks) > 1 and not self.options.decimal:
             refuse(lambda n: list(n.readings) == [","], "has a decimal comma, and other rows a point. Use one.")
         # A bare number among currencies is in that currency, but among percentages it could be either.
-        units = [n.unit for n in itertools.compress(self.as_numbers, filled) if any(n.readings.values())]
-        if len(set(units) - {""}) > 1 or {"", "%"} <= set(units):
+        units = [plain_unit(n.unit) for n in itertools.compress(self.as_numbers, filled) if any(n.readings.values())]
+        if len(set(units) - {""}) > 1 or set(units) in ({"", "%"}, {"", DURATION}):
             problem = "is in other units than the rows above. Use one unit."
-            refuse(lambda n: n.unit != units[0] and any(n.readings.values()), problem)
+            refuse(lambda n: plain_unit(n.unit) != units[0] and any(n.readings.values()), problem)
 
     def categories(self, known: Collection[Label] = (), dtype: str = "object") -> pd.Series:
         """Spellings of one label are merged: into a `known` label, or else into the commonest."""
         (codes, values, counts), missing = self.distinct, self._missing_labels(known)
         labels: dict[str, object] = {}
-        keys = list(map(str, values)) if self.options.keep_case else self.spellings
+        keys = list(map(str, values)) if self.options.keep_case or self.dotted_codes else self.spellings
         for place in sorted(np.flatnonzero(~missing), key=lambda place: (-counts[place], str(values[place]))):
             labels.setdefault(keys[place], values[place])
         if set(labels) <= {"true", "false"}:
             labels = {key: key == "true" for key in labels}
-        whole = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", spelling(label)) for label in labels.values())
+        whole = not self.dotted_codes and all(
+            re.fullmatch(r"-?[1-9]\d{0,17}|0", spelling(label)) for label in labels.values()
+        )
         labels = {
             key: int(spelling(label)) if whole else label if isinstance(label, bool) else str(label)
             for key, label in labels.items()
         }
-        if len(set(map(str, itertools.compress(values, ~missing)))) > len(labels):
-            notify(
-                f"Column {self.name!r} spells some labels in several letter cases, which were merged. See --keep-case."
-            )
         forms = [unicodedata.normalize("NFKC", key).rstrip(".") for key in keys]
         slips = [form != key and form in labels for form, key in zip(forms, keys, strict=True)] & ~missing
         if slips.any() and not known:
@@ -211,6 +254,10 @@ class Column:
             None if gap else labels[key] if not known or (label := names.find(value)) is None else label
             for value, key, gap in zip(values, keys, missing, strict=True)
         ]
+        if len(set(map(str, itertools.compress(values, ~missing)))) > len(set(matched) - {None}):
+            notify(
+                f"Column {self.name!r} spells some labels in several letter cases, which were merged. See --keep-case."
+            )
         return pd.Series(matched, name=self.name, dtype=object).astype(dtype).take(codes).set_axis(self.cells.index)
 
     def _missing_labels(self, known: Collection[Label]) -> Mask:
@@ -237,7 +284,8 @@ class Column:
 
 
 def _marks_of(cells: Iterable[str]) -> set[str]:
-    return {next(iter(number.readings)) for number in map(read_number, cells) if len(number.readings) == 1}
+    readings = (read_number(cell).readings or read_measure(cell).readings for cell in cells)
+    return {next(iter(found)) for found in readings if len(found) == 1}
 
 
 def _floats(cells: pd.Series, gaps: list[str], mark: str | None) -> Vector | None:

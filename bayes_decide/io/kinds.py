@@ -8,11 +8,23 @@ import pandas as pd
 
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Vector
-from bayes_decide.data.kinds import FEW_LEVELS, NUMBER_NAME, is_date, kind_by_name, kind_of_whole, kind_of_words
+from bayes_decide.data.kinds import (
+    FEW_LEVELS,
+    MOST_LEVELS,
+    NUMBER_NAME,
+    are_marked_numbers,
+    is_date,
+    kind_by_name,
+    kind_of_whole,
+    kind_of_words,
+)
 from bayes_decide.io.columns import ALWAYS_MISSING, MAYBE_A_CATEGORY, MISSING_NUMBER, Column, as_text
+from bayes_decide.io.numbers import DURATION
 
 _BOUND = re.compile(r"[<>≤≥]=? ?-?[\d.,]+")  # a measurement beyond what the instrument can tell, such as <5.6
 _SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+1[1-9]")  # what Excel shows of 12 digits or more, and saves to CSV
+_MONTH_AND_YEAR = re.compile(r"(0[1-9]|1[0-2])\.(19|20)\d\d")
+_GUARDS = " \t\xa0'=\""  # around digits that a spreadsheet is to keep as text
 
 _CLOCK_NAME = re.compile(r"(?i)(^|[\W_])(hour|hr|minute|second)s?($|[\W_])")
 _SAMPLE_ROWS, _REPEAT_ROWS = 500, 3000
@@ -29,7 +41,8 @@ def kind_of(column: Column) -> str:
         # At random, as even steps can miss every repeat of a cycle. This many would show those of any usable category.
         spread = np.random.default_rng(0).choice(len(column.cells), _REPEAT_ROWS, replace=False)
         all_differ = column.cells.iloc[spread].nunique() > 0.995 * _REPEAT_ROWS
-        if kind == "date" or (kind in ("identifier", "free text") and all_differ):
+        is_unique = kind in ("identifier", "free text") and all_differ and not are_marked_numbers(sample.spellings)
+        if kind == "date" or is_unique:
             return kind
     return _kind_of_text(column)
 
@@ -41,8 +54,9 @@ def _kind_of_text(column: Column) -> str:
     rows, levels, half = len(codes), int(filled.sum()), counts[filled].sum() / 2
     is_number = np.array([bool(number.readings) for number in column.as_numbers]) & filled
     is_word, numbers = filled & ~is_number, int(is_number.sum())
-    if counts[list(map(is_date, values)) & ~is_number].sum() > half:
-        return "date"
+    dates = np.array(list(map(is_date, values))) & filled
+    if counts[dates & ~is_number].sum() > half or (column.unit == DURATION and (dates == filled).all()):
+        return "date"  # which 12:30:00 is, unless the column also has the likes of 36:00:00
     is_numeric = counts[is_number].sum() > half
     if named := kind_by_name(str(column.name), levels, rows, is_numeric):
         return named
@@ -61,6 +75,11 @@ def _kind_of_text(column: Column) -> str:
             f"{column.where(is_word)} is a word among {numbers} different numbers, so the column is not read as "
             "numbers. Declare the word with --missing, or confirm with --categorical."
         )
+    elif are_marked_numbers(list(compress(column.spellings, filled))):
+        notify(
+            f"{column.where(is_word)} looks like a number with a mark on it, but the column is not read as numbers. "
+            "Write plain numbers in one unit, or confirm with --categorical."
+        )
     return kind
 
 
@@ -71,7 +90,7 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         return "empty"
     are_row_names = name == "column 1" and str(column.cells.iloc[0]).isdecimal()  # R calls row 7, drawn again, 7.1
     if column.plain is not None and not are_row_names and any((v > np.floor(v)).any() for v in (values[:100], values)):
-        return "number"
+        return _kind_of_decimals(column)
     whole = values if is_number.all() else values[is_number]
     levels = len(pd.unique(first := whole[:5000]))
     # Otherwise they are neither few nor all different, which is all we ask of a column with an ordinary name.
@@ -79,10 +98,10 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         levels = len(pd.unique(whole))
     if named := kind_by_name(name, levels, rows, is_numeric=True):
         return named
-    cells = set(as_text(column.cells.iloc[np.flatnonzero(is_number)[:_SAMPLE_ROWS]]).str.strip())
+    cells = set(as_text(column.cells.iloc[np.flatnonzero(is_number)[:_SAMPLE_ROWS]]).str.strip(_GUARDS))
     if not all(map(str.isdecimal, cells)):
         return _kind_of_marked(name, cells, levels)
-    texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip()
+    texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip(_GUARDS)
     if not (column.is_digits if column.plain is not None else texts.str.isdecimal())[is_number].all():
         return "number"
     if (kind := kind_of_whole(name, whole, levels, rows)) != "number":
@@ -93,6 +112,15 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
             return _doubted(name, "codes", "--categorical")
         return "identifier" if levels > FEW_LEVELS or levels == rows else "category"
     return _kind_of_digits(name, whole, levels, rows)
+
+
+def _kind_of_decimals(column: Column) -> str:
+    if column.dotted_codes is None:
+        return _doubted(str(column.name), "codes, as it has the likes of both 1.1 and 1.10", "--categorical")
+    if column.dotted_codes:
+        return "category" if column.cells.nunique() <= MOST_LEVELS else "identifier"
+    is_month = _MONTH_AND_YEAR.fullmatch(str(column.cells.iloc[0]))
+    return "date" if is_month and all(map(_MONTH_AND_YEAR.fullmatch, filter(None, column.spellings))) else "number"
 
 
 def _kind_of_marked(name: str, cells: set[str], levels: int) -> str:

@@ -1,5 +1,6 @@
 """Numbers as people write them."""
 
+import datetime
 import numbers
 import re
 import unicodedata
@@ -8,7 +9,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_CODES = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|CNY|BRL|US\$|R\$|kr\.?|zł|Kč|[$€£¥₹₩₽₺₪]"
+DURATION = "duration"
+_CODES = (
+    "USD|EUR|GBP|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|CNY|HKD|SGD|KRW|BRL|MXN|ZAR"
+    r"|(?:US|CA|AU|NZ|HK|[ACRS])\$|kr\.?|Rs\.?|Fr\.|zł|Kč|[$€£¥฿\u20a0-\u20bf]"
+)
+_SIGN_OF = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "kr.": "kr", "Rs.": "Rs"}
 _DRESSED = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_CODES})?\s*(?P<inner>-?)\s*(?P<digits>[\d.,][\d.,' ]*?)(?P<power>[eE][-+]?\d+)?"
     rf"\s*(?P<trailing>-?)\s*(?P<after>{_CODES}|%)?"
@@ -16,7 +22,22 @@ _DRESSED = re.compile(
 # Excel's accounting format shows 0 as $ -, and keeps the currency outside the brackets.
 _ACCOUNTED_ZERO = re.compile(rf"({_CODES})\s*-|-\s*({_CODES})")
 _BRACKETED = re.compile(rf"({_CODES})?\s*\((.*)\)\s*({_CODES})?")
-_PLAIN_SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
+_NO_CENTS = re.compile(r"(?<=\d)[.,]--?(?!\d)")  # a price such as 12.- is not negative
+# Raised and lowered digits are powers or footnotes, which Unicode's normal form would join to the number.
+_PLAIN_SIGNS = str.maketrans(
+    dict.fromkeys("−–‐‑‒", "-")
+    | dict.fromkeys("’ʼ´", "'")
+    | dict.fromkeys("⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉①②③④⑤⑥⑦⑧⑨", "^")
+    | dict.fromkeys("\u200e\u200f\u202a\u202b\u202c", "")
+)
+_MEASURE = re.compile(r"(?!0\d)(.*\d)( ?(?:[^\W\d_⁰¹²³⁴-⁹₀-₉]|[°‰/])(?:[^\W\d_]|[/.]| (?=[CF]$)){0,11})")
+_NO_UNIT = re.compile(r"[A-Z]|st|nd|rd|th| ?([kKMB]|(?i:[bm]n|mio\.?|mrd\.?|thousand|[bm]illion|[ap]\.?m\.?))")
+# As spreadsheets, pandas and Python write one; as in ISO 8601; and as 1h 30m. The groups are days down to seconds.
+_DURATIONS = (
+    re.compile(r"(?:(-?\d+) days?,? \+?)?-?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)"),
+    re.compile(r"-?P(?:(\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?"),
+    re.compile(r"(?=\d+\D+\d)(?:(\d+) ?d ?)?(?:(\d+) ?h ?)?(?:(\d+) ?m(?:in)? ?)?(?:(\d+) ?s)?"),
+)
 
 
 def _digits(mark: str, group: str) -> re.Pattern[str]:
@@ -42,7 +63,9 @@ def read_number(cell: Any) -> Number:
     if not isinstance(cell, str):
         is_number = isinstance(cell, numbers.Number) and not isinstance(cell, bool)
         return Number(dict.fromkeys(_CONVENTIONS, float(cell)) if is_number else {})
-    text = unicodedata.normalize("NFKC", cell).translate(_PLAIN_SIGNS).strip().removeprefix("'")
+    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell.translate(_PLAIN_SIGNS))
+    text = text.strip().removeprefix("'")
+    text = _NO_CENTS.sub("", text) if "-" in text else text
     text = text.replace("-", "0") if _ACCOUNTED_ZERO.fullmatch(text) else text
     bracketed = _BRACKETED.fullmatch(text) if "(" in text else None
     text = "".join(bracketed.groups("")).strip() if bracketed else text
@@ -57,6 +80,36 @@ def read_number(cell: Any) -> Number:
                 f"{'-' * minuses}0{re.sub(r'\D', '', found['whole'])}.{found['fraction'] or 0}e{power}"
             )
     return Number(readings, unit)
+
+
+def read_measure(cell: Any) -> Number:
+    """A number with a unit, such as 12 kg; or a duration, in seconds."""
+    if (seconds := _seconds(cell)) is not None:
+        return Number(dict.fromkeys(_CONVENTIONS, seconds), DURATION)
+    if not (parts := _MEASURE.fullmatch(str(cell))) or _NO_UNIT.fullmatch(parts[2]):
+        return Number({})
+    number, unit = read_number(parts[1]), parts[2].strip(" .")
+    unit = unit.lower().removesuffix("s") if len(unit) > 2 and unit.isalpha() else unit  # 1 year and 2 Years
+    return Number(number.readings, number.unit + unit)
+
+
+def _seconds(cell: Any) -> float | None:
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    for parts in filter(None, (form.fullmatch(str(cell)) for form in _DURATIONS)):
+        days, hours, minutes, seconds = map(float, parts.groups("0"))
+        sign = -1 if parts[0].startswith("-") and days >= 0 else 1  # in -1 days +22:00:00, only the days are negative
+        return sign * (((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    return None
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CODES, unit))
+
+
+def plain_unit(unit: str) -> str:
+    """One spelling for each currency."""
+    return _SIGN_OF.get(unit, unit)
 
 
 def undressed(text: pa.Array, mark: str) -> pa.Array:

@@ -1,7 +1,7 @@
 """The options that settle what a file leaves ambiguous, and the limits on what is read."""
 
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Number
 from typing import TypedDict
@@ -36,6 +36,10 @@ class ReadOptions:
     missing: Collection[str] | None = None
     """The words that mean not measured, besides an empty cell. They replace the usual ones."""
     keep_case: bool = False
+    units: Mapping[str, str] | None = None
+    """Those of the columns of numbers in the file that a model was fitted on."""
+    marks: Mapping[str, str] | None = None
+    """That file's decimal mark, by its delimiter. It says nothing of a file that is laid out otherwise."""
 
     def __post_init__(self) -> None:
         if isinstance(self.missing, str | Number):  # one word, and not a collection of its characters
@@ -49,6 +53,8 @@ class ReadOptions:
 def tidy(text: str) -> str:
     """With one form for each accented letter, single spaces, none at the ends, and no guard against formulas."""
     text = " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "").split())
+    if text.startswith('="') and text.count('"') == 2 and text.endswith('"'):  # which keeps Excel from dropping zeros
+        return text[2:-1]
     return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
 
 

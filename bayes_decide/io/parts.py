@@ -19,6 +19,7 @@ from bayes_decide.io.cells import WORKBOOK_SIGNATURES, parquet_cells, range_inde
 from bayes_decide.io.delimited import occurrences
 from bayes_decide.io.header import is_called_total
 from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.parquet import open_dataset
 from bayes_decide.io.reading import Sheet
 
 type ReadPart = Callable[[], Sheet | None]
@@ -64,24 +65,15 @@ class PartedFile:
 
     @classmethod
     def _parquet(cls, path: Path, options: ReadOptions) -> Self:
-        found = ds.dataset(path, format="parquet", partitioning="hive")
-        # Arrow takes the columns from the first file alone, and reads the folder site=01 as the number 1.
-        stored = [file.physical_schema for file in found.get_fragments()]
-        padded = set(re.findall(r"([^/\\=]+)=0\d", "/".join(found.files)))
-        keys = [field for field in found.schema if field.name not in stored[0].names]
-        keys = pa.schema([key.with_type(pa.string()) if key.name in padded else key for key in keys])
-        schema = pa.unify_schemas([*stored, keys], promote_options="permissive")
-        dataset = ds.dataset(path, schema, "parquet", partitioning=ds.partitioning(keys, flavor="hive"))
+        dataset = open_dataset(path)
         parts: list[ReadPart] = []
         row = 1
         for file in dataset.get_fragments():
             index = range_index(file.physical_schema, file.metadata.num_rows)
             for group in file.split_by_row_group():
-                parts.append(partial(_read_group, group, schema, index, row, options))
+                parts.append(partial(_read_group, group, dataset.schema, index, row, options))
                 size = group.row_groups[0].num_rows
                 row, index = row + size, {name: values[size:] for name, values in index.items()}
-        if row == 1:
-            raise ValueError(f"{path} holds no Parquet rows. Give a file, or a folder of Parquet files.")
         return cls(Sheet(parquet_cells(dataset.head(_HEAD_ROWS), {}), options), parts)
 
 

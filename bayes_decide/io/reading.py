@@ -2,19 +2,25 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import Unpack
+from typing import Any, Unpack
 
+import numpy as np
 import pandas as pd
 
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label
 from bayes_decide.data.schema import Schema
 from bayes_decide.io.cells import Cells, Source, read_cells
 from bayes_decide.io.columns import Column
 from bayes_decide.io.kinds import kind_of
+from bayes_decide.io.numbers import DURATION, is_currency
 from bayes_decide.io.options import Names, ReadKeywords, ReadOptions
+
+_SHARE, _UNKNOWN = "0 to 1", "?"
+"""In place of a unit: for plain numbers that are no larger than 1, and for a model that did not record one."""
 
 
 class Sheet:
@@ -25,8 +31,10 @@ class Sheet:
         self.columns = {
             name: Column(column.mask(cells.gaps[name], "") if name in cells.gaps else column, options)
             for name, column in cells.frame.items()
+            if name != cells.index_name
         }
         self.names = Names(self.columns)
+        self._units: dict[str, str] = {}
 
     @classmethod
     @shows_progress("Reading")
@@ -47,10 +55,24 @@ class Sheet:
         marks = {mark for column in self.columns.values() if len(column.marks) == 1 for mark in column.marks}
         if self.options.decimal or len(marks) == 1:
             return self.options.decimal or marks.pop()
-        commas = self.cells.delimiter != "," and any(
-            column.written.str.contains(r"\d,\d{3}\D*$").any() for column in self.columns.values()
-        )
-        return None if marks or commas or self.cells.delimiter == ";" else "."
+        delimiter, columns = self.cells.delimiter, self.columns.values()
+        if not marks and (fitted := (self.options.marks or {}).get(str(delimiter))):
+            return fitted
+        commas = delimiter != "," and any(column.written.str.contains(r"\d,\d{3}\D*$").any() for column in columns)
+        if marks or commas or delimiter == ";" or any(column.looks_grouped for column in columns):
+            return None
+        if delimiter not in (",", " ") and (doubtful := [c.name for c in columns if c.cast and c.is_ambiguous]):
+            notify(f"The point in column {listed(doubtful)} is read as a decimal mark. For thousands, give --decimal ,")
+        return "."
+
+    @property
+    def conventions(self) -> dict[str, Any]:
+        """The `ReadOptions` with which later files' numbers are read as this one's have been."""
+        marks = {mark for name in self._units for mark in self[name].marks}
+        return {
+            "units": dict(self._units),
+            "marks": {str(self.cells.delimiter): marks.pop()} if len(marks) == 1 else {},
+        }
 
     def given_kinds(self, categorical: Iterable[str], numeric: Iterable[str]) -> dict[str, str]:
         """The kinds that the user has settled. Each argument is one name or several."""
@@ -61,9 +83,14 @@ class Sheet:
                     raise ValueError(f"Column {name!r} is given as both categorical and numeric. Choose one.")
         return kinds
 
-    def numbers(self, name: Label) -> pd.Series:
+    def numbers(self, name: Label, unit: str | None = None) -> pd.Series:
+        """They must be in the unit that the options record for the column, or else in this one."""
         column = self[name]
-        return column.numbers(self.decimal if column.is_ambiguous else ".").rename(name)
+        values = column.numbers(self.decimal if column.is_ambiguous else ".").rename(name)
+        if (largest := max(np.fmax.reduce(values.to_numpy()), -np.fmin.reduce(values.to_numpy()))) > 0:
+            self._units[column.name] = found = column.unit or (_SHARE if largest <= 1 else "")
+            _check_unit(column, found, (self.options.units or {}).get(str(name), unit))
+        return values
 
     def features(self, schema: Schema) -> pd.DataFrame:
         """The columns that a model was fitted on, read as they were then."""
@@ -74,9 +101,32 @@ class Sheet:
             )
         pairs = list(zip(schema.features, schema.levels, strict=True))
         self.cast_ahead(name for name, levels in pairs if levels is None)
+        units = {name: DURATION if name in schema.durations else _UNKNOWN for name in schema.features}
         return pd.DataFrame(
-            {name: self.numbers(name) if levels is None else self[name].categories(levels) for name, levels in pairs}
+            {
+                name: self.numbers(name, units[name]) if levels is None else self[name].categories(levels)
+                for name, levels in pairs
+            }
         )
+
+
+def _check_unit(column: Column, unit: str, fitted: str | None) -> None:
+    """Refuse numbers that are in another unit than at the fit, and give a notice of those that may be."""
+    units = {unit, fitted} - {"", _SHARE, _UNKNOWN}
+    if fitted is None or unit == fitted or not units:
+        return
+    # A plain number is in the fitted unit, unless that was converted in reading: 15 may be 15% or 1500%.
+    is_converted = bool(units & {"%", DURATION})
+    if len(units) == 1 and not is_converted and (fitted in units or is_currency(unit)):
+        return
+    cell = column.where(np.array([any(number.readings.values()) for number in column.as_numbers]))
+    words = {"": "plain numbers", _SHARE: "plain numbers up to 1", "%": "percentages", DURATION: "durations"}
+    was = words.get(fitted, f"numbers in {fitted}")
+    if len(units) > 1 or (is_converted and fitted != _UNKNOWN and {unit, fitted} != {"%", _SHARE}):
+        raise ValueError(f"{cell} is in other units than the model was fitted on, which were {was}. Write it as then.")
+    reading = "in seconds" if unit == DURATION else "as a share of 1" if is_converted else "without its unit"
+    was = "numbers whose unit it does not record" if fitted == _UNKNOWN else was
+    notify(f"{cell} is read {reading}, and the model was fitted on {was}. Check that the units agree.")
 
 
 @shows_progress("Reading")
@@ -91,7 +141,7 @@ def read_table(
     Parameters
     ----------
     source : str, path or file object
-        The file's path, "-" for standard input, or an open file.
+        The path of a file or of a folder of Parquet files, "-" for standard input, or an open file.
     categorical : str or iterable of str, optional
         Columns to read as categories whatever they hold, such as those whose numbers are codes.
     numeric : str or iterable of str, optional
@@ -121,7 +171,8 @@ def read_table(
 
     Notes
     -----
-    Numbers may have decimal commas, thousands separators and currencies. (7) is −7, and 12% is 0.12.
+    Numbers may have decimal commas, thousands separators and currencies. (7) is −7, and 12% is 0.12. A unit that
+    the whole column shares, as in 12 kg, is dropped. A duration is its number of seconds.
 
     An empty cell, `?`, `.`, `NaN`, `null` and errors such as `#NULL!` are not measured, and among numbers so are `NA`,
     `None` and `-`. A bare `NA` among quoted labels is a gap, as R means it. Among other text, it is a category if the

@@ -4,7 +4,10 @@ import datetime
 import io
 import re
 import zipfile
+from collections.abc import Iterator
+from functools import partial
 from typing import cast
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -19,9 +22,17 @@ _NOTES = re.compile(
     r"(?i)read[ _-]?me|notes?|about|cover|contents|info(rmation)?|instructions|legend|code ?book|meta ?data"
     r"|(data )?dictionary"
 )
-# Signs of what calamine drops: a format of zeros, an error, a formula with no result, an integer too long for a float.
-_DROPPED = re.compile(rb'formatCode="00+"| t="e"|f>(?<=[/:]f>)\s*(?!\s|<(\w+:)?v>[^<])|v>-?\d{16,}<')
-_SHEET_PART = re.compile(r"xl/(styles|worksheets/[^/]+)\.xml")
+_SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")
+_CELL = re.compile(rb"<((?:\w+:)?)c( [^>]*)?(?<!/)>(.*?)</\1c>", re.DOTALL)
+_VALUE = re.compile(rb"[<:]v>([^<]+)<")
+# Signs of what calamine drops: an error, a formula with no result, an integer too long for a float.
+_DROPPED = re.compile(rb' t="e"|f>(?<=[/:]f>)\s*(?!\s|<(\w+:)?v>[^<])|v>-?\d{16,}<')
+_INTEGER, _NO_RESULT = "\ue000", "\ue001"
+"""Characters of private use, which mark what a cell held once it has passed through calamine as text."""
+_DATE_FORMATS = {"14", "15", "16", "17", "22"}
+_ODS_ERROR = re.compile(rb' office:string-value=""(?=[^>]*:value-type="error")| calcext:value-type="error"')
+_ODS_PADDED = re.compile(rb'office:value-type="float" office:value="\d+"(?=[^>]*><text:p>0\d+<)')
+_ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _LAST_CELL = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>.*?</c>', re.DOTALL)
 _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 100, 5
@@ -30,43 +41,100 @@ _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 100, 5
 def workbook_grid(content: bytes, sheet: str | None) -> pd.DataFrame:
     """The cells of the sheet by row number. A cell that is merged down fills all its rows."""
     try:
-        content, needs_openpyxl = _scanned(content) if content.startswith(b"PK") else (content, False)
+        content = _prepared(content) if content.startswith(b"PK") else content
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         page = book.get_sheet_by_name(require(sheet, book.sheet_names, "sheet")) if sheet else _data_sheet(book)
         rows = cast(list[list[object]], page.to_python(skip_empty_area=False))
-    except (CalamineError, zipfile.BadZipFile) as error:
+        merged = (
+            list(_merged_in_ods(content, page.name)) if page.merged_cell_ranges is None else page.merged_cell_ranges
+        )
+    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
         raise ValueError(
             f"The workbook is damaged, has a password, or has a stray cell far from its table ({error}). "
             "Save the table again as a plain .xlsx or as CSV."
         ) from None
-    if needs_openpyxl:
-        _restore(rows, content, page.name)
-    for (top, left), (bottom, _) in page.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1] if left < len(rows and rows[0]) else ():
             row[left] = rows[top][left]
     filled = {number: [*map(_as_typed, row)] for number, row in enumerate(rows, 1) if row.count("") < len(row)}
     return pd.DataFrame(filled.values() or [[""]], filled.keys() or [1], dtype=object)
 
 
-def _scanned(content: bytes) -> tuple[bytes, bool]:
-    """The workbook without far stray cells, and whether it may hold anything that calamine drops."""
+def _prepared(content: bytes) -> bytes:
+    """The workbook without far stray cells, and with what calamine would drop or misread in a form that it keeps."""
     archive = zipfile.ZipFile(io.BytesIO(content))
     if (size := sum(entry.file_size for entry in archive.infolist())) > MOST_WORKBOOK_BYTES:
         raise ValueError(f"The workbook unpacks to {size:,} bytes; the limit is {MOST_WORKBOOK_BYTES:,}. Use CSV.")
     if not any(name == "mimetype" or name.startswith("xl/") for name in archive.namelist()):
         raise ValueError(f"The file is a zip archive of {listed(archive.namelist())}, and no workbook. Unpack it.")
-    mended, drops = {}, False
+    mended, (widths, dates) = {}, _styles(archive)
+    is_1904 = re.search(rb'date1904="(1|true)"', _part(archive, "xl/workbook.xml"))
+    epoch = datetime.datetime(1904, 1, 1) if is_1904 else datetime.datetime(1899, 12, 30)
+    signs = [rb' s="%s"' % style for style in widths] + [rb' s="%s"[^>]*>\s*<(\w+:)?v>-' % style for style in dates]
     for name in filter(_SHEET_PART.fullmatch, archive.namelist()):
-        drops |= bool(_DROPPED.search(xml := archive.read(name)))
+        if _DROPPED.search(xml := archive.read(name)) or (signs and re.search(b"|".join(signs), xml)):
+            mended[name] = xml = _CELL.sub(partial(_kept, widths, dates, epoch), xml)
         for cell in _strays(xml):
             notify(f"Cell {cell[1].decode()}{int(cell[2])} of the workbook is far from any table, and is not read.")
             mended[name] = xml = xml.replace(cell[0], b"")
+    xml = _part(archive, "content.xml")
+    if (kept := _ODS_PADDED.sub(b'office:value-type="string"', _ODS_ERROR.sub(b"", xml))) != xml:
+        mended["content.xml"] = kept
     if mended:
         with zipfile.ZipFile(image := io.BytesIO(), "w") as copy:
             for name in archive.namelist():
                 copy.writestr(name, mended.get(name) or archive.read(name))
         content = image.getvalue()
-    return content, drops
+    return content
+
+
+def _part(archive: zipfile.ZipFile, name: str) -> bytes:
+    return archive.read(name) if name in archive.namelist() else b""
+
+
+def _styles(archive: zipfile.ZipFile) -> tuple[dict[bytes, int], set[bytes]]:
+    """The width of each style that pads numbers with zeros, and the styles that show dates."""
+    root = ElementTree.fromstring(_part(archive, "xl/styles.xml") or "<none/>")
+    codes = {form.get("numFmtId"): form.get("formatCode", "") for form in root.iterfind("{*}numFmts/*")}
+    used = {b"%d" % place: style.get("numFmtId") for place, style in enumerate(root.iterfind("{*}cellXfs/*"))}
+    shown = {style: re.sub(r'"[^"]*"|\[[^]]*]|\\.', "", codes.get(form, "")) for style, form in used.items()}
+    widths = {style: len(code) for style, code in shown.items() if re.fullmatch("00+", codes.get(used[style], ""))}
+    return widths, {style for style, code in shown.items() if used[style] in _DATE_FORMATS or "yy" in code.lower()}
+
+
+def _kept(widths: dict[bytes, int], dates: set[bytes], epoch: datetime.datetime, cell: re.Match[bytes]) -> bytes:
+    """A cell of an xlsx sheet. Calamine has no type for errors or long integers, and takes early dates for times."""
+    prefix, attributes = cell[1], dict(re.findall(rb'(\w+)="([^"]*)"', cell[2] or b""))
+    kind, style, place = attributes.get(b"t", b"n"), attributes.get(b"s", b"0"), attributes.get(b"r", b"")
+    value = found[1].decode() if (found := _VALUE.search(cell[3])) else ""
+    if not value and kind not in (b"str", b"inlineStr") and re.search(rb"<(\w+:)?f\b", cell[3]):
+        value = _NO_RESULT + place.decode()
+    elif kind == b"n" and style in widths and value.isdecimal():
+        value = value.zfill(widths[style])
+    elif kind == b"n" and re.fullmatch(r"-?\d{16,}", value):
+        value = _INTEGER + value
+    elif kind == b"n" and style in dates and re.fullmatch(r"-[1-6]?\d{1,5}(\.\d+)?", value):
+        kind, value = b"d", (epoch + datetime.timedelta(seconds=round(float(value) * 86_400))).isoformat()
+    elif kind != b"e":
+        return cell[0]
+    start = b'<%sc%s t="%s">' % (prefix, place and b' r="%s"' % place, b"d" if kind == b"d" else b"str")
+    return b"%s<%sv>%s</%sv></%sc>" % (start, prefix, value.encode(), prefix, prefix)
+
+
+def _merged_in_ods(content: bytes, sheet: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The first and last cell of each range that is merged down, which calamine gives only for Excel's formats."""
+    xml = _part(zipfile.ZipFile(io.BytesIO(content)), "content.xml") if content.startswith(b"PK") else b""
+    if not re.search(rb'number-rows-spanned="(?!1")', xml):
+        return
+    tables = {table.get(f"{_ODS_TABLE}name"): table for table in ElementTree.fromstring(xml).iter(f"{_ODS_TABLE}table")}
+    top = 0
+    for row in tables[sheet].iter(f"{_ODS_TABLE}table-row"):
+        left = 0
+        for cell in row:
+            if (height := int(cell.get(f"{_ODS_TABLE}number-rows-spanned", 1))) > 1:
+                yield (top, left), (top + height - 1, left)
+            left += int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1))
+        top += int(row.get(f"{_ODS_TABLE}number-rows-repeated", 1))
 
 
 def _strays(xml: bytes) -> list[re.Match[bytes]]:
@@ -103,25 +171,8 @@ def _as_typed(cell: object) -> object:
     """Calamine gives every number as a float, and a moment at midnight as a date."""
     if type(cell) is float:
         return int(cell) if cell.is_integer() and abs(cell) < 1e16 else cell
+    if type(cell) is str and cell.startswith(_NO_RESULT):
+        raise ValueError(f"Cell {cell[1:]} is a formula with no saved result. Open the workbook and save it.")
+    if type(cell) is str and cell.startswith(_INTEGER) and cell[1:].lstrip("-").isdecimal():
+        return int(cell[1:])
     return datetime.datetime.combine(cell, datetime.time()) if type(cell) is datetime.date else cell
-
-
-def _restore(rows: list[list[object]], content: bytes, sheet: str) -> None:
-    """Put back what calamine drops. openpyxl sees it all, but takes ten times as long."""
-    import openpyxl
-
-    values, formulas = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=v)[sheet] for v in (True, False))
-    values.reset_dimensions()  # the recorded ones are often wrong
-    formulas.reset_dimensions()
-    as_written = enumerate(formulas.values, 1)
-    for number, cells in enumerate(values.rows, 1):
-        stored = [cell for cell in cells if hasattr(cell, "column")]
-        if blanks := [cell for cell in stored if cell.value is None and cell.data_type != "str"]:
-            written = next(row for place, row in as_written if place == number)
-            if lost := [cell.coordinate for cell in blanks if written[cell.column - 1] is not None]:
-                raise ValueError(f"Cell {lost[0]} is a formula with no saved result. Open the workbook and save it.")
-        for cell in stored:
-            if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
-                rows[number - 1][cell.column - 1] = str(cell.value).zfill(len(cell.number_format))
-            elif type(cell.value) is int or (cell.data_type == "e" and cell.value):
-                rows[number - 1][cell.column - 1] = cell.value
