@@ -63,6 +63,8 @@ PROBLEMS = {
     "product of 3 of 5": Problem(5, lambda x: 0.2 + 2 * x[0] * x[1] * x[2]),
     "corner": Problem(4, lambda x: 0.5 - 3 * ((x[0] > 0.3) & (x[1] < 0.8) & (x[2] > -0.5))),
     "ring": Problem(3, lambda x: 0.3 - 2 * (abs(np.hypot(x[0], x[1]) - 1.2) < 0.3)),
+    "ball": Problem(4, lambda x: np.where((x[:3] ** 2).sum(axis=0) < 2, -1.5, 1.2)),
+    "largest of 4 of 5": Problem(5, lambda x: 2 * (1.3 - x[:4].max(axis=0))),
     "link of a sum of 6": Problem(6, lambda x: 0.6 + np.tanh(3 * x.sum(axis=0))),
     "skewed": Problem(2, lambda x: 3 - np.exp(x[0] + x[1] / 2), lambda x: x[-1] * np.exp(x[0])),
     "heavy noise": Problem(1, lambda x: 0.5 + x[0], lambda x: stats.t.ppf(stats.norm.cdf(x[-1]), 3)),

@@ -170,3 +170,18 @@ def test_bad_input_names_the_cause(rng, about, message):
     losses, frame = two_normals(rng, 200)
     with pytest.raises((ValueError, TypeError), match=message):
         bd.value_of_information(losses, about(frame))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("width", "effect"),
+    [(4, lambda x: 0.5 - 3 * ((x[:, 0] > 0) & (x[:, 1] < 0.5) & (x[:, 2] > -1))), (60, lambda x: x.sum(axis=1) / 10)],
+)
+def test_steps_and_many_small_effects_are_not_undervalued(rng, width, effect):
+    """Against choosing by the true mean in the same draws, which leaves little noise."""
+    ratios = []
+    for x in rng.normal(size=(6, 4000, width)):
+        benefit = effect(x) + rng.normal(0, 2, len(x))
+        best = np.mean(benefit * (effect(x) > 0)) - max(benefit.mean(), 0)
+        ratios.append(bd.value_of_information({"act": -benefit, "wait": 0}, x).value / best)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.035)

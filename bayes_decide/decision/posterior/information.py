@@ -79,8 +79,9 @@ def value_of_information(
     -----
     Each action's loss, less that of today's decision, is regressed on `about`. The regression has smooth terms,
     products of them, and boosted trees for what those leave. It chooses an action for each draw that it was not
-    fitted on, in five folds, and the value is what those choices really save. So overfitting can only lower the value,
-    and something irrelevant is worth nothing. Nothing is random.
+    fitted on, in five folds, and the value is what those choices really save, so something irrelevant is worth
+    nothing. They fall short of the best choices by about as much as the regression flatters the draws that it has seen.
+    Where the effect is beyond doubt, the value is therefore halfway between the two. Nothing is random.
 
     The standard error allows for autocorrelation, for weights, for the noise of the regression, and for effects too
     weak to be found. It cannot allow for a strong effect that the regression misses, such as a rough function of many
@@ -161,6 +162,9 @@ def _value(losses: ActionLosses, extra: Table, smoother: Smoother | None) -> tup
     value = losses.weight @ saving
     # A regression falls short of the truth by about as much as it flatters the draws that it has seen.
     shortfall = losses.weight @ _savings(extra, np.column_stack([fit.seen for fit in fits])) - value
+    # So half the difference is given back, but not for an effect that may be chance, where there is no truth to reach.
+    clear = _savings(extra, np.column_stack([fit.seen if fit.is_clear else fit.held_out for fit in fits]))
+    value += max(losses.weight @ clear - value, 0) / 2
     unfound = max(
         (_weak_effect(gap[at], gap_se[at]) for at, fit in enumerate(fits) if np.ptp(fit.held_out) < 8 * gap_se[at]),
         default=0.0,

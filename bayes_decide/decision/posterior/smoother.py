@@ -1,16 +1,19 @@
 """The mean of a loss given some parameters, estimated for each draw from the other draws.
 
 A sparse Bayesian regression on smooth terms and their products does most of the work, and needs few draws. A curve
-in its estimate stands for a link function, and boosted trees take up what is left, such as rough interactions.
+in its estimate stands for a link function, and boosted trees take up what is left, such as rough interactions. Where
+there are steps, the result is pooled with trees of their own.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, optimize, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import threadpool_limits
 
 from bayes_decide.core.blocks import row_blocks
@@ -25,7 +28,8 @@ _FEWEST_POOLED = 4
 _MOST_UPDATES = 60
 _CURVE_BANDS = np.repeat(np.arange(3), [2, 2, 4])
 """The term that each frequency of a curve in an estimate belongs to."""
-_FEWEST_FOR_TREES = 200
+_FEWEST_FOR_TREES, _MOST_FOR_TREES = 200, 25_000
+_CLEAR = 2.0
 
 type _Factor = tuple[int, int]
 """A parameter's position, and a frequency: 0 for its own value, and k for cos(kπ rank)."""
@@ -41,6 +45,8 @@ class Fit:
     """From a regression that never saw the draw."""
     seen: Vector
     """From one that was fitted on it, which shows how much the regression overfits."""
+    is_clear: bool
+    """Whether the draws that were held out show an effect beyond doubt."""
 
 
 class Smoother:
@@ -63,12 +69,62 @@ class Smoother:
         """The estimates, which are the overall mean wherever the draws show no effect."""
         level = self._weight @ y
         spread = np.sqrt(self._weight @ (y - level) ** 2)
-        held_out, seen = np.zeros((2, len(y)))
-        if spread > 0:
-            for part, estimate in enumerate(self._by_fold((y - level) / spread, effective_draws)):
-                np.copyto(held_out, estimate, where=self._fold == part)
-                np.copyto(seen, estimate, where=self._fold == (part + 2) % FOLDS)
-        return Fit(level + spread * held_out, level + spread * seen)
+        if not spread > 0:
+            return Fit(np.full(len(y), level), np.full(len(y), level), False)
+        y = (y - level) / spread
+        estimates = self._across_folds(self._by_fold(y, effective_draws))
+        is_clear = self._improves(y, np.zeros(len(y)), estimates[0], effective_draws) > _CLEAR
+        if is_clear and len(y) >= _FEWEST_FOR_TREES:
+            estimates = self._with_edges(y, estimates, effective_draws)
+        held_out, seen = level + spread * estimates
+        return Fit(held_out, seen, is_clear)
+
+    def _across_folds(self, estimates: Iterable[Vector]) -> Table:
+        """From those that leave out each fold in turn, each draw's when it was held out and when it was seen."""
+        both = np.zeros((2, len(self._x)))
+        for part, estimate in enumerate(estimates):
+            np.copyto(both, estimate, where=[self._fold == part, self._fold == (part + 2) % FOLDS])
+        return both
+
+    def _improves(self, y: Vector, before: Vector, after: Vector, effective_draws: float) -> float:
+        """By how many standard errors the second estimate is the closer."""
+        gain = (y - before) ** 2 - (y - after) ** 2
+        mean = self._weight @ gain
+        return float(mean * np.sqrt(effective_draws / (self._weight @ (gain - mean) ** 2))) if mean > 1e-4 else 0.0
+
+    def _with_edges(self, y: Vector, estimates: Table, effective_draws: float) -> Table:
+        """Pooled with trees that start afresh. Those on the residuals inherit the ripples of waves around a step."""
+        stride, weight = 1 + len(y) // _MOST_FOR_TREES, self._weight / self._weight.mean()
+        learning = [np.flatnonzero((self._fold != part) & (weight > 0))[::stride] for part in range(FOLDS)]
+        # A split must explain more than the best of those that noise offers.
+        noise = self._weight @ (y - estimates[0]) ** 2 * stride / effective_draws * FOLDS / (FOLDS - 1)
+        price = (np.log(self._x.size) + 2) * noise
+        members, pooled = [estimates], estimates
+        for learner in (
+            DecisionTreeRegressor(min_samples_leaf=10, max_leaf_nodes=60, ccp_alpha=price, random_state=0),
+            HistGradientBoostingRegressor(learning_rate=0.15, max_iter=60, max_leaf_nodes=6, early_stopping=False),
+        ):
+            with threadpool_limits(1, "openmp"):
+                fits = (learner.fit(self._ranks[rows], y[rows], weight[rows]).predict(self._ranks) for rows in learning)
+                members.append(self._across_folds(fits))
+            if not self._improves(y, pooled[0], (more := self._pooled(y, members))[0], effective_draws):
+                break
+            pooled = more
+        return pooled
+
+    @cached_property
+    def _ranks(self) -> Table:
+        """A lone tree works in single precision, in which a parameter's units would matter."""
+        return np.asarray(stats.rankdata(self._x, axis=0))
+
+    def _pooled(self, y: Vector, members: list[Table]) -> Table:
+        """Each fold's shares are those that serve the other folds best."""
+        stacked, pooled, root = np.stack(members, axis=-1), np.zeros((2, len(y))), np.sqrt(self._weight)
+        for part in range(FOLDS):
+            others = self._fold != part
+            shares = optimize.nnls(stacked[0, others] * root[others, None], (y * root)[others])[0]
+            pooled[:, ~others] = stacked[:, ~others] @ shares
+        return pooled
 
     def _by_fold(self, y: Vector, effective_draws: float) -> Iterator[Vector]:
         """The estimates in all draws, with each fold left out in turn."""
