@@ -45,6 +45,8 @@ class Cases:
     identifiers: pd.DataFrame | None = None
     """They show the fit which rows belong together, and stay out of the model file."""
     is_separate: bool = False
+    conventions: dict[str, object] | None = None
+    """How the file wrote its numbers."""
 
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
@@ -66,6 +68,7 @@ class Cases:
             data = data[[name for name in data if self.data is not None and name in self.data]]
             data = data if len(data.columns) else None
         costs, notes = () if data is None else data.columns, self.notes | schema.notes
+        model = replace(model, read_options=self.conventions)
         return replace(
             model, data=data, schema=schema.with_roles(state=self.y.name, group=group, costs=costs, notes=notes)
         )
@@ -127,6 +130,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         options.weighting,
         pd.DataFrame(identifiers)[kept] if identifiers else None,
         not options.groups,
+        sheet.conventions,
     )
 
 

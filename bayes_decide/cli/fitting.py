@@ -37,6 +37,7 @@ def run_fit(options: FitOptions) -> None:
     with working("Fitting"):
         clf, time = _fit_file(options, Stack(kernel_rows=0) if rowless_default else model_option(options.model))
     reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
+    reading |= fitted_model(clf).read_options or {}
     model = replace(fitted_model(clf), read_options=reading, origin=file_name(options.data), unit=options.unit)
     if time is not None:
         with working("Backtesting"):

@@ -94,7 +94,7 @@ def whole_output() -> Iterator[None]:
     """What the block prints is written in full, or is an error. Unbuffered, Python drops the rest of a short write."""
     if sys.stdout is None:
         raise OSError(errno.EBADF, "It is closed, so the output would be lost. Send it to a file", "Standard output")
-    if sys.stdout.isatty() or sys.stdout not in [sys.__stdout__]:  # or a caller has put its own in place
+    if sys.stdout.isatty() or id(sys.stdout) != id(sys.__stdout__):  # or a caller has put its own in place
         yield
         return
     sys.stdout.flush()

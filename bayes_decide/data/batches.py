@@ -86,6 +86,7 @@ class Batches:
             sample=sample.iloc[kept].reset_index(drop=True),
             labels=labels[kept],
             keys=keys[kept],
+            durations=self.durations or other.durations,
         )
 
     def states(self, declared: Labels = ()) -> Labels:

@@ -38,7 +38,7 @@ _DATE = re.compile(
 )
 # A sign or a word before the digits, and after them a unit, a footnote, or a second part as in 5'11" and 1 1/2.
 _MARKED = re.compile(
-    r"(?i)(?:[^\w#]{1,3}|ca\.? |approx\.? )?\d[\d.,'’ ]*+"
+    r"(?i)(?:[^\w#\[(]{1,3}|ca\.? |approx\.? )?\d[\d.,'’ ]*+"
     r"(?:[^\d-]{1,12}|[/:·_^]\d+|\[\d+\]|[\"”]|(?:ft|lb|st) ?\d+\D{0,3}|± ?[\d.,]+)?"
 )
 _DATES = (datetime.date, datetime.time, np.datetime64, pd.Period)

@@ -18,7 +18,7 @@ from bayes_decide.core.types import ColumnLike, GroupsLike, Labels, Seed, Table,
 from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
 from bayes_decide.data.cases import as_cases
 from bayes_decide.data.kinds import names_a_case
-from bayes_decide.data.schema import Role, Schema, as_table
+from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
 from bayes_decide.families.regression.base import Curve, LeftOutCurve
 from bayes_decide.families.regression.names import RegressionModel, fit_curve
@@ -40,7 +40,7 @@ class FittedRegression:
     def fit(cls, model: RegressionModel, X: TableLike, y: ColumnLike, groups: GroupsLike, seed: int) -> Self:
         given, target = read_regression(X, y, groups, seed)
         warn_if_grouped_by_feature(given.schema, groups)
-        rows, schema = given.rows, Schema.of(given.schema.features, given.schema.levels, given.schema.named, Role.GIVEN)
+        rows, schema = given.rows, given.schema.as_given()
         if len(rows.categorical):
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
         both = np.column_stack([_complete(rows.x, schema), target])

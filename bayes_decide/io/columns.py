@@ -28,7 +28,7 @@ MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
 _MAYBE_ZERO = {"none", "-", "–", "—", "--"}
 MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | _SPECIAL_MISSING
 _USUAL_GAPS = [" ", "NA", "N/A", "NaN", "nan", "NULL", "?", ".", "#N/A", "#NULL!"]
-_FIRST_CELLS, _GLANCED_CELLS = 5, 2000
+_FIRST_CELLS, _GLANCED_CELLS = 5, 500
 _CODE_NAME = re.compile(r"(?i)code|icd|diag|version|(^|[\W_])dx")
 _COULD_BE_THOUSANDS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*"
 
@@ -72,16 +72,14 @@ class Column:
     def as_numbers(self) -> list[Number]:
         """Cells such as 12 kg count if all have that unit, or the model was fitted on it. Else they may be codes."""
         numbers = [read_number(value) for value in self.distinct.values]
-        measures, units = list(numbers), set()
+        measures, units, fitted = list(numbers), set(), (self.options.units or {}).get(self.name)
         for place in np.flatnonzero(~self.is_one_of(MISSING_NUMBER)):
-            measures[place] = number = (
-                numbers[place] if numbers[place].readings else read_measure(self.distinct.values[place])
-            )
-            if not number.readings:
-                break
+            number = numbers[place] if numbers[place].readings else read_measure(self.distinct.values[place])
+            if not number.readings and fitted is None:
+                return numbers
+            measures[place] = number
             units |= {number.unit} if number.unit or any(number.readings.values()) else set()
-        fitted = (self.options.units or {}).get(self.name)
-        return measures if len(units) == 1 or units == {"", fitted} else numbers
+        return measures if len(units) == 1 or fitted in units - {""} else numbers
 
     @cached_property
     def unit(self) -> str:
@@ -128,7 +126,8 @@ class Column:
         if not all((mark or ".") in read_number(cell).readings for cell in first):
             return None
         # Looking for gaps takes as long as the cast, so plain numbers are first tried without.
-        may_be_whole = not mark and not self.options.missing and not self.written.head(1000).isin(gaps).any()
+        has_gaps = pc.any(pc.is_in(pa.array(self.written.array)[:1000], pa.array(gaps, pa.large_string()))).as_py()
+        may_be_whole = not mark and not self.options.missing and not has_gaps
         values = _floats(self.cells, [], mark) if may_be_whole else None
         return _floats(self.cells, gaps, mark) if values is None else values
 
@@ -168,8 +167,8 @@ class Column:
     @cached_property
     def dotted_codes(self) -> bool | None:
         """Whether decimals are labels, as the diagnoses 038.11, 250.1 and 250.10 are. None if they only may be."""
-        first = pa.array(self.written.array[:_GLANCED_CELLS])
-        if not pc.any(pc.match_substring_regex(first, r"^0\d+\.|\.\d+0$")).as_py():
+        first = pa.array(self.written.array)[:_GLANCED_CELLS]
+        if not pc.any(pc.match_substring_regex(first, r"^(0\d+\.|\d+\.\d+0$)")).as_py():
             return False
         parts = [cell.split(".") for cell in first.unique().drop_null().to_pylist() if re.fullmatch(r"\d+\.\d+", cell)]
         if len({len(fraction) for _, fraction in parts}) < 2:

@@ -119,7 +119,7 @@ def _kind_of_decimals(column: Column) -> str:
         return _doubted(str(column.name), "codes, as it has the likes of both 1.1 and 1.10", "--categorical")
     if column.dotted_codes:
         return "category" if column.cells.nunique() <= MOST_LEVELS else "identifier"
-    is_month = _MONTH_AND_YEAR.fullmatch(str(column.cells.iloc[0]))
+    is_month = _MONTH_AND_YEAR.fullmatch(str(column.cells.array[0]))
     return "date" if is_month and all(map(_MONTH_AND_YEAR.fullmatch, filter(None, column.spellings))) else "number"
 
 

@@ -86,8 +86,9 @@ class Sheet:
     def numbers(self, name: Label, unit: str | None = None) -> pd.Series:
         """They must be in the unit that the options record for the column, or else in this one."""
         column = self[name]
-        values = column.numbers(self.decimal if column.is_ambiguous else ".").rename(name)
-        if (largest := max(np.fmax.reduce(values.to_numpy()), -np.fmin.reduce(values.to_numpy()))) > 0:
+        values = column.numbers(self.decimal if column.is_ambiguous else ".")
+        values.name, array = name, values.to_numpy()
+        if (largest := max(np.fmax.reduce(array), -np.fmin.reduce(array))) > 0:
             self._units[column.name] = found = column.unit or (_SHARE if largest <= 1 else "")
             _check_unit(column, found, (self.options.units or {}).get(str(name), unit))
         return values

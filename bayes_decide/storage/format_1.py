@@ -129,7 +129,7 @@ def _fitted_model(
 
 
 def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRegression:
-    return FittedRegression(Schema.of(schema.features, schema.levels, schema.named, Role.GIVEN), rows, curve)
+    return FittedRegression(schema.as_given(), rows, curve)
 
 
 RECORDS = (
@@ -137,7 +137,7 @@ RECORDS = (
     Record("core.Amount", Amount, "values per_row index scenarios", added={"paired": False}),
     Record("core.ClassPrior", ClassPrior, "states probability source concentration samples index guessed"),
     Record("core.LinearLoss", LinearLoss, "under over"),
-    Record("core.Schema", Schema, "features levels named", build=Schema.of),
+    Record("core.Schema", Schema, "features levels named", added={"durations": ()}, build=Schema.of),
     Record(
         "core.Training",
         Training,
@@ -145,7 +145,7 @@ RECORDS = (
         added={"telling_gaps": None, "weights_are_counts": False},
         retired="scope rough quiet",
     ),
-    Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": ()}),
+    Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": (), "durations": ()}),
     Record("core.Statistics", Statistics, "states counts each:by_column together:complete tallies"),
     Record(
         "core.Fit",

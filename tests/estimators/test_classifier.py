@@ -142,7 +142,7 @@ FRAME = pd.DataFrame({"size": TOY_X[:, 0]})
         (FRAME, TOY_Y[:5], "5 rows where 6"),
         (FRAME, list("aaaccc"), "no cost for state 'c'"),
         (FRAME.astype(object).replace(2, "two"), TOY_Y, "'size' must be numeric, but holds 'two'"),
-        (FRAME.assign(stay=pd.to_timedelta(range(6), "D")), TOY_Y, "'stay' holds a Timedelta"),
+        (FRAME.assign(stay=[{}] * 6), TOY_Y, "'stay' holds a dict"),
         (FRAME, pd.Series(TOY_Y)[::-1], "must be identical"),
         (FRAME, TOY_X[:, 0] / 2, "BayesRegressor"),
     ],

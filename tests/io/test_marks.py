@@ -54,7 +54,13 @@ def test_mixed_units_are_named():
 
 
 @pytest.mark.parametrize(
-    "labels", [["3G", "4G", "5G"], ["4th", "5th", "6th"], ["1 Poor", "2 Fair", "3 Good", "4 Great", "5 Best"]]
+    "labels",
+    [
+        ["5 hours", "6 hours", "7 hours", "4 or less hours"],
+        ["3G", "4G", "5G"],
+        ["4th", "5th", "6th"],
+        ["1 Poor", "2 Fair", "3 Good", "4 Great", "5 Best"],
+    ],
 )
 def test_labels_that_start_with_a_digit_stay_labels(labels):
     assert read(labels * 9) == ("category", labels * 9)
