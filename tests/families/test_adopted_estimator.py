@@ -46,15 +46,16 @@ class Spy:
 
     seen = None
 
-    def __init__(self, row=(0.25, 0.75)):
+    def __init__(self, row=None):
         self.row = row
 
     def fit(self, X, y):
         self.classes_ = ["well", "ill"]
+        self.shares_ = [np.mean(y == state) for state in self.classes_]
 
     def predict_proba(self, X):
         Spy.seen = X
-        return np.tile(self.row, (len(X), 1))
+        return np.tile(self.row or self.shares_, (len(X), 1))
 
 
 def test_the_probabilities_are_the_estimators_own_and_it_stays_unfitted(clf):
@@ -75,7 +76,8 @@ def test_another_class_prior_shifts_the_odds(clf):
 
 def test_it_sees_the_users_columns_and_its_classes_are_matched_by_label():
     frame = X.assign(site=np.resize(["north", "south"], len(X)), smoker=X.age > 0)
-    assert bd.BayesClassifier(Spy()).fit(frame, Y).predict_proba(frame[:1][frame.columns[::-1]])[0, 0] == 0.75
+    found = bd.BayesClassifier(Spy()).fit(frame, Y).predict_proba(frame[:1][frame.columns[::-1]])
+    assert found[0, 0] == pytest.approx(np.mean(Y == "ill"), rel=1e-14)
     assert Spy.seen.dtypes.astype(str).to_dict() == {
         "marker": "float64",
         "age": "float64",
@@ -227,28 +229,26 @@ def test_groups_stay_whole_in_the_folds():
     assert bd.risk(memorizer.loo_trials(), LOSS).risk > 0.5
 
 
+@allow("GaussianNB gives state .* so it is recalibrated")
 @pytest.mark.parametrize("method", [True, "temperature", "isotonic"])
 def test_calibration_mends_new_rows_and_trials_alike(method):
     def repeated(frame):
         return np.tile(frame.values, 6)
 
     X, y = patients(1000)
-    plain, mended = (
-        bd.BayesClassifier(bd.Adopted(GaussianNB(), calibrate=option)).fit(repeated(X), y) for option in (False, method)
-    )
+    plain = GaussianNB().fit(repeated(X), y)
+    mended = bd.BayesClassifier(bd.Adopted(GaussianNB(), calibrate=method)).fit(repeated(X), y)
     fresh = log_loss(NEW_Y, mended.predict_proba(repeated(NEW)))
     best = log_loss(NEW_Y, bd.BayesClassifier("lda").fit(X, y).predict_proba(NEW))  # the true model
     assert fresh < best + 0.05 < best + 0.3 < log_loss(NEW_Y, plain.predict_proba(repeated(NEW)))
     assert log_loss(y, mended.loo_trials().probability) == pytest.approx(fresh, abs=0.06)
 
 
-def test_class_weights_get_a_notice_and_calibration_undoes_them(clf):
+def test_calibration_undoes_class_weights_too(clf):
     balanced = make_pipeline(LogisticRegression(class_weight="balanced"))
-    with pytest.warns(bd.Notice, match="logisticregression__class_weight' tilts the probabilities"):
-        tilted = bd.BayesClassifier(balanced).fit(X, Y)
     mended = bd.BayesClassifier(bd.Adopted(balanced, calibrate=True)).fit(X, Y)
     assert np.abs(mended.predict_proba(NEW) - clf.predict_proba(NEW)).mean() < 0.02
-    assert np.abs(tilted.predict_proba(NEW) - clf.predict_proba(NEW)).mean() > 0.1
+    assert np.abs(balanced.fit(X, Y).predict_proba(NEW) - clf.predict_proba(NEW)).mean() > 0.1
 
 
 def test_a_frozen_classifier_keeps_its_fit_with_a_notice():
@@ -345,5 +345,3 @@ def test_a_file_needs_the_same_estimator_again(calibrate, tmp_path):
     for other in forest(criterion="entropy"), LogisticRegression():  # the first agrees on every training row
         with pytest.raises(ValueError, match="is not what was fitted"):
             bd.load(path, other)
-    with pytest.raises(bd.NotSupportedError, match="cannot be saved without"):
-        saved.save(path, training_rows=False)

@@ -48,8 +48,8 @@ def columns_with_gaps(x: Table, features: Labels) -> Labels:
 
 
 def is_classifier(model: object) -> bool:
-    """Whether it is in the style of scikit-learn's classifiers."""
-    return hasattr(model, "fit") and hasattr(model, "predict_proba")
+    """Whether it is in the style of scikit-learn's classifiers. A stack has `predict_proba` only once it is fitted."""
+    return hasattr(model, "fit") and (hasattr(model, "predict_proba") or hasattr(type(model), "predict_proba"))
 
 
 def library_of(model: object) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
@@ -22,21 +24,24 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Label, Labels, Table, Vector
+from bayes_decide.core.types import Array, Codes, Label, Labels, Table, Vector
+from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.schema import is_new_level
 from bayes_decide.data.training import Training
 from bayes_decide.evaluation.calibrators import METHODS, Calibrator, calibrate
-from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode
+from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode, ShedsRows
 from bayes_decide.families.adopted.density import AdoptedDensity, columns_with_gaps, is_classifier
+from bayes_decide.families.adopted.packing import pack, shows_rows, unpack
 from bayes_decide.families.adopted.presentation import Dtypes, dtypes_of, presented, text_as_categories
 from bayes_decide.families.contract import Density, Family, copied_classifier, refusal_of_weights
 from bayes_decide.families.queries.leave_out import by_refitting
 
-_CALIBRATION_FOLDS = 5
+_FOLDS = 5
 _FINGERPRINT_ROWS = 50
+_FEWEST_GROUPS = 20
+_FALSE_ALARM = 0.05
+"""For a model that never saw these rows. One that was fitted to most of them has their mix, and far fewer."""
 _WEIGHT = "sample_weight"
-_REWEIGHING = ("class_weight", "class_weights", "auto_class_weights", "is_unbalance", "scale_pos_weight")
-"""The options by which scikit-learn, LightGBM, XGBoost and CatBoost make one state's rows count for more."""
 
 
 class Adopted(Family):
@@ -48,23 +53,26 @@ class Adopted(Family):
     ----------
     estimator : classifier
         It is cloned, and never fitted itself. The clone gets your columns, in the dtypes that they had at `fit`, so
-        its probabilities are those of fitting it yourself. One that refuses text, and is no pipeline, gets it as
-        `category`. Gaps reach it as gaps, and a new category as one that it does not know.
+        its probabilities are those of fitting it yourself, less any tilt. One that refuses text, and is no pipeline,
+        gets it as `category`. Gaps reach it as gaps, and a new category as one that it does not know.
         A `random_state` of None is set from that of the `BayesClassifier`.
     calibrate : bool or {"logistic", "temperature", "isotonic"}, default False
-        Correct its probabilities by a map that is fitted to its predictions in five folds. True is "logistic".
-        See `bd.calibrate`.
+        Correct its probabilities by a map that is fitted to its predictions in five folds, even if they show no tilt.
+        True is "logistic". See `bd.calibrate`.
 
     Notes
     -----
-    The probabilities are taken to assume the states' shares in the training rows, which are the default class prior.
+    Class weights, priors and resampling tilt the probabilities towards some states. If predictions in five folds
+    show that, by a mean probability that is not the state's share, the logistic map is applied, with a notice.
+
+    The probabilities then assume the states' shares in the training rows, which are the default class prior.
     Another class prior π turns them into P(state | x) π(state) / share(state), normalized, with no refit.
 
     `loo_trials` refits in ten folds, and each of those is calibrated on its own rows. There is no p(x), and there are
     no posterior draws.
 
-    `sample_weight` needs an estimator whose `fit` takes it, or a pipeline or a search that ends in one. Whole counts
-    reach it as repeated rows.
+    `sample_weight` needs an estimator whose `fit` takes it, or a pipeline, search or ensemble of such. Whole counts
+    reach it as repeated rows if it takes no weights, or if rows are so coarse that they recur by chance.
 
     Examples
     --------
@@ -80,21 +88,20 @@ class Adopted(Family):
 
     learns_gaps = True
     _dtypes: Dtypes | None = None
+    _seeks_tilt = True
 
     def __init__(self, estimator: Any, *, calibrate: bool | str = False) -> None:
         self.estimator = estimator
         self.calibrate = calibrate
 
     def with_dtypes_of(self, table: pd.DataFrame | Array, features: Labels) -> Family:
-        return self._with_dtypes(dtypes_of(table, features))
+        return _with(copy.copy(self), _dtypes=dtypes_of(table, features))
 
     def like(self, density: Density) -> Family:
-        return self._with_dtypes(density.dtypes) if isinstance(density, EstimatorDensity) else self
-
-    def _with_dtypes(self, dtypes: Dtypes | None) -> Family:
-        twin = copy.copy(self)
-        twin._dtypes = dtypes  # noqa: SLF001
-        return twin
+        """If all the rows showed no tilt, a fold of them is spared the five fits that look for one."""
+        if not isinstance(density, EstimatorDensity):
+            return self
+        return _with(copy.copy(self), _dtypes=density.dtypes, _seeks_tilt=density.calibration == "logistic")
 
     def keeps_column(self, name: Label, may_index: bool) -> bool:
         """A `ColumnTransformer` picks its own columns, by name or by position."""
@@ -113,21 +120,55 @@ class Adopted(Family):
         if len(rows.states) < 2:
             raise ValueError("A classifier is no model of p(x). Give it to bd.BayesClassifier, with the true states.")
         method = "logistic" if self.calibrate is True else self.calibrate or None
-        _warn_of_options(self.estimator, calibrated=method in ("logistic", "isotonic"))
-        density = EstimatorDensity(self.estimator, method, rows, self._dtypes)
+        _warn_if_frozen(self.estimator)
+        density = EstimatorDensity(self.estimator, None, rows, self._dtypes)
         try:
-            return density.ready()
+            _ = density.fitted
         except (TypeError, ValueError):
             # Boosted trees take text only as categories. A pipeline might instead drop those in silence.
             dtypes = text_as_categories(self._dtypes, rows.levels)
             if dtypes == self._dtypes or _has_pipeline(self.estimator):
                 raise
-            return replace(density, dtypes=dtypes).ready()
+            density = replace(density, dtypes=dtypes)
+        fitted, held_out = density.fitted, density.in_folds() if method else None
+        if self._seeks_tilt and method in (None, "temperature"):  # the other maps take out a tilt anyway
+            held_out = held_out or _held_out_if_possible(density)
+            if held_out is not None and (tilt := _tilt(density, held_out.probability.values)):
+                notify(f"{tilt}, so it is recalibrated. Put costs in the loss, and another mix in class_prior=.")
+                method = "logistic"
+        return _with(replace(density, calibration=method, held_out=held_out if method else None), fitted=fitted)
+
+
+def _held_out_if_possible(density: "EstimatorDensity") -> Trials | None:
+    try:
+        return density.in_folds()
+    except ValueError as error:  # a fold lacks a rare state or category
+        if tilt := _tilt(density, posterior(density.log_likelihood(density.rows.x), np.log(density.shares))):
+            notify(f"{tilt}. It cannot be recalibrated, as rows cannot be left out: {error}")
+        return None
+
+
+def _tilt(density: "EstimatorDensity", probability: Table) -> str | None:
+    """In words, if some state's mean probability over the rows is further from its share than chance allows."""
+    rows, weight = density.rows, density.rows.row_weight
+    error = probability - np.eye(len(rows.states))[rows.state]
+    excess, scale = weight @ error / weight.sum(), np.sqrt(weight) if rows.has_separate_cases else weight
+    spread = np.linalg.norm([np.bincount(rows.units, scale * column) for column in (error - excess).T], axis=1)
+    # States that are told apart without fail leave errors so alike that far less than one row would count.
+    limit = np.maximum(-ndtri(_FALSE_ALARM / (2 * len(rows.states) - 2)) * spread, 1) / weight.sum()
+    if (np.abs(excess) <= limit).all():
+        return None
+    state = int(np.argmax(excess))
+    return (
+        f"{type(density.estimator).__name__} gives state {rows.states[state]!r} a mean probability of "
+        f"{density.shares[state] + excess[state]:.3g} where its share is {density.shares[state]:.3g}, as after class "
+        "weights, priors or resampling"
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode):
-    """The fields are the recipe for a fit, which is all that a file can hold without running code."""
+class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode, ShedsRows):
+    """The estimator is unpacked from `packed`, or else fitted to `rows`."""
 
     estimator: Any
     """Not fitted."""
@@ -135,17 +176,51 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     rows: Training
     dtypes: Dtypes | None = None
     """Those of the user's table. None inside another family, which changes the columns."""
+    held_out: Trials | None = None
+    """Its own probabilities in folds, which the calibration is fitted to."""
+    packed: Array | None = None
+    counts: Vector | None = None
+    """Those of the states, once the rows are gone."""
+    is_made_of_rows: bool = False
+    """Known once the rows are gone."""
+    is_early: bool = False
+    """Early files hold a recipe that gives the estimator every copy of a row, and leaves its own folds alone."""
 
     title = "an adopted estimator"
 
-    def ready(self) -> "EstimatorDensity":
-        """Fit now, and not on first use."""
-        _ = self._fitted, self._calibrator
-        return self
-
     @property
     def shares(self) -> Vector:
-        return np.asarray(self.rows.counts / self.rows.counts.sum())
+        counts = self.rows.counts if self.counts is None else self.counts
+        return np.asarray(counts / counts.sum())
+
+    @property
+    def holds_rows(self) -> bool:
+        return len(self.rows.x) > 0 or self.is_made_of_rows
+
+    def without_rows(self) -> Density:
+        if not len(self.rows.x) or (packed := self.for_file) is None:
+            return self
+        bare = replace(
+            self,
+            rows=replace(self.rows.rows(np.zeros(0, dtype=np.intp)), groups=None),
+            held_out=self._held_out if self.calibration else None,
+            packed=packed,
+            counts=self.rows.counts,
+            is_made_of_rows=shows_rows(packed, _merged_copies(self.rows, self.estimator).x),
+        )
+        return _with(bare, fitted=self.fitted)
+
+    @cached_property
+    def for_file(self) -> Array | None:
+        """The fitted estimator, if it comes back from a file as it is. Otherwise `load` must fit it again."""
+        if self.packed is not None:
+            return self.packed
+        x = self.rows.x[:_FINGERPRINT_ROWS]
+        try:
+            twin = replace(self, packed=pack(self.fitted))
+            return twin.packed if np.allclose(twin.log_likelihood(x), self.log_likelihood(x)) else None
+        except Exception:  # a lambda, a type that is not trusted, or a handle into another library
+            return None
 
     @property
     def method(self) -> str:
@@ -169,19 +244,22 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
 
     def prior_fingerprint(self) -> Vector:
         """The scores of rows that are spliced from several, as any flexible model agrees on the training rows."""
-        x = self.rows.x
+        if not len(x := self.rows.x):
+            return np.zeros(0)
         donors = np.arange(_FINGERPRINT_ROWS)[:, None] * (1 + np.arange(x.shape[1])) * 7919 % len(x)
         return self.log_likelihood(np.take_along_axis(x, donors, axis=0)).ravel()
 
     @cached_property
-    def _fitted(self) -> Any:
-        estimator, rows = copied_classifier(self.estimator), self.rows
-        unseeded = [name for name, value in _options(estimator).items() if value is None and _is(name, "random_state")]
-        if unseeded and not isinstance(estimator, FrozenEstimator):
-            estimator.set_params(**dict.fromkeys(unseeded, rows.seed % 2**31))
+    def fitted(self) -> Any:
+        if self.packed is not None:
+            return _with_same_options(unpack(self.packed, copied_classifier(self.estimator)), self.estimator)
+        estimator = _seeded(copied_classifier(self.estimator), self.rows.seed % 2**31)
+        rows = self.rows if self.is_early else _merged_copies(self.rows, estimator)
         weights = {} if rows.weight is None else {_weight_keyword(estimator) or _WEIGHT: rows.weight.copy()}
-        with self._naming_columns(rows.x):
+        with self._naming_columns(rows.x), _folds_by_group(estimator, None if self.is_early else rows):
             estimator.fit(presented(rows.x, rows, self.dtypes), label_array(self._classes)[rows.state], **weights)
+        if not hasattr(estimator, "predict_proba"):
+            raise _no_probabilities(estimator)
         return estimator
 
     @cached_property
@@ -189,21 +267,25 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
         """The states as the estimator is told them. XGBoost takes only 0, 1 and so on."""
         return tuple(range(len(self.rows.states))) if _has_xgboost(self.estimator) else self.rows.states
 
-    @cached_property
-    def _calibrator(self) -> Calibrator | None:
-        if self.calibration is None:
-            return None
-        rows = self.rows
-        table = by_refitting(lambda rest: replace(self, calibration=None, rows=rest), rows, _CALIBRATION_FOLDS)
+    def in_folds(self) -> Trials:
+        """The estimator's own probabilities of rows that it was not fitted to."""
+        rows, plain = self.rows, replace(self, calibration=None, packed=None)
+        table = by_refitting(lambda rest: replace(plain, rows=rest), rows, _FOLDS)
         shares = read_class_prior("empirical", rows.states, rows.counts)
         scores = Scores.from_probability(posterior(table, shares.log), shares, pd.RangeIndex(len(table)))
-        return calibrate(
-            Trials(scores, rows.state, "held_out", rows.weight, rows.groups), method=self.calibration, folds=2
-        )
+        return Trials(scores, rows.state, "held_out", rows.weight, rows.groups)
+
+    @cached_property
+    def _held_out(self) -> Trials:
+        return self.in_folds() if self.held_out is None else self.held_out
+
+    @cached_property
+    def _calibrator(self) -> Calibrator | None:
+        return None if self.calibration is None else calibrate(self._held_out, method=self.calibration, folds=2)
 
     def _probability(self, x: Table) -> Table:
         """By (obs, state), in the order of our states."""
-        fitted, states, name = self._fitted, self.rows.states, type(self.estimator).__name__
+        fitted, states, name = self.fitted, self.rows.states, type(self.estimator).__name__
         if not self._meets_new_levels:
             x = np.where(is_new_level(x), np.nan, x)
         with self._naming_columns(x):
@@ -240,7 +322,8 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
         rows, is_new, found = self.rows, np.zeros(x.shape, dtype=bool), []
         for column in rows.categorical if self.dtypes is not None else ():
             codes = x[:, column]
-            is_new[:, column] = is_new_level(codes) | ~(np.isnan(codes) | np.isin(codes, rows.x[:, column]))
+            is_known = np.isnan(codes) | np.isin(codes, rows.x[:, column]) | (not len(rows.x))
+            is_new[:, column] = is_new_level(codes) | ~is_known
         if gaps := columns_with_gaps(np.where(is_new, 0, x), rows.features):
             found.append(
                 f"The rows have gaps in column {listed(gaps)}. If it takes none, fill them, or put an imputer before "
@@ -259,13 +342,75 @@ def check_estimator(estimator: Any) -> None:
         raise TypeError(f"Adopted takes an object, not the class. Write {estimator.__name__}().")
     name = type(estimator).__name__
     if not is_classifier(estimator):
-        raise TypeError(
-            f"{name} has no fit and predict_proba. If it gives raw scores, wrap it in scikit-learn's "
-            "CalibratedClassifierCV, or pass those to bd.Trials.from_score."
-        )
+        raise _no_probabilities(estimator)
     kind = get_tags(estimator).estimator_type if isinstance(estimator, BaseEstimator) else None
     if kind not in ("classifier", None):
         raise TypeError(f"{name} is a {kind.replace('_', ' ')}, so its probabilities are not those of the states.")
+
+
+def _no_probabilities(estimator: Any) -> TypeError:
+    return TypeError(
+        f"{type(estimator).__name__} has no fit and predict_proba. If it gives raw scores, wrap it in scikit-learn's "
+        "CalibratedClassifierCV, or pass those to bd.Trials.from_score."
+    )
+
+
+def _with[Kind](instance: Kind, **attributes: object) -> Kind:
+    vars(instance).update(attributes)
+    return instance
+
+
+def _seeded(estimator: Any, seed: int) -> Any:
+    if isinstance(estimator, FrozenEstimator):
+        return estimator
+    options = _options(estimator)
+    if unseeded := [name for name, value in options.items() if value is None and _is(name, "random_state")]:
+        estimator.set_params(**dict.fromkeys(unseeded, seed))
+    for name, splitter in options.items():
+        if _is(name, "cv") and getattr(splitter, "random_state", seed) is None:
+            _with(splitter, random_state=seed)
+    return estimator
+
+
+def _with_same_options(fitted: Any, estimator: Any) -> Any:
+    """Folds refit the estimator that is given at `load`, so it must be the one that was fitted."""
+    theirs, plain = _options(fitted), str | int | float | None
+    for name, value in _options(estimator).items():
+        saved = theirs.get(name, value)
+        is_ours = value is None and _is(name, "random_state")
+        differs = repr(saved) != repr(value) if isinstance(value, plain) else type(saved) is not type(value)
+        if differs and not is_ours and (isinstance(value, plain) or hasattr(value, "fit")):
+            raise ValueError(f"It was fitted with {name}={saved!r}, not {value!r}. Pass that as model=.")
+    return fitted
+
+
+def _merged_copies(rows: Training, estimator: Any) -> Training:
+    """Each set of copies as one row with their weight. Apart, they fall on both sides of the estimator's splits."""
+    if _weight_keyword(estimator) is None or (copies := copy_groups(rows.x, rows.state)) is None:
+        return rows
+    weight = np.bincount(copies, rows.weight).astype(np.float64)
+    return replace(rows.rows(np.unique(copies, return_index=True)[1]), weight=weight)
+
+
+@contextlib.contextmanager
+def _folds_by_group(estimator: Any, rows: Training | None) -> Iterator[None]:
+    """Make a search or a stack deal whole groups to its own folds, in the way that it would deal rows."""
+    from sklearn.model_selection import check_cv  # slow to load
+    from sklearn.pipeline import Pipeline
+
+    while type(estimator) is Pipeline:  # a subclass may resample, so that positions mean nothing
+        estimator = estimator.steps[-1][1]
+    cv = _options(estimator).get("cv", False)
+    is_rule = cv is None or type(cv) is int or hasattr(cv, "random_state")  # any other may list the rows themselves
+    if rows is None or rows.groups is None or not is_rule or not _FEWEST_GROUPS <= rows.groups.max() + 1 < len(rows.x):
+        yield
+        return
+    state = rows.state[np.unique(rows.groups, return_index=True)[1]]
+    splits = check_cv(cv, state, classifier=True).split(state, state)
+    folds: list[list[Codes]] = [[np.flatnonzero(np.isin(rows.groups, side)) for side in split] for split in splits]
+    estimator.cv = folds
+    yield
+    estimator.cv = cv
 
 
 def _weight_keyword(estimator: Any) -> str | None:
@@ -276,27 +421,22 @@ def _weight_keyword(estimator: Any) -> str | None:
         return inner and (_WEIGHT if get_config()["enable_metadata_routing"] else f"{name}__{inner}")
     if has_fit_parameter(estimator, _WEIGHT):
         return _WEIGHT
+    if not any(option.kind is option.VAR_KEYWORD for option in inspect.signature(estimator.fit).parameters.values()):
+        return None
+    if isinstance(members := getattr(estimator, "estimators", None), list):  # voting and stacking
+        members = [member for _, member in members] + [getattr(estimator, "final_estimator", None)]
+        takes = (_weight_keyword(member) == _WEIGHT for member in members if hasattr(member, "fit"))
+        return _WEIGHT if all(takes) else None
     is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
     return _weight_keyword(estimator.estimator) if is_search else None
 
 
-def _warn_of_options(estimator: Any, calibrated: bool) -> None:
-    options = _options(estimator)
-    weighing = [name for name, value in options.items() if _is(name, *_REWEIGHING) and _changes_weights(value)]
-    if weighing and not calibrated:
-        notify(
-            f"The option {listed(weighing)} tilts the probabilities towards some states, and the loss would then "
-            "count that twice. Drop it and put the costs in the loss, or use bd.Adopted(estimator, calibrate=True)."
-        )
+def _warn_if_frozen(estimator: Any) -> None:
     if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in _parts(estimator)):
         notify(
             "A frozen classifier is not refitted, so leave-one-out is right only if it never saw these rows. If it "
-            "did, pass it unfrozen. If it saw another mix of states, use bd.Adopted(estimator, calibrate=True)."
+            "did, pass it unfrozen."
         )
-
-
-def _changes_weights(value: object) -> bool:
-    return value is not None and not (isinstance(value, int | float) and value in (0, 1) and value is not True)
 
 
 def _options(estimator: Any) -> dict[str, object]:
