@@ -30,6 +30,12 @@ class Remedies:
     """The same, where the total log score is wanted."""
 
 
+NOT_MCMC = (
+    "the trace has no MCMC sampler's statistics, so nothing shows that its draws are the posterior's. An approximation "
+    "such as ADVI often has far too little spread: sample with NUTS, and adopt the whole trace"
+)
+
+
 def sentence(phrase: str) -> str:
     return f"{phrase[0].upper()}{phrase[1:]}."
 
@@ -47,6 +53,8 @@ class Convergence:
     """The lowest of any chain. Like `at_max_depth`, it is NaN if the sampler left no record."""
     at_max_depth: float = np.nan
     """The number of draws whose trajectory was cut short by the limit on tree depth."""
+    is_mcmc: bool = True
+    """If not, R-hat and ESS say nothing: independent draws of a wrong distribution pass both."""
 
     @classmethod
     def of(cls, quantities: Iterable[Floats], divergences: int) -> Self:
@@ -69,9 +77,9 @@ class Convergence:
 
     def with_statistics(self, run: RunStatistics) -> Self:
         """With the energy and the tree depth of the run that made the draws."""
-        if not {"energy", "reached_max_treedepth"} <= run.keys():
-            return self
-        return replace(self, bfmi=lowest_bfmi(run["energy"]), at_max_depth=int(run["reached_max_treedepth"].sum()))
+        bfmi = lowest_bfmi(run["energy"]) if "energy" in run else np.nan
+        at_max_depth = int(run["reached_max_treedepth"].sum()) if "reached_max_treedepth" in run else np.nan
+        return replace(self, bfmi=bfmi, at_max_depth=at_max_depth)
 
     @classmethod
     def worst(cls, records: Sequence[Self]) -> Self:
@@ -83,6 +91,7 @@ class Convergence:
             min(record.draws for record in records),
             float(np.fmin.reduce([record.bfmi for record in records])),
             float(np.fmax.reduce([record.at_max_depth for record in records])),
+            all(record.is_mcmc for record in records),
         )
 
     def problems(self, level: str, remedies: Remedies | None = None) -> list[str]:

@@ -123,12 +123,14 @@ class Probe:
         return reads
 
     def fixed_deterministics(self) -> list[str]:
-        """The names of the deterministics whose shape does not depend on the number of rows."""
+        """The names of the deterministics that have no value for each row, even by way of a constant."""
         variables = self.model.deterministics
         values = interpreted(self.inputs, [substitute(variable, self.terms.replacements) for variable in variables])
         many = values(*self.point, self.x, self.x, self.state)
         few = values(*self.point, self.x[:5], self.x[:5], self.state[:5])
-        return [v.name for v, first, second in zip(variables, many, few, strict=True) if first.shape == second.shape]
+        all_rows = {max(self.counts)} - {self.x.shape[1]}
+        shapes = ((v.name, first.shape, second.shape) for v, first, second in zip(variables, many, few, strict=True))
+        return [name for name, first, second in shapes if first == second and all_rows.isdisjoint(first)]
 
 
 def _per_row_latent(names: list[str]) -> ModelError:

@@ -256,11 +256,14 @@ def add_gaps(structure: Structure, measured: Mask) -> None:
     """Add to the open model the potential that turns each row's density into that of its measured columns."""
     model = pm.modelcontext(None)
     mask = pm.Data("x_measured", measured)
+    # `pm.logp` copies the parameters of some variables, such as censored ones, so plain inputs stand in meanwhile.
+    stand_ins = {variable: variable.type() for variable in model.free_RVs}
+    originals = {stand_in: variable for variable, stand_in in stand_ins.items()}
     for observed in structure.observed:
-        variable = model[observed.name]
-        value = model.rvs_to_values[variable]
+        variable, value = substitute(model[observed.name], stand_ins), model.rvs_to_values[model[observed.name]]
         marginal = marginal_log_density(variable, value, mask.astype("bool")[:, observed.columns])
-        pm.Potential(f"{observed.name}_gaps", marginal.sum() - pm.logp(variable, value, warn_rvs=False).sum())
+        change = marginal.sum() - pm.logp(variable, value, warn_rvs=False).sum()
+        pm.Potential(f"{observed.name}_gaps", substitute(change, originals))
 
 
 def random_function(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Callable[..., list[Array]]:

@@ -59,7 +59,7 @@ def adopt_pymc(
     X = _training_rows(model, graph, held, columns)
     features, x = as_labels(X.columns, "column"), Schema.learn(X).encode(X)
     read = tuple(_input(graph, data, held[data], names, features) for data, names in columns.items())
-    draws = _parameter_draws(model, graph, posterior, list(columns))
+    draws = _parameter_draws(model, graph, posterior, list(columns), len(x))
     sampled = SampledPyMC(model, draws, read_stats(trace), features, observed.name, len(labels), read)
 
     expected = checked_probability(sampled, x, why_not_rowwise(graph, draws, list(columns), len(x)))
@@ -210,8 +210,10 @@ def _with_spare_levels(sampled: SampledPyMC, x: Table) -> SampledPyMC:
     return replace(sampled, inputs=tuple(inputs))
 
 
-def _parameter_draws(model: pm.Model, graph: Graph, posterior: xr.Dataset, inputs: list[Variable]) -> Variables:
-    """The draws of the free variables, and of the deterministics that do not vary by row."""
+def _parameter_draws(
+    model: pm.Model, graph: Graph, posterior: xr.Dataset, inputs: list[Variable], rows: int
+) -> Variables:
+    """The draws of the free variables and the deterministics, less any by row, which would give the rows away."""
     if graph.observed:
         raise ModelError(
             f"The probabilities depend on {listed(variable.name for variable in graph.observed)}, which the model "
@@ -224,4 +226,8 @@ def _parameter_draws(model: pm.Model, graph: Graph, posterior: xr.Dataset, input
             f"The trace has no draws of {listed(missing)}. Give the trace of this model, with all its free variables."
         )
     fixed = [variable for variable in model.deterministics if not depends_on(variable, inputs, model.free_RVs)]
-    return copied(posterior, [variable.name for variable in [*model.free_RVs, *fixed] if variable.name in posterior])
+    drawn = [variable for variable in [*model.free_RVs, *fixed] if variable.name in posterior]
+    by_row = {
+        name for name, values in posterior.items() if rows in values.isel(chain=0, draw=0, missing_dims="ignore").shape
+    }
+    return copied(posterior, [v.name for v in drawn if v in graph.parameters or v.name not in by_row])

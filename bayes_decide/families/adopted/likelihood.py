@@ -62,7 +62,12 @@ def log_priors(
         originals = {stand_in: other for other, stand_in in stand_ins.items()} | {value: variable}
         parts[variable.name] = graph_replace(density, originals, strict=False)
     parts |= {potential.name: potential.sum() for potential in model.potentials if not depends_on(potential, inputs)}
-    by_draw = ByDraw(Graph(model, pt.stack(list(parts.values()))), inputs, draws)
+    graph = Graph(model, pt.stack(list(parts.values())))
+    if any(data in graph.data and not len(rows) for data, rows in zip(inputs, values, strict=True)):
+        raise NotSupportedError(
+            "The prior is made from the training rows, and this model holds none.", "Save the model with them."
+        )
+    by_draw = ByDraw(graph, inputs, draws)
     return dict(zip(parts, by_draw.at_first(len(draws[free[0].name]), values).T, strict=True))
 
 

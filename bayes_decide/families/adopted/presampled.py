@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -39,6 +39,8 @@ type Variables = dict[str, xr.DataArray]
 
 PROBED_DRAWS = 3
 _TOLERANCE = 1e-6
+_OF_CHAINS = frozenset({"diverging", "tree_depth", "n_steps", "step_size", "accept", "accepted", "nstep_in"})
+"""Statistics of Hamiltonian, Metropolis and slice samplers."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,6 +147,7 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogP
     """The model's own code for each state."""
     state_shares: Vector
 
+    holds_rows = False
     remedies = Remedies(
         longer_run="sample it for longer and adopt the new trace",
         more_draws="adopt a trace with more draws",
@@ -239,7 +242,12 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogP
     def convergence(self, rows: Training) -> list[Convergence]:
         quantities = [variable.values.astype(np.float64) for variable in self.sampled.posterior.values()]
         divergences = int(np.sum(self.sampled.stats.get("diverging", 0)))
-        return [Convergence.of(quantities, divergences)] * self.states
+        return [replace(Convergence.of(quantities, divergences), is_mcmc=self.is_mcmc)] * self.states
+
+    @property
+    def is_mcmc(self) -> bool:
+        """Whether a Markov chain's sampler recorded its steps. An approximation's draws have no such record."""
+        return not _OF_CHAINS.isdisjoint(self.sampled.stats)
 
 
 @dataclass(frozen=True)
@@ -279,6 +287,18 @@ def read_posterior(trace: object) -> xr.Dataset:
         raise ValueError(
             f"The trace needs a group 'posterior' with at least {BATCHES} draws, by 'chain' and 'draw'. "
             "Give what sampling returned."
+        )
+    floats = (
+        values for values in posterior.values() if values.dtype.kind == "f" and {"chain", "draw"} <= {*values.dims}
+    )
+    blank = [
+        np.isnan(values.transpose("chain", "draw", ...).values).all(axis=tuple(range(2, values.ndim)))
+        for values in floats
+    ]
+    if blank and (is_blank := np.all(blank, axis=0)).any():
+        raise ValueError(
+            f"{is_blank.mean():.0%} of the trace's draws are NaN, as when sampling is interrupted. Sample again, "
+            "or give the chains that ended."
         )
     return posterior
 

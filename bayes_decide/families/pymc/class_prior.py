@@ -1,6 +1,6 @@
 """A class prior that is inferred with a PyMC model: one that depends on given columns, or the mix of latent states."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -54,6 +54,9 @@ class InferredPrior:
             return log(self.shares[draws, state, None] / self.overall[state])
         rows = with_state_column(x, len(self.pretest.setup.given), state)
         return self.pretest.log_density(rows, state, draws) - float(np.log(self.overall[state]))
+
+    def without_rows(self) -> Self:
+        return self if self.pretest is None else replace(self, pretest=self.pretest.without_rows())
 
     def class_prior(self, states: Labels) -> ClassPrior:
         source = "the fit, with the unlabeled rows" if self.pretest is None else OF_GIVEN_COLUMNS

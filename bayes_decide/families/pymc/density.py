@@ -31,6 +31,7 @@ from bayes_decide.families.abilities import (
     MayShareParameters,
     MeetsNewLevels,
     RunsUserCode,
+    ShedsRows,
     SkipsRows,
     SumsOutStates,
 )
@@ -69,6 +70,7 @@ class PyMCDensity(
     Conditions,
     InfersClassPrior,
     MeetsNewLevels,
+    ShedsRows,
     SkipsRows,
     SumsOutStates,
 ):
@@ -97,6 +99,20 @@ class PyMCDensity(
     @property
     def shares_parameters(self) -> bool:
         return self.setup.joint
+
+    @property
+    def holds_rows(self) -> bool:
+        return not self.setup.is_made_up or (self._pretest is not None and self._pretest.holds_rows)
+
+    def without_rows(self) -> "PyMCDensity":
+        state, membership = None, self.membership
+        if membership is not None and not self.setup.is_made_up:
+            chance = np.random.default_rng(0).random((len(membership), 1))
+            state = (membership.cumsum(axis=1)[:, :-1] <= chance).sum(axis=1)
+        setup = self._sampled.without_rows(state).setup
+        if state is not None and setup.is_made_up:  # its given rows are in the order of their states
+            membership = np.eye(self.states)[np.sort(state)] + 1e-300
+        return replace(self, setup=setup, membership=membership, prior=self.prior and self.prior.without_rows())
 
     def discrete(self) -> Mask:
         return self.setup.program(0).structure.discrete
@@ -270,6 +286,8 @@ class PyMCDensity(
             quantities = []
             for judged_state in range(self.states) if self.shares_parameters else [state]:
                 x = rows.x[rows.state == judged_state] if rows.counts[judged_state] else latent.all_rows(rows)[0]
+                if not len(x):  # it was saved without them
+                    x = self.setup.center + self.setup.spread * self.setup.probe[self.setup.probe_state == judged_state]
                 table = self.state_log_likelihood(
                     x[:: 1 + len(x) // _JUDGED_ROWS], judged_state, self.points(judged_state)
                 )

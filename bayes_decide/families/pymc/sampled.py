@@ -1,14 +1,16 @@
 """Model functions with their draws: the density and the rows that each draw gives."""
 
-from dataclasses import dataclass, field
+import contextlib
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Mask, Table
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.families.pymc.setup import ModelSetup
+from bayes_decide.families.pymc.stand_ins import stand_ins
 from bayes_decide.inference.builder import ModelError
 from bayes_decide.inference.nuts import Trace
 
@@ -42,6 +44,36 @@ class SampledSetup:
                     points = with_new_levels(program, points, new_levels, self.setup.probe, seed)
                 self._points.setdefault((run, new_levels), points)
         return self._points[run, new_levels]
+
+    def without_rows(self, state: Codes | None = None) -> "SampledSetup":
+        """With made-up rows, if any make the same model. `state` is that of each of the `given_rows`."""
+        if self.setup.is_made_up:
+            return self
+        expected = self._signature(self.setup)
+        for setup in stand_ins(self.setup, np.zeros(self.setup.counts.sum(), np.intp) if state is None else state):
+            with contextlib.suppress(ValueError, IndexError):  # they are outside the model's support
+                found = self._signature(setup)
+                if found.shape == expected.shape and np.allclose(found, expected, rtol=1e-10, atol=1e-10):
+                    return SampledSetup(setup, self.traces)
+        return self
+
+    def _signature(self, setup: ModelSetup) -> Vector:
+        """All that predictions would get from the other setup, at a few draws and some real rows."""
+        few = (
+            replace(
+                trace, values={name: drawn[:1, :3] for name, drawn in trace.values.items()}, diverging=np.zeros((1, 3))
+            )
+            for trace in self.traces
+        )
+        sampled, x, parts = SampledSetup(setup, tuple(few)), setup.center + setup.spread * self.setup.probe, []
+        with quietly():
+            for state in range(len(setup.functions)):
+                parts += [setup.program(state).structure.reads, sampled.log_density(x, state, slice(None))]
+                for column in range(len(setup.given)):
+                    with contextlib.suppress(ModelError):  # it takes no new level there
+                        new = np.where(np.arange(x.shape[1]) == column, np.nan, x)
+                        parts.append(sampled.log_density(new, state, slice(None)))
+        return np.concatenate([part.ravel() for part in parts])
 
     def _by_new_levels(self, x: Table) -> list[tuple[Mask | slice, Table, tuple[int, ...]]]:
         """Sets of rows, each with a code in its gaps of given categories, and the columns that had these."""

@@ -31,6 +31,8 @@ class ModelSetup:
     probe_state: Codes
     given_rows: Table | None = None
     """The given columns of all the training rows."""
+    is_made_up: bool = False
+    """Whether `filler`, `probe` and `given_rows` only resemble training rows."""
     built: dict[int, "Program"] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, object]:

@@ -40,6 +40,13 @@ class SampledCurve(Curve):
     def draws(self) -> int:
         return self.density.draws
 
+    @property
+    def holds_rows(self) -> bool:
+        return self.density.holds_rows
+
+    def without_rows(self) -> "SampledCurve":
+        return SampledCurve(self.density.without_rows())
+
     def _each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
         """By (draw, obs): a sample of t, or with no generator its mean."""
         setup, points = self.density.setup, self.density.points(0)
