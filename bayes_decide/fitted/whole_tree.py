@@ -165,11 +165,14 @@ class _Groups:
 
     @property
     def _log_shares(self) -> Floats:
-        """A model with P(state | ...) within it divides that by these, which are no part of its likelihood."""
+        """What gives each row's density the chance of its state, so that all models' trees score the same event.
+
+        A model with P(state | ...) within it has divided that by these.
+        """
         if adopted := find(self.density, Discriminates, None):
             return np.log(adopted[0].density.shares)
         inferred = shape.class_prior(self.density)
-        return np.zeros(len(self.model.states)) if inferred is None else inferred.log
+        return (self.model.class_prior if inferred is None else inferred).log
 
     def _check_prior(self) -> None:
         check_bayesian(self.density)

@@ -16,6 +16,7 @@ from pytensor.compile import Function, SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
+from scipy import sparse
 
 from bayes_decide.inference.builder import RESERVED
 
@@ -35,7 +36,7 @@ def compiled_for(model: pm.Model) -> Store:
     The key is the graph and not the function that made it, so a changed global cannot bring back a stale model.
     """
     outputs = [*model.logp(sum=False), *model.replace_rvs_by_values(model.deterministics)]
-    starts = tuple(repr(value) for value in model.rvs_to_initial_values.values())
+    starts = _value_key(list(model.rvs_to_initial_values.values()))
     key = (_graph_key(outputs), tuple(model.named_vars), tuple(model.named_vars_to_dims.items()), starts)
     with pytensor_lock:
         _compiled[key] = _compiled.pop(key, {})
@@ -64,9 +65,19 @@ def _graph_key(outputs: Sequence[Variable]) -> Hashable:
 
 def _leaf_key(variable: Variable) -> Hashable:
     value = leaf_value(variable)
+    if isinstance(value, np.ndarray | np.generic) or sparse.issparse(value):
+        return variable.type, _value_key(value)
+    return variable.type, variable.name, getattr(variable, "id", None), _value_key(value)
+
+
+def _value_key(value: Any) -> Hashable:
+    """An array's repr rounds, skips the middle of a long one, and shows nothing of a sparse one."""
+    if sparse.issparse(value):
+        cells = value.tocoo()
+        return value.shape, _value_key([*cells.coords, cells.data])
     if isinstance(value, np.ndarray | np.generic):
-        return variable.type, value.shape, hashlib.sha256(value.tobytes()).digest()
-    return variable.type, variable.name, getattr(variable, "id", None), repr(value)
+        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
+    return tuple(map(_value_key, value)) if isinstance(value, list | tuple) else repr(value)
 
 
 def leaf_value(variable: Variable) -> object:

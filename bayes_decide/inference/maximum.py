@@ -11,13 +11,15 @@ from pytensor.compile import Function
 from pytensor.tensor import TensorVariable
 from scipy.optimize import minimize
 
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Array, Codes, Mask, Table, Vector
 from bayes_decide.inference.graphs import depends_on, interpreted, pytensor_lock
 from bayes_decide.inference.program import Points, Program
 from bayes_decide.inference.terms import substitute
 
-_STARTS = 4
+_STARTS, _RESTARTS = 4, 3
+_SETTLED = 1e-3
+"""A fresh search that gains less than this, in log likelihood, began at the top."""
 
 type Transform = Callable[[TensorVariable, bool], TensorVariable]
 """Maps a parameter to the unconstrained space if the flag is true, and back if it is false."""
@@ -48,18 +50,34 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
         value, gradient = function(position, np.ones(len(x)))
         return (float(value), gradient) if np.isfinite(value) else (np.inf, np.zeros_like(position))
 
-    heights = [-minimize(objective, start, jac=True, method="BFGS").fun for start in starts]
+    climbs = [climb(objective, start) for start in starts]
     typical = np.mean([-objective(start)[0] for start in starts])
     # With d parameters, a posterior draw's log likelihood is about d/2 below a regular maximum.
     # A peak far higher than that is a spike, where some variance shrinks to zero.
-    regular = [height for height in heights if height - typical < 20 + 5 * len(starts[0])]
+    regular = [(height, is_top) for height, is_top in climbs if height - typical < 20 + 5 * len(starts[0])]
     if not regular:
         raise NotSupportedError("The likelihood has no regular maximum near the posterior.", "Use loo().")
+    height = max(height for height, _ in regular)
+    if not any(is_top and other > height - 10 * _SETTLED for other, is_top in regular):
+        notify("The search for the likelihood's maximum did not converge, so BIC and AIC may be too high. Use loo().")
     # Random combinations of the rows' gradients have the same rank as all of them, and far fewer are needed.
     mixes = np.random.default_rng(0).standard_normal((len(starts[0]) + 5, len(x)))
     gradients = np.array([function(starts[0], mix)[1] for mix in mixes])
     size = np.linalg.norm(gradients, axis=0)
-    return float(max(regular)), int(np.linalg.matrix_rank(gradients / np.where(size > 0, size, 1), rtol=1e-9))
+    return height, int(np.linalg.matrix_rank(gradients / np.where(size > 0, size, 1), rtol=1e-9))
+
+
+def climb(objective: Callable[[Vector], tuple[float, Vector]], start: Vector) -> tuple[float, bool]:
+    """Minus the least value found, and whether the search converged.
+
+    BFGS also gives up where rounding hides any further gain, so a search that failed is judged by starting it again.
+    """
+    found = minimize(objective, start, jac=True, method="BFGS")
+    for _ in range(0 if found.success else _RESTARTS):
+        last, found = found, minimize(objective, found.x, jac=True, method="BFGS")
+        if found.success or (last.fun - found.fun < _SETTLED and found.jac @ last.hess_inv @ found.jac < 1):
+            return -float(found.fun), True
+    return -float(found.fun), bool(found.success)
 
 
 def _compile(program: Program, transforms: list[Transform], shapes: list[tuple[int, ...]], complete: bool) -> Function:

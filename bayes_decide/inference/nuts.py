@@ -110,17 +110,25 @@ def sample_model(
         sampler = store["sampler"].with_data(**{name: values for name, values in data.items() if name in used})
         try:
             with paused():  # nutpie has a bar of its own
-                tree = nutpie.sample(sampler, seed=seed, save_warmup=False, **{"cores": thread_count(), **settings})
+                # Left to wait for itself, nutpie swallows an interrupt, and pads the unfinished chains with NaN.
+                options = {"cores": thread_count(), **settings, "save_warmup": False, "blocking": False}
+                tree = _finished(nutpie.sample(sampler, seed=seed, **options))
         except RuntimeError as error:
             raise ModelError(
                 f"NUTS failed: {str(error).splitlines()[0]}. Check that every row is inside the likelihood's support, "
                 "and that the priors suit the data's scale (PyMCModel(..., standardize=True) helps)."
             ) from error
     diverging = tree["sample_stats"]["diverging"].values
-    if diverging.shape != (settings["chains"], settings["draws"]):
-        raise KeyboardInterrupt  # nutpie swallows the interrupt and returns the draws so far
     drawn = {name: np.ascontiguousarray(tree["posterior"][name].values) for name in names}
     return Trace(drawn, diverging, _statistics(tree["sample_stats"].to_dataset().drop_vars("diverging")))
+
+
+def _finished(run: Any) -> Any:
+    try:
+        return run.wait()
+    except BaseException:
+        run.cancel()
+        raise
 
 
 def _statistics(recorded: "xr.Dataset") -> RunStatistics:

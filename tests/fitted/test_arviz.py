@@ -92,20 +92,20 @@ def test_a_draw_is_the_same_draw_in_every_group(sampled, draws):
     tree = sampled.to_arviz("b", draws=draws)
     center, spread = (tree.posterior[name].values[:, :, None] for name in ("center", "spread"))
     assert center.shape[:2] == tree.sample_stats["lp"].shape == (2, 150 if draws else 500)
-    np.testing.assert_allclose(tree.log_likelihood["rows"], stats.norm.logpdf(X[Y == "b"], center, spread).sum(-1))
+    of_values = tree.log_likelihood["rows"] - np.log(np.asarray(sampled.class_prior_)[sampled.classes_ == "b"])
+    np.testing.assert_allclose(of_values, stats.norm.logpdf(X[Y == "b"], center, spread).sum(-1))
     np.testing.assert_allclose(tree.log_prior["center"], stats.norm.logpdf(center, 0, 3).sum((2, 3)))
     np.testing.assert_allclose(tree.log_prior["spread"], stats.halfnorm.logpdf(spread, scale=2).sum((2, 3)))
     jacobian = np.log(spread).sum((2, 3))
-    total = tree.log_likelihood["rows"].sum("obs") + tree.log_prior["center"] + tree.log_prior["spread"] + jacobian
+    total = of_values.sum("obs") + tree.log_prior["center"] + tree.log_prior["spread"] + jacobian
     np.testing.assert_allclose(tree.sample_stats["lp"], total)
     for group, copies in (("posterior", "posterior_predictive"), ("prior", "prior_predictive")):
         assert xr.corr(tree[group]["center"].sel(feature="u"), tree[copies]["u"].mean("obs")) > 0.5
 
 
 @pytest.mark.nuts
-def test_loo_is_the_classifiers_own_less_the_class_prior(sampled):
-    of_states = np.log(np.asarray(sampled.class_prior_))[CODES].sum()
-    assert az.loo(sampled.to_arviz()).elpd + of_states == pytest.approx(sampled.loo("joint").elpd, abs=0.1)
+def test_loo_is_the_classifiers_own_of_row_and_state(sampled):
+    assert az.loo(sampled.to_arviz()).elpd == pytest.approx(sampled.loo("joint").elpd, abs=0.1)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from bayes_decide.families.abilities import LeftOut, RecordsRuns, Sampled, find
 from bayes_decide.families.contract import Density, remedies_of
 from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
 from bayes_decide.families.queries.unlabeled import Augmented
-from bayes_decide.inference.convergence import Convergence, sentence
+from bayes_decide.inference.convergence import NOT_MCMC, Convergence, sentence
 from bayes_decide.inference.nuts import is_prior_only
 
 _COLUMNS = [
@@ -121,7 +121,9 @@ def diagnose(density: Density, rows: Training, left_out: LeftOut | None, remedy:
             doubts.append(f"leave-one-out is unreliable for {unreliable}: {remedy or remedies.for_left_out}")
         if effective < _FEW_DRAWS:
             doubts.append(f"a training row's density rests on {effective:.0f} draws: {remedies.more_draws}")
-        verdict = f"{'bad' if record.problems('bad') else 'doubtful'}: {'; '.join(doubts)}" if doubts else "good"
+        level = "bad" if record.problems("bad") else "doubtful" if record.is_mcmc else "unchecked"
+        doubts += [] if record.is_mcmc else [NOT_MCMC]
+        verdict = f"{level}: {'; '.join(doubts)}" if doubts else "good"
         worst_k = np.nan if state_k is None else state_k.max()
         lines.append(asdict(record) | {"pareto_k": worst_k, "effective_draws": effective, "verdict": verdict})
     return _table(lines, rows)
