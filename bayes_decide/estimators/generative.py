@@ -156,7 +156,8 @@ class GenerativeEstimator(Estimator[FittedModel]):
         DataFrame
             For each state, the worst `r_hat`, `ess_bulk`, `ess_tail` and `pareto_k`, the `divergences`, and a
             `verdict` with its remedy. `effective_draws` is the fewest draws that carry the density of one of the
-            state's own rows. A closed form has the verdict "exact" and no figures. `pareto_k` is NaN with under 25
+            state's own rows. A closed form has the verdict "exact" and no figures, and an adopted trace that is not
+            from MCMC has "unchecked". `pareto_k` is NaN with under 25
             draws, and where refits stand in for importance sampling. With unlabeled rows, the figures are those of
             the Gibbs sampler that makes the draws. `bfmi` is the lowest of any chain, and `at_max_depth` counts the
             draws that reached the limit on tree depth; both are NaN for a file that lacks the sampler's statistics.
@@ -253,13 +254,12 @@ class GenerativeEstimator(Estimator[FittedModel]):
 
         Notes
         -----
-        Each feature is a variable, as in `predictive_checks`. The log likelihood is that of a whole row in its true
-        state, so `az.loo` scores p(x | state) and takes no account of groups; `loo` scores the decisions. A class
-        prior that is counted or stated is no part of the tree, and is in `posterior_`.
+        Each feature is a variable, as in `predictive_checks`. The log likelihood is that of a whole row and its true
+        state, so `az.loo` is `loo("joint")` with no account of groups; `loo()` scores the decisions. A class prior
+        that is counted or stated enters it as a constant, and its draws are in `posterior_`.
 
-        One that is sampled with the model, from given columns or from unlabeled rows, is part of it: the log
-        likelihood is then that of the row and its state. With no labels at all it is that of the row, summed over
-        the states. For an adopted PyMC or Bambi model it is that of the state, given the row.
+        With no labels at all the log likelihood is that of the row, summed over the states. For an adopted PyMC or
+        Bambi model it is that of the state, given the row.
 
         Examples
         --------

@@ -8,12 +8,13 @@ from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.notices import notify
 from bayes_decide.core.scores import DrawScores
 from bayes_decide.core.types import Table
+from bayes_decide.families.adopted.presampled import PresampledDensity
 from bayes_decide.families.contract import Density
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import slow_mixing
 from bayes_decide.families.queries.scoring import draw_log_likelihood
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.inference.convergence import Convergence
+from bayes_decide.inference.convergence import NOT_MCMC, Convergence
 
 
 def drawing_density(model: FittedModel) -> Density:
@@ -33,6 +34,8 @@ def drawing_density(model: FittedModel) -> Density:
 
 
 def draw_scores(model: FittedModel, x: Table, class_prior: ClassPrior) -> DrawScores:
+    if isinstance(model.density, PresampledDensity) and not model.density.is_mcmc:
+        notify(f"The intervals are unchecked, as {NOT_MCMC}.")
     density, shares = drawing_density(model), paired_class_priors(model, class_prior)
     return DrawScores(lambda rows: draw_log_likelihood(density, x[rows]), model.draws, not model.sampled, shares)
 

@@ -330,6 +330,8 @@ class FittedModel:
         """A few rows to take a `fingerprint` on: training rows if it has any, and otherwise simulated ones."""
         if len(self.rows.x):
             return self.rows.x[:: 1 + len(self.rows.x) // 20]
+        if not shape.has_marginal(self.density):
+            return np.zeros((2, len(self.features)))
         return sampling.simulate(self.density, 4 * len(self.states), len(self.states), self.rng(), None)[0]
 
     def fingerprint(self, probe: Table) -> Vector:

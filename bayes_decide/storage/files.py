@@ -135,8 +135,8 @@ def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: 
     model : function, mapping, family or model, optional
         Your own code again, if the fit had any: a PyMC function, a kernel or a transform. Give the function, or
         whatever `model=` was at the fit. It must give the same densities and priors as it did then.
-        After `from_pymc` or `from_bambi`, give the model; the file has its draws. A scikit-learn classifier is
-        fitted again, to the rows in the file. Either must give the same probabilities as it did then.
+        After `from_pymc` or `from_bambi`, give the model; the file has its draws. For a scikit-learn classifier, give
+        it with the same options; the file has its fit. Either must give the same probabilities as it did then.
     class_prior : function, optional
         Your class prior again, if it depends on given columns.
 
@@ -197,7 +197,7 @@ def _read(path: Path) -> dict[str, Array]:
         raise ValueError(f"{path} is a netCDF file, but not a bayes_decide model. Give a file that save or fit wrote.")
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade bayes-decide.")
-    if _digest(arrays) != attrs.get("sha256"):
+    if _digest(arrays) != np.asarray(attrs.get("sha256"), dtype=str):  # h5netcdf 1.7 writes it as bytes
         raise ValueError(f"{path} is damaged: its contents do not match their checksum. Copy or fit it again.")
     return arrays
 
@@ -217,7 +217,9 @@ def _check_unchanged(fitted: Fitted, names: list[str], probe: Array, expected: V
         found = fitted.fingerprint(probe)
     except Exception as error:
         raise changed from error
-    if found.shape != expected.shape or not np.allclose(found, expected, rtol=1e-8, atol=1e-8, equal_nan=True):
+    # An adopted model may work in single precision, which another processor rounds differently.
+    slack = 1e-4 if isinstance(fitted, FittedModel) and not shape.has_marginal(fitted.density) else 1e-8
+    if found.shape != expected.shape or not np.allclose(found, expected, slack, slack, equal_nan=True):
         raise changed
 
 

@@ -246,7 +246,7 @@ RECORDS = (
         "pymc.Setup",
         ModelSetup,
         "functions features state_labels counts center spread filler probe probe_state",
-        added={"given_rows": None},
+        added={"given_rows": None, "is_made_up": False},
     ),
     Record("pymc.Conditioned", Conditioned, "function names levels"),
     Record("pymc.Pretest", Pretest, "function"),
@@ -259,7 +259,13 @@ RECORDS = (
     Record("pymc.SampledCurve", SampledCurve, "density"),
     # Adopted models
     Record("adopted.Adopted", Adopted, "estimator calibrate"),
-    Record("adopted.Estimator", EstimatorDensity, "estimator calibration rows", added={"dtypes": None}),
+    Record(
+        "adopted.Estimator",
+        EstimatorDensity,
+        "estimator calibration rows",
+        added=dict.fromkeys(("dtypes", "held_out", "packed", "counts")) | {"is_made_of_rows": False, "is_early": True},
+        extract={"packed": lambda density: density.for_file},
+    ),
     Record("adopted.Presampled", Presampled, "sampled labels checksum"),
     Record("adopted.PresampledDensity", PresampledDensity, "sampled codes shares:state_shares"),
     Record("adopted.PyMC", SampledPyMC, "model posterior stats features observed outcomes inputs"),
