@@ -349,6 +349,8 @@ class FittedModel:
         """A few rows to take a `fingerprint` on: `examples` if it has any, and otherwise simulated ones."""
         if len(x := self.examples.x):
             return x[:: 1 + len(x) // 20]
+        if not shape.has_marginal(self.density):
+            return np.zeros((2, len(self.features)))
         return sampling.simulate(self.density, 4 * len(self.states), len(self.states), self.rng(), None)[0]
 
     def fingerprint(self, probe: Table) -> Vector:

@@ -28,6 +28,7 @@ from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.adopted.density import adopted_name
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.families.contract import leaves
+from bayes_decide.families.queries import shape
 from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
@@ -62,7 +63,8 @@ def save(
         return
     whole = fitted_model(saved)
     kept = whole if training_rows else _without_rows(whole)
-    is_made_of_rows = isinstance(kept, FittedModel) and any(leaf.holds_rows for leaf in leaves(kept.density))
+    parts = leaves(kept.density) if isinstance(kept, FittedModel) else [kept.curve]
+    is_made_of_rows = any(part.holds_rows for part in parts)
     if is_made_of_rows and training_rows is False:
         raise NotSupportedError(
             "This model is made of training rows, so it cannot be saved without.",
@@ -75,7 +77,7 @@ def save(
         content["check"] = encoder.encode((probe, kept.fingerprint(probe)))
     rows = len(kept.rows.x)
     if is_made_of_rows and not rows:
-        rows = len(cast(FittedModel, kept).index)
+        rows = len(whole.index if isinstance(whole, FittedModel) else whole.rows.x)
     _write(path, content, encoder, arviz_groups(whole, draws), rows)
     if rows:
         why = "as asked" if training_rows else "as the model is made of their features"
@@ -143,8 +145,8 @@ def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: 
     model : function, mapping, family or model, optional
         Your own code again, if the fit had any: a PyMC function, a kernel or a transform. Give the function, or
         whatever `model=` was at the fit. It must give the same densities and priors as it did then.
-        After `from_pymc` or `from_bambi`, give the model; the file has its draws. A scikit-learn classifier is
-        fitted again, to the rows in the file. Either must give the same probabilities as it did then.
+        After `from_pymc` or `from_bambi`, give the model; the file has its draws. For a scikit-learn classifier, give
+        it with the same options; the file has its fit. Either must give the same probabilities as it did then.
     class_prior : function, optional
         Your class prior again, if it depends on given columns.
 
@@ -205,7 +207,7 @@ def _read(path: Path) -> dict[str, Array]:
         raise ValueError(f"{path} is a netCDF file, but not a bayes_decide model. Give a file that save or fit wrote.")
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade bayes-decide.")
-    if _digest(arrays) != attrs.get("sha256"):
+    if _digest(arrays) != np.asarray(attrs.get("sha256"), dtype=str):  # h5netcdf 1.7 writes it as bytes
         raise ValueError(f"{path} is damaged: its contents do not match their checksum. Copy or fit it again.")
     return arrays
 
@@ -225,7 +227,9 @@ def _check_unchanged(fitted: Fitted, names: list[str], probe: Array, expected: V
         found = fitted.fingerprint(probe)
     except Exception as error:
         raise changed from error
-    if found.shape != expected.shape or not np.allclose(found, expected, rtol=1e-8, atol=1e-8, equal_nan=True):
+    # An adopted model may work in single precision, which another processor rounds differently.
+    slack = 1e-4 if isinstance(fitted, FittedModel) and not shape.has_marginal(fitted.density) else 1e-8
+    if found.shape != expected.shape or not np.allclose(found, expected, slack, slack, equal_nan=True):
         raise changed
 
 
@@ -242,5 +246,5 @@ def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
 def _without_rows(fitted: Fitted) -> Fitted:
     if isinstance(fitted, FittedModel):
         return summarized(fitted)
-    curve = fitted.curve.without_rows() if hasattr(fitted.curve, "without_rows") else fitted.curve
-    return replace(fitted, rows=replace(fitted.rows.rows(np.zeros(0, dtype=np.intp)), groups=None), curve=curve)
+    rows = replace(fitted.rows.rows(np.zeros(0, dtype=np.intp)), groups=None)
+    return replace(fitted, rows=rows, curve=fitted.curve.without_rows())

@@ -164,7 +164,7 @@ def _value(losses: ActionLosses, extra: Table, smoother: Smoother | None) -> tup
     shortfall = losses.weight @ _savings(extra, np.column_stack([fit.seen for fit in fits])) - value
     # So half the difference is given back, but not for an effect that may be chance, where there is no truth to reach.
     clear = _savings(extra, np.column_stack([fit.seen if fit.is_clear else fit.held_out for fit in fits]))
-    value += max(losses.weight @ clear - value, 0) / 2
+    value += max(float(losses.weight @ clear - value), 0) / 2
     unfound = max(
         (_weak_effect(gap[at], gap_se[at]) for at, fit in enumerate(fits) if np.ptp(fit.held_out) < 8 * gap_se[at]),
         default=0.0,

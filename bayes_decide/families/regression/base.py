@@ -31,6 +31,14 @@ class Curve(ABC):
     @abstractmethod
     def draws(self) -> int: ...
 
+    @property
+    def holds_rows(self) -> bool:
+        return False
+
+    def without_rows(self) -> "Curve":
+        """The same predictions, from no training row if that is possible."""
+        return self
+
     @abstractmethod
     def mean(self, x: Table) -> Vector: ...
 
