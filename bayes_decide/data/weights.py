@@ -106,7 +106,7 @@ class WeightedTable:
             paired = paired_index("y", _sized(y), index, size)
             index = paired if index is None else index
         weights = _checked(given, index, size)
-        rows = Weighted.of(weights, weighting_of(table, weights, weighting))
+        rows = Weighted.of(weights, weighting_of(table, y, weights, weighting))
         if groups is not None and not isinstance(groups, str | bool):
             paired_index("groups", groups, index, size)
         index, frame = with_data(index, size, data)
@@ -205,37 +205,40 @@ def _cannot_recur(table: pd.DataFrame | Array) -> bool:
     return groups is not None and bool(groups.max() < 1.5 * len(sample))
 
 
-def weighting_of(table: TableLike, weights: Vector, stated: str | None) -> str:
+def weighting_of(table: TableLike, y: ColumnLike | None, weights: Vector, stated: str | None) -> str:
     """Unless it is stated, weights that cannot be numbers of cases are a survey's, which claims the less evidence."""
     weights = weights[weights > 0]
-    is_whole, are_many = _are_whole(weights), len(weights) >= _FEWEST_JUDGED
-    if stated == "count" and not is_whole and weights.mean() > _NEAR_ONE:
+    if stated == "count" and not _are_whole(weights) and weights.mean() > _NEAR_ONE:
         notify(
             "The counts are not whole numbers, so each row is left out and resampled with all its weight. If it "
             "stands for separate cases, as in a frequency table, that overstates the risk: round the counts."
         )
-    if stated is not None:
-        return stated
-    worth = f"these {len(weights):,} rows are worth {effective_size(weights):,.0f}"
-    if not is_whole or (are_many and weights.mean() > _WELL_ABOVE_ONE and _cannot_recur(as_table(table))):
-        sign = f"average {weights.mean():,.0f} in rows that are too finely measured to recur"
-        notify(
-            f"The weights {sign if is_whole else 'are not whole numbers'}, as a survey's would, and are taken as such: "
-            f'{worth}. If they do count cases, weighting="count" (--weighting count) says so.'
-        )
-        return "survey"
-    # A frequency table of many rows nearly always has some rare ones. A survey's weights are all large.
-    if are_many and weights.mean() > _FAR_ABOVE_ONE and (weights <= _NEAR_ONE).mean() < _RARE:
-        notify(
-            f"The weights average {weights.mean():,.0f}, with next to none near 1, as a survey's would. They are taken "
-            f"as counts, and so as {weights.sum():,.0f} cases. If they only say how much each row matters, use "
-            f'weighting="survey" (--weighting survey), under which {worth}. If not, weighting="count" says so.'
-        )
-    return "count"
+    if stated is not None or (sign := _sign_of_a_survey(as_table(table), y, weights)) is None:
+        return stated or "count"
+    notify(
+        f"The weights {sign}, as a survey's would, and are taken as such: these {len(weights):,} rows are worth "
+        f'{effective_size(weights):,.0f}. If they do count cases, weighting="count" (--weighting count) says so.'
+    )
+    return "survey"
+
+
+def _sign_of_a_survey(table: pd.DataFrame | Array, y: ColumnLike | None, weights: Vector) -> str | None:
+    if not _are_whole(weights):
+        return "are not whole numbers"
+    if len(weights) < _FEWEST_JUDGED or (mean := weights.mean()) <= _WELL_ABOVE_ONE:
+        return None
+    if _cannot_recur(table):
+        return f"average {mean:,.0f} in rows that are too finely measured to recur"
+    # A frequency table lists each kind of case once, and a long one nearly always has some rare kinds.
+    if mean > _FAR_ABOVE_ONE and (weights <= _NEAR_ONE).mean() < _RARE:
+        state = 0 if y is None else pd.factorize(as_column(y, "y"))[0]
+        if pd.DataFrame(table).set_axis(range(table.shape[1]), axis=1).assign(state=state).duplicated().any():
+            return f"average {mean:,.0f} in rows that repeat, with next to none near 1"
+    return None
 
 
 def weighted_trials(trials: Trials, X: TableLike, weights: Vector, stated: str | None) -> Trials:
     """From one trial for each of the rows X to those of the rows that they stand for, as in a fit."""
-    rows = Weighted.of(weights, weighting_of(X, weights, stated))
+    rows = Weighted.of(weights, weighting_of(X, trials.codes, weights, stated))
     taken = trials[rows.source]
     return replace(taken, weights=rows.weight, weights_are_counts=rows.are_counts, is_subset=trials.is_subset)

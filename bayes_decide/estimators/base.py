@@ -36,7 +36,7 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         """The posterior draws, for `az.summary` and ArviZ's plots.
 
         A point estimate is one draw. A sampled model also has the group `sample_stats`. A polynomial's coefficients
-        are those of its Legendre terms.
+        are those of its Legendre terms. The default model's parameters are its members' weights.
         """
         return posterior_tree(self._fitted)
 

@@ -75,7 +75,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
     weighting : {"count", "survey"}, optional
         What `sample_weight` means in `fit`. With "count", weight 2 is the row twice. With "survey" the weights only
         say how much each row matters: they are rescaled to sum to Kish's effective sample size, (Σ w)² / Σ w², and
-        a row is left out whole. By default they are counts, with a notice if they look like a survey's.
+        a row is left out whole. By default they are counts, unless a frequency table could not have them, as with
+        fractions; a notice then says so.
     random_state : int or Generator, optional
         Fixes every draw.
 

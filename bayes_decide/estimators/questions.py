@@ -230,11 +230,12 @@ class Questions(GenerativeEstimator):
         Returns
         -------
         Dataset
-            With these variables, of which the last two lines need `y`:
+            With these variables, of which the last three lines need `y`:
 
             - `alarm` (feature): whether the column has moved beyond chance, and by at least `least_shift`.
             - `kind`, `shift`, `p_value` (feature): its most telling move, which is of "location", "shape",
-              "categories", "new categories" or "gaps"; the signed size; and the p-value, adjusted for all the tests.
+              "one value", "categories", "new categories" or "gaps"; the signed size; and the p-value, adjusted for all
+              the tests.
             - `measure`, `before`, `now` (feature): a figure that shows the move, such as "mean", and its two values.
             - `gap_rate_before`, `gap_rate_now`, `new_category_rate` (feature): shares of the rows.
             - `new_categories` (feature): a tuple of up to 20 that training never saw, commonest first.
@@ -245,6 +246,7 @@ class Questions(GenerativeEstimator):
             - `risk`, `risk_lower`, `risk_upper`: the batch's mean loss.
             - `promised`, `excess_risk`, `excess_risk_lower`, `excess_risk_upper`: the risk by leave-one-out, and
               how far the batch's is above it, with an interval that covers the error of both.
+            - `cost_alarm`: whether it is so far above that chance would give that in under 2.5% of batches.
 
         Notes
         -----
@@ -254,8 +256,7 @@ class Questions(GenerativeEstimator):
         a change in how they go together is not seen. After an alarm that the mix does not explain, the estimate of
         the class prior does not hold.
 
-        A model that was saved without its training rows can raise no alarm, and says so. Its figures from training
-        are NaN.
+        A model that was saved without its training rows tests the batch against made-up rows that are like them.
 
         Examples
         --------

@@ -75,7 +75,8 @@ class History:
                 given = read_fit_data(x[known], truth[known], 0, keeps=lambda *_: False)
             rows = rows if (real := real_rows(given.rows)) is None else rows[real]
         if shares is not None:  # as in a fit, whole counts become repeated rows
-            weighted = Weighted.of(shares[rows], weighting := weighting_of(x, shares[rows], weighting))
+            weighting = weighting_of(pd.DataFrame(x).iloc[rows], truth[rows], shares[rows], weighting)
+            weighted = Weighted.of(shares[rows], weighting)
             rows, shares = rows[weighted.source], weighted.weight
         periods = Periods.of(time.iloc[rows] if isinstance(time, pd.Series) else as_column(time, "time")[rows], every)
         x = x.set_axis(index).iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
