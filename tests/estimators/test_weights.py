@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from notices import allow, allow_copies, allow_misfit, allow_no_counts, allow_saved_rows, allow_training_gaps
+from notices import allow, allow_copies, allow_misfit, allow_saved_rows, allow_training_gaps
 from scipy import special, stats
 from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier
@@ -419,12 +419,15 @@ class TestArguments:
     @pytest.mark.parametrize(
         "weights", [W, W / W.mean(), W.round(), (W / 30).round()], ids=["large", "relative", "rounded", "small"]
     )
-    def test_a_surveys_weights_get_a_notice(self, weights):
-        with pytest.warns(bd.Notice, match=f'weighting="survey".*worth {kish(weights):.0f}'):
-            fit("lda", X, Y, weights)
-        fit("lda", X, Y, weights, "survey")
+    def test_weights_that_cannot_be_counts_are_a_surveys(self, weights):
+        with pytest.warns(bd.Notice, match=f'worth {kish(weights):.0f}.*weighting="count"'):
+            unstated = fit("lda", X, Y, weights)
+        np.testing.assert_array_equal(unstated.predict_proba(X), fit("lda", X, Y, weights, "survey").predict_proba(X))
 
-    @allow_no_counts
-    def test_the_default_is_counts(self):
-        probabilities = [fit("lda", X, Y, W / W.mean(), weighting).predict_proba(X) for weighting in (None, "count")]
-        np.testing.assert_array_equal(*probabilities)
+    def test_large_weights_on_answers_that_repeat_are_a_surveys_and_on_a_frequency_table_are_counts(self):
+        answers = pd.DataFrame({"band": pd.qcut(X.a, 3, labels=list("lmh")), "high": X.b > 0})
+        with pytest.warns(bd.Notice, match="in rows that repeat"):
+            assert fit("naive_bayes", answers, Y, W.round()).loo_trials().weights.sum() == pytest.approx(kish(W), 0.01)
+        cells = pd.DataFrame({"f": np.repeat(list("abcdefghij"), 4), "g": list("uuvv") * 10})
+        counts = np.arange(40, 80)
+        assert len(fit("naive_bayes", cells, np.arange(40) % 2, counts).loo_trials()) == counts.sum()

@@ -20,6 +20,7 @@ from bayes_decide.storage.format_1 import BY_TAG
 FIRST = json.loads((FILES / "format-1.json").read_text())
 FIRST_ROWS = pd.DataFrame(FIRST["rows"])
 SECOND = json.loads((released_0_2.FOLDER / "outputs.json").read_text())
+WITHOUT_ROWS = FILES / "without-rows"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -84,6 +85,14 @@ def test_each_file_of_0_2_gives_its_recorded_outputs(name):
             )
 
 
+@pytest.mark.parametrize("name", ["stack", "unlabeled"])
+def test_each_file_without_rows_gives_its_recorded_outputs(name):
+    found = released.outputs(bd.load(WITHOUT_ROWS / f"{name}.nc"))
+    for figure, expected in json.loads((WITHOUT_ROWS / "outputs.json").read_text())[name].items():
+        if expected is not None:
+            np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -110,7 +119,9 @@ def test_every_tag_has_a_file():
 
 
 @pytest.mark.parametrize(
-    "listing", [FILES / "format-1-fields.json", released_0_2.FOLDER / "fields.json"], ids=["0.1", "0.2"]
+    "listing",
+    [FILES / "format-1-fields.json", released_0_2.FOLDER / "fields.json", WITHOUT_ROWS / "fields.json"],
+    ids=["0.1", "0.2", "without rows"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():
