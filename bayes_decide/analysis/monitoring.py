@@ -15,15 +15,17 @@ from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.analysis.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
 from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.labels import as_labels, encode, label_array, listed, recode
+from bayes_decide.core.labels import as_column, as_labels, encode, label_array, listed, recode
+from bayes_decide.core.loss import has_row_arrays
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import MissingColumnError, group_codes, index_of, paired_index, rescaled
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike, Vector
-from bayes_decide.data.weights import WeightsLike
+from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.data.weights import WeightedTable, WeightsLike, are_counts
+from bayes_decide.decision.capacity import CapacityRule, binds, scaled
 from bayes_decide.decision.rule import check_rule, is_rowwise
 from bayes_decide.evaluation.judging import Decisions, made_chances, rule_chances
 from bayes_decide.evaluation.risk import risk
@@ -39,6 +41,7 @@ _MOST_NAMED_LEVELS = 20
 _MOST_DEPARTURES = 0.01
 _FEW_ROWS = 50
 _COST_FALSE_ALARM = 0.025
+_LEAST_KNOWN = 0.95
 
 type Variables = dict[str, Any]
 
@@ -121,9 +124,14 @@ def monitor(
     weights: WeightsLike | None = None,
     decision: Decisions | None = None,
     data: FrameLike | None = None,
+    weighting: str | None = None,
 ) -> xr.Dataset:
     """The result of `BayesClassifier.monitor`."""
     _check_options(policy, least_shift, interval)
+    if weights is not None and not has_row_arrays(policy.loss) and are_counts(X, y, weights, weighting):
+        cases = WeightedTable.read(X, y, groups, data, weights, "count")
+        X, y, groups, data, weights = cases.x, cases.y, cases.groups, cases.data, cases.rows.weight
+        decision = _of_rows(decision, cases.rows.source)
     batch, stated = _Batch.read(model, X, weights), policy.class_prior or _stated_class_prior(model)
     reference = _Reference.of(model, None if stated is None else stated.overall)
     if not len(reference.x):
@@ -132,11 +140,10 @@ def monitor(
     variables = _by_column(model, batch, reference, found)
 
     scores, costs = _scores_and_costs(model, X, policy, data, len(batch.x))
-    promise = _promise(model, policy, stated, interval)
-    truth = None if y is None else _read_truth(model, X, y, len(batch.x))
+    trials = None if y is None else _known_outcomes(model, X, y, scores, batch, groups)
     # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
     with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
-        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, truth, batch.weights)
+        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, trials, batch.weights)
     ends = np.full((3, len(before)), np.nan) if now is None else now.interval(interval).to_numpy().T
     names = "class_prior_before", "class_prior_now", "class_prior_lower", "class_prior_upper"
     variables |= {name: ("state", shares) for name, shares in zip(names, (before, *ends), strict=True)}
@@ -145,13 +152,14 @@ def monitor(
 
     actions = policy.loss.actions
     chances = None if scores is None or costs is None else rule_chances(policy.rule, scores, costs, actions)
+    promise = _promise(model, policy, stated, interval, scores)
     if scores is not None and decision is not None:
         chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
     variables |= _action_shares(len(actions), chances, promise, batch.row_weight)
-    if truth is not None and scores is not None:
-        trials = Trials(scores, truth, "held_out", batch.weights, group_codes(groups, index_of(X), len(truth)))
-        variables |= _costs(trials, policy, decision, promise, interval)
+    if trials is not None:
+        made = decision if y is None or len(trials) == len(batch.x) else _of_rows(decision, np.flatnonzero(pd.notna(y)))
+        variables |= _costs(trials, policy, made, promise, interval)
     labels = {"feature": model.features, "state": model.states, "action": policy.loss.actions}
     attrs = {
         "rows": len(batch.x),
@@ -177,9 +185,27 @@ def _stated_class_prior(model: FittedModel) -> ClassPrior | None:
     return model.class_prior if model.class_prior_is_stated else None
 
 
-def _read_truth(model: FittedModel, X: TableLike, y: ColumnLike, rows: int) -> Codes:
-    paired_index("y", y, index_of(X), rows)
-    return encode(y, model.states, "y", "state")
+def _of_rows(decision: Decisions | None, rows: Codes) -> Array | None:
+    column = decision["decision"] if isinstance(decision, xr.Dataset) else decision
+    return None if column is None else as_column(column, "decision")[rows]
+
+
+def _known_outcomes(
+    model: FittedModel, X: TableLike, y: ColumnLike, scores: Scores | None, batch: _Batch, groups: ColumnLike | None
+) -> Trials | None:
+    """Outcomes that come in early are seldom typical, so they count only when nearly all are known."""
+    paired_index("y", y, index_of(X), len(batch.x))
+    is_known = pd.notna(column := as_column(y, "y"))
+    is_enough = np.average(is_known, weights=batch.weights) >= _LEAST_KNOWN
+    if not is_known.all():
+        outcome = "is that of the others" if is_enough else "is not compared with the promise"
+        notify(f"{(~is_known).sum():,} row(s) have no true state yet, so the cost {outcome}.")
+    truth = np.zeros(len(column), dtype=np.intp)
+    truth[is_known] = encode(column[is_known], model.states, "y", "state")
+    if scores is None or not is_enough:
+        return None
+    trials = Trials(scores, truth, "held_out", batch.weights, group_codes(groups, index_of(X), len(truth)))
+    return trials if is_known.all() else trials[is_known]
 
 
 def _by_column(model: FittedModel, batch: _Batch, reference: _Reference, found: list[Verdict]) -> Variables:
@@ -243,10 +269,22 @@ def _scores_and_costs(
         return None, None
 
 
-def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float) -> xr.Dataset | None:
-    """The policy's figures by leave-one-out, if there are any."""
-    if not is_rowwise(policy.rule) or (trials := loo_trials_if_possible(model)) is None:
-        return None  # a capacity is for one batch's rows
+def _promise(
+    model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float, scores: Scores | None
+) -> xr.Dataset | None:
+    """The policy's figures by leave-one-out, if there are any. A capacity is for the rows of these `scores`."""
+    if (trials := loo_trials_if_possible(model)) is None:
+        return None
+    rule = policy.rule
+    if isinstance(rule, CapacityRule) and scores is not None:
+        if not binds(rule, scores):
+            rule = None
+        elif rule.per is None and trials.weights is None and mix is None:
+            rule = scaled(rule, len(trials) / len(scores.index))
+        else:
+            return None
+    elif not is_rowwise(rule):
+        return None
     if not has_costs_for(model, policy.loss):
         notify(
             f"The loss takes costs from column {listed(policy.loss.columns)}, and the training rows were not kept with "
@@ -254,16 +292,16 @@ def _promise(model: FittedModel, policy: Policy, mix: ClassPrior | None, interva
         )
         return None
     with quietly():
-        return risk(trials, policy.loss, class_prior=mix, rule=policy.rule, interval=interval)
+        return risk(trials, policy.loss, class_prior=mix, rule=rule, interval=interval)
 
 
 def _class_prior_now(
-    model: FittedModel, scores: Scores | None, truth: Codes | None, weights: Vector | None
+    model: FittedModel, scores: Scores | None, trials: Trials | None, weights: Vector | None
 ) -> ClassPrior | None:
     if scores is None:
         return None
-    if truth is not None:
-        return counted_class_prior(model.states, np.bincount(truth, weights, len(model.states)).astype(np.float64))
+    if trials is not None:
+        return counted_class_prior(model.states, trials.state_weight)
     return estimated_class_prior(model, scores, weights)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.analysis.decisions import Policy, decide_rows
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Vector
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.fitted.model import FittedModel
@@ -47,4 +48,7 @@ def decide_counted(
             if (fitting := np.where(room >= counts[place], given[place], 0)).any():
                 action[place] = fitting.argmax()
                 room[action[place]] -= counts[place]
+    limited = np.flatnonzero(~is_free)
+    if (unfilled := given[:, limited].sum() - counts[np.isin(action, limited)].sum()) > 0:
+        notify(f"A row's cases all get one action, so {unfilled:,.0f} place(s) stay empty. Split rows to fill them.")
     return result.assign(decision=("obs", result["action"].values[action]), shadow_price=by_case["shadow_price"])

@@ -99,7 +99,9 @@ def _check_scale(rows: Training, x: pd.DataFrame) -> None:
     for column in rows.numeric if len(rows.x) else ():
         name, old = rows.features[column], pd.Series(rows.x[:, column])
         new = x[name].dropna()
-        if len(new) >= 5 and old.nunique() > 1 and not new.between(old.min(), old.max()).mean() > 0.5:
+        # Even one row shows a mistaken thousands separator, by being far smaller than any training value.
+        is_telling = len(new) >= 5 or (len(new) > 0 and 0 < new.min() <= new.max() < old.min() / 10)
+        if is_telling and old.nunique() > 1 and not new.between(old.min(), old.max()).mean() > 0.5:
             notify(
                 f"Column {name!r} is mostly outside its training range, {old.min():g} to {old.max():g}. "
                 "Check its units."

@@ -10,15 +10,17 @@ from bayes_decide.cli.cases import fitted_column, read_decisions, read_groups, r
 from bayes_decide.cli.inputs import (
     check_files,
     class_prior_option,
-    load_model,
+    load_classifier,
     loss_option,
     policy_columns,
     read_options,
 )
 from bayes_decide.cli.options import MonitorOptions
 from bayes_decide.cli.rules import model_rule
-from bayes_decide.cli.terminal import note, say, show_json
+from bayes_decide.cli.terminal import say, show_json
+from bayes_decide.core.notices import quietly
 from bayes_decide.data.schema import Role
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.sentences import monitor_findings
@@ -29,11 +31,12 @@ ALARM = 3
 
 def run_monitor(options: MonitorOptions) -> None:
     check_files(None, options.data, options.loss)
-    model = load_model(options.model_file, options.model)
+    clf = load_classifier(options.model_file, options.model)
+    model = fitted_model(clf)
     if not len(model.examples.x) and not model.has_no_labels:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
     sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
-    result = watch(model, sheet, options)
+    result = watch(model, sheet, options, clf.weighting)
     if options.as_json:
         show_json(_figures(result))
     else:
@@ -46,7 +49,7 @@ def _is_alarm(result: xr.Dataset) -> bool:
     return bool(result["alarm"].any() or result.get("cost_alarm", False))
 
 
-def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Dataset:
+def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: str | None = None) -> xr.Dataset:
     loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, sheet.columns))
     policy = Policy.of(
         model, loss, class_prior_option(options.class_prior, model.states), model_rule(model, loss, options)
@@ -63,17 +66,17 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions) -> xr.Datas
         weights=read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), every_row),
         decision=read_decisions(sheet, loss, every_row),
         data=pd.DataFrame(costs) if costs else None,
+        weighting=weighting,
     )
 
 
 def _true_states(model: FittedModel, sheet: Sheet, target: str | None) -> pd.Series | None:
-    """Outcomes that come in early are seldom typical, so they count only when all are known."""
     if (name := target or fitted_column(sheet, model, Role.STATE)) is None:
         return None
-    unknown = sheet[name].categories(model.states).isna()
-    if unknown.any() and (target or not unknown.all()):
-        note(f"Note: {unknown.sum():,} row(s) have no {name!r} yet, so the cost is not compared with the promise.")
-    return None if unknown.any() else read_states(sheet, name, model.states)
+    if target is None and sheet[name].categories(model.states).isna().all():
+        return None
+    with quietly():  # monitoring says what it does with the gaps
+        return read_states(sheet, name, model.states)
 
 
 def _figures(result: xr.Dataset) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Values that stand in for rows without being any row: means or blends of near rows, or their cells swapped.
+"""Values that stand in for rows without being any row: blends of near rows, or their cells swapped.
 
 These are microaggregation and data swapping, from statistical disclosure control. Each random choice follows from a
 `secret`, such as the rows themselves, so that it can be repeated with them and cannot be undone without.
@@ -7,31 +7,43 @@ These are microaggregation and data swapping, from statistical disclosure contro
 import hashlib
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from bayes_decide.core.rows import ranks_within
-from bayes_decide.core.types import Array, Codes, Table
+from bayes_decide.core.types import Array, Codes, Mask, Table
 
 FEWEST_ROWS = 3
 """A value that this many rows have, or have gone into, is no one row's."""
 _NEIGHBORS = 6
+_FEWEST_CASES = 20
+"""Fewer groups than this are sites or the like, whose rows are different cases."""
 
 
-def small_clusters(points: Table, part: Codes, size: int = FEWEST_ROWS) -> Codes:
+def small_clusters(points: Table, part: Codes, size: int, case: Codes) -> Codes:
     """Each row's set of near rows within its part, of `size` to twice that, or the whole part if it has fewer.
 
-    Sets are halved along their longest axis until they are that small.
+    Sets are halved along their longest axis until they are that small, or until a half would be mostly one case's.
     """
     cluster = np.unique(part, return_inverse=True)[1]
-    while (rows := np.bincount(cluster)).max() >= 2 * size:
+    may_split, has_cases = np.ones(len(part), dtype=bool), _FEWEST_CASES <= len(np.unique(case)) < len(case)
+    while (splits := may_split & ((rows := np.bincount(cluster)) >= 2 * size)[cluster]).any():
         centered = points - cluster_means(points, cluster)[cluster]
         length = np.einsum("ij,ij->i", centered, centered).astype(np.float32)
         axis = centered[np.lexsort((length, cluster))[rows.cumsum() - 1]]
         axis = cluster_means(centered * np.vecdot(centered, axis[cluster])[:, None], cluster)
         place = ranks_within(cluster, np.vecdot(centered, axis[cluster]).astype(np.float32))
-        is_beyond = (rows >= 2 * size)[cluster] & (place >= (rows // (2 * size) * size)[cluster])
-        cluster = np.unique(2 * cluster + is_beyond, return_inverse=True)[1]
+        halves = 2 * cluster + (splits & (place >= (rows // (2 * size) * size)[cluster]))
+        if has_cases:
+            is_exposed = _is_mostly_one_case(halves, case) & ~_is_mostly_one_case(cluster, case)
+            may_split &= ~np.isin(cluster, cluster[is_exposed])
+        cluster = np.unique(np.where(may_split, halves, 2 * cluster), return_inverse=True)[1]
     return cluster
+
+
+def _is_mostly_one_case(cluster: Codes, case: Codes) -> Mask:
+    pair = np.unique(cluster * (case.max() + 1) + case, return_inverse=True)[1]
+    return np.isin(cluster, cluster[2 * np.bincount(pair)[pair] > np.bincount(cluster)[cluster]])
 
 
 def cluster_means(points: Table, cluster: Codes) -> Table:
@@ -39,14 +51,20 @@ def cluster_means(points: Table, cluster: Codes) -> Table:
     return np.asarray(sparse.csr_array((share, (cluster, np.arange(len(cluster))))) @ points)
 
 
-def blends(points: Table, part: Codes, count: int, secret: Array) -> tuple[Codes, Table]:
-    """The rows and the shares of `count` blends, each of one row with two of its nearest in the same part."""
+def blends(points: Table, part: Codes, case: Codes, count: int, secret: Array) -> tuple[Codes, Table]:
+    """The rows and the shares of `count` blends, each of one row with two of its nearest in the same part.
+
+    Its copies and the rows of its own case would hide nothing, so they serve only where there are no others.
+    """
     from scipy.spatial.distance import cdist
 
     rng, own = keyed_generator(secret), np.resize(np.arange(len(points)), count)
-    distances = np.where(part[own, None] == part, cdist(points[own], points).astype(np.float32), np.inf)
-    distances[np.arange(count), own] = -1
-    others = np.clip(np.bincount(part)[part[own], None] - 1, 0, _NEIGHBORS)
+    distances, is_beside = cdist(points[own], points).astype(np.float32), part[own, None] == part
+    is_other = is_beside & (distances > 0) & (case[own, None] != case)
+    is_used = np.where(is_other.any(axis=1, keepdims=True), is_other, is_beside)
+    distances[~is_used] = np.inf
+    distances[np.arange(count), own], is_used[np.arange(count), own] = -1, False
+    others = is_used.sum(axis=1, keepdims=True).clip(0, _NEIGHBORS)
     first = rng.integers(others.clip(1))
     ranks = 1 + np.hstack([first, (first + rng.integers(1, others.clip(2))) % others.clip(1)])
     near = np.take_along_axis(np.argsort(distances, axis=1, kind="stable"), np.minimum(ranks, others), axis=1)
@@ -65,6 +83,11 @@ def swapped[Cells: Array](cells: Cells, cluster: Codes, secret: Array) -> Cells:
     for column in range(cells.shape[1]):
         result[slots, column] = cells[np.argsort(cluster + rng.random(len(cluster))), column]
     return result
+
+
+def is_rare(values: Array, case: Codes) -> Mask:
+    """Whether too few cases have each row's value for it to be no one's."""
+    return np.asarray(pd.Series(case).groupby(values, dropna=False).transform("nunique") < FEWEST_ROWS)
 
 
 def keyed_generator(secret: Array) -> np.random.Generator:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayes_decide.core.rows import by_weight, effective_size, rows_by_code
 from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.masking import FEWEST_ROWS, small_clusters, swapped
 from bayes_decide.data.ranks import Ranks
 from bayes_decide.data.training import Training
@@ -29,6 +30,12 @@ def synthetic_rows(rows: Training) -> Training:
     return replace(bare, x=x, state=state, weight=None if (weight == 1).all() else weight)
 
 
+def cases_of(rows: Training) -> Codes:
+    """Whose values each row has. Copies are one case's, even where they were fitted as separate."""
+    copies = copy_groups(rows.x, rows.state) if rows.groups is None else None
+    return rows.units if copies is None else copies
+
+
 def _made_up(rows: Training) -> tuple[Table, Codes]:
     if not len(rows.x):
         return rows.x, rows.state
@@ -37,9 +44,9 @@ def _made_up(rows: Training) -> tuple[Table, Codes]:
     for own in by_state:
         size = min(round(effective_size(rows.row_weight[own])), max(most // len(by_state), _FEWEST_A_STATE))
         chosen.append(own[by_weight(rows.row_weight[own], size)])
-    x, state, unit = (part[np.concatenate(chosen)] for part in (rows.x, rows.state, rows.units))
+    x, state, unit = (part[np.concatenate(chosen)] for part in (rows.x, rows.state, cases_of(rows)))
     ranks = Ranks.of(x[:, :_MOST_CLUSTERED_COLUMNS], np.zeros(x.shape[1], dtype=bool))
-    cluster = small_clusters(np.nan_to_num(ranks.place.T, nan=-0.5), state, _SWAPPING_ROWS)
+    cluster = small_clusters(np.nan_to_num(ranks.place.T, nan=-0.5), state, _SWAPPING_ROWS, unit)
     secret = x.copy()
     for column in rows.numeric:
         x[:, column] = _blurred(x[:, column], unit)

@@ -222,6 +222,13 @@ def weighting_of(table: TableLike, y: ColumnLike | None, weights: Vector, stated
     return "survey"
 
 
+def are_counts(X: TableLike, y: ColumnLike | None, weights: WeightsLike, stated: str | None) -> bool:
+    """Whether the weights of new rows are whole numbers of cases, as a fit would read them."""
+    table, given, _ = _split(as_table(X), weights)
+    values = _checked(given, index_of(X), len(table))
+    return _are_whole(values) and weighting_of(table, y, values, stated) == "count"
+
+
 def _sign_of_a_survey(table: pd.DataFrame | Array, y: ColumnLike | None, weights: Vector) -> str | None:
     if not _are_whole(weights):
         return "are not whole numbers"

@@ -1,7 +1,9 @@
 """Limits on how many rows an action can take."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -167,6 +169,16 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
         else:
             limits.append((action, _places(action, limit)))
     return CapacityRule(states=loss.states, actions=loss.actions, loss=loss, limits=tuple(limits), per=per)
+
+
+def binds(rule: CapacityRule, scores: Scores) -> bool:
+    """Whether the limits keep any of these rows from its best action."""
+    return bool((rule._action_probability(scores) * rule._regret(scores)).any())
+
+
+def scaled(rule: CapacityRule, factor: float) -> CapacityRule:
+    """The rule for that many times the rows. It has no periods."""
+    return replace(rule, limits=tuple((action, math.ceil(cast(int, limit) * factor)) for action, limit in rule.limits))
 
 
 def chosen_rule(loss: Loss, rule: Rule | None, capacity: CapacityLike | None, per: PeriodsLike | None) -> Rule | None:

@@ -204,14 +204,14 @@ class Questions(GenerativeEstimator):
         X : DataFrame or array_like
             The new rows.
         y : array_like, optional
-            Their true states, to set the cost against the promise of leave-one-out.
+            Their true states, to set the cost against the promise of leave-one-out. Up to 5% may be missing.
         loss : Loss, optional
             By default the rule's, then the classifier's own, and then zero-one.
         class_prior : str, mapping, DataArray or ClassPrior, optional
             The mix of states that you decide with and expect, in place of the classifier's own. If either was
             stated, the training rows are weighted to it.
         rule : Rule, optional
-            In place of the least expected loss. The training rows promise nothing for a capacity.
+            In place of the least expected loss. For a capacity, the training rows get the same share of places.
         least_shift : float, default 0.15
             The least shift that matters, in standard deviations. For a share, 0.15 is from 50% to 57.5%, from 10% to
             15%, or from none to 0.6%.
@@ -220,7 +220,7 @@ class Questions(GenerativeEstimator):
         groups : array_like, optional
             A label for each row. The cost's interval resamples rows that share one together.
         weights : array_like or str, optional
-            The batch's relative weights, as in `trials`. The training rows keep those of the fit.
+            The batch's counts or survey weights, read as in `fit`. The training rows keep those of the fit.
         decision : array_like or Dataset, optional
             The actions that were really taken, to count and to cost. If over 1% are not the rule's, there is no
             promise to compare with.
@@ -280,6 +280,7 @@ class Questions(GenerativeEstimator):
             weights=weights,
             decision=decision,
             data=data,
+            weighting=self.weighting,
         )
 
     @shows_progress("Scaling the prior")

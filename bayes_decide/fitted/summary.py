@@ -23,7 +23,7 @@ class Summary:
     """A few bits of each row's hash, by which to know it again. They are too few to give its values."""
     column_notes: dict[Label, str]
     trials: Trials | None
-    """By leave-one-out, with no columns but the loss's, and those averaged over a few rows."""
+    """By leave-one-out, with no columns but the loss's, and those moved by a few percent."""
     misfit: str | None
     """How the rows refuted the model, if they did."""
     augmented: Augmented | None

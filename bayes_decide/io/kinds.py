@@ -27,6 +27,7 @@ _MONTH_AND_YEAR = re.compile(r"(0[1-9]|1[0-2])\.(19|20)\d\d")
 _GUARDS = " \t\xa0'=\""  # around digits that a spreadsheet is to keep as text
 
 _CLOCK_NAME = re.compile(r"(?i)(^|[\W_])(hour|hr|minute|second)s?($|[\W_])")
+_DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|wait|delay|spent")
 _SAMPLE_ROWS, _REPEAT_ROWS = 500, 3000
 
 
@@ -55,8 +56,9 @@ def _kind_of_text(column: Column) -> str:
     is_number = np.array([bool(number.readings) for number in column.as_numbers]) & filled
     is_word, numbers = filled & ~is_number, int(is_number.sum())
     dates = np.array(list(map(is_date, values))) & filled
-    if counts[dates & ~is_number].sum() > half or (column.unit == DURATION and (dates == filled).all()):
-        return "date"  # which 12:30:00 is, unless the column also has the likes of 36:00:00
+    is_clock = column.unit == DURATION and (dates == filled).all() and not _DURATION_NAME.search(str(column.name))
+    if counts[dates & ~is_number].sum() > half or is_clock:
+        return "date"  # which 12:30:00 is, unless the column's name or the likes of 36:00:00 say otherwise
     is_numeric = counts[is_number].sum() > half
     if named := kind_by_name(str(column.name), levels, rows, is_numeric):
         return named

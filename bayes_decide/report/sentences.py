@@ -61,7 +61,8 @@ def _verdict(result: xr.Dataset) -> str:
         )
         return f"Alarm: {batch} did clearly worse than promised{columns}."
     if not alarms:
-        return f"No alarm: in {batch}, no column differs from training both beyond chance and by enough to matter."
+        cost = " The cost is not checked." if np.isnan(result.get("promised", np.nan)) else ""
+        return f"No alarm: in {batch}, no column differs from training beyond chance and by enough to matter.{cost}"
     return f"Alarm: in {batch}, {alarms} of {width} columns {'differ' if alarms > 1 else 'differs'} from training."
 
 

@@ -80,7 +80,7 @@ def save(
         rows = len(whole.index if isinstance(whole, FittedModel) else whole.rows.x)
     _write(path, content, encoder, arviz_groups(whole, draws), rows)
     if rows:
-        why = "as asked" if training_rows else "as the model is made of their features"
+        why = "as asked" if training_rows else "as the model is made of them, or must be fitted again when it is loaded"
         notify(f"{Path(path).name} holds the {rows} training rows, {why}. Share it as you would them.")
 
 

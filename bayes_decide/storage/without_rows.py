@@ -14,14 +14,16 @@ from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes
-from bayes_decide.data.masking import FEWEST_ROWS, cluster_means, small_clusters
-from bayes_decide.data.synthetic import synthetic_rows
+from bayes_decide.data.masking import FEWEST_ROWS, cluster_means, is_rare, keyed_generator
+from bayes_decide.data.synthetic import cases_of, synthetic_rows
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials_if_possible
 from bayes_decide.fitted.summary import Summary, row_checks
 from bayes_decide.fitted.timeline import Timeline
+
+_STEPS, _ROUNDS = (0.02, 0.05), 12
 
 
 def summarized(model: FittedModel) -> FittedModel:
@@ -77,36 +79,53 @@ def _scores_over_time(timeline: Timeline) -> Timeline:
 
 
 def _cost_columns(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
-    """Those of the model's own loss, as means over a few rows. Rows that were decided alike keep their total."""
+    """Those of the model's own loss, with each value that few cases have moved by a few percent.
+
+    Means over several rows would hide no more, and would spoil a long tail or a formula that is not linear.
+    """
     loss, data = model.loss, None if trials is None else trials.scores.data
     if trials is None or data is None or loss is None or not has_costs_for(model, loss):
         return pd.DataFrame(index=model.index)
     columns = data[list(loss_columns(loss, data.__contains__))].astype(np.float64)
     if columns.empty or columns.isna().any(axis=None):
         return columns.iloc[:, :0]
-    part = _decided_alike(trials, loss, model.timeline)
-    # An amount that one case repeats in several rows is still that case's alone.
-    case = np.arange(len(trials)) if trials.groups is None else trials.groups
-    entry = columns.groupby([part, case, *columns.to_numpy().T]).ngroup().to_numpy()
-    first, weight = np.unique(entry, return_index=True)[1], trials.row_weight[:, None] + 1e-100
-    cluster = small_clusters(columns.rank().to_numpy()[first], part[first])[entry]
-    means = cluster_means(weight * columns.to_numpy(), cluster) / cluster_means(weight, cluster)
-    return pd.DataFrame(means[cluster], columns.index, columns.columns)
+    values, case = columns.to_numpy(), cases_of(model.table) if trials.groups is None else trials.groups
+    rare = np.column_stack([is_rare(column, case) for column in values.T])
+    actions = _actions(trials, loss, model.timeline)
+    part = _sets_alike([trials.codes, *actions, *([] if model.timeline is None else [model.timeline.period])])
+    rng, weight = keyed_generator(values), trials.row_weight[:, None]
+    steps = (rng.uniform(*_STEPS, values.shape) * rng.choice([-1, 1], values.shape))[case]  # a case's rows move alike
+    # Each set that was decided alike keeps its total, unless that would put a lone value back.
+    size = np.abs(values) * rare
+    takes_excess = size * (cluster_means(np.sign(size), part) * np.bincount(part)[:, None] > FEWEST_ROWS - 0.5)[part]
+    for _ in range(_ROUNDS):
+        excess = cluster_means(weight * size * steps, part) / (cluster_means(weight * takes_excess, part) + 1e-300)
+        moved = columns + size * steps - takes_excess * excess.clip(-1, 1)[part]
+        now = _actions(replace(trials, scores=replace(trials.scores, data=moved)), loss, model.timeline)
+        if not (is_swayed := (np.array(now) != actions).any(axis=0)).any():
+            break
+        steps[is_swayed] *= -0.7
+    return moved
 
 
-def _decided_alike(trials: Trials, loss: Loss, timeline: Timeline | None) -> Codes:
-    """Sets of rows with one state, action and period. A set of too few rows joins the largest that is like it."""
+def _actions(trials: Trials, loss: Loss, timeline: Timeline | None) -> list[Codes]:
+    """Each row's in the backtest if there is one, and by leave-one-out."""
     costs = trials.scores.costs(loss).mean(axis=0)
-    traits = [trials.codes, bayes_action(tied_scores(trials).probability(), costs)]
-    if timeline is not None:
-        then = np.full(len(trials), len(loss.actions))
-        for refit in timeline.refits:
-            rows = timeline.period == refit.period
-            then[rows] = bayes_action(refit.now.scores.probability(), costs[rows] if len(costs) > 1 else costs)
-        traits = [traits[0], then, traits[1], timeline.period]
-    part = np.zeros(len(trials), dtype=np.intp)
+    left_out = bayes_action(tied_scores(trials).probability(), costs)
+    if timeline is None:
+        return [left_out]
+    then = np.full(len(trials), len(loss.actions))
+    for refit in timeline.refits:
+        rows = timeline.period == refit.period
+        then[rows] = bayes_action(refit.now.scores.probability(), costs[rows] if len(costs) > 1 else costs)
+    return [then, left_out]
+
+
+def _sets_alike(traits: list[Codes]) -> Codes:
+    """Sets of rows with the same traits. A set of too few rows joins the largest that has its earlier traits."""
+    part = np.zeros(len(traits[0]), dtype=np.intp)
     for trait in traits:
         finer = np.unique(part * (trait.max() + 1) + trait, return_inverse=True)[1]
         size = pd.Series(np.bincount(finer)[finer])
         part = np.where(size < FEWEST_ROWS, finer[size.groupby(part).transform("idxmax")], finer)
-    return part
+    return np.unique(part, return_inverse=True)[1]

@@ -68,7 +68,7 @@ def test_a_backtest_is_the_headline_of_fit_and_report(written):
     assert [period["promised"] for period in fitted["periods"]] == pytest.approx(expected.promised.values)
     if written == "%Y-%m-%d":
         limited = bd.backtest(clf, x, past.status, time="issued", every="MS", capacity={"lend": 2}, per="issued")
-        reported = figures("report model.nc -o r.html --capacity lend=2 --per issued")
+        reported = figures("report model.nc -o r.html --capacity lend=2 --per issued --data past.csv")
         assert reported["risk"] == pytest.approx(limited.overall_risk.item())
         assert figures("report model.nc -o r.html --test new.csv")["trials"] == "held_out"
 
@@ -106,8 +106,8 @@ def test_report_and_audit_count_what_decide_does(rule, folder):
     assert run("audit made.csv --target status --loss loss.csv").stdout.startswith("These decisions")
 
 
-def test_a_model_file_keeps_columns_for_subgroups_but_no_identifiers(folder):
-    run(f"{FIT} --ignore sex")
+def test_a_model_file_keeps_columns_for_subgroups_if_asked_but_no_identifiers(folder):
+    run(f"{FIT} --ignore sex --training-rows")
     assert set(figures("report model.nc --by sex -o r.html")["by"]["sex"]) == {"f", "m"}
     assert "--test" in run("report model.nc --by id -o r.html", 1).stderr
     assert b"L00017" not in (folder / "model.nc").read_bytes()
@@ -128,9 +128,30 @@ def test_monitor_exits_with_3_on_an_alarm():
     blank = figures("monitor model.nc blank.csv", 3)
     assert (blank["columns"]["amount"]["gap_rate_now"], blank["actions"]["lend"]["action_share_now"]) == (0.5, None)
     loans(1).assign(status=lambda frame: frame.status[:100]).to_csv("early.csv", index=False)
-    assert "500 row(s) have no 'status' yet" in run("monitor model.nc early.csv").stderr
-    run(f"{FIT} --no-training-rows")
-    assert "training rows" in run("monitor model.nc new.csv", 1).stderr
+    early = run("monitor model.nc early.csv")
+    assert "500 row(s) have no true state yet" in early.stderr
+    assert early.stdout.splitlines()[0].endswith("The cost is not checked.")
+
+
+@pytest.mark.parametrize("option", ["", "--capacity lend=590", "--capacity lend=200", "--capacity lend=90 --per sex"])
+def test_a_costly_month_is_an_alarm_under_a_capacity_and_with_an_outcome_pending(option):
+    run(FIT)
+    is_checked = "--per" not in option
+    assert ("not checked" not in run(f"monitor model.nc new.csv {option}").stdout) == is_checked
+    loans(1).assign(status=loans(2).status[1:]).to_csv("costly.csv", index=False)
+    assert figures(f"monitor model.nc costly.csv {option}", 3 * is_checked)["cost_alarm"] == is_checked
+
+
+def test_monitor_takes_counts_as_repeated_rows():
+    def tallied(cases):
+        return cases.assign(debt=cases.debt.round(), amount=1000)[["debt", "amount", "status"]].value_counts()
+
+    tallied(loans(0, 3000)).reset_index().to_csv("past.csv", index=False)
+    run(f"{FIT} --weights count --weighting count")
+    counted = tallied(loans(1, 3000).eval("debt = debt - 0.4")).reset_index()
+    counted.to_csv("counted.csv", index=False)
+    counted.loc[counted.index.repeat(counted["count"])].drop(columns="count").to_csv("cases.csv", index=False)
+    assert figures("monitor model.nc counted.csv", 3) == figures("monitor model.nc cases.csv", 3)
 
 
 @pytest.mark.parametrize("time", ["", "--time issued --every month"])
@@ -194,8 +215,11 @@ def test_a_capacity_is_known_to_reasons_audit_and_monitor():
     assert turned_away.any()
     assert (made.reason_1 == "no place was left for lend").equals(turned_away)
     cost = ((made.decision == "lend") * made.amount * np.where(made.status == "bad", 0.6, -0.2)).mean()
-    for watched in (figures("monitor model.nc made.csv"), figures("monitor model.nc new.csv --capacity lend=50")):
-        assert (watched["risk"], watched["promised"]) == (pytest.approx(cost), None)
+    watched = figures("monitor model.nc made.csv")
+    assert (watched["risk"], watched["promised"]) == (pytest.approx(cost), None)
+    watched = figures("monitor model.nc new.csv --capacity lend=50")
+    promised = figures("report model.nc -o r.html --capacity lend=50")["risk"]
+    assert (watched["risk"], watched["promised"]) == pytest.approx((cost, promised))
     audited = figures("audit made.csv --target status --loss loss.csv --capacity lend=50")
     assert (audited["risk"], audited["decision_risk"]) == pytest.approx((cost, cost))
     assert "$" in run("report model.nc -o r.html").stdout

@@ -250,3 +250,15 @@ class TestFiles:
         with pytest.raises(TypeError, match="Untrusted.*Smuggler"):
             unpack(pack(fitted), GaussianNB())
         assert not Smuggler.built
+
+
+@allow(".* so it is recalibrated")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_search_is_corrected_for_the_options_that_it_chose(seed):
+    """The ranking hardly depends on the class weights, so a search in each fold would choose them by chance."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(600, 3))
+    y = rng.logistic(1.5 * x[:, 0] + x[:, 1] - 3) > 0
+    search = GridSearchCV(LogisticRegression(), {"class_weight": [None, "balanced"]}, scoring="roc_auc", cv=3)
+    for model in (search, make_pipeline(StandardScaler(), search)):
+        assert bd.BayesClassifier(model).fit(x, y).predict_proba(x)[:, 1].mean() == pytest.approx(y.mean(), abs=0.01)

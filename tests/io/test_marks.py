@@ -125,3 +125,5 @@ def test_a_duration_is_its_seconds_in_any_file(tmp_path):
         book.active.append(row)
     book.save(path := tmp_path / "clock.xlsx")
     assert bd.read_table(path).attrs["kinds"]["at"] == "date"
+    (path := tmp_path / "calls.csv").write_text("k,call_duration\nx,00:26:01\nx,00:04:37\n")
+    assert bd.read_table(path).call_duration.tolist() == [1561, 277]

@@ -57,6 +57,35 @@ def test_the_file_has_no_rows_and_the_same_answers(model, tmp_path):
         loaded.loo_trials(folds=3)
 
 
+@pytest.mark.parametrize("grouped", [True, False], ids=["visits", "counts"])
+def test_a_case_with_many_rows_is_hidden_too(grouped, tmp_path):
+    (x, y), case = loans(100), np.arange(2400) % 100
+    x = x[NUMBERS].reset_index(drop=True)
+    visits = x.iloc[case].reset_index(drop=True).assign(balance=np.random.default_rng(1).normal(size=2400))
+    clf = bd.BayesClassifier(loss=LOSS, weighting="count", random_state=0)
+    clf.fit(visits, y[case], groups=case) if grouped else clf.fit(x, y, sample_weight=3 + np.arange(100) % 2)
+    clf.save(tmp_path / "model.nc")
+    numbers = np.abs(contents(tmp_path / "model.nc")[0])
+    assert not np.isin(x.abs().round(10), numbers.round(10)).any()
+    made_up = fitted_model(bd.load(tmp_path / "model.nc")).examples.x[:, :4]
+    nearest = np.abs(made_up[:, None] - x.values).argmin(axis=1)
+    assert (nearest == nearest[:, :1]).all(axis=1).mean() < 0.1
+
+
+def test_a_long_tailed_cost_that_is_not_linear_keeps_its_risk_and_interval(tmp_path):
+    loss = bd.Loss.by_action(
+        {"lend": {True: "max(owed - held, 0)", False: "-0.1 * owed"}, "refuse": {True: 0, False: 0}}
+    )
+    for seed in range(5):
+        x, y = loans(800, seed)
+        owed, held = np.random.default_rng(seed).lognormal(7, 1.5, (2, 800))
+        clf = bd.BayesClassifier("lda", loss=loss).fit(x, y, data={"owed": owed, "held": held})
+        clf.save(tmp_path / "model.nc")
+        before, after = (bd.risk(one.loo_trials(), loss) for one in (clf, bd.load(tmp_path / "model.nc")))
+        for figure in ("risk", "risk_lower", "risk_upper"):
+            assert abs(after[figure] - before[figure]) < 0.05 * (before.risk_upper - before.risk_lower)
+
+
 def test_no_kernel_donor_or_fold_of_the_default_model_is_a_row():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(300, 8)), np.arange(300) < 14

@@ -269,7 +269,8 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
 
     def in_folds(self) -> Trials:
         """The estimator's own probabilities of rows that it was not fitted to."""
-        rows, plain = self.rows, replace(self, calibration=None, packed=None)
+        estimator = self.estimator if self.is_early else _as_chosen(self.estimator, self.fitted)
+        rows, plain = self.rows, replace(self, estimator=estimator, calibration=None, packed=None)
         table = by_refitting(lambda rest: replace(plain, rows=rest), rows, _FOLDS)
         shares = read_class_prior("empirical", rows.states, rows.counts)
         scores = Scores.from_probability(posterior(table, shares.log), shares, pd.RangeIndex(len(table)))
@@ -370,6 +371,14 @@ def _seeded(estimator: Any, seed: int) -> Any:
         if _is(name, "cv") and getattr(splitter, "random_state", seed) is None:
             _with(splitter, random_state=seed)
     return estimator
+
+
+def _as_chosen(estimator: Any, fitted: Any) -> Any:
+    """With the options that its search chose. In a fold it could choose others, which need another correction."""
+    if _is_pipeline(estimator):
+        name, last = estimator.steps[-1]
+        return _with(copy.copy(estimator), steps=[*estimator.steps[:-1], (name, _as_chosen(last, fitted[-1]))])
+    return getattr(fitted, "best_estimator_", estimator)
 
 
 def _with_same_options(fitted: Any, estimator: Any) -> Any:

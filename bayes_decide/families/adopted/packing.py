@@ -71,10 +71,16 @@ def shows_rows(packed: Array, x: Table) -> bool:
         schema = archive.read("schema.json").decode()
         arrays = (np.load(io.BytesIO(archive.read(name))) for name in archive.namelist() if name.endswith(".npy"))
         return any(f'"{name}": {{' in schema for name in _HOLDERS_OF_ROWS) or any(
-            len(table) == len(x) or (table.shape[1] == x.shape[1] and np.isin(table, fine).mean() > 0.25)
+            (len(table) == len(x) and not _are_probabilities(table))
+            or (table.shape[1] == x.shape[1] and np.isin(table, fine).mean() > 0.25)
             for table in arrays
             if table.ndim == 2 and table.size and table.dtype.kind in "fiub"
         )
+
+
+def _are_probabilities(table: Array) -> bool:
+    """As a forest keeps for its rows out of bag. They say no more than the left-out odds do."""
+    return bool(np.isin(np.nansum(table, axis=1).round(9), (0, 1)).all() and (1.0 * table % 1).any())
 
 
 def _archive(packed: Array) -> bytes:

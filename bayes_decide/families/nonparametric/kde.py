@@ -1,7 +1,7 @@
 """Kernel densities: the family, the choice of bandwidths, and the fitted estimate."""
 
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -155,14 +155,17 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
     def holds_rows(self) -> bool:
         return not self.are_blends
 
-    def with_blends(self) -> Self:
-        def mixed(centers: Table, units: Codes) -> Table:
+    def with_blends(self, cases: Iterable[Codes]) -> Self:
+        """`cases` has, for each state, the case that each center came from."""
+
+        def mixed(centers: Table, units: Codes, case: Codes) -> Table:
             keys = row_keys(centers)
             order = np.argsort(keys, kind="stable")
             points = (centers / np.where(np.ptp(centers, axis=0) > 0, centers.std(axis=0), 1))[order]
-            return blended(centers[order], *blends(points, units[order], len(order), keys[order]))[np.argsort(order)]
+            recipe = blends(points, units[order], case[order], len(order), keys[order])
+            return blended(centers[order], *recipe)[np.argsort(order)]
 
-        return replace(self, centers=tuple(map(mixed, self.centers, self.units)), are_blends=True)
+        return replace(self, centers=tuple(map(mixed, self.centers, self.units, cases)), are_blends=True)
 
     @property
     def method(self) -> str:

@@ -11,7 +11,7 @@ from scipy.special import ndtr, softmax
 from bayes_decide.core.bayes import log
 from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
-from bayes_decide.data.masking import FEWEST_ROWS, small_clusters, swapped
+from bayes_decide.data import masking
 from bayes_decide.families.numerics.ellipsoids import Ellipsoids
 from bayes_decide.families.numerics.patterns import distinct_rows
 from bayes_decide.families.stack.binning import Binning, Bytes
@@ -53,17 +53,18 @@ class Donors:
         cases, state, fold = lesson.cases[chosen], lesson.rows.state[chosen], lesson.fold[chosen]
         weight = counts[state] * relative / np.bincount(state, relative)[state]
         donors = cls(lesson.binning, cases.codes, weight, state, fold, cases.telling, cases.flags)
-        return replace(donors, codes=donors._without_gaps()).made_up(_is_rare(lesson, chosen))
+        filled = replace(donors, codes=donors._without_gaps())
+        return filled.made_up(_is_rare(lesson, chosen), lesson.rows.units[chosen])
 
-    def made_up(self, is_rare: Mask) -> Self:
+    def made_up(self, is_rare: Mask, case: Codes) -> Self:
         """Near rows swap their cells, within a state and a fold where those have enough. Common rows are no secret."""
         if not is_rare.any():
             return self
         cells, part = np.hstack([self.codes, self.flags]), (self.state * (self.fold.max() + 1) + self.fold)[is_rare]
         for coarser in (-2 - self.state[is_rare], -1):
             part = np.where(pd.Series(part).groupby(part).transform("size") < _SWAPPING_ROWS, coarser, part)
-        cluster = small_clusters(self._points[is_rare], part, _SWAPPING_ROWS)
-        cells[is_rare] = swapped(cells[is_rare], cluster, self.codes)
+        cluster = masking.small_clusters(self._points[is_rare], part, _SWAPPING_ROWS, case[is_rare])
+        cells[is_rare] = masking.swapped(cells[is_rare], cluster, self.codes)
         codes, flags = np.hsplit(cells, [self.codes.shape[1]])
         return replace(self, codes=codes, flags=flags > 0)
 
@@ -265,5 +266,4 @@ def _is_rare(lesson: Lesson, chosen: Codes) -> Mask:
     """Whether few cases have each chosen row's codes, among the first rows."""
     rows = np.union1d(chosen, np.arange(min(len(lesson.fold), 10 * _MOST_DONORS)))
     pattern = np.unique(lesson.cases.codes[rows], axis=0, return_inverse=True)[1]
-    cases = pd.Series(lesson.rows.units[rows]).groupby(pattern).transform("nunique")
-    return np.asarray(cases < FEWEST_ROWS)[rows.searchsorted(chosen)]
+    return masking.is_rare(pattern, lesson.rows.units[rows])[rows.searchsorted(chosen)]

@@ -11,7 +11,8 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Mask, Table, Vector
+from bayes_decide.core.rows import row_keys, rows_by_code
+from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.masking import FEWEST_ROWS
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
@@ -77,11 +78,8 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
         if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
             transforms = dict.fromkeys(rows.features, "yeo-johnson")
             members["Yeo-Johnson Gaussian"] = _fit(partial(fit_transformed, gaussian, transforms), sample)
-            folded = _in_folds(sample)
-            has_numbers = ~np.isnan(sample.x[:, rows.numeric]).all(axis=1)
-            cells = np.unique((folded.units * len(rows.states) + sample.state)[has_numbers], return_counts=True)[1]
-            if kernel_rows and cells.min() >= FEWEST_ROWS:
-                members["kernel density"] = _fit(_kernels_on_blends, folded)
+            if kernel_rows and _can_be_blended(sample):
+                members["kernel density"] = _fit(partial(_kernels_on_blends, fold=_in_folds(sample).units), sample)
         log_shares = np.log(rows.all_counts / rows.all_counts.sum())
         even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, spreads_copies)
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
@@ -179,10 +177,19 @@ def _fit(fit_numeric: Callable[[Training], Density], rows: Training) -> Density:
     return Product.of(numeric + categorical_blocks(rows), Redundant.none(), rows)
 
 
-def _kernels_on_blends(rows: Training) -> Density:
-    density = KernelDensity().fit_numeric(rows)
+def _can_be_blended(rows: Training) -> bool:
+    """Whether each state's rows in each fold are several, and of several cases."""
+    x = rows.x[:, rows.numeric]
+    kinds = pd.DataFrame({"row": row_keys(x), "case": rows.units, "state": rows.state, "fold": _in_folds(rows).units})
+    fewest = kinds[~np.isnan(x).all(axis=1)].groupby(["state", "fold"]).nunique().min()
+    return bool(fewest["row"] >= FEWEST_ROWS and fewest["case"] > 1)
+
+
+def _kernels_on_blends(rows: Training, fold: Codes) -> Density:
+    density = KernelDensity().fit_numeric(replace(rows, groups=fold))
     assert isinstance(density, KernelEstimate)
-    return density.with_blends()
+    measured = ~np.isnan(rows.x).all(axis=1)
+    return density.with_blends(rows.units[measured][own] for own in rows_by_code(rows.state[measured]))
 
 
 def _in_folds(rows: Training) -> Training:

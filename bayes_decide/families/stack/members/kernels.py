@@ -80,7 +80,7 @@ def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
             distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(points[:200], points))
             sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
             reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
-            rows, shares = blends(points, state, len(points), lesson.cases.codes[chosen])
+            rows, shares = blends(points, state, lesson.rows.units[chosen], len(points), lesson.cases.codes[chosen])
             centers, widths = blended(points, rows, shares), np.arange(len(_WIDTHS))
             yield KernelDensities(label, view, metric, centers, state, fold[rows.T], reach, widths, weight)
 
@@ -120,7 +120,8 @@ def fit_kernel_discriminants(lesson: Lesson) -> Iterator[Members]:
         z = lesson.cases[chosen].seen_in(view)
         metric = unit_metric(z, _relevance(z, chosen, lesson))
         points = project(z, metric)
-        landmarks = blended(points[behind], *blends(points[behind], np.zeros_like(behind), count, secret))
+        near, case = points[behind], lesson.rows.units[chosen[behind]]
+        landmarks = blended(near, *blends(near, np.zeros_like(behind), case, count, secret))
         for label, scale in (("smooth kernel Gaussian", 0.3**0.5), ("sharp kernel Gaussian", 1.5**0.5)):
             similarity, gram = (_similarity(scale * side, scale * landmarks) for side in (points, landmarks))
             labels = tuple(label + suffix for suffix in _RIDGES)
