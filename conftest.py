@@ -46,3 +46,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker("nuts")
     compiling = {item.path for item in items if item.get_closest_marker("nuts")}
     items.sort(key=lambda item: item.path not in compiling)
+
+
+@pytest.fixture
+def closed_form_for_few_groups(monkeypatch):
+    """Few groups are otherwise refitted, which would leave a comparison with refits nothing to check."""
+    monkeypatch.setattr("bayes_decide.families.queries.leave_out._FEW_GROUPS", 0)

@@ -20,7 +20,7 @@ allow_regularized_mixture = allow("State .* has too few distinct rows for a maxi
 allow_copies = allow(r"The [\d,]+ rows are not all separate cases. some are (exact )?copies")
 allow_series = allow(r"The [\d,]+ rows are not all separate cases. .* run as (a|several) series")
 allow_giveaway = allow("Column .* alone gives the state away")
-allow_no_counts = allow("The weights .* as a survey's would")
+allow_no_counts = allow("The weights .* taken as a survey's")
 allow_unnamed_columns = allow("X has no column names")
 allow_misfit = allow(".* assume that the model is right, and the training rows show that it is not")
 

@@ -83,19 +83,21 @@ class _Reference:
     weight: Vector
     groups: Codes | None
     clustering: Vector
+    surplus: float
 
     @classmethod
     def of(cls, model: FittedModel, mix: Vector | None) -> Self:
         """With the states in this mix; by default in that of all the rows that were fitted, labeled or not."""
         rows = model.training if len(model.rows.x) else model.examples
-        clustering = np.ones(len(rows.features)) if model.summary is None else model.summary.clustering
+        summary = model.summary
+        worth = (np.ones(len(rows.features)), 1.0) if summary is None else (summary.clustering, summary.surplus)
         total = rows.all_counts if mix is None else mix * rows.counts.sum()
         weight = rows.row_weight * total[rows.state] / rows.counts[rows.state]
         if rows.unlabeled is None or (mix is not None and len(rows.x)):
-            return cls(rows.x, weight, rows.groups, clustering)
+            return cls(rows.x, weight, rows.groups, *worth)
         extra = len(rows.unlabeled)
         groups = None if rows.groups is None else np.append(rows.groups, len(rows.x) + np.arange(extra))
-        return cls(np.vstack([rows.x, rows.unlabeled]), np.append(weight, np.ones(extra)), groups, clustering)
+        return cls(np.vstack([rows.x, rows.unlabeled]), np.append(weight, np.ones(extra)), groups, *worth)
 
     def tests(self, batch: _Batch, known: tuple[Labels | None, ...]) -> list[list[Test]]:
         """For each column. `known` are the training rows' levels."""
@@ -103,7 +105,8 @@ class _Reference:
             return [[] for _ in known]
         weight = batch.row_weight
         samples = (
-            Sample(x, self.weight, self.groups, known) for x, known in zip(self.x.T, self.clustering, strict=True)
+            Sample(x, self.weight, self.groups, known, self.surplus)
+            for x, known in zip(self.x.T, self.clustering, strict=True)
         )
         return [
             column_tests(before, Sample(now, weight), levels, len(old_levels or ()))

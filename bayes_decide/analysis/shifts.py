@@ -64,6 +64,8 @@ class Sample:
     groups: Codes | None = None
     known_clustering: float = 1.0
     """For made-up rows, which have no groups, that of the real ones."""
+    surplus: float = 1.0
+    """For made-up rows, how many there are for each real row's worth."""
 
     def measured(self) -> Self:
         kept = ~np.isnan(self.values) & (self.weight > 0)
@@ -76,7 +78,7 @@ class Sample:
     @property
     def size(self) -> float:
         """The number of equally weighted rows that it is worth, were they independent."""
-        return effective_size(self.weight)
+        return effective_size(self.weight) / self.surplus
 
     def clustering(self, traits: Table | Mask | None = None) -> float:
         """How many times the groups multiply the variance of the traits' means. By default the most that they can."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.rows import by_weight, effective_size, rows_by_code
+from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.masking import FEWEST_ROWS, small_clusters, swapped
@@ -13,6 +13,8 @@ from bayes_decide.data.ranks import Ranks
 from bayes_decide.data.training import Training
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_A_STATE = 10_000, 1_000_000, 100
+_DRAWS_A_WEIGHTED_ROW = 4
+"""With fewer, drawing the rows by their weights would add an error of its own."""
 _SWAPPING_ROWS, _MOST_CLUSTERED_COLUMNS = 10, 50
 
 
@@ -42,7 +44,10 @@ def _made_up(rows: Training) -> tuple[Table, Codes]:
     most, rng = min(_MOST_ROWS, _MOST_CELLS // rows.x.shape[1]), np.random.default_rng(rows.seed)
     by_state, chosen = [rng.permutation(own) for own in rows_by_code(rows.state) if len(own)], []
     for own in by_state:
-        size = min(round(effective_size(rows.row_weight[own])), max(most // len(by_state), _FEWEST_A_STATE))
+        size = min(
+            len(own) * (1 if rows.weight is None else _DRAWS_A_WEIGHTED_ROW),
+            max(most // len(by_state), _FEWEST_A_STATE),
+        )
         chosen.append(own[by_weight(rows.row_weight[own], size)])
     x, state, unit = (part[np.concatenate(chosen)] for part in (rows.x, rows.state, cases_of(rows)))
     ranks = Ranks.of(x[:, :_MOST_CLUSTERED_COLUMNS], np.zeros(x.shape[1], dtype=bool))

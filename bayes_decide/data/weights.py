@@ -216,7 +216,7 @@ def weighting_of(table: TableLike, y: ColumnLike | None, weights: Vector, stated
     if stated is not None or (sign := _sign_of_a_survey(as_table(table), y, weights)) is None:
         return stated or "count"
     notify(
-        f"The weights {sign}, as a survey's would, and are taken as such: these {len(weights):,} rows are worth "
+        f"The weights {sign}, so they are taken as a survey's: these {len(weights):,} rows are worth "
         f'{effective_size(weights):,.0f}. If they do count cases, weighting="count" (--weighting count) says so.'
     )
     return "survey"

@@ -17,6 +17,8 @@ _SPARE_BITS = 10
 class Summary:
     synthetic: Training
     """Made-up rows, for work that needs only the columns' distributions."""
+    surplus: float
+    """How many times more rows those seem to be worth than the real ones were."""
     clustering: Vector
     """For each column, how many times the groups multiplied the variance of its mean."""
     checks: Codes

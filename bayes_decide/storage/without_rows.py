@@ -12,6 +12,7 @@ from bayes_decide.core.bayes import bayes_action, relative_log_joint
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.rows import effective_size
 from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes
 from bayes_decide.data.masking import FEWEST_ROWS, cluster_means, is_rare, keyed_generator
@@ -36,8 +37,11 @@ def summarized(model: FittedModel) -> FittedModel:
         rows = model.training if len(model.rows.x) else model.rows
         table, index = model.table_rows or rows, _positions(model.index)
         costs = _cost_columns(model, trials).set_axis(index)
+        synthetic = synthetic_rows(rows)
+        surplus = effective_size(synthetic.row_weight) / effective_size(rows.row_weight) if len(rows.x) else 1
         summary = Summary(
-            synthetic_rows(rows),
+            synthetic,
+            max(surplus, 1.0),
             column_clustering(rows),
             row_checks(table.x, table.state, len(table.x)),
             column_notes(model),

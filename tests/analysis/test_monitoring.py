@@ -1,5 +1,7 @@
 """Alarms on batches that have changed, and quiet on those that have not."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,7 +93,7 @@ def test_false_alarms_are_held_with_ties_rare_levels_and_groups(rows, new_rows, 
         (lambda x: x.assign(x0=x.x0 + 0.3 * x.x0.std()), {"x0": "location"}),
         (lambda x: x.assign(x0=x.x0.mean() + 2 * (x.x0 - x.x0.mean())), {"x0": "shape"}),
         (lambda x: x.assign(x2=2.54 * x.x2), {"x2": "location"}),
-        (lambda x: x.assign(x1=x.x1.mask(x.index < 60, 999)), {"x1": "shape"}),
+        (lambda x: x.assign(x1=x.x1.mask(x.index < 60, 999)), {"x1": "one value"}),
         (lambda x: x.assign(x1=np.nan), {"x1": "gaps"}),
         (lambda x: x.assign(x4=x.x4.cat.rename_categories({"a": "A"})), {"x4": "new categories"}),
         (lambda x: x.assign(x4=x.x4.mask(x.x4 == "a", "b")), {"x4": "categories"}),
@@ -164,13 +166,13 @@ def test_actions_and_costs_are_those_of_decide_and_of_leave_one_out(clf, new):
     np.testing.assert_array_equal(clf.predict_proba(new.x), earlier)
 
 
-def test_a_rule_sets_the_actions_and_a_capacity_has_no_promise(clf, new):
+def test_a_rule_sets_the_actions_and_training_rows_get_a_capacitys_share(clf, new):
     rule = bd.most_probable_rule(LOSS)
     result = clf.monitor(new.x, rule=rule, loss=LOSS)
     assert result.action_share_now.sel(action=1) == np.mean(clf.predict_proba(new.x)[:, 1] > 0.5)
     limited = clf.monitor(new.x, rule=bd.capacity_rule(LOSS, {1: 10}))
     assert limited.action_share_now.sel(action=1) == 10 / len(new.x)
-    assert limited.action_share_before.isnull().all()
+    assert limited.action_share_before.sel(action=1) == pytest.approx(10 / len(new.x))
 
 
 def test_one_row_does_not_break_a_promise(new):
@@ -183,7 +185,7 @@ def test_one_row_does_not_break_a_promise(new):
 
 def test_costs_that_training_did_not_keep_leave_the_promise_unknown(clf, new):
     loss = bd.Loss.by_action({"lend": {0: -1, 1: "amount"}, "refuse": {0: 0, 1: 0}})
-    with pytest.warns(bd.Notice, match="Fit with data="):
+    with pytest.warns(bd.Notice, match="with data= for its columns"):
         result = clf.monitor(new.x.assign(amount=2.0), new.state, loss=loss)
     assert np.isnan(result.promised)
     assert result.risk_lower < result.risk < result.risk_upper
@@ -207,16 +209,17 @@ def test_unlabeled_rows_and_batches_of_rows_serve_as_the_reference(new):
         assert alarms(clf.monitor(new.x.assign(x0=new.x.x0 + 0.5))) == {"x0": "location"}
 
 
-def test_a_model_without_rows_says_what_it_cannot_do(clf, new, tmp_path):
-    clf.save(tmp_path / "model.nc", training_rows=False)
+def test_an_early_file_without_rows_says_what_it_cannot_do():
+    clf = bd.load(Path(__file__).parents[1] / "files" / "format-1" / "no_rows.nc")
+    new = pd.DataFrame({"u": np.nan, "v": [0.2, 0.6], "kind": "p", "n": 1.0})[list(clf.feature_names_in_)]
     with pytest.warns(bd.Notice, match="no column can be tested"):
-        result = bd.load(tmp_path / "model.nc").monitor(new.x.assign(x0=np.nan), new.state)
+        result = clf.monitor(new, ["ill", "well"])
     assert result.p_value.isnull().all()
     assert result.action_share_before.isnull().all()
     assert result.action_share_now.sum() == pytest.approx(1)
     findings = monitor_findings(result)
     assert "no column can be tested" in findings[0]
-    assert findings[1] == "Column 'x0' is empty in 100% of the rows."
+    assert findings[1] == "Column 'u' is empty in 100% of the rows."
 
 
 @pytest.mark.parametrize(

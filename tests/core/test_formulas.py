@@ -86,6 +86,6 @@ def test_formulas_follow_the_rows_into_folds_and_files(rng, tmp_path):
     formula = bd.Loss.binary(positive=1, negative=0, miss="0.6 * amount", false_alarm="rate * amount")
     plain = bd.Loss.binary(positive=1, negative=0, miss=0.6 * X.amount, false_alarm=rates.rate * X.amount)
     with pytest.warns(bd.Notice, match="training rows"):
-        bd.BayesClassifier("lda", loss=formula).fit(X, y, data=rates).save(tmp_path / "m.nc")
+        bd.BayesClassifier("lda", loss=formula).fit(X, y, data=rates).save(tmp_path / "m.nc", training_rows=True)
     clf = bd.load(tmp_path / "m.nc")
     assert bd.risk(clf.loo_trials(), clf.loss).risk == pytest.approx(bd.risk(clf.loo_trials(), plain).risk.item())

@@ -166,7 +166,7 @@ def test_a_near_copy_does_not_narrow_the_posterior():
 @allow_saved_rows
 def test_a_saved_model_keeps_the_copies_and_what_was_found(tmp_path):
     clf = fit("lda", X, Y, loss=LOSS)
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", training_rows=True)
     loaded = bd.load(tmp_path / "model.nc")
     assert bd.risk(loaded.loo_trials(), LOSS).identical(bd.risk(clf.loo_trials(), LOSS))
     bd.write_report(loaded, tmp_path / "report.html", time=np.arange(len(X)) % 3)

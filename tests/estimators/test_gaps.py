@@ -322,6 +322,7 @@ def test_the_command_line_and_the_reports_rivals(tmp_path, monkeypatch):
         assert "a gap counts as evidence" in result["columns"]["income"]
     assert json.loads(run(f"compare {given} --gaps informative").stdout)[0]["loo_risk"] < 0.23
     assert json.loads(run(f"compare {given} --gaps ignore").stdout)[0]["loo_risk"] > 0.6
+    run(f"fit {given} -o model.nc --gaps informative --training-rows")
     run("report model.nc -o report.html")
     rival = (tmp_path / "report.html").read_text("utf-8").split("<th>Naive Bayes</th>")[1].split("<td>")[3]
     assert float(rival.split("<")[0]) < 0.23

@@ -85,7 +85,7 @@ def test_batches_with_gaps_are_near_one_fit(monkeypatch, tmp_path):
     x, clf = with_gaps(X, 0.1), bd.BayesClassifier("gaussian", random_state=0)
     with pytest.warns(bd.Notice, match="approximate"):
         clf.partial_fit(x[::2], Y[::2])
-    clf.save(tmp_path / "half.nc")
+    clf.save(tmp_path / "half.nc", training_rows=True)
     with pytest.warns(bd.Notice, match="through EM on those in a sample"):
         clf = bd.load(tmp_path / "half.nc").partial_fit(x[1::2], Y[1::2])
     with pytest.warns(bd.Notice, match="have missing values"):

@@ -380,6 +380,7 @@ class TestArguments:
                 X.set_axis(X.index + 1) if isinstance(weights, pd.Series) and weights.notna().all() else X,
                 Y,
                 weights,
+                "count",
             )
 
     def test_an_unknown_weighting_is_refused(self):

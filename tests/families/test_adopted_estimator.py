@@ -177,7 +177,9 @@ def test_the_table_comes_back_whole_unless_its_dtype_would_lose_a_value():
 @allow_saved_rows
 def test_folds_and_files_keep_the_dtypes(tmp_path):
     (frame, y), pipeline = of_every_dtype(200, 0), PIPELINES["str"]
-    (clf := bd.BayesClassifier(bd.Adopted(pipeline, calibrate=True)).fit(frame, y)).save(tmp_path / "model.nc")
+    (clf := bd.BayesClassifier(bd.Adopted(pipeline, calibrate=True)).fit(frame, y)).save(
+        tmp_path / "model.nc", training_rows=True
+    )
     loaded = bd.load(tmp_path / "model.nc", pipeline)
     np.testing.assert_array_equal(loaded.loo_trials().probability, clf.loo_trials().probability)
     assert bd.roc(loaded.loo_trials(), positive="ill").auc > 0.6

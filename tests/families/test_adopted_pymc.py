@@ -222,7 +222,7 @@ def test_rows_that_it_cannot_take_are_refused_by_column(clf, trace):
 
 @allow_saved_rows
 def test_a_file_needs_the_same_model_again(clf, tmp_path):
-    clf.save(path := tmp_path / "model.nc")
+    clf.save(path := tmp_path / "model.nc", training_rows=True)
     loaded = bd.load(path, model=logistic())
     xr.testing.assert_identical(loaded.decide(NEW, interval=0.9), clf.decide(NEW, interval=0.9))
     assert loaded.loo().elpd == clf.loo().elpd

@@ -112,6 +112,7 @@ def test_gaps_give_scipys_marginal(form):
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.slow
 @allow_few_groups
+@pytest.mark.usefixtures("closed_form_for_few_groups")
 def test_leave_one_out_equals_refitting(form, prior, inference, grouped):
     x, y = blobs((9, 8, 10))
     x[3, 0] = 1e7  # a downdate of this row cancels every digit

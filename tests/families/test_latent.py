@@ -50,7 +50,7 @@ def test_two_tests_and_no_gold_standard(tmp_path):
 @allow_saved_rows
 @pytest.mark.parametrize("class_prior", [None, {"infected": 0.01, "clear": 0.99}], ids=["inferred", "stated"])
 def test_with_no_labels_the_tree_sums_each_rows_state_out(class_prior, tmp_path):
-    classifier(two_tests, class_prior).fit(TESTS, None, states=STATES).save(tmp_path / "model.nc")
+    classifier(two_tests, class_prior).fit(TESTS, None, states=STATES).save(tmp_path / "model.nc", training_rows=True)
     tree = bd.load(tmp_path / "model.nc", two_tests).to_arviz(draws=800)
     draws, results = tree.posterior, TESTS.to_numpy()
     infected, clear = (

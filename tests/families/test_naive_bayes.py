@@ -46,6 +46,7 @@ def test_columns_multiply():
 
 
 @pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.usefixtures("closed_form_for_few_groups")
 def test_discrete_leave_one_out_equals_refitting(size):
     x, groups, family = (
         X[["smoker", "ward", "town"]],

@@ -76,6 +76,7 @@ def test_kernel_draws_are_the_bayesian_bootstrap():
 )
 @pytest.mark.parametrize("size", [1, 4])
 @allow_few_groups
+@pytest.mark.usefixtures("closed_form_for_few_groups")
 def test_leave_one_out_equals_refitting(family, size):
     groups = np.arange(len(X)) // size
     got = fit(family, X, Y, groups=None if size == 1 else groups).loo_trials().log_likelihood

@@ -126,8 +126,7 @@ def test_every_call_on_the_design_page():
         "stack",
         "nb",
     ]
-    with pytest.warns(bd.Notice, match="heaviest conjugate member"):
-        assert "Gaussian" in stack.posterior_.posterior.describes
+    assert "members' weights" in stack.posterior_.posterior.describes
     with pytest.warns(bd.Notice, match="heaviest conjugate member"):
         assert "mu" in stack.to_pymc().named_vars
     with pytest.raises(bd.NotSupportedError, match="no BIC"):

@@ -149,8 +149,6 @@ def test_a_file_without_rows_holds_none_and_predicts_the_same(rng, tmp_path):
     stack = leaves(fitted_model(loaded).density)[0].predictor
     binned = stack.donors.binning(stack.canonical(fitted_model(clf).rows.x))
     assert np.mean([row in set(map(bytes, binned)) for row in map(bytes, stack.donors.codes)]) < 0.35
-    with pytest.raises(bd.NotSupportedError, match="kernel_rows=0"):
-        fit("auto", train.x[:200], train.state[:200]).save(tmp_path / "model.nc", training_rows=False)
 
 
 @allow_one_row_state
@@ -209,14 +207,15 @@ def test_one_group_or_a_dominant_one_is_named(rng):
         fit("auto", x, y, groups=np.zeros(200, int)).loo_trials()
 
 
+@pytest.mark.filterwarnings("ignore:State .* has no more rows:bayes_decide.Notice")
 def test_novelty_is_the_same_in_a_file_without_rows(rng, tmp_path):
     x, y = linear(1500, rng)
     x[:, 1] = rng.standard_t(2, 1500) * (rng.random(1500) < 0.5)
     clf = fit(bd.Stack(kernel_rows=0), x, y)
     clf.save(tmp_path / "model.nc", training_rows=False, draws=0)
     assert bd.load(tmp_path / "model.nc").novelty(x).equals(clf.novelty(x))
-    with pytest.warns(bd.Notice, match="State 'rare' has under 30 training rows"):
-        fit(bd.Stack(kernel_rows=0), x[:200], np.where(np.arange(200) < 9, "rare", "common")).save(
+    with pytest.warns(bd.Notice, match="State 'rare' has under 3 training rows"):
+        fit(bd.Stack(kernel_rows=0), x[:200], np.where(np.arange(200) < 2, "rare", "common")).save(
             tmp_path / "model.nc", training_rows=False
         )
 

@@ -166,17 +166,17 @@ def test_slow_mixing_gets_a_notice_each_time(monkeypatch):
 @allow_saved_rows
 @pytest.mark.slow
 def test_a_saved_model_has_the_same_draws_or_says_why_not(tmp_path):
-    x, y = overlapping(30, 30)
+    (x, y), path = overlapping(30, 30), tmp_path / "model.nc"
     clf, stated = fit("naive_bayes", x, y), fit("naive_bayes", x, y, class_prior="uniform")
-    clf.save(path := tmp_path / "model.nc")
-    np.testing.assert_array_equal(interval(bd.load(path), x), interval(clf, x))
+    for saved, training_rows in ((clf, True), (clf, None), (stated, False)):
+        saved.save(path, training_rows=training_rows)
+        np.testing.assert_array_equal(interval(bd.load(path), x), interval(saved, x))
     bd.write_report(clf, tmp_path / "report.html")
     assert "good: Gibbs" in (tmp_path / "report.html").read_text(encoding="utf-8")
     bare = fitted_model(clf).without_rows()
     early = with_fitted(bd.BayesClassifier("naive_bayes"), replace(bare, rows=replace(bare.rows, unlabeled=None)))
-    for saved in (clf, stated, early):
-        saved.save(path, training_rows=False)
-        with pytest.warns(bd.Notice, match="too narrow.*save the model with them"):
-            interval(loaded := bd.load(path), x)
-        assert loaded.diagnostics().verdict.str.startswith("approximate").all()
-        np.testing.assert_array_equal(loaded.predict_proba(x), saved.predict_proba(x))
+    early.save(path)
+    with pytest.warns(bd.Notice, match="too narrow.*save the model with them"):
+        interval(loaded := bd.load(path), x)
+    assert loaded.diagnostics().verdict.str.startswith("approximate").all()
+    np.testing.assert_array_equal(loaded.predict_proba(x), early.predict_proba(x))

@@ -1,6 +1,7 @@
 """What is taken from nutpie, PyTensor, SciPy and other samplers, where they do not say that something went wrong."""
 
 import _thread
+import signal
 
 import arviz as az
 import numpy as np
@@ -28,7 +29,9 @@ def normal(x):
     pm.Normal("rows", pm.Normal("center", dims="feature"), observed=x)
 
 
-def test_an_interrupt_after_one_chain_has_ended_leaves_no_model():
+def test_an_interrupt_after_one_chain_has_ended_leaves_no_model(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     sent = []
 
     def interrupt(chains):

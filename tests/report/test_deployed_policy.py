@@ -161,4 +161,6 @@ def test_columns_follow_rows_that_a_fit_repeated_and_test_rows_take_weights(word
     clf = bd.BayesClassifier("naive_bayes", loss=FLAT).fit(x[["region"]], y, sample_weight=counts)
     assert f" a {counts[team == 'a'].sum()} " in words(clf, by="team", data={"team": team})
     cost = np.where(clf.predict(new) == "refuse", truth == "good", 4 * (truth == "bad"))
-    assert f"costs {np.average(cost, weights=weights):.3g} a case" in words(clf, test=(new, truth), weights=weights)
+    with pytest.warns(bd.Notice, match="taken as a survey's"):
+        page = words(clf, test=(new, truth), weights=weights)
+    assert f"costs {np.average(cost, weights=weights):.3g} a case" in page

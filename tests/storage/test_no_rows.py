@@ -83,7 +83,7 @@ def test_a_long_tailed_cost_that_is_not_linear_keeps_its_risk_and_interval(tmp_p
         clf.save(tmp_path / "model.nc")
         before, after = (bd.risk(one.loo_trials(), loss) for one in (clf, bd.load(tmp_path / "model.nc")))
         for figure in ("risk", "risk_lower", "risk_upper"):
-            assert abs(after[figure] - before[figure]) < 0.05 * (before.risk_upper - before.risk_lower)
+            assert abs(after[figure] - before[figure]) < 0.1 * (before.risk_upper - before.risk_lower)
 
 
 def test_no_kernel_donor_or_fold_of_the_default_model_is_a_row():

@@ -6,6 +6,7 @@ draws the missing states given the parameters and the mix of states, and then th
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasGibbsStep, Parameters, find
-from bayes_decide.families.contract import Density, Family, with_leaves
+from bayes_decide.families.contract import Density, Family, leaves, with_leaves
 from bayes_decide.families.numerics.draws import CHAINS
 from bayes_decide.families.numerics.folds import sample_positions
 from bayes_decide.families.queries.scoring import draw_count
@@ -39,14 +40,21 @@ _LABELED_ROWS = 1000
 class Augmented:
     """The sampler's result. Short runs are laid end to end, as four chains."""
 
-    density: Density
-    """It predicts as EM's does, but has the sampler's draws."""
+    by_em: Density
+    parameters: list[Parameters]
+    """The draws, for each of its leaves."""
     shares: Table
     """The training rows' mix of states by (draw, state). Each draw belongs with that of the parameters."""
     convergence: list[Convergence]
     """For each state, of its log odds overall and at a few rows."""
     rows_used: int
     """How many of the unlabeled rows were used. Leaving some out gives a posterior that is sound, but wider."""
+
+    @cached_property
+    def density(self) -> Density:
+        """It predicts as EM's does, but has the sampler's draws."""
+        pairs = zip(cast(list[HasGibbsStep], leaves(self.by_em)), self.parameters, strict=True)
+        return with_leaves(self.by_em, cast(list[Density], [leaf.with_parameters(drawn) for leaf, drawn in pairs]))
 
 
 def augmented(family: Family, density: Density, rows: Training) -> Augmented:
@@ -71,10 +79,9 @@ def augmented(family: Family, density: Density, rows: Training) -> Augmented:
             break
         # A short run understates how slow the chains are, so rather than stop just short, spend all that is left.
         thin = longer if 3 * longer * kept < sweeps_left else int(sweeps_left / kept)
-    leaves = [part.density.with_parameters(drawn) for part, drawn in zip(sampler.parts, parameters, strict=True)]
     by_state = np.moveaxis(watched.reshape(CHAINS, -1, *watched.shape[2:]), -1, 0)
     convergence = [Convergence.of([odds], 0) for odds in by_state]
-    return Augmented(with_leaves(density, cast(list[Density], leaves)), shares, convergence, used)
+    return Augmented(density, parameters, shares, convergence, used)
 
 
 def _row_work(density: Density, rows: Training) -> float:

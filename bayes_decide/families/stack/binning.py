@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
@@ -35,7 +36,7 @@ class Binning:
     @classmethod
     def fit(cls, rows: Training) -> Self:
         is_category = np.array([levels is not None for levels in rows.levels], dtype=bool)
-        edges = tuple(map(_edges, rows.x.T, is_category))
+        edges = tuple(map(_edges, (_once_a_case(values, rows.groups) for values in rows.x.T), is_category))
         shares, centers = np.zeros((2, len(edges), 2 + max(map(len, edges), default=0)))
         rare_levels = [np.zeros(0)] * len(edges)
         for column, (values, cuts) in enumerate(zip(rows.x.T, edges, strict=True)):
@@ -76,6 +77,11 @@ class Binning:
     @cached_property
     def normal_scores(self) -> Table:
         return np.asarray(ndtri(self.quantiles))
+
+
+def _once_a_case(values: Vector, groups: Codes | None) -> Vector:
+    """A value that one case repeats would otherwise get a bin to itself, whose center would give it away."""
+    return values if groups is None else values[~pd.DataFrame({"value": values, "case": groups}).duplicated()]
 
 
 def _edges(values: Vector, is_category: bool) -> Vector:
