@@ -15,7 +15,7 @@ from bayes_decide.families.stack.members.boosting import MOST_STATES
 from bayes_decide.families.stack.metrics import project, relevance, squared_distances, unit_metric
 from bayes_decide.families.stack.view import View
 
-_LANDMARKS, _MOST_DISCRIMINANT_ROWS = 250, 10_000
+_LANDMARKS, _FEW_ROWS, _MOST_DISCRIMINANT_ROWS = 250, 500, 10_000
 _WIDTHS = ("wide", "medium", "narrow")
 _RIDGES = {"": 0.03, ", ridge": 1.0}
 _BLOCK_CELLS = 60_000
@@ -115,7 +115,9 @@ class KernelDiscriminants(Members):
 def fit_kernel_discriminants(lesson: Lesson) -> Iterator[Members]:
     chosen = lesson.sample(_MOST_DISCRIMINANT_ROWS)
     behind = chosen.searchsorted(lesson.sample(min(_LANDMARKS, lesson.kernel_rows)))
-    count, secret = min(max(_LANDMARKS, len(behind)), 2 * len(behind)), lesson.cases.codes[chosen]
+    # Blends span less than their rows did, which more of them make up for where trees are weak and time is ample.
+    most = 2 * _LANDMARKS if len(chosen) <= _FEW_ROWS else _LANDMARKS
+    count, secret = min(most, 3 * len(behind)), lesson.cases.codes[chosen]
     for view in lesson.views if lesson.kernel_rows and lesson.states <= _LANDMARKS / 2 else ():
         z = lesson.cases[chosen].seen_in(view)
         metric = unit_metric(z, _relevance(z, chosen, lesson))
