@@ -13,7 +13,7 @@ from bayes_decide.data.training import Training
 _TRIAL_ROWS = 20_000
 _UNLIKELY = 0.05
 """A row is not expected to recur if chance would give it fewer twins than this."""
-_FEWEST_SETS, _LEAST_SHARE = 5, 0.02
+_FEWEST_SETS, _LEAST_SHARE, _NEARLY_ALL = 5, 0.02, 0.9
 
 
 def only_copies(rows: Training) -> bool:
@@ -46,7 +46,11 @@ def _copies(x: Table, state: Codes) -> Codes | None:
     repeated, copied = unlikely & (counts > 1), unlikely & (counts > 1) & agreed
     if copied.sum() < max(_FEWEST_SETS, 3 * twins[unlikely].sum(), 0.8 * repeated.sum()):
         return None
-    groups: Codes = pd.factorize(np.where(copied[pattern], first[pattern], np.arange(len(x))))[0]
+    # If the whole table fanned out, so did the rows that could be equal by chance: they are cases of that many rows.
+    rows_each = int(np.median(counts[copied])) if copied.sum() > _NEARLY_ALL * unlikely.sum() else 1
+    kind = pattern * (state.max() + 1) + state
+    place = np.where(copied[pattern], 0, pd.Series(kind).groupby(kind).cumcount() // rows_each)
+    groups: Codes = pd.factorize(kind * len(x) + place)[0]
     return groups
 
 

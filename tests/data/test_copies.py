@@ -80,3 +80,9 @@ def test_rows_that_are_equal_by_chance_are_not_copies(kind, rows):
 def test_clean_tables_get_no_notice():
     fit("gaussian", X, Y)
     fit("gaussian", *load_iris(return_X_y=True))  # two of its flowers are equal
+
+
+def test_rows_that_could_tie_by_chance_are_copies_too_if_the_whole_table_fanned_out(rng):
+    x = np.column_stack([np.where(rng.random(500) < 0.3, 0, rng.random(500)), rng.integers(3, size=500)])
+    order = rng.permutation(np.arange(1500) % 500)
+    assert np.bincount(copy_groups(x[order], rng.integers(2, size=500)[order])).tolist() == [3] * 500
