@@ -155,7 +155,7 @@ def monitor(
 
     actions = policy.loss.actions
     chances = None if scores is None or costs is None else rule_chances(policy.rule, scores, costs, actions)
-    promise = _promise(model, policy, stated, interval, scores)
+    promise = _promise(model, policy, stated, interval, scores, chances)
     if scores is not None and decision is not None:
         chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
@@ -273,14 +273,19 @@ def _scores_and_costs(
 
 
 def _promise(
-    model: FittedModel, policy: Policy, mix: ClassPrior | None, interval: float, scores: Scores | None
+    model: FittedModel,
+    policy: Policy,
+    mix: ClassPrior | None,
+    interval: float,
+    scores: Scores | None,
+    chances: Table | None,
 ) -> xr.Dataset | None:
-    """The policy's figures by leave-one-out, if there are any. A capacity is for the rows of these `scores`."""
+    """The policy's figures by leave-one-out, if there are any. A capacity gave these `scores` these `chances`."""
     if (trials := loo_trials_if_possible(model)) is None:
         return None
     rule = policy.rule
-    if isinstance(rule, CapacityRule) and scores is not None:
-        if not binds(rule, scores):
+    if isinstance(rule, CapacityRule) and scores is not None and chances is not None:
+        if not binds(rule, scores, chances):
             rule = None
         elif rule.per is None and trials.weights is None and mix is None:
             rule = scaled(rule, len(trials) / len(scores.index))

@@ -171,9 +171,9 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
     return CapacityRule(states=loss.states, actions=loss.actions, loss=loss, limits=tuple(limits), per=per)
 
 
-def binds(rule: CapacityRule, scores: Scores) -> bool:
-    """Whether the limits keep any of these rows from its best action."""
-    return bool((rule._action_probability(scores) * rule._regret(scores)).any())
+def binds(rule: CapacityRule, scores: Scores, chances: Table) -> bool:
+    """Whether the `chances` that the rule gave these rows keep any from its best action."""
+    return bool((chances * rule._regret(scores)).any())
 
 
 def scaled(rule: CapacityRule, factor: float) -> CapacityRule:

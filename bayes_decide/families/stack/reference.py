@@ -78,8 +78,8 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
         if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
             transforms = dict.fromkeys(rows.features, "yeo-johnson")
             members["Yeo-Johnson Gaussian"] = _fit(partial(fit_transformed, gaussian, transforms), sample)
-            if kernel_rows and _can_be_blended(sample):
-                members["kernel density"] = _fit(partial(_kernels_on_blends, fold=_in_folds(sample).units), sample)
+            if kernel_rows and _can_be_blended(sample, fold := _in_folds(sample).units):
+                members["kernel density"] = _fit(partial(_kernels_on_blends, fold=fold), sample)
         log_shares = np.log(rows.all_counts / rows.all_counts.sum())
         even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, spreads_copies)
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
@@ -177,10 +177,10 @@ def _fit(fit_numeric: Callable[[Training], Density], rows: Training) -> Density:
     return Product.of(numeric + categorical_blocks(rows), Redundant.none(), rows)
 
 
-def _can_be_blended(rows: Training) -> bool:
+def _can_be_blended(rows: Training, fold: Codes) -> bool:
     """Whether each state's rows in each fold are several, and of several cases."""
     x = rows.x[:, rows.numeric]
-    kinds = pd.DataFrame({"row": row_keys(x), "case": rows.units, "state": rows.state, "fold": _in_folds(rows).units})
+    kinds = pd.DataFrame({"row": row_keys(x), "case": rows.units, "state": rows.state, "fold": fold})
     fewest = kinds[~np.isnan(x).all(axis=1)].groupby(["state", "fold"]).nunique().min()
     return bool(fewest["row"] >= FEWEST_ROWS and fewest["case"] > 1)
 
