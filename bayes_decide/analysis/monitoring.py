@@ -133,8 +133,8 @@ def monitor(
     _check_options(policy, least_shift, interval)
     if weights is not None and not has_row_arrays(policy.loss) and are_counts(X, y, weights, weighting):
         cases = WeightedTable.read(X, y, groups, data, weights, "count")
+        decision = _of_rows(decision, index_of(X), cases.given_rows, cases.rows.source)
         X, y, groups, data, weights = cases.x, cases.y, cases.groups, cases.data, cases.rows.weight
-        decision = _of_rows(decision, cases.rows.source)
     batch, stated = _Batch.read(model, X, weights), policy.class_prior or _stated_class_prior(model)
     reference = _Reference.of(model, None if stated is None else stated.overall)
     if not len(reference.x):
@@ -160,8 +160,8 @@ def monitor(
         chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
     variables |= _action_shares(len(actions), chances, promise, batch.row_weight)
-    if trials is not None:
-        made = decision if y is None or len(trials) == len(batch.x) else _of_rows(decision, np.flatnonzero(pd.notna(y)))
+    if y is not None and trials is not None:
+        made = _of_rows(decision, index_of(X), len(batch.x), np.flatnonzero(pd.notna(y)))
         variables |= _costs(trials, policy, made, promise, interval)
     labels = {"feature": model.features, "state": model.states, "action": policy.loss.actions}
     attrs = {
@@ -188,9 +188,12 @@ def _stated_class_prior(model: FittedModel) -> ClassPrior | None:
     return model.class_prior if model.class_prior_is_stated else None
 
 
-def _of_rows(decision: Decisions | None, rows: Codes) -> Array | None:
+def _of_rows(decision: Decisions | None, index: pd.Index | None, size: int, rows: Codes) -> Array | None:
+    if decision is None:
+        return None
     column = decision["decision"] if isinstance(decision, xr.Dataset) else decision
-    return None if column is None else as_column(column, "decision")[rows]
+    paired_index("decision", column, index, size)
+    return as_column(column, "decision")[rows]
 
 
 def _known_outcomes(

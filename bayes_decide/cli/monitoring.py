@@ -73,8 +73,8 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: 
 def _true_states(model: FittedModel, sheet: Sheet, target: str | None) -> pd.Series | None:
     if (name := target or fitted_column(sheet, model, Role.STATE)) is None:
         return None
-    if target is None and sheet[name].categories(model.states).isna().all():
-        return None
+    if (states := sheet[name].categories(model.states)).isna().all():
+        return None if target is None else states
     with quietly():  # monitoring says what it does with the gaps
         return read_states(sheet, name, model.states)
 

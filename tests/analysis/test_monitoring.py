@@ -175,6 +175,11 @@ def test_a_rule_sets_the_actions_and_training_rows_get_a_capacitys_share(clf, ne
     assert limited.action_share_before.sel(action=1) == pytest.approx(10 / len(new.x))
 
 
+def test_decisions_must_match_the_rows_that_counts_repeat(clf, new):
+    with pytest.raises(ValueError, match="decision"):
+        clf.monitor(new.x, weights=np.full(len(new.x), 2), decision=np.zeros(len(new.x) + 1, dtype=int))
+
+
 def test_one_row_does_not_break_a_promise(new):
     loss = bd.Loss.by_action({"lend": {0: -1, 1: 3}, "refuse": {0: 0, 1: 0}})
     clf = fit("naive_bayes", new.x, new.state, loss=loss)

@@ -131,6 +131,8 @@ def test_monitor_exits_with_3_on_an_alarm():
     early = run("monitor model.nc early.csv")
     assert "500 row(s) have no true state yet" in early.stderr
     assert early.stdout.splitlines()[0].endswith("The cost is not checked.")
+    loans(1).assign(status=None).to_csv("none.csv", index=False)
+    assert "600 row(s) have no true state yet" in run("monitor model.nc none.csv --target status").stderr
 
 
 @pytest.mark.parametrize("option", ["", "--capacity lend=590", "--capacity lend=200", "--capacity lend=90 --per sex"])
