@@ -15,7 +15,6 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.data.batches import Batches
-from bayes_decide.data.moments import Moments
 from bayes_decide.data.schema import Role, Schema
 from bayes_decide.data.statistics import Statistics
 from bayes_decide.data.training import Training
@@ -28,89 +27,16 @@ from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, Thre
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.families.adopted.estimator import Adopted, EstimatorDensity
-from bayes_decide.families.adopted.from_bambi import SampledBambi
-from bayes_decide.families.adopted.presampled import Presampled, PresampledDensity
-from bayes_decide.families.adopted.pymc_model import Input, SampledPyMC
-from bayes_decide.families.catalog.naive_bayes import NaiveBayes
-from bayes_decide.families.catalog.transformed import Transformed
-from bayes_decide.families.columns.categorical import Categorical, NumberCoded
-from bayes_decide.families.columns.counts import Counts
-from bayes_decide.families.columns.gaps import GapFlags
-from bayes_decide.families.compose.gaps import WithGaps
-from bayes_decide.families.compose.monotone import Log, Logit, UserMap, YeoJohnson
-from bayes_decide.families.compose.product import Product
-from bayes_decide.families.compose.screening import Redundant
-from bayes_decide.families.compose.transformed import ColumnMaps, TransformedDensity
-from bayes_decide.families.contract import Block
-from bayes_decide.families.gaussian.conjugate import Prior
-from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
-from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.gaussian.predictive import GaussianDraws
-from bayes_decide.families.gaussian.priors import NormalInverseWishart
-from bayes_decide.families.known.family import Known, KnownDensity
-from bayes_decide.families.mixture.em import Components
-from bayes_decide.families.mixture.family import EmMixture, Mixture
-from bayes_decide.families.mixture.model import MixtureFunction
-from bayes_decide.families.nonparametric.bins import Bins
-from bayes_decide.families.nonparametric.histogram import Histogram, HistogramDensity
-from bayes_decide.families.nonparametric.kde import KernelDensity, KernelEstimate
-from bayes_decide.families.nonparametric.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
-from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
-from bayes_decide.families.nonparametric.neighbors import NearestNeighbors, NeighborDensity
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.pymc.class_prior import InferredPrior
-from bayes_decide.families.pymc.density import PyMCDensity
-from bayes_decide.families.pymc.family import PyMCModel
-from bayes_decide.families.pymc.sampled import SampledSetup
-from bayes_decide.families.pymc.setup import ModelSetup
-from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
-from bayes_decide.families.queries.unlabeled import Augmented
 from bayes_decide.families.regression.base import Curve
-from bayes_decide.families.regression.basis import Basis
-from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
-from bayes_decide.families.regression.sampled import SampledCurve
-from bayes_decide.families.stack.binning import Binning
-from bayes_decide.families.stack.canonical import Canonical
-from bayes_decide.families.stack.committee import Committee
-from bayes_decide.families.stack.density import Deferred, StackDensity
-from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.family import Stack
-from bayes_decide.families.stack.first.density import FirstStackDensity
-from bayes_decide.families.stack.first.donors import FirstDonors
-from bayes_decide.families.stack.first.gaussians import GaussianMembers
-from bayes_decide.families.stack.first.histograms import HistogramMembers
-from bayes_decide.families.stack.first.kernels import KernelDensityMembers, KernelDiscriminantMembers
-from bayes_decide.families.stack.first.panel import Panel
-from bayes_decide.families.stack.first.recipe import Recipe
-from bayes_decide.families.stack.members.additive import Additive
-from bayes_decide.families.stack.members.boosting import Boosted
-from bayes_decide.families.stack.members.forest import Forest
-from bayes_decide.families.stack.members.gaussians import Gaussians
-from bayes_decide.families.stack.members.kernels import KernelDensities, KernelDiscriminants
-from bayes_decide.families.stack.members.levels import Levels
-from bayes_decide.families.stack.pool import Pool
-from bayes_decide.families.stack.predictor import HeldOut, Predictor
-from bayes_decide.families.stack.ranking import Held
-from bayes_decide.families.stack.reference import Reference
-from bayes_decide.families.stack.trees.grove import Grove
-from bayes_decide.families.stack.view import View
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.summary import Summary
 from bayes_decide.fitted.timeline import Refit, Timeline
-from bayes_decide.inference.builder import Conditioned, Regression
-from bayes_decide.inference.class_prior_model import Pretest
-from bayes_decide.inference.convergence import Convergence
-from bayes_decide.inference.nuts import Trace
+from bayes_decide.storage.model_records import MODEL_RECORDS
 from bayes_decide.storage.records import Record
 
 _RULE = "states actions loss assumed_prior score_favors"
 _THRESHOLD_RULE = f"{_RULE} cut chance_at_cut class_prior"
-_CATEGORICAL = "counts concentration seed draw_count"
-_SAMPLER = "draws tune chains target_accept progress_bar"
-_FIRST_RECIPE = Recipe(("gaussians", "kernel densities", "kernel discriminants"), 15.0, 5.0, 2.0)
-"""That of every stack whose file names none."""
 _LEARNED_FROM_UNLABELED = "the labeled and the unlabeled training rows"
 """In an early file without training rows, this source of the class prior is the only sign of unlabeled ones."""
 
@@ -166,8 +92,6 @@ RECORDS = (
         },
     ),
     Record("core.Summary", Summary, "synthetic surplus clustering checks column_notes trials misfit augmented"),
-    Record("core.Augmented", Augmented, "by_em parameters shares convergence rows_used"),
-    Record("core.Convergence", Convergence, "r_hat ess_bulk ess_tail divergences draws bfmi at_max_depth is_mcmc"),
     Record("core.Timeline", Timeline, "period labels refits column"),
     Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
@@ -209,163 +133,7 @@ RECORDS = (
     ),
     Record("rule.PriorRule", PriorRule, f"{_RULE} class_prior"),
     Record("rule.ThresholdRule", ThresholdRule, _THRESHOLD_RULE),
-    # Blocks of columns
-    Record("columns.Product", Product, "blocks derived:redundant width states"),
-    Record("columns.Block", Block, "columns density scope"),
-    Record("columns.Derived", Redundant, "columns sources intercept slope"),
-    Record("columns.Categorical", Categorical, _CATEGORICAL),
-    Record("columns.NumberCoded", NumberCoded, f"{_CATEGORICAL} values feature"),
-    Record("columns.Counts", Counts, "feature total rows prior_rate seed draw_count"),
-    Record("columns.GapFlags", GapFlags, "sets parents counts pooled seed draw_count"),
-    Record("columns.WithGaps", WithGaps, "values flags width"),
-    Record("columns.NaiveBayes", NaiveBayes, "columns default"),
-    # Gaussians and their mixtures
-    Record("gaussian.Gaussian", Gaussian, "covariance draws inference prior sampler_options"),
-    Record("gaussian.NormalInverseWishart", NormalInverseWishart, "mean kappa nu scale"),
-    Record("gaussian.Prior", Prior, "mean kappa nu scale pooled_share"),
-    Record("gaussian.Moments", Moments, "count mean scatter"),
-    Record("gaussian.Ellipsoids", Ellipsoids, "center scale factor dof"),
-    Record("gaussian.ExactGaussian", ExactGaussian, "form prior moments seed draw_count incomplete"),
-    Record("gaussian.SampledGaussian", SampledGaussian, "exact parameters diverging", added={"statistics": None}),
-    Record("gaussian.Parameters", GaussianDraws, "form mean covariance chains"),
-    Record(
-        "mixture.Mixture",
-        Mixture,
-        "components covariance inference max_components max_rounds restarts sampler_options tolerance",
-    ),
-    Record("mixture.EmMixture", EmMixture, "mixtures form restarts regularized"),
-    Record("mixture.Components", Components, "weight normals"),
-    Record("mixture.MixtureFunction", MixtureFunction, "components form relative_spread"),
-    # Sampled models
-    Record(
-        "pymc.PyMCModel",
-        PyMCModel,
-        f"function standardize {_SAMPLER} judge_densities sampler_options",
-        added={"given": None},
-    ),
-    Record(
-        "pymc.PyMCDensity",
-        PyMCDensity,
-        "setup traces judge_densities",
-        added={"prior": None, "membership": None, "unused_mix": None},
-    ),
-    Record(
-        "pymc.Setup",
-        ModelSetup,
-        "functions features state_labels counts center spread filler probe probe_state",
-        added={"given_rows": None, "is_made_up": False},
-    ),
-    Record("pymc.Conditioned", Conditioned, "function names levels"),
-    Record("pymc.Pretest", Pretest, "function"),
-    Record("pymc.InferredPrior", InferredPrior, "overall shares pretest log_prior"),
-    Record("pymc.SampledSetup", SampledSetup, "setup traces"),
-    Record("pymc.Trace", Trace, "values diverging", added={"statistics": None}),
-    Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
-    Record("pymc.StudentTFunction", StudentTFunction, ""),
-    Record("pymc.Regression", Regression, "function"),
-    Record("pymc.SampledCurve", SampledCurve, "density"),
-    # Adopted models
-    Record("adopted.Adopted", Adopted, "estimator calibrate"),
-    Record(
-        "adopted.Estimator",
-        EstimatorDensity,
-        "estimator calibration rows",
-        added=dict.fromkeys(("dtypes", "held_out", "packed", "counts")) | {"is_made_of_rows": False, "is_early": True},
-        extract={"packed": lambda density: density.for_file},
-    ),
-    Record("adopted.Presampled", Presampled, "sampled labels checksum"),
-    Record("adopted.PresampledDensity", PresampledDensity, "sampled codes shares:state_shares"),
-    Record("adopted.PyMC", SampledPyMC, "model posterior stats features observed outcomes inputs"),
-    Record("adopted.Input", Input, "name columns whole index_range"),
-    Record("adopted.Bambi", SampledBambi, "model posterior stats features levels"),
-    # Histograms, kernels and neighbors
-    Record("histogram.Histogram", Histogram, "bins spacing"),
-    Record("histogram.Cells", HistogramDensity, "axes counts seed draw_count incomplete"),
-    Record("histogram.Bins", Bins, "edges"),
-    Record("kernel.KernelDensity", KernelDensity, "bandwidth kernel whiten"),
-    Record(
-        "kernel.Kernels",
-        KernelEstimate,
-        "kernel centers units bandwidth seed draw_count",
-        added={"weights": None, "are_blends": False},
-    ),
-    Record("kernel.GaussianKernel", GaussianShape, ""),
-    Record("kernel.Epanechnikov", Epanechnikov, ""),
-    Record("kernel.Hypercube", Hypercube, ""),
-    Record("kernel.ProductKernel", UserShape, "function"),
-    Record("neighbors.NearestNeighbors", NearestNeighbors, "domain k scale"),
-    Record("neighbors.Neighbors", NeighborDensity, "search origin unit k box"),
-    Record("neighbors.NeighborSearch", NeighborSearch, "points state states units"),
-    # Transformed columns
-    Record("transformed.Transformed", Transformed, "family transform"),
-    Record("transformed.TransformedDensity", TransformedDensity, "mapping inner"),
-    Record("transformed.ColumnMap", ColumnMaps, "transforms:maps features"),
-    Record("transform.Log", Log, ""),
-    Record("transform.Logit", Logit, ""),
-    Record("transform.YeoJohnson", YeoJohnson, "center unit power"),
-    Record("transform.Given", UserMap, "function low high"),
-    # Known distributions, and polynomials
-    Record("known.Known", Known, "distributions"),
-    Record("known.KnownDensity", KnownDensity, "distributions"),
-    Record("polynomial.Polynomial", Polynomial, "degree prior"),
-    Record("polynomial.PolynomialCurve", PolynomialCurve, "basis center spread data_root count precision noise seed"),
-    Record("polynomial.Basis", Basis, "middle half_range powers"),
-    # The stack
-    Record("stack.Stack", Stack, "draws kernel_rows weight_rows"),
-    Record("stack.Density", StackDensity, "predictor reference recipe"),
-    Record(
-        "stack.Deferred",
-        Deferred,
-        "kernel_rows fitted",
-        build=lambda kernel_rows, fitted: Deferred(None, kernel_rows, fitted),
-        extract={"fitted": lambda deferred: deferred()},
-    ),
-    Record(
-        "stack.Predictor",
-        Predictor,
-        "canonical committee donors log_shares fallback fallback_share draw_count held_out",
-        added={"ignored": ()},
-    ),
-    Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks limits"),
-    Record("stack.Binning", Binning, "edges is_category shares centers rare_levels"),
-    Record("stack.Committee", Committee, "members pool log_shares folds rows scale_error"),
-    Record("stack.BinnedDonors", Donors, "binning codes weight state fold telling flags", added={"are_made_up": False}),
-    Record("stack.HeldOut", HeldOut, "fold pooled_rows correction", added={"unmasked": None}),
-    Record("stack.Grove", Grove, "column rule leaf_value sizes depths is_category"),
-    Record("member.Boosted", Boosted, "label grove fold step"),
-    Record("member.Forest", Forest, "grove unseen shares"),
-    Record("member.Additive", Additive, "label starts effects"),
-    Record("member.Levels", Levels, "label column counts strength"),
-    Record("member.GaussiansByFold", Gaussians, "view labels folds"),
-    Record(
-        "member.KernelDensities",
-        KernelDensities,
-        "label view metric centers state fold reach widths",
-        added={"weight": None},
-    ),
-    Record("member.KernelDiscriminants", KernelDiscriminants, "labels view metric landmarks slopes offsets"),
-    # The stack's first design, and the parts that the present one still uses
-    Record(
-        "stack.Stacked",
-        FirstStackDensity,
-        "reference panel donors gaussian_share sample_rows kernel_rows draw_count",
-        added={"recipe": _FIRST_RECIPE},
-    ),
-    Record("stack.Recipe", Recipe, "members member_ridge column_ridge offset_ridge"),
-    Record("stack.Panel", Panel, "views members columns log_shares pool fold_pools"),
-    Record("stack.Pool", Pool, "weight offset"),
-    Record("stack.Reference", Reference, "names densities weight log_shares quota", added={"spreads_copies": False}),
-    Record("stack.Donors", FirstDonors, "rows numeric covariance limits"),
-    Record("stack.Held", Held, "rank state fold"),
-    Record("stack.View", View, "numeric transforms category level center unit normal"),
-    Record("member.Gaussians", GaussianMembers, "labels forms priors folds quota"),
-    Record("member.KernelBank", KernelDensityMembers, "label metric centers held reach"),
-    Record(
-        "member.KernelGaussians",
-        KernelDiscriminantMembers,
-        "label metric landmarks sharpness whitener center gaussians",
-    ),
-    Record("member.Columns", HistogramMembers, "labels bins counts"),
+    *MODEL_RECORDS,
 )
 BY_TAG = {record.tag: record for record in RECORDS}
 BY_CLASS = {record.kind: record for record in RECORDS}
