@@ -8,7 +8,7 @@ import pandas as pd
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Codes, Mask, Table, Vector
-from bayes_decide.data.arguments import FitData
+from bayes_decide.data.arguments import FitData, Search
 from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.kinds import other_kinds
 from bayes_decide.data.likeness import FEWEST_CASES
@@ -26,41 +26,40 @@ _NEAR, _MOSTLY = 0.15, 0.9
 def as_cases(
     given: FitData, *, amount: Vector | None = None, by_likeness: bool = True, keeps_rows: bool = False
 ) -> FitData:
-    """With related rows in groups, and with the rows that are no evidence of their own set apart.
+    """Drop made-up rows, put related rows in groups, and take each set of copies once.
 
-    `amount` is a regression's outcome. `keeps_rows` is for a model that must see every row.
+    `amount` is a regression's outcome. Without `by_likeness`, only the quick searches are made. `keeps_rows` is for
+    a model that must see every row.
     """
-    rows = given.rows
-    if given.is_separate or not len(rows.x):
+    if given.is_separate or not len(given.rows.x):
         return given
-    keeps_rows = keeps_rows or rows.statistics is not None
-    if rows.groups is None and not keeps_rows and len(rows.states) > 1 and (by_likeness or len(rows.x) <= _MOST_QUICK):
+    keeps_rows = keeps_rows or given.rows.statistics is not None
+    is_affordable = by_likeness or len(given.rows.x) <= _MOST_QUICK
+    if given.rows.groups is None and not keeps_rows and len(given.rows.states) > 1 and is_affordable:
         given = _without_made_up(given)
-    if given.source is not None:
-        return _weighted_cases(given, by_likeness)
-    if rows.groups is None:
-        found = find_related(given.rows, given.data, given.kept, amount, index=given.index, by_likeness=by_likeness)
-        given = _grouped(given, found)
-    stand_in = None if keeps_rows else _stand_ins(given.rows, given.data, amount)
-    if given.signs or stand_in is not None:
-        notify(_related_notice(given.rows, given.signs, stand_in))
-    return given if stand_in is None else _once_each(given, stand_in)
+    if given.rows.groups is None:
+        given = _with_groups(given, amount, by_likeness)
+    # Weights say how much each row counts, so with them no copy is discounted.
+    stand_in = None if keeps_rows or given.source is not None else _stand_ins(given.rows, given.data, amount)
+    if given.search.signs or stand_in is not None:
+        notify(_related_notice(given.rows, given.search.signs, stand_in))
+    if stand_in is not None:
+        given = _once_each(given, stand_in)
+    return replace(given, search=replace(given.search, is_complete=by_likeness or given.rows.groups is not None))
 
 
-def _weighted_cases(given: FitData, by_likeness: bool) -> FitData:
-    """The weights say how much each row counts, so none is discounted. The copies that counts make are no news."""
-    assert given.source is not None
-    rows, (_, first, row) = given.rows, np.unique(given.source, return_index=True, return_inverse=True)
-    if rows.groups is not None:
+def _with_groups(given: FitData, amount: Vector | None, by_likeness: bool) -> FitData:
+    rows, data, index = given.rows, given.data, given.index
+    if given.source is None:
+        return _grouped(given, find_related(rows, data, given.kept, amount, index=index, by_likeness=by_likeness))
+    # Whole counts have repeated the rows. The search takes each once, so that it does not report those copies.
+    _, first, original = np.unique(given.source, return_index=True, return_inverse=True)
+    data = None if data is None else data.iloc[first]
+    if found := find_related(rows.rows(first), data, given.kept, index=index[first], by_likeness=by_likeness):
+        return _grouped(given, replace(found, groups=found.groups[original]))
+    if len(first) == len(original):
         return given
-    beside = None if given.data is None else given.data.iloc[first]
-    if found := find_related(rows.rows(first), beside, given.kept, index=given.index[first], by_likeness=by_likeness):
-        given = _grouped(given, replace(found, groups=found.groups[row]))
-        notify(_related_notice(given.rows, given.signs))
-        return given
-    return (
-        given if len(first) == len(row) else replace(given, rows=replace(rows, groups=copy_groups(rows.x, rows.state)))
-    )
+    return replace(given, rows=replace(rows, groups=copy_groups(rows.x, rows.state)))
 
 
 def with_related(rows: Training, beside: pd.DataFrame | None, index: pd.Index | None) -> Training:
@@ -107,8 +106,8 @@ def _grouped(given: FitData, found: Related | None) -> FitData:
     """A feature that names the case moves out of the model, to the columns beside the rows."""
     if found is None:
         return given
-    given, name = replace(given, rows=replace(given.rows, groups=found.groups), signs=found.signs), found.column
-    if name is None or name in given.kept or given.rows.features == (name,):
+    given = replace(given, rows=replace(given.rows, groups=found.groups), search=Search(found.signs))
+    if (name := found.column) is None or name in given.kept or given.rows.features == (name,):
         return given
     if name in given.rows.features:
         others = np.flatnonzero([feature != name for feature in given.rows.features])
@@ -175,4 +174,4 @@ def _once_each(given: FitData, stand_in: Codes) -> FitData:
     if rows.units.max() + 1 == len(rows.x):
         rows = replace(rows, groups=None)
     table = replace(given.rows, weight=1.0 * (stand_in == own) if _changes_mix(given.rows, own, stand_in) else None)
-    return replace(given, rows=rows, table_rows=table, stand_in=place, fitted=kept)
+    return replace(given, rows=rows, search=Search(given.search.signs, table_rows=table, stand_in=place, fitted=kept))

@@ -7,11 +7,13 @@ import datetime
 import itertools
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.types import Codes, Label, Labels, Vector
+from bayes_decide.core.labels import as_labels
+from bayes_decide.core.types import Array, Codes, Label, Labels, Vector
 
 MOST_LEVELS = 10_000
 FEW_LEVELS = 20
@@ -61,7 +63,7 @@ _OUTPUT_NAME = re.compile(
     r"(input_)*(decision|(loss|action_probability|probability_best|expected_loss_(lower|upper))_(?P<action>.+)"
     r"|reason_\d+|novelty|unstable|effective_draws)"
 )
-_GLANCED_ROWS = 2000
+_FIRST_ROWS, _GLANCED_ROWS = 20, 2000
 
 
 def is_date(value: object) -> bool:
@@ -143,6 +145,42 @@ def holds_dates(column: pd.Series) -> bool:
 def holds_durations(column: pd.Series) -> bool:
     is_mixed = pd.api.types.is_object_dtype(column)
     return bool(column.dtype.kind == "m" or (is_mixed and pd.api.types.infer_dtype(column) == "timedelta"))
+
+
+@dataclass(frozen=True)
+class KeptColumns:
+    """The columns that the model or the loss asks for. They stay features even if they look like identifiers."""
+
+    always: Collection[Label] = ()
+    if_codes: Collection[Label] = ()
+    """These are kept if they hold numbers that repeat, which a PyMC model may use to index its effects."""
+
+    def include(self, name: Label, are_codes: bool) -> bool:
+        return name in self.always or (are_codes and name in self.if_codes)
+
+
+def column_names(table: pd.DataFrame | Array) -> Labels:
+    """An array's columns are named by their positions."""
+    return as_labels(table.columns, "column") if isinstance(table, pd.DataFrame) else tuple(range(table.shape[1]))
+
+
+def column_kinds(
+    table: pd.DataFrame | Array, states: Labels, kept: KeptColumns, rows: int | None = None
+) -> dict[Label, str]:
+    """As `other_kinds`, less the kept columns. If that would leave no feature, columns of numbers stay."""
+    first = table[:_FIRST_ROWS]
+    is_float_array = isinstance(first, np.ndarray) and first.dtype.kind == "f"
+    if (is_float_array and (first != np.floor(first)).any(axis=0).all()) or len(kept.always) == table.shape[1]:
+        return {}
+    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, copy=False)
+    kinds = {
+        name: kind
+        for name, kind in other_kinds(frame, states, rows).items()
+        if not kept.include(name, kind != "date" and frame[name].dtype.kind in "iuf" and not frame[name].is_unique)
+    }
+    if len(kinds) == frame.shape[1]:
+        return {name: kind for name, kind in kinds.items() if kind == "category" or frame[name].dtype.kind not in "iuf"}
+    return kinds
 
 
 def other_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = None) -> dict[Label, str]:

@@ -20,7 +20,7 @@ from bayes_decide.data.likeness import FEWEST_CASES
 from bayes_decide.data.linkage import Linkage
 from bayes_decide.data.ranks import Agreement, Ranks
 from bayes_decide.data.series import panel_blocks, series_blocks
-from bayes_decide.data.training import Training, shuffled
+from bayes_decide.data.training import Training
 
 _FEWEST_ROWS, _GLANCED_ROWS = 40, 2000
 _INDEX = "the index"
@@ -148,7 +148,7 @@ class _Table:
 
     @cached_property
     def _order(self) -> Codes:
-        return shuffled(self.rows.x)
+        return self.rows.shuffled()
 
     @cached_property
     def _linkage(self) -> Linkage:

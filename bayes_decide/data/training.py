@@ -114,9 +114,15 @@ class Training:
         weight = None if self.weight is None else self.weight[chosen]
         return replace(self, x=self.x[chosen], state=self.state[chosen], groups=groups, weight=weight, statistics=None)
 
+    def shuffled(self) -> Codes:
+        """The rows in a pseudo-random order. Unless they are very many, it depends on their values alone."""
+        if len(self.x) > _MOST_KEYED:
+            return np.random.default_rng(0).permutation(len(self.x))
+        return np.argsort(row_keys(self.x), kind="stable")
+
     def one_of_each(self, groups: Codes) -> Codes:
         """A pseudo-random row of each group."""
-        order = shuffled(self.x)
+        order = self.shuffled()
         return order[np.unique(groups[order], return_index=True)[1]]
 
     def only(self, state: int) -> Self:
@@ -134,15 +140,6 @@ class Training:
         cell = self.state[seen] * levels + codes[seen].astype(np.intp)
         weight = None if self.weight is None else self.weight[seen]
         return np.bincount(cell, weight, len(self.states) * levels).reshape(-1, levels).astype(np.float64)
-
-
-def shuffled(x: Table) -> Codes:
-    """The rows in a pseudo-random order. Unless they are very many, it depends on their values alone."""
-    return (
-        np.argsort(row_keys(x), kind="stable")
-        if len(x) <= _MOST_KEYED
-        else np.random.default_rng(0).permutation(len(x))
-    )
 
 
 def take_columns(x: Table, chosen: Codes) -> Table:

@@ -12,14 +12,16 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from bayes_decide.core.labels import as_column, listed, suggestion
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike, Vector
+from bayes_decide.data.arguments import FitData, FitTable
 from bayes_decide.data.copies import copy_groups
-from bayes_decide.data.schema import as_table
+from bayes_decide.data.kinds import KeptColumns
+from bayes_decide.data.schema import Role, as_table
 
 type WeightsLike = ColumnLike | str
 """One weight a row, or the name of the column of X that holds them."""
@@ -74,19 +76,16 @@ class Weighted:
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedTable:
-    """The arguments of a weighted fit, with one entry for each of the rows that they stand for."""
+class WeightedTable(FitTable):
+    """The arguments of a weighted fit, with an entry for each of the rows that the weights stand for."""
 
-    x: pd.DataFrame | Array
-    y: Any
-    groups: Any
-    data: pd.DataFrame | None
     index: pd.Index
-    """The labels that the rows had in the table, and failing those their positions."""
+    """The labels that the rows had in the user's table, or else their positions in it."""
     rows: Weighted
     column: Label | None
     """The name of the weights, if they had one."""
     given_rows: int
+    """The length of the user's table."""
 
     @classmethod
     def read(
@@ -120,6 +119,26 @@ class WeightedTable:
             return (values if isinstance(values, np.ndarray) else as_column(values, "y or groups"))[rows.source]
 
         return cls(taken(table), taken(y), taken(groups), taken(frame), index, rows, column, size)
+
+    def encode(self, seed: int, declared: Labels, kept: KeptColumns) -> FitData:
+        given, source = super().encode(seed, declared, kept), self.rows.source
+        if given.rows.unlabeled is not None:
+            if self.rows.weight is not None:
+                raise NotSupportedError(
+                    "Unlabeled rows can be repeated by small whole counts, but can have no other weights.",
+                    "Drop the rows in which y is null, or fit without sample_weight.",
+                )
+            source = source[pd.notna(as_column(self.y, "y"))]
+        schema = given.schema
+        schema = schema.with_roles(
+            state=schema.name(Role.STATE),
+            group=schema.name(Role.GROUP),
+            weight=self.column,
+            costs=schema.names(Role.COST),
+            notes=schema.notes,
+        )
+        rows = replace(given.rows, weight=self.rows.weight, weights_are_counts=self.rows.are_counts)
+        return replace(given, schema=schema, rows=rows, source=source)
 
 
 def batch_weights(X: TableLike, weights: WeightsLike | None, fitted_column: Label | None) -> ColumnLike | None:

@@ -1,4 +1,7 @@
-"""The ways to a fitted model: from rows, from batches of them, and from known distributions."""
+"""The ways to a fitted model: from rows, from batches of them, and from known distributions.
+
+Rows go one way, which `fit_rows` shows: the user's table, its schema and matrix, the cases among its rows, the density.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,13 +17,14 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Seed, TableLike
-from bayes_decide.data.arguments import FitData, column_kinds, read_fit_data, read_weighted, warn_if_grouped_by_feature
+from bayes_decide.data.arguments import FitData, FitTable, warn_if_grouped_by_feature
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.cases import as_cases
 from bayes_decide.data.copies import only_copies
 from bayes_decide.data.gaps import gap_counts, telling_columns
 from bayes_decide.data.giveaways import giveaway_warning, giveaways
-from bayes_decide.data.schema import Role, Schema, as_table, left_out_notes
+from bayes_decide.data.kinds import KeptColumns, column_kinds
+from bayes_decide.data.schema import Role, Schema, left_out_notes
 from bayes_decide.data.thin_states import warn_of_thin_states
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
@@ -72,12 +76,9 @@ class Settings:
         in_loss = isinstance(self.loss, Loss) and name in possible_columns(self.loss)
         return in_loss or self.family.keeps_column(name, may_index)
 
-    def cases(self, given: FitData) -> FitData:
-        """On many rows a closed form is far quicker than the search for like rows, which waits for leave-one-out."""
-        rows = given.rows
-        waits = self.family.merges_exactly and (len(rows.x) > _MOST_SEARCHED_AT_ONCE or rows.statistics is not None)
-        cases = as_cases(given, by_likeness=not waits, keeps_rows=bool(self.family.given_names))
-        return replace(cases, is_searched=not waits or given.is_separate or cases.rows.groups is not None)
+    def kept(self, columns: Labels) -> KeptColumns:
+        always = {name for name in columns if self.keeps(name, may_index=False)}
+        return KeptColumns(always, {name for name in columns if self.family.keeps_column(name, may_index=True)})
 
 
 def check_reusable(loss: Loss | None) -> None:
@@ -99,36 +100,45 @@ def fit_rows(
     sample_weight: WeightsLike | None = None,
 ) -> FittedModel:
     """`states` are those that may have no labeled row."""
+    family = settings.family
     if sample_weight is None:
-        given = read_fit_data(X, y, settings.seed, groups, data, states, settings.keeps)
+        table = FitTable.of(X, y, groups, data)
     else:
         table = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
         if table.rows.weight is not None:  # any family can take repeated rows, which is what bagging asks for
-            settings.family.check_takes_weights()
-        X, given = table.x, read_weighted(table, settings.seed, states, settings.keeps)
-    _warn_of_mixed_up_columns(settings.family, given.schema, y, groups, states)
-    if settings.family.needs_labels and len(lacking := np.flatnonzero(given.rows.counts == 0)):
-        raise ValueError(
-            f"No row is labeled {listed(given.rows.states[state] for state in lacking)}, and "
-            f"{type(settings.family).__name__} needs some of each state. Label some, or use a PyMC function whose "
-            "priors tell the states apart."
-        )
-    if given.rows.unlabeled is not None and not settings.family.takes_unlabeled:
-        raise ValueError(
-            f"y is null in {len(given.rows.unlabeled)} row(s), and {type(settings.family).__name__} cannot learn from "
-            "unlabeled rows. Drop them, or use model='gaussian', 'naive_bayes', 'mixture' or a PyMC function."
-        )
-    given = settings.cases(given)
-    if given.rows.counts.all():
-        by_state = given.rows.effective_weight if settings.family.weighs_states_apart else given.rows.weight
-        warn_of_thin_states(replace(given.rows, weight=by_state))
-    family = settings.family.with_dtypes_of(as_table(X), given.schema.features)
-    return _fit_states(replace(settings, family=family), given)
+            family.check_takes_weights()
+    column_types = table.x[:0]
 
-
-def _warn_of_mixed_up_columns(family: Family, schema: Schema, y: object, groups: object, states: Labels) -> None:
-    warn_if_grouped_by_feature(schema, groups, family.given_names)
+    given = table.encode(settings.seed, states, settings.kept(table.columns))
+    warn_if_grouped_by_feature(given.schema, groups, family.given_names)
     warn_if_order_is_lost(family, y, states)
+    _check_labels(family, given.rows)
+
+    given = _find_cases(family, given)
+    if given.rows.counts.all():
+        weight = given.rows.effective_weight if family.weighs_states_apart else given.rows.weight
+        warn_of_thin_states(replace(given.rows, weight=weight))
+
+    return _fit_states(replace(settings, family=family.with_dtypes_of(column_types, given.schema.features)), given)
+
+
+def _check_labels(family: Family, rows: Training) -> None:
+    if family.needs_labels and len(lacking := np.flatnonzero(rows.counts == 0)):
+        raise ValueError(
+            f"No row is labeled {listed(rows.states[state] for state in lacking)}, and {type(family).__name__} needs "
+            "some of each state. Label some, or use a PyMC function whose priors tell the states apart."
+        )
+    if rows.unlabeled is not None and not family.takes_unlabeled:
+        raise ValueError(
+            f"y is null in {len(rows.unlabeled)} row(s), and {type(family).__name__} cannot learn from unlabeled "
+            "rows. Drop them, or use model='gaussian', 'naive_bayes', 'mixture' or a PyMC function."
+        )
+
+
+def _find_cases(family: Family, given: FitData) -> FitData:
+    """On many rows a closed form is far quicker than the search for near copies, so that waits for leave-one-out."""
+    is_large = len(given.rows.x) > _MOST_SEARCHED_AT_ONCE or given.rows.statistics is not None
+    return as_cases(given, by_likeness=not (is_large and family.merges_exactly), keeps_rows=bool(family.given_names))
 
 
 def warn_if_order_is_lost(family: Family, y: object, states: Labels) -> None:
@@ -145,11 +155,11 @@ def fit_batches(
 ) -> FittedModel:
     """Fit to the batches' statistics and sample. `declared` are states that may have no rows yet."""
     schema, rows = batches.training(settings.seed, declared)
-    kinds = column_kinds(batches.sample, rows.states, settings.keeps, int(rows.all_counts.sum()))
+    kinds = column_kinds(batches.sample, rows.states, settings.kept(rows.features), int(rows.all_counts.sum()))
     notes = left_out_notes({name: kind for name, kind in kinds.items() if kind != "category"}, len(rows.features))
     rows = rows.columns(np.flatnonzero([name not in notes for name in rows.features]))
-    given = settings.cases(replace(FitData.unindexed(schema.without(notes), rows), is_separate=is_separate))
-    return replace(_fit_states(settings, given), batches=batches)
+    given = FitData(schema.without(notes), rows, pd.RangeIndex(len(rows.x)), is_separate=is_separate)
+    return replace(_fit_states(settings, _find_cases(settings.family, given)), batches=batches)
 
 
 def add_batch(
@@ -193,14 +203,15 @@ def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel
     x = np.empty((0, as_laws(distributions.values())[0].width))
     schema = Schema.learn(x)
     rows = Training(x, np.empty(0, dtype=np.intp), states, schema.features, schema.levels, settings.seed)
-    return _fit_states(settings, FitData.unindexed(schema, rows))
+    return _fit_states(settings, FitData(schema, rows, pd.RangeIndex(0)))
 
 
 @shows_progress("Fitting")
 def fit_density(settings: Settings, X: TableLike, groups: GroupsLike) -> FittedModel:
     """A model of p(x), which has one state."""
-    given = settings.cases(read_fit_data(X, None, settings.seed, groups, keeps=settings.keeps))
-    _warn_of_mixed_up_columns(settings.family, given.schema, None, groups, ())
+    table = FitTable.of(X, None, groups)
+    given = _find_cases(settings.family, table.encode(settings.seed, (), settings.kept(table.columns)))
+    warn_if_grouped_by_feature(given.schema, groups, settings.family.given_names)
     return _fit(settings, given, uniform_class_prior(given.rows.states))
 
 
@@ -260,10 +271,10 @@ def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedM
         given.data,
         given.unlabeled_index,
         loss=settings.loss,
-        signs=given.signs,
-        is_searched=given.is_searched,
-        table_rows=given.table_rows,
-        stand_in=given.stand_in,
+        signs=given.search.signs,
+        is_searched=given.search.is_complete,
+        table_rows=given.search.table_rows,
+        stand_in=given.search.stand_in,
         class_prior_option=settings.class_prior,
     )
 
