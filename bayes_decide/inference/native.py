@@ -1,6 +1,7 @@
 """Machine code around a compiled PyTensor function, kept beside it in PyTensor's disk cache.
 
-Numba cannot unpack a varying number of arrays, so each wrapper is written out for its function's inputs.
+Numba cannot unpack a varying number of arrays, so each wrapper is written out for its function's inputs. PyTensor's
+cache and nutpie's calling convention are not public, so pyproject.toml pins both packages.
 """
 
 import contextlib
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
-import pytensor
 from pytensor.compile import Function
 
 from bayes_decide.core.types import Array, Table
@@ -21,8 +21,6 @@ from bayes_decide.inference.graphs import pytensor_lock
 if TYPE_CHECKING:
     from numba.core.typing import Signature
 
-KNOWN_RELEASES = ("3.4.1",)
-"""PyTensor's cache and its Numba functions are not public, so with any other release nothing is wrapped."""
 
 type Loop = Callable[..., bool]
 """Fills a table by (draw, obs) from a function's inputs. It gives False if a draw has another number of rows."""
@@ -39,10 +37,6 @@ def wrapper(table, {varying}, {fixed}):
 """
 
 
-def can_wrap() -> bool:
-    return pytensor.__version__ in KNOWN_RELEASES
-
-
 def wrap(
     function: Function,
     source: str,
@@ -50,7 +44,7 @@ def wrap(
     signature: "Signature | tuple[numba.types.Type, ...]",
     **names: object,
 ) -> Any:
-    """Compile the `wrapper` that `source` defines, in which `inner` is the PyTensor function. Ask `can_wrap` first."""
+    """Compile the `wrapper` that `source` defines, in which `inner` is the PyTensor function."""
     from pytensor.link.numba.cache import compile_numba_function_src
 
     graph_key = _graph_key(function)
@@ -68,7 +62,7 @@ def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Arr
 
     It takes the parameters by (draw, ...) and the other inputs, whose first axis is obs, and gives (draw, obs).
     """
-    loop = (_native_loop if can_wrap() else _python_loop)(function, parameters)
+    loop = _native_loop(function, parameters)
     dtypes = [variable.dtype for variable in function.maker.fgraph.inputs]
 
     def evaluate(draws: Sequence[Array], rows: Sequence[Array]) -> Table:
@@ -82,21 +76,6 @@ def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Arr
         return table
 
     return evaluate
-
-
-def _python_loop(function: Function, parameters: int) -> Loop:
-    """By PyTensor's public call, which one thread may use at a time."""
-
-    def loop(table: Table, *inputs: Array) -> bool:
-        with pytensor_lock:
-            for draw in range(len(table)):
-                row = function(*(values[draw, ...] for values in inputs[:parameters]), *inputs[parameters:])
-                if len(row) != table.shape[1]:
-                    return False
-                table[draw] = row
-        return True
-
-    return loop
 
 
 def _native_loop(function: Function, parameters: int) -> Loop:

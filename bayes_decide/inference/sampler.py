@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
-import nutpie
 import pandas as pd
 import pymc as pm
 from numba.types import CPointer, float64, int64, voidptr
@@ -17,13 +16,11 @@ from nutpie import compile_pymc
 from pymc.initial_point import make_initial_point_fn
 from pytensor.compile import Function, SharedVariable
 
-from bayes_decide.inference.native import can_wrap, wrap
+from bayes_decide.inference.native import wrap
 
 if TYPE_CHECKING:
     from numba.core.typing import Signature
 
-KNOWN_RELEASES = ("0.16.11",)
-"""nutpie's calling convention is not public, so any other release compiles its own entry points."""
 
 _VECTOR = CPointer(float64)
 _LOG_DENSITY_TYPE = int64(int64, _VECTOR, _VECTOR, _VECTOR, voidptr)
@@ -60,8 +57,6 @@ def wrapper(size, stored_size, position, stored, user_data):
 
 def compile_sampler(model: pm.Model, names: list[str]) -> "compile_pymc.CompiledPyMCModel":
     """As `nutpie.compile_pymc_model(model, var_names=names)`, but the draws' dimensions are not labeled."""
-    if nutpie.__version__ not in KNOWN_RELEASES or not can_wrap():
-        return nutpie.compile_pymc_model(model, var_names=names)
     start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs), return_transformed=True)
     size, stored_size, log_density, expand, flat_start, layout, transformed = compile_pymc._make_functions(
         model,

@@ -18,14 +18,14 @@ from samples import QUICK
 from scipy import stats
 
 import bayes_decide as bd
-from bayes_decide.inference import native, sampler
+from bayes_decide.inference import sampler
 from bayes_decide.inference.native import for_each_draw
 
 pytestmark = pytest.mark.nuts
 RNG = np.random.default_rng(0)
 
 
-def test_entry_points_answer_as_nutpies_own_do(monkeypatch):
+def test_entry_points_answer_as_nutpies_own_do():
     with pm.Model(coords={"group": range(3)}) as model:
         x = pm.Data("x", np.zeros((4, 2)))
         group = pm.Data("group_index", np.zeros(4, dtype=np.int32))
@@ -49,8 +49,7 @@ def test_entry_points_answer_as_nutpies_own_do(monkeypatch):
         return [code, *gradient, *value, *stored]
 
     ours = sampler.compile_sampler(model, names).with_data(**data)
-    monkeypatch.setattr(sampler, "KNOWN_RELEASES", ())
-    theirs = sampler.compile_sampler(model, names).with_data(**data)
+    theirs = nutpie.compile_pymc_model(model, var_names=names).with_data(**data)
     # Two ordinary points; one that raises; one whose gradient overflows.
     positions = np.array([[0.3, -1, 2, 0.5], [4, 0, 1, -2], [0, 0, 0, 1], [0, 0, 0, -400]])
     assert [answers(ours, position)[0] for position in positions] == [0, 0, 1, 3]
@@ -62,10 +61,7 @@ def test_entry_points_answer_as_nutpies_own_do(monkeypatch):
     assert draws["posterior"]["spread"].max() < 2.5
 
 
-@pytest.mark.parametrize("releases", [native.KNOWN_RELEASES, ()], ids=["known", "unknown"])
-def test_a_loop_over_draws_serves_scalars_shared_values_and_python_operations(releases, monkeypatch):
-    monkeypatch.setattr(native, "KNOWN_RELEASES", releases)
-
+def test_a_loop_over_draws_serves_scalars_shared_values_and_python_operations():
     @wrap_py([pt.dvector], [pt.dvector])
     def log_cdf(z):
         return stats.norm.logcdf(z)
@@ -99,20 +95,6 @@ def test_the_disk_cache_serves_a_later_process_but_never_a_changed_model():
 
 def density_of(function, x):
     return bd.DensityEstimator(bd.PyMCModel(function, **QUICK | {"draws": 100}), random_state=0).fit(x)
-
-
-def test_an_unknown_pytensor_samples_and_scores_through_public_calls(monkeypatch):
-    def unit_spread(x):
-        pm.Normal("rows", pm.Normal("center", 0.25, 3, dims="feature"), 1, observed=x)
-
-    monkeypatch.setattr(native, "KNOWN_RELEASES", ())
-    monkeypatch.delattr(native, "wrap")
-    monkeypatch.delattr(sampler, "wrap")
-    x, new = RNG.normal(2, 1, (20, 2)), np.array([[1.0, 3.0], [2.5, np.nan]])
-    density = bd.DensityEstimator(bd.PyMCModel(unit_spread, **QUICK | {"draws": 2000}), random_state=0).fit(x)
-    variance = 1 / (len(x) + 1 / 9)
-    predictive = stats.norm(variance * (x.sum(axis=0) + 0.25 / 9), np.sqrt(1 + variance))
-    np.testing.assert_allclose(density.score_samples(new), np.nansum(predictive.logpdf(new), axis=1), atol=0.03)
 
 
 @allow_bad_fit
