@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_decide.core.rows import ranks_within
-from bayes_decide.core.types import Array, Codes, Mask, Table
+from bayes_decide.core.types import Array, Codes, Mask, Table, Vector
 
 FEWEST_ROWS = 3
 """A value that this many rows have, or have gone into, is no one row's."""
@@ -86,8 +86,29 @@ def swapped[Cells: Array](cells: Cells, cluster: Codes, secret: Array) -> Cells:
 
 
 def is_rare(values: Array, case: Codes) -> Mask:
-    """Whether too few cases have each row's value for it to be no one's."""
-    return np.asarray(pd.Series(case).groupby(values, dropna=False).transform("nunique") < FEWEST_ROWS)
+    """Whether each row's value belongs to so few cases that it could identify one. A case's repeats count once."""
+    code, distinct = pd.factorize(values, use_na_sentinel=False)
+    size = max(len(distinct), 1)
+    return np.asarray(np.bincount(pd.unique(case * size + code) % size)[code] < FEWEST_ROWS)
+
+
+def blurred(values: Vector, case: Codes) -> Vector:
+    """The column with each rare value moved onto a line through the means of such values, three at a time."""
+    seen = ~np.isnan(values)
+    distinct, code = np.unique(values[seen], return_inverse=True)
+    rare, moved = np.unique(code[is_rare(code, case[seen])]), distinct.copy()
+    if len(rare) >= FEWEST_ROWS:
+        place = np.arange(len(rare))
+        run = np.minimum(place // FEWEST_ROWS, len(rare) // FEWEST_ROWS - 1)
+        middles, means = (np.bincount(run, of) / np.bincount(run) for of in (place, distinct[rare]))
+        moved[rare] = np.interp(place, middles, means)
+    elif len(common := np.delete(distinct, rare)):
+        moved[rare] = common[np.abs(distinct[rare, None] - common).argmin(axis=1)]
+    elif len(rare):
+        moved[rare] = distinct.mean()
+    result = values.copy()
+    result[seen] = (moved.round() if (distinct % 1 == 0).all() else moved)[code]
+    return result
 
 
 def keyed_generator(secret: Array) -> np.random.Generator:

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from bayes_decide.core.rows import by_weight, rows_by_code
-from bayes_decide.core.types import Codes, Table, Vector
+from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.copies import copy_groups
-from bayes_decide.data.masking import FEWEST_ROWS, small_clusters, swapped
+from bayes_decide.data.masking import blurred, small_clusters, swapped
 from bayes_decide.data.ranks import Ranks
 from bayes_decide.data.training import Training
 
@@ -54,26 +53,6 @@ def _made_up(rows: Training) -> tuple[Table, Codes]:
     cluster = small_clusters(np.nan_to_num(ranks.place.T, nan=-0.5), state, _SWAPPING_ROWS, unit)
     secret = x.copy()
     for column in rows.numeric:
-        x[:, column] = _blurred(x[:, column], unit)
+        x[:, column] = blurred(x[:, column], unit)
     order = np.argsort(cluster, kind="stable")
     return swapped(x, cluster, secret)[order], state[order]
-
-
-def _blurred(values: Vector, unit: Codes) -> Vector:
-    """A value that few cases have is moved onto a line through the means of such values, three at a time."""
-    seen = ~np.isnan(values)
-    distinct, code = np.unique(values[seen], return_inverse=True)
-    cases = np.bincount(pd.unique(unit[seen] * len(distinct) + code) % max(len(distinct), 1), minlength=len(distinct))
-    rare, moved = np.flatnonzero(cases < FEWEST_ROWS), distinct.copy()
-    if len(rare) >= FEWEST_ROWS:
-        place = np.arange(len(rare))
-        run = np.minimum(place // FEWEST_ROWS, len(rare) // FEWEST_ROWS - 1)
-        middles, means = (np.bincount(run, of) / np.bincount(run) for of in (place, distinct[rare]))
-        moved[rare] = np.interp(place, middles, means)
-    elif len(common := np.delete(distinct, rare)):
-        moved[rare] = common[np.abs(distinct[rare, None] - common).argmin(axis=1)]
-    elif len(rare):
-        moved[rare] = distinct.mean()
-    result = values.copy()
-    result[seen] = (moved.round() if (distinct % 1 == 0).all() else moved)[code]
-    return result

@@ -331,7 +331,7 @@ class Rescales(Protocol):
 
 @runtime_checkable
 class ShedsRows(Protocol):
-    def without_rows(self) -> Density:
+    def without_rows(self, rows: Training) -> Density:
         """The same predictions, without what it holds only for leave-one-out. `holds_rows` is asked of the result."""
 
 

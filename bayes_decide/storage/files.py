@@ -247,4 +247,4 @@ def _without_rows(fitted: Fitted) -> Fitted:
     if isinstance(fitted, FittedModel):
         return summarized(fitted)
     rows = replace(fitted.rows.rows(np.zeros(0, dtype=np.intp)), groups=None)
-    return replace(fitted, rows=rows, curve=fitted.curve.without_rows())
+    return replace(fitted, rows=rows, curve=fitted.curve.without_rows(fitted.rows))

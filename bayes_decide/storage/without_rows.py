@@ -50,7 +50,7 @@ def summarized(model: FittedModel) -> FittedModel:
             model.augmented(),
         )
         novelty = novelty_of_rows(model)
-    bare = replace(model.without_rows(), density=shape.without_rows(model.density), novelty_of_rows=novelty)
+    bare = replace(model.without_rows(), density=shape.without_rows(model.density, model.rows), novelty_of_rows=novelty)
     timeline = model.timeline and trials and _scores_over_time(model.timeline)
     return replace(bare, summary=summary, index=index, timeline=timeline or None)
 

@@ -125,9 +125,23 @@ def test_a_gaussian_process_keeps_its_range_alone(tmp_path):
     check_file(clf, x[:5], tmp_path / "model.nc", known=2, model=wavy)
 
 
+@pytest.mark.parametrize(("customers", "visits"), [(40, 5), (8, 5)])
+def test_a_given_value_that_one_customer_repeats_is_not_kept(customers, visits, tmp_path):
+    def by_age(x, given):
+        pm.Normal("rows", pm.Normal("slope", 0, 0.1) * (given["age"] - 50), observed=x["other"])
+
+    rng, customer = np.random.default_rng(1), np.repeat(np.arange(customers), visits)
+    x = pd.DataFrame({"other": rng.normal(size=len(customer)), "age": rng.normal(50, 9, customers)[customer]})
+    clf = bd.BayesClassifier(bd.PyMCModel(by_age, given=["age"], **QUICK), random_state=0)
+    clf.fit(x, customer % 2, groups=customer).save(tmp_path / "model.nc")
+    assert count_among(numbers_in(tmp_path / "model.nc"), x.age.unique()) == 0
+    np.testing.assert_allclose(bd.load(tmp_path / "model.nc", by_age).predict_proba(x), clf.predict_proba(x))
+
+
 def test_a_function_that_reads_a_row_says_that_it_holds_them():
     clf = fit(bd.PyMCModel(from_first_row, given=["age"], **QUICK), ROWS[["other", "age"]])
-    assert fitted_model(clf).density.leaves[0].without_rows().holds_rows
+    model = fitted_model(clf)
+    assert model.density.leaves[0].without_rows(model.rows).holds_rows
 
 
 @pytest.mark.parametrize(
@@ -147,8 +161,9 @@ def test_a_regression():
     def line(x, t):
         pm.Normal("rows", pm.Normal("slope") * x[:, 0], pm.HalfNormal("noise"), observed=t)
 
-    whole = fitted_model(bd.BayesRegressor(bd.PyMCModel(line, **QUICK)).fit(ROWS[["marker"]], ROWS.other)).curve
-    node = (encoder := Encoder()).encode(bare := whole.without_rows())
+    fitted = fitted_model(bd.BayesRegressor(bd.PyMCModel(line, **QUICK)).fit(ROWS[["marker"]], ROWS.other))
+    whole = fitted.curve
+    node = (encoder := Encoder()).encode(bare := whole.without_rows(fitted.rows))
     assert whole.holds_rows
     assert not bare.holds_rows
     assert not count_among(np.concatenate(encoder.pools["float64"]), FINE)

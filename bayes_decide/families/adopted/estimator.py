@@ -197,7 +197,7 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     def holds_rows(self) -> bool:
         return len(self.rows.x) > 0 or self.is_made_of_rows
 
-    def without_rows(self) -> Density:
+    def without_rows(self, rows: Training) -> Density:
         if not len(self.rows.x) or (packed := self.for_file) is None:
             return self
         bare = replace(

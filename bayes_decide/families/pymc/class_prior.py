@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.class_prior import OF_GIVEN_COLUMNS, ClassPrior
-from bayes_decide.core.types import Labels, Table, Vector
+from bayes_decide.core.types import Codes, Labels, Table, Vector
 from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.pymc.setup import with_state_column
 from bayes_decide.inference.builder import Conditioned, ModelFunction
@@ -55,8 +55,12 @@ class InferredPrior:
         rows = with_state_column(x, len(self.pretest.setup.given), state)
         return self.pretest.log_density(rows, state, draws) - float(np.log(self.overall[state]))
 
-    def without_rows(self) -> Self:
-        return self if self.pretest is None else replace(self, pretest=self.pretest.without_rows())
+    def without_rows(self, case: Codes) -> Self:
+        return (
+            self
+            if self.pretest is None
+            else replace(self, pretest=self.pretest.without_rows(np.zeros_like(case), case))
+        )
 
     def class_prior(self, states: Labels) -> ClassPrior:
         source = "the fit, with the unlabeled rows" if self.pretest is None else OF_GIVEN_COLUMNS

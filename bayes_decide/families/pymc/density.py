@@ -104,15 +104,18 @@ class PyMCDensity(
     def holds_rows(self) -> bool:
         return not self.setup.is_made_up or (self._pretest is not None and self._pretest.holds_rows)
 
-    def without_rows(self) -> "PyMCDensity":
-        state, membership = None, self.membership
-        if membership is not None and not self.setup.is_made_up:
+    def without_rows(self, rows: Training) -> "PyMCDensity":
+        if not self.holds_rows:
+            return self
+        case, membership = latent.fitted_cases(self._fitted(rows)), self.membership
+        state = np.zeros_like(case)
+        if membership is not None:
             chance = np.random.default_rng(0).random((len(membership), 1))
             state = (membership.cumsum(axis=1)[:, :-1] <= chance).sum(axis=1)
-        setup = self._sampled.without_rows(state).setup
-        if state is not None and setup.is_made_up:  # its given rows are in the order of their states
+        setup = self._sampled.without_rows(state, case).setup
+        if membership is not None and setup is not self.setup:  # its given rows are in the order of their states
             membership = np.eye(self.states)[np.sort(state)] + 1e-300
-        return replace(self, setup=setup, membership=membership, prior=self.prior and self.prior.without_rows())
+        return replace(self, setup=setup, membership=membership, prior=self.prior and self.prior.without_rows(case))
 
     def discrete(self) -> Mask:
         return self.setup.program(0).structure.discrete

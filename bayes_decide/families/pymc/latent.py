@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Table
+from bayes_decide.data.copies import row_hashes
+from bayes_decide.data.synthetic import cases_of
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc.class_prior import Mix
@@ -47,6 +50,13 @@ def dealt_to_states(rows: Training) -> Training:
     if len(lacking := np.setdiff1d(np.arange(len(rows.states)), state)):
         x, state = np.vstack([x, x[:1].repeat(len(lacking), axis=0)]), np.append(state, lacking)
     return replace(rows, x=x, state=state, groups=None, unlabeled=x[:0])
+
+
+def fitted_cases(rows: Training) -> Codes:
+    """The case of each row of `dealt_to_states`. Unlabeled rows have no groups, so only copies share a case there."""
+    labeled = cases_of(rows) if len(rows.x) else np.zeros(0, dtype=np.intp)
+    unlabeled = dealt_to_states(rows).x[len(rows.x) :]
+    return np.append(labeled, labeled.max(initial=-1) + 1 + pd.factorize(row_hashes(unlabeled))[0])
 
 
 def declare(

@@ -45,12 +45,12 @@ class SampledSetup:
                 self._points.setdefault((run, new_levels), points)
         return self._points[run, new_levels]
 
-    def without_rows(self, state: Codes | None = None) -> "SampledSetup":
-        """With made-up rows, if any make the same model. `state` is that of each of the `given_rows`."""
+    def without_rows(self, state: Codes, case: Codes) -> "SampledSetup":
+        """With made-up rows, if any make the same model. `state` and `case` are those of each row that was fitted."""
         if self.setup.is_made_up:
             return self
         expected = self._signature(self.setup)
-        for setup in stand_ins(self.setup, np.zeros(self.setup.counts.sum(), np.intp) if state is None else state):
+        for setup in stand_ins(self.setup, state, case):
             with contextlib.suppress(ValueError, IndexError):  # they are outside the model's support
                 found = self._signature(setup)
                 if found.shape == expected.shape and np.allclose(found, expected, rtol=1e-10, atol=1e-10):

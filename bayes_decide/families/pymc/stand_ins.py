@@ -7,42 +7,43 @@ import numpy as np
 
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.data.masking import blurred, keyed_generator, swapped
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.inference.builder import Conditioned
 
 _CROWD = 5
-"""A made-up value is the mean of at least this many, or is shared by as many."""
-_MOST_QUANTILES = 20
+"""A made-up probe row is the mean of at least this many."""
 
 
-def stand_ins(setup: ModelSetup, state: Codes) -> Iterator[ModelSetup]:
-    """Setups to try, from the one that tells least. `state` is that of each of the `given_rows`."""
-    probe, probe_state = _probe(setup)
+def stand_ins(setup: ModelSetup, state: Codes, case: Codes) -> Iterator[ModelSetup]:
+    """Setups to try, the least revealing first. `state` and `case` are those of each row that was fitted."""
+    rng = keyed_generator(setup.probe)
+    probe, probe_state = _probe(setup, rng if len(np.unique(case)) < len(case) else None)
     filler = probe[np.unique(probe_state, return_index=True)[1]]
     bare = replace(setup, filler=filler, probe=probe, probe_state=probe_state, is_made_up=True)
     if (given := setup.given_rows) is None:
         yield bare
         return
-    function, rng = setup.functions[0], np.random.default_rng(0)
+    function = setup.functions[0]
     assert isinstance(function, Conditioned)
-    blurred, is_code = np.empty(given.shape), [levels is not None for levels in function.levels]
-    for rows in filter(len, rows_by_code(state)):
-        for column, values in enumerate(given[rows].T):
-            blurred[rows, column] = rng.permutation(np.sort(values) if is_code[column] else _blurred(values))
-    blurred = blurred[np.argsort(state, kind="stable")]
-    yield replace(bare, given_rows=np.where(_is_whole(given), blurred.round(), blurred))
+    is_code = [levels is not None for levels in function.levels]
+    columns = [values if code else blurred(values, case) for values, code in zip(given.T, is_code, strict=True)]
+    masked = swapped(np.column_stack(columns), state, given)[np.argsort(state, kind="stable")]
+    yield replace(bare, given_rows=masked)
     # The function may have taken a number from them, as a Gaussian process takes its range.
     for with_ends in (False, True):
-        pairs = zip(blurred.T, given.T, is_code, strict=True)
-        columns = [made if code else _with_moments(made, real, with_ends) for made, real, code in pairs]
+        triples = zip(masked.T, given.T, is_code, strict=True)
+        columns = [made if code else _with_moments(made, real, with_ends) for made, real, code in triples]
         yield replace(bare, given_rows=np.column_stack(columns))
 
 
-def _probe(setup: ModelSetup) -> tuple[Table, Codes]:
-    """Means of a few rows of one state each, which lie inside any convex support."""
-    crowds = [
-        crowd for rows in rows_by_code(setup.probe_state) for crowd in np.array_split(rows, max(len(rows) // _CROWD, 1))
-    ]
+def _probe(setup: ModelSetup, rng: np.random.Generator | None) -> tuple[Table, Codes]:
+    """Means of a few rows of one state each, which lie inside any convex support.
+
+    With `rng` the rows are shuffled first, since adjacent ones may all be of one case.
+    """
+    by_state = [rows if rng is None else rng.permutation(rows) for rows in rows_by_code(setup.probe_state)]
+    crowds = [crowd for rows in by_state for crowd in np.array_split(rows, max(len(rows) // _CROWD, 1))]
     means = np.array([setup.probe[crowd].mean(axis=0) for crowd in crowds])
     means = means.clip(setup.probe.min(axis=0), setup.probe.max(axis=0))  # rounding may cross a censoring limit
     rounded = ((setup.center + setup.spread * means).round() - setup.center) / setup.spread
@@ -52,17 +53,6 @@ def _probe(setup: ModelSetup) -> tuple[Table, Codes]:
 
 def _is_whole(x: Table) -> Mask:
     return np.asarray((np.abs(x - x.round()) <= 1e-12 * np.abs(x).max(axis=0)).all(axis=0))
-
-
-def _blurred(values: Vector) -> Vector:
-    """In order, with each of the rare values replaced by the mean of its neighbors."""
-    _, level, counts = np.unique(values := np.sort(values), return_inverse=True, return_counts=True)
-    rare = np.flatnonzero(counts[level] < _CROWD)
-    if 0 < len(rare) < _CROWD:
-        rare = np.arange(len(values))
-    for crowd in np.array_split(rare, np.clip(len(rare) // _CROWD, 1, _MOST_QUANTILES)) if len(rare) else ():
-        values[crowd] = values[crowd].mean()
-    return values
 
 
 def _with_moments(made: Vector, real: Vector, with_ends: bool) -> Vector:

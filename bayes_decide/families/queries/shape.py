@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
+from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     Bounded,
     Conditions,
@@ -212,9 +213,12 @@ def without_class_prior(density: Density) -> Density:
     return _with_each(density, lambda leaf: leaf.without_class_prior() if isinstance(leaf, InfersClassPrior) else leaf)
 
 
-def without_rows(density: Density) -> Density:
+def without_rows(density: Density, rows: Training) -> Density:
     """With as little of the training rows as its predictions allow."""
-    return _with_each(density, lambda leaf: leaf.without_rows() if isinstance(leaf, ShedsRows) else leaf)
+    parts = ((part.density, part.data) for part in find_leaves(density, rows))
+    return with_leaves(
+        density, (leaf.without_rows(seen) if isinstance(leaf, ShedsRows) else leaf for leaf, seen in parts)
+    )
 
 
 def _with_each(density: Density, change: Callable[[Density], Density]) -> Density:

@@ -35,7 +35,7 @@ class Curve(ABC):
     def holds_rows(self) -> bool:
         return False
 
-    def without_rows(self) -> "Curve":
+    def without_rows(self, rows: Training) -> "Curve":
         """The same predictions, from no training row if that is possible."""
         return self
 

@@ -44,8 +44,8 @@ class SampledCurve(Curve):
     def holds_rows(self) -> bool:
         return self.density.holds_rows
 
-    def without_rows(self) -> "SampledCurve":
-        return SampledCurve(self.density.without_rows())
+    def without_rows(self, rows: Training) -> "SampledCurve":
+        return SampledCurve(self.density.without_rows(rows))
 
     def _each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
         """By (draw, obs): a sample of t, or with no generator its mean."""

@@ -115,6 +115,6 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
         reference = replace(self.reference, rows=None, fitted=scoring.ignoring_gaps(self.marginal(), columns))
         return replace(self, predictor=self.predictor.ignoring_gaps(columns), reference=reference)
 
-    def without_rows(self) -> Self:
-        reference = replace(self.reference, rows=None, fitted=shape.without_rows(self.marginal()))
+    def without_rows(self, rows: Training) -> Self:
+        reference = replace(self.reference, rows=None, fitted=self.marginal())
         return replace(self, predictor=replace(self.predictor, held_out=None), reference=reference)

@@ -24,7 +24,6 @@ from bayes_decide.families.abilities import (
     LeftOut,
     NamesMethod,
     Samples,
-    ShedsRows,
 )
 from bayes_decide.families.compose.numeric import categorical_blocks
 from bayes_decide.families.compose.product import Product, fit_screened
@@ -52,7 +51,7 @@ class ReferenceFamily(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior, HasPyMCModel, NamesMethod, ShedsRows):
+class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior, HasPyMCModel, NamesMethod):
     names: tuple[str, ...]
     densities: tuple[Density, ...]
     """The first is the Gaussian of all the rows; the others hold each state's rows up to the rank `quota`."""
@@ -97,9 +96,6 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
     @property
     def holds_rows(self) -> bool:
         return any(leaf.holds_rows for density in self.densities for leaf in leaves(density))
-
-    def without_rows(self) -> Self:
-        return replace(self, densities=tuple(map(shape.without_rows, self.densities)))
 
     def log_likelihood(self, x: Table) -> Table:
         return self.log_joint(x)[0] - self.log_shares
