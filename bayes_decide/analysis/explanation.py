@@ -8,9 +8,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayes_decide.analysis import shapley
-from bayes_decide.analysis.coalitions import Game, by_name, games
 from bayes_decide.analysis.decisions import Policy
-from bayes_decide.analysis.shapley import Estimate
+from bayes_decide.analysis.shapley import Estimate, Game, by_name, games
 from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import label_array

@@ -16,8 +16,7 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
 from bayes_decide.families.abilities import KnowsOutcomes, Part, find
-from bayes_decide.families.compose.product import Product
-from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.product import Product, Redundant
 from bayes_decide.fitted.model import FittedModel
 
 _GRID = 200

@@ -13,7 +13,7 @@ from bayes_decide.core.rows import effective_size, unit_sums
 from bayes_decide.core.types import Mask, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import leaves
-from bayes_decide.families.numerics.folds import sample_positions
+from bayes_decide.families.numerics import sample_positions
 from bayes_decide.families.queries.shape import check_proper
 from bayes_decide.fitted.model import FittedModel
 

@@ -7,16 +7,16 @@ import numpy as np
 import xarray as xr
 from scipy.special import betainc, kolmogorov
 
-from bayes_decide.analysis.novelty_given import log_tail_given
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.rows import ranks_within, row_keys
 from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
-from bayes_decide.families.numerics.folds import distinct_keys
-from bayes_decide.families.numerics.patterns import by_pattern
+from bayes_decide.families.numerics import by_pattern, distinct_keys
 from bayes_decide.families.queries import shape
-from bayes_decide.families.queries.scoring import gap_log_likelihood
+from bayes_decide.families.queries.sampling import sample_like
+from bayes_decide.families.queries.scoring import gap_log_likelihood, rough_log_likelihood
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.simulation import sample_rows
 
@@ -26,6 +26,9 @@ _CHECKED_GIVEN_ROWS = 300
 _DOUBTFUL = 0.05
 REFUTED = 1e-4
 """The p-value of a check below which the user is told that the model is wrong."""
+_DRAWS, _ROWS_A_DRAW = 100, 20
+_BLOCK_ROWS = 100
+_SCORED_ROWS = 5000
 
 
 def novelty(model: FittedModel, x: Table, method: str) -> Vector:
@@ -40,7 +43,7 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     if model.given.any():
         if method == "loo":
             raise ValueError("Rows with other given columns cannot be ranked. Use method='predictive'.")
-        return density_check(model).corrected(log_tail_given(model, x))
+        return density_check(model).corrected(_log_tail_given(model, x))
     density = _log_density(model, model.log_likelihood(x))
     if method == "loo":
         if np.isnan(x).any() or np.isnan(model.training.x).any():
@@ -112,7 +115,7 @@ def density_check(model: FittedModel) -> DensityCheck:
             return DensityCheck(model.novelty_of_rows)
         if model.given.any():  # the rows are not left out, which would take refits and move them little
             x = model.rows.x[np.unique(model.rows.units, return_index=True)[1]] if len(model.rows.x) else model.rows.x
-            return DensityCheck(np.sort(log_tail_given(model, x[:: 1 + len(x) // _CHECKED_GIVEN_ROWS])))
+            return DensityCheck(np.sort(_log_tail_given(model, x[:: 1 + len(x) // _CHECKED_GIVEN_ROWS])))
         if (left_out := model.left_out_if_possible()) is None:
             return DensityCheck(np.empty(0))
         rows = np.unique(model.rows.units, return_index=True)[1]
@@ -198,3 +201,35 @@ def _weighted_rank(reference: Vector, weight: Vector, score: Vector) -> Vector:
 def _rank(reference: Vector, score: Vector) -> Vector:
     """The share of the sorted reference at or below each score. The score counts as one of them, so it is never 0."""
     return (1 + np.searchsorted(reference, score + 1e-9, side="right")) / (1 + len(reference))
+
+
+def _log_tail_given(model: FittedModel, x: Table) -> Vector:
+    """The log of each row's rank among rows like it. Beyond them all, it falls as the density does."""
+    return np.concatenate(
+        [np.zeros(0), *(_log_tail_of_block(model, x[block]) for block in row_blocks(len(x), _BLOCK_ROWS))]
+    )
+
+
+def _log_tail_of_block(model: FittedModel, x: Table) -> Vector:
+    simulated = np.where(np.isnan(x), np.nan, _simulated_like(model, x)).reshape(-1, x.shape[1])
+    reference, own = _rough_log_density(model, simulated).reshape(-1, len(x)), _rough_log_density(model, x)
+    lowest = reference.min(axis=0)
+    beyond = np.subtract(own, lowest, out=np.zeros(len(x)), where=own < lowest)
+    return np.asarray(np.log((1 + (reference <= own + 1e-9).sum(axis=0)) / (1 + len(reference))) + beyond)
+
+
+def _simulated_like(model: FittedModel, x: Table) -> Table:
+    """By (copy, obs, feature). Each has a state from the class prior of its given columns."""
+    chances = posterior(model.log_likelihood(np.where(model.given, x, np.nan)), model.class_prior.log)
+    rng, copies = model.rng(), np.tile(x, (_DRAWS, _ROWS_A_DRAW, 1))
+    below = np.tile(chances.cumsum(axis=1)[:, :-1], (_ROWS_A_DRAW, 1))
+    for rows, draw in zip(copies, rng.integers(model.draws, size=_DRAWS).tolist(), strict=True):
+        states = (below < rng.random((len(rows), 1))).sum(axis=1)
+        for state in np.unique(states).tolist():
+            rows[states == state] = sample_like(model.density, rows[states == state], state, rng, draw)
+    return copies.reshape(-1, *x.shape)
+
+
+def _rough_log_density(model: FittedModel, x: Table) -> Vector:
+    tables = [rough_log_likelihood(model.density, x[block]) for block in row_blocks(len(x), _SCORED_ROWS)]
+    return log_sum_exp(np.vstack(tables) + model.class_prior.log)

@@ -14,7 +14,7 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.psis import reliable_k
 from bayes_decide.core.types import FrameLike, TableLike
 from bayes_decide.decision.decide import decide_scores
-from bayes_decide.families.queries.priors import PowerScaled, power_scaled
+from bayes_decide.families.queries.posterior import PowerScaled, power_scaled
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import score_rows, under

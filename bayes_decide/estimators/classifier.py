@@ -28,7 +28,7 @@ from bayes_decide.estimators.questions import Questions
 from bayes_decide.families.adopted.from_bambi import adopt_bambi, cost_columns
 from bayes_decide.families.adopted.pymc_model import Inputs
 from bayes_decide.families.catalog.names import Model, as_family
-from bayes_decide.families.known.family import Known
+from bayes_decide.families.known.laws import Known
 from bayes_decide.families.queries.shape import check_has_marginal
 from bayes_decide.fitted import draws, fitting, scores, simulation
 from bayes_decide.fitted.column_checks import expecting_gaps

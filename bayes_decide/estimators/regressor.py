@@ -12,7 +12,7 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, ColumnLike, GroupsLike, Label, PathLike, Seed, TableLike
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.estimators.base import Estimator
-from bayes_decide.families.regression.names import RegressionModel
+from bayes_decide.families.catalog.names import RegressionModel
 from bayes_decide.fitted import criteria, regression_risk, regression_trees
 from bayes_decide.fitted.model import fixed_seed
 from bayes_decide.fitted.regression import FittedRegression, root_mean_square

@@ -13,8 +13,8 @@ from bayes_decide.core.types import Vector
 from bayes_decide.data.training import Training
 from bayes_decide.evaluation.mix import weighted_terms
 from bayes_decide.families.abilities import Maximum
-from bayes_decide.families.columns.categorical import dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.contract import remedies_of
+from bayes_decide.families.discrete import dirichlet_log_evidence, multinomial_maximum
 from bayes_decide.families.queries import posterior, shape
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression

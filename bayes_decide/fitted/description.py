@@ -7,8 +7,8 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.families.columns.gaps import GapFlags
 from bayes_decide.families.contract import leaves
+from bayes_decide.families.gap_flags import GapFlags
 from bayes_decide.families.pymc.latent import all_rows
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import diagnose, diagnose_gibbs, verdict_only

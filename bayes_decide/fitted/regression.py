@@ -18,11 +18,11 @@ from bayes_decide.core.types import ColumnLike, GroupsLike, Labels, Seed, Table,
 from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
 from bayes_decide.data.cases import as_cases
 from bayes_decide.data.kinds import names_a_case
+from bayes_decide.data.masking import synthetic_rows
 from bayes_decide.data.schema import Schema, as_table
-from bayes_decide.data.synthetic import synthetic_rows
 from bayes_decide.data.training import Training
-from bayes_decide.families.regression.base import Curve, LeftOutCurve
-from bayes_decide.families.regression.names import RegressionModel, fit_curve
+from bayes_decide.families.catalog.names import RegressionModel, fit_curve
+from bayes_decide.families.regression import Curve, LeftOutCurve
 from bayes_decide.fitted.model import NO_ROWS, fixed_seed
 from bayes_decide.inference.nuts import is_prior_only
 

@@ -11,7 +11,7 @@ from bayes_decide.core.labels import label_array
 from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.regression.base import Curve
+from bayes_decide.families.regression import Curve
 from bayes_decide.fitted.groups import KeptDraws, as_group, shuffled_draws, tree_of_available
 from bayes_decide.fitted.regression import FittedRegression
 

@@ -90,7 +90,7 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
 
     def normalized(block: Table) -> Table:
         if normalize is posterior and len(x) >= LARGE_JOB:
-            from bayes_decide.families.numerics.compiled import finite_posterior
+            from bayes_decide.families.compiled import finite_posterior
 
             probability = np.empty(block.shape)
             if finite_posterior(np.ascontiguousarray(block.T, dtype=np.float64), log_class_prior, probability):

@@ -34,7 +34,7 @@ from bayes_decide.fitted.groups import (
 )
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
-from bayes_decide.fitted.replicates import random_draws, replicates, unlabeled_replicates, unlabeled_rows
+from bayes_decide.fitted.simulation import random_draws, replicates, unlabeled_replicates, unlabeled_rows
 from bayes_decide.inference.builder import open_model
 from bayes_decide.inference.class_prior_model import declare_class_prior
 

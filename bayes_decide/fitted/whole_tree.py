@@ -19,10 +19,11 @@ from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc.latent import dealt_to_states
 from bayes_decide.families.queries import sampling, shape
 from bayes_decide.families.queries.posterior import (
+    check_bayesian,
+    log_prior,
     posterior_draws,
     sampler_statistics,
 )
-from bayes_decide.families.queries.priors import check_bayesian, log_prior
 from bayes_decide.families.queries.scoring import draw_log_likelihood
 from bayes_decide.fitted.draws import drawing_density
 from bayes_decide.fitted.groups import (
@@ -35,7 +36,7 @@ from bayes_decide.fitted.groups import (
     with_states,
 )
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.replicates import random_draws, replicates, unlabeled_replicates, unlabeled_rows
+from bayes_decide.fitted.simulation import random_draws, replicates, unlabeled_replicates, unlabeled_rows
 
 _UNPAIRED_DRAWS = 200
 """The number of data sets to simulate from a model that has no posterior draws to pair them with."""

@@ -1,14 +1,15 @@
-"""Opening a PyMC model and calling a model function inside it."""
+"""Opening a PyMC model, calling a model function inside it, and the pieces that the built-in models share."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.types import Codes, Labels, Table
-from bayes_decide.inference.named import Given, UnknownColumnError, with_names
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -41,6 +42,21 @@ class ModelError(ValueError):
     ...     print(error)
     The model observes nothing. Give its likelihood observed=x, and do not open a new pm.Model.
     """
+
+
+class UnknownColumnError(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Given(dict[object, "TensorVariable"]):
+    """The given columns by name."""
+
+    def __missing__(self, name: object) -> "TensorVariable":
+        raise UnknownColumnError(
+            f"Column {name!r} is not given; those that are, are {listed(self)}.{suggestion(name, tuple(self))} "
+            "List it in PyMCModel(given=)."
+        )
 
 
 @dataclass(frozen=True)
@@ -172,3 +188,69 @@ def call(function: ModelFunction, arguments: list["TensorVariable"], **keywords:
         else:
             hint = "x is symbolic, so use PyTensor operations on it (x.mean(axis=0)), not its values."
         raise ModelError(f"{function_name(function)} failed: {error} {hint}") from error
+
+
+@contextlib.contextmanager
+def with_names(x: "TensorVariable", names: Labels, given: Labels = ()) -> Iterator["TensorVariable"]:
+    """Within the block, a name or a list of them selects columns of x. Afterwards it is a plain variable again."""
+    plain = type(x)
+
+    def place(name: str) -> int:
+        if name in given:
+            raise UnknownColumnError(f"Column {name!r} is given, so it is not modeled. Write given[{name!r}].")
+        if name not in names:
+            raise UnknownColumnError(
+                f"x has no column {name!r}; it has the numeric columns {listed(names)}.{suggestion(name, names)} "
+                "To condition on a column of text, list it in PyMCModel(given=)."
+            )
+        return names.index(name)
+
+    def select(variable: "TensorVariable", key: object) -> "TensorVariable":
+        if isinstance(key, str):
+            key = slice(None), place(key)
+        elif isinstance(key, list) and key and all(isinstance(name, str) for name in key):
+            key = slice(None), [place(name) for name in key]
+        return plain.__getitem__(variable, key)
+
+    x.__class__ = type(plain.__name__, (plain,), {"__getitem__": select})
+    try:
+        yield x
+    finally:
+        x.__class__ = plain
+
+
+def dimension(name: str, labels: Labels) -> str:
+    """Add a labeled dimension to the open model, and give its name."""
+    import pymc as pm
+
+    pm.modelcontext(None).add_coord(name, coordinate(labels))
+    return name
+
+
+def state_dims(state: int | None) -> tuple[str, ...]:
+    """A model of all the states has a leading dimension for them; that of one state has none."""
+    return ("state",) if state is None else ()
+
+
+def for_rows(parameter: "TensorVariable", row_states: Codes, state: int | None) -> "TensorVariable":
+    """A parameter as rows of these states see it. In the model of one `state` they all see the same."""
+    return parameter[row_states] if state is None else parameter
+
+
+def feature_dim(x: "TensorVariable") -> str:
+    """The name of the dimension over the columns of `x`, which differs when it is one block among several."""
+    import pymc as pm
+
+    return str(pm.modelcontext(None).named_vars_to_dims[x.name][1])
+
+
+def scale_root(name: str, width: int) -> "TensorVariable":
+    """A prior on the Cholesky factor of a covariance of standardized columns."""
+    import pymc as pm
+
+    # An inverse-gamma keeps a state with tied rows from collapsing to no spread at all.
+    if width == 1:
+        return pm.InverseGamma(name, 1.0, 0.2)[None, None]
+    spreads = pm.InverseGamma.dist(1.0, 0.2, shape=width)
+    packed = pm.LKJCholeskyCov(name, n=width, eta=2, sd_dist=spreads, compute_corr=False)
+    return pm.math.expand_packed_triangular(width, packed)

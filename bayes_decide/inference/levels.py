@@ -7,9 +7,8 @@ import numpy as np
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, Table
 from bayes_decide.inference.builder import ModelError
-from bayes_decide.inference.graphs import is_ordered, pytensor_lock
+from bayes_decide.inference.graphs import is_ordered, pytensor_lock, substitute
 from bayes_decide.inference.program import Points, Program, random_function
-from bayes_decide.inference.terms import substitute
 
 _CHECKED_DRAWS = 3
 

@@ -13,9 +13,8 @@ from scipy.optimize import minimize
 
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Array, Codes, Mask, Table, Vector
-from bayes_decide.inference.graphs import depends_on, interpreted, pytensor_lock
+from bayes_decide.inference.graphs import depends_on, interpreted, pytensor_lock, substitute
 from bayes_decide.inference.program import Points, Program
-from bayes_decide.inference.terms import substitute
 
 _STARTS, _RESTARTS = 4, 3
 _SETTLED = 1e-3

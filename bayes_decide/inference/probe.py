@@ -12,9 +12,8 @@ from pytensor.tensor import TensorVariable
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, Codes, Mask, Table
 from bayes_decide.inference.builder import ModelError
-from bayes_decide.inference.graphs import interpreted
+from bayes_decide.inference.graphs import Terms, interpreted, is_elliptical, substitute
 from bayes_decide.inference.structure import Observed
-from bayes_decide.inference.terms import Terms, is_elliptical, substitute
 
 _STARTS = 20
 

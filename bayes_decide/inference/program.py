@@ -15,16 +15,24 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table
+from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.inference.builder import ModelFunction, given_columns, is_joint, observe, open_model
-from bayes_decide.inference.checks import check_graph, check_same_graph, find_structure, reads_values
-from bayes_decide.inference.graphs import compiled_for, interpreted, is_ordered, pytensor_lock
-from bayes_decide.inference.lookups import Lookups
+from bayes_decide.inference.checks import Lookups, check_graph, check_same_graph, find_structure, reads_values
+from bayes_decide.inference.graphs import (
+    Terms,
+    by_row,
+    compiled_for,
+    depends_on,
+    interpreted,
+    is_ordered,
+    marginal_log_density,
+    pytensor_lock,
+    substitute,
+)
 from bayes_decide.inference.measure import Likelihood, Measure
 from bayes_decide.inference.native import for_each_draw
 from bayes_decide.inference.nuts import Trace, is_prior_only, sample_model
 from bayes_decide.inference.structure import Structure
-from bayes_decide.inference.terms import Terms, by_row, marginal_log_density, substitute
 
 _MOST_TRIES = 200
 
@@ -281,3 +289,61 @@ def random_function(inputs: list[TensorVariable], outputs: list[TensorVariable])
             ) from error
 
     return draw
+
+
+def log_prior_terms(program: Program, points: Points, x: Table, state: Codes) -> dict[str, Vector]:
+    """Each free variable's and each potential's log density by draw, given the rows that were sampled.
+
+    As in `pm.compute_log_prior`, it is the density of the variable as declared, and not of its transform.
+    """
+    model, terms = program.model, program.terms
+    declared = zip(model.free_RVs, terms.parameters, strict=True)
+    parts = {variable.name: pm.logp(variable, value, warn_rvs=False) for variable, value in declared}
+    parts |= {potential.name: potential for potential in model.potentials}
+    graphs = substitute([part.sum() for part in parts.values()], terms.replacements)
+    if not len(x) and any(depends_on(graph, [terms.x, terms.state]) for graph in graphs):
+        raise NotSupportedError(
+            "The prior is made from the training rows, and this model holds none.", "Save the model with them."
+        )
+    function = interpreted([*terms.parameters, terms.x, terms.state], graphs)
+    with pytensor_lock, np.errstate(all="ignore"):
+        table = np.array([function(*point, x, state.astype(np.int32)) for point in points], dtype=np.float64)
+    return dict(zip(parts, table.T, strict=True))
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A program with parameters of its own, and the rows as it sees them in each state that it serves."""
+
+    program: Program
+    scope: str
+    rows: dict[int, Table]
+    measured: Mask
+
+    def name(self, variable: str) -> str:
+        return f"{self.scope}::{variable}" if self.scope else variable
+
+    def declare(self) -> dict[int, TensorVariable]:
+        """Add its priors to the open model. Gives the log density of each row in each of its states."""
+        program, terms, count = self.program, self.program.terms, len(self.measured)
+        with pm.Model(name=self.scope) as model:
+            spread_over_states = np.arange(count) % len(program.states)
+            observe(program.function, next(iter(self.rows.values())), spread_over_states, program.features)
+            model.root.observed_RVs.clear()  # each row counts once, in the sum over its states
+            inputs = dict(zip(terms.parameters, (model[name] for name in program.free), strict=True))
+            measured = None if self.measured.all() else pm.Data("x_measured", self.measured).astype("bool")
+            graph, densities = program.row_log_density(measured), {}
+            for state, rows in self.rows.items():
+                x = pm.Data(f"x_in_state_{state}", rows, shape=(None, rows.shape[1]))
+                index = pt.full((x.shape[0],), state, dtype="int32")
+                densities[state] = substitute(graph, inputs | {terms.x: x, terms.state: index})
+        return densities
+
+
+def declare_latent(factors: Sequence[Factor], state: Codes, log_shares: TensorVariable | None) -> None:
+    """Add the likelihood to the open model. A `state` of -1 is unknown. With no `log_shares`, a factor has them."""
+    densities, states = [factor.declare() for factor in factors], range(len(factors[0].program.states))
+    table = pt.stack([pt.add(0.0, *(part[code] for part in densities if code in part)) for code in states], axis=1)
+    is_possible = pm.Data("possible_states", (state[:, None] == states) | (state[:, None] < 0)).astype("bool")
+    joint = table if log_shares is None else table + log_shares
+    pm.Potential("rows_in_any_state", pt.logsumexp(pt.where(is_possible, joint, -np.inf), axis=1).sum())

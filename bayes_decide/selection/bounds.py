@@ -8,8 +8,8 @@ from bayes_decide.core.options import check_fraction
 from bayes_decide.core.types import ColumnLike, GroupsLike, TableLike
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.cases import as_cases
-from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
-from bayes_decide.families.numerics.patterns import by_pattern
+from bayes_decide.families.neighbors import NeighborSearch
+from bayes_decide.families.numerics import by_pattern
 
 
 def bayes_error_bounds(

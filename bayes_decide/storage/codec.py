@@ -17,7 +17,7 @@ import xarray as xr
 from bayes_decide.core.labels import label_array, plain
 from bayes_decide.core.loss import Loss, loss_cells
 from bayes_decide.core.types import Array
-from bayes_decide.families.adopted.density import adopted_name
+from bayes_decide.families.adopted.libraries import adopted_name
 from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}

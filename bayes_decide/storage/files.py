@@ -25,11 +25,10 @@ from bayes_decide.estimators.base import Estimator, fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.families.adopted.density import adopted_name
-from bayes_decide.families.catalog.names import Model
+from bayes_decide.families.adopted.libraries import adopted_name
+from bayes_decide.families.catalog.names import Model, RegressionModel
 from bayes_decide.families.contract import leaves
 from bayes_decide.families.queries import shape
-from bayes_decide.families.regression.names import RegressionModel
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.inference.builder import ModelFunction, function_name

@@ -27,7 +27,7 @@ from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, Thre
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
-from bayes_decide.families.regression.base import Curve
+from bayes_decide.families.regression import Curve
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.summary import Summary

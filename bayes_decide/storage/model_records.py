@@ -5,46 +5,33 @@ from bayes_decide.families.adopted.estimator import Adopted, EstimatorDensity
 from bayes_decide.families.adopted.from_bambi import SampledBambi
 from bayes_decide.families.adopted.presampled import Presampled, PresampledDensity
 from bayes_decide.families.adopted.pymc_model import Input, SampledPyMC
-from bayes_decide.families.catalog.naive_bayes import NaiveBayes
-from bayes_decide.families.catalog.transformed import Transformed
-from bayes_decide.families.columns.categorical import Categorical, NumberCoded
-from bayes_decide.families.columns.counts import Counts
-from bayes_decide.families.columns.gaps import GapFlags
+from bayes_decide.families.catalog.names import NaiveBayes, Transformed
 from bayes_decide.families.compose.gaps import WithGaps
-from bayes_decide.families.compose.monotone import Log, Logit, UserMap, YeoJohnson
-from bayes_decide.families.compose.product import Product
-from bayes_decide.families.compose.screening import Redundant
-from bayes_decide.families.compose.transformed import ColumnMaps, TransformedDensity
+from bayes_decide.families.compose.product import Product, Redundant
+from bayes_decide.families.compose.transformed import ColumnMaps, Log, Logit, TransformedDensity, UserMap, YeoJohnson
 from bayes_decide.families.contract import Block
-from bayes_decide.families.gaussian.conjugate import Prior
+from bayes_decide.families.discrete import Categorical, Counts, NumberCoded
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.gap_flags import GapFlags
+from bayes_decide.families.gaussian.conjugate import GaussianDraws, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.gaussian.predictive import GaussianDraws
 from bayes_decide.families.gaussian.priors import NormalInverseWishart
-from bayes_decide.families.known.family import Known, KnownDensity
-from bayes_decide.families.mixture.em import Components
-from bayes_decide.families.mixture.family import EmMixture, Mixture
-from bayes_decide.families.mixture.model import MixtureFunction
-from bayes_decide.families.nonparametric.bins import Bins
-from bayes_decide.families.nonparametric.histogram import Histogram, HistogramDensity
-from bayes_decide.families.nonparametric.kde import KernelDensity, KernelEstimate
-from bayes_decide.families.nonparametric.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
-from bayes_decide.families.nonparametric.neighbor_search import NeighborSearch
-from bayes_decide.families.nonparametric.neighbors import NearestNeighbors, NeighborDensity
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.pymc.class_prior import InferredPrior
+from bayes_decide.families.histogram import Bins, Histogram, HistogramDensity
+from bayes_decide.families.kde import KernelDensity, KernelEstimate
+from bayes_decide.families.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
+from bayes_decide.families.known.laws import Known, KnownDensity
+from bayes_decide.families.mixture import EmMixture, Mixture, MixtureFunction
+from bayes_decide.families.mixture_em import Components
+from bayes_decide.families.neighbors import NearestNeighbors, NeighborDensity, NeighborSearch
+from bayes_decide.families.polynomial import Basis, Polynomial, PolynomialCurve
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
-from bayes_decide.families.pymc.sampled import SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup
-from bayes_decide.families.pymc.student_t import StudentT, StudentTFunction
 from bayes_decide.families.queries.unlabeled import Augmented
-from bayes_decide.families.regression.basis import Basis
-from bayes_decide.families.regression.polynomial import Polynomial, PolynomialCurve
-from bayes_decide.families.regression.sampled import SampledCurve
-from bayes_decide.families.stack.binning import Binning
-from bayes_decide.families.stack.canonical import Canonical
-from bayes_decide.families.stack.committee import Committee
+from bayes_decide.families.regression import SampledCurve
+from bayes_decide.families.stack.columns import Binning, Canonical, View
 from bayes_decide.families.stack.density import Deferred, StackDensity
 from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.family import Stack
@@ -55,18 +42,14 @@ from bayes_decide.families.stack.first.histograms import HistogramMembers
 from bayes_decide.families.stack.first.kernels import KernelDensityMembers, KernelDiscriminantMembers
 from bayes_decide.families.stack.first.panel import Panel
 from bayes_decide.families.stack.first.recipe import Recipe
-from bayes_decide.families.stack.members.additive import Additive
-from bayes_decide.families.stack.members.boosting import Boosted
-from bayes_decide.families.stack.members.forest import Forest
-from bayes_decide.families.stack.members.gaussians import Gaussians
-from bayes_decide.families.stack.members.kernels import KernelDensities, KernelDiscriminants
-from bayes_decide.families.stack.members.levels import Levels
-from bayes_decide.families.stack.pool import Pool
+from bayes_decide.families.stack.gaussians import Gaussians
+from bayes_decide.families.stack.kernels import KernelDensities, KernelDiscriminants
+from bayes_decide.families.stack.linear import Additive, Levels
+from bayes_decide.families.stack.pool import Committee, Pool
 from bayes_decide.families.stack.predictor import HeldOut, Predictor
-from bayes_decide.families.stack.ranking import Held
-from bayes_decide.families.stack.reference import Reference
-from bayes_decide.families.stack.trees.grove import Grove
-from bayes_decide.families.stack.view import View
+from bayes_decide.families.stack.reference import Held, Reference
+from bayes_decide.families.stack.trees import Boosted, Forest, Grove
+from bayes_decide.families.student_t import StudentT, StudentTFunction
 from bayes_decide.inference.builder import Conditioned, Regression
 from bayes_decide.inference.class_prior_model import Pretest
 from bayes_decide.inference.convergence import Convergence

@@ -5,8 +5,8 @@ import xarray as xr
 
 from bayes_decide.core.labels import plain
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
-from bayes_decide.families.numerics.draws import drawn_cells
-from bayes_decide.families.regression.sampled import SampledCurve
+from bayes_decide.families.draws import drawn_cells
+from bayes_decide.families.regression import SampledCurve
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.trees import posterior_tree

@@ -15,8 +15,7 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes
-from bayes_decide.data.masking import FEWEST_ROWS, cluster_means, is_rare, keyed_generator
-from bayes_decide.data.synthetic import cases_of, synthetic_rows
+from bayes_decide.data.masking import FEWEST_ROWS, cases_of, cluster_means, is_rare, keyed_generator, synthetic_rows
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel

@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 
 import bayes_decide as bd
 from bayes_decide.estimators.base import fitted_model
-from bayes_decide.families.queries.priors import log_prior
+from bayes_decide.families.queries.posterior import log_prior
 from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 LOSS = bd.Loss.binary(positive="ill", negative="well", miss=3)

@@ -45,7 +45,7 @@ def test_compiled_kernels_equal_numpy(model, offset):
 
 def test_kernels_work_with_nowhere_to_cache():
     program = (
-        "import numpy as np; from bayes_decide.families.numerics.compiled import products_less_one;"
+        "import numpy as np; from bayes_decide.families.compiled import products_less_one;"
         "print(1 + products_less_one(*np.ones((3, 1, 2)) * [[[3]], [[1]], [[1]]]))"
     )
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}

@@ -29,7 +29,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import bayes_decide as bd
 from bayes_decide.estimators.base import fitted_model
-from bayes_decide.families.adopted.packing import pack, unpack
+from bayes_decide.families.adopted.conversion import pack, unpack
 
 TILTED = "as after class weights, priors or resampling"
 

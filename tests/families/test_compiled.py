@@ -18,10 +18,9 @@ from bayes_decide.core import lanes
 from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB
 from bayes_decide.core.labels import factorize
 from bayes_decide.data.moments import Moments
-from bayes_decide.families.nonparametric.compiled import gaussian_log_sums
-from bayes_decide.families.nonparametric.kernel_shapes import SHAPES
-from bayes_decide.families.numerics.compiled import finite_posterior
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
+from bayes_decide.families.compiled import finite_posterior, gaussian_log_sums
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.kernel_shapes import SHAPES
 
 pytestmark = pytest.mark.slow
 

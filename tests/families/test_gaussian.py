@@ -28,8 +28,7 @@ import bayes_decide as bd
 from bayes_decide.data.moments import Moments
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.families.contract import leaves
-from bayes_decide.families.gaussian.conjugate import Posterior
-from bayes_decide.families.gaussian.predictive import student_t
+from bayes_decide.families.gaussian.conjugate import Posterior, student_t
 
 FORMS = ["full", "shared", "diagonal", "spherical"]
 FIXED = bd.NormalInverseWishart(mean=[0.5, 0, -1], kappa=0.7, nu=6, scale=np.eye(3) * 3 + 0.5)

@@ -14,7 +14,7 @@ from samples import run
 
 import bayes_decide as bd
 from bayes_decide.families.stack import recipe
-from bayes_decide.families.stack.members.kernels import fit_kernel_discriminants
+from bayes_decide.families.stack.kernels import fit_kernel_discriminants
 from bayes_decide.storage.format_1 import BY_TAG
 
 FIRST = json.loads((FILES / "format-1.json").read_text())

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,11 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
-from sklearn import get_config
-from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
-from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from bayes_decide.core.bayes import log, posterior
 from bayes_decide.core.class_prior import read_class_prior
@@ -24,24 +18,45 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, Label, Labels, Table, Vector
-from bayes_decide.data.copies import copy_groups
+from bayes_decide.core.types import Array, Label, Labels, Table, Vector
 from bayes_decide.data.schema import is_new_level
 from bayes_decide.data.training import Training
 from bayes_decide.evaluation.calibrators import METHODS, Calibrator, calibrate
 from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode, ShedsRows
-from bayes_decide.families.adopted.density import AdoptedDensity, columns_with_gaps, is_classifier
-from bayes_decide.families.adopted.packing import pack, shows_rows, unpack
-from bayes_decide.families.adopted.presentation import Dtypes, dtypes_of, presented, text_as_categories
+from bayes_decide.families.adopted.conversion import (
+    Dtypes,
+    dtypes_of,
+    pack,
+    presented,
+    shows_rows,
+    text_as_categories,
+    unpack,
+)
+from bayes_decide.families.adopted.libraries import (
+    WEIGHT_KEYWORD,
+    AdoptedDensity,
+    check_estimator,
+    check_same_options,
+    columns_with_gaps,
+    folds_by_group,
+    has_pipeline,
+    has_xgboost,
+    merged_copies,
+    nested_parts,
+    no_probabilities,
+    seeded,
+    warn_if_frozen,
+    weight_keyword,
+    with_attributes,
+    with_chosen_options,
+)
 from bayes_decide.families.contract import Density, Family, copied_classifier, refusal_of_weights
 from bayes_decide.families.queries.leave_out import by_refitting
 
 _FOLDS = 5
 _FINGERPRINT_ROWS = 50
-_FEWEST_GROUPS = 20
 _FALSE_ALARM = 0.05
 """For a model that never saw these rows. One that was fitted to most of them has their mix, and far fewer."""
-_WEIGHT = "sample_weight"
 
 
 class Adopted(Family):
@@ -95,22 +110,22 @@ class Adopted(Family):
         self.calibrate = calibrate
 
     def with_dtypes_of(self, table: pd.DataFrame | Array, features: Labels) -> Family:
-        return _with(copy.copy(self), _dtypes=dtypes_of(table, features))
+        return with_attributes(copy.copy(self), _dtypes=dtypes_of(table, features))
 
     def like(self, density: Density) -> Family:
         """If all the rows showed no tilt, a fold of them is spared the five fits that look for one."""
         if not isinstance(density, EstimatorDensity):
             return self
-        return _with(copy.copy(self), _dtypes=density.dtypes, _seeks_tilt=density.calibration == "logistic")
+        return with_attributes(copy.copy(self), _dtypes=density.dtypes, _seeks_tilt=density.calibration == "logistic")
 
     def keeps_column(self, name: Label, may_index: bool) -> bool:
         """A `ColumnTransformer` picks its own columns, by name or by position."""
         check_estimator(self.estimator)
-        return any(hasattr(part, "transformers") for part in _parts(self.estimator))
+        return any(hasattr(part, "transformers") for part in nested_parts(self.estimator))
 
     def check_takes_weights(self) -> None:
         check_estimator(self.estimator)
-        if _weight_keyword(self.estimator) is None:
+        if weight_keyword(self.estimator) is None:
             raise refusal_of_weights(f"The fit of this {type(self.estimator).__name__}")
 
     def fit(self, rows: Training) -> Density:
@@ -120,14 +135,14 @@ class Adopted(Family):
         if len(rows.states) < 2:
             raise ValueError("A classifier is no model of p(x). Give it to bd.BayesClassifier, with the true states.")
         method = "logistic" if self.calibrate is True else self.calibrate or None
-        _warn_if_frozen(self.estimator)
+        warn_if_frozen(self.estimator)
         density = EstimatorDensity(self.estimator, None, rows, self._dtypes)
         try:
             _ = density.fitted
         except (TypeError, ValueError):
             # Boosted trees take text only as categories. A pipeline might instead drop those in silence.
             dtypes = text_as_categories(self._dtypes, rows.levels)
-            if dtypes == self._dtypes or _has_pipeline(self.estimator):
+            if dtypes == self._dtypes or has_pipeline(self.estimator):
                 raise
             density = replace(density, dtypes=dtypes)
         fitted, held_out = density.fitted, density.in_folds() if method else None
@@ -136,7 +151,9 @@ class Adopted(Family):
             if held_out is not None and (tilt := _tilt(density, held_out.probability.values)):
                 notify(f"{tilt}, so it is recalibrated. Put costs in the loss, and another mix in class_prior=.")
                 method = "logistic"
-        return _with(replace(density, calibration=method, held_out=held_out if method else None), fitted=fitted)
+        return with_attributes(
+            replace(density, calibration=method, held_out=held_out if method else None), fitted=fitted
+        )
 
 
 def _held_out_if_possible(density: "EstimatorDensity") -> Trials | None:
@@ -206,9 +223,9 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
             held_out=self._held_out if self.calibration else None,
             packed=packed,
             counts=self.rows.counts,
-            is_made_of_rows=shows_rows(packed, _merged_copies(self.rows, self.estimator).x),
+            is_made_of_rows=shows_rows(packed, merged_copies(self.rows, self.estimator).x),
         )
-        return _with(bare, fitted=self.fitted)
+        return with_attributes(bare, fitted=self.fitted)
 
     @cached_property
     def for_file(self) -> Array | None:
@@ -234,7 +251,7 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     @cached_property
     def _meets_new_levels(self) -> bool:
         """If not, they reach it as gaps. XGBoost would refuse them, where other boosted trees take them for gaps."""
-        return self.dtypes is not None and (_has_pipeline(self.estimator) or not _has_xgboost(self.estimator))
+        return self.dtypes is not None and (has_pipeline(self.estimator) or not has_xgboost(self.estimator))
 
     def log_likelihood(self, x: Table) -> Table:
         probability = self._probability(x)
@@ -252,24 +269,24 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
     @cached_property
     def fitted(self) -> Any:
         if self.packed is not None:
-            return _with_same_options(unpack(self.packed, copied_classifier(self.estimator)), self.estimator)
-        estimator = _seeded(copied_classifier(self.estimator), self.rows.seed % 2**31)
-        rows = self.rows if self.is_early else _merged_copies(self.rows, estimator)
-        weights = {} if rows.weight is None else {_weight_keyword(estimator) or _WEIGHT: rows.weight.copy()}
-        with self._naming_columns(rows.x), _folds_by_group(estimator, None if self.is_early else rows):
+            return check_same_options(unpack(self.packed, copied_classifier(self.estimator)), self.estimator)
+        estimator = seeded(copied_classifier(self.estimator), self.rows.seed % 2**31)
+        rows = self.rows if self.is_early else merged_copies(self.rows, estimator)
+        weights = {} if rows.weight is None else {weight_keyword(estimator) or WEIGHT_KEYWORD: rows.weight.copy()}
+        with self._naming_columns(rows.x), folds_by_group(estimator, None if self.is_early else rows):
             estimator.fit(presented(rows.x, rows, self.dtypes), label_array(self._classes)[rows.state], **weights)
         if not hasattr(estimator, "predict_proba"):
-            raise _no_probabilities(estimator)
+            raise no_probabilities(estimator)
         return estimator
 
     @cached_property
     def _classes(self) -> Labels:
         """The states as the estimator is told them. XGBoost takes only 0, 1 and so on."""
-        return tuple(range(len(self.rows.states))) if _has_xgboost(self.estimator) else self.rows.states
+        return tuple(range(len(self.rows.states))) if has_xgboost(self.estimator) else self.rows.states
 
     def in_folds(self) -> Trials:
         """The estimator's own probabilities of rows that it was not fitted to."""
-        estimator = self.estimator if self.is_early else _as_chosen(self.estimator, self.fitted)
+        estimator = self.estimator if self.is_early else with_chosen_options(self.estimator, self.fitted)
         rows, plain = self.rows, replace(self, estimator=estimator, calibration=None, packed=None)
         table = by_refitting(lambda rest: replace(plain, rows=rest), rows, _FOLDS)
         shares = read_class_prior("empirical", rows.states, rows.counts)
@@ -336,140 +353,3 @@ class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode
                 "of leave-one-out. If it takes none, give its encoder handle_unknown=, or merge rare categories."
             )
         return found
-
-
-def check_estimator(estimator: Any) -> None:
-    if isinstance(estimator, type):
-        raise TypeError(f"Adopted takes an object, not the class. Write {estimator.__name__}().")
-    name = type(estimator).__name__
-    if not is_classifier(estimator):
-        raise _no_probabilities(estimator)
-    kind = get_tags(estimator).estimator_type if isinstance(estimator, BaseEstimator) else None
-    if kind not in ("classifier", None):
-        raise TypeError(f"{name} is a {kind.replace('_', ' ')}, so its probabilities are not those of the states.")
-
-
-def _no_probabilities(estimator: Any) -> TypeError:
-    return TypeError(
-        f"{type(estimator).__name__} has no fit and predict_proba. If it gives raw scores, wrap it in scikit-learn's "
-        "CalibratedClassifierCV, or pass those to bd.Trials.from_score."
-    )
-
-
-def _with[Kind](instance: Kind, **attributes: object) -> Kind:
-    vars(instance).update(attributes)
-    return instance
-
-
-def _seeded(estimator: Any, seed: int) -> Any:
-    if isinstance(estimator, FrozenEstimator):
-        return estimator
-    options = _options(estimator)
-    if unseeded := [name for name, value in options.items() if value is None and _is(name, "random_state")]:
-        estimator.set_params(**dict.fromkeys(unseeded, seed))
-    for name, splitter in options.items():
-        if _is(name, "cv") and getattr(splitter, "random_state", seed) is None:
-            _with(splitter, random_state=seed)
-    return estimator
-
-
-def _as_chosen(estimator: Any, fitted: Any) -> Any:
-    """With the options that its search chose. In a fold it could choose others, which need another correction."""
-    if _is_pipeline(estimator):
-        name, last = estimator.steps[-1]
-        return _with(copy.copy(estimator), steps=[*estimator.steps[:-1], (name, _as_chosen(last, fitted[-1]))])
-    return getattr(fitted, "best_estimator_", estimator)
-
-
-def _with_same_options(fitted: Any, estimator: Any) -> Any:
-    """Folds refit the estimator that is given at `load`, so it must be the one that was fitted."""
-    theirs, plain = _options(fitted), str | int | float | None
-    for name, value in _options(estimator).items():
-        saved = theirs.get(name, value)
-        is_ours = value is None and _is(name, "random_state")
-        differs = repr(saved) != repr(value) if isinstance(value, plain) else type(saved) is not type(value)
-        if differs and not is_ours and (isinstance(value, plain) or hasattr(value, "fit")):
-            raise ValueError(f"It was fitted with {name}={saved!r}, not {value!r}. Pass that as model=.")
-    return fitted
-
-
-def _merged_copies(rows: Training, estimator: Any) -> Training:
-    """Each set of copies as one row with their weight. Apart, they fall on both sides of the estimator's splits."""
-    if _weight_keyword(estimator) is None or (copies := copy_groups(rows.x, rows.state)) is None:
-        return rows
-    weight = np.bincount(copies, rows.weight).astype(np.float64)
-    return replace(rows.rows(np.unique(copies, return_index=True)[1]), weight=weight)
-
-
-@contextlib.contextmanager
-def _folds_by_group(estimator: Any, rows: Training | None) -> Iterator[None]:
-    """Make a search or a stack deal whole groups to its own folds, in the way that it would deal rows."""
-    from sklearn.model_selection import check_cv  # slow to load
-    from sklearn.pipeline import Pipeline
-
-    while type(estimator) is Pipeline:  # a subclass may resample, so that positions mean nothing
-        estimator = estimator.steps[-1][1]
-    cv = _options(estimator).get("cv", False)
-    is_rule = cv is None or type(cv) is int or hasattr(cv, "random_state")  # any other may list the rows themselves
-    if rows is None or rows.groups is None or not is_rule or not _FEWEST_GROUPS <= rows.groups.max() + 1 < len(rows.x):
-        yield
-        return
-    state = rows.state[np.unique(rows.groups, return_index=True)[1]]
-    splits = check_cv(cv, state, classifier=True).split(state, state)
-    folds: list[list[Codes]] = [[np.flatnonzero(np.isin(rows.groups, side)) for side in split] for split in splits]
-    estimator.cv = folds
-    yield
-    estimator.cv = cv
-
-
-def _weight_keyword(estimator: Any) -> str | None:
-    """The keyword by which its `fit` gets weights to the classifier itself, if there is one."""
-    if _is_pipeline(estimator):
-        name, last = estimator.steps[-1]
-        inner = _weight_keyword(last)
-        return inner and (_WEIGHT if get_config()["enable_metadata_routing"] else f"{name}__{inner}")
-    if has_fit_parameter(estimator, _WEIGHT):
-        return _WEIGHT
-    if not any(option.kind is option.VAR_KEYWORD for option in inspect.signature(estimator.fit).parameters.values()):
-        return None
-    if isinstance(members := getattr(estimator, "estimators", None), list):  # voting and stacking
-        members = [member for _, member in members] + [getattr(estimator, "final_estimator", None)]
-        takes = (_weight_keyword(member) == _WEIGHT for member in members if hasattr(member, "fit"))
-        return _WEIGHT if all(takes) else None
-    is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
-    return _weight_keyword(estimator.estimator) if is_search else None
-
-
-def _warn_if_frozen(estimator: Any) -> None:
-    if any(isinstance(part, FrozenEstimator) and is_classifier(part) for part in _parts(estimator)):
-        notify(
-            "A frozen classifier is not refitted, so leave-one-out is right only if it never saw these rows. If it "
-            "did, pass it unfrozen."
-        )
-
-
-def _options(estimator: Any) -> dict[str, object]:
-    """With those of the estimators inside it."""
-    return dict(estimator.get_params()) if hasattr(estimator, "get_params") else {}
-
-
-def _parts(estimator: Any) -> tuple[object, ...]:
-    return estimator, *_options(estimator).values()
-
-
-def _is_pipeline(estimator: object) -> bool:
-    from sklearn.pipeline import Pipeline  # it loads scipy.stats, which would slow the start of every command
-
-    return isinstance(estimator, Pipeline)
-
-
-def _has_pipeline(estimator: Any) -> bool:
-    return any(map(_is_pipeline, _parts(estimator)))
-
-
-def _has_xgboost(estimator: Any) -> bool:
-    return any(type(part).__module__.startswith("xgboost.") for part in _parts(estimator))
-
-
-def _is(option: str, *names: str) -> bool:
-    return option.rpartition("__")[2] in names

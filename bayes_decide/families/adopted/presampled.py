@@ -1,6 +1,7 @@
 """What PyMC's and Bambi's models share once they are sampled: draws of P(state | x) at any rows."""
 
 import hashlib
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +10,10 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import as_labels, label_array, listed
 from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.psis import is_refuted, pareto_doubt
@@ -24,12 +28,10 @@ from bayes_decide.families.abilities import (
     MeetsNewLevels,
     NamesMethod,
 )
-from bayes_decide.families.adopted.density import AdoptedDensity, adopted_name, columns_with_gaps
-from bayes_decide.families.adopted.group_likelihood import Scorer, marginal_likelihood
+from bayes_decide.families.adopted.libraries import AdoptedDensity, adopted_name, columns_with_gaps
 from bayes_decide.families.contract import Density, Family
-from bayes_decide.families.numerics.folds import in_one_fold
-from bayes_decide.families.queries.leave_out import by_psis
-from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
+from bayes_decide.families.draws import BATCHES, BLOCK_CELLS, MonteCarloDensity, by_psis
+from bayes_decide.families.numerics import in_one_fold
 from bayes_decide.inference.builder import ModelError
 from bayes_decide.inference.convergence import Convergence, Remedies, RunStatistics
 from bayes_decide.inference.nuts import ARVIZ_NAMES, run_statistics
@@ -41,6 +43,12 @@ PROBED_DRAWS = 3
 _TOLERANCE = 1e-6
 _OF_CHAINS = frozenset({"diverging", "tree_depth", "n_steps", "step_size", "accept", "accepted", "nstep_in"})
 """Statistics of Hamiltonian, Metropolis and slice samplers."""
+type Scorer = Callable[[Table], Floats]
+"""From rows to log P(code) by (draw, obs, code)."""
+
+_MOST_EFFECTS = 200
+_ENOUGH_EFFECTS = 20
+"""The effective number that every integral should have, at the median draw."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -363,3 +371,33 @@ def _other_batches(x: Table) -> Iterator[Codes]:
 def _checksum(rows: Training) -> str:
     labels = repr((rows.features, rows.levels, rows.states)).encode()
     return hashlib.sha256(labels + rows.x.astype("<f8").tobytes() + rows.state.astype("<i8").tobytes()).hexdigest()
+
+
+def marginal_likelihood(fresh: Iterator[Scorer], rows: Training, code: Codes, columns: Codes, draws: int) -> Table:
+    """The log likelihood of the rows' codes by (draw, group), averaged over `fresh` effects of these columns."""
+    part = _linked(rows.x[:, columns])
+    membership, blocks = _membership(part), row_blocks(len(part), BLOCK_CELLS // (draws * len(rows.states)))
+    total = squares = np.full((draws, membership.shape[1]), -np.inf)
+    tried = 0
+    for scorer in itertools.islice(fresh, _MOST_EFFECTS):
+        by_part = sum(_at_codes(scorer(rows.x[block]), code[block]) @ membership[block] for block in blocks)
+        total, squares, tried = np.logaddexp(total, by_part), np.logaddexp(squares, 2 * by_part), tried + 1
+        if np.median(2 * total - squares, axis=0).min() > np.log(_ENOUGH_EFFECTS):
+            break
+    group = rows.units[np.unique(part, return_index=True)[1]]
+    return np.asarray((total - np.log(tried)) @ _membership(group))
+
+
+def _at_codes(table: Floats, code: Codes) -> Table:
+    return table[:, np.arange(len(code)), code]
+
+
+def _linked(levels: Table) -> Codes:
+    """Sets of rows that share no level with one another. Each is integrated apart, which takes far fewer effects."""
+    links = sparse.hstack([_membership(np.unique(column, return_inverse=True)[1]) for column in levels.T])
+    graph = sparse.block_array([[None, links], [links.T, None]])
+    return np.asarray(connected_components(graph, directed=False)[1][: len(levels)], dtype=np.intp)
+
+
+def _membership(codes: Codes) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))

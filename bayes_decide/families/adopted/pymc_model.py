@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, Table, Vector
-from bayes_decide.families.adopted.group_likelihood import Scorer
-from bayes_decide.families.adopted.presampled import SampledModel, Variables
+from bayes_decide.families.adopted.presampled import SampledModel, Scorer, Variables
 
 if TYPE_CHECKING:
-    from bayes_decide.families.adopted.likelihood import ByDraw
+    from bayes_decide.families.adopted.pymc_graphs import ByDraw
 
 type Inputs = Mapping[str, Label | Iterable[Label]]
 """From the name of each `pm.Data` to its column, or to its columns in order."""
@@ -66,7 +65,7 @@ class SampledPyMC(SampledModel):
         return self.by_draw(self.values(x))
 
     def log_prior(self, x: Table) -> dict[str, Vector]:
-        from bayes_decide.families.adopted.likelihood import log_priors
+        from bayes_decide.families.adopted.pymc_graphs import log_priors
 
         return log_priors(self.model, joined_chains(self.posterior), self.containers, self.values(x))
 
@@ -80,7 +79,7 @@ class SampledPyMC(SampledModel):
         )
 
     def with_fresh_effects(self, x: Table, columns: Codes) -> Iterator[Scorer] | None:
-        from bayes_decide.families.adopted.pymc_groups import fresh_draws, group_effects
+        from bayes_decide.families.adopted.pymc_graphs import fresh_draws, group_effects
 
         def table(draws: dict[str, Array], rows: Table = x) -> Floats:
             return self.by_draw.at(draws, self.values(rows))
@@ -95,7 +94,7 @@ class SampledPyMC(SampledModel):
 
     @cached_property
     def by_draw(self) -> "ByDraw":
-        from bayes_decide.families.adopted.likelihood import ByDraw, Graph, log_probability
+        from bayes_decide.families.adopted.pymc_graphs import ByDraw, Graph, log_probability
 
         table = log_probability(self.model, self.model[self.observed], self.outcomes, like=self.containers[0])
         return ByDraw(Graph(self.model, table), self.containers, joined_chains(self.posterior))

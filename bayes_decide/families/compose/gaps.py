@@ -9,9 +9,9 @@ import numpy as np
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Bounded, Samples, Simulates
-from bayes_decide.families.columns.gaps import GapFlags
 from bayes_decide.families.contract import Block, Density, Family, Wrapper
-from bayes_decide.families.numerics.draws import EXACT_DRAWS
+from bayes_decide.families.draws import EXACT_DRAWS
+from bayes_decide.families.gap_flags import GapFlags
 from bayes_decide.families.queries import sampling, shape
 from bayes_decide.families.queries.scoring import draw_count
 

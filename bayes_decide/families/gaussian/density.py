@@ -37,18 +37,25 @@ from bayes_decide.families.abilities import (
     lacks,
 )
 from bayes_decide.families.contract import Density
-from bayes_decide.families.gaussian import downdate, scaling
-from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
-from bayes_decide.families.gaussian.gibbs import GaussianStep, loosened
-from bayes_decide.families.gaussian.incomplete import moments_by_em
-from bayes_decide.families.gaussian.predictive import GaussianDraws, normal, student_t
+from bayes_decide.families.draws import ClosedForm, MonteCarloDensity
+from bayes_decide.families.ellipsoids import Ellipsoids, Independent
+from bayes_decide.families.gaussian import downdate
+from bayes_decide.families.gaussian.conjugate import (
+    MATRIX_FORMS,
+    Form,
+    GaussianDraws,
+    Posterior,
+    Prior,
+    log_prior_terms,
+    normal,
+    parameter_names,
+    prior_to_power,
+    student_t,
+)
+from bayes_decide.families.gaussian.incomplete import GaussianStep, loosened, moments_by_em
 from bayes_decide.families.gaussian.priors import shrinkage_prior
-from bayes_decide.families.numerics.draws import ClosedForm
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.numerics.folds import assign_folds
-from bayes_decide.families.numerics.independent import Independent
+from bayes_decide.families.numerics import assign_folds
 from bayes_decide.families.queries.leave_out import by_refitting
-from bayes_decide.families.queries.monte_carlo import MonteCarloDensity
 from bayes_decide.families.queries.scoring import NO_DRAWS
 from bayes_decide.inference.convergence import Convergence, RunStatistics
 from bayes_decide.inference.nuts import run_statistics
@@ -183,17 +190,17 @@ class ExactGaussian(
         return replace(self, moments=self.moments.emptied())
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
-        return scaling.log_prior(self.prior, self._parameters)
+        return log_prior_terms(self.prior, self._parameters)
 
     @property
     def prior_variables(self) -> tuple[str, ...]:
-        return scaling.prior_variables(self.form)
+        return parameter_names(self.form)
 
     def with_prior_powers(self, powers: Mapping[str, float]) -> Density:
         if not self.draws:
             raise lacks("a plug-in Gaussian", "posterior for a prior to move", "inference='exact'")
         of_mean, of_spread = (powers[name] for name in self.prior_variables)
-        scaled = replace(self, prior=scaling.powered(self.prior, self.form, len(self.moments.mean), of_mean, of_spread))
+        scaled = replace(self, prior=prior_to_power(self.prior, self.form, len(self.moments.mean), of_mean, of_spread))
         if (scaled.conjugate.predictive_dof <= 0).any():
             raise NotSupportedError(
                 f"Under the prior to the power {min(powers.values()):g}, a state has too few rows for its posterior to "
@@ -298,7 +305,7 @@ class SampledGaussian(
         return self.exact.before_data(rows)
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
-        return scaling.log_prior(self.exact.prior, self.parameters)
+        return log_prior_terms(self.exact.prior, self.parameters)
 
     def log_evidence(self, rows: Training) -> float:
         return self.exact.log_evidence(rows)

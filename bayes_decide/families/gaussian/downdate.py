@@ -9,11 +9,9 @@ from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
-from bayes_decide.families.gaussian.conjugate import Posterior
+from bayes_decide.families.ellipsoids import Ellipsoids, Independent, log_density
+from bayes_decide.families.gaussian.conjugate import Posterior, normal, student_t
 from bayes_decide.families.gaussian.incomplete import expected_moments, fitted_normals
-from bayes_decide.families.gaussian.predictive import normal, student_t
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids, log_density
-from bayes_decide.families.numerics.independent import Independent
 
 _SAFE = 1e-7
 """A downdate that leaves less than this share of a determinant has lost too many digits."""

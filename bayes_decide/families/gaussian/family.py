@@ -9,18 +9,18 @@ import numpy as np
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_choice, check_count
-from bayes_decide.core.types import Floats, Label, Labels, Table
+from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Table
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
-from bayes_decide.families.compose.numeric import NumericFamily
-from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.product import NumericFamily, Redundant
 from bayes_decide.families.contract import Density, leaves
-from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, Prior
+from bayes_decide.families.draws import CHAINS, affordable_draws
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.gaussian.conjugate import FORMS, MATRIX_FORMS, Form, GaussianDraws, Prior
 from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
 from bayes_decide.families.gaussian.incomplete import moments_by_em
-from bayes_decide.families.gaussian.predictive import GaussianDraws
 from bayes_decide.families.gaussian.priors import NormalInverseWishart, given_prior, shrinkage_prior
-from bayes_decide.families.numerics.draws import CHAINS, affordable_draws
 from bayes_decide.inference.builder import open_model
 from bayes_decide.inference.nuts import is_prior_only, sample_model, sampler_settings
 
@@ -227,3 +227,23 @@ def _improper(states: list[Label]) -> ValueError:
         f"Under the flat prior the posterior of state {listed(states)} is improper: it has too few rows, or no "
         "spread in some direction. Use prior='shrinkage', or add rows."
     )
+
+
+def completed(rows: Training, shrunk: tuple[Table, Floats] | None = None) -> tuple[Training, Codes]:
+    """The rows that have something measured, with gaps at their state's Gaussian conditional mean.
+
+    Also gives those rows' positions. `shrunk` is `shrunk_normals(rows)`, if that is at hand; on a wide table it is
+    costly, and only gaps need it.
+    """
+    kept = np.flatnonzero(~np.isnan(rows.x).all(axis=1))
+    filled = rows.rows(kept)
+    if lost := [state for state, count in zip(rows.states, filled.counts, strict=True) if not count]:
+        raise ValueError(f"State {lost[0]!r} never has {rows.features[0]!r} measured. Use model='gaussian'.")
+    if gaps := int(np.isnan(filled.x).any(axis=1).sum()):
+        notify(
+            f"{gaps} training row(s) have missing values, which are put at their expected values. That is approximate."
+        )
+        normals = Ellipsoids.normal(*(shrunk or shrunk_normals(rows)))
+        for state, chosen in enumerate(rows_by_code(filled.state)):
+            filled.x[chosen] = normals.member(state).completed(filled.x[chosen], np.ones(len(chosen)))[0]
+    return filled, kept

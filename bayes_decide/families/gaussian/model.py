@@ -8,7 +8,7 @@ from bayes_decide.core.types import Mask, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Prior
-from bayes_decide.inference.declaring import dimension, for_rows, state_dims
+from bayes_decide.inference.builder import dimension, for_rows, state_dims
 
 
 def declare_gaussian(form: Form, prior: Prior, moments: Moments, rows: Training, state: int | None, scope: str) -> None:

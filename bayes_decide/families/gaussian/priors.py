@@ -12,7 +12,7 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Floats, Labels
 from bayes_decide.data.moments import Moments
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior
-from bayes_decide.families.numerics.tuning import peak
+from bayes_decide.families.numerics import peak
 
 _KAPPAS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _STRENGTHS = 32

@@ -36,14 +36,11 @@ from bayes_decide.families.abilities import (
     SumsOutStates,
 )
 from bayes_decide.families.contract import Density
+from bayes_decide.families.draws import BATCHES, MonteCarloDensity, by_psis
 from bayes_decide.families.pymc import latent
-from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.given import lacks_level, with_known_levels
-from bayes_decide.families.pymc.log_prior import log_prior_by_run
-from bayes_decide.families.pymc.sampled import SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup, log_prior_by_run
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
-from bayes_decide.families.queries.leave_out import by_psis
-from bayes_decide.families.queries.monte_carlo import BATCHES, MonteCarloDensity
 from bayes_decide.inference.builder import observe
 from bayes_decide.inference.convergence import Convergence, RunStatistics
 from bayes_decide.inference.nuts import Trace, run_statistics

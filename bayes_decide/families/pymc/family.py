@@ -15,12 +15,9 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Label, Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.compose.numeric import NumericFamily, categorical_blocks
-from bayes_decide.families.compose.product import Product
-from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.product import NumericFamily, Product, Redundant, categorical_blocks
 from bayes_decide.families.contract import Block, Density, Family, leaves
 from bayes_decide.families.pymc import latent
-from bayes_decide.families.pymc.class_prior import InferredPrior
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.given import (
     check_given_numbers,
@@ -29,7 +26,7 @@ from bayes_decide.families.pymc.given import (
     warn_if_telling,
     with_known_levels,
 )
-from bayes_decide.families.pymc.sampled import SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.inference.builder import (
     Conditioned,

@@ -12,10 +12,10 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Table
 from bayes_decide.data.copies import row_hashes
-from bayes_decide.data.synthetic import cases_of
+from bayes_decide.data.masking import cases_of
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
-from bayes_decide.families.pymc.class_prior import Mix
+from bayes_decide.families.pymc.sampled import Mix
 from bayes_decide.families.pymc.setup import ModelSetup, with_state_column
 from bayes_decide.families.queries import sampling
 from bayes_decide.families.queries.scoring import draw_count
@@ -24,7 +24,7 @@ from bayes_decide.inference.class_prior_model import NAME, declare_shares
 from bayes_decide.inference.nuts import Trace, sample_model
 
 if TYPE_CHECKING:
-    from bayes_decide.inference.latent import Factor
+    from bayes_decide.inference.program import Factor
 
 _LOG_PRIOR = "class_prior_log_density"
 _PRIOR_DRAWS, _ROWS_A_DRAW = 150, 40
@@ -66,7 +66,7 @@ def declare(
     import pymc as pm
     import pytensor.tensor as pt
 
-    from bayes_decide.inference.latent import Factor, declare_latent
+    from bayes_decide.inference.program import Factor, declare_latent
 
     (x, state), states = all_rows(rows), range(len(rows.states))
     runs = {"": states} if setup.joint else {f"state_{code}": range(code, code + 1) for code in states}

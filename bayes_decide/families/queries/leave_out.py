@@ -4,17 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayes_decide.core.bayes import log_posterior, log_sum_exp
-from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import counted
-from bayes_decide.core.psis import is_refuted, leave_out_weights
-from bayes_decide.core.rows import rows_by_code
-from bayes_decide.core.types import Mask, Table
+from bayes_decide.core.psis import is_refuted
+from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    HasDraws,
     HasMembers,
     LeavesOut,
     LeavesOutRoughly,
@@ -24,10 +21,9 @@ from bayes_decide.families.abilities import (
     require,
 )
 from bayes_decide.families.contract import Density, leaves
-from bayes_decide.families.numerics.folds import as_unseen, assign_folds, in_one_fold, too_wide
+from bayes_decide.families.numerics import as_unseen, assign_folds, in_one_fold, too_wide
 from bayes_decide.families.queries.scoring import combined, evaluate, is_sampled
 
-_BLOCK_CELLS = 2_000_000
 _FEW_GROUPS = 20
 FALLBACK_FOLDS = 10
 
@@ -85,27 +81,6 @@ def left_out(density: Density, rows: Training, *, rough: bool = False) -> LeftOu
     pareto_k = [result.pareto_k for result in results if result.pareto_k is not None]
     draws = min((result.draws for result in results if result.pareto_k is not None), default=0)
     return LeftOut(combined(density, rows.x, tables), np.max(pareto_k, axis=0) if pareto_k else None, draws)
-
-
-def by_psis(density: HasDraws, rows: Training, skipped: Mask | None = None, by_unit: Table | None = None) -> LeftOut:
-    """Reweigh the draws to forget each unit, and average every state's density under those weights.
-
-    Of the `skipped` rows, which were never fitted, there is nothing to forget. `by_unit` is each unit's log likelihood
-    by (draw, unit), where that is not the sum over its rows.
-    """
-    table, pareto_k = np.empty((len(rows.x), len(rows.states))), np.empty(len(rows.x))
-    units = rows_by_code(rows.units)
-    size = _BLOCK_CELLS // (density.draws * len(rows.states) * max(map(len, units)))
-    for block in row_blocks(len(units), size):
-        chosen, sizes = np.concatenate(units[block]), [len(unit) for unit in units[block]]
-        unit, state = np.repeat(np.arange(len(sizes)), sizes), rows.state[chosen]
-        drawn = density.draw_log_likelihood(rows.x[chosen])
-        learned = drawn[:, np.arange(len(chosen)), state] if by_unit is None else (by_unit[:, block] / sizes)[:, unit]
-        if skipped is not None:
-            learned[:, skipped[chosen]] = 0
-        log_weights, pareto_k[chosen] = leave_out_weights(learned, unit)
-        table[chosen] = log_sum_exp(drawn + log_weights[..., None], axis=0)
-    return LeftOut(table, pareto_k, density.draws)
 
 
 def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int) -> Table:

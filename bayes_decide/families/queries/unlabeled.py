@@ -16,8 +16,8 @@ from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasGibbsStep, Parameters, find
 from bayes_decide.families.contract import Density, Family, leaves, with_leaves
-from bayes_decide.families.numerics.draws import CHAINS
-from bayes_decide.families.numerics.folds import sample_positions
+from bayes_decide.families.draws import CHAINS
+from bayes_decide.families.numerics import sample_positions
 from bayes_decide.families.queries.scoring import draw_count
 from bayes_decide.inference.convergence import Convergence
 

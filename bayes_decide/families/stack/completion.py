@@ -15,10 +15,10 @@ import numpy as np
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.numerics.patterns import distinct_rows
-from bayes_decide.families.stack.binning import Binning, Bytes
+from bayes_decide.families.numerics import distinct_rows
+from bayes_decide.families.stack.columns import Binning, Bytes
 from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.members.base import Cases
+from bayes_decide.families.stack.members import Cases
 
 _PROBED_ROWS = 24
 _PROBED_QUANTILES = np.array([0, 0.02, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.98, 1])
@@ -102,7 +102,7 @@ class Completer:
         self, donors: Donors, codes: Bytes, gaps: Mask, cells: int | None, hidden: Mask
     ) -> tuple[Codes, Codes, Vector]:
         """For each cell, its row, its middle donor and its share of the row's weight."""
-        from bayes_decide.families.stack.cells import DONOR_BITS, KEY_BITS, cut
+        from bayes_decide.families.stack.compiled import DONOR_BITS, KEY_BITS, cut
 
         needed = np.flatnonzero(gaps.any(axis=0))
         effects = [self._effect(column, bool(hidden[column])) for column in needed.tolist()]

@@ -12,12 +12,10 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data import masking
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.numerics.patterns import distinct_rows
-from bayes_decide.families.stack.binning import Binning, Bytes
-from bayes_decide.families.stack.members.base import Lesson
-from bayes_decide.families.stack.metrics import squared_distances
-from bayes_decide.families.stack.view import WIDEST_COVARIANCE
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.numerics import distinct_rows
+from bayes_decide.families.stack.columns import WIDEST_COVARIANCE, Binning, Bytes
+from bayes_decide.families.stack.members import Lesson, squared_distances
 
 _MOST_DONORS, _SWAPPING_ROWS = 800, 4
 _INDICATORS = 6

@@ -12,14 +12,13 @@ from bayes_decide.core.types import Codes, Floats
 from bayes_decide.data.gaps import telling_columns
 from bayes_decide.data.masking import FEWEST_ROWS, keyed_generator
 from bayes_decide.data.training import Training
-from bayes_decide.families.numerics.folds import as_unseen
-from bayes_decide.families.stack.binning import Binning
-from bayes_decide.families.stack.canonical import Canonical
-from bayes_decide.families.stack.committee import Committee, Evidence, member_inputs
+from bayes_decide.families.numerics import as_unseen
+from bayes_decide.families.stack.columns import Binning, Canonical
 from bayes_decide.families.stack.completion import Completer
 from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.members.base import Cases, Lesson, Members, dealt
-from bayes_decide.families.stack.members.gaussians import plain_gaussian
+from bayes_decide.families.stack.gaussians import plain_gaussian
+from bayes_decide.families.stack.members import Cases, Lesson, Members, dealt
+from bayes_decide.families.stack.pool import Committee, Evidence, member_inputs
 from bayes_decide.families.stack.predictor import HeldOut, Predictor
 from bayes_decide.families.stack.recipe import MEMBERS
 

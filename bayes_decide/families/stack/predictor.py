@@ -14,12 +14,12 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasDraws, KnowsOutcomes
 from bayes_decide.families.contract import Density
-from bayes_decide.families.numerics.folds import as_unseen
-from bayes_decide.families.stack.canonical import Canonical
-from bayes_decide.families.stack.committee import Committee
+from bayes_decide.families.numerics import as_unseen
+from bayes_decide.families.stack.columns import Canonical
 from bayes_decide.families.stack.completion import Completer, Completions
 from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.members.base import Cases, Members
+from bayes_decide.families.stack.members import Cases, Members
+from bayes_decide.families.stack.pool import Committee
 
 _OUTCOMES, _SURVEYED_ROWS = 40, 100
 _DONOR_ERROR = 0.25

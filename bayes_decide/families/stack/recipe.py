@@ -5,13 +5,11 @@ A name stands for one method for ever. To change a member, add it under a new na
 
 from collections.abc import Callable, Iterable
 
-from bayes_decide.families.stack.members.additive import fit_additive, fit_linear
-from bayes_decide.families.stack.members.base import Lesson, Members
-from bayes_decide.families.stack.members.boosting import fit_deep_boosting, fit_shallow_boosting
-from bayes_decide.families.stack.members.forest import fit_forest
-from bayes_decide.families.stack.members.gaussians import fit_gaussians
-from bayes_decide.families.stack.members.kernels import fit_kernel_densities, fit_kernel_discriminants
-from bayes_decide.families.stack.members.levels import fit_levels
+from bayes_decide.families.stack.gaussians import fit_gaussians
+from bayes_decide.families.stack.kernels import fit_kernel_densities, fit_kernel_discriminants
+from bayes_decide.families.stack.linear import fit_additive, fit_levels, fit_linear
+from bayes_decide.families.stack.members import Lesson, Members
+from bayes_decide.families.stack.trees import fit_deep_boosting, fit_forest, fit_shallow_boosting
 
 MEMBERS: dict[str, Callable[[Lesson], Iterable[Members]]] = {
     "gaussians": fit_gaussians,

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
 from bayes_decide.core.notices import notify
-from bayes_decide.core.rows import row_keys, rows_by_code
+from bayes_decide.core.rows import ranks_within, row_keys, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.masking import FEWEST_ROWS
 from bayes_decide.data.training import Training
@@ -25,21 +25,57 @@ from bayes_decide.families.abilities import (
     NamesMethod,
     Samples,
 )
-from bayes_decide.families.compose.numeric import categorical_blocks
-from bayes_decide.families.compose.product import Product, fit_screened
-from bayes_decide.families.compose.screening import Redundant
+from bayes_decide.families.compose.product import Product, Redundant, categorical_blocks, fit_screened
 from bayes_decide.families.compose.transformed import fit_transformed
 from bayes_decide.families.contract import Block, Density, Family, Wrapper, leaves
 from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.nonparametric.kde import KernelDensity, KernelEstimate
-from bayes_decide.families.numerics.folds import assign_folds
+from bayes_decide.families.kde import KernelDensity, KernelEstimate
+from bayes_decide.families.numerics import assign_folds, distinct_keys, fair_quota, too_wide
 from bayes_decide.families.queries import leave_out, sampling, shape
 from bayes_decide.families.queries.posterior import declare, posterior_draws
 from bayes_decide.families.queries.scoring import evaluate
-from bayes_decide.families.stack.ranking import Ranked
-from bayes_decide.families.stack.view import WIDEST_COVARIANCE
+from bayes_decide.families.stack.columns import WIDEST_COVARIANCE
 
 _ROWS_WITHOUT_KERNELS, _BLENDED_FOLDS = 2000, 5
+GROUP_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Held:
+    """Training rows that are to be scored as if unseen: alone, or with their fold if they are grouped or few."""
+
+    rank: Codes
+    state: Codes
+    fold: Codes | None
+
+    def __getitem__(self, chosen: Codes | slice) -> "Held":
+        return Held(self.rank[chosen], self.state[chosen], None if self.fold is None else self.fold[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """The rows, each with its pseudo-random rank within its state."""
+
+    rows: Training
+    held: Held
+
+    @classmethod
+    def of(cls, rows: Training, spreads_copies: bool = False) -> Self:
+        fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
+        keys = distinct_keys(rows) if spreads_copies else row_keys(rows.x)
+        return cls(rows, Held(ranks_within(rows.state, keys), rows.state, fold))
+
+    def grouped_by_fold(self) -> Self:
+        """With its folds as groups, where rows that have none are to be left out by fold."""
+        if self.rows.groups is not None or self.held.fold is None:
+            return self
+        return replace(self, rows=replace(self.rows, groups=self.held.fold))
+
+    def quota(self, most: int) -> int:
+        return fair_quota(np.bincount(self.rows.state), most)
+
+    def first(self, quota: int) -> Codes:
+        return np.flatnonzero(self.held.rank < quota)
 
 
 class ReferenceFamily(Family):

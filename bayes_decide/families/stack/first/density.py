@@ -15,12 +15,11 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import LeftOut, lacks
 from bayes_decide.families.contract import Density
 from bayes_decide.families.queries.scoring import NO_DRAWS
+from bayes_decide.families.stack.density import Joint
 from bayes_decide.families.stack.first.donors import FirstDonors
 from bayes_decide.families.stack.first.panel import Panel
 from bayes_decide.families.stack.first.recipe import Recipe
-from bayes_decide.families.stack.joint import Joint
-from bayes_decide.families.stack.ranking import Ranked
-from bayes_decide.families.stack.reference import Reference, member_table
+from bayes_decide.families.stack.reference import Ranked, Reference, member_table
 
 
 @dataclass(frozen=True, eq=False)

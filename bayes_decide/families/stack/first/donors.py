@@ -8,8 +8,8 @@ import numpy as np
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.families.abilities import HasNormals, find
 from bayes_decide.families.contract import Density
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.stack.ranking import Ranked
+from bayes_decide.families.ellipsoids import Ellipsoids
+from bayes_decide.families.stack.reference import Ranked
 
 _DONORS = 48
 _NEGLIGIBLE = 0.003

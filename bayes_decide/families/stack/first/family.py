@@ -7,8 +7,7 @@ from bayes_decide.families.stack.first.density import FirstStackDensity
 from bayes_decide.families.stack.first.donors import FirstDonors
 from bayes_decide.families.stack.first.panel import Panel
 from bayes_decide.families.stack.first.recipe import Recipe
-from bayes_decide.families.stack.ranking import Ranked
-from bayes_decide.families.stack.reference import Reference
+from bayes_decide.families.stack.reference import Ranked, Reference
 
 _GAUSSIAN_ROWS = 10
 

@@ -9,14 +9,12 @@ import numpy as np
 
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.data.moments import Moments
-from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior
+from bayes_decide.families.ellipsoids import Ellipsoids, Independent
+from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior, student_t
 from bayes_decide.families.gaussian.downdate import downdated, posterior_without
-from bayes_decide.families.gaussian.predictive import student_t
 from bayes_decide.families.gaussian.priors import shrinkage_prior
-from bayes_decide.families.numerics.ellipsoids import Ellipsoids
-from bayes_decide.families.numerics.independent import Independent
 from bayes_decide.families.stack.first.members import MemberRows, Members
-from bayes_decide.families.stack.ranking import Held
+from bayes_decide.families.stack.reference import Held
 
 KAPPA = 0.01
 """The prior mean's worth in rows."""

@@ -9,9 +9,9 @@ import numpy as np
 from bayes_decide.core.bayes import log_posterior, log_sum_exp
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.nonparametric.bins import Bins
+from bayes_decide.families.histogram import Bins
 from bayes_decide.families.stack.first.members import Members
-from bayes_decide.families.stack.ranking import Held
+from bayes_decide.families.stack.reference import Held
 
 _BINS = (3, 5, 8)
 

@@ -10,8 +10,8 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.gaussian.conjugate import Prior
 from bayes_decide.families.stack.first.gaussians import KAPPA, GaussianMembers
 from bayes_decide.families.stack.first.members import MemberRows, Members, moments_by_fold
-from bayes_decide.families.stack.metrics import project, squared_distances, unit_metric
-from bayes_decide.families.stack.ranking import Held
+from bayes_decide.families.stack.members import project, squared_distances, unit_metric
+from bayes_decide.families.stack.reference import Held
 
 _LANDMARKS = 250
 

@@ -9,9 +9,9 @@ import numpy as np
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.moments import Moments
-from bayes_decide.families.stack.metrics import relevance
-from bayes_decide.families.stack.ranking import GROUP_FOLDS, Held, Ranked
-from bayes_decide.families.stack.view import WIDEST_COVARIANCE, View
+from bayes_decide.families.stack.columns import WIDEST_COVARIANCE, View
+from bayes_decide.families.stack.members import relevance
+from bayes_decide.families.stack.reference import GROUP_FOLDS, Held, Ranked
 
 _MOMENT_ROWS = 20_000
 

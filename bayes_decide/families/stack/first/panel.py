@@ -7,12 +7,12 @@ import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.families.stack.columns import View
 from bayes_decide.families.stack.first.histograms import HistogramMembers
 from bayes_decide.families.stack.first.members import MemberRows, Members
 from bayes_decide.families.stack.first.recipe import Recipe
 from bayes_decide.families.stack.pool import Penalty, Pool, by_fold, cross_fitted, pool_inputs
-from bayes_decide.families.stack.ranking import Held, Ranked
-from bayes_decide.families.stack.view import View
+from bayes_decide.families.stack.reference import Held, Ranked
 
 _POOL_FOLDS = 5
 _COMPRESSION = 3.0

@@ -1,1 +1,0 @@
-"""Conjugate densities of one discrete column."""

@@ -1,1 +1,0 @@
-"""Histograms, kernel densities and nearest neighbors."""

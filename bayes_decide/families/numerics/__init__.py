@@ -1,1 +1,0 @@
-"""Array mathematics that several families share."""

@@ -1,1 +1,0 @@
-"""Models of a continuous state given the features."""

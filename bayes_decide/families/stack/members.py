@@ -1,0 +1,173 @@
+"""What a member supplies, and what it is fitted on. Rows, columns and states are all in canonical form."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from bayes_decide.core.rows import ranks_within, unit_states
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.data.moments import Moments
+from bayes_decide.data.training import Training
+from bayes_decide.families.numerics import fair_quota
+from bayes_decide.families.stack.columns import Binning, Bytes, View
+
+_VIEW_ROWS = 3000
+_LEAST_MEASURED = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Rows to score. The only gaps left are those that count as evidence."""
+
+    x: Table
+    codes: Bytes
+    telling: Codes
+    """The columns that may have them."""
+    _views: dict[View, Table] = field(default_factory=dict, init=False)
+
+    def __getitem__(self, rows: Codes | Mask | slice) -> "Cases":
+        return Cases(self.x[rows], self.codes[rows], self.telling)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def flags(self) -> Mask:
+        return np.asarray(self.codes[:, self.telling] == 0)
+
+    @property
+    def flagged(self) -> Table:
+        """With a further column for the gaps of each telling column."""
+        return np.hstack([self.x, self.flags]) if len(self.telling) else self.x
+
+    def seen_in(self, view: View) -> Table:
+        if view not in self._views:
+            self._views[view] = view(self.flagged)
+        return self._views[view]
+
+
+class Members(ABC):
+    """One or more classifiers that share their work. Each can score rows as if one fold had not been seen."""
+
+    is_flexible: ClassVar[bool] = True
+    """Whether it has no fixed shape, and so is smoothed at the price of a bias that no refit shows."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def scores(self, cases: Cases, without: int | None) -> Floats:
+        """Log likelihoods by (member, obs, state), up to a constant in each row. `without` is the fold, if any."""
+
+    def keeping(self, kept: Mask) -> Self:
+        """Only some of the members, of which there is at least one."""
+        return self
+
+    def masked(self, rng: np.random.Generator) -> Self:
+        """The same scores for new rows, without what would give away the few rows of a state in one fold."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The training rows, in a pseudo-random order and dealt to folds, with what several members need of them."""
+
+    rows: Training
+    binning: Binning
+    fold: Codes
+    kernel_rows: int
+
+    @cached_property
+    def cases(self) -> Cases:
+        """Here every gap is left as it is, so what a member learns of a measured value is not diluted by guesses."""
+        return Cases(self.rows.x, self.binning(self.rows.x), np.flatnonzero(self.rows.telling_gaps or ()))
+
+    @cached_property
+    def by_column(self) -> Bytes:
+        return np.ascontiguousarray(self.cases.codes.T)
+
+    @cached_property
+    def folds(self) -> int:
+        return int(self.fold.max()) + 1
+
+    @property
+    def states(self) -> int:
+        return len(self.rows.states)
+
+    @cached_property
+    def _rank(self) -> Codes:
+        return ranks_within(self.rows.state, np.arange(len(self.fold)))
+
+    def sample(self, most: int) -> Codes:
+        """About this many rows, shared as evenly among the states as they allow."""
+        return np.flatnonzero(self._rank < fair_quota(np.bincount(self.rows.state), most))
+
+    def weight(self, chosen: Codes | Mask | slice = slice(None)) -> Vector:
+        return np.ones(len(self.rows.state[chosen])) if self.rows.weight is None else self.rows.weight[chosen]
+
+    def moments(self, z: Table, chosen: Codes, matrix: bool) -> Moments:
+        """Of `z`, which holds the chosen rows in some view."""
+        weight = None if self.rows.weight is None else self.rows.weight[chosen]
+        return Moments.of(z, self.rows.state[chosen], self.states, weight, matrix=matrix)
+
+    def log_shares(self, chosen: Codes | slice = slice(None)) -> Vector:
+        counts = np.bincount(self.rows.state[chosen], self.weight(chosen), self.states)
+        return np.asarray(np.log(counts / counts.sum()))
+
+    @cached_property
+    def views(self) -> list[View]:
+        """Of the columns as they are, and of their Yeo-Johnson transforms."""
+        chosen, flags = self.sample(_VIEW_ROWS), ((False, True),) * len(self.cases.telling)
+        x = self.cases[chosen].flagged
+        measured = (~np.isnan(x)).mean(axis=0)
+        # A view puts gaps at their means, so a column that is mostly gaps would seem to have next to no spread.
+        x = np.where(measured >= _LEAST_MEASURED * measured.max(), x, np.nan)
+        rows = replace(self.rows.rows(chosen), x=x, levels=self.rows.levels + flags)
+        views = [View.fit(rows, transformed) for transformed in (False, True)[: 1 + bool(len(rows.numeric))]]
+        return [view for view in views if len(view.center)]
+
+
+def dealt(rows: Training, folds: int) -> Codes:
+    """Each row's fold. Groups stay whole, and every fold has the same mix of states."""
+    _, first, unit = np.unique(rows.units, return_index=True, return_inverse=True)
+    fold = np.empty(len(first), dtype=np.intp)
+    fold[np.lexsort((first, unit_states(unit, rows.state)))] = np.arange(len(first)) % folds
+    return fold[unit]
+
+
+def as_scores(outputs: Table) -> Floats:
+    """One member's table from its outputs by state. Two states have one output, the second's log odds."""
+    return (np.column_stack([np.zeros(len(outputs)), outputs]) if outputs.shape[1] == 1 else outputs)[None]
+
+
+def indicators(state: Codes, states: int) -> Table:
+    """By (obs, output), 1 where the row is of the output's state."""
+    return np.eye(states)[:, int(states == 2) :][state]
+
+
+def squared_distances(points: Table, centers: Table) -> Table:
+    distances: Table = points @ (-2 * centers.T)
+    distances += np.einsum("ij,ij->i", points, points)[:, None]
+    distances += np.einsum("ij,ij->i", centers, centers)
+    return np.maximum(distances, 0, out=distances)
+
+
+def project(z: Table, metric: Floats) -> Table:
+    return z @ metric if metric.ndim == 2 else z * metric
+
+
+def unit_metric(z: Table, metric: Floats) -> Floats:
+    """The metric, scaled so that the rows' total variance is one."""
+    return metric / (np.sqrt(project(z, metric).var(axis=0).sum()) or 1.0)
+
+
+def relevance(moments: Moments) -> Vector:
+    """A weight for each column that grows with the variance that the states explain, beyond what chance would."""
+    total, (states, width) = moments.total(), moments.mean.shape
+    explained = 1 - moments.squares.sum(axis=0) / np.maximum(total.squares[0], 1e-300)
+    chance = (states - 1 + 2 * np.log(width)) / total.count.max()
+    return np.asarray((np.maximum(explained - chance, 0) + 0.005) ** 0.25)
