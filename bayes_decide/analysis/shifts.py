@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri
 
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
-from bayes_decide.data.gaps import fisher
+from bayes_decide.data.checks import fisher
 from bayes_decide.data.training import Training
 
 FALSE_ALARM = 0.05

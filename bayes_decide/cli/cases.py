@@ -1,18 +1,20 @@
 """Which columns of a file are the features, the states, the groups and the costs."""
 
+import contextlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bayes_decide.cli.beside import kept_columns
 from bayes_decide.cli.inputs import column_names, cost_columns, loss_option
 from bayes_decide.cli.options import Learning
+from bayes_decide.cli.times import read_times
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import factorize, listed, suggestion
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify
+from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.data.kinds import FEATURE_KINDS
@@ -22,8 +24,7 @@ from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.columns import MISSING_NUMBER, Column
-from bayes_decide.io.kinds import kind_of
-from bayes_decide.io.reading import Sheet, typed
+from bayes_decide.io.reading import Sheet, kind_of, typed
 
 TIME_NOTE = "left out: the time of the backtest"
 _GAP_CODE = re.compile(r"(?i)\W*|[#.{].*|-\d+|9{2,}|n/?a|none|unk(nown)?|missing|pending|refused|tbd|don.t know")
@@ -214,3 +215,20 @@ def fitted_column(sheet: Sheet, model: FittedModel, role: Role) -> str | None:
     """The column that had this role at the fit, if the sheet has it too."""
     name = model.schema.name(role)
     return None if name is None else sheet.names.find(name)
+
+
+def kept_columns(sheet: Sheet, names: Iterable[str]) -> dict[str, pd.Series]:
+    """Those that read plainly as numbers, categories or dates. Identifiers and free text stay out of a model file."""
+    columns = {}
+    for name in names:
+        with quietly(), contextlib.suppress(ValueError):
+            if (kind := kind_of(sheet[name])) in ("number", "category", "date"):
+                columns[name] = read_times(sheet, name) if kind == "date" else typed(sheet, name, kind)
+    return columns
+
+
+def asked_columns(sheet: Sheet, names: Iterable[str]) -> dict[str, pd.Series]:
+    """Whatever they hold, they are at least labels."""
+    names = list(names)
+    kept = kept_columns(sheet, names)
+    return {name: kept[name] if name in kept else sheet[name].categories() for name in names}

@@ -15,7 +15,7 @@ from bayes_decide.cli.terminal import note, show_json, visible
 from bayes_decide.core.loss import check_loss
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_parts
 

@@ -18,7 +18,7 @@ from bayes_decide.core.notices import Notice
 from bayes_decide.core.progress import working
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.io.atomic import replacing
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import csv_text, write_table
 from bayes_decide.report.assembly import Report

@@ -5,8 +5,16 @@ from dataclasses import replace
 
 import pandas as pd
 
-from bayes_decide.cli.beside import asked_columns, kept_columns
-from bayes_decide.cli.cases import TIME_NOTE, fitted_column, read_decisions, read_groups, read_states, read_weights
+from bayes_decide.cli.cases import (
+    TIME_NOTE,
+    asked_columns,
+    fitted_column,
+    kept_columns,
+    read_decisions,
+    read_groups,
+    read_states,
+    read_weights,
+)
 from bayes_decide.cli.inputs import (
     check_files,
     class_prior_option,
@@ -34,9 +42,8 @@ from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, held_out_trials, loo_trials, training_columns
 from bayes_decide.fitted.seen import are_training_rows
-from bayes_decide.io.kinds import kind_of
-from bayes_decide.io.options import Names, require
-from bayes_decide.io.reading import Sheet
+from bayes_decide.io.conventions import Names, require
+from bayes_decide.io.reading import Sheet, kind_of
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.deployment import Deployment
 from bayes_decide.report.findings import Findings

@@ -14,7 +14,7 @@ from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import loo_trials
-from bayes_decide.io.options import require
+from bayes_decide.io.conventions import require
 from bayes_decide.selection.replay import RuleMaker
 
 

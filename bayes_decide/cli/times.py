@@ -12,8 +12,7 @@ from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.timeline import Timeline
 from bayes_decide.io.columns import ALWAYS_MISSING, as_text
-from bayes_decide.io.kinds import kind_of
-from bayes_decide.io.reading import Sheet
+from bayes_decide.io.reading import Sheet, kind_of
 from bayes_decide.selection.history import History
 from bayes_decide.selection.periods import Step, without_offsets
 

@@ -12,8 +12,8 @@ from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Array, Codes, ColumnLike, Labels, TableLike, Vector
 from bayes_decide.data.arguments import MOST_STATES
+from bayes_decide.data.moments import Statistics, ValueCounts
 from bayes_decide.data.schema import DATE_NOTE, Schema, as_table, check_level_count, warn_if_identifier
-from bayes_decide.data.statistics import Statistics, ValueCounts
 from bayes_decide.data.training import Training, take_columns
 
 SAMPLE_ROWS = 20_000

@@ -9,12 +9,11 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.arguments import FitData, Search
-from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.kinds import other_kinds
-from bayes_decide.data.likeness import FEWEST_CASES
+from bayes_decide.data.linkage import FEWEST_CASES
 from bayes_decide.data.made_up import made_up_rows
-from bayes_decide.data.ranks import Ranks
 from bayes_decide.data.related import Related, find_related
+from bayes_decide.data.similarity import Ranks, copy_groups
 from bayes_decide.data.training import Training
 
 SEPARATE = "groups=False (--no-groups)"

@@ -1,6 +1,6 @@
 """Which columns are no features: dates, identifiers, free text, and what `decide` itself wrote.
 
-The rules serve a frame's columns here, and a file's in `io.kinds`, so that Python and the commands agree.
+The rules serve a frame's columns here, and a file's in `io.reading`, so that Python and the commands agree.
 """
 
 import datetime

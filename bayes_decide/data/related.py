@@ -14,12 +14,10 @@ from scipy import sparse
 from bayes_decide.core.labels import listed
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
-from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.kinds import POSTAL_NAME, kind_by_name, names_a_case, other_kinds
-from bayes_decide.data.likeness import FEWEST_CASES
-from bayes_decide.data.linkage import Linkage
-from bayes_decide.data.ranks import Agreement, Ranks
+from bayes_decide.data.linkage import FEWEST_CASES, Linkage
 from bayes_decide.data.series import panel_blocks, series_blocks
+from bayes_decide.data.similarity import Agreement, Ranks, copy_groups
 from bayes_decide.data.training import Training
 
 _FEWEST_ROWS, _GLANCED_ROWS = 40, 2000

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Mask, Table, Vector
-from bayes_decide.data.ranks import Agreement, Ranks, Singles
+from bayes_decide.data.similarity import Agreement, Ranks, Singles
 
 _FEWEST_ROWS, _STRETCH = 80, 2000
 _LAG = 8

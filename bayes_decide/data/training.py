@@ -10,7 +10,7 @@ import numpy as np
 
 from bayes_decide.core.rows import rescaled_by_code, row_keys
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
-from bayes_decide.data.statistics import Statistics
+from bayes_decide.data.moments import Statistics
 
 _MOST_KEYED = 50_000
 

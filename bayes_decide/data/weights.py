@@ -19,9 +19,9 @@ from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike, Vector
 from bayes_decide.data.arguments import FitData, FitTable
-from bayes_decide.data.copies import copy_groups
 from bayes_decide.data.kinds import KeptColumns
 from bayes_decide.data.schema import Role, as_table
+from bayes_decide.data.similarity import copy_groups
 
 type WeightsLike = ColumnLike | str
 """One weight a row, or the name of the column of X that holds them."""

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from weakref import WeakKeyDictionary
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,13 @@ from bayes_decide.core.loss import Loss, possible_columns
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import FrameLike, Label, Table, TableLike
-from bayes_decide.data.rescaling import sign_of_rescaling
-from bayes_decide.data.training import Training, take_columns
+from bayes_decide.data.training import Training
 from bayes_decide.fitted.model import FittedModel
 
 _LEAST_BATCH = 20
 """Fewer rows may well all lack a measurement."""
 _BY_CHANCE = 1e-4
 _gaps_expected = ContextVar("gaps_expected", default=False)
-_signs: WeakKeyDictionary[Training, dict[Label, str | None]] = WeakKeyDictionary()
-"""Each fit's cost columns are examined once, so that deciding on one row stays quick."""
 
 
 def read_batch(model: FittedModel, X: TableLike) -> tuple[Table, pd.Index | None, pd.DataFrame | None]:
@@ -77,18 +74,29 @@ def _holds_new_levels(model: FittedModel, given: TableLike, column: int) -> bool
 def warn_if_costs_are_rescaled(model: FittedModel, loss: Loss | None, data: FrameLike | None = None) -> None:
     """Give a notice if the loss takes its costs from a feature that a scaler has changed, and not from `data`."""
     for name in possible_columns(loss) if isinstance(loss, Loss) else ():
-        if (sign := _sign(model.rows, name)) and (data is None or name not in as_frame(data).columns):
+        sign = model.cached(("scaler", name), partial(_sign_of_scaler, model.rows, name))
+        if sign and (data is None or name not in as_frame(data).columns):
             notify(
-                f"The loss takes costs from column {name!r}, which seems to have been rescaled: in training it {sign}. "
-                "If so, the costs and decisions are wrong. Drop the scaler, which the built-in families do not need, "
-                "or pass this column through it unchanged, or give the real costs as data=."
+                f"The loss takes costs from column {name!r}, which seems to have been rescaled: in training it has "
+                f"{sign}. If so, the costs and decisions are wrong. Drop the scaler, which the built-in families do "
+                "not need, or pass this column through it unchanged, or give the real costs as data=."
             )
 
 
-def _sign(rows: Training, name: Label) -> str | None:
-    known = _signs.setdefault(rows, {})
-    if name not in known:
-        numeric = [rows.features[column] for column in rows.numeric]
-        x = rows.x if rows.unlabeled is None else np.vstack([rows.x, rows.unlabeled])
-        known[name] = sign_of_rescaling(take_columns(x, rows.numeric), numeric.index(name)) if name in numeric else None
-    return known[name]
+def _sign_of_scaler(rows: Training, name: Label) -> str | None:
+    """A scaler that was fitted on these rows leaves one of their statistics at exactly 0 or 1."""
+    if name not in rows.features or rows.levels[column := rows.features.index(name)] is not None:
+        return None
+    values = np.concatenate([x[:, column] for x in (rows.x, rows.unlabeled) if x is not None])
+    values = values[~np.isnan(values)]
+    if len(values) < 3 or not np.ptp(values) or np.allclose(values, values.round(4), rtol=2e-7, atol=1e-12):
+        return None  # amounts that were typed in
+    tolerance = 1e-5 if np.array_equal(values, values.astype(np.float32)) else 1e-9
+    is_capped = np.count_nonzero(values == 1) > max(1, 0.02 * len(values))  # a share that is often 0 or 1
+    signs = {
+        "a standard deviation of exactly 1": abs(values.std() - 1) <= tolerance,
+        "a mean of exactly 0": abs(values.mean()) <= tolerance * values.std(),
+        "quartiles exactly 1 apart": not is_capped and abs(np.ptp(np.quantile(values, [0.25, 0.75])) - 1) <= tolerance,
+        "a largest size of exactly 1": not is_capped and abs(np.abs(values).max() - 1) <= tolerance / 50,
+    }
+    return next((sign for sign, is_shown in signs.items() if is_shown), None)

@@ -20,12 +20,10 @@ from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, La
 from bayes_decide.data.arguments import FitData, FitTable, warn_if_grouped_by_feature
 from bayes_decide.data.batches import Batches
 from bayes_decide.data.cases import as_cases
-from bayes_decide.data.copies import only_copies
-from bayes_decide.data.gaps import gap_counts, telling_columns
-from bayes_decide.data.giveaways import giveaway_warning, giveaways
+from bayes_decide.data.checks import gap_counts, giveaway_warning, giveaways, telling_columns, warn_of_thin_states
 from bayes_decide.data.kinds import KeptColumns, column_kinds
 from bayes_decide.data.schema import Role, Schema, left_out_notes
-from bayes_decide.data.thin_states import warn_of_thin_states
+from bayes_decide.data.similarity import only_copies
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
 from bayes_decide.decision.prior_shift import with_unlabeled

@@ -15,8 +15,18 @@ import pyarrow.compute as pc
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Label, Mask, Vector
-from bayes_decide.io.numbers import DURATION, Number, plain_unit, read_measure, read_number, undressed
-from bayes_decide.io.options import Names, ReadOptions, spelling, tidy
+from bayes_decide.io.conventions import (
+    DURATION,
+    Names,
+    Number,
+    ReadOptions,
+    plain_unit,
+    read_measure,
+    read_number,
+    spelling,
+    tidy,
+    undressed,
+)
 
 _ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"}
 # The same, as Excel writes them to CSV in German, French, Spanish, Italian, Portuguese and Dutch.

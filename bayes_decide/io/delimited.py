@@ -17,8 +17,8 @@ import pyarrow.csv
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import notify
+from bayes_decide.io.conventions import MOST_COLUMNS
 from bayes_decide.io.header import HEAD_ROWS, check_size
-from bayes_decide.io.options import MOST_COLUMNS
 
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _detect = partial(chardet.detect, max_bytes=sys.maxsize, include_encodings=_ENCODINGS, compat_names=False)

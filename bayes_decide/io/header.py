@@ -11,8 +11,7 @@ import pandas as pd
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label
-from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import MOST_COLUMNS, ReadOptions, require, spelling, tidy
+from bayes_decide.io.conventions import MOST_COLUMNS, ReadOptions, read_number, require, spelling, tidy
 
 HEAD_ROWS = 200
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")

@@ -14,8 +14,7 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label
 from bayes_decide.io.cells import Source
 from bayes_decide.io.columns import Column
-from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import Names, ReadKeywords, ReadOptions, spelling, tidy
+from bayes_decide.io.conventions import Names, ReadKeywords, ReadOptions, read_number, spelling, tidy
 from bayes_decide.io.reading import Sheet
 
 _REMARKS = re.compile(r"(?i)\b(remark|note|comment|description|explanation|reason|rationale|source)s?\b")

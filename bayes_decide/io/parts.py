@@ -15,11 +15,10 @@ import pyarrow.dataset as ds
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label
-from bayes_decide.io.cells import WORKBOOK_SIGNATURES, parquet_cells, range_index, read_cells
+from bayes_decide.io.cells import WORKBOOK_SIGNATURES, open_dataset, parquet_cells, range_index, read_cells
+from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.delimited import occurrences
 from bayes_decide.io.header import is_called_total
-from bayes_decide.io.options import ReadOptions
-from bayes_decide.io.parquet import open_dataset
 from bayes_decide.io.reading import Sheet
 
 type ReadPart = Callable[[], Sheet | None]

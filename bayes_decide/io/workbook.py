@@ -1,13 +1,17 @@
-"""The cells of an xlsx, xls or ods workbook, as a person sees them."""
+"""The cells of an xlsx, xls or ods workbook, as a person sees them.
 
+Calamine reads the values. It loses a few kinds of cell, so a sheet that shows a sign of one is also parsed as XML.
+"""
+
+import contextlib
 import datetime
 import io
+import itertools
+import posixpath
 import re
-import zipfile
-from collections.abc import Iterator
-from functools import partial
 from typing import cast
 from xml.etree import ElementTree
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
@@ -15,144 +19,51 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Codes, Mask
-from bayes_decide.io.options import MOST_WORKBOOK_BYTES, require
+from bayes_decide.io.conventions import require
 
+type Rows = list[list[object]]
+
+MOST_WORKBOOK_BYTES = 2_000_000_000
 _NOTES = re.compile(
     r"(?i)read[ _-]?me|notes?|about|cover|contents|info(rmation)?|instructions|legend|code ?book|meta ?data"
     r"|(data )?dictionary"
 )
-_SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")
-_CELL = re.compile(rb"<((?:\w+:)?)c( [^>]*)?(?<!/)>(.*?)</\1c>", re.DOTALL)
-_VALUE = re.compile(rb"[<:]v>([^<]+)<")
-# Signs of what calamine drops: an error, a formula with no result, an integer too long for a float.
-_DROPPED = re.compile(rb' t="e"|f>(?<=[/:]f>)\s*(?!\s|<(\w+:)?v>[^<])|v>-?\d{16,}<')
-_INTEGER, _NO_RESULT = "\ue000", "\ue001"
-"""Characters of private use, which mark what a cell held once it has passed through calamine as text."""
+# An error, a formula with no result, or an integer too long for a float.
+_LOST_IN_XLSX = re.compile(rb' t="e"|f>(?<=[/:]f>)\s*(?!\s|<(\w+:)?v>[^<])|v>-?\d{16,}<')
+# An error, a number with leading zeros, or a cell merged down.
+_LOST_IN_ODS = re.compile(rb'value-type="error"|<text:p>0\d+<|number-rows-spanned="(?!1")')
 _DATE_FORMATS = {"14", "15", "16", "17", "22"}
-_ODS_ERROR = re.compile(rb' office:string-value=""(?=[^>]*:value-type="error")| calcext:value-type="error"')
-_ODS_PADDED = re.compile(rb'office:value-type="float" office:value="\d+"(?=[^>]*><text:p>0\d+<)')
-_ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
-_LAST_CELL = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>.*?</c>', re.DOTALL)
+_TABLE, _OFFICE = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office"))
 _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 100, 5
 
 
 def workbook_grid(content: bytes, sheet: str | None) -> pd.DataFrame:
     """The cells of the sheet by row number. A cell that is merged down fills all its rows."""
     try:
-        content = _prepared(content) if content.startswith(b"PK") else content
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        archive = _archive(content) if content.startswith(b"PK") else None
+        book = CalamineWorkbook.from_filelike(io.BytesIO((archive and _without_strays(archive)) or content))
         page = book.get_sheet_by_name(require(sheet, book.sheet_names, "sheet")) if sheet else _data_sheet(book)
-        rows = cast(list[list[object]], page.to_python(skip_empty_area=False))
-        merged = (
-            list(_merged_in_ods(content, page.name)) if page.merged_cell_ranges is None else page.merged_cell_ranges
-        )
-    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+        rows = cast(Rows, page.to_python(skip_empty_area=False))
+        if archive is not None:
+            (_restore_ods if "mimetype" in archive.namelist() else _restore_xlsx)(rows, archive, page.name)
+    except (CalamineError, BadZipFile, ElementTree.ParseError) as error:
         raise ValueError(
             f"The workbook is damaged, has a password, or has a stray cell far from its table ({error}). "
             "Save the table again as a plain .xlsx or as CSV."
         ) from None
-    for (top, left), (bottom, _) in merged:
-        for row in rows[top + 1 : bottom + 1] if left < len(rows and rows[0]) else ():
-            row[left] = rows[top][left]
+    for (top, column), (bottom, _) in page.merged_cell_ranges or ():
+        _fill_down(rows, top, bottom, column)
     filled = {number: [*map(_as_typed, row)] for number, row in enumerate(rows, 1) if row.count("") < len(row)}
     return pd.DataFrame(filled.values() or [[""]], filled.keys() or [1], dtype=object)
 
 
-def _prepared(content: bytes) -> bytes:
-    """The workbook without far stray cells, and with what calamine would drop or misread in a form that it keeps."""
-    archive = zipfile.ZipFile(io.BytesIO(content))
+def _archive(content: bytes) -> ZipFile:
+    archive = ZipFile(io.BytesIO(content))
     if (size := sum(entry.file_size for entry in archive.infolist())) > MOST_WORKBOOK_BYTES:
         raise ValueError(f"The workbook unpacks to {size:,} bytes; the limit is {MOST_WORKBOOK_BYTES:,}. Use CSV.")
     if not any(name == "mimetype" or name.startswith("xl/") for name in archive.namelist()):
         raise ValueError(f"The file is a zip archive of {listed(archive.namelist())}, and no workbook. Unpack it.")
-    mended, (widths, dates) = {}, _styles(archive)
-    is_1904 = re.search(rb'date1904="(1|true)"', _part(archive, "xl/workbook.xml"))
-    epoch = datetime.datetime(1904, 1, 1) if is_1904 else datetime.datetime(1899, 12, 30)
-    signs = [rb' s="%s"' % style for style in widths] + [rb' s="%s"[^>]*>\s*<(\w+:)?v>-' % style for style in dates]
-    for name in filter(_SHEET_PART.fullmatch, archive.namelist()):
-        if _DROPPED.search(xml := archive.read(name)) or (signs and re.search(b"|".join(signs), xml)):
-            mended[name] = xml = _CELL.sub(partial(_kept, widths, dates, epoch), xml)
-        for cell in _strays(xml):
-            notify(f"Cell {cell[1].decode()}{int(cell[2])} of the workbook is far from any table, and is not read.")
-            mended[name] = xml = xml.replace(cell[0], b"")
-    xml = _part(archive, "content.xml")
-    if (kept := _ODS_PADDED.sub(b'office:value-type="string"', _ODS_ERROR.sub(b"", xml))) != xml:
-        mended["content.xml"] = kept
-    if mended:
-        with zipfile.ZipFile(image := io.BytesIO(), "w") as copy:
-            for name in archive.namelist():
-                copy.writestr(name, mended.get(name) or archive.read(name))
-        content = image.getvalue()
-    return content
-
-
-def _part(archive: zipfile.ZipFile, name: str) -> bytes:
-    return archive.read(name) if name in archive.namelist() else b""
-
-
-def _styles(archive: zipfile.ZipFile) -> tuple[dict[bytes, int], set[bytes]]:
-    """The width of each style that pads numbers with zeros, and the styles that show dates."""
-    root = ElementTree.fromstring(_part(archive, "xl/styles.xml") or "<none/>")
-    codes = {form.get("numFmtId"): form.get("formatCode", "") for form in root.iterfind("{*}numFmts/*")}
-    used = {b"%d" % place: style.get("numFmtId") for place, style in enumerate(root.iterfind("{*}cellXfs/*"))}
-    shown = {style: re.sub(r'"[^"]*"|\[[^]]*]|\\.', "", codes.get(form, "")) for style, form in used.items()}
-    widths = {style: len(code) for style, code in shown.items() if re.fullmatch("00+", codes.get(used[style], ""))}
-    return widths, {style for style, code in shown.items() if used[style] in _DATE_FORMATS or "yy" in code.lower()}
-
-
-def _kept(widths: dict[bytes, int], dates: set[bytes], epoch: datetime.datetime, cell: re.Match[bytes]) -> bytes:
-    """A cell of an xlsx sheet. Calamine has no type for errors or long integers, and takes early dates for times."""
-    prefix, attributes = cell[1], dict(re.findall(rb'(\w+)="([^"]*)"', cell[2] or b""))
-    kind, style, place = attributes.get(b"t", b"n"), attributes.get(b"s", b"0"), attributes.get(b"r", b"")
-    value = found[1].decode() if (found := _VALUE.search(cell[3])) else ""
-    if not value and kind not in (b"str", b"inlineStr") and re.search(rb"<(\w+:)?f\b", cell[3]):
-        value = _NO_RESULT + place.decode()
-    elif kind == b"n" and style in widths and value.isdecimal():
-        value = value.zfill(widths[style])
-    elif kind == b"n" and re.fullmatch(r"-?\d{16,}", value):
-        value = _INTEGER + value
-    elif kind == b"n" and style in dates and re.fullmatch(r"-[1-6]?\d{1,5}(\.\d+)?", value):
-        kind, value = b"d", (epoch + datetime.timedelta(seconds=round(float(value) * 86_400))).isoformat()
-    elif kind != b"e":
-        return cell[0]
-    start = b'<%sc%s t="%s">' % (prefix, place and b' r="%s"' % place, b"d" if kind == b"d" else b"str")
-    return b"%s<%sv>%s</%sv></%sc>" % (start, prefix, value.encode(), prefix, prefix)
-
-
-def _merged_in_ods(content: bytes, sheet: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
-    """The first and last cell of each range that is merged down, which calamine gives only for Excel's formats."""
-    xml = _part(zipfile.ZipFile(io.BytesIO(content)), "content.xml") if content.startswith(b"PK") else b""
-    if not re.search(rb'number-rows-spanned="(?!1")', xml):
-        return
-    tables = {table.get(f"{_ODS_TABLE}name"): table for table in ElementTree.fromstring(xml).iter(f"{_ODS_TABLE}table")}
-    top = 0
-    for row in tables[sheet].iter(f"{_ODS_TABLE}table-row"):
-        left = 0
-        for cell in row:
-            if (height := int(cell.get(f"{_ODS_TABLE}number-rows-spanned", 1))) > 1:
-                yield (top, left), (top + height - 1, left)
-            left += int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1))
-        top += int(row.get(f"{_ODS_TABLE}number-rows-repeated", 1))
-
-
-def _strays(xml: bytes) -> list[re.Match[bytes]]:
-    """The few cells that lie far beyond the rest of a sheet. Calamine would hold every empty cell up to them."""
-
-    def column(letters: bytes) -> int:
-        return sum(26**power * (letter - ord("A") + 1) for power, letter in enumerate(reversed(letters)))
-
-    def is_beyond(places: Codes, gap: int) -> Mask:
-        used = np.unique(places)
-        return np.asarray(places >= min(used[1:][np.diff(used) > gap], default=np.inf))
-
-    if not (last := _LAST_CELL.search(xml, 0, 5000)) or column(last[1]) * int(last[2]) < max(100_000, len(xml)):
-        return []
-    cells = list(_FILLED_CELL.finditer(xml))
-    rows, columns = np.array([int(cell[2]) for cell in cells]), np.array([column(cell[1]) for cell in cells])
-    far = np.flatnonzero(is_beyond(rows, _FAR_ROWS) | is_beyond(columns, _FAR_COLUMNS))
-    return [cells[place] for place in far] if len(far) <= _MOST_STRAYS else []
+    return archive
 
 
 def _data_sheet(book: CalamineWorkbook) -> CalamineSheet:
@@ -171,8 +82,117 @@ def _as_typed(cell: object) -> object:
     """Calamine gives every number as a float, and a moment at midnight as a date."""
     if type(cell) is float:
         return int(cell) if cell.is_integer() and abs(cell) < 1e16 else cell
-    if type(cell) is str and cell.startswith(_NO_RESULT):
-        raise ValueError(f"Cell {cell[1:]} is a formula with no saved result. Open the workbook and save it.")
-    if type(cell) is str and cell.startswith(_INTEGER) and cell[1:].lstrip("-").isdecimal():
-        return int(cell[1:])
     return datetime.datetime.combine(cell, datetime.time()) if type(cell) is datetime.date else cell
+
+
+def _fill_down(rows: Rows, top: int, bottom: int, column: int) -> None:
+    for row in rows[top + 1 : bottom + 1]:
+        if column < len(row):
+            row[column] = rows[top][column]
+
+
+def _part(archive: ZipFile, name: str) -> bytes:
+    return archive.read(name) if name in archive.namelist() else b"<none/>"
+
+
+def _position(reference: str) -> tuple[int, int]:
+    """The row and column of a cell such as B7, from zero."""
+    letters = reference.rstrip("0123456789")
+    column = sum(26**power * (ord(letter) - ord("A") + 1) for power, letter in enumerate(reversed(letters)))
+    return int(reference[len(letters) :]) - 1, column - 1
+
+
+def _without_strays(archive: ZipFile) -> bytes | None:
+    """The xlsx file less any few cells far beyond a table, as calamine would hold every empty cell up to them."""
+    changed = {}
+    for name in archive.namelist():
+        with archive.open(name) as part:
+            extent = re.search(rb'<dimension ref="(?:\w+:)?([A-Z]+\d+)"', part.read(5000))
+        last_row, last_column = _position(extent[1].decode()) if extent else (0, 0)
+        if (last_row + 1) * (last_column + 1) < max(100_000, archive.getinfo(name).file_size):
+            continue
+        root = ElementTree.fromstring(archive.read(name))
+        cells = [(row, cell) for row in root.iterfind(".//{*}row") for cell in row if len(cell) and cell.get("r")]
+        positions, is_far = np.array([_position(cell.attrib["r"]) for _, cell in cells]), np.zeros(len(cells), bool)
+        for places, gap in zip(positions.T, (_FAR_ROWS, _FAR_COLUMNS), strict=False):
+            used = np.unique(places)
+            is_far |= places >= min(used[1:][np.diff(used) > gap], default=np.inf)
+        if 0 < is_far.sum() <= _MOST_STRAYS:
+            for row, cell in itertools.compress(cells, is_far):
+                notify(f"Cell {cell.get('r')} of the workbook is far from any table, and is not read.")
+                row.remove(cell)
+            changed[name] = ElementTree.tostring(root)
+    if not changed:
+        return None
+    with ZipFile(file := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, changed.get(name) or archive.read(name))
+    return file.getvalue()
+
+
+def _restore_xlsx(rows: Rows, archive: ZipFile, sheet: str) -> None:
+    """Put back errors, leading zeros, long integers, and dates before the first day, which calamine takes for times."""
+    book = ElementTree.fromstring(_part(archive, "xl/workbook.xml"))
+    links = ElementTree.fromstring(_part(archive, "xl/_rels/workbook.xml.rels"))
+    entries = [entry for entry in book.iterfind("{*}sheets/*") if entry.get("name") == sheet]  # xlsb has none
+    ids = [value for entry in entries for key, value in entry.items() if key.endswith("}id")]
+    target = next((link.attrib["Target"] for link in links if link.get("Id") in ids), "")
+    xml, (widths, dates) = _part(archive, posixpath.join("/xl", target)[1:]), _styles(archive)
+    signs = [f' s="{style}"' for style in widths] + [rf' s="{style}"[^>]*>\s*<(\w+:)?v>-' for style in dates]
+    if not (_LOST_IN_XLSX.search(xml) or (signs and re.search("|".join(signs).encode(), xml))):
+        return
+    is_1904 = any(setting.get("date1904") in ("1", "true") for setting in book)
+    epoch = datetime.datetime(1904, 1, 1) if is_1904 else datetime.datetime(1899, 12, 30)
+    elements = (element for _, element in ElementTree.iterparse(io.BytesIO(xml)) if element.tag.endswith("}row"))
+    for number, element in enumerate(elements, 1):
+        for place, cell in enumerate(element):
+            if (value := _lost_value(cell, widths, dates, epoch)) is not None:
+                column = _position(cell.attrib["r"])[1] if "r" in cell.attrib else place
+                with contextlib.suppress(IndexError):  # a stray cell, which was removed
+                    rows[int(element.get("r", number)) - 1][column] = value
+        element.clear()
+
+
+def _lost_value(cell: ElementTree.Element, widths: dict[str, int], dates: set[str], epoch: datetime.datetime) -> object:
+    kind, style, value = cell.get("t", "n"), cell.get("s", "0"), cell.findtext(cell.tag[:-1] + "v")
+    if not value and kind not in ("str", "inlineStr") and cell.find("{*}f") is not None:
+        raise ValueError(f"Cell {cell.get('r', '')} is a formula with no saved result. Open the workbook and save it.")
+    if not value or kind != "n":
+        return value if kind == "e" else None
+    if style in widths and value.isdecimal():
+        return value.zfill(widths[style])
+    if style in dates and re.fullmatch(r"-[1-6]?\d{1,5}(\.\d+)?", value):
+        return epoch + datetime.timedelta(seconds=round(float(value) * 86_400))
+    return int(value) if len(value) > 15 and re.fullmatch(r"-?\d{16,}", value) else None
+
+
+def _styles(archive: ZipFile) -> tuple[dict[str, int], set[str]]:
+    """The width of each style that pads numbers with zeros, and the styles that show dates."""
+    root = ElementTree.fromstring(_part(archive, "xl/styles.xml"))
+    codes = {form.get("numFmtId"): form.get("formatCode", "") for form in root.iterfind("{*}numFmts/*")}
+    widths, dates = {}, set()
+    for number, style in enumerate(root.iterfind("{*}cellXfs/*")):
+        if re.fullmatch("00+", code := codes.get(style.get("numFmtId"), "")):
+            widths[str(number)] = len(code)
+        elif style.get("numFmtId") in _DATE_FORMATS or "yy" in re.sub(r'"[^"]*"|\[[^]]*]|\\.', "", code).lower():
+            dates.add(str(number))
+    return widths, dates
+
+
+def _restore_ods(rows: Rows, archive: ZipFile, sheet: str) -> None:
+    """Put back errors and leading zeros as they are shown, and fill the cells that are merged down."""
+    if not _LOST_IN_ODS.search(xml := _part(archive, "content.xml")):
+        return
+    tables = {table.get(f"{_TABLE}name"): table for table in ElementTree.fromstring(xml).iter(f"{_TABLE}table")}
+    top = 0
+    for row in tables[sheet].iter(f"{_TABLE}table-row"):
+        left, bottom = 0, top + int(row.get(f"{_TABLE}number-rows-repeated", 1))
+        for cell in row:
+            right, shown = left + int(cell.get(f"{_TABLE}number-columns-repeated", 1)), cell.findtext("{*}p", "")
+            is_padded = cell.get(f"{_OFFICE}value", "").isdecimal() and re.fullmatch(r"0\d+", shown)
+            if is_padded or any(key.endswith("}value-type") and kind == "error" for key, kind in cell.items()):
+                for values in rows[top:bottom]:
+                    values[left:right] = [shown] * len(values[left:right])
+            _fill_down(rows, top, top + int(cell.get(f"{_TABLE}number-rows-spanned", 1)) - 1, left)
+            left = right
+        top = bottom

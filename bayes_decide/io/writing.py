@@ -21,8 +21,7 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import PathLike
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.columns import as_text
-from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions, read_number
 
 _FORMULA = "^(?:[\t\r\n]|[\x01- \x85\xa0\u1680\u2000-\u200b\u2028-\u202f\u205f\u3000]*[-=+@＝＋－＠])"
 _PLAIN_NUMBER = r"(-?(0|[1-9]\d{0,13})(\.\d{0,13}[1-9])?)?"

@@ -14,7 +14,7 @@ from samples import fit, run, table
 
 from bayes_decide.io import parts
 from bayes_decide.io.cells import read_cells
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions
 
 pytestmark = pytest.mark.slow
 

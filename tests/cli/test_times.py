@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from bayes_decide.cli.times import read_times
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.reading import Sheet
 
 

@@ -8,7 +8,7 @@ from samples import fit
 from sklearn.datasets import load_iris
 
 import bayes_decide as bd
-from bayes_decide.data.copies import copy_groups
+from bayes_decide.data.similarity import copy_groups
 
 LOSS = bd.Loss.zero_one([0, 1])
 

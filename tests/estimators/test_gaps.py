@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import betaln
 
 import bayes_decide as bd
-from bayes_decide.data.gaps import gap_counts, gap_p_value
+from bayes_decide.data.checks import gap_counts, gap_p_value
 from bayes_decide.data.training import Training
 from bayes_decide.estimators.base import fitted_model
 

@@ -13,10 +13,10 @@ from scipy import stats
 import bayes_decide as bd
 from bayes_decide.core import loss as loss_module
 from bayes_decide.core.ranking import ranking_score, ranking_scores
-from bayes_decide.data.giveaways import gives_away
+from bayes_decide.data.checks import gives_away
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.families.gaussian import family
-from bayes_decide.io import loss_file, options
+from bayes_decide.io import conventions, loss_file
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.sections import rivals
 from bayes_decide.storage import posterior
@@ -61,9 +61,9 @@ def test_a_loss_file_reads_each_distinct_cell_once(monkeypatch):
 
 def test_names_in_a_file_are_matched_in_linear_time(monkeypatch):
     names = [f"n{place}" for place in range(200)]
-    wide = Sheet.read(io.StringIO(f"{','.join(names)}\n{','.join(['1'] * 200)}\n"), options.ReadOptions())
-    long = Sheet.read(io.StringIO("\n".join(["shop", *names]).upper()), options.ReadOptions())
-    spelled = calls_of(monkeypatch, options, "spelling")
+    wide = Sheet.read(io.StringIO(f"{','.join(names)}\n{','.join(['1'] * 200)}\n"), conventions.ReadOptions())
+    long = Sheet.read(io.StringIO("\n".join(["shop", *names]).upper()), conventions.ReadOptions())
+    spelled = calls_of(monkeypatch, conventions, "spelling")
     assert [wide[name.upper()].name for name in names] == names
     assert long["shop"].categories(names).tolist() == names
     assert len(spelled) < 5 * len(names)

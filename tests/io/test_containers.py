@@ -14,7 +14,7 @@ import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900
 
 import bayes_decide as bd
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.parts import PartedFile
 
 

@@ -20,8 +20,7 @@ from bayes_decide.core.notices import recorded_notices
 from bayes_decide.io.atomic import replacing
 from bayes_decide.io.cells import read_cells
 from bayes_decide.io.columns import Column
-from bayes_decide.io.numbers import read_number
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions, read_number
 from bayes_decide.io.parts import PartedFile
 
 ROWS = 120
@@ -282,6 +281,19 @@ def test_a_workbook_is_read_as_it_looks():
     book.create_sheet("Read me", 0).append(["Variable", "Meaning"])
     with pytest.warns(bd.Notice, match="'Sheet' was read"):
         assert bd.read_table(saved(book)).to_dict("list") == expected
+
+
+def test_a_sheets_lost_cells_are_restored_from_that_sheet_beside_a_stray():
+    book = workbook(["notes"], ["=1+1"], ["#REF!"])
+    book.active.title, page = "Read me", book.create_sheet("cases")
+    for row in (["site", "v"], ["A", 1.5], [None, "#DIV/0!"], ["B", 2.5]):
+        page.append(row)
+    page.merge_cells("A2:A3")
+    page["XFD1048576"] = "#N/A"
+    with recorded_notices() as notices:
+        table = bd.read_table(saved(book))
+    assert table.fillna({"v": 0}).to_dict("list") == {"site": ["A", "A", "B"], "v": [1.5, 0, 2.5]}
+    assert "Row 3, column 'v': '#DIV/0!'" in notices[-1]
 
 
 def test_a_long_integer_in_a_workbook_keeps_its_digits():

@@ -13,7 +13,7 @@ from notices import allow
 
 import bayes_decide as bd
 from bayes_decide.io import parts
-from bayes_decide.io.options import ReadOptions
+from bayes_decide.io.conventions import ReadOptions
 
 # As R 4 writes it with write.table(frame, sep = "~"). By default the cells are parted by spaces.
 R_TABLE = r""""age"~"site"~"note"

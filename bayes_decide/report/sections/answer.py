@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import ROUNDING
 from bayes_decide.core.intervals import interval_levels
-from bayes_decide.data.giveaways import giveaway_warning
+from bayes_decide.data.checks import giveaway_warning
 from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.report.findings import INTERVAL
 from bayes_decide.report.numbers import count, quoted
