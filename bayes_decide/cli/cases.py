@@ -2,13 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bayes_decide.cli.inputs import column_names, cost_columns, loss_option
+from bayes_decide.cli.inputs import check_filled, column_names, cost_columns, loss_option
 from bayes_decide.cli.options import Learning
 from bayes_decide.cli.times import read_times
 from bayes_decide.core.class_prior import ClassPriorLike
@@ -18,7 +18,7 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.data.kinds import FEATURE_KINDS
-from bayes_decide.data.schema import GROUP_NOTE, Role
+from bayes_decide.data.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.families.catalog.names import Model
@@ -27,12 +27,15 @@ from bayes_decide.io.columns import MISSING_NUMBER, Column
 from bayes_decide.io.reading import Sheet, kind_of, typed
 
 TIME_NOTE = "left out: the time of the backtest"
+_IGNORED_NOTE = "left out, as asked"
 _GAP_CODE = re.compile(r"(?i)\W*|[#.{].*|-\d+|9{2,}|n/?a|none|unk(nown)?|missing|pending|refused|tbd|don.t know")
 _MOST_ODD_STATES = 5
 
 
 @dataclass(frozen=True)
 class Cases:
+    """A file's labeled rows, as the arguments of a fit."""
+
     x: pd.DataFrame
     y: pd.Series
     groups: pd.Series | None
@@ -44,7 +47,7 @@ class Cases:
     weights: pd.Series | None = None
     weighting: str | None = None
     identifiers: pd.DataFrame | None = None
-    """They show the fit which rows belong together, and stay out of the model file."""
+    """Columns that show the fit which rows belong together, and stay out of the model file."""
     is_separate: bool = False
     conventions: dict[str, object] | None = None
     """How the file wrote its numbers."""
@@ -76,27 +79,57 @@ class Cases:
 
 
 def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Series | None = None) -> Cases:
+    """The rows that have a state, with each column in the role that the options give it."""
     y = read_states(sheet, options.target)
     loss = loss_option(options.loss, decimal, factorize(y.to_numpy())[1], sheet.columns)
-    groups = read_groups(sheet, options.group)
-    notes = {str(y.name): "the true state"} | ({} if groups is None else {str(groups.name): GROUP_NOTE})
-    notes |= {} if time is None else {str(time.name): TIME_NOTE}
+    groups, labeled = read_groups(sheet, options.group), y.notna()
     if options.weighting is not None and options.weights is None:
         raise ValueError("--weighting says what the weights mean. Name their column with --weights.")
-    weights = read_weights(sheet, options.weights, y.notna())
-    notes |= {} if weights is None else {str(weights.name): "weighs the rows"}
-    only = column_names(sheet, options.columns)
-    given = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
-    notes = dict.fromkeys(column_names(sheet, options.ignore), "left out, as asked") | notes
     if groups is not None and not options.groups:
         raise ValueError("--no-groups says that every row is a separate case. Drop it, or drop --group.")
-    features, kinds, identifiers = {}, {}, {}
-    sheet.cast_ahead(name for name in only or sheet.columns if name not in notes)
+    weights = read_weights(sheet, options.weights, labeled)
+
+    roles = (y, "the true state"), (groups, GROUP_NOTE), (time, TIME_NOTE), (weights, "weighs the rows")
+    notes = dict.fromkeys(column_names(sheet, options.ignore), _IGNORED_NOTE)
+    notes |= {str(column.name): note for column, note in roles if column is not None}
+    x, left_out = _read_features(sheet, options, notes)
+    notes |= left_out
+
+    names = [name for name, note in notes.items() if note == IDENTIFIER_NOTE and groups is None and options.groups]
+    identifiers = {name: _identifiers(sheet[name]) for name in names}
+    others = [name for name in notes if name not in (part.name for part in (y, weights, time) if part is not None)]
+    data = kept_columns(sheet, others) | cost_columns(sheet, loss)
+    if time is not None:
+        check_filled(time[labeled], "--time")
+        data[time.name] = time
+    return Cases(
+        x[labeled],
+        y[labeled],
+        None if groups is None else groups[labeled],
+        pd.DataFrame(data)[labeled] if data else None,
+        loss,
+        notes,
+        weights,
+        options.weighting,
+        pd.DataFrame(identifiers)[labeled] if identifiers else None,
+        not options.groups,
+        sheet.conventions,
+    )
+
+
+def _read_features(sheet: Sheet, options: Learning, taken: Container[str]) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The features among the columns that are not `taken`, and a note on why each of the rest is left out."""
+    only = column_names(sheet, options.columns)
+    stated = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
+    features, kinds, notes = {}, {}, {}
+    sheet.cast_ahead(name for name in only or sheet.columns if name not in taken)
     for name, column in sheet.columns.items():
-        if name in notes or (only and name not in only):
-            notes.setdefault(name, "left out, as asked")
+        if name in taken:
             continue
-        kind = given.get(name) or kind_of(column)
+        if only and name not in only:
+            notes[name] = _IGNORED_NOTE
+            continue
+        kind = stated.get(name) or kind_of(column)
         if kind == "identifier" and name in only:
             kind = "number" if column.is_numeric() else "category"
         if kind in FEATURE_KINDS:
@@ -108,35 +141,15 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
             f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged."
             + (f" To use it, add {option} {name!r}." if kind in ("identifier", "date") else "")
         )
-        if kind == "identifier" and groups is None and options.groups:
-            identifiers[name] = _identifiers(column)
     if not features:
         raise ValueError(f"None of the columns {listed(sheet.columns)} can be a feature. Name some with --categorical.")
-    x, kept = pd.DataFrame(features), y.notna()
+    x = pd.DataFrame(features)
     x.attrs["kinds"] = kinds
-    others = [name for name in notes if name not in (part.name for part in (y, weights, time) if part is not None)]
-    beside = kept_columns(sheet, others) | cost_columns(sheet, loss) | ({} if time is None else {time.name: time})
-    if time is not None and time[kept].hasnans:
-        raise ValueError(
-            f"Row {time[kept].isna().idxmax()}, column {time.name!r} is empty, but --time needs it. Fill it in."
-        )
-    return Cases(
-        x[kept],
-        y[kept],
-        None if groups is None else groups[kept],
-        pd.DataFrame(beside)[kept] if beside else None,
-        loss,
-        notes,
-        weights,
-        options.weighting,
-        pd.DataFrame(identifiers)[kept] if identifiers else None,
-        not options.groups,
-        sheet.conventions,
-    )
+    return x, notes
 
 
 def _identifiers(column: Column) -> pd.Series:
-    """As numbers if they are, since row numbers give the rows an order."""
+    """A column of identifiers, as numbers if it can be, since row numbers give the rows an order."""
     if column.plain is not None and np.nanmax(np.abs(column.plain)) < 2**53:
         return pd.Series(column.plain, column.cells.index)
     cells = column.cells
@@ -178,11 +191,9 @@ def note_odd_states(y: pd.Series, accepted: Labels = ()) -> None:
 
 
 def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:
-    groups = None if name is None else sheet[name].categories()
-    if groups is not None and groups.hasnans:
-        raise ValueError(
-            f"Row {groups.isna().idxmax()}, column {groups.name!r} is empty, but --group needs it. Fill it in."
-        )
+    if name is None:
+        return None
+    check_filled(groups := sheet[name].categories(), "--group")
     return groups
 
 
@@ -199,7 +210,7 @@ def read_decisions(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | Non
 
 
 def read_weights(sheet: Sheet, name: Label | None, kept: pd.Series) -> pd.Series | None:
-    """Those of the rows that are kept."""
+    """The weights of the rows that are kept."""
     if name is None:
         return None
     weights = sheet.numbers(sheet[name].name)[kept]
@@ -218,7 +229,7 @@ def fitted_column(sheet: Sheet, model: FittedModel, role: Role) -> str | None:
 
 
 def kept_columns(sheet: Sheet, names: Iterable[str]) -> dict[str, pd.Series]:
-    """Those that read plainly as numbers, categories or dates. Identifiers and free text stay out of a model file."""
+    """Of these columns, the numbers, categories and dates, by which a report can divide the cases."""
     columns = {}
     for name in names:
         with quietly(), contextlib.suppress(ValueError):
@@ -228,7 +239,7 @@ def kept_columns(sheet: Sheet, names: Iterable[str]) -> dict[str, pd.Series]:
 
 
 def asked_columns(sheet: Sheet, names: Iterable[str]) -> dict[str, pd.Series]:
-    """Whatever they hold, they are at least labels."""
+    """As `kept_columns`, with any other column read as labels."""
     names = list(names)
     kept = kept_columns(sheet, names)
     return {name: kept[name] if name in kept else sheet[name].categories() for name in names}

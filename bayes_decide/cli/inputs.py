@@ -63,6 +63,12 @@ def read_loss_file(path: str, decimal: str | None, states: Iterable[Label], colu
     return read_loss(path, states=states, columns=columns)
 
 
+def check_filled(column: pd.Series, user: str) -> None:
+    if column.hasnans:
+        row = column.isna().idxmax()
+        raise ValueError(f"Row {row}, column {column.name!r} is empty, but {user} needs it. Fill it in.")
+
+
 def cost_columns(sheet: Sheet, loss: Loss | None, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
     """The columns that per-row costs name, as numbers."""
     names = loss_columns(loss, lambda name: sheet.names.find(name) is not None) if loss else ()
@@ -72,11 +78,8 @@ def cost_columns(sheet: Sheet, loss: Loss | None, *, allow_gaps: bool = False) -
             f"{listed(sheet.columns)}.{suggestion(unknown[0], sheet.columns) or ' Correct it, or add the column.'}"
         )
     columns = {name: sheet.numbers(name) for name in names}
-    for name, costs in columns.items():
-        if costs.hasnans and not allow_gaps:
-            raise ValueError(
-                f"Row {costs.isna().idxmax()}, column {name!r} is empty, but the loss needs it. Fill it in."
-            )
+    for costs in () if allow_gaps else columns.values():
+        check_filled(costs, "the loss")
     return columns
 
 
@@ -114,7 +117,7 @@ def load_classifier(path: Path, code: str | None) -> BayesClassifier:
 
 
 def column_names(sheet: Sheet, given: Iterable[str] | None) -> list[str]:
-    """Names may be repeated or joined by commas, unless the comma is part of a name."""
+    """The columns that an option lists, by repeating it or with commas. A comma may also be part of a name."""
     names = [name for text in given or () for name in ([text] if sheet.names.find(text) else text.split(","))]
     return [sheet.names.require(name, "column") for name in names]
 

@@ -18,19 +18,11 @@ from bayes_decide.selection.periods import Step, without_offsets
 
 _STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
 _YEAR_AND_MONTH = r"((19|20)\d\d(0[1-9]|1[0-2]))?"
-_USUAL_FORMATS: tuple[str, ...] = (
-    "%d/%m/%y",
-    "%m/%d/%y",
-    "%d.%m.%y",
-    "%d-%b-%y",
-    "%d%b%Y",
-    "%b-%Y",
-    "%b-%y",
-    "%b %Y",
-    "%Ym%m",
-)
-_USUAL_FORMATS += ("%d. %m. %Y", "%Y年%m月%d日", "%Y年%m月", "%m/%Y", "%m-%Y", "%m.%Y", "%Y-%b-%d")
-"""Those that pandas does not guess."""
+_USUAL_FORMATS = [
+    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y", "%b-%Y", "%b-%y", "%b %Y", "%Ym%m"),
+    *("%d. %m. %Y", "%Y年%m月%d日", "%Y年%m月", "%m/%Y", "%m-%Y", "%m.%Y", "%Y-%b-%d"),
+]
+"""The formats that pandas does not guess."""
 
 
 def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Series:
@@ -68,6 +60,8 @@ def _guessed(text: str) -> list[str]:
 
 
 def _only_reading(formats: list[str], texts: pd.Series) -> pd.Series:
+    """The dates, if some format reads every text, and all formats that do so agree."""
+
     def read(cells: pd.Series, form: str) -> pd.Series:
         return pd.to_datetime(cells, format=form, errors="coerce")
 
@@ -80,8 +74,8 @@ def _only_reading(formats: list[str], texts: pd.Series) -> pd.Series:
             "or give --date-format, such as %d/%m/%Y."
         )
     (form, dates), *others = whole.items()
-    for other, rival in others:
-        if (differs := dates != rival).any():
+    for other, other_dates in others:
+        if (differs := dates != other_dates).any():
             raise ValueError(
                 f"Row {differs.idxmax()}, column {texts.name!r}: {texts[differs].iloc[0]!r} could be either of two "
                 f"dates. Give --date-format {form} or --date-format {other}."
@@ -103,7 +97,7 @@ def backtest_of(clf: BayesClassifier, model: FittedModel, time: pd.Series, optio
 
 
 def _start(options: FitOptions) -> pd.Timestamp | str | None:
-    """It may be written as the column's dates are."""
+    """The option --start, which may be written as the column's dates are."""
     if options.start is None or options.date_format is None:
         return options.start
     start = pd.to_datetime(options.start, format=options.date_format, errors="coerce")

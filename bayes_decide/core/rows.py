@@ -232,9 +232,9 @@ def ranks_within(stratum: Codes, key: Array) -> Codes:
     return _places(stratum, key) - (counts.cumsum() - counts)[stratum]
 
 
-def deal(stratum: Codes, key: Array, hands: int) -> Codes:
-    """Each item's hand, when items are dealt like cards, stratum by stratum, so hands match in size and mix."""
-    return _places(stratum, key) % hands
+def deal(stratum: Codes, key: Array, folds: int) -> Codes:
+    """Each item's fold. Items go to the folds in turn, stratum by stratum, so the folds match in size and mix."""
+    return _places(stratum, key) % folds
 
 
 def _places(stratum: Codes, key: Array) -> Codes:

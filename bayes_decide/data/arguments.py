@@ -10,12 +10,12 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
-from bayes_decide.core.labels import as_column, factorize, listed, recode
+from bayes_decide.core.labels import as_column, as_labels, factorize, listed, recode
 from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike
-from bayes_decide.data.kinds import KeptColumns, column_kinds, column_names, holds_dates
+from bayes_decide.data.kinds import KeptColumns, column_kinds, holds_dates
 from bayes_decide.data.schema import DATE_NOTE, IDENTIFIER_NOTE, Schema, as_table
 from bayes_decide.data.training import Training
 
@@ -24,7 +24,7 @@ _ONE_STATE: Labels = ("all",)
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class SearchResult:
     """What the search for related rows found, besides their groups."""
 
     signs: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class FitData:
     """The features that stay in the model even if they name the case."""
     source: Codes | None = None
     """With weights, each row's position in the user's table. A whole count has repeated it."""
-    search: Search = Search()
+    search: SearchResult = SearchResult()
 
     @property
     def table_rows(self) -> Training | None:
@@ -84,7 +84,8 @@ class FitTable:
 
     @property
     def columns(self) -> Labels:
-        return column_names(self.x)
+        """An array's columns are named by their positions."""
+        return as_labels(self.x.columns if isinstance(self.x, pd.DataFrame) else range(self.x.shape[1]), "column")
 
     def encode(self, seed: int, declared: Labels, kept: KeptColumns) -> FitData:
         """Check the arguments, learn the schema, and make the matrix. Rows whose label is null are set apart.
@@ -132,12 +133,14 @@ def read_fit_data(
     return table.encode(seed, (), KeptColumns(always, if_codes))
 
 
-def _set_unlabeled_apart(given: FitData) -> FitData:
-    if (labeled := given.rows.state >= 0).all():
-        return given
-    rows = replace(given.rows.rows(labeled), unlabeled=given.rows.x[~labeled])
-    data = None if given.data is None else given.data[labeled]
-    return replace(given, rows=rows, index=given.index[labeled], data=data, unlabeled_index=given.index[~labeled])
+def _set_unlabeled_apart(fit_data: FitData) -> FitData:
+    if (labeled := fit_data.rows.state >= 0).all():
+        return fit_data
+    rows = replace(fit_data.rows.rows(labeled), unlabeled=fit_data.rows.x[~labeled])
+    data = None if fit_data.data is None else fit_data.data[labeled]
+    return replace(
+        fit_data, rows=rows, index=fit_data.index[labeled], data=data, unlabeled_index=fit_data.index[~labeled]
+    )
 
 
 def _identifiers_and_dates(table: pd.DataFrame | Array, schema: Schema, index: pd.Index) -> pd.DataFrame | None:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label_array, recode
+from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Array, Codes, ColumnLike, Labels, TableLike, Vector
 from bayes_decide.data.arguments import MOST_STATES
 from bayes_decide.data.moments import Statistics, ValueCounts
-from bayes_decide.data.schema import DATE_NOTE, Schema, as_table, check_level_count, warn_if_identifier
+from bayes_decide.data.schema import DATE_NOTE, Schema, as_table, check_level_count
 from bayes_decide.data.training import Training, take_columns
 
 SAMPLE_ROWS = 20_000
@@ -101,9 +102,12 @@ class Batches:
         schema = Schema.of(tuple(self.sample.columns), levels, self.named, durations=self.durations)
         schema = schema.with_roles(notes=dict.fromkeys(self.dates, DATE_NOTE))
         for name, labels, tally in zip(schema.features, levels, self.statistics.tallies, strict=True):
-            if labels and tally:
-                warn_if_identifier(
-                    name, sum(bool(counts.any()) for counts in tally.values()), self.statistics.counts.sum()
+            # It takes all the rows to tell: in one small batch, a column of many categories has few repeats too.
+            used = sum(bool(counts.any()) for counts in tally.values()) if labels and tally else 0
+            if used > max(20, 0.9 * self.statistics.counts.sum()):
+                notify(
+                    f"Column {name!r} has a different text in nearly every row, like an identifier. "
+                    "Consider dropping it."
                 )
         codes, found = factorize(self.labels)
         rows = Training(schema.encode(self.sample), recode(codes, found, states), states, schema.features, levels, seed)
@@ -118,7 +122,7 @@ class Batches:
 
 
 def _batch_schema(table: pd.DataFrame | Array) -> Schema:
-    """A column of text stays categorical even in a batch where it is empty."""
+    """As `Schema.learn`, but a column of text stays categorical even in a batch where it is empty."""
     schema = Schema.learn(table)
     if not isinstance(table, pd.DataFrame):
         return schema

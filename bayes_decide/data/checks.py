@@ -9,10 +9,10 @@ from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training, take_columns
 
-_JUDGED_ROWS, _GLANCED_ROWS = 5000, 300
+_JUDGED_ROWS, _SCREENED_ROWS = 5000, 300
 _FEWEST_ERRORS, _FEW_VALUES = 30, 20
 _MOST_ERRORS = 0.03
-"""As a share of the errors of always guessing the commonest state."""
+"""A giveaway makes at most this share of the errors of always guessing the commonest state."""
 
 _FALSE_ALARM = 0.01
 """The chance that any column is called telling, if no gap has to do with the state."""
@@ -63,7 +63,7 @@ def giveaways(rows: Training) -> Labels:
     if not len(x) or len(x) - np.bincount(state).max() < _FEWEST_ERRORS:
         return ()
     is_category = np.array([levels is not None for levels in rows.levels])
-    suspects = np.flatnonzero(is_category | _sort_the_states(x, state))
+    suspects = np.flatnonzero(is_category | _likely_giveaways(x, state))
     found = [column for column in suspects if gives_away(x[:, column], state, is_category[column])]
     return tuple(rows.features[column] for column in found) if 2 * len(found) <= len(rows.features) else ()
 
@@ -75,9 +75,9 @@ def giveaway_warning(names: Labels) -> str:
     )
 
 
-def _sort_the_states(x: Table, state: Codes) -> Mask:
-    """A quick look at all columns: in whose order does the state change far less often than by chance?"""
-    chosen = np.argsort(state, kind="stable")[:: 1 + len(x) // _GLANCED_ROWS]
+def _likely_giveaways(x: Table, state: Codes) -> Mask:
+    """A quick screen: the columns in whose sorted order the state changes far less often than by chance."""
+    chosen = np.argsort(state, kind="stable")[:: 1 + len(x) // _SCREENED_ROWS]
     changes = np.count_nonzero(np.diff(state[chosen][np.argsort(x[chosen], axis=0, kind="stable")], axis=0), axis=0)
     by_chance = len(chosen) * (1 - ((np.bincount(state) / len(state)) ** 2).sum())
     return np.asarray(changes <= by_chance / 4 + 2 * state.max() + 2)

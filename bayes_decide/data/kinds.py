@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.labels import as_labels
 from bayes_decide.core.types import Array, Codes, Label, Labels, Vector
 
 MOST_LEVELS = 10_000
@@ -63,7 +62,7 @@ _OUTPUT_NAME = re.compile(
     r"(input_)*(decision|(loss|action_probability|probability_best|expected_loss_(lower|upper))_(?P<action>.+)"
     r"|reason_\d+|novelty|unstable|effective_draws)"
 )
-_FIRST_ROWS, _GLANCED_ROWS = 20, 2000
+_FIRST_ROWS, _SAMPLE_ROWS = 20, 2000
 
 
 def is_date(value: object) -> bool:
@@ -73,7 +72,7 @@ def is_date(value: object) -> bool:
 
 
 def are_marked_numbers(texts: Collection[str]) -> bool:
-    """Whether distinct texts are mostly numbers under a few marks. Labels such as 1 Poor each have their own."""
+    """Whether the texts are mostly numbers with a few recurring marks, as in 12k, and not labels like 1 Poor."""
     marks = [re.sub(r"[\d.,\s]", "", text) for text in itertools.islice(texts, 200) if _MARKED.fullmatch(text)]
     return len(marks) > max(4, min(len(texts), 200) / 2) and len(set(marks)) <= len(marks) / 2 and any(marks)
 
@@ -84,7 +83,10 @@ def names_a_case(name: Label) -> bool:
 
 
 def kind_by_name(name: str, levels: int, rows: int, is_numeric: bool) -> str | None:
-    """For a column that is named like an identifier. A few values with many rows each are branches, or the like."""
+    """The kind of a column that is named like an identifier, or None for any other.
+
+    If it has a few values with many rows each, as a branch's code has, it is a category.
+    """
     is_named = _ID_NAME.search(name) or POSTAL_NAME.search(name) or (NUMBER_NAME.search(name) and not is_numeric)
     if not is_named or not (levels > (5 if name.lower().endswith("id") else FEW_LEVELS) or levels == rows):
         return None
@@ -93,7 +95,7 @@ def kind_by_name(name: str, levels: int, rows: int, is_numeric: bool) -> str | N
 
 
 def kind_of_words(name: str, texts: Iterable[str], counts: Codes, rows: int) -> str:
-    """From a column's distinct texts, and how many of its rows have each."""
+    """Category, identifier or free text, from a column's distinct texts and how many of its rows have each."""
     if not (len(counts) > max(FEW_LEVELS, counts.sum() / 2) or len(counts) == rows > 5):
         return "category"
     words = pd.Series(list(texts), dtype=str)
@@ -105,8 +107,8 @@ def kind_of_words(name: str, texts: Iterable[str], counts: Codes, rows: int) -> 
     return "category" if has_common and (are_titles or spaces < 2) else "free text" if spaces >= 2 else "identifier"
 
 
-def kind_of_whole(name: str, whole: Vector, levels: int, rows: int) -> str:
-    """From a column's whole numbers, of which `levels` differ."""
+def kind_of_integers(name: str, whole: Vector, levels: int, rows: int) -> str:
+    """Number, date, identifier or category, from a column's whole numbers, of which `levels` differ."""
     low, high = whole.min(), whole.max()
     if 19_000_000 < low <= high < 21_000_000 and _are_days(whole):
         return "date"
@@ -127,7 +129,7 @@ def kind_of_whole(name: str, whole: Vector, levels: int, rows: int) -> str:
 
 
 def _are_days(whole: Vector) -> bool:
-    """Written as 20240105."""
+    """Whether all could be dates, written as 20240105."""
     month, day = whole // 100 % 100, whole % 100
     return bool(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())
 
@@ -159,15 +161,10 @@ class KeptColumns:
         return name in self.always or (are_codes and name in self.if_codes)
 
 
-def column_names(table: pd.DataFrame | Array) -> Labels:
-    """An array's columns are named by their positions."""
-    return as_labels(table.columns, "column") if isinstance(table, pd.DataFrame) else tuple(range(table.shape[1]))
-
-
 def column_kinds(
     table: pd.DataFrame | Array, states: Labels, kept: KeptColumns, rows: int | None = None
 ) -> dict[Label, str]:
-    """As `other_kinds`, less the kept columns. If that would leave no feature, columns of numbers stay."""
+    """As `unusual_kinds`, less the kept columns. If that would leave no feature, columns of numbers stay."""
     first = table[:_FIRST_ROWS]
     is_float_array = isinstance(first, np.ndarray) and first.dtype.kind == "f"
     if (is_float_array and (first != np.floor(first)).any(axis=0).all()) or len(kept.always) == table.shape[1]:
@@ -175,7 +172,7 @@ def column_kinds(
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, copy=False)
     kinds = {
         name: kind
-        for name, kind in other_kinds(frame, states, rows).items()
+        for name, kind in unusual_kinds(frame, states, rows).items()
         if not kept.include(name, kind != "date" and frame[name].dtype.kind in "iuf" and not frame[name].is_unique)
     }
     if len(kinds) == frame.shape[1]:
@@ -183,7 +180,7 @@ def column_kinds(
     return kinds
 
 
-def other_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = None) -> dict[Label, str]:
+def unusual_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = None) -> dict[Label, str]:
     """The columns that are not the numbers or categories that their types suggest, with what they are.
 
     Those that `attrs["kinds"]` calls numbers or categories are taken at its word. `rows` is set if the table is a
@@ -195,23 +192,25 @@ def other_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = Non
             continue
         if holds_dates(column):
             found[name] = "date"
-        elif stated.get(name) not in FEATURE_KINDS and (kind := _other_kind(str(name), column, stated.get(name), rows)):
+        elif stated.get(name) not in FEATURE_KINDS and (
+            kind := _unusual_kind(str(name), column, stated.get(name), rows)
+        ):
             found[name] = kind
     return found
 
 
-def _other_kind(name: str, column: pd.Series, stated: str | None, rows: int | None) -> str | None:
-    glance = column.iloc[:: 1 + len(column) // _GLANCED_ROWS]
+def _unusual_kind(name: str, column: pd.Series, stated: str | None, rows: int | None) -> str | None:
+    sample = column.iloc[:: 1 + len(column) // _SAMPLE_ROWS]
     if column.dtype.kind in "iuf":
-        return _other_kind_of_numbers(name, column, glance.to_numpy(np.float64, na_value=np.nan), rows)
-    is_text = pd.api.types.infer_dtype(glance) == "string"
+        return _unusual_kind_of_numbers(name, column, sample.to_numpy(np.float64, na_value=np.nan), rows)
+    is_text = pd.api.types.infer_dtype(sample) == "string"
     if not is_text and not isinstance(column.dtype, pd.CategoricalDtype):
         return None
-    some = glance.dropna().iloc[:: 1 + len(glance) // 100]
-    if is_text and some.map(is_date).sum() > len(some) / 2:
+    few = sample.dropna().iloc[:: 1 + len(sample) // 100]
+    if is_text and few.map(is_date).sum() > len(few) / 2:
         return "date"
     counts = (counts := column.value_counts(sort=False))[counts > 0]
-    is_numeric = bool(pd.to_numeric(some.astype(object).map(str), errors="coerce").notna().sum() > len(some) / 2)
+    is_numeric = bool(pd.to_numeric(few.astype(object).map(str), errors="coerce").notna().sum() > len(few) / 2)
     kind = kind_by_name(name, len(counts), len(column), is_numeric)
     if kind is None and is_numeric:  # numbers as text get an error that says how to convert them
         kind = stated if stated in ("identifier", "date") else None
@@ -220,16 +219,15 @@ def _other_kind(name: str, column: pd.Series, stated: str | None, rows: int | No
     return None if kind == "category" else kind
 
 
-def _other_kind_of_numbers(name: str, column: pd.Series, glance: Vector, rows: int | None) -> str | None:
-    glance = glance[~np.isnan(glance)]
-    if not len(glance) or not np.isfinite(glance).all() or (glance != np.floor(glance)).any():
+def _unusual_kind_of_numbers(name: str, column: pd.Series, sample: Vector, rows: int | None) -> str | None:
+    sample = sample[~np.isnan(sample)]
+    if not len(sample) or not np.isfinite(sample).all() or (sample != np.floor(sample)).any():
         return None
     is_named = any(pattern.search(name) for pattern in (_ID_NAME, POSTAL_NAME, NUMBER_NAME, _DATE_NAME))
-    is_quantity = (
-        column.dtype.kind == "f" and not name.isdecimal() and rows is None
-    )  # arrays and samples are all floats
-    may_be_dates = glance.min() >= 19_000_000 or 190_000 < glance.min() < glance.max() < 210_000
-    if not is_named and (is_quantity or len(pd.unique(glance)) < len(glance)) and not may_be_dates:
+    # Floats are quantities, except in arrays and in samples of batches, where every column is of floats.
+    is_quantity = column.dtype.kind == "f" and not name.isdecimal() and rows is None
+    may_be_dates = sample.min() >= 19_000_000 or 190_000 < sample.min() < sample.max() < 210_000
+    if not is_named and (is_quantity or len(pd.unique(sample)) < len(sample)) and not may_be_dates:
         return None
     whole = column.dropna().to_numpy(np.float64)
     if not np.isfinite(whole).all() or (whole != np.floor(whole)).any():
@@ -239,12 +237,14 @@ def _other_kind_of_numbers(name: str, column: pd.Series, glance: Vector, rows: i
         return "identifier"
     if rows is not None and levels == len(column) > FEW_LEVELS and 0.95 * rows <= np.ptp(whole) < rows:
         return "identifier"
-    kind = kind_by_name(name, levels, len(column), is_numeric=True) or kind_of_whole(name, whole, levels, len(column))
+    kind = kind_by_name(name, levels, len(column), is_numeric=True) or kind_of_integers(
+        name, whole, levels, len(column)
+    )
     return None if kind == "number" else kind
 
 
 def _own_output(names: Iterable[Label], states: Labels) -> list[Label]:
-    """A probability or a decision alone may be the user's own column. Together they are an earlier `decide`'s."""
+    """The columns that an earlier `decide` wrote. A probability or a decision alone may be the user's own."""
     texts = [name for name in names if isinstance(name, str)]
     of_states = [name for name in texts if re.sub("^(input_)*", "", name) in {f"p_{state}" for state in states}]
     matches = [match for name in texts if (match := _OUTPUT_NAME.fullmatch(name))]

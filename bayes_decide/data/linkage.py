@@ -1,8 +1,8 @@
 """Finding the rows of each case by their likeness, in n log n time: record linkage without a key.
 
-Some probe rows are matched with their likest others, which shows the columns that are stable within a case and how far
-each moves. Cases then show as a step in each probe's ranking of the rows: a few are far more alike than the rest.
-Correlated columns, rounded values and clusters make rows alike too, but by degrees.
+Some probe rows are matched with the rows most like them, which shows the columns that are stable within a case and
+how far each moves. Cases then show as a step in each probe's ranking of the rows: a few are far more alike than the
+rest. Correlated columns, rounded values and clusters make rows alike too, but by degrees.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _FEW_ROWS, _MANY_ROWS = 10, 20
 _FEWEST_RANKED = 300
 _ITSELF = -1e4
 
-_GLANCED_ROWS, _MOST_PROBED_ROWS = (2000, 25_000), 50_000
+_SAMPLE_ROWS, _MOST_PROBED_ROWS = (2000, 25_000), 50_000
 _FEWEST_PROBES, _MOST_PROBES, _PROBED_PAIRS = 100, 400, 1_000_000
 _WIDEST, _THINNED_ROWS = 48, 200
 _WINDOW, _BLOCK_ROWS = 16, 4096
@@ -44,7 +44,7 @@ class Likeness:
 
     @classmethod
     def of(cls, ranks: Ranks, first: Codes, second: Codes) -> Self:
-        """From pairs of rows, most of which are of one case."""
+        """Learn it from pairs of rows, most of which are of one case."""
         apart = np.sort(ranks.apart(first, second))  # gaps sort last
         median = apart[np.arange(len(apart)), np.maximum(np.count_nonzero(apart >= 0, axis=1) - 1, 0) // 2]
         tolerance = 1.3 * np.nan_to_num(median, nan=1)
@@ -87,7 +87,7 @@ class Probes:
 
     @classmethod
     def by_rarity(cls, ranks: Ranks, rows: Codes, exact: bool) -> Self:
-        """Before any likeness is known: by how seldom a row would be so close, or `exact`ly equal, by chance."""
+        """Scores before any likeness is known: how seldom chance makes rows so close, or if `exact`, equal."""
         scores = np.zeros((len(rows), len(ranks)), dtype=np.float32)
         for place, share in zip(ranks.place, ranks.share, strict=True):
             if exact:
@@ -108,7 +108,7 @@ class Probes:
 
     @cached_property
     def _steps(self) -> tuple[Codes, Vector]:
-        """For each probe, the number of rows above its steepest step, and the size of that in chance drops."""
+        """For each probe, the number of rows above the steepest drop in its scores, and that drop over a usual one."""
         rows, probe = len(self.ranks), np.arange(len(self.rows))
         above = np.arange(1, max(rows // FEWEST_CASES, _FEW_ROWS) + 1)
         top, drop = self._ranked[:, : len(above)], -np.diff(self._ranked[:, : len(above) + 1])
@@ -124,19 +124,19 @@ class Probes:
         return self._steps[1] > _STEP
 
     def learned(self) -> Likeness:
-        """From the probes with the steepest steps, each with the middle one of the rows above it."""
+        """The likeness that the probes with the steepest steps show, each paired with the middle row above its step."""
         count, size = self._steps
         best = np.lexsort((-self._ranked[:, 0], -size))[: max(int(self.has_step.sum()), 15)]
         middle = self._ranked[best, (count[best] - 1) // 2]
         return Likeness.of(self.ranks, self.rows[best], (self.scores[best] == middle[:, None]).argmax(axis=1))
 
     def nearest(self) -> Likeness:
-        """From each probe with its likest row."""
+        """The likeness that the probes show, each paired with its most similar row."""
         return Likeness.of(self.ranks, self.rows, self.scores.argmax(axis=1))
 
     @property
     def case_size(self) -> int:
-        """A large number of rows for a case."""
+        """The number of rows that 95% of the cases do not exceed."""
         return int(np.quantile(self._steps[0][self.has_step], 0.95)) + 1
 
     @property
@@ -170,7 +170,7 @@ class Probes:
         return agreement.reaches(0.2 if typical < _MANY_ROWS else 0.5)
 
 
-def overlap(likeness: Likeness, ranks: Ranks, rows: Codes, outcome: Ranks, errors: float) -> bool:
+def cases_overlap(likeness: Likeness, ranks: Ranks, rows: Codes, outcome: Ranks, errors: float) -> bool:
     """Whether there are cases whose rows are so spread out that they overlap, and show no step.
 
     A row's nearest neighbor then shares its outcome, and the next few are no better than the hundredth. A real
@@ -201,24 +201,28 @@ class Linkage:
 
     def __init__(self, x: Table, is_category: Mask, outcome: Ranks | None) -> None:
         self.x, self.is_category, self.outcome = x, is_category, outcome
-        self.glanced = glanced = Ranks.of(x[: int(np.clip(len(x) // 8, *_GLANCED_ROWS))], is_category)
-        rarity = -np.log(np.fmin(glanced.share, 1).mean(axis=1))
+        self.sample = sample = Ranks.of(x[: int(np.clip(len(x) // 8, *_SAMPLE_ROWS))], is_category)
+        rarity = -np.log(np.fmin(sample.share, 1).mean(axis=1))
         self._varying = int(np.count_nonzero(rarity > 0.01))
         # A column that is fixed within a case has ties, so of very many columns those are kept first.
-        self._columns = np.lexsort((-rarity, (rarity < 1) | ~_has_ties(glanced)))
+        self._columns = np.lexsort((-rarity, (rarity < 1) | ~_has_ties(sample)))
         self._columns = self._columns[rarity[self._columns] > 0.01][:_WIDEST]
-        self._glance = Probes.by_rarity(glanced[self._columns], np.arange(min(len(x), _FEWEST_PROBES)), exact=False)
+        self._first_probes = Probes.by_rarity(
+            sample[self._columns], np.arange(min(len(x), _FEWEST_PROBES)), exact=False
+        )
 
     @cached_property
     def distinct_cases(self) -> tuple[Codes, Codes] | None:
         """Each row's case, and the columns that are stable within one; None if the rows show no cases."""
         if not self._varying:
             return None
-        ranks, probed, starts = self._glance.ranks, self._glance.rows, [self._glance]
+        ranks, probed, starts = self._first_probes.ranks, self._first_probes.rows, [self._first_probes]
         if (tied := _has_ties(ranks)).any():
             starts.append(Probes(ranks, probed, Probes.by_rarity(ranks[tied], probed, exact=True).scores))
-        if len(ranks) > 3 * _THINNED_ROWS:  # in a case of many rows, the likest are no guide to how far they move
-            starts.append(Probes(ranks.rows(np.arange(_THINNED_ROWS)), probed, self._glance.scores[:, :_THINNED_ROWS]))
+        if len(ranks) > 3 * _THINNED_ROWS:  # in a case of many rows, the most similar are no guide to how far they move
+            starts.append(
+                Probes(ranks.rows(np.arange(_THINNED_ROWS)), probed, self._first_probes.scores[:, :_THINNED_ROWS])
+            )
         best = max((_refined(start) for start in starts), key=lambda probes: probes.has_step.sum())
         if best.has_step.sum() < (4 if len(ranks) == len(self.x) else 2):
             return None
@@ -237,10 +241,10 @@ class Linkage:
         """Small sets of near rows with like outcomes, each of which holds a case or a few."""
         if self.outcome is None or not self._varying or len(self.x) > _MOST_PROBED_ROWS:
             return None
-        likeness = self._glance.nearest()
-        if not overlap(likeness, self._glance.ranks, self._glance.rows, self.outcome, errors=1.5):
+        likeness = self._first_probes.nearest()
+        if not cases_overlap(likeness, self._first_probes.ranks, self._first_probes.rows, self.outcome, errors=1.5):
             return None
-        if not overlap(likeness, ranks := self._ranks(), _probed(len(ranks)), self.outcome, errors=4):
+        if not cases_overlap(likeness, ranks := self._ranks(), _probed(len(ranks)), self.outcome, errors=4):
             return None
         both = Ranks(np.vstack([ranks.place, self.outcome.place]), np.vstack([ranks.share, self.outcome.share]))
         # A row's nearest neighbor is nearer than the other rows of its case.
@@ -248,8 +252,8 @@ class Linkage:
         return _joined(Likeness(np.append(likeness.columns, -1), tolerance), both, np.inf, 0, _OVERLAPPING_ROWS)
 
     def _ranks(self) -> Ranks:
-        if len(self._glance.ranks) == len(self.x):
-            return self._glance.ranks
+        if len(self._first_probes.ranks) == len(self.x):
+            return self._first_probes.ranks
         return Ranks.of(self.x[:, self._columns], self.is_category[self._columns])
 
 

@@ -14,13 +14,13 @@ from scipy import sparse
 from bayes_decide.core.labels import listed
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
-from bayes_decide.data.kinds import POSTAL_NAME, kind_by_name, names_a_case, other_kinds
+from bayes_decide.data.kinds import POSTAL_NAME, kind_by_name, names_a_case, unusual_kinds
 from bayes_decide.data.linkage import FEWEST_CASES, Linkage
 from bayes_decide.data.series import panel_blocks, series_blocks
 from bayes_decide.data.similarity import Agreement, Ranks, copy_groups
 from bayes_decide.data.training import Training
 
-_FEWEST_ROWS, _GLANCED_ROWS = 40, 2000
+_FEWEST_ROWS, _SAMPLE_ROWS = 40, 2000
 _INDEX = "the index"
 _LEAST_REPEATS = 0.02
 _MOST_ROWS_A_LEVEL = 20
@@ -56,7 +56,7 @@ class Related:
 
 def find_related(
     rows: Training,
-    beside: pd.DataFrame | None = None,
+    data: pd.DataFrame | None = None,
     kept: Labels = (),
     amount: Vector | None = None,
     *,
@@ -66,43 +66,45 @@ def find_related(
 ) -> Related | None:
     """Look for each sign in turn, among one row of each group so far, as cases may in turn form a series.
 
-    `beside` holds columns that are no features, and `kept` names the features that a user's model asks for. The
+    `data` holds columns that are no features, and `kept` names the features that a user's model asks for. The
     outcome is the `amount` if there is one, and otherwise the state. Without `by_likeness` the search is a quick one.
     """
-    table = _Table(rows, _with_index(beside, index), kept, amount)
-    searches = [_Table.by_copies, _Table.by_feature, _Table.by_likeness, _Table.by_time, _Table.by_overlap]
-    searches = [search for search in searches[: None if by_likeness else 1] if by_time or search is not _Table.by_time]
-    named = table.by_name()
-    if named is None or table.are_alike(named.groups):
-        return _searched(table, named, searches)
+    search = _Search(rows, _with_index(data, index), kept, amount)
+    steps = [_Search.by_copies]
+    if by_likeness:
+        steps += [_Search.by_feature, _Search.by_likeness, _Search.by_time, _Search.by_overlap]
+    steps = [step for step in steps if by_time or step is not _Search.by_time]
+    named = search.by_name()
+    if named is None or search.are_alike(named.groups):
+        return _take_steps(search, named, steps)
     # The column may be that of an agent or a product. One row of each would then hide the real cases.
-    found = _searched(table, None, searches)
+    found = _take_steps(search, None, steps)
     return named if found is None else named.joined(found) or found
 
 
-def _searched(
-    table: "_Table", found: Related | None, searches: Iterable[Callable[["_Table"], Related | None]]
+def _take_steps(
+    search: "_Search", found: Related | None, steps: Iterable[Callable[["_Search"], Related | None]]
 ) -> Related | None:
-    table = table if found is None else table.one_of_each(found.groups)
-    for search in searches:
-        if (related := search(table)) is not None:
+    search = search if found is None else search.one_of_each(found.groups)
+    for step in steps:
+        if (related := step(search)) is not None:
             related = replace(related, groups=pd.factorize(related.groups)[0])
-            found, table = related if found is None else found.then(related), table.one_of_each(related.groups)
-            if search is _Table.by_time:
+            found, search = related if found is None else found.then(related), search.one_of_each(related.groups)
+            if step is _Search.by_time:
                 break
-        if len(table.rows.x) < _FEWEST_ROWS:
+        if len(search.rows.x) < _FEWEST_ROWS:
             break
     return found
 
 
-def _with_index(beside: pd.DataFrame | None, index: pd.Index | None) -> pd.DataFrame | None:
-    """Row labels may name the case, or keep the order of a series through a shuffle.
+def _with_index(data: pd.DataFrame | None, index: pd.Index | None) -> pd.DataFrame | None:
+    """The columns with the row labels among them, as those may name the case or keep the order of a shuffled series.
 
     Unnamed ones that repeat are left over from joining tables, and say nothing.
     """
     if index is None or (index.names == [None] and (index.is_monotonic_increasing or not index.is_unique)):
-        return beside
-    columns = pd.DataFrame(index=index) if beside is None else beside.copy(deep=False)
+        return data
+    columns = pd.DataFrame(index=index) if data is None else data.copy(deep=False)
     kinds = dict(columns.attrs.get("kinds", {}))
     for place, name in enumerate(index.names):
         if name is not None and name not in columns:
@@ -114,17 +116,19 @@ def _with_index(beside: pd.DataFrame | None, index: pd.Index | None) -> pd.DataF
 
 
 @dataclass(frozen=True, eq=False)
-class _Table:
+class _Search:
+    """Some rows, with a method `by_...` for each sign that they belong together. Each gives None if it sees none."""
+
     rows: Training
-    beside: pd.DataFrame | None
+    data: pd.DataFrame | None
     kept: Labels
     amount: Vector | None
 
     def one_of_each(self, groups: Codes) -> Self:
         chosen = self.rows.one_of_each(groups)
-        beside = None if self.beside is None else self.beside.iloc[chosen]
+        data = None if self.data is None else self.data.iloc[chosen]
         amount = None if self.amount is None else self.amount[chosen]
-        return type(self)(self.rows.rows(chosen), beside, self.kept, amount)
+        return type(self)(self.rows.rows(chosen), data, self.kept, amount)
 
     @cached_property
     def _is_category(self) -> Mask:
@@ -137,12 +141,12 @@ class _Table:
         return Ranks.of_codes(self.rows.state) if len(self.rows.states) > 1 else None
 
     @cached_property
-    def _kinds_beside(self) -> dict[Label, str]:
-        if self.beside is None:
+    def _data_kinds(self) -> dict[Label, str]:
+        if self.data is None:
             return {}
-        stated = {name for name, kind in self.beside.attrs.get("kinds", {}).items() if kind == "identifier"}
-        known = [name for name in self.beside if name in stated]
-        return dict.fromkeys(known, "identifier") | other_kinds(self.beside.drop(columns=known))
+        stated = {name for name, kind in self.data.attrs.get("kinds", {}).items() if kind == "identifier"}
+        known = [name for name in self.data if name in stated]
+        return dict.fromkeys(known, "identifier") | unusual_kinds(self.data.drop(columns=known))
 
     @cached_property
     def _order(self) -> Codes:
@@ -157,8 +161,8 @@ class _Table:
 
     def by_name(self) -> Related | None:
         """By an identifier that repeats. Of several, a customer's comes before a product's, and few groups first."""
-        rows, beside = self.rows, pd.DataFrame() if self.beside is None else self.beside
-        columns = {name: beside[name] for name, kind in self._kinds_beside.items() if kind == "identifier"}
+        rows, data = self.rows, pd.DataFrame() if self.data is None else self.data
+        columns = {name: data[name] for name, kind in self._data_kinds.items() if kind == "identifier"}
         for name in filter(names_a_case, set(self.kept) & set(rows.features)):
             values = pd.Series(rows.x[:, rows.features.index(name)])
             if kind_by_name(str(name), values.nunique(), len(values), is_numeric=True):
@@ -177,7 +181,7 @@ class _Table:
         """Whether the rows of a group agree in their outcome, or in a third of the columns."""
         order = np.argsort(groups, kind="stable")
         first = np.flatnonzero(np.diff(groups[order]) == 0)
-        first = first[:: 1 + len(first) // _GLANCED_ROWS]
+        first = first[:: 1 + len(first) // _SAMPLE_ROWS]
         chosen, row = order[np.append(first, first + 1)], np.arange(len(first))
 
         def agreeing(ranks: Ranks) -> list[bool]:
@@ -193,8 +197,8 @@ class _Table:
         return None if groups is None else Related(groups, ("some are exact copies of others",))
 
     def by_feature(self) -> Related | None:
-        """By a feature whose equal values go with more than its near values do."""
-        ranks, outcome = self._linkage.glanced, self._outcome and self._outcome.rows(self._order)
+        """By a feature in which rows of equal value are far more alike than rows of neighboring values."""
+        ranks, outcome = self._linkage.sample, self._outcome and self._outcome.rows(self._order)
         for column in np.argsort(np.fmin(ranks.share, 1).mean(axis=1), kind="stable").tolist():
             if self.rows.features[column] in self.kept or (pairs := _pairs_and_controls(ranks.place[column])) is None:
                 continue
@@ -241,7 +245,7 @@ class _Table:
             order = "as they stand" if name is None else f"in order of {name!r}"
             if (
                 time is not None
-                and (source := self._source(time)) is not None
+                and (source := self._series_of_rows(time)) is not None
                 and (blocks := panel_blocks(*rows, time, source)) is not None
             ):
                 return Related(blocks, (f"{order} they run as several series",))
@@ -249,37 +253,37 @@ class _Table:
                 return Related(blocks, (f"{order} they run as a series",))
         return None
 
-    def _source(self, time: Vector) -> Codes | None:
-        """Where times repeat, what may tell each one's rows apart: a column such as the site, or else their order."""
+    def _series_of_rows(self, time: Vector) -> Codes | None:
+        """Where times repeat, the series that each row is in: by a column such as the site, or else by their order."""
         moment = pd.factorize(time, use_na_sentinel=False)[0]
         if not 30 <= moment.max() < len(time) / 1.5:
             return None
-        names = [name for name, kind in self._kinds_beside.items() if kind == "identifier"]
-        beside = [] if self.beside is None else [self.beside[name].to_numpy() for name in names]
-        glance = np.flatnonzero(moment < max(30, _GLANCED_ROWS * moment.max() // len(time)))
-        for column in (*beside, *self.rows.x.T):
-            level = pd.factorize(column[glance])[0]
-            is_key = len(pd.unique(level * len(time) + moment[glance])) > 0.95 * len(glance)
-            if is_key and level.max() < len(glance) / 10:
+        names = [name for name, kind in self._data_kinds.items() if kind == "identifier"]
+        data = [] if self.data is None else [self.data[name].to_numpy() for name in names]
+        sample = np.flatnonzero(moment < max(30, _SAMPLE_ROWS * moment.max() // len(time)))
+        for column in (*data, *self.rows.x.T):
+            level = pd.factorize(column[sample])[0]
+            is_key = len(pd.unique(level * len(time) + moment[sample])) > 0.95 * len(sample)
+            if is_key and level.max() < len(sample) / 10:
                 return np.asarray(pd.factorize(column, use_na_sentinel=False)[0])
         return ranks_within(moment, np.arange(len(time)))
 
     def _times(self) -> Iterator[tuple[Label | None, Vector | None]]:
         """What the rows may be in order of: their dates, their row numbers, or their places in the table."""
-        for name, kind in self._kinds_beside.items():
-            if self.beside is not None and kind == "date":
-                yield name, _as_times(self.beside[name])
+        for name, kind in self._data_kinds.items():
+            if self.data is not None and kind == "date":
+                yield name, _as_times(self.data[name])
         yield None, None
-        for name, kind in self._kinds_beside.items():
-            if self.beside is not None and kind == "identifier" and self.beside[name].dtype.kind in "iuf":
-                yield name, self.beside[name].to_numpy(np.float64, na_value=np.nan)
+        for name, kind in self._data_kinds.items():
+            if self.data is not None and kind == "identifier" and self.data[name].dtype.kind in "iuf":
+                yield name, self.data[name].to_numpy(np.float64, na_value=np.nan)
         for column in self.rows.numeric:
             if _TIME_NAME.search(str(name := self.rows.features[column])):
                 yield name, self.rows.x[:, column]
 
 
 def _groups_of(level: Codes) -> Codes:
-    """A row with no value, or with a placeholder that far more rows have than any case, is a case of its own."""
+    """A group for each level. A row with a gap, or with a placeholder that very many rows have, is alone in its own."""
     counts = np.bincount(level + 1)
     is_placeholder = counts > max(0.1 * len(level), 20 * np.median(counts))
     is_alone = (level < 0) | is_placeholder[level + 1]

@@ -89,7 +89,7 @@ class Schema:
 
     @classmethod
     def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None) -> Self:
-        """`kinds` are those of the columns that are not what their types suggest. By default only dates are such."""
+        """The schema of a training table. `kinds` names the columns that are not what their types suggest."""
         if not table.shape[1]:
             raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
         named = isinstance(table, pd.DataFrame)
@@ -104,9 +104,8 @@ class Schema:
             frame[name].astype("Int64").astype("category") if name in kinds else frame[name] for name in features
         )
         durations = tuple(name for name in features if holds_durations(frame[name]))
-        return cls.of(features, tuple(map(_levels, columns, features)), named, durations=durations).with_roles(
-            notes=notes
-        )
+        levels = tuple(map(_levels, columns, features))
+        return cls.of(features, levels, named, durations=durations).with_roles(notes=notes)
 
     @cached_property
     def features(self) -> Labels:
@@ -168,8 +167,8 @@ class Schema:
     def encode(
         self, table: pd.DataFrame | Array, *, copy: bool = False, new_levels: ByLabel[str] | None = None
     ) -> Table:
-        """`new_levels` says what becomes of a column's unseen categories, where they are not simply gaps."""
-        table, fates = self.matched(table), new_levels or {}
+        """The table as a matrix. `new_levels` says what becomes of a column's unseen categories, if not gaps."""
+        table, treatments = self.matched(table), new_levels or {}
         kinds = [table.dtype] if isinstance(table, np.ndarray) else set(table.dtypes)
         if all(levels is None for levels in self.levels) and all(_is_plain_number(kind) for kind in kinds):
             return self._finite(np.asarray(table, dtype=np.float64), copy)
@@ -177,7 +176,7 @@ class Schema:
         columns = [
             _numbers(column, name, name in self.durations)
             if levels is None
-            else _codes(column, name, levels, fates.get(name))
+            else _codes(column, name, levels, treatments.get(name))
             for (_, column), name, levels in zip(frame.items(), self.features, self.levels, strict=True)
         ]
         return self._finite(np.column_stack(columns), copy=False)
@@ -190,6 +189,7 @@ class Schema:
         return pd.DataFrame(columns, index=index, copy=False)
 
     def matched(self, table: pd.DataFrame | Array) -> pd.DataFrame | Array:
+        """The table's features in the fitted order: by name if both have names, and otherwise by position."""
         if self.named and isinstance(table, pd.DataFrame):
             if tuple(table.columns) == self.features:
                 return table
@@ -209,8 +209,7 @@ class Schema:
         if table.shape[1] != len(self.features):
             raise ValueError(
                 f"X has {table.shape[1]} features, but bayes_decide is expecting {len(self.features)} features as "
-                "input. "
-                "Give the columns that it was fitted on; a column of NaN means not measured."
+                "input. Give the columns that it was fitted on; a column of NaN means not measured."
             )
         if self.named:
             notify(f"X has no column names, so its columns are taken to be {listed(self.features)}, in that order.")
@@ -311,12 +310,6 @@ def check_level_count(name: Label, count: int) -> None:
         raise ValueError(f"Column {name!r} has {count} categories; the limit is {MOST_LEVELS}. Drop or group it.")
 
 
-def warn_if_identifier(name: Label, used_levels: int, rows: float) -> None:
-    """It takes all the rows to tell: in a small batch, a column of many categories has few repeats too."""
-    if used_levels > max(20, 0.9 * rows):
-        notify(f"Column {name!r} has a different text in nearly every row, like an identifier. Consider dropping it.")
-
-
 def _check_not_numbers(levels: Labels, name: Label) -> None:
     is_word = np.isnan(pd.to_numeric(pd.Series(levels), errors="coerce").to_numpy(np.float64))
     if len(levels) > 20 and is_word.mean() < 0.2:
@@ -360,7 +353,7 @@ def _numbers(column: pd.Series, name: Label, was_duration: bool) -> Vector:
     return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
 
 
-def _codes(column: pd.Series, name: Label, levels: Labels, fate: str | None) -> Vector:
+def _codes(column: pd.Series, name: Label, levels: Labels, treatment: str | None) -> Vector:
     codes, found = pd.factorize(column)
     seen, known = as_labels(found, "level"), set(levels)
     if not known.issuperset(seen):
@@ -368,14 +361,14 @@ def _codes(column: pd.Series, name: Label, levels: Labels, fate: str | None) -> 
     if unseen := [level for level in seen if level not in known]:
         notify(
             f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is "
-            f"{fate or 'treated as not measured'}.{suggestion(unseen[0], levels)}"
+            f"{treatment or 'treated as not measured'}.{suggestion(unseen[0], levels)}"
         )
     places = recode(codes, seen, levels)
     return np.where(places >= 0, places, np.where(codes < 0, np.nan, _NEW_LEVEL))
 
 
 def _as_fitted(seen: Labels, levels: Labels) -> Labels:
-    """A reader gives the label "1" as a number if the rest of its column is numbers too, and otherwise as text."""
+    """Match the number 1 to the fitted label "1", and the reverse. A reader types it by the rest of its column."""
 
     def value(label: Label) -> object:
         text = str(label).strip().lower()

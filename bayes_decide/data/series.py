@@ -6,7 +6,7 @@ from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.similarity import Agreement, Ranks, Singles
 
-_FEWEST_ROWS, _STRETCH = 80, 2000
+_FEWEST_ROWS, _MOST_TESTED_ROWS = 80, 2000
 _LAG = 8
 _LEAST_GROWTH, _ERRORS = 0.12, 4.5
 """Of the log distance between rows, from one row apart to `_LAG` rows apart."""
@@ -38,14 +38,16 @@ def panel_blocks(x: Table, is_category: Mask, outcome: Ranks | None, time: Vecto
     if (memory := _series_memory(x, is_category, outcome, order, None)) is None:
         return None
     sizes, by_time = np.bincount(source), np.argsort(time, kind="stable")
-    if len(sizes) < _FEWEST_BLOCKS or (outcome is not None and _is_slow(outcome.rows(by_time[_stretch(len(x))]), 0.3)):
+    if len(sizes) < _FEWEST_BLOCKS or (
+        outcome is not None and _is_autocorrelated(outcome.rows(by_time[_middle_rows(len(x))]), 0.3)
+    ):
         return np.asarray(np.searchsorted(time[by_time], time) * _block_count(int(sizes.max()), memory) // len(x))
     each = max(int(sizes.max()) // (_MEMORIES_A_BLOCK * memory), 1)
     return np.asarray(source * each + ranks_within(source, np.argsort(order)) * each // sizes[source])
 
 
 def _block_count(rows: int, memory: int) -> int:
-    """The rows at a block's ends still have near neighbors outside it, so it must be long beside the memory."""
+    """Blocks must be much longer than the memory, as the rows at their ends still have near neighbors outside."""
     return int(np.clip(rows // (_MEMORIES_A_BLOCK * memory), _FEWEST_BLOCKS, _MOST_BLOCKS))
 
 
@@ -53,19 +55,19 @@ def _series_memory(x: Table, is_category: Mask, outcome: Ranks | None, order: Co
     """For how many rows the series remembers, or None if in this order there is none."""
     if len(x) < _FEWEST_ROWS:
         return None
-    stretch = _stretch(len(x))
-    if outcome is not None and not _is_slow(outcome.rows(order[stretch]), 0.1):
+    middle = _middle_rows(len(x))
+    if outcome is not None and not _is_autocorrelated(outcome.rows(order[middle]), 0.1):
         return None
-    ranks = Ranks.of(x[order[stretch]], is_category)
-    wandering = ranks[_wanders(ranks, np.zeros(len(ranks)) if runs is None else runs[stretch]) & ~is_category]
-    return _memory(wandering) if len(wandering.place) else None
+    ranks = Ranks.of(x[order[middle]], is_category)
+    drifting = ranks[_drifting_columns(ranks, np.zeros(len(ranks)) if runs is None else runs[middle]) & ~is_category]
+    return _memory(drifting) if len(drifting.place) else None
 
 
-def _stretch(rows: int) -> slice:
-    return slice(start := max(rows - _STRETCH, 0) // 2, start + _STRETCH)
+def _middle_rows(rows: int) -> slice:
+    return slice(start := max(rows - _MOST_TESTED_ROWS, 0) // 2, start + _MOST_TESTED_ROWS)
 
 
-def _is_slow(outcome: Ranks, kappa: float) -> bool:
+def _is_autocorrelated(outcome: Ranks, kappa: float) -> bool:
     return Agreement.of(_squares(outcome, 1), _squares(outcome, len(outcome) // 3)).reaches(kappa)
 
 
@@ -75,7 +77,7 @@ def _runs_of_states(outcome: Singles) -> Codes | None:
     return runs if runs[-1] + 1 == len(np.unique(outcome)) < len(outcome) / 4 else None
 
 
-def _wanders(ranks: Ranks, state_run: Codes | Vector) -> Mask:
+def _drifting_columns(ranks: Ranks, state_run: Codes | Vector) -> Mask:
     """The columns in which rows drift apart as the lag grows.
 
     Sorting a file does that to the column that it is sorted by, and to any that follows from it. But those only rise,
@@ -104,6 +106,7 @@ def _mostly_one_way(steps: Singles) -> Mask:
 
 
 def _squares(ranks: Ranks, lag: int) -> Vector:
+    """Each row's mean squared distance from the row `lag` before it."""
     row = np.arange(len(ranks))
     return np.asarray(np.nan_to_num(ranks.apart(row, np.roll(row, lag))) ** 2).mean(axis=0, dtype=np.float64)
 

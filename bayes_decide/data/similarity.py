@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.training import Training
 
-_TRIAL_ROWS = 20_000
+_SAMPLE_ROWS = 20_000
 _UNLIKELY = 0.05
 """A row is not expected to recur if chance would give it fewer twins than this."""
 _FEWEST_SETS, _LEAST_SHARE, _NEARLY_ALL = 5, 0.02, 0.9
@@ -32,9 +32,9 @@ def only_copies(rows: Training) -> bool:
 
 def copy_groups(x: Table, state: Codes) -> Codes | None:
     """A group for each row, shared by its copies; None if too few rows are copies to matter."""
-    if len(x) > _TRIAL_ROWS:  # most tables have none, and a sample shows that cheaply
-        tried = pd.unique(np.random.default_rng(0).integers(len(x), size=_TRIAL_ROWS))
-        if len(pd.unique(x[tried, 0])) > len(tried) - _FEWEST_SETS or _copies(x[tried], state[tried]) is None:
+    if len(x) > _SAMPLE_ROWS:  # most tables have none, and a sample shows that cheaply
+        sample = pd.unique(np.random.default_rng(0).integers(len(x), size=_SAMPLE_ROWS))
+        if len(pd.unique(x[sample, 0])) > len(sample) - _FEWEST_SETS or _copies(x[sample], state[sample]) is None:
             return None
     groups = _copies(x, state)
     return None if groups is None or groups.max() + 1 > (1 - _LEAST_SHARE) * len(x) else groups
@@ -65,7 +65,7 @@ def row_hashes(x: Table) -> NDArray[np.uint64]:
 
 
 def _cell_hashes(x: Table) -> NDArray[np.uint64]:
-    """Their sum along a row stands for the row, and with one taken away, for the row without that cell."""
+    """A hash for each cell. A row's hash is their sum, so subtracting one gives that of the row without the cell."""
     multipliers = pd.util.hash_array(np.arange(1, x.shape[1] + 1)) | np.uint64(1)
     plain = np.where(np.isnan(x), np.nan, x + 0.0)  # one kind of NaN, and one of zero
     hashes: NDArray[np.uint64] = pd.util.hash_array(plain.ravel()).reshape(x.shape) * multipliers
@@ -100,12 +100,12 @@ def _chance_of_value(column: Vector) -> Vector:
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
-    """Both tables are by (column, obs), with NaN for a gap."""
+    """Rows with each value replaced by its quantile. Both tables are by (column, obs), with NaN for a gap."""
 
     place: Singles
     """A number's quantile. Two categories are further apart than any two quantiles."""
     share: Singles
-    """That of the rows with the same value."""
+    """The share of the rows that have the same value."""
 
     @classmethod
     def of(cls, x: Table, is_category: Mask) -> Self:
@@ -144,7 +144,7 @@ class Agreement(NamedTuple):
     kappa: float
     """The share of the other pairs' disagreement that these lack."""
     errors: float
-    """The same in standard errors."""
+    """The same difference, in standard errors."""
 
     @classmethod
     def of(cls, disagreement: Vector | Singles, usual: Vector | Singles) -> Self:

@@ -50,7 +50,7 @@ class Weighted:
 
     @classmethod
     def of(cls, weights: Vector, weighting: str) -> Self:
-        """`weights` are checked already."""
+        """From checked weights. Whole counts become repeated rows, or if they are too many, bundles of cases."""
         source = np.flatnonzero(weights)
         weights = weights[source]
         if weighting == "survey":
@@ -121,15 +121,15 @@ class WeightedTable(FitTable):
         return cls(taken(table), taken(y), taken(groups), taken(frame), index, rows, column, size)
 
     def encode(self, seed: int, declared: Labels, kept: KeptColumns) -> FitData:
-        given, source = super().encode(seed, declared, kept), self.rows.source
-        if given.rows.unlabeled is not None:
+        fit_data, source = super().encode(seed, declared, kept), self.rows.source
+        if fit_data.rows.unlabeled is not None:
             if self.rows.weight is not None:
                 raise NotSupportedError(
                     "Unlabeled rows can be repeated by small whole counts, but can have no other weights.",
                     "Drop the rows in which y is null, or fit without sample_weight.",
                 )
             source = source[pd.notna(as_column(self.y, "y"))]
-        schema = given.schema
+        schema = fit_data.schema
         schema = schema.with_roles(
             state=schema.name(Role.STATE),
             group=schema.name(Role.GROUP),
@@ -137,8 +137,8 @@ class WeightedTable(FitTable):
             costs=schema.names(Role.COST),
             notes=schema.notes,
         )
-        rows = replace(given.rows, weight=self.rows.weight, weights_are_counts=self.rows.are_counts)
-        return replace(given, schema=schema, rows=rows, source=source)
+        rows = replace(fit_data.rows, weight=self.rows.weight, weights_are_counts=self.rows.are_counts)
+        return replace(fit_data, schema=schema, rows=rows, source=source)
 
 
 def batch_weights(X: TableLike, weights: WeightsLike | None, fitted_column: Label | None) -> ColumnLike | None:
@@ -207,7 +207,7 @@ def _checked(given: ColumnLike, index: pd.Index | None, size: int) -> Vector:
 
 
 def _are_whole(weights: Vector) -> bool:
-    """But for rounding, as in 0.1 * 3 * 10."""
+    """Whether all are whole numbers but for rounding error, as 0.1 * 3 * 10 is."""
     return bool((np.abs(weights - weights.round()) <= 1e-12 * weights).all())
 
 
@@ -225,7 +225,7 @@ def _cannot_recur(table: pd.DataFrame | Array) -> bool:
 
 
 def weighting_of(table: TableLike, y: ColumnLike | None, weights: Vector, stated: str | None) -> str:
-    """Unless it is stated, weights that cannot be numbers of cases are a survey's, which claims the less evidence."""
+    """The stated weighting; or else "count", unless the weights cannot be numbers of cases and so are a survey's."""
     weights = weights[weights > 0]
     if stated == "count" and not _are_whole(weights) and weights.mean() > _NEAR_ONE:
         notify(

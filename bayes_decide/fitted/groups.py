@@ -14,7 +14,7 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Label
 from bayes_decide.data.training import Training
 
-_UNFIT = re.compile(r"[/\x00\ud800-\udfff]|^\.{0,2}$")
+_NOT_IN_A_NAME = re.compile(r"[/\x00\ud800-\udfff]|^\.{0,2}$")
 """What a DataTree or HDF5 would read as a path, and the characters that HDF5 cannot hold."""
 _MOST_BYTES = 4e9
 
@@ -75,9 +75,9 @@ def shuffled_draws(available: int, count: int, rng: np.random.Generator) -> Code
 
 def group_names(names: Iterable[Label], taken: Iterable[str] = ()) -> dict[Label, str]:
     """For each name, a distinct one that a DataTree and a netCDF file can hold. Most stay as they are."""
-    wanted = {name: _UNFIT.sub("_", str(name)) for name in names}
+    wanted = {name: _NOT_IN_A_NAME.sub("_", str(name)) for name in names}
     used, chosen = set(taken), {}
-    for name in sorted(wanted, key=lambda name: wanted[name] != name):  # a name that is fit never gives way
+    for name in sorted(wanted, key=lambda name: wanted[name] != name):  # names that need no change go first
         text = wanted[name]
         while text in used:
             text += "_"
@@ -103,8 +103,10 @@ def by_state(parameters: xr.Dataset, rows: Training, state: int | None) -> xr.Da
         return chosen.drop_vars([name for name, values in chosen.data_vars.items() if values.isnull().all()])
     for name, values in dict(parameters.data_vars).items():
         if "state" in values.dims and (lacking := values.isnull().all(set(values.dims) - {"state"})).any():
-            own = {f"{name}_{rows.states[code]}": values.isel(state=code) for code in np.flatnonzero(~lacking)}
-            parameters = parameters.drop_vars([name]).assign(own)
+            of_each_state = {
+                f"{name}_{rows.states[code]}": values.isel(state=code) for code in np.flatnonzero(~lacking)
+            }
+            parameters = parameters.drop_vars([name]).assign(of_each_state)
     return with_states(parameters, rows)
 
 

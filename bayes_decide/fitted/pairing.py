@@ -19,15 +19,16 @@ def draws_for(loss: Loss, model: FittedModel, scoring: FittedModel, x: Table, cl
     `scoring` is the factor of `model` that decisions use.
     """
     draws = draw_scores(scoring, x, class_prior)
-    if (of_costs := paired_draws(loss)) is None or (own := model.cached("draws", lambda: _own_draws(model))) is None:
+    of_costs = paired_draws(loss)
+    if of_costs is None or (of_model := model.cached("draws", lambda: _posterior_draws(model))) is None:
         return draws
-    order = of_costs.places_in(own)
+    order = of_costs.places_in(of_model)
     shares = None if draws.class_priors is None else draws.class_priors[order]
     return replace(draws, log_likelihood=lambda rows: draws.log_likelihood(rows)[order], class_priors=shares)
 
 
-def _own_draws(model: FittedModel) -> Draws | None:
-    """Those of `posterior_`, if they are the ones that score the rows."""
+def _posterior_draws(model: FittedModel) -> Draws | None:
+    """The draws of `posterior_`, if they are the ones that score the rows."""
     with quietly():
         groups = [node.dataset for node in posterior_tree(model).subtree if node.name == "posterior"]
     found = [Draws.of(group, "the model's posterior") for group in groups if draw_dims(group)]

@@ -20,12 +20,12 @@ from bayes_decide.io.conventions import (
     Names,
     Number,
     ReadOptions,
+    as_plain_numbers,
     plain_unit,
     read_measure,
     read_number,
     spelling,
     tidy,
-    undressed,
 )
 
 _ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"}
@@ -38,7 +38,7 @@ MAYBE_A_CATEGORY = {"na", "n/a", "n.a."}
 _MAYBE_ZERO = {"none", "-", "–", "—", "--"}
 MISSING_NUMBER = ALWAYS_MISSING | MAYBE_A_CATEGORY | _MAYBE_ZERO | _SPECIAL_MISSING
 _USUAL_GAPS = [" ", "NA", "N/A", "NaN", "nan", "NULL", "?", ".", "#N/A", "#NULL!"]
-_FIRST_CELLS, _GLANCED_CELLS = 5, 500
+_FIRST_CELLS, _SAMPLE_CELLS = 5, 500
 _CODE_NAME = re.compile(r"(?i)code|icd|diag|version|(^|[\W_])dx")
 _COULD_BE_THOUSANDS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*"
 
@@ -71,7 +71,9 @@ class Column:
             codes, found = pd.factorize(self.cells, use_na_sentinel=False)
         except (TypeError, pa.ArrowNotImplementedError):  # lists and records
             codes, found = pd.factorize(as_text(self.cells), use_na_sentinel=False)
-        values = [tidy(v) if isinstance(v, str) else "" if pd.isna(v) else v for v in found.tolist()]
+        values = [
+            tidy(value) if isinstance(value, str) else "" if pd.isna(value) else value for value in found.tolist()
+        ]
         return Distinct(codes, values, np.bincount(codes))
 
     @cached_property
@@ -80,7 +82,7 @@ class Column:
 
     @cached_property
     def as_numbers(self) -> list[Number]:
-        """Cells such as 12 kg count if all have that unit, or the model was fitted on it. Else they may be codes."""
+        """Each distinct value as a number. 12 kg is one only if all cells have that unit, or the model had it."""
         numbers = [read_number(value) for value in self.distinct.values]
         measures, units, fitted = list(numbers), set(), (self.options.units or {}).get(self.name)
         for place in np.flatnonzero(~self.is_one_of(MISSING_NUMBER)):
@@ -93,7 +95,7 @@ class Column:
 
     @cached_property
     def unit(self) -> str:
-        """That of a column of numbers."""
+        """The unit of a column of numbers, or "" if it has none."""
         if self.plain is not None:
             return DURATION if self.cells.dtype.kind == "m" else ""
         numbers = (
@@ -177,7 +179,7 @@ class Column:
     @cached_property
     def dotted_codes(self) -> bool | None:
         """Whether decimals are labels, as the diagnoses 038.11, 250.1 and 250.10 are. None if they only may be."""
-        first = pa.array(self.written.array)[:_GLANCED_CELLS]
+        first = pa.array(self.written.array)[:_SAMPLE_CELLS]
         if not pc.any(pc.match_substring_regex(first, r"^(0\d+\.|\d+\.\d+0$)")).as_py():
             return False
         parts = [cell.split(".") for cell in first.unique().drop_null().to_pylist() if re.fullmatch(r"\d+\.\d+", cell)]
@@ -190,10 +192,12 @@ class Column:
         )
 
     def is_numeric(self) -> bool:
-        return all(n.readings or gap for n, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True))
+        return all(
+            number.readings or gap for number, gap in zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True)
+        )
 
     def numbers(self, file_mark: str | None) -> pd.Series:
-        """`file_mark` is the decimal mark that the rest of the file shows, if it shows one."""
+        """The column as floats. `file_mark` is the decimal mark that the rest of the file shows, if any."""
         mark = self.options.decimal or (next(iter(self.marks)) if len(self.marks) == 1 else file_mark)
         if self.cast is not None and (mark == self.cast[1] or self._marked.empty):
             values = self.cast[0]
@@ -202,7 +206,7 @@ class Column:
         else:
             self._check_numbers(mark)
             pairs = zip(self.as_numbers, self.is_one_of(MISSING_NUMBER), strict=True)
-            read = [np.nan if gap else n.readings[mark or next(iter(n.readings))] for n, gap in pairs]
+            read = [np.nan if gap else number.readings[mark or next(iter(number.readings))] for number, gap in pairs]
             values = np.array(read)[self.distinct.codes]
         for word in self.options.missing or ():  # a number that means not measured does so however it is written
             if readings := read_number(word).readings:
@@ -222,24 +226,33 @@ class Column:
 
         is_heading = filled[first := self.distinct.codes[0]] and not self.as_numbers[first].readings
         problem = "is not a number. Correct it, declare it with --missing, or use --categorical."
-        refuse(lambda n: not n.readings, problem + (" If that row is no case, give --data-row." if is_heading else ""))
+        refuse(
+            lambda number: not number.readings,
+            problem + (" If that row is no case, give --data-row." if is_heading else ""),
+        )
         self._note_gaps(_MAYBE_ZERO, "If it means zero, write 0, or use --categorical.")
         self._note_gaps(_ERRORS, "Check its formula.")
         if mark is None:
-            refuse(lambda n: n.ambiguous, "may hold a decimal mark or a thousands separator. Give --decimal.")
+            refuse(lambda number: number.ambiguous, "may hold a decimal mark or a thousands separator. Give --decimal.")
         else:
             problem = f"does not have the decimal mark {mark!r}. Correct it, or give --decimal."
-            refuse(lambda n: mark not in n.readings, problem)
+            refuse(lambda number: mark not in number.readings, problem)
         if len(self.marks) > 1 and not self.options.decimal:
-            refuse(lambda n: list(n.readings) == [","], "has a decimal comma, and other rows a point. Use one.")
+            refuse(
+                lambda number: list(number.readings) == [","], "has a decimal comma, and other rows a point. Use one."
+            )
         # A bare number among currencies is in that currency, but among percentages it could be either.
-        units = [plain_unit(n.unit) for n in itertools.compress(self.as_numbers, filled) if any(n.readings.values())]
+        units = [
+            plain_unit(number.unit)
+            for number in itertools.compress(self.as_numbers, filled)
+            if any(number.readings.values())
+        ]
         if len(set(units) - {""}) > 1 or set(units) in ({"", "%"}, {"", DURATION}):
             problem = "is in other units than the rows above. Use one unit."
-            refuse(lambda n: plain_unit(n.unit) != units[0] and any(n.readings.values()), problem)
+            refuse(lambda number: plain_unit(number.unit) != units[0] and any(number.readings.values()), problem)
 
     def categories(self, known: Collection[Label] = (), dtype: str = "object") -> pd.Series:
-        """Spellings of one label are merged: into a `known` label, or else into the commonest."""
+        """The column as labels. Spellings of one label are merged: into a `known` label, or else into the commonest."""
         (codes, values, counts), missing = self.distinct, self._missing_labels(known)
         labels: dict[str, object] = {}
         keys = list(map(str, values)) if self.options.keep_case or self.dotted_codes else self.spellings
@@ -255,9 +268,11 @@ class Column:
             for key, label in labels.items()
         }
         forms = [unicodedata.normalize("NFKC", key).rstrip(".") for key in keys]
-        slips = [form != key and form in labels for form, key in zip(forms, keys, strict=True)] & ~missing
-        if slips.any() and not known:
-            notify(f"{self.where(slips)} is a category of its own, but nearly spells another. Correct it if need be.")
+        misspelt = [form != key and form in labels for form, key in zip(forms, keys, strict=True)] & ~missing
+        if misspelt.any() and not known:
+            notify(
+                f"{self.where(misspelt)} is a category of its own, but nearly spells another. Correct it if need be."
+            )
         names = Names(known)
         matched = [
             None if gap else labels[key] if not known or (label := names.find(value)) is None else label
@@ -270,7 +285,7 @@ class Column:
         return pd.Series(matched, name=self.name, dtype=object).astype(dtype).take(codes).set_axis(self.cells.index)
 
     def _missing_labels(self, known: Collection[Label]) -> Mask:
-        """NA is a category beside other short codes, beside empty cells, or if the model knows it as one."""
+        """Which distinct values are gaps. NA is a label beside other short codes or empty cells, or if it is known."""
         if self.options.missing is not None:
             given = {"", *map(spelling, self.options.missing)}
             return self.is_one_of(()) | [re.sub(r"(?<=\d)[.,]0+$", "", text) in given for text in self.spellings]
@@ -298,11 +313,11 @@ def _marks_of(cells: Iterable[str]) -> set[str]:
 
 
 def _floats(cells: pd.Series, gaps: list[str], mark: str | None) -> Vector | None:
-    """The cells as Arrow casts them, if it can. Given a decimal mark, they are undressed first."""
+    """The cells as Arrow casts them, if it can. Given a decimal mark, separators and a currency are dropped first."""
     text = pa.array(as_text(cells))
     text = pc.if_else(pc.is_in(text, pa.array(gaps, text.type)), None, text) if gaps else text
     try:
-        values = np.asarray((undressed(text, mark) if mark else text).cast(pa.float64()))
+        values = np.asarray((as_plain_numbers(text, mark) if mark else text).cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
     return values if np.count_nonzero(~np.isfinite(values)) == text.null_count else None  # Arrow takes the word "inf"

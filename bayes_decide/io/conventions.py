@@ -21,7 +21,7 @@ _CODES = (
     r"|(?:US|CA|AU|NZ|HK|[ACRS])\$|kr\.?|Rs\.?|Fr\.|zł|Kč|[$€£¥฿\u20a0-\u20bf]"
 )
 _SIGN_OF = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "kr.": "kr", "Rs.": "Rs"}
-_DRESSED = re.compile(
+_WRITTEN_NUMBER = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_CODES})?\s*(?P<inner>-?)\s*(?P<digits>[\d.,][\d.,' ]*?)(?P<power>[eE][-+]?\d+)?"
     rf"\s*(?P<trailing>-?)\s*(?P<after>{_CODES}|%)?"
 )
@@ -158,7 +158,7 @@ def read_number(cell: Any) -> Number:
     text = text.replace("-", "0") if _ACCOUNTED_ZERO.fullmatch(text) else text
     bracketed = _BRACKETED.fullmatch(text) if "(" in text else None
     text = "".join(bracketed.groups("")).strip() if bracketed else text
-    if len(text) >= 100 or not (parts := _DRESSED.fullmatch(text)):
+    if len(text) >= 100 or not (parts := _WRITTEN_NUMBER.fullmatch(text)):
         return Number({})
     minuses = bool(bracketed) + (parts["sign"] + parts["inner"] + parts["trailing"]).count("-")
     unit, readings = parts["before"] or parts["after"] or "", {}
@@ -201,7 +201,7 @@ def plain_unit(unit: str) -> str:
     return _SIGN_OF.get(unit, unit)
 
 
-def undressed(text: pa.Array, mark: str) -> pa.Array:
+def as_plain_numbers(text: pa.Array, mark: str) -> pa.Array:
     """A whole column as Arrow can cast it, if its cells have the commonest forms that `read_number` reads.
 
     Those have this decimal mark, and may have thousands separators and the first cell's currency. Otherwise it is
@@ -215,6 +215,6 @@ def undressed(text: pa.Array, mark: str) -> pa.Array:
     form = rf"^-?({re.escape(currency)}{digits}|{digits} ?{re.escape(currency)})$" if currency else f"^-?{digits}$"
     if not pc.all(pc.match_substring_regex(text, form)).as_py():
         return text
-    for dress in (currency, " ", group) if currency else (group,):
-        text = pc.replace_substring(text, dress, "")
+    for mark_to_drop in (currency, " ", group) if currency else (group,):
+        text = pc.replace_substring(text, mark_to_drop, "")
     return pc.replace_substring(text, mark, ".")

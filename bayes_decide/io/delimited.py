@@ -61,7 +61,9 @@ class Delimited:
 
     @classmethod
     def of(cls, content: bytes, delimiter: str | None) -> Self:
-        """By default, with the delimiter that gives the most rows one width. A comma may be a mark, and loses ties."""
+        """The default delimiter is the one that gives the most rows one width. A comma may be a decimal mark, so it
+        loses ties.
+        """
         content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a") or b"\n"
         if declared := re.match(rb'"?sep=(.[\x80-\xbf]*)"?[^\S\r\n]*(?=[\r\n])', content):
             content, delimiter = content[declared.end() :], delimiter or declared[1].decode()
@@ -167,7 +169,7 @@ class Delimited:
 
 
 def _block_size(content: bytes, least: int) -> int:
-    """One that parts no CR from its LF, which Arrow would drop even inside a cell. With few blocks, many sizes do."""
+    """A block size that never splits a CR from its LF, as Arrow would then drop it even inside a quoted cell."""
     size = min(max(least, len(content) // 16), 1 << 30)
     while any(content.startswith(b"\r\n", end - 1) for end in range(size, len(content), size)):
         size += 1

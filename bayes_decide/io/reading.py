@@ -21,7 +21,7 @@ from bayes_decide.data.kinds import (
     are_marked_numbers,
     is_date,
     kind_by_name,
-    kind_of_whole,
+    kind_of_integers,
     kind_of_words,
 )
 from bayes_decide.data.schema import Schema
@@ -70,7 +70,7 @@ class Sheet:
 
     @cached_property
     def decimal(self) -> str | None:
-        """The file's decimal mark. With no sign of one, a comma is taken for it only where semicolons hint so."""
+        """The file's decimal mark, or None if it is in doubt, as it is where semicolons hint at decimal commas."""
         marks = {mark for column in self.columns.values() if len(column.marks) == 1 for mark in column.marks}
         if self.options.decimal or len(marks) == 1:
             return self.options.decimal or marks.pop()
@@ -80,7 +80,9 @@ class Sheet:
         commas = delimiter != "," and any(column.written.str.contains(r"\d,\d{3}\D*$").any() for column in columns)
         if marks or commas or delimiter == ";" or any(column.looks_grouped for column in columns):
             return None
-        if delimiter not in (",", " ") and (doubtful := [c.name for c in columns if c.cast and c.is_ambiguous]):
+        if delimiter not in (",", " ") and (
+            doubtful := [column.name for column in columns if column.cast and column.is_ambiguous]
+        ):
             notify(f"The point in column {listed(doubtful)} is read as a decimal mark. For thousands, give --decimal ,")
         return "."
 
@@ -103,7 +105,7 @@ class Sheet:
         return kinds
 
     def numbers(self, name: Label, unit: str | None = None) -> pd.Series:
-        """They must be in the unit that the options record for the column, or else in this one."""
+        """A column as floats. It must be in the unit that the options record for it, or else in `unit`."""
         column = self[name]
         values = column.numbers(self.decimal if column.is_ambiguous else ".")
         values.name, array = name, values.to_numpy()
@@ -287,7 +289,11 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
     if not is_number.any():
         return "empty"
     are_row_names = name == "column 1" and str(column.cells.iloc[0]).isdecimal()  # R calls row 7, drawn again, 7.1
-    if column.plain is not None and not are_row_names and any((v > np.floor(v)).any() for v in (values[:100], values)):
+    if (
+        column.plain is not None
+        and not are_row_names
+        and any((part > np.floor(part)).any() for part in (values[:100], values))
+    ):
         return _kind_of_decimals(column)
     whole = values if is_number.all() else values[is_number]
     levels = len(pd.unique(first := whole[:5000]))
@@ -302,19 +308,19 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
     texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip(_GUARDS)
     if not (column.is_digits if column.plain is not None else texts.str.isdecimal())[is_number].all():
         return "number"
-    if (kind := kind_of_whole(name, whole, levels, rows)) != "number":
+    if (kind := kind_of_integers(name, whole, levels, rows)) != "number":
         return kind
     is_padded = (texts.str.startswith("0") & (texts != "0") & is_number).any()
     if is_padded and not (whole.max() < 60 and _CLOCK_NAME.search(name)):
         if FEW_LEVELS < levels < rows and whole.max() <= 31:  # more likely hours, or days of the month
-            return _doubted(name, "codes", "--categorical")
+            return _number_with_notice(name, "codes", "--categorical")
         return "identifier" if levels > FEW_LEVELS or levels == rows else "category"
     return _kind_of_digits(name, whole, levels, rows)
 
 
 def _kind_of_decimals(column: Column) -> str:
     if column.dotted_codes is None:
-        return _doubted(str(column.name), "codes, as it has the likes of both 1.1 and 1.10", "--categorical")
+        return _number_with_notice(str(column.name), "codes, as it has the likes of both 1.1 and 1.10", "--categorical")
     if column.dotted_codes:
         return "category" if column.cells.nunique() <= MOST_LEVELS else "identifier"
     is_month = _MONTH_AND_YEAR.fullmatch(str(column.cells.array[0]))
@@ -322,33 +328,33 @@ def _kind_of_decimals(column: Column) -> str:
 
 
 def _kind_of_marked(name: str, cells: set[str], levels: int) -> str:
-    """By the first cells of numbers that have more in them than digits."""
+    """For numbers that have more in them than digits, judged by the first `cells`."""
     if all(map(_SHORTENED.fullmatch, cells)):
-        return _doubted(name, "identifiers that a spreadsheet shortened", "--ignore")
+        return _number_with_notice(name, "identifiers that a spreadsheet shortened", "--ignore")
     # A survey writes the choices 1 and 3 as 1,3: in order, and each is also chosen alone. 3,5 is more likely a half.
     pairs = [cell.split(",") for cell in cells if not cell.isdecimal()]
     are_choices = levels <= 5 * FEW_LEVELS and all(
         len(pair) == 2 and all(map(str.isdecimal, pair)) and 0 < int(pair[0]) < int(pair[1]) < 20 for pair in pairs
     )
     if are_choices and any(set(pair) <= cells and pair[1] != "5" for pair in pairs):
-        return _doubted(name, "lists of choices", "--categorical")
+        return _number_with_notice(name, "lists of choices", "--categorical")
     return "number"
 
 
 def _kind_of_digits(name: str, whole: Vector, levels: int, rows: int) -> str:
-    """By the name and the range of whole numbers that are written in the usual way."""
+    """For plainly written whole numbers, judged by the column's name and their range."""
     low, high = whole.min(), whole.max()
     if low >= 10**12:
         return "identifier"
     if NUMBER_NAME.search(name) and (levels > FEW_LEVELS or levels == rows):
-        return _doubted(name, "an identifier", "--ignore or --group")
+        return _number_with_notice(name, "an identifier", "--ignore or --group")
     if levels > 5 and 36_526 <= low <= high < 49_310:  # the years 2000 to 2034
-        return _doubted(name, "dates that lost their format", "--ignore")
+        return _number_with_notice(name, "dates that lost their format", "--ignore")
     if 2 < levels <= min(FEW_LEVELS, rows / 5) and 10_000 <= low <= high < 100_000 and (whole % 10).any():
-        return _doubted(name, "postal or other codes", "--categorical")
+        return _number_with_notice(name, "postal or other codes", "--categorical")
     return "number"
 
 
-def _doubted(name: str, other: str, option: str) -> str:
+def _number_with_notice(name: str, other: str, option: str) -> str:
     notify(f"Column {name!r} is read as numbers, but may be {other}. If so, add {option}; if not, --numeric.")
     return "number"

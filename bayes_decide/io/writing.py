@@ -126,9 +126,8 @@ def _csv_cells(column: pd.Series, delimiter: str, decimal: str) -> pa.Array:
     """Quoted where need be, and with an apostrophe before text that a spreadsheet would run as a formula."""
     is_cast = column.dtype in (np.int64, np.float64, "Int64", "Float64")
     text = pa.array(column if is_cast else as_text(column)).cast(_TEXT)
-    if (
-        is_cast and column.dtype.kind == "f"
-    ):  # Arrow gives Python's digits far faster, but has its own rule for exponents
+    # Arrow gives Python's digits far faster, but has its own rule for exponents.
+    if is_cast and column.dtype.kind == "f":
         size = np.abs(column.to_numpy(float, na_value=np.nan))
         text = pc.if_else(size == np.floor(size), _between("", text, ".0"), text)
         if (odd := (size < 1e-4) & (size > 0) | (size >= 1e9)).any():
