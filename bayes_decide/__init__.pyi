@@ -8,6 +8,7 @@ from .decision.decide import decide as decide
 from .decision.minimax import empirical_rule as empirical_rule
 from .decision.minimax import minimax as minimax
 from .decision.neyman_pearson import neyman_pearson as neyman_pearson
+from .decision.policy import Policy as Policy
 from .decision.posterior.choice import decide_draws as decide_draws
 from .decision.posterior.information import value_of_information as value_of_information
 from .decision.posterior.linear_loss import LinearLoss as LinearLoss

@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 from scipy.special import expit
 
-from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.masses import discrete_masses, interval_masses
 from bayes_decide.core.bayes import ROUNDING, common_level
 from bayes_decide.core.class_prior import ClassPrior
@@ -21,9 +20,10 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Label, Table, Vector
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule, fitted_rule
+from bayes_decide.decision.policy import Policy, followed_rule, has_limits
 from bayes_decide.decision.quadratic import Boundary, NormalPair
 from bayes_decide.decision.regions import Regions, find_regions, solve_exact_game
-from bayes_decide.decision.rule import Rule, action_probability, is_rowwise, main_log_class_prior
+from bayes_decide.decision.rule import Rule, action_probability, main_log_class_prior
 from bayes_decide.decision.simple_rules import bayes_rule
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted.model import FittedModel
@@ -37,12 +37,18 @@ _LOPSIDED = 12.0
 """Beyond this log likelihood ratio, the unlikely state's mass is worked out from the other's."""
 
 
+def check_has_boundary(policy: Policy) -> None:
+    if has_limits(policy):
+        raise NotSupportedError(
+            "A capacity rule has no fixed boundary.", "Backtest it with bd.risk, or give bd.Policy(loss) to lift it."
+        )
+
+
 def _fixed_rule(model: FittedModel, policy: Policy) -> Rule:
     """The policy as a rule whose action depends on a row's features alone."""
-    if not is_rowwise(policy.rule):
-        raise NotSupportedError("A capacity rule has no fixed boundary.", "Backtest it with bd.risk.")
+    check_has_boundary(policy)
     cost_matrix(policy.loss, model.states)  # refuses costs that vary by row
-    return policy.rule or bayes_rule(policy.loss, class_prior=model.chosen_class_prior(policy.class_prior))
+    return followed_rule(policy) or bayes_rule(policy.loss, class_prior=model.chosen_class_prior(policy.class_prior))
 
 
 def _chances(model: FittedModel, rule: Rule, loss: Loss, log_likelihood: Table) -> Table:
@@ -182,6 +188,8 @@ def _ratio_rates(regions: Regions, cdf: Callable[[Vector], Table]) -> Table:
 
 def exact_risk(model: FittedModel, policy: Policy) -> xr.Dataset:
     """The policy's risk, each state's risk and P(action | state), by integrating the model's densities."""
+    if policy.novel is not None:
+        raise NotSupportedError("An exact risk knows no novel rows.", "Use bd.risk, or give bd.Policy(loss).")
     loss, rule = policy.loss, _fixed_rule(model, policy)
     rate, states = _rate_function(model, loss)(rule), model.states
     state_risk = (rate * cost_matrix(loss, states)).sum(axis=1)

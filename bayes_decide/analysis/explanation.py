@@ -1,5 +1,6 @@
 """Why a row got its probabilities and its action: each feature's weight of evidence."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -8,9 +9,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayes_decide.analysis import shapley
-from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.decisions import belief_in
 from bayes_decide.analysis.shapley import Estimate, Game, by_name, games
-from bayes_decide.core.bayes import bayes_action, expected_loss, log, log_posterior, log_sum_exp
+from bayes_decide.core.bayes import expected_loss, log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import quietly
@@ -19,10 +20,11 @@ from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Table, TableLike
 from bayes_decide.data.schema import as_table
-from bayes_decide.evaluation.judging import made_chances
-from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
+from bayes_decide.decision.decide import decisions
+from bayes_decide.decision.policy import Policy, check_takes_class_prior
+from bayes_decide.evaluation.decided import made_chances
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import score_rows, under
+from bayes_decide.fitted.scores import under
 
 _BLOCK_ROWS, _BLOCK_VALUES = 4096, 1 << 21
 
@@ -42,12 +44,13 @@ def explain(
     check_count("top", top)
     if coalitions is not None:
         check_count("coalitions", coalitions)
-    scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=True)
-    warn_if_costs_are_rescaled(model, policy.loss, data)
-    probability, costs, actions = scores.probability(), scores.costs(policy.loss).mean(axis=0), policy.loss.actions
-    chosen = (
-        bayes_action(probability, costs) if decision is None else made_chances(decision, scores, actions).argmax(axis=1)
-    )
+    if policy.novel not in (actions := policy.loss.actions):  # an action with no cost has no reasons
+        policy = replace(policy, novel=None)
+    belief, x = belief_in(model, X, policy, data)
+    scores, probability, costs = belief.scores, belief.probability, belief.costs
+    if decision is None:
+        check_takes_class_prior(policy)
+    chosen = made_chances(decisions(belief, policy) if decision is None else decision, scores, actions).argmax(axis=1)
     runner_up, stake = _rivals(probability, costs, chosen)
     log_prior = np.broadcast_to(scores.class_prior.log, probability.shape)
     with quietly():  # the rows themselves have had their notices, and the coalitions' gaps are of our own making

@@ -14,6 +14,7 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
 from bayes_decide.families.abilities import KnowsOutcomes, Part, find
 from bayes_decide.families.compose.product import Product, Redundant
@@ -34,7 +35,8 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
 
     With `prices`, also each feature's value net of its price, and the one to measure, which is None if none pays.
     """
-    probability, costs, features = scores.probability(), scores.costs(loss).mean(axis=0), model.features
+    belief, features = ClassBelief(scores, loss), model.features
+    probability, costs = belief.probability, belief.costs
     if np.isnan(x).any():
         warn_if_refuted(model, "The values of measuring")
     value = _feature_values(model, x, probability, costs)

@@ -2,14 +2,14 @@
 
 import contextlib
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.decisions import left_out_for, novel_scores, stated_mix
 from bayes_decide.analysis.explanation import as_given
 from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.analysis.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
@@ -23,11 +23,13 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import MissingColumnError, group_codes, index_of, paired_index, rescaled
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
 from bayes_decide.data.weights import WeightedTable, WeightsLike, are_counts
-from bayes_decide.decision.capacity import CapacityRule, binds, scaled
-from bayes_decide.decision.rule import check_rule, is_rowwise
-from bayes_decide.evaluation.judging import Decisions, made_chances, rule_chances
+from bayes_decide.decision.capacity import batches_of
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.decide import action_chances
+from bayes_decide.decision.policy import Policy, limits_of, period_columns
+from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials_if_possible, read_weights, score_rows
@@ -135,14 +137,15 @@ def monitor(
         cases = WeightedTable.read(X, y, groups, data, weights, "count")
         decision = _of_rows(decision, index_of(X), cases.given_rows, cases.rows.source)
         X, y, groups, data, weights = cases.x, cases.y, cases.groups, cases.data, cases.rows.weight
-    batch, stated = _Batch.read(model, X, weights), policy.class_prior or _stated_class_prior(model)
+    batch, stated = _Batch.read(model, X, weights), stated_mix(model, policy)
     reference = _Reference.of(model, None if stated is None else stated.overall)
     if not len(reference.x):
         notify(NO_ROWS)
     found = verdicts(reference.tests(batch, model.schema.levels), least_shift)
     variables = _by_column(model, batch, reference, found)
 
-    scores, costs = _scores_and_costs(model, X, policy, data, len(batch.x))
+    belief = _belief(model, X, policy, data, len(batch.x))
+    scores = None if belief is None else belief.scores
     trials = None if y is None else _known_outcomes(model, X, y, scores, batch, groups)
     # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
     with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
@@ -154,8 +157,8 @@ def monitor(
     variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
 
     actions = policy.loss.actions
-    chances = None if scores is None or costs is None else rule_chances(policy.rule, scores, costs, actions)
-    promise = _promise(model, policy, stated, interval, scores, chances)
+    chances = None if belief is None else action_chances(belief, policy)
+    promise = _promise(model, replace(policy, class_prior=stated), interval, belief, chances)
     if scores is not None and decision is not None:
         chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
@@ -180,12 +183,6 @@ def _check_options(policy: Policy, least_shift: float, interval: float) -> None:
         raise ValueError(f"least_shift must be a number of standard deviations, such as 0.15; got {least_shift!r}.")
     if policy.class_prior is not None and policy.class_prior.per_row:
         raise ValueError("A class prior for each row says nothing of the training rows. Give one for all the rows.")
-    if policy.rule is not None:
-        check_rule(policy.rule)
-
-
-def _stated_class_prior(model: FittedModel) -> ClassPrior | None:
-    return model.class_prior if model.class_prior_is_stated else None
 
 
 def _of_rows(decision: Decisions | None, index: pd.Index | None, size: int, rows: Codes) -> Array | None:
@@ -259,43 +256,37 @@ def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: 
     return is_quiet and all(has_faded(test, of_column, least_shift) for test, of_column in alarming)
 
 
-def _scores_and_costs(
-    model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None, rows: int
-) -> tuple[Scores, Floats] | tuple[None, None]:
+def _belief(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None, rows: int) -> ClassBelief | None:
     """None if the model or the loss refuses the rows. It then matters most to see which column is at fault."""
     with_data(index_of(X), rows, data)  # a fault in this is the caller's, and no finding
     try:
         with quietly():
-            scores = score_rows(model.conditional, X, policy.class_prior, data)[0]
-        return scores, scores.costs(policy.loss)
+            scores, x = score_rows(model.conditional, X, policy.class_prior, data)
+        belief = ClassBelief(novel_scores(scores, model, policy, x), policy.loss)
+        return belief if belief.costs.size else None
     except MissingColumnError:
         raise
     except ValueError as error:
         notify(f"The model cannot score this batch, so only its columns were checked. {error}")
-        return None, None
+        return None
 
 
 def _promise(
-    model: FittedModel,
-    policy: Policy,
-    mix: ClassPrior | None,
-    interval: float,
-    scores: Scores | None,
-    chances: Table | None,
+    model: FittedModel, policy: Policy, interval: float, belief: ClassBelief | None, chances: Table | None
 ) -> xr.Dataset | None:
-    """The policy's figures by leave-one-out, if there are any. A capacity gave these `scores` these `chances`."""
+    """The policy's figures by leave-one-out, if there are any. A capacity is spent in batches like the new rows'."""
     if (trials := loo_trials_if_possible(model)) is None:
         return None
-    rule = policy.rule
-    if isinstance(rule, CapacityRule) and scores is not None and chances is not None:
-        if not binds(rule, scores, chances):
-            rule = None
-        elif rule.per is None and trials.weights is None and mix is None:
-            rule = scaled(rule, len(trials) / len(scores.index))
-        else:
+    batches, columns = None, () if trials.scores.data is None else trials.scores.data.columns
+    if (limits := limits_of(policy)) is not None:
+        if belief is None or chances is None:
             return None
-    elif not is_rowwise(rule):
-        return None
+        if limits.per is None or ((names := period_columns(policy)) and set(names) <= set(columns)):
+            batches = batches_of(limits, belief.scores)
+        elif (chances * belief.regret).any():  # it binds, in periods that the training rows were not kept with
+            return None
+        else:
+            policy = Policy(policy.loss, class_prior=policy.class_prior)
     if not has_costs_for(model, policy.loss):
         notify(
             f"The loss takes costs from column {listed(policy.loss.columns)}, and the training rows were not kept with "
@@ -303,7 +294,8 @@ def _promise(
         )
         return None
     with quietly():
-        return risk(trials, policy.loss, class_prior=mix, rule=rule, interval=interval)
+        decided = DecidedTrials.of(left_out_for(model, policy), policy, batches=batches)
+        return decided.figures(policy.class_prior, interval, np.random.default_rng(0))
 
 
 def _class_prior_now(
@@ -338,8 +330,8 @@ def _costs(
 ) -> Variables:
     """The two samples are independent, so the differences of their draws are draws of the difference."""
     with quietly():  # another mix of states is a finding here
-        rule = policy.rule if decision is None else None
-        now = risk(trials, policy.loss, rule=rule, decision=decision, interval=interval, random_state=1)
+        followed = replace(policy, class_prior=None) if decision is None else policy.loss  # the scores have the prior
+        now = risk(trials, followed, decision=decision, interval=interval, random_state=1)
     promised, lower, upper, is_dearer = np.nan, np.nan, np.nan, False
     if promise is not None:
         own, promised = now["risk_draws"].to_numpy(), promise["risk"].item()

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import xarray as xr
 from scipy.special import betainc, kolmogorov
 
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_choice, check_fraction
+from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import ranks_within, row_keys
-from bayes_decide.core.types import Codes, Label, Mask, Table, Vector
+from bayes_decide.core.scores import Novelty
+from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.families.numerics import by_pattern, distinct_keys
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.sampling import sample_like
@@ -53,22 +53,26 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
     return np.where(shape.contradicted(model.density, x), 1 / (len(_simulated(model)) + 1), p_value)
 
 
-def divert_novel(result: xr.Dataset, model: FittedModel, x: Table, action: Label, level: float) -> xr.Dataset:
-    """Replace the decision by `action` in the rows whose p-value is at most `level`, and add the p-values."""
-    check_fraction("novelty_level", level)
+def left_out_novelty(model: FittedModel) -> Vector:
+    """The p-values that the training rows would get if they were new."""
+    x, marginal = model.training.x, model.marginal
+    if marginal.given.any():  # to leave the rows out would take refits, and move them little
+        return novelty(model, x, "predictive")
+    return density_check(marginal).corrected(_left_out_tail(marginal, x, marginal.left_out().log_likelihood))
+
+
+def at_level(model: FittedModel, p_value: Vector, level: float) -> Novelty:
+    """The p-values as a policy of this level uses them, with a notice if the training rows cannot resolve it."""
     if level < 5 / _REFERENCE_ROWS:
         raise ValueError(f"Novelty is simulated, and resolves no level below {5 / _REFERENCE_ROWS:g}. Raise it.")
-    p_value, check = novelty(model, x, "predictive"), density_check(model.marginal)
+    check = density_check(model.marginal)
     if check.tail_fit < REFUTED and level < check.least:
         notify(
             f"The training rows have heavier tails than the model, and {len(check.log_tail)} of them cannot resolve a "
             f"novelty level of {level:g}. Rows beyond them all are called novel, as {check.least:.2%} of ordinary rows "
             "will be. Set novelty_level to at least that, add rows, or use a model that fits the tails."
         )
-        level = check.least
-    decision = result["decision"].values.astype(object)
-    decision[p_value <= level] = action
-    return result.assign(decision=xr.Variable("obs", decision, fastpath=True), novelty=("obs", p_value))
+    return Novelty(p_value, check.least if check.tail_fit < REFUTED else 0.0)
 
 
 @dataclass(frozen=True)
@@ -125,10 +129,7 @@ def density_check(model: FittedModel) -> DensityCheck:
             rows = _in_expected_mix(model, rows)
         patterns = [rows[chosen] for chosen, _ in by_pattern(model.rows.x[rows])]
         rows = np.concatenate([rows[:0], *sorted(patterns, key=len)[-_CHECKED_PATTERNS:]])
-        x, density = model.rows.x[rows], _log_density(model, left_out[rows])
-        fitted = _log_density(model, model.log_likelihood(x))
-        # Left out, a row would rank below all its simulated twins, where a new row ranks with them.
-        return DensityCheck(np.sort(_log_tail(model, x, np.where(_has_twins(model, x, fitted), fitted, density))))
+        return DensityCheck(np.sort(_left_out_tail(model, model.rows.x[rows], left_out[rows])))
 
     return model.cached("density check", check)
 
@@ -156,6 +157,13 @@ def _log_tail(model: FittedModel, x: Table, density: Vector) -> Vector:
         beyond = np.subtract(density[rows], reference[0], out=np.zeros(len(rows)), where=density[rows] < reference[0])
         log_tail[rows] = np.log(_rank(reference, density[rows])) + beyond
     return log_tail
+
+
+def _left_out_tail(model: FittedModel, x: Table, left_out: Table) -> Vector:
+    """`_log_tail` for training rows, from their left-out log likelihoods."""
+    density, fitted = _log_density(model, left_out), _log_density(model, model.log_likelihood(x))
+    # Left out, a row would rank below all its simulated twins, where a new row ranks with them.
+    return _log_tail(model, x, np.where(_has_twins(model, x, fitted), fitted, density))
 
 
 def _has_twins(model: FittedModel, x: Table, density: Vector) -> Mask:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.decisions import Policy
-from bayes_decide.core.bayes import bayes_action, regret
+from bayes_decide.analysis.decisions import novel_scores
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.psis import reliable_k
 from bayes_decide.core.types import FrameLike, TableLike
-from bayes_decide.decision.decide import decide_scores
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.decide import decide_on
+from bayes_decide.decision.policy import Policy, check_takes_class_prior
 from bayes_decide.families.queries.posterior import PowerScaled, power_scaled
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import FittedModel
@@ -43,14 +44,18 @@ def prior_sensitivity(
     scaled = power_scaled(under(model, policy.class_prior).density, model.rows, x, others, chosen)
     if model.sampled:
         _warn_if_unreliable(scaled, others, model.draws)
-    by_power = [scores, *(replace(scores, log_likelihood=table) for table in scaled.log_likelihood)]
-    decided = [decide_scores(each, policy.loss)[["decision", "expected_loss", "probability"]] for each in by_power]
+    check_takes_class_prior(policy)
+    scores = novel_scores(scores, model, policy, x)
+    tables = [scores, *(replace(scores, log_likelihood=table) for table in scaled.log_likelihood)]
+    beliefs = [ClassBelief(table, policy.loss) for table in tables]
+    decided = [decide_on(belief, policy)[["decision", "expected_loss", "probability"]] for belief in beliefs]
     result = xr.concat(decided, pd.Index([1.0, *others], name="power"))
-    costs = scores.costs(policy.loss).mean(axis=0)
-    kept = np.arange(len(x)), bayes_action(scores.probability(), costs)
+    # A novel row has the same action at every power, so its place among the actions makes no difference.
+    taken = [(np.arange(len(x)), result.get_index("action").get_indexer(row)) for row in result["decision"].values]
+    regrets = [belief.regret[taken[0]] - belief.regret[best] for belief, best in zip(beliefs, taken, strict=True)]
     return result.assign(
         changes=(result["decision"] != result["decision"].sel(power=1, drop=True)).any("power"),
-        regret=("obs", np.max([regret(each.probability(), costs)[kept] for each in by_power], axis=0)),
+        regret=("obs", np.max(regrets, axis=0)),
         pareto_k=("power", np.append(0 if model.sampled else np.nan, scaled.pareto_k)),
     ).sortby("power")
 

@@ -3,18 +3,20 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
-from bayes_decide.cli.decider import Decider
-from bayes_decide.cli.inputs import check_files, class_prior_option, load_model, loss_option, output_style, read_options
+from bayes_decide.cli.decided_sheet import decided_sheet
+from bayes_decide.cli.inputs import check_files, load_model, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
-from bayes_decide.cli.rules import model_rule
+from bayes_decide.cli.policy import announced, command_policy
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible
-from bayes_decide.core.loss import check_loss
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label
+from bayes_decide.decision.policy import has_limits
 from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_parts
@@ -25,20 +27,21 @@ def run_decide(options: DecideOptions) -> None:
     if options.data.endswith(".nc") and options.model_file.suffix != ".nc":
         raise ValueError(f"The model comes first: bayes-decide decide {options.data} {options.model_file}")
     model = load_model(options.model_file, options.model)
-    loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states))
-    check_loss(loss, model.states)
+    estimates = options.class_prior == "estimate"  # from each sheet, and until then any mix stands for it
+    policy = command_policy(
+        model, replace(options, class_prior="uniform") if estimates else options, options.decimal, ()
+    )
     if options.loss is None and model.loss is None:
         note("Note: With no --loss, every wrong label costs 1.")
-    estimates = options.class_prior == "estimate"
-    class_prior = options.class_prior if estimates else class_prior_option(options.class_prior, model.states)
     with working("Deciding"):
-        rule = model_rule(model, loss, options)
-        decider = Decider(model, loss, rule, class_prior, options.per, options.seed, options.reasons)
+        decide = partial(decided_sheet, model, announced(model, policy), options)
         if should_stream(options.data, options):
-            _note_streamed(decide_streamed(options, decider), options)
+            if has_limits(policy) or estimates:
+                raise ValueError("--capacity and --class-prior estimate need all the rows at once. Add --no-stream.")
+            _note_streamed(decide_streamed(options, model, decide), options)
             return
         sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
-        table = decider(sheet)
+        table = decide(sheet)
     _write(table, options, output_style(sheet, options))
 
 

@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from bayes_decide.cli.cases import read_cases
-from bayes_decide.cli.decider import Decider
+from bayes_decide.cli.decided_sheet import decided_sheet
 from bayes_decide.cli.judging import findings_of
 from bayes_decide.cli.monitoring import watch
-from bayes_decide.cli.options import DemoOptions, Learning, MonitorOptions, ReportOptions
+from bayes_decide.cli.options import DecideOptions, DemoOptions, Learning, MonitorOptions, ReportOptions
 from bayes_decide.cli.terminal import say, show_json, show_table, show_text
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.progress import working
@@ -45,11 +45,13 @@ def run_demo(options: DemoOptions) -> None:
         clf, test = cases.fit("auto", 0), Sheet.read(folder / "test.csv", ReadOptions())
         model, saved = replace(fitted_model(clf), origin="train.csv"), folder / "model.nc"
         with_fitted(clf, model).save(saved)
-        loss, path = model.chosen_loss(), str(folder / "test.csv")
-        decisions = Decider(model, loss, reasons=_REASONS)(test)
+        loss, path = model.policy.loss, str(folder / "test.csv")
+        decisions = decided_sheet(
+            model, model.policy, DecideOptions(model_file=saved, data=path, reasons=_REASONS), test
+        )
         write_table(decisions, folder / "decisions.csv")
         asked = ReportOptions(model_file=saved, output=folder / "report.html", test=path, by=[_BY], unit=_UNIT)
-        report = Report(findings_of(model, loss, asked))
+        report = Report(findings_of(model, asked))
         report.write_page(asked.output)
         watched = monitor_findings(watch(model, test, MonitorOptions(model_file=saved, data=path)))
     commands = [f"cd {shlex.quote(str(folder))}", *(f"bayes-decide {command}" for command in _COMMANDS)]

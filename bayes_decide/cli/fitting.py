@@ -7,11 +7,16 @@ import pandas as pd
 from bayes_decide.cli.cases import read_cases
 from bayes_decide.cli.inputs import check_files, class_prior_option, file_name, model_option, read_options
 from bayes_decide.cli.options import CompareOptions, FitOptions
+from bayes_decide.cli.policy import rule_keywords
 from bayes_decide.cli.streaming import should_stream, summarize_streamed
 from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text
 from bayes_decide.cli.times import backtest_of, check_time_options, read_times
 from bayes_decide.core.labels import factorize
+from bayes_decide.core.loss import Loss
 from bayes_decide.core.progress import working
+from bayes_decide.core.rows import joined
+from bayes_decide.core.types import Labels
+from bayes_decide.decision.policy import Policy, as_policy, is_plain, period_columns
 from bayes_decide.estimators.base import fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.families.catalog.names import Model, as_family
@@ -20,7 +25,7 @@ from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.scores import has_costs_for, training_columns
 from bayes_decide.io.reading import Sheet
 from bayes_decide.report.assembly import Report
-from bayes_decide.report.deployment import Deployment
+from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.selection.compare import USUAL_FIGURES, Comparison, compare_fitted
 
@@ -41,18 +46,18 @@ def run_fit(options: FitOptions) -> None:
             model = model.with_timeline(backtest_of(clf, model, time, options))
     with_fitted(clf, model).save(options.output, training_rows=options.training_rows)
     columns = column_notes(model)
-    if not has_costs_for(model, model.chosen_loss()):
+    if not has_costs_for(model, model.policy.loss):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
         if options.as_json:
             show_json({"model": str(options.output), "columns": columns})
         return
     with working("Estimating the risk"):
-        report = Report(Deployment(model.chosen_loss(), unit=options.unit).of_model(model))
+        report = Report(Findings.of_model(model, model.policy).presented(unit=options.unit))
     if options.as_json:
         show_json({"model": str(options.output), "states": model.states, "columns": columns, **report.figures()})
         return
     show_table(("Column", "Read as"), columns.items(), words=True)
-    if model.loss is None:
+    if options.loss is None:
         note("Note: With no --loss, every wrong label costs 1.")
     show_text(report.text())
     say(f"Saved {options.output}.")
@@ -64,8 +69,15 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Se
         sheet = _read_sheet(options)
         time = None if options.time is None else read_times(sheet, options.time, options.date_format)
         cases = read_cases(sheet, options, options.decimal, time)
-        class_prior = class_prior_option(options.class_prior, factorize(cases.y.to_numpy())[1])
-        clf = cases.fit(model, options.seed, class_prior, options.gaps)
+        states = factorize(cases.y.to_numpy())[1]
+        policy = _policy(cases.loss, states, replace(options, per=options.per and sheet[options.per].name))
+        for name in () if policy is None else period_columns(policy):
+            if name not in cases.x and (cases.data is None or name not in cases.data):
+                periods = sheet[str(name)].categories().loc[cases.x.index].to_frame(name)
+                cases = replace(cases, data=joined(cases.data, periods, cases.x.index))
+        clf = _following(
+            cases.fit(model, options.seed, class_prior_option(options.class_prior, states), options.gaps), policy
+        )
         return clf, None if time is None else training_columns(fitted_model(clf))[time.name]
     head, batches = summarize_streamed(options, as_family(model))
     class_prior = class_prior_option(options.class_prior, batches.states())
@@ -73,7 +85,19 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Se
         Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches, is_separate=not options.groups
     )
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
-    return with_fitted(clf, head.noted(fitted)), None
+    return _following(with_fitted(clf, head.noted(fitted)), _policy(head.loss, fitted.states, options)), None
+
+
+def _policy(loss: Loss | None, states: Labels, options: FitOptions) -> Policy | None:
+    """None if the options ask only for the least expected loss."""
+    loss = loss or Loss.zero_one(states)
+    policy = as_policy(loss, **rule_keywords(loss, options, options.class_prior))
+    return None if is_plain(policy) else policy
+
+
+def _following(clf: BayesClassifier, policy: Policy | None) -> BayesClassifier:
+    model = fitted_model(clf)
+    return clf if policy is None else with_fitted(clf.set_params(loss=None, policy=policy), model)
 
 
 def _read_sheet(options: FitOptions | CompareOptions) -> Sheet:
@@ -87,7 +111,7 @@ def run_compare(options: CompareOptions) -> None:
         with working(f"Fitting {name}"):
             models[name] = fitted_model(cases.fit(model_option(name), options.seed, gaps=options.gaps))
     with working("Comparing"):
-        loss = next(iter(models.values())).chosen_loss()
+        loss = next(iter(models.values())).policy.loss
         comparison = compare_fitted(models, options.criterion, loss, None, USUAL_FIGURES)
     if options.as_json:
         show_json(comparison.table.reset_index().to_dict("records"))

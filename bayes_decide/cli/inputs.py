@@ -83,11 +83,6 @@ def cost_columns(sheet: Sheet, loss: Loss | None, *, allow_gaps: bool = False) -
     return columns
 
 
-def policy_columns(sheet: Sheet, loss: Loss, per: str | None, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
-    """Those of the costs, and that within whose values a capacity holds."""
-    return ({} if per is None else {per: sheet[per].categories()}) | cost_columns(sheet, loss, allow_gaps=allow_gaps)
-
-
 def model_option(text: str) -> Model:
     """A model's name, or the object that FILE.py:NAME points to."""
     if ".py" not in text:

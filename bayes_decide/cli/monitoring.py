@@ -4,19 +4,15 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.monitoring import LEAST_SHIFT, NO_ROWS, monitor
 from bayes_decide.cli.cases import fitted_column, read_decisions, read_groups, read_states, read_weights
 from bayes_decide.cli.inputs import (
     check_files,
-    class_prior_option,
     load_classifier,
-    loss_option,
-    policy_columns,
     read_options,
 )
 from bayes_decide.cli.options import MonitorOptions
-from bayes_decide.cli.rules import model_rule
+from bayes_decide.cli.policy import announced, command_policy, policy_columns
 from bayes_decide.cli.terminal import say, show_json
 from bayes_decide.core.notices import quietly
 from bayes_decide.data.schema import Role
@@ -50,11 +46,8 @@ def _is_alarm(result: xr.Dataset) -> bool:
 
 
 def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: str | None = None) -> xr.Dataset:
-    loss = model.chosen_loss(loss_option(options.loss, options.decimal, model.states, sheet.columns))
-    policy = Policy.of(
-        model, loss, class_prior_option(options.class_prior, model.states), model_rule(model, loss, options)
-    )
-    costs = policy_columns(sheet, loss, options.per, allow_gaps=True)
+    policy = announced(model, command_policy(model, options, options.decimal, sheet.columns))
+    costs = policy_columns(sheet, policy, allow_gaps=True)
     every_row = pd.Series(True, sheet.cells.frame.index)
     return monitor(
         model,
@@ -64,7 +57,7 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: 
         least_shift=LEAST_SHIFT if options.least_shift is None else options.least_shift,
         groups=read_groups(sheet, fitted_column(sheet, model, Role.GROUP)),
         weights=read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), every_row),
-        decision=read_decisions(sheet, loss, every_row),
+        decision=read_decisions(sheet, policy.loss, every_row),
         data=pd.DataFrame(costs) if costs else None,
         weighting=weighting,
     )

@@ -58,25 +58,30 @@ class Streaming:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limiting:
-    capacity: Annotated[list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take.")] = (
-        None
-    )
+class LimitOptions:
+    capacity: Annotated[
+        list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take; 'none' for no limit.")
+    ] = None
     per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
+    batch: Annotated[int | None, Option(min=1, metavar="N", help="The capacity holds for every N rows.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ruling(Limiting):
-    """How the probabilities become actions."""
+class RuleOptions(LimitOptions):
+    rule: Annotated[str | None, Option(metavar="NAME", help="bayes, minimax or neyman-pearson.")] = None
+    positive: Annotated[str | None, Option(metavar="STATE", help="For neyman-pearson: the state to detect.")] = None
+    false_alarm_rate: Annotated[float | None, Option(help="For neyman-pearson: the limit, such as 0.05.")] = None
+    confidence: Annotated[float | None, Option(help="For neyman-pearson: guarantee the limit this surely.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(RuleOptions):
+    """Each replaces a part of the policy that the model file holds."""
 
     loss: LossFile = None
     class_prior: Annotated[
         str | None, Option(metavar="SHARES", help=f"{_SHARES} In decide, 'estimate' infers them from DATA.")
     ] = None
-    rule: Annotated[str, Option(metavar="NAME", help="bayes, minimax or neyman-pearson.")] = "bayes"
-    positive: Annotated[str | None, Option(metavar="STATE", help="For neyman-pearson: the state to detect.")] = None
-    false_alarm_rate: Annotated[float | None, Option(help="For neyman-pearson: the limit, such as 0.05.")] = None
-    confidence: Annotated[float | None, Option(help="For neyman-pearson: guarantee the limit this surely.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,8 +137,8 @@ class Learning:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(Learning, Backtesting, Printing, Reading, Streaming):
-    """Learn from past cases, and save the model."""
+class FitOptions(Learning, RuleOptions, Backtesting, Printing, Reading, Streaming):
+    """Learn from past cases, and save the model with its policy."""
 
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL.nc", help="Where to save the model.")]
     model: Annotated[str, Option(metavar="NAME", help=_MODELS)] = "auto"
@@ -146,7 +151,7 @@ class FitOptions(Learning, Backtesting, Printing, Reading, Streaming):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecideOptions(Ruling, Printing, Reading, Streaming):
+class DecideOptions(PolicyOptions, Printing, Reading, Streaming):
     """Write new cases with their decision, probabilities and expected losses."""
 
     model_file: ModelFile
@@ -163,7 +168,7 @@ class DecideOptions(Ruling, Printing, Reading, Streaming):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportOptions(Ruling, Presenting, Printing, Reading):
+class ReportOptions(PolicyOptions, Presenting, Printing, Reading):
     """Write one HTML page: the policy, its cost, and how far to trust it."""
 
     model_file: ModelFile
@@ -171,14 +176,17 @@ class ReportOptions(Ruling, Presenting, Printing, Reading):
     test: Annotated[str | None, Option(metavar="DATA", help="Held-out cases. By default, leave-one-out.")] = None
     data: Annotated[
         str | None,
-        Option("--data", metavar="DATA", help="The training file again, for columns that --by, --per or --loss name."),
+        Option("--data", metavar="DATA", help="The training file again, for the columns that other options name."),
+    ] = None
+    against: Annotated[
+        str | None, Option(metavar="COLUMN|OLD.nc", help="Give the saving against these decisions, or this model's.")
     ] = None
     target: Annotated[str | None, Option(metavar="COLUMN", help="The true states in --test, if named anew.")] = None
     model: UserCode = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorOptions(Ruling, Printing, Reading):
+class MonitorOptions(PolicyOptions, Printing, Reading):
     """Say how a new batch differs from the training cases. Exit with 3 on an alarm."""
 
     model_file: ModelFile
@@ -201,7 +209,7 @@ class CompareOptions(Learning, Printing, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditOptions(Limiting, Presenting, Printing, Reading):
+class AuditOptions(LimitOptions, Presenting, Printing, Reading):
     """Judge any classifier's probabilities under your costs."""
 
     data: Annotated[str, Argument(metavar="SCORES", help="A table with the true states and p_<state> columns.")]

@@ -2,14 +2,13 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from bayes_decide.cli.cases import Cases, note_odd_states, read_cases
-from bayes_decide.cli.decider import Decider
 from bayes_decide.cli.inputs import loss_option, output_style, read_options
 from bayes_decide.cli.options import DecideOptions, FitOptions, Streaming
 from bayes_decide.core.partitions import cluster, in_turn, shared, task, tree_sum
@@ -17,7 +16,9 @@ from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.families.contract import Family
+from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.parts import PartedFile, ReadPart
+from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_parts
 
 _LARGE = 1_000_000_000
@@ -79,10 +80,10 @@ class _PartReader:
         return Batches.of(pd.DataFrame(columns)[y.notna()], y.dropna(), self.counted, seed) if y.notna().any() else None
 
 
-def decide_streamed(options: DecideOptions, decider: Decider) -> Counter[Label]:
+def decide_streamed(
+    options: DecideOptions, model: FittedModel, decide: Callable[[Sheet, int], pd.DataFrame]
+) -> Counter[Label]:
     """Write the decisions, and give the number of each."""
-    if options.capacity or options.class_prior == "estimate":
-        raise ValueError("--capacity and --class-prior estimate need all the rows at once. Add --no-stream.")
     counts: Counter[Label] = Counter()
 
     def counted(tables: Iterable[pd.DataFrame | None]) -> Iterator[pd.DataFrame]:
@@ -92,15 +93,15 @@ def decide_streamed(options: DecideOptions, decider: Decider) -> Counter[Label]:
                 yield table
 
     with cluster(options.scheduler) as at_once:
-        model, shared_decider = decider.model, shared(decider)
+        sent_once = shared(decide)
         file = PartedFile.open(options.data, read_options(options, model.read_options), model.features)
-        tasks = [task(_decide, shared_decider, part, place) for place, part in enumerate(file.parts)]
+        tasks = [task(_decide, sent_once, part, place) for place, part in enumerate(file.parts)]
         style = output_style(file.head, options)
         with paused() if options.output == "-" and sys.stdout.isatty() else working():
             write_parts(counted(in_turn(tasks, at_once)), options.output, style)
     return counts
 
 
-def _decide(decider: Decider, read: ReadPart, place: int) -> pd.DataFrame | None:
+def _decide(decide: Callable[[Sheet, int], pd.DataFrame], read: ReadPart, place: int) -> pd.DataFrame | None:
     sheet = read()
-    return None if sheet is None else decider(sheet, place)
+    return None if sheet is None else decide(sheet, place)

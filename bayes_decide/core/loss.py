@@ -1,7 +1,9 @@
 """What each action costs in each state."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -355,6 +357,21 @@ def has_row_arrays(loss: Loss) -> bool:
     return any(amount.per_row for amount in loss._amounts)
 
 
+def loss_of_rows(loss: Loss, rows: Codes) -> Loss:
+    """The loss of the rows at these positions, which differs only if it holds arrays with a cost for each."""
+
+    def taken(cell: Cell) -> Cell:
+        if isinstance(cell, str) or not cell.per_row:
+            return cell
+        return replace(cell, values=cell.values[:, rows], index=None if cell.index is None else cell.index[rows])
+
+    if not has_row_arrays(loss):
+        return loss
+    part = copy.copy(loss)
+    part._distinct = list(map(taken, loss._distinct))
+    return part
+
+
 def varies_by_row(loss: Loss) -> bool:
     return any(isinstance(cell, str) for cell in loss._distinct) or has_row_arrays(loss)
 
@@ -413,6 +430,8 @@ def text_table(loss: Loss) -> pd.DataFrame:
 
 def check_loss(loss: object, states: Labels | None = None) -> None:
     """Check that this is a Loss, and that it has exactly these states if any are given."""
+    if isinstance(getattr(loss, "loss", None), Loss):
+        raise TypeError(f"This takes a bd.Loss, and not a {type(loss).__name__}. Give it its .loss.")
     if not isinstance(loss, Loss):
         raise TypeError(
             f"loss must be a bd.Loss, which says which labels are states and which are actions; got "

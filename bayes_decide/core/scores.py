@@ -23,6 +23,15 @@ from bayes_decide.core.types import Codes, Floats, FrameLike, Label, Labels, Tab
 
 
 @dataclass(frozen=True, eq=False)
+class Novelty:
+    """How unlike the training rows each row is."""
+
+    p_value: Vector
+    least_level: float
+    """Rows up to this p-value count as novel at any level, as the training rows cannot resolve a smaller one."""
+
+
+@dataclass(frozen=True, eq=False)
 class Scores:
     """log p(x | state) for some rows, up to a constant in each row, and the class prior to apply.
 
@@ -41,6 +50,8 @@ class Scores:
     """The class prior that the scores came with, once another is applied."""
     favors: Label | None = None
     """The state that a raw margin grows towards."""
+    novelty: Novelty | None = None
+    """Set where a policy has an action for novel rows."""
 
     def __post_init__(self) -> None:
         check_prior_rows(self.class_prior, self.index)
@@ -97,6 +108,7 @@ class Scores:
             index=self.index[rows],
             data=None if self.data is None else self.data.iloc[rows],
             given_probability=None if self.given_probability is None else self.given_probability[rows],
+            novelty=self.novelty and replace(self.novelty, p_value=self.novelty.p_value[rows]),
             scored_under=None if self.scored_under is None else prior_of_rows(self.scored_under, rows),
         )
 

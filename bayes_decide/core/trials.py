@@ -12,6 +12,7 @@ from scipy.special import log_expit
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
+from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.probability import (
@@ -385,6 +386,23 @@ def tied_scores(trials: Trials) -> Scores:
         return scores
     log_likelihood = log_expit(trials.tied_odds) - (scores.scored_under or scores.class_prior).log
     return replace(scores, log_likelihood=log_likelihood, given_probability=None)
+
+
+def realized_costs(trials: Trials, loss: Loss) -> tuple[Floats, Codes | None]:
+    """What each action would have cost on each row, which is all that a risk needs to know of the truth.
+
+    The costs are by (scenario, obs, action). If all rows of a state share theirs, they are by (scenario, state,
+    action), and come with each row's state.
+    """
+    costs = trials.scores.costs(loss)
+    return (
+        (costs[:, 0], trials.codes) if costs.shape[1] == 1 else (costs[:, np.arange(len(trials)), trials.codes], None)
+    )
+
+
+def with_columns(trials: Trials, data: FrameLike | None) -> Trials:
+    """With more columns beside the rows, which replace any of the same name."""
+    return replace(trials, scores=trials.scores.with_columns(data))
 
 
 def row_cases(trials: Trials) -> Vector | None:

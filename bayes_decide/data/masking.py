@@ -13,8 +13,7 @@ from scipy import sparse
 
 from bayes_decide.core.rows import by_weight, ranks_within, rows_by_code
 from bayes_decide.core.types import Array, Codes, Mask, Table, Vector
-from bayes_decide.data.copies import copy_groups
-from bayes_decide.data.ranks import Ranks
+from bayes_decide.data.similarity import Ranks, copy_groups
 from bayes_decide.data.training import Training
 
 FEWEST_ROWS = 3

@@ -50,7 +50,7 @@ def _assign_several_limits(cost: Table, room: Codes, rng: np.random.Generator | 
             regret = priced[np.arange(len(cost)), action] - priced.min(axis=1)
             if not (regret[~free] > tolerance).any():
                 chances = certain(action, len(room))
-                chances[free] = _shared(certain(chosen, len(room)), kind, rng)
+                chances[free] = shared(certain(chosen, len(room)), kind, rng)
                 return chances
         size *= 3
 
@@ -76,13 +76,13 @@ def _assign_one_limit(cost: Table, room: Codes, rng: np.random.Generator | None)
     tied = np.abs(extra_cost - cut) <= TIE * abs(cut)
     placed = ((extra_cost < cut) & ~tied).astype(np.float64)[:, None]
     gets_one = np.arange(tied.sum()) < room[limited] - placed.sum()
-    placed[tied] = _shared(gets_one[:, None].astype(np.float64), np.zeros(len(gets_one), dtype=np.intp), rng)
+    placed[tied] = shared(gets_one[:, None].astype(np.float64), np.zeros(len(gets_one), dtype=np.intp), rng)
     chances: Table = certain(least(others), len(room)) * (1 - placed)
     chances[:, [limited]] = placed
     return chances
 
 
-def _shared(taken: Table, kind: Codes, rng: np.random.Generator | None) -> Table:
+def shared(taken: Table, kind: Codes, rng: np.random.Generator | None = None) -> Table:
     """What the rows of each kind have taken, spread evenly over them, or with `rng` shuffled among them."""
     if rng is None:
         return np.column_stack([np.bincount(kind, column) / np.bincount(kind) for column in taken.T])[kind]

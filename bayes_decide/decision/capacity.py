@@ -1,24 +1,30 @@
 """Limits on how many rows an action can take."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.bayes import regret
+from bayes_decide.core.bayes import least
 from bayes_decide.core.labels import ByLabel, is_one_label, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.options import check_count
-from bayes_decide.core.rows import rows_by_code
+from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Seed, Table
-from bayes_decide.decision.assignment import assign, shadow_prices
+from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Seed, Table, Vector
+from bayes_decide.decision.assignment import assign, shadow_prices, shared
+from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.periods import check_not_instants, period_key, read_periods
-from bayes_decide.decision.rule import Rule, check_rule
+from bayes_decide.decision.rule import Rule, certain
+
+_DEALT_ROWS, _MOST_DEALS = 100_000, 400
+"""A risk deals the trials again and again, until it has either this many rows or this many batches."""
+_FEWEST_DEALT = 30
 
 type CapacityLike = ByLabel[float | ByLabel[float] | pd.Series]
 """For each limited action, the most rows that it may take: one whole number, or one for each period."""
@@ -33,6 +39,7 @@ class CapacityRule(Rule):
     loss: Loss
     limits: tuple[tuple[Label, int | dict[Label, int]], ...]
     per: PeriodsLike | None = None
+    batch: int | None = None
 
     @property
     def _needs_likelihoods(self) -> bool:
@@ -42,23 +49,12 @@ class CapacityRule(Rule):
     def _follows_class_prior(self) -> bool:
         return True
 
-    @property
-    def _is_rowwise(self) -> bool:
-        return False
-
-    def _allows_always(self, action: Label, scores: Scores) -> bool:
-        blocks, periods = self._periods(scores)
-        if action not in self.actions:
-            return True
-        for rows, period in zip(blocks, periods, strict=True):
-            count = len(scores.index[rows])
-            if self._room(period, count)[self.actions.index(action)] < count:
-                return False
-        return True
-
     def _allocate(self, scores: Scores, random_state: Seed = None) -> tuple[Codes, xr.DataArray]:
         """Each row's action, with ties settled by lot, and what one more place in each action would save."""
-        cost, rng = self._regret(scores), np.random.default_rng(0 if random_state is None else random_state)
+        cost, rng = (
+            ClassBelief(scores, self.loss).regret,
+            np.random.default_rng(0 if random_state is None else random_state),
+        )
         blocks, periods = self._periods(scores)
         action, prices = np.empty(len(cost), dtype=np.intp), []
         for rows, period in zip(blocks, periods, strict=True):
@@ -68,23 +64,22 @@ class CapacityRule(Rule):
             prices.append(shadow_prices(part, action[rows], room))
         coords = {"per": label_array(periods), "action": label_array(self.actions)}
         price = xr.DataArray(np.array(prices), coords, ("per", "action"))
-        return action, price.squeeze("per", drop=True) if self.per is None else price
+        return action, price.mean("per") if self.per is None else price
 
     def _action_probability(self, scores: Scores) -> Table:
-        cost = self._regret(scores)
+        cost = ClassBelief(scores, self.loss).regret
         chances = np.empty(cost.shape)
         for rows, period in zip(*self._periods(scores), strict=True):
             part = cost[rows]
             chances[rows] = assign(part, self._room(period, len(part)))
         return chances
 
-    def _regret(self, scores: Scores) -> Table:
-        return regret(scores.probability(), scores.costs(self.loss).mean(axis=0))
-
     def _periods(self, scores: Scores) -> tuple[Sequence[Codes | slice], Labels]:
-        """The rows of each period, and the periods' labels. Without `per`, all rows are one period."""
+        """The rows that share places, and their periods' labels. With no `per` or `batch`, they are all the rows."""
         if self.per is None:
-            return [slice(None)], (None,)
+            starts = range(0, len(scores.index) - self.batch + 1, self.batch) if self.batch else ()
+            blocks = [slice(*ends) for ends in itertools.pairwise([0, *starts[1:], None])]
+            return blocks, tuple(range(len(blocks)))
         codes, periods = read_periods(self.per, scores)
         if plain_limits := [limit for _, limit in self.limits if isinstance(limit, int) and limit]:
             check_not_instants(codes, periods, min(plain_limits))
@@ -108,6 +103,7 @@ class CapacityRule(Rule):
     def __repr__(self) -> str:
         limits = ", ".join(f"{action!r} at most {limit}" for action, limit in self.limits)
         period = "" if self.per is None else f" for each {repr(self.per) if is_one_label(self.per) else 'period'}"
+        period += f" for each {self.batch:,} rows" if self.batch else ""
         return f"Capacity rule over the actions {listed(self.actions)}\n  least expected loss with {limits}{period}"
 
 
@@ -171,27 +167,67 @@ def capacity_rule(loss: Loss, capacity: CapacityLike, *, per: PeriodsLike | None
     return CapacityRule(states=loss.states, actions=loss.actions, loss=loss, limits=tuple(limits), per=per)
 
 
-def binds(rule: CapacityRule, scores: Scores, chances: Table) -> bool:
-    """Whether the `chances` that the rule gave these rows keep any from its best action."""
-    return bool((chances * rule._regret(scores)).any())
+class Batch(NamedTuple):
+    """Rows that are decided together."""
+
+    size: int
+    room: Codes
+    """How many of them each action may take."""
+    period: Label = None
 
 
-def scaled(rule: CapacityRule, factor: float) -> CapacityRule:
-    """The rule for that many times the rows. It has no periods."""
-    return replace(rule, limits=tuple((action, math.ceil(cast(int, limit) * factor)) for action, limit in rule.limits))
+def batches_of(rule: CapacityRule, scores: Scores) -> list[Batch]:
+    """The batches that these rows are decided in."""
+    sizes = [(len(scores.index[rows]), period) for rows, period in zip(*rule._periods(scores), strict=True)]
+    return [Batch(size, rule._room(period, size), period) for size, period in sizes]
 
 
-def chosen_rule(loss: Loss, rule: Rule | None, capacity: CapacityLike | None, per: PeriodsLike | None) -> Rule | None:
-    """The rule that these options of `decide` and `risk` ask for; None for the Bayes rule."""
-    if capacity is None:
-        if per is not None:
-            raise ValueError("per= says where capacity limits apply. Give capacity= too, or drop it.")
-        if rule is not None:
-            check_rule(rule)
-        return rule
-    if rule is not None:
-        raise ValueError("Give rule= or capacity=, not both: a limit would break the rule's own promise.")
-    return capacity_rule(loss, capacity, per=per)
+def stated_batch(rule: CapacityRule) -> list[Batch] | None:
+    return None if rule.batch is None else [Batch(rule.batch, rule._room(None, rule.batch))]
+
+
+def dealt_chances(rule: CapacityRule, scores: Scores, weight: Vector, batches: list[Batch]) -> Table:
+    """Each row's chance of each action, if rows like these arrive at random in such batches, as often as they weigh.
+
+    Periods, such as branches, may differ in their rows. So one that has enough rows here is dealt from its own.
+    """
+    cost = ClassBelief(scores, rule.loss).regret
+    chances = _dealt(cost, weight, batches, _MOST_DEALS)
+    if rule.per is not None:
+        codes, periods = read_periods(rule.per, scores)
+        by_period = {period_key(batch.period): batch for batch in batches}
+        for rows, period in zip(rows_by_code(codes), map(period_key, periods), strict=True):
+            if period in by_period and np.count_nonzero(weight[rows]) >= _FEWEST_DEALT:
+                chances[rows] = _dealt(cost[rows], weight[rows], [by_period[period]], _MOST_DEALS // len(periods))
+    return chances
+
+
+def typical_price(cost: Table, weight: Vector, batches: list[Batch]) -> Vector:
+    """What one more place in each action would save, as the median over such batches."""
+    deals = ((cost[rows], room) for rows, room in _deals(cost, weight, batches, _MOST_DEALS)[:_MOST_DEALS])
+    prices = [shadow_prices(part, assign(part, room).argmax(axis=1), room) for part, room in deals]
+    return np.asarray(np.median(prices, axis=0))
+
+
+def _dealt(cost: Table, weight: Vector, batches: list[Batch], count: int) -> Table:
+    chances = np.zeros(cost.shape)
+    for rows, room in _deals(cost, weight, batches, count):
+        np.add.at(chances, rows, assign(cost[rows], room))
+    if (is_missed := ~chances.any(axis=1)).any():  # a row too light to have been dealt pays a typical price
+        chances[is_missed] = certain(least(cost[is_missed] + typical_price(cost, weight, batches)), cost.shape[1])
+    # Rows of equal costs are interchangeable, so they pool what they got.
+    chances = shared(chances, pd.DataFrame(cost).groupby(list(range(cost.shape[1]))).ngroup().to_numpy())
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
+def _deals(cost: Table, weight: Vector, batches: list[Batch], count: int) -> list[tuple[Codes, Codes]]:
+    """The rows and the room of about `count` such batches, or of enough to use every row. Their order plays no part."""
+    sizes = [batch.size for batch in batches]
+    wanted = max(len(cost), min(_DEALT_ROWS, count * sum(sizes) / len(sizes)))
+    deals = batches * math.ceil(wanted / sum(sizes))
+    order, ends = np.lexsort((weight, *cost.T)), np.cumsum([batch.size for batch in deals])
+    dealt = np.random.default_rng(0).permutation(order[by_weight(weight[order], ends[-1])])
+    return [(rows, batch.room) for rows, batch in zip(np.split(dealt, ends[:-1]), deals, strict=True)]
 
 
 def _places(action: Label, limit: float) -> int:

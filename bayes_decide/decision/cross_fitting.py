@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,11 @@ class TunedRule(Rule):
     _digest: str | None = None
     """Of those trials. None if judging it on them needs no refits."""
 
+    @property
+    @abstractmethod
+    def _can_refit(self) -> bool:
+        """False for a rule that came from exact risks, or from a file that does not hold its options."""
+
     @abstractmethod
     def _refit(self, trials: Trials, rows: Codes) -> Rule:
         """The rule that the same options give on these rows of the trials."""
@@ -40,6 +46,8 @@ class _Memory:
     """The trials that a rule was fitted on, and once they are asked for, their rows' cross-fitted chances."""
 
     trials: Trials
+    refit: Callable[[Trials, Codes], Rule]
+    digest: str
     chances: Table | None = None
 
 
@@ -47,28 +55,58 @@ _MEMORIES: WeakKeyDictionary[Rule, _Memory] = WeakKeyDictionary()
 """Kept apart from the rules, so that no saved or pickled rule holds a row."""
 
 
+@dataclass(frozen=True)
+class Retune:
+    """Makes a tuned rule again from other trials. In a model file it stands for the function that first made it."""
+
+    rule: TunedRule
+
+    def __call__(self, trials: Trials) -> Rule:
+        return self.rule._refit(trials, np.arange(len(trials)))
+
+
+def as_maker(rule: Rule) -> Rule | Retune:
+    """What can be saved in place of the function that made this rule."""
+    return Retune(rule) if isinstance(rule, TunedRule) and rule._can_refit else rule
+
+
 def tuned_on[Tuned: TunedRule](rule: Tuned, trials: Trials) -> Tuned:
     """The rule, able to recognize the trials that it has just been fitted on."""
     if trials.kind == "predictive" or _is_ample(trials):
         return rule
-    rule = replace(rule, _digest=_digest(trials))
-    _MEMORIES[rule] = _Memory(trials)
+    rule = replace(rule, _digest=(digest := _digest(trials)))
+    _MEMORIES[rule] = _Memory(trials, replace(rule)._refit, digest)  # of a copy, or the rule would never be freed
     return rule
 
 
-def cross_fitted(rule: Rule | None, trials: Trials, actions: Labels) -> Table | None:
+def rule_from(make: Callable[[Trials], Rule], trials: Trials) -> Rule:
+    """The rule that a function makes. Whatever it does with the trials, it is not judged on those that it saw."""
+    if not isinstance(rule := make(trials), Rule):
+        raise TypeError(f"A function given as rule= must return a bd.Rule; got {type(rule).__name__}.")
+    if isinstance(rule, TunedRule):
+        return rule if rule._digest or not rule._can_refit else tuned_on(rule, trials)
+    if trials.kind != "predictive" and not _is_ample(trials):
+        rule = replace(rule)
+        _MEMORIES[rule] = _Memory(trials, lambda trials, rows: make(trials[rows]), _digest(trials))
+    return rule
+
+
+def cross_fitted(rule: Rule, trials: Trials, actions: Labels) -> Table | None:
     """Each row's chances of `actions` under the rule refitted without it; None if the rule can stand as it is."""
-    if not isinstance(rule, TunedRule) or rule._digest is None or trials.kind == "predictive":
+    memory, refit, digest = _MEMORIES.get(rule), getattr(replace(rule), "_refit", None), getattr(rule, "_digest", None)
+    if memory is not None:
+        refit, digest = memory.refit, memory.digest
+    if refit is None or digest is None or trials.kind == "predictive":
         return None
-    is_whole, memory = _digest(trials) == rule._digest, _MEMORIES.get(rule)
+    is_whole = _digest(trials) == digest
     rows = _positions(rule, trials, memory.trials) if memory and (is_whole or trials.is_subset) else None
     if memory is None or rows is None or (is_whole and not _same_units(trials, memory.trials, rows)):
         if not is_whole:
             return None
-        memory, rows = _Memory(trials), np.arange(len(trials))
+        memory, rows = _Memory(trials, refit, digest), np.arange(len(trials))
         _MEMORIES[rule] = memory
     if memory.chances is None:
-        memory.chances = _by_folds(rule, memory.trials)
+        memory.chances = _by_folds(rule, memory)
     if memory.chances is None:
         return None
     table = np.zeros((len(trials), len(actions)))
@@ -76,8 +114,9 @@ def cross_fitted(rule: Rule | None, trials: Trials, actions: Labels) -> Table | 
     return table
 
 
-def _by_folds(rule: TunedRule, trials: Trials) -> Table | None:
+def _by_folds(rule: Rule, memory: _Memory) -> Table | None:
     """The chances of the rule's own actions; None if the rows outside some fold are too few to fit it."""
+    trials = memory.trials
     rank, scores = _ranks(rule, trials), tied_scores(trials)
     fold, chances = _folds(trials, rank), np.empty((len(trials), len(rule.actions)))
     for held_out in counted([fold == number for number in np.unique(fold)], "fold"):
@@ -85,7 +124,7 @@ def _by_folds(rule: TunedRule, trials: Trials) -> Table | None:
             return None
         try:
             with quietly():  # the rule's own fit gave the notices
-                refit = rule._refit(trials, np.flatnonzero(~held_out))
+                refit = memory.refit(trials, np.flatnonzero(~held_out))
         except ValueError:  # too few rows are left for a guarantee
             return None
         # These likelihoods are the ones that it was fitted on, so they need no move to another class prior.

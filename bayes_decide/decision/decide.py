@@ -1,43 +1,42 @@
 """From probabilities and a loss to decisions."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.bayes import bayes_action, expected_loss, log
+from bayes_decide.core.bayes import log
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.draws import draw_dims
-from bayes_decide.core.labels import as_labels, label_array
-from bayes_decide.core.loss import Loss, check_loss, paired_draws
+from bayes_decide.core.labels import as_labels, label_array, listed
+from bayes_decide.core.loss import check_loss, paired_draws
 from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_fraction
 from bayes_decide.core.probability import ByStateLike, check_not_outcomes, read_probability
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.rows import obs_coords
-from bayes_decide.core.scores import DrawScores, Scores, with_data
-from bayes_decide.core.types import Codes, FrameLike, Label, Seed, Table
-from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, chosen_rule
-from bayes_decide.decision.pairing import with_draws
-from bayes_decide.decision.rule import Rule, action_places, action_probability, check_takes_class_prior
-from bayes_decide.decision.uncertainty import loss_uncertainty
+from bayes_decide.core.scores import DrawScores, Novelty, Scores, with_data
+from bayes_decide.core.types import Array, Codes, FrameLike, Label, Mask, Seed, Table
+from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.policy import LossLike, Policy, RuleLike, as_policy, check_takes_class_prior, followed_rule
+from bayes_decide.decision.rule import action_places, action_probability, certain
 
 
 @shows_progress("Deciding")
 def decide(
     probability: ByStateLike,
-    loss: Loss,
+    loss: LossLike,
     *,
     states: Iterable[Label] | None = None,
     positive: Label | None = None,
     data: FrameLike | None = None,
     assumed_prior: ClassPriorLike | None = None,
     class_prior: ClassPriorLike | None = None,
-    rule: Rule | None = None,
+    rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
     per: PeriodsLike | None = None,
+    batch: int | None = None,
     interval: float | None = None,
     random_state: Seed = None,
 ) -> xr.Dataset:
@@ -55,9 +54,9 @@ def decide(
         - one number a row, for the `positive` of two states.
 
         Each row must sum to 1, apart from rounding. A rule that was fitted on raw scores takes raw scores here.
-    loss : Loss
+    loss : Loss or Policy
         The cost of each action in each state. It must have exactly the states of `probability`. Costs by (`chain`,
-        `draw`) are paired with its draws.
+        `draw`) are paired with its draws. The keywords below replace the same parts of a `Policy`.
     states : iterable, optional
         The states, in the order of an unlabeled array's columns, such as `model.classes_`.
     positive : label, optional
@@ -77,6 +76,8 @@ def decide(
         The most rows that some actions may take, as in `{"review": 50}`. See `capacity_rule`. Not with `rule`.
     per : label, list of labels or array_like, optional
         Apply `capacity` for each value of this column (or these columns, or these labels), such as each day.
+    batch : int, optional
+        Apply `capacity` to each run of this many rows. See `Policy`.
     interval : float, optional
         The probability, such as 0.9, of an equal-tailed interval on each expected loss. It needs something
         uncertain: draws in `probability`, costs with scenarios, or an uncertain `class_prior`.
@@ -138,18 +139,15 @@ def decide(
     >>> bd.decide([0.05, 0.3], loss, positive="ill", assumed_prior="uniform", class_prior=rare).decision.values.tolist()
     ['wait', 'wait']
     """
-    check_loss(loss)
-    rule = chosen_rule(loss, rule, capacity, per)
-    if rule is not None and rule._on_margins:
-        _check_no_class_prior(assumed_prior, class_prior)
+    policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch)
+    if (rule := followed_rule(policy)) is not None and rule._on_margins:
+        _check_no_class_prior(assumed_prior, policy.class_prior)
         named = rule.states if states is None else as_labels(states, "state")
         scores = Scores.read_margin(probability, named, rule.score_favors if positive is None else positive, data)
-        return decide_scores(scores, loss, rule=rule, interval=interval, random_state=random_state)
-    check_takes_class_prior(rule, class_prior)
-    scores, draws = read_scores(
-        probability, loss, states, positive, data, assumed_prior, class_prior, rule, interval is not None
-    )
-    return decide_scores(scores, loss, rule=rule, draws=draws, interval=interval, random_state=random_state)
+        return decide_on(ClassBelief(scores, policy.loss), policy, interval, random_state)
+    check_takes_class_prior(policy)
+    belief = read_belief(probability, policy, states, positive, data, assumed_prior, interval is not None)
+    return decide_on(belief, policy, interval, random_state)
 
 
 def _check_no_class_prior(assumed_prior: ClassPriorLike | None, class_prior: ClassPriorLike | None) -> None:
@@ -163,18 +161,17 @@ def _check_no_class_prior(assumed_prior: ClassPriorLike | None, class_prior: Cla
         notify("assumed_prior= has no effect: this rule was fitted on raw scores, which hold no class prior. Drop it.")
 
 
-def read_scores(
+def read_belief(
     probability: ByStateLike,
-    loss: Loss,
+    policy: Policy,
     states: Iterable[Label] | None = None,
     positive: Label | None = None,
     data: FrameLike | None = None,
     assumed_prior: ClassPriorLike | None = None,
-    class_prior: ClassPriorLike | None = None,
-    rule: Rule | None = None,
     for_interval: bool = False,
-) -> tuple[Scores, DrawScores | None]:
-    """The arguments of `decide` as scores under the class prior to apply."""
+) -> ClassBelief:
+    """The arguments of `decide`, as a belief under the policy's class prior."""
+    loss, class_prior, rule = policy.loss, policy.class_prior, followed_rule(policy)
     if (by_draw := paired_draws(loss)) and isinstance(probability, xr.DataArray) and draw_dims(probability):
         probability = by_draw.paired(probability, "the probabilities")
     table = read_probability(probability, states, positive, loss.states)
@@ -198,55 +195,78 @@ def read_scores(
     scores = Scores.from_probability(values, assumed, *with_data(table.index, len(values), data))
     if class_prior is not None:
         scores = scores.under(read_class_prior(class_prior, table.states))
-    return scores, draws
+    return ClassBelief(scores, loss, draws)
 
 
-def decide_scores(
-    scores: Scores,
-    loss: Loss,
-    *,
-    rule: Rule | None = None,
-    draws: DrawScores | None = None,
-    interval: float | None = None,
-    random_state: Seed = None,
-) -> xr.Dataset:
-    """The result of `decide`, from scores that have already been read."""
-    scores = with_draws(scores, draws)
-    costs, actions = scores.costs(loss), label_array(loss.actions)
-    mean_costs = costs.mean(axis=0)
-    result = xr.Dataset(coords=obs_coords(scores.index).assign(state=label_array(scores.states), action=actions))
+def decide_on(belief: ClassBelief, policy: Policy, interval: float | None = None, seed: Seed = None) -> xr.Dataset:
+    """The result of `decide`."""
+    scores, (action, of_rule) = belief.scores, _by_rule(belief, policy, seed)
     if scores.calibrated:
-        probability = scores.probability()
-        result["expected_loss"] = ("obs", "action"), expected_loss(probability, mean_costs)
-        result["probability"] = ("obs", "state"), probability
-    if rule is None:
-        action = bayes_action(probability, mean_costs)
-    elif isinstance(rule, CapacityRule):
-        places, (chosen, price) = action_places(rule, loss.actions), rule._allocate(scores, random_state)
-        action, result["shadow_price"] = places[chosen], price.reindex(action=actions, fill_value=0.0)
+        result = belief.decide(action, interval)
+        result["probability"] = ("obs", "state"), belief.probability
+    elif interval is None:
+        result = belief.labeled({"decision": label_array(belief.actions)[action]})
     else:
-        chances = action_probability(rule, scores, loss.actions)
-        result["action_probability"] = ("obs", "action"), chances
-        action = _pick(chances, random_state)
-    if interval is not None:
-        check_fraction("interval", interval)
-        if draws is None:
-            draws = _fixed_draws(scores, len(costs), paired_draws(loss) is not None)
-        result.update(loss_uncertainty(scores, draws, loss, interval, np.random.default_rng(0)))
-        result.attrs["covers"] = f"{interval:.0%} intervals over the parameters, the class prior and the costs"
-    # fastpath stops xarray from inspecting, and converting, every label.
-    result["decision"] = xr.Variable("obs", actions[action], fastpath=True)
+        raise ValueError("Raw scores have no expected loss to put an interval on. Calibrate them with bd.calibrate.")
+    result = result.assign_coords(state=label_array(scores.states), action=label_array(belief.actions)).assign(of_rule)
+    if policy.novel is not None:
+        result["decision"] = xr.Variable("obs", _with_novel(result["decision"].values, scores, policy), fastpath=True)
+        result["novelty"] = "obs", cast(Novelty, scores.novelty).p_value
     return result
 
 
-def _fixed_draws(scores: Scores, scenarios: int, paired: bool) -> DrawScores:
-    """The same scores in every draw, for when only the costs or the class prior are uncertain."""
-    if not scores.calibrated or (scenarios == 1 and not scores.class_prior.uncertain):
-        raise ValueError("An interval needs posterior draws (a DataArray with 'chain' and 'draw'), or uncertain costs.")
-    # At least 1000 draws, with every scenario used equally often.
-    count = scenarios if paired else scenarios * math.ceil(1000 / scenarios)
-    table = scores.log_likelihood
-    return DrawScores(lambda rows: np.broadcast_to(table[rows], (count, *table[rows].shape)), count, exact=True)
+def decisions(belief: ClassBelief, policy: Policy) -> Array:
+    """Only each row's action, as its label."""
+    return _with_novel(label_array(belief.actions)[_by_rule(belief, policy, None)[0]], belief.scores, policy)
+
+
+def action_chances(belief: ClassBelief, policy: Policy) -> Table:
+    """Each row's chance of each action, by (obs, action)."""
+    if (rule := followed_rule(policy)) is None:
+        chances = certain(belief.best, len(belief.actions))
+    else:
+        chances = action_probability(rule, belief.scores, belief.actions)
+    return novel_diverted(chances, belief.scores, policy)
+
+
+def novel_diverted(chances: Table, scores: Scores, policy: Policy) -> Table:
+    """The chances, with the policy's action for novel rows if it has one."""
+    if policy.novel is None:
+        return chances
+    if policy.novel not in (actions := policy.loss.actions):
+        raise ValueError(
+            f"The policy gives novel rows the action {policy.novel!r}, which has no cost: the loss has only "
+            f"{listed(actions)}. Add it to the loss."
+        )
+    return np.where(_is_novel(scores, policy)[:, None], np.eye(len(actions))[actions.index(policy.novel)], chances)
+
+
+def _by_rule(belief: ClassBelief, policy: Policy, seed: Seed) -> tuple[Codes, dict[str, Any]]:
+    """Each row's action, and the variables that the policy's rule adds to a result."""
+    if (rule := followed_rule(policy)) is None:
+        return belief.best, {}
+    if isinstance(rule, CapacityRule):
+        chosen, price = rule._allocate(belief.scores, seed)
+        price = price.reindex(action=label_array(belief.actions), fill_value=0.0)
+        return action_places(rule, belief.actions)[chosen], {"shadow_price": price}
+    chances = action_probability(rule, belief.scores, belief.actions)
+    return _pick(chances, seed), {"action_probability": (("obs", "action"), chances)}
+
+
+def _with_novel(decision: Array, scores: Scores, policy: Policy) -> Array:
+    if policy.novel is not None:
+        decision = decision.astype(object)
+        decision[_is_novel(scores, policy)] = label_array((policy.novel,)).astype(object)
+    return decision
+
+
+def _is_novel(scores: Scores, policy: Policy) -> Mask:
+    if scores.novelty is None:
+        raise ValueError(
+            "The policy has an action for novel rows, and only the classifier can say which those are. Use "
+            "clf.decide, or trials that it has made with this policy: clf.set_params(policy=...) needs no refit."
+        )
+    return scores.novelty.p_value <= max(policy.novelty_level, scores.novelty.least_level)
 
 
 def _pick(chances: Table, random_state: Seed) -> Codes:
@@ -259,6 +279,6 @@ def _pick(chances: Table, random_state: Seed) -> Codes:
     if randomized := int((chances.max(axis=1) < 1 - 1e-9).sum()):
         notify(
             f"The rule randomizes on {randomized} of {len(chances)} rows, which were given their likeliest action. "
-            "Its stated risks hold only if the action is sampled: pass random_state=."
+            "Its stated risks hold only if the action is sampled: pass random_state= to decide."
         )
     return chances.argmax(axis=1)

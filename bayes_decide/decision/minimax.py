@@ -66,11 +66,16 @@ class FittedRule(BayesRule, TunedRule):
         """
         return self._by_state(self._least_favorable_prior, "least_favorable_prior")
 
+    @property
+    def _can_refit(self) -> bool:
+        return self._prior_range is not None
+
     def _refit(self, trials: Trials, rows: Codes) -> Rule:
         assert self._prior_range is not None
         allowed = PriorRange(*self._prior_range[:, alignment(self.states, trials.states, "The rule")])
         solution = search(Problem.of(trials, self.loss, self.name).take(rows), allowed)
-        return fitted_rule(self.name, trials.states, self.loss, solution, trials.class_prior, trials.scores.favors)
+        rule = fitted_rule(self.name, trials.states, self.loss, solution, trials.class_prior, trials.scores.favors)
+        return replace(rule, _prior_range=np.array([allowed.lower, allowed.upper]))
 
     def _by_state(self, values: Vector, name: str) -> xr.DataArray:
         return xr.DataArray(values, {"state": label_array(self.states)}, "state", name=name)

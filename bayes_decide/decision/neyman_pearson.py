@@ -48,6 +48,10 @@ class NeymanPearsonRule(ThresholdRule, TunedRule):
     _options: tuple[float, float | None, bool] | None = None
     """The `false_alarm_rate`, `confidence` and `randomize` that it was fitted with."""
 
+    @property
+    def _can_refit(self) -> bool:
+        return self._options is not None
+
     def _refit(self, trials: Trials, rows: Codes) -> Rule:
         assert self._options is not None
         (rate, confidence, randomize), actions = self._options, dict(zip(self.states, self.actions, strict=True))

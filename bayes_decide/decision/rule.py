@@ -72,15 +72,6 @@ class Rule(ABC):
         """Whether its actions move with the scores' class prior. Most rules hold their own, or a threshold."""
         return False
 
-    @property
-    def _is_rowwise(self) -> bool:
-        """Whether a row's action is independent of the other rows in its batch."""
-        return True
-
-    def _allows_always(self, action: Label, scores: Scores) -> bool:
-        """Whether the limits that the rule works under would let every row take this action."""
-        return True
-
     def _main_log_class_prior(self, states: Labels) -> Vector:
         """The log class prior of the Bayes rule that has the largest share in this rule."""
         raise ValueError("This rule is not the Bayes rule of a class prior. Use bd.bayes_rule or bd.minimax.")
@@ -172,19 +163,9 @@ class BayesRule(Rule):
         return f"Bayes rule over the actions {listed(self.actions)}\n{self._components()}"
 
 
-def is_rowwise(rule: Rule | None) -> bool:
-    """Whether a row's action is independent of the other rows in its batch. With no rule it is."""
-    return rule is None or rule._is_rowwise
-
-
 def needs_likelihoods(rule: Rule | None) -> bool:
     """Whether the class prior must be divided out of probabilities before the rule can apply."""
     return rule is not None and rule._needs_likelihoods
-
-
-def allows_always(rule: Rule | None, action: Label, scores: Scores) -> bool:
-    """Whether the rule's limits would let every one of these rows take the action."""
-    return rule is None or rule._allows_always(action, scores)
 
 
 def main_log_class_prior(rule: Rule, states: Labels) -> Vector:
@@ -200,18 +181,3 @@ def certain(action: Codes, actions: int) -> Table:
 def by_label(labels: Labels, values: Vector) -> str:
     """The values as text, such as `'a': 0.25, 'b': 0.75`."""
     return ", ".join(f"{label!r}: {value:.4g}" for label, value in zip(labels, values, strict=True))
-
-
-def check_takes_class_prior(rule: Rule | None, class_prior: object) -> None:
-    """Refuse a class prior that the rule would ignore."""
-    if class_prior is not None and rule is not None and not rule._follows_class_prior:
-        raise ValueError(
-            "This rule takes no class_prior=: it fixes its own threshold. Drop one of the two, or make the rule for "
-            "that mix of states, as in bd.empirical_rule(trials, loss, class_prior=...). To see what the rule costs "
-            "under one mix for all rows, use bd.risk(trials, loss, rule=rule, class_prior=...)."
-        )
-
-
-def check_rule(rule: object) -> None:
-    if not isinstance(rule, Rule):
-        raise TypeError(f"rule must be a bd.Rule, such as bd.minimax(trials, loss); got {type(rule).__name__}.")

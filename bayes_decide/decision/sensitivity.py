@@ -9,13 +9,12 @@ import xarray as xr
 from bayes_decide.core.bayes import bayes_action, expected_loss, regret
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import label_array, position
-from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.probability import ByStateLike
-from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, Floats, FrameLike, Label, Table, Vector
-from bayes_decide.decision.decide import read_scores
-from bayes_decide.decision.pairing import with_draws
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.decide import read_belief
+from bayes_decide.decision.policy import LossLike, Policy, plain_loss
 
 
 class _ReadingOptions(TypedDict, total=False):
@@ -27,7 +26,7 @@ class _ReadingOptions(TypedDict, total=False):
 
 
 def cost_range(
-    probability: ByStateLike, loss: Loss, *, state: Label, action: Label, **options: Unpack[_ReadingOptions]
+    probability: ByStateLike, loss: LossLike, *, state: Label, action: Label, **options: Unpack[_ReadingOptions]
 ) -> xr.Dataset:
     """Find how far one cost may move before each row's decision changes.
 
@@ -35,7 +34,7 @@ def cost_range(
     ----------
     probability : DataFrame, DataArray, mapping or array_like
         P(state | x), in a form that `decide` takes.
-    loss : Loss
+    loss : Loss or Policy
         The cost of each action in each state. Uncertain costs are averaged over their scenarios.
     state : label
         The state of the cost to vary.
@@ -73,19 +72,17 @@ def cost_range(
 
     So the second patient is treated as long as a missed illness costs more than 4.
     """
-    scores, costs = _scores_and_costs(probability, loss, options)
-    place, column = position(state, scores.states, "state"), position(action, loss.actions, "action")
-    lead = regret(scores.probability(), costs)
-    slope = scores.probability()[:, [place]] * (np.arange(len(loss.actions)) == column)
-    decision = bayes_action(scores.probability(), costs)
-    now = np.broadcast_to(costs[:, place, column], len(lead))
-    lower, upper = _stable_range(lead, slope, decision)
-    return _ranges(scores, loss, decision, now, now + lower, now + upper)
+    belief = _read(probability, loss, options)
+    place, column = position(state, belief.scores.states, "state"), position(action, belief.actions, "action")
+    slope = belief.probability[:, [place]] * (np.arange(len(belief.actions)) == column)
+    now = np.broadcast_to(belief.costs[:, place, column], len(slope))
+    lower, upper = _stable_range(belief.regret, slope, belief.best)
+    return _ranges(belief, now, now + lower, now + upper)
 
 
 def class_prior_range(
     probability: ByStateLike,
-    loss: Loss,
+    loss: LossLike,
     *,
     state: Label,
     assumed_prior: ClassPriorLike,
@@ -97,7 +94,7 @@ def class_prior_range(
     ----------
     probability : DataFrame, DataArray, mapping or array_like
         P(state | x), in a form that `decide` takes.
-    loss : Loss
+    loss : Loss or Policy
         The cost of each action in each state. Uncertain costs are averaged over their scenarios.
     state : label
         The state whose class prior is varied. The other states keep their proportions to each other.
@@ -135,24 +132,22 @@ def class_prior_range(
 
     So treating is right as long as more than 2.7% of people are ill.
     """
-    scores, costs = _scores_and_costs(probability, loss, options)
-    scores = Scores.from_probability(scores.probability(), read_class_prior(assumed_prior, scores.states), scores.index)
-    place = position(state, scores.states, "state")
-    share = scores.probability()[:, [place]]
-    lead = regret(scores.probability(), costs)
-    decision = bayes_action(scores.probability(), costs)
-    now = np.broadcast_to(scores.class_prior.probability[..., place], len(lead))
+    belief = _read(probability, loss, options)
+    states, lead, decision = belief.scores.states, belief.regret, belief.best
+    assumed = Scores.from_probability(belief.probability, read_class_prior(assumed_prior, states), belief.scores.index)
+    place = position(state, states, "state")
+    share, now = belief.probability[:, [place]], np.broadcast_to(assumed.class_prior.probability[..., place], len(lead))
     # Multiplying the state's odds by 1 + t adds t P(state | x) loss(state, action) to each expected loss.
-    in_state = np.broadcast_to(costs[:, place], lead.shape)
+    in_state = np.broadcast_to(belief.costs[:, place], lead.shape)
     slope = share * (in_state - np.take_along_axis(in_state, decision[:, None], axis=1))
     changes = np.maximum(_stable_range(lead, slope, decision), -1)
     with np.errstate(divide="ignore"):
         lower, upper = 1 / (1 + (1 - now) / (now * (1 + changes)))
-    return _ranges(scores, loss, decision, now, lower, upper)
+    return _ranges(belief, now, lower, upper)
 
 
 def value_of_perfect_information(
-    probability: ByStateLike, loss: Loss, **options: Unpack[_ReadingOptions]
+    probability: ByStateLike, loss: LossLike, **options: Unpack[_ReadingOptions]
 ) -> xr.DataArray:
     """Compute the loss that knowing each row's state would save: the most that any further test is worth.
 
@@ -160,7 +155,7 @@ def value_of_perfect_information(
     ----------
     probability : DataFrame, DataArray, mapping or array_like
         P(state | x), in a form that `decide` takes.
-    loss : Loss
+    loss : Loss or Policy
         The cost of each action in each state. Uncertain costs are averaged over their scenarios.
     **options
         Any of these, as for `decide`:
@@ -191,8 +186,8 @@ def value_of_perfect_information(
     >>> bd.value_of_perfect_information([0.01, 0.1, 0.9], loss, positive="ill").values.round(2).tolist()
     [0.09, 0.9, 0.1]
     """
-    scores, costs = _scores_and_costs(probability, loss, options)
-    return xr.DataArray(perfect_value(scores.probability(), costs), obs_coords(scores.index), "obs", name="perfect")
+    belief = _read(probability, loss, options)
+    return belief.labeled({"perfect": perfect_value(belief.probability, belief.costs)})["perfect"]
 
 
 def perfect_value(probability: Table, costs: Floats) -> Vector:
@@ -207,12 +202,10 @@ def value_of_outcomes(probability: Vector, outcome: Table, costs: Table) -> floa
     return float(regret(outcome * probability, costs[None])[:, uninformed].sum())
 
 
-def _scores_and_costs(probability: ByStateLike, loss: Loss, options: _ReadingOptions) -> tuple[Scores, Floats]:
-    check_loss(loss)
+def _read(probability: ByStateLike, loss: LossLike, options: _ReadingOptions) -> ClassBelief:
     if unknown := set(options) - {"states", "positive", "data"}:
         raise TypeError(f"There is no option {min(unknown)!r}; the options are states, positive and data.")
-    scores, draws = read_scores(probability, loss, **options)
-    return scores, with_draws(scores, draws).costs(loss).mean(axis=0)
+    return read_belief(probability, Policy(plain_loss(loss, "This figure")), **options)
 
 
 def _stable_range(lead: Table, slope: Table, decision: Codes) -> tuple[Vector, Vector]:
@@ -223,6 +216,6 @@ def _stable_range(lead: Table, slope: Table, decision: Codes) -> tuple[Vector, V
     return np.where(closing < 0, crossing, -np.inf).max(axis=1), np.where(closing > 0, crossing, np.inf).min(axis=1)
 
 
-def _ranges(scores: Scores, loss: Loss, decision: Codes, now: Vector, lower: Vector, upper: Vector) -> xr.Dataset:
-    columns = {"decision": label_array(loss.actions)[decision], "current": now, "lower": lower, "upper": upper}
-    return xr.Dataset({name: ("obs", values) for name, values in columns.items()}, obs_coords(scores.index))
+def _ranges(belief: ClassBelief, now: Vector, lower: Vector, upper: Vector) -> xr.Dataset:
+    decision = label_array(belief.actions)[belief.best]
+    return belief.labeled({"decision": decision, "current": now, "lower": lower, "upper": upper})

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import pandas as pd
 import xarray as xr
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis import decisions
+from bayes_decide.analysis.decisions import policy_for
 from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array, position
-from bayes_decide.core.loss import Loss, possible_columns
+from bayes_decide.core.loss import possible_columns
 from bayes_decide.core.options import check_count
-from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials
+from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials, is_lazy
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Label, Seed, Table, TableLike
 from bayes_decide.data.arguments import check_not_weights
 from bayes_decide.data.weights import WeightsLike
-from bayes_decide.decision.capacity import CapacityLike, PeriodsLike, chosen_rule
-from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators import dask_rows
+from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
+from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, RuleLike, as_policy, check_reusable
+from bayes_decide.estimators import on_dask
 from bayes_decide.estimators.questions import Questions
 from bayes_decide.families.adopted.from_bambi import adopt_bambi, cost_columns
 from bayes_decide.families.adopted.pymc_model import Inputs
@@ -38,17 +39,9 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-class DecideKeywords(TypedDict, total=False):
-    """The keywords of `decide`, written once for its two overloads."""
-
-    class_prior: ClassPriorOption
-    rule: Rule | None
-    capacity: CapacityLike | None
-    per: PeriodsLike | None
+class _DecideKeywords(PolicyKeywords, total=False):
     interval: float | None
     data: FrameLike | None
-    novel: Label | None
-    novelty_level: float
     random_state: Seed
 
 
@@ -64,6 +57,9 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         and `predict_proba`, as `Adopted` describes.
     loss : Loss, optional
         What `predict`, `score` and `decide` minimize. By default every wrong label costs 1.
+    policy : Policy, optional
+        In place of `loss`, which is short for `bd.Policy(loss)`: the loss with a rule or a capacity, and the mix of
+        states where it is used. Every call and report follows it, and the model file keeps it.
     class_prior : str, mapping, DataArray, ClassPrior or function, optional
         P(state). By default its posterior from the training counts, which is right only if the rows are a random
         sample. Or "empirical", "uniform", a mapping from states to probabilities, `{state: scipy_distribution}`, a
@@ -110,7 +106,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         self,
         model: Model = "auto",
         *,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
+        policy: Policy | None = None,
         class_prior: ClassPriorOption = None,
         gaps: str | None = None,
         weighting: str | None = None,
@@ -118,30 +115,59 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
     ) -> None:
         self.model = model
         self.loss = loss
+        self.policy = policy
         self.class_prior = class_prior
         self.gaps = gaps
         self.weighting = weighting
         self.random_state = random_state
-        fitting.check_reusable(loss)
+        check_reusable(loss)
+        check_reusable(policy)
+
+    @property
+    def _policy_option(self) -> LossLike | None:
+        if self.policy is None:
+            return self.loss
+        if self.loss is not None:
+            raise ValueError(
+                "Give loss= or policy=, not both: a policy has its loss. To change that, use "
+                "policy=dataclasses.replace(policy, loss=...)."
+            )
+        return self.policy
 
     @property
     def _settings(self) -> fitting.Settings:
+        check_reusable(option := self._policy_option)
+        if not isinstance(option, Policy):
+            return fitting.Settings.of(
+                self.model, self.random_state, option, self.class_prior, self.gaps, self.weighting
+            )
+        if option.class_prior is not None and self.class_prior is not None and not callable(self.class_prior):
+            raise ValueError("The classifier and its policy both state a class_prior. Give it to one of them.")
         return fitting.Settings.of(
-            self.model, self.random_state, self.loss, self.class_prior, self.gaps, self.weighting
+            self.model, self.random_state, option.loss, self.class_prior, self.gaps, self.weighting
         )
 
     @property
     def _fitted(self) -> FittedModel:
-        return super()._fitted.with_loss(self.loss)  # a new loss needs no refit
+        return super()._fitted.with_policy(self._policy_option)  # a new policy needs no refit
 
     def _keep(self, fitted: FittedModel) -> Self:
+        if fitted.policy_option is not self._policy_option:
+            fitted = decisions.following(fitted, self._policy_option)
         self.classes_ = label_array(fitted.states)
         return super()._keep(fitted)
 
     @property
+    def policy_(self) -> Policy:
+        """The policy that decisions follow, with its rule made and with any class prior that was stated."""
+        policy = policy_for(model := self._fitted)
+        return policy if policy.rule is not None else replace(policy, class_prior=decisions.stated_mix(model, policy))
+
+    @property
     def class_prior_(self) -> ClassPrior:
         """The class prior that decisions use."""
-        return draws.reported_class_prior(self._fitted)
+        stated = (model := self._fitted).policy.class_prior
+        return draws.reported_class_prior(model) if stated is None else model.chosen_class_prior(stated)
 
     def fit(
         self,
@@ -185,7 +211,9 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         if y is None and states is None:
             raise ValueError("BayesClassifier requires y to be passed, but the target y is None.")
         declared = () if states is None else as_labels(states, "state")
-        return self._keep(dask_rows.fit(self._settings, X, y, groups, data, declared, sample_weight))
+        if is_lazy(X):
+            return self._keep(on_dask.fit(self._settings, X, y, groups, data, declared, sample_weight))
+        return self._keep(fitting.fit_rows(self._settings, X, y, groups, data, declared, sample_weight))
 
     @available_if(lambda self: _merges_exactly(self.model))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: TableLike, y: ColumnLike, classes: Iterable[Label] | None = None) -> Self:
@@ -219,7 +247,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         distributions: Mapping[Any, object],
         *,
         class_prior: ClassPriorOption = "uniform",
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         random_state: Seed = None,
     ) -> Self:
         """Make a classifier that needs no fit, from each state's known distribution.
@@ -231,7 +259,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             list of (weight, distribution).
         class_prior : str, mapping, DataArray, ClassPrior or function, default "uniform"
             P(state).
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default every wrong label costs 1.
         random_state : int or Generator, optional
             Fixes every draw.
@@ -263,7 +291,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         probability: str | None = None,
         inputs: Inputs | None = None,
         states: Iterable[Label] | None = None,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         class_prior: ClassPriorOption = None,
         groups: GroupsLike = None,
         data: FrameLike | None = None,
@@ -289,7 +317,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             dimension that has text labels, those labels.
         states : iterable, optional
             The labels of the codes, in order. By default the codes themselves.
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default every wrong label costs 1.
         class_prior : str, mapping, DataArray, ClassPrior or function, optional
             P(state). By default the states' shares in the training rows, under which the probabilities are the
@@ -340,7 +368,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         trace: xr.DataTree,
         *,
         states: Iterable[Label] | None = None,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         class_prior: ClassPriorOption = None,
         groups: GroupsLike = None,
         data: FrameLike | None = None,
@@ -358,7 +386,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         states : iterable, optional
             The labels of Bambi's codes, in order; for "bernoulli", failure and then success. By default the values of
             the response column. If `vote['a']` sets one value against several, they are "not a" and "a".
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default every wrong label costs 1.
         class_prior : str, mapping, DataArray, ClassPrior or function, optional
             P(state). By default the states' shares in the training rows, under which the probabilities are the
@@ -394,8 +422,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         ['no', 'yes']
         """
         found = adopt_bambi(model, trace, states)
-        if data is None and isinstance(loss, Loss):
-            data = cost_columns(model, possible_columns(loss))
+        if data is None and loss is not None:
+            data = cost_columns(model, possible_columns(as_policy(loss).loss))
         clf = cls(found.family, loss=loss, class_prior=class_prior, random_state=random_state)
         return clf.fit(found.X, found.y, groups, data=data)
 
@@ -417,7 +445,9 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         ndarray
             By (obs, state), in the order of `classes_`. For Dask rows this, like every prediction, is lazy.
         """
-        return dask_rows.predict_proba(self._fitted, X, posterior)
+        if is_lazy(X):
+            return on_dask.predict_proba(self._fitted, X, posterior)
+        return scores.probabilities(self._fitted, X, posterior)
 
     @overload
     def predict_log_proba(self, X: Lazy) -> LazyResult: ...
@@ -436,40 +466,44 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         ndarray
             By (obs, state), in the order of `classes_`.
         """
-        return dask_rows.predict_proba(self._fitted, X, log_posterior)
+        if is_lazy(X):
+            return on_dask.predict_proba(self._fitted, X, log_posterior)
+        return scores.probabilities(self._fitted, X, log_posterior)
 
     @overload
     def predict(self, X: Lazy) -> LazyResult: ...
     @overload
     def predict(self, X: TableLike) -> Array: ...
     def predict(self, X: TableLike | Lazy) -> Array | LazyResult:
-        """Choose each row's action of least expected loss. With no `loss`, that is its most probable state.
+        """Choose each row's action by the classifier's policy. With no `loss`, that is its most probable state.
 
         Parameters
         ----------
         X : DataFrame or array_like
-            The rows, with any columns that the loss names.
+            The rows, with any columns that the loss or `per` names.
 
         Returns
         -------
         ndarray
             The actions. A tie goes to the one that the loss lists first.
         """
-        return dask_rows.predict(self._fitted, X)
+        policy = policy_for(model := self._fitted)
+        return on_dask.predict(model, X, policy) if is_lazy(X) else decisions.predict_rows(model, X, policy)
 
     @overload
-    def decide(self, X: Lazy, loss: Loss | None = None, **options: Unpack[DecideKeywords]) -> LazyResult: ...
+    def decide(self, X: Lazy, loss: LossLike | None = None, **options: Unpack[_DecideKeywords]) -> LazyResult: ...
     @overload
-    def decide(self, X: TableLike, loss: Loss | None = None, **options: Unpack[DecideKeywords]) -> xr.Dataset: ...
+    def decide(self, X: TableLike, loss: LossLike | None = None, **options: Unpack[_DecideKeywords]) -> xr.Dataset: ...
     def decide(
         self,
         X: TableLike | Lazy,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         *,
         class_prior: ClassPriorOption = None,
-        rule: Rule | None = None,
+        rule: RuleLike | None = None,
         capacity: CapacityLike | None = None,
         per: PeriodsLike | None = None,
+        batch: int | None = None,
         interval: float | None = None,
         data: FrameLike | None = None,
         novel: Label | None = None,
@@ -478,20 +512,24 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
     ) -> xr.Dataset | LazyResult:
         """Choose each row's action, and give its expected losses and probabilities. No option refits anything.
 
+        It follows `policy_`. Each option replaces that part of it, for this call.
+
         Parameters
         ----------
         X : DataFrame or array_like
             The rows. Per-row costs and `per` may name any of its columns.
-        loss : Loss, optional
-            By default the rule's, then the classifier's own, and then zero-one.
+        loss : Loss or Policy, optional
+            By default the rule's, then the classifier's own, and then zero-one. A policy replaces all of `policy_`.
         class_prior : str, mapping, DataFrame, DataArray or ClassPrior, optional
             In place of the classifier's own. It may differ from row to row.
-        rule : Rule, optional
-            Follow this rule, such as `bd.minimax` gives, in place of the least expected loss.
+        rule : Rule, str or callable, optional
+            Follow this rule, as in `Policy`. "bayes" is the least expected loss.
         capacity : mapping, optional
-            The most rows that some actions may take, as in `{"review": 50}`.
+            The most rows that some actions may take, as in `{"review": 50}`. `{}` lifts every limit.
         per : label, list of labels or array_like, optional
             Apply `capacity` for each value of this column, such as each day.
+        batch : int, optional
+            Apply `capacity` to each run of this many rows.
         interval : float, optional
             The probability, such as 0.9, of an interval on each expected loss. It covers the parameters, the class
             prior and the costs.
@@ -511,11 +549,20 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             for these options. With `novel`, also `novelty` (obs). For Dask rows the result is a lazy frame of
             `decision`, `p_<state>` and `loss_<action>`.
         """
-        model = self._fitted
-        policy = Policy.of(model, loss, class_prior, rule)
-        rule = chosen_rule(policy.loss, rule, capacity, per)
-        policy = replace(policy, rule=rule, novel=novel, novelty_level=novelty_level)
-        return dask_rows.decide(model, X, policy, interval, data, random_state)
+        policy = policy_for(
+            model := self._fitted,
+            loss,
+            rule=rule,
+            class_prior=class_prior,
+            capacity=capacity,
+            per=per,
+            batch=batch,
+            novel=novel,
+            novelty_level=novelty_level,
+        )
+        if is_lazy(X):
+            return on_dask.decide(model, X, policy, interval, data, random_state)
+        return decisions.decide_rows(model, X, policy, interval=interval, data=data, random_state=random_state)
 
     def score(self, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None = None) -> float:
         """Score `predict` on labeled rows, so that scikit-learn's searches minimize the loss.
@@ -534,7 +581,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         float
             Minus the mean loss, or with no `loss` the accuracy. Larger is better.
         """
-        return scores.mean_score(self._fitted, X, y, sample_weight)
+        return decisions.mean_score(self._fitted, X, y, sample_weight)
 
     def log_likelihood(self, X: TableLike) -> xr.DataArray:
         """Compute log p(x | state), with the density averaged over the posterior.
@@ -571,6 +618,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         """
         check_has_marginal(self._fitted.density)
         with expecting_gaps():
+            class_prior = self._fitted.policy.class_prior if class_prior is None else class_prior
             scored, _ = scores.score_rows(self._fitted, X, class_prior, check_possible=False)
         return state_array(scored.log_likelihood + scored.class_prior.log, scored.states, scored.index, "discriminant")
 
@@ -638,7 +686,11 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Trials
             For `bd.risk`, `bd.roc`, `bd.minimax` and the rest. Those of Dask rows are lazy, and serve the first two.
         """
-        return dask_rows.trials(self._fitted, X, y, groups, weights, data)
+        model = self._fitted
+        if is_lazy(X):
+            return on_dask.trials(model, X, y, groups, weights, data)
+        trials = scores.held_out_trials(model, X, y, groups, weights, data)
+        return decisions.as_own(trials, model, X)
 
     def loo_trials(self, *, folds: int | None = None) -> Trials:
         """Score each training row without itself or its group.
@@ -658,7 +710,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Closed forms take the row back out of the posterior, and sampled models use Pareto-smoothed importance
         sampling. The class prior and the hyperparameters, such as bandwidths, keep their full-sample values.
         """
-        return scores.loo_trials(self._fitted.with_folds(folds))
+        model = self._fitted.with_folds(folds)
+        return decisions.as_own(decisions.left_out_for(model, model.policy), model)
 
     def training_trials(self) -> Trials:
         """Score the training rows by the fit that saw them.
@@ -668,7 +721,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Trials
             Their risk is the empirical risk, which is optimistic.
         """
-        return scores.training_trials(self._fitted)
+        return decisions.as_own(scores.training_trials(self._fitted), self._fitted)
 
     def predictive_trials(self, n: int = 100_000, *, random_state: Seed = None) -> Trials:
         """Score rows that are simulated from the posterior.
@@ -685,7 +738,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Trials
             What the model believes of itself, which is optimistic when training rows are few.
         """
-        return simulation.predictive_trials(self._fitted, n, self._fitted.rng(random_state))
+        model = self._fitted
+        return decisions.as_own(simulation.predictive_trials(model, n, model.rng(random_state)), model)
 
     def sample(self, n: int, state: Label | None = None, *, random_state: Seed = None) -> pd.DataFrame | Array:
         """Draw rows from the posterior predictive.

@@ -49,7 +49,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         return f"{self!r}\n{describe(self._fitted)}" if self.__sklearn_is_fitted__() else repr(self)
 
     def set_params(self, **params: Any) -> Self:
-        """Change options, as in scikit-learn. A finished fit stays as it is, except that it decides by a new `loss`.
+        """Change options, as in scikit-learn. A finished fit stays as it is, but follows a new `loss` or `policy`.
 
         Parameters
         ----------
@@ -226,8 +226,10 @@ class GenerativeEstimator(Estimator[FittedModel]):
         True
         """
         unfitted = clone(self)
-        if "class_prior" in unfitted.get_params(deep=False):
-            unfitted.set_params(class_prior=None)  # the rows' states are taken as they are, so it plays no part
+        if "class_prior" in unfitted.get_params(deep=False):  # the rows' states are taken as they are, and none decided
+            unfitted.set_params(
+                class_prior=None, loss=getattr(unfitted.policy or unfitted.loss, "loss", unfitted.loss), policy=None
+            )
         with prior_only(), quietly():
             model = fitted_model(unfitted.fit(X, y, **(state_order(self) if states is None else {"states": states})))
         return prior_tree(model, draws, model.rng(random_state))

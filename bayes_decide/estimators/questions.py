@@ -6,21 +6,20 @@ from typing import Any
 import xarray as xr
 
 from bayes_decide.analysis import boundaries
-from bayes_decide.analysis.decisions import Policy
+from bayes_decide.analysis.decisions import asked_policy, policy_for
 from bayes_decide.analysis.explanation import explain
 from bayes_decide.analysis.information import information
 from bayes_decide.analysis.monitoring import LEAST_SHIFT, monitor
 from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.analysis.sensitivity import prior_sensitivity
 from bayes_decide.core.class_prior import ClassPrior
-from bayes_decide.core.loss import Loss
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, TableLike
 from bayes_decide.data.weights import WeightsLike
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule
+from bayes_decide.decision.policy import LossLike, RuleLike
 from bayes_decide.decision.quadratic import Boundary
-from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.generative import GenerativeEstimator
 from bayes_decide.families.queries.shape import check_has_marginal
 from bayes_decide.fitted import scores
@@ -56,7 +55,7 @@ class Questions(GenerativeEstimator):
     def value_of_information(
         self,
         X: TableLike,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         *,
         prices: Mapping[Any, float] | None = None,
         class_prior: ClassPriorOption = None,
@@ -68,7 +67,7 @@ class Questions(GenerativeEstimator):
         ----------
         X : DataFrame or array_like
             The rows, with NaN for what could still be measured.
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the classifier's own.
         prices : mapping, optional
             What measuring each feature costs, in the units of the loss.
@@ -90,7 +89,7 @@ class Questions(GenerativeEstimator):
         Notes
         -----
         A value is the least expected loss now, less its mean over what the measurement might show. A gap that
-        counts as evidence still does so once it is filled.
+        counts as evidence still does so once it is filled. Of a policy, only the loss and the class prior count.
 
         References
         ----------
@@ -98,15 +97,16 @@ class Questions(GenerativeEstimator):
         """
         model = self._fitted
         check_has_marginal(model.density)
+        policy = asked_policy(model, loss, class_prior=class_prior)
         with expecting_gaps():
-            scored, x = scores.score_rows(model, X, class_prior, data)
-        warn_if_costs_are_rescaled(model, model.chosen_loss(loss), data)
-        return information(model, x, scored, model.chosen_loss(loss), prices)
+            scored, x = scores.score_rows(model, X, policy.class_prior, data)
+        warn_if_costs_are_rescaled(model, policy.loss, data)
+        return information(model, x, scored, policy.loss, prices)
 
     def explain(
         self,
         X: TableLike,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         *,
         top: int = 3,
         class_prior: ClassPriorOption = None,
@@ -120,15 +120,14 @@ class Questions(GenerativeEstimator):
         ----------
         X : DataFrame or array_like
             The rows. A row's result does not depend on the others.
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the classifier's own. With none, the most probable state is set against the next.
         top : int, default 3
             The most reasons to give for a row.
         class_prior : str, mapping, DataFrame, DataArray or ClassPrior, optional
             In place of the classifier's own.
         decision : array_like or Dataset, optional
-            The actions to give reasons for, such as the result of `decide` under a rule or a capacity. By default
-            those of least expected loss.
+            The actions to give reasons for, such as the result of `decide`. By default those of the policy.
         data : DataFrame or mapping, optional
             More columns for per-row costs.
         coalitions : int, optional
@@ -179,7 +178,7 @@ class Questions(GenerativeEstimator):
         -0.41
         """
         model = self._fitted
-        policy = Policy.of(model, loss, class_prior)
+        policy = policy_for(model, loss, class_prior=class_prior)
         return explain(model, X, policy, top=top, decision=decision, data=data, coalitions=coalitions)
 
     def monitor(
@@ -187,9 +186,9 @@ class Questions(GenerativeEstimator):
         X: TableLike,
         y: ColumnLike | None = None,
         *,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         class_prior: ClassPriorOption = None,
-        rule: Rule | None = None,
+        rule: RuleLike | None = None,
         least_shift: float = LEAST_SHIFT,
         interval: float = 0.9,
         groups: ColumnLike | None = None,
@@ -205,13 +204,13 @@ class Questions(GenerativeEstimator):
             The new rows.
         y : array_like, optional
             Their true states, to set the cost against the promise of leave-one-out. Up to 5% may be missing.
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the rule's, then the classifier's own, and then zero-one.
         class_prior : str, mapping, DataArray or ClassPrior, optional
             The mix of states that you decide with and expect, in place of the classifier's own. If either was
             stated, the training rows are weighted to it.
-        rule : Rule, optional
-            In place of the least expected loss. For a capacity, the training rows get the same share of places.
+        rule : Rule, str or callable, optional
+            In place of the least expected loss. For a capacity, the promise is for batches like this one.
         least_shift : float, default 0.15
             The least shift that matters, in standard deviations. For a share, 0.15 is from 50% to 57.5%, from 10% to
             15%, or from none to 0.6%.
@@ -268,7 +267,7 @@ class Questions(GenerativeEstimator):
         {'age': False, 'weight': True}
         """
         model = self._fitted
-        policy = Policy.of(model, loss, class_prior, rule)
+        policy = policy_for(model, loss, class_prior=class_prior, rule=rule)
         return monitor(
             model,
             X,
@@ -287,7 +286,7 @@ class Questions(GenerativeEstimator):
     def prior_sensitivity(
         self,
         X: TableLike,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         *,
         powers: Iterable[float] = (0.5, 2.0),
         var_names: str | Iterable[str] | None = None,
@@ -300,7 +299,7 @@ class Questions(GenerativeEstimator):
         ----------
         X : DataFrame or array_like
             The rows.
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the classifier's own.
         powers : iterable of float, default (0.5, 2.0)
             The prior density is raised to each of these. Below 1 weakens it. The power 1 is always included.
@@ -339,20 +338,22 @@ class Questions(GenerativeEstimator):
         >>> clf.prior_sensitivity([[4.0], [8.0]]).changes.values.tolist()
         [True, False]
         """
-        return prior_sensitivity(self._fitted, X, Policy.of(self._fitted, loss, class_prior), powers, var_names, data)
+        return prior_sensitivity(
+            self._fitted, X, policy_for(self._fitted, loss, class_prior=class_prior), powers, var_names, data
+        )
 
     def thresholds(
-        self, loss: Loss | None = None, *, class_prior: ClassPriorOption = None, rule: Rule | None = None
+        self, loss: LossLike | None = None, *, class_prior: ClassPriorOption = None, rule: RuleLike | None = None
     ) -> xr.Dataset:
         """Find where the action changes, for a model of one numeric feature.
 
         Parameters
         ----------
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the rule's, and then the classifier's own.
         class_prior : str, mapping or ClassPrior, optional
             In place of the classifier's own.
-        rule : Rule, optional
+        rule : Rule, str or callable, optional
             In place of the least expected loss.
 
         Returns
@@ -360,25 +361,25 @@ class Questions(GenerativeEstimator):
         Dataset
             By `change`: each `threshold`, with the actions `below` and `above` it.
         """
-        return boundaries.thresholds(self._fitted, Policy.of(self._fitted, loss, class_prior, rule))
+        return boundaries.thresholds(self._fitted, policy_for(self._fitted, loss, class_prior=class_prior, rule=rule))
 
     def boundary(
         self,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
         *,
         class_prior: ClassPriorOption = None,
-        rule: Rule | None = None,
+        rule: RuleLike | None = None,
         between: tuple[Label, Label] | None = None,
     ) -> Boundary:
         """Find the surface between two actions, for Gaussian states.
 
         Parameters
         ----------
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the rule's, and then the classifier's own.
         class_prior : str, mapping or ClassPrior, optional
             In place of the classifier's own.
-        rule : Rule, optional
+        rule : Rule, str or callable, optional
             In place of the least expected loss.
         between : pair of labels, optional
             The two actions. Needed if there are more than two states, or more than one boundary.
@@ -392,21 +393,23 @@ class Questions(GenerativeEstimator):
         -----
         A fitted Gaussian is taken at its posterior mean, which its Student-t predictive nears as rows grow.
         """
-        return boundaries.boundary(self._fitted, Policy.of(self._fitted, loss, class_prior, rule), between)
+        return boundaries.boundary(
+            self._fitted, policy_for(self._fitted, loss, class_prior=class_prior, rule=rule), between
+        )
 
     @shows_progress("Integrating")
     def exact_risk(
-        self, loss: Loss | None = None, *, class_prior: ClassPriorOption = None, rule: Rule | None = None
+        self, loss: LossLike | None = None, *, class_prior: ClassPriorOption = None, rule: RuleLike | None = None
     ) -> xr.Dataset:
         """Integrate the model's own risk, for one feature or for two Gaussian states.
 
         Parameters
         ----------
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the rule's, and then the classifier's own. With none, the risk is the Bayes error.
         class_prior : str, mapping or ClassPrior, optional
             In place of the classifier's own.
-        rule : Rule, optional
+        rule : Rule, str or callable, optional
             In place of the least expected loss.
 
         Returns
@@ -418,17 +421,17 @@ class Questions(GenerativeEstimator):
         -----
         This is the risk if the model is true. In several features the Gaussians are taken as in `boundary`.
         """
-        return boundaries.exact_risk(self._fitted, Policy.of(self._fitted, loss, class_prior, rule))
+        return boundaries.exact_risk(self._fitted, policy_for(self._fitted, loss, class_prior=class_prior, rule=rule))
 
     @shows_progress("Integrating")
     def exact_minimax(
-        self, loss: Loss | None = None, *, prior_range: Mapping[Any, tuple[float, float]] | None = None
+        self, loss: LossLike | None = None, *, prior_range: Mapping[Any, tuple[float, float]] | None = None
     ) -> FittedRule:
         """Find the rule whose worst `exact_risk` is lowest, as `bd.minimax` does for trials.
 
         Parameters
         ----------
-        loss : Loss, optional
+        loss : Loss or Policy, optional
             By default the classifier's own.
         prior_range : mapping, optional
             For some states, the (lowest, highest) share to guard against. By default any.
@@ -439,4 +442,6 @@ class Questions(GenerativeEstimator):
             The rule, with its `risk` and its `least_favorable_prior`.
         """
         model = self._fitted
-        return boundaries.exact_minimax(model, model.chosen_loss(loss), PriorRange.read(prior_range, model.states))
+        return boundaries.exact_minimax(
+            model, asked_policy(model, loss).loss, PriorRange.read(prior_range, model.states)
+        )

@@ -1,23 +1,25 @@
 """Whether probabilities mean what they say."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.labels import position
-from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Vector
+from bayes_decide.decision.policy import LossLike, as_policy
 from bayes_decide.evaluation.calibrators import METHODS, calibrate
+from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.mix import as_population
-from bayes_decide.evaluation.tally import row_losses
 
 
 def calibration(
     trials: Trials,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
     *,
     positive: Label | None = None,
     class_prior: ClassPriorLike | None = None,
@@ -33,7 +35,7 @@ def calibration(
     ----------
     trials : Trials
         Rows with probabilities and true states. Raw scores must go through `bd.calibrate` first.
-    loss : Loss, optional
+    loss : Loss or Policy, optional
         The cost of each action in each state. With it, the result also says what miscalibration costs.
     positive : label, optional
         The state whose probability the reliability curve follows. The default is 1 if the states are 0 and 1, or
@@ -95,7 +97,8 @@ def calibration(
     check_count("bins", bins)
     check_choice("method", method, METHODS)
     check_fraction("interval", interval)
-    trials = as_population(trials, class_prior)
+    policy = None if loss is None else as_policy(loss, class_prior=class_prior)
+    trials = as_population(trials, class_prior if policy is None else policy.class_prior)
     probability, weight, rows = trials.scores.probability(), trials.row_weight, np.arange(len(trials))
     if positive is None and set(trials.states) == {0, 1}:
         positive = 1
@@ -106,9 +109,10 @@ def calibration(
     log_of_truth = trials.scores.log_probability()[rows, trials.codes]
     result["log_loss"] = -np.average(log_of_truth[weight > 0], weights=weight[weight > 0])
     result["brier"] = np.average(squared, weights=weight) / (2 if len(trials.states) == 2 else 1)
-    if loss is not None:
+    if policy is not None:
+        policy = replace(policy, class_prior=None)  # the trials are under it already
         for name, version in (("risk", trials), ("recalibrated_risk", calibrate(trials, method=method).trials)):
-            result[name] = np.average(row_losses(version, loss), weights=weight)
+            result[name] = np.average(row_losses(version, policy), weights=weight)
         result["risk_lost"] = result["risk"] - result["recalibrated_risk"]
     subject = "the most probable state" if positive is None else str(trials.states[chosen])
     return result.assign_attrs(curve="reliability", positive=subject, interval=interval)

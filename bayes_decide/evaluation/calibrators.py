@@ -234,7 +234,14 @@ def _log_scores(scores: Scores, floor: float) -> Table:
 
 def _with_probability(trials: Trials, log_probability: Table, assumed: ClassPrior) -> Trials:
     """The same rows with new probabilities, which hold the `assumed` class prior."""
-    scores = Scores(trials.states, log_probability - assumed.log, assumed, trials.index, trials.scores.data)
+    scores = Scores(
+        trials.states,
+        log_probability - assumed.log,
+        assumed,
+        trials.index,
+        trials.scores.data,
+        novelty=trials.scores.novelty,
+    )
     return replace(trials, scores=scores, tied_odds=None)
 
 

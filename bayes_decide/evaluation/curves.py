@@ -10,10 +10,10 @@ from scipy.special import logit
 from bayes_decide.core.bayes import ROUNDING, TIE, log
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, draw_class_priors, read_class_prior
 from bayes_decide.core.labels import label_array, positive_position
-from bayes_decide.core.loss import Loss
 from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Label, Seed, Table, Vector
+from bayes_decide.decision.policy import LossLike, plain_loss
 from bayes_decide.decision.problem import Problem
 from bayes_decide.evaluation.net_benefit import net_benefit_uncertainty
 from bayes_decide.evaluation.resampling import COVERS_SAMPLE, DRAWS
@@ -24,7 +24,7 @@ _NEAR_TIE = 1e-6
 
 
 def risk_curve(
-    trials: Trials, loss: Loss, *, positive: Label | None = None, class_priors: ArrayLike | None = None
+    trials: Trials, loss: LossLike, *, positive: Label | None = None, class_priors: ArrayLike | None = None
 ) -> xr.Dataset:
     """Trace the risk as the class prior of one state runs from 0 to 1.
 
@@ -34,7 +34,7 @@ def risk_curve(
     ----------
     trials : Trials
         Scored rows with their true states. Every state must occur.
-    loss : Loss
+    loss : Loss or Policy
         The cost of each action in each state. Raw scores need two actions, and the same costs in every row.
     positive : label, optional
         The state whose class prior varies. It may be left out for states that are 0 and 1 or booleans, and for
@@ -67,7 +67,7 @@ def risk_curve(
     >>> curve.baseline.values.round(3).tolist()
     [0.05, 0.5, 0.05]
     """
-    problem = Problem.of(trials, loss, "A risk curve")
+    problem = Problem.of(trials, loss := plain_loss(loss, "A risk curve"), "A risk curve")
     place = positive_position(trials.states, trials.scores.favors if positive is None else positive)
     grid = _grid(class_priors, "class_priors", np.linspace(0, 1, 101))
     others = np.where(np.arange(problem.states) == place, 0, np.maximum(trials.class_prior.overall, 1e-300))

@@ -1,7 +1,7 @@
 """Signal detection: rates, predictive values, d' and the criterion."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,11 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.trials import Trials, check_every_state, check_trials
 from bayes_decide.core.types import Label
+from bayes_decide.decision.policy import LossLike, Policy, as_policy
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive, two_actions
 from bayes_decide.evaluation.resampling import COVERS_SAMPLE, DRAWS
-from bayes_decide.evaluation.risk import RiskOptions, risk
+from bayes_decide.evaluation.risk import risk
 
 _COUNTS = ("hits", "misses", "false_alarms", "correct_rejections")
 _CORRECTIONS = {"loglinear": "log-linear: each rate is (k + 0.5) / (n + 1)", "none": "none"}
@@ -36,7 +37,7 @@ _SHARES = {
 
 def detection(
     trials: Trials | None = None,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
     *,
     hits: ArrayLike | None = None,
     misses: ArrayLike | None = None,
@@ -46,7 +47,7 @@ def detection(
     rule: Rule | None = None,
     interval: float = 0.95,
     correction: str = "loglinear",
-    **options: Unpack[RiskOptions],
+    **options: Any,
 ) -> xr.Dataset:
     """Compute hit and false alarm rates, predictive values, d' and the criterion, each with an interval.
 
@@ -58,7 +59,7 @@ def detection(
     ----------
     trials : Trials, optional
         Scored rows of two states. They are decided by the Bayes rule of `loss`, or by `rule`.
-    loss : Loss, optional
+    loss : Loss or Policy, optional
         For trials, the cost of each action in each state. The default is the rule's loss, or else the zero-one loss.
     hits : float or array-like, optional
         The number of positive (signal) cases that were flagged.
@@ -142,7 +143,7 @@ def detection(
     return result.assign_attrs(correction=_CORRECTIONS[correction], interval=interval, covers=covers)
 
 
-def _check_only_counts(options: RiskOptions, **for_trials: object) -> None:
+def _check_only_counts(options: dict[str, Any], **for_trials: object) -> None:
     """Counts are of decisions already made, so no argument that says how to decide can apply to them."""
     remedy = "Counts are of decisions already made. Give the counts alone, or trials in their place."
     if options:
@@ -178,20 +179,21 @@ def _read_counts(given: Sequence[ArrayLike | None]) -> xr.Dataset:
 
 
 def _count_trials(
-    trials: Trials, loss: Loss | None, positive: Label | None, rule: Rule | None, options: RiskOptions
+    trials: Trials, given: LossLike | None, positive: Label | None, rule: Rule | None, options: dict[str, Any]
 ) -> tuple[xr.Dataset, xr.Dataset, xr.Dataset, str]:
     """The counts, the four cells' probabilities, draws of those, and what the draws cover."""
     check_trials(trials)
     check_every_state(trials, "Signal detection")
-    states = negative_then_positive(trials.states, getattr(rule, "positive", None) if positive is None else positive)
-    loss = loss or getattr(rule, "loss", None)
-    if loss is None:
-        named = states
-        if rule:
-            named = rule.actions if rule.states == states else rule.actions[::-1]
-        loss = Loss.from_matrix([[0, 1], [1, 0]], rows="state", states=states, actions=named)
+    followed = given.rule if rule is None and isinstance(given, Policy) else rule
+    states = negative_then_positive(
+        trials.states, getattr(followed, "positive", None) if positive is None else positive
+    )
+    named = states if rule is None else rule.actions if rule.states == states else rule.actions[::-1]
+    if given is None and getattr(rule, "loss", None) is None:
+        given = Loss.from_matrix([[0, 1], [1, 0]], rows="state", states=states, actions=named)
+    loss = (policy := as_policy(given, rule=rule)).loss
     actions = states if set(loss.actions) == set(states) else two_actions(loss, states)[0]
-    result = risk(trials, loss, rule=rule, **options)
+    result = risk(trials, policy, **options)
 
     def cells(table: xr.DataArray) -> xr.Dataset:
         """A table by (state, action) as one variable for each of the four outcomes."""

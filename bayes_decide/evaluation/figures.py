@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.types import Floats, Labels, Table, Vector
+from bayes_decide.core.types import Floats, Labels, Mask, Table, Vector
 from bayes_decide.evaluation.tails import Overshoots
 from bayes_decide.evaluation.tally import Tally
 from bayes_decide.evaluation.unseen import PseudoRows, between
@@ -75,10 +75,11 @@ class Summary:
     """The mean cost by (state, action)."""
     interval: float
 
-    def figures(self, states: Labels, actions: Labels, baseline: int, rng: np.random.Generator) -> dict[str, Figure]:
+    def figures(self, states: Labels, actions: Labels, baseline: Mask, rng: np.random.Generator) -> dict[str, Figure]:
+        """`baseline` marks the actions that the baseline takes."""
         both = self.observed, self.drawn
         incurred, constant = [side.means.incurred for side in both], [side.means.constant[..., 0] for side in both]
-        constant_costs = np.broadcast_to(self.costs[:, [baseline]], self.costs.shape)
+        constant_costs = np.broadcast_to(self.costs.T[baseline, :, None], (int(baseline.sum()), *self.costs.shape))
         kept = int(np.clip(_MOST_TABLE_DRAWS // self.costs.size, 1, len(self.drawn.shares)))
         saving = [constant[0] - incurred[0], constant[1] - incurred[1]]
         beyond = (self.pseudo and self.pseudo.overshoots) or Overshoots(_NO_TAIL, _NO_TAIL, _NO_TAIL)

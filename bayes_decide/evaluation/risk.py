@@ -1,48 +1,48 @@
 """What a policy costs, and how often it errs."""
 
 from dataclasses import replace
-from typing import TypedDict
 
 import numpy as np
 import xarray as xr
 
-from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.trials import Trials, check_trials
-from bayes_decide.core.types import ColumnLike, FrameLike, Label, Seed
-from bayes_decide.decision.capacity import CapacityLike, chosen_rule
-from bayes_decide.decision.rule import Rule, is_rowwise, needs_likelihoods
-from bayes_decide.evaluation.judging import Conduct, Decisions, figures, tally_partitions, weighing
+from bayes_decide.core.trials import Trials, check_trials, with_columns
+from bayes_decide.core.types import FrameLike, Seed
+from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
+from bayes_decide.decision.policy import (
+    LossLike,
+    Policy,
+    RuleLike,
+    as_policy,
+    class_prior_for,
+    followed_rule,
+    has_limits,
+    limits_of,
+)
+from bayes_decide.decision.rule import needs_likelihoods
+from bayes_decide.evaluation.against import Against, chances_of
+from bayes_decide.evaluation.decided import DecidedTrials, Decisions, partitioned_figures, weighing
 from bayes_decide.evaluation.mix import warn_if_other_mix, warn_if_other_shares
 from bayes_decide.evaluation.resampling import DRAWS
 from bayes_decide.evaluation.subgroups import ByLike, by_subgroup, subgroups
 
 
-class RiskOptions(TypedDict, total=False):
-    """The options of `risk` that `detection` passes on."""
-
-    class_prior: ClassPriorLike | None
-    capacity: CapacityLike | None
-    per: Label | ColumnLike | None
-    decision: Decisions | None
-    draws: int
-    random_state: Seed
-
-
 @shows_progress("Estimating the risk")
 def risk(
     trials: Trials | PartitionedTrials,
-    loss: Loss,
+    loss: LossLike,
     *,
     class_prior: ClassPriorLike | None = None,
-    rule: Rule | None = None,
+    rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
-    per: Label | ColumnLike | None = None,
+    per: PeriodsLike | None = None,
+    batch: int | None = None,
     decision: Decisions | None = None,
+    against: Against | None = None,
     by: ByLike | None = None,
     data: FrameLike | None = None,
     interval: float = 0.9,
@@ -51,33 +51,41 @@ def risk(
 ) -> xr.Dataset:
     """Estimate the mean loss of a way of deciding, with its error rates and their intervals.
 
-    By default it is the Bayes rule that is judged. Give `rule`, `capacity` or `decision` to judge something else.
+    By default it is the Bayes rule that is judged. Give a `Policy`, `rule`, `capacity` or `decision` to judge
+    something else.
 
     Parameters
     ----------
     trials : Trials
         Scored rows with their true states, such as `clf.loo_trials()`. They may lie in Dask partitions, except with
-        `capacity`, `decision`, `by` or `data`.
-    loss : Loss
-        The cost of each action in each state.
+        `capacity`, `decision`, `against`, `by` or `data`.
+    loss : Loss or Policy
+        The cost of each action in each state; or a policy, such as `clf.policy_`, whose parts the keywords replace.
     class_prior : mapping, str or ClassPrior, optional
         The mix of states to expect: a mapping such as `{"ill": 0.02, "well": 0.98}`, "uniform", "empirical" or
         `clf.class_prior_`. It weighs the states and also sets the Bayes rule. By default the states count as often as
         they occur in the trials. A table with a class prior for each row sets the rule, and weighs nothing.
-    rule : Rule, optional
-        A rule to follow in place of the Bayes rule, such as that of `bd.minimax`. One that was fitted on these very
-        trials is cross-fitted; see Notes.
+    rule : Rule, str or callable, optional
+        A rule to follow in place of the Bayes rule, as in `Policy`. One that is fitted on these very trials is
+        cross-fitted; see Notes.
     capacity : mapping, optional
         The most rows that some actions may take, such as `{"review": 50}`. See `bd.capacity_rule`.
     per : str, list of str or array-like, optional
         The periods within which `capacity` holds: names of columns in the trials' data, or one label a row.
+    batch : int, optional
+        The number of rows that `capacity` is for. By default, with no `per`, it is for all the trials together.
     decision : array-like or Dataset, optional
         Decisions already made: one action a row, or the result of `decide`.
+    against : label, array-like, Dataset, Policy or fitted model, optional
+        What `baseline` and `saving` compare with, row by row, in place of the best constant action: the name of a
+        column of decisions, such as those of today; the decisions themselves; another policy for the same scores; or
+        another model, which decides the trials' columns by its own policy. A `BayesClassifier` scores any rows that it
+        was fitted on as if they were left out. All are priced by `loss`.
     by : str, list of str or array-like, optional
         Give the figures of each subgroup: names of columns in the trials' data, or one label a row. Rows with a gap
         there are the subgroup "(not measured)".
     data : DataFrame or mapping, optional
-        More columns for `by`, `per` and per-row costs, with a value for each row.
+        More columns for `against`, `by`, `per` and per-row costs, with a value for each row.
     interval : float, default 0.9
         The probability of each equal-tailed interval.
     draws : int, default 4000
@@ -90,19 +98,20 @@ def risk(
     Dataset
         Losses are per row, in the units of `loss`. All but the last two variables have twins that end in `_lower`,
         `_upper` and `_draws` (with the dimension `draw` first). The attribute `covers` says what varies in them.
-        With `by`, each also has the dimension `by`.
+        With `by`, each also has the dimension `by`. With a capacity and no `per`, the attribute `batch` is the number
+        of rows that it is for.
 
         - `risk` (scalar): the mean loss.
         - `state_risk` (state): the mean loss in each true state.
         - `rate` (state, action): P(action | state), that is, hits, misses, false alarms and correct rejections.
         - `predictive_value` (state, action): P(state | action).
         - `action_share` (action): P(action).
-        - `baseline` (scalar): the risk of the best constant action.
+        - `baseline` (scalar): the risk of the best constant action, or of `against`.
         - `saving` (scalar): `baseline` minus `risk`.
         - `error_rate` (scalar): the share of rows given the name of a wrong state, if every state is an action.
         - `coverage` (scalar): the share given any state's name, if there are also other actions, such as "reject".
         - `accepted_error_rate` (scalar): the error rate among those rows. It comes with `coverage`.
-        - `baseline_action` (scalar): the best constant action.
+        - `baseline_action` (scalar): the best constant action. It is absent with `against`.
         - `rows` (state, action): the number of rows, or their total weight.
 
     See Also
@@ -152,32 +161,38 @@ def risk(
     """
     check_fraction("interval", interval)
     check_count("draws", draws)
-    check_loss(loss)
-    rule, rng = chosen_rule(loss, rule, capacity, per), np.random.default_rng(random_state)
+    policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch)
+    rng = np.random.default_rng(random_state)
     if isinstance(trials, PartitionedTrials):
-        if any(option is not None for option in (decision, by, data)) or not is_rowwise(rule):
+        if any(option is not None for option in (decision, against, by, data)) or has_limits(policy):
             raise NotSupportedError(
-                "decision= and capacity= need the rows in memory, as do by= and data=. Make trials from X.compute()."
+                "decision= and capacity= need the rows in memory, as do against=, by= and data=.",
+                "Make trials from X.compute().",
             )
-        prior = None if class_prior is None else read_class_prior(class_prior, trials.states)
-        tallied = tally_partitions(trials, loss, prior, rule, draws, rng)
-        if class_prior is None and not needs_likelihoods(rule):
-            warn_if_other_shares(trials.class_prior, tallied.observed.total[0], tallied.observed.total.sum())
-        return figures(tallied, trials.states, loss, interval, rng)
+        follows_mix = not needs_likelihoods(followed_rule(policy))
+        result = partitioned_figures(trials, policy, interval, draws, rng)
+        if policy.class_prior is None and follows_mix:
+            warn_if_other_shares(trials.class_prior, result["rows"].values.sum(axis=1), result["rows"].sum().item())
+        return result
     check_trials(trials)
-    trials = replace(trials, scores=trials.scores.with_columns(data))
-    conduct, mix = conduct_and_mix(trials, loss, class_prior, rule, decision)
+    decided, mix = decided_and_mix(with_columns(trials, data), policy, decision)
+    if against is not None:
+        decided = replace(decided, against=chances_of(against, decided))
     if by is None:
-        return figures(conduct.tally(mix, draws, rng), trials.states, loss, interval, rng)
-    return by_subgroup(conduct, subgroups(trials, by), mix, interval, draws, rng)
+        result = decided.figures(mix, interval, rng, draws)
+    else:
+        result = by_subgroup(decided, subgroups(decided.trials, by), mix, interval, draws, rng)
+    if (limits := limits_of(policy)) is not None and limits.per is None:
+        result.attrs["batch"] = limits.batch or int(np.count_nonzero(trials.row_weight))
+    return result
 
 
-def conduct_and_mix(
-    trials: Trials, loss: Loss, class_prior: ClassPriorLike | None, rule: Rule | None, decision: Decisions | None
-) -> tuple[Conduct, ClassPrior | None]:
+def decided_and_mix(
+    trials: Trials, policy: Policy, decision: Decisions | None = None
+) -> tuple[DecidedTrials, ClassPrior | None]:
     """What a policy does on the trials, and what weighs their states if their own counts do not."""
-    prior = None if class_prior is None else read_class_prior(class_prior, trials.states, trials.state_weight)
-    if class_prior is None and decision is None and not needs_likelihoods(rule):
+    decided = DecidedTrials.of(trials, policy, decision)
+    if policy.class_prior is None and decision is None and not needs_likelihoods(followed_rule(decided.policy)):
         warn_if_other_mix(trials)
-    mix = weighing(prior, trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None)
-    return Conduct.of(trials, loss, prior, rule, decision), mix
+    own = trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None
+    return decided, weighing(class_prior_for(policy, trials), own)

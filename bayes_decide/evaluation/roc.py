@@ -13,13 +13,14 @@ from bayes_decide.core.bayes import ROUNDING, TIE
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
-from bayes_decide.core.loss import Loss, cost_matrix
+from bayes_decide.core.loss import cost_matrix
 from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
 from bayes_decide.core.trials import Trials, check_not_scores, check_several_states
 from bayes_decide.core.types import Array, ColumnLike, Floats, Label, Labels, Mask, Table, Vector
+from bayes_decide.decision.policy import LossLike, plain_loss
 from bayes_decide.decision.simple_rules import contenders
 from bayes_decide.evaluation.delong import delong_interval, delong_test, placement_variance
 from bayes_decide.evaluation.partitioned import binned_ranking
@@ -337,12 +338,12 @@ class Roc:
         """The false alarm rate at which it equals the miss rate, interpolated linearly between points."""
         return float(np.interp(1, self.false_alarm_rate + self.hit_rate, self.false_alarm_rate))
 
-    def operating_point(self, loss: Loss, *, class_prior: ClassPriorLike | None = None) -> OperatingPoint:
+    def operating_point(self, loss: LossLike, *, class_prior: ClassPriorLike | None = None) -> OperatingPoint:
         """Find the threshold of least risk, for two states and two actions.
 
         Parameters
         ----------
-        loss : Loss
+        loss : Loss or Policy
             The cost of each of two actions in each state. It must be the same for every row. Any further
             action must be one that is never better than both.
         class_prior : mapping, str or ClassPrior, optional
@@ -353,7 +354,7 @@ class Roc:
         OperatingPoint
             Its `threshold`, `false_alarm_rate`, `hit_rate` and `risk`. A tie goes to the higher threshold.
         """
-        states = (*self.ranking.negatives, self.positive)
+        states, loss = (*self.ranking.negatives, self.positive), plain_loss(loss, "An operating point")
         if len(states) != 2 or len(kept := contenders(cost_matrix(loss, states))) != 2:
             raise ValueError("One threshold serves two states and two actions. For more, use bd.empirical_rule.")
         costs = cost_matrix(loss, states)[:, kept]

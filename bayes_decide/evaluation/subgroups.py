@@ -9,7 +9,7 @@ from bayes_decide.core.labels import as_column, factorize, is_one_label, label_a
 from bayes_decide.core.rows import named_column, paired_index, rows_by_code
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, Label, Labels
-from bayes_decide.evaluation.judging import Conduct, affordable, figures
+from bayes_decide.evaluation.decided import DecidedTrials, affordable
 from bayes_decide.evaluation.mix import state_factors
 
 GAP = "(not measured)"
@@ -43,7 +43,7 @@ def subgroups(trials: Trials, by: ByLike) -> dict[Label, Codes]:
 
 
 def by_subgroup(
-    conduct: Conduct,
+    decided: DecidedTrials,
     groups: dict[Label, Codes],
     mix: ClassPrior | None,
     interval: float,
@@ -51,12 +51,12 @@ def by_subgroup(
     rng: np.random.Generator,
 ) -> xr.Dataset:
     """The result of `risk`, with the dimension `by`. `mix` reweighs all rows together, but not their counts."""
-    states, loss = conduct.trials.states, conduct.loss
-    weighed = conduct.reweighed(None if mix is None else state_factors(mix, conduct.trials.state_weight))
+    states, loss = decided.trials.states, decided.loss
+    weighed = decided.reweighed(None if mix is None else state_factors(mix, decided.trials.state_weight))
     draws, results = affordable(draws, len(groups) * len(states) * len(loss.actions)), []
     for rows in groups.values():
-        result = figures(weighed.take(rows).tally(None, draws, rng), states, loss, interval, rng)
-        results.append(result if mix is None else result.assign(rows=(("state", "action"), conduct.take(rows).counts)))
+        result = weighed.take(rows).figures(None, interval, rng, draws)
+        results.append(result if mix is None else result.assign(rows=(("state", "action"), decided.take(rows).counts)))
     labels = xr.DataArray(label_array(tuple(groups)), dims="by")
     together = xr.concat(results, "by", join="exact").assign_coords(by=labels).transpose("draw", ...)
     if mix is not None:

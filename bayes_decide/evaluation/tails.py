@@ -36,7 +36,7 @@ class Tails:
     @classmethod
     def of(cls, outcomes: Outcomes) -> Self | None:
         """None if all rows share their costs, so that no value is out of reach of a pseudo-row."""
-        if outcomes.costs.shape[1] == 1:
+        if outcomes.state is not None:
             return None
         trials, costs = outcomes.trials, outcomes.costs.mean(axis=0)
         shape = len(trials.states), len(outcomes.candidates)
@@ -47,9 +47,12 @@ class Tails:
                 trials.row_weight[rows] / typical[state],
                 None if trials.groups is None else trials.groups[rows],
             )
-            own, chances = np.asfortranarray(costs[rows, state]), outcomes.chances[rows]
+            own, chances = np.asfortranarray(costs[rows]), outcomes.chances[rows]
             for place, candidate in enumerate(outcomes.candidates):
-                totals = _totals(_values(own, chances, candidate) * weight, unit)
+                baseline = outcomes.baseline_chances(candidate)
+                totals = _totals(
+                    _values(own, chances, baseline[rows] if len(baseline) > 1 else baseline) * weight, unit
+                )
                 stakes[state, place] = _top(totals[0])
                 extremes[state, place] = totals[1:].max(axis=1, initial=0).reshape(-1, 2)
         return cls(stakes, extremes)
@@ -74,17 +77,17 @@ class Tails:
         return Overshoots(*np.moveaxis(self.extremes[:, candidate], 0, -1)[:, :, None] * growth)
 
 
-def _values(costs: Table, chances: Table, candidate: int) -> Table:
+def _values(costs: Table, chances: Table, baseline: Table) -> Table:
     """By (series, obs) for one state's rows: the stakes, and then how far out each figure lies on each side.
 
     Only differences between costs count, and only those of the actions in play. So neither an offset to all costs nor
     an action that is never taken makes a tail, or hides one.
     """
-    in_play = costs[:, chances.any(axis=0) | (np.arange(costs.shape[1]) == candidate)]
+    in_play = costs[:, chances.any(axis=0) | baseline.any(axis=0)]
     means = in_play.mean(axis=0)
     steadiest = means[np.ptp(in_play, axis=0).argmin()]
     stakes = np.maximum(in_play.max(axis=1), steadiest) - np.minimum(in_play.min(axis=1), steadiest)
-    incurred, constant = np.vecdot(chances, costs), costs[:, candidate]
+    incurred, constant = np.vecdot(chances, costs), np.vecdot(baseline, costs)
     excess, saving = constant - constant.mean(), constant - incurred
     return np.array([stakes, means.min() - incurred, incurred - means.max(), -excess, excess, -saving, saving])
 

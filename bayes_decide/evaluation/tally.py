@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from bayes_decide.core.bayes import bayes_action
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.trials import Trials, tied_scores
+from bayes_decide.core.trials import Trials, realized_costs
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.evaluation.resampling import (
     halves,
@@ -97,16 +96,31 @@ class Outcomes:
     chances: Table
     """The probability of each action, by (obs, action)."""
     costs: Floats
-    """By (scenario, obs, state, action)."""
+    state: Codes | None
+    """As `realized_costs` gives them."""
+    against: Table | None
+    """The probability of each action under the decisions to compare with, if there are any."""
     cells: Cells
     """Those that are tallied, which include all that have rows."""
     candidates: Codes
-    """The actions that may be the baseline."""
+    """The actions that may be the baseline. One past the last action stands for the decisions to compare with."""
 
     @classmethod
-    def of(cls, trials: Trials, chances: Table, costs: Floats) -> Self:
+    def of(cls, trials: Trials, loss: Loss, chances: Table, against: Table | None = None) -> Self:
         """With every cell and every candidate."""
-        return cls(trials, chances, costs, Cells.where(np.ones(costs.shape[2:])), np.arange(costs.shape[3]))
+        cells = Cells.where(np.ones((len(trials.states), len(loss.actions))))
+        candidates = np.arange(len(loss.actions) + (against is not None))
+        return cls(trials, chances, *realized_costs(trials, loss), against, cells, candidates)
+
+    @property
+    def _is_by_cell(self) -> bool:
+        """Whether all the rows of a cell have the same losses, so that only their total weight matters."""
+        return self.state is not None and self.against is None
+
+    def baseline_chances(self, candidate: int) -> Table:
+        """By (obs, action), with one obs for a constant action."""
+        actions = self.chances.shape[1]
+        return np.eye(1, actions, candidate) if self.against is None or candidate < actions else self.against
 
     def observed(self) -> Tally:
         """The tally of the rows as they are, as a single draw at the mean costs."""
@@ -116,11 +130,14 @@ class Outcomes:
         """The Bayesian bootstrap: one draw for each entry of `scenario`, which picks the costs modulo their number."""
         trials, scenario = self.trials, scenario % len(self.costs)
         are_cases = trials.weights_are_counts or (trials.weights is None and trials.groups is None)
-        if are_cases and self.costs.shape[1] == 1:
+        if are_cases and self._is_by_cell:
             # The sum of n exponential weights is a gamma, so one draw for each cell serves all its rows.
             counts = self.observed().mass[0]
             return self._at_shared_costs(rng.gamma(counts, size=(len(scenario), len(counts))), self.costs, scenario)
         unit = sampling_units(len(trials), trials.groups, rng)
+        if trials.weights_are_counts and self.state is not None:  # a unit varies as the mean of its cases does
+            worth = np.maximum(np.bincount(unit, trials.weights) / np.bincount(unit), 1)
+            return self._weighted(unit, rng.gamma(worth, size=(len(scenario), len(worth))) / worth, scenario)
         return self._weighted(unit, rng.standard_exponential((len(scenario), unit.max() + 1)), scenario)
 
     def by_parameters(self, draw: Codes, draws: int, rng: np.random.Generator) -> Tally:
@@ -146,7 +163,7 @@ class Outcomes:
     def unit_weight(self) -> Vector:
         """What one independent row or group weighs in each state."""
         trials, weight = self.trials, self.trials.row_weight
-        if trials.weights_are_counts and self.costs.shape[1] == 1:
+        if trials.weights_are_counts and self.state is not None:
             return np.sign(trials.state_weight)
         by_state = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(state_weights, trials.groups) for state_weights in by_state])
@@ -154,7 +171,7 @@ class Outcomes:
     def _weighted(self, unit: Codes, weights: Table, scenario: Codes) -> Tally:
         """For each draw, the units under its weights and at its scenario's costs."""
         mass = weights @ self._mass(unit)
-        if self.costs.shape[1] == 1:
+        if self._is_by_cell:
             return self._at_shared_costs(mass, self.costs, scenario)
         sums = np.empty((len(weights), self.cells.shape[0], 1 + len(self.candidates)))
         for version in np.unique(scenario):
@@ -165,13 +182,13 @@ class Outcomes:
     def _by_unit(self, unit: Codes) -> Tally:
         """A tally at the mean costs whose first axis is the unit, in place of the draw."""
         mass, costs = self._mass(unit).toarray(), self.costs.mean(axis=0)
-        if len(costs) == 1:
+        if self._is_by_cell:
             return self._at_shared_costs(mass, costs[None], np.zeros(len(mass), dtype=np.intp))
         sums = self._losses(unit, costs)
         return Tally(self.cells, mass, sums[..., 0], sums[..., 1:])
 
     def _at_shared_costs(self, mass: Table, costs: Floats, scenario: Codes) -> Tally:
-        cells, costs = self.cells, costs[:, 0]
+        cells = self.cells
         incurred = cells.by_state(mass * costs[:, cells.state, cells.action][scenario])
         return Tally(cells, mass, incurred, cells.by_state(mass)[..., None] * costs[..., self.candidates][scenario])
 
@@ -185,13 +202,10 @@ class Outcomes:
         return sparse.coo_array(entries, (unit.max() + 1, len(cells.state)))
 
     def _losses(self, unit: Codes, costs: Floats) -> Floats:
-        """By (unit, state), the loss incurred and then that of each candidate. `costs` are by (obs, state, action)."""
-        trials, true_costs = self.trials, costs[np.arange(len(costs)), self.trials.codes]
-        losses = np.column_stack([np.vecdot(self.chances, true_costs), true_costs[:, self.candidates]])
+        """By (unit, state), the loss incurred and then that of each candidate, at one scenario's costs."""
+        trials, costs = self.trials, costs if self.state is None else costs[self.state]
+        incurred = np.vecdot(self.chances, costs)
+        if self.against is not None:
+            costs = np.column_stack([costs, np.vecdot(self.against, costs)])
+        losses = np.column_stack([incurred, costs[:, self.candidates]])
         return unit_totals(unit, trials.codes, len(trials.states), trials.row_weight, losses)
-
-
-def row_losses(trials: Trials, loss: Loss) -> Vector:
-    """What each row loses under the Bayes rule."""
-    costs = trials.scores.costs(loss).mean(axis=0)
-    return costs[np.arange(len(costs)), trials.codes, bayes_action(tied_scores(trials).probability(), costs)]

@@ -5,10 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.bayes import bayes_action, log
+from bayes_decide.core.bayes import log
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Floats, Labels, Mask, Table, Vector
-from bayes_decide.decision.rule import Rule, action_probability, is_rowwise
+from bayes_decide.core.types import Floats, Mask, Table, Vector
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.policy import Policy, has_limits
+from bayes_decide.decision.rule import Rule, action_probability
 from bayes_decide.evaluation.tails import Overshoots, Tails
 
 
@@ -22,18 +25,19 @@ class Reach:
     """On any rows."""
 
     @classmethod
-    def of(cls, scores: Scores, costs: Floats, chances: Table, rule: Rule | None, actions: Labels) -> Self:
+    def of(cls, scores: Scores, policy: Policy, chances: Table) -> Self:
         """Try the rule on made-up scores. The Bayes rule stands in for one that cannot be asked row by row."""
-        taken = chances.any(axis=0)
+        taken = chances.any(axis=0) | np.array([action == policy.novel for action in policy.loss.actions])
         if taken.all():
             return cls(taken, taken)
 
         def taken_at(log_likelihood: Table) -> Mask:
             tried = replace(scores, log_likelihood=log_likelihood, given_probability=None)
-            if rule is not None and is_rowwise(rule):
-                return np.any(action_probability(rule, tried, actions), axis=0)
-            chosen = bayes_action(replace(tried, calibrated=True).probability(), costs.mean(axis=0))
-            return np.bincount(chosen, minlength=len(actions)) > 0
+            if isinstance(policy.rule, Rule) and not has_limits(policy):
+                return np.any(action_probability(policy.rule, tried, policy.loss.actions), axis=0)
+            with quietly():  # the costs have had their notices
+                chosen = ClassBelief(replace(tried, calibrated=True), policy.loss).best
+            return np.bincount(chosen, minlength=len(taken)) > 0
 
         rows, states = scores.log_likelihood.shape
         # The fewer the rows, the further the next one may lie beyond them.
@@ -73,9 +77,10 @@ class PseudoRows:
         return self.exponentials[..., 0] * self.unit_weight
 
     def extremes(self, values: Table, overall: bool) -> tuple[Vector, Vector]:
-        """For each state, the least and the greatest of values by (state, action) that a new row could have."""
+        """For each state, the least and the greatest of values by (..., state, action) that a new row could have."""
         # The rows of a state that the trials lack need not score like any of theirs.
-        possible = values[:, self.reach.near if overall and self.unit_weight.all() else self.reach.far]
+        possible = values[..., self.reach.near if overall and self.unit_weight.all() else self.reach.far]
+        possible = np.moveaxis(possible, -2, 0).reshape(values.shape[-2], -1)
         return possible.min(axis=1), possible.max(axis=1)
 
     def spread_over_actions(self, draws: int, rng: np.random.Generator) -> Floats:

@@ -14,7 +14,7 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
-from bayes_decide.data.gaps import gap_counts
+from bayes_decide.data.checks import gap_counts
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
     HasEvidence,

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
-from bayes_decide.core.loss import Loss, check_loss, has_row_arrays, paired_draws, possible_columns
+from bayes_decide.core.loss import Loss, check_loss, paired_draws, possible_columns
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.progress import shows_progress
@@ -26,6 +26,7 @@ from bayes_decide.data.schema import Role, Schema, left_out_notes
 from bayes_decide.data.similarity import only_copies
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
+from bayes_decide.decision.policy import check_reusable
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.families.abilities import Discriminates, find
 from bayes_decide.families.catalog.names import Model, as_family
@@ -77,14 +78,6 @@ class Settings:
     def kept(self, columns: Labels) -> KeptColumns:
         always = {name for name in columns if self.keeps(name, may_index=False)}
         return KeptColumns(always, {name for name in columns if self.family.keeps_column(name, may_index=True)})
-
-
-def check_reusable(loss: Loss | None) -> None:
-    if isinstance(loss, Loss) and has_row_arrays(loss):
-        raise ValueError(
-            "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
-            "Name a column instead, or pass this loss to decide()."
-        )
 
 
 @shows_progress("Fitting")
@@ -268,7 +261,7 @@ def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedM
         given.index,
         given.data,
         given.unlabeled_index,
-        loss=settings.loss,
+        policy_option=settings.loss,
         signs=given.search.signs,
         is_searched=given.search.is_complete,
         table_rows=given.search.table_rows,

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.progress import shows_progress
@@ -21,6 +21,7 @@ from bayes_decide.data.batches import Batches
 from bayes_decide.data.cases import with_related
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
+from bayes_decide.decision.policy import LossLike, Policy, as_policy
 from bayes_decide.decision.rule import Rule
 from bayes_decide.families.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
 from bayes_decide.families.compose.gaps import fit_with_gaps
@@ -61,8 +62,10 @@ class FittedModel:
     """For a fit from a file, how to read later files alike."""
     folds: int | None = None
     """Set where refits are to stand in for leave-one-out."""
-    loss: Loss | None = None
-    """What decisions minimize when they are given no other."""
+    policy_option: LossLike | None = None
+    """The loss or the policy that it follows when it is given no other."""
+    fitted_rule: Rule | None = None
+    """That policy's rule as it was made, if it was given as a name or a function."""
     class_prior_option: ClassPriorOption = None
     """What `class_prior` was made from."""
     novelty_of_rows: Vector | None = None
@@ -70,7 +73,7 @@ class FittedModel:
     origin: str | None = None
     """The name of the file that `rows` came from."""
     unit: str = ""
-    """That of `loss`, for reports."""
+    """That of the loss, for reports."""
     timeline: Timeline | None = None
     """For a fit with a backtest, what the fits before each period made of `rows`."""
     signs: tuple[str, ...] = ()
@@ -233,7 +236,7 @@ class FittedModel:
         if (density := self.cached(pick.__name__, lambda: pick(self.density))) is self.density:
             return self
         factor = self.cached((pick.__name__, "model"), lambda: replace(self, density=density, folds=None))
-        return factor.with_loss(self.loss)
+        return factor.with_policy(self.policy_option, self.fitted_rule)
 
     def sample(self, state: int, n: int, rng: np.random.Generator) -> Table:
         return sampling.sample(self.density, state, n, rng)
@@ -292,13 +295,15 @@ class FittedModel:
     def refitted(self, rows: Training) -> Density:
         return fit_with_gaps(self.family.like(self.density), rows)
 
-    def chosen_loss(self, loss: Loss | None = None, rule: Rule | None = None) -> Loss:
-        """The first that there is of: the given loss, the rule's, the model's own, and zero-one."""
-        for candidate in (loss, getattr(rule, "loss", None), self.loss):
-            if candidate is not None:
-                check_loss(candidate)
-                return candidate
-        return Loss.zero_one(self.states)
+    @property
+    def policy(self) -> Policy:
+        """Its own, as it was given. With no loss, every wrong label costs 1."""
+        return as_policy(None, self.policy_option, self.states)
+
+    @property
+    def loss(self) -> Loss | None:
+        """Its own, if it was given one."""
+        return self.policy_option.loss if isinstance(self.policy_option, Policy) else self.policy_option
 
     def chosen_class_prior(self, option: ClassPriorOption) -> ClassPrior:
         """The given class prior, or else the model's own."""
@@ -308,16 +313,18 @@ class FittedModel:
         """A generator from the caller's seed, or else from the one fixed at the fit."""
         return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
 
-    def with_loss(self, loss: Loss | None) -> Self:
-        return self if loss is self.loss else self._twin("loss", loss)
+    def with_policy(self, option: LossLike | None, fitted_rule: Rule | None = None) -> Self:
+        if option is self.policy_option and fitted_rule in (None, self.fitted_rule):
+            return self
+        return self._twin(policy_option=option, fitted_rule=fitted_rule)
 
     def with_timeline(self, timeline: Timeline) -> Self:
-        return self._twin("timeline", timeline)
+        return self._twin(timeline=timeline)
 
-    def _twin(self, name: str, value: object) -> Self:
+    def _twin(self, **changes: object) -> Self:
         """Unlike `replace`, this shares the leave-one-out scores, so it is for fields that cannot affect them."""
         twin = copy.copy(self)
-        object.__setattr__(twin, name, value)
+        vars(twin).update(changes)
         return twin
 
     def with_groups(self, groups: Codes) -> Self:
@@ -329,7 +336,7 @@ class FittedModel:
         return replace(self, rows=rows, table_rows=table, folds=folds, is_searched=True)
 
     def with_table_weights(self, weight: Vector | None) -> Self:
-        return self._twin("table_rows", replace(self.table, weight=weight))
+        return self._twin(table_rows=replace(self.table, weight=weight))
 
     def with_folds(self, folds: int | None) -> Self:
         if folds is None:

@@ -10,6 +10,7 @@ from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords
 from bayes_decide.core.types import Array, Label, Labels, TableLike, Vector
+from bayes_decide.decision.policy import LossLike, Policy
 from bayes_decide.decision.posterior.linear_loss import LinearLoss, has_arrays
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.fitted.regression import FittedRegression
@@ -18,12 +19,12 @@ type RegressionLoss = str | LossFunction
 """Either of the names "squared" and "absolute", a `LinearLoss`, or a function of the state and the action."""
 
 
-def checked_loss(loss: Loss | RegressionLoss) -> RegressionLoss:
+def checked_loss(loss: LossLike | RegressionLoss) -> RegressionLoss:
     """The loss, with "absolute" as the linear loss that it is."""
     if isinstance(loss, str):
         check_choice("loss, if not a function,", loss, ("squared", "absolute"))
         return LinearLoss(1, 1) if loss == "absolute" else loss
-    if isinstance(loss, Loss) or not callable(loss):
+    if isinstance(loss, Loss | Policy) or not callable(loss):
         raise TypeError(
             f"A regressor's loss is 'squared', 'absolute', a LinearLoss or a function; got a {type(loss).__name__}."
         )
@@ -78,7 +79,7 @@ def training_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
 
 
 def shared_loss(
-    own: Iterable[RegressionLoss], given: Loss | RegressionLoss | None, criterion: str
+    own: Iterable[RegressionLoss], given: LossLike | RegressionLoss | None, criterion: str
 ) -> RegressionLoss | None:
     """The one loss under which regressors' risks are compared, or None if their table is to have no risks."""
     if given is not None:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.bayes import bayes_action, posterior
+from bayes_decide.core.bayes import posterior
 from bayes_decide.core.blocks import LARGE_JOB
-from bayes_decide.core.labels import as_column, encode, label_array
-from bayes_decide.core.loss import Loss, loss_columns, paired_draws
+from bayes_decide.core.labels import encode
+from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
@@ -19,19 +19,17 @@ from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import Array, ColumnLike, Floats, FrameLike, GroupsLike, Table, TableLike, Vector
+from bayes_decide.core.types import ColumnLike, Floats, FrameLike, GroupsLike, Table, TableLike, Vector
 from bayes_decide.data.related import find_related
 from bayes_decide.data.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightsLike, batch_weights
-from bayes_decide.decision.pairing import with_draws
-from bayes_decide.evaluation.tally import row_losses
+from bayes_decide.decision.policy import Policy
 from bayes_decide.families.contract import remedies_of
 from bayes_decide.families.queries import diagnostics, shape
-from bayes_decide.fitted.column_checks import read_batch, warn_if_costs_are_rescaled
+from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
-from bayes_decide.fitted.pairing import draws_for
 from bayes_decide.fitted.seen import with_seen_left_out
 from bayes_decide.inference.convergence import sentence
 
@@ -83,7 +81,8 @@ def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
 
 @shows_progress("Scoring")
 def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Table:
-    model, log_class_prior = model.conditional, model.class_prior.log
+    stated = model.policy_option.class_prior if isinstance(model.policy_option, Policy) else None
+    model, log_class_prior = under(model.conditional, stated), model.chosen_class_prior(stated).log
     if model.sampled:
         return normalize(score_rows(model, X, check_noise=True)[0].log_likelihood, log_class_prior)
     (x, index, _), doubtful = read_batch(model, X), threading.Event()
@@ -103,26 +102,6 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
     if doubtful.is_set():  # rare, so the log likelihoods are computed again in place of being kept
         warn_of_impossible_rows(model, x, model.log_likelihood(x), index_or_range(index, len(x)))
     return table
-
-
-def best_actions(model: FittedModel, X: TableLike) -> Array:
-    loss, (scores, x) = model.chosen_loss(), score_rows(model.conditional, X, check_noise=True)
-    warn_if_costs_are_rescaled(model, loss)
-    if model.draws and paired_draws(loss):
-        scores = with_draws(scores, draws_for(loss, model, model.conditional, x, scores.class_prior))
-    return label_array(loss.actions)[bayes_action(scores.probability(), scores.costs(loss).mean(axis=0))]
-
-
-def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None) -> float:
-    """Minus the mean loss of the best actions, or with no loss their accuracy."""
-    truth = as_column(y, "y")
-    weights = read_weights(model, X, sample_weight, len(truth))
-    if model.loss is not None:
-        warn_if_costs_are_rescaled(model, model.loss)
-        return -float(np.average(row_losses(labeled_trials(model, X, y)[0], model.loss), weights=weights))
-    predicted = best_actions(model, X)
-    paired_index("y", y, index_of(X), len(predicted))
-    return float(np.average(predicted.astype(object) == truth.astype(object), weights=weights))
 
 
 def read_weights(model: FittedModel, X: TableLike, weights: WeightsLike | None, rows: int) -> Vector | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label, Table, Vector
-from bayes_decide.data.copies import row_hashes
+from bayes_decide.data.similarity import row_hashes
 from bayes_decide.data.training import Training
 from bayes_decide.families.queries.unlabeled import Augmented
 

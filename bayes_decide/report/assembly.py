@@ -64,7 +64,7 @@ class Report:
         notices = list(dict.fromkeys([*self.notices, *caught]))
         parts = [
             environment.from_string(section.template).render(
-                context, section=section, findings=self.findings, ledger=self.findings.ledger, notices=notices
+                context, section=section, findings=self.findings, money=self.findings.money, notices=notices
             )
             for section, context in zip(self.sections, contexts, strict=True)
             if context is not None

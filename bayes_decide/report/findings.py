@@ -1,45 +1,65 @@
 """What a report is about, and the figures that several of its sections need."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.analysis.decisions import left_out_for, scoring_model, stated_mix, with_novelty, with_rule_made
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Floats, Label, Table
-from bayes_decide.decision.rule import Rule, is_rowwise
+from bayes_decide.decision.capacity import batches_of, stated_batch
+from bayes_decide.decision.policy import (
+    Policy,
+    check_takes_class_prior,
+    class_prior_for,
+    fitted_policy,
+    followed_rule,
+    has_limits,
+    is_plain,
+    limits_of,
+)
+from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.thresholds import equivalent_costs
-from bayes_decide.evaluation.judging import Conduct, figures
+from bayes_decide.evaluation.against import Against, chances_of
+from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances, weighing
 from bayes_decide.evaluation.mix import state_factors
-from bayes_decide.evaluation.resampling import DRAWS
+from bayes_decide.evaluation.risk import decided_and_mix
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.report.ledger import Ledger
+from bayes_decide.fitted.scores import loo_trials
+from bayes_decide.fitted.simulation import predictive_trials
+from bayes_decide.report.money import Money
 from bayes_decide.selection.replay import Replay
 
+_SIMULATED_ROWS = 20_000
 INTERVAL = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    conduct: Conduct
+    decided: DecidedTrials
     """What the policy did, on the rows behind the headline figure."""
     mix: ClassPrior | None
     """What weighs the states, where the rows' own mix is not the one to expect."""
-    deployed: Conduct
-    """The policy as it stands today. It differs from `conduct` where that is a backtest's."""
+    deployed: DecidedTrials
+    """The policy as it stands today. It differs from `decided` where that is a backtest's."""
     class_prior: ClassPrior | None = None
     """The one that the user stated, at the fit or since."""
     model: FittedModel | None = None
     """None for the trials of another classifier."""
     replay: Replay | None = None
     is_backtest: bool = False
-    """Whether `conduct` is that replay's."""
+    """Whether `decided` is that replay's."""
     from_file: bool = False
-    """Whether `conduct` holds decisions that were really made, by whatever rule."""
+    """Whether `decided` holds decisions that were really made, by whatever rule."""
     by: tuple[pd.Series, ...] = ()
     """Columns of the headline's rows, each of which divides them into subgroups."""
     unit: str = ""
@@ -47,26 +67,81 @@ class Findings:
     """Where the headline's rows came from."""
     promise: xr.Dataset | None = None
     """If those are test rows, the result of `bd.risk` on the model's own."""
+    against: str | None = None
+    """The name of the decisions that savings are against, if that is not the best constant action."""
+
+    @classmethod
+    def of_trials(
+        cls, trials: Trials, policy: Policy, decision: Decisions | None = None, origin: str | None = None
+    ) -> Self:
+        """For any classifier's trials. `decision` is what was really done with them."""
+        check_takes_class_prior(policy := fitted_policy(policy, lambda: trials))
+        decided, mix = deployed, _ = decided_and_mix(trials, policy)
+        if decision is not None:  # they were bound by the policy's limits, and so is the constant action
+            chances = made_chances(decision, deployed.scores, policy.loss.actions)
+            decided = replace(deployed, policy=Policy(policy.loss), chances=chances)
+        prior, from_file = class_prior_for(policy, trials), decision is not None
+        return cls(decided=decided, mix=mix, deployed=deployed, class_prior=prior, origin=origin, from_file=from_file)
+
+    @classmethod
+    def of_model(cls, model: FittedModel, asked: Policy, test: Trials | None = None, origin: str | None = None) -> Self:
+        """The headline comes from the test rows; or else from the model's backtest; or else from its own rows."""
+        trials = _own_trials(model, asked) if test is None else with_novelty(test, model, asked)
+        check_takes_class_prior(policy := with_rule_made(model, asked))
+        prior = class_prior_for(policy, trials) or stated_mix(model, policy)
+        policy = replace(policy, class_prior=prior)
+        try:
+            replay = None if model.timeline is None else _replay(model, asked, prior)
+        except MissingColumnError:
+            if test is None:
+                raise
+            replay = None
+            notify(
+                "The report has no backtest, as the costs or the capacity use a column that only the test rows have."
+            )
+        if replay is None or test is not None:
+            decided, mix = deployed, _ = decided_and_mix(trials, policy)
+        else:  # a capacity holds in each period, so it says nothing of all the rows at once
+            deployed = replace(DecidedTrials.of(trials, Policy(policy.loss, class_prior=prior)), policy=policy)
+            decided, mix = replay.decided, replay.mix
+        origin = origin or (model.origin if test is None else None)
+        findings = cls(decided=decided, mix=mix, deployed=deployed, class_prior=prior, origin=origin, model=model)
+        promise = None if test is None else _promise(model, policy, deployed)
+        return replace(findings, promise=promise, replay=replay, is_backtest=decided is not deployed)
+
+    def presented(self, by: Sequence[Label] = (), unit: str = "") -> Self:
+        """With subgroups by these columns, and costs in this unit."""
+        trials, decided = self.trials, self.decided
+        for name in by:
+            named_column(trials.scores.data, name, "by=")
+        columns = () if trials.scores.data is None else tuple(trials.scores.data[name] for name in by)
+        if trials.weights is not None and not self.counts_cases:  # so that the page's counts add up to its cases
+            decided = replace(decided, trials=replace(trials, weights=trials.weights / trials.weights.mean()))
+        return replace(self, decided=decided, by=columns, unit=unit.strip())
+
+    def compared(self, against: Against, name: str) -> Self:
+        """With savings against other decisions on the same rows."""
+        return replace(self, decided=replace(self.decided, against=chances_of(against, self.decided)), against=name)
 
     @property
     def trials(self) -> Trials:
-        return self.conduct.trials
+        return self.decided.trials
 
     @property
     def loss(self) -> Loss:
-        return self.conduct.loss
+        return self.decided.loss
 
     @property
     def rule(self) -> Rule | None:
-        return self.deployed.rule
+        return followed_rule(self.deployed.policy)
 
     @property
     def is_plain_bayes(self) -> bool:
-        return self.rule is None and not self.from_file
+        return is_plain(self.deployed.policy) and not self.from_file
 
     @property
     def has_capacity(self) -> bool:
-        return not is_rowwise(self.rule)
+        return has_limits(self.deployed.policy)
 
     @property
     def cases(self) -> float:
@@ -82,22 +157,27 @@ class Findings:
 
     @cached_property
     def risk(self) -> xr.Dataset:
-        return self.judge(self.conduct)
+        return self.judge(self.decided)
+
+    @cached_property
+    def against_constant(self) -> xr.Dataset:
+        """The same, with the best constant action as its baseline."""
+        return self.risk if self.against is None else self.judge(replace(self.decided, against=None))
 
     @cached_property
     def backtest(self) -> xr.Dataset | None:
         """The result of `bd.backtest`."""
         return None if self.replay is None else self.replay.result(INTERVAL)
 
-    def judge(self, conduct: Conduct) -> xr.Dataset:
+    def judge(self, decided: DecidedTrials) -> xr.Dataset:
         """The result of `bd.risk`, with the states in the report's order."""
-        rng = np.random.default_rng(0)
-        result = figures(conduct.tally(self.mix, DRAWS, rng), self.trials.states, self.loss, INTERVAL, rng)
-        return result.isel(state=self.state_order)
+        return decided.figures(self.mix, INTERVAL, np.random.default_rng(0)).isel(state=self.state_order)
 
-    def following(self, rule: Rule | None) -> Conduct:
+    def following(self, rule: Rule | None) -> DecidedTrials:
         """What another rule would do with the same probabilities."""
-        return Conduct.of(replace(self.trials, scores=self.conduct.scores, tied_odds=None), self.loss, None, rule)
+        return DecidedTrials.of(
+            replace(self.trials, scores=self.decided.scores, tied_odds=None), Policy(self.loss, rule=rule)
+        )
 
     @cached_property
     def state_order(self) -> list[int]:
@@ -105,9 +185,9 @@ class Findings:
         return [self.trials.states.index(state) for state in self.loss.states]
 
     @cached_property
-    def weighed(self) -> Conduct:
+    def weighed(self) -> DecidedTrials:
         """With the mix of states to expect in its rows' weights."""
-        return self.conduct.reweighed(None if self.mix is None else state_factors(self.mix, self.trials.state_weight))
+        return self.decided.reweighed(None if self.mix is None else state_factors(self.mix, self.trials.state_weight))
 
     @cached_property
     def weighted_trials(self) -> Trials:
@@ -116,22 +196,31 @@ class Findings:
             return self.trials
         if self.is_backtest:
             return self.weighed.trials
-        return replace(self.weighed.trials, scores=self.trials.scores.under(self.conduct.scores.class_prior))
+        return replace(self.weighed.trials, scores=self.trials.scores.under(self.decided.scores.class_prior))
 
     @cached_property
-    def ledger(self) -> Ledger:
+    def money(self) -> Money:
         paid = float(np.abs(self.risk["state_risk"]).max())
-        return Ledger(self.unit, shows_gains=bool(self.risk["risk"] < 0), rounding=1e-12 * paid)
+        return Money(self.unit, shows_gains=bool(self.risk["risk"] < 0), rounding=1e-12 * paid)
 
     @cached_property
     def rule_costs(self) -> Floats | None:
         """By (obs, state, action), the costs that the policy's thresholds follow from, if it has thresholds."""
-        conduct = self.conduct if self.has_capacity else self.deployed
-        return None if self.from_file else equivalent_costs(conduct.rule, conduct.scores, self.loss)
+        decided = self.decided if self.has_capacity else self.deployed
+        return (
+            None
+            if self.from_file
+            else equivalent_costs(
+                followed_rule(decided.policy),
+                decided.scores,
+                self.loss,
+                self.weighed.trials.row_weight if self.has_capacity else None,
+            )
+        )
 
     @cached_property
     def _mean_costs(self) -> Table:
-        return np.asarray(self.conduct.costs.mean(axis=(0, 1)))
+        return np.asarray(self.decided.belief.costs.mean(axis=0))
 
     def action_for(self, state: int) -> int:
         """The action that one would take if the state were certain."""
@@ -146,3 +235,36 @@ class Findings:
     @property
     def focus(self) -> Label:
         return self.trials.states[self.focus_code]
+
+
+def _own_trials(model: FittedModel, policy: Policy) -> Trials:
+    if not model.has_no_labels:
+        return left_out_for(model, policy)
+    notify(
+        "No training row has a label, so the report's figures come from cases simulated by the model, and hold only "
+        "if it is right. To check it, label some cases and pass them as test=(X, y)."
+    )
+    simulated = predictive_trials(scoring_model(model, policy), _SIMULATED_ROWS, model.rng())
+    return with_novelty(simulated, model, policy)
+
+
+def _promise(model: FittedModel, policy: Policy, tested: DecidedTrials) -> xr.Dataset | None:
+    """By leave-one-out, if the policy can be followed on the training rows, in batches like those of the test rows."""
+    limits = limits_of(policy)
+    batches = None if limits is None else stated_batch(limits) or batches_of(limits, tested.scores)
+    try:
+        with quietly():
+            decided = DecidedTrials.of(left_out_for(model, policy), policy, batches=batches)
+            return decided.figures(weighing(policy.class_prior, None), INTERVAL, np.random.default_rng(0))
+    except ValueError:  # it has no rows, or its costs or its class prior are for the test rows alone
+        return None
+
+
+def _replay(model: FittedModel, policy: Policy, prior: ClassPrior | None) -> Replay:
+    with quietly():
+        trials = loo_trials(model)
+    assert model.timeline is not None
+    assert trials.scores.data is not None
+    mix = weighing(prior, None)
+    factors = None if mix is None else state_factors(mix, trials.state_weight)
+    return Replay.of(model.timeline, trials.scores.data, policy, trials.groups, factors, stated=prior)

@@ -39,12 +39,16 @@ def rule_notes(findings: Findings) -> list[str]:
     rule, costs, notes = findings.rule, findings.rule_costs, []
     if isinstance(rule, CapacityRule):
         notes.append(_limits(rule, findings.is_backtest))
+        if rule.batch is None and (size := batch_size(findings)) is not None:
+            notes.append(f"So the figures are for batches of {size:,} cases. For another size, give batch= (--batch).")
         notes += [] if findings.from_file else ["The places go where they save most, and that sets the thresholds."]
     elif isinstance(rule, FittedRule) and rule.name == "Minimax":
         notes.append("This is the minimax rule, which guards against the worst mix of cases.")
+    if (novel := findings.deployed.policy.novel) is not None:
+        notes.append(f"A case that is unlike any in training gets {quoted(novel)}, and the figures allow for that.")
     if isinstance(rule, BayesRule) and len(rule.shares) > 1:
         notes.append(f"It picks at random among {len(rule.shares)} sets of thresholds, and these are the likeliest.")
-    if findings.from_file and rule is None and findings.risk["saving"] < 0:
+    if findings.from_file and rule is None and findings.against_constant["saving"] < 0:
         notes.append("If that action has a limit, give it as a capacity, for a fair comparison.")
     if costs is None and rule is not None and not findings.from_file:
         notes.append(f"The rule: {' '.join(repr(rule).split())}.")
@@ -62,6 +66,13 @@ def rule_notes(findings: Findings) -> list[str]:
     return notes
 
 
+def batch_size(findings: Findings) -> int | None:
+    """The number of rows that a capacity is for, where it is not for each period."""
+    if not isinstance(rule := findings.rule, CapacityRule) or rule.per is not None:
+        return None
+    return rule.batch or (None if findings.is_backtest else int(np.count_nonzero(findings.trials.row_weight)))
+
+
 def typical_threshold(findings: Findings) -> float:
     """The probability of the focus above which the action that suits it is taken, at typical costs; or NaN."""
     costs, state = findings.rule_costs, findings.focus_code
@@ -75,7 +86,7 @@ def _typical(costs: Floats) -> Floats:
 def _line_of_two_states(findings: Findings, action: int, how_often: str) -> str | None:
     name, focus = quoted(findings.loss.actions[action]), findings.focus_code
     if findings.from_file:
-        chances = findings.conduct.scores.probability()[findings.conduct.chances[:, action] > 0, focus]
+        chances = findings.decided.scores.probability()[findings.decided.chances[:, action] > 0, focus]
         if not len(chances):
             return None
         seen = f"{percent(chances.min())} to {percent(chances.max())}"
@@ -106,7 +117,7 @@ def _line_of_many_states(findings: Findings, action: int, how_often: str) -> str
     name = quoted(findings.loss.actions[action])
     if not suited and findings.risk["action_share"][action] > 0:
         return f"{name} goes to {how_often}: those in which no state is likely enough for another action."
-    probability, taken = findings.conduct.scores.probability(), findings.conduct.chances[:, action]
+    probability, taken = findings.decided.scores.probability(), findings.decided.chances[:, action]
     is_described = np.any([probability[:, states.index(state)] >= end for state, end in sure], axis=0)
     if when and (taken * is_described).sum() >= taken.sum() / 2:
         return f"{name} goes to {how_often}. It is always chosen when the probability {when}."
@@ -147,7 +158,9 @@ def _limits(rule: CapacityRule, by_period: bool) -> str:
         f"{quoted(action)} takes at most {limit:,}" if isinstance(limit, int) else f"{quoted(action)} has a set number"
         for action, limit in rule.limits
     ]
-    if rule.per is None:
+    if rule.batch is not None:
+        where = f"of every {rule.batch:,} cases"
+    elif rule.per is None:
         where = "cases in each period" if by_period else "of these cases"
     else:
         where = f"cases for each {quoted(rule.per) if is_one_label(rule.per) else 'period'}"

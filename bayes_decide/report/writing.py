@@ -5,26 +5,28 @@ from typing import Any
 
 import pandas as pd
 
+from bayes_decide.analysis.decisions import asked_policy, scoring_model, with_novelty
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import is_one_label, listed
-from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import overheard
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import as_frame, joined
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.trials import Trials, check_trials
+from bayes_decide.core.trials import Trials, check_trials, with_columns
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
 from bayes_decide.data.weights import WeightsLike, weighted_trials
-from bayes_decide.decision.capacity import CapacityLike, chosen_rule
+from bayes_decide.decision.capacity import CapacityLike
+from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, RuleLike, as_policy
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.evaluation.against import Against, is_model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import held_out_trials, training_columns
 from bayes_decide.report.assembly import TITLE, Report
-from bayes_decide.report.deployment import Deployment
+from bayes_decide.report.findings import Findings
+from bayes_decide.report.numbers import quoted
 from bayes_decide.selection.history import History
 from bayes_decide.selection.periods import Step
-from bayes_decide.selection.replay import RuleMaker
 
 
 @shows_progress("Writing the report")
@@ -32,14 +34,16 @@ def write_report(
     source: BayesClassifier | Trials,
     path: PathLike,
     *,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
     test: Trials | tuple[TableLike, ColumnLike] | None = None,
     title: str = TITLE,
-    rule: RuleMaker = None,
+    rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
     per: Label | list[Label] | ColumnLike | None = None,
+    batch: int | None = None,
     class_prior: ClassPriorLike | None = None,
     decision: ColumnLike | None = None,
+    against: Against | None = None,
     by: Label | list[Label] | None = None,
     unit: str = "",
     time: Label | ColumnLike | None = None,
@@ -52,7 +56,7 @@ def write_report(
 ) -> None:
     """Write a page that a manager can act on: what the policy does, what it gains or costs, and how far to trust that.
 
-    Give it the `rule`, `capacity` and `class_prior` that you decide with, so that it describes the policy in use.
+    It describes the classifier's own policy. `loss`, `rule`, `capacity` and their kin replace parts of that.
 
     Parameters
     ----------
@@ -60,24 +64,28 @@ def write_report(
         A fitted classifier, or the trials of any classifier.
     path : str or path
         The HTML file. It holds its pictures, and works offline.
-    loss : Loss, optional
+    loss : Loss or Policy, optional
         By default the rule's, then the classifier's own, and then zero-one.
     test : Trials or (X, y), optional
         Held-out rows to judge a classifier on. By default it is judged by leave-one-out; or, if no training row had
         a label, on rows simulated from the model, as the page then says.
     title : str, default "Decision report"
         The page's heading.
-    rule : Rule or callable, optional
+    rule : Rule, str or callable, optional
         A rule to follow in place of the Bayes rule. A function makes it from the classifier's leave-one-out trials,
         and in a backtest from those of each period's past.
     capacity : mapping, optional
         The most rows that some actions may take, such as `{"review": 50}`: in all, or in each period of a backtest.
     per : label, list of labels or array_like, optional
         The columns within whose values `capacity` holds.
+    batch : int, optional
+        The number of rows that `capacity` is for.
     class_prior : mapping, str or ClassPrior, optional
         The mix of states to expect. It sets the Bayes rule, and weighs the states.
     decision : array_like, optional
         With trials as the source, the actions that were really taken. The page is then about those.
+    against : label, array_like, Policy or fitted model, optional
+        Other decisions to give the saving against, as in `bd.risk`.
     by : label or list of labels, optional
         Columns to give subgroups for, each in tables of its own. Numbers are cut at their quartiles, and dates into
         periods.
@@ -110,38 +118,49 @@ def write_report(
         raise ValueError("weights= belongs to test=(X, y). Trials and fitted classifiers have their own.")
     names = [] if by is None else [by] if is_one_label(by) else list(by)  # type: ignore[arg-type]
 
-    def deployed(usual: Loss) -> Deployment:
-        check_loss(chosen := loss or getattr(rule, "loss", None) or usual)
-        is_made_later = callable(rule) and capacity is None and per is None
-        followed = rule if is_made_later else chosen_rule(chosen, rule, capacity, per)  # type: ignore[arg-type]
-        return Deployment(chosen, followed, class_prior, names, unit)
-
+    keywords: PolicyKeywords = {
+        "rule": rule,
+        "class_prior": class_prior,
+        "capacity": capacity,
+        "per": per,
+        "batch": batch,
+    }
     with overheard() as notices:
         if not isinstance(source, BayesClassifier):
             check_trials(source)
             if test is not None or time is not None:
                 raise ValueError("test= and time= need a classifier as the source, as trials cannot be fitted again.")
-            findings = deployed(Loss.zero_one(source.states)).of_trials(_beside(source, data), decision, origin)
+            policy = as_policy(loss, None, source.states, **keywords)
+            findings = Findings.of_trials(with_columns(source, data), policy, decision, origin)
         else:
             if decision is not None:
                 raise ValueError("decision= goes with the trials that were decided. Give clf.trials(X, y) as source.")
             model = _with_columns(fitted_model(source), data if test is None else None)
-            deployment = deployed(model.chosen_loss())
+            policy = asked_policy(model, loss, **keywords)
             if time is not None:
-                model = _with_backtest(source, model, time, every, start, delay)
+                model = _with_backtest(source, model, policy, time, every, start, delay)
             if test is not None and not isinstance(test, Trials):
-                X, judged = test[0], _beside(held_out_trials(deployment.scoring(model), *test, weights=weights), data)
-                if (given := judged.weights) is not None:
-                    features = model.schema.decode(model.read(X)[0])
-                    judged = weighted_trials(judged, features, given, source.weighting)
-                findings = deployment.of_model(model, judged, origin)
-            else:
-                findings = deployment.of_model(model, None if test is None else _beside(test, data), origin)
-    Report(findings, notices).write_page(path, title)
+                test = _test_trials(model, policy, *test, weights, source.weighting)
+            findings = Findings.of_model(model, policy, test and with_columns(test, data), origin)
+        if against is not None:
+            findings = findings.compared(against, _name_of(against))
+    Report(findings.presented(names, unit), notices).write_page(path, title)
 
 
-def _beside(trials: Trials, data: FrameLike | None) -> Trials:
-    return replace(trials, scores=trials.scores.with_columns(data))
+def _test_trials(
+    model: FittedModel, policy: Policy, X: TableLike, y: ColumnLike, weights: WeightsLike | None, weighting: str | None
+) -> Trials:
+    trials = with_novelty(held_out_trials(scoring_model(model, policy), X, y, weights=weights), model, policy, X)
+    if trials.weights is None:
+        return trials
+    return weighted_trials(trials, model.schema.decode(model.read(X)[0]), trials.weights, weighting)
+
+
+def _name_of(against: Against) -> str:
+    if isinstance(against, Policy) or is_model(against):
+        return f"the other {'policy' if isinstance(against, Policy) else 'model'}"
+    name = against if is_one_label(against) else getattr(against, "name", None)
+    return "the other decisions" if name is None else f"the decisions in {quoted(name)}"
 
 
 def _with_columns(model: FittedModel, data: FrameLike | None) -> FittedModel:
@@ -158,7 +177,13 @@ def _for_kept_rows[Given](model: FittedModel, table: pd.DataFrame | pd.Series, g
 
 
 def _with_backtest(
-    clf: BayesClassifier, model: FittedModel, time: Any, every: Step | None, start: Any, delay: Step | None
+    clf: BayesClassifier,
+    model: FittedModel,
+    policy: Policy,
+    time: Any,
+    every: Step | None,
+    start: Any,
+    delay: Step | None,
 ) -> FittedModel:
     if not is_one_label(time):
         time = _for_kept_rows(model, pd.Series(time), time)
@@ -169,4 +194,4 @@ def _with_backtest(
         )
     else:
         time = columns[time]
-    return model.with_timeline(History.of(model, time, every).timeline(clf, start, delay))
+    return model.with_timeline(History.of(model, time, every).timeline(clf, start, delay, policy))

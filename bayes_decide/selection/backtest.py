@@ -1,21 +1,23 @@
 """What a policy would have cost, had it been fitted on the past and used on each next period."""
 
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import as_column, factorize
-from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.notices import quietly
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, TableLike
-from bayes_decide.decision.capacity import CapacityLike, chosen_rule
+from bayes_decide.decision.capacity import CapacityLike
+from bayes_decide.decision.policy import LossLike, RuleLike, as_policy, check_takes_class_prior
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.selection.history import History
 from bayes_decide.selection.periods import Step
-from bayes_decide.selection.replay import Replay, RuleMaker, checked_rule
+from bayes_decide.selection.replay import Replay, beside
 
 
 @shows_progress("Backtesting")
@@ -28,10 +30,11 @@ def backtest(
     every: Step | None = None,
     start: Any = None,
     delay: Step | None = None,
-    loss: Loss | None = None,
-    rule: RuleMaker = None,
+    loss: LossLike | None = None,
+    rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
     per: Label | list[Label] | None = None,
+    batch: int | None = None,
     class_prior: ClassPriorLike | None = None,
     groups: GroupsLike = None,
     sample_weight: ColumnLike | None = None,
@@ -45,7 +48,7 @@ def backtest(
     Parameters
     ----------
     clf : BayesClassifier
-        Its options are used for each fit, and it is left as it is.
+        Its options are used for each fit, and its policy for the decisions. It is left as it is.
     X : DataFrame or array_like
         The rows, in any order.
     y : array_like
@@ -60,7 +63,7 @@ def backtest(
         Decide only the periods from here on. By default, all those whose past has two rows of every state.
     delay : str, timedelta or float, optional
         How long a row's state takes to be known, such as "90D" or "3 months". Later rows are kept out of each fit.
-    loss : Loss, optional
+    loss : Loss or Policy, optional
         By default the rule's, then the classifier's own, and then zero-one.
     rule : Rule or callable, optional
         A rule to follow. A function is given the past's leave-one-out trials, and makes the rule for each period, as in
@@ -69,6 +72,8 @@ def backtest(
         The most rows that some actions may take in each period, such as `{"review": 50}`.
     per : label or list of labels, optional
         Columns within whose values `capacity` holds, such as the day, in place of the whole period.
+    batch : int, optional
+        The number of rows that `capacity` is for, in place of each period.
     class_prior : mapping or ClassPrior, optional
         The mix of states to expect, if the rows were not sampled at random. It sets the Bayes rule, and reweighs each
         state's rows by one factor for all periods. A rule that fixes its own threshold refuses it.
@@ -116,18 +121,15 @@ def backtest(
     if not isinstance(clf, BayesClassifier):
         raise TypeError(f"backtest takes a BayesClassifier; got {type(clf).__name__}. Wrap it: bd.BayesClassifier(it).")
     check_fraction("interval", interval)
-    usual = clf.loss or Loss.zero_one(factorize(as_column(y, "y"))[1])
-    check_loss(loss or usual)
-    if capacity is not None or per is not None:
-        rule = chosen_rule(loss or usual, rule, capacity, per)  # type: ignore[arg-type]
-    rule = checked_rule(rule, class_prior)
-
-    def loss_for(followed: Rule | None) -> Loss:
-        return loss or (followed and followed.loss) or usual
-
+    own, states = clf.policy or clf.loss, factorize(as_column(y, "y"))[1]
+    policy = as_policy(loss, own, states, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch)
+    if isinstance(policy.rule, Rule):  # before the fits
+        check_takes_class_prior(policy)
     history = History.read(X, y, time, every, groups, sample_weight, clf.weighting, data)
-    timeline, factors = history.timeline(clf, start, delay), history.state_factors(class_prior)
-    replay = Replay.of(
-        timeline, history.columns, loss_for, rule, class_prior=class_prior, groups=history.groups, factors=factors
-    )
+    timeline = history.timeline(clf, start, delay, policy)
+    if loss is None and callable(rule):  # the rules that it makes bring their loss
+        with quietly():
+            made = rule(beside(timeline.refits[0].past, history.columns.iloc[timeline.refits[0].past_rows]))
+        policy = replace(policy, loss=getattr(made, "loss", None) or policy.loss)
+    replay = Replay.of(timeline, history.columns, policy, history.groups, history.state_factors(policy.class_prior))
     return replay.result(interval)

@@ -8,22 +8,23 @@ from typing import Any, TypeGuard, cast
 import numpy as np
 import pandas as pd
 
+from bayes_decide.analysis.decisions import left_out_for, with_novelty
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import ByLabel
-from bayes_decide.core.loss import Loss, check_loss
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_choice
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.trials import Trials, row_cases
 from bayes_decide.core.types import Codes, Label, Table, Vector
+from bayes_decide.decision.policy import LossLike, Policy, as_policy
 from bayes_decide.estimators.base import Estimator, fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares, weighted_terms
 from bayes_decide.evaluation.resampling import DRAWS, sampling_units
-from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries.shape import atoms
 from bayes_decide.fitted import criteria, regression_risk
 from bayes_decide.fitted.criteria import Fitted, check_whole_fit, pointwise_loo
@@ -43,7 +44,7 @@ from bayes_decide.selection.same_rows import (
     total_weight,
 )
 
-type AnyLoss = Loss | RegressionLoss
+type AnyLoss = LossLike | RegressionLoss
 
 _HIGHEST_K = 0.7
 """Trials do not record their number of draws, so their Pareto k is held to the limit for any number."""
@@ -115,10 +116,11 @@ def compare(
         out-of-fold predictions, and they give `loo` and `loo_risk` alone.
     criterion : str, default "loo"
         The figure to rank by: any of those under Returns that these models have.
-    loss : Loss, str or LinearLoss, optional
+    loss : Loss, Policy, str or LinearLoss, optional
         The loss of the classifiers' risks. By default their own, which they must share. If they have none it is
         zero-one, and the risks are given only if `criterion` is one of them or there is a `class_prior`. Regressors
-        take a loss of their own kind, and have risks likewise.
+        take a loss of their own kind, and have risks likewise. Each classifier follows its own policy, and trials that
+        of the first, unless a `Policy` is given here for all.
     class_prior : mapping, str or ClassPrior, optional
         For classifiers, the mix of states to expect, if it is not that of the rows. It applies to `loo` and the
         risks, as in `risk`.
@@ -224,14 +226,14 @@ def compare_fitted(
     further: Iterable[str],
 ) -> Comparison:
     """The table of `compare`, with only these `further` figures beside the leave-one-out ones."""
+    policies = _policies(models, loss, class_prior, criterion)
     models, ungrouped = on_same_cases(models)
     check_same_rows(models)
     wanted = [criterion, *further]
-    loss = _shared_loss(models, loss, class_prior, criterion)
     lines = {
-        name: _line_of_trials(model, loss, class_prior, wanted, total_weight(models))
+        name: _line_of_trials(model, policies.get(name), wanted, total_weight(models))
         if isinstance(model, Trials)
-        else _line(model, loss, class_prior, wanted, total_weight(models))
+        else _line(model, policies.get(name, loss), wanted, total_weight(models))
         for name, model in counted(models.items(), "model")
     }
     _blank_if_columns_differ(models, lines)
@@ -275,22 +277,27 @@ def _has_states(model: Entry) -> TypeGuard[FittedModel]:
     return isinstance(model, FittedModel) and len(model.states) > 1
 
 
-def _shared_loss(
+def _policies(
     models: ByLabel[Entry], loss: AnyLoss | None, class_prior: ClassPriorLike | None, criterion: str
-) -> AnyLoss | None:
-    """The one loss under which all the classifiers' risks are computed, or None if the table has no risks."""
-    judged = [model for model in models.values() if _has_states(model) or isinstance(model, Trials)]
+) -> dict[Label, Policy]:
+    """The policy of each classifier's risks, all with one loss and one class prior. Empty if there are no risks."""
+    judged = {name: model for name, model in models.items() if _has_states(model) or isinstance(model, Trials)}
     if not judged:
         if class_prior is not None or (loss is not None and isinstance(next(iter(models.values())), FittedModel)):
             raise ValueError("class_prior= applies to classifiers, and loss= to them and to regressors. Drop it.")
-        return loss
-    own = {model.loss for model in judged if _has_states(model)}
-    if loss is None and len(own) > 1:
+        return {}
+    fitted = {name: model for name, model in judged.items() if isinstance(model, FittedModel)}
+    if loss is None and len({model.loss for model in fitted.values()}) > 1:
         raise ValueError("The classifiers have different losses, so their risks would not compare. Give one as loss=.")
-    if (loss := next(iter(own), None) if loss is None else loss) is not None:
-        check_loss(loss)
-        return loss
-    return Loss.zero_one(judged[0].states) if class_prior is not None or criterion.endswith("risk") else None
+    own = {name: model.policy_option for name, model in fitted.items()}
+    first, states = next(iter(own.values()), None), next(iter(judged.values())).states
+    if loss is None and first is None and class_prior is None and not criterion.endswith("risk"):
+        return {}
+    given = cast(LossLike | None, loss)  # the policy checks it
+    policies = {name: as_policy(given, own.get(name, first), states, class_prior=class_prior) for name in judged}
+    if len({repr(policy.class_prior) for policy in policies.values()}) > 1:
+        raise ValueError("The policies expect different mixes of states, so they would not compare. Give class_prior=.")
+    return policies
 
 
 def _with_folds(model: Fitted, folds: int | None) -> Fitted:
@@ -309,6 +316,10 @@ def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[
     return stratified_terms(by_row(population), trials.codes, population.weights, row_cases(trials))
 
 
+def _loss_terms(trials: Trials, policy: Policy) -> Vector:
+    return _terms(trials, policy.class_prior, lambda _: row_losses(trials, policy))
+
+
 def _log_scores(trials: Trials) -> Vector:
     return trials.scores.log_probability()[np.arange(len(trials)), trials.codes]
 
@@ -322,23 +333,24 @@ def _log_score_terms(model: FittedModel, class_prior: ClassPriorLike | None) -> 
     return _terms(loo_trials(model), class_prior, _log_scores)
 
 
-def _line_of_trials(
-    trials: Trials, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str], rows: float
-) -> _Line:
+def _line_of_trials(trials: Trials, policy: Policy | None, wanted: list[str], rows: float) -> _Line:
     """The figures that scores of unseen rows can give. The others need the model itself."""
 
-    def terms(by_row: Callable[[Trials], Vector]) -> Vector:
+    def calibrated() -> Trials:
         if not trials.scores.calibrated:
             raise NotSupportedError("Raw scores are not probabilities: use bd.calibrate(trials).trials.")
-        return _terms(trials, class_prior, by_row)
+        return trials
 
     line = _Line()
-    line.add("loo", lambda: rows * terms(_log_scores))
-    if isinstance(loss, Loss):
-        line.add("loo_risk", lambda: terms(functools.partial(row_losses, loss=loss)))
+    line.add("loo", lambda: rows * _terms(calibrated(), policy and policy.class_prior, _log_scores))
+    if policy is not None:
+        line.add("loo_risk", lambda: _loss_terms(calibrated(), policy))
     if trials.pareto_k is not None and (doubtful := np.count_nonzero(~(trials.pareto_k <= _HIGHEST_K))):
         line.reasons[f"unreliable for {doubtful} of {len(trials)} rows (Pareto k)"] = list(line.figures)
-    lacking = ["empirical_risk"] * (loss is not None) + ["loo_joint", *(name for name in _OF_THE_FIT if name in wanted)]
+    lacking = ["empirical_risk"] * (policy is not None) + [
+        "loo_joint",
+        *(name for name in _OF_THE_FIT if name in wanted),
+    ]
     line.blank(lacking, "trials hold only the scores of unseen rows")
     return line
 
@@ -349,11 +361,9 @@ def _loo_terms(model: Fitted, target: str) -> Vector:
     return weighted_terms(by_row, rows.weight, rows.cases)
 
 
-def _line(
-    model: Fitted, loss: AnyLoss | None, class_prior: ClassPriorLike | None, wanted: list[str], rows: float
-) -> _Line:
+def _line(model: Fitted, loss: AnyLoss | None, wanted: list[str], rows: float) -> _Line:
     """Compute one model's figures."""
-    line = _Line()
+    line, class_prior = _Line(), loss.class_prior if isinstance(loss, Policy) else None
     # A line averages its terms, and log scores are reported as sums, so their terms are multiplied by `rows`.
     if _has_states(model) and class_prior is not None:
         line.add("loo", lambda: rows * _log_score_terms(model, class_prior))
@@ -369,10 +379,9 @@ def _line(
         if "srm" in wanted:
             line.add("srm", functools.partial(model.curve.structural_risk, model.training))
     elif _has_states(model):
-        if isinstance(loss, Loss):
-            losses = functools.partial(row_losses, loss=loss)
-            line.add("loo_risk", lambda: _terms(loo_trials(model), class_prior, losses))
-            line.add("empirical_risk", lambda: _terms(training_trials(model), class_prior, losses))
+        if isinstance(policy := loss, Policy):
+            line.add("loo_risk", lambda: _loss_terms(left_out_for(model, policy), policy))
+            line.add("empirical_risk", lambda: _loss_terms(with_novelty(training_trials(model), model, policy), policy))
         elif rows:
             warn_if_other_shares(model.class_prior, model.rows.all_counts, rows)
         line.add("loo_joint", lambda: rows * _loo_terms(model, "joint"))

@@ -11,24 +11,26 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
+from bayes_decide.analysis.decisions import scoring_model, with_novelty, with_rule_made
+from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, uniform_class_prior
 from bayes_decide.core.labels import as_column, as_labels, check_no_nulls, factorize, listed
-from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.progress import counted, shows_progress
-from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, obs_coords, paired_index
-from bayes_decide.core.scores import with_data
+from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, joined, obs_coords, paired_index
+from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike, Vector
 from bayes_decide.data.arguments import FitData, read_fit_data
 from bayes_decide.data.cases import as_cases
 from bayes_decide.data.weights import WeightedTable, WeightsLike
+from bayes_decide.decision.capacity import Batch, batches_of, stated_batch
+from bayes_decide.decision.policy import LossLike, Policy, as_policy, limits_of
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.density import DensityEstimator
 from bayes_decide.estimators.regressor import BayesRegressor
+from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares, weighted_terms
-from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.catalog.names import as_family
 from bayes_decide.families.contract import refusal_of_weights
 from bayes_decide.families.queries.shape import check_proper
@@ -55,7 +57,7 @@ def cross_validate(
     cv: int | Splitter = 10,
     groups: GroupsLike = None,
     sample_weight: WeightsLike | None = None,
-    loss: Loss | RegressionLoss | None = None,
+    loss: LossLike | RegressionLoss | None = None,
     actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
     data: FrameLike | None = None,
@@ -81,9 +83,9 @@ def cross_validate(
     sample_weight : array_like or str, optional
         For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
         A row with a whole count becomes that many rows, which a splitter of your own keeps together.
-    loss : Loss, str, LinearLoss or function, optional
-        The loss of the `risk`: a `Loss` for a classifier, and any other for a regressor. By default the estimator's
-        own, and for a classifier that has none, zero-one.
+    loss : Loss, Policy, str, LinearLoss or function, optional
+        The loss of the `risk`: a `Loss` or `Policy` for a classifier, and any other for a regressor. By default the
+        estimator's own, or zero-one. A rule is made anew in each split, and a capacity has the whole table's batches.
     actions : iterable, optional
         For a regressor, the actions to choose from. A loss function of your own needs them.
     class_prior : mapping, str or ClassPrior, optional
@@ -155,7 +157,7 @@ def learning_curve(
     cv: int | Splitter = 5,
     groups: GroupsLike = None,
     sample_weight: WeightsLike | None = None,
-    loss: Loss | RegressionLoss | None = None,
+    loss: LossLike | RegressionLoss | None = None,
     actions: Iterable[Label] | None = None,
     class_prior: ClassPriorLike | None = None,
     data: FrameLike | None = None,
@@ -187,9 +189,9 @@ def learning_curve(
     sample_weight : array_like or str, optional
         For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
         A row with a whole count becomes that many rows, which a splitter of your own keeps together.
-    loss : Loss, str, LinearLoss or function, optional
-        The loss of the `risk`: a `Loss` for a classifier, and any other for a regressor. By default the estimator's
-        own, and for a classifier that has none, zero-one.
+    loss : Loss, Policy, str, LinearLoss or function, optional
+        The loss of the `risk`: a `Loss` or `Policy` for a classifier, and any other for a regressor. By default the
+        estimator's own, or zero-one. A rule is made anew in each split, and a capacity has the whole table's batches.
     actions : iterable, optional
         For a regressor, the actions to choose from. A loss function of your own needs them.
     class_prior : mapping, str or ClassPrior, optional
@@ -293,7 +295,7 @@ class _Study:
         X: TableLike,
         y: ColumnLike | None,
         groups: GroupsLike,
-        loss: Loss | RegressionLoss | None,
+        loss: LossLike | RegressionLoss | None,
         actions: Iterable[Label] | None,
         class_prior: ClassPriorLike | None,
         data: FrameLike | None,
@@ -317,25 +319,38 @@ class _Study:
         self.data = with_data(index_of(X), self.rows, data)[1]
         self.order = state_order(estimator) if states is None else {"states": as_labels(states, "state")}
         self.class_prior: ClassPrior | None = None
+        self.policy: Policy | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
         if isinstance(estimator, BayesClassifier) and self.y is not None:
             self.strata, found = factorize(self.y)
             check_no_nulls(self.strata, "y")
-            self._read_class_prior(estimator, found, class_prior)
+            own = estimator.policy or estimator.loss
+            self.policy = as_policy(cast(LossLike | None, loss), own, found, class_prior=class_prior)
+            self._read_class_prior(estimator, found, self.policy.class_prior)
             warn_if_order_is_lost(as_family(estimator.model), y, self.order.get("states", ()))
         elif class_prior is not None or states is not None:
             raise ValueError(f"{'states' if class_prior is None else 'class_prior'}= applies to classifiers. Drop it.")
         self.are_groups_found = self.groups is None
         self.counted = np.ones(self.rows) if self.weight is None else self.weight
         """Each row's weight in a mean."""
+        self.batches = self._batches()
         self._take_cases(self._cases(False if groups is False else self.groups))
+
+    def _batches(self) -> list[Batch] | None:
+        """Those that a capacity is for. A split holds only a part of each, and must not have all its places."""
+        if self.policy is None or (limits := limits_of(self.policy)) is None:
+            return None
+        index, states = index_or_range(index_of(self.x), self.rows), self.policy.loss.states
+        columns = joined(self.x if isinstance(self.x, pd.DataFrame) else None, self.data, index)
+        unscored = Scores(states, np.zeros((self.rows, len(states))), uniform_class_prior(states), index, columns)
+        return stated_batch(limits) or batches_of(limits, unscored)
 
     def _cases(self, groups: GroupsLike) -> FitData:
         """What a fit would make of all the rows, labeled by their positions."""
         estimator, x = self.estimator, self.x if isinstance(self.x, np.ndarray) else self.x.reset_index(drop=True)
         if isinstance(estimator, BayesRegressor):
             return read_regression(x, cast(Array, self.y), groups, 0)[0]
-        loss = self.loss or getattr(estimator, "loss", None)
+        loss = None if self.policy is None else self.policy.loss
         settings, y = Settings(as_family(estimator.model), 0, loss), self.y if self.strata.any() else None
         data = None if self.data is None else self.data.reset_index(drop=True)
         given = read_fit_data(x, y, 0, groups, data, keeps=settings.keeps)
@@ -354,9 +369,8 @@ class _Study:
         elif cases.schema.notes:
             self.x = self.x[:, np.array(cases.schema.features)]
 
-    def _read_loss(self, loss: Loss | RegressionLoss | None, actions: Iterable[Label] | None) -> None:
-        """Set a classifier's `loss`, or a regressor's `regression_loss` and `actions` if it is to have a risk."""
-        self.loss: Loss | None = None
+    def _read_loss(self, loss: LossLike | RegressionLoss | None, actions: Iterable[Label] | None) -> None:
+        """Set a regressor's `regression_loss` and `actions` if it is to have a risk."""
         self.regression_loss: RegressionLoss | None = None
         self.actions = (
             None
@@ -366,7 +380,6 @@ class _Study:
         if not isinstance(self.estimator, BayesRegressor):
             if actions is not None:
                 raise ValueError("actions= applies to regressors. A classifier's actions are those of its loss.")
-            self.loss = cast(Loss | None, loss)  # it is checked where it is used
             return
         chosen = checked_loss(self.estimator.loss if loss is None else loss)
         if needs_actions(chosen) and actions is None:
@@ -461,8 +474,12 @@ class _Study:
             if isinstance(refit, DensityEstimator):
                 check_proper(model.density)
                 return {"log_loss": -refit.score_samples(x)}
-            trials, _ = labeled_trials(model, x, y, data=part(self.data, test))
+            assert self.policy is not None
+            policy = with_rule_made(model, replace(self.policy, class_prior=self.class_prior))
+            weight = None if self.weight is None else self.counted[test]
+            trials = labeled_trials(scoring_model(model, policy), x, y, None, weight, part(self.data, test))[0]
+            trials = with_novelty(trials, model, policy, x)
         if self.class_prior is not None:
             trials = replace(trials, scores=trials.scores.under(read_class_prior(self.class_prior, trials.states)))
         log_score = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
-        return {"log_loss": -log_score, "risk": row_losses(trials, model.chosen_loss(self.loss))}
+        return {"log_loss": -log_score, "risk": row_losses(trials, policy, self.batches)}

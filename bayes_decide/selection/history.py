@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from bayes_decide.analysis.decisions import asked_policy, left_out_for, scoring_model, with_novelty
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, factorize, is_one_label, label_array, listed
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
@@ -19,11 +20,12 @@ from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.cases import real_rows
 from bayes_decide.data.schema import Role
 from bayes_decide.data.weights import Weighted, weighting_of
+from bayes_decide.decision.policy import Policy
 from bayes_decide.estimators.base import fitted_model, state_order
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import labeled_trials, loo_trials
+from bayes_decide.fitted.scores import labeled_trials
 from bayes_decide.fitted.timeline import Refit, Timeline
 from bayes_decide.selection.periods import Periods, Step
 
@@ -119,14 +121,17 @@ class History:
         total = np.bincount(codes, self.weights).astype(np.float64)
         return state_factors(read_class_prior(class_prior, states, total), total)
 
-    def timeline(self, clf: BayesClassifier, start: Any = None, delay: Step | None = None) -> Timeline:
-        """Fit a copy of the classifier before each period that can be decided."""
+    def timeline(
+        self, clf: BayesClassifier, start: Any = None, delay: Step | None = None, policy: Policy | None = None
+    ) -> Timeline:
+        """Fit a copy of the classifier before each period that can be decided. The `policy` is by default its own."""
         periods, refits = self.periods, []
         for period in counted(_decidable(self, start, delay), "period"):
             before = periods.before(period, delay)
             with quietly():  # notices would repeat for every period
                 model = self._fit(clf, before)
-                past, now = loo_trials(model), self._trials(model, periods.code == period)
+                followed = asked_policy(model, policy or clf.policy)
+                past, now = left_out_for(model, followed), self._trials(model, followed, periods.code == period)
             refits.append(Refit(period, past.index.to_numpy(), _without_columns(past), _without_columns(now)))
         return Timeline(periods.code, tuple(periods.labels), tuple(refits), periods.time.name)
 
@@ -135,7 +140,8 @@ class History:
         positions = pd.Index(np.flatnonzero(rows))
         x = _as_known_then(self.x[rows]).set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
         options = {"data": self.data[rows].set_axis(positions), "sample_weight": _part(self.weights, rows)}
-        twin = clone(clf).set_params(weighting=self.weighting or clf.weighting)
+        loss = clf.loss if clf.policy is None else clf.policy.loss  # each replay makes its own rule
+        twin = clone(clf).set_params(weighting=self.weighting or clf.weighting, loss=loss, policy=None)
         model = fitted_model(twin.fit(x, self.y[rows], self._groups(rows), **options, **state_order(clf)))
         assert isinstance(model, FittedModel)
         return model
@@ -143,9 +149,12 @@ class History:
     def _groups(self, rows: Mask) -> GroupsLike:
         return False if self.is_separate else _part(self.groups, rows)
 
-    def _trials(self, model: FittedModel, rows: Mask) -> Trials:
+    def _trials(self, model: FittedModel, policy: Policy, rows: Mask) -> Trials:
         groups, weights = self._groups(rows), _part(self.weights, rows)
-        return labeled_trials(model, self.x[rows], self.y[rows], groups, weights, self.data[rows])[0]
+        x, scoring = self.x[rows], scoring_model(model, policy)
+        return with_novelty(
+            labeled_trials(scoring, x, self.y[rows], groups, weights, self.data[rows])[0], model, policy, x
+        )
 
 
 def _decidable(history: History, start: Any, delay: Step | None) -> list[int]:

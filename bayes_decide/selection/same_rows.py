@@ -11,7 +11,7 @@ from pandas.api.types import is_numeric_dtype
 from bayes_decide.core.labels import ByLabel, label_array, recode
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, Label, Vector
-from bayes_decide.data.copies import only_copies
+from bayes_decide.data.similarity import only_copies
 from bayes_decide.data.training import Training
 from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.criteria import Fitted

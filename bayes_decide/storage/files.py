@@ -14,12 +14,15 @@ import numpy as np
 import xarray as xr
 
 import bayes_decide
+from bayes_decide.analysis.decisions import following
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.options import check_count
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, PathLike, Vector
+from bayes_decide.decision.cross_fitting import as_maker
+from bayes_decide.decision.policy import Policy
 from bayes_decide.decision.rule import Rule
 from bayes_decide.estimators.base import Estimator, fitted_model, with_fitted
 from bayes_decide.estimators.classifier import BayesClassifier
@@ -61,6 +64,9 @@ def save(
         _write(path, {"rule": encoder.encode(saved)}, encoder, {}, 0)
         return
     whole = fitted_model(saved)
+    if isinstance(whole, FittedModel) and isinstance(whole.policy_option, Policy) and whole.fitted_rule is None:
+        with quietly():  # a policy that was set after the fit
+            whole = following(whole, whole.policy_option)
     kept = whole if training_rows else _without_rows(whole)
     parts = leaves(kept.density) if isinstance(kept, FittedModel) else [kept.curve]
     is_made_of_rows = any(part.holds_rows for part in parts)
@@ -70,7 +76,7 @@ def save(
             "Use model='auto', or 'gaussian'.",
         )
     encoder.encode(saved.model)  # first, so that `load` can number the user's code from `model=` alone
-    content = {"estimator": encoder.encode(_with_plain_options(saved)), "fit": encoder.encode(kept)}
+    content = {"estimator": encoder.encode(_with_plain_options(saved, whole)), "fit": encoder.encode(kept)}
     if encoder.code:
         probe = (kept if isinstance(kept, FittedModel) else whole).probe_rows()
         content["check"] = encoder.encode((probe, kept.fingerprint(probe)))
@@ -186,7 +192,9 @@ def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: 
     if "check" in decoded:
         _check_unchanged(fitted, content["code"], *decoded["check"])
     if isinstance(estimator, BayesClassifier):  # the file keeps these two among the estimator's options
-        fitted = replace(fitted, loss=estimator.loss, class_prior_option=estimator.class_prior)
+        fitted = replace(
+            fitted, policy_option=estimator.policy or estimator.loss, class_prior_option=estimator.class_prior
+        )
     return cast(Saved, with_fitted(estimator, fitted))
 
 
@@ -232,11 +240,14 @@ def _check_unchanged(fitted: Fitted, names: list[str], probe: Array, expected: V
         raise changed
 
 
-def _with_plain_options(estimator: Estimator[Any]) -> Estimator[Any]:
-    """A copy whose options need no code. Its class prior is that of the fit, with draws in place of a function."""
-    twin, fitted = copy.copy(estimator), fitted_model(estimator)
+def _with_plain_options(estimator: Estimator[Any], fitted: Any) -> Estimator[Any]:
+    """A copy whose options need no code. A function for the class prior or the rule gives way to what it made."""
+    twin = copy.copy(estimator)
     if isinstance(twin, BayesClassifier):
         twin.class_prior = fitted.class_prior if callable(fitted.class_prior_option) else fitted.class_prior_option
+        if isinstance(policy := fitted.policy_option, Policy):
+            rule = as_maker(fitted.fitted_rule) if callable(policy.rule) else policy.rule
+            twin.loss, twin.policy = None, replace(policy, rule=rule)
     if not isinstance(twin.random_state, int | np.integer):
         twin.random_state = None
     return twin

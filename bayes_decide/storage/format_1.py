@@ -11,16 +11,18 @@ import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.costs import Amount
-from bayes_decide.core.scores import Scores
+from bayes_decide.core.scores import Novelty, Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
 from bayes_decide.data.batches import Batches
+from bayes_decide.data.moments import Statistics
 from bayes_decide.data.schema import Role, Schema
-from bayes_decide.data.statistics import Statistics
 from bayes_decide.data.training import Training
 from bayes_decide.decision.capacity import CapacityRule
+from bayes_decide.decision.cross_fitting import Retune
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
+from bayes_decide.decision.policy import Policy
 from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
@@ -82,7 +84,7 @@ RECORDS = (
         "family schema rows density class_prior index data unlabeled_index batches target group other_columns",
         added=dict.fromkeys(("read_options", "folds", "novelty_of_rows", "origin", "timeline", "weight_column"))
         | {"unit": "", "signs": (), "is_searched": True, "table_rows": None, "stand_in": None, "giveaways": ()}
-        | {"summary": None},
+        | {"summary": None, "fitted_rule": None},
         build=_fitted_model,
         extract={
             "target": lambda model: model.schema.name(Role.STATE),
@@ -92,6 +94,7 @@ RECORDS = (
         },
     ),
     Record("core.Summary", Summary, "synthetic surplus clustering checks column_notes trials misfit augmented"),
+    Record("core.Novelty", Novelty, "p_value least_level"),
     Record("core.Timeline", Timeline, "period labels refits column"),
     Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
@@ -99,6 +102,7 @@ RECORDS = (
         "core.Scores",
         Scores,
         "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
+        added={"novelty": None},
     ),
     Record(
         "core.Trials",
@@ -111,13 +115,15 @@ RECORDS = (
         "estimator.BayesClassifier",
         BayesClassifier,
         "class_prior loss model random_state",
-        added={"gaps": None, "weighting": None},
+        added={"gaps": None, "weighting": None, "policy": None},
     ),
     Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),
     Record("estimator.DensityEstimator", DensityEstimator, "model random_state"),
-    # Rules
+    # Policies and their rules
+    Record("rule.Policy", Policy, "loss rule class_prior capacity per batch novel novelty_level"),
+    Record("rule.Retune", Retune, "rule"),
     Record("rule.BayesRule", BayesRule, f"{_RULE} log_class_priors shares"),
-    Record("rule.CapacityRule", CapacityRule, f"{_RULE} limits per"),
+    Record("rule.CapacityRule", CapacityRule, f"{_RULE} limits per", added={"batch": None}),
     Record(
         "rule.FittedRule",
         FittedRule,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayes_decide.analysis.decisions import left_out_for
 from bayes_decide.analysis.misfit import misfit
 from bayes_decide.analysis.novelty import novelty_of_rows
 from bayes_decide.analysis.shifts import column_clustering
@@ -13,9 +14,12 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import effective_size
+from bayes_decide.core.scores import Novelty
 from bayes_decide.core.trials import Trials, tied_scores
-from bayes_decide.core.types import Codes
+from bayes_decide.core.types import Codes, Vector
 from bayes_decide.data.masking import FEWEST_ROWS, cases_of, cluster_means, is_rare, keyed_generator, synthetic_rows
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.policy import Policy, period_columns
 from bayes_decide.families.queries import shape
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.model import FittedModel
@@ -31,11 +35,14 @@ def summarized(model: FittedModel) -> FittedModel:
     if not len(model.rows.x) and not model.has_no_labels:
         return model
     _warn_of_lone_rows(model)
+    level = getattr(model.policy_option, "novelty_level", 0.0)
     with quietly():
         trials = loo_trials_if_possible(model)
+        if trials is not None and isinstance(model.policy_option, Policy):
+            trials = left_out_for(model, model.policy_option)
         rows = model.training if len(model.rows.x) else model.rows
         table, index = model.table_rows or rows, _positions(model.index)
-        costs = _cost_columns(model, trials).set_axis(index)
+        costs = _cost_columns(model, trials).assign(**_period_columns(model, trials)).set_axis(index)
         synthetic = synthetic_rows(rows)
         surplus = effective_size(synthetic.row_weight) / effective_size(rows.row_weight) if len(rows.x) else 1
         summary = Summary(
@@ -44,13 +51,13 @@ def summarized(model: FittedModel) -> FittedModel:
             column_clustering(rows),
             row_checks(table.x, table.state, len(table.x)),
             column_notes(model),
-            trials and _scores_alone(trials, index, costs),
+            trials and _scores_alone(trials, index, level, costs),
             misfit(model),
             model.augmented(),
         )
         novelty = novelty_of_rows(model)
     bare = replace(model.without_rows(), density=shape.without_rows(model.density, model.rows), novelty_of_rows=novelty)
-    timeline = model.timeline and trials and _scores_over_time(model.timeline)
+    timeline = model.timeline and trials and _scores_over_time(model.timeline, level)
     return replace(bare, summary=summary, index=index, timeline=timeline or None)
 
 
@@ -67,15 +74,31 @@ def _positions(index: pd.Index) -> pd.Index:
     return pd.RangeIndex(len(index))
 
 
-def _scores_alone(trials: Trials, index: pd.Index, data: pd.DataFrame | None = None) -> Trials:
+def _scores_alone(trials: Trials, index: pd.Index, level: float, data: pd.DataFrame | None = None) -> Trials:
     """Decisions need only the ratios of a row's likelihoods, and their sizes would say more about its values."""
     ratios = relative_log_joint(trials.scores.log_likelihood)
-    return replace(trials, scores=replace(trials.scores, log_likelihood=ratios, index=index, data=data))
+    novelty = trials.scores.novelty and replace(trials.scores.novelty, p_value=_coarse(trials.scores.novelty, level))
+    return replace(
+        trials, scores=replace(trials.scores, log_likelihood=ratios, index=index, data=data, novelty=novelty)
+    )
 
 
-def _scores_over_time(timeline: Timeline) -> Timeline:
+def _coarse(novelty: Novelty, level: float) -> Vector:
+    """The p-values rounded up to one digit, as they too would say more. Novel rows stay novel."""
+    unit, level = 10 ** np.floor(np.log10(novelty.p_value)), max(level, novelty.least_level)
+    return np.asarray(np.clip(np.ceil(novelty.p_value / unit) * unit, max=np.where(novelty.p_value <= level, level, 1)))
+
+
+def _period_columns(model: FittedModel, trials: Trials | None) -> dict[str, pd.Series]:
+    """Those that say which rows share a capacity. Each of their values is that of many rows."""
+    data, policy = trials and trials.scores.data, model.policy_option
+    names = period_columns(policy) if isinstance(policy, Policy) else ()
+    return {str(name): data[name] for name in names if isinstance(data, pd.DataFrame) and name in data}
+
+
+def _scores_over_time(timeline: Timeline, level: float) -> Timeline:
     def alone(trials: Trials) -> Trials:
-        return _scores_alone(trials, pd.RangeIndex(len(trials)))
+        return _scores_alone(trials, pd.RangeIndex(len(trials)), level)
 
     refits = (replace(refit, past=alone(refit.past), now=alone(refit.now)) for refit in timeline.refits)
     return replace(timeline, refits=tuple(refits))
@@ -113,8 +136,8 @@ def _cost_columns(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
 
 def _actions(trials: Trials, loss: Loss, timeline: Timeline | None) -> list[Codes]:
     """Each row's in the backtest if there is one, and by leave-one-out."""
-    costs = trials.scores.costs(loss).mean(axis=0)
-    left_out = bayes_action(tied_scores(trials).probability(), costs)
+    belief = ClassBelief(tied_scores(trials), loss)
+    costs, left_out = belief.costs, belief.best
     if timeline is None:
         return [left_out]
     then = np.full(len(trials), len(loss.actions))

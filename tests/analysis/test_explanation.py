@@ -17,7 +17,6 @@ from worlds import World
 
 import bayes_decide as bd
 from bayes_decide.analysis import explanation
-from bayes_decide.analysis.decisions import Policy
 from bayes_decide.estimators.base import fitted_model
 
 pytestmark = allow_training_gaps
@@ -225,7 +224,7 @@ def test_an_adopted_model_with_no_rows_names_the_remedy():
     x, y = frame()
     model = fitted_model(fit(LogisticRegression(), x, y)).without_rows()
     with pytest.raises(bd.NotSupportedError, match="save it with its training rows"):
-        explanation.explain(model, x[:1], Policy.of(model))
+        explanation.explain(model, x[:1], model.policy)
 
 
 def test_a_model_without_its_rows_explains_alike(tmp_path):

@@ -220,7 +220,7 @@ def test_a_capacity_is_known_to_reasons_audit_and_monitor():
     watched = figures("monitor model.nc made.csv")
     assert (watched["risk"], watched["promised"]) == (pytest.approx(cost), None)
     watched = figures("monitor model.nc new.csv --capacity lend=50")
-    promised = figures("report model.nc -o r.html --capacity lend=50")["risk"]
+    promised = figures("report model.nc -o r.html --capacity lend=50 --batch 600")["risk"]
     assert (watched["risk"], watched["promised"]) == pytest.approx((cost, promised))
     audited = figures("audit made.csv --target status --loss loss.csv --capacity lend=50")
     assert (audited["risk"], audited["decision_risk"]) == pytest.approx((cost, cost))
@@ -279,3 +279,53 @@ def test_a_threshold_that_the_decisions_do_not_reach_is_not_their_description(fo
     chances = 100 * trials.probability.sel(state="fraud").values[made == "refer"]
     said = re.search(r"“refer” goes to .*?probability of “fraud” is (?:above|from) ([\d.]+)%", text)
     assert (chances >= float(said[1]) - 0.5).mean() >= 0.5
+
+
+def cost_of(decision, rows):
+    return (np.asarray(decision) == "lend") * rows.amount * np.where(rows.status == "bad", 0.6, -0.2)
+
+
+@pytest.mark.parametrize(
+    ("limit", "lent"), [("lend=10 --batch 100", 60), ("lend=20 --per sex", 40), ("lend=1 --per issued", 121)]
+)
+def test_the_model_file_keeps_a_capacity_for_every_command(limit, lent):
+    fitted = figures(f"{FIT} --capacity {limit}")
+    run("decide model.nc new.csv -o made.csv")
+    made = pd.read_csv("made.csv")
+    assert (made.decision == "lend").sum() == pytest.approx(lent, abs=2 * ("issued" in limit))
+    reported = figures("report model.nc -o r.html")
+    assert reported["risk"] == pytest.approx(fitted["risk"], rel=0.1)
+    assert reported["action_share"]["lend"] == pytest.approx(lent / 600, abs=0.005)
+    assert reported["risk"] == pytest.approx(cost_of(made.decision, made).mean(), rel=0.25)
+    watched = figures("monitor model.nc new.csv")
+    assert watched["promised"] == pytest.approx(reported["risk"], rel=0.1)
+    assert figures("report model.nc -o r.html --capacity none")["risk"] < reported["risk"] - 10
+    assert "--capacity none" in run("decide model.nc new.csv --rule minimax", 1).stderr
+
+
+@pytest.mark.parametrize("rule", ["minimax", "neyman-pearson --positive bad --false-alarm-rate 0.05"])
+def test_the_model_file_keeps_a_rule_and_remakes_it_in_a_backtest(rule):
+    run(f"{FIT} --time issued --every month --training-rows")
+    asked = run(f"decide model.nc new.csv --rule {rule}").stdout, figures(f"report model.nc -o r.html --rule {rule}")
+    plain = run("decide model.nc new.csv").stdout
+    run(f"{FIT} --time issued --every month --training-rows --rule {rule}")
+    assert run("decide model.nc new.csv").stdout == asked[0] != plain
+    assert figures("report model.nc -o r.html")["periods"] == asked[1]["periods"]
+    assert run("decide model.nc new.csv --rule bayes").stdout == plain
+
+
+def test_a_report_gives_the_saving_against_todays_decisions_and_an_older_model(folder):
+    new = loans(1).assign(today=lambda rows: np.where(rows.records == "no", "Lend", "refuse"))
+    new.to_csv("new.csv", index=False)
+    run(f"{FIT.replace('model.nc', 'old.nc')} --columns records,sex")
+    run(f"{FIT} --ignore sex")
+    ours, old = (pd.read_csv(io.StringIO(run(f"decide {name} new.csv").stdout)) for name in ("model.nc", "old.nc"))
+    for against, theirs in (("today", new.today.str.lower()), ("old.nc", old.decision)):
+        result = figures(f"report model.nc --test new.csv --against {against} -o r.html")
+        saved = cost_of(theirs, new) - cost_of(ours.decision, new)
+        assert (result["baseline"], result["saving"]) == pytest.approx((cost_of(theirs, new).mean(), saved.mean()))
+        assert result["saving_upper"] - result["saving_lower"] == pytest.approx(3.29 * saved.sem(), rel=0.25)
+        assert f"Against {result['against']}, that saves" in (folder / "r.html").read_text("utf-8")
+    assert "--data" in run("report model.nc --against old.nc -o r.html", 1).stderr
+    left_out = figures("report model.nc --data past.csv --against old.nc -o r.html")
+    assert left_out["baseline"] == pytest.approx(figures("report old.nc --data past.csv -o r.html")["risk"])

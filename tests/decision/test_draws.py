@@ -40,7 +40,7 @@ class TestFigures:
             regret = (table - table.min(axis=1, keepdims=True)).mean(axis=0)
             assert own.decision == "abc"[table.mean(axis=0).argmin()]
             assert own.expected_loss.values == pytest.approx(table.mean(axis=0))
-            assert own.expected_loss_upper.values == pytest.approx(np.sort(table, axis=0)[899])
+            assert own.loss_upper.values == pytest.approx(np.sort(table, axis=0)[899])
             assert own.probability_best.values == pytest.approx(np.bincount(table.argmin(axis=1)) / 1000)
             assert own.regret.values == pytest.approx(regret)
             assert own.value_of_perfect_information == pytest.approx(regret.min())
@@ -69,7 +69,7 @@ class TestFigures:
 
     def test_whole_weights_are_repeated_draws(self, rng):
         table, counts = pd.DataFrame(rng.normal(size=(200, 3))), rng.integers(0, 4, 200)
-        names = ["expected_loss", "expected_loss_lower", "tail_loss", "probability_best", "regret"]
+        names = ["expected_loss", "loss_lower", "tail_loss", "probability_best", "regret"]
         weighted = bd.decide_draws(table, weights=counts, tail=0.13, interval=0.77)
         repeated = bd.decide_draws(table.loc[table.index.repeat(counts)], tail=0.13, interval=0.77)
         xr.testing.assert_allclose(weighted[names], repeated[names])

@@ -8,8 +8,8 @@ from samples import gaussian_trials
 import bayes_decide as bd
 from bayes_decide.decision.rule import action_probability
 from bayes_decide.decision.thresholds import equivalent_costs, stretches, sure_threshold
-from bayes_decide.evaluation.judging import Conduct
-from bayes_decide.evaluation.thresholds import threshold_curve
+from bayes_decide.evaluation.decided import DecidedTrials
+from bayes_decide.evaluation.robustness import threshold_curve
 
 LOSS = bd.Loss.by_action({"treat": {1: 0, 0: 4}, "test": {1: 1, 0: 1}, "wait": {1: 9, 0: 0}})
 TWO = bd.Loss.binary(positive=1, negative=0, miss=3)
@@ -66,6 +66,6 @@ def test_the_threshold_curve_is_the_mean_cost_of_each_threshold(rng):
     loss = bd.Loss.by_action({"lend": {1: "3 * amount", 0: "-amount"}, "refuse": {1: 0, 0: 0}})
     weight = rng.random(60)
     trials = bd.Trials.from_proba(p, y, weights=weight, data=pd.DataFrame({"amount": amount}))
-    curve = threshold_curve(Conduct.of(trials, loss, None, None), 1, 1)
+    curve = threshold_curve(DecidedTrials.of(trials, bd.Policy(loss)), 1, 1)
     by_hand = [np.average((p <= cut) * np.where(y, 3 * amount, -amount), weights=weight) for cut in curve.threshold]
     np.testing.assert_allclose(curve.risk, by_hand, atol=1e-12)

@@ -8,8 +8,8 @@ from scipy import stats
 
 import bayes_decide as bd
 from bayes_decide.estimators.base import fitted_model
+from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.resampling import without_simulation_noise
-from bayes_decide.evaluation.tally import row_losses
 from bayes_decide.families.queries.scoring import draw_log_likelihood
 
 LOSS = bd.Loss.binary(positive=1, negative=0, miss=4, false_alarm=1)
@@ -62,7 +62,7 @@ def test_groups_are_resampled_whole():
     spread = [bd.risk(sample, LOSS).risk_draws.std().item() for sample in (trials, grouped, plain)]
     assert spread[1] == pytest.approx(spread[0], rel=0.06)
     # The pseudo-rows widen the small sample's draws, so the measure is its plain standard error.
-    assert spread[2] == pytest.approx(stats.sem(row_losses(trials, LOSS)) / 5, rel=0.15)
+    assert spread[2] == pytest.approx(stats.sem(row_losses(trials, bd.Policy(LOSS))) / 5, rel=0.15)
 
 
 def test_per_row_costs_have_the_standard_error_of_a_mean(rng):

@@ -10,9 +10,10 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import bayes_decide as bd
+from bayes_decide.analysis.decisions import scoring_model
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.fitted.scores import held_out_trials
-from bayes_decide.report.deployment import Deployment
+from bayes_decide.report.findings import Findings
 
 pytestmark = [pytest.mark.nuts, allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error]
 allow_new_level = pytest.mark.filterwarnings("ignore:Column .* which training never saw:bayes_decide.Notice")
@@ -138,9 +139,9 @@ def test_a_class_prior_for_each_row_never_counts_age_twice(with_pretest, tmp_pat
             reader(for_each_row)
     remedy, cost = bd.Trials.from_log_likelihood(with_pretest.log_likelihood(x), y), (decided.decision != y).mean()
     assert bd.risk(remedy, LOSS, class_prior=for_each_row).risk == pytest.approx(cost)
-    deployment = Deployment(LOSS, class_prior=for_each_row)
+    policy = bd.Policy(LOSS, class_prior=for_each_row)
     model = fitted_model(with_pretest)
-    findings = deployment.of_model(model, held_out_trials(deployment.scoring(model), x, y))
+    findings = Findings.of_model(model, policy, held_out_trials(scoring_model(model, policy), x, y))
     assert findings.risk["risk"] == pytest.approx(cost)
 
 

@@ -9,7 +9,7 @@ import pytest
 from samples import fit
 
 import bayes_decide as bd
-from bayes_decide.report.ledger import Ledger
+from bayes_decide.report.money import Money
 
 pytestmark = pytest.mark.slow
 
@@ -135,7 +135,7 @@ def test_mistakes_name_the_remedy(words, options, message):
     ],
 )
 def test_money(unit, value, shown):
-    assert Ledger(unit).money(value) == shown
+    assert Money(unit).amount(value) == shown
 
 
 def test_a_tight_capacity_with_row_costs_claims_no_threshold_that_is_not_there(words):

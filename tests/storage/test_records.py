@@ -37,7 +37,7 @@ def test_each_tag_and_each_class_has_one_record():
 def test_no_attribute_of_a_saved_class_is_forgotten():
     rebuilt = {
         "core.Schema": {"columns"},
-        "core.Fit": {"loss", "class_prior_option"},
+        "core.Fit": {"policy_option", "class_prior_option"},
         "stack.Deferred": {"rows"},
         "pymc.InferredPrior": {"function"},
     }

@@ -1,14 +1,15 @@
 """The best action over a posterior, and how sure that choice is."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.special import stdtrit
 
 from bayes_decide.core.bayes import ROUNDING, TIE, extra_loss
+from bayes_decide.core.belief import Belief
 from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_fraction
 from bayes_decide.core.progress import shows_progress
@@ -47,7 +48,7 @@ def decide_draws(
 
         - `decision`: the best action. A tie goes to the first.
         - `expected_loss` (action): the mean loss.
-        - `expected_loss_lower`, `expected_loss_upper` (action): the interval that holds the loss of a draw.
+        - `loss_lower`, `loss_upper` (action): the interval that holds the loss of a draw.
         - `tail_loss` (action), with `tail`: the mean of the worst draws.
         - `probability_best` (action): the share of draws in which no action loses less. Actions that tie share a draw.
         - `regret` (action): the mean of what the action loses beyond each draw's best action.
@@ -96,48 +97,108 @@ def decide_draws(
     >>> bd.decide_draws({"keep": 0, "ship": -gain}, tail=0.1).decision.item()
     'keep'
     """
-    result = choose(ActionLosses.read(losses, weights), interval, tail)
+    result = DrawBelief(ActionLosses.read(losses, weights), tail).decide(interval=interval)
     if isinstance(losses, xr.DataArray):
         described = (coord for name, coord in losses.coords.items() if coord.dims == ("action",) and name != "action")
         result = result.assign_coords({coord.name: coord.variable for coord in described if coord.name not in result})
     return result
 
 
-def choose(losses: ActionLosses, interval: float | None, tail: float | None) -> xr.Dataset:
-    """The result of `decide_draws`, in two passes over the actions: to find the best, and to compare each with it."""
-    if interval is not None:
-        check_fraction("interval", interval)
-    if tail is not None and tail != 1:
-        check_fraction("tail", tail)
-    leader, lowest, by_action = Leader(losses), _Lowest(losses), []
-    for place, costs in enumerate(losses):
-        figures = {"expected_loss": losses.mean(costs)}
+class DrawBelief(Belief):
+    """Each action's loss in each draw. It takes one pass over the actions to find the best, and one to compare them.
+
+    With `tail`, the best action is that of least mean loss in that worst share of the draws. Without `compares`, there
+    is no second pass, and a result has only the decision and the expected losses.
+    """
+
+    def __init__(self, losses: ActionLosses, tail: float | None = None, *, compares: bool = True) -> None:
+        if tail is not None and tail != 1:
+            check_fraction("tail", tail)
+        self.losses, self.actions, self.tail = losses, losses.actions, tail
+        self.leader, self._lowest = Leader(losses), _Lowest(losses) if compares else None
+        means, tail_means = [], []
+        for place, costs in enumerate(losses):
+            self.leader.challenge(place, judged := _judged(losses, costs, tail))
+            means.append(losses.mean(costs))
+            if tail is not None:
+                tail_means.append(losses.mean(judged))
+            if self._lowest is not None:
+                self._lowest.add(costs)
+        self._means, self._tail_means = np.array(means), np.array(tail_means)
+
+    @property
+    def expected_loss(self) -> Table:
+        return self._means.T
+
+    @property
+    def best(self) -> Codes:
+        return self.leader.place
+
+    @property
+    def layout(self) -> tuple[Mapping[Hashable, int], xr.Coordinates]:
+        return self.losses.cases.sizes, xr.Coordinates(self.losses.cases.coords)
+
+    def over_draws(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
+        if self._lowest is None:
+            return {}, {}
+        losses, tail, ends, comparisons = self.losses, self.tail, [], []
+        for costs, mean in zip(losses, self._means, strict=True):
+            if interval is not None:
+                ends.append(losses.quantiles(costs, interval_levels(interval)))
+            if np.array_equal(losses.mean(costs), mean):
+                comparisons.append(self._compared(costs, self._lowest))
+        figures: dict[str, Array] = {}
+        attrs: dict[str, object] = {}
         if interval is not None:
-            ends = losses.quantiles(costs, interval_levels(interval))
-            figures |= {"expected_loss_lower": ends[0], "expected_loss_upper": ends[1]}
-        judged = _judged(losses, costs, tail)
+            figures["loss_lower"], figures["loss_upper"] = np.moveaxis(np.array(ends), 0, -1)
+            attrs |= {"interval": interval, "covers": f"{interval:.0%} intervals over the draws of each action's loss"}
         if tail is not None:
-            figures["tail_loss"] = losses.mean(judged)
-        leader.challenge(place, judged)
-        lowest.add(costs)
-        by_action.append(figures)
-    values = {"decision": label_array(losses.actions)[leader.place]}
-    values |= {name: np.array([figures[name] for figures in by_action]) for name in by_action[0]}
-    values |= _comparisons(losses, leader, lowest, values["expected_loss"], tail)
-    attrs: dict[str, object] = {} if tail is None else {"tail": tail}
-    if interval is not None:
-        attrs |= {"interval": interval, "covers": f"{interval:.0%} intervals over the draws of each action's loss"}
-    return xr.Dataset({name: losses.labeled(value) for name, value in values.items()}, attrs=attrs)
+            figures["tail_loss"], attrs["tail"] = self._tail_means.T, tail
+        if len(comparisons) == len(self.actions):
+            return figures | self._side_by_side(comparisons, self._lowest), attrs
+        notify(
+            "The loss function gave other costs when it was called again, so the actions cannot be compared draw "
+            "by draw, and only their own figures are given. Draw any noise once, and put it among the samples."
+        )
+        return figures, attrs
+
+    def _compared(self, costs: Table, lowest: "_Lowest") -> "_Comparison":
+        losses, extra = self.losses, _judged(self.losses, costs, self.tail) - self.leader.costs
+        (se, effective), gap = losses.error(extra), losses.mean(extra)
+        counted = effective * (self.tail or 1)
+        reach = se * stdtrit(np.maximum(counted - 1, 1), _CONFIDENCE)
+        distance = np.divide(gap, reach, out=np.full(len(se), np.inf), where=se > TIE * np.abs(gap))
+        # So few draws say little of their own error, and a tail that holds one draw seems to have none.
+        distance = np.where((counted < _FEWEST_EFFECTIVE) & extra.any(axis=0), 0, distance)
+        return _Comparison(
+            losses.mean(lowest.share_of(costs)), losses.mean(costs - lowest.costs), se, effective, distance
+        )
+
+    def _side_by_side(self, comparisons: list["_Comparison"], lowest: "_Lowest") -> dict[str, Array]:
+        chance, regret, se, effective, distance = np.moveaxis(np.array(comparisons), 0, -1)  # each by (obs, action)
+        saving = self.leader.costs - _judged(self.losses, lowest.costs, self.tail)
+        return {
+            "probability_best": chance / chance.sum(axis=1, keepdims=True),
+            "regret": regret,
+            "value_of_perfect_information": np.maximum(self.losses.mean(saving), 0),
+            "value_of_perfect_information_se": self.losses.error(saving).se,
+            "difference_se": se,
+            "contender": (distance < 1) | (np.arange(len(self.actions)) == self.best[:, None]),
+            "unstable": (distance < 1).any(axis=1),
+            "effective_draws": effective[np.arange(len(distance)), distance.argmin(axis=1)],
+        }
 
 
-def choose_only(losses: ActionLosses) -> xr.Dataset:
-    """The decision and the expected losses alone, in one pass."""
-    leader, means = Leader(losses), []
-    for place, costs in enumerate(losses):
-        leader.challenge(place, costs)
-        means.append(losses.mean(costs))
-    values = {"decision": label_array(losses.actions)[leader.place], "expected_loss": np.array(means)}
-    return xr.Dataset({name: losses.labeled(value) for name, value in values.items()})
+class _Comparison(NamedTuple):
+    """One action against the others, for each row."""
+
+    chance_of_best: Vector
+    regret: Vector
+    se: Vector
+    """The Monte Carlo error of its gap to the decision."""
+    effective_draws: Vector
+    distance: Vector
+    """That gap, as a share of the least gap that Monte Carlo error cannot explain."""
 
 
 def _judged(losses: ActionLosses, costs: Table, tail: float | None) -> Table:
@@ -187,54 +248,3 @@ class _Lowest:
 
 def _rounded_up(costs: Table) -> Table:
     return costs + 4 * ROUNDING * np.abs(costs)
-
-
-@dataclass(frozen=True)
-class _Rivalry:
-    """One action against the decision, by case."""
-
-    se: Vector
-    effective_draws: Vector
-    distance: Vector
-    """The gap, as a share of the least gap that Monte Carlo error cannot explain."""
-
-    @classmethod
-    def of(cls, losses: ActionLosses, extra: Table, tail: float) -> "_Rivalry":
-        se, effective = losses.error(extra)
-        counted = effective * tail
-        reach = se * stdtrit(np.maximum(counted - 1, 1), _CONFIDENCE)
-        gap = losses.mean(extra)
-        distance = np.divide(gap, reach, out=np.full(len(se), np.inf), where=se > TIE * np.abs(gap))
-        # So few draws say little of their own error, and a tail that holds one draw seems to have none.
-        return cls(se, effective, np.where((counted < _FEWEST_EFFECTIVE) & extra.any(axis=0), 0, distance))
-
-
-def _comparisons(
-    losses: ActionLosses, leader: Leader, lowest: _Lowest, expected: Table, tail: float | None
-) -> dict[str, Array]:
-    """The figures that set actions side by side in each draw."""
-    chances, regrets, rivals = [], [], []
-    for costs, mean in zip(losses, expected, strict=True):
-        if not np.array_equal(losses.mean(costs), mean):
-            notify(
-                "The loss function gave other costs when it was called again, so the actions cannot be compared draw "
-                "by draw, and only their own figures are given. Draw any noise once, and put it among the samples."
-            )
-            return {}
-        chances.append(losses.mean(lowest.share_of(costs)))
-        regrets.append(losses.mean(costs - lowest.costs))
-        rivals.append(_Rivalry.of(losses, _judged(losses, costs, tail) - leader.costs, tail or 1))
-    is_decision = np.arange(len(rivals))[:, None] == leader.place
-    distance = np.array([rival.distance for rival in rivals])
-    effective = np.array([rival.effective_draws for rival in rivals])
-    saving = leader.costs - _judged(losses, lowest.costs, tail)
-    return {
-        "probability_best": chances / np.sum(chances, axis=0),
-        "regret": np.array(regrets),
-        "value_of_perfect_information": np.maximum(losses.mean(saving), 0),
-        "value_of_perfect_information_se": losses.error(saving).se,
-        "difference_se": np.array([rival.se for rival in rivals]),
-        "contender": (distance < 1) | is_decision,
-        "unstable": (distance < 1).any(axis=0),
-        "effective_draws": np.take_along_axis(effective, distance.argmin(axis=0)[None], axis=0)[0],
-    }

@@ -13,7 +13,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, Table, Vector
-from bayes_decide.decision.posterior.choice import Leader
+from bayes_decide.decision.posterior.choice import DrawBelief
 from bayes_decide.decision.posterior.knowledge import EACH, AboutLike, Knowledge
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
 from bayes_decide.decision.posterior.smoother import Smoother, originals
@@ -129,9 +129,7 @@ def value_of_information(
 
 def _values(losses: ActionLosses, knowledge: Knowledge) -> xr.Dataset:
     """The value of each entry of the knowledge, in each case that it bears on."""
-    leader = Leader(losses)
-    for place, costs in enumerate(losses):
-        leader.challenge(place, costs)
+    leader = DrawBelief(losses, compares=False).leader
     extra = np.stack([(costs - leader.costs).T for costs in losses], axis=-1)  # by (case, draw, action)
     numbered = [part.copy(data=np.arange(part.size).reshape(part.shape)) for part in (knowledge.entries, losses.cases)]
     entry, case = xr.broadcast(*numbered)

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.draws import Draws, as_drawn, broadcast, by_draw, draw_dims, in_order_of, without_draws
-from bayes_decide.core.labels import ByLabel, as_labels, label_array, listed
+from bayes_decide.core.labels import ByLabel, as_labels, listed
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Frame, Label, Labels, Table, Vector
 from bayes_decide.decision.posterior.monte_carlo import MeanError, mean_error
@@ -87,13 +87,8 @@ class ActionLosses:
         return np.asarray(np.quantile(np.asfortranarray(values), levels, 0, method="inverted_cdf", weights=weights))
 
     def labeled(self, values: Array) -> xr.DataArray:
-        """Values by (case) or by (action, case), with the kept dimensions, and then `action`."""
-        if values.ndim == 1:
-            # fastpath stops xarray from inspecting, and converting, labels that are among the values.
-            variable = xr.Variable(self.cases.dims, values.reshape(self.cases.shape), fastpath=True)
-            return xr.DataArray(variable, self.cases.coords)
-        table = xr.DataArray(values.T.reshape(*self.cases.shape, -1), self.cases.coords, (*self.cases.dims, "action"))
-        return table.assign_coords(action=label_array(self.actions))
+        """One value for each case, with the kept dimensions."""
+        return self.cases.copy(data=values.reshape(self.cases.shape)).rename(None).drop_attrs()
 
     @cached_property
     def _equally_weighted(self) -> bool:

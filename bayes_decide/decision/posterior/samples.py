@@ -18,7 +18,7 @@ from bayes_decide.core.options import check_choice, check_fraction
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, ColumnLike, Frame, Label, Table, TableLike, Vector
 from bayes_decide.decision.posterior.candidates import Candidates
-from bayes_decide.decision.posterior.choice import choose, choose_only
+from bayes_decide.decision.posterior.choice import DrawBelief
 from bayes_decide.decision.posterior.linear_loss import LinearLoss, best_quantity, has_arrays, matched
 from bayes_decide.decision.posterior.losses import ActionLosses
 
@@ -75,8 +75,8 @@ def decide_samples(
         coordinates, so `result.sel(action=result.decision)` shows the chosen row. A function that averages over
         the draws itself gives only `decision` and `expected_loss`.
 
-        Without them: the `decision`, its `expected_loss` between `expected_loss_lower` and `expected_loss_upper`, and
-        the `value_of_perfect_information`, by the dimensions that were kept.
+        Without them: the `decision`, its `expected_loss`, the interval of its loss from `loss_lower` to `loss_upper`,
+        and the `value_of_perfect_information`, by the dimensions that were kept.
 
     See Also
     --------
@@ -147,8 +147,8 @@ def decide_samples(
     if not losses.are_by_draw:
         if tail is not None or weights is not None:
             raise ValueError(_AVERAGED)
-        return candidates.described(choose_only(losses))
-    return candidates.described(choose(losses, interval, tail))
+        return candidates.described(DrawBelief(losses, compares=False).decide())
+    return candidates.described(DrawBelief(losses, tail).decide(interval=interval))
 
 
 def best_of_samples(samples: xr.DataArray, loss: str | LossFunction, actions: Iterable[Label] | None) -> xr.Dataset:
@@ -156,7 +156,8 @@ def best_of_samples(samples: xr.DataArray, loss: str | LossFunction, actions: It
     if actions is None:
         return decide_samples(samples, loss, interval=None)[["decision", "expected_loss"]]
     state, candidates = _read_samples(samples), Candidates.read(actions)
-    return candidates.described(choose_only(_losses(state, _read_loss(loss, state), candidates, None, remember=False)))
+    losses = _losses(state, _read_loss(loss, state), candidates, None, remember=False)
+    return candidates.described(DrawBelief(losses, compares=False).decide())
 
 
 def _read_samples(samples: Any) -> Drawn:
@@ -246,7 +247,7 @@ def _exact_optimum(state: Drawn, loss: LossFunction, weights: Any, interval: flo
     if interval is not None:
         check_fraction("interval", interval)
         lower, upper = frame.quantiles(costs, interval_levels(interval))
-        figures |= {"expected_loss_lower": lower, "expected_loss_upper": upper}
+        figures |= {"loss_lower": lower, "loss_upper": upper}
         attrs = {"interval": interval, "covers": f"{interval:.0%} intervals over the draws of the decision's loss"}
     return xr.Dataset({name: frame.labeled(values) for name, values in figures.items()}, attrs=attrs)
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Labels, Table
-from bayes_decide.data.copies import copy_groups
+from bayes_decide.data.similarity import copy_groups
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import Discriminates
 from bayes_decide.families.contract import Density

@@ -11,8 +11,8 @@ import pandas as pd
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Table
-from bayes_decide.data.copies import row_hashes
 from bayes_decide.data.masking import cases_of
+from bayes_decide.data.similarity import row_hashes
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
 from bayes_decide.families.pymc.sampled import Mix

@@ -9,7 +9,7 @@ from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import rows_by_code, unit_sums
 from bayes_decide.core.types import Codes, Floats
-from bayes_decide.data.gaps import telling_columns
+from bayes_decide.data.checks import telling_columns
 from bayes_decide.data.masking import FEWEST_ROWS, keyed_generator
 from bayes_decide.data.training import Training
 from bayes_decide.families.numerics import as_unseen

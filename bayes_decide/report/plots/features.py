@@ -1,6 +1,5 @@
 """Plots over the features. The columns that are not shown are integrated out."""
 
-import copy
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,18 +14,21 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
+from bayes_decide.analysis.boundaries import check_has_boundary
+from bayes_decide.analysis.decisions import decide_rows, policy_for
 from bayes_decide.analysis.misfit import warn_if_refuted
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
-from bayes_decide.decision.rule import Rule
-from bayes_decide.estimators.base import fitted_model, with_fitted
+from bayes_decide.decision.policy import LossLike, Policy, RuleLike
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.queries.scoring import ignoring_gaps
 from bayes_decide.families.queries.shape import check_has_marginal, has_marginal
 from bayes_decide.fitted.column_checks import expecting_gaps
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+from bayes_decide.fitted.scores import score_rows
 from bayes_decide.fitted.simulation import sample_rows
 from bayes_decide.report.plots.style import COLORS, MARKERS, axes, finish, series, text
 
@@ -39,9 +41,9 @@ def plot_densities(
     clf: BayesClassifier,
     feature: Label | None = None,
     *,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
     class_prior: ClassPriorOption = None,
-    rule: Rule | None = None,
+    rule: RuleLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each state's p(x, state) along one feature, with the thresholds at which the action changes.
@@ -55,7 +57,7 @@ def plot_densities(
         A fitted classifier.
     feature : label, optional
         The numeric column to draw along. It may be left out if the model has only one.
-    loss : Loss, optional
+    loss : Loss or Policy, optional
         By default the rule's, then the classifier's own, and then zero-one. Its costs may not vary by row.
     class_prior : str, mapping or ClassPrior, optional
         In place of the classifier's own.
@@ -85,13 +87,14 @@ def plot_densities(
     """
     model, ax = fitted_model(clf), axes(ax)
     check_has_marginal(model.density)
-    loss = model.chosen_loss(loss, rule)
+    loss = (policy := _drawn_policy(model, loss, class_prior, rule)).loss
     (column,) = _numeric_columns(model, None if feature is None else [feature], 1)
-    grid, (clf, class_prior) = _density_grid(model, column), _seeing_only(clf, [column], class_prior)
+    grid, shown = _density_grid(model, column), _seeing_only(model, [column])
     rows = model.present(_with_only(model, [column], grid[:, None]))
-    joint = np.exp(clf.discriminant(rows, class_prior=class_prior).values)
     with expecting_gaps():
-        action = _places(clf.decide(rows, loss, class_prior=class_prior, rule=rule), loss)
+        scores = score_rows(shown, rows, policy.class_prior, check_possible=False)[0]
+        action = _places(decide_rows(shown, rows, policy), loss)
+    joint = np.exp(scores.log_likelihood + scores.class_prior.log)
     _draw_joint_densities(ax, model, loss, grid, joint, action, discrete=bool(model.discrete[column]))
     _draw_thresholds(ax, loss, grid, action)
     ax.set_ylim(0)
@@ -135,9 +138,9 @@ def plot_regions(
     clf: BayesClassifier,
     features: tuple[Label, Label] | None = None,
     *,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
     class_prior: ClassPriorOption = None,
-    rule: Rule | None = None,
+    rule: RuleLike | None = None,
     interval: float | Literal["auto"] | None = "auto",
     ax: Axes | None = None,
 ) -> Axes:
@@ -153,7 +156,7 @@ def plot_regions(
         A fitted classifier.
     features : tuple of two labels, optional
         The numeric columns for the horizontal and the vertical axis. They may be left out if the model has only two.
-    loss : Loss, optional
+    loss : Loss or Policy, optional
         By default the rule's, then the classifier's own, and then zero-one.
     class_prior : str, mapping or ClassPrior, optional
         In place of the classifier's own.
@@ -184,20 +187,22 @@ def plot_regions(
     ['Decide 0', 'Decide 1', '0', '1']
     """
     model, ax = fitted_model(clf), axes(ax)
-    loss = model.chosen_loss(loss, rule)
+    loss = (policy := _drawn_policy(model, loss, class_prior, rule)).loss
     columns, (x, state) = _numeric_columns(model, features, 2), _rows(model)
     if interval == "auto":
-        interval = 0.9 if model.draws and rule is None and len(model.features) == 2 else None
+        interval = 0.9 if model.draws and policy.rule is None and len(model.features) == 2 else None
     u, v = np.meshgrid(*(_inside(model, column, _span(x[:, column], 70, 0.08)) for column in columns))
     grid = model.present(_with_only(model, columns, np.column_stack([u.ravel(), v.ravel()])))
-    shown, class_prior = _seeing_only(clf, columns, class_prior)
-    if interval is not None and shown is not clf:
+    shown = _seeing_only(model, columns)
+    if interval is not None and shown is not model:
         warn_if_refuted(model, "The intervals")
     with expecting_gaps():
-        result = shown.decide(grid, loss, class_prior=class_prior, rule=rule, interval=interval)
+        result = decide_rows(shown, grid, policy, interval=interval)
     action = _places(result, loss).reshape(u.shape)
     handles = _fill_regions(ax, u, v, action, model.states, loss.actions)
-    _draw_boundaries(ax, u, v, action, result["expected_loss"].values.reshape(*u.shape, -1) if rule is None else None)
+    _draw_boundaries(
+        ax, u, v, action, result["expected_loss"].values.reshape(*u.shape, -1) if policy.rule is None else None
+    )
     if interval is not None:
         handles.append(_hatch_doubt(ax, u, v, result["probability_best"], interval))
     handles += _draw_rows(ax, x[:, columns], state, model.states)
@@ -391,17 +396,21 @@ def _held_fixed(model: FittedModel, shown: list[int]) -> str:
     return "\n" + text(textwrap.fill(f"at {', '.join(values)}", 50)) if values else ""
 
 
-def _seeing_only(
-    clf: BayesClassifier, columns: list[int], class_prior: ClassPriorOption
-) -> tuple[BayesClassifier, ClassPriorOption]:
-    """The classifier and class prior for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
-    model = fitted_model(clf)
+def _drawn_policy(
+    model: FittedModel, loss: LossLike | None, class_prior: ClassPriorOption, rule: RuleLike | None
+) -> Policy:
+    """Without its action for novel rows, as a picture shows only some of the columns."""
+    check_has_boundary(policy := policy_for(model, loss, class_prior=class_prior, rule=rule))
+    return replace(policy, novel=None)
+
+
+def _seeing_only(model: FittedModel, columns: list[int]) -> FittedModel:
+    """The model for the rows of `_with_only`, whose gaps are the plot's doing and no evidence."""
     hidden = ~np.isin(np.arange(len(model.features)), columns)
     if not has_marginal(model.density) or not hidden[np.flatnonzero(model.rows.telling_gaps or ())].any():
-        return clf, class_prior
+        return model
     # The training rows' gaps are evidence, so those rows would seem to refute this density.
-    marginal = replace(model.without_rows(), density=ignoring_gaps(model.density, hidden))
-    return with_fitted(copy.copy(clf), marginal), None if class_prior is None else model.chosen_class_prior(class_prior)
+    return replace(model.without_rows(), density=ignoring_gaps(model.density, hidden))
 
 
 def _places(result: xr.Dataset, loss: Loss) -> Codes:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, ColumnLike
-from bayes_decide.decision.posterior.choice import choose
+from bayes_decide.decision.posterior.choice import DrawBelief
 from bayes_decide.decision.posterior.knowledge import EACH
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
 from bayes_decide.report.plots.style import COLORS, GUIDE, axes, finish, series, shade, text
@@ -58,9 +58,9 @@ def plot_losses(losses: LossesLike, *, weights: ColumnLike | None = None, ax: Ax
         table, result = None, _one_case(losses, "action")
     else:
         _one_case((table := ActionLosses.read(losses, weights)).cases)
-        result = _one_case(choose(table, 0.9, None), "action")
+        result = _one_case(DrawBelief(table).decide(interval=0.9), "action")
     ax, mean, actions = axes(ax), result["expected_loss"].values, result.get_index("action")
-    lower, upper = (result.get(f"expected_loss_{end}", result["expected_loss"]).values for end in ("lower", "upper"))
+    lower, upper = (result.get(f"loss_{end}", result["expected_loss"]).values for end in ("lower", "upper"))
     chosen = actions.get_loc(result["decision"].item())
     title = "Mean loss" + (f", with {result.attrs['interval']:.0%} interval" if "interval" in result.attrs else "")
     if len(actions) > _MOST_ROWS and actions.dtype.kind in "iuf" and len(result.coords["action"].coords) == 1:

@@ -11,7 +11,7 @@ from bayes_decide.data.checks import giveaway_warning
 from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.report.findings import INTERVAL
 from bayes_decide.report.numbers import count, quoted
-from bayes_decide.report.policy_words import action_lines, rule_notes
+from bayes_decide.report.policy_words import action_lines, batch_size, rule_notes
 from bayes_decide.report.provenance import basis, time_hint
 from bayes_decide.report.sections.base import Section, Text, TextTable
 
@@ -54,7 +54,9 @@ class Answer(Section):
         return {
             "rows": len(findings.trials),
             "trials": "backtest" if findings.is_backtest else findings.trials.kind,
-            **{name: by_rule[name].item() for name in (*_ESTIMATES, "baseline", "baseline_action")},
+            **{name: by_rule[name].item() for name in (*_ESTIMATES, "baseline", "baseline_action") if name in by_rule},
+            **({} if findings.against is None else {"against": findings.against}),
+            **({} if (batch := batch_size(findings)) is None else {"batch": batch}),
             "most_probable_risk": self.most_probable.risk.item(),
             "verdict": _verdict(by_rule),
             **({"giveaways": list(findings.model.giveaways)} if findings.model and self.giveaway else {}),
@@ -69,19 +71,20 @@ class Answer(Section):
 
     @property
     def headline(self) -> str:
-        findings, ledger = self.findings, self.findings.ledger
+        findings, money = self.findings, self.findings.money
         is_past = findings.from_file or findings.is_backtest
-        verb = ("gained" if ledger.shows_gains else "cost") if is_past else f"{ledger.noun}s"
+        verb = ("gained" if money.shows_gains else "cost") if is_past else f"{money.noun}s"
         subject = "These decisions" if findings.from_file else "This policy"
         verb = f"would have {verb}" if findings.is_backtest else verb
-        return f"{subject} {verb} {ledger.money(ledger.signed(findings.risk.risk))} a case."
+        return f"{subject} {verb} {money.amount(money.signed(findings.risk.risk))} a case."
 
     @property
     def totals(self) -> list[str]:
-        findings, ledger, risk = self.findings, self.findings.ledger, self.findings.risk
-        total = ledger.total(ledger.signed(risk.risk), findings.cases)
-        over = f"Over {'the ' * (findings.mix is None)}{count(findings.cases)} cases, the {ledger.noun} is {total}."
-        lines = [f"The range is {ledger.money_span(*ledger.ends(risk))}.", over * findings.counts_cases]
+        findings, money, risk = self.findings, self.findings.money, self.findings.risk
+        total = money.total(money.signed(risk.risk), findings.cases)
+        over = f"Over {'the ' * (findings.mix is None)}{count(findings.cases)} cases, the {money.noun} is {total}."
+        lines = [f"The range is {money.span(*money.ends(risk))}.", over * findings.counts_cases]
+        lines += [] if findings.against is None else [self._saving(risk, findings.against)]
         return list(filter(None, [*lines, self._against_constant(), self._against_promise()]))
 
     def _against_promise(self) -> str:
@@ -92,29 +95,37 @@ class Answer(Section):
         of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(INTERVAL))
         how = "did worse than" if lower > 0 else "did better than" if upper < 0 else "came within chance of"
-        return f"These cases {how} the promise of the training cases: {findings.ledger.outcome(promise.risk)}."
+        return f"These cases {how} the promise of the training cases: {findings.money.outcome(promise.risk)}."
 
     def _against_constant(self) -> str:
-        ledger, risk = self.findings.ledger, self.findings.risk
+        risk = self.findings.against_constant
         constant = f"always choosing {quoted(risk.baseline_action.item())}, the best constant action"
         if risk.baseline_lower == risk.baseline_upper == 0:
             return f"There is no gain or cost in {constant}."
+        return self._saving(risk, constant)
+
+    def _saving(self, risk: xr.Dataset, baseline: str) -> str:
+        money = self.findings.money
         if _is_rounding(saving := abs(risk.saving.item()), risk):
-            return f"That is the same as {constant}."
+            return f"That is the same as {baseline}."
         ends = sorted(end.item() * (1 if risk.saving > 0 else -1) for end in (risk.saving_lower, risk.saving_upper))
-        in_all = f", or {ledger.total(saving, self.findings.cases)} in all" * self.findings.counts_cases
+        in_all = f", or {money.total(saving, self.findings.cases)} in all" * self.findings.counts_cases
         return (
-            f"Against {constant}, that {'saves' if risk.saving > 0 else 'loses'} {ledger.money(saving)} a case "
-            f"({ledger.money_span(*ends)}){in_all}."
+            f"Against {baseline}, that {'saves' if risk.saving > 0 else 'loses'} {money.amount(saving)} a case "
+            f"({money.span(*ends)}){in_all}."
         )
 
     @property
     def warning(self) -> str | None:
-        subject = "These decisions do" if self.findings.from_file else "This policy does"
-        return {
-            "no better": f"{subject} not beat the constant action, which needs no model.",
-            "unclear": f"{subject} not clearly beat the constant action: the saving could be chance.",
-        }.get(_verdict(self.findings.risk))
+        findings, subject = self.findings, "These decisions do" if self.findings.from_file else "This policy does"
+        baselines = [("the constant action", ", which needs no model", findings.against_constant)]
+        baselines = baselines if findings.against is None else [(findings.against, "", findings.risk), *baselines]
+        for baseline, aside, risk in baselines:
+            if (verdict := _verdict(risk)) == "no better":
+                return f"{subject} not beat {baseline}{aside}."
+            if verdict == "unclear":
+                return f"{subject} not clearly beat {baseline}: the saving could be chance."
+        return None
 
     @cached_property
     def most_probable(self) -> xr.Dataset:
@@ -132,19 +143,20 @@ class Answer(Section):
     @cached_property
     def policies(self) -> TextTable:
         """The policy and its rivals, on the same cases."""
-        findings, ledger, risk = self.findings, self.findings.ledger, self.findings.risk
-        free = ", with no limit" if findings.has_capacity else ""
+        findings, money, risk = self.findings, self.findings.money, self.findings.risk
+        free, constant = ", with no limit" * findings.has_capacity, findings.against_constant
         rivals = [
             ("The decisions in the file" if findings.from_file else "This policy", risk, "risk"),
+            *([(findings.against[0].upper() + findings.against[1:], risk, "baseline")] if findings.against else []),
             *([("By the rule", self.by_rule, "risk")] if findings.from_file and findings.rule else []),
             *([] if findings.is_plain_bayes else [(f"Least expected cost{free}", self.least_cost, "risk")]),
             (f"Act on the most probable class{free}", self.most_probable, "risk"),
-            (f"Always {quoted(risk.baseline_action.item())}", risk, "baseline"),
+            (f"Always {quoted(constant.baseline_action.item())}", constant, "baseline"),
         ]
-        rows = [(label, ledger.result(of[name]), ledger.result_span(of, name)) for label, of, name in rivals]
+        rows = [(label, money.result(of[name]), money.result_span(of, name)) for label, of, name in rivals]
         if findings.is_backtest and findings.backtest is not None:
-            rows.insert(1, ("As promised by leave-one-out", ledger.result(findings.backtest.overall_promised), ""))
-        return TextTable(("Policy", ledger.heading, "90% range"), rows)
+            rows.insert(1, ("As promised by leave-one-out", money.result(findings.backtest.overall_promised), ""))
+        return TextTable(("Policy", money.heading, "90% range"), rows)
 
 
 def _is_rounding(saving: float, risk: xr.Dataset) -> bool:
@@ -152,7 +164,7 @@ def _is_rounding(saving: float, risk: xr.Dataset) -> bool:
 
 
 def _verdict(risk: xr.Dataset) -> str:
-    """Against the best constant action: "better", "unclear" or "no better"."""
+    """Against the baseline: "better", "unclear" or "no better"."""
     if _is_rounding(risk.saving.item(), risk):
         return "no better"
     return "better" if risk.saving_lower > 0 else "unclear"

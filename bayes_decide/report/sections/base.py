@@ -26,7 +26,7 @@ class Section:
     template: ClassVar[str]
     """Jinja for its part of the page.
 
-    It sees `findings`, their `ledger`, `section`, what `context` gives, the page's `notices`, and the macro `table`.
+    It sees `findings`, their `money`, `section`, what `context` gives, the page's `notices`, and the macro `table`.
     """
 
     def __init__(self, findings: Findings) -> None:

@@ -21,8 +21,8 @@ class ChangingMix(Section):
 <p>The result if “{{ findings.focus }}” became rarer or commoner, and the thresholds were moved to suit.</p>
 <img src="{{ picture }}" alt="The result against the share of one state">
 <p>If the mix is unknown, the minimax policy guards against the worst one. On these cases it gives at worst
-<strong>{{ ledger.outcome(section.worst) }}</strong> a case, whatever the mix. The decisions of the headline could
-give {{ ledger.outcome(findings.risk.state_risk.max()) }}.
+<strong>{{ money.outcome(section.worst) }}</strong> a case, whatever the mix. The decisions of the headline could
+give {{ money.outcome(findings.risk.state_risk.max()) }}.
 Where cases are few, each was judged by a minimax policy tuned without it.</p>
 """
 
@@ -49,7 +49,7 @@ Where cases are few, each was judged by a minimax policy tuned without it.</p>
         plot_curve(curve, ax=ax, minimax=self.rule if len(findings.trials.states) == 2 else None)
         ax.xaxis.set_major_formatter("{x:.0%}")
         ax.set_xlabel(f"Share of {text(findings.focus)}")
-        findings.ledger.label(ax)
+        findings.money.label(ax)
 
     def details(self) -> Text:
         if len(self.findings.trials.states) <= MOST_SHOWN and self.rule is not None:

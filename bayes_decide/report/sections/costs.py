@@ -29,16 +29,16 @@ policy would then waste for each case.</p>
         costs = TextTable(("Action", *map(str, loss.states)), list(cells.itertuples(name=None)))
         return {
             "costs": None if goes_without_saying else costs,
-            "has_gains": (findings.conduct.costs < 0).any(),
+            "has_gains": (findings.decided.belief.costs < 0).any(),
             "sensitivity": self._sensitivity() if findings.is_plain_bayes else None,
         }
 
     def _sensitivity(self) -> TextTable:
-        money = self.findings.ledger.money
+        amount = self.findings.money.amount
         rows = [
             (
                 f"{quoted(line['action'])} when it is {quoted(line['state'])}",
-                *(f"{percent(line[f'changed_{to}'])} ({money(line[f'regret_{to}'])})" for to in ("half", "double")),
+                *(f"{percent(line[f'changed_{to}'])} ({amount(line[f'regret_{to}'])})" for to in ("half", "double")),
             )
             for line in cost_sensitivity(self.findings.weighted_trials, self.findings.loss).to_dict("records")
         ]

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.decisions import Policy
 from bayes_decide.analysis.explanation import evaluations_a_row, explain
 from bayes_decide.core.loss import Loss, has_row_arrays, loss_columns
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Label
+from bayes_decide.decision.policy import Policy
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.report.numbers import quoted
 from bayes_decide.report.sections.base import Section
@@ -85,7 +85,7 @@ This is what the model leans on, which need not be a cause.
         sample = data.iloc[order[np.searchsorted(reached, (np.arange(size) + 0.5) / size * reached[-1])]]
         sample = sample.reset_index(drop=True)
         prior = None if findings.class_prior is None or findings.class_prior.per_row else findings.class_prior
-        policy = Policy(loss if has_costs else Loss.zero_one(model.states), prior)
+        policy = Policy(loss if has_costs else Loss.zero_one(model.states), class_prior=prior)
         features = sample[list(model.features)]
         with quietly():
             return explain(model, features if model.schema.named else features.to_numpy(), policy, data=sample)

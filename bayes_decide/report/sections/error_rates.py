@@ -55,10 +55,10 @@ The wrong state is named for {{ risk.error_rate | percent }} of cases ({{ errors
 
     @property
     def by_state(self) -> TextTable:
-        findings, ledger, rows = self.findings, self.findings.ledger, []
+        findings, money, rows = self.findings, self.findings.money, []
         for place, state in enumerate(findings.loss.states):
             line, suited = findings.risk.isel(state=place), findings.action_for(findings.state_order[place])
             missed = f"{percent(1 - line.rate[suited])} ({count(line.rows.sum() - line.rows[suited])})"
-            result = ledger.result(line.state_risk), ledger.result_span(line, "state_risk")
+            result = money.result(line.state_risk), money.result_span(line, "state_risk")
             rows.append((state, count(line.rows.sum()), *[missed] * self._is_drawn, *result))
-        return TextTable(("True state", "Cases", *["Missed"] * self._is_drawn, ledger.heading, "90% range"), rows)
+        return TextTable(("True state", "Cases", *["Missed"] * self._is_drawn, money.heading, "90% range"), rows)

@@ -19,7 +19,7 @@ class Reliability(Section):
 <strong>Some do not:</strong> of those given {{ worst.predicted | percent }}, {{ worst.observed | percent }} did.
 {% endif %}
 {% if result.get("risk_lost", 0) > 0 %}
-A simple correction of the probabilities would have saved {{ ledger.money(result.risk_lost) }} a case.
+A simple correction of the probabilities would have saved {{ money.amount(result.risk_lost) }} a case.
 {% endif %}
 </p>
 <img src="{{ picture }}" alt="Observed frequency against predicted probability">

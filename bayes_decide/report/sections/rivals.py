@@ -8,6 +8,7 @@ import pandas as pd
 from bayes_decide.analysis.decisions import scoring_model
 from bayes_decide.core.loss import Loss, has_row_arrays
 from bayes_decide.core.notices import quietly
+from bayes_decide.decision.policy import Policy
 from bayes_decide.families.gaussian.family import AMPLE_BYTES, covariance_bytes
 from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.description import stack_members
@@ -70,8 +71,8 @@ it has not seen; higher is better. {{ section.reconciled }}</p>
         return "Unlike the headline, these results are by leave-one-out, under the rule of least expected cost."
 
     def _in_words(self, table: pd.DataFrame) -> TextTable:
-        ledger = self.findings.ledger
-        noun, shown = (ledger.heading, ledger.result) if self._has_costs else ("Errors", percent)
+        money = self.findings.money
+        noun, shown = (money.heading, money.result) if self._has_costs else ("Errors", percent)
         rows = [
             (name, amount(row.loo), percent(row.probability_best), shown(row.loo_risk))
             for name, row in table.iterrows()
@@ -84,7 +85,11 @@ it has not seen; higher is better. {{ section.reconciled }}</p>
 
     def _compared(self, model: FittedModel) -> pd.DataFrame:
         loss, prior = self.findings.loss if self._has_costs else Loss.zero_one(model.states), self.findings.class_prior
-        models = {"This model": loo_trials(scoring_model(model, prior if prior and prior.per_row else None))}
+        models = {
+            "This model": loo_trials(
+                scoring_model(model, Policy(loss, class_prior=prior if prior and prior.per_row else None))
+            )
+        }
         rivals = _INDEPENDENT if covariance_bytes(model.rows) > AMPLE_BYTES else _CORRELATED | _INDEPENDENT
         with quietly():
             for name, rival in rivals.items():

@@ -57,7 +57,7 @@ The table has the hardest {{ areas.rows | length }}.
 
     def _point(self, curve: Roc) -> tuple[_Share, _Share]:
         """The false alarms and the hits of the action that suits the curve's state."""
-        state, counts = self.findings.trials.states.index(curve.positive), self.findings.conduct.counts
+        state, counts = self.findings.trials.states.index(curve.positive), self.findings.decided.counts
         flagged, total = counts[:, self.findings.action_for(state)], counts.sum(axis=1)
         return (flagged.sum() - flagged[state], total.sum() - total[state]), (flagged[state], total[state])
 

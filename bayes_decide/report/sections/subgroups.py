@@ -37,7 +37,7 @@ class Subgroups(Section):
         findings, results = self.findings, {}
         for column in findings.by:
             groups, rng = subgroups(findings.trials, _banded(column).array), np.random.default_rng(0)
-            results[str(column.name)] = by_subgroup(findings.conduct, groups, findings.mix, INTERVAL, DRAWS, rng)
+            results[str(column.name)] = by_subgroup(findings.decided, groups, findings.mix, INTERVAL, DRAWS, rng)
         return results
 
     def context(self) -> dict[str, object] | None:
@@ -61,12 +61,12 @@ class Subgroups(Section):
         return {"by": by} if by else {}
 
     def _outcomes(self, name: str, result: xr.Dataset) -> TextTable:
-        ledger = self.findings.ledger
+        money = self.findings.money
         rows = [
-            (group.by.item(), count(group.rows.sum()), ledger.result(group.risk), ledger.result_span(group))
+            (group.by.item(), count(group.rows.sum()), money.result(group.risk), money.result_span(group))
             for group in _each(result)
         ]
-        return TextTable((name, "Cases", ledger.heading, "90% range"), rows)
+        return TextTable((name, "Cases", money.heading, "90% range"), rows)
 
     def _rates(self, name: str, result: xr.Dataset) -> TextTable:
         """Of the cases as they are, whatever mix is expected."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayes_decide.evaluation.thresholds import ThresholdCurve, threshold_curve
+from bayes_decide.evaluation.robustness import ThresholdCurve, threshold_curve
 from bayes_decide.report.numbers import percent
 from bayes_decide.report.plots.style import GUIDE, axes, finish, picture, series, text
 from bayes_decide.report.policy_words import typical_threshold
@@ -21,7 +21,7 @@ class Threshold(Section):
 <h2>A higher or lower threshold</h2>
 <p>Suppose that “{{ action }}” were chosen whenever the probability of “{{ findings.focus }}” is above one
 threshold{{ ", with no limit on places" if findings.has_capacity }}. The best one in hindsight is {{ best | percent }},
-with {{ ledger.outcome(least) }} a case, against {{ ledger.outcome(findings.risk.risk) }} for the headline.
+with {{ money.outcome(least) }} a case, against {{ money.outcome(findings.risk.risk) }} for the headline.
 {% if least < findings.risk.risk %}It was picked after seeing these cases, so expect less of it on new ones.{% endif %}
 </p>
 <img src="{{ picture }}" alt="The result against the threshold">
@@ -50,4 +50,4 @@ with {{ ledger.outcome(least) }} a case, against {{ ledger.outcome(findings.risk
             ax.axvline(own, label=f"Its threshold: {percent(own)}", **GUIDE)
         ax.xaxis.set_major_formatter("{x:.0%}")
         finish(ax, f"Threshold on the probability of {text(findings.focus)}", "")
-        findings.ledger.label(ax)
+        findings.money.label(ax)

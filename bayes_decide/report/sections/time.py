@@ -41,7 +41,7 @@ that had been best until then.</p>
 
     @property
     def finding(self) -> str:
-        result, ledger = self.result, self.findings.ledger
+        result, money = self.result, self.findings.money
         promised, lost = result.overall_promised.item(), int((result.saving < 0).sum())
         beaten = f"The constant action did better in {lost} of {result.sizes['period']} periods."
         if not self.findings.is_backtest:  # the verdict is the headline's
@@ -49,33 +49,33 @@ that had been best until then.</p>
         whole = self.findings.risk
         how = "worse than" if promised < whole.risk_lower else "better than" if promised > whole.risk_upper else "near"
         return (
-            f"In all, that gave {ledger.outcome(whole.risk)} a case, which is {how} the promise: "
-            f"{ledger.outcome(promised)}. {beaten}{self._other_baseline}"
+            f"In all, that gave {money.outcome(whole.risk)} a case, which is {how} the promise: "
+            f"{money.outcome(promised)}. {beaten}{self._other_baseline}"
         )
 
     @property
     def _other_baseline(self) -> str:
-        result, headline = self.result, self.findings.risk.baseline_action.item()
+        result, headline = self.result, self.findings.against_constant.baseline_action.item()
         if (result.baseline_action == headline).all():
             return ""
         return (
             f" These savings are against the action that looked best at each time, and come to "
-            f"{self.findings.ledger.money(result.overall_saving)} a case. The headline's is against {quoted(headline)} "
+            f"{self.findings.money.amount(result.overall_saving)} a case. The headline's is against {quoted(headline)} "
             "throughout, which was best in hindsight."
         )
 
     @property
     def periods(self) -> TextTable:
-        ledger, rows = self.findings.ledger, []
+        money, rows = self.findings.money, []
         for place, name in enumerate(period_names(self.result.get_index("period"))):
             at = self.result.isel(period=place)
             rows.append(
                 (
                     name,
                     count(at.rows),
-                    ledger.result(at.risk),
-                    ledger.result(at.promised),
-                    ledger.cells.money(at.saving),
+                    money.result(at.risk),
+                    money.result(at.promised),
+                    money.cells.amount(at.saving),
                 )
             )
-        return TextTable(("Period", "Cases", ledger.heading, "Promised", "Saving"), rows)
+        return TextTable(("Period", "Cases", money.heading, "Promised", "Saving"), rows)

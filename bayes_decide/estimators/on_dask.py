@@ -1,16 +1,12 @@
-"""The classifier's calls that also take Dask rows: a tree reduction to fit, and partition by partition to predict.
-
-Each function here does the ordinary thing for rows in memory, so that nothing else needs to tell the two apart.
-"""
+"""The classifier's calls on Dask rows: a tree reduction to fit, and partition by partition to predict."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from bayes_decide.analysis.decisions import Policy, decide_rows
+from bayes_decide.analysis.decisions import as_own, decide_rows, predict_rows
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.loss import has_row_arrays
 from bayes_decide.core.notices import NotSupportedError
@@ -19,7 +15,6 @@ from bayes_decide.core.partitions import (
     LazyResult,
     PartitionedTrials,
     empty_index,
-    is_lazy,
     lazy_array,
     lazy_frame,
     partitions,
@@ -28,22 +23,22 @@ from bayes_decide.core.partitions import (
     tree_sum,
 )
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Labels, Seed, Table, TableLike
+from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Labels, Seed
 from bayes_decide.data.batches import Batches, Counted
 from bayes_decide.data.weights import WeightsLike
-from bayes_decide.decision.rule import check_takes_class_prior, is_rowwise
+from bayes_decide.decision.policy import Policy, check_takes_class_prior, has_limits
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
-from bayes_decide.fitted.fitting import Settings, fit_batches, fit_rows
+from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.model import FittedModel, fixed_seed
-from bayes_decide.fitted.scores import Normalize, best_actions, held_out_trials, probabilities
+from bayes_decide.fitted.scores import Normalize, held_out_trials, probabilities
 
 type Partition = pd.DataFrame | Array
 
 
 def fit(
     settings: Settings,
-    X: TableLike | Lazy,
+    X: Lazy,
     y: ColumnLike | None,
     groups: GroupsLike,
     data: FrameLike | None,
@@ -51,8 +46,6 @@ def fit(
     sample_weight: WeightsLike | None,
 ) -> FittedModel:
     """One pass over the partitions. Every task is pure, so a lost worker's share is simply done again."""
-    if not is_lazy(X):
-        return fit_rows(settings, X, y, groups, data, states, sample_weight)
     if sample_weight is not None:
         raise NotSupportedError("sample_weight= needs the rows in memory.", "Use X.compute(), or a sample.")
     if (groups is not None and groups is not False) or data is not None or states or y is None:
@@ -71,17 +64,25 @@ def _summarize(rows: Partition, labels: ColumnLike, counted: Counted, seed: tupl
     return Batches.of(rows, labels, counted, seed) if len(rows) else None
 
 
-def predict_proba(model: FittedModel, X: TableLike | Lazy, normalize: Normalize) -> Table | LazyResult:
-    if not is_lazy(X):
-        return probabilities(model, X, normalize)
+def predict_proba(model: FittedModel, X: Lazy, normalize: Normalize) -> LazyResult:
     return _map_rows(partial(probabilities, normalize=normalize), model, X, np.zeros((0, len(model.states))))
 
 
-def predict(model: FittedModel, X: TableLike | Lazy) -> Array | LazyResult:
-    if not is_lazy(X):
-        return best_actions(model, X)
-    warn_if_costs_are_rescaled(model, model.loss)
-    return _map_rows(best_actions, model, X, label_array(model.chosen_loss().actions)[:0])
+def predict(model: FittedModel, X: Lazy, policy: Policy) -> LazyResult:
+    _check_rowwise(model, policy)
+    empty = label_array(policy.loss.actions)[:0]
+    return _map_rows(
+        partial(predict_rows, policy=policy), model, X, empty if policy.novel is None else empty.astype(object)
+    )
+
+
+def _check_rowwise(model: FittedModel, policy: Policy, *for_all_rows: object) -> None:
+    if has_limits(policy) or has_row_arrays(policy.loss) or any(option is not None for option in for_all_rows):
+        raise NotSupportedError(
+            "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
+        )
+    check_takes_class_prior(policy)
+    warn_if_costs_are_rescaled(model, policy.loss)
 
 
 def _map_rows(work: Callable[[FittedModel, Partition], Array], model: FittedModel, X: Lazy, empty: Array) -> LazyResult:
@@ -96,23 +97,16 @@ def _apply(work: Callable[[FittedModel, Partition], Array], model: FittedModel, 
 
 def decide(
     model: FittedModel,
-    X: TableLike | Lazy,
+    X: Lazy,
     policy: Policy,
     interval: float | None,
     data: FrameLike | None,
     random_state: Seed,
-) -> xr.Dataset | LazyResult:
-    """For Dask rows, a frame of `decision`, `p_<state>` and `loss_<action>`."""
-    if not is_lazy(X):
-        return decide_rows(model, X, policy, interval=interval, data=data, random_state=random_state)
-    if not is_rowwise(policy.rule) or interval is not None or data is not None or has_row_arrays(policy.loss):
-        raise NotSupportedError(
-            "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
-        )
-    check_takes_class_prior(policy.rule, policy.class_prior)
+) -> LazyResult:
+    """A frame of `decision`, `p_<state>` and `loss_<action>`."""
+    _check_rowwise(model, policy, interval, data)
     columns = dict.fromkeys(decision_columns(model.states, policy.loss.actions), np.zeros(0))
     empty = pd.DataFrame(columns, empty_index(X)).astype({"decision": _decision_type(policy)})
-    warn_if_costs_are_rescaled(model, policy.loss)
     light, chosen = shared(model.without_rows()), shared(policy)
     seed = None if random_state is None else fixed_seed(random_state)
     tasks = [
@@ -137,21 +131,18 @@ def _decide(model: FittedModel, rows: Partition, policy: Policy, empty: pd.DataF
 
 def trials(
     model: FittedModel,
-    X: TableLike | Lazy,
+    X: Lazy,
     y: ColumnLike,
     groups: GroupsLike,
     weights: WeightsLike | None,
     data: FrameLike | None,
-) -> Trials | PartitionedTrials:
-    if not is_lazy(X):
-        return held_out_trials(model, X, y, groups, weights, data)
+) -> PartitionedTrials:
     if (groups is not None and groups is not False) or weights is not None or data is not None:
         raise NotSupportedError("groups=, weights= and data= need the rows in memory.", "Use X.compute().")
     light = shared(model.without_rows())
-    return PartitionedTrials(
-        [task(_trials, light, rows, labels) for rows, labels in partitions(X, y)], model.class_prior
-    )
+    parts = [task(_trials, light, rows, labels) for rows, labels in partitions(X, y)]
+    return PartitionedTrials(parts, model.chosen_class_prior(model.policy.class_prior))
 
 
 def _trials(model: FittedModel, rows: Partition, labels: ColumnLike) -> Trials | None:
-    return held_out_trials(model, rows, labels, False) if len(rows) else None
+    return as_own(held_out_trials(model, rows, labels, False), model, rows) if len(rows) else None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Money:
     unit: str = ""
     shows_gains: bool = False
     """Whether each loss is shown with the other sign, as a gain."""
@@ -34,7 +34,7 @@ class Ledger:
         )
 
     @property
-    def cells(self) -> "Ledger":
+    def cells(self) -> "Money":
         """For the cells under that heading."""
         return self if self._is_currency_sign else replace(self, unit="")
 
@@ -42,7 +42,7 @@ class Ledger:
     def _is_currency_sign(self) -> bool:
         return 0 < len(self.unit) <= 3 and unicodedata.category(self.unit[-1]) == "Sc"
 
-    def money(self, value: SupportsFloat) -> str:
+    def amount(self, value: SupportsFloat) -> str:
         """A saving or a difference, which has the same sign in either view."""
         value = float(value)
         if np.isnan(value):
@@ -55,29 +55,29 @@ class Ledger:
         has_cents = 1 <= size < 100 or (0 < size < 1 and len(digits) < len("0.00"))
         return f"{sign}{self.unit}{f'{size:.2f}' if has_cents else digits}"
 
-    def money_span(self, lower: SupportsFloat, upper: SupportsFloat) -> str:
-        return f"{self.cells.money(lower)} to {self.money(upper)}"
+    def span(self, lower: SupportsFloat, upper: SupportsFloat) -> str:
+        return f"{self.cells.amount(lower)} to {self.amount(upper)}"
 
     def total(self, value: SupportsFloat, cases: float) -> str:
         """To three significant digits, as more would claim too much."""
-        return self.money(float(f"{float(value) * cases:.3g}"))
+        return self.amount(float(f"{float(value) * cases:.3g}"))
 
     def signed(self, loss: SupportsFloat) -> float:
         return -float(loss) if self.shows_gains else float(loss)
 
     def result(self, loss: SupportsFloat) -> str:
         """A mean loss, for a column under `heading`."""
-        return self.cells.money(self.signed(loss))
+        return self.cells.amount(self.signed(loss))
 
     def ends(self, figures: xr.Dataset, name: str = "risk") -> list[float]:
         return sorted(self.signed(figures[f"{name}_{end}"]) for end in ("lower", "upper"))
 
     def result_span(self, figures: xr.Dataset, name: str = "risk") -> str:
-        return self.cells.money_span(*self.ends(figures, name))
+        return self.cells.span(*self.ends(figures, name))
 
     def outcome(self, loss: SupportsFloat) -> str:
         """A mean loss in a sentence, such as "a gain of $73"."""
-        return f"a {'gain' if float(loss) < 0 else 'cost'} of {self.money(abs(float(loss)))}"
+        return f"a {'gain' if float(loss) < 0 else 'cost'} of {self.amount(abs(float(loss)))}"
 
     def label(self, ax: "Axes") -> None:
         """Make a vertical axis of mean losses read as the tables do."""

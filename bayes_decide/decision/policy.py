@@ -1,0 +1,267 @@
+"""A policy: all that turns beliefs into decisions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, TypedDict, Unpack
+
+from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.labels import is_one_label, listed
+from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
+from bayes_decide.core.options import check_choice, check_count, check_fraction
+from bayes_decide.core.trials import Trials
+from bayes_decide.core.types import Label, Labels
+from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, capacity_rule
+from bayes_decide.decision.cross_fitting import rule_from
+from bayes_decide.decision.minimax import minimax
+from bayes_decide.decision.rule import Rule
+
+type RuleLike = Rule | str | Callable[[Trials], Rule]
+"""A rule; "bayes" or "minimax"; or a function that makes a rule from trials."""
+
+NOVELTY_LEVEL = 0.001
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """A way of deciding: the loss, the rule and the limits.
+
+    Give it to a classifier as `policy=`, and every call, report and command follows it, from a saved file too. It is
+    also taken in place of a loss, as in `bd.risk(trials, policy)` and `bd.decide(probability, policy)`.
+
+    Parameters
+    ----------
+    loss : Loss
+        The cost of each action in each state.
+    rule : Rule, {"bayes", "minimax"} or callable, optional
+        By default, or with "bayes", each row gets its action of least expected loss. "minimax", or a function that
+        makes a `Rule` from trials, is fitted on left-out rows.
+    class_prior : mapping, str or ClassPrior, optional
+        The mix of states where the policy is used. It moves the probabilities, and weighs the states in a risk.
+    capacity : mapping, optional
+        The most rows that some actions may take, as in `{"review": 50}`. See `capacity_rule`. Not with `rule`.
+    per : label, list of labels or array_like, optional
+        The capacity holds for each value of this column, such as each day.
+    batch : int, optional
+        The number of rows that the capacity is for, where `per` does not say. With neither, it is for all the rows
+        of one call, however many they are.
+    novel : label, optional
+        The action for rows that are unlike anything seen. A risk needs its cost, so list it among the loss's actions.
+    novelty_level : float, default 0.001
+        A row is novel if its `novelty` is at most this.
+
+    See Also
+    --------
+    risk : What a policy costs, and what it saves against the decisions of today.
+
+    Notes
+    -----
+    A call's own keywords replace parts of a policy for that call: `capacity={}` lifts its limits, and `rule="bayes"`
+    its rule. `dataclasses.replace(policy, batch=500)` makes a changed copy.
+
+    With `batch`, `decide` gives each run of that many rows its own places, and rows that are left over share those
+    of the last run. `bd.risk` deals the trials at random into batches of that size, so it promises what such batches
+    will cost, however many trials there are.
+
+    Examples
+    --------
+    One review for every three rows:
+
+    >>> loss = bd.Loss.by_action({"pass": {"fraud": 100, "ok": 0}, "review": {"fraud": 5, "ok": 5}})
+    >>> policy = bd.Policy(loss, capacity={"review": 1}, batch=3)
+    >>> bd.decide([0.2, 0.6, 0.3, 0.1, 0.01, 0.02], policy, positive="fraud").decision.values.tolist()
+    ['pass', 'review', 'pass', 'review', 'pass', 'pass']
+    """
+
+    loss: Loss
+    _: KW_ONLY
+    rule: RuleLike | None = None
+    class_prior: Any = None
+    capacity: CapacityLike | None = None
+    per: PeriodsLike | None = None
+    batch: int | None = None
+    novel: Label | None = None
+    novelty_level: float = NOVELTY_LEVEL
+
+    def __post_init__(self) -> None:
+        check_loss(self.loss)
+        if isinstance(self.rule, str):
+            check_choice("rule, if it is a name,", self.rule, ("bayes", "minimax"))
+        elif not (self.rule is None or isinstance(self.rule, Rule) or callable(self.rule)):
+            raise TypeError(
+                f"rule must be a bd.Rule such as bd.minimax(trials, loss), 'minimax', or a function of trials; got "
+                f"{type(self.rule).__name__}."
+            )
+        if self.rule == "bayes":
+            object.__setattr__(self, "rule", None)
+        for name in ("capacity", "class_prior"):  # a later change to the user's dictionary must not change the policy
+            if isinstance(value := getattr(self, name), Mapping):
+                object.__setattr__(self, name, dict(value))
+        if self.capacity is None and (self.per is not None or self.batch is not None):
+            what = "batch= says how many rows a capacity is for" if self.per is None else "per= says where limits apply"
+            raise ValueError(f"{what}. Give capacity= too, or drop it.")
+        if self.capacity is not None:
+            self._check_limits()
+        if self.novel is not None:
+            check_fraction("novelty_level", self.novelty_level)
+            if has_limits(self):
+                raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
+
+    def _check_limits(self) -> None:
+        if self.batch is not None:
+            check_count("batch", self.batch)
+            if self.per is not None:
+                raise ValueError("per= and batch= both say which rows share a capacity. Give one of them.")
+        if _limits_as_rule(self) is None:
+            for name in ("capacity", "per", "batch"):
+                object.__setattr__(self, name, None)
+        elif self.rule is not None:
+            raise ValueError(
+                "Give rule= or capacity=, not both: a limit would break the rule's own promise. To lift one that the "
+                "policy has, add rule='bayes' or capacity={} (--rule bayes, --capacity none)."
+            )
+
+    def __repr__(self) -> str:
+        parts = [
+            (field.name, value)
+            for field in fields(self)[1:]
+            if (value := getattr(self, field.name)) is not field.default
+        ]
+        shown = (f"{name}={' '.join(repr(value).split())}" for name, value in parts)
+        return f"Policy({', '.join([repr(self.loss), *shown])})"
+
+
+type LossLike = Loss | Policy
+"""A loss is short for the policy of least expected loss under it."""
+
+
+class PolicyKeywords(TypedDict, total=False):
+    """The keywords with which one call replaces parts of a policy."""
+
+    rule: RuleLike | None
+    class_prior: Any
+    capacity: CapacityLike | None
+    per: PeriodsLike | None
+    batch: int | None
+    novel: Label | None
+    novelty_level: float
+
+
+def as_policy(
+    given: LossLike | None, own: LossLike | None = None, states: Labels = (), **keywords: Unpack[PolicyKeywords]
+) -> Policy:
+    """The policy of one call: the `given` one, or else the model's `own`, with the call's keywords in place.
+
+    The loss is the first that there is of: the given one, that of a `rule=`, the model's own, and zero-one.
+    """
+    changes: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+    if "novel" not in changes and changes.get("novelty_level") == NOVELTY_LEVEL:  # a default that the user did not give
+        del changes["novelty_level"]
+    if not isinstance(given, Policy):
+        loss = getattr(changes.get("rule"), "loss", None) if given is None else given
+        if not isinstance(own, Policy):
+            loss = own if loss is None else loss
+            return Policy(Loss.zero_one(states) if loss is None and states else loss, **changes)  # type: ignore[arg-type]
+        given, changes = own, changes if loss is None else changes | {"loss": loss}
+    if isinstance(changes.get("rule"), CapacityRule):
+        changes = {"capacity": None, "per": None, "batch": None} | changes
+    elif "per" in changes or "batch" in changes:  # either replaces the other
+        changes = {"per": None, "batch": None} | changes
+    if "loss" in changes and "capacity" not in changes:
+        check_loss(changes["loss"])
+        if lost := [action for action in given.capacity or () if action not in changes["loss"].actions]:
+            raise ValueError(
+                f"The policy limits the action {listed(lost)}, which this loss does not have. Lift the limit with "
+                "capacity={} (--capacity none), or give another."
+            )
+    return replace(given, **changes) if changes else given
+
+
+def plain_loss(given: LossLike, purpose: str) -> Loss:
+    """The loss, for a call that is about the least expected loss alone."""
+    if isinstance(given, Policy) and not (is_plain(given) and given.class_prior is None):
+        raise ValueError(
+            f"{purpose} is of the least expected loss, and cannot follow a policy's rule, class prior, capacity or "
+            "novel action. Give it policy.loss."
+        )
+    return as_policy(given).loss
+
+
+def fitted_policy(policy: Policy, trials: Callable[[], Trials]) -> Policy:
+    """The policy with its rule made, if that is still to do. Only then are the trials asked for."""
+    if policy.rule is None or isinstance(policy.rule, Rule):
+        return policy
+    make = policy.rule if callable(policy.rule) else lambda trials: minimax(trials, policy.loss)
+    return replace(policy, rule=rule_from(make, trials()))
+
+
+def followed_rule(policy: Policy) -> Rule | None:
+    """The rule that chooses the actions, with any capacity as one. None stands for the least expected loss."""
+    if policy.rule is None or isinstance(policy.rule, Rule):
+        return policy.rule or _limits_as_rule(policy)
+    raise ValueError(
+        "This rule is made from trials, and there are none here. Use a fitted classifier's policy_, or make the rule "
+        "first, as with bd.minimax(trials, loss)."
+    )
+
+
+def _limits_as_rule(policy: Policy) -> CapacityRule | None:
+    if policy.capacity is None or not (rule := capacity_rule(policy.loss, policy.capacity, per=policy.per)).limits:
+        return None
+    return replace(rule, batch=policy.batch)
+
+
+def limits_of(policy: Policy) -> CapacityRule | None:
+    """The policy's capacity, whether it was given as `capacity` or as a rule."""
+    return policy.rule if isinstance(policy.rule, CapacityRule) else _limits_as_rule(policy)
+
+
+def has_limits(policy: Policy) -> bool:
+    """Whether a row's action depends on the other rows that are decided with it."""
+    return policy.capacity is not None or isinstance(policy.rule, CapacityRule)
+
+
+def is_plain(policy: Policy) -> bool:
+    """Whether every row gets its action of least expected loss."""
+    return policy.rule is None and policy.capacity is None and policy.novel is None
+
+
+def period_columns(policy: Policy) -> Labels:
+    """The columns that say which rows share a capacity."""
+    per = policy.rule.per if isinstance(policy.rule, CapacityRule) else policy.per
+    return () if per is None else (per,) if is_one_label(per) else tuple(per) if isinstance(per, list) else ()
+
+
+def class_prior_for(policy: Policy, trials: Trials) -> ClassPrior | None:
+    """The policy's class prior, if it has one. "empirical" is the mix of these trials."""
+    if policy.class_prior is None:
+        return None
+    return read_class_prior(policy.class_prior, trials.states, trials.state_weight)
+
+
+def check_takes_class_prior(policy: Policy) -> None:
+    """Refuse a class prior that the policy's rule would ignore."""
+    if policy.class_prior is not None and (rule := followed_rule(policy)) is not None and not rule._follows_class_prior:
+        raise ValueError(
+            "This rule takes no class_prior=: it fixes its own threshold. Drop one of the two, or make the rule for "
+            "that mix of states, as in bd.empirical_rule(trials, loss, class_prior=...). To see what the rule costs "
+            "under one mix for all rows, use bd.risk(trials, loss, rule=rule, class_prior=...)."
+        )
+
+
+def check_reusable(given: LossLike | None) -> None:
+    """Refuse, as a classifier's own, a loss or a policy that fits one set of rows only."""
+    loss = given.loss if isinstance(given, Policy) else given
+    if isinstance(loss, Loss) and has_row_arrays(loss):
+        raise ValueError(
+            "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
+            "Name a column instead, or pass this loss to decide()."
+        )
+    if isinstance(given, Policy) and callable(given.class_prior):
+        raise TypeError("A PyMC class prior is a part of the model. Give it as BayesClassifier(class_prior=).")
+    if (
+        isinstance(given, Policy)
+        and (limits := limits_of(given))
+        and limits.per is not None
+        and not period_columns(given)
+    ):
+        raise ValueError("In a classifier's policy, per= names columns, as labels would not follow the rows. Name one.")

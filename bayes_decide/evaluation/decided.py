@@ -1,0 +1,271 @@
+"""What a policy does on some trials, and from that to its figures with their intervals."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.bayes import common_level, least
+from bayes_decide.core.class_prior import ClassPrior, draw_class_priors, read_class_prior
+from bayes_decide.core.labels import encode, label_array
+from bayes_decide.core.loss import Loss, loss_of_rows
+from bayes_decide.core.partitions import PartitionedTrials
+from bayes_decide.core.rows import paired_index
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.trials import Kind, Trials, realized_costs, tied_scores
+from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, Mask, Table, Vector
+from bayes_decide.decision.capacity import Batch, CapacityRule, batches_of, dealt_chances, stated_batch
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.cross_fitting import cross_fitted
+from bayes_decide.decision.decide import action_chances, novel_diverted
+from bayes_decide.decision.policy import (
+    Policy,
+    check_takes_class_prior,
+    class_prior_for,
+    fitted_policy,
+    followed_rule,
+    is_plain,
+)
+from bayes_decide.decision.rule import action_places, action_probability, certain
+from bayes_decide.evaluation.figures import Population, Summary
+from bayes_decide.evaluation.mix import check_present, mix_weights
+from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
+from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS
+from bayes_decide.evaluation.tails import Tails
+from bayes_decide.evaluation.tally import Cells, Outcomes, Tally
+from bayes_decide.evaluation.unseen import PseudoRows, Reach
+
+_MOST_CELL_DRAWS = 20_000_000
+_FEWEST_DRAWS = 200
+
+type Decisions = ColumnLike | xr.Dataset
+"""One action a row, or the result of `decide`."""
+
+
+@dataclass(frozen=True)
+class DecidedTrials:
+    """Some trials, and the actions that a policy takes on them."""
+
+    trials: Trials
+    scores: Scores
+    """Those that it decides on: under its class prior, and with the ties that new rows would have."""
+    policy: Policy
+    """With its rule made."""
+    chances: Table
+    """The probability of each action, by (obs, action)."""
+    allowed: Mask
+    """The actions that the policy's limits would let every row take."""
+    against: Table | None = None
+    """The chances under the decisions to compare with. Without them, the baseline is the best constant action."""
+
+    @classmethod
+    def of(
+        cls, trials: Trials, policy: Policy, decision: Decisions | None = None, batches: list[Batch] | None = None
+    ) -> Self:
+        """`decision` is what was really done. `batches` are those to spend a capacity in, in place of its own."""
+        if decision is not None and not is_plain(policy):
+            raise ValueError("decision= holds decisions already made, so it excludes rule=, capacity= and novel=.")
+        policy = fitted_policy(policy, lambda: trials)
+        rule, prior, actions = followed_rule(policy), class_prior_for(policy, trials), policy.loss.actions
+        if prior is not None and prior.per_row:  # it weighs nothing, so it must move the rule
+            check_takes_class_prior(policy)
+        scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
+        allowed = np.ones(len(actions), dtype=bool)
+        if decision is not None:
+            chances = made_chances(decision, scores, actions)
+        elif isinstance(rule, CapacityRule):
+            chances, places = np.zeros((len(trials), len(actions))), action_places(rule, actions)
+            chances[:, places], batches = _within_limits(trials, scores, rule, prior, batches or stated_batch(rule))
+            allowed[places] = np.all([batch.room >= batch.size for batch in batches], axis=0)
+        elif rule is not None and (refitted := cross_fitted(rule, trials, actions)) is not None:
+            chances = novel_diverted(refitted, scores, policy)
+        else:
+            chances = action_chances(ClassBelief(scores, policy.loss), policy)
+        return cls(trials, scores, policy, chances, allowed)
+
+    @property
+    def loss(self) -> Loss:
+        return self.policy.loss
+
+    @cached_property
+    def belief(self) -> ClassBelief:
+        return ClassBelief(self.scores, self.loss)
+
+    @property
+    def counts(self) -> Table:
+        """The rows, or their weight, by (state, action)."""
+        counts = np.zeros((len(self.trials.states), len(self.loss.actions)))
+        np.add.at(counts, self.trials.codes, self.trials.row_weight[:, None] * self.chances)
+        return counts
+
+    @property
+    def losses(self) -> Vector:
+        """What each row loses."""
+        costs, state = realized_costs(self.trials, self.loss)
+        return np.asarray(np.vecdot(self.chances, costs.mean(axis=0)[slice(None) if state is None else state]))
+
+    def take(self, rows: Codes) -> Self:
+        """Some of the rows. They were decided with the rest, and so shared any capacity with them."""
+        trials, against = self.trials[rows], None if self.against is None else self.against[rows]
+        policy = replace(self.policy, loss=loss_of_rows(self.loss, rows))
+        return replace(
+            self,
+            trials=trials,
+            scores=self.scores.take(rows),
+            policy=policy,
+            chances=self.chances[rows],
+            against=against,
+        )
+
+    def reweighed(self, factors: dict[Label, float] | None) -> Self:
+        """The same actions, with the weights of each state's rows multiplied by its factor."""
+        if factors is None:
+            return self
+        by_row = np.array([factors[state] for state in self.trials.states])[self.trials.codes]
+        trials = replace(self.trials, weights=self.trials.row_weight * by_row, weights_are_counts=False)
+        return replace(self, trials=trials)
+
+    def figures(
+        self, mix: ClassPrior | None, interval: float, rng: np.random.Generator, draws: int = DRAWS
+    ) -> xr.Dataset:
+        """The result of `risk`. `mix` weighs the states, if their own counts are not to."""
+        trials, outcomes = self.trials, Outcomes.of(self.trials, self.loss, self.chances, self.against)
+        observed = outcomes.observed()
+        baseline = _best_constant(observed, mix, trials.states, self.allowed)
+        baseline = baseline if self.against is None else len(self.loss.actions)
+        cells = Cells.where(observed.cells.as_table(observed.mass)[0])
+        outcomes = replace(outcomes, cells=cells, candidates=np.array([baseline]))
+        draws, pseudo = affordable(draws, len(cells.state)), None
+        if trials.draw is not None:
+            drawn = outcomes.by_parameters(trials.draw, draws, rng)
+        else:
+            drawn = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
+            pseudo = PseudoRows.draw(
+                Reach.of(self.scores, self.policy, self.chances), outcomes.unit_weight(), draws, rng
+            )
+            pseudo = pseudo.in_tails(Tails.of(outcomes), 0, rng)
+        taken = outcomes.baseline_chances(baseline).any(axis=0)
+        return _Tallied(observed, drawn, pseudo, mix, baseline, taken, trials.kind).figures(
+            trials.states, self.loss.actions, interval, rng
+        )
+
+
+def _within_limits(
+    trials: Trials, scores: Scores, rule: CapacityRule, prior: ClassPrior | None, batches: list[Batch] | None
+) -> tuple[Table, list[Batch]]:
+    """The chances of the rule's own actions, and the batches that they were given in."""
+    if batches is not None:
+        mix, weight = weighing(prior, None), trials.row_weight
+        weight = weight if mix is None else mix_weights(mix, trials.codes, weight)
+        return dealt_chances(rule, scores, weight, batches), batches
+    if trials.weights is None:
+        return action_probability(rule, scores, rule.actions), batches_of(rule, scores)
+    if not trials.weights_undo_copies:
+        raise ValueError(
+            "A capacity counts real rows, and these have weights. Say how many rows it is for, with batch= (--batch); "
+            "or use held-out or leave-one-out trials without weights."
+        )
+    chances, real = certain(np.zeros(len(trials), np.intp), len(rule.actions)), np.flatnonzero(trials.weights)
+    chances[real] = action_probability(rule, scores.take(real), rule.actions)
+    return chances, batches_of(rule, scores.take(real))
+
+
+def row_losses(trials: Trials, policy: Policy, batches: list[Batch] | None = None) -> Vector:
+    """What each row loses under the policy."""
+    if not is_plain(policy) or policy.class_prior is not None:
+        return DecidedTrials.of(trials, policy, batches=batches).losses
+    # With many actions, a table of chances would be far larger than the answer.
+    belief = ClassBelief(tied_scores(trials), policy.loss)
+    return np.asarray(belief.costs[np.arange(len(belief.costs)), trials.codes, belief.best])
+
+
+def made_chances(decision: Decisions, scores: Scores, actions: Labels, name: str = "decision") -> Table:
+    """Decisions that were already made, as action probabilities."""
+    column = decision["decision"] if isinstance(decision, xr.Dataset) else decision
+    paired_index(name, column, scores.index, len(scores.index))
+    return certain(encode(column, actions, name, "action"), len(actions))
+
+
+def partitioned_figures(
+    trials: PartitionedTrials, policy: Policy, interval: float, draws: int, rng: np.random.Generator
+) -> xr.Dataset:
+    """The result of `risk`, from a sum over Dask partitions."""
+    states, actions = trials.states, policy.loss.actions
+    prior = None if policy.class_prior is None else read_class_prior(policy.class_prior, states)
+    draws = affordable(draws, len(states) * len(actions))
+    scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
+    sums = reduce_trials(trials, _partition_tallies, policy, scenario, int(rng.integers(2**32)))
+    mix = weighing(prior, None)
+    baseline = _best_constant(sums.observed, mix, states, np.ones(len(actions), dtype=bool))
+    pseudo = PseudoRows.draw(sums.reach, np.sign(sums.observed.total[0]), draws, rng)
+    pseudo, taken = pseudo.in_tails(sums.tails, baseline, rng), np.arange(len(actions)) == baseline
+    tallied = _Tallied(sums.observed, sums.drawn.against(baseline), pseudo, mix, baseline, taken, "held_out")
+    return tallied.figures(states, actions, interval, rng)
+
+
+def _partition_tallies(part: Trials, place: int, policy: Policy, scenario: Codes, seed: int) -> Tallies:
+    decided = DecidedTrials.of(part, policy)
+    outcomes = Outcomes.of(part, policy.loss, decided.chances)
+    drawn = outcomes.resampled(scenario, np.random.default_rng([seed, place]))
+    return Tallies(outcomes.observed(), drawn, Reach.of(decided.scores, policy, decided.chances), Tails.of(outcomes))
+
+
+def affordable(draws: int, cells: int) -> int:
+    return min(draws, max(_MOST_CELL_DRAWS // cells, _FEWEST_DRAWS))
+
+
+def weighing(given: ClassPrior | None, default: ClassPrior | None) -> ClassPrior | None:
+    """The class prior that weighs the states. One for each row sets the rule, and weighs nothing."""
+    return default if given is None or given.per_row else given
+
+
+def _best_constant(observed: Tally, mix: ClassPrior | None, states: Labels, allowed: Mask) -> int:
+    """The best constant action, among those `allowed` if any is."""
+    shares = observed.shares[0] if mix is None else mix.overall
+    check_present(states, shares, observed.total[0] > 0)
+    costs = observed.per_state_row().constant[0, :, : len(allowed)]
+    constant = shares @ (costs - common_level(costs[shares > 0]))
+    return int(least(np.where(allowed | ~allowed.any(), constant, np.inf)))
+
+
+@dataclass(frozen=True)
+class _Tallied:
+    """What a policy did, as observed (in every cell, and against every candidate for the baseline) and as resampled."""
+
+    observed: Tally
+    drawn: Tally
+    pseudo: PseudoRows | None
+    mix: ClassPrior | None
+    baseline: int
+    """Its place among the candidates."""
+    baseline_actions: Mask
+    kind: Kind
+
+    def figures(self, states: Labels, actions: Labels, interval: float, rng: np.random.Generator) -> xr.Dataset:
+        observed, mix, baseline = self.observed, self.mix, self.baseline
+        summary = Summary(
+            Population(observed.against(baseline), None if mix is None else mix.overall[None]),
+            Population(self.drawn, None if mix is None else draw_class_priors(mix, len(self.drawn.mass), rng)),
+            self.pseudo,
+            observed.per_state_row().constant[0, :, : len(actions)],
+            interval,
+        )
+        variables: dict[str, tuple[tuple[str, ...], Array]] = {}
+        figures = summary.figures(states, actions, self.baseline_actions, rng)
+        for name, (dims, estimate, (lower, upper), draws) in figures.items():
+            variables |= {name: (dims, estimate), f"{name}_lower": (dims, lower), f"{name}_upper": (dims, upper)}
+            variables[f"{name}_draws"] = ("draw", *dims), draws
+        if baseline < len(actions):
+            variables["baseline_action"] = (), label_array(actions)[baseline : baseline + 1].reshape(())
+        variables["rows"] = ("state", "action"), observed.cells.as_table(observed.mass)[0]
+        of_rows = COVERS_SIMULATION if self.kind == "predictive" else COVERS_SAMPLE
+        weights = "the mix of states in the trials" if mix is None else f"the class prior ({mix.source})"
+        attrs = {
+            "trials": self.kind,
+            "interval": interval,
+            "covers": COVERS_PARAMETERS if self.pseudo is None else of_rows,
+            "states_weighted_by": weights,
+        }
+        return xr.Dataset(variables, {"state": label_array(states), "action": label_array(actions)}, attrs)
