@@ -31,7 +31,7 @@ def assign(cost: Table, room: Codes, rng: np.random.Generator | None = None) -> 
     cost = np.asfortranarray(cost - cost.min(axis=1, keepdims=True))
     if np.count_nonzero(room < len(cost)) == 1:
         return _assign_one_limit(cost, room, rng)
-    return _assign_several_limits(_rounded(cost), room, rng)
+    return _assign_several_limits(rounded(cost), room, rng)
 
 
 def _assign_several_limits(cost: Table, room: Codes, rng: np.random.Generator | None) -> Table:
@@ -91,11 +91,10 @@ def shared(taken: Table, kind: Codes, rng: np.random.Generator | None = None) ->
     return shuffled
 
 
-def _rounded(cost: Table) -> Table:
+def rounded(cost: Table) -> Table:
     """To 12 significant digits, so that costs which differ by rounding alone are equal."""
     fraction, exponent = np.frexp(cost)
-    rounded: Table = np.ldexp(np.rint(fraction * 2.0**40), exponent - 40)
-    return rounded
+    return np.asarray(np.ldexp(np.rint(fraction * 2.0**40), exponent - 40))
 
 
 def _rough_prices(cost: Table, room: Codes) -> Vector:

@@ -17,7 +17,7 @@ from bayes_decide.core.options import check_count
 from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Seed, Table, Vector
-from bayes_decide.decision.assignment import assign, shadow_prices, shared
+from bayes_decide.decision.assignment import assign, rounded, shadow_prices, shared
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.periods import check_not_instants, period_key, read_periods
 from bayes_decide.decision.rule import Rule, certain
@@ -216,7 +216,7 @@ def _dealt(cost: Table, weight: Vector, batches: list[Batch], count: int) -> Tab
     if (is_missed := ~chances.any(axis=1)).any():  # a row too light to have been dealt pays a typical price
         chances[is_missed] = certain(least(cost[is_missed] + typical_price(cost, weight, batches)), cost.shape[1])
     # Rows of equal costs are interchangeable, so they pool what they got.
-    chances = shared(chances, pd.DataFrame(cost).groupby(list(range(cost.shape[1]))).ngroup().to_numpy())
+    chances = shared(chances, pd.DataFrame(rounded(cost)).groupby(list(range(cost.shape[1]))).ngroup().to_numpy())
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
@@ -225,7 +225,7 @@ def _deals(cost: Table, weight: Vector, batches: list[Batch], count: int) -> lis
     sizes = [batch.size for batch in batches]
     wanted = max(len(cost), min(_DEALT_ROWS, count * sum(sizes) / len(sizes)))
     deals = batches * math.ceil(wanted / sum(sizes))
-    order, ends = np.lexsort((weight, *cost.T)), np.cumsum([batch.size for batch in deals])
+    order, ends = np.lexsort((weight, *rounded(cost).T)), np.cumsum([batch.size for batch in deals])
     dealt = np.random.default_rng(0).permutation(order[by_weight(weight[order], ends[-1])])
     return [(rows, batch.room) for rows, batch in zip(np.split(dealt, ends[:-1]), deals, strict=True)]
 

@@ -121,12 +121,10 @@ class Policy:
             )
 
     def __repr__(self) -> str:
-        parts = [
-            (field.name, value)
-            for field in fields(self)[1:]
-            if (value := getattr(self, field.name)) is not field.default
-        ]
-        shown = (f"{name}={' '.join(repr(value).split())}" for name, value in parts)
+        parts = {field.name: value for field in fields(self)[1:] if (value := getattr(self, field.name)) is not None}
+        if self.novel is None:
+            del parts["novelty_level"]
+        shown = (f"{name}={' '.join(repr(value).split())}" for name, value in parts.items())
         return f"Policy({', '.join([repr(self.loss), *shown])})"
 
 

@@ -21,6 +21,7 @@ FIRST = json.loads((FILES / "format-1.json").read_text())
 FIRST_ROWS = pd.DataFrame(FIRST["rows"])
 SECOND = json.loads((released_0_2.FOLDER / "outputs.json").read_text())
 WITHOUT_ROWS = FILES / "without-rows"
+POLICIES = FILES / "policies"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -93,6 +94,13 @@ def test_each_file_without_rows_gives_its_recorded_outputs(name):
             np.testing.assert_allclose(found[figure], expected, rtol=1e-6, atol=1e-8, err_msg=figure)
 
 
+@pytest.mark.parametrize("name", ["batch", "retuned", "novel"])
+def test_each_file_with_a_policy_decides_and_promises_as_recorded(name):
+    clf, expected = bd.load(POLICIES / f"{name}.nc"), json.loads((POLICIES / "outputs.json").read_text())
+    assert clf.predict(pd.DataFrame(expected["rows"])).tolist() == expected[name]["decisions"]
+    assert bd.risk(clf.loo_trials(), clf.policy_).risk == pytest.approx(expected[name]["risk"])
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -120,8 +128,11 @@ def test_every_tag_has_a_file():
 
 @pytest.mark.parametrize(
     "listing",
-    [FILES / "format-1-fields.json", released_0_2.FOLDER / "fields.json", WITHOUT_ROWS / "fields.json"],
-    ids=["0.1", "0.2", "without rows"],
+    [
+        FILES / "format-1-fields.json",
+        *(folder / "fields.json" for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES)),
+    ],
+    ids=["0.1", "0.2", "without rows", "policies"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():

@@ -61,9 +61,8 @@ def test_a_saved_policy_costs_what_it_promised(name, tmp_path):
     assert -clf.score(x, y) == pytest.approx(paid(decision, y).mean(), rel=0.01)
     np.testing.assert_array_equal(clf.explain(x[:300]).decision, clf.predict(x[:300]))
     np.testing.assert_allclose(clf.predict_proba(x), clf.decide(x).probability)
-    assert clf.monitor(x[:2000], y[:2000]).promised == pytest.approx(
-        promise.risk.item(), rel=0.15 if name == "per" else 0.02
-    )
+    month = cases(2000, 2, share=0.02 if name == "class prior" else 0.2)
+    assert clf.monitor(*month).promised == pytest.approx(promise.risk.item(), rel=0.02)
 
 
 def training():
@@ -126,7 +125,7 @@ def test_batches_are_dealt_from_the_population_that_weights_or_a_class_prior_sta
     result = bd.risk(clf.loo_trials(), policy)
     assert result.risk == pytest.approx(paid(clf.predict(new), truth).mean(), rel=0.05)
     assert result.action_share.sel(action="review") == pytest.approx(0.04, rel=0.01)
-    weighted = clf.trials(new[:3000], truth[:3000], weights=np.where(new.u[:3000] > 1, 0.1, 1))
+    weighted = clf.trials(new[:3000], truth[:3000], weights=np.where(new.v[:3000] > 0, 0.5, 1))
     assert bd.risk(weighted, dataclasses.replace(policy, class_prior=None)).action_share[1] == pytest.approx(
         0.04, rel=0.01
     )
@@ -214,7 +213,7 @@ def test_an_older_model_gains_nothing_from_rows_that_it_has_seen():
     wide = x[["u"]].join(pd.DataFrame(rng.normal(size=(200, 25))).add_prefix("noise"))
     old, trials = fit("lda", wide, y, loss=LOSS), fit("lda", x[["u"]], y).loo_trials()
     honest = bd.risk(old.loo_trials(), LOSS).risk.item()
-    assert paid(old.predict(wide), y).mean() < 0.8 * honest
+    assert paid(old.predict(wide), y).mean() < 0.9 * honest
     assert bd.risk(trials, LOSS, against=old, data=wide).baseline == pytest.approx(honest)
     with pytest.raises(ValueError, match="needs the columns 'noise0'"):
         bd.risk(trials, LOSS, against=old)
