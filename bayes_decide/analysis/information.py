@@ -16,7 +16,7 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
-from bayes_decide.families.abilities import KnowsOutcomes, Part, find
+from bayes_decide.families.abilities import Imputes, Part, find
 from bayes_decide.families.compose.product import Product, Redundant
 from bayes_decide.fitted.model import FittedModel
 
@@ -83,13 +83,13 @@ def _with_redundant(values: Table, redundant: Redundant, x: Table) -> Table:
 
 def _foreseen(model: FittedModel, x: Table, column: int) -> Outcomes | None:
     """From the part of the model that has this column, if it knows its own outcomes."""
-    for part in find(model.density, KnowsOutcomes, x):
+    for part in find(model.density, Imputes, x):
         if column in (columns := np.arange(x.shape[1])[part.columns].tolist()):
             return partial(_part_outcomes, part, columns.index(column))
     return None
 
 
-def _part_outcomes(part: Part[KnowsOutcomes, Table], place: int, row: int) -> Table:
+def _part_outcomes(part: Part[Imputes, Table], place: int, row: int) -> Table:
     return part.density.outcomes(part.data[row], place)
 
 

@@ -13,6 +13,8 @@ from bayes_decide.core.options import check_choice
 from bayes_decide.core.rows import ranks_within, row_keys
 from bayes_decide.core.scores import Novelty
 from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.families.abilities import find
+from bayes_decide.families.compose.product import Product
 from bayes_decide.families.numerics import by_pattern, distinct_keys
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.sampling import sample_like
@@ -50,7 +52,13 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
             raise ValueError("Densities of different columns cannot be ranked. With gaps, use method='predictive'.")
         return _weighted_rank(_log_density(model, model.left_out().log_likelihood), model.rows.row_weight, density)
     p_value = density_check(model).corrected(_log_tail(model, x, density))
-    return np.where(shape.contradicted(model.density, x), 1 / (len(_simulated(model)) + 1), p_value)
+    return np.where(_contradicted(model, x), 1 / (len(_simulated(model)) + 1), p_value)
+
+
+def _contradicted(model: FittedModel, x: Table) -> Mask:
+    """Which rows break a linear relation that held in every training row, and that the density does not model."""
+    breaks = [part.density.redundant.contradicted(part.data) for part in find(model.density, Product, x)]
+    return np.any([np.zeros(len(x), dtype=bool), *breaks], axis=0)
 
 
 def left_out_novelty(model: FittedModel) -> Vector:

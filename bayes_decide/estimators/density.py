@@ -14,7 +14,7 @@ from bayes_decide.core.types import Array, Codes, ColumnLike, GroupsLike, Seed, 
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.estimators.generative import GenerativeEstimator
 from bayes_decide.families.catalog.names import Model, as_family
-from bayes_decide.families.queries import shape
+from bayes_decide.families.mixture import mixture_components
 from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.fitting import Settings, fit_density
 
@@ -143,7 +143,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         ndarray
             By (obs, component), with the heaviest component first.
         """
-        log_joint, _ = shape.components(self._fitted.density, read_batch(self._fitted, X)[0])
+        log_joint, _ = mixture_components(self._fitted.density, read_batch(self._fitted, X)[0])
         return posterior(log_joint)
 
     def assign(self, X: TableLike) -> Codes:
@@ -175,7 +175,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
             The mean squared distance, over the numeric columns that were measured and in their own units.
         """
         x = read_batch(self._fitted, X)[0]
-        log_joint, centers = shape.components(self._fitted.density, x)
+        log_joint, centers = mixture_components(self._fitted.density, x)
         return float(np.nansum((x - centers[log_joint.argmax(axis=1)]) ** 2) / len(x))
 
 

@@ -17,7 +17,7 @@ from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
 from bayes_decide.estimators.base import Estimator, fitted_model, state_order
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.contract import snapshot
-from bayes_decide.families.queries import shape
+from bayes_decide.families.stack.density import member_weights
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.column_checks import read_batch
 from bayes_decide.fitted.description import describe, diagnostics_table
@@ -79,7 +79,7 @@ class GenerativeEstimator(Estimator[FittedModel]):
         The weights multiply log probabilities, and need not sum to 1.
         """
         try:
-            return shape.members(self._fitted.density)
+            return member_weights(self._fitted.density)
         except NotSupportedError as error:
             raise AttributeError(str(error)) from None
 

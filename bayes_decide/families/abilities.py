@@ -1,15 +1,16 @@
 """What a density may be able to do beyond `log_likelihood`, and the lookup that finds it inside any wrappers.
 
-A density has an ability if it has the protocol's methods. Built-in ones also inherit from it, so that their signatures
-are checked. A method that takes `rows` is given the training rows, and `scope` is a prefix for variables' names.
+A density has an ability if it, or one of its `delegates`, has the protocol's members. Inherit from the protocol to have
+the signatures checked, and to get any defaults. A method that takes `rows` is given the training rows, and `scope` is a
+prefix for variables' names.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol, Self, cast, runtime_checkable
+from typing import ClassVar, NoReturn, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior
@@ -17,7 +18,6 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Codes, Floats, Label, Mask, Table, Vector
 from bayes_decide.data.training import Training, take_columns
 from bayes_decide.families.contract import Density, Wrapper, leaves
-from bayes_decide.inference.convergence import Convergence, RunStatistics
 
 type Parameters = tuple[Floats, ...]
 """A density's parameters, each with the draws along its first axis."""
@@ -25,7 +25,11 @@ type GibbsStep = Callable[[Codes, Parameters, np.random.Generator], Parameters]
 """Each chain's next parameters, from its last ones and the unlabeled rows' states by (chain, obs). -1 skips a row."""
 
 FROM_HIERARCHY = "given effects that are drawn from the fitted hierarchy"
-"""What `MeetsNewLevels` says of a new group in a hierarchical model."""
+"""What `new_levels` says of a new group in a hierarchical model."""
+NO_DRAWS = {"what": "posterior draws", "remedy": "model='gaussian', or inference='nuts'"}
+NO_NORMALS = {"what": "quadratic boundary", "remedy": "model='gaussian' or 'lda', with numeric columns only"}
+NO_PYMC_MODEL = {"what": "PyMC model", "remedy": "model='gaussian', 'mixture' or 'histogram'"}
+NO_EVIDENCE = {"what": "evidence in closed form", "remedy": "loo()"}
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,6 @@ class Samples(Protocol):
 
 
 @runtime_checkable
-class Simulates(Protocol):
-    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
-        """Rows with their states, in whatever numbers are cheapest. The fallback samples equal numbers."""
-
-
-@runtime_checkable
 class HasDraws(Protocol):
     @property
     def draws(self) -> int:
@@ -66,12 +64,6 @@ class HasDraws(Protocol):
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         """log p(x | state, θ) by (draw, obs, state)."""
-
-
-@runtime_checkable
-class DrawsOnDemand(Protocol):
-    def with_draws(self, count: int) -> Self:
-        """The same density with another number of draws."""
 
 
 @runtime_checkable
@@ -84,30 +76,11 @@ class HasGibbsStep(HasDraws, Protocol):
     def gibbs_work(self, gaps: float) -> float:
         """Roughly what a row costs in a sweep, where one normal column costs 1, if this share of rows have gaps."""
 
-    def some_parameters(self, count: int) -> Parameters:
-        """Draws from its own posterior."""
+    def initial_parameters(self, count: int) -> Parameters:
+        """Draws from its own posterior, for the chains to start from."""
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """The same predictive, with these as its draws."""
-
-
-@runtime_checkable
-class Sampled(Protocol):
-    """Its `log_likelihood` is an average over a sampler's draws, not a closed form."""
-
-    def batch_log_likelihood(self, x: Table) -> Floats:
-        """`log_likelihood`, followed by the same from each batch of the draws, up to a constant."""
-
-    def sample_stats(self) -> xr.Dataset: ...
-
-    def convergence(self, rows: Training) -> list[Convergence]:
-        """One record for each state."""
-
-
-@runtime_checkable
-class RecordsRuns(Protocol):
-    def run_statistics(self) -> list[RunStatistics]:
-        """All that the sampler recorded in each run: one for each state, or one for all."""
 
 
 @runtime_checkable
@@ -117,79 +90,79 @@ class LeavesOut(Protocol):
 
 
 @runtime_checkable
-class LeavesOutRoughly(Protocol):
-    def rough_left_out(self, rows: Training) -> LeftOut:
-        """A quicker `left_out`, for scores that only weigh one density against another."""
+class HasParameters(Protocol):
+    """Its parameters can be handed to ArviZ and, if it is parametric, to PyMC."""
 
+    title: ClassVar[str]
 
-@runtime_checkable
-class HasPosterior(Protocol):
+    @property
+    def shares_parameters(self) -> bool:
+        """Whether the states have parameters in common, and so make one PyMC model."""
+        return False
+
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
         """Draws by (chain, draw, ...). The caller labels the dimension `state`."""
 
-
-@runtime_checkable
-class HasPyMCModel(Protocol):
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
         """Add the variables of one state, or of all, to the open PyMC model."""
+        raise lacks(self.title, **NO_PYMC_MODEL)
 
 
 @runtime_checkable
-class HasProperPrior(Protocol):
+class HasPrior(Protocol):
+    """Its draws are from a prior times the rows' likelihood."""
+
     def before_data(self, rows: Training) -> Density:
         """The same model, with draws from its prior."""
 
-
-@runtime_checkable
-class HasLogPrior(Protocol):
     def log_prior(self, rows: Training) -> dict[str, Table]:
         """Each variable's log prior density by (draw, state), or as one column if the states share parameters."""
 
 
 @runtime_checkable
-class ScalesPrior(Protocol):
-    """A power of its prior is conjugate too. The fallback, for a sampled density, reweighs draws by `log_prior`."""
+class HasCriteria(Protocol):
+    """It has a fixed number of parameters, and so BIC and AIC, and perhaps a marginal likelihood."""
 
-    @property
-    def prior_variables(self) -> tuple[str, ...]: ...
+    title: ClassVar[str]
 
-    def with_prior_powers(self, powers: Mapping[str, float]) -> Density:
-        """The fit to the same rows, with each variable's prior density raised to its power."""
-
-
-@runtime_checkable
-class HasMaximum(Protocol):
     def maximum(self, rows: Training) -> Maximum: ...
 
-
-@runtime_checkable
-class HasEvidence(Protocol):
     def log_evidence(self, rows: Training) -> float:
         """log p(x of all the rows | their states), with the parameters integrated out."""
+        raise lacks(self.title, **NO_EVIDENCE)
+
+
+@runtime_checkable
+class HasSupport(Protocol):
+    """It is not simply a proper density on the whole of each column's line. The defaults are those of one that is."""
+
+    def discrete(self) -> Mask | bool:
+        """Whether each column, or all, has a probability mass in place of a density."""
+        return False
+
+    def atoms(self) -> list[frozenset[float]] | None:
+        """For each continuous column, the values that have a probability mass, such as censoring limits."""
+        return None
+
+    def limits(self) -> Table | None:
+        """The lowest and the highest value of each column."""
+        return None
+
+    def check_proper(self) -> None:
+        """Raise unless the density integrates to one, as comparing it with another requires."""
+        return
 
 
 @runtime_checkable
 class HasCdf(Protocol):
     def cdf(self, values: Vector) -> Table:
-        """For one feature, P(x ≤ value | state) by (value, state)."""
+        """For one feature, P(x ≤ value | state) by (value, state). The fallback is quadrature."""
 
 
 @runtime_checkable
 class HasNormals(Protocol):
     def normals(self) -> tuple[Table, Floats]:
         """Each state's mean and covariance, where the states are single Gaussians."""
-
-
-@runtime_checkable
-class HasComponents(Protocol):
-    def components(self, x: Table) -> tuple[Table, Table]:
-        """For the first state's mixture: log p(x, component) by (obs, component), and the components' centers."""
-
-
-@runtime_checkable
-class HasMembers(Protocol):
-    def members(self) -> pd.Series:
-        """The weights of a stack's members, heaviest first."""
 
 
 @runtime_checkable
@@ -202,28 +175,24 @@ class Factors(Protocol):
     def marginal(self) -> Density:
         """Class densities that mix to the same p(x)."""
 
-
-@runtime_checkable
-class Discriminates(Protocol):
-    """It models P(state | x) alone. Its `log_likelihood` is off by log p(x), which it does not know."""
-
-    @property
-    def shares(self) -> Vector:
-        """The class prior under which its `log_likelihood` gives the model's own probabilities."""
-
-    def check_proper(self) -> None:
-        """Raise, to say that there is no p(x)."""
+    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
+        """Rows from p(x), each with a state from P(state | x). The fallback samples each state equally."""
 
 
 @runtime_checkable
-class KnowsOutcomes(Protocol):
+class Imputes(Protocol):
+    """It integrates out a gap by filling it with likely values, and takes some gaps as evidence."""
+
     def outcomes(self, row: Vector, column: int) -> Table:
         """What measuring a gap may show, as P(outcome | row, state) by (outcome, state). The fallback is a grid."""
+
+    def ignoring_gaps(self, columns: Mask) -> Density:
+        """The density for rows in which these columns are blank only so as to integrate them out."""
 
 
 @runtime_checkable
 class Conditions(Protocol):
-    """It may be a density of some columns only, given the others."""
+    """It may be conditioned on given columns, and fitted together with a class prior, which may depend on those."""
 
     def given(self) -> Mask: ...
 
@@ -233,126 +202,48 @@ class Conditions(Protocol):
     def rough_log_likelihood(self, x: Table) -> Table:
         """From a few of the draws, and up to a constant. It is enough to rank simulated rows by."""
 
-
-@runtime_checkable
-class MeetsNewLevels(Protocol):
-    def new_levels(self) -> Mapping[Label, str]:
-        """For each column in which an unseen category is not integrated out, the words that end "so it is ..."."""
-
-
-@runtime_checkable
-class SkipsRows(Protocol):
-    def skipped(self, x: Table) -> Mask:
-        """Which of the training rows had no part in its fit."""
-
-
-@runtime_checkable
-class SumsOutStates(Protocol):
-    def as_sampled(self) -> Density:
-        """With the mix of states that the sampler drew, even where decisions use a stated class prior."""
-
-
-@runtime_checkable
-class InfersClassPrior(Protocol):
     def class_prior(self) -> ClassPrior | None:
         """If there is one, the log likelihoods include how far each row's and each draw's class prior is from it."""
+
+    def as_sampled(self) -> Density:
+        """With the mix of states that the sampler drew, even where decisions use a stated class prior."""
 
     def without_class_prior(self) -> Density:
         """The class densities alone."""
 
 
 @runtime_checkable
-class Discrete(Protocol):
-    def discrete(self) -> Mask | bool:
-        """Whether each column, or all, has a probability mass in place of a density."""
-
-
-@runtime_checkable
-class HasAtoms(Protocol):
-    def atoms(self) -> list[frozenset[float]]:
-        """For each continuous column, the values that have a probability mass, such as censoring limits."""
-
-
-@runtime_checkable
-class Bounded(Protocol):
-    def support(self) -> Table:
-        """The lower and the upper limits of each column."""
-
-
-@runtime_checkable
-class HasHoles(Protocol):
-    def in_holes(self, x: Table) -> Mask:
-        """Which rows are ordinary, and have no density in some state only because no training row is near."""
-
-
-@runtime_checkable
-class MayBeImproper(Protocol):
-    def check_proper(self) -> None:
-        """Raise unless the density integrates to one, as comparing it with another requires."""
-
-
-@runtime_checkable
-class KnowsRelations(Protocol):
-    def contradicted(self, x: Table) -> Mask:
-        """Which rows break a relation that held in every training row, and that the density does not model."""
-
-
-@runtime_checkable
-class ModelsGaps(Protocol):
-    """Its `log_likelihood` is of which cells are gaps, and not of their values."""
-
-    def sample_gaps(self, state: Codes, width: int, rng: np.random.Generator, draw: int | None) -> Mask:
-        """The gaps of one row for each entry of `state`, by (obs, column)."""
-
-
-@runtime_checkable
-class ReadsGaps(Protocol):
-    """It takes some gaps as evidence."""
-
-    def ignoring_gaps(self, columns: Mask) -> Density:
-        """The density for rows in which these columns are blank only so as to integrate them out."""
-
-
-@runtime_checkable
-class Rescales(Protocol):
-    """A wrapper whose blocks see each column through a monotone map."""
-
-    @property
-    def rising(self) -> Mask:
-        """Whether each column's map keeps the order of its values."""
-
-    @property
-    def fitted_parameters(self) -> int:
-        """How many numbers of the maps were fitted to the rows."""
-
-    def log_jacobian(self, x: Table) -> Table:
-        """What the maps add to each row's log density, as a column."""
-
-
-@runtime_checkable
-class ShedsRows(Protocol):
-    def without_rows(self, rows: Training) -> Density:
-        """The same predictions, without what it holds only for leave-one-out. `holds_rows` is asked of the result."""
-
-
-@runtime_checkable
-class NamesMethod(Protocol):
-    @property
-    def method(self) -> str:
-        """How the posterior was found. The fallback is "NUTS", "exact" or "point estimate"."""
-
-
-@runtime_checkable
-class MayShareParameters(Protocol):
-    @property
-    def shares_parameters(self) -> bool:
-        """Whether the states have parameters in common, and so make one PyMC model."""
-
-
-@runtime_checkable
 class RunsUserCode(Protocol):
+    """It calls the user's own function or model, which a file does not hold."""
+
     def prior_fingerprint(self) -> Vector:
-        """Numbers that change if a prior in the user's own code does."""
+        """Numbers that change if a prior in that code does."""
+
+    def new_levels(self) -> Mapping[Label, str]:
+        """For each column in which an unseen category is not integrated out, the words that end "so it is ..."."""
+
+
+class Discriminates(Density, RunsUserCode):
+    """An adopted model of P(state | x), standing in for class densities.
+
+    Its `log_likelihood` is log P(state | x) less the log of the state's share of the training rows. By Bayes' rule that
+    is log p(x | state) less log p(x), a constant in each row, which no decision depends on.
+    """
+
+    title = "an adopted model"
+    block_rows = 1 << 30  # the user's code need not be safe in threads
+
+    @property
+    @abstractmethod
+    def shares(self) -> Vector:
+        """The class prior under which its `log_likelihood` gives the model's own probabilities."""
+
+    def refuse(self) -> NoReturn:
+        """For whatever depends on p(x)."""
+        raise NotSupportedError(
+            "An adopted model gives P(state | x), and has no p(x).",
+            "Judge it by loo_trials() or held-out rows. For this call, fit class densities, such as model='auto'.",
+        )
 
 
 @dataclass(frozen=True)
@@ -366,17 +257,28 @@ class Part[Ability, Data]:
     scope: str
 
 
+def ability_of[Ability](density: Density, ability: type[Ability]) -> Ability | None:
+    """The density itself or the first of its delegates that has the ability. It does not look inside wrappers."""
+    for supplier in (density, *density.delegates):
+        if isinstance(supplier, ability):
+            return supplier
+    return None
+
+
 def find[Ability, Data: Table | Training | None](
     density: Density, ability: type[Ability], data: Data
 ) -> list[Part[Ability, Data]]:
     """The parts of a model that have an ability, however deep in wrappers. `data` is carried in to each of them."""
-    parts = _walk(Part(density, data, slice(None), ""))
-    return [cast(Part[Ability, Data], part) for part in parts if isinstance(part.density, ability)]
+    return [
+        Part(found, part.data, part.columns, part.scope)
+        for part in _walk(Part(density, data, slice(None), ""))
+        if (found := ability_of(part.density, ability)) is not None
+    ]
 
 
 def find_leaves[Data: Table | Training | None](density: Density, data: Data) -> list[Part[Density, Data]]:
     """Every part that is not a wrapper."""
-    return [part for part in find(density, Density, data) if not isinstance(part.density, Wrapper)]
+    return [part for part in _walk(Part(density, data, slice(None), "")) if not isinstance(part.density, Wrapper)]
 
 
 def require[Ability, Data: Table | Training | None](
@@ -384,13 +286,13 @@ def require[Ability, Data: Table | Training | None](
 ) -> list[Part[Ability, Data]]:
     """As `find`, for an ability that the model has only if all its parts do. Otherwise it has no `what`."""
     for leaf in leaves(density):
-        if not isinstance(leaf, ability):
+        if ability_of(leaf, ability) is None:
             raise lacks(leaf.title, what, remedy)
     return find(density, ability, data)
 
 
 def all_have(density: Density, ability: type) -> bool:
-    return all(isinstance(leaf, ability) for leaf in leaves(density))
+    return all(ability_of(leaf, ability) is not None for leaf in leaves(density))
 
 
 def lacks(title: str, what: str, remedy: str) -> NotSupportedError:

@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator, clone
 
 from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.types import Array, Codes, Label, Labels, Table
+from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Table
 from bayes_decide.data.training import Training
 from bayes_decide.inference.convergence import Remedies
 
@@ -33,6 +33,9 @@ class Density(ABC):
     """Whether its probabilities were fitted to left-out rows, and so do not rest on an assumed shape."""
     balances_left_out: ClassVar[bool] = False
     """Whether, on wide data, it leaves out rows of every state together."""
+
+    tunes_in_folds: ClassVar[bool] = False
+    """Whether its leave-one-out also forgets what a row did to the hyperparameters."""
     remedies: ClassVar[Remedies] = Remedies()
     """What its user can do about poor draws."""
 
@@ -41,9 +44,23 @@ class Density(ABC):
         """Whether training rows may be part of it. If so, its file holds them too."""
         return True
 
+    @property
+    def method(self) -> str | None:
+        """How the posterior was found. With None it is "NUTS", "exact" or "point estimate", as the draws show."""
+        return None
+
+    @property
+    def delegates(self) -> tuple[object, ...]:
+        """Objects that supply abilities on its behalf, so that one class need not do every job."""
+        return ()
+
     @abstractmethod
     def log_likelihood(self, x: Table) -> Table:
         """The log posterior predictive density by (obs, state). A gap is NaN, and is to be integrated out."""
+
+    def without_rows(self, rows: Training) -> "Density":
+        """The same predictions, with as little of the training rows as they allow. The result may still hold some."""
+        return self
 
 
 class Family(BaseEstimator, ABC):  # type: ignore[misc]
@@ -77,7 +94,7 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
         """The density of the rows. The family itself does not change."""
 
     def like(self, density: Density) -> "Family":
-        """The family that fits other rows as this density was fitted, even if an earlier release did that."""
+        """The family for a refit of this density, with whatever its first fit was told or found out."""
         return self
 
     def with_class_prior(self, option: object) -> "Family":
@@ -166,6 +183,24 @@ class Wrapper(Density):
         return tuple(leaf for block in self.inner_blocks for leaf in leaves(block.density))
 
 
+class Rescaling(Wrapper):
+    """A wrapper whose blocks see each column through a monotone map."""
+
+    @property
+    @abstractmethod
+    def rising(self) -> Mask:
+        """Whether each column's map keeps the order of its values."""
+
+    @property
+    @abstractmethod
+    def fitted_parameters(self) -> int:
+        """How many numbers of the maps were fitted to the rows."""
+
+    @abstractmethod
+    def log_jacobian(self, x: Table) -> Table:
+        """What the maps add to each row's log density, as a column."""
+
+
 def refusal_of_weights(name: str) -> NotSupportedError:
     return NotSupportedError(
         f"{name} cannot use sample_weight, other than small whole counts.",
@@ -176,6 +211,11 @@ def refusal_of_weights(name: str) -> NotSupportedError:
 def leaves(density: Density) -> tuple[Density, ...]:
     """The densities that are left when all wrappers are taken away."""
     return density.leaves if isinstance(density, Wrapper) else (density,)
+
+
+def main_title(density: Density) -> str:
+    """A model is called after its first part, which is that of the numeric columns."""
+    return (*leaves(density), density)[0].title
 
 
 def remedies_of(density: Density) -> Remedies:

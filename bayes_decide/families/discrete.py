@@ -1,5 +1,6 @@
 """Conjugate models of one discrete column: a Dirichlet-categorical or a gamma-Poisson for each state."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,23 +17,15 @@ from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    Discrete,
     GibbsStep,
-    HasEvidence,
     HasGibbsStep,
-    HasLogPrior,
-    HasMaximum,
-    HasPosterior,
-    HasProperPrior,
-    HasPyMCModel,
-    LeavesOut,
+    HasSupport,
     LeftOut,
     Maximum,
     Parameters,
     Samples,
-    ScalesPrior,
 )
-from bayes_decide.families.draws import EXACT_DRAWS, ClosedForm, as_chains
+from bayes_decide.families.draws import EXACT_DRAWS, Conjugate, as_chains
 from bayes_decide.families.ellipsoids import log_gamma_ratio
 from bayes_decide.families.numerics import is_flag
 from bayes_decide.inference.builder import dimension, for_rows, state_dims
@@ -40,21 +33,29 @@ from bayes_decide.inference.builder import dimension, for_rows, state_dims
 _PRIOR_SHAPE = 1.0
 
 
+class _DiscreteColumn(Conjugate, HasGibbsStep, HasSupport, Samples):
+    """One column with a probability mass, and one array of parameters."""
+
+    @property
+    @abstractmethod
+    def _drawn(self) -> Floats:
+        """The parameters by (draw, state, ...). A subclass caches them."""
+
+    def discrete(self) -> bool:
+        return True
+
+    def gibbs_work(self, gaps: float) -> float:
+        return 2.0
+
+    def initial_parameters(self, count: int) -> Parameters:
+        return (self._drawn[np.arange(count) % self.draws],)
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        return self.holding(len(parameters[0]), _drawn=parameters[0])
+
+
 @dataclass(frozen=True, eq=False)
-class Categorical(
-    ClosedForm,
-    HasGibbsStep,
-    Samples,
-    Discrete,
-    LeavesOut,
-    HasPosterior,
-    HasPyMCModel,
-    HasProperPrior,
-    HasLogPrior,
-    ScalesPrior,
-    HasMaximum,
-    HasEvidence,
-):
+class Categorical(_DiscreteColumn):
     counts: Table
     """By (state, level)."""
     concentration: Vector
@@ -63,8 +64,8 @@ class Categorical(
     draw_count: int = EXACT_DRAWS
 
     title = "a categorical column"
+    prior_variables = ("probability",)
     block_rows = 4096
-    holds_rows = False
 
     @classmethod
     def fit(cls, rows: Training) -> "Categorical":
@@ -128,18 +129,6 @@ class Categorical(
 
         return step
 
-    def gibbs_work(self, gaps: float) -> float:
-        return 2.0
-
-    def some_parameters(self, count: int) -> Parameters:
-        return (self._drawn[np.arange(count) % self.draws],)
-
-    def with_parameters(self, parameters: Parameters) -> Self:
-        return self.holding(len(parameters[0]), _drawn=parameters[0])
-
-    def discrete(self) -> bool:
-        return True
-
     def left_out(self, rows: Training) -> LeftOut:
         codes = self.codes(rows.x)
         seen = ~np.isnan(codes)
@@ -180,10 +169,6 @@ class Categorical(
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
         return {"probability": dirichlet_log_density(self._drawn, self.concentration)}
-
-    @property
-    def prior_variables(self) -> tuple[str, ...]:
-        return ("probability",)
 
     def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
         return replace(self, concentration=1 + powers["probability"] * (self.concentration - 1))
@@ -242,20 +227,7 @@ def dirichlet_log_evidence(counts: Table, concentration: Vector) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Counts(
-    ClosedForm,
-    HasGibbsStep,
-    Samples,
-    Discrete,
-    LeavesOut,
-    HasPosterior,
-    HasPyMCModel,
-    HasProperPrior,
-    HasLogPrior,
-    ScalesPrior,
-    HasMaximum,
-    HasEvidence,
-):
+class Counts(_DiscreteColumn):
     """Each state's rate has an exponential prior around the column's mean, so the predictive is negative binomial."""
 
     feature: Label
@@ -266,7 +238,7 @@ class Counts(
     draw_count: int = EXACT_DRAWS
 
     title = "a count column"
-    holds_rows = False
+    prior_variables = ("rate",)
 
     @classmethod
     def fit(cls, rows: Training) -> Self:
@@ -316,18 +288,6 @@ class Counts(
 
         return step
 
-    def gibbs_work(self, gaps: float) -> float:
-        return 2.0
-
-    def some_parameters(self, count: int) -> Parameters:
-        return (self._drawn[np.arange(count) % self.draws],)
-
-    def with_parameters(self, parameters: Parameters) -> Self:
-        return self.holding(len(parameters[0]), _drawn=parameters[0])
-
-    def discrete(self) -> bool:
-        return True
-
     def left_out(self, rows: Training) -> LeftOut:
         membership, (shape, rate) = np.eye(len(self.total))[rows.state], self._gamma
         membership *= rows.left_weight[:, None]
@@ -350,10 +310,6 @@ class Counts(
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
         return {"rate": np.log(self.prior_rate) - self.prior_rate * self._drawn}
-
-    @property
-    def prior_variables(self) -> tuple[str, ...]:
-        return ("rate",)
 
     def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
         return replace(self, prior_rate=powers["rate"] * self.prior_rate)

@@ -1,6 +1,7 @@
 """Base classes of densities with posterior draws: independent ones from a closed form, or a sampler's."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,14 +15,16 @@ from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    DrawsOnDemand,
+    HasCriteria,
     HasDraws,
+    HasParameters,
+    HasPrior,
     LeavesOut,
     LeftOut,
-    Sampled,
     Samples,
 )
 from bayes_decide.families.contract import Density, leaves
+from bayes_decide.inference.convergence import Convergence, RunStatistics
 
 EXACT_DRAWS = 2000
 CHAINS = 4
@@ -33,7 +36,7 @@ BLOCK_CELLS = 4_000_000
 _PSIS_CELLS = 2_000_000
 
 
-class ClosedForm(Density, HasDraws, DrawsOnDemand):
+class ClosedForm(Density, HasDraws):
     """A dataclass with a closed form, whose `draw_count` independent draws are made on first use."""
 
     draw_count: int
@@ -57,6 +60,24 @@ class ClosedForm(Density, HasDraws, DrawsOnDemand):
         return twin
 
 
+class Conjugate(ClosedForm, LeavesOut, HasParameters, HasPrior, HasCriteria):
+    """A closed form with a conjugate prior, any power of which is conjugate too."""
+
+    holds_rows = False
+
+    def rough_left_out(self, rows: Training) -> LeftOut:
+        """A `left_out` that never refits, for scores that need not be exact."""
+        return self.left_out(rows)
+
+    @property
+    @abstractmethod
+    def prior_variables(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def with_prior_powers(self, powers: Mapping[str, float]) -> Density:
+        """The fit to the same rows, with each variable's prior density raised to its power."""
+
+
 def drawn_cells(density: Density) -> int:
     """About how many numbers the closed forms among the density's parts hold once they have been drawn."""
     return sum(leaf.draws * leaf.cells_a_draw for leaf in leaves(density) if isinstance(leaf, ClosedForm))
@@ -73,8 +94,8 @@ def as_chains(dims: tuple[str, ...], draws: Floats, chains: int = CHAINS) -> "xr
     return xr.Variable(("chain", "draw", *dims), draws.reshape(chains, len(draws) // chains, *draws.shape[1:]))
 
 
-class MonteCarloDensity(Density, Sampled, HasDraws, Samples, LeavesOut):
-    """A subclass supplies its draws, the log likelihood and rows of each, and what the sampler recorded."""
+class MonteCarloDensity(Density, HasDraws, Samples, LeavesOut):
+    """A density that is an average over a sampler's draws."""
 
     @property
     @abstractmethod
@@ -83,11 +104,24 @@ class MonteCarloDensity(Density, Sampled, HasDraws, Samples, LeavesOut):
     @abstractmethod
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> Table: ...
 
+    @abstractmethod
+    def run_statistics(self) -> list[RunStatistics]:
+        """All that the sampler recorded in each run: one for each state, or one for all."""
+
+    @abstractmethod
+    def convergence(self, rows: Training) -> list[Convergence]:
+        """One record for each state."""
+
+    def sample_stats(self) -> xr.Dataset:
+        diverging = np.any([run["diverging"] for run in self.run_statistics()], axis=0)
+        return xr.Dataset({"diverging": (("chain", "draw"), diverging)})
+
     def log_likelihood(self, x: Table) -> Table:
         table: Table = self.batch_log_likelihood(x)[0]
         return table
 
     def batch_log_likelihood(self, x: Table) -> Floats:
+        """`log_likelihood`, followed by the same from each batch of the draws, up to a constant."""
         sums = np.concatenate([self._batch_sums(x[rows]) for rows in row_blocks(len(x), self._rows_at_once)], axis=1)
         return np.concatenate([log_sum_exp(sums, axis=0)[None] - np.log(self.draws), sums])
 

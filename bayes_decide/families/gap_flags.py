@@ -16,41 +16,16 @@ from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Labels, Mask, Table, Vector
 from bayes_decide.data.checks import gap_counts
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import (
-    HasEvidence,
-    HasLogPrior,
-    HasMaximum,
-    HasPosterior,
-    HasProperPrior,
-    HasPyMCModel,
-    LeavesOut,
-    LeftOut,
-    Maximum,
-    ModelsGaps,
-    ReadsGaps,
-    ScalesPrior,
-)
+from bayes_decide.families.abilities import LeftOut, Maximum
 from bayes_decide.families.discrete import dirichlet_log_density, dirichlet_log_evidence, multinomial_maximum
-from bayes_decide.families.draws import ClosedForm, as_chains
+from bayes_decide.families.draws import Conjugate, as_chains
 from bayes_decide.inference.builder import dimension, state_dims
 
 _BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
-class GapFlags(
-    ClosedForm,
-    ModelsGaps,
-    ReadsGaps,
-    LeavesOut,
-    HasPosterior,
-    HasPyMCModel,
-    HasProperPrior,
-    HasLogPrior,
-    ScalesPrior,
-    HasMaximum,
-    HasEvidence,
-):
+class GapFlags(Conjugate):
     """P(a row's gaps | state). Columns that were always missing together share one flag.
 
     A flag that mostly goes with another is conditioned on that one, its parent, so that one cause of gaps is one piece
@@ -70,7 +45,7 @@ class GapFlags(
 
     title = "the model of gaps"
     block_rows = _BLOCK_ROWS
-    holds_rows = False
+    prior_variables = ("chance_of_gap",)
     balances_left_out = True
 
     @classmethod
@@ -145,6 +120,7 @@ class GapFlags(
         return self._summed(self._drawn, x)
 
     def sample_gaps(self, state: Codes, width: int, rng: np.random.Generator, draw: int | None) -> Mask:
+        """The gaps of one row for each entry of `state`, by (obs, column)."""
         chance = np.repeat((self.pooled[..., 1:] > 0).astype(np.float64), self.counts.shape[2], axis=-1)
         chance[self._open] = (self._mean if draw is None else self._drawn[draw])[..., 1]
         is_gap = np.zeros((len(state), width), dtype=bool)
@@ -154,6 +130,7 @@ class GapFlags(
         return is_gap
 
     def ignoring_gaps(self, columns: Mask) -> Self:
+        """Without the flags of these columns."""
         sets = [members[~columns[members]] for members in self.sets]
         kept = np.flatnonzero([len(members) for members in sets])
         parents, counts = self.parents[kept], self.counts[kept]
@@ -210,10 +187,6 @@ class GapFlags(
 
     def log_prior(self, rows: Training) -> dict[str, Table]:
         return {"chance_of_gap": dirichlet_log_density(self._drawn, self._prior[:, None]).sum(axis=1)}
-
-    @property
-    def prior_variables(self) -> tuple[str, ...]:
-        return ("chance_of_gap",)
 
     def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
         """The prior follows from `pooled`, so what the power adds to its pseudo-counts goes into the counts."""

@@ -19,18 +19,7 @@ from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import (
-    HasEvidence,
-    HasMaximum,
-    HasPosterior,
-    HasProperPrior,
-    HasPyMCModel,
-    LeavesOut,
-    LeftOut,
-    Maximum,
-    NamesMethod,
-    Samples,
-)
+from bayes_decide.families.abilities import HasCriteria, HasParameters, HasPrior, LeavesOut, LeftOut, Maximum, Samples
 from bayes_decide.families.compose.product import NumericFamily, Redundant
 from bayes_decide.families.contract import Density
 from bayes_decide.families.discrete import dirichlet_log_density, dirichlet_log_evidence, multinomial_maximum
@@ -196,9 +185,7 @@ class Histogram(NumericFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class HistogramDensity(
-    ClosedForm, Samples, LeavesOut, HasPosterior, HasPyMCModel, HasProperPrior, HasMaximum, HasEvidence, NamesMethod
-):
+class HistogramDensity(ClosedForm, Samples, LeavesOut, HasParameters, HasPrior, HasCriteria):
     axes: tuple[Bins, ...]
     counts: Floats
     """By (state, bin of the first column, bin of the second, ...)."""

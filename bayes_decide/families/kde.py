@@ -17,7 +17,7 @@ from bayes_decide.core.rows import row_keys, rows_by_code
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.masking import blended, blends
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasHoles, HasPosterior, LeavesOut, LeftOut, NamesMethod, Samples
+from bayes_decide.families.abilities import HasParameters, LeavesOut, LeftOut, Samples
 from bayes_decide.families.compose.product import NumericFamily
 from bayes_decide.families.contract import Density
 from bayes_decide.families.draws import ClosedForm, affordable_draws, as_chains
@@ -129,7 +129,7 @@ class KernelDensity(NumericFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, NamesMethod):
+class KernelEstimate(ClosedForm, Samples, LeavesOut, HasParameters):
     """One kernel on each training row. Its draws are the Bayesian bootstrap: Dirichlet weights on the kernels."""
 
     kernel: KernelShape
@@ -207,7 +207,10 @@ class KernelEstimate(ClosedForm, Samples, LeavesOut, HasPosterior, HasHoles, Nam
         return table
 
     def in_holes(self, x: Table) -> Mask:
-        """A value counts as ordinary within one range of the training values."""
+        """Which ordinary rows have no density in some state, only because they fall between bounded kernels.
+
+        A value counts as ordinary within one range of the training values.
+        """
         centers = np.vstack(self.centers)
         low, high = centers.min(axis=0), centers.max(axis=0)
         far = (x < 2 * low - high) | (x > 2 * high - low)

@@ -14,24 +14,24 @@ from bayes_decide.core.options import check_choice, check_count
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    HasComponents,
-    HasMaximum,
-    HasPosterior,
-    HasPyMCModel,
+    HasCriteria,
+    HasParameters,
     LeavesOut,
     LeftOut,
     Maximum,
-    NamesMethod,
     Samples,
+    find,
+    lacks,
 )
 from bayes_decide.families.compose.product import WARM_UP_ROUNDS, NumericFamily
-from bayes_decide.families.contract import Density, leaves
+from bayes_decide.families.contract import Density, Wrapper, leaves, main_title
 from bayes_decide.families.draws import as_chains
 from bayes_decide.families.gaussian.conjugate import FORMS, Form
 from bayes_decide.families.gaussian.family import Gaussian, shrunk_normals
 from bayes_decide.families.mixture_em import Collapse, Components, Em
-from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
+from bayes_decide.families.pymc.parameters import PyMCParameters
+from bayes_decide.families.pymc.sampled import SampledSetup
 from bayes_decide.families.queries.leave_out import by_refitting
 from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.inference.builder import feature_dim, scale_root
@@ -218,7 +218,7 @@ def pymc_family(
 
 
 @dataclass(frozen=True, eq=False)
-class EmMixture(Density, Samples, HasComponents, LeavesOut, HasPosterior, HasPyMCModel, HasMaximum, NamesMethod):
+class EmMixture(Density, Samples, LeavesOut, HasParameters, HasCriteria):
     mixtures: tuple[Components, ...]
     form: Form
     restarts: int
@@ -240,9 +240,6 @@ class EmMixture(Density, Samples, HasComponents, LeavesOut, HasPosterior, HasPyM
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         return self.mixtures[state].sample(n, rng)
-
-    def components(self, x: Table) -> tuple[Table, Table]:
-        return self.mixtures[0].log_joint(x), self.mixtures[0].normals.center
 
     def left_out(self, rows: Training) -> LeftOut:
         """Ten-fold refits with the numbers of components held: a downdate would keep each row's pull on the others."""
@@ -266,15 +263,28 @@ class EmMixture(Density, Samples, HasComponents, LeavesOut, HasPosterior, HasPyM
         return xr.Dataset(variables, {dims[1]: np.arange(most)} | dict.fromkeys(dims[2:], label_array(rows.features)))
 
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
-        PyMCDensity(pymc_family(self._counts, self.form, rows).checked_setup(rows), (), True).declare(
-            rows, state, scope
-        )
+        setup = pymc_family(self._counts, self.form, rows).checked_setup(rows)
+        PyMCParameters(SampledSetup(setup, ()), None).declare(rows, state, scope)
 
     def maximum(self, rows: Training) -> Maximum:
         if self.regularized:
             raise NotSupportedError("A covariance is singular, so the likelihood has no maximum.", "Use loo().")
         height = float(rows.at_true_state(evaluate(self, rows.x, len(self.mixtures))).sum())
         return Maximum(height, sum(mixture.parameters(self.form) for mixture in self.mixtures))
+
+
+def mixture_components(density: Density, x: Table) -> tuple[Table, Table]:
+    """For the first state: log p(x, component) up to a constant in each row, and the centers in the rows' units."""
+    if isinstance(density, EmMixture):
+        return density.mixtures[0].log_joint(x), density.mixtures[0].normals.center
+    if isinstance(density, Wrapper):
+        for block in density.inner_blocks:
+            if find(block.density, EmMixture, None):
+                log_joint, inner = mixture_components(block.density, density.inward(x)[:, block.columns])
+                centers = np.full((len(inner), density.column_count), np.nan)
+                centers[:, block.columns] = inner
+                return log_joint, density.outward(centers)
+    raise lacks(main_title(density), "fixed components", "model='mixture', fitted by EM")
 
 
 @dataclass(frozen=True)

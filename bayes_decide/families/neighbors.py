@@ -16,15 +16,7 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.options import check_count
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import (
-    Bounded,
-    HasPosterior,
-    LeavesOut,
-    LeftOut,
-    MayBeImproper,
-    NamesMethod,
-    Samples,
-)
+from bayes_decide.families.abilities import HasParameters, HasSupport, LeavesOut, LeftOut, Samples
 from bayes_decide.families.compose.product import NumericFamily
 from bayes_decide.families.contract import Density
 from bayes_decide.families.gaussian.family import completed
@@ -199,7 +191,7 @@ class NearestNeighbors(NumericFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class NeighborDensity(Density, Samples, LeavesOut, HasPosterior, Bounded, MayBeImproper, NamesMethod):
+class NeighborDensity(Density, Samples, LeavesOut, HasParameters, HasSupport):
     search: NeighborSearch
     origin: Vector
     unit: Vector
@@ -281,8 +273,8 @@ class NeighborDensity(Density, Samples, LeavesOut, HasPosterior, Bounded, MayBeI
                 "Give it a domain=, or use model='kde'."
             )
 
-    def support(self) -> Table:
-        return np.repeat([[-np.inf], [np.inf]], len(self.unit), axis=1) if self.box is None else self.box
+    def limits(self) -> Table | None:
+        return self.box
 
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         """Quadrature points, chosen by their density and spread over the space between them."""

@@ -137,7 +137,7 @@ class SampledCurve(Curve):
 
     def _each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
         """By (draw, obs): a sample of t, or with no generator its mean."""
-        setup, points = self.density.setup, self.density.points(0)
+        setup, points = self.density.setup, self.density.parameters.draws.points(0)
         program, (shown, _) = setup.program(0), setup.present(np.column_stack([x, np.full(len(x), np.nan)]), 0)
         program.lookups.check(points.at(0), shown, np.zeros(len(x), dtype=np.intp))
         means = None if rng else program.means(points, shown)
@@ -169,10 +169,10 @@ class SampledCurve(Curve):
         return np.quantile(self._each_draw(rows.x[:, :-1], rng), level, axis=0, weights=weights, method="inverted_cdf")
 
     def maximum(self, rows: Training) -> Maximum:
-        return self.density.maximum(rows)
+        return self.density.parameters.maximum(rows)
 
     def posterior(self, rows: Training) -> xr.Dataset:
-        return self.density.posterior(rows, "").isel(state=0)
+        return self.density.parameters.posterior(rows, "").isel(state=0)
 
     def before_data(self, rows: Training) -> Curve:
         density = self.density.before_data(rows)
@@ -189,10 +189,10 @@ class SampledCurve(Curve):
         return diagnostics.diagnose(self.density, rows, self.density.left_out(rows), "use bd.cross_validate")
 
     def prior_fingerprint(self) -> Vector:
-        return self.density.prior_fingerprint()
+        return self.density.parameters.prior_fingerprint()
 
     def convergence(self, rows: Training) -> list[Convergence]:
         return diagnostics.convergence(self.density, rows)
 
     def declare(self, rows: Training) -> None:
-        self.density.declare(rows, 0, "")
+        self.density.parameters.declare(rows, 0, "")

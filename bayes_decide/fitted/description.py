@@ -10,8 +10,8 @@ from bayes_decide.core.types import Label, Labels
 from bayes_decide.families.contract import leaves
 from bayes_decide.families.gap_flags import GapFlags
 from bayes_decide.families.pymc.latent import all_rows
-from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.diagnostics import diagnose, diagnose_gibbs, verdict_only
+from bayes_decide.families.stack.density import member_weights
 from bayes_decide.fitted.model import FittedModel
 
 _MEMBERS_SHOWN = 8
@@ -69,7 +69,7 @@ def sample_note(model: FittedModel) -> str | None:
 
 def stack_members(model: FittedModel) -> pd.Series | None:
     try:
-        return shape.members(model.density)
+        return member_weights(model.density)
     except NotSupportedError:
         return None
 

@@ -6,7 +6,8 @@ import pandas as pd
 from bayes_decide.core.labels import listed, plain
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.types import Mask, Table, Vector
-from bayes_decide.families.queries.shape import in_holes
+from bayes_decide.families.abilities import find
+from bayes_decide.families.kde import KernelEstimate
 from bayes_decide.fitted.model import FittedModel
 
 _MOST_EXAMINED = 3
@@ -23,8 +24,9 @@ def undecidable(log_likelihood: Table) -> Mask:
 def warn_of_impossible_rows(model: FittedModel, x: Table, log_likelihood: Table, index: pd.Index) -> None:
     """Give a notice that names the cells at fault in the first few such rows."""
     rows = np.flatnonzero(undecidable(log_likelihood))
-    if len(rows):
-        rows = rows[~in_holes(model.density, x[rows])]  # clean data have such rows
+    if len(rows):  # clean data have rows that fall between bounded kernels
+        in_holes = [part.density.in_holes(part.data) for part in find(model.density, KernelEstimate, x[rows])]
+        rows = rows[~np.any(in_holes, axis=0)] if in_holes else rows
     if not len(rows):
         return
     examined = rows[:_MOST_EXAMINED]

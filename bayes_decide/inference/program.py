@@ -205,19 +205,31 @@ class Program:
                     x[:, columns[due]] = values.reshape(n, -1)[:, due]
         return x
 
-    def log_prior(self, points: Points) -> Floats:
-        """Each free variable's and each potential's log density at the points, for fixed stand-in rows."""
+    def log_prior_terms(self, points: Points, x: Table, state: Codes) -> dict[str, Vector]:
+        """Each free variable's and each potential's log density by draw, given the rows that were sampled.
+
+        As in `pm.compute_log_prior`, it is the density of the variable as declared, and not of its transform.
+        """
         model, terms = self.model, self.terms
-        parts = [
-            pm.logp(rv, value, warn_rvs=False).sum() for rv, value in zip(model.free_RVs, terms.parameters, strict=True)
-        ]
-        graphs = substitute([*parts, *(potential.sum() for potential in model.potentials)], terms.replacements)
+        declared = zip(model.free_RVs, terms.parameters, strict=True)
+        parts = {variable.name: pm.logp(variable, value, warn_rvs=False) for variable, value in declared}
+        parts |= {potential.name: potential for potential in model.potentials}
+        graphs = substitute([part.sum() for part in parts.values()], terms.replacements)
+        if not len(x) and any(depends_on(graph, [terms.x, terms.state]) for graph in graphs):
+            raise NotSupportedError(
+                "The prior is made from the training rows, and this model holds none.", "Save the model with them."
+            )
         function = interpreted([*terms.parameters, terms.x, terms.state], graphs)
+        with pytensor_lock, np.errstate(all="ignore"):
+            table = np.array([function(*point, x, state.astype(np.int32)) for point in points], dtype=np.float64)
+        return dict(zip(parts, table.T, strict=True))
+
+    def log_prior(self, points: Points) -> Floats:
+        """The same as one vector, for fixed stand-in rows, by which to compare two models or two sets of points."""
         x = np.linspace(0.5, 3, 2 * len(self.features)).reshape(2, -1)
         if self.given_rows is not None:
             x[:, : self.given_rows.shape[1]] = self.given_rows[0]
-        with np.errstate(all="ignore"):
-            return np.ravel([function(*point, x, np.zeros(2, dtype=np.int32)) for point in points])
+        return np.column_stack(list(self.log_prior_terms(points, x, np.zeros(2, dtype=np.intp)).values())).ravel()
 
     def means(self, points: Points, x: Table) -> Table | None:
         """The mean of the one observed variable by (draw, obs); None if PyMC has no formula for it."""
@@ -289,26 +301,6 @@ def random_function(inputs: list[TensorVariable], outputs: list[TensorVariable])
             ) from error
 
     return draw
-
-
-def log_prior_terms(program: Program, points: Points, x: Table, state: Codes) -> dict[str, Vector]:
-    """Each free variable's and each potential's log density by draw, given the rows that were sampled.
-
-    As in `pm.compute_log_prior`, it is the density of the variable as declared, and not of its transform.
-    """
-    model, terms = program.model, program.terms
-    declared = zip(model.free_RVs, terms.parameters, strict=True)
-    parts = {variable.name: pm.logp(variable, value, warn_rvs=False) for variable, value in declared}
-    parts |= {potential.name: potential for potential in model.potentials}
-    graphs = substitute([part.sum() for part in parts.values()], terms.replacements)
-    if not len(x) and any(depends_on(graph, [terms.x, terms.state]) for graph in graphs):
-        raise NotSupportedError(
-            "The prior is made from the training rows, and this model holds none.", "Save the model with them."
-        )
-    function = interpreted([*terms.parameters, terms.x, terms.state], graphs)
-    with pytensor_lock, np.errstate(all="ignore"):
-        table = np.array([function(*point, x, state.astype(np.int32)) for point in points], dtype=np.float64)
-    return dict(zip(parts, table.T, strict=True))
 
 
 @dataclass(frozen=True)

@@ -35,15 +35,9 @@ from bayes_decide.families.stack.columns import Binning, Canonical, View
 from bayes_decide.families.stack.density import Deferred, StackDensity
 from bayes_decide.families.stack.donors import Donors
 from bayes_decide.families.stack.family import Stack
-from bayes_decide.families.stack.first.density import FirstStackDensity
-from bayes_decide.families.stack.first.donors import FirstDonors
-from bayes_decide.families.stack.first.gaussians import GaussianMembers
-from bayes_decide.families.stack.first.histograms import HistogramMembers
-from bayes_decide.families.stack.first.kernels import KernelDensityMembers, KernelDiscriminantMembers
-from bayes_decide.families.stack.first.panel import Panel
-from bayes_decide.families.stack.first.recipe import Recipe
 from bayes_decide.families.stack.gaussians import Gaussians
 from bayes_decide.families.stack.kernels import KernelDensities, KernelDiscriminants
+from bayes_decide.families.stack.learning import MEMBERS
 from bayes_decide.families.stack.linear import Additive, Levels
 from bayes_decide.families.stack.pool import Committee, Pool
 from bayes_decide.families.stack.predictor import HeldOut, Predictor
@@ -54,12 +48,20 @@ from bayes_decide.inference.builder import Conditioned, Regression
 from bayes_decide.inference.class_prior_model import Pretest
 from bayes_decide.inference.convergence import Convergence
 from bayes_decide.inference.nuts import Trace
+from bayes_decide.storage.first_stack import (
+    FirstDonors,
+    FirstStackDensity,
+    GaussianMembers,
+    HistogramMembers,
+    KernelDensityMembers,
+    KernelDiscriminantMembers,
+    Panel,
+    Recipe,
+)
 from bayes_decide.storage.records import Record
 
 _CATEGORICAL = "counts concentration seed draw_count"
 _SAMPLER = "draws tune chains target_accept progress_bar"
-_FIRST_RECIPE = Recipe(("gaussians", "kernel densities", "kernel discriminants"), 15.0, 5.0, 2.0)
-"""That of every stack whose file names none."""
 
 MODEL_RECORDS = (
     Record("core.Augmented", Augmented, "by_em parameters shares convergence rows_used"),
@@ -167,7 +169,13 @@ MODEL_RECORDS = (
     Record("polynomial.Basis", Basis, "middle half_range powers"),
     # The stack
     Record("stack.Stack", Stack, "draws kernel_rows weight_rows"),
-    Record("stack.Density", StackDensity, "predictor reference recipe"),
+    Record(
+        "stack.Density",
+        StackDensity,
+        "predictor reference recipe",  # release 0.2 requires the names of the members that were tried
+        build=lambda predictor, reference, recipe: StackDensity(predictor, reference),
+        extract={"recipe": lambda _: tuple(MEMBERS)},
+    ),
     Record(
         "stack.Deferred",
         Deferred,
@@ -204,7 +212,7 @@ MODEL_RECORDS = (
         "stack.Stacked",
         FirstStackDensity,
         "reference panel donors gaussian_share sample_rows kernel_rows draw_count",
-        added={"recipe": _FIRST_RECIPE},
+        retired="recipe",
     ),
     Record("stack.Recipe", Recipe, "members member_ridge column_ridge offset_ridge"),
     Record("stack.Panel", Panel, "views members columns log_shares pool fold_pools"),

@@ -13,8 +13,7 @@ from released import FILES
 from samples import run
 
 import bayes_decide as bd
-from bayes_decide.families.stack import recipe
-from bayes_decide.families.stack.kernels import fit_kernel_discriminants
+from bayes_decide.estimators.base import fitted_model
 from bayes_decide.storage.format_1 import BY_TAG
 
 FIRST = json.loads((FILES / "format-1.json").read_text())
@@ -27,6 +26,8 @@ MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
 WIDENED = {("unlabeled", "upper")}
 """Limits that were recorded too narrow, as their draws took EM's labels as known."""
+FIRST_STACKS = ("format-1-auto", "stack_groups")
+"""Their intervals come from a refit, which uses the present method."""
 
 COMPLETE_ROWS = [0, 1, 4]
 LEFT_OUT_AS_NEW = ("batches", "command_line")
@@ -46,6 +47,8 @@ def assert_as_recorded(name):
             assert found[figure] is None, figure
         elif name in LEFT_OUT_AS_NEW and figure == "left_out":
             assert 0 < np.abs(np.subtract(found[figure], expected)).max() < 0.1
+        elif name in FIRST_STACKS and figure == "upper":
+            assert np.mean(np.subtract(found[figure], expected)) > 0
         elif (name, figure) in WIDENED:
             assert 0 < np.mean(np.subtract(found[figure], expected)) < 0.3
         else:
@@ -70,6 +73,20 @@ def test_the_first_files_give_their_probabilities(path):
         got = loaded.predict_proba(FIRST_ROWS)
         assert len(loaded.loo_trials()) == 26
     np.testing.assert_allclose(got, FIRST[path.stem], atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+@pytest.mark.parametrize("path", ["format-1-auto.nc", "format-1/stack_groups.nc"])
+def test_a_first_stack_has_intervals_about_as_wide_as_a_refit_has(path):
+    old = bd.load(FILES / path)
+    rows = fitted_model(old).rows
+    x, y = old.training_trials().scores.data, np.array(rows.states)[rows.state]
+    new = bd.BayesClassifier(old.model, loss=old.loss).fit(x, y, groups=False if rows.groups is None else rows.groups)
+    ours, refit = (clf.decide(x, interval=0.9) for clf in (old, new))
+    assert (ours.expected_loss_lower <= ours.expected_loss + 1e-9).all()
+    assert (ours.expected_loss <= ours.expected_loss_upper + 1e-9).all()
+    widths = [float((result.expected_loss_upper - result.expected_loss_lower).mean()) for result in (ours, refit)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.25)
 
 
 @pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
@@ -146,37 +163,3 @@ def test_a_file_from_the_command_line_keeps_its_columns_roles(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for name, note in {"outcome": "the true state", "ward": "groups the rows", "id": "left out: identifier"}.items():
         assert f"<tr><th>{name}</th><td>{note}</td></tr>" in page
-
-
-@pytest.fixture
-def later_default(monkeypatch):
-    """The default stack of a later release, which has other members."""
-    monkeypatch.setitem(recipe.MEMBERS, "newer", fit_kernel_discriminants)
-    monkeypatch.setattr(bd.Stack, "recipe", ("newer",))
-
-
-def test_a_new_default_recipe_leaves_an_old_stack_as_it_was(request):
-    def refitted():
-        return bd.load(FILES / "format-1" / "stack_groups.nc").loo_trials(folds=2).probability
-
-    before = refitted()
-    request.getfixturevalue("later_default")
-    assert_as_recorded("stack_groups")
-    np.testing.assert_array_equal(refitted(), before)
-
-
-@pytest.mark.filterwarnings("ignore:.* holds the 30 training rows:bayes_decide.Notice")
-def test_a_stack_is_saved_with_its_own_recipe(later_default, monkeypatch, tmp_path):
-    x, y = np.random.default_rng(0).normal(np.arange(30) % 2, size=(2, 30)).T, np.arange(30) % 2
-    clf = bd.BayesClassifier(bd.Transformed(bd.Stack(draws=2)), random_state=0).fit(x, y)
-    expected = clf.decide(x[:3], interval=0.9).expected_loss_upper, clf.loo_trials(folds=2).probability
-    clf.save(tmp_path / "model.nc", training_rows=True)
-    monkeypatch.setattr(bd.Stack, "recipe", recipe.DEFAULT_RECIPE)
-    loaded = bd.load(tmp_path / "model.nc")
-    np.testing.assert_array_equal(loaded.decide(x[:3], interval=0.9).expected_loss_upper, expected[0])
-    np.testing.assert_array_equal(loaded.loo_trials(folds=2).probability, expected[1])
-    today = bd.BayesClassifier(clf.model, random_state=0).fit(x, y)
-    assert not np.allclose(today.decide(x[:3], interval=0.9).expected_loss_upper, expected[0])
-    monkeypatch.delitem(recipe.MEMBERS, "newer")
-    with pytest.raises(ValueError, match="does not know .'newer'.. Upgrade"):
-        bd.load(tmp_path / "model.nc")

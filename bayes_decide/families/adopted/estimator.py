@@ -22,7 +22,7 @@ from bayes_decide.core.types import Array, Label, Labels, Table, Vector
 from bayes_decide.data.schema import is_new_level
 from bayes_decide.data.training import Training
 from bayes_decide.evaluation.calibrators import METHODS, Calibrator, calibrate
-from bayes_decide.families.abilities import MeetsNewLevels, NamesMethod, RunsUserCode, ShedsRows
+from bayes_decide.families.abilities import Discriminates
 from bayes_decide.families.adopted.conversion import (
     Dtypes,
     dtypes_of,
@@ -34,7 +34,6 @@ from bayes_decide.families.adopted.conversion import (
 )
 from bayes_decide.families.adopted.libraries import (
     WEIGHT_KEYWORD,
-    AdoptedDensity,
     check_estimator,
     check_same_options,
     columns_with_gaps,
@@ -184,7 +183,7 @@ def _tilt(density: "EstimatorDensity", probability: Table) -> str | None:
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatorDensity(AdoptedDensity, MeetsNewLevels, NamesMethod, RunsUserCode, ShedsRows):
+class EstimatorDensity(Discriminates):
     """The estimator is unpacked from `packed`, or else fitted to `rows`."""
 
     estimator: Any

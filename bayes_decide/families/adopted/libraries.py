@@ -5,7 +5,7 @@ import copy
 import inspect
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from sklearn import get_config
@@ -14,47 +14,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Labels, Table
 from bayes_decide.data.similarity import copy_groups
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import Discriminates
-from bayes_decide.families.contract import Density
 
 _FEWEST_GROUPS = 20
 WEIGHT_KEYWORD = "sample_weight"
-
-
-class AdoptedDensity(Density, Discriminates):
-    """Its `log_likelihood` is log P(state | x) less the log of the state's share of the training rows.
-
-    By Bayes' rule that is log p(x | state) less log p(x), a constant in each row, which no decision depends on.
-    Whatever does depend on p(x) is refused here.
-    """
-
-    title = "an adopted model"
-    block_rows = 1 << 30  # the user's code need not be safe in threads
-
-    def check_proper(self) -> NoReturn:
-        raise NotSupportedError(
-            "An adopted model gives P(state | x), and has no p(x).",
-            "Judge it by loo_trials() or held-out rows. For this call, fit class densities, such as model='auto'.",
-        )
-
-    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
-        self.check_proper()
-
-    def before_data(self, rows: Training) -> NoReturn:
-        self.check_proper()
-
-    def maximum(self, rows: Training) -> NoReturn:
-        self.check_proper()
-
-    def log_evidence(self, rows: Training) -> NoReturn:
-        self.check_proper()
-
-    def normals(self) -> NoReturn:
-        self.check_proper()
 
 
 def columns_with_gaps(x: Table, features: Labels) -> Labels:

@@ -20,15 +20,8 @@ from bayes_decide.core.psis import is_refuted, pareto_doubt
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.data.arguments import read_fit_data
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import (
-    FROM_HIERARCHY,
-    HasLogPrior,
-    HasPosterior,
-    LeftOut,
-    MeetsNewLevels,
-    NamesMethod,
-)
-from bayes_decide.families.adopted.libraries import AdoptedDensity, adopted_name, columns_with_gaps
+from bayes_decide.families.abilities import FROM_HIERARCHY, Discriminates, HasParameters, HasPrior, LeftOut
+from bayes_decide.families.adopted.libraries import adopted_name, columns_with_gaps
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.draws import BATCHES, BLOCK_CELLS, MonteCarloDensity, by_psis
 from bayes_decide.families.numerics import in_one_fold
@@ -147,7 +140,7 @@ class Presampled(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogPrior, MeetsNewLevels, NamesMethod):
+class PresampledDensity(Discriminates, MonteCarloDensity, HasParameters, HasPrior):
     """Under the training shares every draw has the same p(x), so the draws' probabilities are averaged equally."""
 
     sampled: SampledModel
@@ -229,8 +222,14 @@ class PresampledDensity(AdoptedDensity, MonteCarloDensity, HasPosterior, HasLogP
     def log_prior(self, rows: Training) -> dict[str, Table]:
         return {name: values[:, None] for name, values in self.sampled.log_prior(rows.x).items()}
 
+    def prior_fingerprint(self) -> Vector:
+        return np.zeros(0)  # the draws are saved, so a changed prior changes no prediction
+
+    def before_data(self, rows: Training) -> NoReturn:
+        self.refuse()
+
     def sample_draw(self, state: int, n: int, rng: np.random.Generator, draw: int) -> NoReturn:
-        self.check_proper()
+        self.refuse()
 
     def declare(self, rows: Training, state: int | None, scope: str) -> NoReturn:
         raise NotSupportedError("An adopted model is not built again.", "Use the one that you passed in.")

@@ -94,12 +94,6 @@ class NaiveBayes(NumericFamily):
             if rows.unlabeled is not None and not getattr(kind, "takes_unlabeled", isinstance(kind, str)):
                 raise ValueError(f"{kind!r} cannot learn from unlabeled rows. Drop them, or use a conjugate kind.")
 
-    def like(self, density: Density) -> Family:
-        def same(kind: ColumnKind) -> ColumnKind:
-            return kind.like(density) if isinstance(kind, Family) else kind
-
-        return NaiveBayes({name: same(kind) for name, kind in (self.columns or {}).items()}, default=same(self.default))
-
     def tunes_prior(self, features: Labels) -> bool:
         kind = (self.columns or {}).get(features[0], self.default)
         return not isinstance(kind, Family) or kind.tunes_prior(features)
@@ -191,9 +185,6 @@ class Transformed(NumericFamily):
 
     def fit_numeric(self, rows: Training) -> Density:
         return fit_transformed(as_family(self.family), self._choices(rows.features), rows)
-
-    def like(self, density: Density) -> Family:
-        return Transformed(as_family(self.family).like(density), self.transform)
 
     def _choices(self, features: Labels) -> Mapping[Label, MapChoice]:
         return self.transform if isinstance(self.transform, Mapping) else dict.fromkeys(features, self.transform)

@@ -6,13 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from bayes_decide.core.types import Codes, Table
+from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import Bounded, Samples, Simulates
 from bayes_decide.families.contract import Block, Density, Family, Wrapper
 from bayes_decide.families.draws import EXACT_DRAWS
 from bayes_decide.families.gap_flags import GapFlags
-from bayes_decide.families.queries import sampling, shape
 from bayes_decide.families.queries.scoring import draw_count
 
 
@@ -26,7 +24,7 @@ def fit_with_gaps(family: Family, rows: Training) -> Density:
 
 
 @dataclass(frozen=True, eq=False)
-class WithGaps(Wrapper, Samples, Simulates, Bounded):
+class WithGaps(Wrapper):
     """p(measured values | state) P(gaps | state). Like any density it samples whole rows; see `sampling.with_gaps`."""
 
     values: Density
@@ -52,12 +50,3 @@ class WithGaps(Wrapper, Samples, Simulates, Bounded):
 
     def with_densities(self, densities: Sequence[Density]) -> Self:
         return replace(self, values=densities[0], flags=densities[1])
-
-    def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
-        return sampling.sample(self.values, state, n, rng, draw)
-
-    def simulate(self, n: int, states: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Codes]:
-        return sampling.simulate(self.values, n, states, rng, draw)
-
-    def support(self) -> Table:
-        return shape.support(self.values, self.width)

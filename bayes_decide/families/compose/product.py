@@ -16,7 +16,6 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training, take_columns
-from bayes_decide.families.abilities import KnowsRelations
 from bayes_decide.families.contract import Block, Density, Family, Wrapper
 from bayes_decide.families.discrete import Categorical
 from bayes_decide.families.queries.scoring import evaluate, with_equal_draws
@@ -144,7 +143,7 @@ def column_scope(rows: Training, column: int | np.intp) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Wrapper, KnowsRelations):
+class Product(Wrapper):
     """The product of its blocks' densities. Redundant columns are in no block, and are rebuilt from the others."""
 
     blocks: tuple[Block, ...]
@@ -179,9 +178,6 @@ class Product(Wrapper, KnowsRelations):
     def with_densities(self, densities: Sequence[Density]) -> Self:
         pairs = zip(self.blocks, densities, strict=True)
         return replace(self, blocks=tuple(replace(block, density=density) for block, density in pairs))
-
-    def contradicted(self, x: Table) -> Mask:
-        return self.redundant.contradicted(x)
 
 
 def fit_screened(fit: Callable[[Training], Density], rows: Training) -> Density:

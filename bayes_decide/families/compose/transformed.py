@@ -12,8 +12,7 @@ from scipy import special
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import Rescales
-from bayes_decide.families.contract import Block, Density, Family, Wrapper
+from bayes_decide.families.contract import Block, Density, Family, Rescaling
 from bayes_decide.families.numerics import peak, sample_positions
 from bayes_decide.families.queries import shape
 from bayes_decide.families.queries.sampling import sample
@@ -257,7 +256,7 @@ class ColumnMaps:
 
 
 @dataclass(frozen=True, eq=False)
-class TransformedDensity(Wrapper, Rescales):
+class TransformedDensity(Rescaling):
     mapping: ColumnMaps
     inner: Density
 

@@ -14,30 +14,22 @@ from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.moments import Moments
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
+    NO_DRAWS,
     GibbsStep,
     HasCdf,
-    HasEvidence,
+    HasCriteria,
     HasGibbsStep,
-    HasLogPrior,
-    HasMaximum,
     HasNormals,
-    HasPosterior,
-    HasProperPrior,
-    HasPyMCModel,
-    LeavesOut,
-    LeavesOutRoughly,
+    HasParameters,
+    HasPrior,
     LeftOut,
     Maximum,
-    MayShareParameters,
-    NamesMethod,
     Parameters,
-    RecordsRuns,
     Samples,
-    ScalesPrior,
     lacks,
 )
 from bayes_decide.families.contract import Density
-from bayes_decide.families.draws import ClosedForm, MonteCarloDensity
+from bayes_decide.families.draws import Conjugate, MonteCarloDensity
 from bayes_decide.families.ellipsoids import Ellipsoids, Independent
 from bayes_decide.families.gaussian import downdate
 from bayes_decide.families.gaussian.conjugate import (
@@ -56,7 +48,6 @@ from bayes_decide.families.gaussian.incomplete import GaussianStep, loosened, mo
 from bayes_decide.families.gaussian.priors import shrinkage_prior
 from bayes_decide.families.numerics import assign_folds
 from bayes_decide.families.queries.leave_out import by_refitting
-from bayes_decide.families.queries.scoring import NO_DRAWS
 from bayes_decide.inference.convergence import Convergence, RunStatistics
 from bayes_decide.inference.nuts import run_statistics
 
@@ -65,24 +56,7 @@ _FOLDS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class ExactGaussian(
-    ClosedForm,
-    HasGibbsStep,
-    Samples,
-    LeavesOut,
-    LeavesOutRoughly,
-    HasPosterior,
-    HasPyMCModel,
-    HasProperPrior,
-    HasLogPrior,
-    ScalesPrior,
-    HasMaximum,
-    HasEvidence,
-    HasNormals,
-    HasCdf,
-    NamesMethod,
-    MayShareParameters,
-):
+class ExactGaussian(Conjugate, HasGibbsStep, Samples, HasNormals, HasCdf):
     """The conjugate posterior. With no draws it is the plug-in normal, and otherwise the Student-t predictive."""
 
     form: Form
@@ -93,7 +67,6 @@ class ExactGaussian(
     incomplete: bool = False
 
     title = "a Gaussian"
-    holds_rows = False
     block_rows = 4096
 
     @cached_property
@@ -146,7 +119,7 @@ class ExactGaussian(
         width = len(self.prior.mean)
         return (width + width**2 / 50) * (1 + 10 * gaps) if self.form in MATRIX_FORMS else 0.5 + width / 2
 
-    def some_parameters(self, count: int) -> Parameters:
+    def initial_parameters(self, count: int) -> Parameters:
         drawn = GaussianDraws.drawn(self.conjugate, count, np.random.default_rng(self.seed))
         return drawn.mean, drawn.covariance
 
@@ -244,18 +217,7 @@ class ExactGaussian(
 
 
 @dataclass(frozen=True, eq=False)
-class SampledGaussian(
-    MonteCarloDensity,
-    HasPosterior,
-    HasPyMCModel,
-    HasProperPrior,
-    HasLogPrior,
-    RecordsRuns,
-    HasMaximum,
-    HasEvidence,
-    HasNormals,
-    MayShareParameters,
-):
+class SampledGaussian(MonteCarloDensity, HasParameters, HasPrior, HasCriteria, HasNormals):
     """The same model, with draws from NUTS."""
 
     exact: ExactGaussian
@@ -286,9 +248,6 @@ class SampledGaussian(
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
         return self.parameters.to_xarray(rows.features, scope)
-
-    def sample_stats(self) -> xr.Dataset:
-        return xr.Dataset({"diverging": (("chain", "draw"), self.diverging)})
 
     def run_statistics(self) -> list[RunStatistics]:
         return [run_statistics(self.diverging, self.statistics)]

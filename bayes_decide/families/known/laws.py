@@ -15,22 +15,19 @@ from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.types import Array, Floats, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    Discrete,
-    HasAtoms,
+    NO_NORMALS,
     HasCdf,
-    HasEvidence,
-    HasMaximum,
+    HasCriteria,
     HasNormals,
+    HasSupport,
     LeavesOut,
     LeftOut,
     Maximum,
-    NamesMethod,
     Samples,
     lacks,
 )
 from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.ellipsoids import Ellipsoids
-from bayes_decide.families.queries.shape import NO_NORMALS
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
@@ -83,9 +80,7 @@ class Known(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class KnownDensity(
-    Density, Samples, Discrete, HasAtoms, LeavesOut, HasMaximum, HasEvidence, HasNormals, HasCdf, NamesMethod
-):
+class KnownDensity(Density, Samples, HasSupport, LeavesOut, HasCriteria, HasNormals, HasCdf):
     distributions: tuple[object, ...]
 
     title = "a known distribution"

@@ -1,7 +1,6 @@
 """Model functions with their draws: those of the class densities, and those of a class prior fitted with them."""
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -12,7 +11,6 @@ from bayes_decide.core.class_prior import OF_GIVEN_COLUMNS, ClassPrior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
-from bayes_decide.data.training import Training
 from bayes_decide.families.pymc.setup import ModelSetup, stand_ins, with_state_column
 from bayes_decide.inference.builder import Conditioned, ModelError, ModelFunction
 from bayes_decide.inference.class_prior_model import Pretest
@@ -199,15 +197,3 @@ class InferredPrior:
         assert isinstance(conditioned, Conditioned)
         assert isinstance(conditioned.function, Pretest)
         return conditioned.function.function
-
-
-def log_prior_by_run(setup: ModelSetup, traces: Sequence[Trace], rows: Training) -> dict[str, Table]:
-    """For each variable, by (draw, run). It is zero in a state whose function has no such variable."""
-    from bayes_decide.inference.program import log_prior_terms
-
-    tables: dict[str, Table] = {}
-    for run, trace in enumerate(traces):
-        program, (x, _, states) = setup.program(run), setup.sampler_rows(rows, run)
-        for name, values in log_prior_terms(program, program.points(trace), x, states).items():
-            tables.setdefault(name, np.zeros((len(values), len(traces))))[:, run] = values
-    return tables

@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.masking import blurred, keyed_generator, swapped
 from bayes_decide.data.training import Training
+from bayes_decide.families.abilities import HasSupport
+from bayes_decide.families.pymc.given import with_known_levels
 from bayes_decide.inference.builder import Conditioned, ModelError, ModelFunction, given_columns, is_joint
 
 if TYPE_CHECKING:
@@ -22,7 +26,7 @@ _CROWD = 5
 
 
 @dataclass(frozen=True, eq=False)
-class ModelSetup:
+class ModelSetup(HasSupport):
     """The functions, one for each state, and how rows are presented to them."""
 
     functions: tuple[ModelFunction, ...]
@@ -112,6 +116,23 @@ class ModelSetup:
         """The columns whose likelihood does not total one in some state."""
         by_column = zip(self.features, zip(*self.measures, strict=True), strict=True)
         return tuple(name for name, kinds in by_column if any(kind.flat or kind.unnormalized for kind in kinds))
+
+    def discrete(self) -> Mask:
+        return self.program(0).structure.discrete
+
+    def atoms(self) -> list[frozenset[float]]:
+        return [measure.atoms for measure in self.measures[0]]
+
+    def check_proper(self) -> None:
+        if improper := self.improper:
+            raise NotSupportedError(
+                f"The likelihood of column {listed(improper)} does not integrate to one, so it is no density of x.",
+                "Give it a normalized distribution.",
+            )
+
+    def fitted(self, rows: Training) -> Training:
+        """The training rows less any that lack a given level."""
+        return with_known_levels(rows, len(self.given))
 
     def _rescaled(self, shown: Table) -> Mask:
         """Which columns held whole numbers, and no longer hold the same ones as the function sees them."""

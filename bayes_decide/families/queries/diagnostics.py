@@ -14,8 +14,9 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import LeftOut, RecordsRuns, Sampled, find
+from bayes_decide.families.abilities import LeftOut, find
 from bayes_decide.families.contract import Density, remedies_of
+from bayes_decide.families.draws import MonteCarloDensity
 from bayes_decide.families.queries.scoring import batch_log_likelihood, block_rows, draw_log_likelihood, is_sampled
 from bayes_decide.families.queries.unlabeled import Augmented
 from bayes_decide.inference.convergence import NOT_MCMC, Convergence, sentence
@@ -42,15 +43,12 @@ def convergence(density: Density, rows: Training) -> list[Convergence]:
     """For each state, the worst figures of any part. A closed form has none."""
     if not is_sampled(density):
         return []
-    by_part = [_of_sampler(part.density, part.data) for part in find(density, Sampled, rows)]
+    by_part = [_of_sampler(part.density, part.data) for part in find(density, MonteCarloDensity, rows)]
     return [Convergence.worst(records) for records in zip(*by_part, strict=True)]
 
 
-def _of_sampler(density: Sampled, rows: Training) -> list[Convergence]:
-    records = density.convergence(rows)
-    if not isinstance(density, RecordsRuns):
-        return records
-    runs = density.run_statistics()
+def _of_sampler(density: MonteCarloDensity, rows: Training) -> list[Convergence]:
+    records, runs = density.convergence(rows), density.run_statistics()
     return [record.with_statistics(runs[state % len(runs)]) for state, record in enumerate(records)]
 
 

@@ -12,15 +12,13 @@ from bayes_decide.core.psis import is_refuted
 from bayes_decide.core.types import Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    HasMembers,
     LeavesOut,
-    LeavesOutRoughly,
     LeftOut,
     all_have,
-    find,
     require,
 )
 from bayes_decide.families.contract import Density, leaves
+from bayes_decide.families.draws import Conjugate
 from bayes_decide.families.numerics import as_unseen, assign_folds, in_one_fold, too_wide
 from bayes_decide.families.queries.scoring import combined, evaluate, is_sampled
 
@@ -59,7 +57,7 @@ def _groups_shape_tuning(density: Density, rows: Training) -> bool:
 
     A sampler draws its hyperparameters, and a stack fits its members and their weights in folds.
     """
-    is_fixed = not is_sampled(density) and not find(density, HasMembers, None)
+    is_fixed = not is_sampled(density) and not any(leaf.tunes_in_folds for leaf in leaves(density))
     return rows.groups is not None and bool(rows.groups.max() + 1 < _FEW_GROUPS) and is_fixed
 
 
@@ -71,11 +69,12 @@ def _can_refit(rows: Training) -> bool:
 
 def left_out(density: Density, rows: Training, *, rough: bool = False) -> LeftOut:
     """Each part's own leave-one-out. `rough` is for scores that only weigh one density against another."""
+    parts = require(density, LeavesOut, rows, what="leave-one-out scores", remedy="held-out rows")
     results = [
         part.density.rough_left_out(part.data)
-        if rough and isinstance(part.density, LeavesOutRoughly)
+        if rough and isinstance(part.density, Conjugate)
         else part.density.left_out(part.data)
-        for part in require(density, LeavesOut, rows, what="leave-one-out scores", remedy="held-out rows")
+        for part in parts
     ]
     tables = [np.zeros((len(rows.x), len(rows.states))), *(result.log_likelihood for result in results)]
     pareto_k = [result.pareto_k for result in results if result.pareto_k is not None]

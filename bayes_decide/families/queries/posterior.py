@@ -16,27 +16,23 @@ from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.types import Array, Floats, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    HasEvidence,
-    HasLogPrior,
-    HasMaximum,
-    HasPosterior,
-    HasPyMCModel,
+    NO_DRAWS,
+    NO_EVIDENCE,
+    NO_PYMC_MODEL,
+    HasCriteria,
+    HasParameters,
+    HasPrior,
     Maximum,
-    MayShareParameters,
-    NamesMethod,
-    RecordsRuns,
-    Rescales,
     RunsUserCode,
-    Sampled,
-    ScalesPrior,
     find,
     find_leaves,
     lacks,
     require,
 )
-from bayes_decide.families.contract import Density, leaves
-from bayes_decide.families.draws import BLOCK_CELLS, MonteCarloDensity
-from bayes_decide.families.queries.scoring import NO_DRAWS, combined, draw_count, is_sampled
+from bayes_decide.families.contract import Density, Rescaling, leaves
+from bayes_decide.families.draws import BLOCK_CELLS, Conjugate, MonteCarloDensity
+from bayes_decide.families.queries.scoring import combined, draw_count, is_sampled
+from bayes_decide.families.queries.shape import check_has_marginal
 from bayes_decide.inference.convergence import RunStatistics, lowest_bfmi
 
 _WORST_OF_RUNS: dict[str, Callable[[Array], Array]] = {
@@ -52,9 +48,7 @@ def method(density: Density) -> str:
     """How the posterior was found, in a word or a phrase."""
 
     def of_leaf(leaf: Density) -> str:
-        if isinstance(leaf, NamesMethod):
-            return leaf.method
-        return "NUTS" if is_sampled(leaf) else "exact" if draw_count(leaf) else "point estimate"
+        return leaf.method or ("NUTS" if is_sampled(leaf) else "exact" if draw_count(leaf) else "point estimate")
 
     methods = dict.fromkeys(map(of_leaf, leaves(density)))
     return "; ".join(name for name in methods if name != "exact") or "exact"
@@ -62,14 +56,15 @@ def method(density: Density) -> str:
 
 def posterior_draws(density: Density, rows: Training, scope: str = "") -> xr.Dataset:
     """The draws of every part's parameters, by (chain, draw, ...)."""
-    parts = require(density, HasPosterior, rows, what="parameters", remedy="model='gaussian'")
-    parts.sort(key=lambda part: not isinstance(part.density, Sampled))  # so that a sampler's chains stay as they ran
-    return _side_by_side([part.density.posterior(part.data, scope + part.scope) for part in parts])
+    parts = require(density, HasParameters, rows, what="parameters", remedy="model='gaussian'")
+    # A sampler's part goes first, so that its chains stay as they ran.
+    pairs = sorted(zip(leaves(density), parts, strict=True), key=lambda pair: not is_sampled(pair[0]))
+    return _side_by_side([part.density.posterior(part.data, scope + part.scope) for _, part in pairs])
 
 
 def sample_stats(density: Density) -> xr.Dataset:
     """What the sampler recorded, or nothing for a closed form."""
-    return next((part.density.sample_stats() for part in find(density, Sampled, None)), xr.Dataset())
+    return next((part.density.sample_stats() for part in find(density, MonteCarloDensity, None)), xr.Dataset())
 
 
 def sampler_statistics(density: Density, state: int | None) -> xr.Dataset:
@@ -78,7 +73,7 @@ def sampler_statistics(density: Density, state: int | None) -> xr.Dataset:
     Where each state had a run, the statistics have the dimension `state`. ArviZ reads three of them, and only as those
     of one run, so these stand for the worst of the runs, and each run's own are in `<name>_by_state`.
     """
-    by_scope = {part.scope: part.density.run_statistics() for part in find(density, RecordsRuns, None)}
+    by_scope = {part.scope: part.density.run_statistics() for part in find(density, MonteCarloDensity, None)}
     if state is not None:
         by_scope = {scope: [runs[state % len(runs)]] for scope, runs in by_scope.items()}
     every_run = [run for runs in by_scope.values() for run in runs]
@@ -109,21 +104,23 @@ def declare(density: Density, rows: Training, state: int | None, scope: str = ""
     """Add the variables of one state, or of all, to the open PyMC model."""
     if rows.weight is not None:
         raise NotSupportedError("A PyMC model would count each of these weighted rows once.", "Use posterior_.")
-    remedy = "model='gaussian', 'mixture' or 'histogram'"
-    for part in require(density, HasPyMCModel, rows, what="PyMC model", remedy=remedy):
+    for part in require(density, HasParameters, rows, **NO_PYMC_MODEL):
         part.density.declare(part.data, state, scope + part.scope)
 
 
 def shares_parameters(density: Density) -> bool:
     """Whether the states have parameters in common, and so make one PyMC model."""
-    return any(part.density.shares_parameters for part in find(density, MayShareParameters, None))
+    return any(part.density.shares_parameters for part in find(density, HasParameters, None))
 
 
 def maximum(density: Density, rows: Training) -> Maximum:
     """The maximum of log p(x | state) over the training rows."""
+    check_has_marginal(density)
     what = "fixed number of parameters, and so no BIC or AIC"
-    maxima = [part.density.maximum(part.data) for part in require(density, HasMaximum, rows, what=what, remedy="loo()")]
-    rescalings = find(density, Rescales, None)
+    maxima = [
+        part.density.maximum(part.data) for part in require(density, HasCriteria, rows, what=what, remedy="loo()")
+    ]
+    rescalings = find(density, Rescaling, None)
     of_maps = sum(part.density.fitted_parameters for part in rescalings)
     height = sum(top.log_likelihood for top in maxima) + _log_jacobian(density, rows)
     return Maximum(height, sum(top.parameters for top in maxima) + of_maps)
@@ -131,7 +128,8 @@ def maximum(density: Density, rows: Training) -> Maximum:
 
 def log_evidence(density: Density, rows: Training) -> float:
     """log p(x of all the rows | their states), with the parameters integrated out."""
-    parts = require(density, HasEvidence, rows, what="evidence in closed form", remedy="loo()")
+    check_has_marginal(density)
+    parts = require(density, HasCriteria, rows, **NO_EVIDENCE)
     return sum(part.density.log_evidence(part.data) for part in parts) + _log_jacobian(density, rows)
 
 
@@ -169,7 +167,7 @@ def check_bayesian(density: Density) -> None:
     A bootstrap's draws are not, and nor are a stack's.
     """
     for leaf in leaves(density):
-        if not isinstance(leaf, Sampled | HasLogPrior):
+        if not isinstance(leaf, HasPrior):
             raise lacks(leaf.title, "posterior that is a prior times a likelihood", _REMEDY)
     if not draw_count(density):
         raise lacks("a point estimate", **NO_DRAWS)
@@ -180,7 +178,7 @@ def log_prior(density: Density, rows: Training) -> dict[str, Table]:
     count = draw_count(density)
     return {
         part.scope + name: table[:count]
-        for part in require(density, HasLogPrior, rows, what="log prior", remedy=_REMEDY)
+        for part in require(density, HasPrior, rows, what="log prior", remedy=_REMEDY)
         for name, table in _finite(part.density.log_prior(part.data)).items()
     }
 
@@ -232,7 +230,7 @@ def power_scaled(
 
 @dataclass(frozen=True)
 class _ByConjugacy:
-    density: ScalesPrior
+    density: Conjugate
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -266,9 +264,9 @@ class _ByWeights:
 
 
 def _scaler(leaf: Density, rows: Training) -> _ByConjugacy | _ByWeights:
-    if isinstance(leaf, ScalesPrior):
+    if isinstance(leaf, Conjugate):
         return _ByConjugacy(leaf)
-    if isinstance(leaf, MonteCarloDensity) and isinstance(leaf, HasLogPrior):
+    if isinstance(leaf, MonteCarloDensity) and isinstance(leaf, HasPrior):
         return _ByWeights(leaf, _finite(leaf.log_prior(rows)))
     raise lacks(leaf.title, "prior that can be scaled", _REMEDY)
 

@@ -10,21 +10,20 @@ import numpy as np
 from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows, serial_blas
 from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.families.abilities import (
+    NO_DRAWS,
     Conditions,
-    DrawsOnDemand,
     HasDraws,
-    ModelsGaps,
-    ReadsGaps,
-    Rescales,
-    Sampled,
+    Imputes,
+    ability_of,
     find,
     find_leaves,
     lacks,
     require,
 )
-from bayes_decide.families.contract import Density, leaves, with_leaves
+from bayes_decide.families.contract import Density, Rescaling, leaves, with_leaves
+from bayes_decide.families.draws import ClosedForm, MonteCarloDensity
+from bayes_decide.families.gap_flags import GapFlags
 
-NO_DRAWS = {"what": "posterior draws", "remedy": "model='gaussian', or inference='nuts'"}
 _NARROW = 64
 """BLAS factors a matrix of up to this many columns on one thread, so a single row need not wait to tell it to."""
 
@@ -58,7 +57,7 @@ def block_rows(density: Density) -> int:
 
 def combined(density: Density, x: Table, tables: Iterable[Floats]) -> Floats:
     """The model's log likelihood from those of its parts: their sum, in the units of `x`."""
-    jacobians = [part.density.log_jacobian(part.data) for part in find(density, Rescales, x)]
+    jacobians = [part.density.log_jacobian(part.data) for part in find(density, Rescaling, x)]
     total: Floats = functools.reduce(operator.add, [*tables, *jacobians])
     return total
 
@@ -70,7 +69,7 @@ def draw_count(density: Density) -> int:
 
 def is_sampled(density: Density) -> bool:
     """Whether the log likelihood is a Monte Carlo average, not a closed form."""
-    return any(isinstance(leaf, Sampled) for leaf in leaves(density))
+    return any(isinstance(leaf, MonteCarloDensity) for leaf in leaves(density))
 
 
 def draw_log_likelihood(density: Density, x: Table) -> Floats:
@@ -85,7 +84,9 @@ def batch_log_likelihood(density: Density, x: Table) -> Floats:
     """The log likelihood, followed by the same from each batch of a sampler's draws, up to a constant."""
 
     def of_leaf(leaf: Density, seen: Table) -> Floats:
-        return leaf.batch_log_likelihood(seen) if isinstance(leaf, Sampled) else leaf.log_likelihood(seen)[None]
+        return (
+            leaf.batch_log_likelihood(seen) if isinstance(leaf, MonteCarloDensity) else leaf.log_likelihood(seen)[None]
+        )
 
     return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
 
@@ -94,24 +95,25 @@ def rough_log_likelihood(density: Density, x: Table) -> Table:
     """The log likelihood up to a constant, from only a few draws of a part that has given columns."""
 
     def of_leaf(leaf: Density, seen: Table) -> Table:
-        return leaf.rough_log_likelihood(seen) if isinstance(leaf, Conditions) else leaf.log_likelihood(seen)
+        part = ability_of(leaf, Conditions)
+        return leaf.log_likelihood(seen) if part is None else part.rough_log_likelihood(seen)
 
     return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
 
 
 def gap_log_likelihood(density: Density, x: Table) -> Table | None:
     """log P(each row's gaps | state), or None if the density has no model of gaps."""
-    parts = (part for part in find_leaves(density, None) if isinstance(part.density, ModelsGaps))
+    parts = (part for part in find_leaves(density, None) if isinstance(part.density, GapFlags))
     return next((part.density.log_likelihood(x[:, part.columns]) for part in parts), None)
 
 
 def ignoring_gaps(density: Density, columns: Mask) -> Density:
     """The density for rows in which these columns are blank only so as to integrate them out."""
-    if not find(density, ReadsGaps, None):
+    if not any(isinstance(leaf, GapFlags | Imputes) for leaf in leaves(density)):
         return density
     parts = ((part.density, columns[part.columns]) for part in find_leaves(density, None))
     return with_leaves(
-        density, (leaf.ignoring_gaps(own) if isinstance(leaf, ReadsGaps) else leaf for leaf, own in parts)
+        density, (leaf.ignoring_gaps(blank) if isinstance(leaf, GapFlags | Imputes) else leaf for leaf, blank in parts)
     )
 
 
@@ -121,5 +123,5 @@ def with_equal_draws(density: Density) -> Density:
         return density
     count = min((draw_count(leaf) for leaf in leaves(density) if is_sampled(leaf)), default=count)
     return with_leaves(
-        density, (leaf.with_draws(count) if isinstance(leaf, DrawsOnDemand) else leaf for leaf in leaves(density))
+        density, (leaf.with_draws(count) if isinstance(leaf, ClosedForm) else leaf for leaf in leaves(density))
     )

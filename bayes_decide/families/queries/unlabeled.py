@@ -100,7 +100,7 @@ class _Sampler:
         self.rows, self.rng, self.size = rows, rng, len(rows.unlabeled)
         self.parts = find(density, HasGibbsStep, rows)
         self.steps = [part.density.gibbs_step(part.data, family.tunes_prior(part.data.features)) for part in self.parts]
-        self.parameters = [part.density.some_parameters(_RUNS) for part in self.parts]
+        self.parameters = [part.density.initial_parameters(_RUNS) for part in self.parts]
         self.shares = np.tile((1 + rows.counts) / (1 + rows.counts).sum(), (_RUNS, 1))
 
     def warm_up(self) -> None:

@@ -14,43 +14,36 @@ from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (
-    Discrete,
     Factors,
     HasDraws,
-    HasMembers,
-    HasPosterior,
-    HasPyMCModel,
-    KnowsOutcomes,
+    HasParameters,
+    HasSupport,
+    Imputes,
     LeavesOut,
     LeftOut,
-    NamesMethod,
-    ReadsGaps,
     Samples,
-    ShedsRows,
-    Simulates,
+    lacks,
 )
 from bayes_decide.families.compose.gaps import fit_with_gaps
-from bayes_decide.families.contract import Density, leaves
+from bayes_decide.families.contract import Density, leaves, main_title
 from bayes_decide.families.draws import as_chains
 from bayes_decide.families.queries import leave_out, sampling, scoring, shape
 from bayes_decide.families.queries.posterior import declare, posterior_draws
 from bayes_decide.families.stack.predictor import Predictor
-from bayes_decide.families.stack.recipe import check_recipe
-from bayes_decide.families.stack.reference import ReferenceFamily, member_table
+from bayes_decide.families.stack.reference import Reference, ReferenceFamily, member_table
 
 _FEWEST_SIMULATED = 4
 _MOST_PROPOSED = 20_000
 _fitting = threading.Lock()
 
 
-class Joint(
-    Density, HasDraws, Samples, Simulates, Discrete, LeavesOut, HasMembers, HasPosterior, HasPyMCModel, NamesMethod
-):
+class Joint(Density, HasDraws, Samples, HasSupport, LeavesOut, HasParameters, Factors):
     """What stacks of every design have in common. Rows are drawn from p_ref, and then given a state."""
 
     title = "a stack"
     balances_left_out = True
     is_calibrated = True
+    tunes_in_folds = True
 
     @property
     @abstractmethod
@@ -58,8 +51,12 @@ class Joint(
         """Of the states among the training rows."""
 
     @abstractmethod
-    def marginal(self) -> Density:
+    def reference_density(self) -> Density:
         """The class densities whose mixture is p_ref."""
+
+    @abstractmethod
+    def members(self) -> pd.Series:
+        """The weights of the members, heaviest first."""
 
     @abstractmethod
     def state_scores(self, x: Table, draw: int | None) -> Table:
@@ -67,11 +64,11 @@ class Joint(
 
     def proposed(self, n: int, rng: np.random.Generator) -> tuple[Table, Table]:
         """Rows of p_ref: whole, and with the gaps that they would be recorded with."""
-        counts, marginal = rng.multinomial(n, np.exp(self.log_shares)), self.marginal()
+        counts, reference = rng.multinomial(n, np.exp(self.log_shares)), self.reference_density()
         x = np.vstack(
-            [sampling.sample(marginal, state, counts[state], rng) for state in np.flatnonzero(counts).tolist()]
+            [sampling.sample(reference, state, counts[state], rng) for state in np.flatnonzero(counts).tolist()]
         )
-        recorded = sampling.with_gaps(marginal, x, np.repeat(np.arange(len(counts)), counts), rng)
+        recorded = sampling.with_gaps(reference, x, np.repeat(np.arange(len(counts)), counts), rng)
         return x[order := rng.permutation(n)], recorded[order]
 
     def _labeled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Table, Codes]:
@@ -103,10 +100,10 @@ class Joint(
         return x, state
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
-        return posterior_draws(self.marginal(), rows, scope)
+        return posterior_draws(self.reference_density(), rows, scope)
 
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
-        declare(self.marginal(), rows, state, scope)
+        declare(self.reference_density(), rows, state, scope)
 
 
 @dataclass(eq=False)
@@ -126,14 +123,9 @@ class Deferred:
 
 
 @dataclass(frozen=True, eq=False)
-class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
+class StackDensity(Joint, Imputes):
     predictor: Predictor
     reference: Deferred
-    recipe: tuple[str, ...]
-    """The members that were tried."""
-
-    def __post_init__(self) -> None:
-        check_recipe(self.recipe)
 
     @property
     def block_rows(self) -> int:  # type: ignore[override]
@@ -161,6 +153,8 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
 
     def marginal(self) -> Density:
         return self.reference()
+
+    reference_density = marginal
 
     def log_likelihood(self, x: Table) -> Table:
         return self.predictor.log_likelihood(x) + self._log_density(self.marginal().log_likelihood(x))
@@ -202,3 +196,10 @@ class StackDensity(Joint, Factors, KnowsOutcomes, ReadsGaps, ShedsRows):
     def without_rows(self, rows: Training) -> Self:
         reference = replace(self.reference, rows=None, fitted=self.marginal())
         return replace(self, predictor=replace(self.predictor, held_out=None), reference=reference)
+
+
+def member_weights(density: Density) -> pd.Series:
+    """The weights of the members of the one stack in a model."""
+    if len(stacks := [leaf for leaf in leaves(density) if isinstance(leaf, Joint | Reference)]) != 1:
+        raise lacks(density.title if stacks else main_title(density), "members", "model='auto'")
+    return stacks[0].members()

@@ -1,7 +1,5 @@
 """The options of the stack, and its fit."""
 
-import copy
-
 import numpy as np
 
 from bayes_decide.core.blocks import serial_blas
@@ -9,12 +7,9 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.options import check_count
 from bayes_decide.data.training import Training
 from bayes_decide.families.compose.product import fit_screened
-from bayes_decide.families.contract import Density, Family, leaves
+from bayes_decide.families.contract import Density, Family
 from bayes_decide.families.stack.density import Deferred, StackDensity
-from bayes_decide.families.stack.first.density import FirstStackDensity
-from bayes_decide.families.stack.first.family import FirstStack
 from bayes_decide.families.stack.learning import learn
-from bayes_decide.families.stack.recipe import DEFAULT_RECIPE
 from bayes_decide.families.stack.reference import Reference
 
 
@@ -58,7 +53,6 @@ class Stack(Family):
 
     learns_gaps = True
     weighs_states_apart = True
-    recipe = DEFAULT_RECIPE
 
     def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
         self.kernel_rows = kernel_rows
@@ -80,17 +74,8 @@ class Stack(Family):
     def _fit(self, rows: Training) -> Density:
         if len(rows.states) == 1:
             return Reference.fit(rows, self.kernel_rows)
-        predictor = learn(rows, self.recipe, self.kernel_rows, self.weight_rows, self.draws)
-        return StackDensity(predictor, Deferred(rows, self.kernel_rows), self.recipe)
-
-    def like(self, density: Density) -> Family:
-        twin = copy.copy(self)
-        for leaf in leaves(density):
-            if isinstance(leaf, FirstStackDensity):
-                return FirstStack(leaf.recipe, self.kernel_rows, self.weight_rows, self.draws)
-            if isinstance(leaf, StackDensity):
-                twin.recipe = leaf.recipe
-        return twin
+        predictor = learn(rows, self.kernel_rows, self.weight_rows, self.draws)
+        return StackDensity(predictor, Deferred(rows, self.kernel_rows))
 
     def check_mergeable(self) -> None:
         return

@@ -1,6 +1,6 @@
 """From training rows to a `Predictor`: fit every member in folds, then pool them on the rows that they left out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +16,13 @@ from bayes_decide.families.numerics import as_unseen
 from bayes_decide.families.stack.columns import Binning, Canonical
 from bayes_decide.families.stack.completion import Completer
 from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.gaussians import plain_gaussian
+from bayes_decide.families.stack.gaussians import fit_gaussians, plain_gaussian
+from bayes_decide.families.stack.kernels import fit_kernel_densities, fit_kernel_discriminants
+from bayes_decide.families.stack.linear import fit_additive, fit_levels, fit_linear
 from bayes_decide.families.stack.members import Cases, Lesson, Members, dealt
 from bayes_decide.families.stack.pool import Committee, Evidence, member_inputs
 from bayes_decide.families.stack.predictor import HeldOut, Predictor
-from bayes_decide.families.stack.recipe import MEMBERS
+from bayes_decide.families.stack.trees import fit_deep_boosting, fit_forest, fit_shallow_boosting
 
 _GAUSSIAN_ROWS = 10
 """The plain Gaussian's share of the probability is worth this many rows."""
@@ -28,9 +30,20 @@ _MOST_ROWS_WITH_GAUSSIAN = 1000
 _POOLED_COMPLETIONS, _GROUP_COMPLETIONS = 3, 8
 _MOST_POOLED_CELLS = 1_000_000
 _BLOCK_ROWS = 1024
+MEMBERS: dict[str, Callable[[Lesson], Iterable[Members]]] = {
+    "gaussians": fit_gaussians,
+    "kernel densities": fit_kernel_densities,
+    "kernel discriminants": fit_kernel_discriminants,
+    "linear": fit_linear,
+    "additive": fit_additive,
+    "levels": fit_levels,
+    "forest": fit_forest,
+    "shallow boosting": fit_shallow_boosting,
+    "deep boosting": fit_deep_boosting,
+}
 
 
-def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
+def learn(rows: Training, kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
     canonical, ordered, position = Canonical.of(rows)
     # Members learn each state's rows apart from its share, so a state of light rows need not count for little.
     ordered = replace(ordered, weight=ordered.effective_weight, weights_are_counts=False)
@@ -39,7 +52,7 @@ def learn(rows: Training, recipe: Sequence[str], kernel_rows: int, weight_rows: 
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
     folds = dealt(ordered, _fold_count(ordered))
     lesson = Lesson(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows)
-    members = [member for name in counted(recipe, "member") for member in MEMBERS[name](lesson)]
+    members = [member for name in counted(list(MEMBERS), "member") for member in MEMBERS[name](lesson)]
     donors = Donors.of(lesson, counts)
     pooled = lesson.sample(min(weight_rows, _MOST_POOLED_CELLS // lesson.states))
     committee, correction = Committee.fit(members, _evidence(members, lesson, donors, pooled), lesson.folds)

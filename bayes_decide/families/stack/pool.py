@@ -33,29 +33,17 @@ A pair is for a committee with no weight on flexible members, and for one with a
 """
 
 
-def pool_inputs(scores: Floats, log_shares: Vector, compression: float, is_column: Mask | None = None) -> Floats:
+def pool_inputs(scores: Floats, log_shares: Vector, compression: float | None) -> Floats:
     """Members' log likelihoods as the pool's inputs, by (obs, state, member). No evidence is zero.
 
-    Log probabilities beyond about `compression` count logarithmically, so that one sure member cannot outvote the
-    rest. Members that see one column each are not compressed, since their evidence should add up.
+    Log probabilities beyond about `compression` count logarithmically, so that one sure member cannot outvote the rest.
     """
-    log_probability = np.maximum(log_posterior(scores, log_shares), _FLOOR)
 
     def compressed(values: Floats) -> Floats:
-        return -compression * np.log1p(-values / compression)
+        return values if compression is None else -compression * np.log1p(-values / compression)
 
-    inputs = compressed(log_probability) - compressed(log_shares)
-    if is_column is not None:
-        inputs[is_column] = log_probability[is_column] - log_shares
+    inputs = compressed(np.maximum(log_posterior(scores, log_shares), _FLOOR)) - compressed(log_shares)
     return np.ascontiguousarray(np.moveaxis(inputs - inputs.mean(axis=-1, keepdims=True), 0, -1))
-
-
-class Penalty(NamedTuple):
-    ridge: Vector
-    toll: Vector
-    """For each member, on its squared weight and on its weight."""
-    offset_ridge: float | None
-    """On each state's offset. With None there are no offsets."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,34 +60,27 @@ class Pool:
 
     @classmethod
     def fit(
-        cls,
-        inputs: Floats,
-        truth: Codes,
-        log_shares: Vector,
-        penalty: Penalty,
-        start: Self | None = None,
-        row_weight: Vector | None = None,
+        cls, inputs: Floats, truth: Codes, log_shares: Vector, row_weight: Vector, start: Self | None = None
     ) -> Self:
         """Newton's method, each step a bounded least squares. It converges fully, so the result is reproducible."""
         rows, states, members = inputs.shape
-        offsets = 0 if penalty.offset_ridge is None else states
+        offsets = states if states <= _MOST_STATES_WITH_OFFSETS else 0
         design = np.concatenate([inputs, np.broadcast_to(np.eye(states, offsets), (rows, states, offsets))], axis=2)
-        mass = (np.ones(rows) if row_weight is None else row_weight)[:, None]
+        mass = row_weight[:, None]
         size = mass.sum()
         target = mass * ((truth[:, None] == np.arange(states)) * size + _DOUBT / states) / (size + _DOUBT)
-        ridge = np.append(penalty.ridge, np.full(offsets, penalty.offset_ridge, dtype=float))
-        toll = np.append(penalty.toll, np.zeros(offsets))
+        ridge = np.append(np.full(members, _RIDGE), np.full(offsets, _OFFSET_RIDGE))
         lowest = np.append(np.zeros(members), np.full(offsets, _LOWEST_OFFSET))
 
         def assess(theta: Vector) -> tuple[float, Table]:
             log_probability = log_posterior(design @ theta, log_shares)
-            cost = ridge @ theta**2 / 2 + toll @ theta - (target * log_probability).sum()
+            cost = ridge @ theta**2 / 2 - (target * log_probability).sum()
             return float(cost), np.exp(log_probability)
 
         theta = np.zeros(members + offsets) if start is None else np.append(start.weight, start.offset[:offsets])
         cost, probability = assess(theta)
         for _ in range(100):
-            gradient = np.tensordot(mass * probability - target, design, 2) + ridge * theta + toll
+            gradient = np.tensordot(mass * probability - target, design, 2) + ridge * theta
             free = (theta > lowest) | (gradient < 0)
             if not free.any():
                 break
@@ -116,19 +97,12 @@ class Pool:
 
 
 def cross_fitted(
-    inputs: Floats,
-    truth: Codes,
-    fold: Codes,
-    folds: int,
-    log_shares: Vector,
-    penalty: Penalty,
-    row_weight: Vector | None = None,
+    inputs: Floats, truth: Codes, fold: Codes, folds: int, log_shares: Vector, mass: Vector
 ) -> tuple[Pool, list[Pool], float]:
     """The pool; one without each fold; and the factor to shrink them by, as far as they fail on unseen rows."""
-    mass = np.ones(len(fold)) if row_weight is None else row_weight
-    pool = Pool.fit(inputs, truth, log_shares, penalty, row_weight=mass)
+    pool = Pool.fit(inputs, truth, log_shares, mass)
     rests = [fold != held_out for held_out in range(folds)]
-    pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, penalty, pool, mass[rest]), rests)
+    pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, mass[rest], pool), rests)
     crossed, factors = by_fold(pools, inputs, fold), np.linspace(0, 1, 11)
     at_truth = np.arange(len(fold)), truth
     gains = [(mass * log_posterior(factor * crossed, log_shares)[at_truth]).sum() for factor in factors]
@@ -187,11 +161,9 @@ class Committee:
     def fit(cls, members: Sequence[Members], evidence: Evidence, folds: int) -> tuple[Self, Table]:
         """The committee; and what to add to its scores of these rows, to undo all that it learned from their fold."""
         inputs, state, fold, log_shares, row_weight, design_effect = evidence
-        penalty = _penalty(*inputs.shape[1:])
-        pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, penalty, row_weight)
+        pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, row_weight)
         kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (trust > _SURELY_NOISE)
-        penalty = _penalty(inputs.shape[1], int(kept.sum()))
-        pool = Pool.fit(inputs[..., kept], state, log_shares, penalty, Pool(pool.weight[kept], pool.offset), row_weight)
+        pool = Pool.fit(inputs[..., kept], state, log_shares, row_weight, Pool(pool.weight[kept], pool.offset))
         scores = pool(inputs[..., kept])
         probability = posterior(trust * scores, log_shares)
         deviations = scores - (probability * scores).sum(axis=1, keepdims=True)
@@ -242,11 +214,6 @@ class Committee:
 def member_inputs(members: Sequence[Members], cases: Cases, without: int | None, log_shares: Vector) -> Floats:
     scores = np.concatenate([np.empty((0, len(cases), len(log_shares))), *(m.scores(cases, without) for m in members)])
     return pool_inputs(scores, log_shares, _COMPRESSION)
-
-
-def _penalty(states: int, members: int) -> Penalty:
-    offset_ridge = _OFFSET_RIDGE if states <= _MOST_STATES_WITH_OFFSETS else None
-    return Penalty(np.full(members, _RIDGE), np.zeros(members), offset_ridge)
 
 
 def _keeping(members: Sequence[Members], kept: Mask) -> tuple[Members, ...]:

@@ -12,7 +12,7 @@ from bayes_decide.core.bayes import log, log_posterior, posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import HasDraws, KnowsOutcomes
+from bayes_decide.families.abilities import HasDraws, Imputes
 from bayes_decide.families.contract import Density
 from bayes_decide.families.numerics import as_unseen
 from bayes_decide.families.stack.columns import Canonical
@@ -41,7 +41,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(Density, HasDraws, KnowsOutcomes):
+class Predictor(Density, HasDraws, Imputes):
     """Its `log_likelihood` is log P(state | x) - log P(state), and so is right up to a constant in each row."""
 
     canonical: Canonical

@@ -15,16 +15,7 @@ from bayes_decide.core.rows import ranks_within, row_keys, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.data.masking import FEWEST_ROWS
 from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import (
-    Discrete,
-    HasMembers,
-    HasPosterior,
-    HasPyMCModel,
-    LeavesOut,
-    LeftOut,
-    NamesMethod,
-    Samples,
-)
+from bayes_decide.families.abilities import HasParameters, HasSupport, LeavesOut, LeftOut, Samples
 from bayes_decide.families.compose.product import Product, Redundant, categorical_blocks, fit_screened
 from bayes_decide.families.compose.transformed import fit_transformed
 from bayes_decide.families.contract import Block, Density, Family, Wrapper, leaves
@@ -87,7 +78,7 @@ class ReferenceFamily(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior, HasPyMCModel, NamesMethod):
+class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
     names: tuple[str, ...]
     densities: tuple[Density, ...]
     """The first is the Gaussian of all the rows; the others hold each state's rows up to the rank `quota`."""
@@ -95,16 +86,17 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
     log_shares: Vector
     quota: int
     spreads_copies: bool
-    """How the rows were ranked; see `Ranked.of`."""
+    """Whether equal rows were ranked apart. In early files they were not."""
 
     title = "a stack"
     method = "exact members, pooled"
     balances_left_out = True
+    tunes_in_folds = True
     block_rows = 256
 
     @classmethod
-    def fit(cls, rows: Training, kernel_rows: int, spreads_copies: bool = True) -> Self:
-        ranked = Ranked.of(rows, spreads_copies)
+    def fit(cls, rows: Training, kernel_rows: int) -> Self:
+        ranked = Ranked.of(rows, spreads_copies=True)
         quota = ranked.quota(kernel_rows or _ROWS_WITHOUT_KERNELS)
         sample = rows.rows(ranked.first(quota))
         gaussian = Gaussian("full" if len(rows.numeric) <= WIDEST_COVARIANCE else "diagonal")
@@ -116,7 +108,7 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
             if kernel_rows and _can_be_blended(sample, fold := _in_folds(sample).units):
                 members["kernel density"] = _fit(partial(_kernels_on_blends, fold=fold), sample)
         log_shares = np.log(rows.all_counts / rows.all_counts.sum())
-        even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, spreads_copies)
+        even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, True)
         # The Gaussian's own rows barely move it, unless they are few, and then the sample is all of them.
         whole = len(sample.x) == len(rows.x)
         tables = [
@@ -161,17 +153,6 @@ class Reference(Density, Samples, LeavesOut, Discrete, HasMembers, HasPosterior,
     def sample(self, state: int, n: int, rng: np.random.Generator, draw: int | None = None) -> Table:
         pairs = zip(self.densities, rng.multinomial(n, self.weight), strict=True)
         return rng.permutation(np.vstack([sampling.sample(density, state, count, rng) for density, count in pairs]))
-
-    def sample_all(self, n: int, rng: np.random.Generator) -> Table:
-        """Rows of all the states, in their shares."""
-        counts = rng.multinomial(n, np.outer(self.weight, np.exp(self.log_shares)).ravel()).reshape(
-            len(self.weight), -1
-        )
-        parts = [
-            sampling.sample(self.densities[member], state, counts[member, state], rng)
-            for member, state in np.argwhere(counts)
-        ]
-        return rng.permutation(np.vstack(parts))
 
     def discrete(self) -> Mask:
         gaussian = self.densities[0]
