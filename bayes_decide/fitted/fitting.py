@@ -110,7 +110,8 @@ def fit_rows(
         weight = given.rows.effective_weight if family.weighs_states_apart else given.rows.weight
         warn_of_thin_states(replace(given.rows, weight=weight))
 
-    return _fit_states(replace(settings, family=family.with_dtypes_of(column_types, given.schema.features)), given)
+    family = family.with_dtypes_of(column_types, given.schema.features)
+    return _fit_states(replace(settings, family=family), given)
 
 
 def _check_labels(family: Family, rows: Training) -> None:
