@@ -40,6 +40,7 @@ from .evaluation.roc import roc as roc
 from .evaluation.roc import roc_curve as roc_curve
 from .families.adopted.estimator import Adopted as Adopted
 from .families.catalog.names import NaiveBayes as NaiveBayes
+from .families.catalog.names import StudentT as StudentT
 from .families.catalog.names import Transformed as Transformed
 from .families.gaussian.family import Gaussian as Gaussian
 from .families.gaussian.priors import NormalInverseWishart as NormalInverseWishart
@@ -50,7 +51,6 @@ from .families.neighbors import NearestNeighbors as NearestNeighbors
 from .families.polynomial import Polynomial as Polynomial
 from .families.pymc.family import PyMCModel as PyMCModel
 from .families.stack.family import Stack as Stack
-from .families.student_t import StudentT as StudentT
 from .inference.builder import ModelError as ModelError
 from .io.loss_file import read_loss as read_loss
 from .io.reading import read_table as read_table

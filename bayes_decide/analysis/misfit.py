@@ -133,5 +133,5 @@ def _slices(x: Table, names: list[str], probability: Table) -> Iterator[tuple[st
                 yield f"for some values of {name}", (low < column) & (column <= high)
             halves.append((name, [column <= edges[2], column > edges[2]]))
     for (first, rows), (second, others) in itertools.combinations(halves[:_PAIRED_COLUMNS], 2):
-        for one, other in itertools.product(rows, others):
-            yield f"for some values of {first} and {second} together", one & other
+        for half, other in itertools.product(rows, others):
+            yield f"for some values of {first} and {second} together", half & other

@@ -220,7 +220,7 @@ def _rank(reference: Vector, score: Vector) -> Vector:
 
 
 def _log_tail_given(model: FittedModel, x: Table) -> Vector:
-    """The log of each row's rank among rows like it. Beyond them all, it falls as the density does."""
+    """The log of each row's rank among simulated rows with its given columns. Beyond them, it falls as the density."""
     return np.concatenate(
         [np.zeros(0), *(_log_tail_of_block(model, x[block]) for block in row_blocks(len(x), _BLOCK_ROWS))]
     )
@@ -228,10 +228,10 @@ def _log_tail_given(model: FittedModel, x: Table) -> Vector:
 
 def _log_tail_of_block(model: FittedModel, x: Table) -> Vector:
     simulated = np.where(np.isnan(x), np.nan, _simulated_like(model, x)).reshape(-1, x.shape[1])
-    reference, own = _rough_log_density(model, simulated).reshape(-1, len(x)), _rough_log_density(model, x)
+    reference, observed = _rough_log_density(model, simulated).reshape(-1, len(x)), _rough_log_density(model, x)
     lowest = reference.min(axis=0)
-    beyond = np.subtract(own, lowest, out=np.zeros(len(x)), where=own < lowest)
-    return np.asarray(np.log((1 + (reference <= own + 1e-9).sum(axis=0)) / (1 + len(reference))) + beyond)
+    beyond = np.subtract(observed, lowest, out=np.zeros(len(x)), where=observed < lowest)
+    return np.asarray(np.log((1 + (reference <= observed + 1e-9).sum(axis=0)) / (1 + len(reference))) + beyond)
 
 
 def _simulated_like(model: FittedModel, x: Table) -> Table:

@@ -1,8 +1,8 @@
-"""Shapley values of many games at once, from a design of coalitions that depends only on the number of players.
+"""Shapley values of the columns: the games that a model defines, and their estimate from a design of coalitions.
 
-They are the coefficients of a weighted regression of a coalition's value on its members (Lundberg and Lee, 2017). Over
-all coalitions that is exact. Over some, each is paired with its complement, which cancels every interaction of two
-players (Covert and Lee, 2021). Walks through permutations have several times the error for the same work.
+The values are the coefficients of a weighted regression of a coalition's value on its members (Lundberg and Lee, 2017).
+Over all coalitions that is exact. Over a sample, each is paired with its complement, which cancels every interaction of
+two players (Covert and Lee, 2021). Sampling permutations has several times the error for the same work.
 """
 
 import functools
@@ -16,11 +16,10 @@ import numpy as np
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.contract import Density
-from bayes_decide.families.numerics import sample_positions
+from bayes_decide.families.numerics import by_flags, sample_positions
 from bayes_decide.families.queries import scoring, shape
 from bayes_decide.fitted.model import FittedModel
 
@@ -68,8 +67,7 @@ class Game:
         unknown |= self.absent
         table = np.empty((len(coalitions), len(x), len(self.model.states)))
         # A blank in a telling column would be read as a gap, so each set of those needs a density of its own.
-        patterns, pattern = np.unique(unknown & _telling(self.model), axis=0, return_inverse=True)
-        for hidden, alike in zip(patterns, rows_by_code(pattern), strict=True):
+        for hidden, alike in by_flags(unknown & _telling(self.model)):
             density = scoring.ignoring_gaps(self.model.density, hidden) if hidden.any() else self.model.density
             for block in row_blocks(len(alike), _BLOCK_CELLS // x.size):
                 table[alike[block]] = self._scored(density, np.where(unknown[alike[block], None], np.nan, x))
@@ -156,30 +154,30 @@ def _chosen_background(model: FittedModel) -> Background:
     for state in np.flatnonzero(shares).tolist():
         of_state = rows.only(state)
         of_state = of_state.rows(sample_positions(of_state, _CANDIDATE_ROWS))
-        traits = _traits(of_state, posterior(model.log_likelihood(of_state.x), log_shares))
-        chosen.append(of_state.x[_herded(traits, of_state.row_weight, quotas[state])])
+        features = _moment_features(of_state, posterior(model.log_likelihood(of_state.x), log_shares))
+        chosen.append(of_state.x[_matching_mean(features, of_state.row_weight, quotas[state])])
     counts = [len(part) for part in chosen]
     return Background(np.vstack(chosen), np.repeat(shares[shares > 0] / counts, counts), log_shares)
 
 
-def _traits(rows: Training, probability: Table) -> Table:
+def _moment_features(rows: Training, probability: Table) -> Table:
     """What a background should match, on a scale of about one: centers, spreads, categories, gaps, probabilities."""
-    traits = [2 * np.isnan(rows.x), 4 * probability]
+    features = [2 * np.isnan(rows.x), 4 * probability]
     for values, levels in zip(rows.x.T, rows.levels, strict=True):
         if not len(measured := values[~np.isnan(values)]):
             continue
         if levels is None:
             score = np.nan_to_num((values - measured.mean()) / (measured.std() or 1))
-            traits.append(np.column_stack([score, 1.5 * np.abs(score)]))
+            features.append(np.column_stack([score, 1.5 * np.abs(score)]))
         else:
             commonest = np.argsort(-np.bincount(measured.astype(np.intp)), kind="stable")[:_MATCHED_LEVELS]
-            traits.append(2 * (values[:, None] == commonest))
-    return np.hstack(traits)
+            features.append(2 * (values[:, None] == commonest))
+    return np.hstack(features)
 
 
-def _herded(traits: Table, weight: Vector, count: int) -> Codes:
+def _matching_mean(features: Table, weight: Vector, count: int) -> Codes:
     """Choose rows one by one, each to bring the mean of those chosen nearest to the mean of all."""
-    deviations = traits - np.average(traits, axis=0, weights=weight)
+    deviations = features - np.average(features, axis=0, weights=weight)
     distance, chosen = np.where(weight > 0, (deviations**2).sum(axis=1), np.inf), []
     for _ in range(min(count, int(np.count_nonzero(weight)))):
         chosen.append(best := distance.argmin())
@@ -229,8 +227,7 @@ class Design:
         idle = idle & ~(idle.all(axis=1) & (np.abs(total).max(axis=-1) >= NEGLIGIBLE))[:, None]
         worth = (alone - others + total) / 2
         value, error = np.zeros((2, len(total), players, total.shape[1]))
-        patterns, pattern = np.unique(~idle, axis=0, return_inverse=True)
-        for active, rows in zip(patterns, rows_by_code(pattern), strict=True):
+        for active, rows in by_flags(~idle):
             if active.any():
                 cells = np.ix_(rows, active)
                 value[cells], error[cells] = self._regression(self.halves[:, active], worth[:, rows], total[rows])

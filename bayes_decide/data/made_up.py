@@ -18,7 +18,9 @@ _CHANCE, _LEAST_ANGLE = 1e-6, 0.003
 def made_up_rows(rows: Training) -> Mask | None:
     """None if no state has many. Columns that lie on a curve put rows in line too, but in every state."""
     numeric = rows.numeric
-    by_state = sorted((own for own in rows_by_code(rows.state) if len(own) >= _FEWEST_ROWS), key=len)[-_MOST_STATES:]
+    by_state = sorted((of_state for of_state in rows_by_code(rows.state) if len(of_state) >= _FEWEST_ROWS), key=len)[
+        -_MOST_STATES:
+    ]
     found, rates = np.zeros(len(rows.x), dtype=bool), dict[tuple[int, bytes], float]()
 
     def rate(state: int, columns: Codes) -> float:
@@ -26,18 +28,18 @@ def made_up_rows(rows: Training) -> Mask | None:
             rates[key] = float(_in_between(rows.x[np.ix_(by_state[state], columns)], _PROBES).mean())
         return rates[key]
 
-    for state, own in enumerate(by_state if len(numeric) > 1 else ()):
-        columns = _finely_measured(rows.x[own[:: 1 + len(own) // 500]], numeric)
+    for state, of_state in enumerate(by_state if len(numeric) > 1 else ()):
+        columns = _finely_measured(rows.x[of_state[:: 1 + len(of_state) // 500]], numeric)
         if len(columns) < 2 or rate(state, columns) < 0.15:
             continue
         if len(by_state) > 1 and min(rate(other, columns) for other in range(len(by_state))) > 0.05:
             continue
         for _ in range(_ROUNDS):  # a crowded line can hide the rest of another
-            rest = own[~found[own]]
+            rest = of_state[~found[of_state]]
             found[rest] = (between := _in_between(rows.x[np.ix_(rest, columns)]))
             if not between.any():
                 break
-        found[own] &= np.count_nonzero(~found[own]) >= 4 and found[own].sum() >= 10
+        found[of_state] &= np.count_nonzero(~found[of_state]) >= 4 and found[of_state].sum() >= 10
     return found if found.any() else None
 
 

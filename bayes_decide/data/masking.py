@@ -1,4 +1,4 @@
-"""Values that stand in for rows without being any row: blends of near rows, or their cells swapped.
+"""Values that stand in for rows without being any row: blends of near rows, swapped cells, and synthetic rows.
 
 These are microaggregation and data swapping, from statistical disclosure control. Each random choice follows from a
 `secret`, such as the rows themselves, so that it can be repeated with them and cannot be undone without.
@@ -65,18 +65,18 @@ def blends(points: Table, part: Codes, case: Codes, count: int, secret: Array) -
     """
     from scipy.spatial.distance import cdist
 
-    rng, own = keyed_generator(secret), np.resize(np.arange(len(points)), count)
-    distances, is_beside = cdist(points[own], points).astype(np.float32), part[own, None] == part
-    is_other = is_beside & (distances > 0) & (case[own, None] != case)
+    rng, base = keyed_generator(secret), np.resize(np.arange(len(points)), count)
+    distances, is_beside = cdist(points[base], points).astype(np.float32), part[base, None] == part
+    is_other = is_beside & (distances > 0) & (case[base, None] != case)
     is_used = np.where(is_other.any(axis=1, keepdims=True), is_other, is_beside)
     distances[~is_used] = np.inf
-    distances[np.arange(count), own], is_used[np.arange(count), own] = -1, False
+    distances[np.arange(count), base], is_used[np.arange(count), base] = -1, False
     others = is_used.sum(axis=1, keepdims=True).clip(0, _NEIGHBORS)
     first = rng.integers(others.clip(1))
     ranks = 1 + np.hstack([first, (first + rng.integers(1, others.clip(2))) % others.clip(1)])
     near = np.take_along_axis(np.argsort(distances, axis=1, kind="stable"), np.minimum(ranks, others), axis=1)
     shares = rng.uniform(0.2, 0.3, (count, 2))
-    return np.column_stack([own, near]), np.column_stack([1 - shares.sum(axis=1), shares])
+    return np.column_stack([base, near]), np.column_stack([1 - shares.sum(axis=1), shares])
 
 
 def blended(points: Table, rows: Codes, shares: Table) -> Table:
@@ -123,9 +123,9 @@ def keyed_generator(secret: Array) -> np.random.Generator:
 
 
 def synthetic_rows(rows: Training) -> Training:
-    """Each column keeps its distribution in each state, and the columns go together roughly as they did.
+    """Made-up rows for a file that is to hold no real ones. The weights restore the number of rows in each state.
 
-    The weights restore the number of rows in each state.
+    Each column keeps its distribution in each state, and the columns go together roughly as they did.
     """
     bare = replace(rows, groups=None, weight=None, statistics=None, weights_are_counts=False, unlabeled=None)
     if rows.unlabeled is not None:
@@ -137,7 +137,7 @@ def synthetic_rows(rows: Training) -> Training:
 
 
 def cases_of(rows: Training) -> Codes:
-    """Whose values each row has. Copies are one case's, even where they were fitted as separate."""
+    """The case that each row belongs to. Copies are one case, even where they were fitted as separate."""
     copies = copy_groups(rows.x, rows.state) if rows.groups is None else None
     return rows.units if copies is None else copies
 
@@ -146,13 +146,13 @@ def _made_up(rows: Training) -> tuple[Table, Codes]:
     if not len(rows.x):
         return rows.x, rows.state
     most, rng = min(_MOST_ROWS, _MOST_CELLS // rows.x.shape[1]), np.random.default_rng(rows.seed)
-    by_state, chosen = [rng.permutation(own) for own in rows_by_code(rows.state) if len(own)], []
-    for own in by_state:
+    by_state, chosen = [rng.permutation(of_state) for of_state in rows_by_code(rows.state) if len(of_state)], []
+    for of_state in by_state:
         size = min(
-            len(own) * (1 if rows.weight is None else _DRAWS_A_WEIGHTED_ROW),
+            len(of_state) * (1 if rows.weight is None else _DRAWS_A_WEIGHTED_ROW),
             max(most // len(by_state), _FEWEST_A_STATE),
         )
-        chosen.append(own[by_weight(rows.row_weight[own], size)])
+        chosen.append(of_state[by_weight(rows.row_weight[of_state], size)])
     x, state, unit = (part[np.concatenate(chosen)] for part in (rows.x, rows.state, cases_of(rows)))
     ranks = Ranks.of(x[:, :_MOST_CLUSTERED_COLUMNS], np.zeros(x.shape[1], dtype=bool))
     cluster = small_clusters(np.nan_to_num(ranks.place.T, nan=-0.5), state, _SWAPPING_ROWS, unit)

@@ -291,15 +291,15 @@ def _sums(
             for row in range(first, last + 1):
                 line = row - first
                 if len(excluded):
-                    is_excluded, own_terms = excluded[rows[row], start : start + size], terms[line]
+                    is_excluded, row_terms = excluded[rows[row], start : start + size], terms[line]
                     for place in range(size):
-                        own_terms[place] = -np.inf if is_excluded[place] else own_terms[place]
+                        row_terms[place] = -np.inf if is_excluded[place] else row_terms[place]
                 if not by_products:
-                    top, own_shift = load(tops, (row, 0)), shift[rows[row]]
+                    top, row_shift = load(tops, (row, 0)), shift[rows[row]]
                     for place in range(0, _CENTERS, LANES):
                         term = load(terms, (line, place))
                         top = if_less(top, term, term, top)
-                        store(terms, (line, place), (term - own_shift) * _BITS_A_NAT)
+                        store(terms, (line, place), (term - row_shift) * _BITS_A_NAT)
                     store(tops, (row, 0), top)
                 total = load(sums, (row, 0))
                 for place in range(0, _CENTERS, LANES):

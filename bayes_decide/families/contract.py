@@ -162,13 +162,13 @@ class Wrapper(Density):
     @abstractmethod
     def column_count(self) -> int: ...
 
-    @abstractmethod
     def inward(self, x: Table) -> Table:
         """Rows as the blocks see them, before each takes its columns."""
+        return x
 
-    @abstractmethod
     def outward(self, z: Table) -> Table:
         """Rows of the blocks as the caller sees them. `z` may be overwritten."""
+        return z
 
     def outward_limits(self, limits: Table) -> Table:
         """The lowest and highest value of each column, given those that the blocks allow."""

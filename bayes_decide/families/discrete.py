@@ -96,10 +96,7 @@ class Categorical(_DiscreteColumn):
 
     @cached_property
     def _drawn(self) -> Floats:
-        rng = np.random.default_rng(self.seed)
-        return np.stack(
-            [rng.dirichlet(state_counts + self.concentration, self.draw_count) for state_counts in self.counts], axis=1
-        )
+        return dirichlet_draws(self.counts + self.concentration, self.draw_count, self.seed)
 
     def log_likelihood(self, x: Table) -> Table:
         return self._lookup(np.log(self.probability), x)
@@ -212,6 +209,13 @@ def multinomial_maximum(counts: Floats) -> float:
     """The log likelihood of the counts along the last axis, at their own shares."""
     total = np.maximum(counts.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
     return float(xlogy(counts, counts / total).sum())
+
+
+def dirichlet_draws(concentration: Floats, count: int, seed: int) -> Floats:
+    """From concentrations by (state, cell, ...) to shares by (draw, state, cell, ...)."""
+    rng = np.random.default_rng(seed)
+    draws = np.stack([rng.dirichlet(of_state.ravel(), count) for of_state in concentration], axis=1)
+    return draws.reshape(count, *concentration.shape)
 
 
 def dirichlet_log_density(shares: Floats, concentration: Floats) -> Floats:

@@ -54,7 +54,7 @@ class ClosedForm(Density, HasDraws):
         return replace(self, draw_count=count) if self.draws else self  # type: ignore[type-var]
 
     def holding(self, count: int, **drawn: object) -> Self:
-        """A copy with draws that were made elsewhere, each in place of the cached property of its name."""
+        """A copy with draws that were made elsewhere. Each keyword names the cached property that it replaces."""
         twin = self.with_draws(count)
         vars(twin).update(drawn)
         return twin

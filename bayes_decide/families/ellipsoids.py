@@ -214,9 +214,11 @@ class Ellipsoids:
                 yield rows, missing, deviation, block
 
     def member(self, member: int) -> "Ellipsoids":
-        one = slice(member, member + 1)
-        scale = self.scale if len(self.scale) == 1 else self.scale[one]
-        return Ellipsoids(self.center[one], scale, self.factor[one], None if self.dof is None else self.dof[one])
+        chosen = slice(member, member + 1)
+        scale = self.scale if len(self.scale) == 1 else self.scale[chosen]
+        return Ellipsoids(
+            self.center[chosen], scale, self.factor[chosen], None if self.dof is None else self.dof[chosen]
+        )
 
     def sample(self, member: int, n: int, rng: np.random.Generator) -> Table:
         shape = member % len(self.scale)

@@ -29,7 +29,8 @@ class GapFlags(Conjugate):
     """P(a row's gaps | state). Columns that were always missing together share one flag.
 
     A flag that mostly goes with another is conditioned on that one, its parent, so that one cause of gaps is one piece
-    of evidence. A case is a flag with a value of its parent; a flag with no parent uses its first case only.
+    of evidence. There is a Bernoulli for each flag and each value of its parent, called a condition here. A flag with
+    no parent uses its first condition only.
     """
 
     sets: tuple[Codes, ...]
@@ -72,19 +73,19 @@ class GapFlags(Conjugate):
         return cls(sets, parents, counts, counts.sum(axis=2), seed, draw_count)
 
     @cached_property
-    def _open(self) -> Mask:
-        """The cases that training saw go both ways. The others are no evidence, whichever way a new row goes."""
+    def _varies(self) -> Mask:
+        """The conditions under which training saw both gaps and values. The others are no evidence in a new row."""
         return np.asarray((self.pooled > 0).all(axis=-1))
 
     @cached_property
     def _prior(self) -> Table:
-        """By (open case, is a gap)."""
-        return _pseudo_counts(self.pooled[self._open])
+        """By (varying condition, is a gap)."""
+        return _pseudo_counts(self.pooled[self._varies])
 
     @cached_property
     def _smoothed(self) -> Floats:
-        """The Beta posteriors, by (open case, state, is a gap)."""
-        return np.asarray(self.counts[self._open] + self._prior[:, None])
+        """The Beta posteriors, by (varying condition, state, is a gap)."""
+        return np.asarray(self.counts[self._varies] + self._prior[:, None])
 
     @cached_property
     def _mean(self) -> Floats:
@@ -97,19 +98,19 @@ class GapFlags(Conjugate):
         return mass / mass.sum(axis=-1, keepdims=True)
 
     def _outcomes(self, x: Table) -> Table:
-        """By (obs, open case): 1 for a gap, 0 for a value, and NaN if the row is not of that case.
+        """By (obs, varying condition): 1 for a gap, 0 for a value, and NaN if the row's parent flag is otherwise.
 
-        In a new row, columns that always went together may not. Most of them then decide, and a tie is unknown.
+        Columns that always went together may differ in a new row. The majority then decides, and a tie is unknown.
         """
         is_gap, flags = np.isnan(x), np.zeros((len(x), len(self.sets) + 1))  # the last stands for no parent
         for flag, members in enumerate(self.sets):
             share = is_gap[:, members].mean(axis=1)
             flags[:, flag] = np.where(share == 0.5, np.nan, share > 0.5)
-        own, given = np.nonzero(self._open)
-        return np.where(flags[:, self.parents[own]] == given, flags[:, own], np.nan)
+        varying, given = np.nonzero(self._varies)
+        return np.where(flags[:, self.parents[varying]] == given, flags[:, varying], np.nan)
 
     def _summed(self, probability: Floats, x: Table) -> Floats:
-        """From probabilities by (..., open case, state, is a gap) to log likelihoods by (..., obs, state)."""
+        """From probabilities by (..., varying condition, state, is a gap) to log likelihoods by (..., obs, state)."""
         outcomes, logs = self._outcomes(x), log(probability)
         return np.asarray((outcomes == 0) @ logs[..., 0] + (outcomes == 1) @ logs[..., 1])
 
@@ -122,7 +123,7 @@ class GapFlags(Conjugate):
     def sample_gaps(self, state: Codes, width: int, rng: np.random.Generator, draw: int | None) -> Mask:
         """The gaps of one row for each entry of `state`, by (obs, column)."""
         chance = np.repeat((self.pooled[..., 1:] > 0).astype(np.float64), self.counts.shape[2], axis=-1)
-        chance[self._open] = (self._mean if draw is None else self._drawn[draw])[..., 1]
+        chance[self._varies] = (self._mean if draw is None else self._drawn[draw])[..., 1]
         is_gap = np.zeros((len(state), width), dtype=bool)
         for flag, (members, parent) in enumerate(zip(self.sets, self.parents, strict=True)):
             given = 0 if parent < 0 else is_gap[:, self.sets[parent][0]].astype(np.intp)
@@ -143,27 +144,27 @@ class GapFlags(Conjugate):
     def left_out(self, rows: Training) -> LeftOut:
         """The prior loses the row too, so a column's only gap is integrated out, as it would be in a new row."""
         table = np.zeros((len(rows.x), len(rows.states)))
-        for outcome, counts in zip(self._outcomes(rows.x).T, self.counts[self._open], strict=True):
+        for outcome, counts in zip(self._outcomes(rows.x).T, self.counts[self._varies], strict=True):
             seen = np.flatnonzero(~np.isnan(outcome))
-            each, is_gap = np.arange(len(seen)), outcome[seen].astype(np.intp)
-            own = np.zeros((len(seen), *counts.shape))
-            own[each, rows.state[seen], is_gap] = rows.left_weight[seen]
+            row, is_gap = np.arange(len(seen)), outcome[seen].astype(np.intp)
+            removed = np.zeros((len(seen), *counts.shape))
+            removed[row, rows.state[seen], is_gap] = rows.left_weight[seen]
             if rows.groups is not None:
-                own = unit_sums(rows.groups[seen], own.reshape(-1, counts.size)).reshape(own.shape)
-            rest = counts - own
+                removed = unit_sums(rows.groups[seen], removed.reshape(-1, counts.size)).reshape(removed.shape)
+            rest = counts - removed
             pooled = rest.sum(axis=1)
-            is_open = (pooled > 1e-12 * counts.sum()).all(axis=1)
-            smoothed = rest + _pseudo_counts(np.where(is_open[:, None], pooled, 1))[:, None]
-            table[seen[is_open]] += np.log(smoothed[each, :, is_gap] / smoothed.sum(axis=2))[is_open]
+            varies = (pooled > 1e-12 * counts.sum()).all(axis=1)
+            smoothed = rest + _pseudo_counts(np.where(varies[:, None], pooled, 1))[:, None]
+            table[seen[varies]] += np.log(smoothed[row, :, is_gap] / smoothed.sum(axis=2))[varies]
         return LeftOut(table)
 
     def _labels(self, rows: Training) -> Labels:
-        """A name for each open case."""
+        """A name for each varying condition."""
         names = [" & ".join(str(rows.features[column]) for column in members) for members in self.sets]
         return tuple(
             names[flag] + ("" if parent < 0 else f" if {names[parent]} {'missing' if given else 'measured'}")
             for (flag, given), parent in zip(
-                np.argwhere(self._open), self.parents[self._open.nonzero()[0]], strict=True
+                np.argwhere(self._varies), self.parents[self._varies.nonzero()[0]], strict=True
             )
         )
 
@@ -178,9 +179,9 @@ class GapFlags(Conjugate):
         dims = (*state_dims(state), dimension(f"{scope}gap_in", self._labels(rows)))
         chance = pm.Beta(f"{scope}chance_of_gap", self._prior[:, 1], self._prior[:, 0], dims=dims)
         outcomes = self._outcomes(rows.x)
-        row, case = np.nonzero(~np.isnan(outcomes))
-        of_cell = chance[rows.state[row], case] if state is None else chance[case]
-        pm.Bernoulli(f"{scope}is_gap", of_cell, observed=outcomes[row, case].astype(np.int64))
+        row, condition = np.nonzero(~np.isnan(outcomes))
+        of_cell = chance[rows.state[row], condition] if state is None else chance[condition]
+        pm.Bernoulli(f"{scope}is_gap", of_cell, observed=outcomes[row, condition].astype(np.int64))
 
     def before_data(self, rows: Training) -> Self:
         return replace(self, counts=0 * self.counts)
@@ -191,15 +192,15 @@ class GapFlags(Conjugate):
     def with_prior_powers(self, powers: Mapping[str, float]) -> Self:
         """The prior follows from `pooled`, so what the power adds to its pseudo-counts goes into the counts."""
         counts = self.counts.copy()
-        counts[self._open] += (powers["chance_of_gap"] - 1) * (self._prior[:, None] - 1)
+        counts[self._varies] += (powers["chance_of_gap"] - 1) * (self._prior[:, None] - 1)
         return replace(self, counts=counts)
 
     def maximum(self, rows: Training) -> Maximum:
-        counts = self.counts[self._open]
+        counts = self.counts[self._varies]
         return Maximum(multinomial_maximum(counts), counts.size // 2)
 
     def log_evidence(self, rows: Training) -> float:
-        return sum(map(dirichlet_log_evidence, self.counts[self._open], self._prior))
+        return sum(map(dirichlet_log_evidence, self.counts[self._varies], self._prior))
 
 
 def _pseudo_counts(pooled: Table) -> Table:
@@ -237,9 +238,9 @@ def _dependence(flags: Mask, rows: Training) -> Table:
         weight: Vector = rows.row_weight[chosen]
         for block in row_blocks(len(chosen), _BLOCK_ROWS):
             both += (flags[chosen[block]].T * weight[block]) @ flags[chosen[block]]
-        each = np.diagonal(both)
-        first_only, alone = _x_log_x(each[:, None] - both), _x_log_x(each) + _x_log_x(size - each)
-        joint = _x_log_x(both) + (first_only + first_only.T) + _x_log_x(size - (each[:, None] + each) + both)
+        totals = np.diagonal(both)
+        first_only, alone = _x_log_x(totals[:, None] - both), _x_log_x(totals) + _x_log_x(size - totals)
+        joint = _x_log_x(both) + (first_only + first_only.T) + _x_log_x(size - (totals[:, None] + totals) + both)
         gain += joint - (alone[:, None] + alone) + xlogy(size, size)
     return gain.round(6)
 

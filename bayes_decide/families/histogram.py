@@ -22,7 +22,12 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasCriteria, HasParameters, HasPrior, LeavesOut, LeftOut, Maximum, Samples
 from bayes_decide.families.compose.product import NumericFamily, Redundant
 from bayes_decide.families.contract import Density
-from bayes_decide.families.discrete import dirichlet_log_density, dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.families.discrete import (
+    dirichlet_draws,
+    dirichlet_log_density,
+    dirichlet_log_evidence,
+    multinomial_maximum,
+)
 from bayes_decide.families.draws import ClosedForm, affordable_draws, as_chains
 from bayes_decide.families.numerics import assign_folds, by_pattern, sample_positions
 from bayes_decide.inference.builder import dimension, state_dims
@@ -239,9 +244,7 @@ class HistogramDensity(ClosedForm, Samples, LeavesOut, HasParameters, HasPrior, 
 
     @cached_property
     def _drawn(self) -> Floats:
-        rng, mass = np.random.default_rng(self.seed), self.counts + self.concentration
-        draws = np.stack([rng.dirichlet(state_mass.ravel(), self.draw_count) for state_mass in mass], axis=1)
-        return draws.reshape(self.draw_count, *mass.shape)
+        return dirichlet_draws(self.counts + self.concentration, self.draw_count, self.seed)
 
     def other_axes(self, columns: Codes) -> tuple[int, ...]:
         return tuple(column - len(self.axes) for column in range(len(self.axes)) if column not in columns)
@@ -349,8 +352,8 @@ class HistogramDensity(ClosedForm, Samples, LeavesOut, HasParameters, HasPrior, 
         counts = self._flat_counts()
         is_parameter = self.counts.any(axis=0)
         is_parameter[(slice(1, -1),) * len(self.axes)] = True
-        height = multinomial_maximum(counts) + float(self._within(rows.x).sum())
-        return Maximum(height, len(counts) * (int(is_parameter.sum()) - 1))
+        log_likelihood = multinomial_maximum(counts) + float(self._within(rows.x).sum())
+        return Maximum(log_likelihood, len(counts) * (int(is_parameter.sum()) - 1))
 
     def log_evidence(self, rows: Training) -> float:
         of_cells = dirichlet_log_evidence(self._flat_counts(), self.concentration.ravel())

@@ -31,7 +31,7 @@ from bayes_decide.families.gaussian.family import Gaussian, shrunk_normals
 from bayes_decide.families.mixture_em import Collapse, Components, Em
 from bayes_decide.families.pymc.family import PyMCModel
 from bayes_decide.families.pymc.parameters import PyMCParameters
-from bayes_decide.families.pymc.sampled import SampledSetup
+from bayes_decide.families.pymc.sampled import ModelDraws
 from bayes_decide.families.queries.leave_out import by_refitting
 from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.inference.builder import feature_dim, scale_root
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _FOLDS = 10
 _ROUGH = (60, 1e-4)
 """The rounds and tolerance of a restart. Only the best few are then run to the end."""
-_FINALISTS = 2
+_RUNS_TO_FINISH = 2
 
 
 class Mixture(NumericFamily):
@@ -162,8 +162,8 @@ class Mixture(NumericFamily):
         """The fit of least BIC. The search ends after two sizes in a row fail to improve it."""
         best, best_bic, best_size = None, np.inf, 0
         for size in range(1, self.max_components + 1) if count is None else [count]:
-            for fit, height in self._fits(em, size, [start for start in starts if len(start.weight) == size]):
-                bic = fit.parameters(self.covariance) * np.log(max(em.row_weight.sum(), 2)) - 2 * height
+            for fit, log_likelihood in self._fits(em, size, [start for start in starts if len(start.weight) == size]):
+                bic = fit.parameters(self.covariance) * np.log(max(em.row_weight.sum(), 2)) - 2 * log_likelihood
                 if bic < best_bic - 1e-6:
                     best, best_bic, best_size = fit, bic, size
             if best is None or size - best_size >= 2:
@@ -180,7 +180,7 @@ class Mixture(NumericFamily):
         for fit, _ in sorted(rough, key=lambda pair: -round(pair[1], 6)):
             with contextlib.suppress(Collapse):
                 done.append(em.run(fit, self.max_rounds, self.tolerance))
-            if len(done) == _FINALISTS:
+            if len(done) == _RUNS_TO_FINISH:
                 break
         return done
 
@@ -189,10 +189,10 @@ class Mixture(NumericFamily):
         if previous is None or round_ < WARM_UP_ROUNDS:
             return Gaussian()
         fitted = [leaf for leaf in leaves(previous) if isinstance(leaf, EmMixture)]
-        return _Continued(self, fitted[0].mixtures) if fitted else self
+        return _WarmStart(self, fitted[0].mixtures) if fitted else self
 
 
-class _Continued(NumericFamily):
+class _WarmStart(NumericFamily):
     """A few more rounds from the last fit's components."""
 
     def __init__(self, mixture: Mixture, starts: tuple[Components, ...]) -> None:
@@ -264,13 +264,13 @@ class EmMixture(Density, Samples, LeavesOut, HasParameters, HasCriteria):
 
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
         setup = pymc_family(self._counts, self.form, rows).checked_setup(rows)
-        PyMCParameters(SampledSetup(setup, ()), None).declare(rows, state, scope)
+        PyMCParameters(ModelDraws(setup, ()), None).declare(rows, state, scope)
 
     def maximum(self, rows: Training) -> Maximum:
         if self.regularized:
             raise NotSupportedError("A covariance is singular, so the likelihood has no maximum.", "Use loo().")
-        height = float(rows.at_true_state(evaluate(self, rows.x, len(self.mixtures))).sum())
-        return Maximum(height, sum(mixture.parameters(self.form) for mixture in self.mixtures))
+        log_likelihood = float(rows.at_true_state(evaluate(self, rows.x, len(self.mixtures))).sum())
+        return Maximum(log_likelihood, sum(mixture.parameters(self.form) for mixture in self.mixtures))
 
 
 def mixture_components(density: Density, x: Table) -> tuple[Table, Table]:

@@ -67,23 +67,23 @@ class Em:
 
     def run(self, start: Components, rounds: int, tolerance: float) -> tuple[Components, float]:
         """Iterate until a round gains less than `tolerance` for each row. Gives the fit and its log likelihood."""
-        fit, (moments, height) = start, self.expect(start)
+        fit, (moments, log_likelihood) = start, self.expect(start)
         for _ in range(rounds):
-            fit, previous = self.maximize(moments), height
-            moments, height = self.expect(fit)
-            if abs(height - previous) < tolerance * self.row_weight.sum():
+            fit, previous = self.maximize(moments), log_likelihood
+            moments, log_likelihood = self.expect(fit)
+            if abs(log_likelihood - previous) < tolerance * self.row_weight.sum():
                 break
-        return fit, height
+        return fit, log_likelihood
 
     def expect(self, fit: Components) -> tuple[Moments, float]:
         """Each component's expected moments, and the log likelihood."""
         parts = in_parallel(
             lambda rows: self._expect(fit, rows), row_blocks(len(self.x), _BLOCK_CELLS // self.x.shape[1])
         )
-        count, total, scatter, height = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
+        count, total, scatter, log_likelihood = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
         offset = total / np.maximum(count, np.finfo(float).tiny)
         scatter = scatter - total[:, :, None] * offset[:, None, :]
-        return Moments(count, fit.normals.center + offset, scatter), float(height)
+        return Moments(count, fit.normals.center + offset, scatter), float(log_likelihood)
 
     def _expect(self, fit: Components, rows: slice) -> tuple[Table, Table, Floats, float]:
         """Sums about the current centers, which are near enough to the next ones to lose no digits."""

@@ -241,9 +241,9 @@ class NeighborDensity(Density, Samples, LeavesOut, HasParameters, HasSupport):
         for rows, columns in by_pattern(x):
             table[rows] = self._unnormalized(x[rows], columns, None if units is None else units[rows])
             if self.box is not None:
-                heights = self._quadrature(columns)[1]
-                table[rows] -= log_sum_exp(heights, axis=0) + np.log(
-                    np.ptp(self.box, axis=0)[columns].prod() / len(heights)
+                log_densities = self._quadrature(columns)[1]
+                table[rows] -= log_sum_exp(log_densities, axis=0) + np.log(
+                    np.ptp(self.box, axis=0)[columns].prod() / len(log_densities)
                 )
         if self.box is not None:
             table[((x < self.box[0]) | (x > self.box[1])).any(axis=1)] = -np.inf
@@ -280,9 +280,11 @@ class NeighborDensity(Density, Samples, LeavesOut, HasParameters, HasSupport):
         """Quadrature points, chosen by their density and spread over the space between them."""
         self.check_proper()
         assert self.box is not None
-        points, heights = self._quadrature(np.arange(len(self.unit)))
+        points, log_densities = self._quadrature(np.arange(len(self.unit)))
         spacing = np.ptp(self.box, axis=0) / len(points) ** (1 / len(self.unit))
-        drawn = rng.choice(points, n, p=softmax(heights[:, state])) + spacing * (rng.random((n, len(spacing))) - 0.5)
+        drawn = rng.choice(points, n, p=softmax(log_densities[:, state])) + spacing * (
+            rng.random((n, len(spacing))) - 0.5
+        )
         return np.asarray(drawn.clip(*self.box))
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:

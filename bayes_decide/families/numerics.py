@@ -18,12 +18,12 @@ _NEW_LEVEL = np.copysign(np.nan, -1)
 
 
 def too_wide(rows: Training) -> bool:
-    """Whether a state's having one row fewer could itself give a left-out row's state away."""
+    """Whether a state has fewer rows than columns, so that leaving one out could itself give its state away."""
     return len(rows.states) > 1 and bool(len(rows.numeric) > np.median(rows.all_counts))
 
 
 def assign_folds(rows: Training, folds: int) -> Codes:
-    """Whole units dealt to the folds, alike in every state. The deal ignores the order of rows, columns and labels."""
+    """Each row's fold, stratified by state and with groups whole. It ignores the order of rows, columns and labels."""
     units = rows.units
     key = np.bincount(units, row_keys(rows.x)) % 1
     return (ranks_within(unit_states(units, rows.state), key) % folds)[units]
@@ -51,7 +51,7 @@ def is_flag(levels: Labels | None) -> bool:
 
 
 def distinct_keys(rows: Training) -> Vector:
-    """As `row_keys`, with each repeat of a key moved on. Or a sample of few patterns would hold fewer still."""
+    """As `row_keys`, but equal rows get different keys, so that a sample does not take all of them or none."""
     keys = row_keys(rows.x)
     repeat = pd.Series(keys).groupby([keys, rows.state]).cumcount().to_numpy()
     return np.asarray((keys + repeat * _GOLDEN_RATIO) % 1)
@@ -70,10 +70,13 @@ def by_pattern(x: Table) -> Iterator[tuple[Codes, Codes]]:
     if not missing.any():
         yield np.arange(len(x)), np.arange(x.shape[1])
         return
-    patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
-    for gaps, rows in zip(patterns, rows_by_code(pattern), strict=True):
-        if not gaps.all():
-            yield rows, np.flatnonzero(~gaps)
+    yield from ((rows, np.flatnonzero(~gaps)) for gaps, rows in by_flags(missing) if not gaps.all())
+
+
+def by_flags(flags: Mask) -> Iterator[tuple[Mask, Codes]]:
+    """Each distinct row of flags, with the positions of the rows that equal it."""
+    patterns, pattern = distinct_rows(flags)
+    return zip(patterns, rows_by_code(pattern), strict=True)
 
 
 def distinct_rows(flags: Mask) -> tuple[Mask, Codes]:
@@ -83,13 +86,13 @@ def distinct_rows(flags: Mask) -> tuple[Mask, Codes]:
     return flags[first], inverse
 
 
-def peak(grid: Sequence[float], height: Callable[[float], float]) -> float:
-    """The top of a function with one hump, by bisection on its slope."""
-    height = functools.cache(height)
+def peak(grid: Sequence[float], score: Callable[[float], float]) -> float:
+    """The top of a score with one hump. A grid, unlike an optimizer, gives one answer in any units."""
+    score = functools.cache(score)
 
     def falls(place: int) -> bool:
-        here = height(grid[place])
-        return here > -np.inf and height(grid[place + 1]) <= here + 1e-9
+        here = score(grid[place])
+        return here > -np.inf and score(grid[place + 1]) <= here + 1e-9
 
     return grid[bisect.bisect(range(len(grid) - 1), False, key=falls)]
 

@@ -1,4 +1,4 @@
-"""Training rows and training cases among rows that are meant to be held out."""
+"""Finding training rows, and other rows of training cases, among rows that are meant to be held out."""
 
 from dataclasses import replace
 

@@ -34,7 +34,11 @@ _INDEXING = AdvancedSubtensor | Subtensor
 
 
 class Lookups:
-    """Whatever a model's likelihood looks up by a value of x. `fit` must be called before `check`."""
+    """The parameters that a likelihood looks up by a code in x. `fit` must be called before `check`.
+
+    Compiled code checks no index, a negative one counts from the end, and a cast drops a fraction. So codes are tried
+    in Python first.
+    """
 
     def __init__(self, terms: Terms, features: Labels) -> None:
         self.terms, self.features, self.inputs = terms, features, [*terms.parameters, terms.x, terms.state]

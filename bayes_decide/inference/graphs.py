@@ -219,10 +219,10 @@ def _elliptical(variable: TensorVariable, value: TensorVariable, measured: Tenso
     if isinstance(op, MixtureRV):
         _, weights, *components = variable.owner.inputs
         if len(components) == 1:
-            each = _elliptical(components[0], value[..., None, :], measured[..., None, :])
+            by_component = _elliptical(components[0], value[..., None, :], measured[..., None, :])
         else:
-            each = pt.stack([_elliptical(component, value, measured) for component in components], axis=-1)
-        return pt.logsumexp(pt.log(weights) + each, axis=-1)
+            by_component = pt.stack([_elliptical(component, value, measured) for component in components], axis=-1)
+        return pt.logsumexp(pt.log(weights) + by_component, axis=-1)
     *tails, center, scale = op.dist_params(variable.owner)
     # A missing feature is given unit variance, no correlation and no deviation, so it adds nothing to the distance
     # or the determinant.

@@ -53,17 +53,17 @@ def maximize(program: Program, points: Points, x: Table, measured: Mask, state: 
     typical = np.mean([-objective(start)[0] for start in starts])
     # With d parameters, a posterior draw's log likelihood is about d/2 below a regular maximum.
     # A peak far higher than that is a spike, where some variance shrinks to zero.
-    regular = [(height, is_top) for height, is_top in climbs if height - typical < 20 + 5 * len(starts[0])]
+    regular = [(highest, is_top) for highest, is_top in climbs if highest - typical < 20 + 5 * len(starts[0])]
     if not regular:
         raise NotSupportedError("The likelihood has no regular maximum near the posterior.", "Use loo().")
-    height = max(height for height, _ in regular)
-    if not any(is_top and other > height - 10 * _SETTLED for other, is_top in regular):
+    highest = max(highest for highest, _ in regular)
+    if not any(is_top and other > highest - 10 * _SETTLED for other, is_top in regular):
         notify("The search for the likelihood's maximum did not converge, so BIC and AIC may be too high. Use loo().")
     # Random combinations of the rows' gradients have the same rank as all of them, and far fewer are needed.
     mixes = np.random.default_rng(0).standard_normal((len(starts[0]) + 5, len(x)))
     gradients = np.array([function(starts[0], mix)[1] for mix in mixes])
     size = np.linalg.norm(gradients, axis=0)
-    return height, int(np.linalg.matrix_rank(gradients / np.where(size > 0, size, 1), rtol=1e-9))
+    return highest, int(np.linalg.matrix_rank(gradients / np.where(size > 0, size, 1), rtol=1e-9))
 
 
 def climb(objective: Callable[[Vector], tuple[float, Vector]], start: Vector) -> tuple[float, bool]:

@@ -62,7 +62,7 @@ def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Arr
 
     It takes the parameters by (draw, ...) and the other inputs, whose first axis is obs, and gives (draw, obs).
     """
-    loop = _native_loop(function, parameters)
+    loop = _compiled_loop(function, parameters)
     dtypes = [variable.dtype for variable in function.maker.fgraph.inputs]
 
     def evaluate(draws: Sequence[Array], rows: Sequence[Array]) -> Table:
@@ -78,7 +78,7 @@ def for_each_draw(function: Function, parameters: int) -> Callable[[Sequence[Arr
     return evaluate
 
 
-def _native_loop(function: Function, parameters: int) -> Loop:
+def _compiled_loop(function: Function, parameters: int) -> Loop:
     """In machine code that frees the GIL."""
     inputs = function.maker.fgraph.inputs
     names = [f"input{place}" for place in range(len(inputs))]

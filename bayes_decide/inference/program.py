@@ -260,7 +260,7 @@ class Program:
         ordered = [place for place, name in enumerate(self.free) if is_ordered(self.model, name)]
         tried = (draw(rng, x, state.astype(np.int32)) for _ in range(count * _MOST_TRIES))
         kept = list(
-            itertools.islice((each for each in tried if all((np.diff(each[p]) >= 0).all() for p in ordered)), count)
+            itertools.islice((point for point in tried if all((np.diff(point[p]) >= 0).all() for p in ordered)), count)
         )
         if len(kept) < count:
             raise NotSupportedError(
@@ -305,7 +305,7 @@ def random_function(inputs: list[TensorVariable], outputs: list[TensorVariable])
 
 @dataclass(frozen=True)
 class Factor:
-    """A program with parameters of its own, and the rows as it sees them in each state that it serves."""
+    """One part of a model of unknown states: a program with its own parameters, and the rows in each of its states."""
 
     program: Program
     scope: str

@@ -30,6 +30,8 @@ class Observed:
 
 @dataclass(frozen=True, eq=False)
 class Structure:
+    """How a model treats the columns, and which of its variables are worth storing."""
+
     observed: tuple[Observed, ...]
     reads: Mask
     """reads[i, j] says that column i's distribution has column j among its parameters."""

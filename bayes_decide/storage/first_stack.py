@@ -24,12 +24,12 @@ from bayes_decide.families.gaussian.downdate import downdated, posterior_without
 from bayes_decide.families.histogram import Bins
 from bayes_decide.families.queries.sampling import sample
 from bayes_decide.families.stack.columns import View
-from bayes_decide.families.stack.density import Joint
-from bayes_decide.families.stack.learning import learn
+from bayes_decide.families.stack.density import JointDensity
+from bayes_decide.families.stack.family import fit_predictor
 from bayes_decide.families.stack.members import project, squared_distances
 from bayes_decide.families.stack.pool import Pool, by_fold, pool_inputs
 from bayes_decide.families.stack.predictor import Predictor
-from bayes_decide.families.stack.reference import Held, Ranked, Reference, member_table
+from bayes_decide.families.stack.reference import RankedRows, Ranks, Reference, member_table
 
 _NEGLIGIBLE = 0.003
 _COMPRESSION = 3.0
@@ -68,7 +68,7 @@ class GaussianMembers:
         ]
         return [(posterior, student_t(posterior)) for posterior in posteriors]
 
-    def scores(self, z: Table, held: Held | None) -> Floats:
+    def scores(self, z: Table, held: Ranks | None) -> Floats:
         tables = np.empty((len(self.priors), len(z), len(self._moments.mean)))
         for table, (posterior, predictive) in zip(tables, self._fits, strict=True):
             if held is not None and held.fold is not None:
@@ -92,7 +92,7 @@ class KernelDensityMembers:
     label: str
     metric: Floats
     centers: Table
-    held: Held
+    held: Ranks
     reach: float
     """The typical squared distance to the sixth nearest row."""
 
@@ -100,13 +100,13 @@ class KernelDensityMembers:
     def labels(self) -> tuple[str, ...]:
         return tuple(f"{width} kernels, {self.label}" for width in ("wide", "medium", "narrow"))
 
-    def _excluded(self, held: Held) -> Mask:
+    def _excluded(self, held: Ranks) -> Mask:
         if held.fold is not None:
             return np.asarray(held.fold[:, None] == self.held.fold)
         states = self.held.state.max() + 1
         return np.asarray((held.rank * states + held.state)[:, None] == self.held.rank * states + self.held.state)
 
-    def scores(self, z: Table, held: Held | None) -> Floats:
+    def scores(self, z: Table, held: Ranks | None) -> Floats:
         membership = np.eye(self.held.state.max() + 1)[self.held.state]
         values = squared_distances(project(z, self.metric), self.centers)
         if held is not None:
@@ -139,7 +139,7 @@ class KernelDiscriminantMembers:
     def labels(self) -> tuple[str, ...]:
         return self.gaussians.labels
 
-    def scores(self, z: Table, held: Held | None) -> Floats:
+    def scores(self, z: Table, held: Ranks | None) -> Floats:
         distances = squared_distances(project(z, self.metric), self.landmarks)
         similarity = np.exp(np.maximum(-self.sharpness * distances, -100))
         return self.gaussians.scores(similarity @ self.whitener - self.center, held)
@@ -155,7 +155,7 @@ class HistogramMembers:
     counts: tuple[tuple[Floats, ...], ...]
     """For each column and histogram, by (fold, bin, state)."""
 
-    def scores(self, z: Table, held: Held | None) -> Floats:
+    def scores(self, z: Table, held: Ranks | None) -> Floats:
         states = self.counts[0][0].shape[-1]
         tables = np.zeros((z.shape[1], len(z), states))
         for table, column, bins, counts in zip(tables, z.T, self.bins, self.counts, strict=True):
@@ -176,7 +176,7 @@ def _places(values: Vector, bins: tuple[Bins, ...], levels: int) -> list[tuple[C
     return [(histogram.place(values).clip(1, histogram.size - 2) - 1, histogram.size - 2) for histogram in bins]
 
 
-def _log_shares(counts: Floats, place: Codes, held: Held | None) -> Table:
+def _log_shares(counts: Floats, place: Codes, held: Ranks | None) -> Table:
     """The predictive of each row's bin, normalized over the states. The prior leans towards the pooled counts."""
     total = counts.sum(axis=0)
     in_bin, in_state = total[place], np.broadcast_to(total.sum(axis=0), (len(place), total.shape[1]))
@@ -190,7 +190,9 @@ def _log_shares(counts: Floats, place: Codes, held: Held | None) -> Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class FirstEnsemble:
+    """All the members and their pool: P(state | x) for complete rows."""
+
     views: tuple[View, ...]
     members: tuple[tuple[GaussianMembers | KernelDensityMembers | KernelDiscriminantMembers, ...], ...]
     """For each view."""
@@ -207,7 +209,7 @@ class Panel:
         named = [view.prefix + label for view, members in pairs for member in members for label in member.labels]
         return [*named, *self.columns.labels]
 
-    def inputs(self, x: Table, held: Held | None = None) -> Floats:
+    def inputs(self, x: Table, held: Ranks | None = None) -> Floats:
         tables: list[Floats] = []
         for view, members in zip(self.views, self.members, strict=True):
             z = view(x)
@@ -227,7 +229,7 @@ class Panel:
         """Up to a constant in each row."""
         return np.vstack([self.pool(self.inputs(x[block])) for block in row_blocks(len(x), _BLOCK_ROWS)])
 
-    def left_out(self, x: Table, held: Held) -> Table:
+    def left_out(self, x: Table, held: Ranks) -> Table:
         """Each training row under members that never saw it, and weights that never saw its fold."""
 
         fold = (held.rank if held.fold is None else held.fold) % len(self.fold_pools)
@@ -240,7 +242,7 @@ class Panel:
 
 @dataclass(frozen=True, eq=False)
 class FirstDonors:
-    """A few training rows of each state. Each lends its values to a gap, moved by regression on what is measured."""
+    """A few training rows of each state. A gap takes their values, moved by regression on what is measured."""
 
     rows: tuple[Table, ...]
     numeric: Codes
@@ -252,22 +254,24 @@ class FirstDonors:
         parts = []
         for state, donors in enumerate(self.rows):
             source = np.repeat(np.flatnonzero(probability[:, state] > _NEGLIGIBLE / len(self.rows)), len(donors))
-            lent = np.resize(donors, (len(source), x.shape[1]))
+            imputed = np.resize(donors, (len(source), x.shape[1]))
             if len(self.numeric) and len(source):
                 normal = Ellipsoids.normal(np.zeros((1, len(self.numeric))), self.covariance[[state]])
-                moves = normal.completed((x[source] - lent)[:, self.numeric], np.zeros(len(source)))[0]
-                lent[:, self.numeric] = (lent[:, self.numeric] + moves).clip(*self.limits)
+                moves = normal.completed((x[source] - imputed)[:, self.numeric], np.zeros(len(source)))[0]
+                imputed[:, self.numeric] = (imputed[:, self.numeric] + moves).clip(*self.limits)
             parts.append(
-                (np.where(np.isnan(x[source]), lent, x[source]), source, probability[source, state] / len(donors))
+                (np.where(np.isnan(x[source]), imputed, x[source]), source, probability[source, state] / len(donors))
             )
         filled, source, weight = map(np.concatenate, zip(*parts, strict=True))
         return filled, source, weight
 
 
 @dataclass(frozen=True, eq=False)
-class FirstStackDensity(Joint):
+class FirstStackDensity(JointDensity):
+    """p_ref(x) P(state | x), in which a plain Gaussian keeps `gaussian_share` of the probability."""
+
     reference: Reference
-    panel: Panel | None
+    ensemble: FirstEnsemble | None
     """None when there is one state, and so nothing to pool."""
     donors: FirstDonors
     gaussian_share: float
@@ -282,7 +286,7 @@ class FirstStackDensity(Joint):
 
     @property
     def draws(self) -> int:
-        return self.draw_count if self.panel else 0
+        return self.draw_count if self.ensemble else 0
 
     def discrete(self) -> Mask:
         return self.reference.discrete()
@@ -292,18 +296,18 @@ class FirstStackDensity(Joint):
         log_joint, gaussian = self.reference.log_joint(x)
         table, missing = log_posterior(log_joint), np.isnan(x)
         whole, partial = ~missing.any(axis=1), missing.any(axis=1) & ~missing.all(axis=1)
-        if self.panel is not None and whole.any():
-            table[whole] = self._blended(self.panel.log_likelihood(x[whole]), gaussian[whole])
-        if self.panel is not None and partial.any():
-            table[partial] = self._over_gaps(x[partial], np.exp(table[partial]), self.panel)
+        if self.ensemble is not None and whole.any():
+            table[whole] = self._blended(self.ensemble.log_likelihood(x[whole]), gaussian[whole])
+        if self.ensemble is not None and partial.any():
+            table[partial] = self._over_gaps(x[partial], np.exp(table[partial]), self.ensemble)
         return table + log_sum_exp(log_joint)[:, None] - self.log_shares
 
     def _blended(self, pooled: Table, gaussian: Table) -> Table:
         pooled = log_posterior(pooled, self.reference.log_shares)
         return np.asarray(np.logaddexp(pooled + np.log1p(-self.gaussian_share), gaussian + np.log(self.gaussian_share)))
 
-    def _over_gaps(self, x: Table, by_reference: Table, panel: Panel) -> Table:
-        """The mean of P(state | x) over completions. The reference's known mean corrects the quadrature."""
+    def _over_gaps(self, x: Table, by_reference: Table, ensemble: FirstEnsemble) -> Table:
+        """The mean of P(state | x) over imputations. The reference's known mean corrects the quadrature."""
         filled, source, weight = self.donors.fill(x, by_reference)
         log_joint, gaussian = self.reference.log_joint(filled)
 
@@ -314,22 +318,22 @@ class FirstStackDensity(Joint):
             return np.asarray(sums / sums.sum(axis=1, keepdims=True))
 
         correction = np.log((by_reference + 0.05) / (mean(log_posterior(log_joint)) + 0.05))
-        probability = mean(self._blended(panel.log_likelihood(filled), gaussian))
+        probability = mean(self._blended(ensemble.log_likelihood(filled), gaussian))
         return log_posterior(log(np.maximum(probability, 1e-300)) + correction)
 
     def left_out(self, rows: Training) -> LeftOut:
-        ranked = Ranked.of(rows).grouped_by_fold()
+        ranked = RankedRows.of(rows).grouped_by_fold()
         log_joint, gaussian = self.reference.left_out_joint(ranked)
-        if self.panel is None:
+        if self.ensemble is None:
             return LeftOut(log_joint)
-        table = self._blended(self.panel.left_out(rows.x, ranked.held), gaussian)
+        table = self._blended(self.ensemble.left_out(rows.x, ranked.held), gaussian)
         table[np.isnan(rows.x).all(axis=1)] = self.reference.log_shares
         return LeftOut(table + log_sum_exp(log_joint)[:, None] - self.reference.log_shares)
 
     @cached_property
     def _refit(self) -> Predictor:
         with serial_blas(), quietly():
-            return learn(self.sample_rows, self.kernel_rows, len(self.sample_rows.x), self.draw_count)
+            return fit_predictor(self.sample_rows, self.kernel_rows, len(self.sample_rows.x), self.draw_count)
 
     def _drawn(self, x: Table, draws: slice, by_row: bool) -> Floats:
         """Each draw moves the saved fit as far as it moves a stack of the present design on the same rows."""
@@ -338,7 +342,7 @@ class FirstStackDensity(Joint):
         return log_posterior(moved, shares) + log_sum_exp(fitted + shares)[:, None] - shares
 
     def draw_log_likelihood(self, x: Table) -> Floats:
-        if self.panel is None:
+        if self.ensemble is None:
             raise lacks(self.title, **NO_DRAWS)
         return self._drawn(x, slice(None), by_row=True)
 
@@ -369,5 +373,7 @@ class FirstStackDensity(Joint):
 
     def members(self) -> pd.Series:
         return (
-            self.reference.members() if self.panel is None else member_table(self.panel.names, self.panel.pool.weight)
+            self.reference.members()
+            if self.ensemble is None
+            else member_table(self.ensemble.names, self.ensemble.pool.weight)
         )

@@ -5,7 +5,7 @@ from bayes_decide.families.adopted.estimator import Adopted, EstimatorDensity
 from bayes_decide.families.adopted.from_bambi import SampledBambi
 from bayes_decide.families.adopted.presampled import Presampled, PresampledDensity
 from bayes_decide.families.adopted.pymc_model import Input, SampledPyMC
-from bayes_decide.families.catalog.names import NaiveBayes, Transformed
+from bayes_decide.families.catalog.names import NaiveBayes, StudentT, StudentTFunction, Transformed
 from bayes_decide.families.compose.gaps import WithGaps
 from bayes_decide.families.compose.product import Product, Redundant
 from bayes_decide.families.compose.transformed import ColumnMaps, Log, Logit, TransformedDensity, UserMap, YeoJohnson
@@ -27,35 +27,33 @@ from bayes_decide.families.neighbors import NearestNeighbors, NeighborDensity, N
 from bayes_decide.families.polynomial import Basis, Polynomial, PolynomialCurve
 from bayes_decide.families.pymc.density import PyMCDensity
 from bayes_decide.families.pymc.family import PyMCModel
-from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, ModelDraws
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.families.queries.unlabeled import Augmented
 from bayes_decide.families.regression import SampledCurve
 from bayes_decide.families.stack.columns import Binning, Canonical, View
-from bayes_decide.families.stack.density import Deferred, StackDensity
+from bayes_decide.families.stack.density import LazyReference, StackDensity
 from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.family import Stack
+from bayes_decide.families.stack.family import MEMBERS, Stack
 from bayes_decide.families.stack.gaussians import Gaussians
 from bayes_decide.families.stack.kernels import KernelDensities, KernelDiscriminants
-from bayes_decide.families.stack.learning import MEMBERS
 from bayes_decide.families.stack.linear import Additive, Levels
-from bayes_decide.families.stack.pool import Committee, Pool
+from bayes_decide.families.stack.pool import Ensemble, Pool
 from bayes_decide.families.stack.predictor import HeldOut, Predictor
-from bayes_decide.families.stack.reference import Held, Reference
-from bayes_decide.families.stack.trees import Boosted, Forest, Grove
-from bayes_decide.families.student_t import StudentT, StudentTFunction
+from bayes_decide.families.stack.reference import Ranks, Reference
+from bayes_decide.families.stack.trees import Boosted, Forest, PackedTrees
 from bayes_decide.inference.builder import Conditioned, Regression
 from bayes_decide.inference.class_prior_model import Pretest
 from bayes_decide.inference.convergence import Convergence
 from bayes_decide.inference.nuts import Trace
 from bayes_decide.storage.first_stack import (
     FirstDonors,
+    FirstEnsemble,
     FirstStackDensity,
     GaussianMembers,
     HistogramMembers,
     KernelDensityMembers,
     KernelDiscriminantMembers,
-    Panel,
     Recipe,
 )
 from bayes_decide.storage.records import Record
@@ -115,7 +113,7 @@ MODEL_RECORDS = (
     Record("pymc.Conditioned", Conditioned, "function names levels"),
     Record("pymc.Pretest", Pretest, "function"),
     Record("pymc.InferredPrior", InferredPrior, "overall shares pretest log_prior"),
-    Record("pymc.SampledSetup", SampledSetup, "setup traces"),
+    Record("pymc.SampledSetup", ModelDraws, "setup traces"),
     Record("pymc.Trace", Trace, "values diverging", added={"statistics": None}),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),
@@ -178,25 +176,25 @@ MODEL_RECORDS = (
     ),
     Record(
         "stack.Deferred",
-        Deferred,
+        LazyReference,
         "kernel_rows fitted",
-        build=lambda kernel_rows, fitted: Deferred(None, kernel_rows, fitted),
-        extract={"fitted": lambda deferred: deferred()},
+        build=lambda kernel_rows, fitted: LazyReference(None, kernel_rows, fitted),
+        extract={"fitted": lambda reference: reference()},
     ),
     Record(
         "stack.Predictor",
         Predictor,
-        "canonical committee donors log_shares fallback fallback_share draw_count held_out",
+        "canonical committee:ensemble donors log_shares fallback fallback_share draw_count held_out",
         added={"ignored": ()},
     ),
     Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks limits"),
     Record("stack.Binning", Binning, "edges is_category shares centers rare_levels"),
-    Record("stack.Committee", Committee, "members pool log_shares folds rows scale_error"),
+    Record("stack.Committee", Ensemble, "members pool log_shares folds rows scale_error"),
     Record("stack.BinnedDonors", Donors, "binning codes weight state fold telling flags", added={"are_made_up": False}),
     Record("stack.HeldOut", HeldOut, "fold pooled_rows correction", added={"unmasked": None}),
-    Record("stack.Grove", Grove, "column rule leaf_value sizes depths is_category"),
-    Record("member.Boosted", Boosted, "label grove fold step"),
-    Record("member.Forest", Forest, "grove unseen shares"),
+    Record("stack.Grove", PackedTrees, "column rule leaf_value sizes depths is_category"),
+    Record("member.Boosted", Boosted, "label grove:trees fold step"),
+    Record("member.Forest", Forest, "grove:trees unseen shares"),
     Record("member.Additive", Additive, "label starts effects"),
     Record("member.Levels", Levels, "label column counts strength"),
     Record("member.GaussiansByFold", Gaussians, "view labels folds"),
@@ -211,15 +209,15 @@ MODEL_RECORDS = (
     Record(
         "stack.Stacked",
         FirstStackDensity,
-        "reference panel donors gaussian_share sample_rows kernel_rows draw_count",
+        "reference panel:ensemble donors gaussian_share sample_rows kernel_rows draw_count",
         retired="recipe",
     ),
     Record("stack.Recipe", Recipe, "members member_ridge column_ridge offset_ridge"),
-    Record("stack.Panel", Panel, "views members columns log_shares pool fold_pools"),
+    Record("stack.Panel", FirstEnsemble, "views members columns log_shares pool fold_pools"),
     Record("stack.Pool", Pool, "weight offset"),
     Record("stack.Reference", Reference, "names densities weight log_shares quota", added={"spreads_copies": False}),
     Record("stack.Donors", FirstDonors, "rows numeric covariance limits"),
-    Record("stack.Held", Held, "rank state fold"),
+    Record("stack.Held", Ranks, "rank state fold"),
     Record("stack.View", View, "numeric transforms category level center unit normal"),
     Record("member.Gaussians", GaussianMembers, "labels forms priors folds quota"),
     Record("member.KernelBank", KernelDensityMembers, "label metric centers held reach"),

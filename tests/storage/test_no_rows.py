@@ -95,9 +95,9 @@ def test_no_kernel_donor_or_fold_of_the_default_model_is_a_row():
     y |= (x[:, :2] ** 2).sum(axis=1) > 90
     states = np.where(y, 2, (x[:, :3] ** 2).sum(axis=1) > 2.4)
     predictor = fitted_model(fit("auto", x, states)).density.blocks[0].density.predictor
-    cases = predictor._cases(x)
+    cases = predictor._binned(x)
     assert not (predictor.donors.codes[:, None] == cases.codes).all(axis=2).any()
-    kernels = [member for member in predictor.committee.members if hasattr(member, "landmarks")]
+    kernels = [member for member in predictor.ensemble.members if hasattr(member, "landmarks")]
     assert kernels
     for member in kernels:
         points = cases.seen_in(member.view) * member.metric

@@ -115,6 +115,7 @@ def _unseen_label(levels: Labels) -> Label | None:
 
 
 def pack(fitted: Any) -> Array:
+    """A fitted estimator as numbers. skops writes it, and on loading builds only the types that it is told to trust."""
     from skops.io import dumps  # it loads all of scikit-learn
 
     archive = dumps(fitted)

@@ -184,7 +184,7 @@ def _tilt(density: "EstimatorDensity", probability: Table) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class EstimatorDensity(Discriminates):
-    """The estimator is unpacked from `packed`, or else fitted to `rows`."""
+    """An adopted estimator's probabilities. The estimator is unpacked from `packed`, or else fitted to `rows`."""
 
     estimator: Any
     """Not fitted."""
@@ -328,13 +328,11 @@ class EstimatorDensity(Discriminates):
         try:
             yield
         except Exception as error:  # each library has its own kind
-            if not (suspects := self._suspects(x)):
+            if not (causes := self._likely_causes(x)):
                 raise
-            raise ValueError(
-                f"{type(self.estimator).__name__} failed. {' '.join(suspects)} It said: {error}"
-            ) from error
+            raise ValueError(f"{type(self.estimator).__name__} failed. {' '.join(causes)} It said: {error}") from error
 
-    def _suspects(self, x: Table) -> list[str]:
+    def _likely_causes(self, x: Table) -> list[str]:
         """What in these rows an estimator may refuse, with the remedies."""
         rows, is_new, found = self.rows, np.zeros(x.shape, dtype=bool), []
         for column in rows.categorical if self.dtypes is not None else ():

@@ -33,6 +33,7 @@ from bayes_decide.families.adopted.presampled import (
     state_labels,
 )
 from bayes_decide.families.adopted.pymc_model import joined_chains
+from bayes_decide.families.numerics import by_flags
 from bayes_decide.inference.builder import ModelError
 
 _LIKELIHOODS = ("Bernoulli", "Categorical", "Cumulative", "StoppingRatio")
@@ -48,12 +49,11 @@ class SampledBambi(SampledModel):
 
     def __call__(self, x: Table) -> Floats:
         is_new = self._in_new_groups(x)
-        patterns, pattern = np.unique(is_new, axis=0, return_inverse=True)
         # The name of any known group will do for a new one, unless it is also a number that a slope multiplies.
         only_groups = [name in self.groupings for name in self.features]
         x = np.where(is_new & only_groups, self._training_rows[0], x)
-        parts = [self._scored(x[pattern == place], columns) for place, columns in enumerate(patterns)]
-        return log(np.concatenate(parts, axis=1)[:, np.argsort(np.argsort(pattern, kind="stable"))])
+        parts, order = zip(*((self._scored(x[rows], columns), rows) for columns, rows in by_flags(is_new)), strict=True)
+        return log(np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(order))])
 
     @cached_property
     def groupings(self) -> Labels:
@@ -192,9 +192,9 @@ def _as_sampled(model: Any, posterior: Variables) -> Variables:
         intercept = parameter.intercept_term.alias or parameter.intercept_term.name
         for term in parameter.common_terms.values():
             slopes = posterior[term.alias or term.name]
-            own = [dim for dim in slopes.dims if dim not in posterior[intercept].dims]
-            means = xr.DataArray(np.mean(term.data, axis=0).reshape([slopes.sizes[dim] for dim in own]), dims=own)
-            draws[intercept] = draws[intercept] + (slopes * means).sum(own)
+            levels = [dim for dim in slopes.dims if dim not in posterior[intercept].dims]
+            means = xr.DataArray(np.mean(term.data, axis=0).reshape([slopes.sizes[dim] for dim in levels]), dims=levels)
+            draws[intercept] = draws[intercept] + (slopes * means).sum(levels)
     return draws
 
 
@@ -275,18 +275,18 @@ def _fresh_effect(model: Any, term: Any, posterior: Variables, place: int, versi
     groups = [dim for dim in posterior[name].dims if str(dim).endswith(_GROUPS)]
     effects = posterior[name].isel(dict.fromkeys(groups, 0), drop=True)
     effects = effects.transpose("chain", "draw", *(dim for dim in effects.dims if str(dim).endswith(_SLOPES)), ...)
-    each = effects if version is None else posterior[name].transpose(*groups, *effects.dims)
+    template = effects if version is None else posterior[name].transpose(*groups, *effects.dims)
     seed = place if version is None else np.random.default_rng([place, version])
     try:
         parameters = _parameters(term, posterior, effects)
         is_noncentered = model.noncentered if getattr(prior, "noncentered", None) is None else prior.noncentered
         if is_noncentered:  # Bambi then multiplies a standard normal by sigma, and ignores any mu
             parameters = {"sigma": parameters["sigma"]}
-        distribution = (prior.dist or getattr(pm, prior.name)).dist(**parameters, shape=each.shape)
+        distribution = (prior.dist or getattr(pm, prior.name)).dist(**parameters, shape=template.shape)
         if distribution.owner.op.ndim_supp:
             raise ValueError("it ties the groups together")
         with pytensor_lock:
-            return each.copy(data=pm.draw(distribution, random_seed=seed, mode="FAST_COMPILE"))
+            return template.copy(data=pm.draw(distribution, random_seed=seed, mode="FAST_COMPILE"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(
             f"A row is of a new or missing group, whose effect cannot be drawn from the prior of {name!r} ({error}). "

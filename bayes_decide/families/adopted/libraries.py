@@ -64,11 +64,13 @@ def no_probabilities(estimator: Any) -> TypeError:
 
 
 def with_attributes[Kind](instance: Kind, **attributes: object) -> Kind:
+    """Set attributes directly, as on a frozen dataclass or in place of a cached property."""
     vars(instance).update(attributes)
     return instance
 
 
 def seeded(estimator: Any, seed: int) -> Any:
+    """Set every `random_state` in it that is None."""
     if isinstance(estimator, FrozenEstimator):
         return estimator
     options = _options(estimator)
@@ -92,9 +94,9 @@ def with_chosen_options(estimator: Any, fitted: Any) -> Any:
 
 def check_same_options(fitted: Any, estimator: Any) -> Any:
     """Folds refit the estimator that is given at `load`, so it must be the one that was fitted."""
-    theirs, plain = _options(fitted), str | int | float | None
+    fitted_options, plain = _options(fitted), str | int | float | None
     for name, value in _options(estimator).items():
-        saved = theirs.get(name, value)
+        saved = fitted_options.get(name, value)
         is_ours = value is None and _is_named(name, "random_state")
         differs = repr(saved) != repr(value) if isinstance(value, plain) else type(saved) is not type(value)
         if differs and not is_ours and (isinstance(value, plain) or hasattr(value, "fit")):
@@ -158,7 +160,7 @@ def warn_if_frozen(estimator: Any) -> None:
 
 
 def _options(estimator: Any) -> dict[str, object]:
-    """With those of the estimators inside it."""
+    """Its parameters, with those of the estimators inside it."""
     return dict(estimator.get_params()) if hasattr(estimator, "get_params") else {}
 
 

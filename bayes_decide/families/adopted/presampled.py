@@ -93,7 +93,7 @@ class SampledModel(ABC):
 
 @dataclass(frozen=True)
 class Adoption:
-    """A family, and the one set of rows that it can be fitted to."""
+    """An adopted model as a family, with the rows that it was sampled on."""
 
     family: Family
     X: pd.DataFrame
@@ -194,8 +194,10 @@ class PresampledDensity(Discriminates, MonteCarloDensity, HasParameters, HasPrio
         if rows.groups is None:
             return by_psis(self, rows)
         picks_effect = np.union1d(rows.categorical, [rows.features.index(name) for name in self.sampled.indices])
-        own = [column for column in picks_effect.astype(np.intp) if in_one_fold(rows.x[:, column], rows.groups).all()]
-        result = self._without_own_effects(rows, np.array(own)) if own else by_psis(self, rows)
+        by_group = [
+            column for column in picks_effect.astype(np.intp) if in_one_fold(rows.x[:, column], rows.groups).all()
+        ]
+        result = self._without_own_effects(rows, np.array(by_group)) if by_group else by_psis(self, rows)
         if is_refuted(result.pareto_k):
             raise _cannot_leave_out(f"that is unreliable for {pareto_doubt(result.pareto_k, result.draws)}")
         return result
@@ -373,7 +375,11 @@ def _checksum(rows: Training) -> str:
 
 
 def marginal_likelihood(fresh: Iterator[Scorer], rows: Training, code: Codes, columns: Codes, draws: int) -> Table:
-    """The log likelihood of the rows' codes by (draw, group), averaged over `fresh` effects of these columns."""
+    """The log likelihood of the rows' codes by (draw, group), averaged over `fresh` effects of these columns.
+
+    No reweighting of the draws can forget an effect that was fitted to one group alone. The shared parameters can
+    forget the group, by weights from this likelihood, in which the effect is integrated out.
+    """
     part = _linked(rows.x[:, columns])
     membership, blocks = _membership(part), row_blocks(len(part), BLOCK_CELLS // (draws * len(rows.states)))
     total = squares = np.full((draws, membership.shape[1]), -np.inf)

@@ -42,11 +42,5 @@ class WithGaps(Wrapper):
     def column_count(self) -> int:
         return self.width
 
-    def inward(self, x: Table) -> Table:
-        return x
-
-    def outward(self, z: Table) -> Table:
-        return z
-
     def with_densities(self, densities: Sequence[Density]) -> Self:
         return replace(self, values=densities[0], flags=densities[1])

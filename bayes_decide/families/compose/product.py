@@ -26,7 +26,7 @@ _SETTLED = 1e-5
 _UNEXPLAINED = 1e-11
 """A column is redundant when the earlier ones leave less than this share of its variance."""
 _CONVINCING_ROWS = 8
-_GLANCE = 256
+_PREVIEW_ROWS = 256
 _WIDEST = 2000
 
 
@@ -51,7 +51,7 @@ class Redundant:
         return np.asarray((off > 1e-4 * size).any(axis=1))
 
     def fill_gaps(self, x: Table) -> Table:
-        """The rows, with a gap filled wherever a redundant column and the other sources fix its value."""
+        """The rows, with each gap filled whose value follows from a redundant column and its other sources."""
         if not len(self.sources) or not np.isnan(x[:, self.sources]).any():
             return x
         x = x.copy()
@@ -181,7 +181,7 @@ class Product(Wrapper):
 
 
 def fit_screened(fit: Callable[[Training], Density], rows: Training) -> Density:
-    """One density of all the columns that are not redundant. A column with telling gaps never is."""
+    """One density of all the columns that are not redundant. A column whose gaps are evidence is always kept."""
     screened = np.flatnonzero(~np.array(rows.telling_gaps or [False] * len(rows.features)))
     found = screen(rows.columns(screened))
     redundant = replace(found, columns=screened[found.columns], sources=screened[found.sources])
@@ -194,7 +194,7 @@ def fit_screened(fit: Callable[[Training], Density], rows: Training) -> Density:
 def screen(rows: Training, copies_only: bool = False) -> Redundant:
     """Find the numeric columns that are constant, never measured, or linear functions of earlier ones.
 
-    With `copies_only`, a function of several columns is kept: to a family of independent columns it is news.
+    With `copies_only`, a function of several columns is kept, as a model of independent columns gains from it.
     """
     numeric = rows.numeric
     if not len(numeric):
@@ -204,30 +204,30 @@ def screen(rows: Training, copies_only: bool = False) -> Redundant:
     else:
         x = take_columns(rows.x if rows.unlabeled is None else np.vstack([rows.x, rows.unlabeled]), numeric)
         # What varies freely in a few rows does so in all of them, so most tables need only a glance.
-        glance = x[:: max(1, len(x) // max(_GLANCE, 4 * len(numeric)))]
-        found = _from_rows(glance, copies_only)
-        if len(found.columns) and len(glance) < len(x):
+        preview = x[:: max(1, len(x) // max(_PREVIEW_ROWS, 4 * len(numeric)))]
+        found = _from_rows(preview, copies_only)
+        if len(found.columns) and len(preview) < len(x):
             found = _from_rows(x, copies_only)
     redundant = Redundant(numeric[found.columns], numeric[found.sources], found.intercept, found.slope)
     if not len(redundant.columns) or not np.isnan(x := rows.x).any():
         _announce(redundant, rows)
         return redundant
-    redundant = _borne_out(redundant, x)
+    redundant = _confirmed(redundant, x)
     _announce(redundant, rows)
     # A few equal values do not show that a column is constant, so another value contradicts nothing.
     is_thin = (~np.isnan(x[:, redundant.columns])).sum(axis=0) < min(_CONVINCING_ROWS, len(x))
     return replace(redundant, intercept=np.where(is_thin, np.nan, redundant.intercept))
 
 
-def _borne_out(redundant: Redundant, x: Table) -> Redundant:
-    """Relations are found in the complete rows, which may be few. Keep those that enough rows obey, and none breaks."""
+def _confirmed(redundant: Redundant, x: Table) -> Redundant:
+    """Relations are found in the complete rows, which may be few. Keep those that enough rows obey and none breaks."""
     kept = np.zeros(len(redundant.columns), dtype=bool)
     for place, slope in enumerate(redundant.slope.T):
         sources, column = redundant.sources[slope != 0], redundant.columns[[place]]
-        one = Redundant(column, sources, redundant.intercept[[place]], slope[slope != 0, None])
+        relation = Redundant(column, sources, redundant.intercept[[place]], slope[slope != 0, None])
         checked = (~np.isnan(x[:, [*column, *sources]])).all(axis=1).sum()
         is_convincing = checked >= min(len(sources) + _CONVINCING_ROWS, len(x) - 1)
-        kept[place] = not len(sources) or (is_convincing and not one.contradicted(x).any())
+        kept[place] = not len(sources) or (is_convincing and not relation.contradicted(x).any())
     used = redundant.slope[:, kept].any(axis=1)
     return Redundant(
         redundant.columns[kept], redundant.sources[used], redundant.intercept[kept], redundant.slope[np.ix_(used, kept)]

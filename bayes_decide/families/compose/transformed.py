@@ -282,7 +282,9 @@ class TransformedDensity(Rescaling):
     def outward_limits(self, limits: Table) -> Table:
         ends = self.outward(np.where(np.isfinite(limits), limits, np.nan))
         ends = np.where(self.rising, ends, ends[::-1])
-        domains = np.transpose([each.domain if each else (-np.inf, np.inf) for each in self.mapping.maps])
+        domains = np.transpose(
+            [column_map.domain if column_map else (-np.inf, np.inf) for column_map in self.mapping.maps]
+        )
         return np.where(np.isnan(ends), domains, ends)
 
     def with_densities(self, densities: Sequence[Density]) -> Self:

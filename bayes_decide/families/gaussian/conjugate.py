@@ -44,7 +44,7 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """`nu` and `scale` have one entry for each covariance matrix or variance that the form keeps apart."""
+    """The conjugate posterior. `nu` and `scale` have an entry for each covariance matrix or variance of the form."""
 
     prior: Prior
     form: Form

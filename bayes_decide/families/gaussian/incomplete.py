@@ -40,12 +40,12 @@ def fitted_normals(posterior: Posterior) -> Ellipsoids:
     return Ellipsoids.normal(posterior.mean, posterior.fitted_covariance())
 
 
-class _Shortcut:
-    """Where a column is mostly gaps, EM needs thousands of rounds. This jumps ahead, in standard units."""
+class _AcceleratedEm:
+    """Extrapolates EM's steps, in standard units. Where a column is mostly gaps, plain EM needs thousands of rounds."""
 
     def __init__(self, origin: Table, spread: Vector) -> None:
         self.origin, self.spread, self.area = origin, spread, np.outer(spread, spread)
-        self.extrapolation = Extrapolation(origin.size * (1 + len(spread)))
+        self.extrapolation = AndersonAcceleration(origin.size * (1 + len(spread)))
 
     def after(self, start: Ellipsoids, end: Ellipsoids) -> Ellipsoids:
         ahead, plain = self.extrapolation.after(self._flat(start), self._flat(end)), self._flat(end)
@@ -79,7 +79,7 @@ def moments_by_em(
         np.where(by_column.count > 0, by_column.mean, by_column.total().mean), np.diag(variance)[None]
     )
     spread = np.sqrt(variance)
-    shortcut = _Shortcut(normals.center, spread)
+    accelerated = _AcceleratedEm(normals.center, spread)
     for round_ in range(_MOST_ROUNDS):
         moments = complete + expected_moments(partial.x, partial.state, partial.row_weight, normals)
         if round_ in _RETUNED_AT:
@@ -91,14 +91,14 @@ def moments_by_em(
         if change < _SETTLED and round_ > _RETUNED_AT[2]:
             break
         if round_ > _RETUNED_AT[-1]:
-            normals = shortcut.after(previous, normals)
+            normals = accelerated.after(previous, normals)
     if change > 1e-4:
         notify("EM over the missing values did not settle. Drop the columns that are mostly missing.")
     return moments, prior
 
 
-class Extrapolation:
-    """Remembers recent steps, and finds the blend of them that would move least."""
+class AndersonAcceleration:
+    """Finds the combination of an iteration's recent steps that would move least (Walker and Ni, 2011)."""
 
     def __init__(self, size: int) -> None:
         memory = min(_MOST_STEPS, _MOST_VALUES // size) + 1
@@ -120,7 +120,7 @@ class Extrapolation:
 
 
 def loosened(prior: Prior, form: Form, labeled: float, unlabeled: int) -> Prior:
-    """A shrinkage prior that is worth no more rows than the labels can vouch for.
+    """The shrinkage prior, weakened to a strength that the labeled rows support.
 
     It was tuned to EM's covariances, as if every state were known. At full strength it would hold the draws there,
     and with them the distance between the states. The limit does not bind where few rows are unlabeled.
@@ -132,7 +132,10 @@ def loosened(prior: Prior, form: Form, labeled: float, unlabeled: int) -> Prior:
 
 
 class GaussianStep:
-    """The column form skips a gap. The matrix form cannot, so there each gap is drawn too."""
+    """One Gibbs step in many chains at once: the parameters given the unlabeled rows' states.
+
+    A diagonal or spherical covariance skips a gap. A full or shared one cannot, so there each gap is drawn too.
+    """
 
     def __init__(self, form: Form, prior: Prior, rows: Training, centers: Table) -> None:
         assert rows.unlabeled is not None

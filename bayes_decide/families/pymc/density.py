@@ -21,7 +21,7 @@ from bayes_decide.families.draws import BATCHES, MonteCarloDensity, by_psis
 from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.given import lacks_level
 from bayes_decide.families.pymc.parameters import PyMCParameters
-from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, ModelDraws
 from bayes_decide.families.pymc.setup import ModelSetup
 from bayes_decide.inference.convergence import Convergence, RunStatistics
 from bayes_decide.inference.nuts import Trace, run_statistics
@@ -63,7 +63,7 @@ class PyMCDensity(MonteCarloDensity, HasPrior):
 
     @cached_property
     def parameters(self) -> PyMCParameters:
-        return PyMCParameters(SampledSetup(self.setup, self.traces), self.prior)
+        return PyMCParameters(ModelDraws(self.setup, self.traces), self.prior)
 
     @property
     def delegates(self) -> tuple[object, ...]:

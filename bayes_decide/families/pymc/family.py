@@ -26,7 +26,7 @@ from bayes_decide.families.pymc.given import (
     warn_if_telling,
     with_known_levels,
 )
-from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, ModelDraws
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.inference.builder import (
     Conditioned,
@@ -173,8 +173,8 @@ class PyMCModel(NumericFamily):
         with_gaps, rows = check_skipped_rows(rows, given), with_known_levels(rows, given)
         settings, whole = sampler_settings(self.sampler_options, **named), latent.dealt_to_states(rows)
         setup, pretest = self.checked_setup(whole, given), self._pretest_setup(whole, given)
-        for each in filter(None, (setup, pretest)):
-            each.check_new_levels(with_gaps)
+        for checked in filter(None, (setup, pretest)):
+            checked.check_new_levels(with_gaps)
         read = pretest.program(0).structure.reads[-1] if pretest else np.zeros(given, dtype=bool)
         if len(rows.states) > 1:
             warn_if_telling(rows, np.flatnonzero(~read[:given]).tolist())
@@ -182,7 +182,7 @@ class PyMCModel(NumericFamily):
             return self._fit_latent(setup, pretest, rows, settings)
         rows, prior = whole, None
         if pretest is not None:
-            sampled = SampledSetup(pretest, _sample(pretest, with_states(rows, given), settings))
+            sampled = ModelDraws(pretest, _sample(pretest, with_states(rows, given), settings))
             prior = InferredPrior.of(None, sampled, rows.x)
         membership = np.eye(len(rows.states))[rows.state] if given else None
         return PyMCDensity(setup, _sample(setup, rows, settings), self.judge_densities, prior, membership)
@@ -194,7 +194,7 @@ class PyMCModel(NumericFamily):
         mix = option if is_inferred and pretest is None and callable(option) else None
         traces, drawn_mix = latent.sample(setup, pretest, mix, rows, settings)
         x, state = latent.all_rows(rows)
-        prior = InferredPrior.of(drawn_mix, SampledSetup(pretest, (traces.pop(),)) if pretest else None, x, mix)
+        prior = InferredPrior.of(drawn_mix, ModelDraws(pretest, (traces.pop(),)) if pretest else None, x, mix)
         density = PyMCDensity(setup, tuple(traces), self.judge_densities, prior)
         if setup.given:
             inferred = posterior(density.log_likelihood(x), np.log(prior.overall)) + 1e-300

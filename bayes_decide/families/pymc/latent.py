@@ -39,7 +39,7 @@ def all_rows(rows: Training) -> tuple[Table, Codes]:
 
 
 def dealt_to_states(rows: Training) -> Training:
-    """With any state for each unlabeled row. That is enough to check a model on, and to evaluate its prior.
+    """With an arbitrary state for each unlabeled row, which is enough to check a model and to evaluate its prior.
 
     An empty table of unlabeled rows records that there were some.
     """
@@ -92,13 +92,15 @@ def sample(
     rows: Training,
     settings: Mapping[str, object],
 ) -> tuple[list[Trace], Mix | None]:
-    """A trace for each run of `setup`, and then one for any pretest; and otherwise the draws of the states' mix."""
+    """A trace for each run of `setup`, followed by that of any pretest. Without a pretest, also the states' mix."""
     with open_model(rows.states) as model:
         factors = declare(setup, pretest, shares, rows)
     stored = [{name: factor.name(name) for name in factor.program.structure.stored} for factor in factors]
     names = [name for of_factor in stored for name in of_factor.values()] + [NAME, _LOG_PRIOR] * (pretest is None)
     whole = sample_model(model, names, settings, rows.column_seed)
-    traces = [replace(whole, values={name: whole.values[full] for name, full in own.items()}) for own in stored]
+    traces = [
+        replace(whole, values={name: whole.values[full] for name, full in of_factor.items()}) for of_factor in stored
+    ]
     return traces, None if pretest else Mix(whole.flat(NAME), whole.flat(_LOG_PRIOR))
 
 

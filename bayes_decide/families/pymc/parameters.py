@@ -12,7 +12,7 @@ from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import FROM_HIERARCHY, HasCriteria, HasParameters, Maximum, RunsUserCode
 from bayes_decide.families.pymc import latent
 from bayes_decide.families.pymc.given import lacks_level
-from bayes_decide.families.pymc.sampled import InferredPrior, SampledSetup
+from bayes_decide.families.pymc.sampled import InferredPrior, ModelDraws
 from bayes_decide.families.pymc.setup import ModelSetup, with_states
 from bayes_decide.inference.builder import observe
 from bayes_decide.inference.convergence import Convergence
@@ -24,7 +24,7 @@ _JUDGED_ROWS = 50
 class PyMCParameters(HasParameters, HasCriteria, RunsUserCode):
     """The draws of the class densities' parameters, with those of any class prior that was fitted with them."""
 
-    draws: SampledSetup
+    draws: ModelDraws
     prior: InferredPrior | None
 
     title = "a sampled PyMC model"
@@ -34,7 +34,7 @@ class PyMCParameters(HasParameters, HasCriteria, RunsUserCode):
         return self.draws.setup
 
     @property
-    def _pretest(self) -> SampledSetup | None:
+    def _pretest(self) -> ModelDraws | None:
         return self.prior.pretest if self.prior else None
 
     @property
@@ -79,10 +79,10 @@ class PyMCParameters(HasParameters, HasCriteria, RunsUserCode):
             raise NotSupportedError("A model that was not fitted to all its rows has no BIC or AIC.", "Use loo().")
         total, parameters = float(self.setup.log_jacobian(rows.x).sum()), 0
         for state in range(len(self.draws.traces)):
-            height, free = maximize(
+            highest, free = maximize(
                 self.setup.program(state), self.draws.points(state), *self.setup.sampler_rows(rows, state)
             )
-            total, parameters = total + height, parameters + free
+            total, parameters = total + highest, parameters + free
         return Maximum(total, parameters)
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
@@ -124,7 +124,7 @@ class PyMCParameters(HasParameters, HasCriteria, RunsUserCode):
         return [Convergence.worst([record, of_prior]) for record in records]
 
 
-def _all_runs(draws: SampledSetup, rows: Training, scope: str) -> xr.Dataset:
+def _all_runs(draws: ModelDraws, rows: Training, scope: str) -> xr.Dataset:
     """Separate runs are joined along `state`. A variable whose dimensions differ between them gets a name for each."""
     parts = [_one_run(draws, run, rows, scope) for run in range(len(draws.traces))]
     if draws.setup.joint:
@@ -137,7 +137,7 @@ def _all_runs(draws: SampledSetup, rows: Training, scope: str) -> xr.Dataset:
     return xr.concat(parts, "state", data_vars="all", join="outer").transpose("chain", "draw", "state", ...)
 
 
-def _one_run(draws: SampledSetup, run: int, rows: Training, scope: str) -> xr.Dataset:
+def _one_run(draws: ModelDraws, run: int, rows: Training, scope: str) -> xr.Dataset:
     model, labeled = draws.setup.program(run).model, xr.Dataset()
     for name, values in draws.traces[run].values.items():
         declared = model.named_vars_to_dims.get(name) or (None,) * (values.ndim - 2)
@@ -155,7 +155,7 @@ def _one_run(draws: SampledSetup, run: int, rows: Training, scope: str) -> xr.Da
     return labeled
 
 
-def _log_prior(draws: SampledSetup, rows: Training) -> dict[str, Table]:
+def _log_prior(draws: ModelDraws, rows: Training) -> dict[str, Table]:
     """A variable's is zero in the run of a state whose function does not have it."""
     tables: dict[str, Table] = {}
     for run in range(len(draws.traces)):
@@ -165,7 +165,7 @@ def _log_prior(draws: SampledSetup, rows: Training) -> dict[str, Table]:
     return tables
 
 
-def _convergence(draws: SampledSetup, rows: Training, run: int, judge_densities: bool) -> Convergence:
+def _convergence(draws: ModelDraws, rows: Training, run: int, judge_densities: bool) -> Convergence:
     """Of the parameters; or of some rows' densities, which a mixture's swapped labels do not change."""
     setup, trace, program = draws.setup, draws.traces[run], draws.setup.program(run)
     if not judge_densities and not program.has_mixture:

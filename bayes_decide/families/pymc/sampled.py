@@ -10,7 +10,8 @@ from bayes_decide.core.bayes import log
 from bayes_decide.core.class_prior import OF_GIVEN_COLUMNS, ClassPrior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
-from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
+from bayes_decide.core.types import Codes, Labels, Table, Vector
+from bayes_decide.families.numerics import by_flags
 from bayes_decide.families.pymc.setup import ModelSetup, stand_ins, with_state_column
 from bayes_decide.inference.builder import Conditioned, ModelError, ModelFunction
 from bayes_decide.inference.class_prior_model import Pretest
@@ -25,7 +26,9 @@ _MOST_AVERAGED_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class SampledSetup:
+class ModelDraws:
+    """Model functions with a sampler's draws: the density and the simulated rows that each draw gives."""
+
     setup: ModelSetup
     traces: tuple[Trace, ...]
     """One for each state, or one for all."""
@@ -48,7 +51,7 @@ class SampledSetup:
                 self._points.setdefault((run, new_levels), points)
         return self._points[run, new_levels]
 
-    def without_rows(self, state: Codes, case: Codes) -> "SampledSetup":
+    def without_rows(self, state: Codes, case: Codes) -> "ModelDraws":
         """With made-up rows, if any make the same model. `state` and `case` are those of each row that was fitted."""
         if self.setup.is_made_up:
             return self
@@ -57,18 +60,18 @@ class SampledSetup:
             with contextlib.suppress(ValueError, IndexError):  # they are outside the model's support
                 found = self._signature(setup)
                 if found.shape == expected.shape and np.allclose(found, expected, rtol=1e-10, atol=1e-10):
-                    return SampledSetup(setup, self.traces)
+                    return ModelDraws(setup, self.traces)
         return self
 
     def _signature(self, setup: ModelSetup) -> Vector:
-        """All that predictions would get from the other setup, at a few draws and some real rows."""
+        """Numbers that show whether another setup predicts as this one: its densities of real rows, at a few draws."""
         few = (
             replace(
                 trace, values={name: drawn[:1, :3] for name, drawn in trace.values.items()}, diverging=np.zeros((1, 3))
             )
             for trace in self.traces
         )
-        sampled, x, parts = SampledSetup(setup, tuple(few)), setup.center + setup.spread * self.setup.probe, []
+        sampled, x, parts = ModelDraws(setup, tuple(few)), setup.center + setup.spread * self.setup.probe, []
         with quietly():
             for state in range(len(setup.functions)):
                 parts += [setup.program(state).structure.reads, sampled.log_density(x, state, slice(None))]
@@ -78,17 +81,16 @@ class SampledSetup:
                         parts.append(sampled.log_density(new, state, slice(None)))
         return np.concatenate([part.ravel() for part in parts])
 
-    def _by_new_levels(self, x: Table) -> list[tuple[Mask | slice, Table, tuple[int, ...]]]:
-        """Sets of rows, each with a code in its gaps of given categories, and the columns that had these."""
+    def _by_new_levels(self, x: Table) -> list[tuple[Codes | slice, Table, tuple[int, ...]]]:
+        """The rows, grouped by which given categories are gaps: positions, a filled-in copy, and those columns."""
         given = len(self.setup.given)
         if not np.isnan(x[:, :given]).any():
             return [(slice(None), x, ())]
         self.setup.check_given_gaps(x)
         filled = np.column_stack([np.nan_to_num(x[:, :given]), x[:, given:]])
-        patterns, pattern = np.unique(np.isnan(x[:, :given]), axis=0, return_inverse=True)
         return [
-            (pattern == place, filled[pattern == place], tuple(np.flatnonzero(gaps).tolist()))
-            for place, gaps in enumerate(patterns)
+            (rows, filled[rows], tuple(np.flatnonzero(gaps).tolist()))
+            for gaps, rows in by_flags(np.isnan(x[:, :given]))
         ]
 
     def log_density(self, x: Table, state: int, draws: slice) -> Table:
@@ -147,20 +149,23 @@ class Mix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class InferredPrior:
-    """Draws of P(state | given), paired with those of the densities. One of `shares` and `pretest` is set."""
+    """Draws of the class prior, paired with those of the densities.
+
+    It has either `shares`, the mix of states that unlabeled rows imply, or a `pretest` model of P(state | given).
+    """
 
     overall: Vector
     """The mean over the draws and the training rows."""
     shares: Table | None
     """By (draw, state)."""
-    pretest: SampledSetup | None
+    pretest: ModelDraws | None
     log_prior: Vector | None = None
     """Of each draw of `shares`."""
     function: ModelFunction | None = None
     """The user's prior on `shares`. A file does not keep it."""
 
     @classmethod
-    def of(cls, mix: Mix | None, pretest: SampledSetup | None, x: Table, function: ModelFunction | None = None) -> Self:
+    def of(cls, mix: Mix | None, pretest: ModelDraws | None, x: Table, function: ModelFunction | None = None) -> Self:
         if pretest is None:
             assert mix is not None
             return cls(mix.shares.mean(axis=0), mix.shares, None, mix.log_prior, function)

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from bayes_decide.inference.measure import Measure
     from bayes_decide.inference.program import Program
 
-_CROWD = 5
+_ROWS_A_MEAN = 5
 """A made-up probe row is the mean of at least this many."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModelSetup(HasSupport):
-    """The functions, one for each state, and how rows are presented to them."""
+    """The model functions, one for each state, with all that is needed to build their PyMC models again."""
 
     functions: tuple[ModelFunction, ...]
     features: Labels
@@ -76,7 +76,9 @@ class ModelSetup(HasSupport):
 
         for state in range(1 if self.joint else len(self.functions)):
             starts = zip(*self.program(state).structure.starts, strict=True)
-            with_new_levels(self.program(state), Points([np.array(each) for each in starts]), columns, self.probe, 0)
+            with_new_levels(
+                self.program(state), Points([np.array(values) for values in starts]), columns, self.probe, 0
+            )
 
     def program(self, state: int, x: Table | None = None, states: Codes | None = None) -> "Program":
         """The state's program. On first use it is checked against these rows, or else the stored ones."""
@@ -168,7 +170,7 @@ def with_states(rows: Training, given: int) -> Training:
 
 
 def stand_ins(setup: ModelSetup, state: Codes, case: Codes) -> Iterator[ModelSetup]:
-    """Setups to try, the least revealing first. `state` and `case` are those of each row that was fitted."""
+    """Copies of the setup with made-up rows, the least revealing first. `state` and `case` are the fitted rows'."""
     rng = keyed_generator(setup.probe)
     probe, probe_state = _probe(setup, rng if len(np.unique(case)) < len(case) else None)
     filler = probe[np.unique(probe_state, return_index=True)[1]]
@@ -195,12 +197,12 @@ def _probe(setup: ModelSetup, rng: np.random.Generator | None) -> tuple[Table, C
     With `rng` the rows are shuffled first, since adjacent ones may all be of one case.
     """
     by_state = [rows if rng is None else rng.permutation(rows) for rows in rows_by_code(setup.probe_state)]
-    crowds = [crowd for rows in by_state for crowd in np.array_split(rows, max(len(rows) // _CROWD, 1))]
-    means = np.array([setup.probe[crowd].mean(axis=0) for crowd in crowds])
+    sets = [rows_of_set for rows in by_state for rows_of_set in np.array_split(rows, max(len(rows) // _ROWS_A_MEAN, 1))]
+    means = np.array([setup.probe[rows_of_set].mean(axis=0) for rows_of_set in sets])
     means = means.clip(setup.probe.min(axis=0), setup.probe.max(axis=0))  # rounding may cross a censoring limit
     rounded = ((setup.center + setup.spread * means).round() - setup.center) / setup.spread
     is_whole = _is_whole(setup.center + setup.spread * setup.probe)
-    return np.where(is_whole, rounded, means), setup.probe_state[[crowd[0] for crowd in crowds]]
+    return np.where(is_whole, rounded, means), setup.probe_state[[rows_of_set[0] for rows_of_set in sets]]
 
 
 def _is_whole(x: Table) -> Mask:
@@ -210,7 +212,7 @@ def _is_whole(x: Table) -> Mask:
 def _with_moments(made: Vector, real: Vector, with_ends: bool) -> Vector:
     """With the mean and the variance of the real values, and perhaps their range."""
     made, rest, limits = made.copy(), np.argsort(made, kind="stable"), (-np.inf, np.inf)
-    if with_ends and len(made) > _CROWD:
+    if with_ends and len(made) > _ROWS_A_MEAN:
         made[rest[[0, -1]]] = limits = real.min(), real.max()
         rest, real = rest[1:-1], np.sort(real)[1:-1]
     made[rest] = real.mean() + (made[rest] - made[rest].mean()) * real.std() / (made[rest].std() or 1)

@@ -1,4 +1,4 @@
-"""Training rows scored as if unseen: by the density's own method, by PSIS, or by refits."""
+"""Training rows scored as if unseen: by the density's own method, or by refits."""
 
 from collections.abc import Callable
 
@@ -42,9 +42,9 @@ def as_if_new(
         if _groups_shape_tuning(density, rows) and _can_refit(rows):
             folds = int(rows.units.max()) + 1
         else:
-            own = left_out(density, rows)
-            if rows.groups is None or not is_refuted(own.pareto_k) or not _can_refit(rows):
-                return own
+            result = left_out(density, rows)
+            if rows.groups is None or not is_refuted(result.pareto_k) or not _can_refit(rows):
+                return result
     table = by_refitting(fit, rows, folds or FALLBACK_FOLDS)
     if counts_states and rows.groups is not None and rows.groups.max() + 1 < _FEW_GROUPS:
         rest = rows.counts + 1 - rows.count_levels(rows.groups.astype(np.float64), int(rows.groups.max()) + 1).T
@@ -62,7 +62,7 @@ def _groups_shape_tuning(density: Density, rows: Training) -> bool:
 
 
 def _can_refit(rows: Training) -> bool:
-    """Not if the rows are a sample of those that were fitted, or if a state would go with one group."""
+    """False if the rows are only a sample of those that were fitted, or if some state is all in one group."""
     is_sample = rows.all_counts.sum() > (1 + 1e-9) * rows.counts.sum()
     return not is_sample and not in_one_fold(rows.state.astype(np.float64), rows.units).any()
 
@@ -99,7 +99,7 @@ def by_refitting(fit: Callable[[Training], Density], rows: Training, folds: int)
 
 
 def warn_if_flattering(density: Density, rows: Training) -> None:
-    """Of what `as_if_new` cannot mend, when it is not told to refit."""
+    """Give a notice where the density's own leave-one-out may be optimistic, and `as_if_new` will not refit."""
     if not all_have(density, LeavesOut) or ((are_few := _groups_shape_tuning(density, rows)) and _can_refit(rows)):
         return
     if too_wide(rows) and not all(leaf.balances_left_out for leaf in leaves(density)):

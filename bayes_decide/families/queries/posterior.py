@@ -122,8 +122,8 @@ def maximum(density: Density, rows: Training) -> Maximum:
     ]
     rescalings = find(density, Rescaling, None)
     of_maps = sum(part.density.fitted_parameters for part in rescalings)
-    height = sum(top.log_likelihood for top in maxima) + _log_jacobian(density, rows)
-    return Maximum(height, sum(top.parameters for top in maxima) + of_maps)
+    log_likelihood = sum(top.log_likelihood for top in maxima) + _log_jacobian(density, rows)
+    return Maximum(log_likelihood, sum(top.parameters for top in maxima) + of_maps)
 
 
 def log_evidence(density: Density, rows: Training) -> float:
@@ -214,7 +214,9 @@ def power_scaled(
     """
     parts = find_leaves(density, rows)
     scalers = [_scaler(part.density, part.data) for part in parts]
-    _check_chosen(chosen, [part.scope + name for part, each in zip(parts, scalers, strict=True) for name in each.names])
+    _check_chosen(
+        chosen, [part.scope + name for part, scaler in zip(parts, scalers, strict=True) for name in scaler.names]
+    )
     results = []
     for part, scaler in zip(find_leaves(density, x), scalers, strict=True):
         names = [name for name in scaler.names if chosen is None or part.scope + name in chosen]
@@ -238,7 +240,7 @@ class _ByConjugacy:
 
     def scaled(self, x: Table, powers: Sequence[float], chosen: list[str]) -> PowerScaled:
         by_name = [{name: power if name in chosen else 1.0 for name in self.names} for power in powers]
-        tables = [self.density.with_prior_powers(each).log_likelihood(x) for each in by_name]
+        tables = [self.density.with_prior_powers(of_variables).log_likelihood(x) for of_variables in by_name]
         return PowerScaled(np.array(tables), np.full(len(powers), np.nan), np.full(len(powers), np.inf))
 
 

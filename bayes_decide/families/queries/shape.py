@@ -1,4 +1,4 @@
-"""The form of a density: which columns it covers, where they may lie, and any special structure."""
+"""The form of a density: which columns it covers, where they may lie, and its parts."""
 
 import operator
 from collections.abc import Callable

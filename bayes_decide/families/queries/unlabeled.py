@@ -38,7 +38,7 @@ _LABELED_ROWS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Augmented:
-    """The sampler's result. Short runs are laid end to end, as four chains."""
+    """The Gibbs sampler's result. Its short runs are laid end to end, as four chains."""
 
     by_em: Density
     parameters: list[Parameters]
@@ -111,14 +111,14 @@ class _Sampler:
         state = self._drawn_states(self._log_joint())
         state[_FROM_EM:] = -1
         self._update(state)
-        heights = []
+        fits = []
         for sweep in range(_WARM_UP):
             log_joint = self._log_joint()
             if sweep >= _WARM_UP - 10:
-                heights.append(self._height(log_joint))
+                fits.append(self._log_likelihood_by_run(log_joint))
             self._update(self._drawn_states(log_joint))
-        height, noise = np.mean(heights, axis=0), np.median(np.std(heights, axis=0))
-        stuck = height < height.max() - 10 - 6 * noise
+        fit, noise = np.mean(fits, axis=0), np.median(np.std(fits, axis=0))
+        stuck = fit < fit.max() - 10 - 6 * noise
         source = np.where(stuck, self.rng.choice(np.flatnonzero(~stuck), _RUNS), np.arange(_RUNS))
         source[:_FROM_EM] = np.arange(_FROM_EM)  # if it is EM's mode that is poor, the runs must be seen to disagree
         self.parameters = [tuple(values[source] for values in drawn) for drawn in self.parameters]
@@ -149,12 +149,12 @@ class _Sampler:
             total += np.moveaxis(part.density.with_parameters(drawn).draw_log_likelihood(x), -1, 0)
         return total
 
-    def _height(self, log_joint: Floats) -> Vector:
+    def _log_likelihood_by_run(self, log_joint: Floats) -> Vector:
         """Each run's log likelihood of the unlabeled rows and of a sample of the labeled ones."""
         labeled = sample_positions(self.rows, _LABELED_ROWS)
         at_true_state = self._log_joint(labeled)[self.rows.state[labeled], :, np.arange(len(labeled))]
-        height: Vector = log_sum_exp(log_joint, axis=0).sum(axis=1) + self.rows.row_weight[labeled] @ at_true_state
-        return height
+        fit: Vector = log_sum_exp(log_joint, axis=0).sum(axis=1) + self.rows.row_weight[labeled] @ at_true_state
+        return fit
 
     def _drawn_states(self, log_joint: Floats) -> Codes:
         """By (run, obs)."""

@@ -31,7 +31,10 @@ _FARTHEST = 1e6
 
 @dataclass(frozen=True, eq=False)
 class Canonical:
-    """The map to that form."""
+    """The map to an order of rows, columns, levels and states, and to signs of columns, that the values alone decide.
+
+    Trees and folds depend on all of these. Once the data fix them, the stack depends on none.
+    """
 
     width: int
     columns: Codes
@@ -45,7 +48,7 @@ class Canonical:
 
     @classmethod
     def of(cls, rows: Training) -> tuple[Self, Training, Codes]:
-        """The map; the rows in that form, and in a pseudo-random order; and where each of them stood before."""
+        """The map, the mapped rows in a pseudo-random order, and the original position of each of those rows."""
         keys = np.round(row_keys(rows.x) * 2**24)
         state_ranks = _ranks(
             -np.bincount(rows.state, minlength=len(rows.states)), np.bincount(rows.state, keys, len(rows.states))
@@ -78,6 +81,8 @@ class Canonical:
 
 @dataclass(frozen=True)
 class _Column:
+    """One column's part of the canonical form."""
+
     key: tuple[float, ...]
     """What the columns are sorted by."""
     sign: float
@@ -120,6 +125,8 @@ def _row_hashes(columns: list[NDArray[np.integer]]) -> NDArray[np.uint64]:
 
 @dataclass(frozen=True, eq=False)
 class Binning:
+    """Codes each cell as a small whole number: 0 for a gap, and otherwise its bin or its category."""
+
     edges: tuple[Vector, ...]
     is_category: Mask
     shares: Table
@@ -176,7 +183,7 @@ class Binning:
 
 
 def _once_a_case(values: Vector, groups: Codes | None) -> Vector:
-    """A value that one case repeats would otherwise get a bin to itself, whose center would give it away."""
+    """Each case's distinct values. One that a case repeats would get its own bin, whose center would disclose it."""
     return values if groups is None else values[~pd.DataFrame({"value": values, "case": groups}).duplicated()]
 
 
@@ -195,6 +202,8 @@ def _edges(values: Vector, is_category: bool) -> Vector:
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """Maps rows to a complete, standardized matrix, with categories as indicators."""
+
     numeric: Codes
     transforms: tuple[YeoJohnson, ...]
     """One for each numeric column, or none."""

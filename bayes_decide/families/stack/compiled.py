@@ -1,8 +1,10 @@
-"""The compiled loops. They index and add, and call little else, so that they compile in a few seconds.
+"""The stack's Numba loops: growing and walking trees, and cutting each row's donors into cells.
 
-A node sends a row to `left + 1` if its rule holds, and otherwise to `left`. For a category the rule is a set of codes,
-as bits. For a number it is `bound + 256 * shift`, and holds if `(code + shift) % 256 < bound`; a shift of 255 moves
-gaps from below all values to above them. A leaf has the rule 0, and is its own `left`.
+They index and add, and call little else, so that they compile in a few seconds.
+
+A tree's node sends a row to `left + 1` if its rule holds, and otherwise to `left`. For a category the rule is a set of
+codes, as bits. For a number it is `bound + 256 * shift`, and holds if `(code + shift) % 256 < bound`; a shift of 255
+moves gaps from below all values to above them. A leaf has the rule 0, and is its own `left`.
 """
 
 import numpy as np
@@ -63,7 +65,7 @@ def _gain(part: Vector, whole: Vector, ridge: float, least: float) -> float:
 
 @kernel
 def _best_threshold(
-    bins: Table, size: int, whole: Vector, part: Vector, ridge: float, least: float, cuts: int, luck: int
+    bins: Table, size: int, whole: Vector, part: Vector, ridge: float, least: float, cuts: int, offset: int
 ) -> tuple[float, int]:
     """The best of about `cuts` evenly spaced thresholds, with gaps on either side."""
     low, high = 1, size - 1
@@ -75,7 +77,7 @@ def _best_threshold(
     for gaps_above in range(1 + (bins[0, 1] > 0)):
         for place in range(len(whole)):
             part[place] = 0.0 if gaps_above else bins[0, place]
-        tried = low + luck % stride
+        tried = low + offset % stride
         for code in range(low, high + gaps_above):
             for place in range(len(whole)):
                 part[place] += bins[code, place]
@@ -91,7 +93,7 @@ def _best_threshold(
 def _best_set(
     bins: Table, size: int, whole: Vector, part: Vector, ridge: float, least: float, output: int, noise: float
 ) -> tuple[float, int]:
-    """The best set of categories, among those that lean furthest one way on one output."""
+    """The gain and the rule of the best split of a category, with its levels sorted by their gradient on one output."""
     best, rule, taken, present = 0.0, 0, 0, 0
     mean = whole[2 * output] / (whole[2 * output + 1] + ridge)
     for place in range(len(whole)):
@@ -188,19 +190,25 @@ def grow(
 
 @kernel
 def cut(
-    likeness: Table, ordered: NDArray[np.int64], pattern: Codes, count: Codes, first: Codes, donor: Codes, share: Vector
+    similarity: Table,
+    ordered: NDArray[np.int64],
+    pattern: Codes,
+    count: Codes,
+    first: Codes,
+    donor: Codes,
+    share: Vector,
 ) -> None:
     """Fill in the middle `donor` and the `share` of the weight for each row's cells, from its `first` place on.
 
     `ordered` holds, for each pattern of gaps, the donors in rising order of stratum, key and position, which are
     packed from the high bits down. No cell spans two strata, and each stratum gets its share of `count`, rounded up.
     """
-    donors, positions = likeness.shape[1], (1 << DONOR_BITS) - 1
+    donors, positions = similarity.shape[1], (1 << DONOR_BITS) - 1
     below, reach = np.empty(donors), np.zeros(donors)
-    for row in range(len(likeness)):
-        entries, total, cell, start, mass = ordered[pattern[row]], likeness[row].sum(), first[row], 0, 0.0
+    for row in range(len(similarity)):
+        entries, total, cell, start, mass = ordered[pattern[row]], similarity[row].sum(), first[row], 0, 0.0
         for end in range(1, donors + 1):
-            mass += likeness[row, entries[end - 1] & positions]
+            mass += similarity[row, entries[end - 1] & positions]
             below[end - 1] = mass
             if end == donors or (entries[end] ^ entries[start]) >> (DONOR_BITS + KEY_BITS):
                 cells = int(np.ceil(count[row] * mass / total * (1 - 1e-9)))

@@ -37,8 +37,8 @@ _MOST_PROPOSED = 20_000
 _fitting = threading.Lock()
 
 
-class Joint(Density, HasDraws, Samples, HasSupport, LeavesOut, HasParameters, Factors):
-    """What stacks of every design have in common. Rows are drawn from p_ref, and then given a state."""
+class JointDensity(Density, HasDraws, Samples, HasSupport, LeavesOut, HasParameters, Factors):
+    """p_ref(x) P(state | x). It is sampled by drawing rows from p_ref, and then giving each a state."""
 
     title = "a stack"
     balances_left_out = True
@@ -107,8 +107,8 @@ class Joint(Density, HasDraws, Samples, HasSupport, LeavesOut, HasParameters, Fa
 
 
 @dataclass(eq=False)
-class Deferred:
-    """p_ref, fitted on first use. Decisions never need it."""
+class LazyReference:
+    """p_ref, fitted on first use, since decisions never need it."""
 
     rows: Training | None
     kernel_rows: int
@@ -123,9 +123,9 @@ class Deferred:
 
 
 @dataclass(frozen=True, eq=False)
-class StackDensity(Joint, Imputes):
+class StackDensity(JointDensity, Imputes):
     predictor: Predictor
-    reference: Deferred
+    reference: LazyReference
 
     @property
     def block_rows(self) -> int:  # type: ignore[override]
@@ -181,11 +181,11 @@ class StackDensity(Joint, Imputes):
         return shape.discrete(self.marginal(), self.predictor.canonical.width)
 
     def members(self) -> pd.Series:
-        return member_table(self.predictor.committee.names, self.predictor.committee.pool.weight)
+        return member_table(self.predictor.ensemble.names, self.predictor.ensemble.pool.weight)
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
         weights = as_chains((f"{scope}member",), self.predictor.weight_draws())
-        names = {f"{scope}member": np.array(self.predictor.committee.names, dtype=str)}
+        names = {f"{scope}member": np.array(self.predictor.ensemble.names, dtype=str)}
         describes = "the members' weights in the draws behind the intervals, which are no Markov chain"
         return xr.Dataset({f"{scope}weight": weights}, names, {"describes": describes})
 
@@ -200,6 +200,6 @@ class StackDensity(Joint, Imputes):
 
 def member_weights(density: Density) -> pd.Series:
     """The weights of the members of the one stack in a model."""
-    if len(stacks := [leaf for leaf in leaves(density) if isinstance(leaf, Joint | Reference)]) != 1:
+    if len(stacks := [leaf for leaf in leaves(density) if isinstance(leaf, JointDensity | Reference)]) != 1:
         raise lacks(density.title if stacks else main_title(density), "members", "model='auto'")
     return stacks[0].members()

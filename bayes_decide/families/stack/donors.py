@@ -1,4 +1,4 @@
-"""What a gap might hold: the values of similar rows, moved by regression on what is measured."""
+"""Hot-deck imputation for the stack: a gap takes the values of similar rows, moved by regression on the rest."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,22 +15,22 @@ from bayes_decide.data import masking
 from bayes_decide.families.ellipsoids import Ellipsoids
 from bayes_decide.families.numerics import distinct_rows
 from bayes_decide.families.stack.columns import WIDEST_COVARIANCE, Binning, Bytes
-from bayes_decide.families.stack.members import Lesson, squared_distances
+from bayes_decide.families.stack.members import FoldedRows, squared_distances
 
 _MOST_DONORS, _SWAPPING_ROWS = 800, 4
 _INDICATORS = 6
 """Of a category's levels, this many of the commonest count in likeness and in regression."""
 _FEWEST_MOVABLE = 6
-"""A column with fewer distinct values is lent as it is."""
+"""A column with fewer distinct values is donated as it is."""
 _COARSE_BINS = 6
 _SHARPNESS = 0.7
-_URGENT = 0.1
+_LARGE_EFFECT = 0.1
 """Gaps that move √P(state | x) by less than this are not worth a discriminant."""
 
 
 @dataclass(frozen=True, eq=False)
 class Donors:
-    """Rows like the training rows, as codes. Rare states have more than their share of them, which `weight` undoes."""
+    """A sample of the training rows as bin codes, with cells swapped. `weight` undoes its excess of rare states."""
 
     binning: Binning
     codes: Bytes
@@ -46,16 +46,16 @@ class Donors:
     _dependence: dict[int, Vector] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, lesson: Lesson, counts: Vector) -> Self:
-        chosen, relative = _fair_sample(lesson)
-        cases, state, fold = lesson.cases[chosen], lesson.rows.state[chosen], lesson.fold[chosen]
+    def of(cls, folded: FoldedRows, counts: Vector) -> Self:
+        chosen, relative = _fair_sample(folded)
+        binned, state, fold = folded.binned[chosen], folded.rows.state[chosen], folded.fold[chosen]
         weight = counts[state] * relative / np.bincount(state, relative)[state]
-        donors = cls(lesson.binning, cases.codes, weight, state, fold, cases.telling, cases.flags)
+        donors = cls(folded.binning, binned.codes, weight, state, fold, binned.telling, binned.flags)
         filled = replace(donors, codes=donors._without_gaps())
-        return filled.made_up(_is_rare(lesson, chosen), lesson.rows.units[chosen])
+        return filled.swapped(_is_rare(folded, chosen), folded.rows.units[chosen])
 
-    def made_up(self, is_rare: Mask, case: Codes) -> Self:
-        """Near rows swap their cells, within a state and a fold where those have enough. Common rows are no secret."""
+    def swapped(self, is_rare: Mask, case: Codes) -> Self:
+        """With the cells of rare rows swapped among near ones, within a state and a fold that have enough rows."""
         if not is_rare.any():
             return self
         cells, part = np.hstack([self.codes, self.flags]), (self.state * (self.fold.max() + 1) + self.fold)[is_rare]
@@ -67,18 +67,19 @@ class Donors:
         return replace(self, codes=codes, flags=flags > 0)
 
     def outside(self, fold: int) -> Self:
+        """The donors of the other folds, or all of them if there is no other fold."""
         kept = (self.fold != fold) | (self.fold == fold).all()
         parts = {name: getattr(self, name)[kept] for name in ("codes", "weight", "state", "fold", "flags")}
         return replace(self, **parts)
 
     def recorded(self) -> Bytes:
-        """With their telling gaps."""
+        """The codes, with the gaps that count as evidence put back."""
         codes = self.codes.copy()
         codes[:, self.telling] *= ~self.flags
         return codes
 
-    def offered(self, hidden: Mask) -> Bytes:
-        """What they lend. In `hidden` columns, where a row may or may not have a telling gap, that includes theirs."""
+    def donated(self, hidden: Mask) -> Bytes:
+        """The codes that fill gaps. In a `hidden` column, a gap that counts as evidence is donated too."""
         return np.where(hidden, self.recorded(), self.codes) if hidden.any() else self.codes
 
     def _without_gaps(self) -> Bytes:
@@ -86,10 +87,10 @@ class Donors:
         codes, points = self.codes.copy(), np.nan_to_num(self._features(self.codes, self.flags))
         distances = squared_distances(points, points) + np.random.default_rng(0).random((len(codes),) * 2)
         for column in np.flatnonzero((codes == 0).any(axis=0)):
-            gaps, lenders = np.flatnonzero(codes[:, column] == 0), np.flatnonzero(codes[:, column])
-            if len(lenders):
-                penalty = 1e6 * (self.state[gaps, None] != self.state[lenders])
-                codes[gaps, column] = codes[lenders[(distances[np.ix_(gaps, lenders)] + penalty).argmin(1)], column]
+            gaps, sources = np.flatnonzero(codes[:, column] == 0), np.flatnonzero(codes[:, column])
+            if len(sources):
+                penalty = 1e6 * (self.state[gaps, None] != self.state[sources])
+                codes[gaps, column] = codes[sources[(distances[np.ix_(gaps, sources)] + penalty).argmin(1)], column]
             else:
                 codes[gaps, column] = self.binning.shares[column].argmax()
         return codes
@@ -113,7 +114,7 @@ class Donors:
         return np.hstack([table[np.arange(len(owners)), codes[:, owners]], 1.5 * flags])
 
     def _known_features(self, codes: Bytes, hidden: Mask) -> Table:
-        """Of rows that are to be completed. In a `hidden` column a blank is not known to be a gap."""
+        """The features of rows that are to be imputed. In a `hidden` column, whether a cell is a gap is unknown too."""
         return self._features(codes, np.where(hidden[self.telling], np.nan, codes[:, self.telling] == 0))
 
     @cached_property
@@ -144,9 +145,10 @@ class Donors:
         return Ellipsoids.normal(np.zeros((1, width)), shrunk[None])
 
     def _state_weights(self, features: Table, kernel: Table) -> Table:
-        """By (obs, state), what a linear discriminant knows beyond a kernel, which can attend to few columns only.
+        """By (obs, state), a factor on the donors' weights that adds what a linear discriminant knows of the row.
 
-        It is the ratio of the discriminant's probabilities for the row to their mean over the row's donors.
+        The kernel attends to a few columns only. The factor is the discriminant's probability for the row, over its
+        mean probability for the row's donors.
         """
         assert self._within is not None
         patterns, pattern = distinct_rows(np.isnan(features))
@@ -156,9 +158,9 @@ class Donors:
         slopes = means @ self._within.precision[0]
         by_chance = (~patterns).sum(axis=1, keepdims=True) * (1 / sizes - 1 / len(self.state))
         distances = (slopes * means).sum(axis=2)
-        trust = np.maximum(1 - by_chance / (distances + 1e-12), 0)  # James and Stein's factor
-        slopes *= trust[..., None]
-        offsets = log(np.bincount(self.state, self.weight)) - trust**2 * distances / 2 - slopes @ center
+        shrinkage = np.maximum(1 - by_chance / (distances + 1e-12), 0)  # James and Stein's factor
+        slopes *= shrinkage[..., None]
+        offsets = log(np.bincount(self.state, self.weight)) - shrinkage**2 * distances / 2 - slopes @ center
         ratios = softmax(np.vecdot(slopes[pattern], np.nan_to_num(features)[:, None]) + offsets[pattern], axis=1)
         for rows, slope, offset in zip(rows_by_code(pattern), slopes, offsets, strict=True):
             of_donors = slope @ self._points.T + offset[:, None]
@@ -187,13 +189,13 @@ class Donors:
             self._dependence[column] = np.append(excess[self._terms[0]], excess[self.codes.shape[1] :])
         return self._dependence[column]
 
-    def likeness(self, codes: Bytes, urgency: Table, hidden: Mask) -> Table:
+    def similarity(self, codes: Bytes, gap_variance: Table, hidden: Mask) -> Table:
         """Each donor's weight for each row, from the measured columns that the row's gaps depend on.
 
-        `urgency`, by (obs, column), is the variance that each gap causes in √P(state | x).
+        `gap_variance`, by (obs, column), is the variance that each gap causes in √P(state | x).
         """
-        features, needed = self._known_features(codes, hidden), np.flatnonzero(urgency.any(axis=0))
-        shares = urgency[:, needed] / urgency.sum(axis=1, keepdims=True)
+        features, needed = self._known_features(codes, hidden), np.flatnonzero(gap_variance.any(axis=0))
+        shares = gap_variance[:, needed] / gap_variance.sum(axis=1, keepdims=True)
         dependence = shares @ np.array([self._dependence_on(column, hidden[column]) for column in needed.tolist()])
         dependence[np.isnan(features)] = 0
         squares, known = dependence**2, np.nan_to_num(features)
@@ -205,13 +207,13 @@ class Donors:
         for _ in range(2):  # its tails are heavy, so that a row far from all the donors still draws on many
             np.square(kernel, out=kernel)
         np.divide(self.weight, kernel, out=kernel)
-        if self._within is not None and (urgent := urgency.sum(axis=1) > _URGENT**2).any():
-            kernel[urgent] *= self._state_weights(features[urgent], kernel[urgent])[:, self.state]
+        if self._within is not None and (matters := gap_variance.sum(axis=1) > _LARGE_EFFECT**2).any():
+            kernel[matters] *= self._state_weights(features[matters], kernel[matters])[:, self.state]
         return np.asarray(kernel)
 
-    def lent(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask, fixed: list[int]) -> Bytes:
-        """The rows with these gaps filled, each from its donor. In the `fixed` columns a value is lent as it is."""
-        filled, binning = np.where(gaps, self.offered(hidden)[donor], codes), self.binning
+    def imputed(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask, fixed: list[int]) -> Bytes:
+        """The rows with these gaps filled, each from its donor. In the `fixed` columns a value is not moved."""
+        filled, binning = np.where(gaps, self.donated(hidden)[donor], codes), self.binning
         movable = gaps & (filled > 0) & ~binning.is_category & (binning.sizes > _FEWEST_MOVABLE)
         movable[:, fixed] = False
         if self._within is None or not len(rows := np.flatnonzero(movable.any(axis=1))):
@@ -226,15 +228,15 @@ class Donors:
         return filled
 
 
-def _fair_sample(lesson: Lesson) -> tuple[Codes, Vector]:
+def _fair_sample(folded: FoldedRows) -> tuple[Codes, Vector]:
     """Rows to be donors, and their relative weights within a state.
 
     A random sample would give each set of tied rows a share that is off by chance. So where most of a state's rows
     tie, they are sorted and taken at even steps, and the donors from a large set carry exactly its weight.
     """
-    chosen, state, weight = lesson.sample(_MOST_DONORS), lesson.rows.state, lesson.weight().copy()
+    chosen, state, weight = folded.sample(_MOST_DONORS), folded.rows.state, folded.weight().copy()
     for rows, places in zip(rows_by_code(state), rows_by_code(state[chosen]), strict=False):
-        if len(places) == len(rows) or not _mostly_tie(codes := lesson.cases.codes[rows]):
+        if len(places) == len(rows) or not _mostly_tie(codes := folded.binned.codes[rows]):
             continue
         _, tie, sizes = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
         taken = np.argsort(tie, kind="stable")[by_weight(np.ones(len(rows)), len(places))]
@@ -260,8 +262,8 @@ def _excess_chi_square(coarse: Codes, column: int, weight: Vector) -> Vector:
     return np.asarray(np.maximum(squares - freedom - 2 * np.sqrt(2 * freedom), 0))
 
 
-def _is_rare(lesson: Lesson, chosen: Codes) -> Mask:
+def _is_rare(folded: FoldedRows, chosen: Codes) -> Mask:
     """Whether few cases have each chosen row's codes, among the first rows."""
-    rows = np.union1d(chosen, np.arange(min(len(lesson.fold), 10 * _MOST_DONORS)))
-    pattern = np.unique(lesson.cases.codes[rows], axis=0, return_inverse=True)[1]
-    return masking.is_rare(pattern, lesson.rows.units[rows])[rows.searchsorted(chosen)]
+    rows = np.union1d(chosen, np.arange(min(len(folded.fold), 10 * _MOST_DONORS)))
+    pattern = np.unique(folded.binned.codes[rows], axis=0, return_inverse=True)[1]
+    return masking.is_rare(pattern, folded.rows.units[rows])[rows.searchsorted(chosen)]

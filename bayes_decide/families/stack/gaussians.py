@@ -14,7 +14,7 @@ from bayes_decide.families.ellipsoids import Ellipsoids, Independent
 from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior, student_t
 from bayes_decide.families.gaussian.priors import shrinkage_prior
 from bayes_decide.families.stack.columns import WIDEST_COVARIANCE, View
-from bayes_decide.families.stack.members import Cases, Lesson, Members
+from bayes_decide.families.stack.members import BinnedRows, FoldedRows, Members
 
 _PRIOR_MEAN_ROWS = 0.01
 _MOST_ROWS, _MOST_CELLS = 100_000, 5_000_000
@@ -25,6 +25,8 @@ _LABELS = ("shared covariance", "shared covariance, ridge", "own covariance", *_
 
 @dataclass(frozen=True, eq=False)
 class Gaussians(Members):
+    """Gaussian classifiers under several priors, all from the same moments of each fold."""
+
     view: View
     labels: tuple[str, ...]
     folds: tuple[Moments, ...]
@@ -36,18 +38,18 @@ class Gaussians(Members):
     def names(self) -> tuple[str, ...]:
         return tuple(self.view.prefix + label for label in self.labels)
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
         if without not in self._fits:
             moments = Moments.merged([part for fold, part in enumerate(self.folds) if fold != without])
             priors = (_prior(label, moments) for label in self.labels)
             self._fits[without] = [student_t(Posterior.of(prior, moments, form)) for form, prior in priors]
-        return np.array([predictive.log_density(cases.seen_in(self.view)) for predictive in self._fits[without]])
+        return np.array([predictive.log_density(binned.seen_in(self.view)) for predictive in self._fits[without]])
 
     def keeping(self, kept: Mask) -> Self:
         return replace(self, labels=tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep))
 
     def masked(self, rng: np.random.Generator) -> Self:
-        """With the same total and the same spread over the folds, where a fold's own moments would be a row or two."""
+        """Hide any fold's moments that rest on a row or two, keeping their total and their spread over the folds."""
         count, mean, scatter = (np.array(part) for part in zip(*map(astuple, self.folds), strict=True))
         total = Moments.merged(self.folds)
         for state in range(len(total.mean)):
@@ -63,16 +65,16 @@ class Gaussians(Members):
         return replace(self, folds=tuple(map(Moments, count, mean, scatter)))
 
 
-def fit_gaussians(lesson: Lesson) -> Iterator[Members]:
-    chosen = lesson.sample(_MOST_ROWS)
-    for view in lesson.views:
+def fit_gaussians(folded: FoldedRows) -> Iterator[Members]:
+    chosen = folded.sample(_MOST_ROWS)
+    for view in folded.views:
         width = len(view.center)
-        full = width <= WIDEST_COVARIANCE and lesson.states * width**2 <= _MOST_CELLS / lesson.folds
+        full = width <= WIDEST_COVARIANCE and folded.states * width**2 <= _MOST_CELLS / folded.folds
         folds = []
-        for fold in range(lesson.folds):
-            rows = chosen[lesson.fold[chosen] == fold]
+        for fold in range(folded.folds):
+            rows = chosen[folded.fold[chosen] == fold]
             parts = [
-                lesson.moments(lesson.cases[part].seen_in(view), part, matrix=full)
+                folded.moments(folded.binned[part].seen_in(view), part, matrix=full)
                 for part in [rows[block] for block in row_blocks(len(rows), 10_000)] or [rows]
             ]
             folds.append(Moments.merged(parts))
@@ -80,7 +82,7 @@ def fit_gaussians(lesson: Lesson) -> Iterator[Members]:
 
 
 def plain_gaussian(members: Iterable[Members]) -> Members | None:
-    """The one on the columns as they are, with a covariance for each state if there is room for that."""
+    """The Gaussian member on the untransformed columns, with a covariance for each state if it has room for them."""
     for found in members:
         if isinstance(found, Gaussians):
             return replace(found, labels=("own covariance",) if len(found.labels) > 1 else found.labels)
@@ -94,10 +96,14 @@ def _prior(label: str, moments: Moments) -> tuple[Form, Prior]:
     rows_a_state, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
     if label in _POOLED:
         pooled = (moments.scatter.sum(axis=0) + 0.03 * rows * np.diag(variance)) / (1.03 * rows)
-        return "full", towards(pooled, _POOLED[label] * rows_a_state)
+        return "full", _prior_towards(pooled, _POOLED[label] * rows_a_state)
     shared = label == "shared covariance, ridge"
-    return ("shared", towards(sphere, 0.3 * rows)) if shared else ("full", towards(sphere, 0.5 * rows_a_state))
+    return (
+        ("shared", _prior_towards(sphere, 0.3 * rows))
+        if shared
+        else ("full", _prior_towards(sphere, 0.5 * rows_a_state))
+    )
 
 
-def towards(target: Table, strength: float) -> Prior:
+def _prior_towards(target: Table, strength: float) -> Prior:
     return Prior(np.zeros(len(target)), _PRIOR_MEAN_ROWS, strength + len(target) + 1, strength * target)

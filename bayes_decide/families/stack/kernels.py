@@ -12,8 +12,8 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.masking import blended, blends
 from bayes_decide.families.stack.columns import View
 from bayes_decide.families.stack.members import (
-    Cases,
-    Lesson,
+    BinnedRows,
+    FoldedRows,
     Members,
     project,
     relevance,
@@ -49,8 +49,8 @@ class KernelDensities(Members):
     def names(self) -> tuple[str, ...]:
         return tuple(f"{self.view.prefix}{_WIDTHS[width]} kernels, {self.label}" for width in self.widths)
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
-        points = project(cases.seen_in(self.view), self.metric)
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        points = project(binned.seen_in(self.view), self.metric)
         used = np.atleast_2d(self.fold != without).all(axis=0)
         centers, membership = self.centers[used], np.eye(self.state.max() + 1)[self.state[used]]
         if self.weight is not None:
@@ -71,14 +71,14 @@ class KernelDensities(Members):
         return replace(self, widths=self.widths[kept])
 
 
-def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
-    """Where the states are too many for trees. In each of three metrics, which with one column are all the same."""
-    chosen = lesson.sample(lesson.kernel_rows)
-    state, fold = lesson.rows.state[chosen], lesson.fold[chosen]
-    weight = None if lesson.rows.weight is None else lesson.weight(chosen)
-    for view in lesson.views if lesson.kernel_rows and lesson.states > MOST_STATES else ():
-        z = lesson.cases[chosen].seen_in(view)
-        metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, chosen, lesson)}
+def fit_kernel_densities(folded: FoldedRows) -> Iterator[Members]:
+    """Tried only where the states are too many for trees. There are three metrics, which coincide for one column."""
+    chosen = folded.sample(folded.kernel_rows)
+    state, fold = folded.rows.state[chosen], folded.fold[chosen]
+    weight = None if folded.rows.weight is None else folded.weight(chosen)
+    for view in folded.views if folded.kernel_rows and folded.states > MOST_STATES else ():
+        z = folded.binned[chosen].seen_in(view)
+        metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, chosen, folded)}
         if view.normal is not None:
             metrics["whitened"] = view.normal.whitener[0].T
         for label, metric in metrics.items() if z.shape[1] > 1 else [("one column", np.ones(1))]:
@@ -87,7 +87,7 @@ def fit_kernel_densities(lesson: Lesson) -> Iterator[Members]:
             distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(points[:200], points))
             sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
             reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
-            rows, shares = blends(points, state, lesson.rows.units[chosen], len(points), lesson.cases.codes[chosen])
+            rows, shares = blends(points, state, folded.rows.units[chosen], len(points), folded.binned.codes[chosen])
             centers, widths = blended(points, rows, shares), np.arange(len(_WIDTHS))
             yield KernelDensities(label, view, metric, centers, state, fold[rows.T], reach, widths, weight)
 
@@ -109,9 +109,9 @@ class KernelDiscriminants(Members):
     def names(self) -> tuple[str, ...]:
         return tuple(self.view.prefix + label for label in self.labels)
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
         place = -1 if without is None else without
-        similarity = _similarity(project(cases.seen_in(self.view), self.metric), self.landmarks)
+        similarity = _similarity(project(binned.seen_in(self.view), self.metric), self.landmarks)
         return np.asarray(similarity @ self.slopes[place] + self.offsets[place])
 
     def keeping(self, kept: Mask) -> Self:
@@ -119,35 +119,35 @@ class KernelDiscriminants(Members):
         return replace(self, labels=labels, slopes=self.slopes[:, kept], offsets=self.offsets[:, kept])
 
 
-def fit_kernel_discriminants(lesson: Lesson) -> Iterator[Members]:
-    chosen = lesson.sample(_MOST_DISCRIMINANT_ROWS)
-    behind = chosen.searchsorted(lesson.sample(min(_LANDMARKS, lesson.kernel_rows)))
+def fit_kernel_discriminants(folded: FoldedRows) -> Iterator[Members]:
+    chosen = folded.sample(_MOST_DISCRIMINANT_ROWS)
+    behind = chosen.searchsorted(folded.sample(min(_LANDMARKS, folded.kernel_rows)))
     # Blends span less than their rows did, which more of them make up for where trees are weak and time is ample.
     most = 2 * _LANDMARKS if len(chosen) <= _FEW_ROWS else _LANDMARKS
-    count, secret = min(most, 3 * len(behind)), lesson.cases.codes[chosen]
-    for view in lesson.views if lesson.kernel_rows and lesson.states <= _LANDMARKS / 2 else ():
-        z = lesson.cases[chosen].seen_in(view)
-        metric = unit_metric(z, _relevance(z, chosen, lesson))
+    count, secret = min(most, 3 * len(behind)), folded.binned.codes[chosen]
+    for view in folded.views if folded.kernel_rows and folded.states <= _LANDMARKS / 2 else ():
+        z = folded.binned[chosen].seen_in(view)
+        metric = unit_metric(z, _relevance(z, chosen, folded))
         points = project(z, metric)
-        near, case = points[behind], lesson.rows.units[chosen[behind]]
+        near, case = points[behind], folded.rows.units[chosen[behind]]
         landmarks = blended(near, *blends(near, np.zeros_like(behind), case, count, secret))
         for label, scale in (("smooth kernel Gaussian", 0.3**0.5), ("sharp kernel Gaussian", 1.5**0.5)):
             similarity, gram = (_similarity(scale * side, scale * landmarks) for side in (points, landmarks))
             labels = tuple(label + suffix for suffix in _RIDGES)
-            fitted = _discriminants(similarity, gram, chosen, lesson)
+            fitted = _discriminants(similarity, gram, chosen, folded)
             yield KernelDiscriminants(labels, view, scale * metric, scale * landmarks, *fitted)
 
 
-def _discriminants(similarity: Table, gram: Table, chosen: Codes, lesson: Lesson) -> tuple[Floats, Floats]:
+def _discriminants(similarity: Table, gram: Table, chosen: Codes, folded: FoldedRows) -> tuple[Floats, Floats]:
     """The ridge is on the norm in feature space, which among the landmarks' similarities is their Gram matrix."""
     gram, center = gram + 1e-4 * np.eye(similarity.shape[1]), similarity.mean(axis=0)
-    centered, membership = similarity - center, np.eye(lesson.states)[lesson.rows.state[chosen]]
-    fold, scaled = lesson.fold[chosen], centered
-    if lesson.rows.weight is not None:
-        weight = lesson.weight(chosen)[:, None]
+    centered, membership = similarity - center, np.eye(folded.states)[folded.rows.state[chosen]]
+    fold, scaled = folded.fold[chosen], centered
+    if folded.rows.weight is not None:
+        weight = folded.weight(chosen)[:, None]
         scaled, membership = centered * np.sqrt(weight), membership * weight
     whole, slopes, offsets = scaled.T @ scaled, [], []
-    for without in [*range(lesson.folds), -1]:
+    for without in [*range(folded.folds), -1]:
         held, seen = scaled[fold == without], membership * (fold != without)[:, None]
         counts = seen.sum(axis=0)
         means = centered.T @ seen / (counts + 0.01)
@@ -162,5 +162,5 @@ def _similarity(points: Table, landmarks: Table) -> Table:
     return np.exp(-np.minimum(squared_distances(points, landmarks), 100))
 
 
-def _relevance(z: Table, chosen: Codes, lesson: Lesson) -> Vector:
-    return relevance(lesson.moments(z, chosen, matrix=False))
+def _relevance(z: Table, chosen: Codes, folded: FoldedRows) -> Vector:
+    return relevance(folded.moments(z, chosen, matrix=False))

@@ -13,7 +13,7 @@ from bayes_decide.core.bayes import log_posterior, log_sum_exp
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.numerics import peak
 from bayes_decide.families.stack.columns import Binning
-from bayes_decide.families.stack.members import Cases, Lesson, Members, as_scores, indicators
+from bayes_decide.families.stack.members import BinnedRows, FoldedRows, Members, as_scores, indicators
 
 _MOST_TERMS, _MOST_CELLS, _MOST_ROWS, _MOST_STATES = 1500, 20_000_000, 30_000, 100
 _PENALTIES = 4.0 ** np.arange(4, -4, -1)
@@ -26,6 +26,8 @@ _STRENGTHS = (2.0 ** np.arange(-2, 11)).tolist()
 
 @dataclass(frozen=True, eq=False)
 class Additive(Members):
+    """A ridge logistic regression. Each column's effect is a function of its bin, so the fit is a table to look up."""
+
     label: str
     starts: Codes
     """Where each column's codes begin in `effects`."""
@@ -42,32 +44,32 @@ class Additive(Members):
     def _mean_effects(self) -> Table:
         return np.asarray(self.effects.mean(axis=0, dtype=np.float64))
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
         effects = self._mean_effects if without is None else self.effects[without].astype(np.float64)
-        places = cases.codes + self.starts
+        places = binned.codes + self.starts
         return as_scores(np.column_stack([output[places].sum(axis=1) for output in effects.T]))
 
 
-def fit_linear(lesson: Lesson) -> Iterator[Members]:
-    yield from _fit("logistic regression", lesson, curved=False)
+def fit_linear(folded: FoldedRows) -> Iterator[Members]:
+    yield from _fit("logistic regression", folded, curved=False)
 
 
-def fit_additive(lesson: Lesson) -> Iterator[Members]:
-    if (lesson.binning.sizes[~lesson.binning.is_category] > 3).any():
-        yield from _fit("additive logistic regression", lesson, curved=True)
+def fit_additive(folded: FoldedRows) -> Iterator[Members]:
+    if (folded.binning.sizes[~folded.binning.is_category] > 3).any():
+        yield from _fit("additive logistic regression", folded, curved=True)
 
 
-def _fit(label: str, lesson: Lesson, curved: bool) -> Iterator[Members]:
-    binning, has_gaps = lesson.binning, (lesson.by_column == 0).any(axis=1)
+def _fit(label: str, folded: FoldedRows, curved: bool) -> Iterator[Members]:
+    binning, has_gaps = folded.binning, (folded.by_column == 0).any(axis=1)
     bases = [_basis(binning, column, bool(gaps), curved) for column, gaps in enumerate(has_gaps)]
     terms = sum(basis.shape[1] for basis in bases)
-    if terms > _MOST_TERMS or lesson.states > _MOST_STATES:
+    if terms > _MOST_TERMS or folded.states > _MOST_STATES:
         return
-    chosen = lesson.sample(min(_MOST_ROWS, _MOST_CELLS // max(terms, lesson.folds * lesson.states * 10)))
-    design = np.hstack([basis[codes[chosen]] for basis, codes in zip(bases, lesson.by_column, strict=True)])
-    center, log_shares = design.mean(axis=0), lesson.log_shares(chosen)
-    seen = lesson.fold[chosen] != np.arange(lesson.folds)[:, None]
-    offset, slopes = _ridge_path(design - center, lesson.rows.state[chosen], lesson.weight(chosen), seen, log_shares)
+    chosen = folded.sample(min(_MOST_ROWS, _MOST_CELLS // max(terms, folded.folds * folded.states * 10)))
+    design = np.hstack([basis[codes[chosen]] for basis, codes in zip(bases, folded.by_column, strict=True)])
+    center, log_shares = design.mean(axis=0), folded.log_shares(chosen)
+    seen = folded.fold[chosen] != np.arange(folded.folds)[:, None]
+    offset, slopes = _ridge_path(design - center, folded.rows.state[chosen], folded.weight(chosen), seen, log_shares)
     by_column = np.split(slopes, np.cumsum([basis.shape[1] for basis in bases])[:-1], axis=1)
     effects = np.concatenate([basis @ part for basis, part in zip(bases, by_column, strict=True)], axis=1)
     effects[:, : binning.sizes[0]] += (offset - center @ slopes)[:, None]
@@ -142,7 +144,7 @@ def _ridge_path(design: Table, state: Codes, weight: Vector, seen: Mask, log_sha
 
 @dataclass(frozen=True, eq=False)
 class Levels(Members):
-    """Each category's mix of states, shrunk towards that of all the rows."""
+    """For one column of many categories: each category's mix of states, shrunk towards that of all the rows."""
 
     label: str
     column: int
@@ -155,27 +157,27 @@ class Levels(Members):
     def names(self) -> tuple[str, ...]:
         return (self.label,)
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
         counts: Table = self.counts.sum(axis=0) - (0 if without is None else self.counts[without])
         shares = (counts.sum(axis=0) + 0.5) / (counts.sum() + 0.5 * counts.shape[1])
-        level = np.fmin(cases.x[:, self.column], len(counts) - 1).astype(np.intp)
+        level = np.fmin(binned.x[:, self.column], len(counts) - 1).astype(np.intp)
         return np.asarray(np.log(counts[level] / shares + self.strength))[None]
 
 
-def fit_levels(lesson: Lesson) -> Iterator[Members]:
-    for column in lesson.rows.categorical:
-        seen = ~np.isnan(values := lesson.rows.x[:, column])
-        shape = lesson.folds, int(values[seen].max()) + 2, lesson.states
+def fit_levels(folded: FoldedRows) -> Iterator[Members]:
+    for column in folded.rows.categorical:
+        seen = ~np.isnan(values := folded.rows.x[:, column])
+        shape = folded.folds, int(values[seen].max()) + 2, folded.states
         if shape[1] > _MANY_LEVELS and np.prod(shape) <= _MOST_COUNTS:
             counts = np.zeros(shape)
             np.add.at(
-                counts, (lesson.fold[seen], values[seen].astype(np.intp), lesson.rows.state[seen]), lesson.weight(seen)
+                counts, (folded.fold[seen], values[seen].astype(np.intp), folded.rows.state[seen]), folded.weight(seen)
             )
-            label = f"categories of {lesson.rows.features[column]!r}"
-            yield Levels(label, int(column), counts, _strength(counts, np.exp(lesson.log_shares())))
+            label = f"categories of {folded.rows.features[column]!r}"
+            yield Levels(label, int(column), counts, _strength(counts, np.exp(folded.log_shares())))
 
 
 def _strength(counts: Floats, shares: Floats) -> float:
-    """That under which each fold is best predicted by the others."""
+    """The prior's strength under which each fold is best predicted by the others."""
     others = counts.sum(axis=0) - counts
     return peak(_STRENGTHS, lambda strength: float((counts * log_posterior(np.log(others + strength * shares))).sum()))

@@ -1,4 +1,7 @@
-"""What a member supplies, and what it is fitted on. Rows, columns and states are all in canonical form."""
+"""What a member of the stack supplies, the rows that it is fitted on, and distances between rows.
+
+Rows, columns and states are all in canonical form. A metric is a matrix, or a weight for each column.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -19,8 +22,8 @@ _LEAST_MEASURED = 0.4
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
-    """Rows to score. The only gaps left are those that count as evidence."""
+class BinnedRows:
+    """Rows to score, both as values and as bin codes. The only gaps left are those that count as evidence."""
 
     x: Table
     codes: Bytes
@@ -28,14 +31,15 @@ class Cases:
     """The columns that may have them."""
     _views: dict[View, Table] = field(default_factory=dict, init=False)
 
-    def __getitem__(self, rows: Codes | Mask | slice) -> "Cases":
-        return Cases(self.x[rows], self.codes[rows], self.telling)
+    def __getitem__(self, rows: Codes | Mask | slice) -> "BinnedRows":
+        return BinnedRows(self.x[rows], self.codes[rows], self.telling)
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
     def flags(self) -> Mask:
+        """By (obs, telling column), whether the cell is a gap."""
         return np.asarray(self.codes[:, self.telling] == 0)
 
     @property
@@ -44,6 +48,7 @@ class Cases:
         return np.hstack([self.x, self.flags]) if len(self.telling) else self.x
 
     def seen_in(self, view: View) -> Table:
+        """The rows as that view's standardized matrix, computed once."""
         if view not in self._views:
             self._views[view] = view(self.flagged)
         return self._views[view]
@@ -60,11 +65,11 @@ class Members(ABC):
     def names(self) -> tuple[str, ...]: ...
 
     @abstractmethod
-    def scores(self, cases: Cases, without: int | None) -> Floats:
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
         """Log likelihoods by (member, obs, state), up to a constant in each row. `without` is the fold, if any."""
 
     def keeping(self, kept: Mask) -> Self:
-        """Only some of the members, of which there is at least one."""
+        """Only the members that are marked, of which there is at least one."""
         return self
 
     def masked(self, rng: np.random.Generator) -> Self:
@@ -73,8 +78,8 @@ class Members(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """The training rows, in a pseudo-random order and dealt to folds, with what several members need of them."""
+class FoldedRows:
+    """The training rows, shuffled and assigned to folds, with the summaries that several members share."""
 
     rows: Training
     binning: Binning
@@ -82,13 +87,13 @@ class Lesson:
     kernel_rows: int
 
     @cached_property
-    def cases(self) -> Cases:
-        """Here every gap is left as it is, so what a member learns of a measured value is not diluted by guesses."""
-        return Cases(self.rows.x, self.binning(self.rows.x), np.flatnonzero(self.rows.telling_gaps or ()))
+    def binned(self) -> BinnedRows:
+        """Every gap is left as it is, so that imputed values do not dilute what a member learns of measured ones."""
+        return BinnedRows(self.rows.x, self.binning(self.rows.x), np.flatnonzero(self.rows.telling_gaps or ()))
 
     @cached_property
     def by_column(self) -> Bytes:
-        return np.ascontiguousarray(self.cases.codes.T)
+        return np.ascontiguousarray(self.binned.codes.T)
 
     @cached_property
     def folds(self) -> int:
@@ -120,9 +125,9 @@ class Lesson:
 
     @cached_property
     def views(self) -> list[View]:
-        """Of the columns as they are, and of their Yeo-Johnson transforms."""
-        chosen, flags = self.sample(_VIEW_ROWS), ((False, True),) * len(self.cases.telling)
-        x = self.cases[chosen].flagged
+        """One of the columns as they are and, if any is numeric, one of their Yeo-Johnson transforms."""
+        chosen, flags = self.sample(_VIEW_ROWS), ((False, True),) * len(self.binned.telling)
+        x = self.binned[chosen].flagged
         measured = (~np.isnan(x)).mean(axis=0)
         # A view puts gaps at their means, so a column that is mostly gaps would seem to have next to no spread.
         x = np.where(measured >= _LEAST_MEASURED * measured.max(), x, np.nan)
@@ -131,7 +136,7 @@ class Lesson:
         return [view for view in views if len(view.center)]
 
 
-def dealt(rows: Training, folds: int) -> Codes:
+def stratified_folds(rows: Training, folds: int) -> Codes:
     """Each row's fold. Groups stay whole, and every fold has the same mix of states."""
     _, first, unit = np.unique(rows.units, return_index=True, return_inverse=True)
     fold = np.empty(len(first), dtype=np.intp)
@@ -140,7 +145,7 @@ def dealt(rows: Training, folds: int) -> Codes:
 
 
 def as_scores(outputs: Table) -> Floats:
-    """One member's table from its outputs by state. Two states have one output, the second's log odds."""
+    """A member's scores by (1, obs, state), from its outputs. Two states have one output: the second's log odds."""
     return (np.column_stack([np.zeros(len(outputs)), outputs]) if outputs.shape[1] == 1 else outputs)[None]
 
 

@@ -12,24 +12,24 @@ from scipy.special import expit
 from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.families.stack.members import Cases, Members
+from bayes_decide.families.stack.members import BinnedRows, Members
 
 _FLOOR = -40.0
-_PROOF = 4.0
+_EVEN_ODDS_GAIN = 4.0
 """The gain in cross-fitted log likelihood at which the features are as likely to be informative as not."""
 _LOWEST_OFFSET = -30.0
-_DOUBT = 0.5
+_LABEL_SMOOTHING = 0.5
 """This many rows' worth of every label is spread over all the states, which bounds the weights on separable data."""
 _RIDGE, _OFFSET_RIDGE = 8.0, 2.0
 _MOST_STATES_WITH_OFFSETS = 50
 _COMPRESSION = 12.0
 _LEAST_SHARE = 0.035
 """A member with less of the total weight is dropped."""
-_SURELY_NOISE = 0.03
-_JACKKNIFE, _LEAST_SCALE_ERROR, _DISSENT = (0.6, 2.2), (0.02, 0.14), 0.55
+_LEAST_SHRINKAGE = 0.03
+_JACKKNIFE, _LEAST_SCALE_ERROR, _DISAGREEMENT = (0.6, 2.2), (0.02, 0.14), 0.55
 """The sizes of the `errors`, set so that intervals cover known truths about as often as they say.
 
-A pair is for a committee with no weight on flexible members, and for one with all of it there.
+A pair is for an ensemble with no weight on flexible members, and for one with all of it there.
 """
 
 
@@ -48,6 +48,8 @@ def pool_inputs(scores: Floats, log_shares: Vector, compression: float | None) -
 
 @dataclass(frozen=True, eq=False)
 class Pool:
+    """A weight for each member and an offset for each state."""
+
     weight: Vector
     offset: Vector
 
@@ -68,7 +70,11 @@ class Pool:
         design = np.concatenate([inputs, np.broadcast_to(np.eye(states, offsets), (rows, states, offsets))], axis=2)
         mass = row_weight[:, None]
         size = mass.sum()
-        target = mass * ((truth[:, None] == np.arange(states)) * size + _DOUBT / states) / (size + _DOUBT)
+        target = (
+            mass
+            * ((truth[:, None] == np.arange(states)) * size + _LABEL_SMOOTHING / states)
+            / (size + _LABEL_SMOOTHING)
+        )
         ridge = np.append(np.full(members, _RIDGE), np.full(offsets, _OFFSET_RIDGE))
         lowest = np.append(np.zeros(members), np.full(offsets, _LOWEST_OFFSET))
 
@@ -99,7 +105,10 @@ class Pool:
 def cross_fitted(
     inputs: Floats, truth: Codes, fold: Codes, folds: int, log_shares: Vector, mass: Vector
 ) -> tuple[Pool, list[Pool], float]:
-    """The pool; one without each fold; and the factor to shrink them by, as far as they fail on unseen rows."""
+    """The pool of all the rows, a pool without each fold, and the factor by which to shrink them.
+
+    The factor is near zero unless the pools predict their left-out folds better than the class prior does.
+    """
     pool = Pool.fit(inputs, truth, log_shares, mass)
     rests = [fold != held_out for held_out in range(folds)]
     pools = in_parallel(lambda rest: Pool.fit(inputs[rest], truth[rest], log_shares, mass[rest], pool), rests)
@@ -107,7 +116,9 @@ def cross_fitted(
     at_truth = np.arange(len(fold)), truth
     gains = [(mass * log_posterior(factor * crossed, log_shares)[at_truth]).sum() for factor in factors]
     gain = float(max(gains) - gains[0])
-    factor = float(expit(gain - _PROOF) * (1 if gain > 5 * _PROOF else factors[np.round(gains, 4).argmax()]))
+    factor = float(
+        expit(gain - _EVEN_ODDS_GAIN) * (1 if gain > 5 * _EVEN_ODDS_GAIN else factors[np.round(gains, 4).argmax()])
+    )
     return pool, pools, factor
 
 
@@ -131,8 +142,8 @@ def _newton_step(
     )
 
 
-class Evidence(NamedTuple):
-    """Rows that the pool is fitted on, each scored by members that never saw it."""
+class LeftOutInputs(NamedTuple):
+    """The rows that the pool is fitted on, each scored by members that never saw it."""
 
     inputs: Floats
     """By (obs, state, member)."""
@@ -146,7 +157,9 @@ class Evidence(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Committee:
+class Ensemble:
+    """The members that earned a weight, and their pool: P(state | x) for rows whose only gaps are evidence."""
+
     members: tuple[Members, ...]
     pool: Pool
     log_shares: Vector
@@ -158,61 +171,62 @@ class Committee:
     """The standard error of a factor on all the weights, were it fitted."""
 
     @classmethod
-    def fit(cls, members: Sequence[Members], evidence: Evidence, folds: int) -> tuple[Self, Table]:
-        """The committee; and what to add to its scores of these rows, to undo all that it learned from their fold."""
-        inputs, state, fold, log_shares, row_weight, design_effect = evidence
-        pool, fold_pools, trust = cross_fitted(inputs, state, fold, folds, log_shares, row_weight)
-        kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (trust > _SURELY_NOISE)
+    def fit(cls, members: Sequence[Members], left_out: LeftOutInputs, folds: int) -> tuple[Self, Table]:
+        """The ensemble, and a correction for each of these rows that turns its scores into those without its fold."""
+        inputs, state, fold, log_shares, row_weight, design_effect = left_out
+        pool, fold_pools, shrinkage = cross_fitted(inputs, state, fold, folds, log_shares, row_weight)
+        kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (shrinkage > _LEAST_SHRINKAGE)
         pool = Pool.fit(inputs[..., kept], state, log_shares, row_weight, Pool(pool.weight[kept], pool.offset))
         scores = pool(inputs[..., kept])
-        probability = posterior(trust * scores, log_shares)
+        probability = posterior(shrinkage * scores, log_shares)
         deviations = scores - (probability * scores).sum(axis=1, keepdims=True)
         worth = row_weight / design_effect
         scale_error = float(1 + np.vdot(worth[:, None] * probability, deviations**2)) ** -0.5
         rows = max(round(worth.sum()), 1)
-        committee = cls(_keeping(members, kept), pool.scaled(trust), log_shares, folds, rows, scale_error)
-        return committee, trust * (by_fold(fold_pools, inputs, fold) - scores)
+        ensemble = cls(_keeping(members, kept), pool.scaled(shrinkage), log_shares, folds, rows, scale_error)
+        return ensemble, shrinkage * (by_fold(fold_pools, inputs, fold) - scores)
 
     @property
     def names(self) -> list[str]:
         return [name for members in self.members for name in members.names]
 
-    def log_likelihood(self, cases: Cases, without: int | None = None) -> Table:
+    def log_likelihood(self, binned: BinnedRows, without: int | None = None) -> Table:
         """Up to a constant in each row."""
-        return self.pool(member_inputs(self.members, cases, without, self.log_shares))
+        return self.pool(member_inputs(self.members, binned, without, self.log_shares))
 
-    def errors(self, cases: Cases, by_row: bool) -> Floats:
-        """Independent ways in which `log_likelihood` may be off, each by one standard error, as (way, obs, state).
+    def errors(self, binned: BinnedRows, by_row: bool) -> Floats:
+        """Independent sources of error in `log_likelihood`, each of one standard error, by (source, obs, state).
 
-        They are the jackknife over the folds; each member's dissent, since any of them may be the one that has the
-        right shape; and the scale of the weights. Smoothing biases some rows up and others down, so it is allowed
-        for only `by_row`, and not in figures that sum over rows.
+        They are the jackknife over the folds, each member's disagreement with the pool, and the scale of the weights.
+        Smoothing biases some rows up and others down, so it is allowed for only `by_row`, and not in sums over rows.
         """
-        inputs = member_inputs(self.members, cases, None, self.log_shares)
-        by_folds = np.array([self.log_likelihood(cases, fold) for fold in range(self.folds)])
+        inputs = member_inputs(self.members, binned, None, self.log_shares)
+        by_folds = np.array([self.log_likelihood(binned, fold) for fold in range(self.folds)])
         jackknife = (by_folds - by_folds.mean(axis=0)) * np.sqrt((self.folds - 1) / self.folds)
         size = np.interp(self._flexible_share if by_row else 0, (0, 1), _JACKKNIFE)
         return np.concatenate([size * jackknife, np.moveaxis(inputs @ self.weight_errors(by_row).T, -1, 0)])
 
     def weight_errors(self, by_row: bool) -> Table:
-        """By (way, member): towards each member alone, and then along the weights themselves."""
+        """By (source, member): a step towards each member alone, and then one along the weights themselves."""
         weight, total = self.pool.weight, self.pool.weight.sum()
-        dissent = (total * np.eye(len(weight)) - weight) * np.sqrt(weight / (total or 1))[:, None]
+        disagreement = (total * np.eye(len(weight)) - weight) * np.sqrt(weight / (total or 1))[:, None]
         least = np.interp(self._flexible_share if by_row else 0, (0, 1), _LEAST_SCALE_ERROR)
-        return np.vstack([_DISSENT * dissent, (self.scale_error + least) * weight])
+        return np.vstack([_DISAGREEMENT * disagreement, (self.scale_error + least) * weight])
 
     @property
     def _flexible_share(self) -> float:
         is_flexible = [members.is_flexible for members in self.members for _ in members.names]
         return float(self.pool.weight[is_flexible].sum() / (self.pool.weight.sum() or 1))
 
-    def probability(self, cases: Cases) -> Table:
+    def probability(self, binned: BinnedRows) -> Table:
         """With the states in the shares that the pool was fitted on, in which a rare state counts for more."""
-        return np.exp(log_posterior(self.log_likelihood(cases), self.log_shares))
+        return np.exp(log_posterior(self.log_likelihood(binned), self.log_shares))
 
 
-def member_inputs(members: Sequence[Members], cases: Cases, without: int | None, log_shares: Vector) -> Floats:
-    scores = np.concatenate([np.empty((0, len(cases), len(log_shares))), *(m.scores(cases, without) for m in members)])
+def member_inputs(members: Sequence[Members], binned: BinnedRows, without: int | None, log_shares: Vector) -> Floats:
+    scores = np.concatenate(
+        [np.empty((0, len(binned), len(log_shares))), *(m.scores(binned, without) for m in members)]
+    )
     return pool_inputs(scores, log_shares, _COMPRESSION)
 
 

@@ -32,32 +32,32 @@ GROUP_FOLDS = 10
 
 
 @dataclass(frozen=True)
-class Held:
-    """Training rows that are to be scored as if unseen: alone, or with their fold if they are grouped or few."""
+class Ranks:
+    """Each training row's pseudo-random rank within its state, and its fold where rows are left out by fold."""
 
     rank: Codes
     state: Codes
     fold: Codes | None
 
-    def __getitem__(self, chosen: Codes | slice) -> "Held":
-        return Held(self.rank[chosen], self.state[chosen], None if self.fold is None else self.fold[chosen])
+    def __getitem__(self, chosen: Codes | slice) -> "Ranks":
+        return Ranks(self.rank[chosen], self.state[chosen], None if self.fold is None else self.fold[chosen])
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked:
-    """The rows, each with its pseudo-random rank within its state."""
+class RankedRows:
+    """Rows with ranks that depend on their values alone, so that samples and folds do not depend on their order."""
 
     rows: Training
-    held: Held
+    held: Ranks
 
     @classmethod
     def of(cls, rows: Training, spreads_copies: bool = False) -> Self:
         fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
         keys = distinct_keys(rows) if spreads_copies else row_keys(rows.x)
-        return cls(rows, Held(ranks_within(rows.state, keys), rows.state, fold))
+        return cls(rows, Ranks(ranks_within(rows.state, keys), rows.state, fold))
 
     def grouped_by_fold(self) -> Self:
-        """With its folds as groups, where rows that have none are to be left out by fold."""
+        """With its folds as groups, if it has folds and no groups."""
         if self.rows.groups is not None or self.held.fold is None:
             return self
         return replace(self, rows=replace(self.rows, groups=self.held.fold))
@@ -79,6 +79,8 @@ class ReferenceFamily(Family):
 
 @dataclass(frozen=True, eq=False)
 class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
+    """A mixture of a Gaussian, a Gaussian of transformed columns and a kernel density, weighted by leave-one-out."""
+
     names: tuple[str, ...]
     densities: tuple[Density, ...]
     """The first is the Gaussian of all the rows; the others hold each state's rows up to the rank `quota`."""
@@ -96,7 +98,7 @@ class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
 
     @classmethod
     def fit(cls, rows: Training, kernel_rows: int) -> Self:
-        ranked = Ranked.of(rows, spreads_copies=True)
+        ranked = RankedRows.of(rows, spreads_copies=True)
         quota = ranked.quota(kernel_rows or _ROWS_WITHOUT_KERNELS)
         sample = rows.rows(ranked.first(quota))
         gaussian = Gaussian("full" if len(rows.numeric) <= WIDEST_COVARIANCE else "diagonal")
@@ -137,9 +139,9 @@ class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
         return self._mixed(tables), log_posterior(tables[0], self.log_shares)
 
     def left_out(self, rows: Training) -> LeftOut:
-        return LeftOut(self.left_out_joint(Ranked.of(rows, self.spreads_copies), by_fold=True)[0] - self.log_shares)
+        return LeftOut(self.left_out_joint(RankedRows.of(rows, self.spreads_copies), by_fold=True)[0] - self.log_shares)
 
-    def left_out_joint(self, ranked: Ranked, by_fold: bool = False) -> tuple[Table, Table]:
+    def left_out_joint(self, ranked: RankedRows, by_fold: bool = False) -> tuple[Table, Table]:
         """As `log_joint`, for the training rows."""
         rows, chosen = (ranked.grouped_by_fold() if by_fold else ranked).rows, ranked.first(self.quota)
         tables = [_left_out(self.densities[0], rows)]
@@ -166,7 +168,7 @@ class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
         """The heavier Gaussian, with its name and the rows that it was fitted on."""
         name = self.names[place := int(self.weight[:2].argmax())]
         notify(f"A stack has no one posterior; this is that of its heaviest conjugate member, the {name}.")
-        chosen = Ranked.of(rows, self.spreads_copies).first(self.quota) if place and len(rows.x) else None
+        chosen = RankedRows.of(rows, self.spreads_copies).first(self.quota) if place and len(rows.x) else None
         return name, self.densities[place], rows if chosen is None else rows.rows(chosen)
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
@@ -202,7 +204,7 @@ def _kernels_on_blends(rows: Training, fold: Codes) -> Density:
     density = KernelDensity().fit_numeric(replace(rows, groups=fold))
     assert isinstance(density, KernelEstimate)
     measured = ~np.isnan(rows.x).all(axis=1)
-    return density.with_blends(rows.units[measured][own] for own in rows_by_code(rows.state[measured]))
+    return density.with_blends(rows.units[measured][of_state] for of_state in rows_by_code(rows.state[measured]))
 
 
 def _in_folds(rows: Training) -> Training:

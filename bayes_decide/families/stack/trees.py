@@ -14,7 +14,7 @@ from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.families.stack.columns import Binning, Bytes
-from bayes_decide.families.stack.members import Cases, Lesson, Members, as_scores, indicators
+from bayes_decide.families.stack.members import BinnedRows, FoldedRows, Members, as_scores, indicators
 
 _CACHED_ROWS = 2048
 MOST_STATES = 40
@@ -28,7 +28,7 @@ _MOST_LEAVES = 1024
 _MOST_FOREST_ROWS = 20_000
 
 
-class Shape(NamedTuple):
+class TreeOptions(NamedTuple):
     depth: int
     columns: int
     """How many are tried at a node."""
@@ -46,9 +46,9 @@ class Tree(NamedTuple):
 
     @classmethod
     def grown(
-        cls, by_column: Bytes, binning: Binning, rows: Codes, sums: Table, shape: Shape, leaves: int, seed: int
+        cls, by_column: Bytes, binning: Binning, rows: Codes, sums: Table, shape: TreeOptions, leaves: int, seed: int
     ) -> Self:
-        """See `loops.grow`."""
+        """One tree on these rows. `stack.compiled.grow` describes the arguments."""
         from bayes_decide.families.stack.compiled import grow
 
         nodes, value = np.empty((2 * leaves, 3), dtype=np.int64), np.empty((2 * leaves, sums.shape[1] // 2))
@@ -62,8 +62,8 @@ class Tree(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Grove:
-    """Trees in the form that compresses best. `loops` says what a rule means."""
+class PackedTrees:
+    """Many trees in a few arrays that compress well. `stack.compiled` says what a rule means."""
 
     column: Codes
     rule: NDArray[np.int64]
@@ -103,8 +103,10 @@ class Grove:
 
 @dataclass(frozen=True, eq=False)
 class Boosted(Members):
+    """Gradient-boosted trees, one sequence for each fold left out. New rows get the mean of all the sequences."""
+
     label: str
-    grove: Grove
+    trees: PackedTrees
     fold: Codes
     """The one that each tree never saw."""
     step: float
@@ -114,91 +116,93 @@ class Boosted(Members):
     def names(self) -> tuple[str, ...]:
         return (self.label,)
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
-        return as_scores(self.step * self.grove.mean(cases.codes, None if without is None else self.fold == without))
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        return as_scores(self.step * self.trees.mean(binned.codes, None if without is None else self.fold == without))
 
 
-def fit_shallow_boosting(lesson: Lesson) -> Iterator[Members]:
-    shape = Shape(max(_depth(lesson) - 3, 3), _columns(lesson, 0.8), _thresholds(lesson), 2.0, 0.5)
-    yield from _boost("shallow boosted trees", lesson, shape, 0.12 * _haste(lesson))
+def fit_shallow_boosting(folded: FoldedRows) -> Iterator[Members]:
+    shape = TreeOptions(max(_depth(folded) - 3, 3), _columns(folded, 0.8), _thresholds(folded), 2.0, 0.5)
+    yield from _boost("shallow boosted trees", folded, shape, 0.12 * _rate_factor(folded))
 
 
-def fit_deep_boosting(lesson: Lesson) -> Iterator[Members]:
-    shape = Shape(max(_depth(lesson), 5), _columns(lesson, 0.5), _thresholds(lesson), 1.5, 0.3)
-    yield from _boost("deep boosted trees", lesson, shape, 0.07 * _haste(lesson))
+def fit_deep_boosting(folded: FoldedRows) -> Iterator[Members]:
+    shape = TreeOptions(max(_depth(folded), 5), _columns(folded, 0.5), _thresholds(folded), 1.5, 0.3)
+    yield from _boost("deep boosted trees", folded, shape, 0.07 * _rate_factor(folded))
 
 
-def _depth(lesson: Lesson) -> int:
-    """That at which a tree has about as many leaves as a leaf has rows."""
-    return min(round(math.log2(len(lesson.fold)) / 2), 9)
+def _depth(folded: FoldedRows) -> int:
+    """The depth at which a tree has about as many leaves as a leaf has rows."""
+    return min(round(math.log2(len(folded.fold)) / 2), 9)
 
 
-def _columns(lesson: Lesson, share: float) -> int:
-    columns = len(lesson.binning.sizes)
+def _columns(folded: FoldedRows, share: float) -> int:
+    columns = len(folded.binning.sizes)
     return math.ceil(min(share * columns, 3 * math.sqrt(columns)))
 
 
-def _thresholds(lesson: Lesson) -> int:
-    """Few rows cannot place a threshold finely, and are better served by smoothness."""
-    return max(len(lesson.fold) // 200, 10)
+def _thresholds(folded: FoldedRows) -> int:
+    """How many to try in a column. With few rows, fewer thresholds give a smoother and better fit."""
+    return max(len(folded.fold) // 200, 10)
 
 
-def _haste(lesson: Lesson) -> float:
-    """A factor on the learning rate. With many rows each step is sure, and so can be longer."""
-    return float(np.clip((len(lesson.fold) / 5000) ** 0.25, 1, 2))
+def _rate_factor(folded: FoldedRows) -> float:
+    """A factor on the learning rate. With many rows the gradients are less noisy, so steps can be longer."""
+    return float(np.clip((len(folded.fold) / 5000) ** 0.25, 1, 2))
 
 
-def _boost(label: str, lesson: Lesson, shape: Shape, rate: float) -> Iterator[Members]:
+def _boost(label: str, folded: FoldedRows, shape: TreeOptions, rate: float) -> Iterator[Members]:
     """All the folds advance together, until the loss on the rows that they leave out has stopped falling."""
-    if lesson.states > MOST_STATES:
+    if folded.states > MOST_STATES:
         return
-    runs = [_Run(lesson, fold, shape, rate) for fold in range(lesson.folds)]
+    runs = [_Run(folded, fold, shape, rate) for fold in range(folded.folds)]
     losses = [np.inf]
     while len(losses) * _ROUNDS_A_CHECK <= _MOST_ROUNDS and len(losses) - np.argmin(losses) <= _PATIENCE:
         loss = sum(in_parallel(_Run.advance, runs))
         losses.append(loss if loss < (1 - 2e-4) * min(losses) else np.inf)
     rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
-    grove = Grove.of([tree for run in runs for tree in run.trees[:rounds]], lesson.binning.is_category)
-    yield Boosted(label, grove, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
+    packed = PackedTrees.of([tree for run in runs for tree in run.trees[:rounds]], folded.binning.is_category)
+    yield Boosted(label, packed, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
 
 
 class _Run:
     """Boosting on the rows outside one fold."""
 
-    def __init__(self, lesson: Lesson, fold: int, shape: Shape, rate: float) -> None:
-        self.lesson, self.shape, self.rate = lesson, shape, rate
-        self.seen, self.unseen = np.flatnonzero(lesson.fold != fold), np.flatnonzero(lesson.fold == fold)
-        log_shares = lesson.log_shares()
-        self.start = np.diff(log_shares) if lesson.states == 2 else log_shares
-        self.total = np.zeros((len(lesson.fold), len(self.start)))
+    def __init__(self, folded: FoldedRows, fold: int, shape: TreeOptions, rate: float) -> None:
+        self.folded, self.shape, self.rate = folded, shape, rate
+        self.seen, self.unseen = np.flatnonzero(folded.fold != fold), np.flatnonzero(folded.fold == fold)
+        log_shares = folded.log_shares()
+        self.start = np.diff(log_shares) if folded.states == 2 else log_shares
+        self.total = np.zeros((len(folded.fold), len(self.start)))
         self.rng = np.random.default_rng([fold, shape.depth])
         self.trees: list[Tree] = []
 
     def advance(self) -> float:
         """Add some trees, and give the log loss of the fold."""
-        lesson, share = self.lesson, min(0.6, _MOST_ROWS_A_TREE / len(self.seen))
+        folded, share = self.folded, min(0.6, _MOST_ROWS_A_TREE / len(self.seen))
         for _ in range(_ROUNDS_A_CHECK):
             rows = self.seen[self.rng.random(len(self.seen)) < share]
             odds = self.start + self.rate * self.total[rows]
-            probability = expit(odds) if lesson.states == 2 else posterior(odds)
+            probability = expit(odds) if folded.states == 2 else posterior(odds)
             sums: Table = np.empty((len(rows), 2 * odds.shape[1]))
-            sums[:, ::2] = indicators(lesson.rows.state[rows], lesson.states) - probability
+            sums[:, ::2] = indicators(folded.rows.state[rows], folded.states) - probability
             sums[:, 1::2] = probability * (1 - probability) + 1e-9
-            if lesson.rows.weight is not None:
-                sums *= lesson.weight(rows)[:, None]
+            if folded.rows.weight is not None:
+                sums *= folded.weight(rows)[:, None]
             seed = int(self.rng.integers(1, 2**30))
             self.trees.append(
-                Tree.grown(lesson.by_column, lesson.binning, rows, sums, self.shape, 2**self.shape.depth, seed)
+                Tree.grown(folded.by_column, folded.binning, rows, sums, self.shape, 2**self.shape.depth, seed)
             )
-            self.trees[-1].add_to(self.total, lesson.cases.codes, lesson.binning.is_category)
+            self.trees[-1].add_to(self.total, folded.binned.codes, folded.binning.is_category)
         log_probability = log_posterior(as_scores(self.start + self.rate * self.total[self.unseen])[0])
-        of_truth = log_probability[np.arange(len(self.unseen)), lesson.rows.state[self.unseen]]
-        return -float((lesson.weight(self.unseen) * of_truth).sum())
+        of_truth = log_probability[np.arange(len(self.unseen)), folded.rows.state[self.unseen]]
+        return -float((folded.weight(self.unseen) * of_truth).sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Forest(Members):
-    grove: Grove
+    """A random forest. Each tree sees only some of the folds, so every fold is left out of many."""
+
+    trees: PackedTrees
     """Its leaves hold how far the states' shares are from `shares`."""
     unseen: Mask
     """By (fold, tree)."""
@@ -208,32 +212,32 @@ class Forest(Members):
     def names(self) -> tuple[str, ...]:
         return ("random forest",)
 
-    def scores(self, cases: Cases, without: int | None) -> Floats:
-        excess = self.grove.mean(cases.codes, None if without is None else self.unseen[without])
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        excess = self.trees.mean(binned.codes, None if without is None else self.unseen[without])
         excess = np.hstack([-excess, excess]) if len(self.shares) == 2 else excess
         return np.asarray(np.log(np.maximum(1 + excess / self.shares, 0) + 0.01))[None]
 
 
-def fit_forest(lesson: Lesson) -> Iterator[Members]:
-    if lesson.states > MOST_STATES:
+def fit_forest(folded: FoldedRows) -> Iterator[Members]:
+    if folded.states > MOST_STATES:
         return
-    rng, shares = np.random.default_rng(0), np.exp(lesson.log_shares())
-    outputs = indicators(np.arange(lesson.states), lesson.states)
-    left_out = np.arange(lesson.folds) < max(1, round(0.35 * lesson.folds))
-    turns = [rng.permutation(left_out) for _ in range(_TREES // lesson.folds)]
-    unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(lesson.folds)])
-    columns, least_leaf = len(lesson.binning.sizes), 1 + len(lesson.fold) // 1500
+    rng, shares = np.random.default_rng(0), np.exp(folded.log_shares())
+    outputs = indicators(np.arange(folded.states), folded.states)
+    left_out = np.arange(folded.folds) < max(1, round(0.35 * folded.folds))
+    turns = [rng.permutation(left_out) for _ in range(_TREES // folded.folds)]
+    unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
+    columns, least_leaf = len(folded.binning.sizes), 1 + len(folded.fold) // 1500
     tried = min(int(np.ceil(1.3 * np.sqrt(columns))), columns)
-    shape = Shape(14, tried, 4, 0.2, float(min(least_leaf, 8) * outputs.shape[1]))
+    shape = TreeOptions(14, tried, 4, 0.2, float(min(least_leaf, 8) * outputs.shape[1]))
 
     def grown(place: int) -> Tree:
-        rows = np.flatnonzero(~unseen[place][lesson.fold])
+        rows = np.flatnonzero(~unseen[place][folded.fold])
         if len(rows) > _MOST_FOREST_ROWS:
             rows = np.sort(np.random.default_rng(place).choice(rows, _MOST_FOREST_ROWS, replace=False))
         sums = np.ones((len(rows), 2 * outputs.shape[1]))
-        sums[:, ::2] = (outputs - shares @ outputs)[lesson.rows.state[rows]]
-        if lesson.rows.weight is not None:
-            sums *= lesson.weight(rows)[:, None]
-        return Tree.grown(lesson.by_column, lesson.binning, rows, sums, shape, _MOST_LEAVES, 7919 * (place + 1))
+        sums[:, ::2] = (outputs - shares @ outputs)[folded.rows.state[rows]]
+        if folded.rows.weight is not None:
+            sums *= folded.weight(rows)[:, None]
+        return Tree.grown(folded.by_column, folded.binning, rows, sums, shape, _MOST_LEAVES, 7919 * (place + 1))
 
-    yield Forest(Grove.of(in_parallel(grown, range(len(unseen))), lesson.binning.is_category), unseen.T, shares)
+    yield Forest(PackedTrees.of(in_parallel(grown, range(len(unseen))), folded.binning.is_category), unseen.T, shares)
