@@ -23,9 +23,19 @@ from .decision.simple_rules import likelihood_ratio_test as likelihood_ratio_tes
 from .decision.simple_rules import most_probable_rule as most_probable_rule
 from .decision.simple_rules import prior_rule as prior_rule
 from .estimators.classifier import BayesClassifier as BayesClassifier
+from .estimators.comparison import bayes_error_bounds as bayes_error_bounds
+from .estimators.comparison import compare as compare
 from .estimators.density import DensityEstimator as DensityEstimator
 from .estimators.density import check_model as check_model
+from .estimators.loading import load as load
+from .estimators.plots import plot_densities as plot_densities
+from .estimators.plots import plot_regions as plot_regions
+from .estimators.plots import plot_regression as plot_regression
 from .estimators.regressor import BayesRegressor as BayesRegressor
+from .estimators.reporting import write_report as write_report
+from .estimators.validation import backtest as backtest
+from .estimators.validation import cross_validate as cross_validate
+from .estimators.validation import learning_curve as learning_curve
 from .evaluation.calibration import calibration as calibration
 from .evaluation.calibrators import calibrate as calibrate
 from .evaluation.curves import cost_curve as cost_curve
@@ -59,18 +69,8 @@ from .report.plots.curves import plot_comparison as plot_comparison
 from .report.plots.curves import plot_curve as plot_curve
 from .report.plots.curves import plot_rates as plot_rates
 from .report.plots.explanations import plot_explanation as plot_explanation
-from .report.plots.features import plot_densities as plot_densities
-from .report.plots.features import plot_regions as plot_regions
-from .report.plots.features import plot_regression as plot_regression
 from .report.plots.posterior import plot_acceptability as plot_acceptability
 from .report.plots.posterior import plot_losses as plot_losses
 from .report.plots.posterior import plot_value_of_information as plot_value_of_information
-from .report.writing import write_report as write_report
-from .selection.backtest import backtest as backtest
-from .selection.bounds import bayes_error_bounds as bayes_error_bounds
-from .selection.compare import compare as compare
-from .selection.cross_validation import cross_validate as cross_validate
-from .selection.cross_validation import learning_curve as learning_curve
-from .storage.files import load as load
 
 __version__: str

@@ -33,8 +33,8 @@ from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
+from bayes_decide.fitted.draws import draws_for
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.pairing import draws_for
 from bayes_decide.fitted.scores import labeled_trials, loo_trials, read_weights, score_rows, under
 
 

@@ -14,8 +14,7 @@ from bayes_decide.analysis.shapley import Estimate, Game, by_name, games
 from bayes_decide.core.bayes import expected_loss, log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.notices import quietly
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Table, TableLike

@@ -11,16 +11,24 @@ import xarray as xr
 
 from bayes_decide.analysis.decisions import left_out_for, novel_scores, stated_mix
 from bayes_decide.analysis.explanation import as_given
-from bayes_decide.analysis.prevalence import estimated_class_prior
 from bayes_decide.analysis.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
+from bayes_decide.core.bayes import interval_levels, posterior
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
-from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.labels import as_column, as_labels, encode, label_array, listed, recode
 from bayes_decide.core.loss import has_row_arrays
-from bayes_decide.core.notices import notify, quietly
-from bayes_decide.core.options import check_fraction
+from bayes_decide.core.notices import check_fraction, notify, quietly
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.rows import MissingColumnError, group_codes, index_of, paired_index, rescaled
+from bayes_decide.core.rows import (
+    MissingColumnError,
+    by_weight,
+    effective_size,
+    group_codes,
+    index_of,
+    paired_index,
+    rescaled,
+    rows_by_code,
+    unit_sums,
+)
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
@@ -29,6 +37,7 @@ from bayes_decide.decision.capacity import batches_of
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import action_chances
 from bayes_decide.decision.policy import Policy, limits_of, period_columns
+from bayes_decide.decision.prior_shift import class_prior_posterior, posterior_from_density
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances
 from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.model import FittedModel
@@ -46,6 +55,7 @@ _COST_FALSE_ALARM = 0.025
 _LEAST_KNOWN = 0.95
 
 type Variables = dict[str, Any]
+_FEWEST_NEW_ROWS, _FEWEST_ROWS_A_STATE, _MOST_STATES = 30, 5, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -349,3 +359,45 @@ def _costs(
     figures = {name: now[name].item() for name in ("risk", "risk_lower", "risk_upper")}
     excess = {"excess_risk": figures["risk"] - promised, "excess_risk_lower": lower, "excess_risk_upper": upper}
     return figures | {"promised": promised, "cost_alarm": is_dearer} | excess
+
+
+def estimated_class_prior(model: FittedModel, scores: Scores, weights: Vector | None = None) -> ClassPrior:
+    """The posterior of the class prior behind the scored rows. Their `weights` sum to the rows that they are worth.
+
+    The likelihoods alone give one that is too narrow, as they were learned from a sample, and off if the model is
+    wrong. The mean of the rows' probabilities has neither fault: it is the mix of each state's own mean, which the
+    left-out training rows measure.
+    """
+    size = len(scores.index) if weights is None else round(weights.sum())
+    by_likelihood = class_prior_posterior(scores if weights is None else scores.take(by_weight(weights, size)))
+    if size < _FEWEST_NEW_ROWS or len(model.states) > _MOST_STATES or (trials := loo_trials_if_possible(model)) is None:
+        return by_likelihood
+    if np.bincount(trials.codes, trials.row_weight > 0, len(model.states)).min() < _FEWEST_ROWS_A_STATE:
+        return by_likelihood
+    # The last probability follows from the others.
+    new, known = (posterior(of.log_likelihood, by_likelihood.log)[:, :-1] for of in (scores, trials.scores))
+    units = np.arange(len(trials)) if trials.groups is None else trials.groups
+    moments = [_moments(known[own], trials.row_weight[own], units[own]) for own in rows_by_code(trials.codes)]
+    means, squares, errors = map(np.array, zip(*moments, strict=True))
+    found = np.average(new, 0, weights)
+
+    def log_likelihood(shares: Table) -> Vector:
+        expected = shares @ means
+        of_a_row = np.tensordot(shares, squares, 1) - expected[:, :, None] * expected[:, None]
+        covariance = of_a_row / size + np.tensordot(shares**2, errors, 1)
+        distance = np.vecdot(found - expected, np.linalg.solve(covariance, (found - expected)[..., None])[..., 0])
+        total: Vector = -(distance + np.linalg.slogdet(covariance).logabsdet) / 2
+        return total
+
+    return posterior_from_density(log_likelihood, by_likelihood)
+
+
+def _moments(probability: Table, weight: Vector, groups: Codes) -> tuple[Vector, Table, Table]:
+    """The mean of one state's probabilities, that of their outer products, and the covariance of the first."""
+    share, units = (weight / weight.sum())[:, None], np.unique(groups, return_inverse=True)[1]
+    mean, count = (share * probability).sum(axis=0), min(int(units.max()) + 1, effective_size(weight))
+    deviation = share * (probability - mean)
+    error = deviation.T @ unit_sums(units, deviation) * count / max(count - 3, 1)
+    # Allow for one unseen row at the far end of the probabilities' range.
+    unseen = (np.maximum(mean, 1 - mean) * np.ptp(probability, axis=0).clip(0.1) / count) ** 2
+    return mean, probability.T @ (share * probability), error + np.diag(unseen)

@@ -8,8 +8,7 @@ from scipy.special import betainc, kolmogorov
 
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
 from bayes_decide.core.blocks import row_blocks
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import check_choice, notify
 from bayes_decide.core.rows import ranks_within, row_keys
 from bayes_decide.core.scores import Novelty
 from bayes_decide.core.types import Codes, Mask, Table, Vector

@@ -1,4 +1,4 @@
-"""The command decide."""
+"""The command decide: from a file of new cases to the same file with decisions."""
 
 import sys
 from collections import Counter
@@ -6,20 +6,35 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
+import xarray as xr
 
-from bayes_decide.cli.decided_sheet import decided_sheet
+from bayes_decide.analysis.decisions import decide_rows
+from bayes_decide.analysis.explanation import explain
+from bayes_decide.analysis.monitoring import estimated_class_prior
+from bayes_decide.cli.cases import fitted_column, read_weights
 from bayes_decide.cli.inputs import check_files, load_model, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
-from bayes_decide.cli.policy import announced, command_policy
+from bayes_decide.cli.policy import announced, command_policy, policy_columns
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible
+from bayes_decide.core.labels import listed
+from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import paused, working
-from bayes_decide.core.types import Label
-from bayes_decide.decision.policy import has_limits
+from bayes_decide.core.types import Label, Vector
+from bayes_decide.data.schema import Role
+from bayes_decide.data.training import Training
+from bayes_decide.decision.policy import Policy, has_limits, limits_of, period_columns
+from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import score_rows
 from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import write_parts
+from bayes_decide.report.sentences import reasons_in_words
+
+_MOST_CASES = 5_000_000
 
 
 def run_decide(options: DecideOptions) -> None:
@@ -69,3 +84,132 @@ def _write(table: pd.DataFrame, options: DecideOptions, style: ReadOptions) -> N
         show_json({"output": options.output, "rows": len(table), "decisions": counts})
     elif options.output != "-":
         note(f"Wrote {options.output}: {_in_words(counts)}.")
+
+
+def decided_sheet(
+    model: FittedModel, policy: Policy, options: DecideOptions, sheet: Sheet, part: int = 0
+) -> pd.DataFrame:
+    """The file's own columns, unchanged, and then the decisions. `part` is the sheet's place in a streamed file."""
+    x = sheet.features(model.schema)
+    _check_scale(model.examples, x)
+    if options.class_prior == "estimate":
+        class_prior = estimated_class_prior(model, score_rows(model, x)[0])
+        note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
+        policy = replace(policy, class_prior=class_prior)
+    data, rng = policy_columns(sheet, policy), np.random.default_rng([options.seed, part])
+    beside = pd.DataFrame(data) if data else None
+    if (weights := fitted_column(sheet, model, Role.WEIGHT)) is None or not has_limits(policy):
+        result = decide_rows(model, x, policy, data=beside, random_state=rng)
+    else:
+        counts = read_weights(sheet, weights, pd.Series(True, x.index))
+        result = _decide_counted(model, x, policy, np.asarray(counts), beside, rng)
+    if "shadow_price" in result:
+        _note_prices(result["shadow_price"])
+    result["expected_loss"] = _rounded(result["expected_loss"])
+    added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
+    if options.reasons:
+        with quietly():  # the rows have had their notices
+            is_priced = policy.novel is None or policy.novel in policy.loss.actions
+            explanation = explain(
+                model, x, policy, top=options.reasons, decision=result if is_priced else None, data=beside
+            )
+        added = added.join(_with_overriding_reason(reasons_in_words(explanation), result, policy))
+    original = sheet.cells.frame
+    if clashes := [name for name in original if name in added]:
+        notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
+    original = original.rename(columns={name: f"input_{name}" for name in clashes})
+    return pd.concat([original, added.set_axis(original.index)], axis=1)
+
+
+def _with_overriding_reason(reasons: pd.DataFrame, result: xr.Dataset, policy: Policy) -> pd.DataFrame:
+    """For a row that was kept from its best action by a capacity or by its novelty, that is the first reason."""
+    if not has_limits(policy) and policy.novel is None:
+        return reasons
+    expected = pd.DataFrame(result["expected_loss"].to_pandas())
+    taken = expected.columns.get_indexer(result["decision"].values)
+    is_moved = (taken < 0) | (expected.to_numpy()[np.arange(len(expected)), taken] > expected.min(axis=1).to_numpy())
+    if policy.novel is None:
+        first = [f"no place was left for {best}" for best in expected.idxmin(axis=1)]
+    else:
+        first, is_moved = (
+            ["unlike any training case"] * len(taken),
+            is_moved & (result["decision"].values == policy.novel),
+        )
+    return reasons.mask(pd.Series(is_moved, reasons.index), reasons.shift(axis=1).assign(reason_1=first), axis=0)
+
+
+def _decide_counted(
+    model: FittedModel,
+    x: pd.DataFrame,
+    policy: Policy,
+    counts: Vector,
+    data: pd.DataFrame | None,
+    rng: np.random.Generator,
+) -> xr.Dataset:
+    """Decide under a capacity where each row stands for several cases.
+
+    The places go to cases. A row has one action, so one whose cases differ gets them only if all its cases fit.
+    """
+    rule = limits_of(policy)
+    assert rule is not None
+    is_free = ~pd.Index(policy.loss.actions).isin([action for action, _ in rule.limits])
+    if (counts % 1).any() or not 0 < counts.sum() <= _MOST_CASES or not is_free.any():
+        raise ValueError(
+            f"A capacity counts cases, so the weights must be whole numbers, up to {_MOST_CASES:,} in all, and one "
+            "action must have no limit. Or give each case a row, and drop the column of weights."
+        )
+    row = np.repeat(np.arange(len(x)), counts.astype(np.intp))
+    cases, beside = x.iloc[row].reset_index(drop=True), None if data is None else data.iloc[row].reset_index(drop=True)
+    by_case = decide_rows(model, cases, policy, data=beside, random_state=rng)
+    result = decide_rows(model, x, Policy(policy.loss, class_prior=policy.class_prior), data=data)
+    given = np.zeros(result["expected_loss"].shape)
+    np.add.at(given, (row, result.get_index("action").get_indexer(by_case["decision"].values)), 1)
+    fallback = np.where(is_free, result["expected_loss"], np.inf).argmin(axis=1)
+    is_whole = (given.max(axis=1) == counts) & (counts > 0)
+    action = np.where(is_whole, given.argmax(axis=1), fallback)
+    period = (counts.cumsum() - counts) // (rule.batch or np.inf)
+    if data is not None and (names := period_columns(policy)):
+        period = data.groupby(list(names)).ngroup().to_numpy()
+    for parted in pd.Series(np.flatnonzero(~is_whole)).groupby(period[~is_whole]).agg(list):
+        room = given[parted].sum(axis=0) * ~is_free
+        for place in parted:
+            if (fitting := np.where(room >= counts[place], given[place], 0)).any():
+                action[place] = fitting.argmax()
+                room[action[place]] -= counts[place]
+    limited = np.flatnonzero(~is_free)
+    if (unfilled := given[:, limited].sum() - counts[np.isin(action, limited)].sum()) > 0:
+        notify(f"A row's cases all get one action, so {unfilled:,.0f} place(s) stay empty. Split rows to fill them.")
+    return result.assign(decision=("obs", result["action"].values[action]), shadow_price=by_case["shadow_price"])
+
+
+def _rounded(expected: xr.DataArray) -> xr.DataArray:
+    """To 13 significant digits, so that a cost of 1 in every state is not written as 0.9999999999999999."""
+    size = np.abs(expected.values)
+    scale = 10 ** (12 - np.floor(np.log10(size.clip(1e-10, 1e12))))  # beyond these, the power of ten is not exact
+    return expected.where((size < 1e-10) | (size > 1e12), np.round(expected.values * scale) / scale)
+
+
+def _note_prices(price: xr.DataArray) -> None:
+    most = price.max([dim for dim in price.dims if dim != "action"]).to_series()
+    note(
+        "One more place would save up to: "
+        + ", ".join(f"{saving:.4g} for {action!r}" for action, saving in most.items())
+    )
+
+
+def _check_scale(rows: Training, x: pd.DataFrame) -> None:
+    """A column in other units, or with another decimal mark, would be decided on without a sound."""
+    for column in rows.numeric if len(rows.x) else ():
+        name, old = rows.features[column], pd.Series(rows.x[:, column])
+        new = x[name].dropna()
+        # Even one row shows a mistaken thousands separator, by being far smaller than any training value.
+        is_telling = len(new) >= 5 or (len(new) > 0 and 0 < new.min() <= new.max() < old.min() / 10)
+        if is_telling and old.nunique() > 1 and not new.between(old.min(), old.max()).mean() > 0.5:
+            notify(
+                f"Column {name!r} is mostly outside its training range, {old.min():g} to {old.max():g}. "
+                "Check its units."
+            )
+        elif old.nunique() > 5 and (far := (new - old.median()).abs() > 10 * (old.max() - old.min())).any():
+            notify(
+                f"Row {far.idxmax()}, column {name!r}: {new[far].iloc[0]:g} is far beyond any training value. Check it."
+            )

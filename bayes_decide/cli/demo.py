@@ -9,15 +9,15 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from bayes_decide.cli.cases import read_cases
-from bayes_decide.cli.decided_sheet import decided_sheet
+from bayes_decide.cli.deciding import decided_sheet
 from bayes_decide.cli.judging import findings_of
 from bayes_decide.cli.monitoring import watch
 from bayes_decide.cli.options import DecideOptions, DemoOptions, Learning, MonitorOptions, ReportOptions
 from bayes_decide.cli.terminal import say, show_json, show_table, show_text
+from bayes_decide.core.files import replacing
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.progress import working
 from bayes_decide.estimators.base import fitted_model, with_fitted
-from bayes_decide.io.atomic import replacing
 from bayes_decide.io.conventions import ReadOptions
 from bayes_decide.io.reading import Sheet
 from bayes_decide.io.writing import csv_text, write_table

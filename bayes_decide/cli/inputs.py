@@ -18,12 +18,12 @@ from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.estimators.base import fitted_model
 from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.estimators.loading import load
 from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.io.conventions import ReadOptions, read_number, require
 from bayes_decide.io.loss_file import read_loss
 from bayes_decide.io.reading import Sheet
-from bayes_decide.storage.files import load
 
 
 def read_options(options: Reading, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:

@@ -9,7 +9,7 @@ from bayes_decide.cli.inputs import class_prior_option, cost_columns, loss_optio
 from bayes_decide.cli.options import LimitOptions, PolicyOptions, RuleOptions
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import check_choice
 from bayes_decide.core.trials import Trials
 from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.policy import Policy, PolicyKeywords, RuleLike, has_limits, period_columns

@@ -17,7 +17,7 @@ import typer
 from bayes_decide.core.progress import paused, working
 
 if TYPE_CHECKING:
-    from bayes_decide.report.sections.base import Text
+    from bayes_decide.report.sections import Text
 
 
 _INTERRUPTED = 130

@@ -8,13 +8,13 @@ from pandas.tseries.api import guess_datetime_format
 
 from bayes_decide.cli.options import FitOptions
 from bayes_decide.core.notices import quietly
+from bayes_decide.estimators.base import settings_of
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.timeline import Timeline
+from bayes_decide.fitted.timeline import Step, Timeline, without_offsets
 from bayes_decide.io.columns import ALWAYS_MISSING, as_text
 from bayes_decide.io.reading import Sheet, kind_of
-from bayes_decide.selection.history import History
-from bayes_decide.selection.periods import Step, without_offsets
+from bayes_decide.selection.backtest import History
 
 _STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
 _YEAR_AND_MONTH = r"((19|20)\d\d(0[1-9]|1[0-2]))?"
@@ -93,7 +93,9 @@ def backtest_of(clf: BayesClassifier, model: FittedModel, time: pd.Series, optio
     start = _start(options) if time.dtype.kind == "M" else _number_or_text(options.start)
     if time.dtype.kind != "M" and isinstance(start, str):
         raise ValueError(f"The times are numbers, so --start is a number too; got {start!r}.")
-    return History.of(model, time, _STEPS.get(str(every).lower(), every)).timeline(clf, start, delay)
+    return History.of(model, time, _STEPS.get(str(every).lower(), every)).timeline(
+        settings_of(clf), model.policy, start, delay
+    )
 
 
 def _start(options: FitOptions) -> pd.Timestamp | str | None:

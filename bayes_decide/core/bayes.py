@@ -1,8 +1,10 @@
 """Bayes' rule and the Bayes action, written once."""
 
 import numpy as np
+import xarray as xr
+from scipy.special import betaincinv
 
-from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.core.types import Array, Codes, Floats, Table, Vector
 
 TIE = 1e-12
 """Expected losses this close, relative to their size, differ by rounding alone."""
@@ -135,3 +137,15 @@ def regret(probability: Table, costs: Floats) -> Table:
 def common_level(costs: Floats) -> float:
     """The cost nearest zero. Taking it from every cost removes a shared offset, and at most doubles any."""
     return float(costs.flat[np.abs(costs).argmin()])
+
+
+def interval_levels(probability: float) -> list[float]:
+    """The quantiles at the two ends."""
+    return [(1 - probability) / 2, (1 + probability) / 2]
+
+
+def share_interval[Count: (float, Array, xr.DataArray)](
+    successes: Count, failures: Count, probability: float
+) -> list[Count]:
+    """The two ends of the beta interval for a share, under a uniform prior. Counts may be numbers or arrays."""
+    return [betaincinv(successes + 1, failures + 1, level) for level in interval_levels(probability)]

@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.options import check_fraction
+from bayes_decide.core.notices import check_fraction
 from bayes_decide.core.types import Array, Codes, Labels, Table
 
 

@@ -9,13 +9,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from bayes_decide.core.bayes import log
-from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.bayes import interval_levels, log
+from bayes_decide.core.draws import with_our_dims
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, listed, position
-from bayes_decide.core.options import check_choice, check_fraction
+from bayes_decide.core.notices import check_choice, check_fraction
 from bayes_decide.core.probability import as_distributions
 from bayes_decide.core.rows import check_length, check_same_index
-from bayes_decide.core.traces import with_our_dims
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 
 _QUANTILES = 4000

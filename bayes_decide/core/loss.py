@@ -10,12 +10,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.costs import Amount, Cell, CostLike, cell_costs, describe_cell, needed_columns, read_cell
+from bayes_decide.core.costs import (
+    Amount,
+    Cell,
+    CostLike,
+    cell_costs,
+    columns_of,
+    describe_cell,
+    looks_like_a_name,
+    needed_columns,
+    read_cell,
+)
 from bayes_decide.core.draws import Draws, draw_dims
-from bayes_decide.core.formulas import columns_of, looks_like_a_name
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, label_array, listed, suggestion
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import check_choice, notify
 from bayes_decide.core.types import Codes, Floats, Label, Labels, TableLike
 
 _DIMS = ("state", "action", "obs", "scenario")

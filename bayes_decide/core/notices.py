@@ -1,15 +1,15 @@
-"""How the library says that something is doubtful, or cannot be done."""
+"""What the library tells its user: notices, refusals, and the checks of simple options."""
 
 import contextlib
+import numbers
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
 from bayes_decide.core.progress import paused
 
 type Warn = Callable[[str, type[Warning]], None]
-
 PACKAGE = str(Path(__file__).parent.parent)
 _quiet = ContextVar("quiet", default=False)
 _relay: ContextVar[Warn | None] = ContextVar("relay", default=None)
@@ -103,3 +103,18 @@ def overheard() -> Iterator[list[str]]:
         yield notices
     for message in notices:
         notify(message)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_fraction(name: str, value: object) -> None:
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must lie strictly between 0 and 1, such as 0.9 for 90%; got {value!r}.")
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")

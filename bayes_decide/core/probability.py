@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.draws import with_draw_dims, with_our_dims
 from bayes_decide.core.labels import alignment, as_labels, listed, positive_position
 from bayes_decide.core.rows import as_frame, index_of
-from bayes_decide.core.traces import with_draw_dims, with_our_dims
 from bayes_decide.core.types import ColumnLike, Floats, Label, Labels, Table, TableLike
 
 _ROUNDING = 0.005

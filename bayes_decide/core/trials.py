@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ from scipy.special import log_expit
 
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
+from bayes_decide.core.files import save_value
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.probability import (
     ByStateLike,
@@ -357,9 +359,12 @@ class Trials:
         >>> float(bd.roc(bd.load("trials.nc")).auc)
         0.75
         """
-        from bayes_decide.storage.files import save_trials
-
-        save_trials(self, path, data)
+        save_value(path, "trials", self if data else replace(self, scores=replace(self.scores, data=None)))
+        if data and self.scores.data is not None:
+            notify(
+                f"{Path(path).name} holds the {len(self)} rows' values of {listed(self.scores.data.columns)}, for "
+                "per-row costs. Share it as you would them, or save with data=False."
+            )
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -1,7 +1,7 @@
 """From the arguments of `fit` to training rows: first the table, then its schema, then the matrix."""
 
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from bayes_decide.core.labels import as_column, as_labels, factorize, listed, re
 from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Labels, TableLike
 from bayes_decide.data.kinds import KeptColumns, column_kinds, holds_dates
 from bayes_decide.data.schema import DATE_NOTE, IDENTIFIER_NOTE, Schema, as_table
 from bayes_decide.data.training import Training
@@ -57,14 +57,6 @@ class FitData:
     source: Codes | None = None
     """With weights, each row's position in the user's table. A whole count has repeated it."""
     search: SearchResult = SearchResult()
-
-    @property
-    def table_rows(self) -> Training | None:
-        return self.search.table_rows
-
-    @property
-    def fitted(self) -> Codes | None:
-        return self.search.fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,17 +112,11 @@ class FitTable:
 
 
 def read_fit_data(
-    X: TableLike,
-    y: ColumnLike | None,
-    seed: int,
-    groups: GroupsLike = None,
-    data: FrameLike | None = None,
-    keeps: Callable[[Label, bool], bool] = lambda *_: True,
+    X: TableLike, y: ColumnLike | None, seed: int, groups: GroupsLike = None, *, keeps_all: bool = True
 ) -> FitData:
-    """`FitTable.encode` in one call. `keeps` is as `KeptColumns.include`; by default only dates are left out."""
-    table = FitTable.of(X, y, groups, data)
-    always, if_codes = ({name for name in table.columns if keeps(name, are_codes)} for are_codes in (False, True))
-    return table.encode(seed, (), KeptColumns(always, if_codes))
+    """`FitTable.encode` in one call. With `keeps_all`, only dates are left out."""
+    table = FitTable.of(X, y, groups)
+    return table.encode(seed, (), KeptColumns(set(table.columns) if keeps_all else ()))
 
 
 def _set_unlabeled_apart(fit_data: FitData) -> FitData:

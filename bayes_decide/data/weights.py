@@ -12,8 +12,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from bayes_decide.core.labels import as_column, listed, suggestion
-from bayes_decide.core.notices import NotSupportedError, notify
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.trials import Trials

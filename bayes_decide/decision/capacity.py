@@ -13,7 +13,7 @@ import xarray as xr
 from bayes_decide.core.bayes import least
 from bayes_decide.core.labels import ByLabel, is_one_label, label_array, listed, position
 from bayes_decide.core.loss import Loss, check_loss
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.rows import by_weight, rows_by_code
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Seed, Table, Vector

@@ -12,6 +12,7 @@ from bayes_decide.core.bayes import (
     bayes_action,
     common_level,
     expected_loss,
+    interval_levels,
     least,
     log,
     log_sum_exp,
@@ -21,7 +22,6 @@ from bayes_decide.core.bayes import (
 from bayes_decide.core.belief import Belief
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import draw_class_priors
-from bayes_decide.core.intervals import interval_levels
 from bayes_decide.core.loss import Loss, cost_blocks, paired_draws
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import DrawScores, Scores

@@ -12,10 +12,9 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label, Labels, Table, Vector
 from bayes_decide.decision.cross_fitting import TunedRule, tuned_on
-from bayes_decide.decision.game import Equilibrium, PriorRange
+from bayes_decide.decision.game import Equilibrium, PriorRange, search
 from bayes_decide.decision.problem import Problem
 from bayes_decide.decision.rule import BayesRule, Rule, by_label
-from bayes_decide.decision.search import search
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -7,8 +7,7 @@ import pandas as pd
 from scipy.special import bdtr
 
 from bayes_decide.core.labels import ByLabel
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_fraction
+from bayes_decide.core.notices import check_fraction, notify
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Mask, Vector
 from bayes_decide.decision.cross_fitting import TunedRule, tuned_on

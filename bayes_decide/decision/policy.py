@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import is_one_label, listed
 from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
-from bayes_decide.core.options import check_choice, check_count, check_fraction
+from bayes_decide.core.notices import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, capacity_rule

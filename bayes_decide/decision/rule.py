@@ -7,6 +7,7 @@ import numpy as np
 
 from bayes_decide.core.bayes import bayes_action, posterior
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
+from bayes_decide.core.files import save_value
 from bayes_decide.core.labels import alignment, listed
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
@@ -84,9 +85,7 @@ class Rule(ABC):
         path : str or path-like
             The file, which is replaced whole or not at all.
         """
-        from bayes_decide.storage.files import save
-
-        save(self, path)
+        save_value(path, "rule", self)
 
     def _aligned_scores(self, scores: Scores) -> Scores:
         """The scores with their states in the rule's order, and on the scale that the rule was fitted on."""

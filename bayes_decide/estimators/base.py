@@ -1,5 +1,6 @@
 """What all three estimators share, and the way from an estimator to its fitted model and back."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import xarray as xr
@@ -7,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from bayes_decide.core.labels import factorize, label_array
-from bayes_decide.core.types import Labels
+from bayes_decide.core.types import PathLike
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
@@ -39,6 +40,29 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         are those of its Legendre terms. The default model's parameters are its members' weights.
         """
         return posterior_tree(self._fitted)
+
+    def save(self, path: PathLike, *, training_rows: bool | None = None, draws: int | None = None) -> None:
+        """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
+
+        Every later release opens this file. A pickle opens only in the release that made it.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced whole or not at all.
+        training_rows : bool, optional
+            By default the file holds no case's row or identifier, unless the model is made of rows, as a kernel density
+            is; a notice then says so. False refuses such a model. True keeps the rows, for refits and all else that
+            needs them.
+        draws : int, optional
+            The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change,
+            so a sampled model still holds the draws that it needs. By default a closed form's take about 1.5 MB at
+            most, and a sampler's 16 MB.
+        """
+        from bayes_decide.storage.files import save_model  # on use, as it loads every family and HDF5
+
+        kind = next(base.__name__ for base in type(self).__mro__ if base.__module__.startswith("bayes_decide."))
+        save_model(kind, self.get_params(deep=False), self._fitted, path, training_rows, draws)
 
     def bic(self) -> float:
         """Compute the Bayesian information criterion.
@@ -109,11 +133,14 @@ def fitted_model[Value: Fitted](estimator: Estimator[Value]) -> Value:
     return estimator._fitted
 
 
-def state_order(estimator: Estimator[Any]) -> dict[str, Labels]:
-    """The `states=` that a refit of a fitted classifier needs, as a user's function knows the states by position."""
-    if not estimator.__sklearn_is_fitted__() or not isinstance(model := fitted_model(estimator), FittedModel):
-        return {}
-    return {} if model.states == factorize(label_array(model.states))[1] else {"states": model.states}
+def settings_of(estimator: Estimator[Any]) -> Any:
+    """What it takes to fit the estimator's model to other rows."""
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
+    model = fitted_model(estimator) if estimator.__sklearn_is_fitted__() else None
+    if isinstance(model, FittedModel) and model.states != factorize(label_array(model.states))[1]:
+        return replace(estimator._settings, states=model.states)
+    return estimator._settings
 
 
 def with_fitted[Kind: Estimator[Any]](estimator: Kind, fitted: Fitted) -> Kind:

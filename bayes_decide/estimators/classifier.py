@@ -15,7 +15,7 @@ from bayes_decide.core.bayes import log_posterior, posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import as_labels, label_array, position
 from bayes_decide.core.loss import possible_columns
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials, is_lazy
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
@@ -136,16 +136,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
 
     @property
     def _settings(self) -> fitting.Settings:
-        check_reusable(option := self._policy_option)
-        if not isinstance(option, Policy):
-            return fitting.Settings.of(
-                self.model, self.random_state, option, self.class_prior, self.gaps, self.weighting
-            )
-        if option.class_prior is not None and self.class_prior is not None and not callable(self.class_prior):
-            raise ValueError("The classifier and its policy both state a class_prior. Give it to one of them.")
-        return fitting.Settings.of(
-            self.model, self.random_state, option.loss, self.class_prior, self.gaps, self.weighting
-        )
+        options = self._policy_option, self.class_prior, self.gaps, self.weighting
+        return fitting.Settings.of(self.model, self.random_state, *options)
 
     @property
     def _fitted(self) -> FittedModel:

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import DensityMixin
 
 from bayes_decide.core.bayes import posterior
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, Codes, ColumnLike, GroupsLike, Seed, Table, TableLike, Vector
 from bayes_decide.data.arguments import read_fit_data
@@ -43,6 +43,10 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         self.model = model
         self.random_state = random_state
 
+    @property
+    def _settings(self) -> Settings:
+        return Settings.of(self.model, self.random_state)
+
     def fit(self, X: TableLike, y: None = None, groups: GroupsLike = None) -> Self:
         """Fit the density.
 
@@ -61,7 +65,7 @@ class DensityEstimator(DensityMixin, GenerativeEstimator):  # type: ignore[misc]
         self
             The fitted estimator.
         """
-        return self._keep(fit_density(Settings.of(self.model, self.random_state), X, groups))
+        return self._keep(fit_density(self._settings, X, groups))
 
     @shows_progress("Scoring")
     def score_samples(self, X: TableLike) -> Vector:

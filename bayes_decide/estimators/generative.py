@@ -13,8 +13,8 @@ from bayes_decide.analysis.novelty import novelty
 from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_or_range, obs_coords
-from bayes_decide.core.types import ColumnLike, Label, PathLike, Seed, TableLike
-from bayes_decide.estimators.base import Estimator, fitted_model, state_order
+from bayes_decide.core.types import ColumnLike, Label, Seed, TableLike
+from bayes_decide.estimators.base import Estimator, fitted_model, settings_of
 from bayes_decide.families.catalog.names import Model, as_family
 from bayes_decide.families.contract import snapshot
 from bayes_decide.families.stack.density import member_weights
@@ -225,13 +225,12 @@ class GenerativeEstimator(Estimator[FittedModel]):
         >>> bool(tree.prior_predictive["cm"].max() < tree.observed_data["cm"].min())
         True
         """
-        unfitted = clone(self)
-        if "class_prior" in unfitted.get_params(deep=False):  # the rows' states are taken as they are, and none decided
-            unfitted.set_params(
-                class_prior=None, loss=getattr(unfitted.policy or unfitted.loss, "loss", unfitted.loss), policy=None
-            )
+        # The rows' states are taken as they are, and no row is decided.
+        unfitted, order = clone(self), settings_of(self).states if states is None else states
+        if "class_prior" in unfitted.get_params(deep=False):
+            unfitted.set_params(class_prior=None, loss=settings_of(self).loss, policy=None)
         with prior_only(), quietly():
-            model = fitted_model(unfitted.fit(X, y, **(state_order(self) if states is None else {"states": states})))
+            model = fitted_model(unfitted.fit(X, y, **({"states": order} if order else {})))
         return prior_tree(model, draws, model.rng(random_state))
 
     def to_arviz(
@@ -275,25 +274,3 @@ class GenerativeEstimator(Estimator[FittedModel]):
         30
         """
         return arviz_tree(self._fitted, state, draws, self._fitted.rng(random_state))
-
-    def save(self, path: PathLike, *, training_rows: bool | None = None, draws: int | None = None) -> None:
-        """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
-
-        Every later release opens this file. A pickle opens only in the release that made it.
-
-        Parameters
-        ----------
-        path : str or path
-            The file, which is replaced whole or not at all.
-        training_rows : bool, optional
-            By default the file holds no case's row or identifier, unless the model is made of rows, as a kernel density
-            is; a notice then says so. False refuses such a model. True keeps the rows, for refits and all else that
-            needs them.
-        draws : int, optional
-            The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change,
-            so a sampled model still holds the draws that it needs. By default a closed form's take about 1.5 MB at
-            most, and a sampler's 16 MB.
-        """
-        from bayes_decide.storage.files import save
-
-        save(self, path, training_rows, draws)

@@ -9,8 +9,7 @@ from bayes_decide.analysis import boundaries
 from bayes_decide.analysis.decisions import asked_policy, policy_for
 from bayes_decide.analysis.explanation import explain
 from bayes_decide.analysis.information import information
-from bayes_decide.analysis.monitoring import LEAST_SHIFT, monitor
-from bayes_decide.analysis.prevalence import estimated_class_prior
+from bayes_decide.analysis.monitoring import LEAST_SHIFT, estimated_class_prior, monitor
 from bayes_decide.analysis.sensitivity import prior_sensitivity
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.progress import shows_progress

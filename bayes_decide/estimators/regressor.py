@@ -9,13 +9,13 @@ from sklearn.base import RegressorMixin
 
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.types import Array, ColumnLike, GroupsLike, Label, PathLike, Seed, TableLike
+from bayes_decide.core.types import Array, ColumnLike, GroupsLike, Label, Seed, TableLike
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.estimators.base import Estimator
 from bayes_decide.families.catalog.names import RegressionModel
 from bayes_decide.fitted import criteria, regression_risk, regression_trees
 from bayes_decide.fitted.model import fixed_seed
-from bayes_decide.fitted.regression import FittedRegression, root_mean_square
+from bayes_decide.fitted.regression import FittedRegression, RegressionSettings, root_mean_square
 from bayes_decide.fitted.trees import pymc_model
 from bayes_decide.inference.nuts import prior_only
 
@@ -54,6 +54,10 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         self.loss = loss
         self.random_state = random_state
 
+    @property
+    def _settings(self) -> RegressionSettings:
+        return RegressionSettings(self.model, fixed_seed(self.random_state), self.loss)
+
     @shows_progress("Fitting")
     def fit(self, X: TableLike, y: ColumnLike, groups: GroupsLike = None) -> Self:
         """Fit the regression.
@@ -73,7 +77,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         self
             The fitted estimator.
         """
-        return self._keep(FittedRegression.fit(self.model, X, y, groups, fixed_seed(self.random_state)))
+        return self._keep(FittedRegression.fit(self._settings, X, y, groups))
 
     def predictive(self, X: TableLike) -> xr.DataArray:
         """Draw t from the posterior predictive.
@@ -268,7 +272,7 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         ['coefficient', 'sigma']
         """
         with prior_only(), quietly():
-            model = FittedRegression.fit(self.model, X, y, None, fixed_seed(self.random_state))
+            model = FittedRegression.fit(self._settings, X, y, None)
         return regression_trees.prior_tree(model, draws, model.rng(random_state))
 
     def to_arviz(self, *, draws: int | None = None, random_state: Seed = None) -> xr.DataTree:
@@ -296,22 +300,6 @@ class BayesRegressor(RegressorMixin, Estimator[FittedRegression]):  # type: igno
         True
         """
         return regression_trees.arviz_tree(self._fitted, draws, self._fitted.rng(random_state))
-
-    def save(self, path: PathLike, *, training_rows: bool | None = None, draws: int | None = None) -> None:
-        """Write one netCDF file that `bd.load` reads.
-
-        Parameters
-        ----------
-        path : str or path
-            The file, which is replaced whole or not at all.
-        training_rows : bool, optional
-            True keeps the training rows in the file, for leave-one-out and all else that needs them.
-        draws : int, optional
-            The most posterior draws to write for ArviZ, over all the chains; 0 writes none. Predictions never change.
-        """
-        from bayes_decide.storage.files import save
-
-        save(self, path, training_rows, draws)
 
     def to_pymc(self) -> "pm.Model":
         """Build the PyMC model of the training rows.

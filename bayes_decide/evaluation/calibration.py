@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.bayes import share_interval
 from bayes_decide.core.class_prior import ClassPriorLike
-from bayes_decide.core.intervals import share_interval
 from bayes_decide.core.labels import position
-from bayes_decide.core.options import check_choice, check_count, check_fraction
+from bayes_decide.core.notices import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.decision.policy import LossLike, as_policy

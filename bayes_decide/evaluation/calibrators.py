@@ -11,7 +11,7 @@ from scipy.optimize import isotonic_regression, minimize
 from bayes_decide.core.bayes import log_odds, log_posterior
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import as_labels
-from bayes_decide.core.options import check_choice, check_count
+from bayes_decide.core.notices import check_choice, check_count
 from bayes_decide.core.probability import read_probability
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import deal, index_or_range, rows_by_code, unit_states

@@ -33,9 +33,8 @@ from bayes_decide.evaluation.figures import Population, Summary
 from bayes_decide.evaluation.mix import check_present, mix_weights
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS
-from bayes_decide.evaluation.tails import Tails
 from bayes_decide.evaluation.tally import Cells, Outcomes, Tally
-from bayes_decide.evaluation.unseen import PseudoRows, Reach
+from bayes_decide.evaluation.unseen import PseudoRows, Reach, Tails
 
 _MOST_CELL_DRAWS = 20_000_000
 _FEWEST_DRAWS = 200

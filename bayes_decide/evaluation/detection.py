@@ -9,11 +9,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from bayes_decide.core.intervals import interval_levels, share_interval
+from bayes_decide.core.bayes import interval_levels, share_interval
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_choice, check_fraction
+from bayes_decide.core.notices import check_choice, check_fraction, notify
 from bayes_decide.core.trials import Trials, check_every_state, check_trials
 from bayes_decide.core.types import Label
 from bayes_decide.decision.policy import LossLike, Policy, as_policy

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.types import Floats, Labels, Mask, Table, Vector
-from bayes_decide.evaluation.tails import Overshoots
 from bayes_decide.evaluation.tally import Tally
-from bayes_decide.evaluation.unseen import PseudoRows, between
+from bayes_decide.evaluation.unseen import Overshoots, PseudoRows, between
 
 _MOST_TABLE_DRAWS = 10_000_000
 """The most numbers in the draws of a figure by (state, action). Larger tables keep fewer draws."""

@@ -10,9 +10,8 @@ from bayes_decide.core.partitions import PartitionedTrials, task, tree_sum
 from bayes_decide.core.ranking import Ranking, ranking_score
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Floats, Label, Table
-from bayes_decide.evaluation.tails import Tails
 from bayes_decide.evaluation.tally import Tally
-from bayes_decide.evaluation.unseen import Reach
+from bayes_decide.evaluation.unseen import Reach, Tails
 
 _BINS = 1 << 16
 _REACH = 12.0

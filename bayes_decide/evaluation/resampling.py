@@ -3,15 +3,16 @@
 import numpy as np
 from scipy import sparse
 
-from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.rows import deal, effective_size
-from bayes_decide.core.types import Codes, Floats, Vector
+from bayes_decide.core.types import Codes, Floats, Table, Vector
 
 DRAWS = 4000
 COVERS_SAMPLE = "the sample of rows, by the Bayesian bootstrap, with a pseudo-row for outcomes not yet seen"
 COVERS_PARAMETERS = "the parameters, if the model is right: the rule is fixed and nature is one posterior draw"
 COVERS_SIMULATION = "simulation noise only, as the model has no posterior draws"
 _MOST_UNITS = 2000
+_RESAMPLES = 1000
 
 
 def sampling_units(rows: int, groups: Codes | None, rng: np.random.Generator) -> Codes:
@@ -66,3 +67,33 @@ def interval_of(probability: float, *versions: Floats) -> tuple[Floats, Floats]:
     """The equal-tailed interval of draws along the first axis; given several versions, the widest ends."""
     ends = np.array([np.quantile(draws, interval_levels(probability), axis=0) for draws in versions])
     return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+
+
+def standard_error(values: Vector, groups: Codes | None) -> float:
+    """The standard error of the mean of the values. A group's rows may be correlated, so they count as one unit."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        deviation = values - values.mean()
+        totals = deviation if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], deviation)
+        return float(np.sqrt(np.divide(totals @ totals * len(totals), len(totals) - 1)) / len(values))
+
+
+def change_after_choice(criterion: Table, figure: Table, groups: Codes | None) -> float:
+    """How far the winner's mean figure moves once the choice is allowed for, by the bootstrap bias correction.
+
+    Both tables hold terms by (model, obs), with the winner first and larger being better. Each resample of the units
+    makes its own choice, which is scored on the units that it left out.
+    """
+    rng = np.random.default_rng(0)
+    unit = sampling_units(criterion.shape[1], groups, rng)
+    if (units := unit.max() + 1) < 2:
+        return 0.0
+
+    def leads(terms: Table) -> Table:
+        """By (unit, model). Measured from the winner, a choice that never varies moves nothing."""
+        return np.column_stack([np.bincount(unit, own - terms[0]) for own in terms])
+
+    counts = rng.multinomial(units, np.full(units, 1 / units), _RESAMPLES)
+    seen, left_out = counts @ leads(criterion), counts == 0
+    chosen = seen == seen.max(axis=1, keepdims=True)
+    unseen = (left_out @ leads(figure) * chosen).sum(axis=1) / chosen.sum(axis=1)
+    return float(unseen.sum() / (left_out @ np.bincount(unit)).sum())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
@@ -14,18 +14,18 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
 from bayes_decide.core.loss import cost_matrix
-from bayes_decide.core.options import check_choice, check_fraction
+from bayes_decide.core.notices import check_choice, check_fraction
 from bayes_decide.core.partitions import PartitionedTrials
+from bayes_decide.core.plotting import COLORS, GUIDE, MARKERS, axes, finish, series, shade, text
 from bayes_decide.core.ranking import Ranking
 from bayes_decide.core.rows import group_codes, index_of, paired_index, row_weights
 from bayes_decide.core.trials import Trials, check_not_scores, check_several_states
 from bayes_decide.core.types import Array, ColumnLike, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.decision.policy import LossLike, plain_loss
 from bayes_decide.decision.simple_rules import contenders
-from bayes_decide.evaluation.delong import delong_interval, delong_test, placement_variance
 from bayes_decide.evaluation.partitioned import binned_ranking
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, interval_of
-from bayes_decide.evaluation.roc_draws import RocDraws
+from bayes_decide.evaluation.roc_intervals import RocDraws, delong_interval, delong_test, placement_variance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,14 +39,7 @@ class SizedArray(Protocol):
     def __array__(self) -> Array: ...
 
 
-class HasRates(Protocol):
-    """Anything that marks a point in the plane of a ROC curve."""
-
-    @property
-    def false_alarm_rate(self) -> float: ...
-
-    @property
-    def hit_rate(self) -> float: ...
+_MOST_DRAWN = 4000
 
 
 class OperatingPoint(NamedTuple):
@@ -376,7 +369,7 @@ class Roc:
         *,
         ax: "Axes | None" = None,
         band: float | None = 0.9,
-        points: Mapping[str, Sequence[float] | HasRates] | None = None,
+        points: Mapping[str, Any] | None = None,
     ) -> "Axes":
         """Draw the curve, with its band and the diagonal of chance.
 
@@ -394,9 +387,21 @@ class Roc:
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        from bayes_decide.report.plots.curves import plot_roc
-
-        return plot_roc(self, ax=ax, band=band, points=points)
+        ax = axes(ax)
+        number = sum(line.get_gid() == "roc" for line in ax.lines)
+        shown = np.unique(np.linspace(0, len(self.hit_rate) - 1, _MOST_DRAWN).round().astype(int))
+        label = f"{text(self.positive)}: AUC {self.auc:.3f}"
+        ax.plot(self.false_alarm_rate[shown], self.hit_rate[shown], label=label, gid="roc", **series(number))
+        if band is not None:
+            limits = self.band(band, points=201)
+            ax.fill_between(
+                limits.false_alarm_rate, limits.lower, limits.upper, label=f"{band:.0%} band", **shade(number)
+            )
+        ax.plot([0, 1], [0, 1], **GUIDE)
+        for number, (name, point) in enumerate((points or {}).items()):
+            place = (point.false_alarm_rate, point.hit_rate) if hasattr(point, "hit_rate") else point
+            ax.plot(*place, MARKERS[number % len(MARKERS)], color=COLORS[(number + 1) % len(COLORS)], label=text(name))
+        return finish(ax, "False alarm rate", "Hit rate", "lower right")
 
     def __repr__(self) -> str:
         return f"Roc({self.positive!r} against {listed(self.ranking.negatives)}, auc={self.auc:.4f})"

@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import alignment, as_labels
-from bayes_decide.core.notices import NotSupportedError, notify, quietly
-from bayes_decide.core.options import check_choice, check_count
+from bayes_decide.core.notices import NotSupportedError, check_choice, check_count, notify, quietly
 from bayes_decide.core.rows import unit_sums
 from bayes_decide.core.types import Codes, Floats, Label, Table, Vector
 from bayes_decide.data.training import Training

@@ -12,7 +12,7 @@ import xarray as xr
 from bayes_decide.core.bayes import log
 from bayes_decide.core.blocks import fill_rows, row_blocks
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import check_choice
 from bayes_decide.core.rows import row_keys, rows_by_code
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.masking import blended, blends

@@ -9,8 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.labels import alignment, as_labels, label_array, listed
-from bayes_decide.core.notices import NotSupportedError, notify
-from bayes_decide.core.options import check_choice, check_count
+from bayes_decide.core.notices import NotSupportedError, check_choice, check_count, notify
 from bayes_decide.core.types import Floats, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import (

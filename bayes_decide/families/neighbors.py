@@ -12,8 +12,7 @@ from scipy.special import gammaln, softmax
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks, thread_count
 from bayes_decide.core.labels import alignment, as_labels
-from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import NotSupportedError, check_count
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.data.training import Training
 from bayes_decide.families.abilities import HasParameters, HasSupport, LeavesOut, LeftOut, Samples

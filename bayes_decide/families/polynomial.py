@@ -13,8 +13,7 @@ from scipy.linalg.lapack import dtpqrt
 from scipy.special import gammaln, stdtrit
 from sklearn.base import BaseEstimator
 
-from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.options import check_choice, check_count
+from bayes_decide.core.notices import NotSupportedError, check_choice, check_count
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.training import Training

@@ -6,8 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.bayes import log_posterior
-from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import NotSupportedError, check_choice
 from bayes_decide.core.psis import check_pareto_k, pareto_doubt, reliable_k
 from bayes_decide.core.types import Vector
 from bayes_decide.data.training import Training

@@ -12,8 +12,7 @@ import pandas as pd
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
 from bayes_decide.core.loss import Loss, check_loss, paired_draws, possible_columns
-from bayes_decide.core.notices import NotSupportedError, notify
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Seed, TableLike
@@ -26,7 +25,7 @@ from bayes_decide.data.schema import Role, Schema, left_out_notes
 from bayes_decide.data.similarity import only_copies
 from bayes_decide.data.training import Training
 from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
-from bayes_decide.decision.policy import check_reusable
+from bayes_decide.decision.policy import LossLike, Policy, check_reusable
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.families.abilities import Discriminates, find
 from bayes_decide.families.catalog.names import Model, as_family
@@ -48,27 +47,35 @@ class Settings:
 
     family: Family
     seed: int
-    loss: Loss | None = None
+    policy: LossLike | None = None
     class_prior: ClassPriorOption = None
     gaps: str | None = None
     weighting: str | None = None
+    states: Labels = ()
+    """Their order in an earlier fit, for a refit to keep, as a user's function knows the states by position."""
 
     @classmethod
     def of(
         cls,
         model: Model,
         random_state: Seed,
-        loss: Loss | None = None,
+        policy: LossLike | None = None,
         class_prior: ClassPriorOption = None,
         gaps: str | None = None,
         weighting: str | None = None,
     ) -> Self:
-        check_reusable(loss)
+        check_reusable(policy)
+        if getattr(policy, "class_prior", None) is not None and class_prior is not None and not callable(class_prior):
+            raise ValueError("The classifier and its policy both state a class_prior. Give it to one of them.")
         if gaps is not None:
             check_choice("gaps", gaps, ("ignore", "informative"))
         check_weighting(weighting)
         family = snapshot(as_family(model)).with_class_prior(class_prior)
-        return cls(family, fixed_seed(random_state), loss, class_prior, gaps, weighting)
+        return cls(family, fixed_seed(random_state), policy, class_prior, gaps, weighting)
+
+    @property
+    def loss(self) -> Loss | None:
+        return self.policy.loss if isinstance(self.policy, Policy) else self.policy
 
     def keeps(self, name: Label, may_index: bool) -> bool:
         """Whether the model or the loss asks for this column, whatever it looks like."""
@@ -100,18 +107,18 @@ def fit_rows(
             family.check_takes_weights()
     column_types = table.x[:0]
 
-    given = table.encode(settings.seed, states, settings.kept(table.columns))
-    warn_if_grouped_by_feature(given.schema, groups, family.given_names)
+    fit_data = table.encode(settings.seed, states, settings.kept(table.columns))
+    warn_if_grouped_by_feature(fit_data.schema, groups, family.given_names)
     warn_if_order_is_lost(family, y, states)
-    _check_labels(family, given.rows)
+    _check_labels(family, fit_data.rows)
 
-    given = _find_cases(family, given)
-    if given.rows.counts.all():
-        weight = given.rows.effective_weight if family.weighs_states_apart else given.rows.weight
-        warn_of_thin_states(replace(given.rows, weight=weight))
+    fit_data = _find_cases(family, fit_data)
+    if fit_data.rows.counts.all():
+        weight = fit_data.rows.effective_weight if family.weighs_states_apart else fit_data.rows.weight
+        warn_of_thin_states(replace(fit_data.rows, weight=weight))
 
-    family = family.with_dtypes_of(column_types, given.schema.features)
-    return _fit_states(replace(settings, family=family), given)
+    family = family.with_dtypes_of(column_types, fit_data.schema.features)
+    return _fit_states(replace(settings, family=family), fit_data)
 
 
 def _check_labels(family: Family, rows: Training) -> None:
@@ -127,10 +134,10 @@ def _check_labels(family: Family, rows: Training) -> None:
         )
 
 
-def _find_cases(family: Family, given: FitData) -> FitData:
+def _find_cases(family: Family, fit_data: FitData) -> FitData:
     """On many rows a closed form is far quicker than the search for near copies, so that waits for leave-one-out."""
-    is_large = len(given.rows.x) > _MOST_SEARCHED_AT_ONCE or given.rows.statistics is not None
-    return as_cases(given, by_likeness=not (is_large and family.merges_exactly), keeps_rows=bool(family.given_names))
+    is_large = len(fit_data.rows.x) > _MOST_SEARCHED_AT_ONCE or fit_data.rows.statistics is not None
+    return as_cases(fit_data, by_likeness=not (is_large and family.merges_exactly), keeps_rows=bool(family.given_names))
 
 
 def warn_if_order_is_lost(family: Family, y: object, states: Labels) -> None:
@@ -150,8 +157,8 @@ def fit_batches(
     kinds = column_kinds(batches.sample, rows.states, settings.kept(rows.features), int(rows.all_counts.sum()))
     notes = left_out_notes({name: kind for name, kind in kinds.items() if kind != "category"}, len(rows.features))
     rows = rows.columns(np.flatnonzero([name not in notes for name in rows.features]))
-    given = FitData(schema.without(notes), rows, pd.RangeIndex(len(rows.x)), is_separate=is_separate)
-    return replace(_fit_states(settings, _find_cases(settings.family, given)), batches=batches)
+    fit_data = FitData(schema.without(notes), rows, pd.RangeIndex(len(rows.x)), is_separate=is_separate)
+    return replace(_fit_states(settings, _find_cases(settings.family, fit_data)), batches=batches)
 
 
 def add_batch(
@@ -202,9 +209,9 @@ def fit_known(settings: Settings, distributions: ByLabel[object]) -> FittedModel
 def fit_density(settings: Settings, X: TableLike, groups: GroupsLike) -> FittedModel:
     """A model of p(x), which has one state."""
     table = FitTable.of(X, None, groups)
-    given = _find_cases(settings.family, table.encode(settings.seed, (), settings.kept(table.columns)))
-    warn_if_grouped_by_feature(given.schema, groups, settings.family.given_names)
-    return _fit(settings, given, uniform_class_prior(given.rows.states))
+    fit_data = _find_cases(settings.family, table.encode(settings.seed, (), settings.kept(table.columns)))
+    warn_if_grouped_by_feature(fit_data.schema, groups, settings.family.given_names)
+    return _fit(settings, fit_data, uniform_class_prior(fit_data.rows.states))
 
 
 def fit_rival(model: FittedModel, rival: Model) -> FittedModel:
@@ -215,15 +222,15 @@ def fit_rival(model: FittedModel, rival: Model) -> FittedModel:
     return replace(model, family=family, density=fit_with_gaps(family, model.rows))
 
 
-def _fit_states(settings: Settings, given: FitData) -> FittedModel:
-    rows = given.rows
+def _fit_states(settings: Settings, fit_data: FitData) -> FittedModel:
+    rows = fit_data.rows
     if settings.loss is not None:
         check_loss(settings.loss, rows.states)
     class_prior = class_prior_from(None if settings.family.infers_class_prior(rows) else settings.class_prior, rows)
     if class_prior.per_row:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
-    model = _fit(settings, given, class_prior)
-    warn_if_costs_are_rescaled(model, settings.loss, given.data)
+    model = _fit(settings, fit_data, class_prior)
+    warn_if_costs_are_rescaled(model, settings.loss, fit_data.data)
     if leaks := giveaways(rows):
         notify(giveaway_warning(leaks))
         model = replace(model, giveaways=leaks)
@@ -246,27 +253,27 @@ def _fit_states(settings: Settings, given: FitData) -> FittedModel:
     return replace(model, class_prior=with_all_rows)
 
 
-def _fit(settings: Settings, given: FitData, class_prior: ClassPrior) -> FittedModel:
+def _fit(settings: Settings, fit_data: FitData, class_prior: ClassPrior) -> FittedModel:
     if names := settings.family.given_names:
-        labels = given.index if given.unlabeled_index is None else given.index.append(given.unlabeled_index)
-        check_given_numbers(names, given.rows, labels)
-    rows = replace(given.rows, telling_gaps=_telling_gaps(settings, given.rows))
+        labels = fit_data.index if fit_data.unlabeled_index is None else fit_data.index.append(fit_data.unlabeled_index)
+        check_given_numbers(names, fit_data.rows, labels)
+    rows = replace(fit_data.rows, telling_gaps=_telling_gaps(settings, fit_data.rows))
     density = fit_with_gaps(settings.family, rows)
     warn_if_bad(density, rows)
     return FittedModel(
         settings.family,
-        given.schema,
+        fit_data.schema,
         rows,
         density,
         class_prior,
-        given.index,
-        given.data,
-        given.unlabeled_index,
+        fit_data.index,
+        fit_data.data,
+        fit_data.unlabeled_index,
         policy_option=settings.loss,
-        signs=given.search.signs,
-        is_searched=given.search.is_complete,
-        table_rows=given.search.table_rows,
-        stand_in=given.search.stand_in,
+        signs=fit_data.search.signs,
+        is_searched=fit_data.search.is_complete,
+        table_rows=fit_data.search.table_rows,
+        stand_in=fit_data.search.stand_in,
         class_prior_option=settings.class_prior,
     )
 

@@ -9,8 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.notices import NotSupportedError, notify
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import NotSupportedError, check_count, notify
 from bayes_decide.core.types import Codes, Floats, Label
 from bayes_decide.data.training import Training
 

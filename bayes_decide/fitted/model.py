@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import quietly
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector

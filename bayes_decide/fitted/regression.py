@@ -2,31 +2,39 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.intervals import interval_levels
+from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.labels import as_column
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_fraction
+from bayes_decide.core.notices import check_fraction, notify
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
 from bayes_decide.core.types import ColumnLike, GroupsLike, Labels, Seed, Table, TableLike, Vector
-from bayes_decide.data.arguments import FitData, read_fit_data, warn_if_grouped_by_feature
+from bayes_decide.data.arguments import FitData, FitTable, warn_if_grouped_by_feature
 from bayes_decide.data.cases import as_cases
-from bayes_decide.data.kinds import names_a_case
+from bayes_decide.data.kinds import KeptColumns, names_a_case
 from bayes_decide.data.masking import synthetic_rows
 from bayes_decide.data.schema import Schema, as_table
 from bayes_decide.data.training import Training
+from bayes_decide.decision.posterior.samples import LossFunction
 from bayes_decide.families.catalog.names import RegressionModel, fit_curve
 from bayes_decide.families.regression import Curve, LeftOutCurve
 from bayes_decide.fitted.model import NO_ROWS, fixed_seed
 from bayes_decide.inference.nuts import is_prior_only
 
 _MOST_SEARCHED = 20_000
+
+
+class RegressionSettings(NamedTuple):
+    """A regressor's options, as they stood when a fit began."""
+
+    model: RegressionModel
+    seed: int
+    loss: str | LossFunction
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +46,15 @@ class FittedRegression:
     curve: Curve
 
     @classmethod
-    def fit(cls, model: RegressionModel, X: TableLike, y: ColumnLike, groups: GroupsLike, seed: int) -> Self:
-        given, target = read_regression(X, y, groups, seed)
+    def fit(cls, settings: RegressionSettings, X: TableLike, y: ColumnLike, groups: GroupsLike) -> Self:
+        given, target = read_regression(X, y, groups, settings.seed)
         warn_if_grouped_by_feature(given.schema, groups)
         rows, schema = given.rows, given.schema.as_given()
         if len(rows.categorical):
             raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
         both = np.column_stack([_complete(rows.x, schema), target])
         rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
-        curve = fit_curve(model, rows)
+        curve = fit_curve(settings.model, rows)
         for record in [] if is_prior_only() else curve.convergence(rows):
             if problems := record.problems("bad"):
                 notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.", even_if_quiet=True)
@@ -125,10 +133,11 @@ class FittedRegression:
 
 def read_regression(X: TableLike, y: ColumnLike, groups: GroupsLike, seed: int) -> tuple[FitData, Vector]:
     """The cases, and the target of each row to fit. Whole numbers in a row may be a trend, so only names count."""
-    given = read_fit_data(_as_columns(X), None, seed, groups, keeps=lambda name, _: not names_a_case(name))
+    table = FitTable.of(_as_columns(X), None, groups)
+    given = table.encode(seed, (), KeptColumns({name for name in table.columns if not names_a_case(name)}))
     target = _target(y, X, len(given.rows.x))
     given = as_cases(given, amount=target, by_likeness=len(target) <= _MOST_SEARCHED)
-    return given, target if given.fitted is None else target[given.fitted]
+    return given, target if given.search.fitted is None else target[given.search.fitted]
 
 
 def root_mean_square(errors: Vector) -> float:

@@ -6,8 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import NotSupportedError, quietly
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import NotSupportedError, check_choice, quietly
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords
 from bayes_decide.core.types import Array, Label, Labels, TableLike, Vector
 from bayes_decide.decision.policy import LossLike, Policy

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.types import Codes, Floats, Table
 from bayes_decide.data.training import Training
 from bayes_decide.families.regression import Curve

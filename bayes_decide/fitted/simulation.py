@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials

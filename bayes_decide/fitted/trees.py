@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array, position
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label
 from bayes_decide.data.training import Training

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayes_decide.core.blocks import thread_count
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.progress import paused
 from bayes_decide.core.types import Array, Floats
 from bayes_decide.inference.builder import ModelError

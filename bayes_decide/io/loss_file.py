@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.formulas import FormulaError, looks_like_a_name, parse, respelled
+from bayes_decide.core.costs import FormulaError, looks_like_a_name, parse, respelled
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify

@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from bayes_decide.core.files import replacing
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import PathLike
-from bayes_decide.io.atomic import replacing
 from bayes_decide.io.columns import as_text
 from bayes_decide.io.conventions import ReadOptions, read_number
 

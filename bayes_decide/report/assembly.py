@@ -4,28 +4,19 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from bayes_decide.core.files import replacing
 from bayes_decide.core.notices import recorded_notices
 from bayes_decide.core.progress import counted
 from bayes_decide.core.types import PathLike
-from bayes_decide.io.atomic import replacing
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
-from bayes_decide.report.sections.answer import Answer
-from bayes_decide.report.sections.base import Text
-from bayes_decide.report.sections.changing_mix import ChangingMix
-from bayes_decide.report.sections.columns import ColumnNotes
-from bayes_decide.report.sections.convergence import Diagnostics
-from bayes_decide.report.sections.costs import Costs
+from bayes_decide.report.sections import Text
+from bayes_decide.report.sections.accuracy import ErrorRates, Reliability, Separation
+from bayes_decide.report.sections.answer import Answer, SampleNote
+from bayes_decide.report.sections.breakdown import Subgroups, Time
 from bayes_decide.report.sections.drivers import Drivers
-from bayes_decide.report.sections.error_rates import ErrorRates
-from bayes_decide.report.sections.method import Method
-from bayes_decide.report.sections.reliability import Reliability
-from bayes_decide.report.sections.rivals import Rivals
-from bayes_decide.report.sections.sample import SampleNote
-from bayes_decide.report.sections.separation import Separation
-from bayes_decide.report.sections.subgroups import Subgroups
-from bayes_decide.report.sections.threshold import Threshold
-from bayes_decide.report.sections.time import Time
+from bayes_decide.report.sections.specialist import ColumnNotes, Diagnostics, Method, Rivals
+from bayes_decide.report.sections.what_if import ChangingMix, Costs, Threshold
 
 SECTIONS = (
     Answer,

@@ -36,8 +36,8 @@ from bayes_decide.evaluation.risk import decided_and_mix
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.fitted.simulation import predictive_trials
-from bayes_decide.report.money import Money
-from bayes_decide.selection.replay import Replay
+from bayes_decide.report.numbers import Money
+from bayes_decide.selection.backtest import Replay
 
 _SIMULATED_ROWS = 20_000
 INTERVAL = 0.9

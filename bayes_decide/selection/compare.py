@@ -1,9 +1,9 @@
 """Fitted models side by side."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard, cast
+from typing import TypeGuard, cast
 
 import numpy as np
 import pandas as pd
@@ -11,20 +11,15 @@ import pandas as pd
 from bayes_decide.analysis.decisions import left_out_for, with_novelty
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import ByLabel
-from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import NotSupportedError, check_choice
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.psis import pareto_doubt
 from bayes_decide.core.trials import Trials, row_cases
 from bayes_decide.core.types import Codes, Label, Table, Vector
 from bayes_decide.decision.policy import LossLike, Policy, as_policy
-from bayes_decide.estimators.base import Estimator, fitted_model
-from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.density import DensityEstimator
-from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.mix import as_population, stratified_terms, warn_if_other_shares, weighted_terms
-from bayes_decide.evaluation.resampling import DRAWS, sampling_units
+from bayes_decide.evaluation.resampling import DRAWS, change_after_choice, sampling_units, standard_error
 from bayes_decide.families.queries.shape import atoms
 from bayes_decide.fitted import criteria, regression_risk
 from bayes_decide.fitted.criteria import Fitted, check_whole_fit, pointwise_loo
@@ -32,8 +27,6 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.regression_risk import RegressionLoss
 from bayes_decide.fitted.scores import loo_trials, training_trials
-from bayes_decide.selection.choice import change_after_choice
-from bayes_decide.selection.judged import AnyEstimator, standard_error
 from bayes_decide.selection.same_rows import (
     Entry,
     check_same_rows,
@@ -45,7 +38,6 @@ from bayes_decide.selection.same_rows import (
 )
 
 type AnyLoss = LossLike | RegressionLoss
-
 _HIGHEST_K = 0.7
 """Trials do not record their number of draws, so their Pareto k is held to the limit for any number."""
 _LARGER_IS_BETTER = ("loo", "loo_joint", "log_evidence")
@@ -97,126 +89,6 @@ class Comparison:
     """For each model, what its `note` says: from each reason to the figures that it affects."""
 
 
-def compare(
-    models: ByLabel[AnyEstimator | Trials],
-    *,
-    criterion: str = "loo",
-    loss: AnyLoss | None = None,
-    class_prior: ClassPriorLike | None = None,
-    folds: int | None = None,
-    include: str | Iterable[str] = (),
-) -> pd.DataFrame:
-    """Rank classifiers, regressors or densities that were fitted on the same rows.
-
-    Parameters
-    ----------
-    models : mapping
-        From a name to a fitted estimator. They must be all classifiers, all regressors or all densities, and have
-        the same rows, groups and weights. `Trials` may stand for a classifier. Their rows must have been unseen, as in
-        out-of-fold predictions, and they give `loo` and `loo_risk` alone.
-    criterion : str, default "loo"
-        The figure to rank by: any of those under Returns that these models have.
-    loss : Loss, Policy, str or LinearLoss, optional
-        The loss of the classifiers' risks. By default their own, which they must share. If they have none it is
-        zero-one, and the risks are given only if `criterion` is one of them or there is a `class_prior`. Regressors
-        take a loss of their own kind, and have risks likewise. Each classifier follows its own policy, and trials that
-        of the first, unless a `Policy` is given here for all.
-    class_prior : mapping, str or ClassPrior, optional
-        For classifiers, the mix of states to expect, if it is not that of the rows. It applies to `loo` and the
-        risks, as in `risk`.
-    folds : int, optional
-        Refit each classifier or density this many times in place of leave-one-out, as in `loo_trials`.
-        `Trials` stay as they are.
-    include : str or iterable of str, default ()
-        Further figures to give: "description_length", and for regressors "srm".
-
-    Returns
-    -------
-    DataFrame
-        One row for each model, best first. The first column is the criterion, and these follow it:
-
-        - `difference`: the model's criterion minus the best model's.
-        - `difference_se`: its paired standard error, if the criterion is `loo`, `loo_joint` or a risk.
-        - `probability_best`: for those criteria, from the Bayesian bootstrap of rows or groups. For BIC, AIC,
-          evidence and description length it is the usual weight; see Notes.
-        - `loo_after_choice`, `loo_risk_after_choice`: for criteria with a standard error, on the first row only. The
-          best of several models owes some of its `loo` and `loo_risk` to luck, and these are what to expect of it.
-
-        Larger is better for these figures:
-
-        - `loo`: the sum of the leave-one-out log scores of the state. For a regressor it scores the target, and for
-          a density the features. After a fit with `sample_weight`, each sum and mean is weighted.
-        - `loo_joint`: for classifiers, the same of the features and the state together.
-        - `log_evidence`: the log marginal likelihood, for conjugate families.
-
-        Smaller is better for these:
-
-        - `loo_risk`, `empirical_risk`: a model's mean loss on its rows, left out and as fitted. A gap between them
-          is overfitting.
-        - `loo_rms_error`, `rms_error`: a regressor's root mean square error, left out and as fitted.
-        - `bic`, `aic`: the information criteria, from the maximized likelihood.
-        - `description_length`: in bits. It is given only as `criterion` or in `include`.
-        - `srm`: Vapnik's structural risk, for polynomials. It too is given only on request.
-
-        A figure that does not apply to a model is NaN. The last column, `note`, says why, and flags a doubtful one.
-
-    Raises
-    ------
-    NotSupportedError
-        If none of the models has the criterion.
-
-    Notes
-    -----
-    With n rows, k parameters and a maximized likelihood L,
-
-        BIC = k log n − 2 log L
-        AIC = 2 k − 2 log L
-        description length = BIC / (2 log 2)
-
-    The weights are proportional to exp(−BIC / 2), exp(−AIC / 2), the evidence, or 2^(−description length).
-
-    To allow for the choice, it is made again on each of many resamples of the rows or groups, and the chosen model is
-    scored on those that the resample left out (Tsamardinos et al., 2018). The result is never better than the
-    winner's own figure. It knows only of the models in the table, so include all that were tried.
-
-    For classifiers these criteria, the evidence and `loo_joint` score p(x, state). They are NaN if the densities are
-    over different columns, and a clear win on them may be all in p(x), and change no decision.
-
-    References
-    ----------
-    Hastie, T., Tibshirani, R. and Friedman, J. (2009). The Elements of Statistical Learning, 2nd edition, chapter 7.
-    Springer.
-
-    Tsamardinos, I., Greasidou, E. and Borboudakis, G. (2018). Bootstrapping the out-of-sample predictions for efficient
-    and accurate cross-validation. Machine Learning, 107, 1895–1922.
-
-    Examples
-    --------
-    These states differ only in their spread, which a shared covariance cannot see:
-
-    >>> y = np.repeat([0, 1], 100)
-    >>> X = np.random.default_rng(0).normal(0, 1 + 2 * y)[:, None]
-    >>> table = bd.compare({name: bd.BayesClassifier(name).fit(X, y) for name in ("lda", "gaussian")})
-    >>> table.index.tolist()
-    ['gaussian', 'lda']
-    >>> table.loc["lda", ["difference", "difference_se"]].astype(float).round(1).tolist()
-    [-37.0, 6.0]
-    """
-    if not isinstance(models, Mapping) or not models:
-        raise TypeError("compare takes a mapping from names to fitted models.")
-    kinds = (BayesClassifier | Trials, BayesRegressor, DensityEstimator)
-    if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
-        raise TypeError(
-            "The models must be all classifiers, all regressors or all densities. Trials count as a classifier, "
-            "and so does another library's model inside bd.BayesClassifier."
-        )
-    entries = {name: _entry(model, folds) for name, model in models.items()}
-    further = [*USUAL_FIGURES, *([include] if isinstance(include, str) else include)]
-    if own := [model.loss for model in models.values() if isinstance(model, BayesRegressor)]:
-        loss = regression_risk.shared_loss(own, loss, criterion)
-    return compare_fitted(entries, criterion, loss, class_prior, further).table
-
-
 @shows_progress("Comparing")
 def compare_fitted(
     models: ByLabel[Entry],
@@ -261,18 +133,6 @@ def compare_fitted(
     return Comparison(table, {name: lines[name].reasons for name in table.index})
 
 
-def _entry(model: AnyEstimator | Trials, folds: int | None) -> Entry:
-    if not isinstance(model, Trials):
-        estimator: Estimator[Any] = model
-        return _with_folds(fitted_model(estimator), folds)
-    if model.kind not in ("loo", "held_out"):
-        raise ValueError(
-            f"Trials of the kind {model.kind!r} do not show how a model does on unseen rows. Give the classifier "
-            "itself, or its loo_trials() or held-out trials."
-        )
-    return model
-
-
 def _has_states(model: Entry) -> TypeGuard[FittedModel]:
     return isinstance(model, FittedModel) and len(model.states) > 1
 
@@ -298,14 +158,6 @@ def _policies(
     if len({repr(policy.class_prior) for policy in policies.values()}) > 1:
         raise ValueError("The policies expect different mixes of states, so they would not compare. Give class_prior=.")
     return policies
-
-
-def _with_folds(model: Fitted, folds: int | None) -> Fitted:
-    if isinstance(model, FittedModel):
-        return model.with_folds(folds)
-    if folds is not None:
-        raise ValueError("folds= applies to classifiers and densities. For regressors use bd.cross_validate.")
-    return model
 
 
 def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[[Trials], Vector]) -> Vector:

@@ -8,37 +8,31 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from bayes_decide.analysis.decisions import scoring_model, with_novelty, with_rule_made
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, uniform_class_prior
 from bayes_decide.core.labels import as_column, as_labels, check_no_nulls, factorize, listed
-from bayes_decide.core.notices import notify, quietly
-from bayes_decide.core.options import check_count
-from bayes_decide.core.progress import counted, shows_progress
+from bayes_decide.core.notices import check_count, notify, quietly
+from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, joined, obs_coords, paired_index
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike, Vector
-from bayes_decide.data.arguments import FitData, read_fit_data
+from bayes_decide.data.arguments import FitData, FitTable
 from bayes_decide.data.cases import as_cases
 from bayes_decide.data.weights import WeightedTable, WeightsLike
 from bayes_decide.decision.capacity import Batch, batches_of, stated_batch
 from bayes_decide.decision.policy import LossLike, Policy, as_policy, limits_of
-from bayes_decide.estimators.base import fitted_model, state_order
-from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.density import DensityEstimator
-from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.mix import mix_weights, stratified_terms, warn_if_other_shares, weighted_terms
-from bayes_decide.families.catalog.names import as_family
+from bayes_decide.evaluation.resampling import standard_error
 from bayes_decide.families.contract import refusal_of_weights
 from bayes_decide.families.queries.shape import check_proper
-from bayes_decide.fitted.fitting import Settings, warn_if_order_is_lost
-from bayes_decide.fitted.regression import FittedRegression, read_regression
+from bayes_decide.fitted.column_checks import read_batch
+from bayes_decide.fitted.fitting import Settings, fit_density, fit_rows, warn_if_order_is_lost
+from bayes_decide.fitted.regression import FittedRegression, RegressionSettings, read_regression
 from bayes_decide.fitted.regression_risk import RegressionLoss, checked_loss, held_out_losses, needs_actions
 from bayes_decide.fitted.scores import labeled_trials
-from bayes_decide.selection.judged import AnyEstimator, standard_error
 
 
 @runtime_checkable
@@ -46,225 +40,6 @@ class Splitter(Protocol):
     """A cross-validator of scikit-learn."""
 
     def split(self, X: Vector, y: Codes, groups: Codes | None, /) -> Iterable[tuple[Codes, Codes]]: ...
-
-
-@shows_progress("Cross-validating")
-def cross_validate(
-    estimator: AnyEstimator,
-    X: TableLike,
-    y: ColumnLike | None = None,
-    *,
-    cv: int | Splitter = 10,
-    groups: GroupsLike = None,
-    sample_weight: WeightsLike | None = None,
-    loss: LossLike | RegressionLoss | None = None,
-    actions: Iterable[Label] | None = None,
-    class_prior: ClassPriorLike | None = None,
-    data: FrameLike | None = None,
-    states: Iterable[Label] | None = None,
-    random_state: int = 0,
-) -> xr.Dataset:
-    """Refit a copy of the estimator on each split, and score the rows that it did not see.
-
-    Parameters
-    ----------
-    estimator : BayesClassifier, BayesRegressor or DensityEstimator
-        It need not be fitted, and is not changed. Each copy is fitted afresh, hyperparameters included.
-    X : DataFrame or array_like
-        The rows.
-    y : array_like, optional
-        The true state of each row, or a regressor's target. Only a density estimator does without it.
-    cv : int or splitter, default 10
-        A number of folds, which are shuffled, stratified for a classifier, and keep `groups` whole. Or any
-        scikit-learn splitter, repeated ones included.
-    groups : array_like or False, optional
-        A label for each row, such as its patient. No group may be on both sides of a split. By default
-        related rows are found as in `fit`, and each set goes where a splitter puts its first row.
-    sample_weight : array_like or str, optional
-        For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
-        A row with a whole count becomes that many rows, which a splitter of your own keeps together.
-    loss : Loss, Policy, str, LinearLoss or function, optional
-        The loss of the `risk`: a `Loss` or `Policy` for a classifier, and any other for a regressor. By default the
-        estimator's own, or zero-one. A rule is made anew in each split, and a capacity has the whole table's batches.
-    actions : iterable, optional
-        For a regressor, the actions to choose from. A loss function of your own needs them.
-    class_prior : mapping, str or ClassPrior, optional
-        For a classifier, the mix of states to expect, if it is not that of the rows. It moves the probabilities and
-        weighs the states in each mean, as in `risk`. It must be the same for all rows.
-    data : DataFrame, optional
-        Columns that the loss names for per-row costs and that are not in `X`, with one row for each of its rows.
-    states : list of labels, optional
-        The order of the states for a PyMC function, as in `fit`. By default that of a fitted classifier, or sorted.
-    random_state : int, default 0
-        Seeds the shuffle when `cv` is a number. A splitter and the estimator keep their own seeds.
-
-    Returns
-    -------
-    Dataset
-        Means over the held-out rows. Smaller is better.
-
-        - `log_loss`: of −log p(state | x) for a classifier, −log p(y | x) for a regressor, −log p(x) for a density.
-        - `risk`: of the loss of the Bayes action. A regressor has it if its loss is not the default, or one is given.
-        - `squared_error`: for a regressor, of the squared error of the predictive mean.
-
-        Each has three companions, such as:
-
-        - `log_loss_se`: its standard error.
-        - `log_loss_by_split` (split): the mean in each split. NaN if that lacks a state that `class_prior` weighs.
-        - `log_loss_by_row` (obs): each row's mean over the splits that held it out. NaN if none did.
-
-    See Also
-    --------
-    compare : Rank fitted models by leave-one-out, mostly without refitting.
-
-    Notes
-    -----
-    The standard error is over rows, or over groups if there are any. Repeats average out the luck of the split, but
-    add no rows, and so do not shrink it.
-
-    Examples
-    --------
-    Two normal states whose means are two standard deviations apart have a Bayes error of 0.159:
-
-    >>> y = np.repeat([0, 1], 100)
-    >>> X = np.random.default_rng(0).normal(2 * y)[:, None]
-    >>> result = bd.cross_validate(bd.BayesClassifier("lda"), X, y, cv=5)
-    >>> round(float(result.risk), 3), round(float(result.risk_se), 3)
-    (0.19, 0.028)
-    """
-    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states, sample_weight)
-    splits = list(study.splits(cv, random_state))
-    scored = [study.score(train, test) for train, test in counted(splits, "fold")]
-    tested = np.concatenate([test for _, test in splits])
-    times, result = np.bincount(tested, minlength=study.rows), xr.Dataset(coords=obs_coords(study.index))
-    for name in scored[0]:
-        sums = np.bincount(tested, np.concatenate([figures[name] for figures in scored]), study.rows)
-        by_row = np.divide(sums, times, out=np.full(study.rows, np.nan), where=times > 0)
-        seen = np.flatnonzero(times)
-        result[name], result[f"{name}_se"] = study.summary(by_row[seen], seen)
-        by_split = [study.mean(figures[name], test) for figures, (_, test) in zip(scored, splits, strict=True)]
-        result[f"{name}_by_split"], result[f"{name}_by_row"] = ("split", by_split), ("obs", by_row)
-    return result
-
-
-@shows_progress("Fitting at each size")
-def learning_curve(
-    estimator: AnyEstimator,
-    X: TableLike,
-    y: ColumnLike | None = None,
-    *,
-    sizes: ArrayLike | None = None,
-    cv: int | Splitter = 5,
-    groups: GroupsLike = None,
-    sample_weight: WeightsLike | None = None,
-    loss: LossLike | RegressionLoss | None = None,
-    actions: Iterable[Label] | None = None,
-    class_prior: ClassPriorLike | None = None,
-    data: FrameLike | None = None,
-    states: Iterable[Label] | None = None,
-    random_state: int = 0,
-) -> xr.Dataset:
-    """Cross-validate on growing numbers of training rows, to see whether more rows would help.
-
-    Each split's training rows are cut to each of `sizes`, keeping the mix of states and taking one group after
-    another. The held-out rows are the same at every size.
-
-    Parameters
-    ----------
-    estimator : BayesClassifier, BayesRegressor or DensityEstimator
-        It need not be fitted, and is not changed. Each copy is fitted afresh, hyperparameters included.
-    X : DataFrame or array_like
-        The rows.
-    y : array_like, optional
-        The true state of each row, or a regressor's target. Only a density estimator does without it.
-    sizes : array_like of int, optional
-        The numbers of training rows, from twice the number of states to the size of the smallest training split. By
-        default up to six, evenly spaced on a log scale and ending at that size.
-    cv : int or splitter, default 5
-        A number of folds, which are shuffled, stratified for a classifier, and keep `groups` whole. Or any
-        scikit-learn splitter, repeated ones included.
-    groups : array_like or False, optional
-        A label for each row, such as its patient. No group may be on both sides of a split. By default
-        related rows are found as in `fit`, and each set goes where a splitter puts its first row.
-    sample_weight : array_like or str, optional
-        For a classifier, each row's weight or the name of their column, as in `fit`. It weighs the fits and the means.
-        A row with a whole count becomes that many rows, which a splitter of your own keeps together.
-    loss : Loss, Policy, str, LinearLoss or function, optional
-        The loss of the `risk`: a `Loss` or `Policy` for a classifier, and any other for a regressor. By default the
-        estimator's own, or zero-one. A rule is made anew in each split, and a capacity has the whole table's batches.
-    actions : iterable, optional
-        For a regressor, the actions to choose from. A loss function of your own needs them.
-    class_prior : mapping, str or ClassPrior, optional
-        For a classifier, the mix of states to expect, if it is not that of the rows. It moves the probabilities and
-        weighs the states in each mean, as in `risk`. It must be the same for all rows.
-    data : DataFrame, optional
-        Columns that the loss names for per-row costs and that are not in `X`, with one row for each of its rows.
-    states : list of labels, optional
-        The order of the states for a PyMC function, as in `fit`. By default that of a fitted classifier, or sorted.
-    random_state : int, default 0
-        Seeds the order in which training rows are added, and the shuffle when `cv` is a number.
-
-    Returns
-    -------
-    Dataset
-        By `rows`, the number of training rows, for `bd.plot_curve`. The figures are those of `cross_validate`.
-
-        - `log_loss`, `risk` and `squared_error`, where the estimator has them: means over the held-out rows.
-        - `log_loss_se`, `risk_se`, `squared_error_se`: their standard errors, over rows or groups.
-        - `training_log_loss`, `training_risk`, `training_squared_error`: means over the rows that were fitted.
-
-    Examples
-    --------
-    With few rows for five features, the model does far better on its training rows than on new ones:
-
-    >>> y = np.repeat([0, 1], 100)
-    >>> X = np.random.default_rng(0).normal(y[:, None], size=(200, 5))
-    >>> curve = bd.learning_curve(bd.BayesClassifier("lda"), X, y, sizes=[10, 160])
-    >>> curve.risk.values.round(2).tolist()
-    [0.22, 0.15]
-    >>> curve.training_risk.values.round(2).tolist()
-    [0.08, 0.14]
-    """
-    study = _Study(estimator, X, y, groups, loss, actions, class_prior, data, states, sample_weight)
-    rng = np.random.default_rng(random_state)
-    splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
-    most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
-    sizes = np.unique(
-        np.geomspace(min(max(5 * fewest, most // 30), most), most, 6).round().astype(int) if sizes is None else sizes
-    )
-    if sizes.dtype.kind not in "iu" or not fewest <= sizes[0] <= sizes[-1] <= most:
-        raise ValueError(f"sizes must be whole numbers of rows from {fewest} to {most}; got {listed(sizes)}.")
-    lines = []
-    for size in counted(sizes, "size"):
-        # One fit scores the test rows and then its own training rows, which are the last `size` of each result.
-        scored = [study.score(train[:size], np.concatenate([test, train[:size]])) for train, test in splits]
-        line = {}
-        for name in scored[0]:
-            held = np.concatenate([figures[name][:-size] for figures in scored])
-            tested = np.concatenate([test for _, test in splits])
-            line[name], line[f"{name}_se"] = study.summary(held, tested)
-            trained = np.concatenate([train[:size] for train, _ in splits])
-            line[f"training_{name}"] = study.mean(
-                np.concatenate([figures[name][-size:] for figures in scored]), trained
-            )
-        lines.append(line)
-    return xr.Dataset.from_dataframe(pd.DataFrame(lines, pd.Index(sizes, name="rows"))).assign_attrs(curve="learning")
-
-
-def _weighted_table(
-    estimator: AnyEstimator,
-    X: TableLike,
-    y: ColumnLike | None,
-    groups: GroupsLike,
-    data: FrameLike | None,
-    sample_weight: WeightsLike,
-) -> WeightedTable:
-    if not isinstance(estimator, BayesClassifier):
-        raise refusal_of_weights(f"A {type(estimator).__name__}")
-    table = WeightedTable.read(X, y, groups, data, sample_weight, estimator.weighting)
-    if table.rows.weight is not None:
-        as_family(estimator.model).check_takes_weights()
-    return table
 
 
 @dataclass(frozen=True)
@@ -286,12 +61,13 @@ class _OnGivenRows:
                 yield np.flatnonzero(np.isin(source, train)), tested
 
 
-class _Study:
-    """An estimator and its checked data, which can be split, refitted and scored many times."""
+class Study:
+    """A model's settings and its checked rows, which can be split, refitted and scored many times."""
 
     def __init__(
         self,
-        estimator: AnyEstimator,
+        settings: Settings | RegressionSettings,
+        has_states: bool,
         X: TableLike,
         y: ColumnLike | None,
         groups: GroupsLike,
@@ -302,32 +78,37 @@ class _Study:
         states: Iterable[Label] | None,
         sample_weight: WeightsLike | None,
     ) -> None:
-        if not isinstance(estimator, BayesClassifier | BayesRegressor | DensityEstimator):
-            raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
-        if y is None and not isinstance(estimator, DensityEstimator):
+        """Without `has_states`, plain settings are those of a density."""
+        self.settings, self.weighted = settings, None
+        if y is None and (has_states or isinstance(settings, RegressionSettings)):
             raise ValueError("Give the true states as y.")
-        self.weighted = None if sample_weight is None else _weighted_table(estimator, X, y, groups, data, sample_weight)
+        if sample_weight is not None:
+            if not has_states or not isinstance(settings, Settings):
+                raise refusal_of_weights("A DensityEstimator" if isinstance(settings, Settings) else "A BayesRegressor")
+            self.weighted = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
+            if self.weighted.rows.weight is not None:
+                settings.family.check_takes_weights()
         self.weight: Vector | None = None
         if (given := self.weighted) is not None:
             X, y, groups, data, self.weight = given.x, given.y, given.groups, given.data, given.rows.weight
         self.x = as_frame(X) if hasattr(X, "columns") else X if isinstance(X, pd.Series) else np.asarray(X)
-        self.estimator, self.rows = estimator, len(self.x)
+        self.rows = len(self.x)
         self._read_loss(loss, actions)
         index = index_of(X) if y is None else paired_index("y", y, index_of(X), self.rows)
         self.index = index_or_range(index, self.rows) if given is None else given.index
         self.y, self.groups = None if y is None else as_column(y, "y"), group_codes(groups, index, self.rows)
         self.data = with_data(index_of(X), self.rows, data)[1]
-        self.order = state_order(estimator) if states is None else {"states": as_labels(states, "state")}
         self.class_prior: ClassPrior | None = None
         self.policy: Policy | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
-        if isinstance(estimator, BayesClassifier) and self.y is not None:
+        if has_states and isinstance(settings, Settings) and self.y is not None:
             self.strata, found = factorize(self.y)
             check_no_nulls(self.strata, "y")
-            own = estimator.policy or estimator.loss
-            self.policy = as_policy(cast(LossLike | None, loss), own, found, class_prior=class_prior)
-            self._read_class_prior(estimator, found, self.policy.class_prior)
-            warn_if_order_is_lost(as_family(estimator.model), y, self.order.get("states", ()))
+            self.policy = as_policy(cast(LossLike | None, loss), settings.policy, found, class_prior=class_prior)
+            order = settings.states if states is None else as_labels(states, "state")
+            self.settings = replace(settings, policy=self.policy.loss, states=order)
+            self._read_class_prior(settings, found, self.policy.class_prior)
+            warn_if_order_is_lost(settings.family, y, order)
         elif class_prior is not None or states is not None:
             raise ValueError(f"{'states' if class_prior is None else 'class_prior'}= applies to classifiers. Drop it.")
         self.are_groups_found = self.groups is None
@@ -347,19 +128,19 @@ class _Study:
 
     def _cases(self, groups: GroupsLike) -> FitData:
         """What a fit would make of all the rows, labeled by their positions."""
-        estimator, x = self.estimator, self.x if isinstance(self.x, np.ndarray) else self.x.reset_index(drop=True)
-        if isinstance(estimator, BayesRegressor):
+        settings, x = self.settings, self.x if isinstance(self.x, np.ndarray) else self.x.reset_index(drop=True)
+        if isinstance(settings, RegressionSettings):
             return read_regression(x, cast(Array, self.y), groups, 0)[0]
-        loss = None if self.policy is None else self.policy.loss
-        settings, y = Settings(as_family(estimator.model), 0, loss), self.y if self.strata.any() else None
+        y = self.y if self.strata.any() else None
         data = None if self.data is None else self.data.reset_index(drop=True)
-        given = read_fit_data(x, y, 0, groups, data, keeps=settings.keeps)
+        table = FitTable.of(x, y, groups, data)
+        given = table.encode(0, (), settings.kept(table.columns))
         given = given if self.weighted is None else replace(given, source=self.weighted.rows.source)
         return as_cases(given, keeps_rows=bool(settings.family.given_names))
 
     def _take_cases(self, cases: FitData) -> None:
         """Each split is then spared the search, and keeps to the same columns."""
-        table, real = cases.table_rows or cases.rows, cases.index.to_numpy()
+        table, real = cases.search.table_rows or cases.rows, cases.index.to_numpy()
         self.counted = self.counted * np.bincount(real, table.weight, self.rows)
         if self.groups is None and table.groups is not None:
             self.groups = np.zeros(self.rows, dtype=np.intp)
@@ -377,11 +158,11 @@ class _Study:
             if actions is None
             else as_labels(np.asarray(actions) if hasattr(actions, "dims") else actions, "action")
         )
-        if not isinstance(self.estimator, BayesRegressor):
+        if not isinstance(self.settings, RegressionSettings):
             if actions is not None:
                 raise ValueError("actions= applies to regressors. A classifier's actions are those of its loss.")
             return
-        chosen = checked_loss(self.estimator.loss if loss is None else loss)
+        chosen = checked_loss(self.settings.loss if loss is None else loss)
         if needs_actions(chosen) and actions is None:
             problem = "A loss function needs the actions to choose from, as in actions=np.linspace(0, 100, 201)"
             if loss is not None:
@@ -390,9 +171,12 @@ class _Study:
         elif chosen != "squared" or loss is not None or actions is not None:
             self.regression_loss = chosen
 
-    def _read_class_prior(self, clf: BayesClassifier, states: Labels, class_prior: ClassPriorLike | None) -> None:
+    def _read_class_prior(self, settings: Settings, states: Labels, class_prior: ClassPriorLike | None) -> None:
         """Read the class prior against all the rows, because a single split may lack a state."""
-        chosen, counts = clf.class_prior if class_prior is None else class_prior, np.bincount(self.strata, self.weight)
+        chosen, counts = (
+            settings.class_prior if class_prior is None else class_prior,
+            np.bincount(self.strata, self.weight),
+        )
         counts = counts.astype(np.float64)
         if class_prior is None and (chosen is None or callable(chosen)):
             return
@@ -455,26 +239,26 @@ class _Study:
         return rows[np.lexsort((unit, (key.rank(method="dense") - 1) / key.transform("nunique")))]
 
     def score(self, train: Codes, test: Codes) -> dict[str, Vector]:
-        """Each figure for each test row, from a copy of the estimator that is fitted to the training rows."""
+        """Each figure for each test row, from a model that is fitted to the training rows."""
 
         def part(table: pd.DataFrame | pd.Series | Array | None, rows: Codes) -> Any:
             return None if table is None else table.iloc[rows] if hasattr(table, "iloc") else table[rows]
 
         x, y = part(self.x, test), part(self.y, test)
         with quietly():  # notices would repeat for every split
-            groups = False if self.groups is None else self.groups[train]
-            weights = {} if self.weighted is None else {"sample_weight": self.counted[train]}
-            refit = clone(self.estimator).fit(part(self.x, train), part(self.y, train), groups, **weights, **self.order)
-            model = fitted_model(refit)
-            if isinstance(model, FittedRegression):
-                figures = {"log_loss": -model.log_likelihood(x, y).values, "squared_error": model.errors(x, y) ** 2}
+            groups: GroupsLike = False if self.groups is None else self.groups[train]
+            settings, past = self.settings, part(self.x, train)
+            if isinstance(settings, RegressionSettings):
+                curve = FittedRegression.fit(settings, past, part(self.y, train), groups)
+                figures = {"log_loss": -curve.log_likelihood(x, y).values, "squared_error": curve.errors(x, y) ** 2}
                 if self.regression_loss is not None:
-                    figures["risk"] = held_out_losses(model, x, y.astype(float), self.regression_loss, self.actions)
+                    figures["risk"] = held_out_losses(curve, x, y.astype(float), self.regression_loss, self.actions)
                 return figures
-            if isinstance(refit, DensityEstimator):
-                check_proper(model.density)
-                return {"log_loss": -refit.score_samples(x)}
-            assert self.policy is not None
+            if self.policy is None:
+                check_proper((model := fit_density(settings, past, groups)).density)
+                return {"log_loss": -model.log_likelihood(read_batch(model, x)[0])[:, 0]}
+            weights = None if self.weighted is None else self.counted[train]
+            model = fit_rows(settings, past, part(self.y, train), groups, None, settings.states, weights)
             policy = with_rule_made(model, replace(self.policy, class_prior=self.class_prior))
             weight = None if self.weight is None else self.counted[test]
             trials = labeled_trials(scoring_model(model, policy), x, y, None, weight, part(self.data, test))[0]
@@ -483,3 +267,46 @@ class _Study:
             trials = replace(trials, scores=trials.scores.under(read_class_prior(self.class_prior, trials.states)))
         log_score = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
         return {"log_loss": -log_score, "risk": row_losses(trials, policy, self.batches)}
+
+
+def cross_validated(study: Study, cv: int | Splitter, random_state: int) -> xr.Dataset:
+    """The result of `cross_validate`."""
+    splits = list(study.splits(cv, random_state))
+    scored = [study.score(train, test) for train, test in counted(splits, "fold")]
+    tested = np.concatenate([test for _, test in splits])
+    times, result = np.bincount(tested, minlength=study.rows), xr.Dataset(coords=obs_coords(study.index))
+    for name in scored[0]:
+        sums = np.bincount(tested, np.concatenate([figures[name] for figures in scored]), study.rows)
+        by_row = np.divide(sums, times, out=np.full(study.rows, np.nan), where=times > 0)
+        seen = np.flatnonzero(times)
+        result[name], result[f"{name}_se"] = study.summary(by_row[seen], seen)
+        by_split = [study.mean(figures[name], test) for figures, (_, test) in zip(scored, splits, strict=True)]
+        result[f"{name}_by_split"], result[f"{name}_by_row"] = ("split", by_split), ("obs", by_row)
+    return result
+
+
+def by_size(study: Study, sizes: ArrayLike | None, cv: int | Splitter, random_state: int) -> xr.Dataset:
+    """The result of `learning_curve`."""
+    rng = np.random.default_rng(random_state)
+    splits = [(study.in_growing_order(train, rng), test) for train, test in study.splits(cv, random_state)]
+    most, fewest = min(len(train) for train, _ in splits), 2 * (int(study.strata.max()) + 1)
+    sizes = np.unique(
+        np.geomspace(min(max(5 * fewest, most // 30), most), most, 6).round().astype(int) if sizes is None else sizes
+    )
+    if sizes.dtype.kind not in "iu" or not fewest <= sizes[0] <= sizes[-1] <= most:
+        raise ValueError(f"sizes must be whole numbers of rows from {fewest} to {most}; got {listed(sizes)}.")
+    lines = []
+    for size in counted(sizes, "size"):
+        # One fit scores the test rows and then its own training rows, which are the last `size` of each result.
+        scored = [study.score(train[:size], np.concatenate([test, train[:size]])) for train, test in splits]
+        line = {}
+        for name in scored[0]:
+            held = np.concatenate([figures[name][:-size] for figures in scored])
+            tested = np.concatenate([test for _, test in splits])
+            line[name], line[f"{name}_se"] = study.summary(held, tested)
+            trained = np.concatenate([train[:size] for train, _ in splits])
+            line[f"training_{name}"] = study.mean(
+                np.concatenate([figures[name][-size:] for figures in scored]), trained
+            )
+        lines.append(line)
+    return xr.Dataset.from_dataframe(pd.DataFrame(lines, pd.Index(sizes, name="rows"))).assign_attrs(curve="learning")

@@ -5,12 +5,15 @@ The tags and the names to the left of any colon are a promise, and never change.
 """
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.costs import Amount
+from bayes_decide.core.records import TRIALS_AND_RULES, Record
 from bayes_decide.core.scores import Novelty, Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
@@ -26,19 +29,13 @@ from bayes_decide.decision.policy import Policy
 from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
-from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.density import DensityEstimator
-from bayes_decide.estimators.regressor import BayesRegressor
 from bayes_decide.families.regression import Curve
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.summary import Summary
 from bayes_decide.fitted.timeline import Refit, Timeline
 from bayes_decide.storage.model_records import MODEL_RECORDS
-from bayes_decide.storage.records import Record
 
-_RULE = "states actions loss assumed_prior score_favors"
-_THRESHOLD_RULE = f"{_RULE} cut chance_at_cut class_prior"
 _LEARNED_FROM_UNLABELED = "the labeled and the unlabeled training rows"
 """In an early file without training rows, this source of the class prior is the only sign of unlabeled ones."""
 
@@ -63,10 +60,35 @@ def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRe
     return FittedRegression(schema.as_given(), rows, curve)
 
 
+_NAMED = {
+    kind.__name__: kind
+    for kind in (
+        Amount,
+        ClassPrior,
+        Novelty,
+        Scores,
+        Trials,
+        BayesRule,
+        CapacityRule,
+        FittedRule,
+        MostProbableRule,
+        NeymanPearsonRule,
+        PriorRule,
+        ThresholdRule,
+    )
+}
+OPTIONS = {
+    kind: Record(f"estimator.{kind}", kind, fields, added, build=partial(SimpleNamespace, kind=kind))
+    for kind, fields, added in [
+        ("BayesClassifier", "class_prior loss model random_state", dict.fromkeys(("gaps", "weighting", "policy"))),
+        ("BayesRegressor", "loss model random_state", {}),
+        ("DensityEstimator", "model random_state", {}),
+    ]
+}
+"""Each estimator's options, which are read back as a namespace with the estimator's name as its `kind`."""
 RECORDS = (
-    # Values, data and fitted models
-    Record("core.Amount", Amount, "values per_row index scenarios", added={"paired": False}),
-    Record("core.ClassPrior", ClassPrior, "states probability source concentration samples index guessed"),
+    *(replace(record, kind=_NAMED[str(record.kind)]) for record in TRIALS_AND_RULES),
+    *OPTIONS.values(),
     Record("core.LinearLoss", LinearLoss, "under over"),
     Record("core.Schema", Schema, "features levels named", added={"durations": ()}, build=Schema.of),
     Record(
@@ -94,52 +116,11 @@ RECORDS = (
         },
     ),
     Record("core.Summary", Summary, "synthetic surplus clustering checks column_notes trials misfit augmented"),
-    Record("core.Novelty", Novelty, "p_value least_level"),
     Record("core.Timeline", Timeline, "period labels refits column"),
     Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
-    Record(
-        "core.Scores",
-        Scores,
-        "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
-        added={"novelty": None},
-    ),
-    Record(
-        "core.Trials",
-        Trials,
-        "scores codes kind weights groups draw pareto_k tied_odds",
-        added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False},
-    ),
-    # Estimators' options
-    Record(
-        "estimator.BayesClassifier",
-        BayesClassifier,
-        "class_prior loss model random_state",
-        added={"gaps": None, "weighting": None, "policy": None},
-    ),
-    Record("estimator.BayesRegressor", BayesRegressor, "loss model random_state"),
-    Record("estimator.DensityEstimator", DensityEstimator, "model random_state"),
-    # Policies and their rules
     Record("rule.Policy", Policy, "loss rule class_prior capacity per batch novel novelty_level"),
     Record("rule.Retune", Retune, "rule"),
-    Record("rule.BayesRule", BayesRule, f"{_RULE} log_class_priors shares"),
-    Record("rule.CapacityRule", CapacityRule, f"{_RULE} limits per", added={"batch": None}),
-    Record(
-        "rule.FittedRule",
-        FittedRule,
-        f"{_RULE} log_class_priors shares name _state_risk _least_favorable_prior",
-        added={"_digest": None, "_prior_range": None},
-    ),
-    Record("rule.MostProbableRule", MostProbableRule, _RULE),
-    Record(
-        "rule.NeymanPearsonRule",
-        NeymanPearsonRule,
-        f"{_THRESHOLD_RULE} false_alarm_rate hit_rate promise",
-        added={"_digest": None, "_options": None},
-    ),
-    Record("rule.PriorRule", PriorRule, f"{_RULE} class_prior"),
-    Record("rule.ThresholdRule", ThresholdRule, _THRESHOLD_RULE),
     *MODEL_RECORDS,
 )
 BY_TAG = {record.tag: record for record in RECORDS}
-BY_CLASS = {record.kind: record for record in RECORDS}

@@ -1,5 +1,6 @@
 """The records of format 1 for families and their fitted densities. `format_1` has the rules for changing them."""
 
+from bayes_decide.core.records import Record
 from bayes_decide.data.moments import Moments
 from bayes_decide.families.adopted.estimator import Adopted, EstimatorDensity
 from bayes_decide.families.adopted.from_bambi import SampledBambi
@@ -56,7 +57,6 @@ from bayes_decide.storage.first_stack import (
     KernelDiscriminantMembers,
     Recipe,
 )
-from bayes_decide.storage.records import Record
 
 _CATEGORICAL = "counts concentration seed draw_count"
 _SAMPLER = "draws tune chains target_accept progress_bar"

@@ -18,7 +18,7 @@ from bayes_decide.estimators.base import fitted_model
 from bayes_decide.families.gaussian import family
 from bayes_decide.io import conventions, loss_file
 from bayes_decide.io.reading import Sheet
-from bayes_decide.report.sections import rivals
+from bayes_decide.report.sections import specialist
 from bayes_decide.storage import posterior
 
 
@@ -134,7 +134,7 @@ def test_covariances_that_may_not_fit_in_memory_get_a_notice(model, monkeypatch)
 
 
 def test_a_report_fits_no_rival_that_may_not_fit_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(rivals, "AMPLE_BYTES", 1000)
+    monkeypatch.setattr(specialist, "AMPLE_BYTES", 1000)
     bd.write_report(bd.BayesClassifier("knn").fit(*two_states(60, 3)), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "Naive Bayes" in page

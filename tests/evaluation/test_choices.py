@@ -8,7 +8,7 @@ from choices import AMOUNTS, LENDING, long_tail, means, sample, trials_of
 from notices import allow
 
 import bayes_decide as bd
-from bayes_decide.evaluation.tails import Tails
+from bayes_decide.evaluation.unseen import Tails
 
 LIMITS = [f"{figure}_{end}" for figure in ("risk", "baseline", "saving") for end in ("lower", "upper")]
 

@@ -9,8 +9,9 @@ from notices import allow, allow_bad_fit, allow_misfit, allow_monte_carlo_error,
 from saved_values import count_among, numbers_in
 
 import bayes_decide as bd
+from bayes_decide.core.encoding import Encoder
 from bayes_decide.estimators.base import fitted_model
-from bayes_decide.storage.codec import Decoder, Encoder
+from bayes_decide.storage.decoding import Decoder
 
 pytestmark = [
     pytest.mark.nuts,

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import bayes_decide as bd
 from bayes_decide.core.blocks import LARGE_JOB
+from bayes_decide.core.files import replacing
 from bayes_decide.core.notices import recorded_notices
-from bayes_decide.io.atomic import replacing
 from bayes_decide.io.cells import read_cells
 from bayes_decide.io.columns import Column
 from bayes_decide.io.conventions import ReadOptions, read_number

@@ -9,7 +9,7 @@ import pytest
 from samples import fit
 
 import bayes_decide as bd
-from bayes_decide.report.money import Money
+from bayes_decide.report.numbers import Money
 
 pytestmark = pytest.mark.slow
 

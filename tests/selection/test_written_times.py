@@ -8,7 +8,7 @@ import pytest
 from samples import run
 
 import bayes_decide as bd
-from bayes_decide.selection.periods import Periods
+from bayes_decide.fitted.timeline import Periods
 
 MONTHS = [202309, 202310, 202311, 202312, 202401, 202402]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG, RECORDS
-from bayes_decide.storage.records import Record
+import bayes_decide as bd
+from bayes_decide.core.records import Record
+from bayes_decide.storage.format_1 import BY_TAG, RECORDS
 
 
 @dataclass
@@ -31,7 +32,7 @@ def test_a_field_is_never_guessed_or_dropped(fields):
 
 
 def test_each_tag_and_each_class_has_one_record():
-    assert len(RECORDS) == len(BY_TAG) == len(BY_CLASS)
+    assert len(RECORDS) == len(BY_TAG) == len({record.kind for record in RECORDS})
 
 
 def test_no_attribute_of_a_saved_class_is_forgotten():
@@ -42,5 +43,7 @@ def test_no_attribute_of_a_saved_class_is_forgotten():
         "pymc.InferredPrior": {"function"},
     }
     for record in RECORDS:
-        forgotten = set(inspect.signature(record.kind).parameters) - set(record.attributes.values())
+        forgotten = set(
+            inspect.signature(getattr(bd, record.kind) if isinstance(record.kind, str) else record.kind).parameters
+        ) - set(record.attributes.values())
         assert forgotten == rebuilt.get(record.tag, set()), record.tag

@@ -13,9 +13,9 @@ from notices import allow_giveaway, allow_saved_rows, allow_wide_data
 from samples import QUICK, blobs, fit, run
 
 import bayes_decide as bd
+from bayes_decide.core.records import Record
 from bayes_decide.families.contract import Density, Family
-from bayes_decide.storage import codec
-from bayes_decide.storage.records import Record
+from bayes_decide.storage.format_1 import BY_TAG
 
 pytestmark = allow_saved_rows
 
@@ -108,8 +108,7 @@ class Holding(Family):
 @pytest.fixture
 def holding(monkeypatch):
     for record in (Record("test.Holder", Holder, "arrays rows"), Record("test.Holding", Holding, "arrays")):
-        monkeypatch.setitem(codec.BY_TAG, record.tag, record)
-        monkeypatch.setitem(codec.BY_CLASS, record.kind, record)
+        monkeypatch.setitem(BY_TAG, record.tag, record)
     return lambda arrays: fit(bd.Transformed(Holding(arrays)), *blobs((30, 30), features=1))
 
 

@@ -7,11 +7,9 @@ import numpy as np
 import xarray as xr
 from scipy.special import stdtrit
 
-from bayes_decide.core.bayes import ROUNDING, TIE, extra_loss
+from bayes_decide.core.bayes import ROUNDING, TIE, extra_loss, interval_levels
 from bayes_decide.core.belief import Belief
-from bayes_decide.core.intervals import interval_levels
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_fraction
+from bayes_decide.core.notices import check_fraction, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Array, Codes, ColumnLike, Table, Vector
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike

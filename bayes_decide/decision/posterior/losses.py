@@ -3,22 +3,74 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import fft
 
 from bayes_decide.core.draws import Draws, as_drawn, broadcast, by_draw, draw_dims, in_order_of, without_draws
 from bayes_decide.core.labels import ByLabel, as_labels, listed
 from bayes_decide.core.rows import as_frame
-from bayes_decide.core.types import Array, Frame, Label, Labels, Table, Vector
-from bayes_decide.decision.posterior.monte_carlo import MeanError, mean_error
+from bayes_decide.core.types import Array, Floats, Frame, Label, Labels, Table, Vector
+
+_MOST_BATCHES = 1000
+_SHORTEST_RUN = 4
 
 type LossesLike = xr.DataArray | xr.Dataset | Frame | ByLabel[Any]
 """An array with the dimension `action`, or else a variable, a column or an entry for each action."""
-
 _EMPTY = "The losses are empty. Give at least one action, with its loss in each draw."
+
+
+class MeanError(NamedTuple):
+    se: Vector
+    effective_draws: Vector
+    """How many independent, equally weighted draws would give that error. Never more than there are."""
+
+    def at_most(self, draws: float) -> "MeanError":
+        """The error if the draws are known to be worth no more than this many."""
+        effective = np.minimum(self.effective_draws, draws)
+        return MeanError(self.se * np.sqrt(self.effective_draws / effective), effective)
+
+
+def mean_error(values: Table, weight: Vector, chains: int) -> MeanError:
+    """For each column of values by (draw, series), whose chains follow one another. The weights sum to one."""
+    deviation = values - weight @ values
+    variance = np.einsum("d,ds,ds->s", weight, deviation, deviation)
+    deviation *= weight[:, None]
+    squared_error = _variance_of_sum(deviation, chains)
+    most = 1 / (weight @ weight)
+    varies = (squared_error > 0) & (variance > 0)
+    effective = np.minimum(np.divide(variance, squared_error, out=np.full(len(variance), most), where=varies), most)
+    return MeanError(np.sqrt(variance / effective), effective)
+
+
+def _variance_of_sum(terms: Table, chains: int) -> Vector:
+    """By Geyer's initial monotone sequence, over chains that are split in two to show any drift."""
+    half = len(terms) // chains // 2
+    # Summing neighbors leaves the total as it is, and shortens the transform.
+    batch = max(min(-(-len(terms) // _MOST_BATCHES), half // _SHORTEST_RUN), 1)
+    length = half // batch
+    if length < _SHORTEST_RUN:
+        return np.asarray(np.einsum("ds,ds->s", terms, terms))
+    used = terms.reshape(chains, -1, terms.shape[1])[:, : 2 * length * batch]
+    runs = used.reshape(2 * chains, length, batch, -1).sum(axis=2)
+    within, between = _autocovariance(runs), runs.mean(axis=1).var(axis=0, ddof=1)
+    covariance = within + between
+    covariance[1:] -= within[0] / (length - 1)  # `between` holds this much even if the runs agree
+    pairs = covariance[: length - length % 2].reshape(length // 2, 2, -1).sum(axis=1)
+    long_run = 2 * np.minimum.accumulate(pairs).clip(0).sum(axis=0) - covariance[0]
+    return np.asarray(long_run * len(terms) / batch)
+
+
+def _autocovariance(runs: Floats) -> Table:
+    """By (lag, series), averaged over runs by (run, step, series)."""
+    length = runs.shape[1]
+    padded = fft.next_fast_len(2 * length, real=True)
+    spectrum = fft.rfft(runs - runs.mean(axis=1, keepdims=True), padded, axis=1)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=0)
+    return np.asarray(fft.irfft(power, padded, axis=0)[:length] / length)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,7 @@ from scipy.special import ndtri
 from bayes_decide.core.bayes import log, posterior
 from bayes_decide.core.class_prior import read_class_prior
 from bayes_decide.core.labels import alignment, as_labels, label_array, listed
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import check_choice, notify
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Label, Labels, Table, Vector

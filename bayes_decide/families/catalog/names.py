@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from bayes_decide.core.labels import listed, position, suggestion
-from bayes_decide.core.options import check_choice
+from bayes_decide.core.notices import check_choice
 from bayes_decide.core.types import Codes, Label, Labels
 from bayes_decide.data.training import Training
 from bayes_decide.families.adopted.estimator import Adopted

@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bayes_decide.core.labels import listed
-from bayes_decide.core.notices import notify, quietly
-from bayes_decide.core.options import check_choice, check_count
+from bayes_decide.core.notices import check_choice, check_count, notify, quietly
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table
 from bayes_decide.data.moments import Moments

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_decide.core.labels import alignment, as_labels
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count
 from bayes_decide.core.types import Floats, Labels
 from bayes_decide.data.moments import Moments
 from bayes_decide.families.gaussian.conjugate import MATRIX_FORMS, Form, Posterior, Prior

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.plotting import COLORS, GUIDE, axes, finish, series, shade, text
 from bayes_decide.decision.minimax import FittedRule
-from bayes_decide.evaluation.roc import HasRates, Roc
 from bayes_decide.report.numbers import period_names
-from bayes_decide.report.plots.style import COLORS, GUIDE, MARKERS, axes, finish, series, shade, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_POINTS = 4000
 _MOST_DATES = 8
 _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
     "risk": (
@@ -34,29 +31,6 @@ _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
     "reject": ("Share rejected", "Error rate among accepted", {"error_rate": None}),
 }
 """For each kind of curve: the axes' titles, and each variable's label."""
-
-
-def plot_roc(
-    curve: Roc,
-    *,
-    ax: Axes | None = None,
-    band: float | None = 0.9,
-    points: Mapping[str, Sequence[float] | HasRates] | None = None,
-) -> Axes:
-    """Draw a ROC curve with its band, for `Roc.plot`. Each further curve on one `ax` takes the next style."""
-    ax = axes(ax)
-    number = sum(line.get_gid() == "roc" for line in ax.lines)
-    shown = np.unique(np.linspace(0, len(curve.hit_rate) - 1, _MOST_POINTS).round().astype(int))
-    label = f"{text(curve.positive)}: AUC {curve.auc:.3f}"
-    ax.plot(curve.false_alarm_rate[shown], curve.hit_rate[shown], label=label, gid="roc", **series(number))
-    if band is not None:
-        limits = curve.band(band, points=201)
-        ax.fill_between(limits.false_alarm_rate, limits.lower, limits.upper, label=f"{band:.0%} band", **shade(number))
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    for number, (name, point) in enumerate((points or {}).items()):
-        place = (cast(HasRates, point).false_alarm_rate, point.hit_rate) if hasattr(point, "hit_rate") else point
-        ax.plot(*place, MARKERS[number % len(MARKERS)], color=COLORS[(number + 1) % len(COLORS)], label=text(name))
-    return finish(ax, "False alarm rate", "Hit rate", "lower right")
 
 
 def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule | None = None) -> Axes:

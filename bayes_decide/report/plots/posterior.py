@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.labels import listed
+from bayes_decide.core.plotting import COLORS, GUIDE, axes, finish, series, shade, text
 from bayes_decide.core.types import Array, ColumnLike
 from bayes_decide.decision.posterior.choice import DrawBelief
-from bayes_decide.decision.posterior.knowledge import EACH
+from bayes_decide.decision.posterior.information import EACH
 from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
-from bayes_decide.report.plots.style import COLORS, GUIDE, axes, finish, series, shade, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,7 +13,7 @@ from bayes_decide.core.types import Label
 from bayes_decide.decision.policy import Policy
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.report.numbers import quoted
-from bayes_decide.report.sections.base import Section
+from bayes_decide.report.sections import Section
 from bayes_decide.report.sentences import column_name
 
 _MOST_SHOWN = 8

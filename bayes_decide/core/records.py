@@ -1,8 +1,8 @@
-"""How one of our classes is written in a file. A format is a table of these records."""
+"""How one of our classes is written in a file. A format is a table of these records, in `storage`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 type Fields = dict[str, Any]
 
@@ -12,7 +12,8 @@ class Record:
     """A tag and its fields' names belong to the file, so the class and its attributes can be renamed freely."""
 
     tag: str
-    kind: type
+    kind: type | str
+    """The class, or its name where the table lies below it."""
     fields: str
     """The names in the file, with spaces between. Write `saved:attribute` where the class has another name for one."""
     added: Mapping[str, object] = field(default_factory=dict)
@@ -45,7 +46,48 @@ class Record:
         attributes, fields = self.attributes, {**self.added, **fields}
         if unknown := fields.keys() - attributes.keys() - set(self.retired.split()):
             raise KeyError(f"{self.tag}.{min(unknown)}")
-        return (self.build or self.kind)(**{attribute: fields[saved] for saved, attribute in attributes.items()})
+        return (self.build or cast(type, self.kind))(
+            **{attribute: fields[saved] for saved, attribute in attributes.items()}
+        )
 
     def _goes_without_saying(self, saved: str, item: object) -> bool:
         return saved in self.added and type(item) is type(self.added[saved]) and item == self.added[saved]
+
+
+_RULE = "states actions loss assumed_prior score_favors"
+_THRESHOLD_RULE = f"{_RULE} cut chance_at_cut class_prior"
+TRIALS_AND_RULES = (
+    Record("core.Amount", "Amount", "values per_row index scenarios", added={"paired": False}),
+    Record("core.ClassPrior", "ClassPrior", "states probability source concentration samples index guessed"),
+    Record("core.Novelty", "Novelty", "p_value least_level"),
+    Record(
+        "core.Scores",
+        "Scores",
+        "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
+        added={"novelty": None},
+    ),
+    Record(
+        "core.Trials",
+        "Trials",
+        "scores codes kind weights groups draw pareto_k tied_odds",
+        added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False},
+    ),
+    Record("rule.BayesRule", "BayesRule", f"{_RULE} log_class_priors shares"),
+    Record("rule.CapacityRule", "CapacityRule", f"{_RULE} limits per", added={"batch": None}),
+    Record(
+        "rule.FittedRule",
+        "FittedRule",
+        f"{_RULE} log_class_priors shares name _state_risk _least_favorable_prior",
+        added={"_digest": None, "_prior_range": None},
+    ),
+    Record("rule.MostProbableRule", "MostProbableRule", _RULE),
+    Record(
+        "rule.NeymanPearsonRule",
+        "NeymanPearsonRule",
+        f"{_THRESHOLD_RULE} false_alarm_rate hit_rate promise",
+        added={"_digest": None, "_options": None},
+    ),
+    Record("rule.PriorRule", "PriorRule", f"{_RULE} class_prior"),
+    Record("rule.ThresholdRule", "ThresholdRule", _THRESHOLD_RULE),
+)
+"""The part of format 1 that is needed by values which save themselves. Writing needs only the classes' names."""

@@ -1,49 +1,28 @@
-"""Fitted objects as JSON and flat arrays. Decoding builds only the format's records, and runs nothing from the file."""
+"""Values as JSON and flat arrays, for a file that runs no code."""
 
-import dataclasses
 import datetime
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.labels import label_array, plain
+from bayes_decide.core.labels import plain
 from bayes_decide.core.loss import Loss, loss_cells
+from bayes_decide.core.records import Record
 from bayes_decide.core.types import Array
-from bayes_decide.families.adopted.libraries import adopted_name
-from bayes_decide.storage.format_1 import BY_CLASS, BY_TAG
 
 POOLS = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.int8}
 """By a dtype's kind. The largest unsigned integers wrap around on the way in, and back again on the way out."""
-_LABELS: dict[str, Callable[..., object]] = {
-    "timestamp": pd.Timestamp,
-    "zoned": lambda text, zone: pd.Timestamp(text).tz_convert(ZoneInfo(zone)),
-    "datetime": pd.Timestamp.to_pydatetime,
-    "period": lambda ordinal, frequency: pd.Period(ordinal=ordinal, freq=frequency),
-    "duration": lambda count, unit: pd.Timedelta(np.timedelta64(count, unit)),
-    "timedelta": datetime.timedelta,
-    "interval": pd.Interval,
-    "frozenset": lambda *items: frozenset(items),
-    "date": datetime.date.fromisoformat,
-    "decimal": Decimal,
-    "time": datetime.time.fromisoformat,
-    "bytes": bytes.fromhex,
-    "fraction": Fraction,
-    "complex": complex,
-    "uuid": UUID,
-}
-"""How each kind of label is rebuilt from its parts."""
 
 
 @functools.cache
-def _scipy_laws() -> dict[str, Any]:
+def scipy_laws() -> dict[str, Any]:
     from scipy import stats  # slow to load, and few models have any of these
 
     laws = {name: law for name, law in vars(stats).items() if isinstance(law, stats.rv_continuous | stats.rv_discrete)}
@@ -56,7 +35,9 @@ class Encoder:
     The numbers of all arrays go into a few flat pools, one for each type, and the JSON says where each array starts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, records: Iterable[Record], model_name: Callable[[object], str | None] = lambda _: None) -> None:
+        """`model_name` says what another library's model is called, and is None for any other value."""
+        self._records, self._model_name = {record.kind: record for record in records}, model_name
         self.pools: dict[str, list[Array]] = {np.dtype(kind).name: [] for kind in POOLS.values()}
         self.code: list[Any] = []
         """The user's functions and distributions, in the order met. The file holds only their positions here."""
@@ -75,8 +56,7 @@ class Encoder:
     def _take_apart(self, value: Any) -> list[Any]:
         """The value's tag, followed by the parts from which `Decoder` rebuilds it."""
         match value:
-            case _ if type(value) in BY_CLASS:
-                record = BY_CLASS[type(value)]
+            case _ if record := self._record(value):
                 return [record.tag, record.write(value)]
             case tuple() | list() | range():
                 return ["list" if isinstance(value, list) else "tuple", *value]
@@ -99,9 +79,14 @@ class Encoder:
             or self._code(value)
         )
 
+    def _record(self, value: object) -> Record | None:
+        kind = type(value)
+        is_ours = kind.__module__.startswith("bayes_decide.")
+        return self._records.get(kind) or (self._records.get(kind.__name__) if is_ours else None)
+
     def _note_code(self, value: object) -> None:
         """Give the value its position in `code` now, if it is a user's function."""
-        if callable(value) and type(value) not in BY_CLASS and not _scipy_parts(value):
+        if callable(value) and not self._record(value) and not _scipy_parts(value):
             self._code(value)
 
     def _labeled(self, value: Any) -> list[Any] | None:
@@ -141,19 +126,18 @@ class Encoder:
     def _code(self, value: object) -> list[object]:
         """Refer to a user's function, distribution or model by its position in `code`. Any other value is refused."""
         is_distribution = any(hasattr(value, name) for name in ("owner", "logpdf", "logpmf"))
-        if not (callable(value) or is_distribution or adopted_name(value)):
+        if not (callable(value) or is_distribution or self._model_name(value)):
             raise TypeError(
                 f"A value of type {type(value).__name__} cannot be saved. Use text, numbers or dates as labels and "
-                "options. A family of your own needs its records in storage/format_1.py."
+                "options. A family of your own needs its records in storage/model_records.py."
             )
-        if not any(_same_code(value, known) for known in self.code):
+        if not any(self._same_code(value, known) for known in self.code):
             self.code.append(value)
-        return ["code", next(place for place, known in enumerate(self.code) if _same_code(value, known))]
+        return ["code", next(place for place, known in enumerate(self.code) if self._same_code(value, known))]
 
-
-def _same_code(first: object, second: object) -> bool:
-    """A fit adopts one model at most, and may hold clones of it."""
-    return first is second or bool(adopted_name(first) and adopted_name(second))
+    def _same_code(self, first: object, second: object) -> bool:
+        """A fit adopts one model at most, and may hold clones of it."""
+        return first is second or bool(self._model_name(first) and self._model_name(second))
 
 
 def _time_parts(value: object) -> list[Any] | None:
@@ -200,66 +184,10 @@ def _label_parts(value: object) -> list[Any] | None:
 def _scipy_parts(value: Any) -> list[Any] | None:
     """The tag, name and arguments of one of SciPy's frozen distributions, or None for any other value."""
     name = getattr(getattr(value, "dist", None), "name", None)
-    if name is not None and type(value.dist) is type(_scipy_laws().get(name)):
+    if name is not None and type(value.dist) is type(scipy_laws().get(name)):
         return ["scipy", name, value.args, value.kwds]
     if type(value).__name__ == "multivariate_normal_frozen":
         return ["scipy", "multivariate_normal", (value.mean, value.cov), {}]
     if type(value).__name__ == "multivariate_t_frozen":
         return ["scipy", "multivariate_t", (value.loc, value.shape, value.df), {}]
     return None
-
-
-@dataclasses.dataclass
-class Decoder:
-    """Rebuilds what `Encoder` took apart, from the file's pools and the code that the user supplies again."""
-
-    pools: Mapping[str, Array]
-    code: list[Any]
-
-    def decode(self, node: Any) -> Any:
-        if not isinstance(node, list):
-            return node
-        tag, *parts = node
-        if tag == "array":
-            return self._array(*parts)
-        return self._build(tag, [self.decode(part) for part in parts])
-
-    def _array(self, dtype: str, start: int, shape: list[int], order: Literal["C", "F"]) -> Array:
-        pool = self.pools[np.dtype(POOLS[np.dtype(dtype).kind]).name]
-        return pool[start : start + int(np.prod(shape))].astype(dtype).reshape(shape, order=order)
-
-    def _build(self, tag: str, parts: list[Any]) -> Any:
-        """The value that a tag stands for, from its decoded parts."""
-        match tag:
-            case "list":
-                return parts
-            case "tuple":
-                return tuple(parts)
-            case "dict":
-                return dict(parts)
-            case "code":
-                return self.code[parts[0]]
-            case "missing":
-                return None
-            case "objects":
-                return label_array(tuple(parts[1:])).reshape(parts[0])
-            case "loss":
-                states, actions, cells = parts
-                return Loss.by_state({state: {action: cells[state, action] for action in actions} for state in states})
-            case "range":
-                return pd.RangeIndex(*parts)
-            case "index":
-                return pd.Index(parts[0], tupleize_cols=False)
-            case "series":
-                return pd.Series(parts[1], parts[0])
-            case "categories":
-                return pd.Series(pd.Categorical.from_codes(*parts[1:]), parts[0])
-            case "dates":
-                return pd.Series(parts[1].view(parts[2]), parts[0])
-            case "frame":
-                return pd.DataFrame(parts[0])
-            case "labeled":
-                return xr.DataArray(*parts)
-            case "scipy":
-                return _scipy_laws()[parts[0]](*parts[1], **parts[2])
-        return _LABELS[tag](*parts) if tag in _LABELS else BY_TAG[tag].read(parts[0])

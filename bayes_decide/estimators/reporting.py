@@ -17,16 +17,16 @@ from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, Tabl
 from bayes_decide.data.weights import WeightsLike, weighted_trials
 from bayes_decide.decision.capacity import CapacityLike
 from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, RuleLike, as_policy
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.estimators.base import fitted_model, settings_of
 from bayes_decide.estimators.classifier import BayesClassifier
 from bayes_decide.evaluation.against import Against, is_model
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import held_out_trials, training_columns
+from bayes_decide.fitted.timeline import Step
 from bayes_decide.report.assembly import TITLE, Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import quoted
-from bayes_decide.selection.history import History
-from bayes_decide.selection.periods import Step
+from bayes_decide.selection.backtest import History
 
 
 @shows_progress("Writing the report")
@@ -194,4 +194,4 @@ def _with_backtest(
         )
     else:
         time = columns[time]
-    return model.with_timeline(History.of(model, time, every).timeline(clf, start, delay, policy))
+    return model.with_timeline(History.of(model, time, every).timeline(settings_of(clf), policy, start, delay))

@@ -1,5 +1,0 @@
-"""These have moved to `data.similarity`."""
-
-from bayes_decide.data.similarity import Ranks
-
-__all__ = ["Ranks"]

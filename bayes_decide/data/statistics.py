@@ -1,5 +1,0 @@
-"""These have moved to `data.moments`."""
-
-from bayes_decide.data.moments import Statistics
-
-__all__ = ["Statistics"]

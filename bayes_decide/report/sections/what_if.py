@@ -1,0 +1,139 @@
+"""What another threshold, other costs or another mix of states would do."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayes_decide.core.loss import Loss, text_table
+from bayes_decide.core.plotting import GUIDE, axes, finish, picture, series, text
+from bayes_decide.decision.minimax import FittedRule, minimax
+from bayes_decide.evaluation.curves import risk_curve
+from bayes_decide.evaluation.robustness import ThresholdCurve, cost_sensitivity, threshold_curve
+from bayes_decide.report.numbers import percent, quoted
+from bayes_decide.report.plots.curves import plot_curve
+from bayes_decide.report.policy_words import typical_threshold
+from bayes_decide.report.sections import MOST_SHOWN, Section, Text, TextTable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_POINTS = 1001
+_ALL_BUT_CONSTANT = 0.95
+
+
+class Threshold(Section):
+    template = """
+<h2>A higher or lower threshold</h2>
+<p>Suppose that “{{ action }}” were chosen whenever the probability of “{{ findings.focus }}” is above one
+threshold{{ ", with no limit on places" if findings.has_capacity }}. The best one in hindsight is {{ best | percent }},
+with {{ money.outcome(least) }} a case, against {{ money.outcome(findings.risk.risk) }} for the headline.
+{% if least < findings.risk.risk %}It was picked after seeing these cases, so expect less of it on new ones.{% endif %}
+</p>
+<img src="{{ picture }}" alt="The result against the threshold">
+"""
+
+    def context(self) -> dict[str, object] | None:
+        findings, state = self.findings, self.findings.focus_code
+        if len(findings.loss.actions) < 2 or not findings.trials.scores.calibrated:
+            return None
+        curve = threshold_curve(findings.weighed, state, action := findings.action_for(state))
+        best = int(curve.risk.argmin())
+        return {
+            "action": findings.loss.actions[action],
+            "best": curve.threshold[best : best + 2].mean(),
+            "least": curve.risk[best],
+            "picture": picture(lambda ax: self._draw(axes(ax), curve)),
+        }
+
+    def _draw(self, ax: "Axes", curve: ThresholdCurve) -> None:
+        findings, grid = self.findings, np.linspace(0, 1, _POINTS)
+        risk = curve.risk[np.searchsorted(curve.threshold, grid, side="right") - 1]
+        ax.plot(grid, risk, label="One threshold for all", **series(0))
+        name = "The decisions in the file" if findings.from_file else "This policy"
+        ax.axhline(findings.risk.risk.item(), label=name, **series(1))
+        if not np.isnan(own := typical_threshold(findings)):
+            ax.axvline(own, label=f"Its threshold: {percent(own)}", **GUIDE)
+        ax.xaxis.set_major_formatter("{x:.0%}")
+        finish(ax, f"Threshold on the probability of {text(findings.focus)}", "")
+        findings.money.label(ax)
+
+
+class Costs(Section):
+    template = """
+<h2>The costs</h2>
+{% if costs %}
+<p>As given, with a row for each action and a column for each true state.
+{{ "A negative cost is a gain." if has_gains }}</p>
+{{ table(costs) }}
+{% else %}
+<p>Naming the right state costs nothing, and naming any other costs 1.</p>
+{% endif %}
+{% if sensitivity and sensitivity.rows %}
+<p>If one cost were really half or double, this share of decisions should change. In brackets is what keeping the
+policy would then waste for each case.</p>
+{{ table(sensitivity) }}
+{% endif %}
+"""
+
+    def context(self) -> dict[str, object]:
+        findings, loss, cells = self.findings, self.findings.loss, text_table(self.findings.loss)
+        goes_without_saying = len(loss.states) > MOST_SHOWN and loss == Loss.zero_one(loss.states)
+        costs = TextTable(("Action", *map(str, loss.states)), list(cells.itertuples(name=None)))
+        return {
+            "costs": None if goes_without_saying else costs,
+            "has_gains": (findings.decided.belief.costs < 0).any(),
+            "sensitivity": self._sensitivity() if findings.is_plain_bayes else None,
+        }
+
+    def _sensitivity(self) -> TextTable:
+        amount = self.findings.money.amount
+        rows = [
+            (
+                f"{quoted(line['action'])} when it is {quoted(line['state'])}",
+                *(f"{percent(line[f'changed_{to}'])} ({amount(line[f'regret_{to}'])})" for to in ("half", "double")),
+            )
+            for line in cost_sensitivity(self.findings.weighted_trials, self.findings.loss).to_dict("records")
+        ]
+        return TextTable(("Cost", "Half", "Double"), rows)
+
+
+class ChangingMix(Section):
+    template = """
+<h2>If the mix of cases changes</h2>
+<p>The result if “{{ findings.focus }}” became rarer or commoner, and the thresholds were moved to suit.</p>
+<img src="{{ picture }}" alt="The result against the share of one state">
+<p>If the mix is unknown, the minimax policy guards against the worst one. On these cases it gives at worst
+<strong>{{ money.outcome(section.worst) }}</strong> a case, whatever the mix. The decisions of the headline could
+give {{ money.outcome(findings.risk.state_risk.max()) }}.
+Where cases are few, each was judged by a minimax policy tuned without it.</p>
+"""
+
+    @cached_property
+    def rule(self) -> FittedRule | None:
+        """The minimax rule. It needs rows of every state, knows no capacity, and may have nothing to say."""
+        findings, trials = self.findings, self.findings.trials
+        if findings.has_capacity or not trials.state_weight.all():
+            return None
+        rule = minimax(trials, findings.loss)
+        taken = findings.weighed.trials.row_weight @ findings.following(rule).chances
+        return None if taken.max() >= _ALL_BUT_CONSTANT * taken.sum() else rule
+
+    @cached_property
+    def worst(self) -> float:
+        return float(self.findings.judge(self.findings.following(self.rule))["state_risk"].max())
+
+    def context(self) -> dict[str, object] | None:
+        return None if self.rule is None else {"picture": picture(self._draw)}
+
+    def _draw(self, ax: "Axes") -> None:
+        findings = self.findings
+        curve = risk_curve(findings.trials, findings.loss, positive=findings.focus)
+        plot_curve(curve, ax=ax, minimax=self.rule if len(findings.trials.states) == 2 else None)
+        ax.xaxis.set_major_formatter("{x:.0%}")
+        ax.set_xlabel(f"Share of {text(findings.focus)}")
+        findings.money.label(ax)
+
+    def details(self) -> Text:
+        if len(self.findings.trials.states) <= MOST_SHOWN and self.rule is not None:
+            yield f"\n{self.rule!r}\n"
