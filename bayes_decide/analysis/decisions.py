@@ -9,12 +9,13 @@ import xarray as xr
 from bayes_decide.analysis.misfit import warn_if_overrated, warn_if_refuted
 from bayes_decide.analysis.novelty import at_level, left_out_novelty, novelty
 from bayes_decide.core.class_prior import ClassPrior, averages_given
+from bayes_decide.core.draws import Draws, draw_dims
 from bayes_decide.core.labels import as_column
-from bayes_decide.core.loss import check_loss, paired_draws
+from bayes_decide.core.loss import Loss, check_loss, paired_draws
 from bayes_decide.core.notices import NotSupportedError, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of, paired_index
-from bayes_decide.core.scores import Scores
+from bayes_decide.core.scores import DrawScores, Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, TableLike
 from bayes_decide.data.weights import WeightsLike
@@ -33,9 +34,10 @@ from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.families.queries.shape import has_marginal
 from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
-from bayes_decide.fitted.draws import draws_for
+from bayes_decide.fitted.draws import draw_scores
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import labeled_trials, loo_trials, read_weights, score_rows, under
+from bayes_decide.fitted.trees import posterior_tree
 
 
 def asked_policy(model: FittedModel, given: LossLike | None = None, **keywords: Unpack[PolicyKeywords]) -> Policy:
@@ -186,3 +188,25 @@ def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: W
     warn_if_costs_are_rescaled(model, policy.loss)
     trials = with_novelty(labeled_trials(scoring_model(model, policy), X, y)[0], model, policy, X)
     return -float(np.average(row_losses(trials, policy), weights=weights))
+
+
+def draws_for(loss: Loss, model: FittedModel, scoring: FittedModel, x: Table, class_prior: ClassPrior) -> DrawScores:
+    """The rows' scores in each draw, in the order of the costs' draws if they have any.
+
+    `scoring` is the factor of `model` that decisions use.
+    """
+    draws = draw_scores(scoring, x, class_prior)
+    of_costs = paired_draws(loss)
+    if of_costs is None or (of_model := model.cached("draws", lambda: _posterior_draws(model))) is None:
+        return draws
+    order = of_costs.places_in(of_model)
+    shares = None if draws.class_priors is None else draws.class_priors[order]
+    return replace(draws, log_likelihood=lambda rows: draws.log_likelihood(rows)[order], class_priors=shares)
+
+
+def _posterior_draws(model: FittedModel) -> Draws | None:
+    """The draws of `posterior_`, if they are the ones that score the rows."""
+    with quietly():
+        groups = [node.dataset for node in posterior_tree(model).subtree if node.name == "posterior"]
+    found = [Draws.of(group, "the model's posterior") for group in groups if draw_dims(group)]
+    return next((draws for draws in found if len(draws) == model.draws), None)
