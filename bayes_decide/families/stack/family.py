@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
-from bayes_decide.core.notices import notify
-from bayes_decide.core.options import check_count
+from bayes_decide.core.notices import check_count, notify
 from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import rows_by_code, unit_sums
 from bayes_decide.core.types import Codes, Floats
