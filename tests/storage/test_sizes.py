@@ -90,7 +90,7 @@ class Holder(Density):
     def holds_rows(self):
         return self.rows is not None
 
-    def without_rows(self):
+    def without_rows(self, rows):
         return replace(self, rows=None)
 
     def log_likelihood(self, x):
