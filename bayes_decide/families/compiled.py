@@ -254,7 +254,7 @@ def gaussian_log_sums(z: Table, centers: Table, log_weight: Vector, excluded: Ma
     heaviest = max(log_weight.max(), np.finfo(np.float64).min)
     z, centers = np.ascontiguousarray(z), np.ascontiguousarray(centers)
     excluded = np.zeros((0, 0), dtype=bool) if excluded is None else np.ascontiguousarray(excluded)
-    sums = functools.partial(_sums, z, centers, log_weight - heaviest, excluded)
+    sums = functools.partial(_kernel_sums, z, centers, log_weight - heaviest, excluded)
     with np.errstate(over="ignore", divide="ignore"):
         total, shift = np.zeros(len(z)), -0.5 * np.square(z).sum(axis=1)
         if len(near := np.flatnonzero(shift > -_NEAR / 2)):
@@ -269,7 +269,7 @@ def gaussian_log_sums(z: Table, centers: Table, log_weight: Vector, excluded: Ma
 
 
 @kernel
-def _sums(
+def _kernel_sums(
     z: Table, centers: Table, log_weight: Vector, excluded: Mask, rows: Codes, shift: Vector, by_products: bool
 ) -> tuple[Vector, Vector]:
     """For the chosen rows, the sum of the terms over exp(shift), and the log of the largest term.
@@ -280,7 +280,7 @@ def _sums(
     sums, tops = aligned_zeros(count, LANES), np.full((count, LANES), -np.inf)
     tile, terms = aligned_zeros(width + 1, _CENTERS + 8), aligned_zeros(4, _CENTERS + 8)
     for start in range(0, len(centers), _CENTERS):
-        size = _fill_tile(centers, log_weight, start, by_products, tile)
+        size = _load_centers(centers, log_weight, start, by_products, tile)
         for first in range(0, count, 4):  # four rows share each load of the centers
             last = min(first + 3, count - 1)
             four = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)], rows[last]
@@ -314,7 +314,7 @@ def _sums(
 
 
 @kernel
-def _fill_tile(centers: Table, log_weight: Vector, start: int, by_products: bool, tile: Table) -> int:
+def _load_centers(centers: Table, log_weight: Vector, start: int, by_products: bool, tile: Table) -> int:
     """A line for each column, and a last one for what a term has from its center alone. It gives their number."""
     size, width = min(_CENTERS, len(centers) - start), centers.shape[1]
     for place in range(_CENTERS):

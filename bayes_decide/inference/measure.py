@@ -1,6 +1,7 @@
 """What kind of number a likelihood gives: a density, a mass at certain values, or something with no total of one.
 
 Numbers of different kinds cannot be compared. Their ratio depends on the column's units, or on an arbitrary constant.
+PyMC distributions with fixed parameters, which are measured in the same way, are evaluated here too.
 """
 
 import warnings
@@ -176,7 +177,7 @@ def _cells(log_density: LogDensity, edges: Vector) -> tuple[Vector, Vector]:
     return middle, np.where(np.isnan(height) | at_a_pole, 0, height * np.diff(edges))
 
 
-def width(distribution: TensorVariable) -> int:
+def column_count(distribution: TensorVariable) -> int:
     """The number of columns in one draw. A distribution with random parameters is refused."""
     if distribution.ndim > 1 or rvs_in_graph(pm.logp(distribution, distribution.type(), warn_rvs=False)):
         raise ValueError("A known distribution is of one row, with fixed parameters, as in pm.Normal.dist(0, 1).")
@@ -190,12 +191,12 @@ def elliptical_parts(distribution: TensorVariable) -> tuple[Vector, Table, Vecto
         return None
     parameters = interpreted([], op.dist_params(distribution.owner))()
     *tails, center, scale = (np.asarray(value, float) for value in parameters)
-    ones = np.ones(width(distribution))
+    ones = np.ones(column_count(distribution))
     scale = np.diag((scale * ones) ** 2) if isinstance(op, NormalRV) else scale
     return center * ones, scale, np.ravel(tails[0]) if tails else None
 
 
-class Functions:
+class FixedDistribution:
     """A fixed distribution's density, cdf and sampler, as functions of NumPy arrays."""
 
     def __init__(self, distribution: TensorVariable) -> None:

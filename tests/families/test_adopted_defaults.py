@@ -241,7 +241,8 @@ class TestFiles:
     )
     def test_one_that_needs_rows_says_so_and_still_loads(self, theirs, tmp_path):
         (clf := fit(theirs, X, Y)).save(tmp_path / "model.nc", training_rows=True)
-        assert fitted_model(clf).density.without_rows().holds_rows
+        model = fitted_model(clf)
+        assert model.density.without_rows(model.rows).holds_rows
         np.testing.assert_array_equal(bd.load(tmp_path / "model.nc", theirs).predict_proba(X), clf.predict_proba(X))
         assert count_among(numbers_in(tmp_path / "model.nc"), X.values) == X.size
 

@@ -1,4 +1,7 @@
-"""What PyMC's and Bambi's models share once they are sampled: draws of P(state | x) at any rows."""
+"""What PyMC's and Bambi's models share once they are sampled: draws of P(state | x) at any rows.
+
+That includes reading a trace, and leaving out a group that has effects of its own.
+"""
 
 import hashlib
 import itertools

@@ -32,7 +32,7 @@ from bayes_decide.families.ellipsoids import Ellipsoids
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
 
-    from bayes_decide.inference.measure import Functions
+    from bayes_decide.inference.measure import FixedDistribution
 
 
 class Law(ABC):
@@ -177,10 +177,10 @@ class _PyMC(Law):
     """A variable from `.dist()`, with all its parameters fixed."""
 
     def __init__(self, distribution: "TensorVariable") -> None:
-        from bayes_decide.inference.measure import elliptical_parts, width
+        from bayes_decide.inference.measure import column_count, elliptical_parts
 
         self.distribution, self.discrete = distribution, not distribution.dtype.startswith("float")
-        self.width = width(distribution)
+        self.width = column_count(distribution)
         if (parts := elliptical_parts(distribution)) is not None:
             self.ellipsoid = Ellipsoids(parts[0][None], parts[1][None], np.ones(1), parts[2])
 
@@ -188,10 +188,10 @@ class _PyMC(Law):
         return {name: value for name, value in vars(self).items() if name != "_functions"}
 
     @cached_property
-    def _functions(self) -> "Functions":
-        from bayes_decide.inference.measure import Functions
+    def _functions(self) -> "FixedDistribution":
+        from bayes_decide.inference.measure import FixedDistribution
 
-        return Functions(self.distribution)
+        return FixedDistribution(self.distribution)
 
     @cached_property
     def atoms(self) -> list[frozenset[float]]:

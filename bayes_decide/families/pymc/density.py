@@ -32,7 +32,7 @@ _BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
 
 @dataclass(frozen=True, eq=False)
 class PyMCDensity(MonteCarloDensity, HasPrior):
-    """It scores and samples rows. Its delegates answer for its support, its parameters and its given columns."""
+    """The mean of p(x | state, θ) over the draws. Delegates answer for its support, parameters and given columns."""
 
     setup: ModelSetup
     traces: tuple[Trace, ...]

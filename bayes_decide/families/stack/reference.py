@@ -28,7 +28,7 @@ from bayes_decide.families.queries.scoring import evaluate
 from bayes_decide.families.stack.columns import WIDEST_COVARIANCE
 
 _ROWS_WITHOUT_KERNELS, _BLENDED_FOLDS = 2000, 5
-GROUP_FOLDS = 10
+_GROUP_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RankedRows:
 
     @classmethod
     def of(cls, rows: Training, spreads_copies: bool = False) -> Self:
-        fold = assign_folds(rows, GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
+        fold = assign_folds(rows, _GROUP_FOLDS) if rows.groups is not None or too_wide(rows) else None
         keys = distinct_keys(rows) if spreads_copies else row_keys(rows.x)
         return cls(rows, Ranks(ranks_within(rows.state, keys), rows.state, fold))
 

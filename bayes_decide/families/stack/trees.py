@@ -23,8 +23,8 @@ _ROUNDS_A_CHECK = 10
 _MOST_ROUNDS = 500
 _PATIENCE = 3
 _MOST_ROWS_A_TREE = 100_000
-_TREES = 120
-_MOST_LEAVES = 1024
+_FOREST_TREES = 120
+_MOST_FOREST_LEAVES = 1024
 _MOST_FOREST_ROWS = 20_000
 
 
@@ -154,17 +154,17 @@ def _boost(label: str, folded: FoldedRows, shape: TreeOptions, rate: float) -> I
     """All the folds advance together, until the loss on the rows that they leave out has stopped falling."""
     if folded.states > MOST_STATES:
         return
-    runs = [_Run(folded, fold, shape, rate) for fold in range(folded.folds)]
+    runs = [_BoostingRun(folded, fold, shape, rate) for fold in range(folded.folds)]
     losses = [np.inf]
     while len(losses) * _ROUNDS_A_CHECK <= _MOST_ROUNDS and len(losses) - np.argmin(losses) <= _PATIENCE:
-        loss = sum(in_parallel(_Run.advance, runs))
+        loss = sum(in_parallel(_BoostingRun.advance, runs))
         losses.append(loss if loss < (1 - 2e-4) * min(losses) else np.inf)
     rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
     packed = PackedTrees.of([tree for run in runs for tree in run.trees[:rounds]], folded.binning.is_category)
     yield Boosted(label, packed, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
 
 
-class _Run:
+class _BoostingRun:
     """Boosting on the rows outside one fold."""
 
     def __init__(self, folded: FoldedRows, fold: int, shape: TreeOptions, rate: float) -> None:
@@ -224,7 +224,7 @@ def fit_forest(folded: FoldedRows) -> Iterator[Members]:
     rng, shares = np.random.default_rng(0), np.exp(folded.log_shares())
     outputs = indicators(np.arange(folded.states), folded.states)
     left_out = np.arange(folded.folds) < max(1, round(0.35 * folded.folds))
-    turns = [rng.permutation(left_out) for _ in range(_TREES // folded.folds)]
+    turns = [rng.permutation(left_out) for _ in range(_FOREST_TREES // folded.folds)]
     unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
     columns, least_leaf = len(folded.binning.sizes), 1 + len(folded.fold) // 1500
     tried = min(int(np.ceil(1.3 * np.sqrt(columns))), columns)
@@ -238,6 +238,6 @@ def fit_forest(folded: FoldedRows) -> Iterator[Members]:
         sums[:, ::2] = (outputs - shares @ outputs)[folded.rows.state[rows]]
         if folded.rows.weight is not None:
             sums *= folded.weight(rows)[:, None]
-        return Tree.grown(folded.by_column, folded.binning, rows, sums, shape, _MOST_LEAVES, 7919 * (place + 1))
+        return Tree.grown(folded.by_column, folded.binning, rows, sums, shape, _MOST_FOREST_LEAVES, 7919 * (place + 1))
 
     yield Forest(PackedTrees.of(in_parallel(grown, range(len(unseen))), folded.binning.is_category), unseen.T, shares)
