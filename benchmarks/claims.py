@@ -18,6 +18,7 @@ _MISS = 3
 _FALSE_ALARM_RATE = 0.1
 _NOVELTY_LEVEL = 0.002
 _ALARM_RATE = 0.05
+_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,22 @@ def _net_benefit_interval(run: Run) -> tuple[float, float]:
     return _covers(curve.net_benefit_lower, curve.net_benefit_upper, real)
 
 
+def _paired_saving_interval(run: Run) -> tuple[float, float]:
+    """Against the policy of the most probable state, which shares most of its decisions."""
+    other = bd.Policy(run.clf.loss, rule=bd.most_probable_rule(run.clf.loss))
+    found, theirs = bd.risk(run.trials, run.clf.loss, against=other), run.probability.argmax(axis=1)
+    real = run.truth[np.arange(len(theirs)), theirs].mean() - run.fresh_risk(run.probability)
+    return _covers(found.saving_lower, found.saving_upper, real)
+
+
+def _batch_risk_interval(run: Run) -> tuple[float, float]:
+    """State 1 may be named for half as many rows of each batch as have it."""
+    policy = bd.Policy(run.clf.loss, capacity={1: max(round(_BATCH * run.world.shares[1] / 2), 1)}, batch=_BATCH)
+    found, arrivals = bd.risk(run.trials, policy), run.rng.permutation(len(run.truth))
+    action = bd.decide(run.probability[arrivals], policy, states=run.clf.classes_).decision.values.astype(int)
+    return _covers(found.risk_lower, found.risk_upper, run.truth[arrivals, action].mean())
+
+
 def _monitor_alarms(run: Run) -> tuple[float, float]:
     return _ALARM_RATE, float(run.clf.monitor(run.world.fresh(500, run.rng).x).alarm.any())
 
@@ -218,5 +235,7 @@ CLAIMS = {
     "information": Claim(_information, "equals", 0.1),
     "subgroup interval": Claim(_subgroup_interval, "covers"),
     "net benefit interval": Claim(_net_benefit_interval, "covers"),
+    "paired saving interval": Claim(_paired_saving_interval, "covers"),
+    "batch risk interval": Claim(_batch_risk_interval, "covers"),
     "monitor alarms": Claim(_monitor_alarms, "at most"),
 }

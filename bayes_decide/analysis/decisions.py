@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_decide.analysis.misfit import warn_if_overrated, warn_if_refuted
 from bayes_decide.analysis.novelty import at_level, left_out_novelty, novelty
+from bayes_decide.analysis.shifts import design_effect
 from bayes_decide.core.class_prior import ClassPrior, averages_given
 from bayes_decide.core.draws import Draws, draw_dims
 from bayes_decide.core.labels import as_column
@@ -136,6 +137,9 @@ def belief_in(
     draws = None
     if with_draws or (model.draws and paired_draws(policy.loss)):
         draws = draws_for(policy.loss, model, under(model, policy.class_prior).conditional, x, scores.class_prior)
+    if draws is not None and with_draws:
+        effect, is_own = design_effect(model), policy.class_prior is None and not model.class_prior_is_stated
+        draws = replace(draws, design_effects=(effect.of_parameters, effect.of_class_prior if is_own else 1.0))
     return ClassBelief(novel_scores(scores, model, policy, x), policy.loss, draws), x
 
 

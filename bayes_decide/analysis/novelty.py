@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betainc, kolmogorov
+from scipy.special import betainc, kolmogorov, ndtri_exp, stdtr
 
+from bayes_decide.analysis.shifts import design_effect
 from bayes_decide.core.bayes import log, log_sum_exp, posterior
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import check_choice, notify
@@ -25,6 +26,8 @@ _REFERENCE_ROWS = 10_000
 _CHECKED_PATTERNS = 8
 _CHECKED_GIVEN_ROWS = 300
 _DOUBTFUL = 0.05
+_CLUSTERED = 2.0
+"""The least design effect that is worth allowing for."""
 REFUTED = 1e-4
 """The p-value of a check below which the user is told that the model is wrong."""
 _DRAWS, _ROWS_A_DRAW = 100, 20
@@ -50,8 +53,17 @@ def novelty(model: FittedModel, x: Table, method: str) -> Vector:
         if np.isnan(x).any() or np.isnan(model.training.x).any():
             raise ValueError("Densities of different columns cannot be ranked. With gaps, use method='predictive'.")
         return _weighted_rank(_log_density(model, model.left_out().log_likelihood), model.rows.row_weight, density)
-    p_value = density_check(model).corrected(_log_tail(model, x, density))
+    p_value = _p_values(model, _log_tail(model, x, density))
     return np.where(_contradicted(model, x), 1 / (len(_simulated(model)) + 1), p_value)
+
+
+def _p_values(model: FittedModel, log_tail: Vector) -> Vector:
+    """As the training rows bear them out. If those are worth far fewer independent ones, a normal tail is Student's."""
+    p_value = density_check(model).corrected(log_tail)
+    if (effect := design_effect(model)).of_parameters < _CLUSTERED:
+        return p_value
+    distance = -ndtri_exp(log_tail - np.log(2)) / np.sqrt(1 + 1 / effect.rows)
+    return np.asarray(np.maximum(p_value, 2 * stdtr(max(effect.rows - 1, 1), -distance)))
 
 
 def _contradicted(model: FittedModel, x: Table) -> Mask:
@@ -65,7 +77,7 @@ def left_out_novelty(model: FittedModel) -> Vector:
     x, marginal = model.training.x, model.marginal
     if marginal.given.any():  # to leave the rows out would take refits, and move them little
         return novelty(model, x, "predictive")
-    return density_check(marginal).corrected(_left_out_tail(marginal, x, marginal.left_out().log_likelihood))
+    return _p_values(marginal, _left_out_tail(marginal, x, marginal.left_out().log_likelihood))
 
 
 def at_level(model: FittedModel, p_value: Vector, level: float) -> Novelty:

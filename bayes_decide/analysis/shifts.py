@@ -17,6 +17,8 @@ from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.checks import fisher
 from bayes_decide.data.training import Training
+from bayes_decide.families.contract import leaves
+from bayes_decide.fitted.model import FittedModel
 
 FALSE_ALARM = 0.05
 """The most that the chance of any alarm may be, in a batch from the training population."""
@@ -123,6 +125,40 @@ def column_clustering(rows: Training) -> Vector:
         of_gaps = whole.clustering(np.isnan(values)[:, None]) if len(ranks) < len(values) else 1
         found[column] = max(of_gaps, whole.measured().clustering(traits) if len(ranks) else 1)
     return found
+
+
+class DesignEffect(NamedTuple):
+    """How many times too small a posterior's variances are, as it takes related rows for new evidence."""
+
+    of_parameters: float = 1.0
+    of_class_prior: float = 1.0
+    rows: float = np.inf
+    """How many independent rows the parameters then rest on."""
+
+
+def design_effect(model: FittedModel) -> DesignEffect:
+    """That of the most clustered column. A calibrated model, or one with given columns, allows for groups itself."""
+
+    def measured() -> DesignEffect:
+        if model.given.any() or all(leaf.is_calibrated for leaf in leaves(model.density)):
+            return DesignEffect()
+        if model.summary is not None and (trials := model.summary.trials) is not None:
+            columns, state, weight, groups = model.summary.clustering, trials.codes, trials.row_weight, trials.groups
+        elif len(model.rows.x):
+            rows = model.training
+            columns, state, weight, groups = column_clustering(rows), rows.state, rows.row_weight, rows.groups
+        else:
+            return DesignEffect()
+        if groups is None or (count := groups.max() + 1) < 2:
+            return DesignEffect()
+        of_states = Sample(1.0 * state, weight, groups).clustering(
+            state[:, None] == np.arange(min(len(model.states), 50))
+        )
+        # Deviations from the rows' own mean are too small by the one group's worth that the mean has used.
+        by_column, by_state = (1 + (effect - 1) * count / (count - 1) for effect in (columns.max(), of_states))
+        return DesignEffect(by_column, by_state, effective_size(weight) / by_column)
+
+    return model.cached("design effect", measured)
 
 
 def verdicts(tests: Sequence[Sequence[Test]], least_shift: float) -> list[Verdict]:

@@ -161,6 +161,8 @@ class DrawScores:
     """Whether the averaged scores come from a closed form, and so carry no Monte Carlo error."""
     class_priors: Table | None = None
     """By (draw, state), where the class prior was inferred together with the parameters."""
+    design_effects: tuple[float, float] = (1.0, 1.0)
+    """How many times an interval must multiply the variance of these draws, and that of a counted class prior."""
 
 
 def check_no_nan(values: Floats, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -93,14 +93,19 @@ def _uncertainty(
     class_prior, block = scores.class_prior, cost_blocks(loss, scores.states, scores.index, scores.data)
     first, paired = block(slice(1)), paired_draws(loss) is not None
     level = common_level(first)  # an offset that all costs share would widen what counts as a tie
+    of_parameters, of_class_prior = draws.design_effects
+    if class_prior.concentration is not None:
+        class_prior = replace(class_prior, concentration=class_prior.concentration / of_class_prior)
     shares = draw_class_priors(class_prior, draws.count, rng) if draws.class_priors is None else draws.class_priors
     log_shares = log(shares)[:, None]
     scenario = slice(None) if paired else np.resize(rng.permutation(len(first)), draws.count)
     parts = []
     for rows in row_blocks(len(scores.index), _CELLS_A_BLOCK // (draws.count * max(first.shape[2:]))):
         log_likelihood = draws.log_likelihood(rows)
-        log_joint = log_likelihood + (class_prior.log[rows] if class_prior.per_row else log_shares)
-        weight, probability = _normalize(log_joint, class_prior.log[rows] if class_prior.per_row else class_prior.log)
+        log_prior, fallback = (class_prior.log[rows],) * 2 if class_prior.per_row else (log_shares, class_prior.log)
+        weight, probability = _normalize(log_likelihood + log_prior, fallback)
+        if of_parameters > 1:
+            probability = _normalize(_widened(log_likelihood, of_parameters) + log_prior, fallback)[1]
         costs = block(rows) - level
         expected = _expected_by_draw(probability, costs[scenario] if len(costs) > 1 else costs)
         best = least(expected)[..., None] == np.arange(expected.shape[-1])
@@ -116,6 +121,12 @@ def _uncertainty(
         )
     names = ("expected_loss_lower", "expected_loss_upper", "probability_best", "unstable", "effective_draws")
     return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+
+def _widened(log_likelihood: Floats, factor: float) -> Floats:
+    """With this many times the variance over the draws. A state that any draw rules out is left as it is."""
+    finite = np.where(np.isfinite(log_likelihood).all(axis=0), log_likelihood, 0)
+    return np.asarray(log_likelihood + (np.sqrt(factor) - 1) * (finite - np.median(finite, axis=0)))
 
 
 def weighted_quantiles(values: Floats, weight: Floats, levels: list[float]) -> Floats:
