@@ -151,7 +151,7 @@ def design_effect(model: FittedModel) -> DesignEffect:
             return DesignEffect()
         if groups is None or (count := groups.max() + 1) < 2:
             return DesignEffect()
-        of_states = Sample(1.0 * state, weight, groups).clustering(
+        of_states = Sample(state.astype(np.float64), weight, groups).clustering(
             state[:, None] == np.arange(min(len(model.states), 50))
         )
         # Deviations from the rows' own mean are too small by the one group's worth that the mean has used.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from notices import allow_misfit
+from notices import allow_copies, allow_misfit
 from samples import fit
 from scipy.special import expit
 
@@ -17,6 +17,7 @@ def visits(seed, cases=30, each=20):
     return x[:, None], state[case], case
 
 
+@allow_copies
 @allow_misfit
 @pytest.mark.parametrize(("is_grouped", "least", "most"), [(True, 0.85, 1), (False, 0, 0.6)])
 def test_row_intervals_cover_the_chance_of_a_new_case(is_grouped, least, most):
