@@ -48,7 +48,7 @@ ATTRIBUTES = {
     "OperatingPoint": ("threshold", "false_alarm_rate", "hit_rate", "risk"),
     "Roc": ("threshold", "false_alarm_rate", "hit_rate", "auc", "auc_error_bound"),
     "Rule": ("states", "actions", "loss"),
-    "Trials": ("kind", "weights", "groups", "draw", "pareto_k"),
+    "Trials": ("kind", "draw", "pareto_k"),
 }
 NOT_CONSTRUCTED = {"ClassPrior", "Roc", "Rule", "Trials", "Notice", "ModelError", "NotSupportedError"}
 

@@ -14,6 +14,7 @@ from bayes_decide.analysis.explanation import as_given
 from bayes_decide.analysis.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
 from bayes_decide.core.bayes import interval_levels, posterior
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import as_column, as_labels, encode, label_array, listed, recode
 from bayes_decide.core.loss import has_row_arrays
 from bayes_decide.core.notices import check_fraction, notify, quietly
@@ -217,7 +218,9 @@ def _known_outcomes(
     truth[is_known] = encode(column[is_known], model.states, "y", "state")
     if scores is None or not is_enough:
         return None
-    trials = Trials(scores, truth, "held_out", batch.weights, group_codes(groups, index_of(X), len(truth)))
+    trials = Trials(
+        scores, truth, "held_out", SamplingDesign(batch.weights, group_codes(groups, index_of(X), len(truth)))
+    )
     return trials if is_known.all() else trials[is_known]
 
 
@@ -376,7 +379,7 @@ def estimated_class_prior(model: FittedModel, scores: Scores, weights: Vector | 
         return by_likelihood
     # The last probability follows from the others.
     new, known = (posterior(of.log_likelihood, by_likelihood.log)[:, :-1] for of in (scores, trials.scores))
-    units = np.arange(len(trials)) if trials.groups is None else trials.groups
+    units = trials.design.units(len(trials))
     moments = [_moments(known[own], trials.row_weight[own], units[own]) for own in rows_by_code(trials.codes)]
     means, squares, errors = map(np.array, zip(*moments, strict=True))
     found = np.average(new, 0, weights)

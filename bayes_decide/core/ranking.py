@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayes_decide.core.bayes import log, log_odds, log_sum_exp, relative_log_joint
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import positive_position
 from bayes_decide.core.scores import Scores, check_no_nan
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
@@ -25,16 +26,13 @@ class Ranking:
     is_positive: Mask
     positive: Label
     negatives: Labels
-    weights: Vector | None = None
-    groups: Codes | None = None
+    design: SamplingDesign
     draw: Codes | None = None
     index: pd.Index | None = None
-    weights_are_counts: bool = False
-    """Whether each entry stands for that many independent rows."""
 
     def __post_init__(self) -> None:
         check_no_nan(self.score, "The score")
-        counted = self.is_positive if self.weights is None else self.is_positive[self.weights > 0]
+        counted = self.is_positive if self.design.weights is None else self.is_positive[self.design.weights > 0]
         if counted.all() or not counted.any():
             raise ValueError(
                 f"The rows hold one state only: {'all' if counted.all() else 'none'} are {self.positive!r}. "
@@ -53,12 +51,11 @@ class Ranking:
             score = ranking_score(scores, place) if scores.calibrated else scores.log_ratio(place)
         negatives = trials.states[:place] + trials.states[place + 1 :]
         is_positive, label = trials.codes == place, trials.states[place]
-        rows = trials.weights, trials.groups, trials.draw, trials.index, trials.weights_are_counts
-        return cls(score, is_positive, label, negatives, *rows)
+        return cls(score, is_positive, label, negatives, trials.design, trials.draw, trials.index)
 
     @property
     def row_weight(self) -> Vector:
-        return np.ones(len(self.score)) if self.weights is None else self.weights
+        return self.design.row_weight(len(self.score))
 
     def _sorted(self, rows: Mask) -> Vector:
         scores = self.score.compress(rows)
@@ -70,7 +67,7 @@ class Ranking:
 
         A first threshold of infinity, which flags nothing, comes before the distinct scores.
         """
-        if self.weights is None:
+        if self.design.weights is None:
             # Sorting values is several times faster than sorting indices, and merging two runs is linear.
             runs = in_parallel(self._sorted, [self.is_positive, ~self.is_positive])
             if len(self.score) >= 10 * LARGE_JOB:
@@ -85,7 +82,7 @@ class Ranking:
             false_alarms = np.arange(1.0, len(hits) + 1) - hits
         else:
             order = np.argsort(self.score)[::-1]
-            score, weight, is_positive = self.score[order], self.weights[order], self.is_positive[order]
+            score, weight, is_positive = self.score[order], self.design.weights[order], self.is_positive[order]
             hits, false_alarms = np.cumsum(weight * is_positive), np.cumsum(weight * ~is_positive)
         last = np.append(score[1:] != score[:-1], True)
         kept = slice(None) if last.all() else last

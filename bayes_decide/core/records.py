@@ -71,6 +71,10 @@ TRIALS_AND_RULES = (
         "Trials",
         "scores codes kind weights groups draw pareto_k tied_odds",
         added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False},
+        extract={
+            "weights_are_counts": lambda trials: trials.design.are_counts,
+            "weights_undo_copies": lambda trials: trials.design.undoes_copies,
+        },
     ),
     Record("rule.BayesRule", "BayesRule", f"{_RULE} log_class_priors shares"),
     Record("rule.CapacityRule", "CapacityRule", f"{_RULE} limits per", added={"batch": None}),

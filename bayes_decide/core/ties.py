@@ -38,7 +38,7 @@ def with_ties(trials: Trials, whole_fit: Callable[[], Table]) -> Trials:
     fitted = replace(scores, log_likelihood=whole_fit(), given_probability=None)
     if not is_even and not _has_repeats(fitted):
         return trials
-    unit = np.arange(len(trials)) if trials.groups is None else trials.groups
+    unit = trials.design.units(len(trials))
     left_out, whole = ([ranking_score(side, 0)] if two else ranking_scores(side).T for side in (scores, fitted))
     if np.isin(np.round(left_out[0], _DIGITS), np.round(whole[0], _DIGITS)).mean() > _MOSTLY:
         return trials  # these are scores that new rows get, as are the votes of neighbors, so no tie is broken

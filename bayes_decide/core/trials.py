@@ -1,7 +1,7 @@
 """Scored rows whose true states are known."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,6 +12,7 @@ from scipy.special import log_expit
 
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.files import save_value
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
 from bayes_decide.core.loss import Loss
@@ -56,11 +57,6 @@ class Trials:
     ----------
     kind : {"held_out", "loo", "predictive", "training"}
         Whether the rows were held out from the fit, left out of it in turn, simulated from it, or fitted on.
-    weights : ndarray or None
-        Each row's relative weight, if weights were given. After a fit with whole counts each case is a row instead,
-        with the label of the row that counted it.
-    groups : ndarray or None
-        Each row's group, numbered from zero. The rows of a group are resampled together.
     draw : ndarray or None
         For predictive trials, the posterior draw that made each row, numbered from zero.
     pareto_k : ndarray or None
@@ -80,8 +76,7 @@ class Trials:
     codes: Codes
     """Each row's true state, as a position in `states`."""
     kind: Kind = "held_out"
-    weights: Vector | None = None
-    groups: Codes | None = None
+    design: SamplingDesign = field(default_factory=SamplingDesign)
     draw: Codes | None = None
     """For predictive trials, the posterior draw that made each row, numbered from zero."""
     pareto_k: Vector | None = None
@@ -89,10 +84,6 @@ class Trials:
     """For left-out rows, each state's log odds against the rest, with the ties that new rows would have."""
     is_subset: bool = False
     """Whether the rows were picked from others, so that their mix of states is expected to be their own."""
-    weights_are_counts: bool = False
-    """Whether each row stands for that many independent cases. Otherwise it is one, however much it weighs."""
-    weights_undo_copies: bool = False
-    """Whether the weights are 0 for copies and 1 for the rest, which are then real rows, as a capacity needs."""
 
     @classmethod
     def from_proba(
@@ -294,7 +285,7 @@ class Trials:
         else:
             assumed = read_class_prior("empirical" if class_prior is None else class_prior, states, counts)
         scores = Scores(states, np.zeros((rows, len(states))), assumed, index, frame)
-        return cls(scores, codes, weights=weights, groups=group_codes(groups, labeled, rows))
+        return cls(scores, codes, design=SamplingDesign(weights, group_codes(groups, labeled, rows)))
 
     @property
     def states(self) -> Labels:
@@ -333,9 +324,22 @@ class Trials:
         return state_array(self.scores.probability(), self.states, self.index, "probability")
 
     @property
+    def weights(self) -> Vector | None:
+        """Each row's relative weight, or None if no weights were given.
+
+        After a fit with whole counts each case is a row instead, with the label of the row that counted it.
+        """
+        return self.design.weights
+
+    @property
+    def groups(self) -> Codes | None:
+        """Each row's group, numbered from zero, or None. Rows of one group are resampled together."""
+        return self.design.groups
+
+    @property
     def row_weight(self) -> Vector:
         """Each row's weight: 1, unless the rows have weights."""
-        return np.ones(len(self)) if self.weights is None else self.weights
+        return self.design.row_weight(len(self))
 
     @property
     def state_weight(self) -> Vector:
@@ -373,10 +377,16 @@ class Trials:
         rows = positions(selection, self.index)
         if not self.row_weight[rows].any():
             raise ValueError("The selection holds no rows, or none with any weight. Widen it.")
-        parts = {name: getattr(self, name) for name in ("weights", "groups", "draw", "pareto_k", "tied_odds")}
-        taken = {name: part[rows] for name, part in parts.items() if part is not None}
-        taken |= {name: np.unique(taken[name], return_inverse=True)[1] for name in ("groups", "draw") if name in taken}
-        return replace(self, scores=self.scores.take(rows), codes=self.codes[rows], is_subset=True, **taken)
+        return replace(
+            self,
+            scores=self.scores.take(rows),
+            codes=self.codes[rows],
+            design=self.design.take(rows),
+            draw=None if self.draw is None else np.unique(self.draw[rows], return_inverse=True)[1],
+            pareto_k=None if self.pareto_k is None else self.pareto_k[rows],
+            tied_odds=None if self.tied_odds is None else self.tied_odds[rows],
+            is_subset=True,
+        )
 
     def __repr__(self) -> str:
         counts = np.bincount(self.codes, minlength=len(self.states))
@@ -408,11 +418,6 @@ def realized_costs(trials: Trials, loss: Loss) -> tuple[Floats, Codes | None]:
 def with_columns(trials: Trials, data: FrameLike | None) -> Trials:
     """With more columns beside the rows, which replace any of the same name."""
     return replace(trials, scores=trials.scores.with_columns(data))
-
-
-def row_cases(trials: Trials) -> Vector | None:
-    """How many independent cases each row is, if it can be more than one."""
-    return trials.weights if trials.weights_are_counts else None
 
 
 def check_every_state(trials: Trials, purpose: str) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import as_column, as_labels, factorize, listed, recode
 from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
@@ -95,7 +96,15 @@ class FitTable:
 
         schema = Schema.learn(table, column_kinds(table, states, kept))
         x = schema.encode(table, copy=True)  # the user may change the table before leave-one-out needs its rows
-        rows = Training(x, state, states, schema.features, schema.levels, seed, group_codes(self.groups, index, size))
+        rows = Training(
+            x,
+            state,
+            states,
+            schema.features,
+            schema.levels,
+            seed,
+            SamplingDesign(groups=group_codes(self.groups, index, size)),
+        )
 
         index, costs = with_data(index, size, self.data)
         cost_names = () if costs is None else costs.columns

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Codes, Mask, Table, Vector
@@ -59,14 +60,14 @@ def _with_groups(fit_data: FitData, amount: Vector | None, by_likeness: bool) ->
         return _grouped(fit_data, replace(found, groups=found.groups[original]))
     if len(first) == len(original):
         return fit_data
-    return replace(fit_data, rows=replace(rows, groups=copy_groups(rows.x, rows.state)))
+    return replace(fit_data, rows=redesigned(rows, groups=copy_groups(rows.x, rows.state)))
 
 
 def with_related(rows: Training, data: pd.DataFrame | None, index: pd.Index | None) -> Training:
     """Rows that are fitted already, with the groups that a search finds."""
     if (found := find_related(rows, data, index=index)) is None:
         return rows
-    rows = replace(rows, groups=found.groups)
+    rows = redesigned(rows, groups=found.groups)
     notify(_related_notice(rows, found.signs))
     return rows
 
@@ -106,7 +107,7 @@ def _grouped(fit_data: FitData, found: Related | None) -> FitData:
     """With the groups that were found. A feature that names the case leaves the model, and joins `data`."""
     if found is None:
         return fit_data
-    fit_data = replace(fit_data, rows=replace(fit_data.rows, groups=found.groups), search=SearchResult(found.signs))
+    fit_data = replace(fit_data, rows=redesigned(fit_data.rows, groups=found.groups), search=SearchResult(found.signs))
     if (name := found.column) is None or name in fit_data.kept or fit_data.rows.features == (name,):
         return fit_data
     if name in fit_data.rows.features:
@@ -172,7 +173,7 @@ def _once_each(fit_data: FitData, stand_in: Codes) -> FitData:
     place, fitted = pd.factorize(stand_in)
     rows = table.rows(fitted)
     if rows.units.max() + 1 == len(rows.x):
-        rows = replace(rows, groups=None)
+        rows = redesigned(rows, groups=None)
     weight = 1.0 * (stand_in == each_row) if _changes_mix(table, each_row, stand_in) else None
-    search = replace(fit_data.search, table_rows=replace(table, weight=weight), stand_in=place, fitted=fitted)
+    search = replace(fit_data.search, table_rows=redesigned(table, weights=weight), stand_in=place, fitted=fitted)
     return replace(fit_data, rows=rows, search=search)

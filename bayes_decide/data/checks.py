@@ -138,7 +138,7 @@ def gap_p_value(rows: Training, column: int | np.intp, gaps: Vector) -> float:
     states = states[:1] if len(states) == 2 else states
     by_state = np.array([gaps, sizes - gaps])
     tables = np.array([by_state, by_state.sum(axis=1, keepdims=True) - by_state])[..., states]
-    if rows.groups is None and (rows.weight is None or rows.weights_are_counts):
+    if rows.groups is None and (rows.weight is None or rows.design.are_counts):
         p_values = fisher(tables)
     else:
         is_gap = np.isnan(rows.x[:, column])

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.rows import by_weight, ranks_within, rows_by_code
 from bayes_decide.core.types import Array, Codes, Mask, Table, Vector
 from bayes_decide.data.similarity import Ranks, copy_groups
@@ -127,13 +128,13 @@ def synthetic_rows(rows: Training) -> Training:
 
     Each column keeps its distribution in each state, and the columns go together roughly as they did.
     """
-    bare = replace(rows, groups=None, weight=None, statistics=None, weights_are_counts=False, unlabeled=None)
+    bare = redesigned(replace(rows, statistics=None, unlabeled=None), groups=None, weights=None, are_counts=False)
     if rows.unlabeled is not None:
         alike = np.zeros(len(rows.unlabeled), dtype=np.intp)
         bare = replace(bare, unlabeled=_made_up(replace(bare, x=rows.unlabeled, state=alike))[0])
     x, state = _made_up(rows)
     weight = rows.all_counts[state] / np.bincount(state)[state]
-    return replace(bare, x=x, state=state, weight=None if (weight == 1).all() else weight)
+    return redesigned(replace(bare, x=x, state=state), weights=None if (weight == 1).all() else weight)
 
 
 def cases_of(rows: Training) -> Codes:

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.rows import rescaled_by_code, row_keys
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.data.moments import Statistics
@@ -28,16 +29,21 @@ class Training:
     """None for a numeric column."""
     seed: int
     """Fixes every draw that is made from these rows."""
-    groups: Codes | None = None
-    weight: Vector | None = None
-    """How many rows' worth of evidence each one is."""
+    design: SamplingDesign = field(default_factory=SamplingDesign)
     unlabeled: Table | None = None
     statistics: Statistics | None = None
     """Set when these rows are only a sample; it then describes all of them."""
     telling_gaps: tuple[bool, ...] | None = None
     """For each column, whether a gap there is to be taken as evidence of the state. None is no column."""
-    weights_are_counts: bool = False
-    """Whether each row stands for that many separate cases. Otherwise it is one case, however much it weighs."""
+
+    @property
+    def groups(self) -> Codes | None:
+        return self.design.groups
+
+    @property
+    def weight(self) -> Vector | None:
+        """How many rows' worth of evidence each one is."""
+        return self.design.weights
 
     @cached_property
     def counts(self) -> Vector:
@@ -51,17 +57,12 @@ class Training:
 
     @property
     def row_weight(self) -> Vector:
-        return np.ones(len(self.x)) if self.weight is None else self.weight
+        return self.design.row_weight(len(self.x))
 
     @property
     def has_separate_cases(self) -> bool:
         """Whether a row is several cases that are left out one at a time. In a group they go together."""
-        return self.weights_are_counts and self.groups is None
-
-    @property
-    def cases(self) -> Vector | None:
-        """How many independent cases each row is, if it can be more than one."""
-        return self.weight if self.has_separate_cases else None
+        return self.design.are_counts and self.groups is None
 
     @property
     def left_weight(self) -> Vector:
@@ -76,7 +77,7 @@ class Training:
     @property
     def units(self) -> Codes:
         """What is left out together: each row's group, or the row alone."""
-        return np.arange(len(self.x)) if self.groups is None else self.groups
+        return self.design.units(len(self.x))
 
     @property
     def numeric(self) -> Codes:
@@ -110,9 +111,9 @@ class Training:
         )
 
     def rows(self, chosen: Codes | Mask) -> Self:
-        groups = None if self.groups is None else np.unique(self.groups[chosen], return_inverse=True)[1]
-        weight = None if self.weight is None else self.weight[chosen]
-        return replace(self, x=self.x[chosen], state=self.state[chosen], groups=groups, weight=weight, statistics=None)
+        return replace(
+            self, x=self.x[chosen], state=self.state[chosen], design=self.design.take(chosen), statistics=None
+        )
 
     def shuffled(self) -> Codes:
         """The rows in a pseudo-random order. Unless they are very many, it depends on their values alone."""

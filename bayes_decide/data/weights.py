@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import as_column, listed, suggestion
 from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.rows import effective_size, index_of, paired_index, rescaled
@@ -136,7 +137,7 @@ class WeightedTable(FitTable):
             costs=schema.names(Role.COST),
             notes=schema.notes,
         )
-        rows = replace(fit_data.rows, weight=self.rows.weight, weights_are_counts=self.rows.are_counts)
+        rows = redesigned(fit_data.rows, weights=self.rows.weight, are_counts=self.rows.are_counts)
         return replace(fit_data, schema=schema, rows=rows, source=source)
 
 
@@ -266,4 +267,4 @@ def weighted_trials(trials: Trials, X: TableLike, weights: Vector, stated: str |
     """From one trial for each of the rows X to those of the rows that they stand for, as in a fit."""
     rows = Weighted.of(weights, weighting_of(X, trials.codes, weights, stated))
     taken = trials[rows.source]
-    return replace(taken, weights=rows.weight, weights_are_counts=rows.are_counts, is_subset=trials.is_subset)
+    return redesigned(replace(taken, is_subset=trials.is_subset), weights=rows.weight, are_counts=rows.are_counts)

@@ -212,7 +212,7 @@ def _units(trials: Trials) -> Codes:
 
 def _is_ample(trials: Trials) -> bool:
     present, unit = np.flatnonzero(trials.state_weight), _units(trials)
-    if trials.weights_are_counts:
+    if trials.design.are_counts:
         return bool(trials.state_weight[present].min() >= _AMPLE)
     by_state = (np.bincount(unit, trials.row_weight * (trials.codes == state)) for state in present)
     return all(effective_size(weights) >= _AMPLE for weights in by_state)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import is_one_label, listed
 from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
@@ -51,7 +52,7 @@ def _scored_by(model: Any, trials: Trials) -> Trials:
     # The other columns may name the cases, so that the model can leave out all that it knows of each.
     theirs: Trials = model.trials(trials.scores.data if hasattr(features, "columns") else features, trials.truth.values)
     scores = replace(theirs.scores, index=trials.index, data=trials.scores.data)
-    return replace(theirs, scores=scores, weights=trials.weights, weights_undo_copies=trials.weights_undo_copies)
+    return redesigned(replace(theirs, scores=scores), weights=trials.weights, undoes_copies=trials.design.undoes_copies)
 
 
 def _features(model: Any, trials: Trials) -> pd.DataFrame | Array:

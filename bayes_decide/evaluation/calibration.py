@@ -127,14 +127,14 @@ def _reliability(predicted: Vector, happened: Vector, trials: Trials, bins: int,
     mass = np.bincount(cell, weight)
     observed = np.bincount(cell, weight * happened) / mass
     groups = None if trials.groups is None else trials.groups[counted]
-    size = mass if trials.weights_are_counts else _effective_rows(cell, weight, groups)
+    size = mass if trials.design.are_counts else _effective_rows(cell, weight, groups)
     lower, upper = share_interval(size * observed, size * (1 - observed), interval)
     curve = {
         "predicted": np.bincount(cell, weight * predicted) / mass,
         "observed": observed,
         "lower": np.minimum(lower, observed),
         "upper": np.maximum(upper, observed),
-        "rows": mass.round().astype(np.intp) if trials.weights_are_counts else np.bincount(cell),
+        "rows": mass.round().astype(np.intp) if trials.design.are_counts else np.bincount(cell),
     }
     return xr.Dataset({name: ("bin", values) for name, values in curve.items()})
 

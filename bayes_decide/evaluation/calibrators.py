@@ -247,7 +247,7 @@ def _with_probability(trials: Trials, log_probability: Table, assumed: ClassPrio
 
 def _folds(trials: Trials, folds: int) -> Codes:
     """Each row's fold. Groups stay whole, and are dealt state by state so that every fold has the same mix."""
-    unit = np.arange(len(trials)) if trials.groups is None else trials.groups
+    unit = trials.design.units(len(trials))
     state = unit_states(unit, trials.codes)
     if len(state) < 2:
         raise ValueError("Calibration needs at least two groups, so that each can be left out.")

@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from bayes_decide.core.bayes import ROUNDING, TIE, interval_levels, log
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, draw_class_priors, read_class_prior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import label_array, positive_position
 from bayes_decide.core.notices import check_count, check_fraction
 from bayes_decide.core.ranking import Ranking
@@ -249,7 +250,7 @@ def _under(trials: Trials, mix: ClassPrior) -> Trials:
     if len(trials.states) == 2 or mix.per_row:
         return moved
     scale = mix.overall / np.maximum(trials.state_weight, 1e-300)
-    return replace(moved, weights=trials.row_weight * np.maximum(scale, 1e-300)[trials.codes], weights_are_counts=False)
+    return redesigned(moved, weights=trials.row_weight * np.maximum(scale, 1e-300)[trials.codes], are_counts=False)
 
 
 def reject_curve(trials: Trials) -> xr.Dataset:
@@ -332,8 +333,10 @@ def net_benefit_uncertainty(
     is not to be used.
     """
     flagged, total = _resampled(ranking, cuts, rng)
-    unit = [typical_weight(ranking.row_weight * (ranking.is_positive == side), ranking.groups) for side in (0, 1)]
-    unit = [1.0, 1.0] if ranking.weights_are_counts else unit
+    unit = [
+        typical_weight(ranking.row_weight * (ranking.is_positive == side), ranking.design.groups) for side in (0, 1)
+    ]
+    unit = [1.0, 1.0] if ranking.design.are_counts else unit
     # Imagined rows, by (flagged or not, side, draw), keep possible the outcomes that the sample happens to lack.
     imagined = rng.standard_exponential((2, 2, len(total[0]), 1)) * np.reshape(unit, (2, 1, 1))
 
@@ -370,11 +373,11 @@ def _resampled(ranking: Ranking, cuts: Vector, rng: np.random.Generator) -> tupl
     ordered, place = np.unique(cuts, return_inverse=True)
     bands, draws = len(ordered) + 1, min(DRAWS, max(_MOST_CELLS // len(cuts), _FEWEST_DRAWS))
     cell = ranking.is_positive * bands + np.searchsorted(ordered, ranking.score, side="right")
-    if ranking.weights_are_counts or (ranking.weights is None and ranking.groups is None):
+    if ranking.design.has_separate_cases:
         # The sum of n exponential weights is a gamma, so one draw for each cell serves all its rows.
-        mass = rng.gamma(np.bincount(cell, ranking.weights, 2 * bands), size=(draws, 2 * bands))
+        mass = rng.gamma(np.bincount(cell, ranking.design.weights, 2 * bands), size=(draws, 2 * bands))
     else:
-        unit = sampling_units(len(cell), ranking.groups, rng)
+        unit = sampling_units(len(cell), ranking.design.groups, rng)
         totals = unit_totals(unit, cell, 2 * bands, ranking.row_weight, np.ones(len(cell)))
         mass = rng.standard_exponential((draws, len(totals))) @ totals
     at_or_above = mass.reshape(draws, 2, bands).swapaxes(0, 1)[..., ::-1].cumsum(axis=-1)[..., ::-1]

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import common_level, least
 from bayes_decide.core.class_prior import ClassPrior, draw_class_priors, read_class_prior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import encode, label_array
 from bayes_decide.core.loss import Loss, loss_of_rows
 from bayes_decide.core.partitions import PartitionedTrials
@@ -123,7 +124,7 @@ class DecidedTrials:
         if factors is None:
             return self
         by_row = np.array([factors[state] for state in self.trials.states])[self.trials.codes]
-        trials = replace(self.trials, weights=self.trials.row_weight * by_row, weights_are_counts=False)
+        trials = redesigned(self.trials, weights=self.trials.row_weight * by_row, are_counts=False)
         return replace(self, trials=trials)
 
     def figures(
@@ -161,7 +162,7 @@ def _within_limits(
         return dealt_chances(rule, scores, weight, batches), batches
     if trials.weights is None:
         return action_probability(rule, scores, rule.actions), batches_of(rule, scores)
-    if not trials.weights_undo_copies:
+    if not trials.design.undoes_copies:
         raise ValueError(
             "A capacity counts real rows, and these have weights. Say how many rows it is for, with batch= (--batch); "
             "or use held-out or leave-one-out trials without weights."

@@ -210,7 +210,7 @@ def _count_trials(
     # The predictive value of an action that is never taken is NaN, and its joint probability is zero.
     joint = (result["predictive_value"] * result["action_share"]).fillna(0)
     drawn = (result["predictive_value_draws"] * result["action_share_draws"]).fillna(0)
-    one_row = 1.0 if trials.weights_are_counts else trials.row_weight.mean()
+    one_row = 1.0 if trials.design.are_counts else trials.row_weight.mean()
     return cells(result["rows"] / one_row), cells(joint), cells(drawn), result.attrs["covers"]
 
 

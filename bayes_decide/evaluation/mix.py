@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import effective_size
@@ -24,7 +25,7 @@ def as_population(trials: Trials, class_prior: ClassPriorLike | None) -> Trials:
     moved = replace(trials, scores=trials.scores.under(given))
     if given.per_row:
         return moved
-    return replace(moved, weights=mix_weights(given, trials.codes, trials.row_weight), weights_are_counts=False)
+    return redesigned(moved, weights=mix_weights(given, trials.codes, trials.row_weight), are_counts=False)
 
 
 def mix_weights(class_prior: ClassPrior, state: Codes, weight: Vector) -> Vector:

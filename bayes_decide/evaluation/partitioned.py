@@ -1,11 +1,12 @@
 """Risk and ROC over trials that lie in Dask partitions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.partitions import PartitionedTrials, task, tree_sum
 from bayes_decide.core.ranking import Ranking, ranking_score
 from bayes_decide.core.trials import Trials
@@ -52,9 +53,9 @@ def binned_ranking(trials: PartitionedTrials, place: int) -> tuple[Ranking, floa
     edges = np.append(-np.inf, np.sinh(np.linspace(-_REACH, _REACH, _BINS - 1)))
     label: Label = trials.states[place]
     negatives = trials.states[:place] + trials.states[place + 1 :]
-    ranking = Ranking(edges[cell], state == 1, label, negatives, counts[state, cell])
+    ranking = Ranking(edges[cell], state == 1, label, negatives, SamplingDesign(counts[state, cell], are_counts=True))
     shares: Table = counts / counts.sum(axis=1, keepdims=True)
-    return replace(ranking, weights_are_counts=True), float(shares[0] @ shares[1] / 2)
+    return ranking, float(shares[0] @ shares[1] / 2)
 
 
 def _histogram(part: Trials, _: int, place: int) -> Floats:

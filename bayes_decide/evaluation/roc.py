@@ -12,6 +12,7 @@ from scipy.optimize import isotonic_regression
 from bayes_decide.core.bayes import ROUNDING, TIE
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import as_column, check_no_nulls, factorize, listed, positive_position
 from bayes_decide.core.loss import cost_matrix
 from bayes_decide.core.notices import check_choice, check_fraction
@@ -352,7 +353,7 @@ class Roc:
             raise ValueError("One threshold serves two states and two actions. For more, use bd.empirical_rule.")
         costs = cost_matrix(loss, states)[:, kept]
         costs = costs[:, np.argsort(costs[0] - costs[1], kind="stable")]  # the action that suits positives is last
-        counts = np.bincount(self.ranking.is_positive, self.ranking.weights).astype(np.float64)
+        counts = np.bincount(self.ranking.is_positive, self.ranking.design.weights).astype(np.float64)
         shares = read_class_prior("empirical" if class_prior is None else class_prior, states, counts).overall
         rates = np.array([self.false_alarm_rate, self.hit_rate])
         regret = costs - costs.min(axis=1, keepdims=True)
@@ -489,7 +490,7 @@ def roc_curve(
     is_positive, label, negatives = _split(as_column(truth, "truth"), positive)
     values = np.array(as_column(score, "The score"), dtype=np.float64)
     weights, groups = row_weights(weights, index, len(values)), group_codes(groups, index, len(values))
-    return _curve(Ranking(values, is_positive, label, negatives, weights, groups, index=index))
+    return _curve(Ranking(values, is_positive, label, negatives, SamplingDesign(weights, groups), index=index))
 
 
 def _split(truth: Array, positive: Label | None) -> tuple[Mask, Label, Labels]:

@@ -33,14 +33,14 @@ def placement_variance(ranking: Ranking, placements: Vector) -> float:
 
     A group may hold rows of both states, so its influence through each is added up before it is squared.
     """
-    if ranking.weights_are_counts and ranking.index is None:
+    if ranking.design.are_counts and ranking.index is None:
         raise NotSupportedError("DeLong's method needs the rows themselves. Use method='bayes', or trials in memory.")
-    cases = ranking.row_weight if ranking.weights_are_counts else np.ones(len(placements))
-    unit = np.arange(len(placements)) if ranking.groups is None else ranking.groups
+    cases = ranking.row_weight if ranking.design.are_counts else np.ones(len(placements))
+    unit = np.arange(len(placements)) if ranking.design.groups is None else ranking.design.groups
     influence = np.zeros(unit.max() + 1)
     for rows in (ranking.is_positive, ~ranking.is_positive):
         weight = ranking.row_weight[rows] / ranking.row_weight[rows].sum()
-        units = cases[rows].sum() if ranking.weights_are_counts else np.count_nonzero(np.bincount(unit[rows], weight))
+        units = cases[rows].sum() if ranking.design.are_counts else np.count_nonzero(np.bincount(unit[rows], weight))
         if units < 2:
             raise ValueError("DeLong's variance needs two rows (or groups) of each state. Use method='bayes'.")
         deviation = weight * (placements[rows] - weight @ placements[rows]) / np.sqrt(cases[rows])
@@ -93,13 +93,15 @@ class RocDraws:
             split = unit_totals(unit, cell, 2 * bins, weight, ones).reshape(-1, 2, bins)
             return cls(observed, [split[::2], split[1::2]], predictive=True)
         # The Bayesian bootstrap. With equal, independent rows, the exponential weights of a bin add up to one gamma.
-        if ranking.weights_are_counts or (ranking.weights is None and ranking.groups is None):
+        if ranking.design.has_separate_cases:
             rows = rng.gamma(observed[0], size=(DRAWS, 2, bins))
         else:
-            totals = unit_totals(sampling_units(len(cell), ranking.groups, rng), cell, 2 * bins, weight, ones)
+            totals = unit_totals(sampling_units(len(cell), ranking.design.groups, rng), cell, 2 * bins, weight, ones)
             rows = (rng.standard_exponential((DRAWS, len(totals))) @ totals).reshape(DRAWS, 2, bins)
-        typical = [[typical_weight(weight * (ranking.is_positive == side), ranking.groups)] for side in (False, True)]
-        pseudo = rng.gamma(_PSEUDO_ROWS, size=(DRAWS, 2, 1)) * (1 if ranking.weights_are_counts else np.array(typical))
+        typical = [
+            [typical_weight(weight * (ranking.is_positive == side), ranking.design.groups)] for side in (False, True)
+        ]
+        pseudo = rng.gamma(_PSEUDO_ROWS, size=(DRAWS, 2, 1)) * (1 if ranking.design.are_counts else np.array(typical))
         # At worst a state's next row scores like a row of the other state, and at best beyond all its rows.
         worse, better = rows + pseudo * (observed / observed.sum(axis=2, keepdims=True))[:, ::-1], rows
         better[:, [0, 1], [-1, 0]] += pseudo[..., 0]

@@ -129,13 +129,13 @@ class Outcomes:
     def resampled(self, scenario: Codes, rng: np.random.Generator) -> Tally:
         """The Bayesian bootstrap: one draw for each entry of `scenario`, which picks the costs modulo their number."""
         trials, scenario = self.trials, scenario % len(self.costs)
-        are_cases = trials.weights_are_counts or (trials.weights is None and trials.groups is None)
+        are_cases = trials.design.has_separate_cases
         if are_cases and self._is_by_cell:
             # The sum of n exponential weights is a gamma, so one draw for each cell serves all its rows.
             counts = self.observed().mass[0]
             return self._at_shared_costs(rng.gamma(counts, size=(len(scenario), len(counts))), self.costs, scenario)
         unit = sampling_units(len(trials), trials.groups, rng)
-        if trials.weights_are_counts and self.state is not None:  # a unit varies as the mean of its cases does
+        if trials.design.are_counts and self.state is not None:  # a unit varies as the mean of its cases does
             worth = np.maximum(np.bincount(unit, trials.weights) / np.bincount(unit), 1)
             return self._weighted(unit, rng.gamma(worth, size=(len(scenario), len(worth))) / worth, scenario)
         return self._weighted(unit, rng.standard_exponential((len(scenario), unit.max() + 1)), scenario)
@@ -163,7 +163,7 @@ class Outcomes:
     def unit_weight(self) -> Vector:
         """What one independent row or group weighs in each state."""
         trials, weight = self.trials, self.trials.row_weight
-        if trials.weights_are_counts and self.state is not None:
+        if trials.design.are_counts and self.state is not None:
             return np.sign(trials.state_weight)
         by_state = (weight * (trials.codes == state) for state in range(len(trials.states)))
         return np.array([typical_weight(state_weights, trials.groups) for state_weights in by_state])

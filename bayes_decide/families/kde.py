@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.blocks import fill_rows, row_blocks
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import check_choice
 from bayes_decide.core.rows import row_keys, rows_by_code
@@ -103,8 +104,8 @@ class KernelDensity(NumericFamily):
         kernel, width = UserShape(self.kernel) if callable(self.kernel) else SHAPES[self.kernel], filled.x.shape[1]
         centers = tuple(filled.x[chosen] for chosen in rows_by_code(filled.state))
         units = tuple(rows.units[kept][chosen] for chosen in rows_by_code(filled.state))
-        if not filled.weights_are_counts:
-            filled = replace(filled, weight=filled.effective_weight)
+        if not filled.design.are_counts:
+            filled = redesigned(filled, weights=filled.effective_weight)
         weights = tuple(filled.row_weight[chosen] for chosen in rows_by_code(filled.state))
         if isinstance(self.bandwidth, str):
             shapes = np.array([self._shape(*state) for state in zip(centers, weights, shrunk, strict=True)])

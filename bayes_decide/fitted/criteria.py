@@ -58,7 +58,7 @@ def elpd(model: Fitted, target: str) -> "ELPDDataLOO":
         pareto_k = pareto_k if groups is None else pareto_k[np.unique(groups, return_index=True)[1]]
     weight = model.rows.row_weight
     # The weights' own spread adds nothing to the error of a weighted mean, and the terms leave it out.
-    terms = weight.mean() * weighted_terms(pointwise, model.rows.weight, model.rows.cases)
+    terms = weight.mean() * weighted_terms(pointwise, model.rows.weight, model.rows.design.cases)
     weighted, terms = (
         by_row if groups is None else np.bincount(groups, by_row) for by_row in (weight * pointwise, terms)
     )

@@ -41,7 +41,7 @@ def describe(model: FittedModel) -> str:
 def weight_note(model: FittedModel) -> str | None:
     """For rows that have weights of their own: what they are worth. Counts that became repeated rows need no note."""
     rows = model.rows
-    if rows.weight is None or rows.weights_are_counts or not len(rows.x):
+    if rows.weight is None or rows.design.are_counts or not len(rows.x):
         return None
     return (
         f"The {len(rows.x):,} rows are weighted. They count as {rows.weight.sum():,.0f} in the fit, and in a mean they "

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
 from bayes_decide.core.loss import Loss, check_loss, paired_draws, possible_columns
 from bayes_decide.core.notices import NotSupportedError, check_choice, notify
@@ -115,7 +116,7 @@ def fit_rows(
     fit_data = _find_cases(family, fit_data)
     if fit_data.rows.counts.all():
         weight = fit_data.rows.effective_weight if family.weighs_states_apart else fit_data.rows.weight
-        warn_of_thin_states(replace(fit_data.rows, weight=weight))
+        warn_of_thin_states(redesigned(fit_data.rows, weights=weight))
 
     family = family.with_dtypes_of(column_types, fit_data.schema.features)
     return _fit_states(replace(settings, family=family), fit_data)

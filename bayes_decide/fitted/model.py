@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import shows_progress
@@ -329,13 +330,13 @@ class FittedModel:
     def with_groups(self, groups: Codes) -> Self:
         """To be left out in these groups of the table's rows. What it tuned without knowing them, it tunes again."""
         first = slice(None) if self.stand_in is None else np.unique(self.stand_in, return_index=True)[1]
-        rows = replace(self.rows, groups=pd.factorize(groups[first])[0])
-        table = self.table_rows and replace(self.table_rows, groups=groups)
+        rows = redesigned(self.rows, groups=pd.factorize(groups[first])[0])
+        table = self.table_rows and redesigned(self.table_rows, groups=groups)
         folds = self.folds or (None if self.sampled else leave_out.FALLBACK_FOLDS)
         return replace(self, rows=rows, table_rows=table, folds=folds, is_searched=True)
 
     def with_table_weights(self, weight: Vector | None) -> Self:
-        return self._twin(table_rows=replace(self.table, weight=weight))
+        return self._twin(table_rows=redesigned(self.table, weights=weight))
 
     def with_folds(self, folds: int | None) -> Self:
         if folds is None:
@@ -347,7 +348,7 @@ class FittedModel:
         """The model without its training rows. A density that is made of rows, such as a kernel's, keeps those."""
         # An empty table of unlabeled rows records that there were some.
         emptied = None if self.rows.unlabeled is None else np.empty((0, len(self.features)))
-        rows = replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied, groups=None)
+        rows = redesigned(replace(self.rows.rows(np.zeros(0, dtype=np.intp)), unlabeled=emptied), groups=None)
         bare = replace(self, rows=rows, index=pd.RangeIndex(0), data=None, unlabeled_index=None)
         return replace(bare, batches=None, timeline=None, table_rows=None, stand_in=None, summary=None)
 

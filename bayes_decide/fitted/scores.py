@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.blocks import LARGE_JOB
+from bayes_decide.core.design import SamplingDesign, redesigned
 from bayes_decide.core.labels import encode
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import quietly
@@ -135,7 +136,12 @@ def labeled_trials(
     scores, x = score_rows(model, X, data=data)
     index = paired_index("y", y, index_of(X), len(x))
     truth = encode(y, scores.states, "y", "state")
-    return Trials(scores, truth, "held_out", row_weights(weights, index, len(x)), group_codes(groups, index, len(x))), x
+    return Trials(
+        scores,
+        truth,
+        "held_out",
+        SamplingDesign(row_weights(weights, index, len(x)), group_codes(groups, index, len(x))),
+    ), x
 
 
 def held_out_trials(
@@ -156,7 +162,7 @@ def held_out_trials(
         beside.attrs = {"kinds": dict.fromkeys(model.schema.noted(IDENTIFIER_NOTE, GROUP_NOTE), "identifier")}
     by_likeness = len(x) <= _MOST_SEARCHED or bool(model.signs)
     found = find_related(rows, beside, index=trials.index, by_likeness=by_likeness)
-    trials = trials if found is None else replace(trials, groups=found.groups)
+    trials = trials if found is None else redesigned(trials, groups=found.groups)
     return with_seen_left_out(model, trials, x, beside, by_case=True)
 
 
@@ -210,5 +216,7 @@ def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
         rows.states, model.for_table(log_likelihood), model.class_prior, model.index, training_columns(model)
     )
     weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else rows.weight
-    trials = Trials(scores, rows.state, "training", weights, rows.groups, weights_are_counts=rows.has_separate_cases)
-    return replace(trials, weights_undo_copies=model.table_rows is not None and weights is not None)
+    undoes_copies = model.table_rows is not None and weights is not None
+    return Trials(
+        scores, rows.state, "training", SamplingDesign(weights, rows.groups, rows.has_separate_cases, undoes_copies)
+    )

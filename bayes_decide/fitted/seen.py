@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import counted
 from bayes_decide.core.ties import with_ties
@@ -53,8 +54,8 @@ def _with_cases_left_out(
 ) -> Trials:
     """Each `new` row of a case that training saw is scored by a fit without that case."""
     table, name = model.table, model.schema.name(Role.GROUP)
-    both = replace(
-        table, x=np.vstack([table.x, x]), state=np.append(table.state, trials.codes), weight=None, groups=None
+    both = redesigned(
+        replace(table, x=np.vstack([table.x, x]), state=np.append(table.state, trials.codes)), weights=None, groups=None
     )
     if model.data is not None and beside is not None and name in model.data and name in beside:
         case = pd.factorize(pd.concat([model.data[name], beside[name]]))[0]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.design import SamplingDesign, redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import check_count, notify
 from bayes_decide.core.progress import shows_progress
@@ -63,7 +64,7 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     class_prior, index = shape.class_prior(model.density) or model.class_prior, pd.RangeIndex(n)
     scores = Scores(model.states, model.log_likelihood(x), class_prior, index, model.schema.decode(x, index))
     _warn_if_optimistic(model)
-    return Trials(scores, truth, "predictive", weights, draw=draw if count > 1 else None)
+    return Trials(scores, truth, "predictive", SamplingDesign(weights), draw=draw if count > 1 else None)
 
 
 def _from_one_draw(
@@ -105,7 +106,7 @@ def unlabeled_rows(model: FittedModel) -> Training:
     """The rows of a fit with no labels. Their states are placeholders."""
     x = model.rows.unlabeled
     assert x is not None
-    return replace(model.rows, x=x, state=np.zeros(len(x), dtype=np.intp), groups=None)
+    return redesigned(replace(model.rows, x=x, state=np.zeros(len(x), dtype=np.intp)), groups=None)
 
 
 def unlabeled_replicates(model: FittedModel, rows: Training, draws: list[int], rng: np.random.Generator) -> Floats:

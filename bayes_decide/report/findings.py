@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_decide.analysis.decisions import left_out_for, scoring_model, stated_mix, with_novelty, with_rule_made
 from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import MissingColumnError, named_column
@@ -116,7 +117,7 @@ class Findings:
             named_column(trials.scores.data, name, "by=")
         columns = () if trials.scores.data is None else tuple(trials.scores.data[name] for name in by)
         if trials.weights is not None and not self.counts_cases:  # so that the page's counts add up to its cases
-            decided = replace(decided, trials=replace(trials, weights=trials.weights / trials.weights.mean()))
+            decided = replace(decided, trials=redesigned(trials, weights=trials.weights / trials.weights.mean()))
         return replace(self, decided=decided, by=columns, unit=unit.strip())
 
     def compared(self, against: Against, name: str) -> Self:
@@ -153,7 +154,7 @@ class Findings:
         """Whether the weights add up to a number of cases. A survey's say only how much each row matters."""
         trials, model = self.trials, self.model
         is_sampled = model is not None and trials.kind == "loo" and model.rows.statistics is not None
-        return trials.weights is None or trials.weights_are_counts or trials.weights_undo_copies or is_sampled
+        return trials.weights is None or trials.design.are_counts or trials.design.undoes_copies or is_sampled
 
     @cached_property
     def risk(self) -> xr.Dataset:

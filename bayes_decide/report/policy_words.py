@@ -59,9 +59,9 @@ def rule_notes(findings: Findings) -> list[str]:
     if findings.class_prior is not None and not findings.class_prior.per_row:
         share = percent(findings.class_prior.overall[findings.focus_code])
         notes.append(f"It expects {share} of cases to be {quoted(findings.focus)}, and the figures are for that mix.")
-    if findings.trials.weights_undo_copies:
+    if findings.trials.design.undoes_copies:
         notes.append("Copies of a case are not counted.")
-    elif findings.trials.weights is not None and not findings.trials.weights_are_counts:
+    elif findings.trials.weights is not None and not findings.trials.design.are_counts:
         notes.append("Every count is of weighted cases.")
     return notes
 

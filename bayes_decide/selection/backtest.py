@@ -11,6 +11,7 @@ import xarray as xr
 from bayes_decide.analysis.decisions import left_out_for, scoring_model, with_novelty
 from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import as_column, factorize, is_one_label, label_array, listed
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.progress import counted
@@ -111,7 +112,7 @@ class History:
             weights,
             beside,
             rows.groups is None,
-            "count" if rows.weights_are_counts else None,
+            "count" if rows.design.are_counts else None,
         )
 
     @property
@@ -258,7 +259,7 @@ class Replay:
         if novelty := last.scores.novelty:
             p_value = np.concatenate([cast(Novelty, part.scores.novelty).p_value for part in parts])
             scores = replace(scores, novelty=replace(novelty, p_value=p_value))
-        trials = Trials(scores, codes, "held_out", weights, groups)
+        trials = Trials(scores, codes, "held_out", SamplingDesign(weights, groups))
         chances = np.concatenate([part.chances for part in parts])
         allowed = np.any([part.allowed for part in parts], axis=0)
         return DecidedTrials(trials, scores, last.policy, chances, allowed)

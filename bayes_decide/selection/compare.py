@@ -14,7 +14,7 @@ from bayes_decide.core.labels import ByLabel
 from bayes_decide.core.notices import NotSupportedError, check_choice
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.psis import pareto_doubt
-from bayes_decide.core.trials import Trials, row_cases
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Label, Table, Vector
 from bayes_decide.decision.policy import LossLike, Policy, as_policy
 from bayes_decide.evaluation.decided import row_losses
@@ -164,8 +164,8 @@ def _terms(trials: Trials, class_prior: ClassPriorLike | None, by_row: Callable[
     """One term for each row, whose plain mean is the mean of `by_row` with the states weighed by the class prior."""
     population = as_population(trials, class_prior)
     if class_prior is None or population.weights is None:
-        return weighted_terms(by_row(population), trials.weights, row_cases(trials))
-    return stratified_terms(by_row(population), trials.codes, population.weights, row_cases(trials))
+        return weighted_terms(by_row(population), trials.weights, trials.design.cases)
+    return stratified_terms(by_row(population), trials.codes, population.weights, trials.design.cases)
 
 
 def _loss_terms(trials: Trials, policy: Policy) -> Vector:
@@ -210,7 +210,7 @@ def _line_of_trials(trials: Trials, policy: Policy | None, wanted: list[str], ro
 def _loo_terms(model: Fitted, target: str) -> Vector:
     pointwise, rows = pointwise_loo(model, target), table_of(model)
     by_row = model.for_table(pointwise) if isinstance(model, FittedModel) else pointwise
-    return weighted_terms(by_row, rows.weight, rows.cases)
+    return weighted_terms(by_row, rows.weight, rows.design.cases)
 
 
 def _line(model: Fitted, loss: AnyLoss | None, wanted: list[str], rows: float) -> _Line:

@@ -1,13 +1,14 @@
 """Whether fitted models and trials are about the same rows, in the same order, as a paired comparison needs."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import ByLabel, label_array, recode
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, Label, Vector
@@ -45,9 +46,9 @@ def _like(entry: Entry, lead: FittedModel) -> Entry:
     table, has_copies = lead.table, lead.table_rows is not None
     if isinstance(entry, Trials) and len(entry) == len(table.x):
         if entry.groups is None and lead.has_found_groups:
-            entry = replace(entry, groups=table.groups)
+            entry = redesigned(entry, groups=table.groups)
         if entry.weights is None and has_copies:
-            entry = replace(entry, weights=table.weight, weights_are_counts=False)
+            entry = redesigned(entry, weights=table.weight, are_counts=False)
     elif isinstance(entry, FittedModel) and len(entry.index) == len(table.x):
         may_regroup = lead.has_found_groups and (entry.has_found_groups or entry.table.groups is None)
         if may_regroup and not _same_partition(entry.table.units, table.units):
@@ -104,7 +105,7 @@ def total_weight(entries: ByLabel[Entry]) -> float:
     if fitted := [float(entry.rows.row_weight.sum()) for entry in entries.values() if not isinstance(entry, Trials)]:
         return min(fitted)  # as some may count each set of copies once
     first = next(entry for entry in entries.values() if isinstance(entry, Trials))
-    return float(first.row_weight.sum()) if first.weights_are_counts else len(first)
+    return float(first.row_weight.sum()) if first.design.are_counts else len(first)
 
 
 def _on_same_rows(first: Fitted, second: Fitted) -> bool:
@@ -135,7 +136,7 @@ class _Cases:
     def of(cls, entry: FittedModel | Trials) -> Self:
         if isinstance(entry, Trials):
             columns = pd.DataFrame() if entry.scores.data is None else entry.scores.data
-            units = np.arange(len(entry)) if entry.groups is None else entry.groups
+            units = entry.design.units(len(entry))
             return cls(entry.truth.values, entry.index, columns, entry.row_weight, units, entry.groups is None)
         rows = entry.table
         truth = label_array(rows.states)[rows.state]

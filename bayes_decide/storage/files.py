@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from bayes_decide.analysis.decisions import following
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.encoding import Encoder
 from bayes_decide.core.files import write_netcdf
 from bayes_decide.core.labels import listed
@@ -133,5 +134,5 @@ def _without_code(options: dict[str, Any], fitted: Fitted) -> dict[str, Any]:
 def _without_rows(fitted: Fitted) -> Fitted:
     if isinstance(fitted, FittedModel):
         return summarized(fitted)
-    rows = replace(fitted.rows.rows(np.zeros(0, dtype=np.intp)), groups=None)
+    rows = redesigned(fitted.rows.rows(np.zeros(0, dtype=np.intp)), groups=None)
     return replace(fitted, rows=rows, curve=fitted.curve.without_rows(fitted.rows))

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.costs import Amount
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.records import TRIALS_AND_RULES, Record
 from bayes_decide.core.scores import Novelty, Scores
 from bayes_decide.core.trials import Trials
@@ -56,6 +57,14 @@ def _fitted_model(
     return FittedModel(schema=schema, **fields)
 
 
+def _training(weight: Any, groups: Any, weights_are_counts: bool, **fields: Any) -> Training:
+    return Training(design=SamplingDesign(weight, groups, weights_are_counts), **fields)
+
+
+def _trials(weights: Any, groups: Any, weights_are_counts: bool, weights_undo_copies: bool, **fields: Any) -> Trials:
+    return Trials(design=SamplingDesign(weights, groups, weights_are_counts, weights_undo_copies), **fields)
+
+
 def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRegression:
     return FittedRegression(schema.as_given(), rows, curve)
 
@@ -87,7 +96,10 @@ OPTIONS = {
 }
 """Each estimator's options, which are read back as a namespace with the estimator's name as its `kind`."""
 RECORDS = (
-    *(replace(record, kind=_NAMED[str(record.kind)]) for record in TRIALS_AND_RULES),
+    *(
+        replace(record, kind=_NAMED[str(record.kind)], build={"core.Trials": _trials}.get(record.tag))
+        for record in TRIALS_AND_RULES
+    ),
     *OPTIONS.values(),
     Record("core.LinearLoss", LinearLoss, "under over"),
     Record("core.Schema", Schema, "features levels named", added={"durations": ()}, build=Schema.of),
@@ -97,6 +109,8 @@ RECORDS = (
         "x state states features levels seed groups weight unlabeled statistics",
         added={"telling_gaps": None, "weights_are_counts": False},
         retired="scope rough quiet",
+        build=_training,
+        extract={"weights_are_counts": lambda rows: rows.design.are_counts},
     ),
     Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": (), "durations": ()}),
     Record("core.Statistics", Statistics, "states counts each:by_column together:complete tallies"),

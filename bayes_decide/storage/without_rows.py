@@ -10,6 +10,7 @@ from bayes_decide.analysis.misfit import misfit
 from bayes_decide.analysis.novelty import novelty_of_rows
 from bayes_decide.analysis.shifts import column_clustering
 from bayes_decide.core.bayes import bayes_action, relative_log_joint
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify, quietly
@@ -62,7 +63,7 @@ def summarized(model: FittedModel) -> FittedModel:
 
 
 def _warn_of_lone_rows(model: FittedModel) -> None:
-    counts = replace(model.rows, weight=None).all_counts  # a heavy row is no better hidden than a light one
+    counts = redesigned(model.rows, weights=None).all_counts  # a heavy row is no better hidden than a light one
     if few := [state for state, count in zip(model.states, counts, strict=True) if 0 < count < FEWEST_ROWS]:
         notify(f"State {listed(few)} has under {FEWEST_ROWS} training rows, so they can be worked out from the file.")
 

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import bayes_decide as bd
+from bayes_decide.core.design import redesigned
 
 LOSS = bd.Loss.by_action({"pass": {"fraud": 100, "ok": 0}, "review": {"fraud": 5, "ok": 5}})
 WITH_REFERRAL = bd.Loss.by_action(
@@ -222,7 +223,7 @@ def test_an_older_model_gains_nothing_from_rows_that_it_has_seen():
 def test_counts_narrow_a_paired_interval_as_their_cases_would():
     (x, y), counts = cases(40, 8), np.full(40, 5000)
     clf, theirs = fitted(None), np.where(x.v > 0, "review", "pass")
-    trials = dataclasses.replace(clf.trials(x, y, weights=counts), weights_are_counts=True)
+    trials = redesigned(clf.trials(x, y, weights=counts), are_counts=True)
     saved = paid(theirs, y) - paid(clf.decide(x, LOSS).decision, y)
     result = bd.risk(trials, LOSS, against=theirs, rule=bd.bayes_rule(LOSS, class_prior=clf.class_prior_))
     assert result.saving_upper - result.saving_lower == pytest.approx(3.29 * saved.std() / 200_000**0.5, rel=0.1)

@@ -13,6 +13,7 @@ from scipy import stats
 from scipy.special import betaln
 
 import bayes_decide as bd
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.data.checks import gap_counts, gap_p_value
 from bayes_decide.data.training import Training
 from bayes_decide.estimators.base import fitted_model
@@ -92,7 +93,15 @@ def test_a_family_that_learns_gaps_is_told_the_columns():
 
 def p_value(is_gap, state, groups=None):
     x = np.where(is_gap, np.nan, 0)[:, None]
-    rows = Training(x, state.astype(np.intp), tuple(range(max(state.max() + 1, 2))), ("x",), (None,), 0, groups)
+    rows = Training(
+        x,
+        state.astype(np.intp),
+        tuple(range(max(state.max() + 1, 2))),
+        ("x",),
+        (None,),
+        0,
+        SamplingDesign(groups=groups),
+    )
     return gap_p_value(rows, 0, gap_counts(rows)[:, 0])
 
 

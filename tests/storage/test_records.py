@@ -38,6 +38,8 @@ def test_each_tag_and_each_class_has_one_record():
 def test_no_attribute_of_a_saved_class_is_forgotten():
     rebuilt = {
         "core.Schema": {"columns"},
+        "core.Training": {"design"},
+        "core.Trials": {"design"},
         "core.Fit": {"policy_option", "class_prior_option"},
         "stack.Deferred": {"rows"},
         "pymc.InferredPrior": {"function"},

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from bayes_decide.core.bayes import log, posterior
 from bayes_decide.core.class_prior import read_class_prior
+from bayes_decide.core.design import SamplingDesign, redesigned
 from bayes_decide.core.labels import alignment, as_labels, label_array, listed
 from bayes_decide.core.notices import check_choice, notify
 from bayes_decide.core.scores import Scores
@@ -217,7 +218,7 @@ class EstimatorDensity(Discriminates):
             return self
         bare = replace(
             self,
-            rows=replace(self.rows.rows(np.zeros(0, dtype=np.intp)), groups=None),
+            rows=redesigned(self.rows.rows(np.zeros(0, dtype=np.intp)), groups=None),
             held_out=self._held_out if self.calibration else None,
             packed=packed,
             counts=self.rows.counts,
@@ -289,7 +290,7 @@ class EstimatorDensity(Discriminates):
         table = by_refitting(lambda rest: replace(plain, rows=rest), rows, _FOLDS)
         shares = read_class_prior("empirical", rows.states, rows.counts)
         scores = Scores.from_probability(posterior(table, shares.log), shares, pd.RangeIndex(len(table)))
-        return Trials(scores, rows.state, "held_out", rows.weight, rows.groups)
+        return Trials(scores, rows.state, "held_out", SamplingDesign(rows.weight, rows.groups))
 
     @cached_property
     def _held_out(self) -> Trials:

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import inspect
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Codes, Labels, Table
 from bayes_decide.data.similarity import copy_groups
@@ -109,7 +109,7 @@ def merged_copies(rows: Training, estimator: Any) -> Training:
     if weight_keyword(estimator) is None or (copies := copy_groups(rows.x, rows.state)) is None:
         return rows
     weight = np.bincount(copies, rows.weight).astype(np.float64)
-    return replace(rows.rows(np.unique(copies, return_index=True)[1]), weight=weight)
+    return redesigned(rows.rows(np.unique(copies, return_index=True)[1]), weights=weight)
 
 
 @contextlib.contextmanager

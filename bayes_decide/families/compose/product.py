@@ -11,6 +11,7 @@ import numpy as np
 
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.blocks import serial_blas
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Mask, Table, Vector
@@ -120,7 +121,9 @@ class NumericFamily(Family):
         for round_ in range(_MOST_EM_ROUNDS):
             previous = shares
             shares = posterior(evaluate(density, unlabeled, states), np.log(1 + rows.counts + shares.sum(axis=0)))
-            everyone = replace(labeled, x=x, state=state, groups=None, weight=np.append(rows.row_weight, shares))
+            everyone = redesigned(
+                replace(labeled, x=x, state=state), groups=None, weights=np.append(rows.row_weight, shares)
+            )
             family = self.em_family(density, round_)
             density = family.fit_blocks(everyone, redundant)
             if np.abs(shares - previous).mean() < _SETTLED and round_ > WARM_UP_ROUNDS:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr, stdtr
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.data.moments import Moments
@@ -135,7 +136,7 @@ class ExactGaussian(Conjugate, HasGibbsStep, Samples, HasNormals, HasCdf):
     def rough_left_out(self, rows: Training) -> LeftOut:
         """With gaps, ten folds are each taken back out whole, which is far quicker than refits."""
         if self.incomplete:
-            rows = replace(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
+            rows = redesigned(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
         return self._downdated(rows)
 
     def _downdated(self, rows: Training) -> LeftOut:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.blocks import fill_rows
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.data.moments import Moments
@@ -77,7 +78,7 @@ def _subtracted(
     ):
         remaining = rows.row_weight.copy()
         remaining[unit] -= rows.left_weight[unit]
-        others = (rows if rows.weight is None else replace(rows, weight=remaining)).rows(remaining > 0)
+        others = (rows if rows.weight is None else redesigned(rows, weights=remaining)).rows(remaining > 0)
         rest = Moments.of(others.x, others.state, len(rows.states), others.weight, matrix=moments.is_matrix)
     without = posterior_without(posterior, moments, rest)
     if not prior.proper and not without.is_proper().all():

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import check_choice, check_count, notify, quietly
 from bayes_decide.core.rows import rows_by_code
@@ -149,7 +150,7 @@ class Gaussian(NumericFamily):
         notify("Rows with missing values enter through EM on those in a sample, so the fit is approximate.")
         partial = rows.rows(np.isnan(rows.x).any(axis=1))
         stands_for = (rows.all_counts - whole.count[:, 0]) / np.maximum(partial.counts, 1)
-        weighted = replace(partial, weight=stands_for[partial.state])
+        weighted = redesigned(partial, weights=stands_for[partial.state])
         moments, prior = moments_by_em(
             weighted, self.covariance, lambda expected: self._prior(expected, rows), (whole, measured)
         )

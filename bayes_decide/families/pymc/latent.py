@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.types import Codes, Table
@@ -49,7 +50,7 @@ def dealt_to_states(rows: Training) -> Training:
     state = np.where(state < 0, np.arange(len(x)) % len(rows.states), state)
     if len(lacking := np.setdiff1d(np.arange(len(rows.states)), state)):
         x, state = np.vstack([x, x[:1].repeat(len(lacking), axis=0)]), np.append(state, lacking)
-    return replace(rows, x=x, state=state, groups=None, unlabeled=x[:0])
+    return redesigned(replace(rows, x=x, state=state, unlabeled=x[:0]), groups=None)
 
 
 def fitted_cases(rows: Training) -> Codes:

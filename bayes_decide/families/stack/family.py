@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import check_count, notify
 from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import rows_by_code, unit_sums
@@ -124,9 +125,9 @@ class Stack(Family):
 def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
     canonical, ordered, position = Canonical.of(rows)
     # Members learn each state's rows apart from its share, so a state of light rows need not count for little.
-    ordered = replace(ordered, weight=ordered.effective_weight, weights_are_counts=False)
+    ordered = redesigned(ordered, weights=ordered.effective_weight, are_counts=False)
     if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
-        ordered = replace(ordered, groups=None)
+        ordered = redesigned(ordered, groups=None)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
     folds = stratified_folds(ordered, _fold_count(ordered))
     folded = FoldedRows(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows)

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log, log_posterior, log_sum_exp, posterior
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import ranks_within, row_keys, rows_by_code
 from bayes_decide.core.types import Codes, Mask, Table, Vector
@@ -60,7 +61,7 @@ class RankedRows:
         """With its folds as groups, if it has folds and no groups."""
         if self.rows.groups is not None or self.held.fold is None:
             return self
-        return replace(self, rows=replace(self.rows, groups=self.held.fold))
+        return replace(self, rows=redesigned(self.rows, groups=self.held.fold))
 
     def quota(self, most: int) -> int:
         return fair_quota(np.bincount(self.rows.state), most)
@@ -201,7 +202,7 @@ def _can_be_blended(rows: Training, fold: Codes) -> bool:
 
 
 def _kernels_on_blends(rows: Training, fold: Codes) -> Density:
-    density = KernelDensity().fit_numeric(replace(rows, groups=fold))
+    density = KernelDensity().fit_numeric(redesigned(rows, groups=fold))
     assert isinstance(density, KernelEstimate)
     measured = ~np.isnan(rows.x).all(axis=1)
     return density.with_blends(rows.units[measured][of_state] for of_state in rows_by_code(rows.state[measured]))
@@ -209,7 +210,7 @@ def _kernels_on_blends(rows: Training, fold: Codes) -> Density:
 
 def _in_folds(rows: Training) -> Training:
     """Rows are blended within a fold, so that leaving it out leaves nothing of them."""
-    return replace(rows, groups=assign_folds(rows, _BLENDED_FOLDS))
+    return redesigned(rows, groups=assign_folds(rows, _BLENDED_FOLDS))
 
 
 def _has_blends(density: Density) -> bool:

@@ -202,7 +202,7 @@ def basis(findings: Findings) -> str:
     kind = "cases" if findings.from_file else _CASES[findings.trials.kind]
     if findings.is_backtest:
         kind = "cases, each decided by a model of earlier periods alone"
-    if findings.trials.weights is not None and not findings.trials.weights_undo_copies:
+    if findings.trials.weights is not None and not findings.trials.design.undoes_copies:
         kind = f"weighted {kind}"
     noun, comma, how = kind.partition(",")
     origin = "" if findings.origin is None else f" from {findings.origin}"
