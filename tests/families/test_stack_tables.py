@@ -135,7 +135,7 @@ def test_decisions_and_trials_agree_though_only_trials_need_the_density(rng):
 
 def test_members_without_weight_are_not_kept(rng):
     clf = fit("auto", *exclusive_or(2000, rng))
-    assert set(leaves(fitted_model(clf).density)[0].predictor.committee.names) == set(clf.members_.index)
+    assert set(leaves(fitted_model(clf).density)[0].predictor.ensemble.names) == set(clf.members_.index)
     assert "logistic regression" not in clf.members_
 
 
