@@ -51,4 +51,4 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def closed_form_for_few_groups(monkeypatch):
     """Few groups are otherwise refitted, which would leave a comparison with refits nothing to check."""
-    monkeypatch.setattr("bayes_decide.families.queries.leave_out._FEW_GROUPS", 0)
+    monkeypatch.setattr("bayes_decide.models.queries.leave_out._FEW_GROUPS", 0)

@@ -25,7 +25,7 @@ PACKAGE = Path(bd.__file__).parent
 ROWS = 613
 """A prime, so that no other array has this length."""
 STAGES = ("table", "matrix")
-MODELS = ("families/", "inference/", "models/")
+MODELS = "models/"
 
 type Call = tuple[str, str, str, str]
 """The file and function that call, and the file and function that are called."""
@@ -35,7 +35,7 @@ def layers() -> list[str]:
     """From the lowest up, as import-linter has them."""
     settings = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())
     contract = next(contract for contract in settings["tool"]["importlinter"]["contracts"] if "layers" in contract)
-    return contract["layers"][::-1]
+    return [name for level in contract["layers"][::-1] for name in level.split(" | ")]
 
 
 def stage_of(value: object, depth: int = 3) -> int | None:

@@ -18,9 +18,9 @@ import pandas as pd
 
 import bayes_decide as bd
 from bayes_decide.core.partitions import task
-from bayes_decide.io.conventions import ReadOptions
-from bayes_decide.io.parts import PartedFile, ReadPart
-from bayes_decide.io.reading import kind_of, typed
+from bayes_decide.tables.io.conventions import ReadOptions
+from bayes_decide.tables.io.parts import PartedFile, ReadPart
+from bayes_decide.tables.io.reading import kind_of, typed
 
 # Linux keeps each process's peak memory in this file. Arrow's allocations are hidden from tracemalloc.
 PEAK = """

@@ -12,7 +12,7 @@ from numpydoc.docscrape import NumpyDocString
 import bayes_decide as bd
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.neyman_pearson import NeymanPearsonRule
-from bayes_decide.decision.quadratic import Boundary
+from bayes_decide.decision.regions import Boundary
 from bayes_decide.decision.simple_rules import ThresholdRule
 from bayes_decide.evaluation.calibrators import Calibrator
 from bayes_decide.evaluation.roc import OperatingPoint

@@ -54,7 +54,7 @@ def decide(options: DecideOptions) -> None:
 
 @command
 def report(options: ReportOptions) -> None:
-    from bayes_decide.cli.judging import run_report
+    from bayes_decide.cli.reporting import run_report
 
     run_report(options)
 
@@ -75,7 +75,7 @@ def compare(options: CompareOptions) -> None:
 
 @command
 def audit(options: AuditOptions) -> None:
-    from bayes_decide.cli.judging import run_audit
+    from bayes_decide.cli.reporting import run_audit
 
     run_audit(options)
 

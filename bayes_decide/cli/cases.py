@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayes_decide.api.base import fitted_model, with_fitted
+from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.inputs import check_filled, column_names, cost_columns, loss_option
 from bayes_decide.cli.options import Learning
 from bayes_decide.cli.times import read_times
@@ -17,14 +19,12 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.data.kinds import FEATURE_KINDS
-from bayes_decide.data.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
-from bayes_decide.estimators.base import fitted_model, with_fitted
-from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.io.columns import MISSING_NUMBER, Column
-from bayes_decide.io.reading import Sheet, kind_of, typed
+from bayes_decide.models.catalog import Model
+from bayes_decide.tables.io.columns import MISSING_NUMBER, Column
+from bayes_decide.tables.io.reading import Sheet, kind_of, typed
+from bayes_decide.tables.kinds import FEATURE_KINDS
+from bayes_decide.tables.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
 
 TIME_NOTE = "left out: the time of the backtest"
 _IGNORED_NOTE = "left out, as asked"

@@ -10,9 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.decisions import decide_rows
-from bayes_decide.analysis.explanation import explain
-from bayes_decide.analysis.monitoring import estimated_class_prior
 from bayes_decide.cli.cases import fitted_column, read_weights
 from bayes_decide.cli.inputs import check_files, load_model, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
@@ -23,16 +20,19 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Vector
-from bayes_decide.data.schema import Role
-from bayes_decide.data.training import Training
 from bayes_decide.decision.policy import Policy, has_limits, limits_of, period_columns
 from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.decisions import decide_rows
+from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.monitoring import estimated_class_prior
 from bayes_decide.fitted.scores import score_rows
-from bayes_decide.io.conventions import ReadOptions
-from bayes_decide.io.reading import Sheet
-from bayes_decide.io.writing import write_parts
 from bayes_decide.report.sentences import reasons_in_words
+from bayes_decide.tables.io.conventions import ReadOptions
+from bayes_decide.tables.io.reading import Sheet
+from bayes_decide.tables.io.writing import write_parts
+from bayes_decide.tables.schema import Role
+from bayes_decide.tables.training import Training
 
 _MOST_CASES = 5_000_000
 

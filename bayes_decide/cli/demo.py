@@ -8,22 +8,22 @@ from pathlib import Path
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
+from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.cli.cases import read_cases
 from bayes_decide.cli.deciding import decided_sheet
-from bayes_decide.cli.judging import findings_of
 from bayes_decide.cli.monitoring import watch
 from bayes_decide.cli.options import DecideOptions, DemoOptions, Learning, MonitorOptions, ReportOptions
+from bayes_decide.cli.reporting import findings_of
 from bayes_decide.cli.terminal import say, show_json, show_table, show_text
 from bayes_decide.core.files import replacing
 from bayes_decide.core.notices import Notice
 from bayes_decide.core.progress import working
-from bayes_decide.estimators.base import fitted_model, with_fitted
-from bayes_decide.io.conventions import ReadOptions
-from bayes_decide.io.reading import Sheet
-from bayes_decide.io.writing import csv_text, write_table
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.sentences import monitor_findings
+from bayes_decide.tables.io.conventions import ReadOptions
+from bayes_decide.tables.io.reading import Sheet
+from bayes_decide.tables.io.writing import csv_text, write_table
 
 _LOSS = "action,malignant,benign\ntreat,0,20\nbiopsy,3,3\ndischarge,100,0\n"
 _BY, _UNIT, _REASONS = "mean radius", "points", 2

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
+from bayes_decide.api.base import fitted_model, with_fitted
+from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.cases import read_cases
 from bayes_decide.cli.inputs import check_files, class_prior_option, file_name, model_option, read_options
 from bayes_decide.cli.options import CompareOptions, FitOptions
@@ -17,17 +19,15 @@ from bayes_decide.core.progress import working
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Labels
 from bayes_decide.decision.policy import Policy, as_policy, is_plain, period_columns
-from bayes_decide.estimators.base import fitted_model, with_fitted
-from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.families.catalog.names import Model, as_family
+from bayes_decide.fitted.comparison import USUAL_FIGURES, Comparison, compare_fitted
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.scores import has_costs_for, training_columns
-from bayes_decide.io.reading import Sheet
+from bayes_decide.models.catalog import Model, as_family
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
-from bayes_decide.selection.compare import USUAL_FIGURES, Comparison, compare_fitted
+from bayes_decide.tables.io.reading import Sheet
 
 _COMPARED = ("auto", "gaussian", "lda", "naive_bayes", "kde", "knn")
 _KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")

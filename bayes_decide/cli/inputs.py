@@ -10,20 +10,20 @@ from typing import Any, cast
 
 import pandas as pd
 
+from bayes_decide.api.base import fitted_model
+from bayes_decide.api.classifier import BayesClassifier
+from bayes_decide.api.loading import load
 from bayes_decide.cli.options import DecideOptions, Reading
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.estimators.base import fitted_model
-from bayes_decide.estimators.classifier import BayesClassifier
-from bayes_decide.estimators.loading import load
-from bayes_decide.families.catalog.names import Model
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.io.conventions import ReadOptions, read_number, require
-from bayes_decide.io.loss_file import read_loss
-from bayes_decide.io.reading import Sheet
+from bayes_decide.models.catalog import Model
+from bayes_decide.tables.io.conventions import ReadOptions, read_number, require
+from bayes_decide.tables.io.loss_file import read_loss
+from bayes_decide.tables.io.reading import Sheet
 
 
 def read_options(options: Reading, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:

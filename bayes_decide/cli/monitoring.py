@@ -4,7 +4,7 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from bayes_decide.analysis.monitoring import LEAST_SHIFT, NO_ROWS, monitor
+from bayes_decide.api.base import fitted_model
 from bayes_decide.cli.cases import fitted_column, read_decisions, read_groups, read_states, read_weights
 from bayes_decide.cli.inputs import (
     check_files,
@@ -15,11 +15,11 @@ from bayes_decide.cli.options import MonitorOptions
 from bayes_decide.cli.policy import announced, command_policy, policy_columns
 from bayes_decide.cli.terminal import say, show_json
 from bayes_decide.core.notices import quietly
-from bayes_decide.data.schema import Role
-from bayes_decide.estimators.base import fitted_model
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.io.reading import Sheet
+from bayes_decide.fitted.monitoring import LEAST_SHIFT, NO_ROWS, monitor
 from bayes_decide.report.sentences import monitor_findings
+from bayes_decide.tables.io.reading import Sheet
+from bayes_decide.tables.schema import Role
 
 ALARM = 3
 """The exit code. Errors have 1 and 2."""

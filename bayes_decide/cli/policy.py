@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bayes_decide.analysis.decisions import asked_policy, policy_for
 from bayes_decide.cli.inputs import class_prior_option, cost_columns, loss_option, pairs
 from bayes_decide.cli.options import LimitOptions, PolicyOptions, RuleOptions
 from bayes_decide.cli.terminal import note
@@ -15,9 +14,10 @@ from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.policy import Policy, PolicyKeywords, RuleLike, has_limits, period_columns
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
+from bayes_decide.fitted.decisions import asked_policy, policy_for
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.io.conventions import require
-from bayes_decide.io.reading import Sheet
+from bayes_decide.tables.io.conventions import require
+from bayes_decide.tables.io.reading import Sheet
 
 
 def command_policy(model: FittedModel, options: PolicyOptions, decimal: str | None, columns: Iterable[str]) -> Policy:

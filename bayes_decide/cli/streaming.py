@@ -14,12 +14,12 @@ from bayes_decide.cli.options import DecideOptions, FitOptions, Streaming
 from bayes_decide.core.partitions import cluster, in_turn, shared, task, tree_sum
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.data.batches import Batches, Counted
-from bayes_decide.families.contract import Family
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.io.parts import PartedFile, ReadPart
-from bayes_decide.io.reading import Sheet
-from bayes_decide.io.writing import write_parts
+from bayes_decide.models.contract import Family
+from bayes_decide.tables.batches import Batches, Counted
+from bayes_decide.tables.io.parts import PartedFile, ReadPart
+from bayes_decide.tables.io.reading import Sheet
+from bayes_decide.tables.io.writing import write_parts
 
 _LARGE = 1_000_000_000
 

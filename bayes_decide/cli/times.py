@@ -6,15 +6,15 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
+from bayes_decide.api.base import settings_of
+from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.options import FitOptions
 from bayes_decide.core.notices import quietly
-from bayes_decide.estimators.base import settings_of
-from bayes_decide.estimators.classifier import BayesClassifier
+from bayes_decide.fitted.backtest import History
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.timeline import Step, Timeline, without_offsets
-from bayes_decide.io.columns import ALWAYS_MISSING, as_text
-from bayes_decide.io.reading import Sheet, kind_of
-from bayes_decide.selection.backtest import History
+from bayes_decide.tables.io.columns import ALWAYS_MISSING, as_text
+from bayes_decide.tables.io.reading import Sheet, kind_of
 
 _STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
 _YEAR_AND_MONTH = r"((19|20)\d\d(0[1-9]|1[0-2]))?"

@@ -1,1 +1,1 @@
-"""Losses, labels, class priors and trials: the values that every other layer shares."""
+"""Losses, beliefs, trials, labels and notices: the values that every other layer shares."""

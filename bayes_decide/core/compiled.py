@@ -1,8 +1,6 @@
 """Numba for large jobs. Import this only when one arrives, as loading the compiler takes a second."""
 
-import zlib
 from collections.abc import Callable
-from importlib import resources
 from typing import Any
 
 import numba
@@ -10,13 +8,9 @@ import numpy as np
 
 from bayes_decide.core.types import Vector
 
-_LANES_CHECKSUM = zlib.crc32((resources.files("bayes_decide.core") / "lanes.py").read_bytes())
-
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that releases the GIL, and cache it on disk if there is somewhere to write."""
-    # Numba notices a change only in a kernel's own file. The name of the cache file makes it notice one in lanes.py.
-    function.__qualname__ += f"_{_LANES_CHECKSUM:08x}"
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
         return numba.njit(cache=True, **options)(function)  # type: ignore[no-any-return]

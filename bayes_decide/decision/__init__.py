@@ -1,1 +1,1 @@
-"""Decision rules, on arrays of log likelihoods."""
+"""Policies, their rules and their limits: from beliefs to decisions."""

@@ -1,19 +1,22 @@
-"""The intervals of a line on which a rule is constant, and minimax where risks are exact."""
+"""Exact boundaries between actions: intervals of one value, and the quadratic surface between two Gaussians."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import integrate, special
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from bayes_decide.core.bayes import log
-from bayes_decide.core.types import Table, Vector
+from bayes_decide.core.types import Floats, Label, Table, Vector
 from bayes_decide.decision.game import Equilibrium, Game, PriorRange
 
 _HALVINGS = 60
 _MOST_CUTS = 200
 _FAR_LOG_ODDS = 700.0
+_NEGLIGIBLE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -96,3 +99,159 @@ def _equalizing_prior(state_risk: Callable[[Vector], Vector], allowed: PriorRang
         if reach > _FAR_LOG_ODDS:  # the gap jumps at an end
             return np.array([0.5, 0.5]).clip([1 - high, low], [1 - low, high])
         reach *= 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Boundary:
+    """The surface between two actions for Gaussian states, as a classifier's `boundary` returns.
+
+    The action is `above` where g(x) = x'Wx + w'x + w0 is positive, and `below` elsewhere. Call the boundary on
+    points to get g.
+
+    Attributes
+    ----------
+    W : ndarray
+        The quadratic term, by (feature, feature). It is zero if the states share a covariance.
+    w : ndarray
+        The linear term, by feature.
+    w0 : float
+        The constant term, which holds the class prior and the costs.
+    shape : {"linear", "spherical", "quadratic", "constant"}
+        The kind of surface. It is "constant" if the features do not matter.
+    above, below : label
+        The action where g is positive, and the action elsewhere.
+
+    References
+    ----------
+    Duda, R. O., Hart, P. E. and Stork, D. G. (2001). Pattern Classification, 2nd edition, chapter 2. Wiley.
+
+    Examples
+    --------
+    >>> from scipy.stats import multivariate_normal
+    >>> states = {"a": multivariate_normal([0, 0]), "b": multivariate_normal([2, 1])}
+    >>> boundary = bd.BayesClassifier.from_distributions(states).boundary()
+    >>> boundary.shape, boundary.above, boundary.w.round(2).tolist(), round(boundary.w0, 2)
+    ('linear', 'b', [2.0, 1.0], -2.5)
+    >>> boundary([[0, 0], [2, 1]]).round(2).tolist()
+    [-2.5, 2.5]
+    """
+
+    W: Table
+    w: Vector
+    w0: float
+    shape: str
+    above: Label
+    below: Label
+
+    def __call__(self, x: ArrayLike) -> Floats:
+        """Evaluate g, which is positive on the side of the action `above`.
+
+        Parameters
+        ----------
+        x : array_like
+            One point, or points by (obs, feature), with the features in the classifier's order.
+
+        Returns
+        -------
+        ndarray
+            The value of g at each point.
+        """
+        rows = np.asarray(x, dtype=np.float64)
+        return np.asarray(((rows @ self.W) * rows).sum(axis=-1) + rows @ self.w + self.w0)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=5, suppress=True):
+            terms = f"W =\n{self.W}\nw = {self.w}\nw0 = {self.w0:.6g}"
+        return f"{self.shape.title()} boundary: {self.above!r} where x'Wx + w'x + w0 > 0, else {self.below!r}\n{terms}"
+
+
+@dataclass(frozen=True)
+class NormalPair:
+    """Two Gaussians, and the log likelihood ratio of the second to the first."""
+
+    mean: Table
+    covariance: Floats
+
+    def boundary(self, cut: float, above: Label, below: Label) -> Boundary:
+        """The surface on which the log likelihood ratio equals `cut`."""
+        precision, log_det = np.linalg.inv(self.covariance), np.linalg.slogdet(self.covariance)[1]
+        weighted = (precision @ self.mean[..., None])[..., 0]
+        quadratic, linear = (precision[0] - precision[1]) / 2, weighted[1] - weighted[0]
+        constant = -np.diff(np.vecdot(weighted, self.mean) + log_det)[0] / 2 - cut
+        ratio = self.ratio_under(0)
+        if not ratio.squares.any():
+            quadratic, shape = np.zeros_like(quadratic), "linear" if ratio.lines.any() else "constant"
+        else:
+            off_sphere = np.abs(quadratic - quadratic[0, 0] * np.eye(len(quadratic))).max()
+            shape = "spherical" if off_sphere <= 1e-9 * abs(quadratic[0, 0]) else "quadratic"
+        return Boundary(quadratic, linear, float(constant), shape, above, below)
+
+    def ratio_under(self, state: int) -> "QuadraticForm":
+        """The law of the log likelihood ratio when rows come from one state."""
+        root, other = np.linalg.cholesky(self.covariance[state]), np.linalg.cholesky(self.covariance[1 - state])
+        turned, shift = np.linalg.solve(other, root), np.linalg.solve(other, self.mean[state] - self.mean[1 - state])
+        # With x = mean + root z, log p(state) - log p(other) = (|turned z + shift|² - |z|²) / 2 - log |turned|.
+        stretch, axes = np.linalg.eigh(turned.T @ turned)
+        squares = np.where(np.abs(stretch - 1) > _NEGLIGIBLE, (stretch - 1) / 2, 0)
+        sign = 1 if state else -1
+        constant = (shift @ shift - np.log(stretch).sum()) / 2
+        return QuadraticForm(sign * squares, sign * (axes.T @ turned.T @ shift), sign * float(constant))
+
+
+@dataclass(frozen=True)
+class QuadraticForm:
+    """Σ squares z² + Σ lines z + constant, for independent standard normal z."""
+
+    squares: Vector
+    lines: Vector
+    constant: float
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation."""
+        return float(np.sqrt(2 * self.squares @ self.squares + self.lines @ self.lines))
+
+    @property
+    def mean(self) -> float:
+        return float(self.constant + self.squares.sum())
+
+    def above(self, cut: float) -> float:
+        """P(form > cut)."""
+        if abs(self.mean - cut) >= 60 * self.spread:  # this far out, any such form's tail is below 1e-18
+            return float(self.mean > cut)
+        if not self.squares.any():
+            return float(special.ndtr((self.constant - cut) / self.spread))
+        size = self.spread
+        return type(self)(self.squares / size, self.lines / size, (self.constant - cut) / size)._positive()
+
+    def _positive(self) -> float:
+        """P(form > 0), by Gil-Pelaez's inversion of the characteristic function.
+
+        Far out, the integrand is a smooth `envelope` that oscillates at a fixed `rate`, which QUADPACK's sine and
+        cosine weights integrate accurately.
+        """
+        curved = np.abs(self.squares) > 1e-3
+        rate = self.constant - (self.lines[curved] ** 2 / (4 * self.squares[curved])).sum()
+
+        def envelope(t: float) -> complex:
+            base = 1 - 2j * t * self.squares
+            exponent = -(np.log(base) + (t * self.lines) ** 2 / base).sum() / 2 + 1j * t * (self.constant - rate)
+            return complex(np.exp(exponent) / t)
+
+        def quad(function: Callable[[float], float], low: float, high: float, **options: object) -> float:
+            return float(integrate.quad(function, low, high, epsabs=1e-12, limit=500, full_output=1, **options)[0])
+
+        def whole(t: float) -> float:
+            return float((envelope(t) * np.exp(1j * t * rate)).imag)
+
+        total, start = quad(whole, 0, 1, epsrel=1e-12), 1.0
+        while abs(envelope(start)) * start > 1e-14 and start < 1e28:
+            if abs(rate) * start < 10:
+                total += quad(whole, start, 4 * start, epsrel=1e-12)
+            else:
+                total += quad(lambda t: envelope(t).imag, start, 4 * start, weight="cos", wvar=rate)
+                total += quad(lambda t: envelope(t).real, start, 4 * start, weight="sin", wvar=rate)
+                if abs(envelope(start)) < 1e-13 * abs(rate):
+                    break
+            start *= 4
+        return float(np.clip(0.5 + total / np.pi, 0, 1))

@@ -1,1 +1,1 @@
-"""How well a rule does on trials."""
+"""How well a policy does on trials."""

@@ -14,9 +14,9 @@ from bayes_decide.core.labels import as_labels
 from bayes_decide.core.notices import check_choice, check_count
 from bayes_decide.core.probability import read_probability
 from bayes_decide.core.progress import shows_progress
+from bayes_decide.core.ranking import with_ties
 from bayes_decide.core.rows import deal, index_or_range, rows_by_code, unit_states
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, check_every_state, check_trials, state_array, tied_scores
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, TableLike, Vector
 

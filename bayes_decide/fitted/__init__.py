@@ -1,1 +1,1 @@
-"""The fitted model as one value, and all that an estimator asks of it."""
+"""The fitted model as one value, and the questions that are put to it."""

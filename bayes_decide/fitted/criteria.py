@@ -9,15 +9,15 @@ from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.notices import NotSupportedError, check_choice
 from bayes_decide.core.psis import check_pareto_k, pareto_doubt, reliable_k
 from bayes_decide.core.types import Vector
-from bayes_decide.data.training import Training
 from bayes_decide.evaluation.mix import weighted_terms
-from bayes_decide.families.abilities import Maximum
-from bayes_decide.families.contract import remedies_of
-from bayes_decide.families.discrete import dirichlet_log_evidence, multinomial_maximum
-from bayes_decide.families.queries import posterior, shape
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
-from bayes_decide.inference.convergence import Remedies, sentence
+from bayes_decide.models.abilities import Maximum
+from bayes_decide.models.contract import remedies_of
+from bayes_decide.models.discrete import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.models.inference.convergence import Remedies, sentence
+from bayes_decide.models.queries import posterior, shape
+from bayes_decide.tables.training import Training
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO

@@ -7,12 +7,12 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.families.contract import leaves
-from bayes_decide.families.gap_flags import GapFlags
-from bayes_decide.families.pymc.latent import all_rows
-from bayes_decide.families.queries.diagnostics import diagnose, diagnose_gibbs, verdict_only
-from bayes_decide.families.stack.density import member_weights
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.models.contract import leaves
+from bayes_decide.models.gap_flags import GapFlags
+from bayes_decide.models.pymc.latent import all_rows
+from bayes_decide.models.queries.diagnostics import diagnose, diagnose_gibbs, verdict_only
+from bayes_decide.models.stack.density import member_weights
 
 _MEMBERS_SHOWN = 8
 

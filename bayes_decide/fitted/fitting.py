@@ -17,27 +17,27 @@ from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Seed, TableLike
-from bayes_decide.data.arguments import FitData, FitTable, warn_if_grouped_by_feature
-from bayes_decide.data.batches import Batches
-from bayes_decide.data.cases import as_cases
-from bayes_decide.data.checks import gap_counts, giveaway_warning, giveaways, telling_columns, warn_of_thin_states
-from bayes_decide.data.kinds import KeptColumns, column_kinds
-from bayes_decide.data.schema import Role, Schema, left_out_notes
-from bayes_decide.data.similarity import only_copies
-from bayes_decide.data.training import Training
-from bayes_decide.data.weights import WeightedTable, WeightsLike, check_weighting
 from bayes_decide.decision.policy import LossLike, Policy, check_reusable
 from bayes_decide.decision.prior_shift import with_unlabeled
-from bayes_decide.families.abilities import Discriminates, find
-from bayes_decide.families.catalog.names import Model, as_family
-from bayes_decide.families.compose.gaps import fit_with_gaps
-from bayes_decide.families.contract import Family, snapshot
-from bayes_decide.families.known.laws import as_laws
-from bayes_decide.families.pymc.given import check_given_numbers
-from bayes_decide.families.queries import shape
-from bayes_decide.families.queries.diagnostics import warn_if_bad
-from bayes_decide.fitted.column_checks import warn_if_costs_are_rescaled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
+from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
+from bayes_decide.models.abilities import Discriminates, find
+from bayes_decide.models.catalog import Model, as_family
+from bayes_decide.models.contract import Family, snapshot
+from bayes_decide.models.known import as_laws
+from bayes_decide.models.product import fit_with_gaps
+from bayes_decide.models.pymc.setup import check_given_numbers
+from bayes_decide.models.queries import shape
+from bayes_decide.models.queries.diagnostics import warn_if_bad
+from bayes_decide.tables.arguments import FitData, FitTable, warn_if_grouped_by_feature
+from bayes_decide.tables.batches import Batches
+from bayes_decide.tables.cases import as_cases
+from bayes_decide.tables.checks import gap_counts, giveaway_warning, giveaways, telling_columns, warn_of_thin_states
+from bayes_decide.tables.kinds import KeptColumns, column_kinds
+from bayes_decide.tables.schema import Role, Schema, left_out_notes
+from bayes_decide.tables.similarity import only_copies
+from bayes_decide.tables.training import Training
+from bayes_decide.tables.weights import WeightedTable, WeightsLike, check_weighting
 
 _GLANCED_ROWS = _MOST_SEARCHED_AT_ONCE = 20_000
 

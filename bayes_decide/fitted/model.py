@@ -16,30 +16,57 @@ from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector
-from bayes_decide.data.batches import Batches
-from bayes_decide.data.cases import with_related
-from bayes_decide.data.schema import Schema, as_table
-from bayes_decide.data.training import Training
 from bayes_decide.decision.policy import LossLike, Policy, as_policy
 from bayes_decide.decision.rule import Rule
-from bayes_decide.families.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
-from bayes_decide.families.compose.gaps import fit_with_gaps
-from bayes_decide.families.contract import Density, Family
-from bayes_decide.families.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
-from bayes_decide.fitted.summary import Summary
 from bayes_decide.fitted.timeline import Timeline
-from bayes_decide.inference.builder import ModelFunction
-from bayes_decide.inference.class_prior_model import sample_class_prior
+from bayes_decide.models.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
+from bayes_decide.models.contract import Density, Family
+from bayes_decide.models.inference.builder import ModelFunction
+from bayes_decide.models.inference.class_prior_model import sample_class_prior
+from bayes_decide.models.product import fit_with_gaps
+from bayes_decide.models.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
+from bayes_decide.models.queries.unlabeled import Augmented
+from bayes_decide.tables.batches import Batches
+from bayes_decide.tables.cases import with_related
+from bayes_decide.tables.schema import Schema, as_table
+from bayes_decide.tables.similarity import row_hashes
+from bayes_decide.tables.training import Training
+
+_SPARE_BITS = 10
 
 type ClassPriorOption = ClassPriorLike | ModelFunction | None
 """A classifier's `class_prior=`. None is the posterior from the training counts."""
-
 _MOST_CACHED = 256
 NO_ROWS = (
     "This model holds no training rows, and this needs them. Fit it again, and save it with training_rows=True "
     "(--training-rows)."
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    synthetic: Training
+    """Made-up rows, for work that needs only the columns' distributions."""
+    surplus: float
+    """How many times more rows those seem to be worth than the real ones were."""
+    clustering: Vector
+    """For each column, how many times the groups multiplied the variance of its mean."""
+    checks: Codes
+    """A few bits of each row's hash, by which to know it again. They are too few to give its values."""
+    column_notes: dict[Label, str]
+    trials: Trials | None
+    """By leave-one-out, with no columns but the loss's, and those moved by a few percent."""
+    misfit: str | None
+    """How the rows refuted the model, if they did."""
+    augmented: Augmented | None
+
+
+def row_checks(x: Table, state: Codes, training_rows: int) -> Codes:
+    """A row that is none of the training rows has the check of one about once in a thousand times."""
+    unused = np.uint64(64 - _SPARE_BITS - training_rows.bit_length())
+    return (row_hashes(np.column_stack([x, state])) >> unused).astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
-"""A fitted regression, as one value."""
+"""A fitted regression, its actions under a loss, and what they turn out to cost."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -10,23 +11,29 @@ import xarray as xr
 
 from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.labels import as_column
-from bayes_decide.core.notices import check_fraction, notify
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import NotSupportedError, check_choice, check_fraction, notify, quietly
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
-from bayes_decide.core.types import ColumnLike, GroupsLike, Labels, Seed, Table, TableLike, Vector
-from bayes_decide.data.arguments import FitData, FitTable, warn_if_grouped_by_feature
-from bayes_decide.data.cases import as_cases
-from bayes_decide.data.kinds import KeptColumns, names_a_case
-from bayes_decide.data.masking import synthetic_rows
-from bayes_decide.data.schema import Schema, as_table
-from bayes_decide.data.training import Training
-from bayes_decide.decision.posterior.samples import LossFunction
-from bayes_decide.families.catalog.names import RegressionModel, fit_curve
-from bayes_decide.families.regression import Curve, LeftOutCurve
+from bayes_decide.core.types import Array, ColumnLike, GroupsLike, Label, Labels, Seed, Table, TableLike, Vector
+from bayes_decide.decision.policy import LossLike, Policy
+from bayes_decide.decision.posterior.linear_loss import LinearLoss, has_arrays
+from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.fitted.model import NO_ROWS, fixed_seed
-from bayes_decide.inference.nuts import is_prior_only
+from bayes_decide.models.catalog import RegressionModel, fit_curve
+from bayes_decide.models.inference.nuts import is_prior_only
+from bayes_decide.models.regression import Curve, LeftOutCurve
+from bayes_decide.tables.arguments import FitData, FitTable, warn_if_grouped_by_feature
+from bayes_decide.tables.cases import as_cases
+from bayes_decide.tables.kinds import KeptColumns, names_a_case
+from bayes_decide.tables.masking import synthetic_rows
+from bayes_decide.tables.schema import Schema, as_table
+from bayes_decide.tables.training import Training
 
 _MOST_SEARCHED = 20_000
+
+type RegressionLoss = str | LossFunction
+"""Either of the names "squared" and "absolute", a `LinearLoss`, or a function of the state and the action."""
 
 
 class RegressionSettings(NamedTuple):
@@ -172,3 +179,85 @@ def _target(y: ColumnLike | None, X: TableLike, rows: int) -> Vector:
 
 def _obs(X: TableLike, rows: int) -> xr.Coordinates:
     return obs_coords(index_or_range(index_of(X), rows))
+
+
+def checked_loss(loss: LossLike | RegressionLoss) -> RegressionLoss:
+    """The loss, with "absolute" as the linear loss that it is."""
+    if isinstance(loss, str):
+        check_choice("loss, if not a function,", loss, ("squared", "absolute"))
+        return LinearLoss(1, 1) if loss == "absolute" else loss
+    if isinstance(loss, Loss | Policy) or not callable(loss):
+        raise TypeError(
+            f"A regressor's loss is 'squared', 'absolute', a LinearLoss or a function; got a {type(loss).__name__}."
+        )
+    if isinstance(loss, LinearLoss) and has_arrays(loss):
+        raise ValueError("A LinearLoss with arrays of costs fits one set of rows only. Pass it to decide(X, loss).")
+    return loss
+
+
+def needs_actions(loss: RegressionLoss) -> bool:
+    """Whether the best action can only be found among candidates."""
+    return not isinstance(loss, str | LinearLoss)
+
+
+def best_actions(
+    model: FittedRegression, X: TableLike, loss: RegressionLoss, actions: Iterable[Label] | None = None
+) -> Array:
+    """Each row's action of least expected loss: among `actions`, or else the predictive mean or a quantile."""
+    loss = checked_loss(loss)
+    if actions is not None or needs_actions(loss):
+        return best_of_samples(model.predictive(X), loss, actions)["decision"].values
+    return model.quantiles(X, np.array([loss.level]))[0] if isinstance(loss, LinearLoss) else model.mean(X)
+
+
+def held_out_losses(
+    model: FittedRegression, X: TableLike, t: Vector, loss: RegressionLoss, actions: Labels | None
+) -> Vector:
+    """What each row's best action costs, given its true t."""
+    chosen = best_actions(model, X, loss, actions)
+    if actions is None:
+        return _cost(checked_loss(loss), t, chosen)
+    # With the truth as the only draw, an action's expected loss is its cost.
+    coords = obs_coords(index_or_range(index_of(X), len(t)))
+    with quietly():
+        costs = best_of_samples(xr.DataArray(t[None], coords, ("draw", "obs")), loss, actions)["expected_loss"]
+    return np.asarray(costs.values[np.arange(len(t)), costs.indexes["action"].get_indexer(chosen)])
+
+
+def loo_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
+    """What each training row's action costs, when it is chosen without that row or its group."""
+    loss, rows = _with_exact_action(loss), model.training
+    if isinstance(loss, LinearLoss):
+        return _cost(loss, rows.x[:, -1], model.curve.left_out_quantile(rows, loss.level, model.rng()))
+    return _cost(loss, rows.x[:, -1], model.left_out().mean)
+
+
+def training_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
+    """What each training row's action costs, when it is chosen by the fit that saw the row."""
+    loss, x, t = _with_exact_action(loss), model.training.x[:, :-1], model.training.x[:, -1]
+    if isinstance(loss, LinearLoss):
+        return _cost(loss, t, model.curve.quantiles(x, np.array([loss.level]), model.rng())[0])
+    return _cost(loss, t, model.curve.mean(x))
+
+
+def shared_loss(
+    own: Iterable[RegressionLoss], given: LossLike | RegressionLoss | None, criterion: str
+) -> RegressionLoss | None:
+    """The one loss under which regressors' risks are compared, or None if their table is to have no risks."""
+    if given is not None:
+        return checked_loss(given)
+    first, *others = map(checked_loss, own)
+    is_shared, is_wanted = all(other == first for other in others), criterion.endswith("risk")
+    if is_wanted and not is_shared:
+        raise ValueError("The regressors have different losses, so their risks would not compare. Give one as loss=.")
+    return first if is_shared and (is_wanted or first != "squared") else None
+
+
+def _with_exact_action(loss: RegressionLoss) -> RegressionLoss:
+    if needs_actions(loss):
+        raise NotSupportedError("A loss function needs the actions to choose from: use bd.cross_validate(actions=).")
+    return checked_loss(loss)
+
+
+def _cost(loss: RegressionLoss, t: Vector, action: Vector) -> Vector:
+    return np.asarray((t - action) ** 2 if isinstance(loss, str) else loss(t, action))

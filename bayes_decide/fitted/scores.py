@@ -16,23 +16,22 @@ from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
+from bayes_decide.core.ranking import with_ties
 from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
-from bayes_decide.core.ties import with_ties
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import ColumnLike, Floats, FrameLike, GroupsLike, Table, TableLike, Vector
-from bayes_decide.data.related import find_related
-from bayes_decide.data.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
-from bayes_decide.data.training import Training
-from bayes_decide.data.weights import WeightsLike, batch_weights
 from bayes_decide.decision.policy import Policy
-from bayes_decide.families.contract import remedies_of
-from bayes_decide.families.queries import diagnostics, shape
-from bayes_decide.fitted.column_checks import read_batch
-from bayes_decide.fitted.impossible import undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
+from bayes_decide.fitted.new_rows import read_batch, undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.seen import with_seen_left_out
-from bayes_decide.inference.convergence import sentence
+from bayes_decide.models.contract import remedies_of
+from bayes_decide.models.inference.convergence import sentence
+from bayes_decide.models.queries import diagnostics, shape
+from bayes_decide.tables.related import find_related
+from bayes_decide.tables.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
+from bayes_decide.tables.training import Training
+from bayes_decide.tables.weights import WeightsLike, batch_weights
 
 type Normalize = Callable[[Floats, Floats], Floats]
 """Bayes' rule, from log likelihoods and a log class prior to probabilities or their logarithms."""
@@ -90,7 +89,7 @@ def probabilities(model: FittedModel, X: TableLike, normalize: Normalize) -> Tab
 
     def normalized(block: Table) -> Table:
         if normalize is posterior and len(x) >= LARGE_JOB:
-            from bayes_decide.families.compiled import finite_posterior
+            from bayes_decide.models.compiled import finite_posterior
 
             probability = np.empty(block.shape)
             if finite_posterior(np.ascontiguousarray(block.T, dtype=np.float64), log_class_prior, probability):

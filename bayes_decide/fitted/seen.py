@@ -8,15 +8,14 @@ import pandas as pd
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import counted
-from bayes_decide.core.ties import with_ties
+from bayes_decide.core.ranking import with_ties
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, Mask, Table
-from bayes_decide.data.cases import SEPARATE
-from bayes_decide.data.related import find_related
-from bayes_decide.data.schema import Role
-from bayes_decide.families.queries.scoring import evaluate
-from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.summary import row_checks
+from bayes_decide.fitted.model import FittedModel, row_checks
+from bayes_decide.models.queries.scoring import evaluate
+from bayes_decide.tables.cases import SEPARATE
+from bayes_decide.tables.related import find_related
+from bayes_decide.tables.schema import Role
 
 _GLANCED_ROWS = 1000
 _LEAST_RETURNING, _FOLDS = 0.2, 5

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.decisions import left_out_for, scoring_model, stated_mix, with_novelty, with_rule_made
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.loss import Loss
@@ -34,11 +33,12 @@ from bayes_decide.evaluation.against import Against, chances_of
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances, weighing
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.evaluation.risk import decided_and_mix
+from bayes_decide.fitted.backtest import Replay
+from bayes_decide.fitted.decisions import left_out_for, scoring_model, stated_mix, with_novelty, with_rule_made
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.fitted.simulation import predictive_trials
 from bayes_decide.report.numbers import Money
-from bayes_decide.selection.backtest import Replay
 
 _SIMULATED_ROWS = 20_000
 INTERVAL = 0.9

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.monitoring import NO_ROWS
-from bayes_decide.analysis.shifts import Kind
 from bayes_decide.core.labels import listed, plain
+from bayes_decide.fitted.monitoring import NO_ROWS
+from bayes_decide.fitted.shifts import Kind
 from bayes_decide.report.numbers import amount, percent, span
 
 _MOST_STATES, _MOST_ACTIONS, _MOST_NEW_CATEGORIES = 3, 6, 5

@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from bayes_decide.analysis.decisions import following
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.encoding import Encoder
 from bayes_decide.core.files import write_netcdf
@@ -20,12 +19,13 @@ from bayes_decide.core.types import Array, PathLike, Vector
 from bayes_decide.decision.cross_fitting import as_maker
 from bayes_decide.decision.policy import Policy
 from bayes_decide.decision.rule import Rule
-from bayes_decide.families.adopted.libraries import adopted_name
-from bayes_decide.families.contract import leaves
-from bayes_decide.families.queries import shape
 from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.decisions import following
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.inference.builder import function_name
+from bayes_decide.models.adopted.libraries import adopted_name
+from bayes_decide.models.contract import leaves
+from bayes_decide.models.inference.builder import function_name
+from bayes_decide.models.queries import shape
 from bayes_decide.storage.decoding import Decoder, read_arrays
 from bayes_decide.storage.format_1 import BY_TAG, OPTIONS
 from bayes_decide.storage.posterior import arviz_groups

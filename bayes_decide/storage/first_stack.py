@@ -14,22 +14,22 @@ from bayes_decide.core.bayes import log, log_posterior, log_sum_exp
 from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.data.moments import Moments
-from bayes_decide.data.training import Training
-from bayes_decide.families.abilities import NO_DRAWS, LeftOut, lacks
-from bayes_decide.families.contract import Density
-from bayes_decide.families.ellipsoids import Ellipsoids, Independent
-from bayes_decide.families.gaussian.conjugate import Form, Posterior, Prior, student_t
-from bayes_decide.families.gaussian.downdate import downdated, posterior_without
-from bayes_decide.families.histogram import Bins
-from bayes_decide.families.queries.sampling import sample
-from bayes_decide.families.stack.columns import View
-from bayes_decide.families.stack.density import JointDensity
-from bayes_decide.families.stack.family import fit_predictor
-from bayes_decide.families.stack.members import project, squared_distances
-from bayes_decide.families.stack.pool import Pool, by_fold, pool_inputs
-from bayes_decide.families.stack.predictor import Predictor
-from bayes_decide.families.stack.reference import RankedRows, Ranks, Reference, member_table
+from bayes_decide.models.abilities import NO_DRAWS, LeftOut, lacks
+from bayes_decide.models.contract import Density
+from bayes_decide.models.ellipsoids import Ellipsoids, Independent
+from bayes_decide.models.gaussian.conjugate import Form, Posterior, Prior, student_t
+from bayes_decide.models.gaussian.downdate import downdated, posterior_without
+from bayes_decide.models.histogram import Bins
+from bayes_decide.models.queries.sampling import sample
+from bayes_decide.models.stack.columns import View
+from bayes_decide.models.stack.density import JointDensity
+from bayes_decide.models.stack.family import fit_predictor
+from bayes_decide.models.stack.members import project, squared_distances
+from bayes_decide.models.stack.pool import Pool, by_fold, pool_inputs
+from bayes_decide.models.stack.predictor import Predictor
+from bayes_decide.models.stack.reference import RankedRows, Ranks, Reference, member_table
+from bayes_decide.tables.moments import Moments
+from bayes_decide.tables.training import Training
 
 _NEGLIGIBLE = 0.003
 _COMPRESSION = 3.0

@@ -18,10 +18,6 @@ from bayes_decide.core.records import TRIALS_AND_RULES, Record
 from bayes_decide.core.scores import Novelty, Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
-from bayes_decide.data.batches import Batches
-from bayes_decide.data.moments import Statistics
-from bayes_decide.data.schema import Role, Schema
-from bayes_decide.data.training import Training
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.cross_fitting import Retune
 from bayes_decide.decision.minimax import FittedRule
@@ -30,12 +26,15 @@ from bayes_decide.decision.policy import Policy
 from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
-from bayes_decide.families.regression import Curve
-from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.model import FittedModel, Summary
 from bayes_decide.fitted.regression import FittedRegression
-from bayes_decide.fitted.summary import Summary
 from bayes_decide.fitted.timeline import Refit, Timeline
+from bayes_decide.models.regression import Curve
 from bayes_decide.storage.model_records import MODEL_RECORDS
+from bayes_decide.tables.batches import Batches
+from bayes_decide.tables.moments import Statistics
+from bayes_decide.tables.schema import Role, Schema
+from bayes_decide.tables.training import Training
 
 _LEARNED_FROM_UNLABELED = "the labeled and the unlabeled training rows"
 """In an early file without training rows, this source of the class prior is the only sign of unlabeled ones."""

@@ -1,52 +1,50 @@
 """The records of format 1 for families and their fitted densities. `format_1` has the rules for changing them."""
 
 from bayes_decide.core.records import Record
-from bayes_decide.data.moments import Moments
-from bayes_decide.families.adopted.estimator import Adopted, EstimatorDensity
-from bayes_decide.families.adopted.from_bambi import SampledBambi
-from bayes_decide.families.adopted.presampled import Presampled, PresampledDensity
-from bayes_decide.families.adopted.pymc_model import Input, SampledPyMC
-from bayes_decide.families.catalog.names import NaiveBayes, StudentT, StudentTFunction, Transformed
-from bayes_decide.families.compose.gaps import WithGaps
-from bayes_decide.families.compose.product import Product, Redundant
-from bayes_decide.families.compose.transformed import ColumnMaps, Log, Logit, TransformedDensity, UserMap, YeoJohnson
-from bayes_decide.families.contract import Block
-from bayes_decide.families.discrete import Categorical, Counts, NumberCoded
-from bayes_decide.families.ellipsoids import Ellipsoids
-from bayes_decide.families.gap_flags import GapFlags
-from bayes_decide.families.gaussian.conjugate import GaussianDraws, Prior
-from bayes_decide.families.gaussian.density import ExactGaussian, SampledGaussian
-from bayes_decide.families.gaussian.family import Gaussian
-from bayes_decide.families.gaussian.priors import NormalInverseWishart
-from bayes_decide.families.histogram import Bins, Histogram, HistogramDensity
-from bayes_decide.families.kde import KernelDensity, KernelEstimate
-from bayes_decide.families.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
-from bayes_decide.families.known.laws import Known, KnownDensity
-from bayes_decide.families.mixture import EmMixture, Mixture, MixtureFunction
-from bayes_decide.families.mixture_em import Components
-from bayes_decide.families.neighbors import NearestNeighbors, NeighborDensity, NeighborSearch
-from bayes_decide.families.polynomial import Basis, Polynomial, PolynomialCurve
-from bayes_decide.families.pymc.density import PyMCDensity
-from bayes_decide.families.pymc.family import PyMCModel
-from bayes_decide.families.pymc.sampled import InferredPrior, ModelDraws
-from bayes_decide.families.pymc.setup import ModelSetup
-from bayes_decide.families.queries.unlabeled import Augmented
-from bayes_decide.families.regression import SampledCurve
-from bayes_decide.families.stack.columns import Binning, Canonical, View
-from bayes_decide.families.stack.density import LazyReference, StackDensity
-from bayes_decide.families.stack.donors import Donors
-from bayes_decide.families.stack.family import MEMBERS, Stack
-from bayes_decide.families.stack.gaussians import Gaussians
-from bayes_decide.families.stack.kernels import KernelDensities, KernelDiscriminants
-from bayes_decide.families.stack.linear import Additive, Levels
-from bayes_decide.families.stack.pool import Ensemble, Pool
-from bayes_decide.families.stack.predictor import HeldOut, Predictor
-from bayes_decide.families.stack.reference import Ranks, Reference
-from bayes_decide.families.stack.trees import Boosted, Forest, PackedTrees
-from bayes_decide.inference.builder import Conditioned, Regression
-from bayes_decide.inference.class_prior_model import Pretest
-from bayes_decide.inference.convergence import Convergence
-from bayes_decide.inference.nuts import Trace
+from bayes_decide.models.adopted.estimator import Adopted, EstimatorDensity
+from bayes_decide.models.adopted.from_bambi import SampledBambi
+from bayes_decide.models.adopted.presampled import Presampled, PresampledDensity
+from bayes_decide.models.adopted.pymc_model import Input, SampledPyMC
+from bayes_decide.models.catalog import NaiveBayes, StudentT, StudentTFunction, Transformed
+from bayes_decide.models.contract import Block
+from bayes_decide.models.discrete import Categorical, Counts, NumberCoded
+from bayes_decide.models.ellipsoids import Ellipsoids
+from bayes_decide.models.gap_flags import GapFlags
+from bayes_decide.models.gaussian.conjugate import GaussianDraws, Prior
+from bayes_decide.models.gaussian.density import ExactGaussian, SampledGaussian
+from bayes_decide.models.gaussian.family import Gaussian
+from bayes_decide.models.gaussian.priors import NormalInverseWishart
+from bayes_decide.models.histogram import Bins, Histogram, HistogramDensity
+from bayes_decide.models.inference.builder import Conditioned, Regression
+from bayes_decide.models.inference.class_prior_model import Pretest
+from bayes_decide.models.inference.convergence import Convergence
+from bayes_decide.models.inference.nuts import Trace
+from bayes_decide.models.kde import KernelDensity, KernelEstimate
+from bayes_decide.models.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
+from bayes_decide.models.known import Known, KnownDensity
+from bayes_decide.models.mixture import EmMixture, Mixture, MixtureFunction
+from bayes_decide.models.mixture_em import Components
+from bayes_decide.models.neighbors import NearestNeighbors, NeighborDensity, NeighborSearch
+from bayes_decide.models.polynomial import Basis, Polynomial, PolynomialCurve
+from bayes_decide.models.product import Product, Redundant, WithGaps
+from bayes_decide.models.pymc.density import PyMCDensity
+from bayes_decide.models.pymc.family import PyMCModel
+from bayes_decide.models.pymc.sampled import InferredPrior, ModelDraws
+from bayes_decide.models.pymc.setup import ModelSetup
+from bayes_decide.models.queries.unlabeled import Augmented
+from bayes_decide.models.regression import SampledCurve
+from bayes_decide.models.stack.columns import Binning, Canonical, View
+from bayes_decide.models.stack.density import LazyReference, StackDensity
+from bayes_decide.models.stack.donors import Donors
+from bayes_decide.models.stack.family import MEMBERS, Stack
+from bayes_decide.models.stack.gaussians import Gaussians
+from bayes_decide.models.stack.kernels import KernelDensities, KernelDiscriminants
+from bayes_decide.models.stack.linear import Additive, Levels
+from bayes_decide.models.stack.pool import Ensemble, Pool
+from bayes_decide.models.stack.predictor import HeldOut, Predictor
+from bayes_decide.models.stack.reference import Ranks, Reference
+from bayes_decide.models.stack.trees import Boosted, Forest, PackedTrees
+from bayes_decide.models.transformed import ColumnMaps, Log, Logit, TransformedDensity, UserMap, YeoJohnson
 from bayes_decide.storage.first_stack import (
     FirstDonors,
     FirstEnsemble,
@@ -57,6 +55,7 @@ from bayes_decide.storage.first_stack import (
     KernelDiscriminantMembers,
     Recipe,
 )
+from bayes_decide.tables.moments import Moments
 
 _CATEGORICAL = "counts concentration seed draw_count"
 _SAMPLER = "draws tune chains target_accept progress_bar"

@@ -5,11 +5,11 @@ import xarray as xr
 
 from bayes_decide.core.labels import plain
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
-from bayes_decide.families.draws import drawn_cells
-from bayes_decide.families.regression import SampledCurve
+from bayes_decide.fitted.arviz_trees import posterior_tree
 from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.trees import posterior_tree
+from bayes_decide.models.draws import drawn_cells
+from bayes_decide.models.regression import SampledCurve
 
 _SAMPLED_BYTES = 16_000_000
 _CLOSED_FORM_BYTES = 1_500_000

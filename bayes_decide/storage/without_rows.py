@@ -5,10 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayes_decide.analysis.decisions import left_out_for
-from bayes_decide.analysis.misfit import misfit
-from bayes_decide.analysis.novelty import novelty_of_rows
-from bayes_decide.analysis.shifts import column_clustering
 from bayes_decide.core.bayes import bayes_action, relative_log_joint
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
@@ -18,15 +14,18 @@ from bayes_decide.core.rows import effective_size
 from bayes_decide.core.scores import Novelty
 from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes, Vector
-from bayes_decide.data.masking import FEWEST_ROWS, cases_of, cluster_means, is_rare, keyed_generator, synthetic_rows
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.policy import Policy, period_columns
-from bayes_decide.families.queries import shape
+from bayes_decide.fitted.decisions import left_out_for
 from bayes_decide.fitted.description import column_notes
-from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.misfit import misfit
+from bayes_decide.fitted.model import FittedModel, Summary, row_checks
+from bayes_decide.fitted.novelty import novelty_of_rows
 from bayes_decide.fitted.scores import has_costs_for, loo_trials_if_possible
-from bayes_decide.fitted.summary import Summary, row_checks
+from bayes_decide.fitted.shifts import column_clustering
 from bayes_decide.fitted.timeline import Timeline
+from bayes_decide.models.queries import shape
+from bayes_decide.tables.masking import FEWEST_ROWS, cases_of, cluster_means, is_rare, keyed_generator, synthetic_rows
 
 _STEPS, _ROUNDS = (0.02, 0.05), 12
 

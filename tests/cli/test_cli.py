@@ -12,9 +12,9 @@ import pytest
 from notices import allow_saved_rows
 from samples import fit, run, table
 
-from bayes_decide.io import parts
-from bayes_decide.io.cells import read_cells
-from bayes_decide.io.conventions import ReadOptions
+from bayes_decide.tables.io import parts
+from bayes_decide.tables.io.cells import read_cells
+from bayes_decide.tables.io.conventions import ReadOptions
 
 pytestmark = pytest.mark.slow
 

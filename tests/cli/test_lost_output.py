@@ -69,7 +69,7 @@ def test_a_reader_that_has_seen_enough_changes_no_verdict(folder, line, code):
 def test_a_signal_while_writing_leaves_only_the_old_file(tmp_path, name):
     Path(tmp_path, "out.csv").write_text("old")
     program = (
-        "import os, signal, time; from bayes_decide.io.writing import replacing\n"
+        "import os, signal, time; from bayes_decide.tables.io.writing import replacing\n"
         "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
         f"with replacing('out.csv') as draft: draft.write_text('new'); "
         f"os.kill(os.getpid(), signal.{name}); time.sleep(9)"

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from bayes_decide.cli.times import read_times
-from bayes_decide.io.conventions import ReadOptions
-from bayes_decide.io.reading import Sheet
+from bayes_decide.tables.io.conventions import ReadOptions
+from bayes_decide.tables.io.reading import Sheet
 
 
 def times(cells):

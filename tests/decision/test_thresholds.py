@@ -9,7 +9,7 @@ import bayes_decide as bd
 from bayes_decide.decision.rule import action_probability
 from bayes_decide.decision.thresholds import equivalent_costs, stretches, sure_threshold
 from bayes_decide.evaluation.decided import DecidedTrials
-from bayes_decide.evaluation.robustness import threshold_curve
+from bayes_decide.report.sections.what_if import threshold_curve
 
 LOSS = bd.Loss.by_action({"treat": {1: 0, 0: 4}, "test": {1: 1, 0: 1}, "wait": {1: 9, 0: 0}})
 TWO = bd.Loss.binary(positive=1, negative=0, miss=3)

@@ -7,10 +7,10 @@ from samples import blobs, fit, gaussian_trials
 from scipy import stats
 
 import bayes_decide as bd
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.api.base import fitted_model
 from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.resampling import without_simulation_noise
-from bayes_decide.families.queries.scoring import draw_log_likelihood
+from bayes_decide.models.queries.scoring import draw_log_likelihood
 
 LOSS = bd.Loss.binary(positive=1, negative=0, miss=4, false_alarm=1)
 P, TRUTH = np.array([0.9, 0.5, 0.1, 0.3, 0.1, 0.05, 0.15]), np.array([1, 1, 1, 0, 0, 0, 0])

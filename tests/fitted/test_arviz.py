@@ -14,9 +14,9 @@ from samples import QUICK, blobs, fit, with_gaps
 from scipy import stats
 
 import bayes_decide as bd
-from bayes_decide.estimators.base import fitted_model, with_fitted
-from bayes_decide.families.contract import leaves, with_leaves
-from bayes_decide.inference import program
+from bayes_decide.api.base import fitted_model, with_fitted
+from bayes_decide.models.contract import leaves, with_leaves
+from bayes_decide.models.inference import program
 
 pytestmark = pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated:FutureWarning")
 X, CODES = blobs((30, 24), features=2)

@@ -32,7 +32,7 @@ def test_the_summary_and_the_report_give_the_samples_size(model, frame, words, m
     lazy = dd.from_pandas(frame.assign(y=Y), npartitions=3)
     clf = bd.BayesClassifier(model, gaps="ignore")
     assert "Fitted in batches" not in str(clf.fit(lazy[["u", "v"]], lazy.y))
-    monkeypatch.setattr("bayes_decide.data.batches.SAMPLE_ROWS", 400)
+    monkeypatch.setattr("bayes_decide.tables.batches.SAMPLE_ROWS", 400)
     assert words in str(clf.fit(lazy[["u", "v"]], lazy.y))
     assert len(clf.loo_trials()) == 300
     bd.write_report(clf, tmp_path / "report.html")

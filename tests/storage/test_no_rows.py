@@ -11,7 +11,7 @@ from samples import fit, run
 from scipy.special import expit
 
 import bayes_decide as bd
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.api.base import fitted_model
 
 pytestmark = [allow("Column .* so it is left out of the model"), allow_training_gaps]
 LOSS = bd.Loss.by_action({"lend": {True: "0.6 * amount", False: "-0.2 * amount"}, "refuse": {True: 0, False: 0}})

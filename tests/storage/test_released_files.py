@@ -13,7 +13,7 @@ from released import FILES
 from samples import run
 
 import bayes_decide as bd
-from bayes_decide.estimators.base import fitted_model
+from bayes_decide.api.base import fitted_model
 from bayes_decide.storage.format_1 import BY_TAG
 
 FIRST = json.loads((FILES / "format-1.json").read_text())

@@ -14,7 +14,7 @@ from samples import QUICK, blobs, fit, run
 
 import bayes_decide as bd
 from bayes_decide.core.records import Record
-from bayes_decide.families.contract import Density, Family
+from bayes_decide.models.contract import Density, Family
 from bayes_decide.storage.format_1 import BY_TAG
 
 pytestmark = allow_saved_rows

@@ -11,12 +11,12 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit, logit
 
-from bayes_decide.analysis.explanation import margin
 from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import position
 from bayes_decide.core.notices import check_count
 from bayes_decide.core.plotting import COLORS, GUIDE, axes, finish, text
 from bayes_decide.core.types import Label, Vector
+from bayes_decide.fitted.explanation import margin
 from bayes_decide.report.numbers import percent
 from bayes_decide.report.sentences import column_name, fact
 

@@ -14,20 +14,20 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
-from bayes_decide.analysis.decisions import decide_rows
-from bayes_decide.analysis.misfit import warn_if_refuted
 from bayes_decide.core.labels import listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
 from bayes_decide.core.plotting import COLORS, MARKERS, finish, series, text
 from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
 from bayes_decide.decision.policy import Policy
-from bayes_decide.families.queries.scoring import ignoring_gaps
-from bayes_decide.families.queries.shape import check_has_marginal, has_marginal
-from bayes_decide.fitted.column_checks import expecting_gaps
+from bayes_decide.fitted.decisions import decide_rows
+from bayes_decide.fitted.misfit import warn_if_refuted
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.new_rows import expecting_gaps
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.scores import score_rows
 from bayes_decide.fitted.simulation import sample_rows
+from bayes_decide.models.queries.scoring import ignoring_gaps
+from bayes_decide.models.queries.shape import check_has_marginal, has_marginal
 
 _MOST_POINTS = 600
 _MOST_HELD_NAMED = 4

@@ -8,14 +8,14 @@ import xarray as xr
 
 from bayes_decide.core.bayes import ROUNDING, interval_levels
 from bayes_decide.core.types import Label
-from bayes_decide.data.checks import giveaway_warning
-from bayes_decide.data.schema import DATE_NOTE
 from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.fitted.description import sample_note
 from bayes_decide.report.findings import INTERVAL, Findings
 from bayes_decide.report.numbers import count, period_names, quoted
 from bayes_decide.report.policy_words import action_lines, batch_size, rule_notes
 from bayes_decide.report.sections import Section, Text, TextTable
+from bayes_decide.tables.checks import giveaway_warning
+from bayes_decide.tables.schema import DATE_NOTE
 
 _ESTIMATES = tuple(f"{name}{end}" for name in ("risk", "saving") for end in ("", "_lower", "_upper"))
 _CASES = {

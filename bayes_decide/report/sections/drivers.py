@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.explanation import evaluations_a_row, explain
 from bayes_decide.core.loss import Loss, has_row_arrays, loss_columns
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Label
 from bayes_decide.decision.policy import Policy
+from bayes_decide.fitted.explanation import evaluations_a_row, explain
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.report.numbers import quoted
 from bayes_decide.report.sections import Section

@@ -9,22 +9,22 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.analysis.decisions import scoring_model
 from bayes_decide.core.loss import Loss, has_row_arrays
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.plotting import picture
 from bayes_decide.decision.policy import Policy
-from bayes_decide.families.gaussian.family import AMPLE_BYTES, covariance_bytes
-from bayes_decide.families.queries.shape import has_marginal
+from bayes_decide.fitted.arviz_trees import run_tree
+from bayes_decide.fitted.comparison import compare_fitted
+from bayes_decide.fitted.decisions import scoring_model
 from bayes_decide.fitted.description import column_notes, diagnostics_table, stack_members
 from bayes_decide.fitted.fitting import fit_rival
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials
-from bayes_decide.fitted.trees import run_tree
+from bayes_decide.models.gaussian.family import AMPLE_BYTES, covariance_bytes
+from bayes_decide.models.queries.shape import has_marginal
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.plots.curves import plot_comparison
 from bayes_decide.report.sections import Section, TextTable
-from bayes_decide.selection.compare import compare_fitted
 
 _CORRELATED = {"Gaussian, one covariance": "lda", "Gaussian, own covariances": "gaussian"}
 _INDEPENDENT = {"Naive Bayes": "naive_bayes"}

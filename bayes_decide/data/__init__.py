@@ -1,1 +1,0 @@
-"""Training rows: their columns and roles, and the statistics that stand for them."""

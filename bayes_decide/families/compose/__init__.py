@@ -1,1 +1,0 @@
-"""Densities that are made of others: blocks of columns side by side, and transformed columns."""

@@ -1,1 +1,0 @@
-"""Class densities that are given, not learned."""

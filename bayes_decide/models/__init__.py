@@ -1,0 +1,1 @@
+"""Models of p(x | state), and adopted ones of P(state | x)."""

@@ -1,0 +1,112 @@
+"""A PyMC model of the state given the features, with its trace. PyMC is imported only once there is such a model."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, Table, Vector
+from bayes_decide.models.adopted.presampled import SampledModel, Scorer, Variables
+
+if TYPE_CHECKING:
+    from bayes_decide.models.adopted.pymc_graphs import ByDraw
+
+type Inputs = Mapping[str, Label | Iterable[Label]]
+"""From the name of each `pm.Data` to its column, or to its columns in order."""
+
+_FOR_NEW_GROUPS = (
+    "To score new groups, end the model's dimension with a spare level that no training row has, sample again, and "
+    "give them that level: its draws come from the hierarchy."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A `pm.Data` that holds a value, or several, for each row."""
+
+    name: str
+    columns: int | list[int]
+    """Where they stand among the features. A single place makes a vector."""
+    whole: bool
+    """Whether its type is an integer, which would cut off a fraction."""
+    index_range: tuple[float, float] | None
+    """If it is an index, the lowest and highest that have draws. A -1 would otherwise stand for the last group."""
+
+    def values(self, x: Table, features: Labels) -> Array:
+        for column in np.atleast_1d(self.columns):
+            self._check(x[:, column], features[column])
+        return x[:, self.columns]
+
+    def _check(self, values: Array, feature: Label) -> None:
+        if self.whole and len(fractions := values[values % 1 != 0]):
+            raise ValueError(
+                f"Column {feature!r} holds {fractions[0]:g}, but the pm.Data {self.name!r} holds integers. Round the "
+                "column, or build the model on floats."
+            )
+        low, high = self.index_range or (-np.inf, np.inf)
+        if len(outside := values[(values < low) | (values > high)]):
+            raise ValueError(
+                f"Column {feature!r} is an index, which ran from {low:g} to {high:g} in the model, but now reaches "
+                f"{outside[0]:g}. The trace has no draws for a new group, so drop those rows. {_FOR_NEW_GROUPS}"
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SampledPyMC(SampledModel):
+    observed: str
+    """The name of the variable that observes the states."""
+    outcomes: int
+    inputs: tuple[Input, ...]
+
+    def __call__(self, x: Table) -> Floats:
+        return self.by_draw(self.values(x))
+
+    def log_prior(self, x: Table) -> dict[str, Vector]:
+        from bayes_decide.models.adopted.pymc_graphs import log_priors
+
+        return log_priors(self.model, joined_chains(self.posterior), self.containers, self.values(x))
+
+    def remedy_for_new_level(self, columns: list[Label]) -> str:
+        return "" if set(self.indices).isdisjoint(columns) else _FOR_NEW_GROUPS
+
+    @property
+    def indices(self) -> Labels:
+        return tuple(
+            self.features[place] for data in self.inputs if data.index_range for place in np.ravel(data.columns)
+        )
+
+    def with_fresh_effects(self, x: Table, columns: Codes) -> Iterator[Scorer] | None:
+        from bayes_decide.models.adopted.pymc_graphs import fresh_draws, group_effects
+
+        def table(draws: dict[str, Array], rows: Table = x) -> Floats:
+            return self.by_draw.at(draws, self.values(rows))
+
+        draws = joined_chains(self.posterior)
+        found = [group_effects(self.model, self.observed, draws, table, x[:, column]) for column in columns]
+        effects = list(dict.fromkeys(itertools.chain(*found)))
+        return (partial(table, fresh) for fresh in fresh_draws(self.model, effects, draws)) if all(found) else None
+
+    def values(self, x: Table) -> list[Array]:
+        return [data.values(x, self.features) for data in self.inputs]
+
+    @cached_property
+    def by_draw(self) -> "ByDraw":
+        from bayes_decide.models.adopted.pymc_graphs import ByDraw, Graph, log_probability
+
+        table = log_probability(self.model, self.model[self.observed], self.outcomes, like=self.containers[0])
+        return ByDraw(Graph(self.model, table), self.containers, joined_chains(self.posterior))
+
+    @property
+    def containers(self) -> list[Any]:
+        """The model's own pm.Data for each input."""
+        return [self.model[data.name] for data in self.inputs]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "by_draw"}  # compiled, so not picklable
+
+
+def joined_chains(posterior: Variables) -> dict[str, Array]:
+    return {name: draws.values.reshape(-1, *draws.shape[2:]) for name, draws in posterior.items()}

@@ -1,0 +1,1 @@
+"""The default model: several members, weighted on rows that each has not seen."""

@@ -1,0 +1,206 @@
+"""The stack's options and its fit: every member is fitted in folds, then pooled on the rows that it left out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
+from bayes_decide.core.design import redesigned
+from bayes_decide.core.notices import check_count, notify
+from bayes_decide.core.progress import counted
+from bayes_decide.core.rows import rows_by_code, unit_sums
+from bayes_decide.core.types import Codes, Floats
+from bayes_decide.models.contract import Density, Family
+from bayes_decide.models.numerics import as_unseen
+from bayes_decide.models.product import fit_screened
+from bayes_decide.models.stack.columns import Binning, Canonical
+from bayes_decide.models.stack.density import LazyReference, StackDensity
+from bayes_decide.models.stack.donors import Donors
+from bayes_decide.models.stack.gaussians import fit_gaussians, plain_gaussian
+from bayes_decide.models.stack.imputation import Imputer
+from bayes_decide.models.stack.kernels import fit_kernel_densities, fit_kernel_discriminants
+from bayes_decide.models.stack.linear import fit_additive, fit_levels, fit_linear
+from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, stratified_folds
+from bayes_decide.models.stack.pool import Ensemble, LeftOutInputs, member_inputs
+from bayes_decide.models.stack.predictor import HeldOut, Predictor
+from bayes_decide.models.stack.reference import Reference
+from bayes_decide.models.stack.trees import fit_deep_boosting, fit_forest, fit_shallow_boosting
+from bayes_decide.tables.checks import telling_columns
+from bayes_decide.tables.masking import FEWEST_ROWS, keyed_generator
+from bayes_decide.tables.training import Training
+
+_GAUSSIAN_ROWS = 10
+"""The plain Gaussian's share of the probability is worth this many rows."""
+_MOST_ROWS_WITH_GAUSSIAN = 1000
+_POOLED_COMPLETIONS, _GROUP_COMPLETIONS = 3, 8
+_MOST_POOLED_CELLS = 1_000_000
+_BLOCK_ROWS = 1024
+
+MEMBERS: dict[str, Callable[[FoldedRows], Iterable[Members]]] = {
+    "gaussians": fit_gaussians,
+    "kernel densities": fit_kernel_densities,
+    "kernel discriminants": fit_kernel_discriminants,
+    "linear": fit_linear,
+    "additive": fit_additive,
+    "levels": fit_levels,
+    "forest": fit_forest,
+    "shallow boosting": fit_shallow_boosting,
+    "deep boosting": fit_deep_boosting,
+}
+"""Each gives no members, or several, for the rows."""
+
+
+class Stack(Family):
+    """Trees, regressions, Gaussians and kernels, pooled with weights that are fitted on rows that they left out.
+
+    This is `model="auto"`. The members are boosted trees, a random forest, linear and additive logistic regressions,
+    Student-t Gaussians, kernel discriminants and, with many states, kernel densities. Those that earn no weight are
+    dropped, and the fitted estimator's `members_` gives the weights of the rest.
+
+    Parameters
+    ----------
+    kernel_rows : int, default 2000
+        The most rows behind the kernels, each of which sits on a blend of three. With 0 there are no kernels.
+    weight_rows : int, default 10000
+        The most rows that the weights are fitted on. The trees learn from all the rows.
+    draws : int, default 40
+        The number of draws behind an interval. They come from how the members vary over the folds, and from how
+        much they disagree.
+
+    Notes
+    -----
+    The members' log probabilities are compressed and pooled log-linearly into P(state | x), with ridge-penalized
+    weights that are not negative. Weights that do not carry over to other folds are shrunk away.
+
+    The joint is p_ref(x) P(state | x), where p_ref is a normalized mixture of proper members: two Gaussians and a
+    kernel density. It integrates to one, and each state's density does so only roughly.
+
+    A gap is evidence in a column where the training rows show that it is. Any other gap is integrated out, over
+    the values of similar rows.
+
+    Examples
+    --------
+    The state is whether two columns have the same sign, which no straight boundary can tell:
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> clf = bd.BayesClassifier(bd.Stack()).fit(X, X[:, 0] * X[:, 1] > 0)
+    >>> clf.predict([[1, 1], [-1, -1], [1, -1], [-1, 1]]).tolist()
+    [True, True, False, False]
+    """
+
+    learns_gaps = True
+    weighs_states_apart = True
+
+    def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
+        self.kernel_rows = kernel_rows
+        self.weight_rows = weight_rows
+        self.draws = draws
+
+    def fit(self, rows: Training) -> Density:
+        check_count("kernel_rows", self.kernel_rows, least=0)
+        for name in ("weight_rows", "draws"):
+            check_count(name, getattr(self, name), least=2)
+        if len(rows.states) > 1 and rows.groups is not None and 0.5 < np.bincount(rows.groups).max() / len(rows.x) < 1:
+            notify(
+                "One group holds most of the rows. The stack trusts only what carries over from group to group, so it "
+                "may learn little. Split that group, or fit without groups=."
+            )
+        with serial_blas():
+            return fit_screened(self._fit, rows)
+
+    def _fit(self, rows: Training) -> Density:
+        if len(rows.states) == 1:
+            return Reference.fit(rows, self.kernel_rows)
+        predictor = fit_predictor(rows, self.kernel_rows, self.weight_rows, self.draws)
+        return StackDensity(predictor, LazyReference(rows, self.kernel_rows))
+
+    def check_mergeable(self) -> None:
+        return
+
+    def check_takes_weights(self) -> None:
+        return
+
+
+def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
+    canonical, ordered, position = Canonical.of(rows)
+    # Members learn each state's rows apart from its share, so a state of light rows need not count for little.
+    ordered = redesigned(ordered, weights=ordered.effective_weight, are_counts=False)
+    if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
+        ordered = redesigned(ordered, groups=None)
+    counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
+    folds = stratified_folds(ordered, _fold_count(ordered))
+    folded = FoldedRows(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows)
+    members = [member for name in counted(list(MEMBERS), "member") for member in MEMBERS[name](folded)]
+    donors = Donors.of(folded, counts)
+    pooled = folded.sample(min(weight_rows, _MOST_POOLED_CELLS // folded.states))
+    ensemble, correction = Ensemble.fit(members, _left_out_inputs(members, folded, donors, pooled), folded.folds)
+    fold[position] = folded.fold
+    fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
+    share = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + float(ordered.counts.sum()))
+    held_out = HeldOut(fold, position[pooled], correction)
+    if (np.bincount(ordered.state * folded.folds + folded.fold) < FEWEST_ROWS).any():
+        held_out, secret = replace(held_out, unmasked=(ensemble.members, fallback)), folded.binned.codes[pooled]
+        ensemble = replace(
+            ensemble, members=tuple(member.masked(keyed_generator(secret)) for member in ensemble.members)
+        )
+        fallback = fallback and fallback.masked(keyed_generator(secret))
+    return Predictor(canonical, ensemble, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
+
+
+def _fold_count(rows: Training) -> int:
+    """More folds for fewer rows, where leaving rows out costs a member most."""
+    units = int(rows.units.max()) + 1
+    return min(units, 10 if len(rows.x) < 700 else 5 if len(rows.x) < 50_000 else 3)
+
+
+def _without_ignored_evidence(rows: Training, fold: Codes) -> Training:
+    """Fill the gaps that predict the state but are not to count as evidence, since any member would learn them.
+
+    Each takes a value from its own state, as in multiple imputation, and from its own fold, so that none leaks.
+    """
+    ignored = telling_columns(rows) & ~np.array(rows.telling_gaps or False)
+    if not ignored.any():
+        return rows
+    x = rows.x.copy()
+    for column in np.flatnonzero(ignored):
+        for cell in (fold * len(rows.states) + rows.state, fold):  # a state that has no value borrows from the others
+            for alike in rows_by_code(cell):
+                if not (is_gap := np.isnan(values := x[alike, column])).all():
+                    x[alike[is_gap], column] = np.resize(values[~is_gap], is_gap.sum())
+    return replace(rows, x=x)
+
+
+def _design_effect(rows: Training) -> float:
+    """How many rows are worth one separate case: 1 + (m - 1) rho, if the state has correlation rho in groups of m."""
+    if rows.groups is None:
+        return 1.0
+    is_state = np.eye(len(rows.states))[rows.state]
+    deviations = rows.row_weight[:, None] * (is_state - rows.counts / rows.counts.sum())
+    return max(float(np.vdot(deviations, unit_sums(rows.groups, deviations)) / np.vdot(deviations, deviations)), 1)
+
+
+def _left_out_inputs(members: list[Members], folded: FoldedRows, donors: Donors, pooled: Codes) -> LeftOutInputs:
+    """Each pooled row's scores by the members that did not see its fold.
+
+    Gaps that are not to count are imputed, or the weights would be fitted to what those give away. So is a category
+    that only one fold has, such as a site, since the members without that fold have never seen it.
+    """
+    imputer, log_shares, fold = Imputer(donors, None), folded.log_shares(pooled), folded.fold[pooled]
+    rows = folded.rows.rows(pooled)
+    x = rows.x if rows.groups is None else as_unseen(folded.rows, folded.fold)[pooled]
+    unseen = BinnedRows(x, folded.binning(x), folded.binned.telling)
+    # A whole group gets the same few imputations, so their errors do not average out.
+    cells = _GROUP_COMPLETIONS if (np.isnan(x) != np.isnan(rows.x)).any(axis=1).mean() > 0.5 else _POOLED_COMPLETIONS
+
+    def inputs(chosen: Codes) -> Floats:
+        binned, without = unseen[chosen], int(fold[chosen[0]])
+        gaps = binned.codes == 0
+        gaps[:, binned.telling] = False
+        imputations = imputer(binned, gaps, without, cells)
+        return imputations.mean(member_inputs(members, imputations.binned, without, log_shares))
+
+    folds = [np.flatnonzero(fold == place) for place in range(folded.folds)]
+    blocks = [alike[block] for alike in folds for block in row_blocks(len(alike), _BLOCK_ROWS)]
+    table = np.concatenate(in_parallel(inputs, blocks))[np.argsort(np.concatenate(blocks))]
+    return LeftOutInputs(table, rows.state, fold, log_shares, rows.row_weight, _design_effect(rows))

@@ -1,0 +1,166 @@
+"""The members that work on distances. Each kernel sits on a blend of three near rows, so that none is a row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.models.stack.columns import View
+from bayes_decide.models.stack.members import (
+    BinnedRows,
+    FoldedRows,
+    Members,
+    project,
+    relevance,
+    squared_distances,
+    unit_metric,
+)
+from bayes_decide.models.stack.trees import MOST_STATES
+from bayes_decide.tables.masking import blended, blends
+
+_LANDMARKS, _FEW_ROWS, _MOST_DISCRIMINANT_ROWS = 250, 500, 10_000
+_WIDTHS = ("wide", "medium", "narrow")
+_RIDGES = {"": 0.03, ", ridge": 1.0}
+_BLOCK_CELLS = 60_000
+
+
+@dataclass(frozen=True, eq=False)
+class KernelDensities(Members):
+    """Gaussian kernels at three bandwidths that all the states share, from one table of distances."""
+
+    label: str
+    view: View
+    metric: Floats
+    centers: Table
+    state: Codes
+    fold: Codes
+    """Those of the rows that went into each center, by (row of the blend, center)."""
+    reach: float
+    """The typical squared distance to the sixth nearest row."""
+    widths: Codes
+    """The members' places among the bandwidths."""
+    weight: Vector | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.view.prefix}{_WIDTHS[width]} kernels, {self.label}" for width in self.widths)
+
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        points = project(binned.seen_in(self.view), self.metric)
+        used = np.atleast_2d(self.fold != without).all(axis=0)
+        centers, membership = self.centers[used], np.eye(self.state.max() + 1)[self.state[used]]
+        if self.weight is not None:
+            membership *= self.weight[used, None]
+        sums = np.empty((len(_WIDTHS), len(points), membership.shape[1]))
+        for block in row_blocks(len(points), _BLOCK_CELLS // max(len(centers), 1)):
+            values = squared_distances(points[block], centers)
+            values -= values.min(axis=1, keepdims=True, initial=1e300)
+            values *= -1 / self.reach
+            np.exp(np.maximum(values, -40, out=values), out=values)  # the floor keeps denormals out of the powers
+            sums[0, block] = values @ membership
+            for width in range(1, self.widths[-1] + 1):  # each fourth power halves the bandwidth
+                sums[width, block] = np.square(np.square(values, out=values), out=values) @ membership
+        totals = membership.sum(axis=0)
+        return np.asarray(np.log(sums[self.widths] / np.where(totals > 0, totals, 1) + 1e-15))
+
+    def keeping(self, kept: Mask) -> Self:
+        return replace(self, widths=self.widths[kept])
+
+
+def fit_kernel_densities(folded: FoldedRows) -> Iterator[Members]:
+    """Tried only where the states are too many for trees. There are three metrics, which coincide for one column."""
+    chosen = folded.sample(folded.kernel_rows)
+    state, fold = folded.rows.state[chosen], folded.fold[chosen]
+    weight = None if folded.rows.weight is None else folded.weight(chosen)
+    for view in folded.views if folded.kernel_rows and folded.states > MOST_STATES else ():
+        z = folded.binned[chosen].seen_in(view)
+        metrics = {"equal columns": np.ones(z.shape[1]), "relevant columns": _relevance(z, chosen, folded)}
+        if view.normal is not None:
+            metrics["whitened"] = view.normal.whitener[0].T
+        for label, metric in metrics.items() if z.shape[1] > 1 else [("one column", np.ones(1))]:
+            metric = unit_metric(z, metric)
+            points = project(z, metric)
+            distances = np.where(fold[:200, None] == fold, np.inf, squared_distances(points[:200], points))
+            sixth = np.partition(distances, min(5, len(z) - 1), axis=1)[:, min(5, len(z) - 1)]
+            reach = float(np.median(np.minimum(sixth, 4))) + 1e-3
+            rows, shares = blends(points, state, folded.rows.units[chosen], len(points), folded.binned.codes[chosen])
+            centers, widths = blended(points, rows, shares), np.arange(len(_WIDTHS))
+            yield KernelDensities(label, view, metric, centers, state, fold[rows.T], reach, widths, weight)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelDiscriminants(Members):
+    """Gaussians with one covariance in a kernel's feature space: a kernel Fisher discriminant, by Nyström's method."""
+
+    labels: tuple[str, ...]
+    view: View
+    metric: Floats
+    landmarks: Table
+    slopes: Floats
+    """By (fold left out and then none, member, landmark, state)."""
+    offsets: Floats
+    """By (fold left out and then none, member, 1, state)."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.view.prefix + label for label in self.labels)
+
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        place = -1 if without is None else without
+        similarity = _similarity(project(binned.seen_in(self.view), self.metric), self.landmarks)
+        return np.asarray(similarity @ self.slopes[place] + self.offsets[place])
+
+    def keeping(self, kept: Mask) -> Self:
+        labels = tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep)
+        return replace(self, labels=labels, slopes=self.slopes[:, kept], offsets=self.offsets[:, kept])
+
+
+def fit_kernel_discriminants(folded: FoldedRows) -> Iterator[Members]:
+    chosen = folded.sample(_MOST_DISCRIMINANT_ROWS)
+    behind = chosen.searchsorted(folded.sample(min(_LANDMARKS, folded.kernel_rows)))
+    # Blends span less than their rows did, which more of them make up for where trees are weak and time is ample.
+    most = 2 * _LANDMARKS if len(chosen) <= _FEW_ROWS else _LANDMARKS
+    count, secret = min(most, 3 * len(behind)), folded.binned.codes[chosen]
+    for view in folded.views if folded.kernel_rows and folded.states <= _LANDMARKS / 2 else ():
+        z = folded.binned[chosen].seen_in(view)
+        metric = unit_metric(z, _relevance(z, chosen, folded))
+        points = project(z, metric)
+        near, case = points[behind], folded.rows.units[chosen[behind]]
+        landmarks = blended(near, *blends(near, np.zeros_like(behind), case, count, secret))
+        for label, scale in (("smooth kernel Gaussian", 0.3**0.5), ("sharp kernel Gaussian", 1.5**0.5)):
+            similarity, gram = (_similarity(scale * side, scale * landmarks) for side in (points, landmarks))
+            labels = tuple(label + suffix for suffix in _RIDGES)
+            fitted = _discriminants(similarity, gram, chosen, folded)
+            yield KernelDiscriminants(labels, view, scale * metric, scale * landmarks, *fitted)
+
+
+def _discriminants(similarity: Table, gram: Table, chosen: Codes, folded: FoldedRows) -> tuple[Floats, Floats]:
+    """The ridge is on the norm in feature space, which among the landmarks' similarities is their Gram matrix."""
+    gram, center = gram + 1e-4 * np.eye(similarity.shape[1]), similarity.mean(axis=0)
+    centered, membership = similarity - center, np.eye(folded.states)[folded.rows.state[chosen]]
+    fold, scaled = folded.fold[chosen], centered
+    if folded.rows.weight is not None:
+        weight = folded.weight(chosen)[:, None]
+        scaled, membership = centered * np.sqrt(weight), membership * weight
+    whole, slopes, offsets = scaled.T @ scaled, [], []
+    for without in [*range(folded.folds), -1]:
+        held, seen = scaled[fold == without], membership * (fold != without)[:, None]
+        counts = seen.sum(axis=0)
+        means = centered.T @ seen / (counts + 0.01)
+        scatter = whole - held.T @ held - (means * counts) @ means.T
+        factors = (cho_factor(scatter + ridge * gram, check_finite=False) for ridge in _RIDGES.values())
+        slopes.append(counts.sum() * np.array([cho_solve(factor, means, check_finite=False) for factor in factors]))
+        offsets.append(-(slopes[-1] * (center[:, None] + means / 2)).sum(axis=1, keepdims=True))
+    return np.array(slopes), np.array(offsets)
+
+
+def _similarity(points: Table, landmarks: Table) -> Table:
+    return np.exp(-np.minimum(squared_distances(points, landmarks), 100))
+
+
+def _relevance(z: Table, chosen: Codes, folded: FoldedRows) -> Vector:
+    return relevance(folded.moments(z, chosen, matrix=False))

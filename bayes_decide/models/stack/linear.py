@@ -1,0 +1,183 @@
+"""The members that are tables to look up: ridge logistic regressions on binned columns, and shrunk category rates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bayes_decide.core.bayes import log_posterior, log_sum_exp
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.models.numerics import peak
+from bayes_decide.models.stack.columns import Binning
+from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, as_scores, indicators
+
+_MOST_TERMS, _MOST_CELLS, _MOST_ROWS, _MOST_STATES = 1500, 20_000_000, 30_000, 100
+_PENALTIES = 4.0 ** np.arange(4, -4, -1)
+_WAVES = np.arange(2, 7)
+_COMMON = 0.1
+_MANY_LEVELS = 20
+_MOST_COUNTS = 5_000_000
+_STRENGTHS = (2.0 ** np.arange(-2, 11)).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Additive(Members):
+    """A ridge logistic regression. Each column's effect is a function of its bin, so the fit is a table to look up."""
+
+    label: str
+    starts: Codes
+    """Where each column's codes begin in `effects`."""
+    effects: Floats
+    """By (fold left out, code, output)."""
+
+    is_flexible = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.label,)
+
+    @cached_property
+    def _mean_effects(self) -> Table:
+        return np.asarray(self.effects.mean(axis=0, dtype=np.float64))
+
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        effects = self._mean_effects if without is None else self.effects[without].astype(np.float64)
+        places = binned.codes + self.starts
+        return as_scores(np.column_stack([output[places].sum(axis=1) for output in effects.T]))
+
+
+def fit_linear(folded: FoldedRows) -> Iterator[Members]:
+    yield from _fit("logistic regression", folded, curved=False)
+
+
+def fit_additive(folded: FoldedRows) -> Iterator[Members]:
+    if (folded.binning.sizes[~folded.binning.is_category] > 3).any():
+        yield from _fit("additive logistic regression", folded, curved=True)
+
+
+def _fit(label: str, folded: FoldedRows, curved: bool) -> Iterator[Members]:
+    binning, has_gaps = folded.binning, (folded.by_column == 0).any(axis=1)
+    bases = [_basis(binning, column, bool(gaps), curved) for column, gaps in enumerate(has_gaps)]
+    terms = sum(basis.shape[1] for basis in bases)
+    if terms > _MOST_TERMS or folded.states > _MOST_STATES:
+        return
+    chosen = folded.sample(min(_MOST_ROWS, _MOST_CELLS // max(terms, folded.folds * folded.states * 10)))
+    design = np.hstack([basis[codes[chosen]] for basis, codes in zip(bases, folded.by_column, strict=True)])
+    center, log_shares = design.mean(axis=0), folded.log_shares(chosen)
+    seen = folded.fold[chosen] != np.arange(folded.folds)[:, None]
+    offset, slopes = _ridge_path(design - center, folded.rows.state[chosen], folded.weight(chosen), seen, log_shares)
+    by_column = np.split(slopes, np.cumsum([basis.shape[1] for basis in bases])[:-1], axis=1)
+    effects = np.concatenate([basis @ part for basis, part in zip(bases, by_column, strict=True)], axis=1)
+    effects[:, : binning.sizes[0]] += (offset - center @ slopes)[:, None]
+    yield Additive(label, binning.sizes.cumsum() - binning.sizes, effects.astype(np.float32))
+
+
+def _basis(binning: Binning, column: int, has_gaps: bool, curved: bool) -> Table:
+    """A column's terms by (code, term), each scaled by how large its coefficient is expected to be."""
+    size = binning.sizes[column]
+    shares, each_code = binning.shares[column, :size], np.eye(size)
+    if binning.is_category[column]:
+        terms = each_code[:, 1:] * (1.4 if size <= 8 else 1.0)
+    else:
+        values = np.nan_to_num(binning.centers[column, :size] - binning.centers[column, 1])
+        terms = np.column_stack([_standard(binning.normal_scores[column, :size], shares), _standard(values, shares)])
+        terms = 0.7 * terms.clip(-4, 4) if size > 3 else terms[:, :1].clip(-4, 4)
+        if curved and size > 3:
+            waves = _WAVES[: size - 3]
+            curves = 2 * np.cos(np.pi * np.outer(binning.quantiles[column, :size], waves)) / waves**1.25
+            terms = np.hstack([terms, curves, each_code[:, (shares > _COMMON) & (size > 12)]])
+    terms = terms - shares @ terms
+    terms[0] = 0
+    return np.hstack([terms, 2 * each_code[:, :1]]) if has_gaps else terms
+
+
+def _standard(values: Vector, shares: Vector) -> Vector:
+    centered: Vector = values - shares @ values
+    return centered / (float(np.sqrt(shares @ centered**2)) or 1.0)
+
+
+def _ridge_path(design: Table, state: Codes, weight: Vector, seen: Mask, log_shares: Vector) -> tuple[Table, Floats]:
+    """Offsets by (fold, output) and slopes by (fold, term, output), at the penalty that best predicts unseen rows.
+
+    All folds are one problem, solved in coordinates where its curvature is nearly the same in every direction.
+    """
+    squares, axes = linalg.eigh(design.T @ design, driver="evd")
+    squares, axes = np.append(len(design), squares[squares > 1e-6]), axes[:, squares > 1e-6]
+    rotated = np.vstack([np.ones(len(design)), (design @ axes).T])
+    target = indicators(state, len(log_shares)).T
+    start = (np.diff(log_shares) if len(log_shares) == 2 else log_shares)[:, None]
+    shape, counted = (len(seen), len(target), len(squares)), seen * weight
+
+    def assess(slopes: Floats) -> tuple[Table, Floats]:
+        """Each row's loss by (fold, obs), and its probabilities by (fold, output, obs)."""
+        odds = (slopes.reshape(-1, shape[2]) @ rotated).reshape(*shape[:2], -1) + start
+        if len(target) == 1:
+            probability = expit(odds)
+            return -np.log(np.abs(1 - target - probability)[:, 0] + 1e-300), probability
+        total = log_sum_exp(odds, axis=1)
+        return total - (odds * target).sum(axis=1), np.exp(odds - total[:, None])
+
+    def objective(scaled: Vector, ridge: Vector, unit: Vector) -> tuple[float, Vector]:
+        slopes = scaled.reshape(shape) * unit
+        losses, probability = assess(slopes)
+        residual = ((probability - target) * counted[:, None]).reshape(-1, len(design))
+        gradient = (residual @ rotated.T).reshape(shape) + ridge * slopes
+        return float(np.vdot(losses, counted) + (ridge * slopes**2).sum() / 2), (gradient * unit).ravel()
+
+    slopes, least = np.zeros(shape), np.inf
+    probability = assess(slopes)[1]
+    for penalty in _PENALTIES:
+        ridge = np.append(0.1, np.full(shape[2] - 1, penalty))
+        unit = (squares * np.mean(weight * probability * (1 - probability)) + ridge) ** -0.5
+        options = {"maxiter": 40, "gtol": 0.03}
+        found = minimize(objective, (slopes / unit).ravel(), (ridge, unit), "L-BFGS-B", jac=True, options=options)
+        losses, probability = assess(found.x.reshape(shape) * unit)
+        if (unseen_loss := (weight * losses)[~seen].sum()) > least:
+            break
+        slopes, least = found.x.reshape(shape) * unit, unseen_loss
+    return slopes[..., 0], axes @ slopes[..., 1:].swapaxes(1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Members):
+    """For one column of many categories: each category's mix of states, shrunk towards that of all the rows."""
+
+    label: str
+    column: int
+    counts: Floats
+    """By (fold, level, state). The last level, which stands for a gap, is empty."""
+    strength: float
+    """The prior's worth in rows."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.label,)
+
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        counts: Table = self.counts.sum(axis=0) - (0 if without is None else self.counts[without])
+        shares = (counts.sum(axis=0) + 0.5) / (counts.sum() + 0.5 * counts.shape[1])
+        level = np.fmin(binned.x[:, self.column], len(counts) - 1).astype(np.intp)
+        return np.asarray(np.log(counts[level] / shares + self.strength))[None]
+
+
+def fit_levels(folded: FoldedRows) -> Iterator[Members]:
+    for column in folded.rows.categorical:
+        seen = ~np.isnan(values := folded.rows.x[:, column])
+        shape = folded.folds, int(values[seen].max()) + 2, folded.states
+        if shape[1] > _MANY_LEVELS and np.prod(shape) <= _MOST_COUNTS:
+            counts = np.zeros(shape)
+            np.add.at(
+                counts, (folded.fold[seen], values[seen].astype(np.intp), folded.rows.state[seen]), folded.weight(seen)
+            )
+            label = f"categories of {folded.rows.features[column]!r}"
+            yield Levels(label, int(column), counts, _strength(counts, np.exp(folded.log_shares())))
+
+
+def _strength(counts: Floats, shares: Floats) -> float:
+    """The prior's strength under which each fold is best predicted by the others."""
+    others = counts.sum(axis=0) - counts
+    return peak(_STRENGTHS, lambda strength: float((counts * log_posterior(np.log(others + strength * shares))).sum()))

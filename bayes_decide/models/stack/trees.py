@@ -1,0 +1,243 @@
+"""The members that are made of trees: gradient boosting and a random forest."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from bayes_decide.core.bayes import log_posterior, posterior
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.models.stack.columns import Binning, Bytes
+from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, as_scores, indicators
+
+_CACHED_ROWS = 2048
+MOST_STATES = 40
+"""Each state adds to the work at every node, so with more than these no trees are grown."""
+_ROUNDS_A_CHECK = 10
+_MOST_ROUNDS = 500
+_PATIENCE = 3
+_MOST_ROWS_A_TREE = 100_000
+_FOREST_TREES = 120
+_MOST_FOREST_LEAVES = 1024
+_MOST_FOREST_ROWS = 20_000
+
+
+class TreeOptions(NamedTuple):
+    depth: int
+    columns: int
+    """How many are tried at a node."""
+    thresholds: int
+    """About how many are tried in a column. Few, at random places, make the mean of many trees smooth."""
+    ridge: float
+    least_leaf: float
+    """In total curvature."""
+
+
+class Tree(NamedTuple):
+    nodes: NDArray[np.int64]
+    value: Table
+    depth: int
+
+    @classmethod
+    def grown(
+        cls, by_column: Bytes, binning: Binning, rows: Codes, sums: Table, shape: TreeOptions, leaves: int, seed: int
+    ) -> Self:
+        """One tree on these rows. `stack.compiled.grow` describes the arguments."""
+        from bayes_decide.models.stack.compiled import grow
+
+        nodes, value = np.empty((2 * leaves, 3), dtype=np.int64), np.empty((2 * leaves, sums.shape[1] // 2))
+        count, depth = grow(by_column, binning.sizes, binning.is_category, rows, sums, (*shape,), seed, nodes, value)
+        return cls(nodes[:count].copy(), value[:count].copy(), depth)
+
+    def add_to(self, total: Table, codes: Bytes, is_category: Mask) -> None:
+        from bayes_decide.models.stack.compiled import walk
+
+        walk(codes, is_category, self.nodes, self.value, np.array([[0, self.depth]]), total)
+
+
+@dataclass(frozen=True, eq=False)
+class PackedTrees:
+    """Many trees in a few arrays that compress well. `stack.compiled` says what a rule means."""
+
+    column: Codes
+    rule: NDArray[np.int64]
+    """For each node, tree after tree and level by level; 0 for a leaf."""
+    leaf_value: NDArray[np.float16]
+    sizes: Codes
+    depths: Codes
+    is_category: Mask
+
+    @classmethod
+    def of(cls, trees: list[Tree], is_category: Mask) -> Self:
+        column, rule, _ = np.concatenate([tree.nodes for tree in trees]).T.copy()
+        value = np.concatenate([tree.value for tree in trees])[rule == 0].astype(np.float16)
+        sizes, depths = np.array([(len(tree.nodes), tree.depth) for tree in trees]).T.copy()
+        return cls(column, rule, value, sizes, depths, is_category)
+
+    @cached_property
+    def _walkable(self) -> tuple[NDArray[np.int64], Table, NDArray[np.int64]]:
+        splits, roots = self.rule != 0, self.sizes.cumsum() - self.sizes
+        # The k-th split has the k-th pair of children, and only the roots stand between the pairs.
+        pairs_before, roots_so_far = splits.cumsum() - 1, np.repeat(np.arange(len(roots)) + 1, self.sizes)
+        left = np.where(splits, 2 * pairs_before + roots_so_far, np.arange(len(splits)))
+        value = np.zeros((len(splits), self.leaf_value.shape[1]))
+        value[~splits] = self.leaf_value
+        return np.column_stack([self.column, self.rule, left]), value, np.column_stack([roots, self.depths])
+
+    def mean(self, codes: Bytes, chosen: Mask | None = None) -> Table:
+        """By (obs, output), over the chosen trees."""
+        from bayes_decide.models.stack.compiled import walk
+
+        nodes, value, trees = self._walkable
+        trees, total = trees if chosen is None else trees[chosen], np.zeros((len(codes), value.shape[1]))
+        for block in row_blocks(len(codes), _CACHED_ROWS):
+            walk(codes[block], self.is_category, nodes, value, trees, total[block])
+        return total / len(trees)
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted(Members):
+    """Gradient-boosted trees, one sequence for each fold left out. New rows get the mean of all the sequences."""
+
+    label: str
+    trees: PackedTrees
+    fold: Codes
+    """The one that each tree never saw."""
+    step: float
+    """What the mean of the trees is multiplied by: the learning rate times the rounds."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.label,)
+
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        return as_scores(self.step * self.trees.mean(binned.codes, None if without is None else self.fold == without))
+
+
+def fit_shallow_boosting(folded: FoldedRows) -> Iterator[Members]:
+    shape = TreeOptions(max(_depth(folded) - 3, 3), _columns(folded, 0.8), _thresholds(folded), 2.0, 0.5)
+    yield from _boost("shallow boosted trees", folded, shape, 0.12 * _rate_factor(folded))
+
+
+def fit_deep_boosting(folded: FoldedRows) -> Iterator[Members]:
+    shape = TreeOptions(max(_depth(folded), 5), _columns(folded, 0.5), _thresholds(folded), 1.5, 0.3)
+    yield from _boost("deep boosted trees", folded, shape, 0.07 * _rate_factor(folded))
+
+
+def _depth(folded: FoldedRows) -> int:
+    """The depth at which a tree has about as many leaves as a leaf has rows."""
+    return min(round(math.log2(len(folded.fold)) / 2), 9)
+
+
+def _columns(folded: FoldedRows, share: float) -> int:
+    columns = len(folded.binning.sizes)
+    return math.ceil(min(share * columns, 3 * math.sqrt(columns)))
+
+
+def _thresholds(folded: FoldedRows) -> int:
+    """How many to try in a column. With few rows, fewer thresholds give a smoother and better fit."""
+    return max(len(folded.fold) // 200, 10)
+
+
+def _rate_factor(folded: FoldedRows) -> float:
+    """A factor on the learning rate. With many rows the gradients are less noisy, so steps can be longer."""
+    return float(np.clip((len(folded.fold) / 5000) ** 0.25, 1, 2))
+
+
+def _boost(label: str, folded: FoldedRows, shape: TreeOptions, rate: float) -> Iterator[Members]:
+    """All the folds advance together, until the loss on the rows that they leave out has stopped falling."""
+    if folded.states > MOST_STATES:
+        return
+    runs = [_BoostingRun(folded, fold, shape, rate) for fold in range(folded.folds)]
+    losses = [np.inf]
+    while len(losses) * _ROUNDS_A_CHECK <= _MOST_ROUNDS and len(losses) - np.argmin(losses) <= _PATIENCE:
+        loss = sum(in_parallel(_BoostingRun.advance, runs))
+        losses.append(loss if loss < (1 - 2e-4) * min(losses) else np.inf)
+    rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
+    packed = PackedTrees.of([tree for run in runs for tree in run.trees[:rounds]], folded.binning.is_category)
+    yield Boosted(label, packed, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
+
+
+class _BoostingRun:
+    """Boosting on the rows outside one fold."""
+
+    def __init__(self, folded: FoldedRows, fold: int, shape: TreeOptions, rate: float) -> None:
+        self.folded, self.shape, self.rate = folded, shape, rate
+        self.seen, self.unseen = np.flatnonzero(folded.fold != fold), np.flatnonzero(folded.fold == fold)
+        log_shares = folded.log_shares()
+        self.start = np.diff(log_shares) if folded.states == 2 else log_shares
+        self.total = np.zeros((len(folded.fold), len(self.start)))
+        self.rng = np.random.default_rng([fold, shape.depth])
+        self.trees: list[Tree] = []
+
+    def advance(self) -> float:
+        """Add some trees, and give the log loss of the fold."""
+        folded, share = self.folded, min(0.6, _MOST_ROWS_A_TREE / len(self.seen))
+        for _ in range(_ROUNDS_A_CHECK):
+            rows = self.seen[self.rng.random(len(self.seen)) < share]
+            odds = self.start + self.rate * self.total[rows]
+            probability = expit(odds) if folded.states == 2 else posterior(odds)
+            sums: Table = np.empty((len(rows), 2 * odds.shape[1]))
+            sums[:, ::2] = indicators(folded.rows.state[rows], folded.states) - probability
+            sums[:, 1::2] = probability * (1 - probability) + 1e-9
+            if folded.rows.weight is not None:
+                sums *= folded.weight(rows)[:, None]
+            seed = int(self.rng.integers(1, 2**30))
+            self.trees.append(
+                Tree.grown(folded.by_column, folded.binning, rows, sums, self.shape, 2**self.shape.depth, seed)
+            )
+            self.trees[-1].add_to(self.total, folded.binned.codes, folded.binning.is_category)
+        log_probability = log_posterior(as_scores(self.start + self.rate * self.total[self.unseen])[0])
+        of_truth = log_probability[np.arange(len(self.unseen)), folded.rows.state[self.unseen]]
+        return -float((folded.weight(self.unseen) * of_truth).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(Members):
+    """A random forest. Each tree sees only some of the folds, so every fold is left out of many."""
+
+    trees: PackedTrees
+    """Its leaves hold how far the states' shares are from `shares`."""
+    unseen: Mask
+    """By (fold, tree)."""
+    shares: Vector
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("random forest",)
+
+    def scores(self, binned: BinnedRows, without: int | None) -> Floats:
+        excess = self.trees.mean(binned.codes, None if without is None else self.unseen[without])
+        excess = np.hstack([-excess, excess]) if len(self.shares) == 2 else excess
+        return np.asarray(np.log(np.maximum(1 + excess / self.shares, 0) + 0.01))[None]
+
+
+def fit_forest(folded: FoldedRows) -> Iterator[Members]:
+    if folded.states > MOST_STATES:
+        return
+    rng, shares = np.random.default_rng(0), np.exp(folded.log_shares())
+    outputs = indicators(np.arange(folded.states), folded.states)
+    left_out = np.arange(folded.folds) < max(1, round(0.35 * folded.folds))
+    turns = [rng.permutation(left_out) for _ in range(_FOREST_TREES // folded.folds)]
+    unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
+    columns, least_leaf = len(folded.binning.sizes), 1 + len(folded.fold) // 1500
+    tried = min(int(np.ceil(1.3 * np.sqrt(columns))), columns)
+    shape = TreeOptions(14, tried, 4, 0.2, float(min(least_leaf, 8) * outputs.shape[1]))
+
+    def grown(place: int) -> Tree:
+        rows = np.flatnonzero(~unseen[place][folded.fold])
+        if len(rows) > _MOST_FOREST_ROWS:
+            rows = np.sort(np.random.default_rng(place).choice(rows, _MOST_FOREST_ROWS, replace=False))
+        sums = np.ones((len(rows), 2 * outputs.shape[1]))
+        sums[:, ::2] = (outputs - shares @ outputs)[folded.rows.state[rows]]
+        if folded.rows.weight is not None:
+            sums *= folded.weight(rows)[:, None]
+        return Tree.grown(folded.by_column, folded.binning, rows, sums, shape, _MOST_FOREST_LEAVES, 7919 * (place + 1))
+
+    yield Forest(PackedTrees.of(in_parallel(grown, range(len(unseen))), folded.binning.is_category), unseen.T, shares)

@@ -1,0 +1,1 @@
+"""From a user's table to training rows: the columns and their roles, weights, and the rows that belong together."""

@@ -1,0 +1,396 @@
+"""The columns that a model was fitted on, and how a table becomes a matrix of them."""
+
+import enum
+import numbers
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.labels import ByLabel, as_column, as_labels, factorize, label_array, listed, recode, suggestion
+from bayes_decide.core.notices import NotSupportedError, notify
+from bayes_decide.core.partitions import is_lazy
+from bayes_decide.core.rows import as_frame
+from bayes_decide.core.types import Array, Label, Labels, Mask, Table, Vector
+from bayes_decide.tables.kinds import MOST_LEVELS, OWN_OUTPUT, are_marked_numbers, holds_dates, holds_durations
+
+_NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+DATE_NOTE, IDENTIFIER_NOTE, GROUP_NOTE = "left out: date", "left out: identifier", "groups the rows"
+_USE_ANYWAY = 'To use it, set X.attrs["kinds"] = {{{name!r}: "number"}}, or "category".'
+_WHY_LEFT_OUT = {
+    "date": ("holds dates", "Drop it; or to use it, convert it to an age, a weekday or the like."),
+    "identifier": ("holds identifiers or row numbers", _USE_ANYWAY),
+    "free text": ("holds free text", _USE_ANYWAY),
+    OWN_OUTPUT: ("holds the results of an earlier decide", "To use it, rename it."),
+}
+_BLOCK_CELLS = 1 << 17
+_NEW_LEVEL = np.copysign(np.nan, -1)
+"""A category that training never saw. As a NaN it is a gap to every density; only `is_new_level` reads its sign."""
+
+
+class Role(enum.Enum):
+    """What a column is to a model."""
+
+    FEATURE = "measured, and modeled"
+    GIVEN = "conditioned on, and not modeled"
+    STATE = "the true state"
+    WEIGHT = "how many rows each row stands for"
+    GROUP = "rows that share it are left out together"
+    COST = "kept beside the rows, for per-row costs and per="
+    UNUSED = "in the user's table, but no part of the model"
+
+
+_IN_MATRIX = (Role.FEATURE, Role.GIVEN)
+
+
+@dataclass(frozen=True)
+class SchemaColumn:
+    name: Label
+    role: Role
+    levels: Labels | None = None
+    """A categorical column's labels, in the order of their codes."""
+    note: str = ""
+    """For the reader of a report, why the column is no feature."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The user's columns, each listed once for every role that it has.
+
+    Features and given columns make up the matrix that a model sees. In it a category is its position among the
+    column's levels, and NaN is not measured.
+    """
+
+    columns: tuple[SchemaColumn, ...]
+    named: bool
+    """Whether the columns came with names, and so are matched by name."""
+    durations: Labels = ()
+    """The features that came as lengths of time, and are counted in seconds."""
+
+    @classmethod
+    def of(
+        cls,
+        features: Labels,
+        levels: tuple[Labels | None, ...],
+        named: bool,
+        role: Role = Role.FEATURE,
+        durations: Labels = (),
+    ) -> Self:
+        """From the columns of the matrix alone."""
+        pairs = zip(features, levels, strict=True)
+        return cls(tuple(SchemaColumn(name, role, labels) for name, labels in pairs), named, durations)
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None) -> Self:
+        """The schema of a training table. `kinds` names the columns that are not what their types suggest."""
+        if not table.shape[1]:
+            raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
+        named = isinstance(table, pd.DataFrame)
+        if not named and table.dtype.kind in "iuf" and not kinds:
+            return cls.of(tuple(range(table.shape[1])), (None,) * table.shape[1], named)
+        frame = pd.DataFrame(table)
+        names = as_labels(frame.columns, "column")
+        kinds = {name: "date" for name in names if holds_dates(frame[name])} | dict(kinds or {})
+        notes = left_out_notes({name: kind for name, kind in kinds.items() if kind != "category"}, len(names))
+        features = tuple(name for name in names if name not in notes)
+        columns = (
+            frame[name].astype("Int64").astype("category") if name in kinds else frame[name] for name in features
+        )
+        durations = tuple(name for name in features if holds_durations(frame[name]))
+        levels = tuple(map(_levels, columns, features))
+        return cls.of(features, levels, named, durations=durations).with_roles(notes=notes)
+
+    @cached_property
+    def features(self) -> Labels:
+        """The names of the matrix's columns."""
+        return self.names(*_IN_MATRIX)
+
+    @cached_property
+    def levels(self) -> tuple[Labels | None, ...]:
+        """For each of the matrix's columns, its categories, or None if it is numeric."""
+        return tuple(column.levels for column in self.columns if column.role in _IN_MATRIX)
+
+    def names(self, *roles: Role) -> Labels:
+        return tuple(column.name for column in self.columns if column.role in roles)
+
+    def name(self, role: Role) -> Label | None:
+        """The column of a role that only one can have, if that is known."""
+        return next(iter(self.names(role)), None)
+
+    @property
+    def notes(self) -> dict[Label, str]:
+        return {column.name: column.note for column in self.columns if column.note}
+
+    def noted(self, *notes: str) -> Labels:
+        return tuple(name for name, note in self.notes.items() if note in notes)
+
+    def with_roles(
+        self,
+        *,
+        state: Label | None = None,
+        group: Label | None = None,
+        weight: Label | None = None,
+        costs: Iterable[Label] = (),
+        notes: ByLabel[str] | None = None,
+    ) -> Self:
+        """The schema with these columns outside the matrix, in place of any earlier ones.
+
+        A column that is named only in `notes` gets the role UNUSED. That of the weights stays unless another is given.
+        """
+        weight = self.name(Role.WEIGHT) if weight is None else weight
+        notes, roles = notes or {}, {state: Role.STATE, group: Role.GROUP, weight: Role.WEIGHT}
+        names = dict.fromkeys([*notes, *(name for name in roles if name is not None)])
+        others = [SchemaColumn(name, roles.get(name, Role.UNUSED), note=notes.get(name, "")) for name in names]
+        matrix = [column for column in self.columns if column.role in _IN_MATRIX]
+        return replace(self, columns=(*matrix, *others, *(SchemaColumn(name, Role.COST) for name in costs)))
+
+    def as_given(self) -> Self:
+        """The columns of the matrix alone, as a regression conditions on them."""
+        return self.of(self.features, self.levels, self.named, Role.GIVEN, self.durations)
+
+    def without(self, notes: ByLabel[str]) -> Self:
+        """With these columns out of the matrix, each for the reason in its note."""
+        kept = tuple(column for column in self.columns if column.name not in notes or column.role is Role.COST)
+        return replace(self, columns=(*kept, *(SchemaColumn(name, Role.UNUSED, note=notes[name]) for name in notes)))
+
+    def grouped_by(self, name: Label) -> Self:
+        others = self.without({name: GROUP_NOTE}).columns[:-1]
+        return replace(self, columns=(*others, SchemaColumn(name, Role.GROUP, note=GROUP_NOTE)))
+
+    def encode(
+        self, table: pd.DataFrame | Array, *, copy: bool = False, new_levels: ByLabel[str] | None = None
+    ) -> Table:
+        """The table as a matrix. `new_levels` says what becomes of a column's unseen categories, if not gaps."""
+        table, treatments = self.matched(table), new_levels or {}
+        kinds = [table.dtype] if isinstance(table, np.ndarray) else set(table.dtypes)
+        if all(levels is None for levels in self.levels) and all(_is_plain_number(kind) for kind in kinds):
+            return self._finite(np.asarray(table, dtype=np.float64), copy)
+        frame = pd.DataFrame(table)
+        columns = [
+            _numbers(column, name, name in self.durations)
+            if levels is None
+            else _codes(column, name, levels, treatments.get(name))
+            for (_, column), name, levels in zip(frame.items(), self.features, self.levels, strict=True)
+        ]
+        return self._finite(np.column_stack(columns), copy=False)
+
+    def decode(self, x: Table, index: pd.Index | None = None) -> pd.DataFrame:
+        columns = {
+            name: values if levels is None else _decoded(values, levels)
+            for name, levels, values in zip(self.features, self.levels, x.T, strict=True)
+        }
+        return pd.DataFrame(columns, index=index, copy=False)
+
+    def matched(self, table: pd.DataFrame | Array) -> pd.DataFrame | Array:
+        """The table's features in the fitted order: by name if both have names, and otherwise by position."""
+        if self.named and isinstance(table, pd.DataFrame):
+            if tuple(table.columns) == self.features:
+                return table
+            if missing := [name for name in self.features if name not in table.columns]:
+                others = [name for name in table.columns if name not in self.features]
+                raise ValueError(
+                    f"X lacks the column {listed(missing)}, which the model was fitted on."
+                    f"{suggestion(missing[0], others)} Rename or add it; a column of NaN means not measured."
+                )
+            table = table[list(self.features)]
+            as_labels(table.columns, "column")
+            return table
+        if not self.named and self.notes and table.shape[1] == len(self.features) + len(self.notes):
+            return pd.DataFrame(table).iloc[:, list(self.features)]
+        if table.shape[1] > len(self.features):
+            table = _without_dates(table, len(self.features))
+        if table.shape[1] != len(self.features):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but bayes_decide is expecting {len(self.features)} features as "
+                "input. Give the columns that it was fitted on; a column of NaN means not measured."
+            )
+        if self.named:
+            notify(f"X has no column names, so its columns are taken to be {listed(self.features)}, in that order.")
+        return table
+
+    def _finite(self, x: Table, copy: bool) -> Table:
+        result = np.empty(x.shape) if copy else x
+
+        def check(rows: slice) -> None:
+            # A finite sum of squares proves quickly that a block has no infinity. Only other blocks are searched.
+            flat = x[rows].ravel() if x.flags.c_contiguous else None
+            with np.errstate(all="ignore"):
+                cleared = flat is not None and np.isfinite(flat @ flat)
+            if not cleared and np.isinf(x[rows]).any():
+                row, column = np.argwhere(np.isinf(x[rows]))[0]
+                raise ValueError(
+                    f"Column {self.features[column]!r} is infinite at position {rows.start + row}. "
+                    "Correct the value, or make it NaN for not measured."
+                )
+            if copy:
+                result[rows] = x[rows]
+
+        in_parallel(check, row_blocks(len(x), _BLOCK_CELLS // x.shape[1]))
+        return result
+
+
+def as_table(given: object) -> pd.DataFrame | Array:
+    """X as a pandas frame or a two-dimensional array, with at least one row."""
+    if is_lazy(given):
+        raise NotSupportedError(
+            "This needs the rows in memory: use X.compute(). A classifier's fit, predict, decide and trials take "
+            "Dask rows."
+        )
+    if sparse.issparse(given):
+        raise TypeError("X is a sparse matrix, which is not supported. Convert it with X.toarray().")
+    if isinstance(given, pd.Series):
+        raise ValueError("X is a Series. Reshape your data: X.to_frame() for one feature, X.to_frame().T for one row.")
+    table = as_frame(given) if hasattr(given, "columns") or isinstance(given, dict) else np.asarray(given)
+    if isinstance(given, list | tuple) and table.dtype.kind in "US":
+        table = np.array(given, dtype=object)  # or NumPy would turn the numbers into text
+    if isinstance(given, np.ma.MaskedArray):
+        table = np.where(np.ma.getmaskarray(given), np.nan, table)
+    if table.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns; got shape {table.shape}. "
+            "Reshape your data: X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row."
+        )
+    if not len(table):
+        raise ValueError(f"X has no rows (shape={table.shape}). Give at least one.")
+    if isinstance(table, np.ndarray) and table.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Give the real and imaginary parts as two columns.")
+    return table
+
+
+def _is_plain_number(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def left_out_notes(kinds: ByLabel[str], columns: int) -> dict[Label, str]:
+    """The notes of the columns that are no features, of `columns` in all. Each kind gets a notice."""
+    for kind, (what, remedy) in _WHY_LEFT_OUT.items():
+        if not (names := [name for name in kinds if kinds[name] == kind]):
+            continue
+        if len(kinds) == columns:
+            remedy = "Convert it to numbers, such as a count of days." if kind == "date" else remedy
+            raise ValueError(
+                f"Column {listed(names)} {what}, which are left out, and X has no other. {remedy.format(name=names[0])}"
+            )
+        notify(f"Column {listed(names)} {what}, so it is left out of the model. {remedy.format(name=names[0])}")
+    return {name: f"left out: {kind}" for name, kind in kinds.items()}
+
+
+def _without_dates(table: pd.DataFrame | Array, width: int) -> pd.DataFrame | Array:
+    """For columns that are matched by position: the table less its dates, if that leaves `width` columns."""
+    frame = pd.DataFrame(table)
+    kept = [place for place, (_, column) in enumerate(frame.items()) if not holds_dates(column)]
+    return frame.iloc[:, kept] if len(kept) == width else table
+
+
+def _levels(column: pd.Series, name: Label) -> Labels | None:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = as_labels(column.cat.categories, "level")
+    elif (kind := pd.api.types.infer_dtype(column)) == "boolean":
+        return (False, True)
+    elif kind in _NUMBER_KINDS or holds_durations(column) or column.isna().all():
+        return None
+    elif kind == "string":
+        levels = factorize(as_column(column, str(name)))[1]
+        _check_not_numbers(levels, name)
+    else:
+        raise _unusable(column, name)
+    check_level_count(name, len(levels))
+    return levels or None
+
+
+def check_level_count(name: Label, count: int) -> None:
+    if count > MOST_LEVELS:
+        raise ValueError(f"Column {name!r} has {count} categories; the limit is {MOST_LEVELS}. Drop or group it.")
+
+
+def _check_not_numbers(levels: Labels, name: Label) -> None:
+    is_word = np.isnan(pd.to_numeric(pd.Series(levels), errors="coerce").to_numpy(np.float64))
+    if len(levels) > 20 and is_word.mean() < 0.2:
+        words = [level for level, word in zip(levels, is_word, strict=True) if word]
+        raise ValueError(
+            f"Column {name!r} holds numbers as text{f', and also {listed(words)}' if words else ''}. Convert it with "
+            "pd.to_numeric, or with .astype('category') if the numbers are codes."
+        )
+    if are_marked_numbers(list(map(str, levels))):
+        notify(
+            f"Column {name!r} is read as categories, but looks like numbers with marks on them: {listed(levels[:3])}. "
+            "Convert it, as bd.read_table does with a file's; or confirm with .astype('category')."
+        )
+
+
+def _unusable(column: pd.Series, name: Label) -> Exception:
+    values = column.dropna()
+    strange = next((value for value in values if not isinstance(value, str | numbers.Real)), None)
+    if strange is not None:
+        return TypeError(
+            f"Column {name!r} holds a {type(strange).__name__}, but each value in the argument must be a string, "
+            "a boolean or a number. Drop the column, or convert it."
+        )
+    word = next((value for value in values if isinstance(value, str | bool)), None)
+    return ValueError(
+        f"Column {name!r} must be numeric, but holds {word!r}. Correct it, make it NaN for not measured, "
+        "or fit with the column as .astype('category')."
+    )
+
+
+def _numbers(column: pd.Series, name: Label, was_duration: bool) -> Vector:
+    if holds_durations(column):
+        if not was_duration and column.notna().any():
+            notify(f"Column {name!r} holds durations, read as seconds, but the fit had plain numbers. Check its units.")
+        return np.asarray(pd.to_timedelta(column).dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
+    values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if pd.api.types.infer_dtype(values) not in (*_NUMBER_KINDS, "boolean") and not values.isna().all():
+        raise _unusable(values, name)
+    if values.dtype.kind not in "biuf":
+        values = values.astype(object).where(values.notna(), np.nan)
+    return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+def _codes(column: pd.Series, name: Label, levels: Labels, treatment: str | None) -> Vector:
+    codes, found = pd.factorize(column)
+    seen, known = as_labels(found, "level"), set(levels)
+    if not known.issuperset(seen):
+        seen = _as_fitted(seen, levels)
+    if unseen := [level for level in seen if level not in known]:
+        notify(
+            f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is "
+            f"{treatment or 'treated as not measured'}.{suggestion(unseen[0], levels)}"
+        )
+    places = recode(codes, seen, levels)
+    return np.where(places >= 0, places, np.where(codes < 0, np.nan, _NEW_LEVEL))
+
+
+def _as_fitted(seen: Labels, levels: Labels) -> Labels:
+    """Match the number 1 to the fitted label "1", and the reverse. A reader types it by the rest of its column."""
+
+    def value(label: Label) -> object:
+        text = str(label).strip().lower()
+        return Decimal(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?", text) else text
+
+    alike: dict[object, list[Label]] = {}
+    for level in levels:
+        alike.setdefault(value(level), []).append(level)
+    found = ((label, alike.get(value(label), [])) for label in seen)
+    return tuple(
+        same[0] if len(same) == 1 and isinstance(label, str) != isinstance(same[0], str) else label
+        for label, same in found
+    )
+
+
+def is_new_level(codes: Array) -> Mask:
+    """Which gaps of an encoded categorical column stand for a category that training never saw."""
+    return np.asarray(np.isnan(codes) & np.signbit(codes))
+
+
+def _decoded(values: Vector, levels: Labels) -> Mask | pd.Categorical:
+    codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+    if levels == (False, True) and isinstance(levels[0], bool) and codes.min() >= 0:
+        return codes.astype(bool)
+    return pd.Categorical.from_codes(codes, pd.Index(label_array(levels)))
