@@ -211,7 +211,10 @@ def _paired_saving_interval(run: Run) -> tuple[float, float]:
 def _batch_risk_interval(run: Run) -> tuple[float, float]:
     """State 1 may be named for half as many rows of each batch as have it."""
     policy = bd.Policy(run.clf.loss, capacity={1: max(round(_BATCH * run.world.shares[1] / 2), 1)}, batch=_BATCH)
-    found, arrivals = bd.risk(run.trials, policy), run.rng.permutation(len(run.truth))
+    found, arrivals = (
+        bd.risk(run.trials[run.rng.permutation(len(run.trials))], policy),
+        run.rng.permutation(len(run.truth)),
+    )
     action = bd.decide(run.probability[arrivals], policy, states=run.clf.classes_).decision.values.astype(int)
     return _covers(found.risk_lower, found.risk_upper, run.truth[arrivals, action].mean())
 

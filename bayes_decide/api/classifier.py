@@ -21,9 +21,17 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Label, Seed, Table, TableLike
 from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
-from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, RuleLike, as_policy, check_reusable
+from bayes_decide.decision.policy import (
+    NOVELTY_LEVEL,
+    LossLike,
+    Policy,
+    PolicyKeywords,
+    RuleLike,
+    as_policy,
+    check_reusable,
+)
 from bayes_decide.fitted import decisions, fitting, scores, simulation
-from bayes_decide.fitted.decisions import policy_for
+from bayes_decide.fitted.decisions import ready_policy
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.new_rows import expecting_gaps
 from bayes_decide.models.adopted.from_bambi import adopt_bambi, cost_columns
@@ -129,7 +137,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         if self.loss is not None:
             raise ValueError(
                 "Give loss= or policy=, not both: a policy has its loss. To change that, use "
-                "policy=dataclasses.replace(policy, loss=...)."
+                "policy=dataclasses.replace(clf.policy, loss=...)."
             )
         return self.policy
 
@@ -144,14 +152,14 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
 
     def _keep(self, fitted: FittedModel) -> Self:
         if fitted.policy_option is not self._policy_option:
-            fitted = decisions.following(fitted, self._policy_option)
+            fitted = decisions.with_own_policy(fitted, self._policy_option)
         self.classes_ = label_array(fitted.states)
         return super()._keep(fitted)
 
     @property
     def policy_(self) -> Policy:
         """The policy that decisions follow, with its rule made and with any class prior that was stated."""
-        policy = policy_for(model := self._fitted)
+        policy = ready_policy(model := self._fitted)
         return policy if policy.rule is not None else replace(policy, class_prior=decisions.stated_mix(model, policy))
 
     @property
@@ -478,7 +486,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         ndarray
             The actions. A tie goes to the one that the loss lists first.
         """
-        policy = policy_for(model := self._fitted)
+        policy = ready_policy(model := self._fitted)
         return on_dask.predict(model, X, policy) if is_lazy(X) else decisions.predict_rows(model, X, policy)
 
     @overload
@@ -498,7 +506,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         interval: float | None = None,
         data: FrameLike | None = None,
         novel: Label | None = None,
-        novelty_level: float = 0.001,
+        novelty_level: float = NOVELTY_LEVEL,
         random_state: Seed = None,
     ) -> xr.Dataset | LazyResult:
         """Choose each row's action, and give its expected losses and probabilities. No option refits anything.
@@ -529,7 +537,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         novel : label, optional
             The action for rows that are unlike anything seen. It need not be one of the loss's.
         novelty_level : float, default 0.001
-            A row is novel if its `novelty` is at most this.
+            A row is novel if its `novelty` is at most this. If not given, the policy's own level stands.
         random_state : int or Generator, optional
             Samples the action of a randomized rule. Without it each row gets its likeliest action.
 
@@ -540,7 +548,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             for these options. With `novel`, also `novelty` (obs). For Dask rows the result is a lazy frame of
             `decision`, `p_<state>` and `loss_<action>`.
         """
-        policy = policy_for(
+        policy = ready_policy(
             model := self._fitted,
             loss,
             rule=rule,
@@ -681,7 +689,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         if is_lazy(X):
             return on_dask.trials(model, X, y, groups, weights, data)
         trials = scores.held_out_trials(model, X, y, groups, weights, data)
-        return decisions.as_own(trials, model, X)
+        return decisions.under_own_policy(trials, model, X)
 
     def loo_trials(self, *, folds: int | None = None) -> Trials:
         """Score each training row without itself or its group.
@@ -702,7 +710,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         sampling. The class prior and the hyperparameters, such as bandwidths, keep their full-sample values.
         """
         model = self._fitted.with_folds(folds)
-        return decisions.as_own(decisions.left_out_for(model, model.policy), model)
+        return decisions.under_own_policy(decisions.left_out_for(model, model.policy), model)
 
     def training_trials(self) -> Trials:
         """Score the training rows by the fit that saw them.
@@ -712,7 +720,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Trials
             Their risk is the empirical risk, which is optimistic.
         """
-        return decisions.as_own(scores.training_trials(self._fitted), self._fitted)
+        return decisions.under_own_policy(scores.training_trials(self._fitted), self._fitted)
 
     def predictive_trials(self, n: int = 100_000, *, random_state: Seed = None) -> Trials:
         """Score rows that are simulated from the posterior.
@@ -730,7 +738,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             What the model believes of itself, which is optimistic when training rows are few.
         """
         model = self._fitted
-        return decisions.as_own(simulation.predictive_trials(model, n, model.rng(random_state)), model)
+        return decisions.under_own_policy(simulation.predictive_trials(model, n, model.rng(random_state)), model)
 
     def sample(self, n: int, state: Label | None = None, *, random_state: Seed = None) -> pd.DataFrame | Array:
         """Draw rows from the posterior predictive.

@@ -25,7 +25,7 @@ from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Labels, Seed
 from bayes_decide.decision.policy import Policy, check_takes_class_prior, has_limits
 from bayes_decide.evaluation.frames import decision_columns, to_frame
-from bayes_decide.fitted.decisions import as_own, decide_rows, predict_rows
+from bayes_decide.fitted.decisions import decide_rows, predict_rows, under_own_policy
 from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.model import FittedModel, fixed_seed
 from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
@@ -145,4 +145,4 @@ def trials(
 
 
 def _trials(model: FittedModel, rows: Partition, labels: ColumnLike) -> Trials | None:
-    return as_own(held_out_trials(model, rows, labels, False), model, rows) if len(rows) else None
+    return under_own_policy(held_out_trials(model, rows, labels, False), model, rows) if len(rows) else None

@@ -12,7 +12,7 @@ from bayes_decide.core.plotting import axes
 from bayes_decide.core.types import Label
 from bayes_decide.decision.policy import LossLike, Policy, RuleLike
 from bayes_decide.fitted.boundaries import check_has_boundary
-from bayes_decide.fitted.decisions import policy_for
+from bayes_decide.fitted.decisions import ready_policy
 from bayes_decide.fitted.model import ClassPriorOption
 from bayes_decide.report.plots.features import draw_densities, draw_regions, draw_regression
 
@@ -21,7 +21,7 @@ def _drawn_policy(
     clf: BayesClassifier, loss: LossLike | None, class_prior: ClassPriorOption, rule: RuleLike | None
 ) -> Policy:
     """Without its action for novel rows, as a picture shows only some of the columns."""
-    check_has_boundary(policy := policy_for(fitted_model(clf), loss, class_prior=class_prior, rule=rule))
+    check_has_boundary(policy := ready_policy(fitted_model(clf), loss, class_prior=class_prior, rule=rule))
     return replace(policy, novel=None)
 
 

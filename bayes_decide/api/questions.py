@@ -14,7 +14,7 @@ from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.policy import LossLike, RuleLike
 from bayes_decide.decision.regions import Boundary
 from bayes_decide.fitted import boundaries, scores
-from bayes_decide.fitted.decisions import asked_policy, policy_for
+from bayes_decide.fitted.decisions import merged_policy, ready_policy
 from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.information import information
 from bayes_decide.fitted.model import ClassPriorOption
@@ -95,7 +95,7 @@ class Questions(GenerativeEstimator):
         """
         model = self._fitted
         check_has_marginal(model.density)
-        policy = asked_policy(model, loss, class_prior=class_prior)
+        policy = merged_policy(model, loss, class_prior=class_prior)
         with expecting_gaps():
             scored, x = scores.score_rows(model, X, policy.class_prior, data)
         warn_if_costs_are_rescaled(model, policy.loss, data)
@@ -176,7 +176,7 @@ class Questions(GenerativeEstimator):
         -0.41
         """
         model = self._fitted
-        policy = policy_for(model, loss, class_prior=class_prior)
+        policy = ready_policy(model, loss, class_prior=class_prior)
         return explain(model, X, policy, top=top, decision=decision, data=data, coalitions=coalitions)
 
     def monitor(
@@ -265,7 +265,7 @@ class Questions(GenerativeEstimator):
         {'age': False, 'weight': True}
         """
         model = self._fitted
-        policy = policy_for(model, loss, class_prior=class_prior, rule=rule)
+        policy = ready_policy(model, loss, class_prior=class_prior, rule=rule)
         return monitor(
             model,
             X,
@@ -337,7 +337,7 @@ class Questions(GenerativeEstimator):
         [True, False]
         """
         return prior_sensitivity(
-            self._fitted, X, policy_for(self._fitted, loss, class_prior=class_prior), powers, var_names, data
+            self._fitted, X, ready_policy(self._fitted, loss, class_prior=class_prior), powers, var_names, data
         )
 
     def thresholds(
@@ -359,7 +359,7 @@ class Questions(GenerativeEstimator):
         Dataset
             By `change`: each `threshold`, with the actions `below` and `above` it.
         """
-        return boundaries.thresholds(self._fitted, policy_for(self._fitted, loss, class_prior=class_prior, rule=rule))
+        return boundaries.thresholds(self._fitted, ready_policy(self._fitted, loss, class_prior=class_prior, rule=rule))
 
     def boundary(
         self,
@@ -392,7 +392,7 @@ class Questions(GenerativeEstimator):
         A fitted Gaussian is taken at its posterior mean, which its Student-t predictive nears as rows grow.
         """
         return boundaries.boundary(
-            self._fitted, policy_for(self._fitted, loss, class_prior=class_prior, rule=rule), between
+            self._fitted, ready_policy(self._fitted, loss, class_prior=class_prior, rule=rule), between
         )
 
     @shows_progress("Integrating")
@@ -419,7 +419,7 @@ class Questions(GenerativeEstimator):
         -----
         This is the risk if the model is true. In several features the Gaussians are taken as in `boundary`.
         """
-        return boundaries.exact_risk(self._fitted, policy_for(self._fitted, loss, class_prior=class_prior, rule=rule))
+        return boundaries.exact_risk(self._fitted, ready_policy(self._fitted, loss, class_prior=class_prior, rule=rule))
 
     @shows_progress("Integrating")
     def exact_minimax(
@@ -441,5 +441,5 @@ class Questions(GenerativeEstimator):
         """
         model = self._fitted
         return boundaries.exact_minimax(
-            model, asked_policy(model, loss).loss, PriorRange.read(prior_range, model.states)
+            model, merged_policy(model, loss).loss, PriorRange.read(prior_range, model.states)
         )

@@ -9,19 +9,20 @@ from bayes_decide.api.base import fitted_model, settings_of
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import is_one_label, listed
-from bayes_decide.core.notices import overheard
+from bayes_decide.core.notices import overheard, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import as_frame, joined
-from bayes_decide.core.scores import with_data
+from bayes_decide.core.scores import check_same_order, with_data
 from bayes_decide.core.trials import Trials, check_trials, with_columns
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
 from bayes_decide.decision.capacity import CapacityLike
 from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, RuleLike, as_policy
-from bayes_decide.evaluation.against import Against, is_model
+from bayes_decide.evaluation.against import Against, decides_anew, is_model
 from bayes_decide.fitted.backtest import History
-from bayes_decide.fitted.decisions import asked_policy, scoring_model, with_novelty
+from bayes_decide.fitted.decisions import merged_policy, scoring_model, with_novelty
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import held_out_trials, training_columns
+from bayes_decide.fitted.seen import are_training_rows
 from bayes_decide.fitted.timeline import Step
 from bayes_decide.report.assembly import TITLE, Report
 from bayes_decide.report.findings import Findings
@@ -136,12 +137,12 @@ def write_report(
             if decision is not None:
                 raise ValueError("decision= goes with the trials that were decided. Give clf.trials(X, y) as source.")
             model = _with_columns(fitted_model(source), data if test is None else None)
-            policy = asked_policy(model, loss, **keywords)
+            policy = merged_policy(model, loss, **keywords)
             if time is not None:
                 model = _with_backtest(source, model, policy, time, every, start, delay)
             if test is not None and not isinstance(test, Trials):
                 test = _test_trials(model, policy, *test, weights, source.weighting)
-            findings = Findings.of_model(model, policy, test and with_columns(test, data), origin)
+            findings = Findings.of_model(model, policy, test and with_columns(test, data), origin, against)
         if against is not None:
             findings = findings.compared(against, _name_of(against))
     Report(findings.presented(names, unit), notices).write_page(path, title)
@@ -157,8 +158,8 @@ def _test_trials(
 
 
 def _name_of(against: Against) -> str:
-    if isinstance(against, Policy) or is_model(against):
-        return f"the other {'policy' if isinstance(against, Policy) else 'model'}"
+    if decides_anew(against):
+        return f"the other {'model' if is_model(against) else 'policy'}"
     name = against if is_one_label(against) else getattr(against, "name", None)
     return "the other decisions" if name is None else f"the decisions in {quoted(name)}"
 
@@ -167,6 +168,17 @@ def _with_columns(model: FittedModel, data: FrameLike | None) -> FittedModel:
     if data is None:
         return model
     beside = with_data(model.index, len(model.index), _for_kept_rows(model, as_frame(data), data))[1]
+    assert beside is not None
+    if model.summary is not None and model.summary.trials is not None and set(model.features) <= set(beside.columns):
+        with quietly():
+            is_same = are_training_rows(model, model.read(beside)[0], model.summary.trials.codes)
+        if not is_same:
+            raise ValueError(
+                "data= does not hold the rows that the model was fitted on, in their order. Give that table "
+                "unchanged; or to judge the model on these rows, use test=."
+            )
+    if model.summary is None:
+        check_same_order(training_columns(model), beside)
     return replace(model, data=joined(model.data, beside, model.index))
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,10 @@ def run_decide(options: DecideOptions) -> None:
         decide = partial(decided_sheet, model, announced(model, policy), options)
         if should_stream(options.data, options):
             if has_limits(policy) or estimates:
-                raise ValueError("--capacity and --class-prior estimate need all the rows at once. Add --no-stream.")
+                raise ValueError(
+                    "A --capacity, or one that the model file holds, and --class-prior estimate need all the rows at "
+                    "once. Add --no-stream."
+                )
             _note_streamed(decide_streamed(options, model, decide), options)
             return
         sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
@@ -108,7 +112,7 @@ def decided_sheet(
     result["expected_loss"] = _rounded(result["expected_loss"])
     added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
     if options.reasons:
-        with quietly():  # the rows have had their notices
+        with quietly():  # the rows' notices were given already
             is_priced = policy.novel is None or policy.novel in policy.loss.actions
             explanation = explain(
                 model, x, policy, top=options.reasons, decision=result if is_priced else None, data=beside
@@ -158,6 +162,11 @@ def _decide_counted(
             f"A capacity counts cases, so the weights must be whole numbers, up to {_MOST_CASES:,} in all, and one "
             "action must have no limit. Or give each case a row, and drop the column of weights."
         )
+    if rule.batch is not None:  # counted cases are in no order of arrival, so all the batches' places are pooled
+        batches = max(int(counts.sum()) // rule.batch, 1)
+        policy = replace(
+            policy, batch=None, capacity={action: batches * cast(int, limit) for action, limit in rule.limits}
+        )
     row = np.repeat(np.arange(len(x)), counts.astype(np.intp))
     cases, beside = x.iloc[row].reset_index(drop=True), None if data is None else data.iloc[row].reset_index(drop=True)
     by_case = decide_rows(model, cases, policy, data=beside, random_state=rng)
@@ -167,7 +176,7 @@ def _decide_counted(
     fallback = np.where(is_free, result["expected_loss"], np.inf).argmin(axis=1)
     is_whole = (given.max(axis=1) == counts) & (counts > 0)
     action = np.where(is_whole, given.argmax(axis=1), fallback)
-    period = (counts.cumsum() - counts) // (rule.batch or np.inf)
+    period = np.zeros(len(x))
     if data is not None and (names := period_columns(policy)):
         period = data.groupby(list(names)).ngroup().to_numpy()
     for parted in pd.Series(np.flatnonzero(~is_whole)).groupby(period[~is_whole]).agg(list):

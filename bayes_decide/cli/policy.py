@@ -14,7 +14,7 @@ from bayes_decide.decision.neyman_pearson import neyman_pearson
 from bayes_decide.decision.policy import Policy, PolicyKeywords, RuleLike, has_limits, period_columns
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.simple_rules import negative_then_positive
-from bayes_decide.fitted.decisions import asked_policy, policy_for
+from bayes_decide.fitted.decisions import merged_policy, ready_policy
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.tables.io.conventions import require
 from bayes_decide.tables.io.reading import Sheet
@@ -26,12 +26,12 @@ def command_policy(model: FittedModel, options: PolicyOptions, decimal: str | No
     check_loss(loss, model.states)
     keywords = rule_keywords(loss, options, options.class_prior, model.policy)
     keywords["class_prior"] = class_prior_option(options.class_prior, model.states)
-    return asked_policy(model, loss, **keywords)
+    return merged_policy(model, loss, **keywords)
 
 
 def announced(model: FittedModel, policy: Policy) -> Policy:
     """The policy, ready to decide by. A rule that had to be fitted is printed."""
-    ready = policy_for(model, policy)
+    ready = ready_policy(model, policy)
     if ready.rule is not policy.rule:
         note(repr(ready.rule))
     return ready

@@ -86,7 +86,7 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
             "training file again with --data, or other cases with --test."
         )
     else:
-        findings = Findings.of_model(model, policy)
+        findings = Findings.of_model(model, policy, against=old)
     if against is not None:
         name = f"the decisions in {quoted(against)}" if old is None else f"the model {file_name(str(options.against))}"
         findings = findings.compared(against, name)
@@ -195,7 +195,9 @@ def run_audit(options: AuditOptions) -> None:
     report = Report(findings.presented(by, options.unit), notices)
     if options.output is not None:
         with working("Writing the report"):
-            report.write_page(options.output, f"Audit of {'decisions' if findings.from_file else 'probabilities'}")
+            report.write_page(
+                options.output, f"Audit of {'decisions' if findings.has_real_decisions else 'probabilities'}"
+            )
     _show(report, options, details=True)
 
 

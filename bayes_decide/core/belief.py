@@ -1,4 +1,4 @@
-"""What a model holds about each row's state, in the form that a decision needs: each action's expected loss."""
+"""What a model believes about each row's state, in the form that a decision needs: each action's expected loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
@@ -12,7 +12,7 @@ from bayes_decide.core.types import Array, Codes, Labels, Table
 
 
 class Belief(ABC):
-    """One kind holds the probabilities of classes, and another holds posterior or predictive draws.
+    """Each action's expected loss for some rows, from class probabilities or from posterior or predictive draws.
 
     Each row gets one decision. For draws, a row is one combination of their other dimensions, such as one product.
     """
@@ -30,8 +30,8 @@ class Belief(ABC):
         """Each row's action of least expected loss. A tie goes to the first."""
 
     @abstractmethod
-    def over_draws(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
-        """What only the draws can show, by (obs) or by (obs, action); and the attributes that describe it."""
+    def uncertainty(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
+        """Intervals, each action's chance of being best and the like, by (obs) or (obs, action), and attributes."""
 
     @property
     @abstractmethod
@@ -43,11 +43,11 @@ class Belief(ABC):
         if interval is not None:
             check_fraction("interval", interval)
         decision = label_array(self.actions)[self.best if action is None else action]
-        figures, attrs = self.over_draws(interval)
+        figures, attrs = self.uncertainty(interval)
         return self.labeled({"decision": decision, "expected_loss": self.expected_loss, **figures}, attrs)
 
     def labeled(self, figures: Mapping[str, Array], attrs: dict[str, object] | None = None) -> xr.Dataset:
-        """Figures by (obs) or by (obs, action), with their dimensions and labels."""
+        """Arrays by (obs) or by (obs, action), with their dimensions and labels."""
         sizes, coords = self.layout
 
         def variable(values: Array) -> Any:

@@ -82,7 +82,7 @@ TRIALS_AND_RULES = (
         "rule.FittedRule",
         "FittedRule",
         f"{_RULE} log_class_priors shares name _state_risk _least_favorable_prior",
-        added={"_digest": None, "_prior_range": None},
+        added={"_digest": None, "_prior_range": None, "_is_for_own_mix": False},
     ),
     Record("rule.MostProbableRule", "MostProbableRule", _RULE),
     Record(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -116,7 +117,8 @@ class Scores:
         """With more columns beside the rows, which replace any of the same name."""
         if data is None:
             return self
-        return replace(self, data=joined(self.data, with_data(self.index, len(self.index), data)[1], self.index))
+        check_same_order(self.data, more := with_data(self.index, len(self.index), data)[1])
+        return replace(self, data=joined(self.data, more, self.index))
 
     def probability(self) -> Table:
         if self.given_probability is not None:
@@ -163,6 +165,19 @@ class DrawScores:
     """By (draw, state), where the class prior was inferred together with the parameters."""
     design_effects: tuple[float, float] = (1.0, 1.0)
     """How many times an interval must multiply the variance of these draws, and that of a counted class prior."""
+
+
+def check_same_order(own: pd.DataFrame | None, more: pd.DataFrame | None) -> None:
+    """Refuse more columns for the same rows, if one that the rows have already shows that they were shuffled."""
+    if own is None or more is None:
+        return
+    for name in own.select_dtypes("float").columns.intersection(more.select_dtypes("number").columns):
+        ours, theirs = (frame[name].to_numpy(np.float64, na_value=np.nan) for frame in (own, more))
+        is_same = partial(np.array_equal, equal_nan=True)
+        if not is_same(ours, theirs) and is_same(np.sort(ours), np.sort(theirs)):
+            raise ValueError(
+                f"data= has the rows' own values of column {name!r}, but in another order. Give the rows as they were."
+            )
 
 
 def check_no_nan(values: Floats, name: str) -> None:

@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import least
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import (
     ByLabel,
     as_column,
@@ -33,8 +34,9 @@ from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.rule import Rule, certain
 
 _DEALT_ROWS, _MOST_DEALS = 100_000, 400
-"""A risk deals the trials again and again, until it has either this many rows or this many batches."""
+"""To deal is to sample the trials into a simulated batch. That is repeated up to this many rows, or batches."""
 _FEWEST_DEALT = 30
+"""A period with this many rows is simulated from its own rows alone."""
 
 type CapacityLike = ByLabel[float | ByLabel[float] | pd.Series]
 """For each limited action, the most rows that it may take: one whole number, or one for each period."""
@@ -44,7 +46,10 @@ _DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+|[A-Za-z]{3},? (\d\d?,? )?\d{4}")
 _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
 _FINEST_PERIOD = 300
 """In seconds. A time of day that is no multiple of this was not rounded to the start of a period."""
-_MANY_ROWS, _MOST_READ = 50, 100
+_MANY_ROWS = 50
+"""From this many rows on, a period for nearly every row cannot be meant."""
+_MOST_READ = 100
+"""Of the periods' labels, to see whether they are instants."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -201,47 +206,55 @@ def stated_batch(rule: CapacityRule) -> list[Batch] | None:
     return None if rule.batch is None else [Batch(rule.batch, rule._room(None, rule.batch))]
 
 
-def dealt_chances(rule: CapacityRule, scores: Scores, weight: Vector, batches: list[Batch]) -> Table:
-    """Each row's chance of each action, if rows like these arrive at random in such batches, as often as they weigh.
+def dealt_chances(rule: CapacityRule, scores: Scores, design: SamplingDesign, batches: list[Batch]) -> Table:
+    """Each row's chance of each action, in batches that are sampled from these rows in proportion to their weights.
 
+    Rows of one group that lie together in the table are taken to arrive together.
     Periods, such as branches, may differ in their rows. So one that has enough rows here is dealt from its own.
     """
     cost = ClassBelief(scores, rule.loss).regret
-    chances = _dealt(cost, weight, batches, _MOST_DEALS)
+    chances, weight = _dealt(cost, design, batches, _MOST_DEALS), design.row_weight(len(cost))
     if rule.per is not None:
         codes, periods = read_periods(rule.per, scores)
         by_period = {period_key(batch.period): batch for batch in batches}
         for rows, period in zip(rows_by_code(codes), map(period_key, periods), strict=True):
             if period in by_period and np.count_nonzero(weight[rows]) >= _FEWEST_DEALT:
-                chances[rows] = _dealt(cost[rows], weight[rows], [by_period[period]], _MOST_DEALS // len(periods))
+                chances[rows] = _dealt(cost[rows], design.take(rows), [by_period[period]], _MOST_DEALS // len(periods))
     return chances
 
 
-def typical_price(cost: Table, weight: Vector, batches: list[Batch]) -> Vector:
+def typical_price(cost: Table, design: SamplingDesign, batches: list[Batch]) -> Vector:
     """What one more place in each action would save, as the median over such batches."""
-    deals = ((cost[rows], room) for rows, room in _deals(cost, weight, batches, _MOST_DEALS)[:_MOST_DEALS])
+    deals = ((cost[rows], room) for rows, room in _deals(cost, design, batches, _MOST_DEALS)[:_MOST_DEALS])
     prices = [shadow_prices(part, assign(part, room).argmax(axis=1), room) for part, room in deals]
     return np.asarray(np.median(prices, axis=0))
 
 
-def _dealt(cost: Table, weight: Vector, batches: list[Batch], count: int) -> Table:
+def _dealt(cost: Table, design: SamplingDesign, batches: list[Batch], count: int) -> Table:
     chances = np.zeros(cost.shape)
-    for rows, room in _deals(cost, weight, batches, count):
+    for rows, room in _deals(cost, design, batches, count):
         np.add.at(chances, rows, assign(cost[rows], room))
-    if (is_missed := ~chances.any(axis=1)).any():  # a row too light to have been dealt pays a typical price
-        chances[is_missed] = certain(least(cost[is_missed] + typical_price(cost, weight, batches)), cost.shape[1])
-    # Rows of equal costs are interchangeable, so they pool what they got.
-    chances = shared(chances, pd.DataFrame(rounded(cost)).groupby(list(range(cost.shape[1]))).ngroup().to_numpy())
+    if (is_missed := ~chances.any(axis=1)).any():  # a row that was never sampled faces the median shadow price
+        chances[is_missed] = certain(least(cost[is_missed] + typical_price(cost, design, batches)), cost.shape[1])
+    if design.groups is None:  # rows of equal costs are then interchangeable, so they pool what they got
+        chances = shared(chances, pd.DataFrame(rounded(cost)).groupby(list(range(cost.shape[1]))).ngroup().to_numpy())
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
-def _deals(cost: Table, weight: Vector, batches: list[Batch], count: int) -> list[tuple[Codes, Codes]]:
-    """The rows and the room of about `count` such batches, or of enough to use every row. Their order plays no part."""
+def _deals(cost: Table, design: SamplingDesign, batches: list[Batch], count: int) -> list[tuple[Codes, Codes]]:
+    """The rows and the room of about `count` such batches, or of enough to use every row."""
     sizes = [batch.size for batch in batches]
     wanted = max(len(cost), min(_DEALT_ROWS, count * sum(sizes) / len(sizes)))
     deals = batches * math.ceil(wanted / sum(sizes))
+    weight, rng = design.row_weight(len(cost)), np.random.default_rng(0)
     order, ends = np.lexsort((weight, *rounded(cost).T)), np.cumsum([batch.size for batch in deals])
-    dealt = np.random.default_rng(0).permutation(order[by_weight(weight[order], ends[-1])])
+    picked = by_weight(weight[order], ends[-1])
+    if design.groups is None:
+        dealt = rng.permutation(order[picked])
+    else:  # a run of one group's rows draws one lot for each time that its rows are used
+        run = np.append(0, np.diff(design.groups) != 0).cumsum()[order[picked]]
+        party = pd.factorize((np.arange(len(picked)) - picked.searchsorted(picked)) * len(cost) + run)[0]
+        dealt = order[picked][np.lexsort((rng.random(len(party)), rng.random(party.max() + 1)[party]))]
     return [(rows, batch.room) for rows, batch in zip(np.split(dealt, ends[:-1]), deals, strict=True)]
 
 
@@ -305,7 +318,7 @@ def _listed_columns(per: Label | ColumnLike, scores: Scores) -> Labels:
 
 
 def _names_columns(items: Sequence[Label] | pd.Index | Array, data: pd.DataFrame) -> bool:
-    """Labels that all differ would make each row a period of its own, so any column among them marks them as names."""
+    """Whether a list holds names of columns, and not the rows' labels: all differ, and some column has such a name."""
     if len(items) > len(data.columns) + 1 or (isinstance(items, np.ndarray) and items.ndim > 1):
         return False
     return len(set(items)) == len(items) and not set(items).isdisjoint(data.columns)

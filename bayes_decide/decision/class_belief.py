@@ -65,7 +65,7 @@ class ClassBelief(Belief):
     def layout(self) -> tuple[Mapping[Hashable, int], xr.Coordinates]:
         return {"obs": len(self.scores.index)}, obs_coords(self.scores.index)
 
-    def over_draws(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
+    def uncertainty(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
         if interval is None:
             return {}, {}
         draws = self.draws or _same_in_every_draw(self.scores, self.loss)

@@ -40,6 +40,10 @@ class TunedRule(Rule):
     def _refit(self, trials: Trials, rows: Codes) -> Rule:
         """The rule that the same options give on these rows of the trials."""
 
+    def _remake(self, trials: Trials) -> Rule:
+        """The rule that the same options give on other trials."""
+        return self._refit(trials, np.arange(len(trials)))
+
 
 @dataclass
 class _Memory:
@@ -62,7 +66,7 @@ class Retune:
     rule: TunedRule
 
     def __call__(self, trials: Trials) -> Rule:
-        return self.rule._refit(trials, np.arange(len(trials)))
+        return self.rule._remake(trials)
 
 
 def as_maker(rule: Rule) -> Rule | Retune:

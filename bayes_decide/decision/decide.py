@@ -2,25 +2,47 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.draws import draw_dims
-from bayes_decide.core.labels import as_labels, label_array, listed
+from bayes_decide.core.labels import as_labels, label_array
 from bayes_decide.core.loss import check_loss, paired_draws
 from bayes_decide.core.notices import notify
 from bayes_decide.core.probability import ByStateLike, check_not_outcomes, read_probability
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.scores import DrawScores, Novelty, Scores, with_data
-from bayes_decide.core.types import Array, Codes, FrameLike, Label, Mask, Seed, Table
+from bayes_decide.core.types import Array, Codes, FrameLike, Label, Mask, Seed, Table, Vector
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike
 from bayes_decide.decision.class_belief import ClassBelief
-from bayes_decide.decision.policy import LossLike, Policy, RuleLike, as_policy, check_takes_class_prior, followed_rule
+from bayes_decide.decision.policy import (
+    LossLike,
+    Policy,
+    RuleLike,
+    as_policy,
+    check_novel_has_cost,
+    check_takes_class_prior,
+    effective_rule,
+)
 from bayes_decide.decision.rule import action_places, action_probability, certain
+
+_FEW_RANDOMIZED = 0.02
+
+
+class LotsByLabel(NamedTuple):
+    """Lots for a randomized rule that follow from this seed and each row's label, whatever rows are beside it."""
+
+    seed: int
+
+    def uniform(self, index: pd.Index) -> Vector:
+        return np.asarray(
+            pd.util.hash_array(pd.util.hash_pandas_object(index).to_numpy() ^ np.uint64(self.seed)) / 2.0**64
+        )
 
 
 @shows_progress("Deciding")
@@ -140,7 +162,7 @@ def decide(
     ['wait', 'wait']
     """
     policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch)
-    if (rule := followed_rule(policy)) is not None and rule._on_margins:
+    if (rule := effective_rule(policy)) is not None and rule._on_margins:
         _check_no_class_prior(assumed_prior, policy.class_prior)
         named = rule.states if states is None else as_labels(states, "state")
         scores = Scores.read_margin(probability, named, rule.score_favors if positive is None else positive, data)
@@ -171,7 +193,7 @@ def read_belief(
     for_interval: bool = False,
 ) -> ClassBelief:
     """The arguments of `decide`, as a belief under the policy's class prior."""
-    loss, class_prior, rule = policy.loss, policy.class_prior, followed_rule(policy)
+    loss, class_prior, rule = policy.loss, policy.class_prior, effective_rule(policy)
     if (by_draw := paired_draws(loss)) and isinstance(probability, xr.DataArray) and draw_dims(probability):
         probability = by_draw.paired(probability, "the probabilities")
     table = read_probability(probability, states, positive, loss.states)
@@ -198,7 +220,9 @@ def read_belief(
     return ClassBelief(scores, loss, draws)
 
 
-def decide_on(belief: ClassBelief, policy: Policy, interval: float | None = None, seed: Seed = None) -> xr.Dataset:
+def decide_on(
+    belief: ClassBelief, policy: Policy, interval: float | None = None, seed: Seed | LotsByLabel = None
+) -> xr.Dataset:
     """The result of `decide`."""
     scores, (action, of_rule) = belief.scores, _by_rule(belief, policy, seed)
     if scores.calibrated:
@@ -215,14 +239,14 @@ def decide_on(belief: ClassBelief, policy: Policy, interval: float | None = None
     return result
 
 
-def decisions(belief: ClassBelief, policy: Policy) -> Array:
+def decisions(belief: ClassBelief, policy: Policy, lots: LotsByLabel | None) -> Array:
     """Only each row's action, as its label."""
-    return _with_novel(label_array(belief.actions)[_by_rule(belief, policy, None)[0]], belief.scores, policy)
+    return _with_novel(label_array(belief.actions)[_by_rule(belief, policy, lots)[0]], belief.scores, policy)
 
 
 def action_chances(belief: ClassBelief, policy: Policy) -> Table:
     """Each row's chance of each action, by (obs, action)."""
-    if (rule := followed_rule(policy)) is None:
+    if (rule := effective_rule(policy)) is None:
         chances = certain(belief.best, len(belief.actions))
     else:
         chances = action_probability(rule, belief.scores, belief.actions)
@@ -233,24 +257,21 @@ def novel_diverted(chances: Table, scores: Scores, policy: Policy) -> Table:
     """The chances, with the policy's action for novel rows if it has one."""
     if policy.novel is None:
         return chances
-    if policy.novel not in (actions := policy.loss.actions):
-        raise ValueError(
-            f"The policy gives novel rows the action {policy.novel!r}, which has no cost: the loss has only "
-            f"{listed(actions)}. Add it to the loss."
-        )
+    check_novel_has_cost(policy)
+    actions = policy.loss.actions
     return np.where(_is_novel(scores, policy)[:, None], np.eye(len(actions))[actions.index(policy.novel)], chances)
 
 
-def _by_rule(belief: ClassBelief, policy: Policy, seed: Seed) -> tuple[Codes, dict[str, Any]]:
+def _by_rule(belief: ClassBelief, policy: Policy, seed: Seed | LotsByLabel) -> tuple[Codes, dict[str, Any]]:
     """Each row's action, and the variables that the policy's rule adds to a result."""
-    if (rule := followed_rule(policy)) is None:
+    if (rule := effective_rule(policy)) is None:
         return belief.best, {}
     if isinstance(rule, CapacityRule):
-        chosen, price = rule._allocate(belief.scores, seed)
+        chosen, price = rule._allocate(belief.scores, cast(Seed, seed))
         price = price.reindex(action=label_array(belief.actions), fill_value=0.0)
         return action_places(rule, belief.actions)[chosen], {"shadow_price": price}
     chances = action_probability(rule, belief.scores, belief.actions)
-    return _pick(chances, seed), {"action_probability": (("obs", "action"), chances)}
+    return _pick(chances, belief.scores.index, seed), {"action_probability": (("obs", "action"), chances)}
 
 
 def _with_novel(decision: Array, scores: Scores, policy: Policy) -> Array:
@@ -269,14 +290,19 @@ def _is_novel(scores: Scores, policy: Policy) -> Mask:
     return scores.novelty.p_value <= max(policy.novelty_level, scores.novelty.least_level)
 
 
-def _pick(chances: Table, random_state: Seed) -> Codes:
+def _pick(chances: Table, index: pd.Index, seed: Seed | LotsByLabel) -> Codes:
     """Each row's action from its action probabilities: sampled if there is a seed, and otherwise the likeliest."""
-    if random_state is not None:
-        uniform = np.random.default_rng(random_state).random((len(chances), 1))
+    randomized = int((chances.max(axis=1) < 1 - 1e-9).sum())
+    if isinstance(seed, LotsByLabel) and randomized <= _FEW_RANDOMIZED * len(chances):
+        return chances.argmax(axis=1)  # only rows right at a threshold, where either action costs much the same
+    if seed is not None:
+        uniform = (
+            seed.uniform(index) if isinstance(seed, LotsByLabel) else np.random.default_rng(seed).random(len(index))
+        )
         cumulative = chances.cumsum(axis=1)
-        sampled: Codes = np.count_nonzero(cumulative <= uniform * cumulative[:, -1:], axis=1)
+        sampled: Codes = np.count_nonzero(cumulative <= uniform[:, None] * cumulative[:, -1:], axis=1)
         return sampled
-    if randomized := int((chances.max(axis=1) < 1 - 1e-9).sum()):
+    if randomized:
         notify(
             f"The rule randomizes on {randomized} of {len(chances)} rows, which were given their likeliest action. "
             "Its stated risks hold only if the action is sampled: pass random_state= to decide."

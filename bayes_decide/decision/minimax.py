@@ -40,6 +40,8 @@ class FittedRule(BayesRule, TunedRule):
     _least_favorable_prior: Vector
     _prior_range: Table | None = None
     """The lower and then the upper share of each state, among the class priors that it was fitted for."""
+    _is_for_own_mix: bool = False
+    """Whether that was simply the mix of its trials."""
 
     @property
     def risk(self) -> float:
@@ -75,6 +77,9 @@ class FittedRule(BayesRule, TunedRule):
         solution = search(Problem.of(trials, self.loss, self.name).take(rows), allowed)
         rule = fitted_rule(self.name, trials.states, self.loss, solution, trials.class_prior, trials.scores.favors)
         return replace(rule, _prior_range=np.array([allowed.lower, allowed.upper]))
+
+    def _remake(self, trials: Trials) -> Rule:
+        return empirical_rule(trials, self.loss) if self._is_for_own_mix else super()._remake(trials)
 
     def _by_state(self, values: Vector, name: str) -> xr.DataArray:
         return xr.DataArray(values, {"state": label_array(self.states)}, "state", name=name)
@@ -187,10 +192,21 @@ def empirical_rule(trials: Trials, loss: Loss, *, class_prior: ClassPriorLike | 
     problem = Problem.of(trials, loss, "Minimizing the empirical risk")
     given = "empirical" if class_prior is None else class_prior
     weights = read_class_prior(given, trials.states, trials.state_weight).overall
-    return _fit("Least empirical risk", trials, loss, problem, PriorRange(weights, weights))
+    return _fit(
+        "Least empirical risk",
+        trials,
+        loss,
+        problem,
+        PriorRange(weights, weights),
+        isinstance(given, str) and given == "empirical",
+    )
 
 
-def _fit(name: str, trials: Trials, loss: Loss, problem: Problem, allowed: PriorRange) -> FittedRule:
+def _fit(
+    name: str, trials: Trials, loss: Loss, problem: Problem, allowed: PriorRange, is_for_own_mix: bool = False
+) -> FittedRule:
     solution = search(problem, allowed)
     rule = fitted_rule(name, trials.states, loss, solution, trials.class_prior, trials.scores.favors)
-    return tuned_on(replace(rule, _prior_range=np.array([allowed.lower, allowed.upper])), trials)
+    return tuned_on(
+        replace(rule, _prior_range=np.array([allowed.lower, allowed.upper]), _is_for_own_mix=is_for_own_mix), trials
+    )

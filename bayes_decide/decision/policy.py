@@ -1,8 +1,8 @@
 """A policy: all that turns beliefs into decisions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import is_one_label, listed
@@ -12,13 +12,34 @@ from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, capacity_rule
 from bayes_decide.decision.cross_fitting import rule_from
-from bayes_decide.decision.minimax import minimax
+from bayes_decide.decision.minimax import empirical_rule, minimax
 from bayes_decide.decision.rule import Rule
 
 type RuleLike = Rule | str | Callable[[Trials], Rule]
-"""A rule; "bayes" or "minimax"; or a function that makes a rule from trials."""
+"""A rule; "bayes" or "minimax"; or a function that makes a rule from `Trials`, which are scored rows of known state."""
 
+_NEED_A_LOSS: tuple[object, ...] = (minimax, empirical_rule)
 NOVELTY_LEVEL = 0.001
+"""As a keyword's default, this very object stands for "not given"."""
+
+
+class _Frozen(Mapping[Any, Any]):
+    """A copy of a user's mapping that nothing can change. Unlike a `MappingProxyType`, it can be pickled."""
+
+    def __init__(self, given: Any) -> None:
+        self._items = {key: _Frozen(value) if hasattr(value, "items") else value for key, value in given.items()}
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,8 +80,8 @@ class Policy:
     its rule. `dataclasses.replace(policy, batch=500)` makes a changed copy.
 
     With `batch`, `decide` gives each run of that many rows its own places, and rows that are left over share those
-    of the last run. `bd.risk` deals the trials at random into batches of that size, so it promises what such batches
-    will cost, however many trials there are.
+    of the last run. So a call with fewer rows has all of one batch's places. `bd.risk` deals the trials at random
+    into batches of that size, so it promises what such batches will cost, however many trials there are.
 
     Examples
     --------
@@ -91,11 +112,15 @@ class Policy:
                 f"rule must be a bd.Rule such as bd.minimax(trials, loss), 'minimax', or a function of trials; got "
                 f"{type(self.rule).__name__}."
             )
+        if any(self.rule is maker for maker in _NEED_A_LOSS):
+            raise TypeError(
+                "A function given as rule= takes the trials alone. Use 'minimax', or a lambda with the loss."
+            )
         if self.rule == "bayes":
             object.__setattr__(self, "rule", None)
-        for name in ("capacity", "class_prior"):  # a later change to the user's dictionary must not change the policy
+        for name in ("capacity", "class_prior"):
             if isinstance(value := getattr(self, name), Mapping):
-                object.__setattr__(self, name, dict(value))
+                object.__setattr__(self, name, _Frozen(value))
         if self.capacity is None and (self.per is not None or self.batch is not None):
             what = "batch= says how many rows a capacity is for" if self.per is None else "per= says where limits apply"
             raise ValueError(f"{what}. Give capacity= too, or drop it.")
@@ -152,34 +177,38 @@ def as_policy(
     The loss is the first that there is of: the given one, that of a `rule=`, the model's own, and zero-one.
     """
     changes: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
-    if "novel" not in changes and changes.get("novelty_level") == NOVELTY_LEVEL:  # a default that the user did not give
+    if changes.get("novelty_level") is NOVELTY_LEVEL:
         del changes["novelty_level"]
-    if not isinstance(given, Policy):
-        loss = getattr(changes.get("rule"), "loss", None) if given is None else given
-        if not isinstance(own, Policy):
-            loss = own if loss is None else loss
-            return Policy(Loss.zero_one(states) if loss is None and states else loss, **changes)  # type: ignore[arg-type]
-        given, changes = own, changes if loss is None else changes | {"loss": loss}
+    if isinstance(given, Policy):
+        return _changed(given, changes)
+    loss = getattr(changes.get("rule"), "loss", None) if given is None else given
+    if isinstance(own, Policy):
+        return _changed(own, changes if loss is None else changes | {"loss": loss})
+    loss = own if loss is None else loss
+    return Policy(Loss.zero_one(states) if loss is None and states else cast(Loss, loss), **changes)
+
+
+def _changed(policy: Policy, changes: dict[str, Any]) -> Policy:
     if isinstance(changes.get("rule"), CapacityRule):
         changes = {"capacity": None, "per": None, "batch": None} | changes
     elif "per" in changes or "batch" in changes:  # either replaces the other
         changes = {"per": None, "batch": None} | changes
     if "loss" in changes and "capacity" not in changes:
         check_loss(changes["loss"])
-        if lost := [action for action in given.capacity or () if action not in changes["loss"].actions]:
+        if lost := [action for action in policy.capacity or () if action not in changes["loss"].actions]:
             raise ValueError(
                 f"The policy limits the action {listed(lost)}, which this loss does not have. Lift the limit with "
                 "capacity={} (--capacity none), or give another."
             )
-    return replace(given, **changes) if changes else given
+    return replace(policy, **changes) if changes else policy
 
 
 def plain_loss(given: LossLike, purpose: str) -> Loss:
     """The loss, for a call that is about the least expected loss alone."""
     if isinstance(given, Policy) and not (is_plain(given) and given.class_prior is None):
         raise ValueError(
-            f"{purpose} is of the least expected loss, and cannot follow a policy's rule, class prior, capacity or "
-            "novel action. Give it policy.loss."
+            f"{purpose} takes the action of least expected loss, and cannot follow a policy's rule, class prior, "
+            "capacity or novel action. Give it policy.loss."
         )
     return as_policy(given).loss
 
@@ -192,7 +221,7 @@ def fitted_policy(policy: Policy, trials: Callable[[], Trials]) -> Policy:
     return replace(policy, rule=rule_from(make, trials()))
 
 
-def followed_rule(policy: Policy) -> Rule | None:
+def effective_rule(policy: Policy) -> Rule | None:
     """The rule that chooses the actions, with any capacity as one. None stands for the least expected loss."""
     if policy.rule is None or isinstance(policy.rule, Rule):
         return policy.rule or _limits_as_rule(policy)
@@ -226,7 +255,9 @@ def is_plain(policy: Policy) -> bool:
 def period_columns(policy: Policy) -> Labels:
     """The columns that say which rows share a capacity."""
     per = policy.rule.per if isinstance(policy.rule, CapacityRule) else policy.per
-    return () if per is None else (per,) if is_one_label(per) else tuple(per) if isinstance(per, list) else ()
+    if per is not None and is_one_label(per):
+        return (per,)
+    return tuple(per) if isinstance(per, list) and len(set(per)) == len(per) else ()  # labels of rows would repeat
 
 
 def class_prior_for(policy: Policy, trials: Trials) -> ClassPrior | None:
@@ -238,11 +269,23 @@ def class_prior_for(policy: Policy, trials: Trials) -> ClassPrior | None:
 
 def check_takes_class_prior(policy: Policy) -> None:
     """Refuse a class prior that the policy's rule would ignore."""
-    if policy.class_prior is not None and (rule := followed_rule(policy)) is not None and not rule._follows_class_prior:
+    if (
+        policy.class_prior is not None
+        and (rule := effective_rule(policy)) is not None
+        and not rule._follows_class_prior
+    ):
         raise ValueError(
             "This rule takes no class_prior=: it fixes its own threshold. Drop one of the two, or make the rule for "
             "that mix of states, as in bd.empirical_rule(trials, loss, class_prior=...). To see what the rule costs "
             "under one mix for all rows, use bd.risk(trials, loss, rule=rule, class_prior=...)."
+        )
+
+
+def check_novel_has_cost(policy: Policy) -> None:
+    if policy.novel is not None and policy.novel not in policy.loss.actions:
+        raise ValueError(
+            f"The policy gives novel rows the action {policy.novel!r}, which has no cost: the loss has only "
+            f"{listed(policy.loss.actions)}. Add it to the loss."
         )
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from bayes_decide.core.bayes import posterior
+from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import alignment
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.core.types import Floats, Table
 from bayes_decide.decision.capacity import CapacityRule, stated_batch, typical_price
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.rule import BayesRule, Rule, main_log_class_prior
@@ -15,7 +16,9 @@ from bayes_decide.decision.simple_rules import ThresholdRule
 _FAR_LOG_RATIO = 300.0
 
 
-def equivalent_costs(rule: Rule | None, scores: Scores, loss: Loss, weight: Vector | None = None) -> Floats | None:
+def equivalent_costs(
+    rule: Rule | None, scores: Scores, loss: Loss, design: SamplingDesign | None = None
+) -> Floats | None:
     """Costs by (obs, state, action) whose Bayes rule acts as this rule does, or None if there are none.
 
     Of a randomized rule, they match the likeliest part. An action that the rule never takes has NaN.
@@ -23,7 +26,7 @@ def equivalent_costs(rule: Rule | None, scores: Scores, loss: Loss, weight: Vect
     if rule is None:
         return np.asarray(scores.costs(loss).mean(axis=0))
     if isinstance(rule, CapacityRule):
-        own = _with_prices(rule, scores, np.ones(len(scores.index)) if weight is None else weight)
+        own = _with_prices(rule, scores, design or SamplingDesign())
     elif isinstance(rule, BayesRule):
         own = _under(rule, scores, scores.costs(rule.loss).mean(axis=0), main_log_class_prior(rule, scores.states))
     elif isinstance(rule, ThresholdRule) and scores.calibrated:
@@ -37,11 +40,11 @@ def equivalent_costs(rule: Rule | None, scores: Scores, loss: Loss, weight: Vect
     return costs
 
 
-def _with_prices(rule: CapacityRule, scores: Scores, weight: Vector) -> Floats:
+def _with_prices(rule: CapacityRule, scores: Scores, design: SamplingDesign) -> Floats:
     """A limit acts as a fee on its action: what one more place would save in the row's period or batch."""
     fee = np.zeros((len(scores.index), len(rule.actions)))
     if (batches := stated_batch(rule)) is not None:
-        fee[:] = typical_price(ClassBelief(scores, rule.loss).regret, weight, batches)
+        fee[:] = typical_price(ClassBelief(scores, rule.loss).regret, design, batches)
     else:
         for rows, price in zip(rule._periods(scores)[0], np.atleast_2d(rule._allocate(scores)[1].values), strict=True):
             fee[rows] = price

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import is_one_label, listed
+from bayes_decide.core.loss import Loss
+from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Table
-from bayes_decide.decision.policy import Policy
+from bayes_decide.decision.policy import Policy, as_policy
+from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.decided import DecidedTrials, made_chances
 
 type Against = Any
@@ -23,18 +25,32 @@ def is_model(against: Against) -> bool:
     return callable(getattr(against, "predict", None))
 
 
+def decides_anew(against: Against) -> bool:
+    """Whether it is a way of deciding, and not decisions that were made."""
+    return isinstance(against, Policy | Rule | Loss) or is_model(against)
+
+
 def chances_of(against: Against, decided: DecidedTrials) -> Table:
     """The chance of each of the loss's actions on each row, under the decisions to compare with."""
-    trials, actions = decided.trials, decided.loss.actions
-    if isinstance(against, Policy):
-        other = DecidedTrials.of(trials, against)
+    trials, actions, against = decided.trials, decided.loss.actions, getattr(against, "best_estimator_", against)
+    if isinstance(against, Trials):
+        raise TypeError("against= takes decisions, a policy or a model, and not trials. Give bd.decide's result.")
+    if isinstance(against, Policy | Rule | Loss):
+        policy = as_policy(None, decided.loss, rule=against) if isinstance(against, Rule) else as_policy(against)
+        other = DecidedTrials.of(trials, policy, judged_under=decided.policy)
     elif is_model(against) and hasattr(against, "loo_trials"):  # ours, which knows the rows that it has seen
-        other = DecidedTrials.of(_scored_by(against, trials), against.policy_)
+        other = DecidedTrials.of(_scored_by(against, trials), against.policy_, judged_under=decided.policy)
+    elif is_model(against):
+        if trials.kind in ("loo", "training"):
+            notify(
+                f"The {type(against).__name__} in against= cannot leave rows out. If it was fitted on these, its cost "
+                "is too low. Compare on held-out rows, or wrap it in bd.BayesClassifier."
+            )
+        return made_chances(np.asarray(against.predict(_features(against, trials))), decided.scores, actions, "against")
+    elif is_one_label(against):
+        column = named_column(trials.scores.data, against, "against=")
+        return made_chances(column, decided.scores, actions, f"Column {against!r}, for against=,")
     else:
-        if is_model(against):
-            against = np.asarray(against.predict(_features(against, trials)))
-        elif is_one_label(against):
-            against = named_column(trials.scores.data, against, "against=")
         return made_chances(against, decided.scores, actions, "against")
     taken = [action for action, is_taken in zip(other.loss.actions, other.chances.any(axis=0), strict=True) if is_taken]
     if unknown := [action for action in taken if action not in actions]:
@@ -52,7 +68,7 @@ def _scored_by(model: Any, trials: Trials) -> Trials:
     # The other columns may name the cases, so that the model can leave out all that it knows of each.
     theirs: Trials = model.trials(trials.scores.data if hasattr(features, "columns") else features, trials.truth.values)
     scores = replace(theirs.scores, index=trials.index, data=trials.scores.data)
-    return redesigned(replace(theirs, scores=scores), weights=trials.weights, undoes_copies=trials.design.undoes_copies)
+    return replace(theirs, scores=scores, design=trials.design)
 
 
 def _features(model: Any, trials: Trials) -> pd.DataFrame | Array:

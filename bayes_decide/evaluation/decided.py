@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayes_decide.core.bayes import common_level, least
 from bayes_decide.core.class_prior import ClassPrior, draw_class_priors, read_class_prior
-from bayes_decide.core.design import redesigned
+from bayes_decide.core.design import SamplingDesign, redesigned
 from bayes_decide.core.labels import encode, label_array
 from bayes_decide.core.loss import Loss, loss_of_rows
 from bayes_decide.core.partitions import PartitionedTrials
@@ -25,8 +25,8 @@ from bayes_decide.decision.policy import (
     Policy,
     check_takes_class_prior,
     class_prior_for,
+    effective_rule,
     fitted_policy,
-    followed_rule,
     is_plain,
 )
 from bayes_decide.decision.rule import action_places, action_probability, certain
@@ -50,7 +50,7 @@ class DecidedTrials:
 
     trials: Trials
     scores: Scores
-    """Those that it decides on: under its class prior, and with the ties that new rows would have."""
+    """Those that it decides on: under its class prior, and tied again where leaving rows out parted equal rows."""
     policy: Policy
     """With its rule made."""
     chances: Table
@@ -62,14 +62,22 @@ class DecidedTrials:
 
     @classmethod
     def of(
-        cls, trials: Trials, policy: Policy, decision: Decisions | None = None, batches: list[Batch] | None = None
+        cls,
+        trials: Trials,
+        policy: Policy,
+        decision: Decisions | None = None,
+        batches: list[Batch] | None = None,
+        judged_under: Policy | None = None,
     ) -> Self:
-        """`decision` is what was really done. `batches` are those to spend a capacity in, in place of its own."""
+        """`decision` is what was really done. `batches` are those to spend a capacity in, in place of its own.
+
+        The rows that compete for its places have the mix of states of the policy, or else of `judged_under`.
+        """
         if decision is not None and not is_plain(policy):
             raise ValueError("decision= holds decisions already made, so it excludes rule=, capacity= and novel=.")
         policy = fitted_policy(policy, lambda: trials)
-        rule, prior, actions = followed_rule(policy), class_prior_for(policy, trials), policy.loss.actions
-        if prior is not None and prior.per_row:  # it weighs nothing, so it must move the rule
+        rule, prior, actions = effective_rule(policy), class_prior_for(policy, trials), policy.loss.actions
+        if prior is not None and prior.per_row:  # it cannot weigh the states, so a rule must not ignore it
             check_takes_class_prior(policy)
         scores = tied_scores(trials) if prior is None else tied_scores(trials).under(prior)
         allowed = np.ones(len(actions), dtype=bool)
@@ -77,7 +85,8 @@ class DecidedTrials:
             chances = made_chances(decision, scores, actions)
         elif isinstance(rule, CapacityRule):
             chances, places = np.zeros((len(trials), len(actions))), action_places(rule, actions)
-            chances[:, places], batches = _within_limits(trials, scores, rule, prior, batches or stated_batch(rule))
+            mix = weighing(class_prior_for(judged_under or policy, trials), None)
+            chances[:, places], batches = _within_limits(trials, scores, rule, mix, batches or stated_batch(rule))
             allowed[places] = np.all([batch.room >= batch.size for batch in batches], axis=0)
         elif rule is not None and (refitted := cross_fitted(rule, trials, actions)) is not None:
             chances = novel_diverted(refitted, scores, policy)
@@ -130,18 +139,20 @@ class DecidedTrials:
     def figures(
         self, mix: ClassPrior | None, interval: float, rng: np.random.Generator, draws: int = DRAWS
     ) -> xr.Dataset:
-        """The result of `risk`. `mix` weighs the states, if their own counts are not to."""
+        """The result of `risk`. `mix` weighs the states; with None they count as they occur."""
         trials, outcomes = self.trials, Outcomes.of(self.trials, self.loss, self.chances, self.against)
         observed = outcomes.observed()
         baseline = _best_constant(observed, mix, trials.states, self.allowed)
-        baseline = baseline if self.against is None else len(self.loss.actions)
+        if self.against is not None:  # among the candidates for the baseline, it comes after the constant actions
+            baseline = len(self.loss.actions)
         cells = Cells.where(observed.cells.as_table(observed.mass)[0])
         outcomes = replace(outcomes, cells=cells, candidates=np.array([baseline]))
-        draws, pseudo = affordable(draws, len(cells.state)), None
+        draws, pseudo = capped_draws(draws, len(cells.state)), None
         if trials.draw is not None:
             drawn = outcomes.by_parameters(trials.draw, draws, rng)
         else:
             drawn = outcomes.resampled(np.resize(rng.permutation(len(outcomes.costs)), draws), rng)
+            # A bootstrap holds unseen outcomes impossible, so imagined rows with those outcomes widen its intervals.
             pseudo = PseudoRows.draw(
                 Reach.of(self.scores, self.policy, self.chances), outcomes.unit_weight(), draws, rng
             )
@@ -153,23 +164,24 @@ class DecidedTrials:
 
 
 def _within_limits(
-    trials: Trials, scores: Scores, rule: CapacityRule, prior: ClassPrior | None, batches: list[Batch] | None
+    trials: Trials, scores: Scores, rule: CapacityRule, mix: ClassPrior | None, batches: list[Batch] | None
 ) -> tuple[Table, list[Batch]]:
     """The chances of the rule's own actions, and the batches that they were given in."""
-    if batches is not None:
-        mix, weight = weighing(prior, None), trials.row_weight
-        weight = weight if mix is None else mix_weights(mix, trials.codes, weight)
-        return dealt_chances(rule, scores, weight, batches), batches
-    if trials.weights is None:
-        return action_probability(rule, scores, rule.actions), batches_of(rule, scores)
-    if not trials.design.undoes_copies:
-        raise ValueError(
-            "A capacity counts real rows, and these have weights. Say how many rows it is for, with batch= (--batch); "
-            "or use held-out or leave-one-out trials without weights."
-        )
-    chances, real = certain(np.zeros(len(trials), np.intp), len(rule.actions)), np.flatnonzero(trials.weights)
-    chances[real] = action_probability(rule, scores.take(real), rule.actions)
-    return chances, batches_of(rule, scores.take(real))
+    if batches is None:
+        if trials.weights is not None and not trials.design.undoes_copies:
+            raise ValueError(
+                "A capacity counts real rows, and these have weights. Say how many rows it is for, with batch= "
+                "(--batch); or use held-out or leave-one-out trials without weights."
+            )
+        real = np.flatnonzero(trials.row_weight)
+        real_scores = scores if trials.weights is None else scores.take(real)
+        batches = batches_of(rule, real_scores)
+        if mix is None:  # these very rows compete
+            chances = certain(np.zeros(len(trials), np.intp), len(rule.actions))
+            chances[real] = action_probability(rule, real_scores, rule.actions)
+            return chances, batches
+    weight = trials.row_weight if mix is None else mix_weights(mix, trials.codes, trials.row_weight)
+    return dealt_chances(rule, scores, SamplingDesign(weight, trials.groups), batches), batches
 
 
 def row_losses(trials: Trials, policy: Policy, batches: list[Batch] | None = None) -> Vector:
@@ -194,7 +206,7 @@ def partitioned_figures(
     """The result of `risk`, from a sum over Dask partitions."""
     states, actions = trials.states, policy.loss.actions
     prior = None if policy.class_prior is None else read_class_prior(policy.class_prior, states)
-    draws = affordable(draws, len(states) * len(actions))
+    draws = capped_draws(draws, len(states) * len(actions))
     scenario = rng.integers(2**31, size=draws)  # shared, as one version of the costs holds in every partition
     sums = reduce_trials(trials, _partition_tallies, policy, scenario, int(rng.integers(2**32)))
     mix = weighing(prior, None)
@@ -212,12 +224,12 @@ def _partition_tallies(part: Trials, place: int, policy: Policy, scenario: Codes
     return Tallies(outcomes.observed(), drawn, Reach.of(decided.scores, policy, decided.chances), Tails.of(outcomes))
 
 
-def affordable(draws: int, cells: int) -> int:
+def capped_draws(draws: int, cells: int) -> int:
     return min(draws, max(_MOST_CELL_DRAWS // cells, _FEWEST_DRAWS))
 
 
 def weighing(given: ClassPrior | None, default: ClassPrior | None) -> ClassPrior | None:
-    """The class prior that weighs the states. One for each row sets the rule, and weighs nothing."""
+    """The class prior that weighs the states. One for each row changes decisions, and cannot weigh states."""
     return default if given is None or given.per_row else given
 
 

@@ -21,13 +21,13 @@ from bayes_decide.decision.policy import (
     RuleLike,
     as_policy,
     class_prior_for,
-    followed_rule,
+    effective_rule,
     has_limits,
     limits_of,
 )
 from bayes_decide.decision.rule import needs_likelihoods
 from bayes_decide.evaluation.against import Against, chances_of
-from bayes_decide.evaluation.decided import DecidedTrials, Decisions, affordable, partitioned_figures, weighing
+from bayes_decide.evaluation.decided import DecidedTrials, Decisions, capped_draws, partitioned_figures, weighing
 from bayes_decide.evaluation.mix import state_factors, warn_if_other_mix, warn_if_other_shares
 from bayes_decide.evaluation.resampling import DRAWS
 
@@ -72,7 +72,7 @@ def by_subgroup(
     """The result of `risk`, with the dimension `by`. `mix` reweighs all rows together, but not their counts."""
     states, loss = decided.trials.states, decided.loss
     weighed = decided.reweighed(None if mix is None else state_factors(mix, decided.trials.state_weight))
-    draws, results = affordable(draws, len(groups) * len(states) * len(loss.actions)), []
+    draws, results = capped_draws(draws, len(groups) * len(states) * len(loss.actions)), []
     for rows in groups.values():
         result = weighed.take(rows).figures(None, interval, rng, draws)
         results.append(result if mix is None else result.assign(rows=(("state", "action"), decided.take(rows).counts)))
@@ -238,7 +238,7 @@ def risk(
                 "decision= and capacity= need the rows in memory, as do against=, by= and data=.",
                 "Make trials from X.compute().",
             )
-        follows_mix = not needs_likelihoods(followed_rule(policy))
+        follows_mix = not needs_likelihoods(effective_rule(policy))
         result = partitioned_figures(trials, policy, interval, draws, rng)
         if policy.class_prior is None and follows_mix:
             warn_if_other_shares(trials.class_prior, result["rows"].values.sum(axis=1), result["rows"].sum().item())
@@ -261,7 +261,7 @@ def decided_and_mix(
 ) -> tuple[DecidedTrials, ClassPrior | None]:
     """What a policy does on the trials, and what weighs their states if their own counts do not."""
     decided = DecidedTrials.of(trials, policy, decision)
-    if policy.class_prior is None and decision is None and not needs_likelihoods(followed_rule(decided.policy)):
+    if policy.class_prior is None and decision is None and not needs_likelihoods(effective_rule(decided.policy)):
         warn_if_other_mix(trials)
     own = trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None
     return decided, weighing(class_prior_for(policy, trials), own)

@@ -19,7 +19,7 @@ from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, Label, Table, Vector
 from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule, fitted_rule
-from bayes_decide.decision.policy import Policy, followed_rule, has_limits
+from bayes_decide.decision.policy import Policy, effective_rule, has_limits
 from bayes_decide.decision.regions import Boundary, NormalPair, Regions, find_regions, solve_exact_game
 from bayes_decide.decision.rule import Rule, action_probability, main_log_class_prior
 from bayes_decide.decision.simple_rules import bayes_rule
@@ -60,7 +60,7 @@ def _fixed_rule(model: FittedModel, policy: Policy) -> Rule:
     """The policy as a rule whose action depends on a row's features alone."""
     check_has_boundary(policy)
     cost_matrix(policy.loss, model.states)  # refuses costs that vary by row
-    return followed_rule(policy) or bayes_rule(policy.loss, class_prior=model.chosen_class_prior(policy.class_prior))
+    return effective_rule(policy) or bayes_rule(policy.loss, class_prior=model.chosen_class_prior(policy.class_prior))
 
 
 def _chances(model: FittedModel, rule: Rule, loss: Loss, log_likelihood: Table) -> Table:

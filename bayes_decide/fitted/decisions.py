@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior, averages_given
+from bayes_decide.core.design import redesigned
 from bayes_decide.core.draws import Draws, draw_dims
 from bayes_decide.core.labels import as_column
 from bayes_decide.core.loss import Loss, check_loss, paired_draws
@@ -17,18 +18,21 @@ from bayes_decide.core.scores import DrawScores, Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, TableLike
 from bayes_decide.decision.class_belief import ClassBelief
-from bayes_decide.decision.decide import decide_on, decisions
+from bayes_decide.decision.decide import LotsByLabel, decide_on, decisions
 from bayes_decide.decision.policy import (
     LossLike,
     Policy,
     PolicyKeywords,
     as_policy,
+    check_novel_has_cost,
     check_takes_class_prior,
+    effective_rule,
     fitted_policy,
-    followed_rule,
+    has_limits,
+    is_plain,
 )
 from bayes_decide.decision.rule import Rule
-from bayes_decide.evaluation.decided import row_losses
+from bayes_decide.evaluation.decided import DecidedTrials, row_losses
 from bayes_decide.fitted.arviz_trees import posterior_tree
 from bayes_decide.fitted.misfit import warn_if_overrated, warn_if_refuted
 from bayes_decide.fitted.model import FittedModel
@@ -41,14 +45,14 @@ from bayes_decide.models.queries.shape import has_marginal
 from bayes_decide.tables.weights import WeightsLike
 
 
-def asked_policy(model: FittedModel, given: LossLike | None = None, **keywords: Unpack[PolicyKeywords]) -> Policy:
+def merged_policy(model: FittedModel, given: LossLike | None = None, **keywords: Unpack[PolicyKeywords]) -> Policy:
     """The model's own policy, with what one call gives in its place. Its rule may still be to make."""
     return as_policy(given, model.policy_option, model.states, **keywords)
 
 
-def policy_for(model: FittedModel, given: LossLike | None = None, **keywords: Unpack[PolicyKeywords]) -> Policy:
-    """As `asked_policy`, and ready to decide by: its class prior is read, and its rule is made."""
-    policy = asked_policy(model, given, **keywords)
+def ready_policy(model: FittedModel, given: LossLike | None = None, **keywords: Unpack[PolicyKeywords]) -> Policy:
+    """As `merged_policy`, and ready to decide by: its class prior is read, and its rule is made."""
+    policy = merged_policy(model, given, **keywords)
     if policy.class_prior is not None:
         policy = replace(policy, class_prior=model.chosen_class_prior(policy.class_prior))
     return with_rule_made(model, policy)
@@ -60,7 +64,7 @@ def with_rule_made(model: FittedModel, policy: Policy) -> Policy:
         return policy
 
     def made() -> Rule | None:
-        return followed_rule(fitted_policy(policy, lambda: loo_trials(scoring_model(model, policy))))
+        return effective_rule(fitted_policy(policy, lambda: loo_trials(scoring_model(model, policy))))
 
     own = model.policy_option
     if isinstance(own, Policy) and policy.rule == own.rule and policy.loss == own.loss:
@@ -68,18 +72,18 @@ def with_rule_made(model: FittedModel, policy: Policy) -> Policy:
     return replace(policy, rule=made())
 
 
-def following(model: FittedModel, option: LossLike | None) -> FittedModel:
+def with_own_policy(model: FittedModel, option: LossLike | None) -> FittedModel:
     """The model with this loss or policy as its own. Its rule is made now, so that a fit fails if that cannot be."""
     model = model.with_policy(option)
     if not isinstance(option, Policy):
         return model
     check_loss(option.loss, model.states)
-    check_takes_class_prior(policy := policy_for(model))
+    check_takes_class_prior(policy := ready_policy(model))
     if policy.class_prior is not None and policy.class_prior.per_row:
         raise ValueError("A class prior for each row fits those rows only. Pass it to decide(class_prior=).")
     if policy.novel is not None:  # some models cannot say which rows are novel
         novelty(model, model.probe_rows()[:1], "predictive")
-    return model if policy.rule is option.rule else model.with_policy(option, followed_rule(policy))
+    return model if policy.rule is option.rule else model.with_policy(option, effective_rule(policy))
 
 
 def stated_mix(model: FittedModel, policy: Policy) -> ClassPrior | None:
@@ -90,7 +94,11 @@ def stated_mix(model: FittedModel, policy: Policy) -> ClassPrior | None:
 
 
 def scoring_model(model: FittedModel, policy: Policy) -> FittedModel:
-    """The model whose trials, once put under the policy's class prior, have the probabilities that it acts on."""
+    """The model to make trials with, so that the policy's class prior can then be applied to their scores.
+
+    That is the model itself, unless it has a class prior inside its density that the policy's is to replace. The
+    `source` is then changed, since scores refuse a class prior for each row while it says that they hold one.
+    """
     scoring = under(model, policy.class_prior)
     if scoring is model or not averages_given(model.class_prior):
         return scoring
@@ -100,7 +108,7 @@ def scoring_model(model: FittedModel, policy: Policy) -> FittedModel:
 def left_out_for(model: FittedModel, policy: Policy) -> Trials:
     """The left-out training rows, with all that the policy needs to decide them."""
     trials = loo_trials(scoring_model(model, policy))
-    if policy.novel is None or model.summary is not None:
+    if policy.novel is None or model.summary is not None:  # a file without rows has saved the trials' novelty
         return trials
     found = at_level(model, model.for_table(left_out_novelty(model)), policy.novelty_level)
     return replace(trials, scores=replace(trials.scores, novelty=found))
@@ -108,9 +116,9 @@ def left_out_for(model: FittedModel, policy: Policy) -> Trials:
 
 def with_novelty(trials: Trials, model: FittedModel, policy: Policy, X: TableLike | None = None) -> Trials:
     """The trials of these rows, by default of their own columns, with their novelty if the policy needs it."""
-    if policy.novel is None or trials.scores.novelty is not None or trials.kind == "loo":
+    if policy.novel is None or trials.scores.novelty is not None or (trials.kind == "loo" and X is None):
         return trials
-    with quietly():  # the rows have had their notices
+    with quietly():  # the rows' notices were given already
         columns = trials.scores.data if X is None else X
         if columns is None:
             return trials
@@ -120,7 +128,7 @@ def with_novelty(trials: Trials, model: FittedModel, policy: Policy, X: TableLik
     return replace(trials, scores=novel_scores(trials.scores, model, policy, x))
 
 
-def as_own(trials: Trials, model: FittedModel, X: TableLike | None = None) -> Trials:
+def under_own_policy(trials: Trials, model: FittedModel, X: TableLike | None = None) -> Trials:
     """The trials as the model's own policy sees them: under its class prior, and with the novelty that it needs."""
     trials = with_novelty(trials, model, policy := model.policy, X)
     if policy.class_prior is None:
@@ -131,7 +139,7 @@ def as_own(trials: Trials, model: FittedModel, X: TableLike | None = None) -> Tr
 def belief_in(
     model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | None = None, *, with_draws: bool = False
 ) -> tuple[ClassBelief, Table]:
-    """What the model holds about the rows, under the policy's loss and class prior; and their matrix."""
+    """What the model believes about the rows, under the policy's loss and class prior; and their matrix."""
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=not with_draws)
     warn_if_costs_are_rescaled(model, policy.loss, data)
     draws = None
@@ -173,31 +181,50 @@ def decide_rows(
         warn_if_refuted(model, "The intervals")
         warn_if_overrated(model)
     belief, _ = belief_in(model, X, policy, data, with_draws=interval is not None)
-    return decide_on(belief, policy, interval, random_state)
+    return decide_on(belief, policy, interval, own_lots(model, policy) if random_state is None else random_state)
 
 
 def predict_rows(model: FittedModel, X: TableLike, policy: Policy) -> Array:
     check_takes_class_prior(policy)
-    return decisions(belief_in(model, X, policy)[0], policy)
+    return decisions(belief_in(model, X, policy)[0], policy, own_lots(model, policy))
+
+
+def own_lots(model: FittedModel, policy: Policy) -> LotsByLabel | None:
+    """A model's own rule keeps its promise with no seed given. Any other gets a notice that it needs one."""
+    is_own = isinstance(model.policy_option, Policy) and policy.rule is not None
+    return (
+        LotsByLabel(model.rows.seed)
+        if is_own and policy.rule is ready_policy(model).rule and not has_limits(policy)
+        else None
+    )
 
 
 def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None) -> float:
     """Minus the mean loss of the model's own policy, or with no loss its accuracy."""
-    truth, policy = as_column(y, "y"), policy_for(model)
+    truth, policy = as_column(y, "y"), ready_policy(model)
     weights = read_weights(model, X, sample_weight, len(truth))
     if model.loss is None:
         predicted = predict_rows(model, X, policy)
         paired_index("y", y, index_of(X), len(predicted))
         return float(np.average(predicted.astype(object) == truth.astype(object), weights=weights))
     warn_if_costs_are_rescaled(model, policy.loss)
-    trials = with_novelty(labeled_trials(scoring_model(model, policy), X, y)[0], model, policy, X)
-    return -float(np.average(row_losses(trials, policy), weights=weights))
+    trials = labeled_trials(scoring_model(model, policy), X, y)[0]
+    if is_plain(policy):
+        losses = row_losses(trials, policy)
+    elif has_limits(policy) and weights is not None:  # the places go to the cases that the rows stand for
+        unmixed = Policy(policy.loss)
+        losses = DecidedTrials.of(redesigned(trials, weights=weights), policy, judged_under=unmixed).losses
+    else:
+        check_novel_has_cost(policy)
+        with quietly():  # the rows' notices were given already
+            losses = DecidedTrials.of(trials, Policy(policy.loss), predict_rows(model, X, policy)).losses
+    return -float(np.average(losses, weights=weights))
 
 
 def draws_for(loss: Loss, model: FittedModel, scoring: FittedModel, x: Table, class_prior: ClassPrior) -> DrawScores:
     """The rows' scores in each draw, in the order of the costs' draws if they have any.
 
-    `scoring` is the factor of `model` that decisions use.
+    `scoring` is the part of `model` that decisions use, which may leave out p(x).
     """
     draws = draw_scores(scoring, x, class_prior)
     of_costs = paired_draws(loss)

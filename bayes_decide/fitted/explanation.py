@@ -19,7 +19,7 @@ from bayes_decide.decision.decide import decisions
 from bayes_decide.decision.policy import Policy, check_takes_class_prior
 from bayes_decide.evaluation.decided import made_chances
 from bayes_decide.fitted import shapley
-from bayes_decide.fitted.decisions import belief_in
+from bayes_decide.fitted.decisions import belief_in, own_lots
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import under
 from bayes_decide.fitted.shapley import Estimate, Game, by_name, games
@@ -49,7 +49,9 @@ def explain(
     scores, probability, costs = belief.scores, belief.probability, belief.costs
     if decision is None:
         check_takes_class_prior(policy)
-    chosen = made_chances(decisions(belief, policy) if decision is None else decision, scores, actions).argmax(axis=1)
+    chosen = made_chances(
+        decisions(belief, policy, own_lots(model, policy)) if decision is None else decision, scores, actions
+    ).argmax(axis=1)
     runner_up, stake = _rivals(probability, costs, chosen)
     log_prior = np.broadcast_to(scores.class_prior.log, probability.shape)
     with quietly():  # the rows themselves have had their notices, and the coalitions' gaps are of our own making

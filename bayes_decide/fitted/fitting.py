@@ -1,6 +1,6 @@
 """The ways to a fitted model: from rows, from batches of them, and from known distributions.
 
-Rows go one way, which `fit_rows` shows: the user's table, its schema and matrix, the cases among its rows, the density.
+`fit_rows` shows the steps in order: the user's table, its schema and matrix, the cases among its rows, the density.
 """
 
 from dataclasses import dataclass, replace
@@ -39,7 +39,8 @@ from bayes_decide.tables.similarity import only_copies
 from bayes_decide.tables.training import Training
 from bayes_decide.tables.weights import WeightedTable, WeightsLike, check_weighting
 
-_GLANCED_ROWS = _MOST_SEARCHED_AT_ONCE = 20_000
+_GLANCED_ROWS = 20_000
+_MOST_SEARCHED_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Settings:
         return self.policy.loss if isinstance(self.policy, Policy) else self.policy
 
     def keeps(self, name: Label, may_index: bool) -> bool:
-        """Whether the model or the loss asks for this column, whatever it looks like."""
+        """Whether the model or the loss asks for this column. With `may_index`, it may number a model's groups."""
         in_loss = isinstance(self.loss, Loss) and name in possible_columns(self.loss)
         return in_loss or self.family.keeps_column(name, may_index)
 
@@ -98,13 +99,13 @@ def fit_rows(
     states: Labels = (),
     sample_weight: WeightsLike | None = None,
 ) -> FittedModel:
-    """`states` are those that may have no labeled row."""
+    """Fit to rows in memory. `states` are declared ahead, and need have no labeled row."""
     family = settings.family
     if sample_weight is None:
         table = FitTable.of(X, y, groups, data)
     else:
         table = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
-        if table.rows.weight is not None:  # any family can take repeated rows, which is what bagging asks for
+        if table.rows.weight is not None:  # small counts have become repeated rows, which any family can take
             family.check_takes_weights()
     column_types = table.x[:0]
 
@@ -136,7 +137,7 @@ def _check_labels(family: Family, rows: Training) -> None:
 
 
 def _find_cases(family: Family, fit_data: FitData) -> FitData:
-    """On many rows a closed form is far quicker than the search for near copies, so that waits for leave-one-out."""
+    """On many rows a closed form is far quicker than the search for near copies, which is then put off."""
     is_large = len(fit_data.rows.x) > _MOST_SEARCHED_AT_ONCE or fit_data.rows.statistics is not None
     return as_cases(fit_data, by_likeness=not (is_large and family.merges_exactly), keeps_rows=bool(family.given_names))
 

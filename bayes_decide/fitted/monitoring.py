@@ -30,13 +30,13 @@ from bayes_decide.core.rows import (
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
-from bayes_decide.decision.capacity import batches_of
+from bayes_decide.decision.capacity import batches_of, dealt_chances, stated_batch
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import action_chances
 from bayes_decide.decision.policy import Policy, limits_of, period_columns
 from bayes_decide.decision.prior_shift import class_prior_posterior, posterior_from_density
+from bayes_decide.decision.rule import action_places
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances
-from bayes_decide.evaluation.risk import risk
 from bayes_decide.fitted.decisions import left_out_for, novel_scores, stated_mix
 from bayes_decide.fitted.explanation import as_given
 from bayes_decide.fitted.model import FittedModel
@@ -144,7 +144,8 @@ def monitor(
 ) -> xr.Dataset:
     """The result of `BayesClassifier.monitor`."""
     _check_options(policy, least_shift, interval)
-    if weights is not None and not has_row_arrays(policy.loss) and are_counts(X, y, weights, weighting):
+    is_counted = weights is not None and not has_row_arrays(policy.loss) and are_counts(X, y, weights, weighting)
+    if weights is not None and is_counted:
         cases = WeightedTable.read(X, y, groups, data, weights, "count")
         decision = _of_rows(decision, index_of(X), cases.given_rows, cases.rows.source)
         X, y, groups, data, weights = cases.x, cases.y, cases.groups, cases.data, cases.rows.weight
@@ -168,15 +169,19 @@ def monitor(
     variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
 
     actions = policy.loss.actions
-    chances = None if belief is None else action_chances(belief, policy)
+    chances = None if belief is None else _chances(belief, policy, batch.weights, is_counted)
     promise = _promise(model, replace(policy, class_prior=stated), interval, belief, chances)
     if scores is not None and decision is not None:
         chances, by_rule = made_chances(decision, scores, actions), chances
         promise = promise if _follows(chances, by_rule) else None
     variables |= _action_shares(len(actions), chances, promise, batch.row_weight)
     if y is not None and trials is not None:
-        made = _of_rows(decision, index_of(X), len(batch.x), np.flatnonzero(pd.notna(y)))
-        variables |= _costs(trials, policy, made, promise, interval)
+        assert chances is not None
+        followed = replace(policy, class_prior=None) if decision is None else Policy(policy.loss)
+        decided = DecidedTrials(
+            trials, trials.scores, followed, chances[pd.notna(as_column(y, "y"))], np.ones(len(actions), dtype=bool)
+        )
+        variables |= _costs(decided, promise, interval)
     labels = {"feature": model.features, "state": model.states, "action": policy.loss.actions}
     attrs = {
         "rows": len(batch.x),
@@ -284,6 +289,18 @@ def _belief(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | 
         return None
 
 
+def _chances(belief: ClassBelief, policy: Policy, weights: Vector | None, is_counted: bool) -> Table:
+    """As `decide` gives them. Rows that stand for several cases are in no order of arrival, so those are dealt."""
+    limits = limits_of(policy)
+    if limits is None or (batches := stated_batch(limits)) is None or (weights is None and not is_counted):
+        return action_chances(belief, policy)
+    chances = np.zeros(belief.expected_loss.shape)
+    chances[:, action_places(limits, belief.actions)] = dealt_chances(
+        limits, belief.scores, SamplingDesign(weights), batches
+    )
+    return chances
+
+
 def _promise(
     model: FittedModel, policy: Policy, interval: float, belief: ClassBelief | None, chances: Table | None
 ) -> xr.Dataset | None:
@@ -295,7 +312,7 @@ def _promise(
         if belief is None or chances is None:
             return None
         if limits.per is None or ((names := period_columns(policy)) and set(names) <= set(columns)):
-            batches = batches_of(limits, belief.scores)
+            batches = stated_batch(limits) or batches_of(limits, belief.scores)
         elif (chances * belief.regret).any():  # it binds, in periods that the training rows were not kept with
             return None
         else:
@@ -338,13 +355,9 @@ def _action_shares(actions: int, chances: Table | None, promise: xr.Dataset | No
     return {"action_share_before": ("action", before), "action_share_now": ("action", now)}
 
 
-def _costs(
-    trials: Trials, policy: Policy, decision: Decisions | None, promise: xr.Dataset | None, interval: float
-) -> Variables:
+def _costs(decided: DecidedTrials, promise: xr.Dataset | None, interval: float) -> Variables:
     """The two samples are independent, so the differences of their draws are draws of the difference."""
-    with quietly():  # another mix of states is a finding here
-        followed = replace(policy, class_prior=None) if decision is None else policy.loss  # the scores have the prior
-        now = risk(trials, followed, decision=decision, interval=interval, random_state=1)
+    trials, now = decided.trials, decided.figures(None, interval, np.random.default_rng(1))
     promised, lower, upper, is_dearer = np.nan, np.nan, np.nan, False
     if promise is not None:
         own, promised = now["risk_draws"].to_numpy(), promise["risk"].item()

@@ -53,6 +53,10 @@ class Redundant:
         off = np.abs(x[:, self.columns] - self.implied(x))
         return np.asarray((off > 1e-4 * size).any(axis=1))
 
+    def filled(self, rows: Training) -> Training:
+        unlabeled = None if rows.unlabeled is None else self.fill_gaps(rows.unlabeled)
+        return replace(rows, x=self.fill_gaps(rows.x), unlabeled=unlabeled)
+
     def fill_gaps(self, x: Table) -> Table:
         """The rows, with each gap filled whose value follows from a redundant column and its other sources."""
         if not len(self.sources) or not np.isnan(x[:, self.sources]).any():
@@ -95,7 +99,7 @@ class NumericFamily(Family):
         self.check(rows)
         with serial_blas():
             redundant = self.screened(rows)
-            rows = rows.mapped(redundant.fill_gaps)
+            rows = redundant.filled(rows)
             if rows.unlabeled is None:
                 return self.fit_blocks(rows, redundant)
             with quietly():
@@ -192,7 +196,7 @@ def fit_screened(fit: Callable[[Training], Density], rows: Training) -> Density:
     redundant = replace(found, columns=screened[found.columns], sources=screened[found.sources])
     kept = np.setdiff1d(np.arange(len(rows.features)), redundant.columns)
     with quietly():  # the notices of its parts are about things that the user did not choose
-        blocks = [Block(kept, fit(rows.mapped(redundant.fill_gaps).columns(kept)))] if len(kept) else []
+        blocks = [Block(kept, fit(redundant.filled(rows).columns(kept)))] if len(kept) else []
     return Product.of(blocks, redundant, rows)
 
 

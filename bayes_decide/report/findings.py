@@ -21,15 +21,15 @@ from bayes_decide.decision.policy import (
     Policy,
     check_takes_class_prior,
     class_prior_for,
+    effective_rule,
     fitted_policy,
-    followed_rule,
     has_limits,
     is_plain,
     limits_of,
 )
 from bayes_decide.decision.rule import Rule
 from bayes_decide.decision.thresholds import equivalent_costs
-from bayes_decide.evaluation.against import Against, chances_of
+from bayes_decide.evaluation.against import Against, chances_of, decides_anew
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances, weighing
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.evaluation.risk import decided_and_mix
@@ -46,6 +46,8 @@ INTERVAL = 0.9
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
+    """The decided rows that a report is about. The figures that several sections need are computed on first use."""
+
     decided: DecidedTrials
     """What the policy did, on the rows behind the headline figure."""
     mix: ClassPrior | None
@@ -59,7 +61,7 @@ class Findings:
     replay: Replay | None = None
     is_backtest: bool = False
     """Whether `decided` is that replay's."""
-    from_file: bool = False
+    has_real_decisions: bool = False
     """Whether `decided` holds decisions that were really made, by whatever rule."""
     by: tuple[pd.Series, ...] = ()
     """Columns of the headline's rows, each of which divides them into subgroups."""
@@ -77,16 +79,34 @@ class Findings:
     ) -> Self:
         """For any classifier's trials. `decision` is what was really done with them."""
         check_takes_class_prior(policy := fitted_policy(policy, lambda: trials))
-        decided, mix = deployed, _ = decided_and_mix(trials, policy)
+        deployed, mix = decided_and_mix(trials, policy)
+        decided = deployed
         if decision is not None:  # they were bound by the policy's limits, and so is the constant action
             chances = made_chances(decision, deployed.scores, policy.loss.actions)
             decided = replace(deployed, policy=Policy(policy.loss), chances=chances)
-        prior, from_file = class_prior_for(policy, trials), decision is not None
-        return cls(decided=decided, mix=mix, deployed=deployed, class_prior=prior, origin=origin, from_file=from_file)
+        prior, has_real_decisions = class_prior_for(policy, trials), decision is not None
+        return cls(
+            decided=decided,
+            mix=mix,
+            deployed=deployed,
+            class_prior=prior,
+            origin=origin,
+            has_real_decisions=has_real_decisions,
+        )
 
     @classmethod
-    def of_model(cls, model: FittedModel, asked: Policy, test: Trials | None = None, origin: str | None = None) -> Self:
-        """The headline comes from the test rows; or else from the model's backtest; or else from its own rows."""
+    def of_model(
+        cls,
+        model: FittedModel,
+        asked: Policy,
+        test: Trials | None = None,
+        origin: str | None = None,
+        against: Against = None,
+    ) -> Self:
+        """The headline comes from the test rows; or else from the model's backtest; or else from its own rows.
+
+        A backtest is passed over if `against` is a model or a policy, since that has seen the later periods.
+        """
         trials = _own_trials(model, asked) if test is None else with_novelty(test, model, asked)
         check_takes_class_prior(policy := with_rule_made(model, asked))
         prior = class_prior_for(policy, trials) or stated_mix(model, policy)
@@ -100,15 +120,17 @@ class Findings:
             notify(
                 "The report has no backtest, as the costs or the capacity use a column that only the test rows have."
             )
-        if replay is None or test is not None:
-            decided, mix = deployed, _ = decided_and_mix(trials, policy)
+        is_backtest = replay is not None and test is None and not decides_anew(against)
+        if replay is None or not is_backtest:
+            deployed, mix = decided_and_mix(trials, policy)
+            decided = deployed
         else:  # a capacity holds in each period, so it says nothing of all the rows at once
             deployed = replace(DecidedTrials.of(trials, Policy(policy.loss, class_prior=prior)), policy=policy)
             decided, mix = replay.decided, replay.mix
         origin = origin or (model.origin if test is None else None)
         findings = cls(decided=decided, mix=mix, deployed=deployed, class_prior=prior, origin=origin, model=model)
         promise = None if test is None else _promise(model, policy, deployed)
-        return replace(findings, promise=promise, replay=replay, is_backtest=decided is not deployed)
+        return replace(findings, promise=promise, replay=replay, is_backtest=is_backtest)
 
     def presented(self, by: Sequence[Label] = (), unit: str = "") -> Self:
         """With subgroups by these columns, and costs in this unit."""
@@ -134,11 +156,11 @@ class Findings:
 
     @property
     def rule(self) -> Rule | None:
-        return followed_rule(self.deployed.policy)
+        return effective_rule(self.deployed.policy)
 
     @property
     def is_plain_bayes(self) -> bool:
-        return is_plain(self.deployed.policy) and not self.from_file
+        return is_plain(self.deployed.policy) and not self.has_real_decisions
 
     @property
     def has_capacity(self) -> bool:
@@ -187,12 +209,12 @@ class Findings:
 
     @cached_property
     def weighed(self) -> DecidedTrials:
-        """With the mix of states to expect in its rows' weights."""
+        """`decided`, with its rows weighted to the mix of states that is expected."""
         return self.decided.reweighed(None if self.mix is None else state_factors(self.mix, self.trials.state_weight))
 
     @cached_property
     def weighted_trials(self) -> Trials:
-        """The trials with that mix, and with the probabilities that the policy acts on."""
+        """The trials of `weighed`, with the probabilities that the policy acts on."""
         if self.mix is None and self.class_prior is None:
             return self.trials
         if self.is_backtest:
@@ -207,17 +229,17 @@ class Findings:
     @cached_property
     def rule_costs(self) -> Floats | None:
         """By (obs, state, action), the costs that the policy's thresholds follow from, if it has thresholds."""
+        if self.has_real_decisions:
+            return None
         decided = self.decided if self.has_capacity else self.deployed
-        return (
-            None
-            if self.from_file
-            else equivalent_costs(
-                followed_rule(decided.policy),
-                decided.scores,
-                self.loss,
-                self.weighed.trials.row_weight if self.has_capacity else None,
-            )
-        )
+        policy, design = decided.policy, self.weighed.trials.design if self.has_capacity else None
+        if self.mix is not None and (limits := limits_of(policy)) is not None and limits.batch is None:
+            # The rows as they are do not show what a place is worth under another mix.
+            size = round(np.mean([batch.size for batch in batches_of(limits, decided.scores)]))
+            if any(not isinstance(limit, int) for _, limit in limits.limits):
+                return None
+            policy = Policy(policy.loss, rule=replace(limits, per=None, batch=size))
+        return equivalent_costs(effective_rule(policy), decided.scores, self.loss, design)
 
     @cached_property
     def _mean_costs(self) -> Table:

@@ -41,16 +41,18 @@ def rule_notes(findings: Findings) -> list[str]:
         notes.append(_limits(rule, findings.is_backtest))
         if rule.batch is None and (size := batch_size(findings)) is not None:
             notes.append(f"So the figures are for batches of {size:,} cases. For another size, give batch= (--batch).")
-        notes += [] if findings.from_file else ["The places go where they save most, and that sets the thresholds."]
+        notes += (
+            [] if findings.has_real_decisions else ["The places go where they save most, and that sets the thresholds."]
+        )
     elif isinstance(rule, FittedRule) and rule.name == "Minimax":
         notes.append("This is the minimax rule, which guards against the worst mix of cases.")
     if (novel := findings.deployed.policy.novel) is not None:
         notes.append(f"A case that is unlike any in training gets {quoted(novel)}, and the figures allow for that.")
     if isinstance(rule, BayesRule) and len(rule.shares) > 1:
         notes.append(f"It picks at random among {len(rule.shares)} sets of thresholds, and these are the likeliest.")
-    if findings.from_file and rule is None and findings.against_constant["saving"] < 0:
+    if findings.has_real_decisions and rule is None and findings.against_constant["saving"] < 0:
         notes.append("If that action has a limit, give it as a capacity, for a fair comparison.")
-    if costs is None and rule is not None and not findings.from_file:
+    if costs is None and rule is not None and not findings.has_real_decisions:
         notes.append(f"The rule: {' '.join(repr(rule).split())}.")
     if costs is not None and len(findings.trials.states) > 2:
         notes.append("For other cases, it weighs the probabilities of all the states by their costs.")
@@ -85,7 +87,7 @@ def _typical(costs: Floats) -> Floats:
 
 def _line_of_two_states(findings: Findings, action: int, how_often: str) -> str | None:
     name, focus = quoted(findings.loss.actions[action]), findings.focus_code
-    if findings.from_file:
+    if findings.has_real_decisions:
         chances = findings.decided.scores.probability()[findings.decided.chances[:, action] > 0, focus]
         if not len(chances):
             return None
@@ -95,7 +97,10 @@ def _line_of_two_states(findings: Findings, action: int, how_often: str) -> str 
         return None
     lower, upper = (end[0, action] for end in stretches(_typical(findings.rule_costs), focus, 1 - focus))
     if np.isnan(lower):
-        is_taken = findings.risk["action_share"][action] > 0
+        is_taken = (
+            findings.risk["action_share"][action] > 0
+            and findings.loss.actions[action] != findings.deployed.policy.novel
+        )
         return (
             f"{name} goes to {how_often}: not typical ones, but those whose own costs call for it."
             if is_taken
@@ -115,6 +120,8 @@ def _line_of_many_states(findings: Findings, action: int, how_often: str) -> str
     sure = [(states[state], sure_threshold(costs, state, action)[0]) for state in suited[:_MOST_STATES]]
     when = ", or that ".join(f"of {quoted(state)} is {_stretch(end, 1)}" for state, end in sure if not np.isnan(end))
     name = quoted(findings.loss.actions[action])
+    if not suited and findings.loss.actions[action] == findings.deployed.policy.novel:
+        return None
     if not suited and findings.risk["action_share"][action] > 0:
         return f"{name} goes to {how_often}: those in which no state is likely enough for another action."
     probability, taken = findings.decided.scores.probability(), findings.decided.chances[:, action]

@@ -20,7 +20,7 @@ from bayes_decide.decision.cross_fitting import as_maker
 from bayes_decide.decision.policy import Policy
 from bayes_decide.decision.rule import Rule
 from bayes_decide.fitted.criteria import Fitted
-from bayes_decide.fitted.decisions import following
+from bayes_decide.fitted.decisions import with_own_policy
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.adopted.libraries import adopted_name
 from bayes_decide.models.contract import leaves
@@ -41,7 +41,7 @@ def save_model(
         check_count("draws", draws, least=0)
     if isinstance(whole, FittedModel) and isinstance(whole.policy_option, Policy) and whole.fitted_rule is None:
         with quietly():  # a policy that was set after the fit
-            whole = following(whole, whole.policy_option)
+            whole = with_own_policy(whole, whole.policy_option)
     kept = whole if training_rows else _without_rows(whole)
     parts = leaves(kept.density) if isinstance(kept, FittedModel) else [kept.curve]
     is_made_of_rows = any(part.holds_rows for part in parts)

@@ -84,8 +84,8 @@ def _scores_alone(trials: Trials, index: pd.Index, level: float, data: pd.DataFr
 
 
 def _coarse(novelty: Novelty, level: float) -> Vector:
-    """The p-values rounded up to one digit, as they too would say more. Novel rows stay novel."""
-    unit, level = 10 ** np.floor(np.log10(novelty.p_value)), max(level, novelty.least_level)
+    """The p-values rounded up to two digits, as they too would say more. Novel rows stay novel."""
+    unit, level = 10 ** np.floor(np.log10(novelty.p_value) - 1), max(level, novelty.least_level)
     return np.asarray(np.clip(np.ceil(novelty.p_value / unit) * unit, max=np.where(novelty.p_value <= level, level, 1)))
 
 

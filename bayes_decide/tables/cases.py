@@ -1,4 +1,4 @@
-"""From the rows of a table to its cases: what is fitted, and what is left out together."""
+"""From the rows of a table to its cases: which rows are fitted, and which are held out together."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from bayes_decide.tables.training import Training
 SEPARATE = "groups=False (--no-groups)"
 _MOST_CHECKED_FOR_MADE_UP = 200_000
 _NEAR, _LEAST_SHARE_NEAR = 0.15, 0.9
-"""Near copies are within this many quantiles in every column, and a table of them has this share of such rows."""
+"""Near copies are this close in percentile rank in every column, and a table of them has this share of such rows."""
 
 
 def as_cases(
@@ -39,7 +39,7 @@ def as_cases(
         fit_data = _without_made_up(fit_data)
     if fit_data.rows.groups is None:
         fit_data = _with_groups(fit_data, amount, by_likeness)
-    # Weights say how much each row counts, so with them no copy is discounted.
+    # With weights, which set `source`, the user has said how much each row counts, so no copy is discounted.
     stand_in = None if keeps_rows or fit_data.source is not None else _stand_ins(fit_data.rows, fit_data.data, amount)
     if fit_data.search.signs or stand_in is not None:
         notify(_related_notice(fit_data.rows, fit_data.search.signs, stand_in))
@@ -90,7 +90,7 @@ def real_rows(rows: Training) -> Mask | None:
         return None
     notify(
         f"{made_up.sum():,} of the {len(made_up):,} rows were made up: each lies on the line between two others of its "
-        "state, as after SMOTE. They are no evidence, so they are left out, and the trials' index lists the rest. For "
+        "state, as after SMOTE. They are no evidence, so they are dropped, and the trials' index lists the rest. For "
         f"a rare state, put the costs in the loss. If the rows are real, {SEPARATE} keeps them."
     )
     return ~made_up
@@ -150,7 +150,7 @@ def _near_copies(rows: Training, x: Table, exact: Codes) -> Codes | None:
 
 
 def _changes_mix(rows: Training, stand_in: Codes, fewer: Codes) -> bool:
-    """Whether going from the rows in `stand_in` to those in `fewer` changes the mix of states by more than chance."""
+    """Whether going from the rows in `stand_in` to those in `fewer` changes the mix of states by 3 standard errors."""
     before, after = (np.bincount(rows.state[np.unique(kept)], minlength=len(rows.states)) for kept in (stand_in, fewer))
     sizes = np.bincount(fewer[np.unique(stand_in)])
     spread = max(float(sizes[sizes > 0].std() / sizes[sizes > 0].mean()), 0.3)

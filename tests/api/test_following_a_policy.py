@@ -164,6 +164,8 @@ def test_a_policy_cannot_change():
     capacity["review"] = 2
     with pytest.raises(dataclasses.FrozenInstanceError):
         policy.batch = 3
+    with pytest.raises(TypeError):
+        policy.capacity["review"] = 3
     assert repr(pickle.loads(pickle.dumps(policy))) == f"Policy({LOSS!r}, capacity={{'review': 1}})"
 
 
@@ -227,3 +229,79 @@ def test_counts_narrow_a_paired_interval_as_their_cases_would():
     saved = paid(theirs, y) - paid(clf.decide(x, LOSS).decision, y)
     result = bd.risk(trials, LOSS, against=theirs, rule=bd.bayes_rule(LOSS, class_prior=clf.class_prior_))
     assert result.saving_upper - result.saving_lower == pytest.approx(3.29 * saved.std() / 200_000**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["batch", "per", "novel"])
+@pytest.mark.parametrize("class_prior", [None, "uniform"])
+@allow_scoring_training_rows
+def test_a_model_saves_nothing_against_itself(name, class_prior):
+    clf, (x, y) = fitted(POLICIES[name]), cases(2000, 9)
+    if name != "novel":  # under one limit, the order of the rows does not depend on the class prior
+        assert bd.risk(clf.trials(x, y), clf.policy_, class_prior=class_prior, against=clf).saving == pytest.approx(
+            0, abs=0.05
+        )
+    assert bd.risk(clf.loo_trials(), clf.policy_, against=clf).saving == pytest.approx(0, abs=0.1)
+
+
+@pytest.mark.parametrize("limits", [{"capacity": {"review": 50}, "per": "desk"}, {"capacity": {"review": 400}}])
+def test_a_class_prior_gets_no_more_places_than_there_are(limits):
+    clf, (x, y) = fitted(bd.Policy(LOSS, class_prior="uniform", **limits)), cases(2000, 1, share=0.5)
+    promise = bd.risk(clf.loo_trials(), clf.policy_)
+    assert promise.action_share.sel(action="review") == pytest.approx(0.2, abs=0.005)
+    assert promise.risk == pytest.approx(paid(clf.predict(x), y).mean(), rel=0.06)
+
+
+def test_score_and_monitor_price_the_decisions_on_a_sorted_table_and_on_counts():
+    clf, (x, y) = fitted(POLICIES["batch"]), cases(1100, 2)
+    order = np.argsort(x.u.to_numpy())
+    cost = paid(clf.predict(x.iloc[order]), y[order]).mean()
+    watched = clf.monitor(x.iloc[order], y[order])
+    assert (watched.risk, -clf.score(x.iloc[order], y[order])) == pytest.approx((cost, cost))
+    assert watched.excess_risk > 1
+    counts = np.where(x.u > 1, 1, 9)
+    rows = np.random.default_rng(0).choice(len(x), 100_000, p=counts / counts.sum())
+    assert -clf.score(x, y, counts) == pytest.approx(paid(clf.predict(x.iloc[rows]), y[rows]).mean(), rel=0.03)
+
+
+def test_a_group_whose_rows_lie_together_competes_with_itself():
+    def visits(count, seed):
+        x, y = cases(count, seed)
+        return x[["u", "v"]].iloc[np.repeat(range(count), 10)].reset_index(drop=True), y.repeat(10)
+
+    policy, clf, (x, y) = bd.Policy(LOSS, capacity={"review": 4}, batch=20), fitted(None), visits(3000, 3)
+    together, apart = (
+        bd.risk(clf.trials(x.iloc[order], y[order], groups=order // 10), policy).risk.item()
+        for order in (np.arange(len(y)), np.random.default_rng(0).permutation(len(y)))
+    )
+    assert together == pytest.approx(paid(clf.decide(x, policy).decision, y).mean(), rel=0.05)
+    assert apart < 0.8 * together
+
+
+def test_a_loaded_rule_is_tuned_to_the_mix_of_a_new_fit(tmp_path):
+    clf = fitted(bd.Policy(LOSS, rule=lambda trials: bd.empirical_rule(trials, LOSS)))
+    clf.save(tmp_path / "model.nc")
+    x, y = cases(1000, 4, share=0.02)
+    np.testing.assert_array_equal(bd.load(tmp_path / "model.nc").fit(x, y).predict(x), clone(clf).fit(x, y).predict(x))
+
+
+def test_predict_keeps_the_promise_of_a_rule_that_randomizes():
+    (x, y), (new, truth) = cases(2000, 0), cases(20_000, 1)
+    clf = fit("naive_bayes", x[["u"]] > 0.7, y, policy=POLICIES["minimax"])
+    costs = pd.Series(paid(decision := clf.predict(new[["u"]] > 0.7), truth)).groupby(truth).mean()
+    np.testing.assert_allclose(costs, clf.policy_.rule.state_risk, rtol=0.15)
+    np.testing.assert_array_equal(clf.predict(new[["u"]][500:900] > 0.7), decision[500:900])
+
+
+def test_a_shuffled_table_is_not_taken_for_the_training_rows(tmp_path):
+    clf, shuffled = fitted(None), cases(2000, 0)[0].sample(frac=1, random_state=0).reset_index(drop=True)
+    with pytest.raises(ValueError, match="in another order"):
+        bd.risk(clf.loo_trials(), LOSS, by="desk", data=shuffled)
+    clf.save(tmp_path / "model.nc")
+    with pytest.raises(ValueError, match="in their order"):
+        bd.write_report(bd.load(tmp_path / "model.nc"), tmp_path / "report.html", by="desk", data=shuffled)
+
+
+def test_a_novelty_level_that_is_given_replaces_the_policys():
+    clf, (x, _) = fitted(POLICIES["novel"]), cases(5000, 1)
+    referred = [(clf.decide(x, **level).decision == "refer").mean() for level in ({}, {"novelty_level": 0.001})]
+    assert referred == pytest.approx([0.05, 0.001], abs=0.01)

@@ -312,6 +312,8 @@ def test_the_model_file_keeps_a_rule_and_remakes_it_in_a_backtest(rule):
     assert run("decide model.nc new.csv").stdout == asked[0] != plain
     assert figures("report model.nc -o r.html")["periods"] == asked[1]["periods"]
     assert run("decide model.nc new.csv --rule bayes").stdout == plain
+    same = figures("report model.nc --against model.nc -o r.html")  # the other file has seen every period
+    assert (same["trials"], same["saving"]) == ("loo", pytest.approx(0, abs=0.5))
 
 
 def test_a_report_gives_the_saving_against_todays_decisions_and_an_older_model(folder):

@@ -136,7 +136,7 @@ class DrawBelief(Belief):
     def layout(self) -> tuple[Mapping[Hashable, int], xr.Coordinates]:
         return self.losses.cases.sizes, xr.Coordinates(self.losses.cases.coords)
 
-    def over_draws(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
+    def uncertainty(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
         if self._lowest is None:
             return {}, {}
         losses, tail, ends, comparisons = self.losses, self.tail, [], []

@@ -48,7 +48,8 @@ def wrap(
     from pytensor.link.numba.cache import compile_numba_function_src
 
     graph_key = _graph_key(function)
-    key = graph_key and hashlib.sha256(f"{graph_key} {signature} {source}".encode()).hexdigest()
+    # Cached code imports this module by name, so a release that kept it elsewhere must not share the key.
+    key = graph_key and hashlib.sha256(f"{__name__} {graph_key} {signature} {source}".encode()).hexdigest()
     scope = {"__name__": __name__, "inner": function.vm.jit_fn, "np": np, **names}
     wrapper = compile_numba_function_src(source, "wrapper", scope, cache_key=key)
     with warnings.catch_warnings():

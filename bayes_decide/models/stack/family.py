@@ -34,6 +34,7 @@ _GAUSSIAN_ROWS = 10
 """The plain Gaussian's share of the probability is worth this many rows."""
 _MOST_ROWS_WITH_GAUSSIAN = 1000
 _POOLED_COMPLETIONS, _GROUP_COMPLETIONS = 3, 8
+"""The number of imputations for a row with gaps, when the pool is fitted."""
 _MOST_POOLED_CELLS = 1_000_000
 _BLOCK_ROWS = 1024
 
@@ -116,15 +117,15 @@ class Stack(Family):
         return StackDensity(predictor, LazyReference(rows, self.kernel_rows))
 
     def check_mergeable(self) -> None:
-        return
+        """It can be fitted in batches, on a sample of their rows."""
 
     def check_takes_weights(self) -> None:
-        return
+        """It takes any weights."""
 
 
 def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
     canonical, ordered, position = Canonical.of(rows)
-    # Members learn each state's rows apart from its share, so a state of light rows need not count for little.
+    # The class prior carries the states' shares, so each state's weights are scaled to its own effective size.
     ordered = redesigned(ordered, weights=ordered.effective_weight, are_counts=False)
     if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
         ordered = redesigned(ordered, groups=None)
@@ -139,6 +140,8 @@ def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int
     fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
     share = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + float(ordered.counts.sum()))
     held_out = HeldOut(fold, position[pooled], correction)
+    # A member's statistics of one or two rows would give those rows away in a file. So they are masked, with a seed
+    # that only the rows determine. Leave-one-out keeps the exact members, which a file without rows drops.
     if (np.bincount(ordered.state * folded.folds + folded.fold) < FEWEST_ROWS).any():
         held_out, secret = replace(held_out, unmasked=(ensemble.members, fallback)), folded.binned.codes[pooled]
         ensemble = replace(

@@ -34,7 +34,7 @@ A pair is for an ensemble with no weight on flexible members, and for one with a
 
 
 def pool_inputs(scores: Floats, log_shares: Vector, compression: float | None) -> Floats:
-    """Members' log likelihoods as the pool's inputs, by (obs, state, member). No evidence is zero.
+    """Members' log likelihoods as the pool's inputs, by (obs, state, member). Zero means no evidence.
 
     Log probabilities beyond about `compression` count logarithmically, so that one sure member cannot outvote the rest.
     """
@@ -152,13 +152,12 @@ class LeftOutInputs(NamedTuple):
     log_shares: Vector
     row_weight: Vector
     design_effect: float
-    """How many of them are worth one separate case. It widens the intervals, and leaves the weights alone: a column
-    that varies within groups is shown to matter by every row."""
+    """How many of the rows are worth one separate case. It widens the intervals, and does not change the weights."""
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The members that earned a weight, and their pool: P(state | x) for rows whose only gaps are evidence."""
+    """The members that earned a weight, and their pool: P(state | x), once any ignorable gaps are imputed."""
 
     members: tuple[Members, ...]
     pool: Pool
@@ -198,7 +197,7 @@ class Ensemble:
         """Independent sources of error in `log_likelihood`, each of one standard error, by (source, obs, state).
 
         They are the jackknife over the folds, each member's disagreement with the pool, and the scale of the weights.
-        Smoothing biases some rows up and others down, so it is allowed for only `by_row`, and not in sums over rows.
+        A smooth fit biases some rows up and others down, so it is allowed for only `by_row`, and not in sums over rows.
         """
         inputs = member_inputs(self.members, binned, None, self.log_shares)
         by_folds = np.array([self.log_likelihood(binned, fold) for fold in range(self.folds)])

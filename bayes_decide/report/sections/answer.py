@@ -57,7 +57,7 @@ class Answer(Section):
 
     def figures(self) -> dict[str, object]:
         """`risk` is that of the rule. The decisions in a file have keys of their own."""
-        findings, by_rule = self.findings, self.by_rule if self.findings.from_file else self.findings.risk
+        findings, by_rule = self.findings, self.by_rule if self.findings.has_real_decisions else self.findings.risk
         of_file = {f"decision_{name}": findings.risk[name].item() for name in _ESTIMATES}
         return {
             "rows": len(findings.trials),
@@ -68,7 +68,7 @@ class Answer(Section):
             "most_probable_risk": self.most_probable.risk.item(),
             "verdict": _verdict(by_rule),
             **({"giveaways": list(findings.model.giveaways)} if findings.model and self.giveaway else {}),
-            **(of_file | {"decision_verdict": _verdict(findings.risk)} if findings.from_file else {}),
+            **(of_file | {"decision_verdict": _verdict(findings.risk)} if findings.has_real_decisions else {}),
             "action_share": dict(zip(findings.loss.actions, findings.risk.action_share.values.tolist(), strict=True)),
         }
 
@@ -80,9 +80,9 @@ class Answer(Section):
     @property
     def headline(self) -> str:
         findings, money = self.findings, self.findings.money
-        is_past = findings.from_file or findings.is_backtest
+        is_past = findings.has_real_decisions or findings.is_backtest
         verb = ("gained" if money.shows_gains else "cost") if is_past else f"{money.noun}s"
-        subject = "These decisions" if findings.from_file else "This policy"
+        subject = "These decisions" if findings.has_real_decisions else "This policy"
         verb = f"would have {verb}" if findings.is_backtest else verb
         return f"{subject} {verb} {money.amount(money.signed(findings.risk.risk))} a case."
 
@@ -125,7 +125,10 @@ class Answer(Section):
 
     @property
     def warning(self) -> str | None:
-        findings, subject = self.findings, "These decisions do" if self.findings.from_file else "This policy does"
+        findings, subject = (
+            self.findings,
+            "These decisions do" if self.findings.has_real_decisions else "This policy does",
+        )
         baselines = [("the constant action", ", which needs no model", findings.against_constant)]
         baselines = baselines if findings.against is None else [(findings.against, "", findings.risk), *baselines]
         for baseline, aside, risk in baselines:
@@ -154,9 +157,9 @@ class Answer(Section):
         findings, money, risk = self.findings, self.findings.money, self.findings.risk
         free, constant = ", with no limit" * findings.has_capacity, findings.against_constant
         rivals = [
-            ("The decisions in the file" if findings.from_file else "This policy", risk, "risk"),
+            ("The decisions in the file" if findings.has_real_decisions else "This policy", risk, "risk"),
             *([(findings.against[0].upper() + findings.against[1:], risk, "baseline")] if findings.against else []),
-            *([("By the rule", self.by_rule, "risk")] if findings.from_file and findings.rule else []),
+            *([("By the rule", self.by_rule, "risk")] if findings.has_real_decisions and findings.rule else []),
             *([] if findings.is_plain_bayes else [(f"Least expected cost{free}", self.least_cost, "risk")]),
             (f"Act on the most probable class{free}", self.most_probable, "risk"),
             (f"Always {quoted(constant.baseline_action.item())}", constant, "baseline"),
@@ -199,7 +202,7 @@ class SampleNote(Section):
 
 def basis(findings: Findings) -> str:
     """Such as "4,454 held-out cases from loans.csv, dated 2024-01-02 to 2024-06-28"."""
-    kind = "cases" if findings.from_file else _CASES[findings.trials.kind]
+    kind = "cases" if findings.has_real_decisions else _CASES[findings.trials.kind]
     if findings.is_backtest:
         kind = "cases, each decided by a model of earlier periods alone"
     if findings.trials.weights is not None and not findings.trials.design.undoes_copies:

@@ -69,7 +69,14 @@ class Subgroups(Section):
             (group.by.item(), count(group.rows.sum()), money.result(group.risk), money.result_span(group))
             for group in _each(result)
         ]
-        return TextTable((name, "Cases", money.heading, "90% range"), rows)
+        if self.findings.against is None:
+            return TextTable((name, "Cases", money.heading, "90% range"), rows)
+        savings = [
+            (money.cells.amount(group.saving), money.cells.span(group.saving_lower, group.saving_upper))
+            for group in _each(result)
+        ]
+        header = name, "Cases", money.heading, "90% range", "Saving", "Its range"
+        return TextTable(header, [(*row, *saving) for row, saving in zip(rows, savings, strict=True)])
 
     def _rates(self, name: str, result: xr.Dataset) -> TextTable:
         """Of the cases as they are, whatever mix is expected."""
@@ -164,6 +171,7 @@ that had been best until then.</p>
         result, money = self.result, self.findings.money
         promised, lost = result.overall_promised.item(), int((result.saving < 0).sum())
         beaten = f"The constant action did better in {lost} of {result.sizes['period']} periods."
+        beaten += " Each period's saving is against that." * (self.findings.against is not None)
         if not self.findings.is_backtest:  # the verdict is the headline's
             return f"These are the training cases, and not those of the headline. {beaten}"
         whole = self.findings.risk

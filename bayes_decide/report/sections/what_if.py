@@ -104,7 +104,7 @@ with {{ money.outcome(least) }} a case, against {{ money.outcome(findings.risk.r
         findings, grid = self.findings, np.linspace(0, 1, _POINTS)
         risk = curve.risk[np.searchsorted(curve.threshold, grid, side="right") - 1]
         ax.plot(grid, risk, label="One threshold for all", **series(0))
-        name = "The decisions in the file" if findings.from_file else "This policy"
+        name = "The decisions in the file" if findings.has_real_decisions else "This policy"
         ax.axhline(findings.risk.risk.item(), label=name, **series(1))
         if not np.isnan(own := typical_threshold(findings)):
             ax.axvline(own, label=f"Its threshold: {percent(own)}", **GUIDE)
