@@ -189,6 +189,8 @@ def as_policy(
 
 
 def _changed(policy: Policy, changes: dict[str, Any]) -> Policy:
+    if isinstance(rule := policy.rule, CapacityRule) and changes.keys() & {"capacity", "per", "batch"}:
+        policy = replace(policy, rule=None, capacity=dict(rule.limits), per=rule.per, batch=rule.batch)
     if isinstance(changes.get("rule"), CapacityRule):
         changes = {"capacity": None, "per": None, "batch": None} | changes
     elif "per" in changes or "batch" in changes:  # either replaces the other

@@ -90,7 +90,7 @@ def change_after_choice(criterion: Table, figure: Table, groups: Codes | None) -
 
     def leads(terms: Table) -> Table:
         """By (unit, model). Measured from the winner, a choice that never varies moves nothing."""
-        return np.column_stack([np.bincount(unit, own - terms[0]) for own in terms])
+        return np.column_stack([np.bincount(unit, of_model - terms[0]) for of_model in terms])
 
     counts = rng.multinomial(units, np.full(units, 1 / units), _RESAMPLES)
     seen, left_out = counts @ leads(criterion), counts == 0

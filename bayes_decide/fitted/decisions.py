@@ -118,13 +118,12 @@ def with_novelty(trials: Trials, model: FittedModel, policy: Policy, X: TableLik
     """The trials of these rows, by default of their own columns, with their novelty if the policy needs it."""
     if policy.novel is None or trials.scores.novelty is not None or (trials.kind == "loo" and X is None):
         return trials
-    with quietly():  # the rows' notices were given already
-        columns = trials.scores.data if X is None else X
-        if columns is None:
+    if X is None:
+        if (columns := trials.scores.data) is None:
             return trials
-        x = model.read(
-            columns if X is not None or model.schema.named else np.asarray(columns)[:, : len(model.features)]
-        )[0]
+        X = columns if model.schema.named else columns.iloc[:, : len(model.features)].to_numpy()
+    with quietly():  # the rows' notices were given already
+        x = model.read(X)[0]
     return replace(trials, scores=novel_scores(trials.scores, model, policy, x))
 
 
@@ -190,13 +189,10 @@ def predict_rows(model: FittedModel, X: TableLike, policy: Policy) -> Array:
 
 
 def own_lots(model: FittedModel, policy: Policy) -> LotsByLabel | None:
-    """A model's own rule keeps its promise with no seed given. Any other gets a notice that it needs one."""
-    is_own = isinstance(model.policy_option, Policy) and policy.rule is not None
-    return (
-        LotsByLabel(model.rows.seed)
-        if is_own and policy.rule is ready_policy(model).rule and not has_limits(policy)
-        else None
-    )
+    """The lots for the model's own rule, should it randomize. Any other rule needs a seed from its caller."""
+    if policy.rule is None or has_limits(policy) or not isinstance(model.policy_option, Policy):
+        return None
+    return LotsByLabel(model.rows.seed) if policy.rule is ready_policy(model).rule else None
 
 
 def mean_score(model: FittedModel, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None) -> float:

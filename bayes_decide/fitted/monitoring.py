@@ -393,7 +393,7 @@ def estimated_class_prior(model: FittedModel, scores: Scores, weights: Vector | 
     # The last probability follows from the others.
     new, known = (posterior(of.log_likelihood, by_likelihood.log)[:, :-1] for of in (scores, trials.scores))
     units = trials.design.units(len(trials))
-    moments = [_moments(known[own], trials.row_weight[own], units[own]) for own in rows_by_code(trials.codes)]
+    moments = [_moments(known[rows], trials.row_weight[rows], units[rows]) for rows in rows_by_code(trials.codes)]
     means, squares, errors = map(np.array, zip(*moments, strict=True))
     found = np.average(new, 0, weights)
 

@@ -94,6 +94,8 @@ def test_keywords_replace_parts_of_it_for_one_call():
         reviews(rule="minimax")
     with pytest.raises(ValueError, match="limits the action 'review'"):
         reviews(bd.Loss.zero_one(["fraud", "ok"]))
+    clf.set_params(policy=bd.Policy(LOSS, rule=bd.capacity_rule(LOSS, {"review": 7})))
+    assert [reviews(), reviews(batch=500), reviews(capacity={})] == [7, 14, free]
     clf.set_params(policy=POLICIES["minimax"])
     assert reviews() == reviews(rule=bd.minimax(clf.loo_trials(), LOSS)) != free == reviews(rule="bayes")
 

@@ -124,10 +124,12 @@ def _named_like(state: xr.DataArray, rate: xr.DataArray, name: str) -> xr.DataAr
     for dim in set(rate.dims) - set(state.dims):
         labels = set(rate.get_index(dim))
         # Numbers may coincide by chance, unless one of the two dimensions was never given a name.
-        kin = [own for own in free if "obs" in (dim, own) or rate.get_index(dim).dtype.kind not in "iuf"]
-        if len(alike := [own for own in kin if set(state.get_index(own)) == labels]) == 1:
+        candidates = [other for other in free if "obs" in (dim, other) or rate.get_index(dim).dtype.kind not in "iuf"]
+        if len(alike := [other for other in candidates if set(state.get_index(other)) == labels]) == 1:
             rate = rate.rename({dim: alike[0]})
-        elif (dim in ("obs", "dim_0") and free) or any(labels & set(state.indexes.get(own, ())) for own in kin):
+        elif (dim in ("obs", "dim_0") and free) or any(
+            labels & set(state.indexes.get(other, ())) for other in candidates
+        ):
             raise ValueError(
                 f"The cost `{name}` is by {listed(rate.get_index(dim))}, which are not the labels of the samples' "
                 f"{listed(free)}. Give it those labels, and name its dimension."
