@@ -39,9 +39,13 @@ def _figures_are_closed():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Files that compile models go first, so that no worker is left alone with a long one at the end."""
+def pytest_collection_modifyitems(config, items):
+    """Mark the quick tests. Files that compile models go first, so that no worker is left alone with one at the end."""
+    listed = re.findall(r"^\w.*", (config.rootpath / "tests/quick.txt").read_text(), re.MULTILINE)
+    is_quick = re.compile(rf"({'|'.join(map(re.escape, listed))})\b").match
     for item in items:
+        if is_quick(item.nodeid):
+            item.add_marker("quick")
         if isinstance(item, pytest.DoctestItem) and re.search(r"import pymc|StudentT\(", item.dtest.docstring):
             item.add_marker("nuts")
     compiling = {item.path for item in items if item.get_closest_marker("nuts")}

@@ -167,7 +167,6 @@ def test_changing_the_rows_after_fit_changes_nothing():
     xr.testing.assert_equal(clf.loo_trials().log_likelihood, expected)
 
 
-@pytest.mark.slow
 def test_one_seed_gives_one_result_whatever_the_threads():
     x, y = blobs((200_000, 100_000), features=4)
     results = []
@@ -179,7 +178,6 @@ def test_one_seed_gives_one_result_whatever_the_threads():
         np.testing.assert_array_equal(first, second)
 
 
-@pytest.mark.slow
 @allow_copies
 def test_grouped_leave_one_out_matches_new_patients(rng):
     def visits(patients):

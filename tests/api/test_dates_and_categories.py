@@ -52,7 +52,6 @@ def expected():
     ],
     ids=[*KINDS, "polars timestamp", "polars date", "array"],
 )
-@pytest.mark.slow
 def test_dates_are_left_out_and_new_rows_may_have_or_lack_them(X, tmp_path):
     clf = fit(bd.BayesClassifier("lda"), X, Y)
     clf.save(tmp_path / "model.nc")
@@ -126,7 +125,6 @@ def test_an_identifier_is_told_from_all_the_rows_and_the_levels_in_use():
             getattr(bd.BayesClassifier("lda"), start)(shops(range(60)), Y)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("codes", "read_as"),
     [

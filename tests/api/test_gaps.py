@@ -57,7 +57,6 @@ def risks(clf):
 @pytest.mark.parametrize(
     "model", ["gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", bd.Transformed()], ids=str
 )
-@pytest.mark.slow
 def test_a_blank_income_is_learned_or_ignored_as_asked(model):
     left_out, fresh = risks(fit(*loans(), model))
     assert left_out == pytest.approx(0.165, abs=0.06)  # two standard errors
@@ -192,7 +191,6 @@ def test_a_left_out_row_is_scored_as_a_new_one(size):
         np.testing.assert_allclose(found[held], of_gaps(X[~held], y[~held], X[held]), atol=1e-9)
 
 
-@pytest.mark.slow
 def test_refits_and_cross_validation_learn_the_gaps_too():
     X, y = loans()
     clf = fit(X, y, "lda")
@@ -317,7 +315,6 @@ def test_a_sampled_family_learns_gaps():
     assert len(clf.diagnostics()) == 2
 
 
-@pytest.mark.slow
 def test_the_command_line_and_the_reports_rivals(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = loans()

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from notices import allow_giveaway
@@ -21,7 +20,6 @@ def problem(seed):
 
 @settings(max_examples=24)
 @given(MODELS, st.integers(0, 10_000), st.sampled_from([0, 1e-300, 1e6, -1e30, 1e200]))
-@pytest.mark.slow
 def test_probabilities_sum_to_one_and_no_action_is_better(model, seed, extreme):
     x, y, rng = problem(seed)
     new = x.mask(np.isnan(with_gaps(np.zeros(x.shape), 0.3, seed)))
@@ -36,7 +34,6 @@ def test_probabilities_sum_to_one_and_no_action_is_better(model, seed, extreme):
 
 @settings(max_examples=24)
 @given(MODELS, st.integers(0, 10_000))
-@pytest.mark.slow
 @allow_giveaway
 def test_units_order_labels_and_batches_do_not_matter(model, seed):
     x, y, rng = problem(seed)

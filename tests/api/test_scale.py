@@ -22,8 +22,6 @@ from bayes_decide.cli.app import app
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
 from bayes_decide.tables import batches
 
-pytestmark = pytest.mark.slow
-
 X, STATE = blobs((900, 700, 400), features=3, gap=0.8)
 Y = pd.Series(np.array(["a", "b", "c"])[STATE], name="y")  # sorted, so most partitions lack some state
 FRAME = pd.DataFrame(X, columns=list("uvw")).assign(

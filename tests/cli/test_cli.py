@@ -16,8 +16,6 @@ from bayes_decide.tables.io import parts
 from bayes_decide.tables.io.cells import read_cells
 from bayes_decide.tables.io.conventions import ReadOptions
 
-pytestmark = pytest.mark.slow
-
 
 def decided(options, data="new.csv"):
     return pd.read_csv(io.StringIO(run(f"decide model.nc {data} {options}").stdout), dtype={"id": str})

@@ -10,8 +10,6 @@ from samples import run
 
 import bayes_decide as bd
 
-pytestmark = pytest.mark.slow
-
 COMMANDS = [
     "decide m.nc new.csv",
     "decide m.nc new.csv --stream",

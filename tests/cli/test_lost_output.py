@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from samples import run
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs limits and signals")]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs limits and signals")
 
 LIMIT = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (60, 60))\n"
 MAIN = "from bayes_decide.cli.app import main; main()"

@@ -11,8 +11,6 @@ from samples import run
 
 import bayes_decide as bd
 
-pytestmark = pytest.mark.slow
-
 FIT = "fit past.csv --target status --loss loss.csv --model naive_bayes -o model.nc"
 LOSS = bd.Loss.by_action({"lend": {"bad": "0.6 * amount", "good": "-0.2 * amount"}, "refuse": {"bad": 0, "good": 0}})
 

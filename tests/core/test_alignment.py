@@ -106,7 +106,6 @@ def test_uncertain_costs_alone_give_an_interval():
 
 
 @pytest.mark.parametrize("model", ["gaussian", "auto"])
-@pytest.mark.slow
 @allow_giveaway
 def test_a_copy_stands_in_for_a_missing_original(model):
     inch = P[:, None] + TRUTH[:, None]
@@ -125,7 +124,6 @@ def test_independent_columns_keep_a_total_whatever_the_order():
     )
 
 
-@pytest.mark.slow
 @allow_training_gaps
 def test_leave_one_out_after_em_finds_nothing_in_noise(rng):
     gaps, unlabeled = [], []

@@ -13,7 +13,6 @@ import pytest
 from nbclient import NotebookClient
 
 pty = pytest.importorskip("pty")
-pytestmark = pytest.mark.slow
 
 WORK = """
 import time

@@ -66,7 +66,6 @@ def test_holding_blas_to_one_thread_keeps_the_limit_and_restores_it():
         assert blas_threads() == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("model", "rows", "width"), [("auto", 600, 5), ("gaussian", 3000, 130), ("lda", 3000, 300)])
 def test_large_matrices_give_the_same_bits_on_any_threads(model, rows, width, rng):
     y, answers = rng.integers(2, size=rows), []

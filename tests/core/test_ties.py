@@ -20,7 +20,6 @@ def flags(rows, count=1, seed=0):
 
 
 @pytest.mark.parametrize(("model", "rows"), [("naive_bayes", 20_000), ("naive_bayes", 200), ("auto", 20_000)])
-@pytest.mark.slow
 def test_one_flag_has_the_auc_of_the_flag_itself(model, rows):
     x, y = flags(rows)
     assert bd.roc(fit(model, x, y).loo_trials()).auc == pytest.approx(roc_auc_score(y, x[0]), abs=0.005)

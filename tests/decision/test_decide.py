@@ -125,7 +125,6 @@ def test_bad_probabilities(probability, message):
         bd.decide(probability, BINARY)
 
 
-@pytest.mark.slow
 def test_closed_forms_load_no_pymc_and_no_compiler():
     program = (
         "import sys, bayes_decide as bd; from sklearn.datasets import load_iris; X, y = load_iris(return_X_y=True);"

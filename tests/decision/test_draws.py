@@ -170,7 +170,6 @@ class TestForms:
         with pytest.raises(ValueError, match=message):
             bd.decide_draws({"a": [1, 2, 3], "b": 2}, weights=weights)
 
-    @pytest.mark.slow
     def test_pymc_is_not_imported(self):
         code = (
             "import sys, numpy as np, bayes_decide as bd; x = np.random.default_rng(0).normal(size=500);"

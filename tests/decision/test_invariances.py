@@ -106,7 +106,6 @@ class TestAnyNumberOfStates:
         check(answer, costs)
 
     @pytest.mark.parametrize("fit", ["minimax", "in a range", "empirical"])
-    @pytest.mark.slow
     def test_fitted_rules(self, costs, fit):
         trials = rows(costs.shape[1], 90)
 
@@ -121,7 +120,6 @@ class TestAnyNumberOfStates:
         check(answer, costs)
 
     @pytest.mark.parametrize("n", [200, 2000])
-    @pytest.mark.slow
     def test_capacity(self, costs, n):
         # Under limits a poor action is of use for rows that can hardly be in its ruinous state, so there are none.
         p = 0.9 * rows(costs.shape[1], n).probability + 0.1 / costs.shape[1]
@@ -133,7 +131,6 @@ class TestAnyNumberOfStates:
 
         check(answer, costs)
 
-    @pytest.mark.slow
     def test_exact_answers(self, costs):
         clf = normals(*(stats.norm(1.5 * state, 1 + state / 4) for state in range(costs.shape[1])))
 
@@ -161,13 +158,11 @@ def test_one_threshold():
     check(answer, TWO)
 
 
-@pytest.mark.slow
 def test_exact_minimax_and_the_boundary():
     clf = normals(stats.multivariate_normal([0, 0]), stats.multivariate_normal([1, 1]))
     check(lambda loss: {"cost": [clf.exact_minimax(loss).state_risk], "same": [clf.boundary(loss).w0]}, TWO)
 
 
-@pytest.mark.slow
 def test_decisions_from_samples():
     draws, grid = np.random.default_rng(0).normal(5, 1, (200, 20)), np.linspace(3, 7, 81).tolist()
 
@@ -218,7 +213,6 @@ class TestACostThatIsAlmostNeverWorthPaying:
         assert mean - 0.01 < bd.empirical_rule(trials, loss).risk <= mean + 1e-9
         assert bd.risk_curve(trials, loss, class_priors=0.5).least_risk <= mean + 1e-9
 
-    @pytest.mark.slow
     def test_among_three_states(self, huge):
         trials, loss = rows(3, 90), loss_of(np.vstack([[huge, 0, 1], THREE]))
         for fit in (bd.minimax, bd.empirical_rule):
@@ -235,7 +229,6 @@ class TestACostThatIsAlmostNeverWorthPaying:
 @pytest.mark.parametrize("huge", HUGE)
 @pytest.mark.parametrize("features", [1, 2])
 @pytest.mark.parametrize("gap", [-8, 8])
-@pytest.mark.slow
 def test_exact_risks_keep_their_digits_in_the_far_tail(huge, features, gap):
     center = np.eye(features)[0] * gap
     states = [stats.norm(0), stats.norm(gap)] if features == 1 else map(stats.multivariate_normal, [0 * center, center])
@@ -267,7 +260,6 @@ class TestOneExtremeScore:
 
     @pytest.mark.parametrize("states", [2, 4])
     @pytest.mark.parametrize("zeros", [False, True])
-    @pytest.mark.slow
     def test_probabilities(self, method, right, states, zeros):
         trials = rows(states, 300 * states)
         with np.errstate(divide="ignore"):

@@ -45,7 +45,6 @@ def literal_minimax(likelihood, truth, costs, low=0.0, high=1.0):
 
 @given(st.integers(0, 10_000), st.integers(2, 4), st.booleans(), st.booleans())
 @example(237, 4, True, False)
-@pytest.mark.slow
 def test_two_states_equal_a_literal_program(seed, actions, per_row, ranged):
     rng = np.random.default_rng(seed)
     truth = np.arange(14) % 2
@@ -83,7 +82,6 @@ def test_known_answer_for_two_normals():
 
 
 @pytest.mark.parametrize("n", [6000, 60_000])
-@pytest.mark.slow
 def test_predictive_trials_are_equalized_where_the_prior_is_positive(n):
     x, y = blobs((200, 150, 100, 100), features=2, seed=3, gap=1.0)
     x[y == 3] += 30  # too far to be worth guarding
@@ -99,7 +97,6 @@ def test_predictive_trials_are_equalized_where_the_prior_is_positive(n):
 
 
 @pytest.mark.parametrize("n", [900, 30_000])
-@pytest.mark.slow
 def test_under_a_wrong_model_no_prior_on_a_grid_does_better(n):
     trials = gaussian_trials([0, 2.5, 3], n, spread=np.array([0.5, 2, 1]), believed=[0, 1, 4])
     costs = np.array([[0, 1, 2], [2, 0, 1], [3, 1, 0]])

@@ -36,7 +36,6 @@ def test_the_exact_values_hold(rng):
     assert (both.value, both.perfect) == pytest.approx([choice.value_of_perfect_information.item()] * 2, rel=1e-3)
 
 
-@pytest.mark.slow
 def test_the_errors_are_honest_over_repeats(rng):
     runs = [bd.value_of_information(*two_normals(rng), by="parameter") for _ in range(40)]
     for name in ("p1", "p2", "study"):
@@ -172,7 +171,6 @@ def test_bad_input_names_the_cause(rng, about, message):
         bd.value_of_information(losses, about(frame))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "effect"),
     [(4, lambda x: 0.5 - 3 * ((x[:, 0] > 0) & (x[:, 1] < 0.5) & (x[:, 2] > -1))), (60, lambda x: x.sum(axis=1) / 10)],

@@ -114,12 +114,10 @@ class TestCapacity:
     FRAUD = bd.Loss.by_action({"pass": {"fraud": "amount", "ok": 0}, "check": {"fraud": 5, "ok": 5}})
 
     @given(st.integers(0, 10_000), st.booleans())
-    @pytest.mark.slow
     def test_small_problems_equal_a_literal_program(self, seed, ties):
         check_capacity(*capacity_problem(seed, 24, ties))
 
     @pytest.mark.parametrize(("seed", "ties"), [(0, False), (2, False), (0, True), (5, True)])
-    @pytest.mark.slow
     def test_screened_problems_do_too(self, seed, ties):
         check_capacity(*capacity_problem(seed, 4000, ties))
 

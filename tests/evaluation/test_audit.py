@@ -7,8 +7,6 @@ import pytest
 from audit import judge, measure
 from worlds import Survey
 
-pytestmark = pytest.mark.slow
-
 OF_TRIALS = ("risk", "log loss", "AUC", "risk interval", "AUC interval")
 CELLS = [
     ("clean", "gaussian", (*OF_TRIALS, "ROC band", "row interval", "false alarms", "novelty")),

@@ -29,7 +29,6 @@ def test_tied_rows_promise_what_fresh_ones_cost():
     assert abs(errors_apart(means(choices.tied_rows, 30), "promised", "fresh")) < 3
 
 
-@pytest.mark.slow
 @allow("false alarms holds in the sample only")
 def test_tuned_rules_promise_what_fresh_rows_cost():
     for _, table in means(choices.tuned_rules, 60, fresh=20_000).groupby(level=0):
@@ -43,7 +42,6 @@ def test_the_best_of_many_promises_what_fresh_rows_cost():
     assert errors_apart(table, "loo_risk", "fresh") < -3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "amounts", "sides", "most"),
     [

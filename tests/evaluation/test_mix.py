@@ -40,7 +40,6 @@ def test_a_mix_that_differs_by_chance_gives_no_notice():
     assert bd.risk(clf.trials(X[[200, 202, 204, 206, 207]], [0, 0, 0, 0, 1]), LOSS).rows.sum() == 5
 
 
-@pytest.mark.slow
 def test_a_report_weighs_every_section_alike(tmp_path):
     bd.write_report(CLF, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
@@ -112,7 +111,6 @@ def test_a_capacity_follows_the_assumed_mix_too():
         bd.risk(CLF.loo_trials(), LOSS, capacity={1: 100})
 
 
-@pytest.mark.slow
 def test_a_report_on_other_trials_on_training_rows_and_under_a_share_of_zero(tmp_path):
     def page(clf, **options):
         bd.write_report(clf, tmp_path / "report.html", **options)

@@ -85,7 +85,6 @@ def test_equal_error_rate_and_operating_point():
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.slow
 def test_intervals_match_sampling_error(grouped):
     base = gaussian_trials([0, 1], 3000)
     curve = bd.roc_curve(base.codes, base.probability[:, 1], groups=np.arange(3000) if grouped else None)

@@ -51,7 +51,6 @@ def test_an_action_that_the_rule_can_take_stays_possible():
 
 
 @pytest.mark.parametrize(("errors", "rows", "states"), [(15, 900, 30), (15, 900, 2), (0, 60, 30), (3, 20, 2)])
-@pytest.mark.slow
 def test_an_error_rate_has_clopper_and_pearsons_interval(errors, rows, states):
     result = bd.risk(with_errors(errors, rows, states), bd.Loss.zero_one(range(states)), draws=10_000)
     for name in ("risk", "error_rate"):
@@ -66,7 +65,6 @@ def test_intervals_cover_the_risk_of_a_rare_and_costly_miss():
     assert np.mean((lower < truth) & (truth < upper)) >= 0.9
 
 
-@pytest.mark.slow
 def test_intervals_on_a_high_auc_are_honest_and_narrow(rng):
     auc, truth = 0.993, np.repeat([1, 0], [53, 90])
     curves = (bd.roc_curve(truth, rng.normal(truth * np.sqrt(2) * stats.norm.ppf(auc))) for _ in range(100))

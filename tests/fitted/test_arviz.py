@@ -108,7 +108,6 @@ def test_loo_is_the_classifiers_own_of_row_and_state(sampled):
     assert az.loo(sampled.to_arviz()).elpd == pytest.approx(sampled.loo("joint").elpd, abs=0.1)
 
 
-@pytest.mark.slow
 def test_loo_pit_leaves_out_the_whole_row_and_skips_gaps():
     frame = FRAME.assign(v=with_gaps(X)[:, 1])
     model = bd.Gaussian("diagonal", prior=bd.NormalInverseWishart(mean=0, kappa=0.5, nu=4, scale=6), draws=2000)
@@ -186,7 +185,6 @@ def test_statistics_are_saved_and_a_file_without_them_still_works(sampled, tmp_p
 
 
 @pytest.mark.parametrize("model", ["gaussian", "lda", "naive_bayes", bd.Gaussian("spherical")])
-@pytest.mark.slow
 def test_arviz_works_on_a_closed_form(model, rng):
     frame = FRAME.assign(rows=rng.choice(list("pqr"), len(X)))
     frame.loc[[0, 40], "rows"] = None
@@ -249,7 +247,6 @@ def survey():
     ],
     ids=["function", "nested", "gaussian", "student_t", "density"],
 )
-@pytest.mark.slow
 def test_prior_checks_run_no_sampler_and_fit_nothing(estimator, monkeypatch):
     monkeypatch.setattr("nutpie.sample", None)
     monkeypatch.setattr(program.Program, "_compiled", None)

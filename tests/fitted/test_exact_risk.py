@@ -35,14 +35,12 @@ def assert_agrees_with_simulation(clf, n=10_000):
     ],
     ids=repr,
 )
-@pytest.mark.slow
 def test_any_density_agrees_with_simulation(model):
     assert_agrees_with_simulation(fit(model, X, Y))
 
 
 @pytest.mark.parametrize("model", ["auto", "naive_bayes", bd.NaiveBayes(default="categorical")], ids=repr)
 @pytest.mark.parametrize("values", [list("pqr"), [0.5, 1.5, 7.25]], ids=["text", "codes"])
-@pytest.mark.slow
 def test_a_few_values_agree_with_simulation(model, values):
     column = np.array(values)[(Y + (np.random.default_rng(1).random(len(Y)) < 0.4)) % 3]
     assert_agrees_with_simulation(fit(model, pd.DataFrame({"kind": column}), Y))
@@ -65,7 +63,6 @@ def test_a_mixture_of_one_has_the_digits_of_a_normal(unit, miss):
     np.testing.assert_allclose(clf.exact_risk().state_risk, known.exact_risk().state_risk, rtol=1e-5)
 
 
-@pytest.mark.slow
 def test_minimax_equalizes_the_risks():
     clf = fit("kde", X[Y < 2], Y[Y < 2])
     first, second = clf.exact_risk(rule=clf.exact_minimax()).state_risk.values

@@ -249,7 +249,6 @@ def test_values_are_the_users_own():
     assert clf.explain(new).value.sel(obs=["ann", "bo"]).values.tolist() == [[None, "z"], [2.5, None]]
 
 
-@pytest.mark.slow
 def test_memory_does_not_grow_with_rows_times_coalitions():
     x, y = blobs((100, 100), 8)
     clf, many = fit("naive_bayes", x, y), np.resize(x, (30_000, 8))

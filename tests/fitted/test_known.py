@@ -63,7 +63,6 @@ def test_duda_hart_and_stork():
 
 @pytest.mark.parametrize("spread", [1.0001, 1.1, 3, 100])
 @pytest.mark.parametrize("shift", [0, 1, 6])
-@pytest.mark.slow
 def test_the_quadratic_form_agrees_with_thresholds_on_a_line(spread, shift):
     line = known({"well": stats.norm(), "ill": stats.norm(shift, spread)})
     plane = known({"well": normal([0, 0]), "ill": normal([shift, 0], [spread**2, 1])})
@@ -89,14 +88,12 @@ def test_discrete_states_need_a_randomized_minimax():
     assert clf.exact_minimax().risk == pytest.approx(np.interp(0, hull[0] - hull[1], hull[0]))
 
 
-@pytest.mark.slow
 def test_exact_minimax_for_three_states():
     rule = known({k: stats.norm(2 * k) for k in range(3)}).exact_minimax()
     half = optimize.brentq(lambda h: stats.norm.sf(2 - h) - 2 * stats.norm.sf(h), 0, 2)
     np.testing.assert_allclose(rule.state_risk, 2 * stats.norm.sf(half), atol=1e-6)
 
 
-@pytest.mark.slow
 def test_mixtures_from_scipy_pymc_and_a_list_agree():
     import pymc as pm
 

@@ -74,7 +74,6 @@ def _untidy_tests(rng, rows, new_rows, group_size=1, knows_groups=True):
     return tests
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "new_rows", "group_size"), [(500, 2, 1), (100, 3000, 1), (600, 600, 6)])
 def test_false_alarms_are_held_with_ties_rare_levels_and_groups(rows, new_rows, group_size, rng):
     def share(**options):

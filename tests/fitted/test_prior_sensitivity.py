@@ -109,7 +109,6 @@ def reweighted(clf, power, names=None):
     [(bd.NormalInverseWishart(0, 2, 6, 3), None), (bd.NormalInverseWishart(0, 2, 6, 3), ["mu"]), ("flat", None)],
     ids=["all", "means", "flat"],
 )
-@pytest.mark.slow
 def test_a_gaussians_scaled_prior_agrees_with_weights_on_its_draws(form, prior, names):
     x, y = blobs((14, 12), features=2, gap=0.8)
     clf = fit(bd.Gaussian(form, prior=prior, draws=25_000), x, y)

@@ -18,7 +18,6 @@ known = functools.partial(bd.BayesClassifier.from_distributions, random_state=0)
 
 
 @pytest.mark.parametrize(("positives", "negatives"), [(3, 12), (0, 200), (900, 2100)])
-@pytest.mark.slow
 def test_prior_shift_matches_quadrature(positives, negatives, rng):
     x = np.append(rng.normal(1.5, size=positives), rng.normal(size=negatives))
     clf, grid = known({0: stats.norm(0), 1: stats.norm(1.5)}, class_prior={0: 0.3, 1: 0.7}), np.linspace(0, 1, 4001)
@@ -60,7 +59,6 @@ def test_value_of_a_missing_category():
 
 
 @given(st.integers(0, 10_000))
-@pytest.mark.slow
 def test_a_decision_changes_exactly_at_the_ends_of_its_ranges(seed):
     rng = np.random.default_rng(seed)
     p, costs, prior = rng.dirichlet(np.ones(3)), rng.random((3, 4)), dict(enumerate(rng.dirichlet(np.ones(3))))

@@ -28,7 +28,6 @@ def test_cross_validation_scores_the_regressors_own_actions():
     assert "training_risk" in bd.learning_curve(regressor, X, T, sizes=[10, 20])
 
 
-@pytest.mark.slow
 def test_a_loss_function_needs_actions():
     regressor = bd.BayesRegressor(loss=shortage, random_state=0)
     on_grid = bd.cross_validate(regressor, X, T, cv=4, actions=np.linspace(5, 25, 201))

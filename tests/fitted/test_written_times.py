@@ -52,7 +52,6 @@ def test_summer_time_keeps_the_local_clock_and_far_zones_share_one(as_text):
     assert read("2024-03-01T08:30+09:00", "2024-02-29T20:00-05:30") == ["2024-02-29 23:30:00", "2024-03-01 01:30:00"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("form", ["offsets", "months"])
 def test_python_and_the_command_agree(form, rng, tmp_path):
     moments = pd.date_range("2023-09", periods=6, freq="MS", tz="Europe/Paris").repeat(40)

@@ -28,7 +28,6 @@ def share_called_novel(clf, noise, level, seed=1):
 
 @pytest.mark.parametrize("model", ["gaussian", "auto"])
 @pytest.mark.parametrize("noise", NOISE)
-@pytest.mark.slow
 def test_ordinary_rows_are_called_novel_at_the_stated_level(noise, model):
     clf = fit(model, *rows_of(noise, 3000, seed=0))
     assert share_called_novel(clf, noise, 0.001) < 0.003  # the third of 3,000 rows lies further in under 1% of samples
@@ -54,7 +53,6 @@ def test_a_right_model_resolves_a_level_beyond_its_rows():
 
 @pytest.mark.parametrize(("count", "features"), [(24, 2), (60, 10), (2000, 3)])
 @pytest.mark.parametrize("model", ["gaussian", "lda", "naive_bayes"])
-@pytest.mark.slow
 def test_a_right_model_is_not_refuted(model, count, features):
     for seed in range(5):
         x, y = rows_of("normal", count, seed, features=features)
@@ -85,7 +83,6 @@ def test_an_interaction_that_the_model_misses_is_named(rng):
         fit("naive_bayes", x, x.u * x.v > 0).decide(x[:1], interval=0.9)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("noise", ["normal", "zero-inflated"])
 def test_an_estimated_class_prior_covers_the_new_mix(noise):
     runs, ours, by_likelihood = 40, [], []

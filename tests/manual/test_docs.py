@@ -34,7 +34,6 @@ ALLOWED_FOR_FAMILY = {
     "auto": [allow("A stack has no one posterior")],
     "student_t": [allow_bad_fit, allow_high_pareto_k, allow_monte_carlo_error],
 }
-pytestmark = pytest.mark.slow
 
 
 def blocks(page, language):

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 PROGRAM = """
 from typing import assert_type
 
@@ -29,7 +27,6 @@ bd.risk(x, loss)  # type: ignore[arg-type]
 """
 
 
-@pytest.mark.slow
 def test_ordinary_calls_check_and_mistakes_do_not(tmp_path):
     """Under strict checking an ignore that is not needed is an error, so the last two lines must be refused."""
     (program := tmp_path / "program.py").write_text(PROGRAM)

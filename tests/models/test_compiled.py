@@ -22,8 +22,6 @@ from bayes_decide.models.kernel_shapes import SHAPES
 from bayes_decide.tables import lanes
 from bayes_decide.tables.moments import Moments
 
-pytestmark = pytest.mark.slow
-
 
 def by_lanes(function, values):
     @numba.njit

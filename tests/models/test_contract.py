@@ -99,7 +99,6 @@ def test_a_transformed_stack_is_still_fair_on_wide_rows():
 @pytest.mark.parametrize(
     "transform", ["log", "yeo-johnson", lambda x: -np.arcsinh(x)], ids=["log", "fitted", "falling"]
 )
-@pytest.mark.slow
 def test_a_transformed_gaussian_keeps_its_exact_risk(transform):
     clf = fit(bd.Transformed("gaussian", transform), np.exp(X[:, :1] / 2), Y, loss=LOSS)
     grid = np.geomspace(1e-3, 1e3, 4001)

@@ -47,7 +47,6 @@ each_family = pytest.mark.parametrize("family", CLOSED.values(), ids=CLOSED)
     ],
     ids=lambda family: repr(family).split("<")[0],
 )
-@pytest.mark.slow
 def test_conformance(family):
     check_family(family)
 
@@ -97,7 +96,6 @@ def test_student_t_learns_its_tails(rng):
 
 @each_family
 @pytest.mark.parametrize("extra", [lambda x: 2 * x, lambda x: 0 * x + 5, lambda x: x * np.nan])
-@pytest.mark.slow
 def test_a_redundant_column_changes_nothing(family, extra):
     x, new = (pd.DataFrame({"size": values}) for values in ([1.0, 2, 3, 4, 7, 8, 9, 10], [5.0, 5.6]))
     y = list("aaaabbbb")
@@ -137,7 +135,6 @@ def test_more_features_than_rows(family, rng):
     assert clf.predict(np.array([[0.0] * 20, [3.0] * 20])).tolist() == [0, 1]
 
 
-@pytest.mark.slow
 @each_family
 @allow_training_gaps
 @allow_scoring_training_rows

@@ -109,7 +109,6 @@ def test_gaps_give_scipys_marginal(form):
 @pytest.mark.parametrize("prior", ["flat", FIXED], ids=["flat", "fixed"])
 @pytest.mark.parametrize("inference", ["exact", "plugin"])
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.slow
 @allow_few_groups
 @pytest.mark.usefixtures("closed_form_for_few_groups")
 def test_leave_one_out_equals_refitting(form, prior, inference, grouped):
@@ -179,7 +178,6 @@ def test_draws_average_to_the_predictive(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.slow
 def test_simulation_based_calibration(form, rng):
     """The true parameter's rank among the posterior draws is uniform; under a wrong prior it is not."""
     ranks = {FIXED.kappa: [], 10.0: []}
@@ -226,7 +224,6 @@ def test_moments_merge_across_blocks_under_a_large_offset(rng):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.slow
 def test_arviz_reads_the_posterior(form):
     x, y = load_iris(return_X_y=True, as_frame=True)
     posterior = fit(bd.Gaussian(form), x, y).posterior_
@@ -255,7 +252,6 @@ def test_an_improper_posterior_is_an_error():
         fit(bd.Gaussian(prior="flat"), TOY_X[:4], TOY_Y[:4])
 
 
-@pytest.mark.slow
 @allow_wide_data
 def test_leave_one_out_warns_on_wide_data_and_folds_are_honest(rng):
     fits = [fit("gaussian", rng.standard_normal((20, 100)), np.arange(20) % 2) for _ in range(10)]

@@ -72,7 +72,6 @@ UNLIKE = {
 
 
 @pytest.mark.parametrize("case", UNLIKE)
-@pytest.mark.slow
 def test_a_mass_is_not_compared_with_a_density(case):
     model, message = UNLIKE[case]
     with pytest.raises(bd.ModelError, match=f"Column 'level' has.*{message}"):
@@ -94,7 +93,6 @@ ALIKE = {
 
 
 @pytest.mark.parametrize("case", ALIKE)
-@pytest.mark.slow
 def test_likelihoods_of_one_kind_pass(case):
     bd.check_model(dict(enumerate(ALIKE[case])), X, Y)
 

@@ -31,7 +31,6 @@ def test_fits_match_mclust(data, form, components, log_likelihood, bic):
     assert density.bic() == pytest.approx(bic, abs=2e-4)
 
 
-@pytest.mark.slow
 def test_bic_picks_what_mclust_picks():
     for form, components in (("full", 2), ("shared", 3)):
         density = bd.DensityEstimator(bd.Mixture(covariance=form)).fit(DATA["faithful"])

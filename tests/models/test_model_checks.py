@@ -50,7 +50,6 @@ TRAPS = {
 
 
 @pytest.mark.parametrize("trap", TRAPS)
-@pytest.mark.slow
 def test_traps_are_refused(trap):
     function, message = TRAPS[trap]
     with pytest.raises(bd.ModelError, match=message):

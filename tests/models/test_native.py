@@ -86,7 +86,6 @@ print(density.score_samples([[0.0], [4.0]]).tolist())
 """
 
 
-@pytest.mark.slow
 def test_the_disk_cache_serves_a_later_process_but_never_a_changed_model():
     for number in (2, 2, 3):
         printed = subprocess.run([sys.executable, "-c", SCRIPT, str(number)], stdout=subprocess.PIPE, check=True).stdout

@@ -100,7 +100,6 @@ def test_histogram_by_hand():
     )
 
 
-@pytest.mark.slow
 def test_the_histograms_pymc_model_is_the_same_dirichlet():
     model = density(bd.Histogram([0, 1, 3, 4]), np.array([[0], [0.5], [0.7], [4]])).to_pymc()
     logp, points = (
@@ -209,7 +208,6 @@ def test_bad_options_are_named(family, message):
 
 
 @pytest.mark.parametrize("model", ["gaussian", "lda", "naive_bayes", "mixture"])
-@pytest.mark.slow
 def test_unlabeled_rows_lower_the_held_out_log_loss(model):
     def rows(n, seed):
         rng = np.random.default_rng(seed)

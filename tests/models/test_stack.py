@@ -13,8 +13,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import bayes_decide as bd
 
-pytestmark = pytest.mark.slow
-
 ZERO_ONE = bd.Loss.zero_one([0, 1])
 
 

@@ -21,8 +21,6 @@ import bayes_decide as bd
 from bayes_decide.api.base import fitted_model
 from bayes_decide.models.contract import leaves
 
-pytestmark = pytest.mark.slow
-
 ZERO_ONE = bd.Loss.zero_one([False, True])
 UNTIDY = World(("heavy", "zeros", "category", "ordinal", "flag"), rows=1200, gaps="random", interaction=False)
 

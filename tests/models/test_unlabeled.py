@@ -39,7 +39,6 @@ def draws(clf, name):
     return values.reshape(-1, *values.shape[2:])
 
 
-@pytest.mark.slow
 def test_intervals_are_those_of_a_posterior_on_a_grid():
     (x, y), new = overlapping(18, 100), np.array([[-1.0], [0.5], [2.0]])
     axes = np.linspace(-1.3, 1.3, 27), np.linspace(-0.8, 2.6, 29), np.linspace(0.3, 2.2, 20), np.arange(0.02, 1, 0.04)
@@ -89,7 +88,6 @@ def test_counts_and_categories_match_a_sum_over_every_labeling():
 
 @allow_wide_data
 @pytest.mark.parametrize("form", ["full", "shared", "diagonal", "spherical"])
-@pytest.mark.slow
 def test_every_covariance_with_gaps_matches_draws_of_the_prior_weighted_by_the_likelihood(form):
     gap, rng, size = np.nan, np.random.default_rng(0), 150_000
     x = np.array([[0, 0.3], [-0.5, gap], [1.5, 1.2], [gap, 1], [2.4, 2], [-1, -1], [1, gap], [gap, 2], [gap, gap]])
@@ -120,14 +118,12 @@ def test_every_covariance_with_gaps_matches_draws_of_the_prior_weighted_by_the_l
         np.testing.assert_allclose(found, np.tensordot(weight, covariance, 1).squeeze(), atol=0.1)
 
 
-@pytest.mark.slow
 def test_the_tuned_prior_does_not_pin_the_variance_at_that_of_em():
     x, y = overlapping(20, 200)
     tuned, flat = (fit(bd.Gaussian("shared", prior=prior), x, y) for prior in ("shrinkage", "flat"))
     assert draws(tuned, "covariance").std() == pytest.approx(draws(flat, "covariance").std(), rel=0.2)
 
 
-@pytest.mark.slow
 def test_one_unlabeled_row_and_the_units_change_little():
     x, y = blobs((60, 60), features=2)
     expected, units = interval(fit("gaussian", x[1:], y[1:]), x[:20]), x * [1e-6, 1e6] + [1, 1e13]
@@ -164,7 +160,6 @@ def test_slow_mixing_gets_a_notice_each_time(monkeypatch):
 
 
 @allow_saved_rows
-@pytest.mark.slow
 def test_a_saved_model_has_the_same_draws_or_says_why_not(tmp_path):
     (x, y), path = overlapping(30, 30), tmp_path / "model.nc"
     clf, stated = fit("naive_bayes", x, y), fit("naive_bayes", x, y, class_prior="uniform")

@@ -10,8 +10,8 @@ from saved_values import count_among, numbers_in
 
 import bayes_decide as bd
 from bayes_decide.api.base import fitted_model
-from bayes_decide.core.encoding import Encoder
 from bayes_decide.storage.decoding import Decoder
+from bayes_decide.storage.files import _encoder
 
 pytestmark = [
     pytest.mark.nuts,
@@ -164,7 +164,7 @@ def test_a_regression():
 
     fitted = fitted_model(bd.BayesRegressor(bd.PyMCModel(line, **QUICK)).fit(ROWS[["marker"]], ROWS.other))
     whole = fitted.curve
-    node = (encoder := Encoder()).encode(bare := whole.without_rows(fitted.rows))
+    node = (encoder := _encoder()).encode(bare := whole.without_rows(fitted.rows))
     assert whole.holds_rows
     assert not bare.holds_rows
     assert not count_among(np.concatenate(encoder.pools["float64"]), FINE)

@@ -11,8 +11,6 @@ from samples import fit
 import bayes_decide as bd
 from bayes_decide.report.numbers import Money
 
-pytestmark = pytest.mark.slow
-
 LENDING = bd.Loss.by_action(
     {"lend": {"bad": "0.6 * amount", "good": "-rate * amount"}, "refuse": {"bad": 0, "good": 0}}
 )
@@ -144,9 +142,9 @@ def test_a_tight_capacity_with_row_costs_claims_no_threshold_that_is_not_there(w
     assert "“refuse” goes to 97.5% of cases (390). A typical case gets it at any probability." in page
 
 
-def test_counts_under_a_class_prior_are_those_of_the_cases(words):
+def test_a_capacity_is_a_share_of_the_expected_mix_and_counts_are_of_the_cases(words):
     page = words(fit("lda", *loans(400, 0), loss=FLAT), capacity={"refuse": 30}, class_prior="uniform")
-    assert "of the expected mix (30 here)" in page
+    assert "7.5% of the expected mix (16 here)" in page
 
 
 def test_probabilities_that_are_far_off_are_called_so(words, rng):

@@ -11,8 +11,6 @@ from scipy import stats
 
 import bayes_decide as bd
 
-pytestmark = pytest.mark.slow
-
 HOSTILE = "<script>document.title='run'</script>$x^$"
 LOSS = bd.Loss.binary(positive="Yes", negative="No", miss=5)
 

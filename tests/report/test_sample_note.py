@@ -27,7 +27,6 @@ class Approximate(bd.NaiveBayes):
     ],
     ids=["inexact", "gaps", "exact"],
 )
-@pytest.mark.slow
 def test_the_summary_and_the_report_give_the_samples_size(model, frame, words, monkeypatch, tmp_path):
     lazy = dd.from_pandas(frame.assign(y=Y), npartitions=3)
     clf = bd.BayesClassifier(model, gaps="ignore")

@@ -26,7 +26,6 @@ for name, write in writers.items():
 NAMES = ["m.nc", "rule.nc", "t.csv", "t.parquet", "t.xlsx"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("limit", [100, 6000])
 def test_each_writer_gives_one_error_and_leaves_the_old_file(limit, tmp_path):
     for name in NAMES:

@@ -42,7 +42,6 @@ def reloaded(clf, folder, model=None):
 
 @pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
 @pytest.mark.parametrize("place", ["levels", "states", "columns", "index", "data"])
-@pytest.mark.slow
 def test_labels_of_any_kind_in_any_place(labels, place, tmp_path):
     column = pd.Categorical.from_codes(np.arange(40) % 2, labels)
     x = {

@@ -163,7 +163,6 @@ def test_a_code_among_numbers_raises_an_alarm(value, share, tmp_path):
     assert result.measure.sel(feature="tenure") == f"share of {value}"
 
 
-@pytest.mark.slow
 class TestCommands:
     @pytest.fixture(autouse=True)
     def files(self, tmp_path, monkeypatch):

@@ -24,8 +24,8 @@ POLICIES = FILES / "policies"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
-WIDENED = {("unlabeled", "upper")}
-"""Limits that were recorded too narrow, as their draws took EM's labels as known."""
+WIDENED = {("unlabeled", "upper"), ("command_line", "upper")}
+"""Limits that were recorded too narrow: they took EM's labels as known, or each row of a group as new evidence."""
 FIRST_STACKS = ("format-1-auto", "stack_groups")
 """Their intervals come from a refit, which uses the present method."""
 

@@ -143,7 +143,6 @@ def test_a_density_sheds_its_rows_inside_any_wrapper(holding, path):
     np.testing.assert_array_equal(loaded.predict_proba([[0.3]]), clf.predict_proba([[0.3]]))
 
 
-@pytest.mark.slow
 def test_the_command_line_saves_the_default_model_without_rows(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     x, y = blobs((100, 100), features=2)

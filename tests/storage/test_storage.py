@@ -45,7 +45,6 @@ def unpacked(path):
     return b"".join(parts)
 
 
-@pytest.mark.slow
 def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     FRAME.to_parquet(tmp_path / "rows.parquet")
     expected = {}
@@ -65,7 +64,6 @@ def test_every_family_predicts_the_same_in_a_new_process(tmp_path):
     )
 
 
-@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.lists(

@@ -24,7 +24,6 @@ TWICE = np.tile(X, (2, 1)), np.tile(Y, 2)
 
 
 @pytest.mark.parametrize("model", ["auto", "kde", "knn"])
-@pytest.mark.slow
 def test_rows_entered_twice_have_the_error_of_new_rows(model):
     with pytest.warns(bd.Notice, match="exact copies of others. They are left out and resampled in 300 groups"):
         clf = fit(model, *TWICE)

@@ -316,7 +316,6 @@ def test_a_large_closed_form_looks_when_rows_are_left_out(rng):
         assert clf.loo_trials().groups.max() == pytest.approx(6000, abs=10)
 
 
-@pytest.mark.slow
 def test_the_command_groups_by_an_identifier_and_does_not_save_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X.assign(customer_id=[f"secret{number}" for number in CUSTOMER], y=Y).to_csv("past.csv", index=False)

@@ -58,7 +58,6 @@ def test_numbers_survive_any_convention(cents, marks, delimiter):
         max_size=6,
     )
 )
-@pytest.mark.slow
 @allow(r"Row \d+ has a quoted cell that seems to swallow the rows below")
 def test_text_survives_writing_and_reading(tmp_path_factory, texts):
     frame = pd.DataFrame({"key": range(len(texts)), "note": [f"x{text}x" for text in texts], "end": 1})

@@ -155,7 +155,7 @@ class ExactGaussian(Conjugate, HasGibbsStep, Samples, HasNormals, HasCdf):
         return self._parameters.to_xarray(rows.features, scope)
 
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
-        from bayes_decide.models.gaussian.priors import declare_gaussian
+        from bayes_decide.models.gaussian.pymc_model import declare_gaussian
 
         declare_gaussian(self.form, self.prior, self.moments, rows, state, scope)
 
