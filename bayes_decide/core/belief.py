@@ -38,16 +38,18 @@ class Belief(ABC):
     def layout(self) -> tuple[Mapping[Hashable, int], xr.Coordinates]:
         """The dimensions that the rows lie along in a result, and their labels."""
 
-    def decide(self, action: Codes | None = None, interval: float | None = None) -> xr.Dataset:
+    def decide(self, action: Codes | None = None, interval: float | None = None, **labels: Labels) -> xr.Dataset:
         """The result of every call that decides. `action` is a policy's, if that is not simply the best."""
         if interval is not None:
             check_fraction("interval", interval)
         decision = label_array(self.actions)[self.best if action is None else action]
         figures, attrs = self.uncertainty(interval)
-        return self.labeled({"decision": decision, "expected_loss": self.expected_loss, **figures}, attrs)
+        return self.labeled({"decision": decision, "expected_loss": self.expected_loss, **figures}, attrs, **labels)
 
-    def labeled(self, figures: Mapping[str, Array], attrs: dict[str, object] | None = None) -> xr.Dataset:
-        """Arrays by (obs) or by (obs, action), with their dimensions and labels."""
+    def labeled(
+        self, figures: Mapping[str, Array], attrs: dict[str, object] | None = None, **labels: Labels
+    ) -> xr.Dataset:
+        """Arrays by (obs) or by (obs, action), with their dimensions and labels. `labels` add further dimensions."""
         sizes, coords = self.layout
 
         def variable(values: Array) -> Any:
@@ -56,5 +58,7 @@ class Belief(ABC):
             return xr.Variable(dims, values.reshape((*sizes.values(), *values.shape[1:])), fastpath=True)
 
         if any(values.ndim == 2 for values in figures.values()):
-            coords = coords.assign(action=label_array(self.actions))
+            labels["action"] = self.actions
+        if labels:
+            coords = coords.assign({name: label_array(values) for name, values in labels.items()})
         return xr.Dataset({name: variable(values) for name, values in figures.items()}, coords, attrs)

@@ -226,13 +226,16 @@ def decide_on(
     """The result of `decide`."""
     scores, (action, of_rule) = belief.scores, _by_rule(belief, policy, seed)
     if scores.calibrated:
-        result = belief.decide(action, interval)
+        result = belief.decide(action, interval, state=scores.states)
         result["probability"] = ("obs", "state"), belief.probability
     elif interval is None:
-        result = belief.labeled({"decision": label_array(belief.actions)[action]})
+        result = belief.labeled(
+            {"decision": label_array(belief.actions)[action]}, state=scores.states, action=belief.actions
+        )
     else:
         raise ValueError("Raw scores have no expected loss to put an interval on. Calibrate them with bd.calibrate.")
-    result = result.assign_coords(state=label_array(scores.states), action=label_array(belief.actions)).assign(of_rule)
+    if of_rule:
+        result.update(of_rule)
     if policy.novel is not None:
         result["decision"] = xr.Variable("obs", _with_novel(result["decision"].values, scores, policy), fastpath=True)
         result["novelty"] = "obs", cast(Novelty, scores.novelty).p_value
