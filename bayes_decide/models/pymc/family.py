@@ -26,7 +26,6 @@ from bayes_decide.models.inference.builder import (
 )
 from bayes_decide.models.inference.class_prior_model import Pretest
 from bayes_decide.models.inference.nuts import Trace, is_prior_only, sampler_settings
-from bayes_decide.models.inference.probe import probe_rows
 from bayes_decide.models.product import NumericFamily, Product, Redundant, categorical_blocks
 from bayes_decide.models.pymc import latent
 from bayes_decide.models.pymc.density import PyMCDensity
@@ -219,6 +218,8 @@ class PyMCModel(NumericFamily):
 
     def checked_setup(self, rows: Training, given: int = 0) -> ModelSetup:
         """Build the models and run every check, without sampling. The first `given` columns are given."""
+        from bayes_decide.models.inference.probe import probe_rows
+
         if len(unmeasured := np.flatnonzero(np.isnan(rows.x).all(axis=0))):
             raise ValueError(
                 f"Column {listed(rows.features[column] for column in unmeasured)} is never measured. Drop it."
