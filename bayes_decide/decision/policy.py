@@ -205,6 +205,11 @@ def _changed(policy: Policy, changes: dict[str, Any]) -> Policy:
     return replace(policy, **changes) if changes else policy
 
 
+def loss_of(given: LossLike | None) -> Loss | None:
+    """The loss itself, or that of a policy."""
+    return given.loss if isinstance(given, Policy) else given
+
+
 def plain_loss(given: LossLike, purpose: str) -> Loss:
     """The loss, for a call that is about the least expected loss alone."""
     if isinstance(given, Policy) and not (is_plain(given) and given.class_prior is None):
@@ -293,8 +298,7 @@ def check_novel_has_cost(policy: Policy) -> None:
 
 def check_reusable(given: LossLike | None) -> None:
     """Refuse, as a classifier's own, a loss or a policy that fits one set of rows only."""
-    loss = given.loss if isinstance(given, Policy) else given
-    if isinstance(loss, Loss) and has_row_arrays(loss):
+    if isinstance(loss := loss_of(given), Loss) and has_row_arrays(loss):
         raise ValueError(
             "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
             "Name a column instead, or pass this loss to decide()."

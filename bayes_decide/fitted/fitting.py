@@ -17,7 +17,7 @@ from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Seed, TableLike
-from bayes_decide.decision.policy import LossLike, Policy, check_reusable
+from bayes_decide.decision.policy import LossLike, check_reusable, loss_of
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
 from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
@@ -77,7 +77,7 @@ class Settings:
 
     @property
     def loss(self) -> Loss | None:
-        return self.policy.loss if isinstance(self.policy, Policy) else self.policy
+        return loss_of(self.policy)
 
     def keeps(self, name: Label, may_index: bool) -> bool:
         """Whether the model or the loss asks for this column. With `may_index`, it may number a model's groups."""

@@ -18,7 +18,7 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Seed, Table, TableLike, Vector
-from bayes_decide.decision.policy import LossLike, Policy, as_policy
+from bayes_decide.decision.policy import LossLike, Policy, as_policy, loss_of
 from bayes_decide.decision.rule import Rule
 from bayes_decide.fitted.timeline import Timeline
 from bayes_decide.models.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
@@ -330,7 +330,7 @@ class FittedModel:
     @property
     def loss(self) -> Loss | None:
         """Its own, if it was given one."""
-        return self.policy_option.loss if isinstance(self.policy_option, Policy) else self.policy_option
+        return loss_of(self.policy_option)
 
     def chosen_class_prior(self, option: ClassPriorOption) -> ClassPrior:
         """The given class prior, or else the model's own."""
