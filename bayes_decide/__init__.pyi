@@ -26,6 +26,7 @@ from .decision.policy import Policy as Policy
 from .decision.posterior.choice import decide_draws as decide_draws
 from .decision.posterior.information import value_of_information as value_of_information
 from .decision.posterior.linear_loss import LinearLoss as LinearLoss
+from .decision.posterior.prior_sensitivity import prior_sensitivity as prior_sensitivity
 from .decision.posterior.samples import decide_samples as decide_samples
 from .decision.prior_shift import estimate_class_prior as estimate_class_prior
 from .decision.rule import Rule as Rule
@@ -65,6 +66,7 @@ from .models.stack.family import Stack as Stack
 from .report.plots.curves import plot_comparison as plot_comparison
 from .report.plots.curves import plot_curve as plot_curve
 from .report.plots.curves import plot_rates as plot_rates
+from .report.plots.cutoffs import plot_thresholds as plot_thresholds
 from .report.plots.explanations import plot_explanation as plot_explanation
 from .report.plots.posterior import plot_acceptability as plot_acceptability
 from .report.plots.posterior import plot_losses as plot_losses

@@ -301,9 +301,10 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Parameters
         ----------
         model : pymc.Model
-            It observes each row's state as a code 0, 1, ..., by a binary, categorical or ordinal likelihood. Its
-            predictors are `pm.Data`. Their training rows are read from the trace if it has them, so a later
-            `pm.set_data` does no harm.
+            It observes each row's state as a code 0, 1, ..., by a binary, categorical or ordinal likelihood; or
+            it counts the states of a row's trials, by `pm.Binomial` or `pm.Multinomial`. Its predictors are `pm.Data`,
+            which may go through `pm.Minibatch`. Their training rows are read from the trace if it has them, so a
+            later `pm.set_data` does no harm.
         trace : DataTree
             Its posterior draws.
         probability : str, optional
@@ -356,8 +357,10 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         from bayes_decide.models.adopted.from_pymc import adopt_pymc
 
         found = adopt_pymc(model, trace, probability, inputs, states)
-        clf = cls(found.family, loss=loss, class_prior=class_prior, random_state=random_state)
-        return clf.fit(found.X, found.y, groups, data=data)
+        clf = cls(
+            found.family, loss=loss, class_prior=class_prior, weighting=found.weighting, random_state=random_state
+        )
+        return clf.fit(**found.fit_arguments(groups, data))
 
     @classmethod
     @shows_progress("Reading the model")
@@ -378,8 +381,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         Parameters
         ----------
         model : bambi.Model
-            Of the family "bernoulli", "categorical", "cumulative" or "sratio". The features are the columns that its
-            formula uses.
+            Of the family "bernoulli", "binomial", "categorical", "cumulative" or "sratio". The features are the columns
+            that its formula uses.
         trace : DataTree
             What its `fit` returned.
         states : iterable, optional
@@ -423,8 +426,10 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         found = adopt_bambi(model, trace, states)
         if data is None and loss is not None:
             data = cost_columns(model, possible_columns(as_policy(loss).loss))
-        clf = cls(found.family, loss=loss, class_prior=class_prior, random_state=random_state)
-        return clf.fit(found.X, found.y, groups, data=data)
+        clf = cls(
+            found.family, loss=loss, class_prior=class_prior, weighting=found.weighting, random_state=random_state
+        )
+        return clf.fit(**found.fit_arguments(groups, data))
 
     @overload
     def predict_proba(self, X: Lazy) -> LazyResult: ...

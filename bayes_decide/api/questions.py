@@ -1,7 +1,7 @@
 """What else a fitted classifier can be asked, beyond its decisions and trials. Each answer comes from `analysis`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
 
@@ -13,7 +13,7 @@ from bayes_decide.decision.game import PriorRange
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.policy import LossLike, RuleLike
 from bayes_decide.decision.regions import Boundary
-from bayes_decide.fitted import boundaries, scores
+from bayes_decide.fitted import boundaries, cutoffs, scores
 from bayes_decide.fitted.decisions import merged_policy, ready_policy
 from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.information import information
@@ -341,9 +341,15 @@ class Questions(GenerativeEstimator):
         )
 
     def thresholds(
-        self, loss: LossLike | None = None, *, class_prior: ClassPriorOption = None, rule: RuleLike | None = None
+        self,
+        loss: LossLike | None = None,
+        *,
+        class_prior: ClassPriorOption = None,
+        rule: RuleLike | None = None,
+        given: cutoffs.Given | None = None,
+        interval: float | Literal["auto"] | None = "auto",
     ) -> xr.Dataset:
-        """Find where the action changes, for a model of one numeric feature.
+        """Find where the action changes along one numeric feature, at given values of any others.
 
         Parameters
         ----------
@@ -353,13 +359,41 @@ class Questions(GenerativeEstimator):
             In place of the classifier's own.
         rule : Rule, str or callable, optional
             In place of the least expected loss.
+        given : mapping, optional
+            A value, or a list of them, for every feature but one, and for any column of the costs. A PyMC model's
+            given columns default to all their levels, or to five values from across their range.
+        interval : float, "auto" or None, default "auto"
+            The probability of an interval on each threshold. "auto" is 0.9 if there are given columns or the model
+            is adopted, provided that it has posterior draws and follows no rule.
 
         Returns
         -------
         Dataset
-            By `change`: each `threshold`, with the actions `below` and `above` it.
+            By each list in `given`, and by `change`: each `threshold`, with the actions `below` and `above` it.
+            Where there are fewer changes, the threshold is NaN, and both actions are the one that is taken last.
+            `threshold_lower` and `threshold_upper` hold the threshold that known parameters would give. An end is
+            infinite if the other action is not ruled out anywhere on that side.
+
+        See Also
+        --------
+        plot_thresholds : Draw the result.
+
+        Notes
+        -----
+        With `given` or an interval, and for an adopted model, the search covers the feature's range in the training
+        rows and a quarter more at each end.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(0)
+        >>> ill, age = rng.random(4000) < 0.5, rng.normal(50, 10, 4000)
+        >>> X = pd.DataFrame({"glucose": rng.normal(100 + 40 * ill + age / 2, 15), "age": age})
+        >>> cutoffs = bd.BayesClassifier("lda").fit(X, ill).thresholds(given={"age": [40, 70]})
+        >>> cutoffs.threshold.values.round().tolist()
+        [[140.0], [155.0]]
         """
-        return boundaries.thresholds(self._fitted, ready_policy(self._fitted, loss, class_prior=class_prior, rule=rule))
+        policy = ready_policy(self._fitted, loss, class_prior=class_prior, rule=rule)
+        return cutoffs.thresholds(self._fitted, policy, given, interval)
 
     def boundary(
         self,

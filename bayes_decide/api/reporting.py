@@ -1,9 +1,10 @@
-"""The report of a classifier or of trials, from Python."""
+"""The report of a classifier, of trials or of a posterior's decision, from Python."""
 
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from bayes_decide.api.base import fitted_model, settings_of
 from bayes_decide.api.classifier import BayesClassifier
@@ -27,12 +28,13 @@ from bayes_decide.fitted.timeline import Step
 from bayes_decide.report.assembly import TITLE, Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import quoted
+from bayes_decide.report.sections.choice import Choice
 from bayes_decide.tables.weights import WeightsLike, weighted_trials
 
 
 @shows_progress("Writing the report")
 def write_report(
-    source: BayesClassifier | Trials,
+    source: BayesClassifier | Trials | xr.Dataset,
     path: PathLike,
     *,
     loss: LossLike | None = None,
@@ -61,8 +63,10 @@ def write_report(
 
     Parameters
     ----------
-    source : BayesClassifier or Trials
-        A fitted classifier, or the trials of any classifier.
+    source : BayesClassifier, Trials or Dataset
+        A fitted classifier, or the trials of any classifier. Or the result of `decide_draws` or `decide_samples`,
+        which takes only `title` and `unit`: the page then has the choice, its chance of being best, what being wrong
+        costs, and the most that more information is worth.
     path : str or path
         The HTML file. It holds its pictures, and works offline.
     loss : Loss or Policy, optional
@@ -113,6 +117,12 @@ def write_report(
     >>> "Choose “1” when the probability of “1” is above 20%." in Path("report.html").read_text("utf-8")
     True
     """
+    if isinstance(source, xr.Dataset):
+        others = loss, test, rule, capacity, per, batch, class_prior, decision, against, by, time, every, start, delay
+        if any(option is not None for option in (*others, weights, data, origin)):
+            raise ValueError("A decision from draws is already made, so its report takes only title= and unit=.")
+        Report(Choice(source, unit)).write_page(path, title)
+        return
     if time is None and (every, start, delay) != (None,) * 3:
         raise ValueError("every=, start= and delay= belong to a backtest. Name the column of dates with time=.")
     if weights is not None and not isinstance(test, tuple):

@@ -165,6 +165,8 @@ class DrawScores:
     """By (draw, state), where the class prior was inferred together with the parameters."""
     design_effects: tuple[float, float] = (1.0, 1.0)
     """How many times an interval must multiply the variance of these draws, and that of a counted class prior."""
+    are_refuted: bool = False
+    """Whether they are known not to be the posterior's, so that no interval is to be made from them."""
 
 
 def check_same_order(own: pd.DataFrame | None, more: pd.DataFrame | None) -> None:

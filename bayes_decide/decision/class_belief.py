@@ -30,6 +30,7 @@ from bayes_decide.core.types import Array, Codes, Floats, Mask, Table
 _CELLS_A_BLOCK = 2_000_000
 _BATCHES = 20
 _STANDARD_ERRORS = 2.5
+_FIGURES = ("expected_loss_lower", "expected_loss_upper", "probability_best", "unstable", "effective_draws")
 
 
 class ClassBelief(Belief):
@@ -68,6 +69,10 @@ class ClassBelief(Belief):
     def uncertainty(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
         if interval is None:
             return {}, {}
+        if self.draws is not None and self.draws.are_refuted:
+            unknown = np.full(self.expected_loss.shape, np.nan)
+            figures = unknown, unknown, unknown, np.ones(len(unknown), dtype=bool), unknown[:, 0]
+            return dict(zip(_FIGURES, map(np.copy, figures), strict=True)), {"covers": "nothing: they are withheld"}
         draws = self.draws or _same_in_every_draw(self.scores, self.loss)
         covers = f"{interval:.0%} intervals over the parameters, the class prior and the costs"
         return _uncertainty(self.scores, draws, self.loss, interval, np.random.default_rng(0)), {"covers": covers}
@@ -119,8 +124,7 @@ def _uncertainty(
                 1 / (weight**2).sum(axis=0),
             )
         )
-    names = ("expected_loss_lower", "expected_loss_upper", "probability_best", "unstable", "effective_draws")
-    return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+    return dict(zip(_FIGURES, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
 def _widened(log_likelihood: Floats, factor: float) -> Floats:

@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from bayes_decide.core.bayes import log
-from bayes_decide.core.types import Floats, Label, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Label, Table, Vector
 from bayes_decide.decision.game import Equilibrium, Game, PriorRange
 
 _HALVINGS = 60
@@ -39,19 +39,34 @@ class Regions:
 
 
 def find_regions(chances: Callable[[Vector], Table], grid: Vector, whole_numbers: bool) -> Regions:
-    """Bisect wherever the rule differs at two neighboring grid points, until no further change is found."""
-    table = chances(grid)
-    for _ in range(_HALVINGS):
-        changes = np.flatnonzero((table[1:] != table[:-1]).any(axis=1))
-        middle = (grid[changes] + grid[changes + 1]) / 2
+    line = np.zeros(len(grid), dtype=np.intp)
+    grid, _, table, changes = refine_changes(lambda values, _: chances(values), grid, line, whole_numbers)
+    return Regions((grid[changes] + grid[changes + 1]) / 2, table[np.append(0, changes + 1)])
+
+
+def refine_changes(
+    answer: Callable[[Vector, Codes], Table], grid: Vector, line: Codes, whole_numbers: bool, halvings: int = _HALVINGS
+) -> tuple[Vector, Codes, Table, Codes]:
+    """Bisect wherever the answer differs at two neighboring points of one line, until no further change is found.
+
+    Gives the finer grid, its points' lines and answers, and the position of the point before each change.
+    """
+
+    def changes() -> Codes:
+        return np.flatnonzero((table[1:] != table[:-1]).any(axis=1) & (line[1:] == line[:-1]))
+
+    table = answer(grid, line)
+    for _ in range(halvings):
+        before = changes()
+        middle = (grid[before] + grid[before + 1]) / 2
         middle = np.floor(middle) if whole_numbers else middle
-        new = (grid[changes] < middle) & (middle < grid[changes + 1])
+        new = (grid[before] < middle) & (middle < grid[before + 1])
         if not new.any():
             break
-        grid = np.insert(grid, changes[new] + 1, middle[new])
-        table = np.insert(table, changes[new] + 1, chances(middle[new]), axis=0)
-    changes = np.flatnonzero((table[1:] != table[:-1]).any(axis=1))
-    return Regions((grid[changes] + grid[changes + 1]) / 2, table[np.append(0, changes + 1)])
+        after, middle = before[new] + 1, middle[new]
+        table = np.insert(table, after, answer(middle, line[after]), axis=0)
+        grid, line = np.insert(grid, after, middle), np.insert(line, after, line[after])
+    return grid, line, table, changes()
 
 
 def solve_exact_game(state_risk: Callable[[Vector], Vector], allowed: PriorRange) -> Equilibrium:

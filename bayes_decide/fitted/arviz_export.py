@@ -9,10 +9,10 @@ import xarray as xr
 
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
-from bayes_decide.core.labels import position
+from bayes_decide.core.labels import label_array, position
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.types import Codes, Floats, Label, Table
+from bayes_decide.core.types import Array, Codes, Floats, Label, Table
 from bayes_decide.fitted.arviz_groups import (
     KeptDraws,
     by_feature,
@@ -30,7 +30,7 @@ from bayes_decide.fitted.simulation import (
     unlabeled_replicates,
     unlabeled_rows,
 )
-from bayes_decide.models.abilities import Discriminates, find
+from bayes_decide.models.adopted.presampled import PresampledDensity
 from bayes_decide.models.contract import Density
 from bayes_decide.models.pymc.latent import dealt_to_states
 from bayes_decide.models.queries import sampling, shape
@@ -60,6 +60,7 @@ def arviz_tree(model: FittedModel, state: Label | None, draws: int | None, rng: 
         )
     warn_if_weighted(model.rows)
     kind = _UnlabeledGroups if model.has_no_labels and code is None else _Groups
+    kind = _AdoptedGroups if isinstance(model.density, PresampledDensity) else kind
     groups = kind(model, shape.as_sampled(drawing_density(model)), code, draws, rng)
     tree = tree_of_available({name: getattr(groups, name) for name in _Groups.NAMES})
     tree.attrs["method"] = model.method
@@ -173,10 +174,8 @@ class _Groups:
     def _log_shares(self) -> Floats:
         """What gives each row's density the chance of its state, so that all models' trees score the same event.
 
-        A model with P(state | ...) within it has divided that by these.
+        A model with P(state | given) within it has divided that by these.
         """
-        if adopted := find(self.density, Discriminates, None):
-            return np.log(adopted[0].density.shares)
         inferred = shape.class_prior(self.density)
         return (self.model.class_prior if inferred is None else inferred).log
 
@@ -225,6 +224,38 @@ class _Groups:
     def _keep(self, parameters: xr.Dataset) -> KeptDraws:
         cells = len(self._chosen_rows) * (2 * len(self.model.features) + 1)
         return KeptDraws.of(parameters.sizes.get("chain", 1), parameters.sizes.get("draw", 1), self.most_draws, cells)
+
+
+class _AdoptedGroups(_Groups):
+    """For a model of P(state | x). What it observes and predicts is the state, as the model's own code for it."""
+
+    density: PresampledDensity
+
+    def observed_data(self) -> xr.Dataset:
+        return self._of_response(self.density.codes[self._rows.state])
+
+    def constant_data(self) -> xr.Dataset:
+        return by_feature(self._rows.x, self._rows).assign_coords(obs=self._chosen_rows).drop_vars("true_state")
+
+    def log_likelihood(self) -> xr.Dataset:
+        return self._of_response(self._kept.by_chain(self._of_states(self._log_probability, self._rows.state)))
+
+    def posterior_predictive(self) -> xr.Dataset:
+        state = (self._log_probability + self.rng.gumbel(size=self._log_probability.shape)).argmax(axis=-1)
+        return self._of_response(self._kept.by_chain(self.density.codes[state]))
+
+    def _of_response(self, values: Array) -> xr.Dataset:
+        coords = {"obs": self._chosen_rows, "true_state": ("obs", label_array(self._rows.states)[self._rows.state])}
+        name = group_names([self.density.sampled.response], ("chain", "draw", *coords)).popitem()[1]
+        return xr.Dataset({name: (("chain", "draw", "obs")[-values.ndim :], values)}, coords)
+
+    @cached_property
+    def _log_probability(self) -> Floats:
+        return self.density.at_draws(self._rows.x, self._kept.positions)
+
+    def _keep(self, parameters: xr.Dataset) -> KeptDraws:
+        cells = len(self._chosen_rows) * (3 * len(self.model.states) + 2)
+        return KeptDraws.of(parameters.sizes["chain"], parameters.sizes["draw"], self.most_draws, cells)
 
 
 class _UnlabeledGroups(_Groups):

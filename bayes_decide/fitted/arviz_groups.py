@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import NotSupportedError, check_count, notify
-from bayes_decide.core.types import Codes, Floats, Label
+from bayes_decide.core.types import Array, Codes, Floats, Label
 from bayes_decide.tables.training import Training
 
 _NOT_IN_A_NAME = re.compile(r"[/\x00\ud800-\udfff]|^\.{0,2}$")
@@ -48,7 +48,7 @@ class KeptDraws:
     def cut(self, group: xr.Dataset) -> xr.Dataset:
         return group.isel(chain=slice(self.chains), draw=slice(self.length), missing_dims="ignore")
 
-    def by_chain(self, values: Floats) -> Floats:
+    def by_chain(self, values: Array) -> Array:
         """Values at these draws, from (draw, ...) to (chain, draw, ...)."""
         return values.reshape(self.chains, self.length, *values.shape[1:])
 

@@ -72,7 +72,9 @@ def _chances(model: FittedModel, rule: Rule, loss: Loss, log_likelihood: Table) 
 def _feature_regions(model: FittedModel, loss: Loss, rule: Rule, grid: Vector | None = None) -> Regions:
     """The intervals of the one feature on which the rule is constant."""
     if len(model.rows.numeric) != 1 or len(model.features) != 1:
-        raise NotSupportedError("Thresholds need one numeric feature. For Gaussians use boundary().")
+        raise NotSupportedError(
+            "Thresholds need one numeric feature.", "Fix the others with given=, or for Gaussians use boundary()."
+        )
     discrete = bool(model.discrete[0])
     return find_regions(
         lambda x: _chances(model, rule, loss, model.log_likelihood(x[:, None])),
@@ -81,7 +83,7 @@ def _feature_regions(model: FittedModel, loss: Loss, rule: Rule, grid: Vector | 
     )
 
 
-def thresholds(model: FittedModel, policy: Policy) -> xr.Dataset:
+def feature_thresholds(model: FittedModel, policy: Policy) -> xr.Dataset:
     """The values of the one feature at which the action changes, with the action below and above each."""
     loss, rule = policy.loss, _fixed_rule(model, policy)
     regions = _feature_regions(model, loss, rule).likeliest()

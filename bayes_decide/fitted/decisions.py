@@ -177,8 +177,9 @@ def decide_rows(
                 if has_marginal(model.density)
                 else "Leave interval= out, or adopt a PyMC or Bambi model.",
             )
-        warn_if_refuted(model, "The intervals")
-        warn_if_overrated(model)
+        if not model.refuted_approximation:
+            warn_if_refuted(model, "The intervals")
+            warn_if_overrated(model)
     belief, _ = belief_in(model, X, policy, data, with_draws=interval is not None)
     return decide_on(belief, policy, interval, own_lots(model, policy) if random_state is None else random_state)
 

@@ -14,10 +14,13 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.novelty import REFUTED, density_check
 from bayes_decide.models.contract import leaves
 from bayes_decide.models.numerics import sample_positions
+from bayes_decide.models.queries.scoring import rough_log_likelihood
 from bayes_decide.models.queries.shape import check_proper
 from bayes_decide.tables.training import Training
 
 _MOST_ROWS = 20_000
+_MOST_LEFT_OUT = 500
+"""Among more rows than this, one moves a sampled model too little to hide a misfit, and a few draws will do."""
 _PAIRED_COLUMNS = 12
 _LEAST_VARIANCE = 5.0
 """Below this a count is too far from normal to be judged by its z score."""
@@ -90,11 +93,17 @@ def _wrong_density(model: FittedModel) -> str | None:
 
 def _wrong_probabilities(model: FittedModel) -> str | None:
     """A slice of the rows in which a state is far commoner or rarer than its left-out probabilities say."""
-    if len(model.states) < 2 or (left_out := model.left_out_if_possible()) is None:
+    if len(model.states) < 2 or not len(model.rows.x):
         return None
     chosen = sample_positions(model.rows, _MOST_ROWS)
     rows = model.rows.rows(chosen)
-    probability, weight = posterior(left_out[chosen], np.log(rows.counts + 0.5)), rows.row_weight[:, None]
+    if model.sampled and len(model.rows.x) > _MOST_LEFT_OUT:
+        log_likelihood = rough_log_likelihood(model.density, rows.x)
+    elif (left_out := model.left_out_if_possible()) is not None:
+        log_likelihood = left_out[chosen]
+    else:
+        return None
+    probability, weight = posterior(log_likelihood, np.log(rows.counts + 0.5)), rows.row_weight[:, None]
     residual = weight * (np.eye(len(rows.states))[rows.state] - probability)
     spread = weight * rows.left_weight[:, None] * probability * (1 - probability)
     # Equal rows share a slice. Their own left-out probabilities would part them by state.

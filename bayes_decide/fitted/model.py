@@ -25,6 +25,7 @@ from bayes_decide.models.abilities import HasGibbsStep, LeavesOut, LeftOut, all_
 from bayes_decide.models.contract import Density, Family
 from bayes_decide.models.inference.builder import ModelFunction
 from bayes_decide.models.inference.class_prior_model import sample_class_prior
+from bayes_decide.models.inference.convergence import Approximation
 from bayes_decide.models.product import fit_with_gaps
 from bayes_decide.models.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
 from bayes_decide.models.queries.unlabeled import Augmented
@@ -133,6 +134,12 @@ class FittedModel:
     def sampled(self) -> bool:
         """Whether the log likelihoods are Monte Carlo averages."""
         return scoring.is_sampled(self.density)
+
+    @cached_property
+    def refuted_approximation(self) -> Approximation | None:
+        """Set if the draws are known not to be the posterior's. Intervals from them are then withheld."""
+        found = scoring.approximation(self.density)
+        return found if found is not None and found.is_refuted else None
 
     @property
     def has_em_draws(self) -> bool:
@@ -274,7 +281,7 @@ class FittedModel:
         rows = self.training
         # A row's label also affects how the unlabeled rows were shared among the states. Only a refit undoes that.
         by_em = rows.unlabeled is not None and not self.family.sums_out_states
-        refits = self.folds is not None or by_em or self._groups_have_effects
+        refits = bool(self.folds or by_em or self._groups_have_effects or self.refuted_approximation)
         if not refits:
             leave_out.warn_if_flattering(self.density, rows)
         counts_states = not self.class_prior_is_stated and not by_em and shape.class_prior(self.density) is None

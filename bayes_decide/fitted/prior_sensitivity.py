@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.notices import NotSupportedError, notify
-from bayes_decide.core.psis import reliable_k
+from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.power_scaling import other_powers, warn_if_unreliable
 from bayes_decide.core.types import FrameLike, TableLike
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import decide_on
@@ -18,9 +17,8 @@ from bayes_decide.fitted.decisions import novel_scores
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
 from bayes_decide.fitted.scores import score_rows, under
-from bayes_decide.models.queries.posterior import PowerScaled, power_scaled
-
-_FEW_DRAWS = 100
+from bayes_decide.fitted.simulation import drawing_density
+from bayes_decide.models.queries.posterior import power_scaled
 
 
 def prior_sensitivity(
@@ -37,13 +35,14 @@ def prior_sensitivity(
             "Another prior would share the unlabeled rows among the states in another way, which only EM can find.",
             "Refit with that prior, or without those rows.",
         )
-    others = _other_powers(powers)
-    chosen = None if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
+    others = other_powers(powers)
     scores, x = score_rows(model, X, policy.class_prior, data, check_noise=True)
     warn_if_costs_are_rescaled(model, policy.loss, data)
-    scaled = power_scaled(under(model, policy.class_prior).density, model.rows, x, others, chosen)
+    scaled = power_scaled(under(model, policy.class_prior).density, model.rows, x, others, var_names)
+    if model.refuted_approximation:
+        drawing_density(model)  # for its notice
     if model.sampled:
-        _warn_if_unreliable(scaled, others, model.draws)
+        warn_if_unreliable(others, scaled.pareto_k, scaled.effective_draws, model.draws)
     check_takes_class_prior(policy)
     scores = novel_scores(scores, model, policy, x)
     tables = [scores, *(replace(scores, log_likelihood=table) for table in scaled.log_likelihood)]
@@ -58,27 +57,3 @@ def prior_sensitivity(
         regret=("obs", np.max(regrets, axis=0)),
         pareto_k=("power", np.append(0 if model.sampled else np.nan, scaled.pareto_k)),
     ).sortby("power")
-
-
-def _other_powers(powers: Iterable[float]) -> list[float]:
-    """The distinct powers other than 1, in rising order."""
-    given = list(powers) if isinstance(powers, Iterable) else [powers]
-    if not all(isinstance(power, Real) and 0 < float(power) < np.inf for power in given) or set(given) <= {1}:
-        raise ValueError(f"powers must be numbers above zero, and not only 1, as in (0.5, 2); got {powers!r}.")
-    return sorted(set(map(float, given)) - {1})
-
-
-def _warn_if_unreliable(scaled: PowerScaled, powers: list[float], draws: int) -> None:
-    """Give a notice of the powers at which a few draws have most of the weight, or k is unknown."""
-    limit = reliable_k(draws)
-    doubts = [
-        f"{power:g} (Pareto k {k:.2f}, {effective:.0f} effective draws)"
-        for power, k, effective in zip(powers, scaled.pareto_k, scaled.effective_draws, strict=True)
-        if not k <= limit or effective < _FEW_DRAWS
-    ]
-    if doubts:
-        notify(
-            f"The importance weights are unreliable at the power {' and '.join(doubts)}, so the prior may matter more "
-            f"than is shown. They need k up to {limit:.2g} and {_FEW_DRAWS} effective draws. Use powers= nearer 1, "
-            "scale fewer priors with var_names=, or sample more draws."
-        )

@@ -21,6 +21,7 @@ from bayes_decide.decision.posterior.linear_loss import LinearLoss, has_arrays
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
 from bayes_decide.fitted.model import NO_ROWS, fixed_seed
 from bayes_decide.models.catalog import RegressionModel, fit_curve
+from bayes_decide.models.inference.convergence import sentence
 from bayes_decide.models.inference.nuts import is_prior_only
 from bayes_decide.models.regression import Curve, LeftOutCurve
 from bayes_decide.tables.arguments import FitData, FitTable, warn_if_grouped_by_feature
@@ -97,6 +98,9 @@ class FittedRegression:
     def interval(self, X: TableLike, probability: float) -> xr.Dataset:
         check_fraction("probability", probability)
         ends = self.quantiles(X, np.insert(interval_levels(probability), 1, 0.5))
+        if (judged := self.curve.approximation) and judged.is_refuted:
+            notify(f"The interval is withheld. {sentence(judged.problem)}")
+            ends[[0, 2]] = np.nan
         named = {name: ("obs", end) for name, end in zip(("lower", "median", "upper"), ends, strict=True)}
         return xr.Dataset(named, _obs(X, ends.shape[1]), {"covers": "a new observation: the noise and the parameters"})
 

@@ -18,7 +18,7 @@ from bayes_decide.fitted.arviz_groups import shuffled_draws
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.adopted.presampled import PresampledDensity
 from bayes_decide.models.contract import Density
-from bayes_decide.models.inference.convergence import NOT_MCMC, Convergence
+from bayes_decide.models.inference.convergence import NOT_MCMC, Convergence, sentence
 from bayes_decide.models.queries import sampling, shape
 from bayes_decide.models.queries.diagnostics import slow_mixing
 from bayes_decide.models.queries.scoring import draw_count, draw_log_likelihood
@@ -32,6 +32,10 @@ _ROWS_A_FEATURE = 30
 
 def drawing_density(model: FittedModel) -> Density:
     """The density to take draws from, with a notice if they cannot be trusted."""
+    if refuted := model.refuted_approximation:
+        notify(
+            f"The draws are not the posterior's, and any intervals from them are withheld. {sentence(refuted.problem)}"
+        )
     if (augmented := model.augmented()) is not None:
         if (worst := Convergence.worst(augmented.convergence)).problems("bad"):
             notify(f"The posterior draws and their intervals are rough, as {slow_mixing(worst)}.")
@@ -50,7 +54,8 @@ def draw_scores(model: FittedModel, x: Table, class_prior: ClassPrior) -> DrawSc
     if isinstance(model.density, PresampledDensity) and not model.density.is_mcmc:
         notify(f"The intervals are unchecked, as {NOT_MCMC}.")
     density, shares = drawing_density(model), paired_class_priors(model, class_prior)
-    return DrawScores(lambda rows: draw_log_likelihood(density, x[rows]), model.draws, not model.sampled, shares)
+    scores = DrawScores(lambda rows: draw_log_likelihood(density, x[rows]), model.draws, not model.sampled, shares)
+    return replace(scores, are_refuted=model.refuted_approximation is not None)
 
 
 def paired_class_priors(model: FittedModel, class_prior: ClassPrior) -> Table | None:
@@ -98,6 +103,7 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     states = len(model.states)
     check_count("n", n, least=states)
     count = min(int(np.clip(n // (_ROWS_A_DRAW * states), _FEWEST_DRAWS, _MOST_DRAWS)), model.draws, n // (2 * states))
+    count = 1 if model.refuted_approximation else count
     draws = rng.choice(model.draws, count, replace=False).tolist() if count > 1 else [None]
     sizes = n // len(draws) + (np.arange(len(draws)) < n % len(draws))
     density = drawing_density(model)

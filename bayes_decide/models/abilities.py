@@ -199,9 +199,6 @@ class Conditions(Protocol):
     def redrawn(self, x: Table, state: int, rng: np.random.Generator, draw: int) -> Table:
         """Rows from one posterior draw, with the given columns of `x`."""
 
-    def rough_log_likelihood(self, x: Table) -> Table:
-        """From a few of the draws, and up to a constant. It is enough to rank simulated rows by."""
-
     def class_prior(self) -> ClassPrior | None:
         """If there is one, the log likelihoods include how far each row's and each draw's class prior is from it."""
 

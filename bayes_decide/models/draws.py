@@ -23,7 +23,7 @@ from bayes_decide.models.abilities import (
     Samples,
 )
 from bayes_decide.models.contract import Density, leaves
-from bayes_decide.models.inference.convergence import Convergence, RunStatistics
+from bayes_decide.models.inference.convergence import Approximation, Convergence, RunStatistics
 from bayes_decide.tables.training import Training
 
 EXACT_DRAWS = 2000
@@ -31,8 +31,11 @@ CHAINS = 4
 """Independent draws are dealt into chains, as ArviZ's diagnostics expect several."""
 _MOST_DRAWN_CELLS = 20_000_000
 BATCHES = 4
+ROUGH_DRAWS = 50
 BLOCK_CELLS = 4_000_000
 """The most draws × rows × states that are held at once."""
+_MOST_SMOOTHED, _NARROW = 2000, 1.0
+"""Among more units than this, ratios within a factor of e go unsmoothed, which saves most of the time."""
 _PSIS_CELLS = 2_000_000
 
 
@@ -112,13 +115,24 @@ class MonteCarloDensity(Density, HasDraws, Samples, LeavesOut):
     def convergence(self, rows: Training) -> list[Convergence]:
         """One record for each state."""
 
+    @property
+    def approximation(self) -> Approximation | None:
+        """The worst of its runs, if they were approximations."""
+        return None
+
     def sample_stats(self) -> xr.Dataset:
+        if self.approximation is not None:
+            return xr.Dataset()
         diverging = np.any([run["diverging"] for run in self.run_statistics()], axis=0)
         return xr.Dataset({"diverging": (("chain", "draw"), diverging)})
 
     def log_likelihood(self, x: Table) -> Table:
         table: Table = self.batch_log_likelihood(x)[0]
         return table
+
+    def rough_log_likelihood(self, x: Table) -> Table:
+        """Up to a constant, and from only `ROUGH_DRAWS` draws if that saves time."""
+        return self.log_likelihood(x)
 
     def batch_log_likelihood(self, x: Table) -> Floats:
         """`log_likelihood`, followed by the same from each batch of the draws, up to a constant."""
@@ -151,15 +165,19 @@ def by_psis(density: HasDraws, rows: Training, skipped: Mask | None = None, by_u
     by (draw, unit), where that is not the sum over its rows.
     """
     table, pareto_k = np.empty((len(rows.x), len(rows.states))), np.empty(len(rows.x))
-    units = rows_by_code(rows.units)
+    units, weight = rows_by_code(rows.units), rows.left_weight
+    narrow = (_NARROW,) if len(units) > _MOST_SMOOTHED else ()
     size = _PSIS_CELLS // (density.draws * len(rows.states) * max(map(len, units)))
     for block in row_blocks(len(units), size):
         chosen, sizes = np.concatenate(units[block]), [len(unit) for unit in units[block]]
         unit, state = np.repeat(np.arange(len(sizes)), sizes), rows.state[chosen]
         drawn = density.draw_log_likelihood(rows.x[chosen])
-        learned = drawn[:, np.arange(len(chosen)), state] if by_unit is None else (by_unit[:, block] / sizes)[:, unit]
+        if by_unit is None:
+            learned = drawn[:, np.arange(len(chosen)), state] * weight[chosen]
+        else:
+            learned = (by_unit[:, block] / sizes)[:, unit]
         if skipped is not None:
             learned[:, skipped[chosen]] = 0
-        log_weights, pareto_k[chosen] = leave_out_weights(learned, unit)
+        log_weights, pareto_k[chosen] = leave_out_weights(learned, unit, *narrow)
         table[chosen] = log_sum_exp(drawn + log_weights[..., None], axis=0)
     return LeftOut(table, pareto_k, density.draws)

@@ -14,7 +14,7 @@ from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.models.abilities import Maximum
 from bayes_decide.models.inference.builder import ModelError, Regression, required_arguments
-from bayes_decide.models.inference.convergence import Convergence
+from bayes_decide.models.inference.convergence import Approximation, Convergence
 from bayes_decide.models.pymc.density import PyMCDensity
 from bayes_decide.models.pymc.family import PyMCModel
 from bayes_decide.models.queries import diagnostics, posterior
@@ -106,6 +106,10 @@ class Curve(ABC):
     def convergence(self, rows: Training) -> list[Convergence]:
         return []
 
+    @property
+    def approximation(self) -> Approximation | None:
+        return None
+
     @abstractmethod
     def declare(self, rows: Training) -> None: ...
 
@@ -193,6 +197,10 @@ class SampledCurve(Curve):
 
     def convergence(self, rows: Training) -> list[Convergence]:
         return diagnostics.convergence(self.density, rows)
+
+    @property
+    def approximation(self) -> Approximation | None:
+        return self.density.approximation
 
     def declare(self, rows: Training) -> None:
         self.density.parameters.declare(rows, 0, "")

@@ -1,6 +1,7 @@
 """The report, put together from its sections: as one HTML file that needs nothing else, as text, and as JSON."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -10,10 +11,11 @@ from bayes_decide.core.progress import counted
 from bayes_decide.core.types import PathLike
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
-from bayes_decide.report.sections import Text
+from bayes_decide.report.sections import Section, Text
 from bayes_decide.report.sections.accuracy import ErrorRates, Reliability, Separation
 from bayes_decide.report.sections.answer import Answer, SampleNote
 from bayes_decide.report.sections.breakdown import Subgroups, Time
+from bayes_decide.report.sections.choice import Alternatives, Choice, ChoiceAnswer, ChoiceMethod
 from bayes_decide.report.sections.drivers import Drivers
 from bayes_decide.report.sections.specialist import ColumnNotes, Diagnostics, Method, Rivals
 from bayes_decide.report.sections.what_if import ChangingMix, Costs, Threshold
@@ -35,14 +37,16 @@ SECTIONS = (
     Diagnostics,
     ColumnNotes,
 )
+CHOICE_SECTIONS = (ChoiceAnswer, Alternatives, ChoiceMethod)
 TITLE = "Decision report"
 
 
 class Report:
-    def __init__(self, findings: Findings, notices: Sequence[str] = ()) -> None:
+    def __init__(self, findings: Findings | Choice, notices: Sequence[str] = ()) -> None:
         """The notices are those that were given on the way to the findings."""
         self.findings, self.notices = findings, notices
-        self.sections = [section(findings) for section in SECTIONS]
+        kinds: Sequence[type[Section[Any]]] = CHOICE_SECTIONS if isinstance(findings, Choice) else SECTIONS
+        self.sections = [section(findings) for section in kinds]
 
     def write_page(self, path: PathLike, title: str = TITLE) -> None:
         environment = Environment(

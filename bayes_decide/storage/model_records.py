@@ -17,7 +17,7 @@ from bayes_decide.models.gaussian.priors import NormalInverseWishart
 from bayes_decide.models.histogram import Bins, Histogram, HistogramDensity
 from bayes_decide.models.inference.builder import Conditioned, Regression
 from bayes_decide.models.inference.class_prior_model import Pretest
-from bayes_decide.models.inference.convergence import Convergence
+from bayes_decide.models.inference.convergence import Approximation, Convergence
 from bayes_decide.models.inference.nuts import Trace
 from bayes_decide.models.kde import KernelDensity, KernelEstimate
 from bayes_decide.models.kernel_shapes import Epanechnikov, GaussianShape, Hypercube, UserShape
@@ -62,7 +62,12 @@ _SAMPLER = "draws tune chains target_accept progress_bar"
 
 MODEL_RECORDS = (
     Record("core.Augmented", Augmented, "by_em parameters shares convergence rows_used"),
-    Record("core.Convergence", Convergence, "r_hat ess_bulk ess_tail divergences draws bfmi at_max_depth is_mcmc"),
+    Record(
+        "core.Convergence",
+        Convergence,
+        "r_hat ess_bulk ess_tail divergences draws bfmi at_max_depth is_mcmc",
+        added={"approximation": None},
+    ),
     # Blocks of columns
     Record("columns.Product", Product, "blocks derived:redundant width states"),
     Record("columns.Block", Block, "columns density scope"),
@@ -95,7 +100,7 @@ MODEL_RECORDS = (
         "pymc.PyMCModel",
         PyMCModel,
         f"function standardize {_SAMPLER} judge_densities sampler_options",
-        added={"given": None},
+        added={"given": None, "method": "nuts"},
     ),
     Record(
         "pymc.PyMCDensity",
@@ -113,7 +118,8 @@ MODEL_RECORDS = (
     Record("pymc.Pretest", Pretest, "function"),
     Record("pymc.InferredPrior", InferredPrior, "overall shares pretest log_prior"),
     Record("pymc.SampledSetup", ModelDraws, "setup traces"),
-    Record("pymc.Trace", Trace, "values diverging", added={"statistics": None}),
+    Record("pymc.Trace", Trace, "values diverging", added={"statistics": None, "approximation": None}),
+    Record("pymc.Approximation", Approximation, "method pareto_k effective_draws"),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),
     Record("pymc.Regression", Regression, "function"),

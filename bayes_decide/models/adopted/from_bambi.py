@@ -36,7 +36,7 @@ from bayes_decide.models.inference.builder import ModelError
 from bayes_decide.models.numerics import by_flags
 from bayes_decide.tables.schema import Schema
 
-_LIKELIHOODS = ("Bernoulli", "Categorical", "Cumulative", "StoppingRatio")
+_LIKELIHOODS = ("Bernoulli", "Binomial", "Categorical", "Cumulative", "StoppingRatio")
 _ROWS = "__obs__"
 _GROUPS, _SLOPES = "__factor_dim", "__expr_dim"
 """How the names of a group-specific term's dimensions end."""
@@ -54,6 +54,13 @@ class SampledBambi(SampledModel):
         x = np.where(is_new & only_groups, self._training_rows[0], x)
         parts, order = zip(*((self._scored(x[rows], columns), rows) for columns, rows in by_flags(is_new)), strict=True)
         return log(np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(order))])
+
+    def at_draws(self, x: Table, draws: Codes) -> Floats:
+        return log(self.probability(x, draws))
+
+    @property
+    def response(self) -> str:
+        return str(self.model.response_term.name)
 
     @cached_property
     def groupings(self) -> Labels:
@@ -122,12 +129,15 @@ class SampledBambi(SampledModel):
                 f"(1 | column). It said: {error}"
             ) from error
 
-    def probability(self, x: Table | None, draws: int | None = None, **options: object) -> Floats:
-        """By (draw, obs, code), for these rows or else the training rows. `draws` keeps only the first few."""
+    def probability(self, x: Table | None, draws: Codes | None = None, **options: object) -> Floats:
+        """By (draw, obs, code), for these rows or else the training rows. `draws` keeps only those."""
         posterior = xr.Dataset(self.posterior)
-        trace = xr.DataTree.from_dict(
-            {"posterior": posterior if draws is None else posterior.isel(chain=[0], draw=slice(draws))}
-        )
+        if draws is not None:
+            places = (xr.Variable(("chain", "draw"), place[None]) for place in np.unravel_index(draws, self.shape))
+            posterior = posterior.drop_vars(["chain", "draw"], errors="ignore")
+            posterior = posterior.isel(dict(zip(("chain", "draw"), places, strict=True)))
+            posterior = posterior.assign_coords(chain=[0], draw=range(len(draws)))
+        trace = xr.DataTree.from_dict({"posterior": posterior})
         with np.errstate(all="ignore"):
             self.model.predict(trace, data=None if x is None else self._frame(x), **options)
         parameter = _main_parameter(self.model)
@@ -151,7 +161,8 @@ def adopt_bambi(model: Any, trace: object, states: Iterable[Label] | None) -> Ad
     _check_model(model)
     posterior, design = read_posterior(trace), _main_parameter(model).design
     X = _predictors(design)
-    codes = np.ravel(model.response_term.data).astype(np.intp)
+    response, probed = np.reshape(model.response_term.data, (len(X), -1)).astype(np.intp), np.arange(PROBED_DRAWS)
+    codes = response[:, 0]
     _check_same_states(trace, codes)
     with quietly():
         schema = Schema.learn(X)
@@ -160,7 +171,7 @@ def adopt_bambi(model: Any, trace: object, states: Iterable[Label] | None) -> Ad
     draws = copied(posterior, [name for name, variable in posterior.items() if _ROWS not in variable.dims])
     sampled = SampledBambi(model, draws, read_stats(trace), schema.features, schema.levels)
     try:
-        expected = sampled.probability(None, PROBED_DRAWS)
+        expected = sampled.probability(None, probed)
     except (KeyError, ValueError) as error:
         raise ModelError(f"The draws do not fit the model's terms ({error}). Give the trace of this model.") from error
     not_rowwise = ModelError(
@@ -168,9 +179,13 @@ def adopt_bambi(model: Any, trace: object, states: Iterable[Label] | None) -> Ad
         "and center(x), which remember the training rows, in place of x.mean(); an ordered category in place of "
         "C(x, levels=); and only variables that are in the data."
     )
-    check_rowwise(lambda rows: sampled.probability(rows, PROBED_DRAWS), schema.encode(X), expected, not_rowwise)
-    labels = state_labels(states, _own_labels(model, codes, expected.shape[-1]), codes)
-    return Adoption.of(sampled, X, pd.Series(codes, name=model.response_term.name), labels)
+    check_rowwise(lambda rows: sampled.probability(rows, probed), schema.encode(X), expected, not_rowwise)
+    own: Labels
+    if response.shape[1] == 2:  # successes and trials
+        counts, own = np.column_stack([response[:, 1] - codes, codes]).astype(np.float64), (0, 1)
+    else:
+        counts, own = np.eye(expected.shape[-1])[codes], _own_labels(model, codes, expected.shape[-1])
+    return Adoption.of(sampled, X, counts, state_labels(states, own, np.flatnonzero(counts.any(axis=0))))
 
 
 def cost_columns(model: Any, names: Iterable[Label]) -> pd.DataFrame | None:
@@ -205,9 +220,9 @@ def _check_model(model: Any) -> None:
     if model.family.likelihood.name not in _LIKELIHOODS:
         raise ModelError(
             f"The family {model.family.name!r} does not give each row one of several states. Use 'bernoulli', "
-            "'categorical', 'cumulative' or 'sratio'."
+            "'binomial', 'categorical', 'cumulative' or 'sratio'."
         )
-    if np.ndim(np.squeeze(model.response_term.data)) != 1:
+    if np.ndim(np.squeeze(model.response_term.data)) != 1 and model.family.likelihood.name != "Binomial":
         raise ModelError(f"The response {model.response_term.name!r} is more than a state. Fit the plain column.")
 
 

@@ -9,14 +9,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import extract_obs_data
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
+from scipy.special import xlogy
 
-from bayes_decide.core.bayes import log
 from bayes_decide.core.labels import as_labels, listed, suggestion
 from bayes_decide.core.notices import notify
-from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, Table, Vector
+from bayes_decide.core.types import Array, Floats, Label, Labels, Table, Vector
 from bayes_decide.models.adopted.libraries import library_of
 from bayes_decide.models.adopted.presampled import (
     PROBED_DRAWS,
@@ -31,7 +33,14 @@ from bayes_decide.models.adopted.presampled import (
     state_labels,
     sums_to_one,
 )
-from bayes_decide.models.adopted.pymc_graphs import ByDraw, Graph, log_density_without, log_probability
+from bayes_decide.models.adopted.pymc_graphs import (
+    ByDraw,
+    Graph,
+    log_density_without,
+    log_probability,
+    trials_of,
+    without_minibatches,
+)
 from bayes_decide.models.adopted.pymc_model import Input, Inputs, SampledPyMC, joined_chains
 from bayes_decide.models.inference.builder import ModelError
 from bayes_decide.models.inference.graphs import depends_on
@@ -53,25 +62,28 @@ def adopt_pymc(
     if library_of(model) != "PyMC":
         remedy = " Use from_bambi." if library_of(model) else ""
         raise TypeError(f"from_pymc takes a pm.Model and then its trace; got {type(model).__name__}.{remedy}")
+    given, model = model, without_minibatches(model)
     posterior, observed = read_posterior(trace), _state_variable(model, probability)
-    codes = _observed_codes(model, observed, trace)
-    labels = _labels(observed, states, codes)
+    named = None if states is None else as_labels(states, "state")
+    counts = _observed_counts(model, observed, trace, len(named or ()))
+    labels = state_labels(named, tuple(range(counts.shape[1])), np.flatnonzero(counts.any(axis=0)))
     graph = Graph(model, log_probability(model, observed, len(labels)))
     held = _training_values(graph, trace)
-    columns = _columns_of_inputs(model, observed, held, inputs, len(codes))
+    columns = _columns_of_inputs(model, observed, held, inputs, len(counts))
     X = _training_rows(model, graph, held, columns)
     features, x = as_labels(X.columns, "column"), Schema.learn(X).encode(X)
     read = tuple(_input(graph, data, held[data], names, features) for data, names in columns.items())
     draws = _parameter_draws(model, graph, posterior, list(columns), len(x))
-    sampled = SampledPyMC(model, draws, read_stats(trace), features, observed.name, len(labels), read)
+    sampled = SampledPyMC(given, draws, read_stats(trace), features, observed.name, len(labels), read)
 
     expected = checked_probability(sampled, x, why_not_rowwise(graph, draws, list(columns), len(x)))
     sampled = _with_spare_levels(sampled, x)
     _check_unchanged({data: value for data, value in held.items() if data not in columns})
     if probability is not None:
         check_named_probability(sampled, probability, x, expected, posterior)
-    warn_if_sampled_otherwise(sampled, x, log(expected[:, np.arange(len(x)), codes]).sum(axis=1))
-    return Adoption.of(sampled, X, pd.Series(codes, name=observed.name), labels)
+    warn_if_sampled_otherwise(sampled, x, xlogy(counts, expected).sum(axis=(1, 2)))
+    sampled(x[:1])  # compiled now, so that the first prediction does not have to wait
+    return Adoption.of(sampled, X, counts, labels)
 
 
 def _variable(model: pm.Model, name: str, among: list[Variable], kind: str) -> Variable:
@@ -101,22 +113,34 @@ def _state_variable(model: pm.Model, probability: str | None) -> Variable:
     return found[0]
 
 
-def _observed_codes(model: pm.Model, observed: Variable, trace: object) -> Codes:
+def _observed_counts(model: pm.Model, observed: Variable, trace: object, states: int) -> Table:
+    """How often each code was observed, by (obs, code). `states` is the number that the user has named, or 0."""
     if observed.name.endswith("_observed") and f"{observed.name[:-9]}_unobserved" in model.named_vars:
         raise ModelError(f"Some of the states in {observed.name[:-9]!r} are missing. Sample it without those rows.")
     recorded = group_of(trace, "observed_data").get(observed.name)
-    codes = np.asarray(extract_obs_data(model.rvs_to_values[observed]) if recorded is None else recorded)
-    if not codes.ndim or codes.size != len(codes) or codes.min() < 0 or codes.max() >= MOST_STATES:
+    values = np.asarray(extract_obs_data(model.rvs_to_values[observed]) if recorded is None else recorded)
+    trials = trials_of(observed, states)
+    if trials and observed.ndim == 2 and trials[1].ndim < 2 and values.shape[1] > 1:
+        return values
+    if not values.ndim or values.size != len(values) or values.min() < 0:
         raise not_states(observed.name)
-    return codes.ravel().astype(np.intp)
+    if trials:
+        return np.column_stack([_failures(model, trials[0], values, trace), values.ravel()])
+    codes = values.ravel().astype(np.intp)
+    outcomes = max(int(codes.max()) + 1, 2, states)
+    if outcomes > MOST_STATES or (not states and len(np.unique(codes)) < outcomes):
+        raise not_states(observed.name)
+    return np.eye(outcomes)[codes]
 
 
-def _labels(observed: Variable, states: Iterable[Label] | None, codes: Codes) -> Labels:
-    outcomes = max(int(codes.max()) + 1, 2)
-    if states is None and len(np.unique(codes)) < outcomes:
-        raise not_states(observed.name)
-    named = None if states is None else as_labels(states, "state")
-    return state_labels(named, tuple(range(max(outcomes, len(named or ())))), codes)
+def _failures(model: pm.Model, trials: Variable, successes: Array, trace: object) -> Vector:
+    if (graph := Graph(model, trials)).parameters:
+        raise ModelError(f"The number of trials depends on {graph.parameters[0].name!r}, and it must be known.")
+    held = {data: pt.constant(value) for data, value in _training_values(graph, trace).items()}
+    count = clone_replace(trials, held, rebuild_strict=False).eval(mode="FAST_COMPILE")
+    if count.size not in (1, len(successes)) or (count.ravel() < successes.ravel()).any():
+        raise ModelError(f"The numbers of trials are not those of the observed successes. {_RESTORE}")
+    return np.asarray(count.ravel() - successes.ravel())
 
 
 def _training_values(graph: Graph, trace: object) -> Held:
@@ -239,7 +263,8 @@ def _parameter_draws(
 def not_states(name: str) -> ModelError:
     return ModelError(
         f"{name!r} must observe one state for each row, coded 0, 1 and so on, with each code occurring and no other "
-        "possible. Use pm.Bernoulli, pm.Categorical or an ordinal likelihood, and give counts of trials a row each."
+        "possible. Use pm.Bernoulli, pm.Categorical or an ordinal likelihood; or for counts of independent trials, "
+        "pm.Binomial or pm.Multinomial."
     )
 
 
@@ -291,7 +316,7 @@ def check_named_probability(sampled: SampledPyMC, name: str, x: Table, expected:
         is_second_alone = sampled.outcomes == 2 and draws.size == expected[..., 1].size
         return agree(draws.reshape(expected.shape[:2]), expected[..., 1]) if is_second_alone else agree(draws, expected)
 
-    model, draws = sampled.model, joined_chains(sampled.posterior)
+    model, draws = sampled.whole, joined_chains(sampled.posterior)
     graph, inputs = Graph(model, model[name]), sampled.containers
     computable = graph.parameters and not graph.observed and all(rv.name in draws for rv in graph.parameters)
     if not computable or not is_expected(ByDraw(graph, inputs, draws).at_first(PROBED_DRAWS, sampled.values(x))):
@@ -311,7 +336,7 @@ def warn_if_sampled_otherwise(sampled: SampledPyMC, x: Table, log_likelihood: Ve
 
     `log_likelihood` is that of all those rows, at the first draws.
     """
-    model, draws, stats = sampled.model, joined_chains(sampled.posterior), joined_chains(sampled.stats)
+    model, draws, stats = sampled.whole, joined_chains(sampled.posterior), joined_chains(sampled.stats)
     if by_row := [potential.name for potential in model.potentials if depends_on(potential, sampled.containers)]:
         notify(
             f"The potential {listed(by_row)} uses the rows, and leave-one-out cannot take a row's part out of it, so "

@@ -16,21 +16,26 @@ import xarray as xr
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
-from bayes_decide.core.labels import as_labels, label_array, listed
-from bayes_decide.core.notices import NotSupportedError, quietly
+from bayes_decide.core.design import redesigned
+from bayes_decide.core.labels import as_column, as_labels, label_array, listed
+from bayes_decide.core.notices import NotSupportedError, notify, quietly
 from bayes_decide.core.psis import is_refuted, pareto_doubt
-from bayes_decide.core.types import Codes, Floats, Label, Labels, Table, Vector
+from bayes_decide.core.rows import as_frame
+from bayes_decide.core.types import Codes, Floats, FrameLike, GroupsLike, Label, Labels, Table, Vector
 from bayes_decide.models.abilities import FROM_HIERARCHY, Discriminates, HasParameters, HasPrior, LeftOut
 from bayes_decide.models.adopted.libraries import adopted_name, columns_with_gaps
 from bayes_decide.models.contract import Density, Family
-from bayes_decide.models.draws import BATCHES, BLOCK_CELLS, MonteCarloDensity, by_psis
+from bayes_decide.models.draws import BATCHES, BLOCK_CELLS, ROUGH_DRAWS, MonteCarloDensity, by_psis
 from bayes_decide.models.inference.builder import ModelError
 from bayes_decide.models.inference.convergence import Convergence, Remedies, RunStatistics
 from bayes_decide.models.inference.nuts import ARVIZ_NAMES, run_statistics
 from bayes_decide.models.numerics import in_one_fold
 from bayes_decide.tables.arguments import read_fit_data
+from bayes_decide.tables.similarity import row_hashes
 from bayes_decide.tables.training import Training
+from bayes_decide.tables.weights import Weighted
 
 type Variables = dict[str, xr.DataArray]
 """Each is by (chain, draw, ...)."""
@@ -42,6 +47,7 @@ _OF_CHAINS = frozenset({"diverging", "tree_depth", "n_steps", "step_size", "acce
 type Scorer = Callable[[Table], Floats]
 """From rows to log P(code) by (draw, obs, code)."""
 
+_FEWEST_WHOLE_ROWS = 20
 _MOST_EFFECTS = 200
 _ENOUGH_EFFECTS = 20
 """The effective number that every integral should have, at the median draw."""
@@ -59,6 +65,15 @@ class SampledModel(ABC):
     @abstractmethod
     def __call__(self, x: Table) -> Floats:
         """log P(code | x, θ) by (draw, obs, code), where only `groupings` may have gaps. The codes are the model's."""
+
+    @abstractmethod
+    def at_draws(self, x: Table, draws: Codes) -> Floats:
+        """The same for training rows, at only these draws."""
+
+    @property
+    @abstractmethod
+    def response(self) -> str:
+        """The name of the variable that observes the states."""
 
     @abstractmethod
     def log_prior(self, x: Table) -> dict[str, Vector]:
@@ -101,14 +116,48 @@ class Adoption:
     family: Family
     X: pd.DataFrame
     y: pd.Series
+    model_rows: int = 0
+    source: Codes | None = None
+    counts: Vector | None = None
+    """Set for a model of k in n. There is then a row for each state that occurs in a `source` row of the model's."""
 
     @classmethod
-    def of(cls, sampled: SampledModel, X: pd.DataFrame, observed: pd.Series, labels: Labels) -> Self:
-        """`observed` holds each row's code, and `labels` each code's state."""
-        y = pd.Series(label_array(labels)[observed.to_numpy()], X.index, name=observed.name)
+    def of(cls, sampled: SampledModel, X: pd.DataFrame, counts: Table, labels: Labels) -> Self:
+        """`counts` holds how often each code was observed, by (obs, code), and `labels` each code's state."""
+        source, code = np.nonzero(counts)
+        X, weights = X.iloc[source], counts[source, code].astype(np.float64)
+        y = pd.Series(label_array(labels)[code], X.index, name=sampled.response)
         with quietly():
-            rows = read_fit_data(X, y, 0).rows
-        return cls(Presampled(sampled, labels, _checksum(rows)), X, y)
+            rows = read_fit_data(X, y, 0).rows.rows(Weighted.of(weights, "count").source)
+        family = Presampled(sampled, labels, _checksum(rows))
+        return cls(family, X, y) if (counts.sum(axis=1) == 1).all() else cls(family, X, y, len(counts), source, weights)
+
+    @property
+    def weighting(self) -> str | None:
+        return None if self.counts is None else "count"
+
+    def fit_arguments(self, groups: GroupsLike, data: FrameLike | None) -> dict[str, Any]:
+        """Those of `fit`, from `groups` and `data` that have an entry for each of the model's own rows."""
+        if self.source is None:
+            return {"X": self.X, "y": self.y, "groups": groups, "data": data}
+        frame, rows = None if data is None else as_frame(data), len(np.unique(self.source))
+        if groups is None and rows < _FEWEST_WHOLE_ROWS:
+            notify(
+                f"The model's {rows} rows are too few to leave out whole, so risks leave out one trial at a time. They "
+                "hold for more trials like these, if trials are independent. For new rows, label each in groups=."
+            )
+            groups = False
+        elif groups is None:
+            groups = self.source
+        elif not isinstance(groups, str | bool):
+            groups = self._by_source(pd.Series(as_column(groups, "groups")), "groups")
+        data = None if frame is None else self._by_source(frame, "data")
+        return {"X": self.X, "y": self.y, "groups": groups, "data": data, "sample_weight": self.counts}
+
+    def _by_source(self, table: pd.DataFrame | pd.Series, name: str) -> Any:
+        if len(table) != self.model_rows:
+            raise ValueError(f"{name}= has {len(table):,} rows, and the model {self.model_rows:,}. Give one for each.")
+        return table.iloc[self.source].set_axis(self.X.index)
 
 
 class Presampled(Family):
@@ -128,6 +177,9 @@ class Presampled(Family):
 
     def __repr__(self) -> str:
         return repr(self.sampled)
+
+    def check_takes_weights(self) -> None:
+        """It does, as bundles of a k-in-n model's trials. `fit` refuses other rows."""
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -193,7 +245,25 @@ class PresampledDensity(Discriminates, MonteCarloDensity, HasParameters, HasPrio
             )
         return np.asarray(table[..., self.codes] - np.log(self.shares))
 
+    def at_draws(self, x: Table, draws: Codes) -> Floats:
+        """The training rows' log probabilities by (draw, obs, state), at only these draws."""
+        return self.sampled.at_draws(x, draws)[..., self.codes]
+
+    def rough_log_likelihood(self, x: Table) -> Table:
+        drawn = self.at_draws(x, np.arange(0, self.draws, max(self.draws // ROUGH_DRAWS, 1)))
+        return np.asarray(log_sum_exp(drawn, axis=0) - np.log(self.shares))
+
     def left_out(self, rows: Training) -> LeftOut:
+        """Counts of trials have become copies of a row, which are scored once."""
+        apart = rows.left_weight if rows.groups is None else rows.groups
+        place = pd.factorize(row_hashes(np.column_stack([rows.x, rows.state, apart])))[0]
+        first = np.unique(place, return_index=True)[1]
+        weights = rows.left_weight[first] if rows.groups is None else np.bincount(place, rows.row_weight)
+        result = self._left_out(redesigned(rows.rows(first), weights=weights, are_counts=False))
+        assert result.pareto_k is not None
+        return LeftOut(result.log_likelihood[place], result.pareto_k[place], result.draws)
+
+    def _left_out(self, rows: Training) -> LeftOut:
         if rows.groups is None:
             return by_psis(self, rows)
         picks_effect = np.union1d(rows.categorical, [rows.features.index(name) for name in self.sampled.indices])
@@ -280,7 +350,8 @@ class _Redrawn:
 def _cannot_leave_out(reason: str) -> NotSupportedError:
     return NotSupportedError(
         f"The draws of an adopted model cannot be made to forget these groups: {reason}.",
-        "Sample it without some groups, adopt that, and score those groups with trials(X, y).",
+        "Sample it without some groups, adopt that, and score those groups with trials(X, y). Or adopt it with "
+        "groups=False, for the risk of more cases from the same groups.",
     )
 
 
@@ -331,7 +402,7 @@ def read_stats(trace: object) -> Variables:
 
 
 def state_labels(states: Iterable[Label] | None, default: Labels, observed: Codes) -> Labels:
-    """The label of each of the model's codes. `default` has one for each."""
+    """The label of each of the model's codes. `default` has one for each, and `observed` are those that occur."""
     labels = default if states is None else as_labels(states, "state")
     if len(labels) != len(default):
         raise ValueError(
@@ -388,7 +459,8 @@ def marginal_likelihood(fresh: Iterator[Scorer], rows: Training, code: Codes, co
     total = squares = np.full((draws, membership.shape[1]), -np.inf)
     tried = 0
     for scorer in itertools.islice(fresh, _MOST_EFFECTS):
-        by_part = sum(_at_codes(scorer(rows.x[block]), code[block]) @ membership[block] for block in blocks)
+        tables = (_at_codes(scorer(rows.x[block]), code[block]) * rows.row_weight[block] for block in blocks)
+        by_part = sum(table @ membership[block] for table, block in zip(tables, blocks, strict=True))
         total, squares, tried = np.logaddexp(total, by_part), np.logaddexp(squares, 2 * by_part), tried + 1
         if np.median(2 * total - squares, axis=0).min() > np.log(_ENOUGH_EFFECTS):
             break

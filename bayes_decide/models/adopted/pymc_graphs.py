@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
+from pymc.data import MinibatchOp
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.model.fgraph import fgraph_from_model, model_data, model_from_fgraph
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
@@ -32,13 +37,52 @@ type Draws = dict[str, Array]
 """Each variable's, by (draw, ...)."""
 
 
+def without_minibatches(model: pm.Model) -> pm.Model:
+    """With all the rows in place of each batch. A plain array becomes a pm.Data, under its batch's name."""
+    if not any(isinstance(node.op, MinibatchOp) for node in toposort(model.observed_RVs)):
+        return model
+    bare = object.__new__(type(model))  # PyMC cannot copy a model that has starting values, which are of no use here
+    vars(bare).update(vars(model), rvs_to_initial_values={})
+    graph, _ = fgraph_from_model(bare)
+    nodes = (node for node in graph.toposort() if isinstance(node.op, MinibatchOp))
+    pairs = (pair for node in nodes for pair in zip(node.inputs[:-1], node.outputs[:-1], strict=True))  # less the rng
+    whole = {
+        batch: model_data(pytensor.shared(rows.data), f"minibatch.{place}") if isinstance(rows, Constant) else rows
+        for place, (rows, batch) in enumerate(pairs)
+    }
+    unbatched = FunctionGraph(outputs=clone_replace(graph.outputs, whole, rebuild_strict=False), clone=False)
+    unbatched._coords, unbatched._dim_lengths = graph._coords, graph._dim_lengths  # noqa: SLF001
+    return model_from_fgraph(unbatched, mutate_fgraph=True)
+
+
+def likelihood_of(observed: Variable) -> Variable:
+    """The observed variable's own distribution, without the scaling that `total_size=` adds."""
+    return observed.owner.inputs[0] if isinstance(observed.owner.op, MinibatchRandomVariable) else observed
+
+
+def trials_of(observed: Variable, codes: int) -> tuple[Variable, Variable] | None:
+    """If it counts the states of several trials: their number, and the distribution of one.
+
+    A binomial that is given more than two states is taken as a scale of grades.
+    """
+    node = likelihood_of(observed).owner
+    if isinstance(node.op, pm.Binomial) and codes <= 2:
+        count, chance = node.op.dist_params(node)
+        return count, pm.Bernoulli.dist(chance)
+    if isinstance(node.op, pm.Multinomial):
+        count, chances = node.op.dist_params(node)
+        return count, pm.Categorical.dist(chances)
+    return None
+
+
 def log_probability(model: pm.Model, observed: Variable, codes: int, like: Variable | None = None) -> Variable:
     """log P(code) by (obs, code), from the observed variable's own distribution. It has as many rows as `like`."""
     # `pm.logp` may copy the random variables that it meets, so plain inputs stand in for them meanwhile.
     stand_ins = {variable: variable.type() for variable in model.basic_RVs if variable is not observed}
-    resized = observed if like is None else change_dist_size(observed, (like.shape[0], *[1] * (observed.ndim - 1)))
+    one = trials[1] if (trials := trials_of(observed, codes)) else likelihood_of(observed)
+    resized = one if like is None else change_dist_size(one, (like.shape[0], *[1] * (one.ndim - 1)))
     distribution = graph_replace(resized, stand_ins, strict=False)
-    columns = [pt.flatten(pm.logp(distribution, np.array(code, observed.dtype))) for code in range(codes)]
+    columns = [pt.flatten(pm.logp(distribution, np.array(code, one.dtype))) for code in range(codes)]
     originals = {stand_in: variable for variable, stand_in in stand_ins.items()}
     return graph_replace(pt.stack(columns, axis=-1), originals, strict=False)
 

@@ -64,10 +64,25 @@ class SampledPyMC(SampledModel):
     def __call__(self, x: Table) -> Floats:
         return self.by_draw(self.values(x))
 
+    def at_draws(self, x: Table, draws: Codes) -> Floats:
+        chosen = {name: values[draws] for name, values in joined_chains(self.posterior).items()}
+        return self.by_draw.at(chosen, self.values(x))
+
+    @property
+    def response(self) -> str:
+        return self.observed
+
+    @cached_property
+    def whole(self) -> Any:
+        """The user's model; or if it takes minibatches, a copy that sees all the rows."""
+        from bayes_decide.models.adopted.pymc_graphs import without_minibatches
+
+        return without_minibatches(self.model)
+
     def log_prior(self, x: Table) -> dict[str, Vector]:
         from bayes_decide.models.adopted.pymc_graphs import log_priors
 
-        return log_priors(self.model, joined_chains(self.posterior), self.containers, self.values(x))
+        return log_priors(self.whole, joined_chains(self.posterior), self.containers, self.values(x))
 
     def remedy_for_new_level(self, columns: list[Label]) -> str:
         return "" if set(self.indices).isdisjoint(columns) else _FOR_NEW_GROUPS
@@ -85,9 +100,9 @@ class SampledPyMC(SampledModel):
             return self.by_draw.at(draws, self.values(rows))
 
         draws = joined_chains(self.posterior)
-        found = [group_effects(self.model, self.observed, draws, table, x[:, column]) for column in columns]
+        found = [group_effects(self.whole, self.observed, draws, table, x[:, column]) for column in columns]
         effects = list(dict.fromkeys(itertools.chain(*found)))
-        return (partial(table, fresh) for fresh in fresh_draws(self.model, effects, draws)) if all(found) else None
+        return (partial(table, fresh) for fresh in fresh_draws(self.whole, effects, draws)) if all(found) else None
 
     def values(self, x: Table) -> list[Array]:
         return [data.values(x, self.features) for data in self.inputs]
@@ -96,16 +111,16 @@ class SampledPyMC(SampledModel):
     def by_draw(self) -> "ByDraw":
         from bayes_decide.models.adopted.pymc_graphs import ByDraw, Graph, log_probability
 
-        table = log_probability(self.model, self.model[self.observed], self.outcomes, like=self.containers[0])
-        return ByDraw(Graph(self.model, table), self.containers, joined_chains(self.posterior))
+        table = log_probability(self.whole, self.whole[self.observed], self.outcomes, like=self.containers[0])
+        return ByDraw(Graph(self.whole, table), self.containers, joined_chains(self.posterior))
 
     @property
     def containers(self) -> list[Any]:
         """The model's own pm.Data for each input."""
-        return [self.model[data.name] for data in self.inputs]
+        return [self.whole[data.name] for data in self.inputs]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "by_draw"}  # compiled, so not picklable
+        return {name: value for name, value in vars(self).items() if name not in ("by_draw", "whole")}  # made on use
 
 
 def joined_chains(posterior: Variables) -> dict[str, Array]:

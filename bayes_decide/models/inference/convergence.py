@@ -1,4 +1,4 @@
-"""Whether a sampler's draws can be trusted, by ArviZ's measures."""
+"""Whether a sampler's or an approximation's draws can be trusted, by ArviZ's measures."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from bayes_decide.core.psis import HIGHEST_K
 from bayes_decide.core.types import Array, Floats
 
 type RunStatistics = dict[str, Array]
@@ -40,6 +41,39 @@ def sentence(phrase: str) -> str:
     return f"{phrase[0].upper()}{phrase[1:]}."
 
 
+APPROXIMATIONS = {"laplace": "Laplace's approximation", "advi": "ADVI", "pathfinder": "Pathfinder"}
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """How well importance sampling turned an approximation's draws into the posterior's. R-hat cannot tell."""
+
+    method: str
+    pareto_k: float
+    effective_draws: float
+
+    @property
+    def is_refuted(self) -> bool:
+        return not (self.pareto_k <= HIGHEST_K and self.effective_draws >= _LIMITS["bad"][1])
+
+    @property
+    def problem(self) -> str:
+        return (
+            f"{APPROXIMATIONS[self.method]} is too far from the posterior to be corrected (Pareto k "
+            f"{self.pareto_k:.2f} and {self.effective_draws:.0f} effective draws, where it needs at most {HIGHEST_K} "
+            f"and at least {_LIMITS['bad'][1]}): use method='nuts', or reparameterize, with centered effects for "
+            "groups of many rows and non-centered ones for groups of few"
+        )
+
+    def __str__(self) -> str:
+        outcome = "which importance sampling could not correct" if self.is_refuted else "with importance sampling"
+        return f"{APPROXIMATIONS[self.method]}, {outcome}"
+
+
+def worst_approximation(found: Iterable[Approximation | None]) -> Approximation | None:
+    return max(filter(None, found), key=lambda judged: (judged.is_refuted, judged.pareto_k), default=None)
+
+
 @dataclass(frozen=True)
 class Convergence:
     """The worst R-hat and effective sample sizes over some quantities, and the sampler's own signs of trouble."""
@@ -55,6 +89,11 @@ class Convergence:
     """The number of draws whose trajectory was cut short by the limit on tree depth."""
     is_mcmc: bool = True
     """If not, R-hat and ESS say nothing: independent draws of a wrong distribution pass both."""
+    approximation: Approximation | None = None
+
+    @classmethod
+    def of_approximation(cls, judged: Approximation, draws: int) -> Self:
+        return cls(np.nan, min(judged.effective_draws, draws), np.nan, 0, draws, approximation=judged)
 
     @classmethod
     def of(cls, quantities: Iterable[Floats], divergences: int) -> Self:
@@ -84,18 +123,21 @@ class Convergence:
     @classmethod
     def worst(cls, records: Sequence[Self]) -> Self:
         return cls(
-            max(record.r_hat for record in records),
+            float(np.fmax.reduce([record.r_hat for record in records])),
             min(record.ess_bulk for record in records),
-            min(record.ess_tail for record in records),
+            float(np.fmin.reduce([record.ess_tail for record in records])),
             sum(record.divergences for record in records),
             min(record.draws for record in records),
             float(np.fmin.reduce([record.bfmi for record in records])),
             float(np.fmax.reduce([record.at_max_depth for record in records])),
             all(record.is_mcmc for record in records),
+            worst_approximation(record.approximation for record in records),
         )
 
     def problems(self, level: str, remedies: Remedies | None = None) -> list[str]:
         """What makes the fit "doubtful" or "bad", each with its remedy."""
+        if self.approximation is not None and self.approximation.is_refuted:
+            return [self.approximation.problem]
         r_hat, ess, divergent, bfmi, cut_short = _LIMITS[level]
         least, remedies = min(self.ess_bulk, self.ess_tail), remedies or Remedies()
         checks = {

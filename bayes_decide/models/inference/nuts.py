@@ -1,4 +1,4 @@
-"""Sampling with nutpie, compiled once for any number of data sets."""
+"""Drawing from a model's posterior, by nutpie or an approximation, compiled once for any number of data sets."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayes_decide.core.blocks import thread_count
-from bayes_decide.core.notices import check_count
+from bayes_decide.core.notices import check_choice, check_count
 from bayes_decide.core.progress import paused
 from bayes_decide.core.types import Array, Floats
 from bayes_decide.models.inference.builder import ModelError
-from bayes_decide.models.inference.convergence import RunStatistics
+from bayes_decide.models.inference.convergence import APPROXIMATIONS, Approximation, RunStatistics
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -42,6 +42,8 @@ class Trace:
     diverging: Array
     statistics: RunStatistics | None = None
     """None for draws from a prior, and in a file from before these were kept."""
+    approximation: Approximation | None = None
+    """Set if no sampler ran. The draws are then one chain."""
 
     @property
     def chains(self) -> int:
@@ -72,28 +74,29 @@ def is_prior_only() -> bool:
     return _prior_only.get()
 
 
-def sampler_settings(options: Mapping[str, object] | None, **named: object) -> dict[str, Any]:
-    """Arguments for `nutpie.sample`. `options` override the named ones that are not None, and those the defaults."""
+def sampler_settings(options: Mapping[str, object] | None, method: str = "nuts", **named: object) -> dict[str, Any]:
+    """The method, and arguments for nutpie. `options` override the named ones that are not None."""
+    check_choice("method", method, ("nuts", *APPROXIMATIONS))
+    if options and method != "nuts":
+        raise ValueError(f"sampler_options= are for NUTS, and method={method!r} takes none. Leave them out.")
     given = {name: value for name, value in named.items() if value is not None}
     settings: dict[str, Any] = _DEFAULTS | given | dict(options or {})
     if reserved := sorted({"seed", "random_seed", "save_warmup", "blocking"} & set(settings)):
         raise ValueError(f"The sampler option {reserved[0]!r} is set by the fit. For a seed, use random_state=.")
     for name, least in (("draws", 4), ("tune", 1), ("chains", 1)):
         check_count(name, settings[name], least)
-    return settings
+    return settings | {"method": method}
 
 
 def sample_model(
     model: "pm.Model",
     names: list[str],
-    settings: Mapping[str, object],
+    settings: Mapping[str, Any],
     seed: int,
     data: Mapping[str, Array] | None = None,
     store: "Store | None" = None,
 ) -> Trace:
     """Draws of the named variables, with `data` in the model's containers. The compiled model is kept in `store`."""
-    import nutpie
-
     from bayes_decide.models.inference.graphs import compiled_for, pytensor_lock
     from bayes_decide.models.inference.sampler import compile_sampler
 
@@ -108,16 +111,34 @@ def sample_model(
             store["sampler"] = compile_sampler(owner, names)
         used = {variable.name for variable in store["sampler"].shared_var_keys}
         sampler = store["sampler"].with_data(**{name: values for name, values in data.items() if name in used})
-        try:
-            with paused():  # nutpie has a bar of its own
-                # Left to wait for itself, nutpie swallows an interrupt, and pads the unfinished chains with NaN.
-                options = {"cores": thread_count(), **settings, "save_warmup": False, "blocking": False}
-                tree = _finished(nutpie.sample(sampler, seed=seed, **options))
-        except RuntimeError as error:
-            raise ModelError(
-                f"NUTS failed: {str(error).splitlines()[0]}. Check that every row is inside the likelihood's support, "
-                "and that the priors suit the data's scale (PyMCModel(..., standardize=True) helps)."
-            ) from error
+        options = dict(settings)
+        if (method := options.pop("method")) == "nuts":
+            return _by_nuts(sampler, names, options, seed)
+        return _by_approximation(sampler, names, method, options["draws"], options["chains"], seed)
+
+
+def _by_approximation(sampler: Any, names: list[str], method: str, draws: int, chains: int, seed: int) -> Trace:
+    from bayes_decide.models.inference.approximation import approximate
+    from bayes_decide.models.inference.sampler import LogPosterior
+
+    values, judged = approximate(LogPosterior(sampler), method, draws * chains, chains, seed)
+    drawn = {name: np.ascontiguousarray(values[name][None]) for name in names}
+    return Trace(drawn, np.zeros((1, draws * chains), dtype=bool), approximation=judged)
+
+
+def _by_nuts(sampler: Any, names: list[str], settings: Mapping[str, object], seed: int) -> Trace:
+    import nutpie
+
+    try:
+        with paused():  # nutpie has a bar of its own
+            # Left to wait for itself, nutpie swallows an interrupt, and pads the unfinished chains with NaN.
+            options = {"cores": thread_count(), **settings, "save_warmup": False, "blocking": False}
+            tree = _finished(nutpie.sample(sampler, seed=seed, **options))
+    except RuntimeError as error:
+        raise ModelError(
+            f"NUTS failed: {str(error).splitlines()[0]}. Check that every row is inside the likelihood's support, "
+            "and that the priors suit the data's scale (PyMCModel(..., standardize=True) helps)."
+        ) from error
     diverging = tree["sample_stats"]["diverging"].values
     drawn = {name: np.ascontiguousarray(tree["posterior"][name].values) for name in names}
     return Trace(drawn, diverging, _statistics(tree["sample_stats"].to_dataset().drop_vars("diverging")))

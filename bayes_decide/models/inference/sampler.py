@@ -16,6 +16,7 @@ from nutpie import compile_pymc
 from pymc.initial_point import make_initial_point_fn
 from pytensor.compile import Function, SharedVariable
 
+from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.models.inference.native import wrap
 
 if TYPE_CHECKING:
@@ -110,3 +111,32 @@ def _entry_point(
     source = template.format(words=words, shared=", ".join(arrays))
     pointer = compile_pymc.address_as_void_pointer
     return wrap(function, source, numba.cfunc, signature, carray=numba.carray, pointer=pointer)
+
+
+class LogPosterior:
+    """A compiled model's log density over one vector of unconstrained parameters. Any thread may call it."""
+
+    def __init__(self, sampler: "compile_pymc.CompiledPyMCModel") -> None:
+        self._sampler, self.size = sampler, int(sampler.n_dim)
+
+    def __call__(self, position: Vector) -> tuple[float, Vector]:
+        """With its gradient. Where either is not finite, they are -inf and zeros."""
+        value, gradient = np.empty(1), np.empty(self.size)
+        failed = self._run(self._sampler.compiled_logp_func, [self.size], position, gradient, value)
+        return (-np.inf, np.zeros(self.size)) if failed else (float(value[0]), gradient)
+
+    def start(self, seed: int) -> Vector:
+        """PyMC's initial point, jittered as for a chain."""
+        return np.asarray(self._sampler.initial_point_func(seed))
+
+    def values(self, positions: Table) -> dict[str, Floats]:
+        """The variables that are stored, by (draw, ...)."""
+        table = np.full((len(positions), self._sampler.n_expanded), np.nan)
+        for position, row in zip(positions, table, strict=True):
+            self._run(self._sampler.compiled_expand_func, [self.size, len(row)], position, row)
+        layout = zip(*self._sampler.shape_info, strict=True)
+        return {name: table[:, place].reshape(len(table), *shape) for name, place, shape in layout}
+
+    def _run(self, entry_point: Any, sizes: list[int], position: Vector, *results: Vector) -> int:
+        vectors = map(np.ctypeslib.as_ctypes, (np.array(position, dtype=np.float64), *results))
+        return int(entry_point.ctypes(*sizes, *vectors, self._sampler.user_data.ctypes.data))

@@ -16,8 +16,8 @@ from bayes_decide.models.abilities import (
     LeftOut,
 )
 from bayes_decide.models.contract import Density
-from bayes_decide.models.draws import BATCHES, MonteCarloDensity, by_psis
-from bayes_decide.models.inference.convergence import Convergence, RunStatistics
+from bayes_decide.models.draws import BATCHES, ROUGH_DRAWS, MonteCarloDensity, by_psis
+from bayes_decide.models.inference.convergence import Approximation, Convergence, RunStatistics, worst_approximation
 from bayes_decide.models.inference.nuts import Trace, run_statistics
 from bayes_decide.models.pymc import latent
 from bayes_decide.models.pymc.parameters import PyMCParameters
@@ -25,7 +25,6 @@ from bayes_decide.models.pymc.sampled import InferredPrior, ModelDraws
 from bayes_decide.models.pymc.setup import ModelSetup, lacks_level
 from bayes_decide.tables.training import Training
 
-_ROUGH_DRAWS = 50
 _BLOCK_ROWS, _BLOCK_CELLS = 2000, 60_000
 
 
@@ -54,6 +53,15 @@ class PyMCDensity(MonteCarloDensity, HasPrior):
     @property
     def draws(self) -> int:
         return self.traces[0].diverging.size
+
+    @property
+    def approximation(self) -> Approximation | None:
+        pretest = self.prior.pretest.traces if self.prior and self.prior.pretest else ()
+        return worst_approximation(trace.approximation for trace in (*self.traces, *pretest))
+
+    @property
+    def method(self) -> str | None:
+        return None if self.approximation is None else str(self.approximation)
 
     @property
     def holds_rows(self) -> bool:
@@ -87,6 +95,14 @@ class PyMCDensity(MonteCarloDensity, HasPrior):
     def draw_log_likelihood(self, x: Table) -> Floats:
         tables = np.concatenate(self._by_state_and_draws(x, lambda table: table))
         return np.moveaxis(tables.reshape(self.states, self.draws, len(x)), 0, -1)
+
+    def rough_log_likelihood(self, x: Table) -> Table:
+        draws = slice(None, None, max(self.draws // ROUGH_DRAWS, 1))
+
+        def of_state(state: int) -> Floats:
+            return log_sum_exp(self.state_log_likelihood(x, state, draws), axis=0)
+
+        return np.column_stack(in_parallel(of_state, range(self.states)))
 
     @property
     def _rows_at_once(self) -> int:
@@ -122,7 +138,7 @@ class PyMCDensity(MonteCarloDensity, HasPrior):
         return self.parameters.log_prior_by_run(rows)
 
     def run_statistics(self) -> list[RunStatistics]:
-        return [run_statistics(trace.diverging, trace.statistics) for trace in self.traces]
+        return [{} if run.approximation else run_statistics(run.diverging, run.statistics) for run in self.traces]
 
     def convergence(self, rows: Training) -> list[Convergence]:
         records = self.parameters.convergence(rows, self.judge_densities)
@@ -145,14 +161,6 @@ class _GivenColumns(Conditions):
 
     def redrawn(self, x: Table, state: int, rng: np.random.Generator, draw: int) -> Table:
         return self.density.parameters.draws.redrawn(x, state, rng, draw)
-
-    def rough_log_likelihood(self, x: Table) -> Table:
-        density, draws = self.density, slice(None, None, max(self.density.draws // _ROUGH_DRAWS, 1))
-
-        def of_state(state: int) -> Floats:
-            return log_sum_exp(density.state_log_likelihood(x, state, draws), axis=0)
-
-        return np.column_stack(in_parallel(of_state, range(density.states)))
 
     def class_prior(self) -> ClassPrior | None:
         return self.density.prior.class_prior(self.density.setup.state_labels) if self.density.prior else None

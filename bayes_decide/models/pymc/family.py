@@ -43,7 +43,7 @@ from bayes_decide.tables.training import Training
 
 
 class PyMCModel(NumericFamily):
-    """A function that declares priors and observes `x`, sampled by nutpie.
+    """A function that declares priors and observes `x`, sampled by nutpie or approximated.
 
     Parameters
     ----------
@@ -55,6 +55,10 @@ class PyMCModel(NumericFamily):
         Columns to condition on, and not to model. The function then also takes the keyword `given`, a mapping from
         each name to its column. A column of text or categories arrives as codes, and is a dimension of its own name.
         A new or missing level gets effects from the fitted hierarchy; a training row that lacks one is not fitted.
+    method : {"nuts", "laplace", "advi", "pathfinder"}, default "nuts"
+        How the posterior is found. The last three are fast approximations for many rows, and "laplace" is the fastest.
+        They are corrected by importance sampling. Where its Pareto k is above 0.7, the fit gives a notice and
+        intervals are withheld. They search from `chains` starting points, and keep `draws` times `chains` draws.
     standardize : bool, default False
         Show the function columns of mean 0 and spread 1, and add the Jacobian to its densities. Given columns are
         left alone.
@@ -105,6 +109,7 @@ class PyMCModel(NumericFamily):
         function: ModelFunction | Mapping[Any, ModelFunction],
         *,
         given: Sequence[Label] | None = None,
+        method: str = "nuts",
         standardize: bool = False,
         draws: int = 500,
         tune: int = 500,
@@ -116,6 +121,7 @@ class PyMCModel(NumericFamily):
     ) -> None:
         self.function = function
         self.given = given
+        self.method = method
         self.standardize = standardize
         self.draws = draws
         self.tune = tune
@@ -171,7 +177,7 @@ class PyMCModel(NumericFamily):
     def _fit_columns(self, rows: Training, given: int) -> PyMCDensity:
         named = {name: getattr(self, name) for name in ("draws", "tune", "chains", "target_accept", "progress_bar")}
         with_gaps, rows = check_skipped_rows(rows, given), with_known_levels(rows, given)
-        settings, whole = sampler_settings(self.sampler_options, **named), latent.dealt_to_states(rows)
+        settings, whole = sampler_settings(self.sampler_options, self.method, **named), latent.dealt_to_states(rows)
         setup, pretest = self.checked_setup(whole, given), self._pretest_setup(whole, given)
         for checked in filter(None, (setup, pretest)):
             checked.check_new_levels(with_gaps)

@@ -119,7 +119,10 @@ class PyMCParameters(HasParameters, HasCriteria, RunsUserCode):
             return records
         pretest = self._pretest.traces[0]
         divergences = 0 if rows.unlabeled is not None else int(pretest.diverging.sum())  # one run counts once
-        of_prior = Convergence.of(pretest.values.values(), divergences)
+        if pretest.approximation is None:
+            of_prior = Convergence.of(pretest.values.values(), divergences)
+        else:
+            of_prior = Convergence.of_approximation(pretest.approximation, pretest.diverging.size)
         return [Convergence.worst([record, of_prior]) for record in records]
 
 
@@ -167,6 +170,8 @@ def _log_prior(draws: ModelDraws, rows: Training) -> dict[str, Table]:
 def _convergence(draws: ModelDraws, rows: Training, run: int, judge_densities: bool) -> Convergence:
     """Of the parameters; or of some rows' densities, which a mixture's swapped labels do not change."""
     setup, trace, program = draws.setup, draws.traces[run], draws.setup.program(run)
+    if trace.approximation is not None:
+        return Convergence.of_approximation(trace.approximation, trace.diverging.size)
     if not judge_densities and not program.has_mixture:
         return Convergence.of([trace.values[name] for name in program.free], int(trace.diverging.sum()))
     densities = []

@@ -104,7 +104,8 @@ def slow_mixing(record: Convergence) -> str:
 
 
 def _table(lines: list[dict[str, Any]], rows: Training) -> pd.DataFrame:
-    return pd.DataFrame(lines, pd.Index(rows.states, name="state", tupleize_cols=False)).reindex(columns=_COLUMNS)
+    table = pd.DataFrame(lines, pd.Index(rows.states, name="state", tupleize_cols=False))
+    return table.reindex(columns=["approximation_k"] * ("approximation_k" in table) + _COLUMNS)
 
 
 def diagnose(density: Density, rows: Training, left_out: LeftOut | None, remedy: str | None = None) -> pd.DataFrame:
@@ -124,6 +125,8 @@ def diagnose(density: Density, rows: Training, left_out: LeftOut | None, remedy:
         verdict = f"{level}: {'; '.join(doubts)}" if doubts else "good"
         worst_k = np.nan if state_k is None else state_k.max()
         lines.append(asdict(record) | {"pareto_k": worst_k, "effective_draws": effective, "verdict": verdict})
+        if record.approximation is not None:
+            lines[-1]["approximation_k"] = record.approximation.pareto_k
     return _table(lines, rows)
 
 

@@ -1,7 +1,7 @@
 """A density's parameters: their draws, their prior and its powers, their PyMC model, and the criteria."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.psis import leave_out_weights
+from bayes_decide.core.power_scaling import check_chosen, power_weights
 from bayes_decide.core.types import Array, Floats, Table, Vector
 from bayes_decide.models.abilities import (
     NO_DRAWS,
@@ -74,6 +74,7 @@ def sampler_statistics(density: Density, state: int | None) -> xr.Dataset:
     of one run, so these stand for the worst of the runs, and each run's own are in `<name>_by_state`.
     """
     by_scope = {part.scope: part.density.run_statistics() for part in find(density, MonteCarloDensity, None)}
+    by_scope = {scope: runs for scope, runs in by_scope.items() if runs[0]}  # an approximation records nothing
     if state is not None:
         by_scope = {scope: [runs[state % len(runs)]] for scope, runs in by_scope.items()}
     every_run = [run for runs in by_scope.values() for run in runs]
@@ -205,7 +206,7 @@ class PowerScaled:
 
 
 def power_scaled(
-    density: Density, rows: Training, x: Table, powers: Sequence[float], chosen: Collection[str] | None
+    density: Density, rows: Training, x: Table, powers: Sequence[float], var_names: str | Iterable[str] | None
 ) -> PowerScaled:
     """Score the rows as if the priors of the chosen variables, by default all, had been raised to each power.
 
@@ -214,12 +215,12 @@ def power_scaled(
     """
     parts = find_leaves(density, rows)
     scalers = [_scaler(part.density, part.data) for part in parts]
-    _check_chosen(
-        chosen, [part.scope + name for part, scaler in zip(parts, scalers, strict=True) for name in scaler.names]
+    chosen = check_chosen(
+        var_names, [part.scope + name for part, scaler in zip(parts, scalers, strict=True) for name in scaler.names]
     )
     results = []
     for part, scaler in zip(find_leaves(density, x), scalers, strict=True):
-        names = [name for name in scaler.names if chosen is None or part.scope + name in chosen]
+        names = [name for name in scaler.names if part.scope + name in chosen]
         results.append(scaler.scaled(part.data, powers, names))
     tables = [np.zeros((len(powers), len(x), len(rows.states))), *(result.log_likelihood for result in results)]
     unknown = np.full(len(powers), np.nan)
@@ -257,7 +258,7 @@ class _ByWeights:
         """Each run of the sampler has its own weights, under which its states' densities are averaged."""
         density, blocks = self.density, []
         total = sum((self.log_prior[name] for name in chosen), np.zeros((density.draws, 1)))
-        log_weights, pareto_k = map(np.array, zip(*(_weights(total, power) for power in powers), strict=True))
+        log_weights, pareto_k = map(np.array, zip(*(power_weights(total, power) for power in powers), strict=True))
         for rows in row_blocks(len(x), BLOCK_CELLS // (density.draws * density.states)):
             drawn = density.draw_log_likelihood(x[rows])
             blocks.append([log_sum_exp(drawn + weights[:, None], axis=0) for weights in log_weights])
@@ -271,18 +272,3 @@ def _scaler(leaf: Density, rows: Training) -> _ByConjugacy | _ByWeights:
     if isinstance(leaf, MonteCarloDensity) and isinstance(leaf, HasPrior):
         return _ByWeights(leaf, _finite(leaf.log_prior(rows)))
     raise lacks(leaf.title, "prior that can be scaled", _REMEDY)
-
-
-def _check_chosen(chosen: Collection[str] | None, known: list[str]) -> None:
-    if chosen is not None and not chosen:
-        raise ValueError(f"var_names is empty. Choose among {listed(known)}.")
-    if unknown := [name for name in chosen or () if name not in known]:
-        raise ValueError(f"There is no prior on {listed(unknown)}. The variables with priors are {listed(known)}.")
-
-
-def _weights(log_prior: Table, power: float) -> tuple[Table, Vector]:
-    """Log weights by (draw, run) that turn p(θ) into p(θ)^power, and each run's Pareto k.
-
-    That takes the factor p(θ)^(1 - power) out of the posterior, just as leave-one-out takes out a row's likelihood.
-    """
-    return leave_out_weights((1 - power) * log_prior, np.arange(log_prior.shape[1]))

@@ -11,10 +11,8 @@ from bayes_decide.core.blocks import LARGE_BLOCK, LARGE_JOB, fill_rows, serial_b
 from bayes_decide.core.types import Floats, Mask, Table
 from bayes_decide.models.abilities import (
     NO_DRAWS,
-    Conditions,
     HasDraws,
     Imputes,
-    ability_of,
     find,
     find_leaves,
     lacks,
@@ -23,6 +21,7 @@ from bayes_decide.models.abilities import (
 from bayes_decide.models.contract import Density, Rescaling, leaves, with_leaves
 from bayes_decide.models.draws import ClosedForm, MonteCarloDensity
 from bayes_decide.models.gap_flags import GapFlags
+from bayes_decide.models.inference.convergence import Approximation, worst_approximation
 
 _NARROW = 64
 """BLAS factors a matrix of up to this many columns on one thread, so a single row need not wait to tell it to."""
@@ -72,6 +71,11 @@ def is_sampled(density: Density) -> bool:
     return any(isinstance(leaf, MonteCarloDensity) for leaf in leaves(density))
 
 
+def approximation(density: Density) -> Approximation | None:
+    """The worst of those behind the density's draws, if any were approximated."""
+    return worst_approximation(leaf.approximation for leaf in leaves(density) if isinstance(leaf, MonteCarloDensity))
+
+
 def draw_log_likelihood(density: Density, x: Table) -> Floats:
     """log p(x | state, θ) by (draw, obs, state)."""
     parts, count = require(density, HasDraws, x, **NO_DRAWS), draw_count(density)
@@ -92,11 +96,10 @@ def batch_log_likelihood(density: Density, x: Table) -> Floats:
 
 
 def rough_log_likelihood(density: Density, x: Table) -> Table:
-    """The log likelihood up to a constant, from only a few draws of a part that has given columns."""
+    """The log likelihood up to a constant, from only a few draws of a part that was sampled."""
 
     def of_leaf(leaf: Density, seen: Table) -> Table:
-        part = ability_of(leaf, Conditions)
-        return leaf.log_likelihood(seen) if part is None else part.rough_log_likelihood(seen)
+        return leaf.rough_log_likelihood(seen) if isinstance(leaf, MonteCarloDensity) else leaf.log_likelihood(seen)
 
     return combined(density, x, (of_leaf(part.density, part.data) for part in find_leaves(density, x)))
 

@@ -108,7 +108,7 @@ def draw_regions(
     _draw_boundaries(
         ax, u, v, action, result["expected_loss"].values.reshape(*u.shape, -1) if policy.rule is None else None
     )
-    if interval is not None:
+    if interval is not None and not model.refuted_approximation:
         handles.append(_hatch_doubt(ax, u, v, result["probability_best"], interval))
     handles += _draw_rows(ax, x[:, columns], state, model.states)
     _legend_beside(ax, handles)

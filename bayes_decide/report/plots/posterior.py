@@ -86,7 +86,7 @@ def plot_losses(losses: LossesLike, *, weights: ColumnLike | None = None, ax: Ax
         ax.plot(mean[place], row, "D" if label else "o", color=color, label=label)
     if "tail_loss" in result:
         ax.plot(result["tail_loss"][shown], range(len(shown)), "x", color="black", label=_tail_name(result))
-    ax.set_yticks(range(len(shown)), [_action_names(result)[place] for place in shown])
+    ax.set_yticks(range(len(shown)), [text(action_names(result)[place]) for place in shown])
     ax.set_ylim(len(shown) - 0.6, -1)
     ax.locator_params("x", nbins=_MOST_TICKS)
     return finish(ax, title, "" if len(shown) == len(actions) else f"The {len(shown)} best of {len(actions)} actions")
@@ -96,8 +96,8 @@ def _tail_name(result: xr.Dataset) -> str:
     return f"Mean of the worst {100 * result.attrs['tail']:g}%"
 
 
-def _name(label: object) -> str:
-    return f"{label:.10g}" if isinstance(label, float) else text(label)
+def label_name(label: object) -> str:
+    return f"{label:.10g}" if isinstance(label, float) else str(label)
 
 
 def _histograms(ax: Axes, losses: ActionLosses, shown: Array, chosen: int) -> None:
@@ -142,7 +142,11 @@ def plot_acceptability(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         raise TypeError("plot_acceptability takes the result of decide_draws, or of decide_samples with actions.")
     along = [dim for dim in result["decision"].dims if result.sizes[dim] > 1][-1:]
     result = _one_case(result, "action", *along)
-    ax, chance, names = axes(ax), result["probability_best"].transpose("action", ...), _action_names(result)
+    ax, chance, names = (
+        axes(ax),
+        result["probability_best"].transpose("action", ...),
+        [*map(text, action_names(result))],
+    )
     chosen = result.get_index("action").get_indexer(result["decision"].values.ravel())
     nearness = chance.values.reshape(len(names), -1).max(axis=1) + np.isin(range(len(names)), chosen)
     shown = np.sort(np.argsort(-nearness, kind="stable")[: _MOST_LINES if along else _MOST_ROWS])
@@ -215,7 +219,7 @@ def _value_curves(ax: Axes, result: xr.Dataset, name: str, dims: list[Hashable])
         if (labels := result.get_index(dims[1])).size > _MOST_LINES and dims[1] != EACH:
             raise ValueError(f"One plot shows at most {_MOST_LINES} entries of {dims[1]!r}. Choose some with .sel().")
         prefix = f"{text(dims[1])} " if labels.dtype.kind in "iuf" else ""
-        lines = {prefix + _name(label): result.sel({dims[1]: label}) for label in labels[:_MOST_LINES]}
+        lines = {prefix + text(label_name(label)): result.sel({dims[1]: label}) for label in labels[:_MOST_LINES]}
     for number, (label, line) in enumerate(lines.items()):
         value, error = line[name].values, line[f"{name}_se"].values
         ax.plot(x, value, label=label, marker="o", markersize=3, **series(number))
@@ -242,14 +246,14 @@ def _axis(ax: Axes, result: xr.Dataset, dim: Hashable) -> tuple[Array, Array]:
     return x, labels.argsort()
 
 
-def _action_names(result: xr.Dataset) -> list[str]:
+def action_names(result: xr.Dataset) -> list[str]:
     """Candidates from a frame are named by its columns, unless its index has names."""
     actions, coords = result.get_index("action"), result["action"].coords
     columns = {name: column.values for name, column in coords.items() if name != "action" and column.ndim}
     if not columns or actions.dtype.kind not in "iu":
-        return list(map(_name, actions))
+        return list(map(label_name, actions))
     return [
-        ", ".join(f"{text(name)} {_name(cells[at])}" for name, cells in columns.items()) for at in range(len(actions))
+        ", ".join(f"{name} {label_name(cells[at])}" for name, cells in columns.items()) for at in range(len(actions))
     ]
 
 

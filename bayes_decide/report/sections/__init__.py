@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Generic
+
+from typing_extensions import TypeVar
 
 from bayes_decide.report.findings import Findings
 
@@ -21,7 +23,10 @@ MOST_SHOWN = 8
 """The terminal leaves out what would take more rows or columns than this."""
 
 
-class Section:
+Found = TypeVar("Found", default=Findings)
+
+
+class Section(Generic[Found]):
     """One topic of the report. It needs a `template`; the rest is optional."""
 
     template: ClassVar[str]
@@ -30,7 +35,7 @@ class Section:
     It sees `findings`, their `money`, `section`, what `context` gives, the page's `notices`, and the macro `table`.
     """
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Found) -> None:
         self.findings = findings
 
     def context(self) -> dict[str, object] | None:

@@ -118,7 +118,9 @@ class Diagnostics(Section):
     template = """
 <h3>Diagnostics</h3>
 {% if checks %}
-{% if findings.model.sampled %}
+{% if is_approximate %}
+<p>The model was fitted by {{ findings.model.method }}. Pareto k judges that correction, and should be at most 0.7.</p>
+{% elif findings.model.sampled %}
 <p>The model was fitted by sampling, and ArviZ checked the samples.</p>
 {% else %}
 <p>The model was fitted by EM. Its intervals come from sampling, and ArviZ checked the samples.</p>
@@ -138,17 +140,23 @@ class Diagnostics(Section):
         if (model := self.findings.model) is None:
             return None
         table = diagnostics_table(model)
+        is_approximate = "approximation_k" in table
         if table.verdict.str.startswith("bad").any():  # so that it stands beside the answer, at the top of the page
-            notify("The sampler did not converge, so no figure here can be trusted yet. See Diagnostics, below.")
+            fault = "approximation is too far from the posterior" if is_approximate else "sampler did not converge"
+            notify(f"The {fault}, so no figure here can be trusted yet. See Diagnostics, below.")
         return {
+            "is_approximate": is_approximate,
             "verdict": table.verdict.iloc[0],
             "verdicts": {verdict: list(states) for verdict, states in table.groupby("verdict").groups.items()},
             "checks": _in_words(table) if model.sampled or model.can_augment else None,
-            "plots": sampler_pictures(run_tree(model)) if model.sampled else {},
+            "plots": sampler_pictures(run_tree(model)) if model.sampled and not is_approximate else {},
         }
 
 
 def _in_words(table: pd.DataFrame) -> TextTable:
+    if "approximation_k" in table:
+        judged = [(state, f"{row.approximation_k:.2f}", amount(row.ess_bulk)) for state, row in table.iterrows()]
+        return TextTable(("State", "Pareto k", "Effective draws"), judged)
     rows = [
         (state, f"{row.r_hat:.3f}", amount(row.ess_bulk), row.divergences, amount(round(row.pareto_k, 2)))
         for state, row in table.iterrows()
