@@ -96,6 +96,9 @@ class _Lines:
         if not 0 < (count := np.prod(list(sizes.values()))) <= _MOST_LINES:
             raise ValueError(f"That is {count:,} combinations of values. Give from 1 to {_MOST_LINES:,} with given=.")
         layout = xr.DataArray(np.zeros(list(sizes.values())), coords, list(sizes))
+        for name, levels in zip(model.features, model.schema.levels, strict=True):
+            if levels is not None:  # its labels may be numbers, which a plot should not join by a line
+                layout[name].attrs["kind"] = "category"
         held = pd.DataFrame({name: layout[name].broadcast_like(layout).values.ravel() for name in coords})
         measured = seen[~np.isnan(seen[:, column]), column]
         is_whole = model.discrete[column] if has_marginal(model.density) else not (measured % 1).any()

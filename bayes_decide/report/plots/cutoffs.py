@@ -48,9 +48,9 @@ def plot_thresholds(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
             "plot_thresholds takes the result of thresholds(given=...), with a list of values to draw along."
         )
     dims = [dim for dim in result["threshold"].dims if dim != "change"]
-    along = max(dims, key=lambda dim: (result.get_index(dim).dtype.kind in "iuf", result.sizes[dim]))
-    others, labels = [dim for dim in dims if dim != along], result.get_index(along)
-    is_number = labels.dtype.kind in "iuf"
+    numbers = [dim for dim in dims if result[dim].dtype.kind in "iuf" and result[dim].attrs.get("kind") != "category"]
+    along = max(numbers or dims, key=result.sizes.__getitem__)
+    others, labels, is_number = [dim for dim in dims if dim != along], result.get_index(along), bool(numbers)
     table = result.to_dataframe().reset_index().dropna(subset="threshold")
     if table.empty:
         raise ValueError(f"There is no threshold to draw. The action is always {listed(np.unique(result['above']))}.")

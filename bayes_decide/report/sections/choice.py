@@ -51,7 +51,10 @@ class Choice:
 
     def name(self, decision: xr.DataArray) -> str:
         if "action" not in self.result.dims:
-            return label_name(float(f"{decision.item():.4g}") if decision.dtype.kind == "f" else decision.item())
+            value = decision.item()
+            return (
+                (f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:,.5g}") if isinstance(value, float) else str(value)
+            )
         return self._names[decision.item()]
 
     def table(self, corner: str, rows: list[tuple[str, xr.Dataset]], **more: list[str]) -> TextTable:
