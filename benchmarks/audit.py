@@ -36,7 +36,8 @@ _CHANCE = 0.003
 """That a sound cell fails. With some 1,500 cells, one or two may."""
 
 EXCUSES = {
-    "The intervals assume that the model is right": ("row interval",),
+    "The intervals assume that the model is right": ("row interval", "threshold interval"),
+    "intervals from them are withheld": ("row interval", "threshold interval"),
     "The values of measuring assume that the model is right": ("information",),
     "Leave-one-out is unreliable": ("risk", "log loss", "AUC", "risk interval", "AUC interval", "ROC band", "hits"),
     "cannot resolve a novelty level": ("novelty",),

@@ -223,6 +223,21 @@ def _monitor_alarms(run: Run) -> tuple[float, float]:
     return _ALARM_RATE, float(run.clf.monitor(run.world.fresh(500, run.rng).x).alarm.any())
 
 
+def _threshold_interval(run: Run) -> tuple[float, float]:
+    """The cutoff in the first column, at a few fresh rows' values of the others, where there is just one."""
+    fresh, found = run.fresh, []
+    grid = np.linspace(*np.nanquantile(fresh.codes[:, 0], [0.01, 0.99]), 2000)
+    for row in np.flatnonzero(~np.isnan(fresh.codes).any(axis=1))[:4]:
+        codes = np.column_stack([grid, np.tile(fresh.codes[row, 1:], (len(grid), 1))])
+        truth = grid[1:][np.diff((run.world.probability(codes) @ _costs(run.world)).argmin(axis=1)) != 0]
+        cutoffs = run.clf.thresholds(given=fresh.x.iloc[row, 1:].to_dict(), interval=LEVEL)
+        if len(truth) == 1 and cutoffs.threshold.size == cutoffs.threshold.count() == 1:
+            found.append((cutoffs.threshold_lower.item(), cutoffs.threshold_upper.item(), truth[0]))
+    if not found or not np.array_equal(fresh.x.iloc[:, 0], fresh.codes[:, 0], equal_nan=True):
+        raise ValueError("There is no single cutoff.")
+    return _covers(*np.clip(found, grid[0], grid[-1]).T)
+
+
 CLAIMS = {
     "risk": Claim(_risk, "equals", 0.05),
     "log loss": Claim(_log_loss, "equals", 0.05),
@@ -231,6 +246,7 @@ CLAIMS = {
     "AUC interval": Claim(_auc_interval, "covers"),
     "ROC band": Claim(_band, "covers"),
     "row interval": Claim(_row_interval, "covers"),
+    "threshold interval": Claim(_threshold_interval, "covers"),
     "class prior": Claim(_class_prior_interval, "covers"),
     "false alarms": Claim(_neyman_pearson, "at most"),
     "hits": Claim(_hits, "equals", 0.03),

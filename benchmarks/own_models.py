@@ -59,12 +59,17 @@ _ONE_HOT = make_column_transformer(
 )
 OWN_MODELS = {
     "given": bd.PyMCModel(by_age_and_site, given=["age", "site"], **_SAMPLER),
+    **{
+        method: bd.PyMCModel(by_age_and_site, given=["age", "site"], method=method)
+        for method in ("laplace", "advi", "pathfinder")
+    },
     "latent": bd.PyMCModel(higher_when_ill, **_SAMPLER),
     "from_pymc": Presampled(_adopt_logistic_regression),
     "forest": make_pipeline(_ONE_HOT, RandomForestClassifier(30, min_samples_leaf=5)),
 }
 CELLS = [
     ("known sites", "given"),
+    *((world, method) for world in ("known sites", "large sites") for method in ("laplace", "advi", "pathfinder")),
     ("sites with gaps", "given"),
     ("new sites", "given"),
     ("unlabeled", "latent"),
@@ -73,4 +78,4 @@ CELLS = [
     ("random gaps", "forest"),
     ("all at once", "forest"),
 ]
-OWN_CLAIMS = ["risk", "log loss", "risk interval", "row interval"]
+OWN_CLAIMS = ["risk", "log loss", "risk interval", "row interval", "threshold interval"]

@@ -220,6 +220,7 @@ class Survey(World):
 
 MODELERS_WORLDS = {
     "known sites": Sites(),
+    "large sites": Sites(rows=5000),
     "sites with gaps": Sites(gaps="random"),
     "new sites": Sites(new_sites=True),
     "no labels": World(rows=600, unlabeled=1.0),

@@ -21,6 +21,7 @@ FIRST_ROWS = pd.DataFrame(FIRST["rows"])
 SECOND = json.loads((released_0_2.FOLDER / "outputs.json").read_text())
 WITHOUT_ROWS = FILES / "without-rows"
 POLICIES = FILES / "policies"
+APPROXIMATIONS = FILES / "approximations"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -118,6 +119,14 @@ def test_each_file_with_a_policy_decides_and_promises_as_recorded(name):
     assert bd.risk(clf.loo_trials(), clf.policy_).risk == pytest.approx(expected[name]["risk"])
 
 
+@pytest.mark.nuts
+def test_a_file_of_an_approximation_keeps_its_pareto_k():
+    clf = bd.load(APPROXIMATIONS / "laplace.nc", released.CODE["pymc"])
+    expected = json.loads((APPROXIMATIONS / "outputs.json").read_text())
+    np.testing.assert_allclose(clf.predict_proba(pd.DataFrame(expected["rows"])), expected["probability"])
+    assert clf.diagnostics().approximation_k.tolist() == expected["approximation_k"]
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -147,9 +156,9 @@ def test_every_tag_has_a_file():
     "listing",
     [
         FILES / "format-1-fields.json",
-        *(folder / "fields.json" for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES)),
+        *(folder / "fields.json" for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS)),
     ],
-    ids=["0.1", "0.2", "without rows", "policies"],
+    ids=["0.1", "0.2", "without rows", "policies", "approximations"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():
