@@ -74,7 +74,7 @@ class ClassBelief(Belief):
             figures = unknown, unknown, unknown, np.ones(len(unknown), dtype=bool), unknown[:, 0]
             return dict(zip(_FIGURES, map(np.copy, figures), strict=True)), {"covers": "nothing: they are withheld"}
         draws = self.draws or _same_in_every_draw(self.scores, self.loss)
-        covers = f"{interval:.0%} intervals over the parameters, the class prior and the costs"
+        covers = f"{100 * interval:g}% intervals over the parameters, the class prior and the costs"
         return _uncertainty(self.scores, draws, self.loss, interval, np.random.default_rng(0)), {"covers": covers}
 
 

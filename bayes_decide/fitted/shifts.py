@@ -137,10 +137,10 @@ class DesignEffect(NamedTuple):
 
 
 def design_effect(model: FittedModel) -> DesignEffect:
-    """That of the most clustered column. A calibrated model, or one with given columns, allows for groups itself."""
+    """That of the most clustered column. A calibrated model, or a user's model given columns, allows for groups itself."""
 
     def measured() -> DesignEffect:
-        if model.given.any() or all(leaf.is_calibrated for leaf in leaves(model.density)):
+        if model.given.any() or model.family.given_names or all(leaf.is_calibrated for leaf in leaves(model.density)):
             return DesignEffect()
         if model.summary is not None and (trials := model.summary.trials) is not None:
             columns, state, weight, groups = model.summary.clustering, trials.codes, trials.row_weight, trials.groups

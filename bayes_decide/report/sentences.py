@@ -108,7 +108,7 @@ def _states(result: xr.Dataset) -> list[str]:
     if np.isnan(now).any():
         return ["The model cannot score this batch, so its actions are unknown."]
     shown = [before.argmin()] if len(now) == 2 else np.argsort(-np.abs(now - before), kind="stable")[:_MOST_STATES]
-    is_labeled, level = "risk" in result, f"{result.attrs['interval']:.0%}"
+    is_labeled, level = "risk" in result, f"{100 * result.attrs['interval']:g}%"
     shares = [
         f"{plain(result['state'].values[state])!r} is about {percent(now[state])} "
         f"({level} interval {percent(lower[state])} to {percent(upper[state])}), "
@@ -140,7 +140,10 @@ def _actions(result: xr.Dataset) -> str:
 def _cost(result: xr.Dataset) -> str:
     if "risk" not in result:
         return ""
-    level, cost = f"{result.attrs['interval']:.0%} interval", f"The mean cost of a row was {amount(result['risk'])}"
+    level, cost = (
+        f"{100 * result.attrs['interval']:g}% interval",
+        f"The mean cost of a row was {amount(result['risk'])}",
+    )
     if np.isnan(result["promised"]):
         return f"{cost} ({level} {span(result['risk_lower'], result['risk_upper'])})."
     lower, upper = result["excess_risk_lower"].item(), result["excess_risk_upper"].item()

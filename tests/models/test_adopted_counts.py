@@ -1,5 +1,7 @@
 """Adopted models of k in n and of minibatches, and what an adopted model predicts of the state."""
 
+import pickle
+
 import arviz as az
 import bambi as bmb
 import numpy as np
@@ -35,6 +37,14 @@ def binomial(trials, dose=DOSE):
         pm.Binomial("cured", pm.Data("n", trials), logit_p=pm.Normal("slope") * pm.Data("dose", dose), observed=cured)
     by_row = stats.binom.logpmf(cured, trials, expit(np.outer(SLOPES, dose)))
     return model, exact_trace(by_row.sum(axis=1)), cured, by_row
+
+
+def test_a_binomial_s_intervals_are_those_of_its_trace_after_a_pickle_too():
+    model, trace, *_ = binomial(20)
+    clf = pickle.loads(pickle.dumps(bd.BayesClassifier.from_pymc(model, trace)))
+    decided = clf.decide(pd.DataFrame({"dose": [1.5]}), interval=0.9).sel(action=0)
+    expected = np.quantile(expit(1.5 * trace.posterior["slope"]), [0.05, 0.95])
+    np.testing.assert_allclose([decided.expected_loss_lower[0], decided.expected_loss_upper[0]], expected, atol=0.002)
 
 
 def left_out_probability(clf):

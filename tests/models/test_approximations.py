@@ -1,5 +1,8 @@
 """`method="laplace"`, `"advi"` and `"pathfinder"`, against posteriors that are known by quadrature or by NUTS."""
 
+import pickle
+import warnings
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -61,6 +64,12 @@ def test_all_that_follows_a_fit_agrees_with_nuts(tmp_path):
     assert loaded.model.method == "laplace"
     np.testing.assert_array_equal(loaded.diagnostics().approximation_k, table.approximation_k)
     np.testing.assert_array_equal(fit(normal, "laplace").predict_proba(X), loaded.predict_proba(X))
+
+
+def test_an_unpickled_model_is_built_once_however_many_threads_score_first():
+    copy, filters = pickle.loads(pickle.dumps(fit(normal, "laplace"))), list(warnings.filters)
+    assert np.isfinite(copy.predict_proba(pd.concat([X] * 100))).all()
+    assert warnings.filters == filters
 
 
 def squared(x):

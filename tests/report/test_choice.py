@@ -47,6 +47,12 @@ def test_each_kind_of_result_has_a_page(tmp_path):
     assert "could choose otherwise" in page(bd.decide_draws({"keep": 0, "ship": quantiles(0.001, 1)}), tmp_path)
 
 
+def test_levels_and_labels_are_shown_as_given(tmp_path):
+    assert "The 99.5% range" in page(bd.decide_draws({"keep": 0, "ship": quantiles(9, 1)}, interval=0.995), tmp_path)
+    by_day = xr.DataArray([1, 20], {"day": pd.to_datetime(["2026-01-01", "2026-01-02"])})
+    assert " 2026-01-02 keep " in page(bd.decide_draws({"keep": 0, "ship": by_day - quantiles(10, 1)}), tmp_path)
+
+
 def test_other_results_and_options_are_refused(tmp_path):
     with pytest.raises(TypeError, match="give the classifier or its trials"):
         page(bd.decide([0.2], bd.Loss.zero_one([0, 1])), tmp_path)

@@ -149,7 +149,10 @@ class DrawBelief(Belief):
         attrs: dict[str, object] = {}
         if interval is not None:
             figures["loss_lower"], figures["loss_upper"] = np.moveaxis(np.array(ends), 0, -1)
-            attrs |= {"interval": interval, "covers": f"{interval:.0%} intervals over the draws of each action's loss"}
+            attrs |= {
+                "interval": interval,
+                "covers": f"{100 * interval:g}% intervals over the draws of each action's loss",
+            }
         if tail is not None:
             figures["tail_loss"], attrs["tail"] = self._tail_means.T, tail
         if len(comparisons) == len(self.actions):

@@ -303,7 +303,7 @@ def _exact_optimum(state: Drawn, loss: LossFunction, weights: Any, interval: flo
         check_fraction("interval", interval)
         lower, upper = frame.quantiles(costs, interval_levels(interval))
         figures |= {"loss_lower": lower, "loss_upper": upper}
-        attrs = {"interval": interval, "covers": f"{interval:.0%} intervals over the draws of the decision's loss"}
+        attrs = {"interval": interval, "covers": f"{100 * interval:g}% intervals over the draws of the decision's loss"}
     return xr.Dataset({name: frame.labeled(values) for name, values in figures.items()}, attrs=attrs)
 
 

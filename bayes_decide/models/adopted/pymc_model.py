@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 
 from bayes_decide.core.types import Array, Codes, Floats, Label, Labels, Table, Vector
@@ -120,7 +121,11 @@ class SampledPyMC(SampledModel):
         return [self.whole[data.name] for data in self.inputs]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("by_draw", "whole")}  # made on use
+        """What is cached is made again on use, and a PyMC model is beyond the standard pickle."""
+        return {part.name: getattr(self, part.name) for part in fields(self)} | {"model": cloudpickle.dumps(self.model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, model=cloudpickle.loads(state["model"]))
 
 
 def joined_chains(posterior: Variables) -> dict[str, Array]:

@@ -89,9 +89,17 @@ class ModelSetup(HasSupport):
 
     def program(self, state: int, x: Table | None = None, states: Codes | None = None) -> "Program":
         """The state's program. On first use it is checked against these rows, or else the stored ones."""
-        from bayes_decide.models.inference.program import Program
+        from bayes_decide.models.inference.graphs import pytensor_lock
 
         first = self.functions.index(self.functions[state])
+        if first not in self.built:
+            with pytensor_lock:  # several threads may be the first to score
+                self._build(first, x, states)
+        return self.built[first]
+
+    def _build(self, first: int, x: Table | None, states: Codes | None) -> None:
+        from bayes_decide.models.inference.program import Program
+
         if first not in self.built:
             x, states = (self.probe, self.probe_state) if x is None or states is None else (x, states)
             chosen = np.isin(
@@ -107,7 +115,6 @@ class ModelSetup(HasSupport):
                 self._rescaled(x),
                 self.given_rows,
             )
-        return self.built[first]
 
     @cached_property
     def measures(self) -> list[list["Measure"]]:

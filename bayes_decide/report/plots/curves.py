@@ -84,7 +84,7 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
     if kind == "decision":
         ax.axhline(0, label="Act on none", **GUIDE)
         top = max(float(curve.get("net_benefit_upper", curve.net_benefit).max()), float(curve.act_on_all.max()), 1e-3)
-        y += f", with {curve.attrs['interval']:.0%} intervals" if "interval" in curve.attrs else ""
+        y += f", with {100 * curve.attrs['interval']:g}% intervals" if "interval" in curve.attrs else ""
         ax.set_ylim(-0.15 * top, 1.1 * top)
     if minimax is not None and kind == "risk":
         place = [str(label) for label in minimax.states].index(curve.attrs["positive"])
@@ -96,7 +96,7 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
 def _plot_reliability(curve: xr.Dataset, ax: Axes, state: str) -> Axes:
     ax.plot([0, 1], [0, 1], label="Perfect", **GUIDE)
     reach = [curve.observed - curve.lower, curve.upper - curve.observed]
-    label = f"Observed, with {curve.attrs['interval']:.0%} interval"
+    label = f"Observed, with {100 * curve.attrs['interval']:g}% interval"
     ax.errorbar(curve.predicted, curve.observed, reach, marker="o", markersize=4, label=label, **series(0))
     return finish(ax, f"Predicted probability of {state}", "Observed frequency", "upper left")
 
@@ -116,7 +116,7 @@ def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:
 def _plot_backtest(result: xr.Dataset, ax: Axes) -> Axes:
     places, step = np.arange(result.sizes["period"]), -(-result.sizes["period"] // _MOST_DATES)
     reach = np.maximum([result.saving - result.saving_lower, result.saving_upper - result.saving], 0)
-    label = f"Achieved, with {result.attrs['interval']:.0%} interval"
+    label = f"Achieved, with {100 * result.attrs['interval']:g}% interval"
     ax.errorbar(places, result.saving, reach, marker="o", markersize=4, label=label, **series(0))
     ax.plot(places, result.promised_saving, marker="s", markersize=4, label="Promised at the time", **series(1))
     ax.axhline(0, **GUIDE)

@@ -157,7 +157,7 @@ def _hatch_doubt(ax: Axes, u: Floats, v: Floats, probability_best: xr.DataArray,
     """Hatch where no action is the best with probability `interval`, and give the legend's entry for that."""
     sure = probability_best.max("action").values.reshape(u.shape)
     ax.contourf(u, v, sure, [0, interval], colors="none", hatches=["////"]).set_hatchcolor("0.55")
-    return Patch(facecolor="none", edgecolor="0.55", hatch="////", label=f"Under {interval:.0%} sure")
+    return Patch(facecolor="none", edgecolor="0.55", hatch="////", label=f"Under {100 * interval:g}% sure")
 
 
 def _draw_rows(ax: Axes, points: Table, true_state: Codes, states: Labels) -> list[Artist]:
@@ -200,7 +200,7 @@ def draw_regression(model: FittedRegression, interval: float | None, ax: Axes) -
             color=COLORS[0],
             alpha=0.18,
             linewidth=0,
-            label=f"{interval:.0%} interval",
+            label=f"{100 * interval:g}% interval",
         )
     return finish(ax, text(model.features[0]) if model.schema.named else "x", "t")
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.labels import listed
@@ -62,7 +63,7 @@ def plot_losses(losses: LossesLike, *, weights: ColumnLike | None = None, ax: Ax
     ax, mean, actions = axes(ax), result["expected_loss"].values, result.get_index("action")
     lower, upper = (result.get(f"loss_{end}", result["expected_loss"]).values for end in ("lower", "upper"))
     chosen = actions.get_loc(result["decision"].item())
-    title = "Mean loss" + (f", with {result.attrs['interval']:.0%} interval" if "interval" in result.attrs else "")
+    title = "Mean loss" + (f", with {100 * result.attrs['interval']:g}% interval" if "interval" in result.attrs else "")
     if len(actions) > _MOST_ROWS and actions.dtype.kind in "iuf" and len(result.coords["action"].coords) == 1:
         order = actions.argsort()
         ax.plot(actions[order], mean[order], **series(0))
@@ -97,6 +98,10 @@ def _tail_name(result: xr.Dataset) -> str:
 
 
 def label_name(label: object) -> str:
+    if isinstance(label, tuple):
+        return ", ".join(map(label_name, label))
+    if isinstance(label, pd.Timestamp | np.datetime64):
+        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
     return f"{label:.10g}" if isinstance(label, float) else str(label)
 
 

@@ -52,9 +52,9 @@ class Choice:
     def name(self, decision: xr.DataArray) -> str:
         if "action" not in self.result.dims:
             value = decision.item()
-            return (
-                (f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:,.5g}") if isinstance(value, float) else str(value)
-            )
+            if not isinstance(value, float):
+                return str(value)
+            return f"{value:,.0f}" if abs(value) >= 1e6 else f"{value:,.7g}"
         return self._names[decision.item()]
 
     def table(self, corner: str, rows: list[tuple[str, xr.Dataset]], **more: list[str]) -> TextTable:
@@ -63,7 +63,7 @@ class Choice:
         noun = money.noun + (f" ({self.unit})" if cells.unit != self.unit else "")
         columns: dict[str, tuple[str, Callable[[xr.Dataset], str]]] = {
             "expected_loss": (f"Expected {noun}", lambda row: money.result(row.expected_loss)),
-            "loss_lower": (f"{attrs.get('interval', 0):.0%} range", lambda row: money.result_span(row, "loss")),
+            "loss_lower": (f"{100 * attrs.get('interval', 0):g}% range", lambda row: money.result_span(row, "loss")),
             "tail_loss": (f"In the worst {100 * attrs.get('tail', 0):g}%", lambda row: money.result(row.tail_loss)),
             "probability_best": ("Chance of being best", lambda row: percent(row.probability_best)),
             "regret": ("Expected regret", lambda row: cells.amount(row.regret)),
@@ -110,7 +110,7 @@ class ChoiceAnswer(Section[Choice]):
         chosen, money = self.findings.chosen.squeeze(), self.findings.money
         lines = [f"Its expected {money.noun} is {money.amount(money.signed(chosen.expected_loss))}."]
         if "loss_lower" in chosen:
-            lines[0] += f" The {chosen.attrs['interval']:.0%} range is {money.span(*money.ends(chosen, 'loss'))}."
+            lines[0] += f" The {100 * chosen.attrs['interval']:g}% range is {money.span(*money.ends(chosen, 'loss'))}."
         if "probability_best" in chosen:
             chance, regret = float(chosen.probability_best), float(chosen.regret)
             lines.append(f"Its chance of being the best action is {percent(chance)}.")
@@ -121,7 +121,8 @@ class ChoiceAnswer(Section[Choice]):
             )
         if "value_of_perfect_information" in chosen:
             worth = money.amount(chosen.value_of_perfect_information)
-            lines.append(f"Knowing everything first would be worth {worth}, so no study is worth more than that.")
+            judged = "Judged by the worst outcomes, knowing" if "tail" in chosen.attrs else "Knowing"
+            lines.append(f"{judged} everything first would be worth {worth}, so no study is worth more than that.")
         return lines
 
 
