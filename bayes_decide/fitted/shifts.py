@@ -137,7 +137,7 @@ class DesignEffect(NamedTuple):
 
 
 def design_effect(model: FittedModel) -> DesignEffect:
-    """That of the most clustered column. A calibrated model, or a user's model given columns, allows for groups itself."""
+    """That of the most clustered column. A calibrated or a conditional model allows for groups itself."""
 
     def measured() -> DesignEffect:
         if model.given.any() or model.family.given_names or all(leaf.is_calibrated for leaf in leaves(model.density)):
