@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -11,25 +12,27 @@ from bayes_decide.core.labels import factorize, label_array
 from bayes_decide.core.types import PathLike
 from bayes_decide.fitted import criteria
 from bayes_decide.fitted.arviz_trees import posterior_tree
-from bayes_decide.fitted.criteria import Fitted
 from bayes_decide.fitted.model import FittedModel
 
 
-class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
+class Estimator(BaseEstimator):  # type: ignore[misc]
     """Options, and once fitted, one value that holds all the rest. So a fit that fails changes nothing."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)
 
     @property
-    def _fitted(self) -> Value:
+    def _fitted(self) -> FittedModel:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fit
 
-    def _keep(self, fitted: Value) -> Self:
+    def _keep(self, fitted: FittedModel) -> Self:
         self._fit = fitted
         self.n_features_in_ = len(fitted.features)
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.schema.named and all(isinstance(name, str) for name in fitted.features):
+            self.feature_names_in_ = np.array(fitted.features, dtype=object)
         return self
 
     @property
@@ -39,7 +42,7 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         A point estimate is one draw. A sampled model also has the group `sample_stats`. A polynomial's coefficients
         are those of its Legendre terms. The default model's parameters are its members' weights.
         """
-        return posterior_tree(self._fitted)
+        return posterior_tree(criteria.described(self._fitted))
 
     def save(self, path: PathLike, *, training_rows: bool | None = None, draws: int | None = None) -> None:
         """Write one netCDF file that `bd.load` reads, and whose posterior ArviZ opens.
@@ -81,7 +84,7 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         ----------
         Schwarz, G. (1978). Estimating the dimension of a model. Annals of Statistics 6, 461-464.
         """
-        return criteria.bic(self._fitted)
+        return criteria.bic(criteria.described(self._fitted))
 
     def aic(self) -> float:
         """Compute Akaike's information criterion.
@@ -96,7 +99,7 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         Akaike, H. (1974). A new look at the statistical model identification. IEEE Transactions on Automatic
         Control 19, 716-723.
         """
-        return criteria.aic(self._fitted)
+        return criteria.aic(criteria.described(self._fitted))
 
     def description_length(self) -> float:
         """Count the bits that the model, and the rows given it, take in the two-part code.
@@ -110,7 +113,7 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         ----------
         Rissanen, J. (1978). Modeling by shortest data description. Automatica 14, 465-471.
         """
-        return criteria.description_length(self._fitted)
+        return criteria.description_length(criteria.described(self._fitted))
 
     def log_evidence(self) -> float:
         """Compute the log marginal likelihood of the training rows, for conjugate families.
@@ -125,24 +128,24 @@ class Estimator[Value: Fitted](BaseEstimator):  # type: ignore[misc]
         It is of p(x, state) for a classifier, of p(x) for a density, and of p(t | x) for a regressor. A classifier's
         labels are scored under Dirichlet(1), whatever class prior it decides with.
         """
-        return criteria.log_evidence(self._fitted)
+        return criteria.log_evidence(criteria.described(self._fitted))
 
 
-def fitted_model[Value: Fitted](estimator: Estimator[Value]) -> Value:
+def fitted_model(estimator: Estimator) -> FittedModel:
     """The value that the other layers work on."""
     return estimator._fitted
 
 
-def settings_of(estimator: Estimator[Any]) -> Any:
+def settings_of(estimator: Estimator) -> Any:
     """What it takes to fit the estimator's model to other rows."""
     if not isinstance(estimator, Estimator):
         raise TypeError(f"Expected one of bayes_decide's estimators; got {type(estimator).__name__}.")
     model = fitted_model(estimator) if estimator.__sklearn_is_fitted__() else None
-    if isinstance(model, FittedModel) and model.states != factorize(label_array(model.states))[1]:
+    if model is not None and model.states != factorize(label_array(model.states))[1]:
         return replace(estimator._settings, states=model.states)
     return estimator._settings
 
 
-def with_fitted[Kind: Estimator[Any]](estimator: Kind, fitted: Fitted) -> Kind:
+def with_fitted[Kind: Estimator](estimator: Kind, fitted: FittedModel) -> Kind:
     """Make the estimator hold a model that was fitted, or loaded, elsewhere."""
     return estimator._keep(fitted)

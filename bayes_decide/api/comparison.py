@@ -1,13 +1,12 @@
 """The calls that rank models, and that ask how good any could be."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.api.base import Estimator, fitted_model
+from bayes_decide.api.base import Estimator, fitted_model, settings_of
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.density import DensityEstimator
 from bayes_decide.api.regressor import BayesRegressor
@@ -18,7 +17,7 @@ from bayes_decide.core.notices import check_fraction
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import ColumnLike, GroupsLike, TableLike
 from bayes_decide.fitted.comparison import USUAL_FIGURES, AnyLoss, compare_fitted
-from bayes_decide.fitted.criteria import Fitted
+from bayes_decide.fitted.criteria import Fitted, described
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import shared_loss
 from bayes_decide.fitted.same_rows import (
@@ -139,23 +138,25 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare takes a mapping from names to fitted models.")
-    kinds = (BayesClassifier | Trials, BayesRegressor, DensityEstimator)
+    kinds = (BayesClassifier | Trials, BayesRegressor | Trials, DensityEstimator)
     if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
         raise TypeError(
             "The models must be all classifiers, all regressors or all densities. Trials count as a classifier, "
             "and so does another library's model inside bd.BayesClassifier."
         )
     entries = {name: _entry(model, folds) for name, model in models.items()}
+    if any(isinstance(entry, Trials) for entry in entries.values()):
+        entries |= {name: model.loo_trials() for name, model in models.items() if isinstance(model, BayesRegressor)}
     further = [*USUAL_FIGURES, *([include] if isinstance(include, str) else include)]
-    if own := [model.loss for model in models.values() if isinstance(model, BayesRegressor)]:
+    if own := [settings_of(model).policy for model in models.values() if isinstance(model, BayesRegressor)]:
         loss = shared_loss(own, loss, criterion)
     return compare_fitted(entries, criterion, loss, class_prior, further).table
 
 
 def _entry(model: AnyEstimator | Trials, folds: int | None) -> Entry:
     if not isinstance(model, Trials):
-        estimator: Estimator[Any] = model
-        return _with_folds(fitted_model(estimator), folds)
+        estimator: Estimator = model
+        return _with_folds(described(fitted_model(estimator)), folds)
     if model.kind not in ("loo", "held_out"):
         raise ValueError(
             f"Trials of the kind {model.kind!r} do not show how a model does on unseen rows. Give the classifier "

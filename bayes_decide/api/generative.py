@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.base import clone
@@ -18,7 +17,6 @@ from bayes_decide.fitted import criteria
 from bayes_decide.fitted.arviz_export import arviz_tree
 from bayes_decide.fitted.arviz_trees import predictive_tree, prior_tree, pymc_model
 from bayes_decide.fitted.description import describe, diagnostics_table
-from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.new_rows import read_batch
 from bayes_decide.fitted.novelty import novelty
 from bayes_decide.models.catalog import Model, as_family
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO
 
 
-class GenerativeEstimator(Estimator[FittedModel]):
+class GenerativeEstimator(Estimator):
     model: Model
 
     def __sklearn_tags__(self) -> Tags:
@@ -65,12 +63,6 @@ class GenerativeEstimator(Estimator[FittedModel]):
             params["model"] = as_family(params.get("model", self.model))
         super().set_params(**params)
         return self
-
-    def _keep(self, fitted: FittedModel) -> Self:
-        self.__dict__.pop("feature_names_in_", None)
-        if fitted.schema.named and all(isinstance(name, str) for name in fitted.features):
-            self.feature_names_in_ = np.array(fitted.features, dtype=object)
-        return super()._keep(fitted)
 
     @property
     def members_(self) -> pd.Series:

@@ -10,7 +10,8 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import PathLike
 from bayes_decide.decision.rule import Rule
-from bayes_decide.models.catalog import Model, RegressionModel
+from bayes_decide.models.amounts.family import RegressionModel
+from bayes_decide.models.catalog import Model
 from bayes_decide.models.inference.builder import ModelFunction
 from bayes_decide.storage.files import read_saved
 

@@ -14,6 +14,7 @@ from bayes_decide.decision.policy import LossLike, Policy, RuleLike
 from bayes_decide.fitted.boundaries import check_has_boundary
 from bayes_decide.fitted.decisions import ready_policy
 from bayes_decide.fitted.model import ClassPriorOption
+from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.report.plots.features import draw_densities, draw_regions, draw_regression
 
 
@@ -157,4 +158,4 @@ def plot_regression(regressor: BayesRegressor, *, interval: float | None = 0.9, 
     >>> ax.get_legend_handles_labels()[1]
     ['Training rows', 'Predictive mean', '90% interval']
     """
-    return draw_regression(fitted_model(regressor), interval, axes(ax))
+    return draw_regression(FittedRegression(fitted_model(regressor)), interval, axes(ax))

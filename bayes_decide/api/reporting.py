@@ -1,4 +1,4 @@
-"""The report of a classifier, of trials or of a posterior's decision, from Python."""
+"""The report of a classifier or a regressor, of trials or of a posterior's decision, from Python."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_decide.api.base import fitted_model, settings_of
 from bayes_decide.api.classifier import BayesClassifier
+from bayes_decide.api.regressor import BayesRegressor
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import is_one_label, listed
 from bayes_decide.core.notices import overheard, quietly
@@ -22,6 +23,7 @@ from bayes_decide.evaluation.against import Against, decides_anew, is_model
 from bayes_decide.fitted.backtest import History
 from bayes_decide.fitted.decisions import merged_policy, scoring_model, with_novelty
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import regression_policy
 from bayes_decide.fitted.scores import held_out_trials, training_columns
 from bayes_decide.fitted.seen import are_training_rows
 from bayes_decide.fitted.timeline import Step
@@ -34,7 +36,7 @@ from bayes_decide.tables.weights import WeightsLike, weighted_trials
 
 @shows_progress("Writing the report")
 def write_report(
-    source: BayesClassifier | Trials | xr.Dataset,
+    source: BayesClassifier | BayesRegressor | Trials | xr.Dataset,
     path: PathLike,
     *,
     loss: LossLike | None = None,
@@ -63,7 +65,7 @@ def write_report(
 
     Parameters
     ----------
-    source : BayesClassifier, Trials or Dataset
+    source : BayesClassifier, BayesRegressor, Trials or Dataset
         A fitted classifier, or the trials of any classifier. Or the result of `decide_draws` or `decide_samples`,
         which takes only `title` and `unit`: the page then has the choice, its chance of being best, what being wrong
         costs, and the most that more information is worth.
@@ -137,8 +139,8 @@ def write_report(
         "batch": batch,
     }
     with overheard() as notices:
-        if not isinstance(source, BayesClassifier):
-            check_trials(source)
+        if not isinstance(source, BayesClassifier | BayesRegressor):
+            check_trials(source, may_be_amounts=True)
             if test is not None or time is not None:
                 raise ValueError("test= and time= need a classifier as the source, as trials cannot be fitted again.")
             policy = as_policy(loss, None, source.states, **keywords)
@@ -147,6 +149,8 @@ def write_report(
             if decision is not None:
                 raise ValueError("decision= goes with the trials that were decided. Give clf.trials(X, y) as source.")
             model = _with_columns(fitted_model(source), data if test is None else None)
+            if isinstance(source, BayesRegressor):  # its own loss may be a function, which no report can follow
+                regression_policy(loss or settings_of(source).policy)
             policy = merged_policy(model, loss, **keywords)
             if time is not None:
                 model = _with_backtest(source, model, policy, time, every, start, delay)
@@ -199,7 +203,7 @@ def _for_kept_rows[Given](model: FittedModel, table: pd.DataFrame | pd.Series, g
 
 
 def _with_backtest(
-    clf: BayesClassifier,
+    clf: BayesClassifier | BayesRegressor,
     model: FittedModel,
     policy: Policy,
     time: Any,

@@ -11,6 +11,8 @@ from sklearn.base import is_classifier
 from bayes_decide.api.base import settings_of
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.comparison import AnyEstimator
+from bayes_decide.api.regressor import BayesRegressor
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import as_column, factorize
 from bayes_decide.core.notices import check_fraction, quietly
@@ -21,8 +23,9 @@ from bayes_decide.decision.policy import LossLike, RuleLike, as_policy, check_ta
 from bayes_decide.decision.rule import Rule
 from bayes_decide.fitted.backtest import History, Replay, beside
 from bayes_decide.fitted.cross_validation import Splitter, Study, by_size, cross_validated
-from bayes_decide.fitted.regression import RegressionLoss
+from bayes_decide.fitted.regression import RegressionLoss, needs_draws, regression_policy
 from bayes_decide.fitted.timeline import Step
+from bayes_decide.tables.censoring import CensoredLike
 from bayes_decide.tables.weights import WeightsLike
 
 
@@ -222,7 +225,7 @@ def learning_curve(
 
 @shows_progress("Backtesting")
 def backtest(
-    clf: BayesClassifier,
+    clf: BayesClassifier | BayesRegressor,
     X: TableLike,
     y: ColumnLike,
     *,
@@ -238,6 +241,7 @@ def backtest(
     class_prior: ClassPriorLike | None = None,
     groups: GroupsLike = None,
     sample_weight: ColumnLike | None = None,
+    censored: CensoredLike | None = None,
     data: FrameLike | None = None,
     interval: float = 0.9,
 ) -> xr.Dataset:
@@ -247,7 +251,7 @@ def backtest(
 
     Parameters
     ----------
-    clf : BayesClassifier
+    clf : BayesClassifier or BayesRegressor
         Its options are used for each fit, and its policy for the decisions. It is left as it is.
     X : DataFrame or array_like
         The rows, in any order.
@@ -281,6 +285,8 @@ def backtest(
         Each row's group, for the fits and the intervals. By default they are found, as in `fit`.
     sample_weight : array_like, optional
         Each row's weight, for the fits and the costs. The classifier's `weighting` says what it means.
+    censored : array_like or str, optional
+        As in a regressor's `fit`.
     data : DataFrame or mapping, optional
         Other columns that `time`, `per` or per-row costs name.
     interval : float, default 0.9
@@ -318,16 +324,25 @@ def backtest(
     >>> (result.risk > 2 * result.promised).values.tolist()
     [False, False, True]
     """
-    if not isinstance(clf, BayesClassifier):
-        raise TypeError(f"backtest takes a BayesClassifier; got {type(clf).__name__}. Wrap it: bd.BayesClassifier(it).")
+    if not isinstance(clf, BayesClassifier | BayesRegressor):
+        raise TypeError(
+            f"backtest takes a BayesClassifier or a BayesRegressor; got {type(clf).__name__}. "
+            "Wrap a classifier: bd.BayesClassifier(it)."
+        )
     check_fraction("interval", interval)
-    settings, states = settings_of(clf), factorize(as_column(y, "y"))[1]
+    is_of_amount, settings = isinstance(clf, BayesRegressor), settings_of(clf)
+    if is_of_amount:
+        regression_policy(loss or settings.policy)  # it refuses what is no loss for an amount
+        settings = replace(settings, policy=None) if needs_draws(settings.policy) else settings
+    elif censored is not None:
+        raise ValueError("censored= is for an amount, and this is a classifier. Drop it.")
+    states = AMOUNT if is_of_amount else factorize(as_column(y, "y"))[1]
     policy = as_policy(
         loss, settings.policy, states, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch
     )
     if isinstance(policy.rule, Rule):  # before the fits
         check_takes_class_prior(policy)
-    history = History.read(X, y, time, every, groups, sample_weight, clf.weighting, data)
+    history = History.read(X, y, time, every, groups, sample_weight, clf.weighting, data, is_of_amount, censored)
     timeline = history.timeline(settings, policy, start, delay)
     if loss is None and callable(rule):  # the rules that it makes bring their loss
         with quietly():

@@ -4,24 +4,31 @@ import contextlib
 import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.api.classifier import BayesClassifier
-from bayes_decide.cli.inputs import check_filled, column_names, cost_columns, loss_option
-from bayes_decide.cli.options import Learning
+from bayes_decide.api.regressor import BayesRegressor
+from bayes_decide.cli.inputs import Decider, check_filled, column_names, command_loss, cost_columns
+from bayes_decide.cli.options import Amounts, Learning
 from bayes_decide.cli.times import read_times
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import factorize, listed, suggestion
-from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.loss import Loss, is_free
+from bayes_decide.core.notices import check_choice, notify, quietly
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.models.amounts.family import RegressionModel
 from bayes_decide.models.catalog import Model
+from bayes_decide.models.polynomial import Polynomial
+from bayes_decide.tables.censoring import CENSORED_NOTE
 from bayes_decide.tables.io.columns import MISSING_NUMBER, Column
+from bayes_decide.tables.io.conventions import spelling
 from bayes_decide.tables.io.reading import Sheet, kind_of, typed
 from bayes_decide.tables.kinds import FEATURE_KINDS
 from bayes_decide.tables.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
@@ -30,6 +37,7 @@ TIME_NOTE = "left out: the time of the backtest"
 _IGNORED_NOTE = "left out, as asked"
 _GAP_CODE = re.compile(r"(?i)\W*|[#.{].*|-\d+|9{2,}|n/?a|none|unk(nown)?|missing|pending|refused|tbd|don.t know")
 _MOST_ODD_STATES = 5
+_FLAGS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 
 @dataclass(frozen=True)
@@ -51,17 +59,23 @@ class Cases:
     is_separate: bool = False
     conventions: dict[str, object] | None = None
     """How the file wrote its numbers."""
+    is_of_amount: bool = False
+    censored: pd.Series | None = None
 
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
-    ) -> BayesClassifier:
-        clf = BayesClassifier(
-            model, loss=self.loss, class_prior=class_prior, gaps=gaps, weighting=self.weighting, random_state=seed
-        )
+    ) -> Decider:
         groups, data = False if self.is_separate else self.groups, joined(self.identifiers, self.data, self.x.index)
         if data is not None and self.identifiers is not None:
             data.attrs = {"kinds": dict.fromkeys(self.identifiers, "identifier")}
-        clf.fit(self.x, self.y, groups, sample_weight=self.weights, data=data)
+        options: dict[str, Any] = {"weighting": self.weighting, "random_state": seed}
+        clf: Decider
+        if self.is_of_amount:
+            clf = BayesRegressor(_regression(model), loss=self.loss or "squared", **options)
+            clf.fit(self.x, self.y, groups, censored=self.censored, sample_weight=self.weights, data=data)
+        else:
+            clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, gaps=gaps, **options)
+            clf.fit(self.x, self.y, groups, sample_weight=self.weights, data=data)
         return with_fitted(clf, self.noted(fitted_model(clf)))
 
     def noted(self, model: FittedModel) -> FittedModel:
@@ -78,10 +92,21 @@ class Cases:
         )
 
 
+def _regression(model: Model) -> RegressionModel:
+    if isinstance(model, str):
+        check_choice("With --amount, --model", model, ("auto", "line"))
+    return Polynomial() if model == "line" else cast(RegressionModel, model)
+
+
 def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Series | None = None) -> Cases:
     """The rows that have a state, with each column in the role that the options give it."""
-    y = read_states(sheet, options.target)
-    loss = loss_option(options.loss, decimal, factorize(y.to_numpy())[1], sheet.columns)
+    amounts = options if isinstance(options, Amounts) else Amounts()
+    y = read_outcomes(sheet, options.target, AMOUNT if amounts.amount else ())
+    states = AMOUNT if amounts.amount else factorize(y.to_numpy())[1]
+    loss = command_loss(options.loss, amounts, decimal, states, sheet.columns)
+    if amounts.censored is not None and not amounts.amount:
+        raise ValueError("--censored is for an amount. Add --amount.")
+    censored = None if amounts.censored is None else read_flags(sheet, amounts.censored, y.notna())
     groups, labeled = read_groups(sheet, options.group), y.notna()
     if options.weighting is not None and options.weights is None:
         raise ValueError("--weighting says what the weights mean. Name their column with --weights.")
@@ -89,7 +114,13 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         raise ValueError("--no-groups says that every row is a separate case. Drop it, or drop --group.")
     weights = read_weights(sheet, options.weights, labeled)
 
-    roles = (y, "the true state"), (groups, GROUP_NOTE), (time, TIME_NOTE), (weights, "weighs the rows")
+    roles = (
+        (y, "the true state"),
+        (groups, GROUP_NOTE),
+        (time, TIME_NOTE),
+        (weights, "weighs the rows"),
+        (censored, CENSORED_NOTE),
+    )
     notes = dict.fromkeys(column_names(sheet, options.ignore), _IGNORED_NOTE)
     notes |= {str(column.name): note for column, note in roles if column is not None}
     x, left_out = _read_features(sheet, options, notes)
@@ -97,7 +128,9 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
 
     names = [name for name, note in notes.items() if note == IDENTIFIER_NOTE and groups is None and options.groups]
     identifiers = {name: _identifiers(sheet[name]) for name in names}
-    others = [name for name in notes if name not in (part.name for part in (y, weights, time) if part is not None)]
+    others = [
+        name for name in notes if name not in (part.name for part in (y, weights, time, censored) if part is not None)
+    ]
     data = kept_columns(sheet, others) | cost_columns(sheet, loss)
     if time is not None:
         check_filled(time[labeled], "--time")
@@ -114,6 +147,8 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         pd.DataFrame(identifiers)[labeled] if identifiers else None,
         not options.groups,
         sheet.conventions,
+        amounts.amount,
+        None if censored is None else censored[labeled],
     )
 
 
@@ -156,19 +191,55 @@ def _identifiers(column: Column) -> pd.Series:
     return cells if cells.is_unique else cells.mask(column.is_one_of(MISSING_NUMBER)[column.distinct.codes])
 
 
-def read_states(sheet: Sheet, target: str, known: Labels = ()) -> pd.Series:
-    y = sheet[target].categories(known)
+def read_flags(sheet: Sheet, name: str, needed: pd.Series) -> pd.Series:
+    """A column of yes and no, which may be empty in the rows that are not `needed`."""
+    words = sheet[name].categories().astype(object)
+    flags = words.map(lambda word: _FLAGS.get(spelling(word)), na_action="ignore")
+    if (wrong := flags.isna() & needed).any():
+        found = "is empty" if pd.isna(word := words[wrong.idxmax()]) else f"holds {word!r}"
+        raise ValueError(
+            f"Row {wrong.idxmax()}, column {words.name!r} {found}, but it says which amounts are censored. Write yes "
+            "or no, 1 or 0, or true or false."
+        )
+    return flags.eq(True)
+
+
+def fitted_flags(
+    sheet: Sheet, model: FittedModel, kept: pd.Series, needed: pd.Series | None = None
+) -> pd.Series | None:
+    """Which of the kept rows are censored, if the sheet has the column that said so at the fit."""
+    names = filter(None, map(sheet.names.find, model.schema.noted(CENSORED_NOTE)))
+    return next((read_flags(sheet, name, kept if needed is None else needed)[kept] for name in names), None)
+
+
+def read_outcomes(sheet: Sheet, target: str, states: Labels) -> pd.Series:
+    """The true states, which may be amounts."""
+    if states != AMOUNT:
+        return read_states(sheet, target, states)
+    return _noting_gaps(sheet.numbers(sheet[target].name))
+
+
+def _noting_gaps(y: pd.Series) -> pd.Series:
     if y.isna().all():
         raise ValueError(f"Column {y.name!r} is empty, but --target must hold the true states.")
     if y.isna().any():
         notify(f"{y.isna().sum()} row(s) have no {y.name!r}, first row {y.isna().idxmax()}, and are not used.")
+    return y
+
+
+def read_states(sheet: Sheet, target: str, known: Labels = ()) -> pd.Series:
+    y = _noting_gaps(sheet[target].categories(known))
     if known and not (y.isna() | y.isin(known)).all():
         row = (y.notna() & ~y.isin(known)).idxmax()
         raise ValueError(f"Row {row}, column {y.name!r}: {y[row]!r} is none of the states {listed(known)}. Correct it.")
     if not known and y.nunique() > max(20, y.count() / 2):
         raise ValueError(
             f"Column {y.name!r} has {y.nunique()} different values. "
-            "--target must hold a few states, not amounts or identifiers."
+            "--target must hold a few states, not amounts or identifiers. For an amount, add --amount."
+        )
+    if not known and y.nunique() > 20 and sheet[target].is_numeric():
+        notify(
+            f"Each of the {y.nunique()} numbers in {y.name!r} is read as a class. If they are amounts, add --amount."
         )
     if not known:
         note_odd_states(y)
@@ -197,11 +268,15 @@ def read_groups(sheet: Sheet, name: str | None) -> pd.Series | None:
     return groups
 
 
+def read_actions(sheet: Sheet, name: str, loss: Loss) -> pd.Series:
+    return sheet.numbers(sheet[name].name) if is_free(loss) else sheet[name].categories(loss.actions)
+
+
 def read_decisions(sheet: Sheet, loss: Loss, kept: pd.Series) -> pd.Series | None:
     if (name := sheet.names.find("decision")) is None:
         return None
-    made = sheet[name].categories(loss.actions)[kept]
-    if not (known := made.isin(loss.actions)).all():
+    made = read_actions(sheet, name, loss)[kept]
+    if not (known := made.notna() if is_free(loss) else made.isin(loss.actions)).all():
         notify(
             f"Row {(~known).idxmax()}, column {name!r} holds none of the loss's actions, so the column is not scored."
         )

@@ -14,10 +14,11 @@ import xarray as xr
 from bayes_decide.cli.cases import fitted_column, read_weights
 from bayes_decide.cli.inputs import check_files, load_model, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
-from bayes_decide.cli.policy import announced, command_policy, policy_columns
+from bayes_decide.cli.policy import announced, command_policy, default_loss_note, policy_columns
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible
 from bayes_decide.core.labels import listed
+from bayes_decide.core.loss import is_free
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Vector
@@ -27,6 +28,7 @@ from bayes_decide.fitted.decisions import decide_rows
 from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.monitoring import estimated_class_prior
+from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.scores import score_rows
 from bayes_decide.report.sentences import reasons_in_words
 from bayes_decide.tables.io.conventions import ReadOptions
@@ -47,8 +49,8 @@ def run_decide(options: DecideOptions) -> None:
     policy = command_policy(
         model, replace(options, class_prior="uniform") if estimates else options, options.decimal, ()
     )
-    if options.loss is None and model.loss is None:
-        note("Note: With no --loss, every wrong label costs 1.")
+    if options.loss is None and options.under is None and model.policy_option in (None, "squared"):
+        note(default_loss_note(model))
     with working("Deciding"):
         decide = partial(decided_sheet, model, announced(model, policy), options)
         if should_stream(options.data, options):
@@ -57,11 +59,15 @@ def run_decide(options: DecideOptions) -> None:
                     "A --capacity, or one that the model file holds, and --class-prior estimate need all the rows at "
                     "once. Add --no-stream."
                 )
-            _note_streamed(decide_streamed(options, model, decide), options)
+            _note_streamed(decide_streamed(options, model, decide, partial(_tally, policy)), options)
             return
         sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
         table = decide(sheet)
-    _write(table, options, output_style(sheet, options))
+    _write(table, _tally(policy, table), options, output_style(sheet, options))
+
+
+def _tally(policy: Policy, table: pd.DataFrame) -> dict[Label, int]:
+    return {"amounts": len(table)} if is_free(policy.loss) else table["decision"].value_counts().to_dict()
 
 
 def _note_streamed(counts: Counter[Label], options: DecideOptions) -> None:
@@ -75,7 +81,7 @@ def _in_words(counts: Mapping[Label, int]) -> str:
     return ", ".join(f"{count} {action}" for action, count in counts.items())
 
 
-def _write(table: pd.DataFrame, options: DecideOptions, style: ReadOptions) -> None:
+def _write(table: pd.DataFrame, counts: dict[Label, int], options: DecideOptions, style: ReadOptions) -> None:
     if options.output == "-" and options.as_json:
         show_json(table.to_dict("records"))
         return
@@ -83,7 +89,6 @@ def _write(table: pd.DataFrame, options: DecideOptions, style: ReadOptions) -> N
         table = table.map(lambda cell: visible(cell) if isinstance(cell, str) else cell).rename(columns=visible)
     with paused() if options.output == "-" else working("Writing"):
         write_parts([table], options.output, style)
-    counts = table["decision"].value_counts().to_dict()
     if options.as_json:
         show_json({"output": options.output, "rows": len(table), "decisions": counts})
     elif options.output != "-":
@@ -110,7 +115,10 @@ def decided_sheet(
     if "shadow_price" in result:
         _note_prices(result["shadow_price"])
     result["expected_loss"] = _rounded(result["expected_loss"])
-    added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
+    if model.is_of_amount:
+        added = _amount_columns(model, x, result)
+    else:
+        added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
     if options.reasons:
         with quietly():  # the rows' notices were given already
             is_priced = policy.novel is None or policy.novel in policy.loss.actions
@@ -123,6 +131,16 @@ def decided_sheet(
         notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
     original = original.rename(columns={name: f"input_{name}" for name in clashes})
     return pd.concat([original, added.set_axis(original.index)], axis=1)
+
+
+def _amount_columns(model: FittedModel, x: pd.DataFrame, result: xr.Dataset) -> pd.DataFrame:
+    """The decision, what it is expected to cost, and the amount's median and 90% interval."""
+    with quietly():  # the rows' notices were given already
+        ends = FittedRegression(model).interval(x, 0.9)
+    if "action" in result.dims:
+        result = result.sel(action=result["decision"]).drop_vars("action")
+    columns = {name: result[name].values for name in ("decision", "expected_loss", "supported") if name in result}
+    return pd.DataFrame(columns | {f"predicted_{name}": values.values for name, values in ends.items()}, x.index)
 
 
 def _with_overriding_reason(reasons: pd.DataFrame, result: xr.Dataset, policy: Policy) -> pd.DataFrame:

@@ -7,12 +7,13 @@ import pandas as pd
 from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.cases import read_cases
-from bayes_decide.cli.inputs import check_files, class_prior_option, file_name, model_option, read_options
+from bayes_decide.cli.inputs import Decider, check_files, class_prior_option, file_name, model_option, read_options
 from bayes_decide.cli.options import CompareOptions, FitOptions
-from bayes_decide.cli.policy import rule_keywords
+from bayes_decide.cli.policy import default_loss_note, rule_keywords
 from bayes_decide.cli.streaming import should_stream, summarize_streamed
 from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text
 from bayes_decide.cli.times import backtest_of, check_time_options, read_times
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.labels import factorize
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.progress import working
@@ -36,6 +37,8 @@ _KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")
 def run_fit(options: FitOptions) -> None:
     check_files(options.output, options.data, options.loss)
     check_time_options(options)
+    if options.amount and (options.class_prior or options.gaps or options.rule or options.stream or options.scheduler):
+        raise ValueError("--class-prior, --gaps, --rule and streaming are for classes. Drop them, or drop --amount.")
     with working("Fitting"):
         clf, time = _fit_file(options, model_option(options.model))
     reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
@@ -57,19 +60,19 @@ def run_fit(options: FitOptions) -> None:
         show_json({"model": str(options.output), "states": model.states, "columns": columns, **report.figures()})
         return
     show_table(("Column", "Read as"), columns.items(), words=True)
-    if options.loss is None:
-        note("Note: With no --loss, every wrong label costs 1.")
+    if options.loss is None and options.under is None:
+        note(default_loss_note(model))
     show_text(report.text())
     say(f"Saved {options.output}.")
 
 
-def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Series | None]:
-    """The classifier, and the times of its rows if --time names them."""
-    if not should_stream(options.data, options):
+def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | None]:
+    """The estimator, and the times of its rows if --time names them."""
+    if options.amount or not should_stream(options.data, options):
         sheet = _read_sheet(options)
         time = None if options.time is None else read_times(sheet, options.time, options.date_format)
         cases = read_cases(sheet, options, options.decimal, time)
-        states = factorize(cases.y.to_numpy())[1]
+        states = AMOUNT if options.amount else factorize(cases.y.to_numpy())[1]
         policy = _policy(cases.loss, states, replace(options, per=options.per and sheet[options.per].name))
         for name in () if policy is None else period_columns(policy):
             if name not in cases.x and (cases.data is None or name not in cases.data):
@@ -90,14 +93,18 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[BayesClassifier, pd.Se
 
 def _policy(loss: Loss | None, states: Labels, options: FitOptions) -> Policy | None:
     """None if the options ask only for the least expected loss."""
-    loss = loss or Loss.zero_one(states)
+    loss = as_policy(loss, None, states).loss
     policy = as_policy(loss, **rule_keywords(loss, options, options.class_prior))
     return None if is_plain(policy) else policy
 
 
-def _following(clf: BayesClassifier, policy: Policy | None) -> BayesClassifier:
+def _following(clf: Decider, policy: Policy | None) -> Decider:
     model = fitted_model(clf)
-    return clf if policy is None else with_fitted(clf.set_params(loss=None, policy=policy), model)
+    return (
+        clf
+        if policy is None
+        else with_fitted(clf.set_params(loss="squared" if model.is_of_amount else None, policy=policy), model)
+    )
 
 
 def _read_sheet(options: FitOptions | CompareOptions) -> Sheet:

@@ -13,17 +13,23 @@ import pandas as pd
 from bayes_decide.api.base import fitted_model
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.loading import load
-from bayes_decide.cli.options import DecideOptions, Reading
+from bayes_decide.api.regressor import BayesRegressor
+from bayes_decide.cli.options import DecideOptions, Rates, Reading
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed, suggestion
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels
+from bayes_decide.decision.policy import loss_of
+from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.catalog import Model
-from bayes_decide.tables.io.conventions import ReadOptions, read_number, require
-from bayes_decide.tables.io.loss_file import read_loss
+from bayes_decide.tables.io.conventions import Names, ReadOptions, read_number, require
+from bayes_decide.tables.io.loss_file import read_cost, read_loss
 from bayes_decide.tables.io.reading import Sheet
+
+type Decider = BayesClassifier | BayesRegressor
 
 
 def read_options(options: Reading, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:
@@ -54,6 +60,20 @@ def loss_option(
     path: str | None, decimal: str | None, states: Iterable[Label], columns: Iterable[str] = ()
 ) -> Loss | None:
     return None if path is None else read_loss_file(path, decimal, states, columns)
+
+
+def command_loss(
+    path: str | None, rates: Rates | None, decimal: str | None, states: Labels, columns: Iterable[str]
+) -> Loss | None:
+    """That of --loss, or of --under and --over."""
+    if rates is None or (rates.under is None and rates.over is None):
+        return loss_option(path, decimal, states, columns)
+    if states != AMOUNT:
+        raise ValueError("--under and --over are for an amount. Fit with --amount; or for classes, give a --loss file.")
+    if rates.under is None or rates.over is None or path is not None:
+        raise ValueError("Give both --under and --over, or else a --loss file.")
+    names = Names(columns)
+    return loss_of(LinearLoss(*(read_cost(text, names, decimal) for text in (rates.under, rates.over))))
 
 
 def read_loss_file(path: str, decimal: str | None, states: Iterable[Label], columns: Iterable[str] = ()) -> Loss:
@@ -99,13 +119,13 @@ def model_option(text: str) -> Model:
 
 
 def load_model(path: Path, code: str | None) -> FittedModel:
-    return fitted_model(load_classifier(path, code))
+    return fitted_model(load_decider(path, code))
 
 
-def load_classifier(path: Path, code: str | None) -> BayesClassifier:
+def load_decider(path: Path, code: str | None) -> Decider:
     loaded = load(path, None if code is None else model_option(code))
-    if not isinstance(loaded, BayesClassifier):
-        raise ValueError(f"{path} holds a {type(loaded).__name__}. The command line needs a classifier.")
+    if not isinstance(loaded, BayesClassifier | BayesRegressor):
+        raise ValueError(f"{path} holds a {type(loaded).__name__}. The command line needs a classifier or a regressor.")
     if not fitted_model(loaded).schema.named:
         raise ValueError(f"{path} was fitted on an array, so its columns have no names. Fit it on a frame.")
     return loaded

@@ -5,10 +5,10 @@ import typer
 import xarray as xr
 
 from bayes_decide.api.base import fitted_model
-from bayes_decide.cli.cases import fitted_column, read_decisions, read_groups, read_states, read_weights
+from bayes_decide.cli.cases import fitted_column, fitted_flags, read_decisions, read_groups, read_outcomes, read_weights
 from bayes_decide.cli.inputs import (
     check_files,
-    load_classifier,
+    load_decider,
     read_options,
 )
 from bayes_decide.cli.options import MonitorOptions
@@ -27,7 +27,7 @@ ALARM = 3
 
 def run_monitor(options: MonitorOptions) -> None:
     check_files(None, options.data, options.loss)
-    clf = load_classifier(options.model_file, options.model)
+    clf = load_decider(options.model_file, options.model)
     model = fitted_model(clf)
     if not len(model.examples.x) and not model.has_no_labels:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
@@ -49,10 +49,11 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: 
     policy = announced(model, command_policy(model, options, options.decimal, sheet.columns))
     costs = policy_columns(sheet, policy, allow_gaps=True)
     every_row = pd.Series(True, sheet.cells.frame.index)
+    y = _true_states(model, sheet, options.target)
     return monitor(
         model,
         sheet.features(model.schema),
-        _true_states(model, sheet, options.target),
+        y,
         policy,
         least_shift=LEAST_SHIFT if options.least_shift is None else options.least_shift,
         groups=read_groups(sheet, fitted_column(sheet, model, Role.GROUP)),
@@ -60,16 +61,17 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: 
         decision=read_decisions(sheet, policy.loss, every_row),
         data=pd.DataFrame(costs) if costs else None,
         weighting=weighting,
+        censored=None if y is None else fitted_flags(sheet, model, every_row, y.notna()),
     )
 
 
 def _true_states(model: FittedModel, sheet: Sheet, target: str | None) -> pd.Series | None:
     if (name := target or fitted_column(sheet, model, Role.STATE)) is None:
         return None
-    if (states := sheet[name].categories(model.states)).isna().all():
+    if (states := sheet[name].categories(() if model.is_of_amount else model.states)).isna().all():
         return None if target is None else states
     with quietly():  # monitoring says what it does with the gaps
-        return read_states(sheet, name, model.states)
+        return read_outcomes(sheet, name, model.states)
 
 
 def _figures(result: xr.Dataset) -> dict[str, object]:
@@ -81,6 +83,6 @@ def _figures(result: xr.Dataset) -> dict[str, object]:
         "alarm": _is_alarm(result),
         "rows": result.attrs["rows"],
         "findings": monitor_findings(result),
-        **{key: along(dim).to_dataframe().to_dict("index") for key, dim in tables.items()},
+        **{key: along(dim).to_dataframe().to_dict("index") for key, dim in tables.items() if dim in result.dims},
         **{str(name): values.item() for name, values in along().data_vars.items()},
     }

@@ -12,7 +12,7 @@ _LOSS = Option(metavar="FILE", help="The costs. The first header cell is 'action
 
 DataFile = Annotated[str, Argument(metavar="DATA", help="CSV, TSV, a workbook or Parquet; - for standard input.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL.nc", help="A file that fit wrote.")]
-TargetColumn = Annotated[str, Option(metavar="COLUMN", help="The column of true states.")]
+TargetColumn = Annotated[str, Option(metavar="COLUMN", help="The column of true states or amounts.")]
 LossFile = Annotated[str | None, _LOSS]
 UserCode = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Your PyMC function again, if the fit used one.")
@@ -75,7 +75,27 @@ class RuleOptions(LimitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyOptions(RuleOptions):
+class Rates:
+    """A linear loss for an amount."""
+
+    under: Annotated[str | None, Option(metavar="COST", help="Of each unit too few: a number, column or formula.")] = (
+        None
+    )
+    over: Annotated[str | None, Option(metavar="COST", help="Of each unit too many: a number, column or formula.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Amounts(Rates):
+    amount: Annotated[bool, Option("--amount", help="The target is an amount, and not a class.")] = False
+    censored: Annotated[
+        str | None, Option(metavar="COLUMN", help="Says yes where the amount was at least the target, as if sold out.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(RuleOptions, Rates):
     """Each replaces a part of the policy that the model file holds."""
 
     loss: LossFile = None
@@ -137,11 +157,11 @@ class Learning:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(Learning, RuleOptions, Backtesting, Printing, Reading, Streaming):
+class FitOptions(Learning, Amounts, RuleOptions, Backtesting, Printing, Reading, Streaming):
     """Learn from past cases, and save the model with its policy."""
 
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL.nc", help="Where to save the model.")]
-    model: Annotated[str, Option(metavar="NAME", help=_MODELS)] = "auto"
+    model: Annotated[str, Option(metavar="NAME", help=f"{_MODELS} With --amount: auto, line or your own.")] = "auto"
     class_prior: Annotated[str | None, Option(metavar="SHARES", help=f"{_SHARES} By default, as in DATA.")] = None
     training_rows: Annotated[
         bool | None,

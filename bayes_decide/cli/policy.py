@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bayes_decide.cli.inputs import class_prior_option, cost_columns, loss_option, pairs
+from bayes_decide.cli.inputs import class_prior_option, command_loss, cost_columns, pairs
 from bayes_decide.cli.options import LimitOptions, PolicyOptions, RuleOptions
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.loss import Loss, check_loss
@@ -22,11 +22,17 @@ from bayes_decide.tables.io.reading import Sheet
 
 def command_policy(model: FittedModel, options: PolicyOptions, decimal: str | None, columns: Iterable[str]) -> Policy:
     """The model's own, with the command's options in place. `columns` are those that a loss file may name."""
-    loss = loss_option(options.loss, decimal, model.states, columns) or model.policy.loss
+    loss = command_loss(options.loss, options, decimal, model.states, columns) or model.policy.loss
     check_loss(loss, model.states)
     keywords = rule_keywords(loss, options, options.class_prior, model.policy)
     keywords["class_prior"] = class_prior_option(options.class_prior, model.states)
     return merged_policy(model, loss, **keywords)
+
+
+def default_loss_note(model: FittedModel) -> str:
+    if model.is_of_amount:
+        return "Note: With no --under and --over, or --loss, the action is the predicted mean, and errors are squared."
+    return "Note: With no --loss, every wrong label costs 1."
 
 
 def announced(model: FittedModel, policy: Policy) -> Policy:

@@ -6,22 +6,25 @@ from pathlib import Path
 import pandas as pd
 
 from bayes_decide.api.base import fitted_model
-from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.cases import (
     TIME_NOTE,
     asked_columns,
     fitted_column,
+    fitted_flags,
     kept_columns,
+    read_actions,
     read_decisions,
     read_groups,
+    read_outcomes,
     read_states,
     read_weights,
 )
 from bayes_decide.cli.inputs import (
+    Decider,
     check_files,
     cost_columns,
     file_name,
-    load_classifier,
+    load_decider,
     read_loss_file,
     read_options,
 )
@@ -29,7 +32,7 @@ from bayes_decide.cli.options import AuditOptions, ReportOptions
 from bayes_decide.cli.policy import command_policy, limit_keywords, policy_columns
 from bayes_decide.cli.terminal import say, show_json, show_text
 from bayes_decide.core.labels import listed
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, is_free
 from bayes_decide.core.notices import overheard, quietly
 from bayes_decide.core.progress import working
 from bayes_decide.core.trials import Trials
@@ -51,7 +54,7 @@ from bayes_decide.tables.weights import weighted_trials
 
 def run_report(options: ReportOptions) -> None:
     check_files(options.output, options.test, options.data, options.loss, options.model_file, options.against)
-    model = fitted_model(clf := load_classifier(options.model_file, options.model))
+    model = fitted_model(clf := load_decider(options.model_file, options.model))
     if options.class_prior == "estimate":
         raise ValueError("A report needs the shares themselves. Give those that decide or monitor estimated.")
     with working("Writing the report"):
@@ -65,7 +68,7 @@ def run_report(options: ReportOptions) -> None:
 def findings_of(model: FittedModel, options: ReportOptions, weighting: str | None = None) -> Findings:
     policy = command_policy(model, options, options.decimal, map(str, column_notes(model)))
     is_file = options.against is not None and options.against.lower().endswith(".nc")
-    old = load_classifier(Path(str(options.against)), options.model) if is_file else None
+    old = load_decider(Path(str(options.against)), options.model) if is_file else None
     sheet = None
     if options.data is not None:
         model = _with_training_columns(model, policy, old, options)
@@ -94,7 +97,7 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
 
 
 def _with_training_columns(
-    model: FittedModel, policy: Policy, old: BayesClassifier | None, options: ReportOptions
+    model: FittedModel, policy: Policy, old: Decider | None, options: ReportOptions
 ) -> FittedModel:
     """The file's rows are checked against the model's own, so that another file cannot stand in for them."""
     with quietly():  # the fit gave these notices
@@ -111,7 +114,7 @@ def _with_training_columns(
 
 
 def _columns_beside(
-    model: FittedModel, policy: Policy, old: BayesClassifier | None, sheet: Sheet, options: ReportOptions
+    model: FittedModel, policy: Policy, old: Decider | None, sheet: Sheet, options: ReportOptions
 ) -> dict[str, pd.Series]:
     """The dates, and the columns that subgroups, limits, costs and the decisions to compare with ask for."""
     times = model.schema.noted(DATE_NOTE, TIME_NOTE)
@@ -132,7 +135,9 @@ def _columns_beside(
 
 
 def _decisions_in(sheet: Sheet, name: str, loss: Loss) -> pd.Series:
-    made = sheet[name].categories(loss.actions)
+    made = read_actions(sheet, name, loss)
+    if is_free(loss):
+        return made
     if (is_odd := made.notna() & ~made.isin(loss.actions)).any():
         raise ValueError(
             f"Row {is_odd.idxmax()}, column {made.name!r}: {made[is_odd.idxmax()]!r} is none of the loss's actions, "
@@ -156,10 +161,17 @@ def _test_trials(
 ) -> Trials:
     if (target := target or model.schema.name(Role.STATE)) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
-    y = read_states(sheet, str(target), model.states)
+    y = read_outcomes(sheet, str(target), model.states)
     groups, kept = read_groups(sheet, fitted_column(sheet, model, Role.GROUP)), y.notna()
     x, data = sheet.features(model.schema)[kept], pd.DataFrame(beside)[kept] if beside else None
-    trials = held_out_trials(model, x, y[kept], None if groups is None else groups[kept], data=data)
+    trials = held_out_trials(
+        model,
+        x,
+        y[kept],
+        None if groups is None else groups[kept],
+        data=data,
+        censored=fitted_flags(sheet, model, kept),
+    )
     weights = read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), kept)
     return trials if weights is None else weighted_trials(trials, x, weights.to_numpy(), weighting)
 

@@ -81,7 +81,10 @@ class _PartReader:
 
 
 def decide_streamed(
-    options: DecideOptions, model: FittedModel, decide: Callable[[Sheet, int], pd.DataFrame]
+    options: DecideOptions,
+    model: FittedModel,
+    decide: Callable[[Sheet, int], pd.DataFrame],
+    tally: Callable[[pd.DataFrame], dict[Label, int]],
 ) -> Counter[Label]:
     """Write the decisions, and give the number of each."""
     counts: Counter[Label] = Counter()
@@ -89,7 +92,7 @@ def decide_streamed(
     def counted(tables: Iterable[pd.DataFrame | None]) -> Iterator[pd.DataFrame]:
         for table in tables:
             if table is not None:
-                counts.update(table["decision"].value_counts().to_dict())
+                counts.update(tally(table))
                 yield table
 
     with cluster(options.scheduler) as at_once:

@@ -6,8 +6,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
-from bayes_decide.api.base import settings_of
-from bayes_decide.api.classifier import BayesClassifier
+from bayes_decide.api.base import Estimator, settings_of
 from bayes_decide.cli.options import FitOptions
 from bayes_decide.core.notices import quietly
 from bayes_decide.fitted.backtest import History
@@ -88,7 +87,7 @@ def check_time_options(options: FitOptions) -> None:
         raise ValueError("--every, --start, --delay and --date-format belong to a backtest. Add --time COLUMN.")
 
 
-def backtest_of(clf: BayesClassifier, model: FittedModel, time: pd.Series, options: FitOptions) -> Timeline:
+def backtest_of(clf: Estimator, model: FittedModel, time: pd.Series, options: FitOptions) -> Timeline:
     every, delay = (_number_or_text(text) for text in (options.every, options.delay))
     start = _start(options) if time.dtype.kind == "M" else _number_or_text(options.start)
     if time.dtype.kind != "M" and isinstance(start, str):

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.labels import plain
-from bayes_decide.core.loss import Loss, loss_cells
+from bayes_decide.core.loss import Loss, amount_costs, loss_cells
 from bayes_decide.core.records import Record
 from bayes_decide.core.types import Array
 
@@ -69,6 +69,8 @@ class Encoder:
                 return self._array(value)
             case np.ndarray():
                 return ["objects", value.shape, *value.flat]
+            case Loss() if costs := amount_costs(value):
+                return ["amount loss", costs.formulas, costs.actions, costs.rates]
             case Loss():
                 return ["loss", value.states, value.actions, loss_cells(value)]
         return (

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.types import Array, Codes, Label, Labels
+from bayes_decide.core.types import Array, Codes, Label, Labels, Vector
 
 _MOST_LISTED = 12
 _LONG_COLUMN = 10_000
@@ -195,3 +195,19 @@ def check_no_nulls(codes: Codes, name: str) -> None:
     if len(codes) and codes.min() < 0:
         rows = np.flatnonzero(codes < 0)
         raise ValueError(f"{name} is missing in {len(rows)} row(s), first at position {rows[0]}. Fill or drop them.")
+
+
+def as_amounts(values: Any, name: str) -> Vector:
+    """One finite number for each row."""
+    column = as_column(values, name)
+    if column.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers; got {column.dtype}. Convert it, as with .dt.days.")
+    amounts = np.asarray(pd.to_numeric(column, errors="coerce"), dtype=np.float64)
+    if len(wrong := np.flatnonzero(~np.isfinite(amounts))):
+        value = plain(column[wrong[0]])
+        if isinstance(value, str):
+            raise ValueError(
+                f"{name} holds the text {value!r} at position {wrong[0]}, and must hold amounts. Correct it."
+            )
+        raise ValueError(f"{name} is NaN or infinite at position {wrong[0]}. Drop those rows.")
+    return amounts

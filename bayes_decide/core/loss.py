@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.amount_costs import AMOUNT, ANY_NUMBER, AmountCosts
 from bayes_decide.core.costs import (
     Amount,
     Cell,
@@ -80,6 +81,7 @@ class Loss:
     _states: Labels
     _actions: Labels
     _cells: dict[tuple[Label, Label], Cell]
+    _amount: AmountCosts | None = None
 
     def __init__(self, costs: xr.DataArray) -> None:
         if not isinstance(costs, xr.DataArray):
@@ -108,7 +110,7 @@ class Loss:
         return self
 
     @classmethod
-    def by_action(cls, costs: ByLabel[ByLabel[CostLike]]) -> Self:
+    def by_action(cls, costs: ByLabel[ByLabel[CostLike]] | ByLabel[str | float]) -> Self:
         """Make a loss from each action's cost in each state.
 
         Parameters
@@ -127,8 +129,43 @@ class Loss:
         >>> bd.decide({"rain": 0.3, "dry": 0.7}, loss).decision.item()
         'umbrella'
         """
+        if isinstance(costs, Mapping) and any(isinstance(cost, str) for cost in costs.values()):
+            named = dict(zip(as_labels(costs, "action"), costs.values(), strict=True))
+            return cls.__new__(cls)._fill_amount(AmountCosts.of_actions(named))
         actions, states, grid = _read_nested(costs, "action", "state")
         return cls.__new__(cls)._fill(states, actions, _transposed(grid))
+
+    @classmethod
+    def formula(cls, cost: str, *, actions: Iterable[float] | None = None) -> Self:
+        """Make a loss for an amount, from a formula in `action`, `state` and the rows' columns.
+
+        Parameters
+        ----------
+        cost : str
+            It may hold numbers, columns, + - * / ^, brackets, min and max. `state` is the amount. It is parsed, and
+            never run as code.
+        actions : iterable of float, optional
+            The numbers to choose from, such as pack sizes. By default any number; but none below zero, if the
+            amount cannot be.
+
+        Returns
+        -------
+        Loss
+            For a `BayesRegressor`.
+
+        Examples
+        --------
+        Each loaf costs 2, sells at that day's price, and comes in trays of six:
+
+        >>> bd.Loss.formula("2 * action - price * min(state, action)", actions=range(0, 100, 6)).columns
+        ('price',)
+        """
+        labels = ANY_NUMBER if actions is None else as_labels(np.asarray(list(actions)), "action")
+        return cls.__new__(cls)._fill_amount(AmountCosts.of_formula(cost, labels))
+
+    def _fill_amount(self, costs: AmountCosts) -> Self:
+        self._states, self._actions, self._amount, self._distinct = AMOUNT, costs.actions, costs, list(costs.texts)
+        return self
 
     @classmethod
     def by_state(cls, costs: ByLabel[ByLabel[CostLike]]) -> Self:
@@ -319,6 +356,9 @@ class Loss:
         return xr.DataArray(cost_matrix(self, self.states), coords, ("state", "action"), name="loss")
 
     def __repr__(self) -> str:
+        if self._amount is not None:
+            return str(self._amount)
+
         def costs(texts: list[str]) -> str:
             return ", ".join(f"{state!r}: {text}" for state, text in zip(self.states, texts, strict=True))
 
@@ -327,19 +367,45 @@ class Loss:
         return f"Loss.by_action({{{rows}}})"
 
     def __str__(self) -> str:
+        if self._amount is not None:
+            return repr(self)
         scenarios = max((len(amount.values) for amount in self._amounts), default=1)
         noun = "scenarios" if paired_draws(self) is None else "draws"
         note = f" (~ is the mean of {scenarios} {noun})" if scenarios > 1 else ""
         return f"Loss of each action in each state{note}\n{text_table(self).to_string()}"
 
-    def _repr_html_(self) -> str:
-        return str(text_table(self).to_html())
+    def _repr_html_(self) -> str | None:
+        return None if self._amount else str(text_table(self).to_html())
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, Loss) and (self._amount or other._amount):
+            return self._amount == other._amount
         return isinstance(other, Loss) and self.actions == other.actions and loss_cells(self) == loss_cells(other)
 
     def __hash__(self) -> int:
         return hash((frozenset(self.states), self.actions))
+
+
+def amount_loss(costs: AmountCosts) -> Loss:
+    return Loss.__new__(Loss)._fill_amount(costs)
+
+
+def amount_costs(loss: object) -> AmountCosts | None:
+    """Those of a loss for an amount. None for anything else."""
+    return loss._amount if isinstance(loss, Loss) else None
+
+
+def is_free(loss: Loss) -> bool:
+    """Whether the action is any number."""
+    return loss._amount is not None and loss._amount.is_free
+
+
+def loss_of_table(costs: Floats, actions: Labels) -> Loss:
+    """For rows whose costs are known, by (scenario, obs, action), so that one state serves for all."""
+    cells = [Amount(costs[..., action], per_row=True) for action in range(len(actions))]
+    loss = Loss.__new__(Loss)
+    loss._states, loss._actions, loss._distinct, loss._codes = AMOUNT, actions, list(cells), np.arange(len(cells))[None]
+    return loss
 
 
 def loss_cells(loss: Loss) -> dict[tuple[Label, Label], Cell]:
@@ -408,6 +474,8 @@ def cost_table(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame |
 def cost_blocks(loss: Loss, states: Labels, index: pd.Index, data: pd.DataFrame | None) -> Callable[[slice], Floats]:
     """`cost_table` for a block of rows at a time, as thousands of draws for every row may not fit in memory."""
     check_loss(loss, states)
+    if loss._amount is not None:
+        raise TypeError("A loss for an amount has no table of costs. Give it to a BayesRegressor, or with its trials.")
     codes = loss._codes[alignment(loss.states, states, "The loss")]
     first = np.divmod(np.unique(codes, return_index=True)[1], len(loss.actions))  # where an error finds each cost
     cells = [
@@ -444,6 +512,12 @@ def check_loss(loss: object, states: Labels | None = None) -> None:
         raise TypeError(
             f"loss must be a bd.Loss, which says which labels are states and which are actions; got "
             f"{type(loss).__name__}. Use Loss.by_action, Loss.by_state or Loss.from_matrix."
+        )
+    if states is not None and (states == AMOUNT) != (loss.states == AMOUNT):
+        raise TypeError(
+            "The state is an amount, and this loss is for classes. Use bd.LinearLoss or Loss.formula."
+            if states == AMOUNT
+            else "The states are classes, and this loss is for an amount. Give a cost for each action in each state."
         )
     if states is not None:
         alignment(loss.states, states, "The loss", entry="cost")

@@ -12,8 +12,8 @@ class Record:
     """A tag and its fields' names belong to the file, so the class and its attributes can be renamed freely."""
 
     tag: str
-    kind: type | str
-    """The class, or its name where the table lies below it."""
+    kind: Callable[..., object] | str
+    """The class, or its name where the table lies below it; or a function, for a tag that is only read now."""
     fields: str
     """The names in the file, with spaces between. Write `saved:attribute` where the class has another name for one."""
     added: Mapping[str, object] = field(default_factory=dict)
@@ -59,18 +59,20 @@ _THRESHOLD_RULE = f"{_RULE} cut chance_at_cut class_prior"
 TRIALS_AND_RULES = (
     Record("core.Amount", "Amount", "values per_row index scenarios", added={"paired": False}),
     Record("core.ClassPrior", "ClassPrior", "states probability source concentration samples index guessed"),
+    Record("core.Predictive", "Predictive", "table mean is_whole is_signed reach"),
     Record("core.Novelty", "Novelty", "p_value least_level"),
     Record(
         "core.Scores",
         "Scores",
         "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
-        added={"novelty": None},
+        added={"novelty": None, "predictive": None},
     ),
     Record(
         "core.Trials",
         "Trials",
         "scores codes kind weights groups draw pareto_k tied_odds",
-        added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False},
+        added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False}
+        | {"amount": None, "censored": None},
         extract={
             "weights_are_counts": lambda trials: trials.design.are_counts,
             "weights_undo_copies": lambda trials: trials.design.undoes_copies,

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.amount_costs import RowCosts
 from bayes_decide.core.bayes import log, log_posterior, posterior
 from bayes_decide.core.class_prior import (
     ClassPrior,
@@ -17,7 +18,8 @@ from bayes_decide.core.class_prior import (
     uniform_class_prior,
 )
 from bayes_decide.core.labels import as_column, listed
-from bayes_decide.core.loss import Loss, cost_table
+from bayes_decide.core.loss import Loss, amount_costs, check_loss, cost_table
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.probability import ByStateLike, read_positive
 from bayes_decide.core.rows import as_frame, check_length, check_same_index, index_of, index_or_range, joined
 from bayes_decide.core.types import Codes, Floats, FrameLike, Label, Labels, Table, Vector
@@ -53,6 +55,8 @@ class Scores:
     """The state that a raw margin grows towards."""
     novelty: Novelty | None = None
     """Set where a policy has an action for novel rows."""
+    predictive: Predictive | None = None
+    """Set where the state is an amount. There is then one state, and a row's `costs` are its expected losses."""
 
     def __post_init__(self) -> None:
         check_prior_rows(self.class_prior, self.index)
@@ -109,6 +113,7 @@ class Scores:
             index=self.index[rows],
             data=None if self.data is None else self.data.iloc[rows],
             given_probability=None if self.given_probability is None else self.given_probability[rows],
+            predictive=self.predictive and self.predictive.take(rows),
             novelty=self.novelty and replace(self.novelty, p_value=self.novelty.p_value[rows]),
             scored_under=None if self.scored_under is None else prior_of_rows(self.scored_under, rows),
         )
@@ -142,7 +147,16 @@ class Scores:
 
     def costs(self, loss: Loss) -> Floats:
         """The loss's costs for these rows, by (scenario, obs, state, action)."""
-        return cost_table(loss, self.states, self.index, self.data)
+        if self.predictive is None:
+            return cost_table(loss, self.states, self.index, self.data)
+        return self.row_costs(loss).of_actions(self.predictive.table)[None, :, None]
+
+    def row_costs(self, loss: Loss) -> RowCosts:
+        """For an amount."""
+        check_loss(loss, self.states)
+        costs = amount_costs(loss)
+        assert costs is not None
+        return RowCosts(costs, self.index, self.data)
 
     def check_calibrated(self) -> None:
         if not self.calibrated:

@@ -35,6 +35,7 @@ from bayes_decide.core.types import (
     FrameLike,
     Label,
     Labels,
+    Mask,
     PathLike,
     Table,
     TableLike,
@@ -84,6 +85,10 @@ class Trials:
     """For left-out rows, each state's log odds against the rest, with the ties that new rows would have."""
     is_subset: bool = False
     """Whether the rows were picked from others, so that their mix of states is expected to be their own."""
+    amount: Vector | None = None
+    """Each row's true state, if that is an amount."""
+    censored: Mask | None = None
+    """Where the amount is known only to be at least that."""
 
     @classmethod
     def from_proba(
@@ -305,7 +310,8 @@ class Trials:
     @property
     def truth(self) -> xr.DataArray:
         """Each row's true state, as a DataArray by obs."""
-        return xr.DataArray(label_array(self.states)[self.codes], obs_coords(self.index), "obs", name="truth")
+        truth = label_array(self.states)[self.codes] if self.amount is None else self.amount
+        return xr.DataArray(truth, obs_coords(self.index), "obs", name="truth")
 
     @property
     def log_likelihood(self) -> xr.DataArray:
@@ -313,6 +319,7 @@ class Trials:
 
         For raw scores, the positive state's column less the other's is the score.
         """
+        check_trials(self)
         return state_array(self.scores.log_likelihood, self.states, self.index, "log_likelihood")
 
     @property
@@ -321,6 +328,7 @@ class Trials:
 
         Raw scores have none, and raise a ValueError.
         """
+        check_trials(self)
         return state_array(self.scores.probability(), self.states, self.index, "probability")
 
     @property
@@ -386,9 +394,13 @@ class Trials:
             pareto_k=None if self.pareto_k is None else self.pareto_k[rows],
             tied_odds=None if self.tied_odds is None else self.tied_odds[rows],
             is_subset=True,
+            amount=None if self.amount is None else self.amount[rows],
+            censored=None if self.censored is None else self.censored[rows],
         )
 
     def __repr__(self) -> str:
+        if self.amount is not None:
+            return f"Trials({self.kind}, {len(self)} amounts from {self.amount.min():g} to {self.amount.max():g})"
         counts = np.bincount(self.codes, minlength=len(self.states))
         rows = ", ".join(f"{state!r}: {count}" for state, count in zip(self.states, counts, strict=True))
         return f"Trials({self.kind}, rows by state {{{rows}}}, {self.class_prior})"
@@ -427,13 +439,17 @@ def check_every_state(trials: Trials, purpose: str) -> None:
         )
 
 
-def check_trials(trials: object) -> None:
+def check_trials(trials: object, *, may_be_amounts: bool = False) -> None:
     if isinstance(trials, PartitionedTrials):
         raise NotSupportedError("Only risk and roc reduce over Dask partitions. Make trials from a sample in memory.")
     if not isinstance(trials, Trials):
         raise TypeError(
             f"Expected Trials, got {type(trials).__name__}. "
             "Make them with clf.loo_trials(), clf.trials(X, y) or Trials.from_proba(probability, truth)."
+        )
+    if trials.amount is not None and not may_be_amounts:
+        raise NotSupportedError(
+            "These trials are of an amount, and this is for classes.", "Use bd.risk, bd.calibration or bd.write_report."
         )
 
 

@@ -9,15 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.class_prior import ClassPriorLike, read_class_prior
 from bayes_decide.core.draws import draw_dims
 from bayes_decide.core.labels import as_labels, label_array
-from bayes_decide.core.loss import check_loss, paired_draws
+from bayes_decide.core.loss import check_loss, is_free, paired_draws
 from bayes_decide.core.notices import notify
 from bayes_decide.core.probability import ByStateLike, check_not_outcomes, read_probability
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.scores import DrawScores, Novelty, Scores, with_data
 from bayes_decide.core.types import Array, Codes, FrameLike, Label, Mask, Seed, Table, Vector
+from bayes_decide.decision.amounts import best_numbers, is_supported
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.policy import (
@@ -32,6 +34,8 @@ from bayes_decide.decision.policy import (
 from bayes_decide.decision.rule import action_places, action_probability, certain
 
 _FEW_RANDOMIZED = 0.02
+
+_BLOCK_ROWS = 1024
 
 
 class LotsByLabel(NamedTuple):
@@ -224,8 +228,12 @@ def decide_on(
     belief: ClassBelief, policy: Policy, interval: float | None = None, seed: Seed | LotsByLabel = None
 ) -> xr.Dataset:
     """The result of `decide`."""
+    if is_free(policy.loss):
+        return _with_support(_of_numbers(belief), belief)
     scores, (action, of_rule) = belief.scores, _by_rule(belief, policy, seed)
-    if scores.calibrated:
+    if scores.predictive is not None:
+        result = _with_support(belief.decide(action), belief)
+    elif scores.calibrated:
         result = belief.decide(action, interval, state=scores.states)
         result["probability"] = ("obs", "state"), belief.probability
     elif interval is None:
@@ -242,13 +250,38 @@ def decide_on(
     return result
 
 
+def _of_numbers(belief: ClassBelief) -> xr.Dataset:
+    scores, best = belief.scores, best_numbers(belief.scores, belief.loss)
+    assert scores.predictive is not None
+    costs, table = scores.row_costs(belief.loss), scores.predictive.table
+    expected = [costs.of_numbers(table[rows], best[rows], rows) for rows in row_blocks(len(best), _BLOCK_ROWS)]
+    return belief.labeled({"decision": best, "expected_loss": costs.finite(np.concatenate(expected))})
+
+
+def _with_support(result: xr.Dataset, belief: ClassBelief) -> xr.Dataset:
+    if belief.scores.predictive is None or belief.scores.predictive.reach is None:
+        return result
+    supported = is_supported(belief.scores, belief.loss)
+    if not supported.all():
+        notify(
+            f"For {(~supported).sum():,} of the {len(supported):,} rows, the best action depends on amounts that rows "
+            "like them hardly ever showed, as they were censored first. It rests on the model's guess at the tail: "
+            "see `supported`. To learn more, let some such cases run to a higher amount."
+        )
+    return result.assign(supported=("obs", supported))
+
+
 def decisions(belief: ClassBelief, policy: Policy, lots: LotsByLabel | None) -> Array:
     """Only each row's action, as its label."""
+    if is_free(policy.loss):
+        return best_numbers(belief.scores, policy.loss)
     return _with_novel(label_array(belief.actions)[_by_rule(belief, policy, lots)[0]], belief.scores, policy)
 
 
 def action_chances(belief: ClassBelief, policy: Policy) -> Table:
-    """Each row's chance of each action, by (obs, action)."""
+    """Each row's chance of each action, by (obs, action). If the action is any number, the one column holds that."""
+    if is_free(policy.loss):
+        return best_numbers(belief.scores, policy.loss)[:, None]
     if (rule := effective_rule(policy)) is None:
         chances = certain(belief.best, len(belief.actions))
     else:

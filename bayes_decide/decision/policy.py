@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, TypedDict, Unpack, cast
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import is_one_label, listed
-from bayes_decide.core.loss import Loss, check_loss, has_row_arrays
+from bayes_decide.core.loss import Loss, amount_costs, check_loss, has_row_arrays, is_free
 from bayes_decide.core.notices import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label, Labels
+from bayes_decide.decision.amounts import as_loss
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, capacity_rule
 from bayes_decide.decision.cross_fitting import rule_from
 from bayes_decide.decision.minimax import empirical_rule, minimax
+from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import Rule
 
 type RuleLike = Rule | str | Callable[[Trials], Rule]
@@ -104,7 +107,10 @@ class Policy:
     novelty_level: float = NOVELTY_LEVEL
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "loss", as_loss(self.loss))
         check_loss(self.loss)
+        if amount_costs(self.loss):
+            self._check_for_amounts()
         if isinstance(self.rule, str):
             check_choice("rule, if it is a name,", self.rule, ("bayes", "minimax"))
         elif not (self.rule is None or isinstance(self.rule, Rule) or callable(self.rule)):
@@ -131,6 +137,16 @@ class Policy:
             if has_limits(self):
                 raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
 
+    def _check_for_amounts(self) -> None:
+        if self.class_prior is not None or self.novel is not None or not isinstance(self.rule, CapacityRule | None):
+            raise ValueError(
+                "rule=, class_prior= and novel= are for classes, and this loss is for an amount. Drop them."
+            )
+        if self.capacity and is_free(self.loss):
+            raise ValueError(
+                "A capacity counts the rows that take an action, and here the action is any number. List them."
+            )
+
     def _check_limits(self) -> None:
         if self.batch is not None:
             check_count("batch", self.batch)
@@ -153,7 +169,7 @@ class Policy:
         return f"Policy({', '.join([repr(self.loss), *shown])})"
 
 
-type LossLike = Loss | Policy
+type LossLike = Loss | Policy | LinearLoss | str
 """A loss is short for the policy of least expected loss under it."""
 
 
@@ -185,6 +201,7 @@ def as_policy(
     if isinstance(own, Policy):
         return _changed(own, changes if loss is None else changes | {"loss": loss})
     loss = own if loss is None else loss
+    loss = "squared" if loss is None and states == AMOUNT else loss
     return Policy(Loss.zero_one(states) if loss is None and states else cast(Loss, loss), **changes)
 
 
@@ -196,6 +213,7 @@ def _changed(policy: Policy, changes: dict[str, Any]) -> Policy:
     elif "per" in changes or "batch" in changes:  # either replaces the other
         changes = {"per": None, "batch": None} | changes
     if "loss" in changes and "capacity" not in changes:
+        changes["loss"] = as_loss(changes["loss"])
         check_loss(changes["loss"])
         if lost := [action for action in policy.capacity or () if action not in changes["loss"].actions]:
             raise ValueError(
@@ -207,7 +225,8 @@ def _changed(policy: Policy, changes: dict[str, Any]) -> Policy:
 
 def loss_of(given: LossLike | None) -> Loss | None:
     """The loss itself, or that of a policy."""
-    return given.loss if isinstance(given, Policy) else given
+    loss: Loss | None = given.loss if isinstance(given, Policy) else as_loss(given)
+    return loss
 
 
 def plain_loss(given: LossLike, purpose: str) -> Loss:
@@ -298,7 +317,7 @@ def check_novel_has_cost(policy: Policy) -> None:
 
 def check_reusable(given: LossLike | None) -> None:
     """Refuse, as a classifier's own, a loss or a policy that fits one set of rows only."""
-    if isinstance(loss := loss_of(given), Loss) and has_row_arrays(loss):
+    if isinstance(loss := getattr(given, "loss", given), Loss) and has_row_arrays(loss):
         raise ValueError(
             "A classifier's loss cannot hold per-row arrays, as they would not follow the rows into folds or new data. "
             "Name a column instead, or pass this loss to decide()."

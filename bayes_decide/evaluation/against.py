@@ -1,18 +1,21 @@
 """The decisions that `against=` compares a policy with, on the same rows."""
 
+import numbers
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.labels import is_one_label, listed
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.labels import as_amounts, is_one_label, label_array, listed
+from bayes_decide.core.loss import Loss, is_free
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Table
+from bayes_decide.decision.amounts import as_loss
 from bayes_decide.decision.policy import Policy, as_policy
+from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import Rule
 from bayes_decide.evaluation.decided import DecidedTrials, made_chances
 
@@ -27,7 +30,7 @@ def is_model(against: Against) -> bool:
 
 def decides_anew(against: Against) -> bool:
     """Whether it is a way of deciding, and not decisions that were made."""
-    return isinstance(against, Policy | Rule | Loss) or is_model(against)
+    return isinstance(against, Policy | Rule | Loss | LinearLoss) or is_model(against)
 
 
 def chances_of(against: Against, decided: DecidedTrials) -> Table:
@@ -35,6 +38,7 @@ def chances_of(against: Against, decided: DecidedTrials) -> Table:
     trials, actions, against = decided.trials, decided.loss.actions, getattr(against, "best_estimator_", against)
     if isinstance(against, Trials):
         raise TypeError("against= takes decisions, a policy or a model, and not trials. Give bd.decide's result.")
+    against = as_loss(against) if isinstance(against, LinearLoss) else against
     if isinstance(against, Policy | Rule | Loss):
         policy = as_policy(None, decided.loss, rule=against) if isinstance(against, Rule) else as_policy(against)
         other = DecidedTrials.of(trials, policy, judged_under=decided.policy)
@@ -47,11 +51,17 @@ def chances_of(against: Against, decided: DecidedTrials) -> Table:
                 "is too low. Compare on held-out rows, or wrap it in bd.BayesClassifier."
             )
         return made_chances(np.asarray(against.predict(_features(against, trials))), decided.scores, actions, "against")
+    elif trials.amount is not None and isinstance(against, numbers.Real):
+        return made_chances(np.full(len(trials), against), decided.scores, actions, "against")
     elif is_one_label(against):
         column = named_column(trials.scores.data, against, "against=")
         return made_chances(column, decided.scores, actions, f"Column {against!r}, for against=,")
     else:
         return made_chances(against, decided.scores, actions, "against")
+    if is_free(other.loss):
+        return made_chances(other.chances[:, 0], decided.scores, actions, "against")
+    if is_free(decided.loss):
+        return np.asarray(other.chances @ as_amounts(label_array(other.loss.actions), "against")[:, None])
     taken = [action for action, is_taken in zip(other.loss.actions, other.chances.any(axis=0), strict=True) if is_taken]
     if unknown := [action for action in taken if action not in actions]:
         raise ValueError(
@@ -66,7 +76,8 @@ def _scored_by(model: Any, trials: Trials) -> Trials:
     """Another classifier's trials of the same rows, with the weights and columns that its policy may need."""
     features = _features(model, trials)
     # The other columns may name the cases, so that the model can leave out all that it knows of each.
-    theirs: Trials = model.trials(trials.scores.data if hasattr(features, "columns") else features, trials.truth.values)
+    rows = trials.scores.data if hasattr(features, "columns") else features
+    theirs: Trials = model.trials(rows, trials.truth.values)
     scores = replace(theirs.scores, index=trials.index, data=trials.scores.data)
     return replace(theirs, scores=scores, design=trials.design)
 

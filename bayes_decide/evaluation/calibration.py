@@ -12,6 +12,7 @@ from bayes_decide.core.notices import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials, check_trials, tied_scores
 from bayes_decide.core.types import Codes, Label, Vector
 from bayes_decide.decision.policy import LossLike, as_policy
+from bayes_decide.evaluation.amounts import quantile_calibration
 from bayes_decide.evaluation.calibrators import METHODS, calibrate
 from bayes_decide.evaluation.decided import row_losses
 from bayes_decide.evaluation.mix import as_population
@@ -93,10 +94,12 @@ def calibration(
     >>> round(float(result.brier), 2)
     0.25
     """
-    check_trials(trials)
+    check_trials(trials, may_be_amounts=True)
     check_count("bins", bins)
     check_choice("method", method, METHODS)
     check_fraction("interval", interval)
+    if trials.amount is not None:
+        return quantile_calibration(trials, interval)
     policy = None if loss is None else as_policy(loss, class_prior=class_prior)
     trials = as_population(trials, class_prior if policy is None else policy.class_prior)
     probability, weight, rows = trials.scores.probability(), trials.row_weight, np.arange(len(trials))

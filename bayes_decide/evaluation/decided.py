@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
+from bayes_decide.core.amount_costs import ANY_NUMBER
 from bayes_decide.core.bayes import common_level, least
 from bayes_decide.core.class_prior import ClassPrior, draw_class_priors, read_class_prior
 from bayes_decide.core.design import SamplingDesign, redesigned
-from bayes_decide.core.labels import encode, label_array
-from bayes_decide.core.loss import Loss, loss_of_rows
+from bayes_decide.core.labels import as_amounts, encode, label_array
+from bayes_decide.core.loss import Loss, check_loss, is_free, loss_of_rows, loss_of_table
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
 from bayes_decide.core.scores import Scores
@@ -30,6 +31,7 @@ from bayes_decide.decision.policy import (
     is_plain,
 )
 from bayes_decide.decision.rule import action_places, action_probability, certain
+from bayes_decide.evaluation.amounts import Realized
 from bayes_decide.evaluation.figures import Population, Summary
 from bayes_decide.evaluation.mix import check_present, mix_weights
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
@@ -54,11 +56,13 @@ class DecidedTrials:
     policy: Policy
     """With its rule made."""
     chances: Table
-    """The probability of each action, by (obs, action)."""
+    """The probability of each action, by (obs, action). If the action is any number, the one column holds that."""
     allowed: Mask
     """The actions that the policy's limits would let every row take."""
     against: Table | None = None
     """The chances under the decisions to compare with. Without them, the baseline is the best constant action."""
+    constant: float | None = None
+    """If the action is any number, the one that is the baseline in place of the best."""
 
     @classmethod
     def of(
@@ -75,6 +79,7 @@ class DecidedTrials:
         """
         if decision is not None and not is_plain(policy):
             raise ValueError("decision= holds decisions already made, so it excludes rule=, capacity= and novel=.")
+        check_loss(policy.loss, trials.states)
         policy = fitted_policy(policy, lambda: trials)
         rule, prior, actions = effective_rule(policy), class_prior_for(policy, trials), policy.loss.actions
         if prior is not None and prior.per_row:  # it cannot weigh the states, so a rule must not ignore it
@@ -112,6 +117,8 @@ class DecidedTrials:
     @property
     def losses(self) -> Vector:
         """What each row loses."""
+        if self.trials.amount is not None:
+            return self._with_known_costs(None).losses
         costs, state = realized_costs(self.trials, self.loss)
         return np.asarray(np.vecdot(self.chances, costs.mean(axis=0)[slice(None) if state is None else state]))
 
@@ -140,6 +147,8 @@ class DecidedTrials:
         self, mix: ClassPrior | None, interval: float, rng: np.random.Generator, draws: int = DRAWS
     ) -> xr.Dataset:
         """The result of `risk`. `mix` weighs the states; with None they count as they occur."""
+        if self.trials.amount is not None:
+            return self._of_amounts(interval, rng, draws)
         trials, outcomes = self.trials, Outcomes.of(self.trials, self.loss, self.chances, self.against)
         observed = outcomes.observed()
         baseline = _best_constant(observed, mix, trials.states, self.allowed)
@@ -161,6 +170,41 @@ class DecidedTrials:
         return _Tallied(observed, drawn, pseudo, mix, baseline, taken, trials.kind).figures(
             trials.states, self.loss.actions, interval, rng
         )
+
+    def _of_amounts(self, interval: float, rng: np.random.Generator, draws: int) -> xr.Dataset:
+        trials, constant = self.trials, self.constant if self.against is None else None
+        if is_free(self.loss) and constant is None and self.against is None:
+            constant = Realized(trials, self.loss).best_constant()
+        result = self._with_known_costs(constant).figures(None, interval, rng, draws)
+        rows = result["rows"].sum("state")
+        result = result.drop_dims("state").assign(rows=rows)
+        del result.attrs["states_weighted_by"]
+        if is_free(self.loss):
+            result = result.drop_dims("action").assign(
+                rows=rows.sum(), mean_action=np.average(self.chances[:, 0], weights=trials.weights)
+            )
+            result = result if self.against is not None else result.assign(baseline_action=constant)
+        if trials.censored is not None:
+            result["censored"] = np.average(trials.censored, weights=trials.row_weight)
+            result.attrs["covers"] += "; and how far censored amounts went, which the model can only estimate"
+        return result
+
+    def _with_known_costs(self, constant: float | None) -> "DecidedTrials":
+        """Rows of an amount, as rows of one state that each have their own costs.
+
+        Among all numbers, only two matter to a row: the one that was chosen, and the baseline's.
+        """
+        trials, realized = self.trials, Realized(self.trials, self.loss)
+        chances, allowed, against, actions = self.chances, self.allowed, self.against, self.loss.actions
+        if is_free(self.loss):
+            numbers = chances[:, 0], (chances if against is None else against)[:, 0] if constant is None else constant
+            costs, actions = np.stack([realized.checked(side) for side in numbers], axis=-1), ("chosen", "baseline")
+            chances, allowed, against = certain(np.zeros(len(trials), np.intp), 2), np.array([False, True]), None
+        else:
+            costs = realized.of_actions()
+        scores = replace(trials.scores, predictive=None)
+        known = Trials(scores, trials.codes, trials.kind, trials.design)
+        return DecidedTrials(known, scores, Policy(loss_of_table(costs, actions)), chances, allowed, against)
 
 
 def _within_limits(
@@ -186,7 +230,7 @@ def _within_limits(
 
 def row_losses(trials: Trials, policy: Policy, batches: list[Batch] | None = None) -> Vector:
     """What each row loses under the policy."""
-    if not is_plain(policy) or policy.class_prior is not None:
+    if not is_plain(policy) or policy.class_prior is not None or trials.amount is not None:
         return DecidedTrials.of(trials, policy, batches=batches).losses
     # With many actions, a table of chances would be far larger than the answer.
     belief = ClassBelief(tied_scores(trials), policy.loss)
@@ -197,6 +241,8 @@ def made_chances(decision: Decisions, scores: Scores, actions: Labels, name: str
     """Decisions that were already made, as action probabilities."""
     column = decision["decision"] if isinstance(decision, xr.Dataset) else decision
     paired_index(name, column, scores.index, len(scores.index))
+    if actions == ANY_NUMBER:
+        return as_amounts(column, name)[:, None]
     return certain(encode(column, actions, name, "action"), len(actions))
 
 

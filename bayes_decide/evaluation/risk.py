@@ -243,7 +243,7 @@ def risk(
         if policy.class_prior is None and follows_mix:
             warn_if_other_shares(trials.class_prior, result["rows"].values.sum(axis=1), result["rows"].sum().item())
         return result
-    check_trials(trials)
+    check_trials(trials, may_be_amounts=True)
     decided, mix = decided_and_mix(with_columns(trials, data), policy, decision)
     if against is not None:
         decided = replace(decided, against=chances_of(against, decided))

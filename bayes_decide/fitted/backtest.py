@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.design import SamplingDesign
-from bayes_decide.core.labels import as_column, factorize, is_one_label, label_array, listed
+from bayes_decide.core.labels import as_amounts, as_column, factorize, is_one_label, label_array, listed
+from bayes_decide.core.loss import is_free
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import as_frame, group_codes, index_of, joined, named_column, paired_index, row_weights
 from bayes_decide.core.scores import Novelty, Scores, with_data
@@ -29,15 +32,16 @@ from bayes_decide.fitted.scores import labeled_trials
 from bayes_decide.fitted.timeline import Periods, Refit, Step, Timeline
 from bayes_decide.tables.arguments import read_fit_data
 from bayes_decide.tables.cases import real_rows
+from bayes_decide.tables.censoring import CensoredLike, split_censored
 from bayes_decide.tables.schema import Role
 from bayes_decide.tables.weights import Weighted, weighting_of
 
-_FEWEST_OF_A_STATE = 2
+_FEWEST_OF_A_STATE, _FEWEST_AMOUNTS = 2, 10
 _FEW_DRAWS = 10
 """A promise has no interval."""
 _PERIOD = "(period of the backtest)"
 """A column beside the rows."""
-_KEPT = ("risk", "baseline", "saving", "action_share")
+_KEPT = ("risk", "baseline", "saving", "action_share", "mean_action")
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class History:
     is_separate: bool = False
     """Otherwise, with no groups, each fit looks for related rows itself."""
     weighting: str | None = None
+    is_of_amount: bool = False
+    censored: Mask | None = None
 
     @classmethod
     def read(
@@ -65,7 +71,10 @@ class History:
         weights: ColumnLike | None,
         weighting: str | None,
         data: FrameLike | None,
+        is_of_amount: bool = False,
+        censored: CensoredLike | None = None,
     ) -> Self:
+        X, flags, _ = split_censored(X, censored)
         x = as_frame(X) if hasattr(X, "columns") else np.asarray(X).reshape(len(X), -1)  # type: ignore[arg-type]
         index, extra = with_data(paired_index("y", y, index_of(X), len(x)), len(x), data)
         beside = pd.DataFrame(index=index) if extra is None else extra.copy()
@@ -80,7 +89,7 @@ class History:
         if not known.all():
             notify(f"{(~known).sum():,} row(s) have no state in y, and are left out of the backtest.")
         rows = np.flatnonzero(known)
-        if groups is None:
+        if groups is None and not is_of_amount:
             with quietly():  # each fit says what it makes of the columns
                 given = read_fit_data(x[known], truth[known], 0, keeps_all=False)
             rows = rows if (real := real_rows(given.rows)) is None else rows[real]
@@ -90,7 +99,9 @@ class History:
             rows, shares = rows[weighted.source], weighted.weight
         periods = Periods.of(time.iloc[rows] if isinstance(time, pd.Series) else as_column(time, "time")[rows], every)
         x = x.set_axis(index).iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
-        return cls(x, truth[rows], periods, _part(codes, rows), shares, beside.iloc[rows], groups is False, weighting)
+        truth = as_amounts(truth[rows], "y") if is_of_amount else truth[rows]
+        history = cls(x, truth, periods, _part(codes, rows), shares, beside.iloc[rows], groups is False, weighting)
+        return replace(history, is_of_amount=is_of_amount, censored=_part(flags, rows))
 
     @classmethod
     def of(cls, model: FittedModel, time: ColumnLike, every: Step | None) -> Self:
@@ -106,13 +117,15 @@ class History:
         weights = model.rows.weight  # those of copies are made again by each fit
         return cls(
             x,
-            label_array(rows.states)[rows.state],
+            label_array(rows.states)[rows.state] if rows.amount is None else rows.amount,
             Periods.of(time, every),
             groups,
             weights,
             beside,
             rows.groups is None,
             "count" if rows.design.are_counts else None,
+            model.is_of_amount,
+            rows.censored,
         )
 
     @property
@@ -146,7 +159,8 @@ class History:
         x = _as_known_then(self.x[rows]).set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
         settings = replace(settings, weighting=self.weighting or settings.weighting)
         data, weights = self.data[rows].set_axis(positions), _part(self.weights, rows)
-        return fit_rows(settings, x, self.y[rows], self._groups(rows), data, settings.states, weights)
+        censored = _part(self.censored, rows)
+        return fit_rows(settings, x, self.y[rows], self._groups(rows), data, settings.states, weights, censored)
 
     def _groups(self, rows: Mask) -> GroupsLike:
         return False if self.is_separate else _part(self.groups, rows)
@@ -154,27 +168,30 @@ class History:
     def _trials(self, model: FittedModel, policy: Policy, rows: Mask) -> Trials:
         groups, weights = self._groups(rows), _part(self.weights, rows)
         x, scoring = self.x[rows], scoring_model(model, policy)
-        return with_novelty(
-            labeled_trials(scoring, x, self.y[rows], groups, weights, self.data[rows])[0], model, policy, x
+        trials, _ = labeled_trials(
+            scoring, x, self.y[rows], groups, weights, self.data[rows], _part(self.censored, rows)
         )
+        return with_novelty(trials, model, policy, x)
 
 
 def _decidable(history: History, start: Any, delay: Step | None) -> list[int]:
     """The periods whose past has enough rows of every state."""
-    periods, (codes, states) = history.periods, factorize(history.y)
+    periods, fewest = history.periods, _FEWEST_AMOUNTS if history.is_of_amount else _FEWEST_OF_A_STATE
+    codes, states = (np.zeros(len(history.y), np.intp), AMOUNT) if history.is_of_amount else factorize(history.y)
     wanted = range(max(1, 0 if start is None else periods.first_from(start)), len(periods.labels))
     counts = {period: np.bincount(codes[periods.before(period, delay)], minlength=len(states)) for period in wanted}
-    found = [period for period in wanted if counts[period].min() >= _FEWEST_OF_A_STATE]
+    found = [period for period in wanted if counts[period].min() >= fewest]
     if not wanted:
         raise ValueError(
             f"The rows fall in {len(periods.labels)} period(s), and none is left to decide from an earlier one. Give a "
             "shorter every=, or an earlier start=."
         )
     if short := [period for period in wanted if period not in found and (counts[period].any() or not found)]:
-        lacking = listed(label_array(states)[counts[short[-1]] < _FEWEST_OF_A_STATE])
-        problem = f"Before {periods.labels[short[-1]]} there are under {_FEWEST_OF_A_STATE} known rows of {lacking}"
+        lacking = listed(label_array(states)[counts[short[-1]] < fewest])
+        problem = f"Before {periods.labels[short[-1]]} there are under {fewest} known rows of {lacking}"
         if not found:
-            raise ValueError(f"{problem}, so no period can be decided. Merge or drop that state, or shorten any delay.")
+            remedy = "Add rows" if history.is_of_amount else "Merge or drop that state"
+            raise ValueError(f"{problem}, so no period can be decided. {remedy}, or shorten any delay.")
         notify(f"{problem}, so the backtest begins with {periods.labels[found[0]]}.")
     return found
 
@@ -189,6 +206,10 @@ def _as_known_then(past: pd.DataFrame) -> pd.DataFrame:
 
 def _without_columns(trials: Trials) -> Trials:
     return replace(trials, scores=replace(trials.scores, data=None))
+
+
+def _joined(columns: list[Array | None]) -> Array | None:
+    return None if columns[0] is None else np.concatenate(cast(list[Array], columns))
 
 
 def _part(column: Array | None, rows: Array) -> Array | None:
@@ -239,8 +260,11 @@ class Replay:
                 followed = followed if stated is None else replace(followed, class_prior=stated)
                 promised = DecidedTrials.of(past, followed).reweighed(factors)
                 promise = promised.figures(None, 0.9, np.random.default_rng(0), _FEW_DRAWS)
-                allowed = promise.get_index("action").isin(np.atleast_1d(promise["baseline_action"].values))
-                decided = replace(DecidedTrials.of(now, followed), allowed=allowed)
+                decided, constant = DecidedTrials.of(now, followed), promise["baseline_action"].values
+                if is_free(policy.loss):
+                    decided = replace(decided, constant=float(constant))
+                else:
+                    decided = replace(decided, allowed=promise.get_index("action").isin(np.atleast_1d(constant)))
             steps.append(_Step(timeline.labels[refit.period], rows, len(past), promise, decided))
         return cls(tuple(steps), groups, factors)
 
@@ -259,7 +283,12 @@ class Replay:
         if novelty := last.scores.novelty:
             p_value = np.concatenate([cast(Novelty, part.scores.novelty).p_value for part in parts])
             scores = replace(scores, novelty=replace(novelty, p_value=p_value))
-        trials = Trials(scores, codes, "held_out", SamplingDesign(weights, groups))
+        amount, censored = (_joined([getattr(part.trials, name) for part in parts]) for name in ("amount", "censored"))
+        if amount is not None:
+            scores = replace(
+                scores, predictive=Predictive.joined([cast(Predictive, part.scores.predictive) for part in parts])
+            )
+        trials = Trials(scores, codes, "held_out", SamplingDesign(weights, groups), amount=amount, censored=censored)
         chances = np.concatenate([part.chances for part in parts])
         allowed = np.any([part.allowed for part in parts], axis=0)
         return DecidedTrials(trials, scores, last.policy, chances, allowed)
@@ -280,12 +309,13 @@ class Replay:
 
         labels = pd.Index([step.label for step in steps], name="period")
         each = xr.concat([judged(step.decided) for step in steps], labels, join="exact")
-        result = each[[f"{name}{end}" for name in _KEPT for end in ("", "_lower", "_upper")] + ["baseline_action"]]
+        kept = [f"{name}{end}" for name in _KEPT for end in ("", "_lower", "_upper")]
+        result = each[[name for name in kept if name in each] + ["baseline_action"]]
         result["promised"] = "period", [step.promise["risk"].item() for step in steps]
         result["promised_saving"] = "period", [step.promise["saving"].item() for step in steps]
         result["rows"] = "period", [len(step.rows) for step in steps]
         result["training_rows"] = "period", [step.training_rows for step in steps]
-        weight = each["rows"].sum(("state", "action"))
+        weight = each["rows"].sum(set(each["rows"].dims) - {"period"})
         for name in ("baseline", "saving", "promised", "promised_saving"):
             result[f"overall_{name}"] = result[name].weighted(weight).mean()
         whole = judged(self.decided)

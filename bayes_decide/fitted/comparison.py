@@ -23,7 +23,7 @@ from bayes_decide.fitted import criteria
 from bayes_decide.fitted.criteria import Fitted, check_whole_fit, pointwise_loo
 from bayes_decide.fitted.decisions import left_out_for, with_novelty
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.regression import FittedRegression, RegressionLoss, loo_losses, training_losses
+from bayes_decide.fitted.regression import FittedRegression, RegressionLoss, regression_policy
 from bayes_decide.fitted.same_rows import (
     Entry,
     check_same_rows,
@@ -108,6 +108,9 @@ def compare_fitted(
         for name, model in counted(models.items(), "model")
     }
     _blank_if_columns_differ(models, lines)
+    if len({model.curve.has_masses for model in models.values() if isinstance(model, FittedRegression)}) > 1:
+        for line in lines.values():
+            line.blank(["loo"], "only some give common amounts a probability, so compare by criterion='loo_risk'")
     for name in ungrouped:
         why = "far too good if its folds split rows that belong together, so make them by loo_trials().groups"
         lines[name].reasons[why] = [figure for figure in ("loo", "loo_risk") if figure in lines[name].figures]
@@ -193,7 +196,10 @@ def _line_of_trials(trials: Trials, policy: Policy | None, wanted: list[str], ro
         return trials
 
     line = _Line()
-    line.add("loo", lambda: rows * _terms(calibrated(), policy and policy.class_prior, _log_scores))
+    if trials.amount is None:
+        line.add("loo", lambda: rows * _terms(calibrated(), policy and policy.class_prior, _log_scores))
+    else:
+        line.blank(["loo"], "trials of an amount have no log score, so compare them by criterion='loo_risk'")
     if policy is not None:
         line.add("loo_risk", lambda: _loss_terms(calibrated(), policy))
     if trials.pareto_k is not None and (doubtful := np.count_nonzero(~(trials.pareto_k <= _HIGHEST_K))):
@@ -208,8 +214,7 @@ def _line_of_trials(trials: Trials, policy: Policy | None, wanted: list[str], ro
 
 def _loo_terms(model: Fitted, target: str) -> Vector:
     pointwise, rows = pointwise_loo(model, target), table_of(model)
-    by_row = model.for_table(pointwise) if isinstance(model, FittedModel) else pointwise
-    return weighted_terms(by_row, rows.weight, rows.design.cases)
+    return weighted_terms(model.for_table(pointwise), rows.weight, rows.design.cases)
 
 
 def _line(model: Fitted, loss: AnyLoss | None, wanted: list[str], rows: float) -> _Line:
@@ -224,9 +229,9 @@ def _line(model: Fitted, loss: AnyLoss | None, wanted: list[str], rows: float) -
         line.add("rms_error", model.training_rms_error)
         line.add("loo_rms_error", model.loo_rms_error)
         if loss is not None:
-            of_numbers = cast(RegressionLoss, loss)  # `shared_loss` has checked that
-            line.add("loo_risk", lambda: loo_losses(model, of_numbers))
-            line.add("empirical_risk", lambda: training_losses(model, of_numbers))
+            given = loss
+            line.add("loo_risk", lambda: _loss_terms(loo_trials(model.model), regression_policy(given)))
+            line.add("empirical_risk", lambda: _loss_terms(training_trials(model.model), regression_policy(given)))
         if "srm" in wanted:
             line.add("srm", functools.partial(model.curve.structural_risk, model.training))
     elif _has_states(model):

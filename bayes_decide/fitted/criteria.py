@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 type Fitted = FittedModel | FittedRegression
 
 
+def described(model: FittedModel) -> Fitted:
+    """The model in the form that has its posterior and its likelihood."""
+    return FittedRegression(model) if model.is_of_amount else model
+
+
 def pointwise_loo(model: Fitted, target: str) -> Vector:
     """Each training row's log score without itself: of its state, or with the target "joint", of it and x."""
     if isinstance(model, FittedRegression):

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, uniform_class_prior
 from bayes_decide.core.labels import as_column, as_labels, check_no_nulls, factorize, listed
 from bayes_decide.core.notices import check_count, notify, quietly
@@ -29,10 +30,10 @@ from bayes_decide.fitted.regression import (
     FittedRegression,
     RegressionLoss,
     RegressionSettings,
-    checked_loss,
+    as_columns,
     held_out_losses,
     needs_actions,
-    read_regression,
+    regression_policy,
 )
 from bayes_decide.fitted.scores import labeled_trials
 from bayes_decide.models.contract import refusal_of_weights
@@ -73,7 +74,7 @@ class Study:
 
     def __init__(
         self,
-        settings: Settings | RegressionSettings,
+        settings: Settings,
         has_states: bool,
         X: TableLike,
         y: ColumnLike | None,
@@ -87,11 +88,12 @@ class Study:
     ) -> None:
         """Without `has_states`, plain settings are those of a density."""
         self.settings, self.weighted = settings, None
+        X = as_columns(X) if isinstance(settings, RegressionSettings) else X
         if y is None and (has_states or isinstance(settings, RegressionSettings)):
             raise ValueError("Give the true states as y.")
         if sample_weight is not None:
-            if not has_states or not isinstance(settings, Settings):
-                raise refusal_of_weights("A DensityEstimator" if isinstance(settings, Settings) else "A BayesRegressor")
+            if not has_states and not isinstance(settings, RegressionSettings):
+                raise refusal_of_weights("A DensityEstimator")
             self.weighted = WeightedTable.read(X, y, groups, data, sample_weight, settings.weighting)
             if self.weighted.rows.weight is not None:
                 settings.family.check_takes_weights()
@@ -108,7 +110,7 @@ class Study:
         self.class_prior: ClassPrior | None = None
         self.policy: Policy | None = None
         self.strata = np.zeros(self.rows, dtype=np.intp)
-        if has_states and isinstance(settings, Settings) and self.y is not None:
+        if has_states and self.y is not None:
             self.strata, found = factorize(self.y)
             check_no_nulls(self.strata, "y")
             self.policy = as_policy(cast(LossLike | None, loss), settings.policy, found, class_prior=class_prior)
@@ -126,9 +128,10 @@ class Study:
 
     def _batches(self) -> list[Batch] | None:
         """Those that a capacity is for. A split holds only a part of each, and must not have all its places."""
-        if self.policy is None or (limits := limits_of(self.policy)) is None:
+        policy = self.policy or self.regression_loss
+        if not isinstance(policy, Policy) or (limits := limits_of(policy)) is None:
             return None
-        index, states = index_or_range(index_of(self.x), self.rows), self.policy.loss.states
+        index, states = index_or_range(index_of(self.x), self.rows), policy.loss.states
         columns = joined(self.x if isinstance(self.x, pd.DataFrame) else None, self.data, index)
         unscored = Scores(states, np.zeros((self.rows, len(states))), uniform_class_prior(states), index, columns)
         return stated_batch(limits) or batches_of(limits, unscored)
@@ -136,12 +139,11 @@ class Study:
     def _cases(self, groups: GroupsLike) -> FitData:
         """What a fit would make of all the rows, labeled by their positions."""
         settings, x = self.settings, self.x if isinstance(self.x, np.ndarray) else self.x.reset_index(drop=True)
-        if isinstance(settings, RegressionSettings):
-            return read_regression(x, cast(Array, self.y), groups, 0)[0]
-        y = self.y if self.strata.any() else None
+        declared = AMOUNT if isinstance(settings, RegressionSettings) else ()
+        y = self.y if declared or self.strata.any() else None
         data = None if self.data is None else self.data.reset_index(drop=True)
         table = FitTable.of(x, y, groups, data)
-        given = table.encode(0, (), settings.kept(table.columns))
+        given = table.encode(0, declared, settings.kept(table.columns))
         given = given if self.weighted is None else replace(given, source=self.weighted.rows.source)
         return as_cases(given, keeps_rows=bool(settings.family.given_names))
 
@@ -169,14 +171,15 @@ class Study:
             if actions is not None:
                 raise ValueError("actions= applies to regressors. A classifier's actions are those of its loss.")
             return
-        chosen = checked_loss(self.settings.loss if loss is None else loss)
+        chosen = cast(RegressionLoss, self.settings.policy if loss is None else loss)
         if needs_actions(chosen) and actions is None:
             problem = "A loss function needs the actions to choose from, as in actions=np.linspace(0, 100, 201)"
             if loss is not None:
                 raise ValueError(f"{problem}.")
             notify(f"{problem}. Without them there is no risk under the regressor's own loss.")
         elif chosen != "squared" or loss is not None or actions is not None:
-            self.regression_loss = chosen
+            self.regression_loss = chosen if actions is not None else regression_policy(chosen)
+            self.settings = replace(self.settings, policy=cast(LossLike, chosen))
 
     def _read_class_prior(self, settings: Settings, states: Labels, class_prior: ClassPriorLike | None) -> None:
         """Read the class prior against all the rows, because a single split may lack a state."""
@@ -255,16 +258,13 @@ class Study:
         with quietly():  # notices would repeat for every split
             groups: GroupsLike = False if self.groups is None else self.groups[train]
             settings, past = self.settings, part(self.x, train)
+            weights = None if self.weighted is None else self.counted[train]
             if isinstance(settings, RegressionSettings):
-                curve = FittedRegression.fit(settings, past, part(self.y, train), groups)
-                figures = {"log_loss": -curve.log_likelihood(x, y).values, "squared_error": curve.errors(x, y) ** 2}
-                if self.regression_loss is not None:
-                    figures["risk"] = held_out_losses(curve, x, y.astype(float), self.regression_loss, self.actions)
-                return figures
+                curve = FittedRegression.fit(settings, past, part(self.y, train), groups, sample_weight=weights)
+                return self._of_amounts(curve, x, y, part(self.data, test))
             if self.policy is None:
                 check_proper((model := fit_density(settings, past, groups)).density)
                 return {"log_loss": -model.log_likelihood(read_batch(model, x)[0])[:, 0]}
-            weights = None if self.weighted is None else self.counted[train]
             model = fit_rows(settings, past, part(self.y, train), groups, None, settings.states, weights)
             policy = with_rule_made(model, replace(self.policy, class_prior=self.class_prior))
             weight = None if self.weight is None else self.counted[test]
@@ -274,6 +274,14 @@ class Study:
             trials = replace(trials, scores=trials.scores.under(read_class_prior(self.class_prior, trials.states)))
         log_score = trials.scores.log_probability()[np.arange(len(test)), trials.codes]
         return {"log_loss": -log_score, "risk": row_losses(trials, policy, self.batches)}
+
+    def _of_amounts(self, curve: FittedRegression, x: TableLike, y: Array, data: FrameLike | None) -> dict[str, Vector]:
+        figures = {"log_loss": -curve.log_likelihood(x, y).values, "squared_error": curve.errors(x, y) ** 2}
+        if self.actions is not None:
+            figures["risk"] = held_out_losses(curve, x, y.astype(float), self.regression_loss, self.actions)
+        elif isinstance(policy := self.regression_loss, Policy):
+            figures["risk"] = row_losses(labeled_trials(curve.model, x, y, data=data)[0], policy, self.batches)
+        return figures
 
 
 def cross_validated(study: Study, cv: int | Splitter, random_state: int) -> xr.Dataset:

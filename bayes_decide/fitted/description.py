@@ -8,6 +8,8 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.models.amounts.curve import StackCurve
+from bayes_decide.models.amounts.family import with_amount
 from bayes_decide.models.contract import leaves
 from bayes_decide.models.gap_flags import GapFlags
 from bayes_decide.models.pymc.latent import all_rows
@@ -68,6 +70,8 @@ def sample_note(model: FittedModel) -> str | None:
 
 
 def stack_members(model: FittedModel) -> pd.Series | None:
+    if model.is_of_amount:
+        return model.curve.members() if isinstance(model.curve, StackCurve) else None
     try:
         return member_weights(model.density)
     except NotSupportedError:
@@ -76,6 +80,8 @@ def stack_members(model: FittedModel) -> pd.Series | None:
 
 @shows_progress("Checking the sampler")
 def diagnostics_table(model: FittedModel) -> pd.DataFrame:
+    if model.is_of_amount:
+        return model.curve.diagnostics(with_amount(model.rows)).reset_index(drop=True)
     if (augmented := model.augmented()) is not None:
         return diagnose_gibbs(augmented, model.rows)
     if model.sampled:

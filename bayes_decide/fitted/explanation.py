@@ -26,6 +26,7 @@ from bayes_decide.fitted.shapley import Estimate, Game, by_name, games
 from bayes_decide.tables.schema import as_table
 
 _BLOCK_ROWS, _BLOCK_VALUES = 4096, 1 << 21
+_TYPICAL_ROWS = 12
 
 
 @shows_progress("Explaining")
@@ -39,10 +40,12 @@ def explain(
     data: FrameLike | None = None,
     coalitions: int | None = None,
 ) -> xr.Dataset:
-    """The result of `BayesClassifier.explain`."""
+    """The result of an estimator's `explain`."""
     check_count("top", top)
     if coalitions is not None:
         check_count("coalitions", coalitions)
+    if model.is_of_amount:
+        return _explain_amounts(model, X, policy, top, data, coalitions)
     if policy.novel not in (actions := policy.loss.actions):  # an action with no cost has no reasons
         policy = replace(policy, novel=None)
     belief, x = belief_in(model, X, policy, data)
@@ -76,8 +79,42 @@ def explain(
     return xr.Dataset(variables, obs_coords(scores.index).assign(labels))
 
 
+def _explain_amounts(
+    model: FittedModel, X: TableLike, policy: Policy, top: int, data: FrameLike | None, coalitions: int | None
+) -> xr.Dataset:
+    """Shapley values of the predictive mean, with the unknown columns taken from a few typical rows."""
+    belief, x = belief_in(model, X, policy, data)
+    typical, order = shapley.background(model).x[:_TYPICAL_ROWS], by_name(model)
+    design, means = shapley.design(len(order), coalitions), model.curve.mean(typical)
+    known, unit = design.coalitions[:, order.argsort()], float(np.ptp(means)) or 1.0
+    value, error, predicted = np.zeros(x.shape), np.zeros(x.shape), np.zeros(len(x))
+    for rows in counted(row_blocks(len(x), _BLOCK_VALUES // (known.size * len(typical))), "block"):
+        spliced = np.where(known[:, None, None], x[rows, None], typical)
+        worth = model.curve.mean(spliced.reshape(-1, x.shape[1])).reshape(spliced.shape[:-1]).mean(axis=-1)
+        estimate = design.estimate((worth[..., None] - means.mean()) / unit, np.zeros(x[rows].shape, dtype=bool))
+        (value[rows, order], error[rows, order]), predicted[rows] = (
+            (unit * part[..., 0] for part in estimate),
+            worth[-1],
+        )
+    support, cells = value * np.sign(predicted - means.mean())[:, None], as_given(model, X, x).astype(object)
+    by_feature = "obs", "feature"
+    variables = {
+        "contribution": (by_feature, value),
+        "contribution_se": (by_feature, error),
+        "baseline": means.mean(),
+        "mean": ("obs", predicted),
+        "decision": _labels("obs", decisions(belief, policy, None)),
+        "reasons": _labels(("obs", "rank"), label_array((*model.features, None))[_reasons(support, error, order, top)]),
+        "value": _labels(by_feature, cells.where(cells.notna(), None).to_numpy(copy=True)),
+    }
+    labels = {"feature": label_array(model.features), "rank": range(1, top + 1)}
+    return xr.Dataset(variables, obs_coords(belief.scores.index).assign(labels))
+
+
 def evaluations_a_row(model: FittedModel) -> int:
     """How many predictions' worth of work it takes to explain one row."""
+    if model.is_of_amount:
+        return len(shapley.design(len(model.features), None).coalitions)
     return sum(
         len(shapley.design(len(game.players), None).coalitions) * (len(game.background.x) if game.background else 1)
         for game in games(model.conditional)

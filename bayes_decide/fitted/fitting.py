@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
@@ -16,12 +17,15 @@ from bayes_decide.core.loss import Loss, check_loss, paired_draws, possible_colu
 from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import check_several_states
-from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Seed, TableLike
+from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Mask, Seed, TableLike
 from bayes_decide.decision.policy import LossLike, check_reusable, loss_of
 from bayes_decide.decision.prior_shift import with_unlabeled
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel, class_prior_from, fixed_seed
 from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
 from bayes_decide.models.abilities import Discriminates, find
+from bayes_decide.models.amounts.curve import StackCurve
+from bayes_decide.models.amounts.family import CurveDensity, CurveFamily
+from bayes_decide.models.amounts.fitting import with_returning_cases
 from bayes_decide.models.catalog import Model, as_family
 from bayes_decide.models.contract import Family, snapshot
 from bayes_decide.models.known import as_laws
@@ -32,6 +36,7 @@ from bayes_decide.models.queries.diagnostics import warn_if_bad
 from bayes_decide.tables.arguments import FitData, FitTable, warn_if_grouped_by_feature
 from bayes_decide.tables.batches import Batches
 from bayes_decide.tables.cases import as_cases
+from bayes_decide.tables.censoring import CENSORED_NOTE, CensoredLike, split_censored
 from bayes_decide.tables.checks import gap_counts, giveaway_warning, giveaways, telling_columns, warn_of_thin_states
 from bayes_decide.tables.kinds import KeptColumns, column_kinds
 from bayes_decide.tables.schema import Role, Schema, left_out_notes
@@ -98,9 +103,10 @@ def fit_rows(
     data: FrameLike | None = None,
     states: Labels = (),
     sample_weight: WeightsLike | None = None,
+    censored: CensoredLike | None = None,
 ) -> FittedModel:
-    """Fit to rows in memory. `states` are declared ahead, and need have no labeled row."""
-    family = settings.family
+    """Fit to rows in memory. `states` are declared ahead, and need have no labeled row; or they are `AMOUNT`."""
+    family, (X, flags, flags_name) = settings.family, split_censored(X, censored)
     if sample_weight is None:
         table = FitTable.of(X, y, groups, data)
     else:
@@ -111,6 +117,8 @@ def fit_rows(
 
     fit_data = table.encode(settings.seed, states, settings.kept(table.columns))
     warn_if_grouped_by_feature(fit_data.schema, groups, family.given_names)
+    if states == AMOUNT:
+        return _fit_amounts(settings, fit_data, flags, flags_name)
     warn_if_order_is_lost(family, y, states)
     _check_labels(family, fit_data.rows)
 
@@ -121,6 +129,23 @@ def fit_rows(
 
     family = family.with_dtypes_of(column_types, fit_data.schema.features)
     return _fit_states(replace(settings, family=family), fit_data)
+
+
+def _fit_amounts(settings: Settings, fit_data: FitData, censored: Mask | None, name: Label | None) -> FittedModel:
+    if censored is not None and censored.any():
+        flags = censored if fit_data.source is None else censored[fit_data.source]
+        fit_data = replace(fit_data, rows=replace(fit_data.rows, censored=flags))
+    if name is not None:
+        fit_data = replace(fit_data, schema=fit_data.schema.with_note(name, CENSORED_NOTE))
+    if settings.loss is not None:
+        check_loss(settings.loss, AMOUNT)
+    is_quick = isinstance(settings.family, CurveFamily) and settings.family.is_quick
+    fit_data = as_cases(fit_data, by_likeness=not is_quick or len(fit_data.rows.x) <= _MOST_SEARCHED_AT_ONCE)
+    model = _fit(settings, fit_data, uniform_class_prior(AMOUNT))
+    if fit_data.search.mark is None or not isinstance(model.curve, StackCurve):
+        return model
+    curve = with_returning_cases(model.curve, model.rows, fit_data.search.mark)
+    return replace(model, density=CurveDensity(curve, model.features))
 
 
 def _check_labels(family: Family, rows: Training) -> None:

@@ -14,6 +14,7 @@ from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_cl
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import check_count, quietly
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import index_of
 from bayes_decide.core.trials import Trials
@@ -22,6 +23,7 @@ from bayes_decide.decision.policy import LossLike, Policy, as_policy, loss_of
 from bayes_decide.decision.rule import Rule
 from bayes_decide.fitted.timeline import Timeline
 from bayes_decide.models.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
+from bayes_decide.models.amounts.family import CurveDensity, with_amount
 from bayes_decide.models.contract import Density, Family
 from bayes_decide.models.inference.builder import ModelFunction
 from bayes_decide.models.inference.class_prior_model import sample_class_prior
@@ -29,6 +31,7 @@ from bayes_decide.models.inference.convergence import Approximation
 from bayes_decide.models.product import fit_with_gaps
 from bayes_decide.models.queries import leave_out, posterior, sampling, scoring, shape, unlabeled
 from bayes_decide.models.queries.unlabeled import Augmented
+from bayes_decide.models.regression import Curve, LeftOutCurve
 from bayes_decide.tables.batches import Batches
 from bayes_decide.tables.cases import with_related
 from bayes_decide.tables.schema import Schema, as_table
@@ -64,7 +67,7 @@ class Summary:
     augmented: Augmented | None
 
 
-def row_checks(x: Table, state: Codes, training_rows: int) -> Codes:
+def row_checks(x: Table, state: Array, training_rows: int) -> Codes:
     """A row that is none of the training rows has the check of one about once in a thousand times."""
     unused = np.uint64(64 - _SPARE_BITS - training_rows.bit_length())
     return (row_hashes(np.column_stack([x, state])) >> unused).astype(np.intp)
@@ -247,6 +250,24 @@ class FittedModel:
         return scoring.evaluate(self.density, x, len(self.states), then)
 
     @property
+    def is_of_amount(self) -> bool:
+        return isinstance(self.density, CurveDensity)
+
+    @property
+    def curve(self) -> Curve:
+        """p(t | x), where the state is an amount."""
+        assert isinstance(self.density, CurveDensity)
+        return self.density.curve
+
+    def predictive(self, x: Table) -> Predictive | None:
+        """None unless the state is an amount."""
+        return self.curve.predictive(x, self.rng()) if self.is_of_amount else None
+
+    @shows_progress("Leaving each row out")
+    def left_out_curve(self) -> LeftOutCurve:
+        return self.cached("left out", lambda: self.curve.left_out(with_amount(self.training), self.rng()))
+
+    @property
     def conditional(self) -> Self:
         """For decisions alone. Its log likelihoods may be off by a constant in each row."""
         return self._factor(shape.conditional)
@@ -279,6 +300,9 @@ class FittedModel:
     def left_out(self) -> LeftOut:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
+        if self.is_of_amount:
+            found = self.left_out_curve()
+            return LeftOut(np.zeros((len(rows.x), 1)), found.pareto_k, found.draws, found.predictive)
         # A row's label also affects how the unlabeled rows were shared among the states. Only a refit undoes that.
         by_em = rows.unlabeled is not None and not self.family.sums_out_states
         refits = bool(self.folds or by_em or self._groups_have_effects or self.refuted_approximation)

@@ -13,7 +13,7 @@ from bayes_decide.core.bayes import interval_levels, posterior
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
 from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import as_column, as_labels, encode, label_array, listed, recode
-from bayes_decide.core.loss import has_row_arrays
+from bayes_decide.core.loss import has_row_arrays, is_free
 from bayes_decide.core.notices import check_fraction, notify, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import (
@@ -29,19 +29,28 @@ from bayes_decide.core.rows import (
 )
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, Mask, Table, TableLike, Vector
 from bayes_decide.decision.capacity import batches_of, dealt_chances, stated_batch
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import action_chances
 from bayes_decide.decision.policy import Policy, limits_of, period_columns
 from bayes_decide.decision.prior_shift import class_prior_posterior, posterior_from_density
 from bayes_decide.decision.rule import action_places
+from bayes_decide.evaluation.amounts import shares_below
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances
 from bayes_decide.fitted.decisions import left_out_for, novel_scores, stated_mix
 from bayes_decide.fitted.explanation import as_given
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.scores import has_costs_for, loo_trials_if_possible, read_weights, score_rows
+from bayes_decide.fitted.scores import (
+    has_costs_for,
+    loo_trials_if_possible,
+    read_censored,
+    read_weights,
+    score_rows,
+    trials_of,
+)
 from bayes_decide.fitted.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
+from bayes_decide.tables.censoring import CensoredLike
 from bayes_decide.tables.weights import WeightedTable, WeightsLike, are_counts
 
 LEAST_SHIFT = 0.15
@@ -141,13 +150,16 @@ def monitor(
     decision: Decisions | None = None,
     data: FrameLike | None = None,
     weighting: str | None = None,
+    censored: CensoredLike | None = None,
 ) -> xr.Dataset:
-    """The result of `BayesClassifier.monitor`."""
+    """The result of an estimator's `monitor`."""
     _check_options(policy, least_shift, interval)
+    flags = None if y is None else read_censored(model, X, censored)
     is_counted = weights is not None and not has_row_arrays(policy.loss) and are_counts(X, y, weights, weighting)
     if weights is not None and is_counted:
         cases = WeightedTable.read(X, y, groups, data, weights, "count")
         decision = _of_rows(decision, index_of(X), cases.given_rows, cases.rows.source)
+        flags = None if flags is None else flags[cases.rows.source]
         X, y, groups, data, weights = cases.x, cases.y, cases.groups, cases.data, cases.rows.weight
     batch, stated = _Batch.read(model, X, weights), stated_mix(model, policy)
     reference = _Reference.of(model, None if stated is None else stated.overall)
@@ -158,23 +170,23 @@ def monitor(
 
     belief = _belief(model, X, policy, data, len(batch.x))
     scores = None if belief is None else belief.scores
-    trials = None if y is None else _known_outcomes(model, X, y, scores, batch, groups)
-    # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
-    with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
-        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, trials, batch.weights)
-    ends = np.full((3, len(before)), np.nan) if now is None else now.interval(interval).to_numpy().T
-    names = "class_prior_before", "class_prior_now", "class_prior_lower", "class_prior_upper"
-    variables |= {name: ("state", shares) for name, shares in zip(names, (before, *ends), strict=True)}
-    mix_moved = ((before < ends[1]) | (before > ends[2])).any()
-    variables["explained_by_mix"] = bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))
+    trials = None if y is None else _known_outcomes(model, X, y, scores, batch, groups, flags)
+    if model.is_of_amount:
+        variables |= _amounts(model, scores, trials, batch.weights, interval)
+    else:
+        variables |= _mix(model, stated, scores, trials, batch, found, interval, least_shift)
 
     actions = policy.loss.actions
     chances = None if belief is None else _chances(belief, policy, batch.weights, is_counted)
     promise = _promise(model, replace(policy, class_prior=stated), interval, belief, chances)
     if scores is not None and decision is not None:
         chances, by_rule = made_chances(decision, scores, actions), chances
-        promise = promise if _follows(chances, by_rule) else None
-    variables |= _action_shares(len(actions), chances, promise, batch.row_weight)
+        promise = promise if _follows(chances, by_rule, is_free(policy.loss)) else None
+    if is_free(policy.loss):
+        variables["mean_action_before"] = np.nan if promise is None else promise["mean_action"].item()
+        variables["mean_action_now"] = np.nan if chances is None else np.average(chances[:, 0], weights=batch.weights)
+    else:
+        variables |= _action_shares(len(actions), chances, promise, batch.row_weight)
     if y is not None and trials is not None:
         assert chances is not None
         followed = replace(policy, class_prior=None) if decision is None else Policy(policy.loss)
@@ -190,7 +202,46 @@ def monitor(
         "interval": interval,
         "covers": "the sampling of the batch and of the training rows",
     }
-    return xr.Dataset(variables, {dim: label_array(values) for dim, values in labels.items()}, attrs)
+    result = xr.Dataset(variables, attrs=attrs)
+    return result.assign_coords({dim: label_array(values) for dim, values in labels.items() if dim in result.dims})
+
+
+def _mix(
+    model: FittedModel,
+    stated: ClassPrior | None,
+    scores: Scores | None,
+    trials: Trials | None,
+    batch: _Batch,
+    found: list[Verdict],
+    interval: float,
+    least_shift: float,
+) -> Variables:
+    # A broken column can put the rows outside every mix of states. The alarm then says more than a notice would.
+    with quietly() if any(alarm for alarm, _ in found) else contextlib.nullcontext():
+        before, now = (stated or model.class_prior).overall, _class_prior_now(model, scores, trials, batch.weights)
+    ends = np.full((3, len(before)), np.nan) if now is None else now.interval(interval).to_numpy().T
+    names = "class_prior_before", "class_prior_now", "class_prior_lower", "class_prior_upper"
+    mix_moved = ((before < ends[1]) | (before > ends[2])).any()
+    shares = {name: ("state", shares) for name, shares in zip(names, (before, *ends), strict=True)}
+    return shares | {"explained_by_mix": bool(mix_moved and _mix_explains(model, batch, found, ends[0], least_shift))}
+
+
+def _amounts(
+    model: FittedModel, scores: Scores | None, trials: Trials | None, weights: Vector | None, interval: float
+) -> Variables:
+    """The mean predicted amount, and the shares of the true ones that fell beyond each end of their interval."""
+    past, now = loo_trials_if_possible(model), None if scores is None else scores.predictive
+    before = None if past is None else past.scores.predictive
+    variables = {
+        "predicted_before": np.nan if past is None or before is None else np.average(before.mean, weights=past.weights),
+        "predicted_now": np.nan if now is None else np.average(now.mean, weights=weights),
+    }
+    if trials is None:
+        return variables
+    below, within = np.average(
+        shares_below(trials, np.array(interval_levels(interval))), axis=0, weights=trials.weights
+    )
+    return variables | {"below_interval": below, "above_interval": 1 - within}
 
 
 def _check_options(policy: Policy, least_shift: float, interval: float) -> None:
@@ -210,7 +261,13 @@ def _of_rows(decision: Decisions | None, index: pd.Index | None, size: int, rows
 
 
 def _known_outcomes(
-    model: FittedModel, X: TableLike, y: ColumnLike, scores: Scores | None, batch: _Batch, groups: ColumnLike | None
+    model: FittedModel,
+    X: TableLike,
+    y: ColumnLike,
+    scores: Scores | None,
+    batch: _Batch,
+    groups: ColumnLike | None,
+    censored: Mask | None,
 ) -> Trials | None:
     """Outcomes that come in early are seldom typical, so they count only when nearly all are known."""
     paired_index("y", y, index_of(X), len(batch.x))
@@ -219,13 +276,12 @@ def _known_outcomes(
     if not is_known.all():
         outcome = "is that of the others" if is_enough else "is not compared with the promise"
         notify(f"{(~is_known).sum():,} row(s) have no true state yet, so the cost {outcome}.")
-    truth = np.zeros(len(column), dtype=np.intp)
-    truth[is_known] = encode(column[is_known], model.states, "y", "state")
+    if not model.is_of_amount:
+        encode(column[is_known], model.states, "y", "state")  # a wrong label is an error, however few are known
     if scores is None or not is_enough:
         return None
-    trials = Trials(
-        scores, truth, "held_out", SamplingDesign(batch.weights, group_codes(groups, index_of(X), len(truth)))
-    )
+    design = SamplingDesign(batch.weights, group_codes(groups, index_of(X), len(column)))
+    trials = trials_of(scores, np.where(is_known, column, column[is_known.argmax()]), design, censored)
     return trials if is_known.all() else trials[is_known]
 
 
@@ -281,7 +337,8 @@ def _belief(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | 
         with quietly():
             scores, x = score_rows(model.conditional, X, policy.class_prior, data)
         belief = ClassBelief(novel_scores(scores, model, policy, x), policy.loss)
-        return belief if belief.costs.size else None
+        scores.row_costs(policy.loss) if model.is_of_amount else belief.costs  # the loss may refuse the rows
+        return belief
     except MissingColumnError:
         raise
     except ValueError as error:
@@ -338,9 +395,11 @@ def _class_prior_now(
     return estimated_class_prior(model, scores, weights)
 
 
-def _follows(made: Table, by_rule: Table | None) -> bool:
+def _follows(made: Table, by_rule: Table | None, are_numbers: bool) -> bool:
     """Whether decisions are near enough to the rule's for its promise to be theirs."""
-    departures = 0 if by_rule is None else int(((made * by_rule).sum(axis=1) == 0).sum())
+    if by_rule is None:
+        return True
+    departures = int((~np.isclose(made, by_rule, 1e-4, 0) if are_numbers else (made * by_rule).sum(axis=1) == 0).sum())
     if is_other := departures > _MOST_DEPARTURES * len(made):
         notify(
             f"{departures:,} of the {len(made):,} decisions are not those of the rule, as under a capacity. The "

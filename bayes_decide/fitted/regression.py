@@ -1,72 +1,93 @@
-"""A fitted regression, its actions under a loss, and what they turn out to cost."""
+"""A fitted model of an amount as p(t | x): its draws, its densities, and losses that are the user's own functions."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.bayes import interval_levels
-from bayes_decide.core.labels import as_column
-from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import NotSupportedError, check_choice, check_fraction, notify, quietly
-from bayes_decide.core.psis import check_pareto_k
+from bayes_decide.core.labels import as_amounts
+from bayes_decide.core.loss import Loss, check_loss
+from bayes_decide.core.notices import NotSupportedError, check_fraction, notify, quietly
 from bayes_decide.core.rows import index_of, index_or_range, obs_coords, paired_index
+from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, GroupsLike, Label, Labels, Seed, Table, TableLike, Vector
-from bayes_decide.decision.policy import LossLike, Policy
+from bayes_decide.decision.policy import LossLike, Policy, as_policy, loss_of
 from bayes_decide.decision.posterior.linear_loss import LinearLoss, has_arrays
 from bayes_decide.decision.posterior.samples import LossFunction, best_of_samples
-from bayes_decide.fitted.model import NO_ROWS, fixed_seed
-from bayes_decide.models.catalog import RegressionModel, fit_curve
+from bayes_decide.evaluation.decided import row_losses
+from bayes_decide.fitted.fitting import Settings, fit_rows
+from bayes_decide.fitted.model import NO_ROWS, FittedModel, fixed_seed
+from bayes_decide.fitted.new_rows import read_batch
+from bayes_decide.fitted.scores import loo_trials, training_trials
+from bayes_decide.models.amounts.family import CurveFamily, RegressionModel, with_amount
+from bayes_decide.models.contract import snapshot
 from bayes_decide.models.inference.convergence import sentence
-from bayes_decide.models.inference.nuts import is_prior_only
 from bayes_decide.models.regression import Curve, LeftOutCurve
-from bayes_decide.tables.arguments import FitData, FitTable, warn_if_grouped_by_feature
-from bayes_decide.tables.cases import as_cases
-from bayes_decide.tables.kinds import KeptColumns, names_a_case
 from bayes_decide.tables.masking import synthetic_rows
-from bayes_decide.tables.schema import Schema, as_table
+from bayes_decide.tables.schema import Schema
 from bayes_decide.tables.training import Training
+from bayes_decide.tables.weights import check_weighting
 
-_MOST_SEARCHED = 20_000
-
-type RegressionLoss = str | LossFunction
-"""Either of the names "squared" and "absolute", a `LinearLoss`, or a function of the state and the action."""
+type RegressionLoss = LossLike | LossFunction
+"""A `Loss`, a `LinearLoss`, a policy, the name "squared" or "absolute", or a function of the state and the action."""
 
 
-class RegressionSettings(NamedTuple):
-    """A regressor's options, as they stood when a fit began."""
+@dataclass(frozen=True)
+class RegressionSettings(Settings):
+    """Its `policy` may be a loss that only draws can judge."""
 
-    model: RegressionModel
-    seed: int
-    loss: str | LossFunction
+    @classmethod
+    def of_regressor(
+        cls, model: RegressionModel, random_state: Seed, loss: RegressionLoss, weighting: str | None
+    ) -> Self:
+        check_weighting(weighting)
+        policy = cast(LossLike, loss)
+        return cls(CurveFamily(snapshot(model)), fixed_seed(random_state), policy, weighting=weighting, states=AMOUNT)
+
+    @property
+    def loss(self) -> Loss | None:
+        return None if needs_draws(self.policy) else loss_of(self.policy)
 
 
 @dataclass(frozen=True, eq=False)
 class FittedRegression:
-    """p(t | x). The schema's columns are all given, and the rows hold t as one more column after them."""
+    """Its rows hold t as one more column, after the features."""
 
-    schema: Schema
-    rows: Training
-    curve: Curve
+    model: FittedModel
 
     @classmethod
-    def fit(cls, settings: RegressionSettings, X: TableLike, y: ColumnLike, groups: GroupsLike) -> Self:
-        given, target = read_regression(X, y, groups, settings.seed)
-        warn_if_grouped_by_feature(given.schema, groups)
-        rows, schema = given.rows, given.schema.as_given()
-        if len(rows.categorical):
-            raise ValueError(f"Column {rows.features[rows.categorical[0]]!r} is categorical. Code it as numbers.")
-        both = np.column_stack([_complete(rows.x, schema), target])
-        rows = replace(rows, x=both, features=(*rows.features, "<t>"), levels=(*rows.levels, None))
-        curve = fit_curve(settings.model, rows)
-        for record in [] if is_prior_only() else curve.convergence(rows):
-            if problems := record.problems("bad"):
-                notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.", even_if_quiet=True)
-        return cls(schema, rows, curve)
+    def fit(cls, settings: Settings, X: TableLike, y: ColumnLike, groups: GroupsLike = None, **options: Any) -> Self:
+        """The options are those of `fit_rows`."""
+        if isinstance(X, np.ndarray) and X.ndim == 1 and cast(CurveFamily, settings.family).is_auto:
+            raise ValueError(
+                "X is a 1-D array, which could be one row or one column. Reshape your data, as X[:, None]."
+            )
+        return cls(fit_rows(settings, as_columns(X), y, groups, states=AMOUNT, **options))
+
+    @property
+    def schema(self) -> Schema:
+        return self.model.schema
+
+    @property
+    def curve(self) -> Curve:
+        return self.model.curve
+
+    @cached_property
+    def rows(self) -> Training:
+        return with_amount(self.model.rows)
+
+    @property
+    def table(self) -> Training:
+        return with_amount(self.model.table) if len(self.rows.x) else self.rows
+
+    def for_table(self, values: Array) -> Array:
+        return self.model.for_table(values)
 
     @property
     def features(self) -> Labels:
@@ -77,12 +98,11 @@ class FittedRegression:
         """The rows, for work that cannot do without them."""
         if not len(self.rows.x):
             raise ValueError(NO_ROWS)
-        return self.rows
+        return self.rows if self.model.is_searched else with_amount(self.model.training)
 
     def read(self, X: TableLike) -> Table:
-        if isinstance(X, pd.Series) and len(self.features) == 1:
-            X = X.to_frame(self.features[0])
-        return _complete(self.schema.encode(as_table(_as_columns(X))), self.schema)
+        self.model.density.log_likelihood(x := read_batch(self.model, X)[0])  # it refuses gaps that it cannot take
+        return x
 
     def mean(self, X: TableLike) -> Vector:
         return self.curve.mean(self.read(X))
@@ -115,19 +135,16 @@ class FittedRegression:
         return mean - _target(y, X, len(mean))
 
     def training_rms_error(self) -> float:
-        return root_mean_square(self.curve.mean(self.training.x[:, :-1]) - self.rows.x[:, -1])
+        if (rows := self.training).censored is not None:
+            return _rms_error(training_trials(self.model))
+        # A curve through every row has a mean, though it has no predictive.
+        return root_mean_square(self.curve.mean(rows.x[:, :-1]) - rows.x[:, -1], rows.weight)
 
     def loo_rms_error(self) -> float:
-        left_out = self.left_out()
-        check_pareto_k(left_out.pareto_k, left_out.draws, "Use bd.cross_validate instead.")
-        return root_mean_square(left_out.mean - self.rows.x[:, -1])
+        return _rms_error(loo_trials(self.model))
 
     def left_out(self) -> LeftOutCurve:
-        return self._left_out
-
-    @cached_property
-    def _left_out(self) -> LeftOutCurve:
-        return self.curve.left_out(self.training)
+        return self.model.left_out_curve()
 
     def probe_rows(self) -> Table:
         """A few rows to take a `fingerprint` on."""
@@ -138,24 +155,18 @@ class FittedRegression:
         return np.append(self.curve.log_density(probe), self.curve.prior_fingerprint())
 
     def rng(self, random_state: Seed = None) -> np.random.Generator:
-        """A generator from the caller's seed, or else from the one fixed at the fit."""
-        return np.random.default_rng([self.rows.seed, 1] if random_state is None else fixed_seed(random_state))
+        return self.model.rng(random_state)
 
 
-def read_regression(X: TableLike, y: ColumnLike, groups: GroupsLike, seed: int) -> tuple[FitData, Vector]:
-    """The cases, and the target of each row to fit. Whole numbers in a row may be a trend, so only names count."""
-    table = FitTable.of(_as_columns(X), None, groups)
-    given = table.encode(seed, (), KeptColumns({name for name in table.columns if not names_a_case(name)}))
-    target = _target(y, X, len(given.rows.x))
-    given = as_cases(given, amount=target, by_likeness=len(target) <= _MOST_SEARCHED)
-    return given, target if given.search.fitted is None else target[given.search.fitted]
+def _rms_error(trials: Trials) -> float:
+    return float(np.sqrt(np.average(row_losses(trials, as_policy("squared")), weights=trials.weights)))
 
 
-def root_mean_square(errors: Vector) -> float:
-    return float(np.sqrt(np.mean(errors**2)))
+def root_mean_square(errors: Vector, weights: Vector | None = None) -> float:
+    return float(np.sqrt(np.average(errors**2, weights=weights)))
 
 
-def _as_columns(X: TableLike) -> TableLike:
+def as_columns(X: TableLike) -> TableLike:
     """One feature may be given as a plain vector."""
     if isinstance(X, pd.Series):
         columns: TableLike = X.to_numpy()[:, None] if X.name is None else X.to_frame()
@@ -163,21 +174,9 @@ def _as_columns(X: TableLike) -> TableLike:
     return X if hasattr(X, "columns") or np.asarray(X).ndim != 1 else np.asarray(X)[:, None]
 
 
-def _complete(x: Table, schema: Schema) -> Table:
-    if np.isnan(x).any():
-        row, column = np.argwhere(np.isnan(x))[0]
-        raise ValueError(
-            f"Column {schema.features[column]!r} is NaN at position {row}. A regression has no model of x to "
-            "integrate it out with; fill or drop those rows."
-        )
-    return x
-
-
 def _target(y: ColumnLike | None, X: TableLike, rows: int) -> Vector:
-    values = np.asarray(as_column(y, "y"), dtype=np.float64)
+    values = as_amounts(y, "y")
     paired_index("y", y if hasattr(y, "__len__") else values, index_of(X), rows)
-    if not np.isfinite(values).all():
-        raise ValueError(f"y is NaN or infinite at position {np.argmin(np.isfinite(values))}. Drop those rows.")
     return values
 
 
@@ -185,42 +184,25 @@ def _obs(X: TableLike, rows: int) -> xr.Coordinates:
     return obs_coords(index_or_range(index_of(X), rows))
 
 
-def checked_loss(loss: LossLike | RegressionLoss) -> RegressionLoss:
-    """The loss, with "absolute" as the linear loss that it is."""
-    if isinstance(loss, str):
-        check_choice("loss, if not a function,", loss, ("squared", "absolute"))
-        return LinearLoss(1, 1) if loss == "absolute" else loss
-    if isinstance(loss, Loss | Policy) or not callable(loss):
-        raise TypeError(
-            f"A regressor's loss is 'squared', 'absolute', a LinearLoss or a function; got a {type(loss).__name__}."
-        )
-    if isinstance(loss, LinearLoss) and has_arrays(loss):
-        raise ValueError("A LinearLoss with arrays of costs fits one set of rows only. Pass it to decide(X, loss).")
-    return loss
+def needs_draws(loss: object) -> bool:
+    """Whether the loss is code, or holds arrays, so that it can only be averaged over predictive draws."""
+    return has_arrays(loss) if isinstance(loss, LinearLoss) else callable(loss)
 
 
-def needs_actions(loss: RegressionLoss) -> bool:
-    """Whether the best action can only be found among candidates."""
-    return not isinstance(loss, str | LinearLoss)
+def needs_actions(loss: object) -> bool:
+    """Whether the best action can only be found among candidates that are given with it."""
+    return callable(loss) and not isinstance(loss, LinearLoss)
 
 
-def best_actions(
-    model: FittedRegression, X: TableLike, loss: RegressionLoss, actions: Iterable[Label] | None = None
-) -> Array:
-    """Each row's action of least expected loss: among `actions`, or else the predictive mean or a quantile."""
-    loss = checked_loss(loss)
-    if actions is not None or needs_actions(loss):
-        return best_of_samples(model.predictive(X), loss, actions)["decision"].values
-    return model.quantiles(X, np.array([loss.level]))[0] if isinstance(loss, LinearLoss) else model.mean(X)
+def decide_by_draws(model: FittedRegression, X: TableLike, loss: Any, actions: Iterable[Label] | None) -> xr.Dataset:
+    if isinstance(loss, Loss | Policy):
+        raise ValueError("actions= is for a loss that is a function. Give a formula's to Loss.formula(actions=).")
+    return best_of_samples(model.predictive(X), loss, actions)
 
 
-def held_out_losses(
-    model: FittedRegression, X: TableLike, t: Vector, loss: RegressionLoss, actions: Labels | None
-) -> Vector:
-    """What each row's best action costs, given its true t."""
-    chosen = best_actions(model, X, loss, actions)
-    if actions is None:
-        return _cost(checked_loss(loss), t, chosen)
+def held_out_losses(model: FittedRegression, X: TableLike, t: Vector, loss: Any, actions: Labels) -> Vector:
+    """What each row's best of the actions costs, given its true t."""
+    chosen = decide_by_draws(model, X, loss, actions)["decision"].values
     # With the truth as the only draw, an action's expected loss is its cost.
     coords = obs_coords(index_or_range(index_of(X), len(t)))
     with quietly():
@@ -228,40 +210,23 @@ def held_out_losses(
     return np.asarray(costs.values[np.arange(len(t)), costs.indexes["action"].get_indexer(chosen)])
 
 
-def loo_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
-    """What each training row's action costs, when it is chosen without that row or its group."""
-    loss, rows = _with_exact_action(loss), model.training
-    if isinstance(loss, LinearLoss):
-        return _cost(loss, rows.x[:, -1], model.curve.left_out_quantile(rows, loss.level, model.rng()))
-    return _cost(loss, rows.x[:, -1], model.left_out().mean)
+def regression_policy(loss: RegressionLoss) -> Policy:
+    if needs_actions(loss):
+        raise NotSupportedError(
+            "A loss function needs the actions to choose from: use bd.cross_validate(actions=).",
+            "Or write it as a Loss.formula, which has trials, a risk and a report.",
+        )
+    check_loss((policy := as_policy(cast(LossLike, loss))).loss, AMOUNT)
+    return policy
 
 
-def training_losses(model: FittedRegression, loss: RegressionLoss) -> Vector:
-    """What each training row's action costs, when it is chosen by the fit that saw the row."""
-    loss, x, t = _with_exact_action(loss), model.training.x[:, :-1], model.training.x[:, -1]
-    if isinstance(loss, LinearLoss):
-        return _cost(loss, t, model.curve.quantiles(x, np.array([loss.level]), model.rng())[0])
-    return _cost(loss, t, model.curve.mean(x))
-
-
-def shared_loss(
-    own: Iterable[RegressionLoss], given: LossLike | RegressionLoss | None, criterion: str
-) -> RegressionLoss | None:
+def shared_loss(own: Iterable[RegressionLoss], given: RegressionLoss | None, criterion: str) -> RegressionLoss | None:
     """The one loss under which regressors' risks are compared, or None if their table is to have no risks."""
     if given is not None:
-        return checked_loss(given)
-    first, *others = map(checked_loss, own)
+        return given
+    own = list(own)
+    first, *others = (loss if needs_actions(loss) else regression_policy(loss).loss for loss in own)
     is_shared, is_wanted = all(other == first for other in others), criterion.endswith("risk")
     if is_wanted and not is_shared:
         raise ValueError("The regressors have different losses, so their risks would not compare. Give one as loss=.")
-    return first if is_shared and (is_wanted or first != "squared") else None
-
-
-def _with_exact_action(loss: RegressionLoss) -> RegressionLoss:
-    if needs_actions(loss):
-        raise NotSupportedError("A loss function needs the actions to choose from: use bd.cross_validate(actions=).")
-    return checked_loss(loss)
-
-
-def _cost(loss: RegressionLoss, t: Vector, action: Vector) -> Vector:
-    return np.asarray((t - action) ** 2 if isinstance(loss, str) else loss(t, action))
+    return own[0] if is_shared and (is_wanted or first != loss_of("squared")) else None

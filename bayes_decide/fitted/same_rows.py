@@ -60,7 +60,7 @@ def _like(entry: Entry, lead: FittedModel) -> Entry:
 
 def table_of(model: Fitted) -> Training:
     """The rows that a model's figures are paired by."""
-    return model.table if isinstance(model, FittedModel) and len(model.rows.x) else model.rows
+    return model.table if len(model.rows.x) else model.rows
 
 
 def _groups(entry: Entry) -> Codes | None:

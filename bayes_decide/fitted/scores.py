@@ -11,16 +11,17 @@ import xarray as xr
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.design import SamplingDesign, redesigned
-from bayes_decide.core.labels import encode
+from bayes_decide.core.labels import as_amounts, encode
 from bayes_decide.core.loss import Loss, loss_columns
-from bayes_decide.core.notices import quietly
+from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.psis import check_pareto_k
 from bayes_decide.core.ranking import with_ties
-from bayes_decide.core.rows import group_codes, index_of, index_or_range, joined, paired_index, row_weights
+from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, joined, paired_index, row_weights
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials, state_array
-from bayes_decide.core.types import ColumnLike, Floats, FrameLike, GroupsLike, Table, TableLike, Vector
+from bayes_decide.core.types import ColumnLike, Floats, FrameLike, GroupsLike, Mask, Table, TableLike, Vector
 from bayes_decide.decision.policy import Policy
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.new_rows import read_batch, undecidable, warn_of_impossible_rows
@@ -28,6 +29,7 @@ from bayes_decide.fitted.seen import with_seen_left_out
 from bayes_decide.models.contract import remedies_of
 from bayes_decide.models.inference.convergence import sentence
 from bayes_decide.models.queries import diagnostics, shape
+from bayes_decide.tables.censoring import CENSORED_NOTE, CensoredLike, split_censored
 from bayes_decide.tables.related import find_related
 from bayes_decide.tables.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
 from bayes_decide.tables.training import Training
@@ -62,7 +64,7 @@ def score_rows(
         table = model.log_likelihood(x)
     if check_possible:
         warn_of_impossible_rows(model, x, table, index)
-    return Scores(model.states, table, chosen, index, joined(frame, extra, index)), x
+    return Scores(model.states, table, chosen, index, joined(frame, extra, index), predictive=model.predictive(x)), x
 
 
 def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
@@ -130,17 +132,33 @@ def labeled_trials(
     groups: GroupsLike = None,
     weights: ColumnLike | None = None,
     data: FrameLike | None = None,
+    censored: Mask | None = None,
 ) -> tuple[Trials, Table]:
     """The rows as trials, and their matrix. They may be training rows."""
     scores, x = score_rows(model, X, data=data)
     index = paired_index("y", y, index_of(X), len(x))
-    truth = encode(y, scores.states, "y", "state")
-    return Trials(
-        scores,
-        truth,
-        "held_out",
-        SamplingDesign(row_weights(weights, index, len(x)), group_codes(groups, index, len(x))),
-    ), x
+    design = SamplingDesign(row_weights(weights, index, len(x)), group_codes(groups, index, len(x)))
+    return trials_of(scores, y, design, censored), x
+
+
+def trials_of(scores: Scores, y: ColumnLike, design: SamplingDesign, censored: Mask | None = None) -> Trials:
+    if scores.predictive is None:
+        return Trials(scores, encode(y, scores.states, "y", "state"), "held_out", design)
+    codes = np.zeros(len(scores.index), dtype=np.intp)
+    return Trials(scores, codes, "held_out", design, amount=as_amounts(y, "y"), censored=censored)
+
+
+def read_censored(model: FittedModel, X: TableLike, censored: CensoredLike | None) -> Mask | None:
+    """The flags of new rows. By default they are in the column that had them at the fit."""
+    known = [name for name in model.schema.noted(CENSORED_NOTE) if name in getattr(X, "columns", ())]
+    if censored is None and known:
+        censored = as_frame(X)[known[0]]
+    elif censored is None and (model.rows.censored is not None or model.schema.noted(CENSORED_NOTE)):
+        notify(
+            "Some training amounts were censored, and these are all taken as exact. If any is only a lower limit, the "
+            "risk is too low: say which with censored=, or in the same column as at the fit."
+        )
+    return split_censored(X, censored)[1]
 
 
 def held_out_trials(
@@ -150,9 +168,11 @@ def held_out_trials(
     groups: GroupsLike = None,
     weights: WeightsLike | None = None,
     data: FrameLike | None = None,
+    censored: CensoredLike | None = None,
 ) -> Trials:
     """The rows as trials, with any that the model has seen scored as if left out, and with related ones in groups."""
-    trials, x = labeled_trials(model, X, y, groups, batch_weights(X, weights, model.schema.name(Role.WEIGHT)), data)
+    weights = batch_weights(X, weights, model.schema.name(Role.WEIGHT))
+    trials, x = labeled_trials(model, X, y, groups, weights, data, read_censored(model, X, censored))
     if groups is not None:
         return with_seen_left_out(model, trials, x)
     rows = Training(x, trials.codes, model.states, model.features, model.schema.levels, model.rows.seed)
@@ -160,7 +180,7 @@ def held_out_trials(
         beside = beside[[name for name in beside if name in model.schema.notes]]
         beside.attrs = {"kinds": dict.fromkeys(model.schema.noted(IDENTIFIER_NOTE, GROUP_NOTE), "identifier")}
     by_likeness = len(x) <= _MOST_SEARCHED or bool(model.signs)
-    found = find_related(rows, beside, index=trials.index, by_likeness=by_likeness)
+    found = find_related(rows, beside, (), trials.amount, index=trials.index, by_likeness=by_likeness)
     trials = trials if found is None else redesigned(trials, groups=found.groups)
     return with_seen_left_out(model, trials, x, beside, by_case=True)
 
@@ -171,7 +191,10 @@ def loo_trials(model: FittedModel) -> Trials:
     left_out = model.left_out()
     check_pareto_k(left_out.pareto_k, left_out.draws, sentence(f"{remedies_of(model.density).for_left_out} instead"))
     pareto_k = None if left_out.pareto_k is None else model.for_table(left_out.pareto_k)
-    trials = replace(_on_training_rows(model, left_out.log_likelihood), kind="loo", pareto_k=pareto_k)
+    trials = _on_training_rows(model, left_out.log_likelihood, left_out.predictive)
+    trials = replace(trials, kind="loo", pareto_k=pareto_k)
+    if model.is_of_amount:
+        return trials
     return with_ties(trials, lambda: model.for_table(model.log_likelihood(model.rows.x)))
 
 
@@ -185,12 +208,12 @@ def loo_trials_if_possible(model: FittedModel) -> Trials | None:
 
 
 def training_trials(model: FittedModel) -> Trials:
-    return _on_training_rows(model, model.log_likelihood(model.training.x))
+    return _on_training_rows(model, model.log_likelihood(model.training.x), model.predictive(model.rows.x))
 
 
 def has_costs_for(model: FittedModel, loss: Loss) -> bool:
     """Whether the training rows have every column that the loss names."""
-    roles = Role.FEATURE, Role.GIVEN, Role.COST
+    roles = Role.FEATURE, Role.COST
     known = set(model.schema.names(*roles) if model.summary is None else training_columns(model))
     return known.issuperset(loss_columns(loss, known.__contains__))
 
@@ -209,13 +232,14 @@ def training_columns(model: FittedModel) -> pd.DataFrame:
     return columns
 
 
-def _on_training_rows(model: FittedModel, log_likelihood: Table) -> Trials:
+def _on_training_rows(model: FittedModel, log_likelihood: Table, predictive: Predictive | None) -> Trials:
     rows = model.table
     scores = Scores(
         rows.states, model.for_table(log_likelihood), model.class_prior, model.index, training_columns(model)
     )
+    if predictive is not None:
+        scores = replace(scores, predictive=predictive if model.stand_in is None else predictive.take(model.stand_in))
     weights = (rows.all_counts / np.maximum(rows.counts, 1))[rows.state] if model.partial else rows.weight
     undoes_copies = model.table_rows is not None and weights is not None
-    return Trials(
-        scores, rows.state, "training", SamplingDesign(weights, rows.groups, rows.has_separate_cases, undoes_copies)
-    )
+    design = SamplingDesign(weights, rows.groups, rows.has_separate_cases, undoes_copies)
+    return Trials(scores, rows.state, "training", design, amount=rows.amount, censored=rows.censored)

@@ -101,9 +101,9 @@ def games(model: FittedModel) -> list[Game]:
     order, given = by_name(model), model.given
     nothing, found = np.zeros_like(given), []
     if given.any() and shape.class_prior(model.density) is not None:
-        found.append(Game(model, order[given[order]], ~given, _background(model)))
+        found.append(Game(model, order[given[order]], ~given, background(model)))
     integrates = model.cached("integrates any gap", lambda: _integrates_any_gap(model))
-    return [*found, Game(model, order[~given[order]], nothing, None if integrates else _background(model))]
+    return [*found, Game(model, order[~given[order]], nothing, None if integrates else background(model))]
 
 
 def by_name(model: FittedModel) -> Codes:
@@ -130,7 +130,7 @@ def _integrates_any_gap(model: FittedModel) -> bool:
     return True
 
 
-def _background(model: FittedModel) -> Background:
+def background(model: FittedModel) -> Background:
     return model.cached("background", lambda: _chosen_background(model))
 
 

@@ -15,6 +15,7 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.types import Codes, Floats, Label, Mask, Table, Vector
 from bayes_decide.models.contract import Density, Wrapper, leaves
 from bayes_decide.tables.training import Training, take_columns
@@ -40,6 +41,8 @@ class LeftOut:
     pareto_k: Vector | None = None
     draws: int = 0
     """The number of draws behind `pareto_k`, which sets how high it may be."""
+    predictive: Predictive | None = None
+    """Set where the state is an amount."""
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,8 @@ from bayes_decide.models.inference.builder import ModelFunction, feature_dim, sc
 from bayes_decide.models.kde import KernelDensity
 from bayes_decide.models.mixture import Mixture
 from bayes_decide.models.neighbors import NearestNeighbors
-from bayes_decide.models.polynomial import Polynomial
 from bayes_decide.models.product import NumericFamily, column_scope
 from bayes_decide.models.pymc.family import PyMCModel
-from bayes_decide.models.regression import Curve, fit_sampled
 from bayes_decide.models.stack.family import Stack
 from bayes_decide.models.transformed import MAP_NAMES, MapChoice, fit_transformed
 from bayes_decide.tables.training import Training
@@ -32,7 +30,6 @@ if TYPE_CHECKING:
 
 type ColumnKind = str | Family | ModelFunction
 _KINDS = ("normal", "categorical", "bernoulli", "count")
-type RegressionModel = Polynomial | PyMCModel | ModelFunction | None
 
 
 class Classifier(Protocol):
@@ -304,9 +301,3 @@ def as_family(model: Model) -> Family:
         f"model= must be a name, a family such as bd.Gaussian(), or a function f(x) that declares PyMC variables, "
         f"or a classifier with fit and predict_proba; got {type(model).__name__}."
     )
-
-
-def fit_curve(model: RegressionModel, rows: Training) -> Curve:
-    if model is None or isinstance(model, Polynomial):
-        return (model or Polynomial()).fit(rows)
-    return fit_sampled(model if isinstance(model, PyMCModel) else PyMCModel(model), rows)

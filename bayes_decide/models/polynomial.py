@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.special import gammaln, stdtrit
 from sklearn.base import BaseEstimator
 
 from bayes_decide.core.notices import NotSupportedError, check_choice, check_count
+from bayes_decide.core.predictive import LEVELS, Predictive
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.models.abilities import Maximum
@@ -199,13 +200,13 @@ class PolynomialCurve(Curve):
         draws = coefficients @ self.basis(x).T + sigma[:, None] * rng.standard_normal((len(sigma), len(x)))
         return draws.reshape(CHAINS, -1, len(x))
 
-    def left_out(self, rows: Training) -> LeftOutCurve:
-        error, scale, dof = self._left_out_errors(rows)
-        return LeftOutCurve(log_density((error / scale) ** 2, 2 * np.log(scale), 1, dof), rows.x[:, -1] - error)
+    def predictive(self, x: Table, rng: np.random.Generator) -> Predictive:
+        return _student(self.mean(x), self._scale(x), np.full(len(x), self._dof))
 
-    def left_out_quantile(self, rows: Training, level: float, rng: np.random.Generator) -> Vector:
+    def left_out(self, rows: Training, rng: np.random.Generator) -> LeftOutCurve:
         error, scale, dof = self._left_out_errors(rows)
-        return np.asarray(rows.x[:, -1] - error + scale * stdtrit(dof, level))
+        density = log_density((error / scale) ** 2, 2 * np.log(scale), 1, dof)
+        return LeftOutCurve(density, _student(rows.x[:, -1] - error, scale, dof))
 
     def _left_out_errors(self, rows: Training) -> tuple[Vector, Vector, Vector]:
         """Each t less its left-out mean, with the scale and the degrees of freedom of that Student-t predictive.
@@ -314,6 +315,16 @@ class PolynomialCurve(Curve):
         coefficient = pm.Deterministic("coefficient", offset + self.spread * scaled, dims="term")
         sigma = pm.Deterministic("sigma", self.spread * noise)
         pm.Normal("t", pm.math.dot(self.basis(rows.x[:, :-1]), coefficient), sigma, observed=rows.x[:, -1])
+
+
+def _student(mean: Vector, scale: Vector, dof: Vector) -> Predictive:
+    quantiles = partial(_student_quantiles, mean, scale, dof)
+    return Predictive(quantiles(LEVELS), mean, exact=quantiles)
+
+
+def _student_quantiles(mean: Vector, scale: Vector, dof: Vector, levels: Vector) -> Table:
+    distinct, code = np.unique(dof, return_inverse=True)
+    return np.asarray(mean[:, None] + scale[:, None] * stdtrit(distinct[:, None], levels)[code])
 
 
 def _log_normal(deviation: Floats, sigma: Floats) -> Floats:

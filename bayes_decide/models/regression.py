@@ -10,6 +10,7 @@ import xarray as xr
 from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import NotSupportedError
+from bayes_decide.core.predictive import LEVELS, Predictive
 from bayes_decide.core.psis import leave_out_weights
 from bayes_decide.core.types import Floats, Table, Vector
 from bayes_decide.models.abilities import Maximum
@@ -28,7 +29,7 @@ _BLOCK_ROWS = 2000
 @dataclass(frozen=True)
 class LeftOutCurve:
     log_density: Vector
-    mean: Vector
+    predictive: Predictive
     pareto_k: Vector | None = None
     draws: int = 0
     """The number of draws behind `pareto_k`, which sets how high it may be."""
@@ -36,6 +37,14 @@ class LeftOutCurve:
 
 class Curve(ABC):
     """A fitted p(t | x). In training rows, and wherever both are given, t is the last column."""
+
+    method = "exact"
+    """How the posterior was found."""
+
+    @property
+    def has_masses(self) -> bool:
+        """Whether its log densities are probabilities at some amounts only, and so have no one unit."""
+        return False
 
     @property
     @abstractmethod
@@ -60,6 +69,9 @@ class Curve(ABC):
         """By (level, obs)."""
         return np.quantile(self.samples(x, rng), levels, axis=(0, 1))
 
+    def predictive(self, x: Table, rng: np.random.Generator) -> Predictive:
+        return of_draws(self.samples(x, rng).reshape(-1, len(x)), self.mean(x))
+
     @abstractmethod
     def log_density(self, both: Table) -> Vector: ...
 
@@ -68,11 +80,8 @@ class Curve(ABC):
         """log p(t | x, θ) by (draw, obs)."""
 
     @abstractmethod
-    def left_out(self, rows: Training) -> LeftOutCurve: ...
-
-    @abstractmethod
-    def left_out_quantile(self, rows: Training, level: float, rng: np.random.Generator) -> Vector:
-        """For each training row, a quantile of the predictive without that row or its group."""
+    def left_out(self, rows: Training, rng: np.random.Generator) -> LeftOutCurve:
+        """Each training row's predictive without that row or its group."""
 
     @abstractmethod
     def maximum(self, rows: Training) -> Maximum: ...
@@ -114,6 +123,12 @@ class Curve(ABC):
     def declare(self, rows: Training) -> None: ...
 
 
+def of_draws(draws: Table, mean: Vector, weights: Table | None = None) -> Predictive:
+    """From draws by (draw, obs)."""
+    table = np.quantile(draws, LEVELS, axis=0, weights=weights, method="linear" if weights is None else "inverted_cdf")
+    return Predictive(table.T, mean, is_whole=not (draws[:20] % 1).any())
+
+
 def fit_sampled(model: PyMCModel, rows: Training) -> "SampledCurve":
     if not callable(model.function) or required_arguments(model.function) != 2:
         raise ModelError(
@@ -127,6 +142,10 @@ def fit_sampled(model: PyMCModel, rows: Training) -> "SampledCurve":
 @dataclass(frozen=True, eq=False)
 class SampledCurve(Curve):
     density: PyMCDensity
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return posterior.method(self.density)
 
     @property
     def draws(self) -> int:
@@ -162,15 +181,15 @@ class SampledCurve(Curve):
     def draw_log_density(self, both: Table) -> Table:
         return self.density.draw_log_likelihood(both)[..., 0]
 
-    def left_out(self, rows: Training) -> LeftOutCurve:
-        drawn = self.draw_log_density(rows.x)
-        log_weights, pareto_k = leave_out_weights(drawn, rows.units)
-        mean = (np.exp(log_weights) * self._each_draw(rows.x[:, :-1], None)).sum(axis=0)
-        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), mean, pareto_k, self.draws)
+    def predictive(self, x: Table, rng: np.random.Generator) -> Predictive:
+        return Predictive.joined([Curve.predictive(self, x[rows], rng) for rows in row_blocks(len(x), _BLOCK_ROWS)])
 
-    def left_out_quantile(self, rows: Training, level: float, rng: np.random.Generator) -> Vector:
-        weights = np.exp(leave_out_weights(self.draw_log_density(rows.x), rows.units)[0])
-        return np.quantile(self._each_draw(rows.x[:, :-1], rng), level, axis=0, weights=weights, method="inverted_cdf")
+    def left_out(self, rows: Training, rng: np.random.Generator) -> LeftOutCurve:
+        drawn, x = self.draw_log_density(rows.x), rows.x[:, :-1]
+        log_weights, pareto_k = leave_out_weights(drawn, rows.units)
+        weights = np.exp(log_weights)
+        predictive = of_draws(self._each_draw(x, rng), (weights * self._each_draw(x, None)).sum(axis=0), weights)
+        return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), predictive, pareto_k, self.draws)
 
     def maximum(self, rows: Training) -> Maximum:
         return self.density.parameters.maximum(rows)
@@ -190,7 +209,8 @@ class SampledCurve(Curve):
         return posterior.sampler_statistics(self.density, None)
 
     def diagnostics(self, rows: Training) -> pd.DataFrame:
-        return diagnostics.diagnose(self.density, rows, self.density.left_out(rows), "use bd.cross_validate")
+        left_out = self.density.left_out(rows) if len(rows.x) else None
+        return diagnostics.diagnose(self.density, rows, left_out, "use bd.cross_validate")
 
     def prior_fingerprint(self) -> Vector:
         return self.density.parameters.prior_fingerprint()

@@ -13,6 +13,7 @@ from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.sections import Section, Text
 from bayes_decide.report.sections.accuracy import ErrorRates, Reliability, Separation
+from bayes_decide.report.sections.amounts import AmountAnswer, AmountSubgroups, Quantiles, ServiceLevels
 from bayes_decide.report.sections.answer import Answer, SampleNote
 from bayes_decide.report.sections.breakdown import Subgroups, Time
 from bayes_decide.report.sections.choice import Alternatives, Choice, ChoiceAnswer, ChoiceMethod
@@ -37,6 +38,18 @@ SECTIONS = (
     Diagnostics,
     ColumnNotes,
 )
+AMOUNT_SECTIONS = (
+    AmountAnswer,
+    Drivers,
+    AmountSubgroups,
+    Time,
+    Quantiles,
+    ServiceLevels,
+    Method,
+    Rivals,
+    Diagnostics,
+    ColumnNotes,
+)
 CHOICE_SECTIONS = (ChoiceAnswer, Alternatives, ChoiceMethod)
 TITLE = "Decision report"
 
@@ -45,7 +58,9 @@ class Report:
     def __init__(self, findings: Findings | Choice, notices: Sequence[str] = ()) -> None:
         """The notices are those that were given on the way to the findings."""
         self.findings, self.notices = findings, notices
-        kinds: Sequence[type[Section[Any]]] = CHOICE_SECTIONS if isinstance(findings, Choice) else SECTIONS
+        kinds: Sequence[type[Section[Any]]] = (
+            CHOICE_SECTIONS if isinstance(findings, Choice) else AMOUNT_SECTIONS if findings.is_of_amount else SECTIONS
+        )
         self.sections = [section(findings) for section in kinds]
 
     def write_page(self, path: PathLike, title: str = TITLE) -> None:

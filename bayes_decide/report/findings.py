@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ from bayes_decide.fitted.decisions import left_out_for, scoring_model, stated_mi
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import loo_trials
 from bayes_decide.fitted.simulation import predictive_trials
-from bayes_decide.report.numbers import Money
+from bayes_decide.report.numbers import Money, quantity, quoted
 
 _SIMULATED_ROWS = 20_000
 INTERVAL = 0.9
@@ -163,6 +163,15 @@ class Findings:
         return is_plain(self.deployed.policy) and not self.has_real_decisions
 
     @property
+    def is_of_amount(self) -> bool:
+        return self.trials.amount is not None
+
+    def action_name(self, action: Label) -> str:
+        return (
+            quantity(cast(float, action)) if self.is_of_amount and isinstance(action, int | float) else quoted(action)
+        )
+
+    @property
     def has_capacity(self) -> bool:
         return has_limits(self.deployed.policy)
 
@@ -194,7 +203,9 @@ class Findings:
 
     def judge(self, decided: DecidedTrials) -> xr.Dataset:
         """The result of `bd.risk`, with the states in the report's order."""
-        return decided.figures(self.mix, INTERVAL, np.random.default_rng(0)).isel(state=self.state_order)
+        return decided.figures(self.mix, INTERVAL, np.random.default_rng(0)).isel(
+            state=self.state_order, missing_dims="ignore"
+        )
 
     def following(self, rule: Rule | None) -> DecidedTrials:
         """What another rule would do with the same probabilities."""
@@ -223,13 +234,13 @@ class Findings:
 
     @cached_property
     def money(self) -> Money:
-        paid = float(np.abs(self.risk["state_risk"]).max())
+        paid = float(np.abs(self.risk.get("state_risk", self.risk["risk"])).max())
         return Money(self.unit, shows_gains=bool(self.risk["risk"] < 0), rounding=1e-12 * paid)
 
     @cached_property
     def rule_costs(self) -> Floats | None:
         """By (obs, state, action), the costs that the policy's thresholds follow from, if it has thresholds."""
-        if self.has_real_decisions:
+        if self.has_real_decisions or self.is_of_amount:
             return None
         decided = self.decided if self.has_capacity else self.deployed
         policy, design = decided.policy, self.weighed.trials.design if self.has_capacity else None

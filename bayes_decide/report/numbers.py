@@ -20,6 +20,11 @@ def amount(value: SupportsFloat) -> str:
     return "–" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def quantity(value: SupportsFloat) -> str:
+    """An amount to act on, which needs more digits than a cost."""
+    return f"{float(value):,.0f}" if abs(float(value)) >= 1e4 else f"{float(value):,.5g}"
+
+
 def span(lower: SupportsFloat, upper: SupportsFloat) -> str:
     return f"{amount(lower)} to {amount(upper)}"
 

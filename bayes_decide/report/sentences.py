@@ -47,7 +47,8 @@ def monitor_findings(result: xr.Dataset) -> list[str]:
     columns = [_alarm(alarming.isel(feature=place)) for place in range(alarming.sizes["feature"])]
     if not result.attrs["training_rows"]:
         columns = [_untested(result.isel(feature=place)) for place in range(result.sizes["feature"])]
-    return list(filter(None, [_verdict(result), *columns, *_states(result), _actions(result), _cost(result)]))
+    outcomes = _states(result) if "state" in result.dims else _amounts(result)
+    return list(filter(None, [_verdict(result), *columns, *outcomes, _actions(result), _cost(result)]))
 
 
 def _verdict(result: xr.Dataset) -> str:
@@ -126,7 +127,29 @@ def _states(result: xr.Dataset) -> list[str]:
     return found
 
 
+def _amounts(result: xr.Dataset) -> list[str]:
+    if np.isnan(result["predicted_now"]):
+        return ["The model cannot score this batch, so its actions are unknown."]
+    found = [_mean_of("predicted amount", result, "predicted")]
+    if "below_interval" in result:
+        below, above, level = result["below_interval"], result["above_interval"], result.attrs["interval"]
+        found.append(
+            f"{percent(below)} of the amounts fell below their {100 * level:g}% interval and {percent(above)} above, "
+            f"where {percent((1 - level) / 2)} of each were expected."
+        )
+    return found
+
+
+def _mean_of(noun: str, result: xr.Dataset, name: str) -> str:
+    before, now = (result[f"{name}_{when}"].item() for when in ("before", "now"))
+    return (
+        "" if np.isnan(now) else f"The mean {noun} is {amount(now)}{f' (was {amount(before)})' * (before == before)}."
+    )
+
+
 def _actions(result: xr.Dataset) -> str:
+    if "action" not in result.dims:
+        return _mean_of("action", result, "mean_action")
     before, now = result["action_share_before"].values, result["action_share_now"].values
     shown = np.sort(np.argsort(-np.abs(now - np.nan_to_num(before)), kind="stable")[:_MOST_ACTIONS])
     shares = [

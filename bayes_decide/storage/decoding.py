@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.amount_costs import AmountCosts
 from bayes_decide.core.encoding import POOLS, scipy_laws
 from bayes_decide.core.files import FORMAT, GROUP, checksum
 from bayes_decide.core.labels import label_array
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, amount_loss
 from bayes_decide.core.types import Array
 from bayes_decide.storage.format_1 import BY_TAG
 
@@ -80,6 +81,8 @@ class Decoder:
             case "loss":
                 states, actions, cells = parts
                 return Loss.by_state({state: {action: cells[state, action] for action in actions} for state in states})
+            case "amount loss":
+                return amount_loss(AmountCosts(*parts))
             case "range":
                 return pd.RangeIndex(*parts)
             case "index":

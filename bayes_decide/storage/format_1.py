@@ -4,16 +4,20 @@ The tags and the names to the left of any colon are a promise, and never change.
 `added` with the value that older files imply. To save a new class, add a record.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.amount_costs import AMOUNT
+from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.costs import Amount
 from bayes_decide.core.design import SamplingDesign
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.records import TRIALS_AND_RULES, Record
 from bayes_decide.core.scores import Novelty, Scores
 from bayes_decide.core.trials import Trials
@@ -27,8 +31,8 @@ from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.simple_rules import MostProbableRule, PriorRule, ThresholdRule
 from bayes_decide.fitted.model import FittedModel, Summary
-from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.timeline import Refit, Timeline
+from bayes_decide.models.amounts.family import CurveDensity, CurveFamily
 from bayes_decide.models.regression import Curve
 from bayes_decide.storage.model_records import MODEL_RECORDS
 from bayes_decide.tables.batches import Batches
@@ -64,8 +68,11 @@ def _trials(weights: Any, groups: Any, weights_are_counts: bool, weights_undo_co
     return Trials(design=SamplingDesign(weights, groups, weights_are_counts, weights_undo_copies), **fields)
 
 
-def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedRegression:
-    return FittedRegression(schema.as_given(), rows, curve)
+def _fitted_regression(schema: Schema, rows: Training, curve: Curve) -> FittedModel:
+    """Its rows held the amount as their last column. The family is put in later, from the estimator's options."""
+    rows = replace(rows.columns(np.arange(len(schema.features))), states=AMOUNT, amount=rows.x[:, -1])
+    density, class_prior = CurveDensity(curve, schema.features), uniform_class_prior(AMOUNT)
+    return FittedModel(CurveFamily(None), schema, rows, density, class_prior, pd.RangeIndex(len(rows.x)))
 
 
 _NAMED = {
@@ -74,6 +81,7 @@ _NAMED = {
         Amount,
         ClassPrior,
         Novelty,
+        Predictive,
         Scores,
         Trials,
         BayesRule,
@@ -85,20 +93,18 @@ _NAMED = {
         ThresholdRule,
     )
 }
+_BUILDS: dict[str, Callable[..., object]] = {"core.Trials": _trials, "core.Predictive": Predictive.filled}
 OPTIONS = {
     kind: Record(f"estimator.{kind}", kind, fields, added, build=partial(SimpleNamespace, kind=kind))
     for kind, fields, added in [
         ("BayesClassifier", "class_prior loss model random_state", dict.fromkeys(("gaps", "weighting", "policy"))),
-        ("BayesRegressor", "loss model random_state", {}),
+        ("BayesRegressor", "loss model random_state", dict.fromkeys(("weighting", "policy"))),
         ("DensityEstimator", "model random_state", {}),
     ]
 }
 """Each estimator's options, which are read back as a namespace with the estimator's name as its `kind`."""
 RECORDS = (
-    *(
-        replace(record, kind=_NAMED[str(record.kind)], build={"core.Trials": _trials}.get(record.tag))
-        for record in TRIALS_AND_RULES
-    ),
+    *(replace(record, kind=_NAMED[str(record.kind)], build=_BUILDS.get(record.tag)) for record in TRIALS_AND_RULES),
     *OPTIONS.values(),
     Record("core.LinearLoss", LinearLoss, "under over"),
     Record("core.Schema", Schema, "features levels named", added={"durations": ()}, build=Schema.of),
@@ -106,7 +112,7 @@ RECORDS = (
         "core.Training",
         Training,
         "x state states features levels seed groups weight unlabeled statistics",
-        added={"telling_gaps": None, "weights_are_counts": False},
+        added={"telling_gaps": None, "weights_are_counts": False, "amount": None, "censored": None},
         retired="scope rough quiet",
         build=_training,
         extract={"weights_are_counts": lambda rows: rows.design.are_counts},
@@ -131,7 +137,7 @@ RECORDS = (
     Record("core.Summary", Summary, "synthetic surplus clustering checks column_notes trials misfit augmented"),
     Record("core.Timeline", Timeline, "period labels refits column"),
     Record("core.Refit", Refit, "period past_rows past now"),
-    Record("core.RegressionFit", FittedRegression, "schema rows curve", build=_fitted_regression),
+    Record("core.RegressionFit", _fitted_regression, "schema rows curve"),
     Record("rule.Policy", Policy, "loss rule class_prior capacity per batch novel novelty_level"),
     Record("rule.Retune", Retune, "rule"),
     *MODEL_RECORDS,

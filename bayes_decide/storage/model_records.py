@@ -5,6 +5,11 @@ from bayes_decide.models.adopted.estimator import Adopted, EstimatorDensity
 from bayes_decide.models.adopted.from_bambi import SampledBambi
 from bayes_decide.models.adopted.presampled import Presampled, PresampledDensity
 from bayes_decide.models.adopted.pymc_model import Input, SampledPyMC
+from bayes_decide.models.amounts.curve import Pooling, Returning, StackCurve
+from bayes_decide.models.amounts.errors import ByRow, Errors
+from bayes_decide.models.amounts.family import CurveDensity, CurveFamily
+from bayes_decide.models.amounts.location import Effects, Line
+from bayes_decide.models.amounts.scale import Scale
 from bayes_decide.models.catalog import NaiveBayes, StudentT, StudentTFunction, Transformed
 from bayes_decide.models.contract import Block
 from bayes_decide.models.discrete import Categorical, Counts, NumberCoded
@@ -170,6 +175,17 @@ MODEL_RECORDS = (
     Record("polynomial.Polynomial", Polynomial, "degree prior"),
     Record("polynomial.PolynomialCurve", PolynomialCurve, "basis center spread data_root count precision noise seed"),
     Record("polynomial.Basis", Basis, "middle half_range powers"),
+    # Amounts
+    Record("amount.Family", CurveFamily, "model"),
+    Record("amount.Density", CurveDensity, "curve features"),
+    Record("amount.Stack", StackCurve, "canonical scale pooling fold reach returning"),
+    Record("amount.Returning", Returning, "curve columns known bits"),
+    Record("amount.Scale", Scale, "amounts points bounds is_whole"),
+    Record("amount.Pooling", Pooling, "members weight offset donors errors"),
+    Record("amount.Errors", Errors, "spread shape by_row"),
+    Record("amount.ByRow", ByRow, "binning log_spread forest unseen trust cuts"),
+    Record("member.Line", Line, "view offsets slopes"),
+    Record("member.Effects", Effects, "label column sums strength"),
     # The stack
     Record("stack.Stack", Stack, "draws kernel_rows weight_rows"),
     Record(

@@ -13,7 +13,7 @@ from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.scores import Novelty
 from bayes_decide.core.trials import Trials, tied_scores
-from bayes_decide.core.types import Codes, Vector
+from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.policy import Policy, period_columns
 from bayes_decide.fitted.decisions import left_out_for
@@ -28,6 +28,8 @@ from bayes_decide.models.queries import shape
 from bayes_decide.tables.masking import FEWEST_ROWS, cases_of, cluster_means, is_rare, keyed_generator, synthetic_rows
 
 _STEPS, _ROUNDS = (0.02, 0.05), 12
+_MOST_DETAILED = 20_000
+"""With more rows than this, a file keeps fewer quantiles of each."""
 
 
 def summarized(model: FittedModel) -> FittedModel:
@@ -42,7 +44,11 @@ def summarized(model: FittedModel) -> FittedModel:
             trials = left_out_for(model, model.policy_option)
         rows = model.training if len(model.rows.x) else model.rows
         table, index = model.table_rows or rows, _positions(model.index)
-        costs = _cost_columns(model, trials).assign(**_period_columns(model, trials)).set_axis(index)
+        costs = (
+            (_moved_costs if model.is_of_amount else _cost_columns)(model, trials)
+            .assign(**_period_columns(model, trials))
+            .set_axis(index)
+        )
         synthetic = synthetic_rows(rows)
         surplus = effective_size(synthetic.row_weight) / effective_size(rows.row_weight) if len(rows.x) else 1
         summary = Summary(
@@ -51,11 +57,11 @@ def summarized(model: FittedModel) -> FittedModel:
             column_clustering(rows),
             row_checks(table.x, table.state, len(table.x)),
             column_notes(model),
-            trials and _scores_alone(trials, index, level, costs),
+            trials and _scores_alone(trials, index, level, costs, is_detailed=len(trials) <= _MOST_DETAILED),
             misfit(model),
             model.augmented(),
         )
-        novelty = novelty_of_rows(model)
+        novelty = None if model.is_of_amount else novelty_of_rows(model)
     bare = replace(model.without_rows(), density=shape.without_rows(model.density, model.rows), novelty_of_rows=novelty)
     timeline = model.timeline and trials and _scores_over_time(model.timeline, level)
     return replace(bare, summary=summary, index=index, timeline=timeline or None)
@@ -74,13 +80,58 @@ def _positions(index: pd.Index) -> pd.Index:
     return pd.RangeIndex(len(index))
 
 
-def _scores_alone(trials: Trials, index: pd.Index, level: float, data: pd.DataFrame | None = None) -> Trials:
+def _scores_alone(
+    trials: Trials, index: pd.Index, level: float, data: pd.DataFrame | None = None, is_detailed: bool = False
+) -> Trials:
     """Decisions need only the ratios of a row's likelihoods, and their sizes would say more about its values."""
+    if trials.amount is not None:
+        trials = _moved_amounts(trials, 5 if is_detailed else 10)
     ratios = relative_log_joint(trials.scores.log_likelihood)
     novelty = trials.scores.novelty and replace(trials.scores.novelty, p_value=_coarse(trials.scores.novelty, level))
     return replace(
         trials, scores=replace(trials.scores, log_likelihood=ratios, index=index, data=data, novelty=novelty)
     )
+
+
+def _steps(values: Table, trials: Trials) -> Vector:
+    """For each row that has a rare value, a share to move it by. A case's rows move alike."""
+    rng, case = keyed_generator(values), trials.design.units(len(trials))
+    steps = (rng.uniform(*_STEPS, len(values)) * rng.choice([-1, 1], len(values)))[case]
+    return np.asarray(steps * np.any([is_rare(column, case) for column in values.T], axis=0))
+
+
+def _moved_amounts(trials: Trials, thinning: int) -> Trials:
+    """Each rare amount moves by a few percent, and its predictive with it, so that its error stays as it was."""
+    amount, predictive = trials.amount, trials.scores.predictive
+    assert amount is not None
+    assert predictive is not None
+    change = amount * _steps(amount[:, None], trials)
+    # The change is kept small beside the amounts' spread too, or it would swell the cost of a constant action.
+    change = change.clip(*_STEPS[1] * np.outer([-1, 1], np.abs(amount - np.median(amount)) + amount.std()))
+    change = change.round() if predictive.is_whole else change
+    predictive = predictive.shifted(change).thinned(thinning)
+    return replace(trials, amount=amount + change, scores=replace(trials.scores, predictive=predictive))
+
+
+def _moved_costs(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
+    """For an amount. A row's columns all move by one factor, which leaves its best action much as it was."""
+    if (columns := _columns_of_loss(model, trials)).empty or trials is None or model.loss is None:
+        return columns
+    moved = columns.mul(1 + _steps(columns.to_numpy(), trials), axis=0)
+    try:
+        replace(trials.scores, data=moved).row_costs(model.loss)
+    except ValueError:  # a rate has passed zero
+        return columns.iloc[:, :0]
+    return moved
+
+
+def _columns_of_loss(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
+    """Those of the model's own loss, or none unless all are there and complete."""
+    loss, data = model.loss, None if trials is None else trials.scores.data
+    if data is None or loss is None or not has_costs_for(model, loss):
+        return pd.DataFrame(index=model.index)
+    columns = data[list(loss_columns(loss, data.__contains__))].astype(np.float64)
+    return columns.iloc[:, :0] if columns.isna().any(axis=None) else columns
 
 
 def _coarse(novelty: Novelty, level: float) -> Vector:
@@ -109,12 +160,8 @@ def _cost_columns(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
 
     Means over several rows would hide no more, and would spoil a long tail or a formula that is not linear.
     """
-    loss, data = model.loss, None if trials is None else trials.scores.data
-    if trials is None or data is None or loss is None or not has_costs_for(model, loss):
-        return pd.DataFrame(index=model.index)
-    columns = data[list(loss_columns(loss, data.__contains__))].astype(np.float64)
-    if columns.empty or columns.isna().any(axis=None):
-        return columns.iloc[:, :0]
+    if (columns := _columns_of_loss(model, trials)).empty or trials is None or (loss := model.loss) is None:
+        return columns
     values, case = columns.to_numpy(), cases_of(model.table) if trials.groups is None else trials.groups
     rare = np.column_stack([is_rare(column, case) for column in values.T])
     actions = _actions(trials, loss, model.timeline)

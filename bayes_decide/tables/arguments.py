@@ -10,13 +10,15 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.design import SamplingDesign
-from bayes_decide.core.labels import as_column, as_labels, factorize, listed, recode
+from bayes_decide.core.labels import as_amounts, as_column, as_labels, factorize, listed, recode
 from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
 from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Labels, TableLike
-from bayes_decide.tables.kinds import KeptColumns, column_kinds, holds_dates
+from bayes_decide.tables.kinds import KeptColumns, column_kinds, holds_dates, names_a_case, own_output
+from bayes_decide.tables.related import CaseMark
 from bayes_decide.tables.schema import DATE_NOTE, IDENTIFIER_NOTE, Schema, as_table
 from bayes_decide.tables.training import Training
 
@@ -36,8 +38,7 @@ class SearchResult:
     """All the table's rows, if the fit takes each set of copies once."""
     stand_in: Codes | None = None
     """In that case, for each of the table's rows, the fitted row that stands for it."""
-    fitted: Codes | None = None
-    """In that case, each fitted row's position in the table."""
+    mark: CaseMark | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +84,19 @@ class FitTable:
     def encode(self, seed: int, declared: Labels, kept: KeptColumns) -> FitData:
         """Check the arguments, learn the schema, and make the matrix. Rows whose label is null are set apart.
 
-        With `y` of None, all rows are unlabeled if states are `declared`, and otherwise share one state.
+        With `y` of None, all rows are unlabeled if states are `declared`, and otherwise share one state. If
+        the states are `AMOUNT`, `y` holds amounts.
         """
         table, size, index = self.x, len(self.x), self.index
+        amount = None
         if self.y is None and not declared:
             state, states = np.zeros(size, dtype=np.intp), _ONE_STATE
         else:
             y = np.full(size, None) if self.y is None else self.y
-            state, states = _states(y, declared)
+            _warn_if_column_vector(y)
+            if declared == AMOUNT:
+                amount, kept = as_amounts(y, "y"), _with_trends(table, kept)
+            state, states = _states(y, declared) if amount is None else (np.zeros(len(amount), np.intp), AMOUNT)
             paired = paired_index("y", y if hasattr(y, "__len__") else state, index, size)
             index = paired if index is None else index
 
@@ -104,6 +110,7 @@ class FitTable:
             schema.levels,
             seed,
             SamplingDesign(groups=group_codes(self.groups, index, size)),
+            amount=amount,
         )
 
         index, costs = with_data(index, size, self.data)
@@ -166,13 +173,23 @@ def _name(column: object) -> str | None:
     return name if isinstance(name := getattr(column, "name", None), str) else None
 
 
-def _states(y: ColumnLike, declared: Labels) -> tuple[Codes, Labels]:
+def _with_trends(table: pd.DataFrame | Array, kept: KeptColumns) -> KeptColumns:
+    """An amount may follow a count of days, so whole numbers in a row are an identifier only by their name."""
+    kinds = pd.DataFrame(table[:0]).dtypes
+    numbers = (name for name, kind in kinds.items() if kind.kind in "iuf" and not names_a_case(name))
+    return replace(kept, always={*kept.always, *numbers} - set(own_output(kinds.index, AMOUNT)))
+
+
+def _warn_if_column_vector(y: ColumnLike) -> None:
     if getattr(y, "shape", ())[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected.",
             DataConversionWarning,
             skip_file_prefixes=(PACKAGE,),
         )
+
+
+def _states(y: ColumnLike, declared: Labels) -> tuple[Codes, Labels]:
     state, states = factorize(as_column(y, "y"))
     if declared:
         if unknown := [label for label in states if label not in declared]:

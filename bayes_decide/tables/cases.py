@@ -23,17 +23,14 @@ _NEAR, _LEAST_SHARE_NEAR = 0.15, 0.9
 """Near copies are this close in percentile rank in every column, and a table of them has this share of such rows."""
 
 
-def as_cases(
-    fit_data: FitData, *, amount: Vector | None = None, by_likeness: bool = True, keeps_rows: bool = False
-) -> FitData:
+def as_cases(fit_data: FitData, *, by_likeness: bool = True, keeps_rows: bool = False) -> FitData:
     """Drop made-up rows, put related rows in groups, and take each set of copies once.
 
-    `amount` is a regression's outcome. Without `by_likeness`, only the quick searches are made. `keeps_rows` is for
-    a model that must see every row.
+    Without `by_likeness`, only the quick searches are made. `keeps_rows` is for a model that must see every row.
     """
     if fit_data.is_separate or not len(fit_data.rows.x):
         return fit_data
-    keeps_rows = keeps_rows or fit_data.rows.statistics is not None
+    amount, keeps_rows = fit_data.rows.amount, keeps_rows or fit_data.rows.statistics is not None
     is_affordable = by_likeness or len(fit_data.rows.x) <= _MOST_CHECKED_FOR_MADE_UP
     if fit_data.rows.groups is None and not keeps_rows and len(fit_data.rows.states) > 1 and is_affordable:
         fit_data = _without_made_up(fit_data)
@@ -56,16 +53,22 @@ def _with_groups(fit_data: FitData, amount: Vector | None, by_likeness: bool) ->
     # Whole counts have repeated the rows. The search takes each once, so that it does not report those copies.
     _, first, original = np.unique(fit_data.source, return_index=True, return_inverse=True)
     data = None if data is None else data.iloc[first]
-    if found := find_related(rows.rows(first), data, fit_data.kept, index=index[first], by_likeness=by_likeness):
+    once = rows.rows(first)
+    if found := find_related(once, data, fit_data.kept, once.amount, index=index[first], by_likeness=by_likeness):
         return _grouped(fit_data, replace(found, groups=found.groups[original]))
     if len(first) == len(original):
         return fit_data
-    return replace(fit_data, rows=redesigned(rows, groups=copy_groups(rows.x, rows.state)))
+    return replace(
+        fit_data,
+        rows=redesigned(
+            rows, groups=copy_groups(rows.x if amount is None else np.column_stack([rows.x, amount]), rows.state)
+        ),
+    )
 
 
 def with_related(rows: Training, data: pd.DataFrame | None, index: pd.Index | None) -> Training:
     """Rows that are fitted already, with the groups that a search finds."""
-    if (found := find_related(rows, data, index=index)) is None:
+    if (found := find_related(rows, data, (), rows.amount, index=index)) is None:
         return rows
     rows = redesigned(rows, groups=found.groups)
     notify(_related_notice(rows, found.signs))
@@ -107,7 +110,9 @@ def _grouped(fit_data: FitData, found: Related | None) -> FitData:
     """With the groups that were found. A feature that names the case leaves the model, and joins `data`."""
     if found is None:
         return fit_data
-    fit_data = replace(fit_data, rows=redesigned(fit_data.rows, groups=found.groups), search=SearchResult(found.signs))
+    fit_data = replace(
+        fit_data, rows=redesigned(fit_data.rows, groups=found.groups), search=SearchResult(found.signs, mark=found.mark)
+    )
     if (name := found.column) is None or name in fit_data.kept or fit_data.rows.features == (name,):
         return fit_data
     if name in fit_data.rows.features:
@@ -175,5 +180,5 @@ def _once_each(fit_data: FitData, stand_in: Codes) -> FitData:
     if rows.units.max() + 1 == len(rows.x):
         rows = redesigned(rows, groups=None)
     weight = 1.0 * (stand_in == each_row) if _changes_mix(table, each_row, stand_in) else None
-    search = replace(fit_data.search, table_rows=redesigned(table, weights=weight), stand_in=place, fitted=fitted)
+    search = replace(fit_data.search, table_rows=redesigned(table, weights=weight), stand_in=place)
     return replace(fit_data, rows=rows, search=search)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.types import Array, Codes, Label, Labels, Vector
 
 MOST_LEVELS = 10_000
@@ -186,7 +187,7 @@ def unusual_kinds(table: pd.DataFrame, states: Labels = (), rows: int | None = N
     Those that `attrs["kinds"]` calls numbers or categories are taken at its word. `rows` is set if the table is a
     sample of that many.
     """
-    stated, found = table.attrs.get("kinds", {}), dict.fromkeys(_own_output(table.columns, states), OWN_OUTPUT)
+    stated, found = table.attrs.get("kinds", {}), dict.fromkeys(own_output(table.columns, states), OWN_OUTPUT)
     for name, column in table.items():
         if name in found:
             continue
@@ -243,9 +244,18 @@ def _unusual_kind_of_numbers(name: str, column: pd.Series, sample: Vector, rows:
     return None if kind == "number" else kind
 
 
-def _own_output(names: Iterable[Label], states: Labels) -> list[Label]:
+def own_output(names: Iterable[Label], states: Labels) -> list[Label]:
     """The columns that an earlier `decide` wrote. A probability or a decision alone may be the user's own."""
     texts = [name for name in names if isinstance(name, str)]
+    if states == AMOUNT:
+        ours = [
+            name
+            for name in texts
+            if re.fullmatch(
+                r"(input_)*(predicted_(lower|median|upper)|expected_loss|supported|reason_\d+|decision)", name
+            )
+        ]
+        return [*ours] if "predicted_median" in ours else []
     of_states = [name for name in texts if re.sub("^(input_)*", "", name) in {f"p_{state}" for state in states}]
     matches = [match for name in texts if (match := _OUTPUT_NAME.fullmatch(name))]
     if not of_states or not ("decision" in texts or (matches and len(of_states) >= len(states))):

@@ -128,7 +128,12 @@ def synthetic_rows(rows: Training) -> Training:
 
     Each column keeps its distribution in each state, and the columns go together roughly as they did.
     """
-    bare = redesigned(replace(rows, statistics=None, unlabeled=None), groups=None, weights=None, are_counts=False)
+    bare = redesigned(
+        replace(rows, statistics=None, unlabeled=None, amount=None, censored=None),
+        groups=None,
+        weights=None,
+        are_counts=False,
+    )
     if rows.unlabeled is not None:
         alike = np.zeros(len(rows.unlabeled), dtype=np.intp)
         bare = replace(bare, unlabeled=_made_up(replace(bare, x=rows.unlabeled, state=alike))[0])

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,13 @@ _MOST_ROWS_A_LEVEL = 20
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(t|time|timestamp|date|day|week|month|period|step|epoch)($|[\W_])")
 
 
+class CaseMark(NamedTuple):
+    """The features by which a new row can be known for one of a training case, or of the training period."""
+
+    columns: Labels
+    is_time: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Related:
     """What a search found."""
@@ -36,11 +43,13 @@ class Related:
     """What showed it, each as a clause."""
     column: Label | None = None
     """The one that names the case, if any does."""
+    mark: CaseMark | None = None
 
     def then(self, coarser: Self) -> Self:
         """With these groups joined as a search among one row of each has joined them."""
         groups = pd.factorize(coarser.groups[self.groups])[0]
-        return type(self)(groups, self.signs + coarser.signs, coarser.column if self.column is None else self.column)
+        column = coarser.column if self.column is None else self.column
+        return type(self)(groups, self.signs + coarser.signs, column, coarser.mark)
 
     def joined(self, other: Self) -> Self | None:
         """The least groups that hold those of both. None if the two cut across one another, so that few are left."""
@@ -214,7 +223,9 @@ class _Search:
             if is_code:
                 return Related(groups, (f"column {name!r} names the case",), name)
             if not self._is_category[column] and self._linkage.distinct_cases is None:
-                return Related(groups, (f"those that share a value of {name!r} share the outcome",))
+                return Related(
+                    groups, (f"those that share a value of {name!r} share the outcome",), mark=CaseMark((name,))
+                )
         return None
 
     def _is_code(self, column: int) -> bool:
@@ -228,11 +239,11 @@ class _Search:
         if (found := self._linkage.distinct_cases) is None:
             return None
         cases, stable = found
-        names = listed(self.rows.features[column] for column in np.sort(stable))
-        sign = "some are near copies of others"
-        if len(stable) < len(self.rows.features):
-            sign = f"sets of them agree, or nearly so, in column {names}"
-        return Related(self._unshuffled(cases), (sign,))
+        if len(stable) == len(self.rows.features):
+            return Related(self._unshuffled(cases), ("some are near copies of others",))
+        names = tuple(self.rows.features[column] for column in np.sort(stable))
+        sign = f"sets of them agree, or nearly so, in column {listed(names)}"
+        return Related(self._unshuffled(cases), (sign,), mark=CaseMark(names))
 
     def by_overlap(self) -> Related | None:
         if (cases := self._linkage.overlapping_cases()) is None:
@@ -243,14 +254,17 @@ class _Search:
         rows = self.rows.x, self._is_category, self._outcome
         for name, time in self._times():
             order = "as they stand" if name is None else f"in order of {name!r}"
+            # A day, week or month of the year comes round again, and so does not show that a row is of this period.
+            is_dated = time is not None and name in self.rows.features and np.nanmax(time) > 366
+            mark = CaseMark((name,), is_time=True) if is_dated else None
             if (
                 time is not None
                 and (source := self._series_of_rows(time)) is not None
                 and (blocks := panel_blocks(*rows, time, source)) is not None
             ):
-                return Related(blocks, (f"{order} they run as several series",))
+                return Related(blocks, (f"{order} they run as several series",), mark=mark)
             if (blocks := series_blocks(*rows, time)) is not None:
-                return Related(blocks, (f"{order} they run as a series",))
+                return Related(blocks, (f"{order} they run as a series",), mark=mark)
         return None
 
     def _series_of_rows(self, time: Vector) -> Codes | None:

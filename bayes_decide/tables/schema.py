@@ -38,16 +38,12 @@ _NEW_LEVEL = np.copysign(np.nan, -1)
 class Role(enum.Enum):
     """What a column is to a model."""
 
-    FEATURE = "measured, and modeled"
-    GIVEN = "conditioned on, and not modeled"
+    FEATURE = "what the model sees"
     STATE = "the true state"
     WEIGHT = "how many rows each row stands for"
     GROUP = "rows that share it are left out together"
     COST = "kept beside the rows, for per-row costs and per="
     UNUSED = "in the user's table, but no part of the model"
-
-
-_IN_MATRIX = (Role.FEATURE, Role.GIVEN)
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class SchemaColumn:
 class Schema:
     """The user's columns, each listed once for every role that it has.
 
-    Features and given columns make up the matrix that a model sees. In it a category is its position among the
+    The features make up the matrix that a model sees. In it a category is its position among the
     column's levels, and NaN is not measured.
     """
 
@@ -80,12 +76,11 @@ class Schema:
         features: Labels,
         levels: tuple[Labels | None, ...],
         named: bool,
-        role: Role = Role.FEATURE,
         durations: Labels = (),
     ) -> Self:
         """From the columns of the matrix alone."""
         pairs = zip(features, levels, strict=True)
-        return cls(tuple(SchemaColumn(name, role, labels) for name, labels in pairs), named, durations)
+        return cls(tuple(SchemaColumn(name, Role.FEATURE, labels) for name, labels in pairs), named, durations)
 
     @classmethod
     def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None) -> Self:
@@ -110,12 +105,16 @@ class Schema:
     @cached_property
     def features(self) -> Labels:
         """The names of the matrix's columns."""
-        return self.names(*_IN_MATRIX)
+        return self.names(Role.FEATURE)
 
     @cached_property
     def levels(self) -> tuple[Labels | None, ...]:
         """For each of the matrix's columns, its categories, or None if it is numeric."""
-        return tuple(column.levels for column in self.columns if column.role in _IN_MATRIX)
+        return tuple(column.levels for column in self.columns if column.role is Role.FEATURE)
+
+    def with_note(self, name: Label, note: str) -> Self:
+        """With one more column that is no part of the model."""
+        return replace(self, columns=(*self.columns, SchemaColumn(name, Role.UNUSED, note=note)))
 
     def names(self, *roles: Role) -> Labels:
         return tuple(column.name for column in self.columns if column.role in roles)
@@ -148,12 +147,8 @@ class Schema:
         notes, roles = notes or {}, {state: Role.STATE, group: Role.GROUP, weight: Role.WEIGHT}
         names = dict.fromkeys([*notes, *(name for name in roles if name is not None)])
         others = [SchemaColumn(name, roles.get(name, Role.UNUSED), note=notes.get(name, "")) for name in names]
-        matrix = [column for column in self.columns if column.role in _IN_MATRIX]
+        matrix = [column for column in self.columns if column.role is Role.FEATURE]
         return replace(self, columns=(*matrix, *others, *(SchemaColumn(name, Role.COST) for name in costs)))
-
-    def as_given(self) -> Self:
-        """The columns of the matrix alone, as a regression conditions on them."""
-        return self.of(self.features, self.levels, self.named, Role.GIVEN, self.durations)
 
     def without(self, notes: ByLabel[str]) -> Self:
         """With these columns out of the matrix, each for the reason in its note."""

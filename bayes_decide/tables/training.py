@@ -35,6 +35,10 @@ class Training:
     """Set when these rows are only a sample; it then describes all of them."""
     telling_gaps: tuple[bool, ...] | None = None
     """For each column, whether a gap there is to be taken as evidence of the state. None is no column."""
+    amount: Vector | None = None
+    """Each row's true state, if that is an amount. The rows then have one state."""
+    censored: Mask | None = None
+    """Where the amount is known only to be at least that."""
 
     @property
     def groups(self) -> Codes | None:
@@ -111,9 +115,10 @@ class Training:
         )
 
     def rows(self, chosen: Codes | Mask) -> Self:
-        return replace(
-            self, x=self.x[chosen], state=self.state[chosen], design=self.design.take(chosen), statistics=None
-        )
+        amount = None if self.amount is None else self.amount[chosen]
+        censored = None if self.censored is None else self.censored[chosen]
+        taken = replace(self, x=self.x[chosen], state=self.state[chosen], amount=amount, censored=censored)
+        return replace(taken, design=self.design.take(chosen), statistics=None)
 
     def shuffled(self) -> Codes:
         """The rows in a pseudo-random order. Unless they are very many, it depends on their values alone."""

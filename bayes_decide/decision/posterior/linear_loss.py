@@ -12,21 +12,22 @@ from bayes_decide.core.draws import Draws, draw_dims, in_order_of, without_draws
 from bayes_decide.core.labels import listed
 from bayes_decide.core.types import Array, Table, Vector
 
-type Rate = float | xr.DataArray
-"""The cost of one unit of error."""
+type Rate = Any
+"""The cost of one unit of error: a number, a DataArray, or a formula in the rows' columns."""
 
 
 @dataclass(frozen=True, eq=False)
 class LinearLoss:
     """A loss for a continuous state that grows in proportion to the error, at a different rate on each side.
 
-    It is also known as the pinball, quantile or newsvendor loss. Pass it to `decide_samples`.
+    It is also known as the pinball, quantile or newsvendor loss. Pass it to a `BayesRegressor` or to `decide_samples`.
 
     Parameters
     ----------
-    under : float, DataArray or Series
-        The cost of each unit by which the action falls short of the state. Above zero and finite.
-    over : float, DataArray or Series
+    under : float, str, DataArray or Series
+        The cost of each unit by which the action falls short of the state. Above zero and finite. For a regressor it
+        may be a column's name, or a formula in the columns such as "price - cost".
+    over : float, str, DataArray or Series
         The cost of each unit by which the action exceeds the state. Above zero and finite.
 
     Notes
@@ -57,11 +58,17 @@ class LinearLoss:
         return isinstance(other, LinearLoss) and _same(self.under, other.under) and _same(self.over, other.over)
 
     def __hash__(self) -> int:
-        return hash(tuple(getattr(rate, "shape", ()) or float(rate) for rate in (self.under, self.over)))
+        return hash(
+            tuple(
+                rate if isinstance(rate, str) else getattr(rate, "shape", ()) or float(rate)
+                for rate in (self.under, self.over)
+            )
+        )
 
     @property
     def level(self) -> Any:
         """The level of the state's quantile that is the best action: under / (under + over)."""
+        self._check_numbers()
         return self.under / (self.under + self.over)
 
     def __call__(self, state: float | Array | xr.DataArray, action: float | Array | xr.DataArray) -> Any:
@@ -77,7 +84,12 @@ class LinearLoss:
         float, ndarray or DataArray
             The cost, of the same kind as the arguments.
         """
+        self._check_numbers()
         return np.maximum(self.under * (state - action), self.over * (action - state))
+
+    def _check_numbers(self) -> None:
+        if isinstance(self.under, str) or isinstance(self.over, str):
+            raise TypeError("These costs come from columns, and there are no rows here. Give numbers, or a regressor.")
 
 
 def has_arrays(loss: LinearLoss) -> bool:
@@ -105,6 +117,8 @@ def best_quantity(state: Table, under: Table, over: Table, weight: Vector) -> Ve
 
 
 def _read_rate(rate: Any, name: str) -> Rate:
+    if isinstance(rate, str):
+        return rate
     if isinstance(rate, pd.Series):
         dim = rate.index.name or "obs"
         rate = xr.DataArray(rate.to_numpy(np.float64, na_value=np.nan), {dim: rate.index.to_numpy()}, (dim,))

@@ -130,7 +130,7 @@ def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int
     if ordered.groups is not None and not ordered.groups.any():  # one group cannot be dealt to folds
         ordered = redesigned(ordered, groups=None)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
-    folds = stratified_folds(ordered, _fold_count(ordered))
+    folds = stratified_folds(ordered, fold_count(ordered))
     folded = FoldedRows(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows)
     members = [member for name in counted(list(MEMBERS), "member") for member in MEMBERS[name](folded)]
     donors = Donors.of(folded, counts)
@@ -151,7 +151,7 @@ def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int
     return Predictor(canonical, ensemble, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
 
 
-def _fold_count(rows: Training) -> int:
+def fold_count(rows: Training) -> int:
     """More folds for fewer rows, where leaving rows out costs a member most."""
     units = int(rows.units.max()) + 1
     return min(units, 10 if len(rows.x) < 700 else 5 if len(rows.x) < 50_000 else 3)

@@ -111,7 +111,7 @@ class KernelDiscriminants(Members):
 
     def scores(self, binned: BinnedRows, without: int | None) -> Floats:
         place = -1 if without is None else without
-        similarity = _similarity(project(binned.seen_in(self.view), self.metric), self.landmarks)
+        similarity = similarity_to(project(binned.seen_in(self.view), self.metric), self.landmarks)
         return np.asarray(similarity @ self.slopes[place] + self.offsets[place])
 
     def keeping(self, kept: Mask) -> Self:
@@ -121,21 +121,25 @@ class KernelDiscriminants(Members):
 
 def fit_kernel_discriminants(folded: FoldedRows) -> Iterator[Members]:
     chosen = folded.sample(_MOST_DISCRIMINANT_ROWS)
-    behind = chosen.searchsorted(folded.sample(min(_LANDMARKS, folded.kernel_rows)))
-    # Blends span less than their rows did, which more of them make up for where trees are weak and time is ample.
-    most = 2 * _LANDMARKS if len(chosen) <= _FEW_ROWS else _LANDMARKS
-    count, secret = min(most, 3 * len(behind)), folded.binned.codes[chosen]
     for view in folded.views if folded.kernel_rows and folded.states <= _LANDMARKS / 2 else ():
         z = folded.binned[chosen].seen_in(view)
         metric = unit_metric(z, _relevance(z, chosen, folded))
         points = project(z, metric)
-        near, case = points[behind], folded.rows.units[chosen[behind]]
-        landmarks = blended(near, *blends(near, np.zeros_like(behind), case, count, secret))
+        landmarks = landmarks_of(points, chosen, folded)
         for label, scale in (("smooth kernel Gaussian", 0.3**0.5), ("sharp kernel Gaussian", 1.5**0.5)):
-            similarity, gram = (_similarity(scale * side, scale * landmarks) for side in (points, landmarks))
+            similarity, gram = (similarity_to(scale * side, scale * landmarks) for side in (points, landmarks))
             labels = tuple(label + suffix for suffix in _RIDGES)
             fitted = _discriminants(similarity, gram, chosen, folded)
             yield KernelDiscriminants(labels, view, scale * metric, scale * landmarks, *fitted)
+
+
+def landmarks_of(points: Table, chosen: Codes, folded: FoldedRows) -> Table:
+    """Blends of some of the points, which are those of the chosen rows."""
+    behind = chosen.searchsorted(folded.sample(min(_LANDMARKS, folded.kernel_rows)))
+    # Blends span less than their rows did, which more of them make up for where trees are weak and time is ample.
+    count = min(2 * _LANDMARKS if len(chosen) <= _FEW_ROWS else _LANDMARKS, 3 * len(behind))
+    near, case = points[behind], folded.rows.units[chosen[behind]]
+    return blended(near, *blends(near, np.zeros_like(behind), case, count, folded.binned.codes[chosen]))
 
 
 def _discriminants(similarity: Table, gram: Table, chosen: Codes, folded: FoldedRows) -> tuple[Floats, Floats]:
@@ -158,7 +162,7 @@ def _discriminants(similarity: Table, gram: Table, chosen: Codes, folded: Folded
     return np.array(slopes), np.array(offsets)
 
 
-def _similarity(points: Table, landmarks: Table) -> Table:
+def similarity_to(points: Table, landmarks: Table) -> Table:
     return np.exp(-np.minimum(squared_distances(points, landmarks), 100))
 
 

@@ -60,20 +60,44 @@ def fit_additive(folded: FoldedRows) -> Iterator[Members]:
 
 
 def _fit(label: str, folded: FoldedRows, curved: bool) -> Iterator[Members]:
-    binning, has_gaps = folded.binning, (folded.by_column == 0).any(axis=1)
-    bases = [_basis(binning, column, bool(gaps), curved) for column, gaps in enumerate(has_gaps)]
-    terms = sum(basis.shape[1] for basis in bases)
-    if terms > _MOST_TERMS or folded.states > _MOST_STATES:
+    if folded.states > _MOST_STATES or (design := Design.of(folded, curved)) is None:
         return
-    chosen = folded.sample(min(_MOST_ROWS, _MOST_CELLS // max(terms, folded.folds * folded.states * 10)))
-    design = np.hstack([basis[codes[chosen]] for basis, codes in zip(bases, folded.by_column, strict=True)])
-    center, log_shares = design.mean(axis=0), folded.log_shares(chosen)
-    seen = folded.fold[chosen] != np.arange(folded.folds)[:, None]
-    offset, slopes = _ridge_path(design - center, folded.rows.state[chosen], folded.weight(chosen), seen, log_shares)
-    by_column = np.split(slopes, np.cumsum([basis.shape[1] for basis in bases])[:-1], axis=1)
-    effects = np.concatenate([basis @ part for basis, part in zip(bases, by_column, strict=True)], axis=1)
-    effects[:, : binning.sizes[0]] += (offset - center @ slopes)[:, None]
-    yield Additive(label, binning.sizes.cumsum() - binning.sizes, effects.astype(np.float32))
+    chosen, center = design.rows, design.terms.mean(axis=0)
+    seen, log_shares = folded.fold[chosen] != np.arange(folded.folds)[:, None], folded.log_shares(chosen)
+    offset, slopes = _ridge_path(
+        design.terms - center, folded.rows.state[chosen], folded.weight(chosen), seen, log_shares
+    )
+    yield design.member(label, offset - center @ slopes, slopes)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The terms of an additive model, for some of the rows."""
+
+    bases: list[Table]
+    """For each column, by (code, term)."""
+    rows: Codes
+    terms: Table
+
+    @classmethod
+    def of(cls, folded: FoldedRows, curved: bool) -> "Design | None":
+        """None if there are too many terms."""
+        has_gaps = (folded.by_column == 0).any(axis=1)
+        bases = [_basis(folded.binning, column, bool(gaps), curved) for column, gaps in enumerate(has_gaps)]
+        if (terms := sum(basis.shape[1] for basis in bases)) > _MOST_TERMS:
+            return None
+        rows = folded.sample(min(_MOST_ROWS, _MOST_CELLS // max(terms, folded.folds * folded.states * 10)))
+        return cls(
+            bases, rows, np.hstack([basis[codes[rows]] for basis, codes in zip(bases, folded.by_column, strict=True)])
+        )
+
+    def member(self, label: str, offset: Table, slopes: Floats) -> Additive:
+        """From offsets by (fold, output), and slopes by (fold, term, output)."""
+        sizes, widths = np.array([basis.shape for basis in self.bases]).T
+        by_column = np.split(slopes, widths.cumsum()[:-1], axis=1)
+        effects = np.concatenate([basis @ part for basis, part in zip(self.bases, by_column, strict=True)], axis=1)
+        effects[:, : sizes[0]] += offset[:, None]
+        return Additive(label, sizes.cumsum() - sizes, effects.astype(np.float32))
 
 
 def _basis(binning: Binning, column: int, has_gaps: bool, curved: bool) -> Table:

@@ -114,6 +114,15 @@ class FoldedRows:
     def weight(self, chosen: Codes | Mask | slice = slice(None)) -> Vector:
         return np.ones(len(self.rows.state[chosen])) if self.rows.weight is None else self.rows.weight[chosen]
 
+    def left_out(self, members: Members, chosen: Codes | None = None) -> Vector:
+        """One member's last score of the rows, by default all, each without its own fold."""
+        chosen = np.arange(len(self.fold)) if chosen is None else chosen
+        table = np.empty(len(chosen))
+        for fold in np.unique(self.fold[chosen]).tolist():
+            held = self.fold[chosen] == fold
+            table[held] = members.scores(self.binned[chosen[held]], fold)[0, :, -1]
+        return table
+
     def moments(self, z: Table, chosen: Codes, matrix: bool) -> Moments:
         """Of `z`, which holds the chosen rows in some view."""
         weight = None if self.rows.weight is None else self.rows.weight[chosen]

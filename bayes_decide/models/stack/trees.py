@@ -1,7 +1,8 @@
 """The members that are made of trees: gradient boosting and a random forest."""
 
 import math
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -121,13 +122,24 @@ class Boosted(Members):
 
 
 def fit_shallow_boosting(folded: FoldedRows) -> Iterator[Members]:
-    shape = TreeOptions(max(_depth(folded) - 3, 3), _columns(folded, 0.8), _thresholds(folded), 2.0, 0.5)
-    yield from _boost("shallow boosted trees", folded, shape, 0.12 * _rate_factor(folded))
+    if folded.states <= MOST_STATES:
+        yield boosted("shallow boosted trees", folded, *shallow_trees(folded), lambda: _LogLoss(folded))
 
 
 def fit_deep_boosting(folded: FoldedRows) -> Iterator[Members]:
+    if folded.states <= MOST_STATES:
+        yield boosted("deep boosted trees", folded, *deep_trees(folded), lambda: _LogLoss(folded))
+
+
+def shallow_trees(folded: FoldedRows) -> tuple[TreeOptions, float]:
+    """With their learning rate."""
+    shape = TreeOptions(max(_depth(folded) - 3, 3), _columns(folded, 0.8), _thresholds(folded), 2.0, 0.5)
+    return shape, 0.12 * _rate_factor(folded)
+
+
+def deep_trees(folded: FoldedRows) -> tuple[TreeOptions, float]:
     shape = TreeOptions(max(_depth(folded), 5), _columns(folded, 0.5), _thresholds(folded), 1.5, 0.3)
-    yield from _boost("deep boosted trees", folded, shape, 0.07 * _rate_factor(folded))
+    return shape, 0.07 * _rate_factor(folded)
 
 
 def _depth(folded: FoldedRows) -> int:
@@ -150,42 +162,74 @@ def _rate_factor(folded: FoldedRows) -> float:
     return float(np.clip((len(folded.fold) / 5000) ** 0.25, 1, 2))
 
 
-def _boost(label: str, folded: FoldedRows, shape: TreeOptions, rate: float) -> Iterator[Members]:
+class Objective(ABC):
+    """What boosting minimizes. `total` is what the trees so far add for these rows, by (obs, output)."""
+
+    outputs: int
+    tolerance: float = 0.0
+    """The least fall in the mean loss that counts as progress. By default it is a share of that loss."""
+
+    @abstractmethod
+    def sums(self, rows: Codes, total: Table) -> Table:
+        """Each row's downward slope and its curvature, for each output in turn."""
+
+    @abstractmethod
+    def losses(self, rows: Codes, total: Table) -> Vector: ...
+
+
+class _LogLoss(Objective):
+    def __init__(self, folded: FoldedRows) -> None:
+        log_shares, self.state, self.states = folded.log_shares(), folded.rows.state, folded.states
+        self.start = np.diff(log_shares) if folded.states == 2 else log_shares
+        self.outputs = len(self.start)
+
+    def sums(self, rows: Codes, total: Table) -> Table:
+        probability = expit(self.start + total) if self.states == 2 else posterior(self.start + total)
+        sums: Table = np.empty((len(rows), 2 * self.outputs))
+        sums[:, ::2] = indicators(self.state[rows], self.states) - probability
+        sums[:, 1::2] = probability * (1 - probability) + 1e-9
+        return sums
+
+    def losses(self, rows: Codes, total: Table) -> Vector:
+        return -log_posterior(as_scores(self.start + total)[0])[np.arange(len(rows)), self.state[rows]]
+
+
+def boosted(
+    label: str,
+    folded: FoldedRows,
+    shape: TreeOptions,
+    rate: float,
+    objective: Callable[[], Objective],
+    most_rounds: int = _MOST_ROUNDS,
+) -> Boosted:
     """All the folds advance together, until the loss on the rows that they leave out has stopped falling."""
-    if folded.states > MOST_STATES:
-        return
-    runs = [_BoostingRun(folded, fold, shape, rate) for fold in range(folded.folds)]
-    losses = [np.inf]
-    while len(losses) * _ROUNDS_A_CHECK <= _MOST_ROUNDS and len(losses) - np.argmin(losses) <= _PATIENCE:
+    runs = [_BoostingRun(folded, fold, shape, rate, objective()) for fold in range(folded.folds)]
+    losses, least_fall = [np.inf], runs[0].objective.tolerance * folded.weight().sum()
+    while len(losses) * _ROUNDS_A_CHECK <= most_rounds and len(losses) - np.argmin(losses) <= _PATIENCE:
         loss = sum(in_parallel(_BoostingRun.advance, runs))
-        losses.append(loss if loss < (1 - 2e-4) * min(losses) else np.inf)
+        enough = min(losses) - least_fall if least_fall else (1 - 2e-4) * min(losses)
+        losses.append(loss if loss < enough else np.inf)
     rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
     packed = PackedTrees.of([tree for run in runs for tree in run.trees[:rounds]], folded.binning.is_category)
-    yield Boosted(label, packed, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
+    return Boosted(label, packed, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
 
 
 class _BoostingRun:
     """Boosting on the rows outside one fold."""
 
-    def __init__(self, folded: FoldedRows, fold: int, shape: TreeOptions, rate: float) -> None:
-        self.folded, self.shape, self.rate = folded, shape, rate
+    def __init__(self, folded: FoldedRows, fold: int, shape: TreeOptions, rate: float, objective: Objective) -> None:
+        self.folded, self.shape, self.rate, self.objective = folded, shape, rate, objective
         self.seen, self.unseen = np.flatnonzero(folded.fold != fold), np.flatnonzero(folded.fold == fold)
-        log_shares = folded.log_shares()
-        self.start = np.diff(log_shares) if folded.states == 2 else log_shares
-        self.total = np.zeros((len(folded.fold), len(self.start)))
+        self.total = np.zeros((len(folded.fold), objective.outputs))
         self.rng = np.random.default_rng([fold, shape.depth])
         self.trees: list[Tree] = []
 
     def advance(self) -> float:
-        """Add some trees, and give the log loss of the fold."""
+        """Add some trees, and give the loss of the fold."""
         folded, share = self.folded, min(0.6, _MOST_ROWS_A_TREE / len(self.seen))
         for _ in range(_ROUNDS_A_CHECK):
             rows = self.seen[self.rng.random(len(self.seen)) < share]
-            odds = self.start + self.rate * self.total[rows]
-            probability = expit(odds) if folded.states == 2 else posterior(odds)
-            sums: Table = np.empty((len(rows), 2 * odds.shape[1]))
-            sums[:, ::2] = indicators(folded.rows.state[rows], folded.states) - probability
-            sums[:, 1::2] = probability * (1 - probability) + 1e-9
+            sums = self.objective.sums(rows, self.rate * self.total[rows])
             if folded.rows.weight is not None:
                 sums *= folded.weight(rows)[:, None]
             seed = int(self.rng.integers(1, 2**30))
@@ -193,9 +237,8 @@ class _BoostingRun:
                 Tree.grown(folded.by_column, folded.binning, rows, sums, self.shape, 2**self.shape.depth, seed)
             )
             self.trees[-1].add_to(self.total, folded.binned.codes, folded.binning.is_category)
-        log_probability = log_posterior(as_scores(self.start + self.rate * self.total[self.unseen])[0])
-        of_truth = log_probability[np.arange(len(self.unseen)), folded.rows.state[self.unseen]]
-        return -float((folded.weight(self.unseen) * of_truth).sum())
+        losses = self.objective.losses(self.unseen, self.rate * self.total[self.unseen])
+        return float((folded.weight(self.unseen) * losses).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,23 +264,27 @@ class Forest(Members):
 def fit_forest(folded: FoldedRows) -> Iterator[Members]:
     if folded.states > MOST_STATES:
         return
-    rng, shares = np.random.default_rng(0), np.exp(folded.log_shares())
-    outputs = indicators(np.arange(folded.states), folded.states)
-    left_out = np.arange(folded.folds) < max(1, round(0.35 * folded.folds))
-    turns = [rng.permutation(left_out) for _ in range(_FOREST_TREES // folded.folds)]
-    unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
+    shares, outputs = np.exp(folded.log_shares()), indicators(np.arange(folded.states), folded.states)
     columns, least_leaf = len(folded.binning.sizes), 1 + len(folded.fold) // 1500
     tried = min(int(np.ceil(1.3 * np.sqrt(columns))), columns)
     shape = TreeOptions(14, tried, 4, 0.2, float(min(least_leaf, 8) * outputs.shape[1]))
+    yield Forest(*grow_forest(folded, (outputs - shares @ outputs)[folded.rows.state], shape, _FOREST_TREES), shares)
+
+
+def grow_forest(folded: FoldedRows, targets: Table, shape: TreeOptions, trees: int) -> tuple[PackedTrees, Mask]:
+    """Trees whose leaves hold mean targets, and by (fold, tree), which folds each did not see."""
+    rng, left_out = np.random.default_rng(0), np.arange(folded.folds) < max(1, round(0.35 * folded.folds))
+    turns = [rng.permutation(left_out) for _ in range(trees // folded.folds)]
+    unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
 
     def grown(place: int) -> Tree:
         rows = np.flatnonzero(~unseen[place][folded.fold])
         if len(rows) > _MOST_FOREST_ROWS:
             rows = np.sort(np.random.default_rng(place).choice(rows, _MOST_FOREST_ROWS, replace=False))
-        sums = np.ones((len(rows), 2 * outputs.shape[1]))
-        sums[:, ::2] = (outputs - shares @ outputs)[folded.rows.state[rows]]
+        sums = np.ones((len(rows), 2 * targets.shape[1]))
+        sums[:, ::2] = targets[rows]
         if folded.rows.weight is not None:
             sums *= folded.weight(rows)[:, None]
         return Tree.grown(folded.by_column, folded.binning, rows, sums, shape, _MOST_FOREST_LEAVES, 7919 * (place + 1))
 
-    yield Forest(PackedTrees.of(in_parallel(grown, range(len(unseen))), folded.binning.is_category), unseen.T, shares)
+    return PackedTrees.of(in_parallel(grown, range(len(unseen))), folded.binning.is_category), unseen.T

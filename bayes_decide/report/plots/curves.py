@@ -65,11 +65,13 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
     ['Bayes rule', 'Best in hindsight', 'Best constant action', 'Minimax']
     """
     kind = curve.attrs.get("curve")
-    if kind not in (*_LINES, "reliability", "learning", "backtest"):
+    if kind not in (*_LINES, "reliability", "quantiles", "learning", "backtest"):
         raise TypeError("plot_curve takes the result of a *_curve function or of calibration. For ROC use .plot().")
     ax, state = axes(ax), text(curve.attrs.get("positive", ""))
     if kind == "reliability":
         return _plot_reliability(curve, ax, state)
+    if kind == "quantiles":
+        return _plot_quantiles(curve, ax)
     if kind == "learning":
         return _plot_learning(curve, ax)
     if kind == "backtest":
@@ -99,6 +101,25 @@ def _plot_reliability(curve: xr.Dataset, ax: Axes, state: str) -> Axes:
     label = f"Observed, with {100 * curve.attrs['interval']:g}% interval"
     ax.errorbar(curve.predicted, curve.observed, reach, marker="o", markersize=4, label=label, **series(0))
     return finish(ax, f"Predicted probability of {state}", "Observed frequency", "upper left")
+
+
+def _plot_quantiles(curve: xr.Dataset, ax: Axes) -> Axes:
+    level, observed, lower, upper = (
+        100 * curve[name] for name in ("level", "observed", "observed_lower", "observed_upper")
+    )
+    ax.axhline(0, label="Perfect", **GUIDE)
+    label = f"Observed, with {100 * curve.attrs['interval']:g}% interval"
+    ax.errorbar(
+        level,
+        observed - level,
+        [observed - lower, upper - observed],
+        marker="o",
+        markersize=4,
+        label=label,
+        **series(0),
+    )
+    ax.set_ylim(*max(10, *np.abs(ax.get_ylim())) * np.array([-1, 1]))
+    return finish(ax, "Level of the predicted quantile (%)", "Share below it, less the level (points)")
 
 
 def _plot_learning(curve: xr.Dataset, ax: Axes) -> Axes:

@@ -41,16 +41,24 @@ class Answer(Section):
 {{ table(section.policies) }}
 {% if hint %}<p class="aside">{{ hint }}</p>{% endif %}
 """
+    naive = "Act on the most probable class", "most_probable_risk"
+    """The rival that ignores the uncertainty: its name in the table, and its key among the figures."""
 
     def context(self) -> dict[str, object]:
         findings = self.findings
-        words = {"actions": action_lines(findings), "notes": rule_notes(findings)}
+        words = {"actions": self.action_lines(), "notes": self.notes()}
         return {**words, "basis": basis(findings), "hint": time_hint(findings)}
+
+    def action_lines(self) -> list[str]:
+        return action_lines(self.findings)
+
+    def notes(self) -> list[str]:
+        return rule_notes(self.findings)
 
     def summary(self) -> Text:
         yield from filter(None, [self.giveaway])
         yield " ".join([self.headline, *self.totals])
-        yield "\n".join([*(f"  {line}" for line in action_lines(self.findings)), *rule_notes(self.findings)])
+        yield "\n".join([*(f"  {line}" for line in self.action_lines()), *self.notes()])
         yield f"\nMeasured on {basis(self.findings)}:"
         yield self.policies
         yield from filter(None, [self.warning, time_hint(self.findings)])
@@ -65,11 +73,11 @@ class Answer(Section):
             **{name: by_rule[name].item() for name in (*_ESTIMATES, "baseline", "baseline_action") if name in by_rule},
             **({} if findings.against is None else {"against": findings.against}),
             **({} if (batch := batch_size(findings)) is None else {"batch": batch}),
-            "most_probable_risk": self.most_probable.risk.item(),
+            **({} if self.most_probable is None else {self.naive[1]: self.most_probable.risk.item()}),
             "verdict": _verdict(by_rule),
             **({"giveaways": list(findings.model.giveaways)} if findings.model and self.giveaway else {}),
             **(of_file | {"decision_verdict": _verdict(findings.risk)} if findings.has_real_decisions else {}),
-            "action_share": dict(zip(findings.loss.actions, findings.risk.action_share.values.tolist(), strict=True)),
+            **action_figures(findings.risk),
         }
 
     @property
@@ -107,7 +115,7 @@ class Answer(Section):
 
     def _against_constant(self) -> str:
         risk = self.findings.against_constant
-        constant = f"always choosing {quoted(risk.baseline_action.item())}, the best constant action"
+        constant = f"always choosing {self.findings.action_name(risk.baseline_action.item())}, the best constant action"
         if risk.baseline_lower == risk.baseline_upper == 0:
             return f"There is no gain or cost in {constant}."
         return self._saving(risk, constant)
@@ -139,7 +147,7 @@ class Answer(Section):
         return None
 
     @cached_property
-    def most_probable(self) -> xr.Dataset:
+    def most_probable(self) -> xr.Dataset | None:
         return self.findings.judge(self.findings.following(most_probable_rule(self.findings.loss)))
 
     @cached_property
@@ -161,13 +169,19 @@ class Answer(Section):
             *([(findings.against[0].upper() + findings.against[1:], risk, "baseline")] if findings.against else []),
             *([("By the rule", self.by_rule, "risk")] if findings.has_real_decisions and findings.rule else []),
             *([] if findings.is_plain_bayes else [(f"Least expected cost{free}", self.least_cost, "risk")]),
-            (f"Act on the most probable class{free}", self.most_probable, "risk"),
-            (f"Always {quoted(constant.baseline_action.item())}", constant, "baseline"),
+            *([] if self.most_probable is None else [(f"{self.naive[0]}{free}", self.most_probable, "risk")]),
+            (f"Always {findings.action_name(constant.baseline_action.item())}", constant, "baseline"),
         ]
         rows = [(label, money.result(of[name]), money.result_span(of, name)) for label, of, name in rivals]
         if findings.is_backtest and findings.backtest is not None:
             rows.insert(1, ("As promised by leave-one-out", money.result(findings.backtest.overall_promised), ""))
         return TextTable(("Policy", money.heading, "90% range"), rows)
+
+
+def action_figures(risk: xr.Dataset) -> dict[str, object]:
+    if "action" not in risk.dims:
+        return {"mean_action": risk["mean_action"].item()}
+    return {"action_share": risk["action_share"].to_series().to_dict()}
 
 
 def _is_rounding(saving: float, risk: xr.Dataset) -> bool:

@@ -15,6 +15,7 @@ from bayes_decide.report.findings import INTERVAL
 from bayes_decide.report.numbers import count, period_names, quoted, rate
 from bayes_decide.report.plots.curves import plot_curve
 from bayes_decide.report.sections import Section, Text, TextTable
+from bayes_decide.report.sections.answer import action_figures
 
 _MOST_GROUPS, _MOST_NUMBERS, _MOST_ACTIONS = 15, 10, 4
 _OTHERS = "(all others)"
@@ -53,11 +54,10 @@ class Subgroups(Section):
 
     def figures(self) -> dict[str, object]:
         def line(group: xr.Dataset) -> dict[str, object]:
-            shares = dict(zip(self.findings.loss.actions, group.action_share.values.tolist(), strict=True))
             return {
                 "rows": group.rows.sum().item(),
                 **{key: group[key].item() for key in _OF_A_SUBGROUP},
-                "action_share": shares,
+                **action_figures(group),
             }
 
         by = {name: {group.by.item(): line(group) for group in _each(of)} for name, of in self.results.items()}
@@ -188,8 +188,8 @@ that had been best until then.</p>
             return ""
         return (
             f" These savings are against the action that looked best at each time, and come to "
-            f"{self.findings.money.amount(result.overall_saving)} a case. The headline's is against {quoted(headline)} "
-            "throughout, which was best in hindsight."
+            f"{self.findings.money.amount(result.overall_saving)} a case. The headline's is against "
+            f"{self.findings.action_name(headline)} throughout, which was best in hindsight."
         )
 
     @property

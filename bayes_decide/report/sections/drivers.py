@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.loss import Loss, has_row_arrays, loss_columns
+from bayes_decide.core.loss import has_row_arrays, loss_columns
 from bayes_decide.core.notices import quietly
-from bayes_decide.core.types import Label
-from bayes_decide.decision.policy import Policy
+from bayes_decide.core.types import Label, Labels
+from bayes_decide.decision.policy import Policy, as_policy
 from bayes_decide.fitted.explanation import evaluations_a_row, explain
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.report.numbers import quoted
@@ -50,7 +50,7 @@ This is what the model leans on, which need not be a cause.
         model, loss = self.findings.model, self.findings.loss
         if model is None or len(model.features) < 2 or (explanation := self._explained(model)) is None:
             return None
-        support = np.abs(explanation["support"].values)
+        support = np.abs(explanation["contribution" if model.is_of_amount else "support"].values)
         weight = support.clip(max=support[np.isfinite(support)].max(initial=0) or 1).mean(axis=0)
         if not weight.any():
             return None
@@ -85,13 +85,19 @@ This is what the model leans on, which need not be a cause.
         sample = data.iloc[order[np.searchsorted(reached, (np.arange(size) + 0.5) / size * reached[-1])]]
         sample = sample.reset_index(drop=True)
         prior = None if findings.class_prior is None or findings.class_prior.per_row else findings.class_prior
-        policy = Policy(loss if has_costs else Loss.zero_one(model.states), class_prior=prior)
+        policy = (
+            Policy(loss, class_prior=prior) if has_costs else as_policy(None, None, model.states, class_prior=prior)
+        )
         features = sample[list(model.features)]
         with quietly():
             return explain(model, features if model.schema.named else features.to_numpy(), policy, data=sample)
 
     def _direction(self, model: FittedModel, explanation: xr.Dataset, column: int) -> str:
         values = pd.Series(explanation["value"].values[:, column])
+        if model.is_of_amount:
+            return _effect(
+                values, pd.Series(explanation["contribution"].values[:, column]), model.schema.levels[column]
+            )
         evidence = pd.DataFrame(explanation["evidence"].values[:, column]).replace([np.inf, -np.inf], [1e6, -1e6])
         focus = model.states.index(self.findings.focus)
         if model.schema.levels[column] is not None:
@@ -106,6 +112,18 @@ This is what the model leans on, which need not be a cause.
         ends = [("higher", trend.idxmax(), trend.max()), ("lower", trend.idxmin(), -trend.min())]
         clear = [f"{end} points to {quoted(model.states[state])}" for end, state, size in ends if size > _CLEAR_TREND]
         return ", ".join(clear)
+
+
+def _effect(values: pd.Series, contribution: pd.Series, levels: Labels | None) -> str:
+    """On an amount."""
+    if levels is not None:
+        by_level = contribution.groupby(values).agg(["median", "size"]).query(f"size >= {_FEWEST_ALIKE}")["median"]
+        is_clear = len(by_level) > 1 and by_level.max() > by_level.min()
+        return f"most for {quoted(by_level.idxmax())}, least for {quoted(by_level.idxmin())}" * bool(is_clear)
+    if values.nunique() < 2 or contribution[values.notna()].nunique() < 2:
+        return ""
+    trend = contribution.corr(values.astype(float), "spearman")
+    return f"higher means {'more' if trend > 0 else 'less'}" * bool(abs(trend) > _CLEAR_TREND)
 
 
 def _telling_level(values: pd.Series, evidence: pd.Series, state: Label) -> str:

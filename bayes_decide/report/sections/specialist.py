@@ -22,6 +22,7 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, loo_trials
 from bayes_decide.models.gaussian.family import AMPLE_BYTES, covariance_bytes
 from bayes_decide.models.queries.shape import has_marginal
+from bayes_decide.models.regression import SampledCurve
 from bayes_decide.report.numbers import amount, percent
 from bayes_decide.report.plots.curves import plot_comparison
 from bayes_decide.report.sections import Section, TextTable
@@ -35,7 +36,9 @@ _ROW_HEIGHT, _WIDTH = 1.6, 8.0
 class Method(Section):
     template = """
 <h2 id="specialist">For the specialist</h2>
-<p>The intervals cover {{ findings.risk.covers }}. States are weighted by {{ findings.risk.states_weighted_by }}.
+<p>The intervals cover {{ findings.risk.covers }}.
+{% if not findings.is_of_amount %}States are weighted by {{ findings.risk.states_weighted_by }}.
+{% endif %}
 {% if findings.is_backtest %}They do not cover how the next period may differ from these.{% endif %}</p>
 {% if findings.rule is not none %}<pre>{{ findings.rule }}</pre>{% endif %}
 """
@@ -43,8 +46,10 @@ class Method(Section):
 
 class Rivals(Section):
     template = """
-<h3>The models compared</h3>
-<p>This model is {{ name }}. Its class prior comes from: {{ findings.model.class_prior.source }}.</p>
+<h3>{{ 'The loss and the model' if findings.is_of_amount else 'The models compared' }}</h3>
+{% if findings.is_of_amount %}<p>The loss is <code>{{ findings.loss }}</code>.</p>
+{% else %}<p>This model is {{ name }}. Its class prior comes from: {{ findings.model.class_prior.source }}.</p>
+{% endif %}
 {% if rivals %}
 <p>Beside it are simple models of the same training cases. The score (loo) measures how well each predicts cases that
 it has not seen; higher is better. {{ section.reconciled }}</p>
@@ -63,7 +68,7 @@ it has not seen; higher is better. {{ section.reconciled }}</p>
     def context(self) -> dict[str, object] | None:
         if (model := self.findings.model) is None:
             return None
-        table = self._compared(model) if len(model.rows.x) and not model.partial else None
+        table = self._compared(model) if len(model.rows.x) and not (model.partial or model.is_of_amount) else None
         return {
             "name": f"a {type(model.family).__name__}" if has_marginal(model.density) else model.method,
             "members": stack_members(model),
@@ -120,7 +125,7 @@ class Diagnostics(Section):
 {% if checks %}
 {% if is_approximate %}
 <p>The model was fitted by {{ findings.model.method }}. Pareto k judges that correction, and should be at most 0.7.</p>
-{% elif findings.model.sampled %}
+{% elif is_sampled %}
 <p>The model was fitted by sampling, and ArviZ checked the samples.</p>
 {% else %}
 <p>The model was fitted by EM. Its intervals come from sampling, and ArviZ checked the samples.</p>
@@ -144,11 +149,14 @@ class Diagnostics(Section):
         if table.verdict.str.startswith("bad").any():  # so that it stands beside the answer, at the top of the page
             fault = "approximation is too far from the posterior" if is_approximate else "sampler did not converge"
             notify(f"The {fault}, so no figure here can be trusted yet. See Diagnostics, below.")
+        is_sampled = isinstance(model.curve, SampledCurve) if model.is_of_amount else model.sampled
+        table = table.set_axis(model.states) if model.is_of_amount else table
         return {
+            "is_sampled": is_sampled,
             "is_approximate": is_approximate,
             "verdict": table.verdict.iloc[0],
             "verdicts": {verdict: list(states) for verdict, states in table.groupby("verdict").groups.items()},
-            "checks": _in_words(table) if model.sampled or model.can_augment else None,
+            "checks": _in_words(table) if is_sampled or model.can_augment else None,
             "plots": sampler_pictures(run_tree(model)) if model.sampled and not is_approximate else {},
         }
 

@@ -29,6 +29,9 @@ def read_loss(
     Every other cell is a cost: a number, the name of a column of the data that holds one cost a row, or a formula of
     such columns, like `0.6 * amount`. A column of remarks is ignored, with a notice.
 
+    With the header `action,cost` the loss is for an amount, and each cost is a formula in `state`. One that also uses
+    `action` stands in a single row whose action is "any", or in a row for each number to choose from.
+
     Parameters
     ----------
     source : str, path or file object
@@ -61,12 +64,15 @@ def read_loss(
         raise ValueError(
             f"A loss file's first header cell is 'action' or 'state', to say what its rows are; got {corner!r}."
         )
-    known = tuple(states)
+    known, columns = tuple(states), tuple(columns)
     state_names = Names(known)
     labels = [_label(cell, state_names) for cell in sheet[corner].cells]
     if "" in labels or len(set(labels)) < len(labels):
         raise ValueError(f"Each row of the loss file needs its own {rows}; they are {listed(labels)}.")
     data_columns = Names(columns)
+    cost = Names(others).find("cost") if rows == "action" and state_names.find("cost") is None else None
+    if cost is not None and all(name == cost or not _has_costs(sheet[name], data_columns) for name in others):
+        return _amount_loss(sheet, cost, labels, columns)
     others = [name for name in others if state_names.find(name) is not None or _has_costs(sheet[name], data_columns)]
     costs = _costs(sheet, others, data_columns)
     across = [_label(name, state_names) for name in others]
@@ -78,6 +84,24 @@ def read_loss(
         )
     _check_spelling(file_states, actions)
     return Loss.from_matrix(costs, rows="action" if rows == "action" else "state", states=file_states, actions=actions)
+
+
+def _amount_loss(sheet: Sheet, name: str, actions: list[Label], columns: Iterable[str]) -> Loss:
+    """`state` and `action` keep their meanings, even where the data has a column that is spelled like one."""
+    own = ("state", "action")
+    names = Names([*own, *(column for column in columns if spelling(column) not in own)])
+    costs = [cost for (cost,) in _costs(sheet, [name], names)]
+    if not any(_is_formula(str(cost)) and "action" in parse(str(cost)).columns for cost in costs):
+        return Loss.by_action(dict(zip(actions, costs, strict=True)))
+    if list(map(spelling, actions)) == ["any"]:
+        return Loss.formula(str(costs[0]))
+    if len(set(costs)) > 1 or not all(read_number(action).readings for action in actions):
+        raise ValueError(
+            "A cost that uses `action` is for actions that are numbers. Give it in one row whose action is 'any', or "
+            "repeat it in a row for each number."
+        )
+    numbers = sheet.numbers(next(iter(sheet.columns)))
+    return Loss.formula(str(costs[0]), actions=numbers if (numbers % 1).any() else numbers.astype(int))
 
 
 def _has_costs(column: Column, data_columns: Names[str]) -> bool:
@@ -132,6 +156,15 @@ def _costs(sheet: Sheet, names: list[str], columns: Names[str]) -> list[list[flo
             seen[written] = _as_meant(cost, columns, sheet.decimal) if isinstance(cost, str) else cost
         costs[row][place] = seen[written]
     return costs
+
+
+def read_cost(text: str, columns: Names[str], decimal: str | None) -> float | str:
+    """One cost that was typed on the command line."""
+    if not (number := read_number(text)).readings:
+        return _as_meant(text, columns, decimal)
+    if number.ambiguous and decimal is None and "," in text:
+        raise ValueError(f"The cost {text} could be read in two ways. Write it with no separator, or with a point.")
+    return number.readings.get(decimal if "," in text and decimal else ".", next(iter(number.readings.values())))
 
 
 def _as_meant(text: str, columns: Names[str], decimal: str | None) -> str:

@@ -1,0 +1,1 @@
+"""The default model of an amount: a scale, a pooled location on it, and the shape of the errors."""
