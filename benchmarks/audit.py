@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from amount_claims import AMOUNT_CLAIMS, AMOUNT_WORLDS, AmountRun
 from claims import CLAIMS, Run
 from joblib import Parallel, delayed
 from own_models import CELLS, OWN_CLAIMS, OWN_MODELS
@@ -23,6 +24,7 @@ from worlds import MODELERS_WORLDS, WORLDS
 
 import bayes_decide as bd
 
+EVERY_CLAIM = CLAIMS | AMOUNT_CLAIMS
 AUDITED = WORLDS | RELATED_WORLDS
 FAMILIES = {
     name: name for name in ("gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", "auto", "student_t")
@@ -51,13 +53,14 @@ def measure(world: str, family: str, seed: int, claims: Iterable[str] = CLAIMS) 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", bd.Notice)
         try:
-            run = Run.fit((AUDITED | MODELERS_WORLDS)[world], (FAMILIES | OWN_MODELS)[family], seed)
+            kind = AmountRun if world in AMOUNT_WORLDS else Run
+            run = kind.fit((AUDITED | MODELERS_WORLDS | AMOUNT_WORLDS)[world], (FAMILIES | OWN_MODELS)[family], seed)
         except ValueError as error:
             return [{"world": world, "family": family, "claim": claim, "refusal": str(error)} for claim in claims]
         for claim in claims:
             record = {"world": world, "family": family, "claim": claim}
             try:
-                record["first"], record["second"] = CLAIMS[claim].measure(run)
+                record["first"], record["second"] = EVERY_CLAIM[claim].measure(run)
             except ValueError as error:
                 record["refusal"] = str(error)
             notices = [str(warning.message) for warning in caught if warning.category is bd.Notice]
@@ -77,7 +80,7 @@ def judge(runs: pd.DataFrame, claim: str) -> dict:
     standing = runs[~runs.excused.astype(bool)]
     if len(standing) < max(3, len(runs) / 4):
         return {"verdict": "notice" if len(runs) > len(standing) else "refused"}
-    (first, second), kind = standing[["first", "second"]].mean(), CLAIMS[claim].kind
+    (first, second), kind = standing[["first", "second"]].mean(), EVERY_CLAIM[claim].kind
     errors = stats.t.isf(_CHANCE / 2, len(standing) - 1)
     if kind == "covers":
         # A few runs that all cover have no spread, which must not pass for precision.
@@ -85,7 +88,7 @@ def judge(runs: pd.DataFrame, claim: str) -> dict:
         verdict = "FAILS" if first < COVERAGE[0] - error else "wide" if first > COVERAGE[1] + error else "holds"
     else:
         excess = standing["second"] - standing["first"]
-        allowed = errors * excess.sem() + CLAIMS[claim].slack * abs(second if kind == "equals" else first)
+        allowed = errors * excess.sem() + EVERY_CLAIM[claim].slack * abs(second if kind == "equals" else first)
         verdict = "holds" if (abs(excess.mean()) if kind == "equals" else excess.mean()) <= allowed + 1e-9 else "FAILS"
     return {"verdict": verdict, "first": first, "second": second, "runs": len(standing)}
 
@@ -111,6 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", nargs="+", choices=AUDITED, default=list(AUDITED))
     parser.add_argument("--related", action="store_true", help="only the worlds in which rows belong together")
+    parser.add_argument("--amounts", action="store_true", help="only the worlds in which the state is an amount")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--claims", nargs="+", choices=CLAIMS)
     parser.add_argument(
@@ -123,7 +127,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--output", help="a CSV file for every run's figures")
     options = parser.parse_args()
-    if options.own_models is None:
+    if options.amounts:
+        claims, pairs = list(AMOUNT_CLAIMS), ((world, "auto") for world in AMOUNT_WORLDS)
+    elif options.own_models is None:
         worlds = RELATED_WORLDS if options.related else options.worlds
         claims, pairs = options.claims or list(CLAIMS), itertools.product(worlds, options.families)
     else:
@@ -143,7 +149,7 @@ def main() -> None:
     runs = pd.DataFrame(records)
     table = cells(runs)
     failed, noisy = table[table.verdict.isin(["FAILS", "wide"])], runs[runs.world == "clean"].notice.dropna()
-    if options.own_models is not None:
+    if options.own_models is not None or options.amounts:
         print(table.round(3).to_string(index=False), end="\n\n")
     print(summary(table).to_string(), "", failed.round(3).to_string(index=False), sep="\n")
     print(f"\nNotices on clean data: {noisy.nunique()}", *noisy.unique()[:5], sep="\n")

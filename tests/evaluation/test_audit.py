@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from amount_claims import AMOUNT_CLAIMS
 from audit import judge, measure
 from worlds import Survey
 
@@ -31,6 +32,10 @@ CELLS = [
     ("survey", "gaussian", OF_TRIALS),
     ("survey of flags", "naive_bayes", OF_TRIALS),
     ("survey of a rare state", "auto", OF_TRIALS),
+    *(
+        (world, "auto", tuple(AMOUNT_CLAIMS))
+        for world in ("long-tailed amounts", "repeated amounts", "censored counts")
+    ),
 ]
 
 

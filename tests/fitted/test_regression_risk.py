@@ -19,17 +19,17 @@ def shortage(state, action):
 
 
 def test_cross_validation_scores_the_regressors_own_actions():
-    regressor, folds = bd.BayesRegressor(loss=SHORTAGE), KFold(4)
+    regressor, folds = bd.BayesRegressor(bd.Polynomial(), loss=SHORTAGE), KFold(4)
     result = bd.cross_validate(regressor, X, T, cv=folds)
     np.testing.assert_allclose(result.risk_by_row, SHORTAGE(T, cross_val_predict(regressor, X, T, cv=folds)))
-    assert bd.cross_validate(bd.BayesRegressor(), X, T, cv=folds, loss=SHORTAGE).risk == result.risk
+    assert bd.cross_validate(bd.BayesRegressor(bd.Polynomial()), X, T, cv=folds, loss=SHORTAGE).risk == result.risk
     assert bd.cross_validate(regressor, X, T, cv=folds, loss="squared").risk == result.squared_error
-    assert "risk" not in bd.cross_validate(bd.BayesRegressor(), X, T, cv=folds)
+    assert "risk" not in bd.cross_validate(bd.BayesRegressor(bd.Polynomial()), X, T, cv=folds)
     assert "training_risk" in bd.learning_curve(regressor, X, T, sizes=[10, 20])
 
 
 def test_a_loss_function_needs_actions():
-    regressor = bd.BayesRegressor(loss=shortage, random_state=0)
+    regressor = bd.BayesRegressor(bd.Polynomial(), loss=shortage, random_state=0)
     on_grid = bd.cross_validate(regressor, X, T, cv=4, actions=np.linspace(5, 25, 201))
     assert on_grid.risk == pytest.approx(bd.cross_validate(regressor, X, T, cv=4, loss=SHORTAGE).risk.item(), rel=0.05)
     with pytest.warns(bd.Notice, match="needs the actions"):
@@ -54,7 +54,10 @@ def test_compare_has_the_risk_of_literal_refits(loss):
 
 
 def test_different_losses_do_not_compare():
-    models = {"mean": bd.BayesRegressor().fit(X, T), "order": bd.BayesRegressor(loss=SHORTAGE).fit(X, T)}
+    models = {
+        "mean": bd.BayesRegressor(bd.Polynomial()).fit(X, T),
+        "order": bd.BayesRegressor(bd.Polynomial(), loss=SHORTAGE).fit(X, T),
+    }
     assert "loo_risk" not in bd.compare(models)
     assert bd.compare(models, loss=SHORTAGE).loo_risk.std() == pytest.approx(0, abs=1e-12)
     with pytest.raises(ValueError, match="different losses"):

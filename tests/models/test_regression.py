@@ -98,7 +98,7 @@ def test_several_features(rng):
 )
 def test_bad_input(x, t, message):
     with pytest.raises(ValueError, match=message):
-        fit(None, x, t)
+        fit(bd.Polynomial(), x, t)
 
 
 def test_the_pymc_model_has_the_closed_form_density():

@@ -90,7 +90,7 @@ def test_plots_draw_their_numbers_on_the_given_axes():
         "comparison": lambda ax: bd.plot_comparison(
             bd.compare({name: fit(name, x, y) for name in ("lda", "kde")}), ax=ax
         ),
-        "regression": lambda ax: bd.plot_regression(bd.BayesRegressor().fit(*x.T), ax=ax),
+        "regression": lambda ax: bd.plot_regression(bd.BayesRegressor().fit(x[:, :1], x[:, 1]), ax=ax),
         "learning": lambda ax: bd.plot_curve(bd.learning_curve(bd.BayesClassifier("lda"), x, y), ax=ax),
     }
     draws |= {

@@ -37,6 +37,7 @@ def test_each_tag_and_each_class_has_one_record():
 
 def test_no_attribute_of_a_saved_class_is_forgotten():
     rebuilt = {
+        "core.Predictive": {"exact"},
         "core.Schema": {"columns"},
         "core.Training": {"design"},
         "core.Trials": {"design"},

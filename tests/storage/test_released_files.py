@@ -22,6 +22,7 @@ SECOND = json.loads((released_0_2.FOLDER / "outputs.json").read_text())
 WITHOUT_ROWS = FILES / "without-rows"
 POLICIES = FILES / "policies"
 APPROXIMATIONS = FILES / "approximations"
+AMOUNTS = FILES / "amounts"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -127,6 +128,14 @@ def test_a_file_of_an_approximation_keeps_its_pareto_k():
     assert clf.diagnostics().approximation_k.tolist() == expected["approximation_k"]
 
 
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+@pytest.mark.parametrize("name", ["censored", "returning", "line"])
+def test_each_file_of_an_amount_decides_and_promises_as_recorded(name):
+    reg, expected = bd.load(AMOUNTS / f"{name}.nc"), json.loads((AMOUNTS / "outputs.json").read_text())[name]
+    np.testing.assert_allclose(reg.predict(pd.DataFrame(expected["rows"])), expected["decisions"], rtol=1e-6)
+    assert bd.risk(reg.loo_trials(), reg.policy_).risk == pytest.approx(expected["risk"])
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -156,9 +165,9 @@ def test_every_tag_has_a_file():
     "listing",
     [
         FILES / "format-1-fields.json",
-        *(folder / "fields.json" for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS)),
+        *(folder / "fields.json" for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS, AMOUNTS)),
     ],
-    ids=["0.1", "0.2", "without rows", "policies", "approximations"],
+    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():
