@@ -216,7 +216,10 @@ def read_outcomes(sheet: Sheet, target: str, states: Labels) -> pd.Series:
     """The true states, which may be amounts."""
     if states != AMOUNT:
         return read_states(sheet, target, states)
-    return _noting_gaps(sheet.numbers(sheet[target].name))
+    try:
+        return _noting_gaps(sheet.numbers(sheet[target].name))
+    except ValueError as error:  # an amount cannot be read as a category
+        raise ValueError(re.sub(r",? or use --categorical", "", str(error))) from None
 
 
 def _noting_gaps(y: pd.Series) -> pd.Series:

@@ -110,7 +110,7 @@ class Loss:
         return self
 
     @classmethod
-    def by_action(cls, costs: ByLabel[ByLabel[CostLike]] | ByLabel[str | float]) -> Self:
+    def by_action(cls, costs: ByLabel[ByLabel[CostLike] | str | float]) -> Self:
         """Make a loss from each action's cost in each state.
 
         Parameters

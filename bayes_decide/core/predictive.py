@@ -63,9 +63,10 @@ class Predictive:
         from scipy.interpolate import make_interp_spline
 
         kept = _SCORES[:: (len(_SCORES) - 1) // (table.shape[1] - 1)]
-        return cls(
-            table if len(kept) == len(_SCORES) else make_interp_spline(kept, table, 1, axis=1)(_SCORES), **others
-        )
+        if len(kept) < len(_SCORES):
+            table = make_interp_spline(kept, table, 1, axis=1)(_SCORES)
+            table = table.round() if others["is_whole"] else table
+        return cls(table, **others)
 
     def quantile(self, level: Vector | float) -> Vector:
         """At one level, or at each row's own."""
@@ -102,6 +103,21 @@ class Predictive:
         assert self.reach is not None
         table = np.minimum(self.table, self.reach[:, None])
         return replace(self, table=table, mean=self.mean - (self.table - table) @ MASSES, exact=None)
+
+
+def place_jumps(table: Table, block: slice, mass_below: Callable[[Codes, Vector], Vector], is_whole: bool) -> None:
+    """Where a row's quantiles leap, as from no claim to a claim, give the cell of the leap its mean.
+
+    The grid alone would misjudge a chance of 1% by up to a fifth. `mass_below` takes rows, and an amount for each.
+    """
+    steps = np.diff(table[block])
+    last = (steps * MASSES[1:]).argmax(axis=1)
+    before, leap, after = np.take_along_axis(np.pad(steps, ((0, 0), (1, 1))), last[:, None] + np.arange(3), axis=1).T
+    if len(chosen := np.flatnonzero(leap > 3 * (before + after) + is_whole)):
+        rows, last, leap = block.start + chosen, last[chosen], leap[chosen]
+        excess = MASSES.cumsum()[last] - mass_below(rows, table[rows, last] + leap / 2)
+        cell = last + (excess < 0)
+        table[rows, cell] += leap * (excess / MASSES[cell]).clip(-1, 1)
 
 
 def share_below(low: Vector, high: Vector, cuts: Floats) -> Table:

@@ -22,7 +22,7 @@ def amount(value: SupportsFloat) -> str:
 
 def quantity(value: SupportsFloat) -> str:
     """An amount to act on, which needs more digits than a cost."""
-    return f"{float(value):,.0f}" if abs(float(value)) >= 1e4 else f"{float(value):,.5g}"
+    return f"{float(value):,.0f}" if abs(float(value)) >= 1000 else f"{float(value):.4g}"
 
 
 def span(lower: SupportsFloat, upper: SupportsFloat) -> str:

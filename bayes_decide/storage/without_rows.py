@@ -28,8 +28,8 @@ from bayes_decide.models.queries import shape
 from bayes_decide.tables.masking import FEWEST_ROWS, cases_of, cluster_means, is_rare, keyed_generator, synthetic_rows
 
 _STEPS, _ROUNDS = (0.02, 0.05), 12
-_MOST_DETAILED = 20_000
-"""With more rows than this, a file keeps fewer quantiles of each."""
+_MOST_QUANTILES = 400_000
+"""For all the rows together. With more rows, a file keeps fewer of each."""
 
 
 def summarized(model: FittedModel) -> FittedModel:
@@ -57,7 +57,7 @@ def summarized(model: FittedModel) -> FittedModel:
             column_clustering(rows),
             row_checks(table.x, table.state, len(table.x)),
             column_notes(model),
-            trials and _scores_alone(trials, index, level, costs, is_detailed=len(trials) <= _MOST_DETAILED),
+            trials and _scores_alone(trials, index, level, costs),
             misfit(model),
             model.augmented(),
         )
@@ -80,12 +80,10 @@ def _positions(index: pd.Index) -> pd.Index:
     return pd.RangeIndex(len(index))
 
 
-def _scores_alone(
-    trials: Trials, index: pd.Index, level: float, data: pd.DataFrame | None = None, is_detailed: bool = False
-) -> Trials:
+def _scores_alone(trials: Trials, index: pd.Index, level: float, data: pd.DataFrame | None = None) -> Trials:
     """Decisions need only the ratios of a row's likelihoods, and their sizes would say more about its values."""
     if trials.amount is not None:
-        trials = _moved_amounts(trials, 5 if is_detailed else 10)
+        trials = _moved_amounts(trials, _MOST_QUANTILES // (1 if data is not None else 5))  # a backtest has many
     ratios = relative_log_joint(trials.scores.log_likelihood)
     novelty = trials.scores.novelty and replace(trials.scores.novelty, p_value=_coarse(trials.scores.novelty, level))
     return replace(
@@ -100,7 +98,7 @@ def _steps(values: Table, trials: Trials) -> Vector:
     return np.asarray(steps * np.any([is_rare(column, case) for column in values.T], axis=0))
 
 
-def _moved_amounts(trials: Trials, thinning: int) -> Trials:
+def _moved_amounts(trials: Trials, room: int) -> Trials:
     """Each rare amount moves by a few percent, and its predictive with it, so that its error stays as it was."""
     amount, predictive = trials.amount, trials.scores.predictive
     assert amount is not None
@@ -109,7 +107,9 @@ def _moved_amounts(trials: Trials, thinning: int) -> Trials:
     # The change is kept small beside the amounts' spread too, or it would swell the cost of a constant action.
     change = change.clip(*_STEPS[1] * np.outer([-1, 1], np.abs(amount - np.median(amount)) + amount.std()))
     change = change.round() if predictive.is_whole else change
-    predictive = predictive.shifted(change).thinned(thinning)
+    predictive = predictive.shifted(change).thinned(
+        next((step for step in (1, 2, 5) if predictive.table.size <= step * room), 10)
+    )
     return replace(trials, amount=amount + change, scores=replace(trials.scores, predictive=predictive))
 
 

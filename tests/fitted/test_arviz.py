@@ -267,7 +267,7 @@ HEAT = np.linspace(0, 4, 60)
 DEMAND = 1 + 2 * HEAT + np.random.default_rng(0).normal(size=60)
 
 
-@pytest.mark.parametrize("model", [None, pytest.param(bd.PyMCModel(line, **QUICK), marks=pytest.mark.nuts)])
+@pytest.mark.parametrize("model", [bd.Polynomial(), pytest.param(bd.PyMCModel(line, **QUICK), marks=pytest.mark.nuts)])
 def test_a_regression_has_the_same_checks(model):
     regressor = bd.BayesRegressor(model, random_state=0)
     before = regressor.prior_checks(HEAT, DEMAND, draws=20)

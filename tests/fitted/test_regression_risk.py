@@ -36,7 +36,7 @@ def test_a_loss_function_needs_actions():
         assert "risk" not in bd.cross_validate(regressor, X, T, cv=4)
     with pytest.raises(ValueError, match="needs the actions"):
         bd.cross_validate(regressor, X, T, loss=shortage)
-    with pytest.raises(TypeError, match="got a Loss"):
+    with pytest.raises(TypeError, match="this loss is for classes"):
         bd.cross_validate(regressor, X, T, loss=bd.Loss.zero_one([0, 1]))
     assert "actions=" in bd.compare({"own": regressor.fit(X, T)}).note["own"]
 

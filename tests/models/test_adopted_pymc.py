@@ -321,7 +321,7 @@ def any_draws(model):
     "likelihood",
     [
         lambda eta: pm.Poisson("n", pm.math.exp(eta), observed=GRADE),
-        lambda eta: pm.Binomial("n", 5, logit_p=eta, observed=GRADE),
+        lambda eta: pm.NegativeBinomial("n", mu=pm.math.exp(eta), alpha=2, observed=GRADE),
     ],
 )
 def test_counts_are_not_states(likelihood):

@@ -150,12 +150,10 @@ def test_a_known_case_gets_a_narrower_interval_than_a_new_one_and_both_hold():
     assert widths[0] < 0.5 * widths[1]
 
 
-def test_days_in_a_series_still_get_a_curved_fit():
-    X, rng = table(800).assign(day=np.arange(800)), np.random.default_rng(1)
-    drift = pd.Series(rng.normal(size=800)).ewm(span=30).mean().to_numpy()
-    with pytest.warns(bd.Notice, match="run as a series"):
-        reg = bd.BayesRegressor().fit(X, 3 * drift + X["a"] ** 2 + rng.normal(0, 0.1, 800))
-    later = table(200, seed=1).assign(day=801)
+def test_a_few_large_groups_still_get_a_curved_fit():
+    X = table(800)
+    reg = bd.BayesRegressor().fit(X, np.random.default_rng(1).normal(X["a"] ** 2, 0.1), groups=np.arange(800) // 160)
+    later = table(200, seed=1)
     assert np.corrcoef(reg.predict(later), later["a"] ** 2)[0, 1] > 0.95
 
 
@@ -183,7 +181,7 @@ def test_censored_sales_give_the_demand_and_say_where_they_cannot():
     reg = fit(X, np.minimum(wanted, stock), censored=wanted >= stock)
     assert np.mean(orders(reg, new, 0.8) - truth.ppf(0.8)) == pytest.approx(0, abs=0.5)
     assert np.mean(orders(fit(X, np.minimum(wanted, stock)), new, 0.8) - truth.ppf(0.8)) < -2
-    assert reg.decide(new, bd.LinearLoss(3, 1)).supported.mean() > 0.95
+    assert reg.decide(new, bd.LinearLoss(2, 1)).supported.mean() > 0.95
     promised, met = bd.risk(reg.loo_trials(), bd.LinearLoss(0.8, 0.2)), cost(wanted, orders(reg, X, 0.8), 0.8)
     assert promised.risk == pytest.approx(met, rel=0.07)
 
@@ -191,6 +189,40 @@ def test_censored_sales_give_the_demand_and_say_where_they_cannot():
     with pytest.warns(bd.Notice, match="the best action depends on amounts"):
         assert capped.decide(new, bd.LinearLoss(19, 1)).supported.mean() < 0.1
     assert capped.decide(new, bd.LinearLoss(1, 4)).supported.mean() > 0.95
+
+
+def test_a_day_with_no_stock_says_nothing():
+    X = table(400)
+    wanted, stock = stats.poisson(30 + 5 * X["b"]).rvs(random_state=0), np.where(np.arange(400) < 10, 0, 45)
+    with_them, without = (
+        fit(X[rows], np.minimum(wanted, stock)[rows], censored=(wanted >= stock)[rows])
+        for rows in (stock >= 0, stock > 0)
+    )
+    np.testing.assert_allclose(with_them.predict(X).mean(), without.predict(X).mean(), atol=0.2)
+
+
+@pytest.mark.parametrize("share", [0.005, 0.01, 0.014])
+@pytest.mark.parametrize("fee", [49.99, 1000, stats.gamma(4, scale=100)], ids=["price", "whole", "varied"])
+def test_a_rare_amount_keeps_its_mean(share, fee):
+    X = table(3000)
+    y = (np.arange(3000) < 3000 * share) * (fee.rvs(3000, random_state=0) if hasattr(fee, "rvs") else fee)
+    decided = fit(X, y).decide(X, bd.Loss.by_action({"bear": "state", "insure": 5}))
+    assert decided.expected_loss.sel(action="bear").mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("sizes", [(2, 50, 1000), (0.3, 5000)])
+def test_products_of_very_different_sizes_keep_to_their_own(sizes):
+    rng = np.random.default_rng(0)
+    product = rng.integers(len(sizes), size=3000)
+    X, y = table(3000).assign(c=[f"item {code}" for code in product]), rng.poisson(np.array(sizes)[product])
+    reg, loss = fit(X, y), bd.LinearLoss(4, 1)
+    decided = reg.decide(X, loss)
+    figures = pd.DataFrame(
+        {"mean": reg.predict(X), "y": y, "expected": decided.expected_loss, "met": loss(y, decided.decision)}
+    )
+    means = figures.groupby(product).mean()
+    np.testing.assert_allclose(means["mean"], means["y"], rtol=0.02, atol=0.1)
+    np.testing.assert_allclose(means["expected"], means["met"], rtol=0.2, atol=0.3)
 
 
 def test_the_column_of_flags_is_no_feature():

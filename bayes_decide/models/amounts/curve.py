@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from bayes_decide.core.blocks import fill_rows, in_parallel, row_blocks
 from bayes_decide.core.notices import NotSupportedError
-from bayes_decide.core.predictive import LEVELS, MASSES, Predictive
+from bayes_decide.core.predictive import LEVELS, MASSES, Predictive, place_jumps
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Array, Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.amounts.errors import Distributions, Errors
@@ -149,7 +149,12 @@ class StackCurve(Curve):
         return fill_rows(of_block, size, max(_BLOCK_ROWS * 32 // size[1], 1))
 
     def predictive_of(self, rows: Distributions) -> Predictive:
+        def mass_below(chosen: Codes, amount: Vector) -> Vector:
+            return self.pooling.errors.levels_of(rows.take(chosen), self.scale.spans(amount).middle)
+
         table, reach = self.quantiles_of(rows, LEVELS), None
+        for block in row_blocks(len(table), _BLOCK_ROWS):
+            place_jumps(table, block, mass_below, self.scale.is_whole)
         if self.reach is not None:
             reach = self.quantiles_of(rows, np.interp(rows.location, *self.reach)[:, None])[:, 0]
         is_signed = bool(self.scale.bounds[0] < 0)
@@ -193,7 +198,8 @@ class StackCurve(Curve):
     def log_density_of(self, rows: Distributions, amount: Vector, censored: Mask | None = None) -> Vector:
         spans = self.scale.spans(amount, False if censored is None else censored)
         slope = np.where(spans.high > spans.low, 0, self.scale.log_slope(amount))
-        return np.asarray(self.pooling.errors.log_likelihood(rows, spans) + slope)
+        is_possible = (amount == amount.clip(*self.scale.bounds)) & ~(self.scale.is_whole & (amount % 1 > 0))
+        return np.where(is_possible, self.pooling.errors.log_likelihood(rows, spans) + slope, -np.inf)
 
     def log_density(self, both: Table) -> Vector:
         return self._by_row(both[:, :-1], lambda curve, places, rows: curve.log_density_of(rows, both[places, -1]))

@@ -93,10 +93,10 @@ class Errors:
     by_row: ByRow | None = None
 
     @classmethod
-    def fit(cls, folded: FoldedRows, rows: Codes, spans: Spans, location: Vector, cuts: Vector) -> Self:
+    def fit(cls, folded: FoldedRows, rows: Codes, spans: Spans, location: Vector, spread: float, cuts: Vector) -> Self:
         """`spans` and `location` are those of these rows."""
         weight, own = folded.weight(rows), folded.rows.rows(rows)
-        errors = spans.errors(location, spread := spans.spread(location, weight))
+        errors = spans.errors(location, spread)
         if len(rows) < _FEWEST_ROWS:
             return cls(spread, _common_shape(errors, weight))
         own = replace(own, x=np.column_stack([own.x, location]), levels=(*own.levels, None), telling_gaps=None)

@@ -10,7 +10,7 @@ from bayes_decide.core.design import redesigned
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.models.amounts.curve import Pooling, Returning, StackCurve
 from bayes_decide.models.amounts.errors import Errors
-from bayes_decide.models.amounts.location import Line, fit_effects, fit_members, fit_scale, pool
+from bayes_decide.models.amounts.location import Line, fit_effects, fit_members, fit_scale, pool, settled
 from bayes_decide.models.amounts.scale import Spans
 from bayes_decide.models.stack.columns import Binning, Canonical
 from bayes_decide.models.stack.donors import Donors
@@ -51,10 +51,11 @@ def fit_stack(rows: Training, typical: Mask | None = None) -> StackCurve:
         most = None if len(position) >= _FEWEST_TO_POOL else min(len(folded.views), 1)
         tried = list(itertools.islice(fit_members(folded, design, spans), most))
         members, weight, offset, location = _chosen(folded, tried, chosen, spans := spans.take(chosen))
-        errors = Errors.fit(folded, chosen, spans, location, scale.cuts(spans))
+        factor, shift, spread = settled(location, spans, folded.weight(chosen))
+        errors = Errors.fit(folded, chosen, spans, factor * location + shift, spread, scale.cuts(spans))
     if all(isinstance(member, Line) for member in members):  # a line may be followed beyond the training range
         canonical = replace(canonical, limits=np.full_like(canonical.limits, np.inf) * [[-1], [1]])
-    pooling = Pooling(members, weight, offset, Donors.of(folded, folded.rows.counts), errors)
+    pooling = Pooling(members, factor * weight, factor * offset + shift, Donors.of(folded, folded.rows.counts), errors)
     curve = StackCurve(canonical, scale, pooling, folded.fold[np.argsort(position)])
     return replace(curve, reach=_reach(curve, rows)) if censored.any() else curve
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.optimize import nnls
+from scipy.optimize import minimize, nnls
 
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.models.amounts.scale import Scale, Spans
+from bayes_decide.models.amounts.scale import Scale, Spans, gaps_among
 from bayes_decide.models.numerics import peak
 from bayes_decide.models.stack.columns import MOST_CATEGORIES, View
 from bayes_decide.models.stack.kernels import KernelDiscriminants, landmarks_of, similarity_to
@@ -67,9 +67,19 @@ class Ridge:
         return np.array([offset for offset, _, _ in fits]) - slopes @ self.center, slopes
 
 
+class _Judged(NamedTuple):
+    """An additive model on one scale."""
+
+    fit: float
+    better: Scale
+    location: Vector
+    spread: float
+
+
 def fit_scale(folded: FoldedRows, design: Design | None, amount: Vector, censored: Mask) -> Scale:
     """The amount itself, its log, or a free curve: whichever makes an additive model likeliest, less a charge."""
     straight = Scale.straight(amount, censored)
+    gaps = gaps_among(amount[~censored], straight.is_whole)
     if design is None:
         chosen, terms = np.arange(min(len(amount), _SCALE_ROWS)), np.zeros((min(len(amount), _SCALE_ROWS), 1))
     else:
@@ -80,23 +90,31 @@ def fit_scale(folded: FoldedRows, design: Design | None, amount: Vector, censore
     ranked = straight.matched(spans, np.zeros(len(amount)), 0.5, weight)
     ridge = Ridge(terms, weight, ranked.spans(amount, censored).middle)
 
-    def judged(scale: Scale) -> tuple[float, Scale]:
+    def judged(scale: Scale, ridge: Ridge = ridge) -> _Judged:
         spans = scale.spans(amount, censored)
         offset, slopes, spread = ridge.fit(spans)
         location = offset + ridge.design @ slopes
         slope = np.where(spans.high > spans.low, 0, scale.log_slope(amount))
         fit = float(weight @ (spans.errors(location, spread).log_likelihood(spread) + slope))
-        return fit, scale.matched(spans, location, spread, weight)
+        return _Judged(fit, scale.matched(spans, location, spread, weight), location, spread)
 
     fixed = [straight]
     if amount.max() > 0 < straight.amounts[0] and np.diff(straight.amounts).all():
         fixed.append(straight.through(np.log(straight.amounts) / max(np.log(amount[amount > 0]).std(), 0.01)))
     fits = [judged(scale) for scale in (*fixed, ranked)]
-    free = max(fits, key=lambda fit: fit[0])[1]
+    found = max(fits, key=lambda judged: judged.fit)
     for _ in range(20 if censored.any() else 4):
-        (fit, free), last = judged(free), free
-    charged = [fits[0][0], *(fit - 3 for fit, _ in fits[1:-1]), fit - 3 - len(straight.amounts)]
-    return [*fixed, last][int(np.argmax(charged))]
+        found = judged(free := found.better)
+    # The columns may tell clusters apart, as with products of very different sizes.
+    is_above = found.location[:, None] > np.interp(gaps.mean(axis=1), free.amounts, free.points)
+    if len(gaps := gaps[(is_above == (amount[:, None] > gaps[:, 0]))[~censored].all(axis=0)]):
+        free = free.parted(gaps, found.spread)
+        ridge = Ridge(terms, weight, free.spans(amount, censored).middle)
+        for _ in range(3):
+            free = (apart := judged(free, ridge)).better
+        free = free.parted(gaps, apart.spread / np.hypot(apart.location.std(), 2 * apart.spread))
+    charged = [fits[0].fit, *(other.fit - 3 for other in fits[1:-1]), found.fit - 3 - len(straight.amounts)]
+    return [*fixed, free][int(np.argmax(charged))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,6 +238,24 @@ def pool(inputs: Table, spans: Spans, weight: Vector) -> Pooled:
         target = location + spread * spans.errors(location, spread).location_step()
     losses = -spans.errors(location, spread).log_likelihood(spread)
     return Pooled(shares, mean - float(center @ shares), location, spread, losses)
+
+
+def settled(location: Vector, spans: Spans, weight: Vector) -> tuple[float, float, float]:
+    """The likeliest factor and offset for the locations, and the spread.
+
+    Fisher scoring takes short steps where most rows are at a bound, and stops too soon.
+    """
+    spread, center = spans.spread(location, weight), float(location.mean())
+    if spans.is_open.mean() < 0.5:
+        return 1.0, 0.0, spread
+
+    def loss(parts: Vector) -> float:
+        errors = spans.errors(parts[1] + parts[0] * (location - center), np.exp(parts[2]))
+        return -float(weight @ errors.log_likelihood(np.exp(parts[2])))
+
+    limits = (0, 4), (center - 30, center + 30), (np.log(spread) - 3, np.log(spread) + 3)
+    factor, middle, log_spread = minimize(loss, [1, center, np.log(spread)], bounds=limits).x
+    return factor, middle - factor * center, np.exp(log_spread)
 
 
 def fit_effects(folded: FoldedRows, rows: Codes, spans: Spans, pooled: Pooled) -> Iterator[Members]:

@@ -11,11 +11,13 @@ import numpy as np
 from scipy.special import expit, exprel, log_expit, logit
 
 from bayes_decide.core.predictive import share_below
-from bayes_decide.core.types import Codes, Floats, Mask, Vector
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 
 _ENDLESS = 1e9
 """Stands for infinity, so that zero times it is zero."""
 _SPIKE_SHARE, _SPIKE_ROWS = 0.015, 5
+_MOST_GAPS, _PARTING = 8, 16.0
+"""The second is how far a gap's two sides are moved apart, in spreads."""
 _WIDEST = 5.0
 """Of a spread. Rows that are all at a bound, or censored, would set no limit to it."""
 _REACH = 200.0
@@ -35,10 +37,15 @@ class Spans(NamedTuple):
         return Spans((self.low - location) / spread, (self.high - location) / spread)
 
     @property
+    def is_open(self) -> Mask:
+        return np.asarray(self.high - self.low > _ENDLESS / 2)
+
+    @property
     def middle(self) -> Floats:
         """A point to start a fit from."""
-        low = np.where(self.low < -_ENDLESS / 2, self.high - 0.5, self.low)
-        return np.asarray((low + np.where(self.high > _ENDLESS / 2, low + 1, self.high)) / 2)
+        has_low, has_high = self.low > -_ENDLESS / 2, self.high < _ENDLESS / 2
+        one_sided = np.where(has_low, self.low + 0.5, np.where(has_high, self.high - 0.5, 0))
+        return np.where(has_low & has_high, (self.low + self.high) / 2, one_sided)
 
     def log_likelihood(self, spread: Floats | float) -> Floats:
         """Of errors: the log of a span's mass, or of a point's density on the scale."""
@@ -67,6 +74,24 @@ class Spans(NamedTuple):
         return start
 
 
+def _knot_places(counts: Codes) -> Codes:
+    """Among distinct values with these counts, some that are evenly spaced in the log odds of their ranks."""
+    rows = counts.sum()
+    levels = expit(np.linspace(-1, 1, int(np.clip(rows**0.42, 3, 50))) * np.log(max(rows / 4, 2)))
+    return np.asarray(counts.cumsum().searchsorted(levels * rows))
+
+
+def gaps_among(amounts: Vector, is_whole: bool) -> Table:
+    """By (gap, 2), the ends of the widest stretches that have no amount, and that part two clusters of them."""
+    ordered, few = np.sort(amounts), max(len(amounts) // 50, _SPIKE_ROWS)
+    last: Codes = np.arange(few, len(ordered) - few - 1)
+    width, below, above = (ordered[last + to] - ordered[last + at] for at, to in ((0, 1), (-few, 0), (1, 1 + few)))
+    is_gap: Mask = (width > below + above + is_whole) & (below + above > 0)
+    chosen: Codes = np.flatnonzero(is_gap)[np.argsort(-width[is_gap])[:_MOST_GAPS]]
+    margins = 0.5 if is_whole else 0.05 * np.column_stack([below, above])[chosen] + 1e-3 * width[chosen, None]
+    return np.asarray(ordered[last[chosen, None] + np.arange(2)] + margins * np.array([1, -1]))
+
+
 @dataclass(frozen=True, eq=False)
 class Scale:
     """A rising map through some knots. A knot that comes twice is a value with a mass of its own."""
@@ -82,22 +107,30 @@ class Scale:
         """With knots where the rows are. It has bounds at a spike that no row passes, and at zero if none is below."""
         seen = amount[~censored]
         values, counts = np.unique(seen, return_counts=True)
-        is_whole, is_spike = not (amount % 1).any(), counts >= max(_SPIKE_SHARE * len(seen), _SPIKE_ROWS)
+        # Where most amounts are one value, such as zero, the others are judged among themselves.
+        others = len(seen) - counts.max() if 2 * counts.max() > len(seen) else len(seen)
+        is_whole, is_spike = not (amount % 1).any(), counts >= max(_SPIKE_SHARE * others, _SPIKE_ROWS)
         stands_out = is_spike & (counts > (np.append(counts[1:], 0), np.append(0, counts[:-1]))).all(axis=0)
         lowest = values[0] if is_spike[0] and values[0] <= amount.min() else 0 if amount.min() >= 0 else -np.inf
         highest = values[-1] if stands_out[-1] and values[-1] > amount[censored].max(initial=-np.inf) else np.inf
-        levels = expit(np.linspace(-1, 1, int(np.clip(len(seen) ** 0.42, 3, 50))) * np.log(max(len(seen) / 4, 2)))
-        places = np.union1d(counts.cumsum().searchsorted(levels * len(seen)), np.flatnonzero(is_spike))
+        places = np.union1d(_knot_places(counts), np.flatnonzero(is_spike))
+        if 0 < others < len(seen):
+            places = np.union1d(places, _knot_places(counts * (counts < counts.max())))
         if is_whole:
             knots = np.union1d(values[places] + 0.5, values[is_spike] - 0.5)
+            knots = np.union1d(knots, gaps_among(seen, is_whole))
             knots = knots[(lowest < knots) & (knots < highest)]
         else:  # a knot lies between two rows' values, so that it gives neither away
             plain = places[~is_spike[places] & (places + 1 < len(values))]
+            between = np.union1d((values[plain] + values[plain + 1]) / 2, gaps_among(seen, is_whole))
             inner = values[is_spike & (lowest < values) & (values < highest)]
-            knots = np.sort(np.concatenate([(values[plain] + values[plain + 1]) / 2, values[is_spike], inner]))
-        unit = float(np.ptp(amount) and np.abs(amount - np.median(amount)).mean()) or 1.0
+            knots = np.sort(np.concatenate([between, values[is_spike], inner]))
+        unit = (
+            float(deviation[deviation > 0].mean()) if (deviation := np.abs(amount - np.median(amount))).any() else 1.0
+        )
         if len(np.unique(knots)) < 2:
-            knots = np.append(knots, (knots[-1] if len(knots) else values[0]) + np.array([unit, 2 * unit]))
+            reach = max(unit, float(np.ptp(values)) / 2)
+            knots = np.append(knots, (knots[-1] if len(knots) else values[0]) + np.array([reach, 2 * reach]))
         points = (knots - np.median(amount)) / unit + 0.2 * np.append(0, np.diff(knots) == 0).cumsum()
         return cls(knots, points, np.array([lowest, highest]), is_whole)
 
@@ -109,6 +142,11 @@ class Scale:
     def through(self, points: Vector) -> Self:
         """With the same knots, at other points."""
         return replace(self, points=np.maximum.accumulate(points) + 1e-7 * np.arange(len(points)))
+
+    def parted(self, gaps: Table, spread: float) -> Self:
+        """With the sides of each empty stretch pulled apart, so that neither's tail reaches the other."""
+        passed = (self.amounts[:, None] >= gaps[:, 0]) / 2 + (self.amounts[:, None] > gaps[:, 1]) / 2
+        return self.through(self.points + _PARTING * spread * (passed - 0.5).sum(axis=1))
 
     @property
     def _extended(self) -> tuple[Vector, Vector]:
@@ -152,7 +190,7 @@ class Scale:
         """The scale on which these locations put the right share of the rows below each knot."""
         at_knots = expit((self.points - location[:, None]) / spread)
         below = weight @ share_below(*spans.errors(location, spread).levels(), at_knots)
-        grid = np.linspace(location.min() - 12 * spread, location.max() + 12 * spread, 150)
+        grid = np.linspace(location.min() - 12 * spread, location.max() + 12 * spread, 200)
         modeled = weight @ expit((grid - location[:, None]) / spread)
         wanted, found = (logit((mass + 0.5) / (weight.sum() + 1)) for mass in (below, modeled))
         # Any stretch of the scale fits as well, so the rows are kept to a spread of about one on it.
