@@ -44,7 +44,8 @@ def is_supported(scores: Scores, loss: Loss) -> Mask:
     """Whether each row's best action would stand if no amount went beyond what censored training rows could show."""
     belief = scores.predictive
     assert belief is not None
-    both = scores, replace(scores, predictive=belief.within_reach())
+    # Both sides are interpolated, so that rounding to whole numbers cannot part them.
+    both = [replace(scores, predictive=side) for side in (replace(belief, exact=None), belief.within_reach())]
     if not is_free(loss):
         return np.asarray(np.equal(*(ClassBelief(side, loss).best for side in both)))
     moved = np.abs(np.subtract(*(best_numbers(side, loss) for side in both)))

@@ -181,7 +181,7 @@ def test_censored_sales_give_the_demand_and_say_where_they_cannot():
     reg = fit(X, np.minimum(wanted, stock), censored=wanted >= stock)
     assert np.mean(orders(reg, new, 0.8) - truth.ppf(0.8)) == pytest.approx(0, abs=0.5)
     assert np.mean(orders(fit(X, np.minimum(wanted, stock)), new, 0.8) - truth.ppf(0.8)) < -2
-    assert reg.decide(new, bd.LinearLoss(2, 1)).supported.mean() > 0.95
+    assert reg.decide(new, bd.LinearLoss(3, 1)).supported.all()
     promised, met = bd.risk(reg.loo_trials(), bd.LinearLoss(0.8, 0.2)), cost(wanted, orders(reg, X, 0.8), 0.8)
     assert promised.risk == pytest.approx(met, rel=0.07)
 

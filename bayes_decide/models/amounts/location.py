@@ -20,7 +20,7 @@ from bayes_decide.models.stack.trees import Objective, boosted, deep_trees, shal
 _MOST_ROWS, _SCALE_ROWS = 30_000, 3000
 _PENALTIES = (2.0 ** np.arange(-10, 16)).tolist()
 _MOST_ROUNDS = 1200
-_RATE, _COLUMNS = 1.7, 0.75
+_RATE, _COLUMNS = 2.1, 0.7
 """Beside those of the trees for classes. An amount says more than a label does, so each step can be longer."""
 
 
@@ -46,13 +46,13 @@ class Ridge:
     def _factor(self, gram: Table) -> tuple[Table, bool]:
         return linalg.cho_factor(gram + self.penalty * np.eye(len(gram)), check_finite=False)  # type: ignore[no-any-return]
 
-    def fit(self, spans: Spans, held: Codes | None = None, steps: int = 6) -> tuple[float, Vector, float]:
+    def fit(self, spans: Spans, held: Codes | None = None) -> tuple[float, Vector, float]:
         """The offset, the slopes and the spread, without the `held` rows."""
         weight, factor = self.weight.copy(), self._whole
         if held is not None:
             factor, weight[held] = self._factor(self.gram - (self.design[held].T * weight[held]) @ self.design[held]), 0
         target, spread, location, offset = spans.middle, 0.5, np.zeros(len(weight)), 0.0
-        for _ in range(steps):
+        for _ in range(6 if spans.is_open.mean() > 0.02 else 4):  # the middle of an open span is a poor start
             offset += float(np.average(target - location, weights=weight))
             slopes = linalg.cho_solve(factor, self.design.T @ (weight * (target - offset)), check_finite=False)
             location = offset + self.design @ slopes
