@@ -173,7 +173,7 @@ def _common_shape(errors: Spans, weight: Vector) -> Vector:
     cells = np.diff(share_below(*errors.levels(), _EDGES[1:-1]), prepend=0, append=1)
     # Student's t allows for a spread that was learned from few rows.
     plain = stdtr(max(len(weight) - 2, 1), logit(_EDGES) / 1.75)
-    prior, mass = _PRIOR_ROWS * np.diff(0.7 * plain + 0.3 * _EDGES), np.diff(_EDGES)
+    prior = _PRIOR_ROWS * (mass := np.diff(0.7 * plain + 0.3 * _EDGES))
     for _ in range(15):
         shares = cells * (mass / np.diff(_EDGES))
         mass = (weight / shares.sum(axis=1) @ shares + prior) / (weight.sum() + _PRIOR_ROWS)

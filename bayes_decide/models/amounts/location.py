@@ -77,7 +77,7 @@ class _Judged(NamedTuple):
 
 
 def fit_scale(folded: FoldedRows, design: Design | None, amount: Vector, censored: Mask) -> Scale:
-    """The amount itself, its log, or a free curve: whichever makes an additive model likeliest, less a charge."""
+    """The amount itself, its root, its log, or a free curve: whichever an additive model fits best, less a charge."""
     straight = Scale.straight(amount, censored)
     gaps = gaps_among(amount[~censored], straight.is_whole)
     if design is None:
@@ -100,7 +100,11 @@ def fit_scale(folded: FoldedRows, design: Design | None, amount: Vector, censore
 
     fixed = [straight]
     if amount.max() > 0 < straight.amounts[0] and np.diff(straight.amounts).all():
-        fixed.append(straight.through(np.log(straight.amounts) / max(np.log(amount[amount > 0]).std(), 0.01)))
+        bends = np.sqrt, np.log
+        spreads = (max(bend(amount[amount > 0]).std(), 0.01 * np.ptp(bend(straight.amounts))) for bend in bends)
+        fixed += [
+            straight.through(bend(straight.amounts) / spread) for bend, spread in zip(bends, spreads, strict=True)
+        ]
     fits = [judged(scale) for scale in (*fixed, ranked)]
     found = max(fits, key=lambda judged: judged.fit)
     for _ in range(20 if censored.any() else 4):
