@@ -277,7 +277,8 @@ def test_a_regression_has_the_same_checks(model):
     assert set(tree.children) - {"sample_stats"} == CLOSED_GROUPS | {"constant_data"}
     use_in_arviz(tree)
     assert az.loo(tree).elpd == pytest.approx(regressor.loo().elpd, abs=0.3)
-    assert regressor.diagnostics().verdict.item().startswith(("good", "doubtful") if model else "exact")
+    verdicts = "exact" if isinstance(model, bd.Polynomial) else ("good", "doubtful")
+    assert regressor.diagnostics().verdict.item().startswith(verdicts)
     copies = regressor.predictive_checks(draws=400).posterior_predictive["t"]
     np.testing.assert_allclose(copies.mean(("chain", "draw")), regressor.predict(HEAT), atol=0.2)
 

@@ -154,7 +154,7 @@ def test_a_new_group_among_several_states_is_like_one_that_has_no_rows(family):
 def test_the_log_prior_and_likelihood_add_up_to_the_samplers_density(family):
     model = bmb.Model(f"{'outcome' if family == 'bernoulli' else 'grade'} ~ age * sex + C(visits)", DATA, family=family)
     tree = bd.BayesClassifier.from_bambi(model, trace := fit(model)).to_arviz()
-    total = sum(tree.log_prior.data_vars.values()) + tree.log_likelihood["rows"].sum("obs")
+    total = sum(tree.log_prior.data_vars.values()) + tree.log_likelihood[model.formula.main.split()[0]].sum("obs")
     np.testing.assert_allclose(total, trace.sample_stats.lp, atol=1e-6)
 
 

@@ -17,15 +17,16 @@ import bayes_decide as bd
 from bayes_decide.models.adopted.pymc_model import SampledPyMC
 
 pytestmark = [pytest.mark.nuts, allow_high_pareto_k]
-RNG = np.random.default_rng(0)
-DOSE = RNG.normal(size=40)
+DOSE = np.random.default_rng(0).normal(size=40)
 SLOPES = np.linspace(-1, 3, 4001)
 
 
 def exact_trace(log_likelihood):
     """Evenly spaced quantiles of the posterior of one slope, whose prior is a standard normal."""
     mass = softmax(log_likelihood + stats.norm.logpdf(SLOPES))
-    draws = np.random.default_rng(1).permutation(np.interp(np.arange(0.5, 2000) / 2000, mass.cumsum(), SLOPES))
+    draws = np.random.default_rng(1).permutation(
+        np.interp(np.arange(0.5, 2000) / 2000, mass.cumsum() - mass / 2, SLOPES)
+    )
     steps = {"diverging": np.zeros((4, 500), dtype=bool)}
     return az.from_dict({"posterior": {"slope": draws.reshape(4, 500)}, "sample_stats": steps})
 
@@ -54,7 +55,7 @@ def left_out_probability(clf):
 
 @pytest.mark.parametrize("most", [30, 30_000], ids=["repeated", "bundled"])
 def test_a_binomial_is_a_model_of_single_trials_whose_rows_are_left_out_whole(most, tmp_path):
-    model, trace, cured, by_row = binomial(trials := np.append(0, RNG.integers(1, most, 39)))
+    model, trace, cured, by_row = binomial(trials := np.append(0, np.random.default_rng(3).integers(1, most, 39)))
     clf = bd.BayesClassifier.from_pymc(model, trace, states=["no", "yes"], data={"cost": np.arange(40.0)})
     expected = expit(np.outer(trace.posterior["slope"], DOSE)).mean(axis=0)
     np.testing.assert_allclose(clf.predict_proba(pd.DataFrame({"dose": DOSE}))[:, 1], expected)
@@ -82,7 +83,7 @@ def test_of_a_few_rows_one_trial_is_left_out_at_a_time():
 
 def test_a_multinomial_has_a_state_for_each_column():
     chances = softmax(np.outer(DOSE, [0, 1, 2]), axis=1)
-    counts = RNG.multinomial(9, chances)
+    counts = np.random.default_rng(4).multinomial(9, chances)
     with pm.Model() as model:
         logits = pm.Normal("slope") * pm.Data("dose", DOSE)[:, None] * np.arange(3)
         pm.Multinomial("grades", 9, pm.math.softmax(logits, axis=1), observed=counts)
@@ -105,7 +106,7 @@ def test_trials_that_depend_on_one_another_are_refused():
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_bambi_binomial_needs_no_trials_in_new_rows():
-    rows = pd.DataFrame({"dose": DOSE, "n": 12, "k": RNG.binomial(12, expit(DOSE))})
+    rows = pd.DataFrame({"dose": DOSE, "n": 12, "k": np.random.default_rng(5).binomial(12, expit(DOSE))})
     model = bmb.Model("p(k, n) ~ 0 + dose", rows, family="binomial")
     trace = model.fit(500, tune=300, chains=2, cores=1, random_seed=0, progressbar=False)
     clf, slope = bd.BayesClassifier.from_bambi(model, trace), trace.posterior["dose"].values
