@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy  # its `stats` is slow to import, and loads on first use
 import xarray as xr
+from scipy import stats
 
 from bayes_decide.core.draws import Draws, by_draw, draw_dims, in_order_of, without_draws
 from bayes_decide.core.labels import listed, suggestion
@@ -16,10 +16,9 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, ColumnLike, Table, TableLike, Vector
 from bayes_decide.decision.posterior.choice import DrawBelief
-from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
+from bayes_decide.decision.posterior.losses import EACH, ActionLosses, LossesLike
 from bayes_decide.decision.posterior.smoother import Smoother, originals
 
-EACH = "parameter"
 _MOST_QUANTITIES = 1000
 _MOST_LEVELS = 50
 
@@ -283,7 +282,7 @@ def _savings(extra: Table, estimate: Table) -> Vector:
 def _weak_effect(gap: float, gap_se: float) -> float:
     """The value of a normal effect that is just too weak to be found, by the unit normal loss integral."""
     spread = 2 * gap_se
-    return float(spread * scipy.stats.norm.pdf(gap / spread) - gap * scipy.stats.norm.sf(gap / spread))
+    return float(spread * stats.norm.pdf(gap / spread) - gap * stats.norm.sf(gap / spread))
 
 
 def _with_net_gain(

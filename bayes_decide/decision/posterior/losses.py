@@ -15,6 +15,7 @@ from bayes_decide.core.labels import ByLabel, as_labels, listed
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Floats, Frame, Label, Labels, Table, Vector
 
+EACH = "parameter"
 _MOST_BATCHES = 1000
 _SHORTEST_RUN = 4
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy  # its `stats` is slow to import, and loads on first use
-from scipy import linalg, optimize
+from scipy import linalg, optimize, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import threadpool_limits
@@ -116,7 +115,7 @@ class Smoother:
     @cached_property
     def _ranks(self) -> Table:
         """A lone tree works in single precision, in which a parameter's units would matter."""
-        return np.asarray(scipy.stats.rankdata(self._x, axis=0))
+        return np.asarray(stats.rankdata(self._x, axis=0))
 
     def _pooled(self, y: Vector, members: list[Table]) -> Table:
         """Each fold's shares are those that serve the other folds best."""
@@ -249,10 +248,7 @@ def _terms(parameters: int, most_columns: int) -> list[_Term]:
 def _basis(x: Table, weight: Vector, columns: _Term) -> Array:
     """The columns by (column, draw), each with mean zero and variance one. Single precision halves the memory."""
     centered = x - weight @ x
-    values, angle = (
-        (centered / np.abs(centered).max(axis=0)).T,
-        np.pi * (scipy.stats.rankdata(x.T, axis=1) - 0.5) / len(x),
-    )
+    values, angle = (centered / np.abs(centered).max(axis=0)).T, np.pi * (stats.rankdata(x.T, axis=1) - 0.5) / len(x)
     angle, basis = angle.astype(np.float32), np.empty((len(columns), len(x)), dtype=np.float32)
     for place, factors in enumerate(columns):
         column = np.ones(len(x))

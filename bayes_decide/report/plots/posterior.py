@@ -13,8 +13,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.plotting import COLORS, GUIDE, axes, finish, series, shade, text
 from bayes_decide.core.types import Array, ColumnLike
 from bayes_decide.decision.posterior.choice import DrawBelief
-from bayes_decide.decision.posterior.information import EACH
-from bayes_decide.decision.posterior.losses import ActionLosses, LossesLike
+from bayes_decide.decision.posterior.losses import EACH, ActionLosses, LossesLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
