@@ -63,10 +63,10 @@ def loss_option(
 
 
 def command_loss(
-    path: str | None, rates: Rates | None, decimal: str | None, states: Labels, columns: Iterable[str]
+    path: str | None, rates: Rates, decimal: str | None, states: Labels, columns: Iterable[str]
 ) -> Loss | None:
     """That of --loss, or of --under and --over."""
-    if rates is None or (rates.under is None and rates.over is None):
+    if rates.under is None and rates.over is None:
         return loss_option(path, decimal, states, columns)
     if states != AMOUNT:
         raise ValueError("--under and --over are for an amount. Fit with --amount; or for classes, give a --loss file.")

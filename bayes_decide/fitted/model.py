@@ -35,10 +35,8 @@ from bayes_decide.models.regression import Curve, LeftOutCurve
 from bayes_decide.tables.batches import Batches
 from bayes_decide.tables.cases import with_related
 from bayes_decide.tables.schema import Schema, as_table
-from bayes_decide.tables.similarity import row_hashes
+from bayes_decide.tables.similarity import check_bits, short_hashes
 from bayes_decide.tables.training import Training
-
-_SPARE_BITS = 10
 
 type ClassPriorOption = ClassPriorLike | ModelFunction | None
 """A classifier's `class_prior=`. None is the posterior from the training counts."""
@@ -68,9 +66,7 @@ class Summary:
 
 
 def row_checks(x: Table, state: Array, training_rows: int) -> Codes:
-    """A row that is none of the training rows has the check of one about once in a thousand times."""
-    unused = np.uint64(64 - _SPARE_BITS - training_rows.bit_length())
-    return (row_hashes(np.column_stack([x, state])) >> unused).astype(np.intp)
+    return short_hashes(np.column_stack([x, state]), check_bits(training_rows))
 
 
 @dataclass(frozen=True, eq=False)

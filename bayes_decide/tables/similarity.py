@@ -60,6 +60,16 @@ def _copies(x: Table, state: Codes) -> Codes | None:
     return groups
 
 
+def check_bits(rows: int) -> int:
+    """So many that a row which is none of these has the short hash of one about once in a thousand times."""
+    return rows.bit_length() + 10
+
+
+def short_hashes(x: Table, bits: int) -> Codes:
+    """The first bits of each row's hash, which are too few to give its values."""
+    return (row_hashes(x) >> np.uint64(64 - bits)).astype(np.intp)
+
+
 def row_hashes(x: Table) -> NDArray[np.uint64]:
     return np.asarray(_cell_hashes(x).sum(axis=1), dtype=np.uint64)
 

@@ -25,12 +25,11 @@ from bayes_decide.models.stack.donors import Donors
 from bayes_decide.models.stack.imputation import Imputer
 from bayes_decide.models.stack.members import BinnedRows, Members
 from bayes_decide.models.stack.reference import member_table
-from bayes_decide.tables.similarity import row_hashes
+from bayes_decide.tables.similarity import check_bits, short_hashes
 from bayes_decide.tables.training import Training
 
 _IMPUTATIONS = 8
 _BLOCK_ROWS = 2048
-_SPARE_BITS = 10
 _CHAINS, _DRAWS = 4, 2000
 
 
@@ -88,17 +87,13 @@ class Returning:
     def of(cls, curve: "StackCurve", columns: Codes, x: Table, is_time: bool) -> Self:
         if is_time:
             return cls(curve, columns, np.nanquantile(x[:, columns], [0, 1]), 0)
-        bits = len(x).bit_length() + _SPARE_BITS
-        return cls(curve, columns, np.unique(_checks(x[:, columns], bits)), bits)
+        bits = check_bits(len(x))
+        return cls(curve, columns, np.unique(short_hashes(x[:, columns], bits)), bits)
 
     def serves(self, x: Table) -> Mask:
         if self.bits:
-            return np.isin(_checks(x[:, self.columns], self.bits), self.known)
+            return np.isin(short_hashes(x[:, self.columns], self.bits), self.known)
         return np.asarray((self.known[0] <= x[:, self.columns[0]]) & (x[:, self.columns[0]] < self.known[1]))
-
-
-def _checks(x: Table, bits: int) -> Codes:
-    return (row_hashes(x) >> np.uint64(64 - bits)).astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +126,6 @@ class StackCurve(Curve):
 
     def unseen(self, rows: Training) -> Distributions:
         """Of each training row, by members that never saw its fold."""
-        if rows.groups is not None and not rows.groups.any():
-            raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
         assert self.fold is not None
         x, parts = as_unseen(rows, self.fold)[:, : self.canonical.width], rows_by_code(self.fold)
         by_fold = [self.distributions(x[held], fold) for fold, held in enumerate(parts)]
@@ -148,9 +141,13 @@ class StackCurve(Curve):
 
         return fill_rows(of_block, size, max(_BLOCK_ROWS * 32 // size[1], 1))
 
+    def levels_of(self, rows: Distributions, amount: Vector) -> Vector:
+        """The mass below the middle of each amount's span."""
+        return self.pooling.errors.levels_of(rows, self.scale.spans(amount).middle)
+
     def predictive_of(self, rows: Distributions) -> Predictive:
         def mass_below(chosen: Codes, amount: Vector) -> Vector:
-            return self.pooling.errors.levels_of(rows.take(chosen), self.scale.spans(amount).middle)
+            return self.levels_of(rows.take(chosen), amount)
 
         table, reach = self.quantiles_of(rows, LEVELS), None
         for block in row_blocks(len(table), _BLOCK_ROWS):
@@ -205,6 +202,8 @@ class StackCurve(Curve):
         return self._by_row(both[:, :-1], lambda curve, places, rows: curve.log_density_of(rows, both[places, -1]))
 
     def left_out(self, rows: Training, rng: np.random.Generator) -> LeftOutCurve:
+        if rows.groups is not None and not rows.groups.any():
+            raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
         unseen = self.unseen(rows)
         return LeftOutCurve(self.log_density_of(unseen, rows.x[:, -1], rows.censored), self.predictive_of(unseen))
 

@@ -6,7 +6,6 @@ from typing import NoReturn, cast
 import numpy as np
 
 from bayes_decide.core.notices import NotSupportedError, check_choice, notify
-from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.types import Label, Labels, Table, Vector
 from bayes_decide.models.abilities import Discriminates
 from bayes_decide.models.amounts.curve import StackCurve
@@ -94,9 +93,6 @@ class CurveDensity(Discriminates):
         if not isinstance(self.curve, StackCurve):
             _check_complete(x, self.features)
         return np.zeros((len(x), 1))
-
-    def predictive(self, x: Table, rng: np.random.Generator) -> Predictive:
-        return self.curve.predictive(x, rng)
 
     def without_rows(self, rows: Training) -> "CurveDensity":
         return replace(self, curve=self.curve.without_rows(with_amount(rows)))

@@ -76,7 +76,7 @@ def with_returning_cases(curve: StackCurve, rows: Training, mark: CaseMark) -> S
 def _shared_error(curve: StackCurve, rows: Training) -> float:
     """The correlation between the left-out errors of two rows of one case."""
     assert rows.amount is not None
-    level = curve.pooling.errors.levels_of(curve.unseen(rows), curve.scale.spans(rows.amount).middle)
+    level = curve.levels_of(curve.unseen(rows), rows.amount)
     error, size = level - level.mean(), np.bincount(rows.units)
     products = (np.bincount(rows.units, error) ** 2).sum() - error @ error
     return float(products / ((size @ (size - 1)) * error.var() + 1e-12))
@@ -120,8 +120,7 @@ def _chosen(
 
 def _reach(curve: StackCurve, rows: Training) -> Table:
     assert rows.amount is not None
-    unseen = curve.unseen(rows if curve.pooling.donors.fold.max() < rows.units.max() else redesigned(rows, groups=None))
-    level = curve.pooling.errors.levels_of(unseen, curve.scale.spans(rows.amount).middle)
+    level = curve.levels_of(unseen := curve.unseen(rows), rows.amount)
     bands = np.array_split(unseen.location.argsort(), np.clip(len(level) // _REACH_ROWS, 1, _REACH_BANDS))
     return np.array([(np.median(unseen.location[band]), _highest_seen(level[band])) for band in bands]).T
 

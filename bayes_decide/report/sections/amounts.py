@@ -159,6 +159,10 @@ class ServiceLevels(Section):
         low, high = (belief.quantile(level).mean() for level in (1e-3, 1 - 1e-3))
         return numbers is not None and bool(low <= numbers.mean() <= high)
 
+    @cached_property
+    def _realized(self) -> Realized:
+        return Realized(self.findings.trials, self.findings.loss)
+
     def _line(self, label: str, provided: Vector) -> tuple[str, ...]:
         findings, trials, belief = self.findings, self.findings.trials, _belief(self.findings)
         assert trials.amount is not None
@@ -173,7 +177,7 @@ class ServiceLevels(Section):
         )
         if not self._is_priced:
             return line
-        cost = np.average(Realized(trials, findings.loss).of_numbers(provided).mean(axis=0), weights=trials.weights)
+        cost = np.average(self._realized.of_numbers(provided).mean(axis=0), weights=trials.weights)
         return *line, findings.money.result(cost), findings.money.cells.amount(cost - findings.risk["risk"].item())
 
     def _provided(self, level: float) -> Vector:
