@@ -1,3 +1,4 @@
+from .api.bandit import BayesBandit as BayesBandit
 from .api.classifier import BayesClassifier as BayesClassifier
 from .api.comparison import bayes_error_bounds as bayes_error_bounds
 from .api.comparison import compare as compare
@@ -37,6 +38,7 @@ from .decision.simple_rules import bayes_rule as bayes_rule
 from .decision.simple_rules import likelihood_ratio_test as likelihood_ratio_test
 from .decision.simple_rules import most_probable_rule as most_probable_rule
 from .decision.simple_rules import prior_rule as prior_rule
+from .evaluation.acting import saving_curve as saving_curve
 from .evaluation.calibration import calibration as calibration
 from .evaluation.calibrators import calibrate as calibrate
 from .evaluation.curves import cost_curve as cost_curve

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from amount_claims import AMOUNT_CLAIMS, AMOUNT_WORLDS, AmountRun
 from claims import CLAIMS, Run
+from feedback_claims import FEEDBACK_CLAIMS, FEEDBACK_WORLDS, FeedbackRun
 from joblib import Parallel, delayed
 from own_models import CELLS, OWN_CLAIMS, OWN_MODELS
 from related_worlds import RELATED_WORLDS
@@ -24,8 +25,9 @@ from worlds import MODELERS_WORLDS, WORLDS
 
 import bayes_decide as bd
 
-EVERY_CLAIM = CLAIMS | AMOUNT_CLAIMS
+EVERY_CLAIM = CLAIMS | AMOUNT_CLAIMS | FEEDBACK_CLAIMS
 AUDITED = WORLDS | RELATED_WORLDS
+EVERY_WORLD = AUDITED | MODELERS_WORLDS | AMOUNT_WORLDS | FEEDBACK_WORLDS
 FAMILIES = {
     name: name for name in ("gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", "auto", "student_t")
 } | {"transformed": bd.Transformed()}
@@ -53,8 +55,8 @@ def measure(world: str, family: str, seed: int, claims: Iterable[str] = CLAIMS) 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", bd.Notice)
         try:
-            kind = AmountRun if world in AMOUNT_WORLDS else Run
-            run = kind.fit((AUDITED | MODELERS_WORLDS | AMOUNT_WORLDS)[world], (FAMILIES | OWN_MODELS)[family], seed)
+            kind = AmountRun if world in AMOUNT_WORLDS else FeedbackRun if world in FEEDBACK_WORLDS else Run
+            run = kind.fit(EVERY_WORLD[world], (FAMILIES | OWN_MODELS)[family], seed)
         except ValueError as error:
             return [{"world": world, "family": family, "claim": claim, "refusal": str(error)} for claim in claims]
         for claim in claims:
@@ -115,6 +117,7 @@ def main() -> None:
     parser.add_argument("--worlds", nargs="+", choices=AUDITED, default=list(AUDITED))
     parser.add_argument("--related", action="store_true", help="only the worlds in which rows belong together")
     parser.add_argument("--amounts", action="store_true", help="only the worlds in which the state is an amount")
+    parser.add_argument("--feedback", action="store_true", help="only the worlds in which actions change outcomes")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--claims", nargs="+", choices=CLAIMS)
     parser.add_argument(
@@ -129,6 +132,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.amounts:
         claims, pairs = list(AMOUNT_CLAIMS), ((world, "auto") for world in AMOUNT_WORLDS)
+    elif options.feedback:
+        claims, pairs = list(FEEDBACK_CLAIMS), ((world, "auto") for world in FEEDBACK_WORLDS)
     elif options.own_models is None:
         worlds = RELATED_WORLDS if options.related else options.worlds
         claims, pairs = options.claims or list(CLAIMS), itertools.product(worlds, options.families)
@@ -149,7 +154,7 @@ def main() -> None:
     runs = pd.DataFrame(records)
     table = cells(runs)
     failed, noisy = table[table.verdict.isin(["FAILS", "wide"])], runs[runs.world == "clean"].notice.dropna()
-    if options.own_models is not None or options.amounts:
+    if options.own_models is not None or options.amounts or options.feedback:
         print(table.round(3).to_string(index=False), end="\n\n")
     print(summary(table).to_string(), "", failed.round(3).to_string(index=False), sep="\n")
     print(f"\nNotices on clean data: {noisy.nunique()}", *noisy.unique()[:5], sep="\n")

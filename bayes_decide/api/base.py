@@ -1,4 +1,4 @@
-"""What all three estimators share, and the way from an estimator to its fitted model and back."""
+"""What the estimators share, and the way from an estimator to its fitted model and back."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -40,7 +40,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """The posterior draws, for `az.summary` and ArviZ's plots.
 
         A point estimate is one draw. A sampled model also has the group `sample_stats`. A polynomial's coefficients
-        are those of its Legendre terms. The default model's parameters are its members' weights.
+        are those of its Legendre terms. The default model's parameters are its members' weights; a bandit's gives each
+        action's mean outcome.
         """
         return posterior_tree(criteria.described(self._fitted))
 

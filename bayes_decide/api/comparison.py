@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.api.bandit import BayesBandit
 from bayes_decide.api.base import Estimator, fitted_model, settings_of
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.density import DensityEstimator
@@ -28,7 +29,7 @@ from bayes_decide.models.numerics import by_pattern
 from bayes_decide.tables.arguments import read_fit_data
 from bayes_decide.tables.cases import as_cases
 
-type AnyEstimator = BayesClassifier | BayesRegressor | DensityEstimator
+type AnyEstimator = BayesClassifier | BayesRegressor | BayesBandit | DensityEstimator
 
 
 def compare(
@@ -40,7 +41,7 @@ def compare(
     folds: int | None = None,
     include: str | Iterable[str] = (),
 ) -> pd.DataFrame:
-    """Rank classifiers, regressors or densities that were fitted on the same rows.
+    """Rank classifiers, regressors, bandits or densities that were fitted on the same rows.
 
     Parameters
     ----------
@@ -138,6 +139,8 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare takes a mapping from names to fitted models.")
+    if any(isinstance(model, BayesBandit) or getattr(model, "log", None) for model in models.values()):
+        return _compare_bandits(models, criterion, loss, class_prior)
     kinds = (BayesClassifier | Trials, BayesRegressor | Trials, DensityEstimator)
     if not any(all(isinstance(model, kind) for model in models.values()) for kind in kinds):
         raise TypeError(
@@ -151,6 +154,24 @@ def compare(
     if own := [settings_of(model).policy for model in models.values() if isinstance(model, BayesRegressor)]:
         loss = shared_loss(own, loss, criterion)
     return compare_fitted(entries, criterion, loss, class_prior, further).table
+
+
+def _compare_bandits(
+    models: ByLabel[AnyEstimator | Trials], criterion: str, loss: AnyLoss | None, class_prior: ClassPriorLike | None
+) -> pd.DataFrame:
+    """By their risks alone: a score of the outcomes would mostly judge the baseline, and hardly the effects."""
+    trials = {name: model.loo_trials() if isinstance(model, BayesBandit) else model for name, model in models.items()}
+    logs = [getattr(entry, "log", None) for entry in trials.values()]
+    if any(log is None for log in logs):
+        raise TypeError("A bandit compares only with other bandits. For another kind, use bd.risk(..., against=).")
+    own = [model.policy_ for model in models.values() if isinstance(model, BayesBandit)]
+    if loss is None and len(set(map(repr, own))) != 1:
+        raise ValueError("The bandits do not have one policy, so their risks would not compare. Give one as loss=.")
+    entries = {name: _entry(entry, None) for name, entry in trials.items()}
+    table = compare_fitted(
+        entries, "loo_risk" if criterion == "loo" else criterion, loss or own[0], class_prior, ()
+    ).table
+    return table.drop(columns=["loo", "loo_after_choice"], errors="ignore")
 
 
 def _entry(model: AnyEstimator | Trials, folds: int | None) -> Entry:

@@ -2,6 +2,7 @@
 
 from typing import cast
 
+from bayes_decide.api.bandit import BayesBandit
 from bayes_decide.api.base import with_fitted
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.density import DensityEstimator
@@ -15,7 +16,7 @@ from bayes_decide.models.catalog import Model
 from bayes_decide.models.inference.builder import ModelFunction
 from bayes_decide.storage.files import read_saved
 
-type Saved = BayesClassifier | BayesRegressor | DensityEstimator | Rule | Trials
+type Saved = BayesClassifier | BayesRegressor | BayesBandit | DensityEstimator | Rule | Trials
 
 
 @shows_progress("Loading")
@@ -50,5 +51,7 @@ def load(path: PathLike, model: Model | RegressionModel = None, *, class_prior: 
     if not isinstance(saved, tuple):
         return saved
     options, fitted = saved
-    kind = {kind.__name__: kind for kind in (BayesClassifier, BayesRegressor, DensityEstimator)}[options.pop("kind")]
+    kind = {kind.__name__: kind for kind in (BayesClassifier, BayesRegressor, BayesBandit, DensityEstimator)}[
+        options.pop("kind")
+    ]
     return cast(Saved, with_fitted(kind(**options), fitted))

@@ -14,11 +14,12 @@ from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.policy import LossLike, RuleLike
 from bayes_decide.decision.regions import Boundary
 from bayes_decide.fitted import boundaries, cutoffs, scores
+from bayes_decide.fitted.batch_mix import estimated_class_prior
 from bayes_decide.fitted.decisions import merged_policy, ready_policy
 from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.information import information
 from bayes_decide.fitted.model import ClassPriorOption
-from bayes_decide.fitted.monitoring import LEAST_SHIFT, estimated_class_prior, monitor
+from bayes_decide.fitted.monitoring import LEAST_SHIFT, monitor
 from bayes_decide.fitted.new_rows import expecting_gaps, warn_if_costs_are_rescaled
 from bayes_decide.fitted.prior_sensitivity import prior_sensitivity
 from bayes_decide.models.queries.shape import check_has_marginal

@@ -1,4 +1,4 @@
-"""The report of a classifier or a regressor, of trials or of a posterior's decision, from Python."""
+"""The report of a fitted model, of trials or of a posterior's decision, from Python."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.api.bandit import BayesBandit
 from bayes_decide.api.base import fitted_model, settings_of
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.regressor import BayesRegressor
@@ -36,7 +37,7 @@ from bayes_decide.tables.weights import WeightsLike, weighted_trials
 
 @shows_progress("Writing the report")
 def write_report(
-    source: BayesClassifier | BayesRegressor | Trials | xr.Dataset,
+    source: BayesClassifier | BayesRegressor | BayesBandit | Trials | xr.Dataset,
     path: PathLike,
     *,
     loss: LossLike | None = None,
@@ -139,7 +140,7 @@ def write_report(
         "batch": batch,
     }
     with overheard() as notices:
-        if not isinstance(source, BayesClassifier | BayesRegressor):
+        if not isinstance(source, BayesClassifier | BayesRegressor | BayesBandit):
             check_trials(source, may_be_amounts=True)
             if test is not None or time is not None:
                 raise ValueError("test= and time= need a classifier as the source, as trials cannot be fitted again.")
@@ -155,7 +156,12 @@ def write_report(
             if time is not None:
                 model = _with_backtest(source, model, policy, time, every, start, delay)
             if test is not None and not isinstance(test, Trials):
-                test = _test_trials(model, policy, *test, weights, source.weighting)
+                if not isinstance(source, BayesBandit):
+                    test = _test_trials(model, policy, *test, weights, source.weighting)
+                elif weights is None:
+                    test = source.trials(*test)
+                else:
+                    raise ValueError("A bandit's rows take no weights. Drop weights=.")
             findings = Findings.of_model(model, policy, test and with_columns(test, data), origin, against)
         if against is not None:
             findings = findings.compared(against, _name_of(against))
@@ -203,7 +209,7 @@ def _for_kept_rows[Given](model: FittedModel, table: pd.DataFrame | pd.Series, g
 
 
 def _with_backtest(
-    clf: BayesClassifier | BayesRegressor,
+    clf: BayesClassifier | BayesRegressor | BayesBandit,
     model: FittedModel,
     policy: Policy,
     time: Any,

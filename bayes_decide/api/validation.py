@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 
+from bayes_decide.api.bandit import BayesBandit
 from bayes_decide.api.base import settings_of
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.comparison import AnyEstimator
@@ -26,6 +27,7 @@ from bayes_decide.fitted.cross_validation import Splitter, Study, by_size, cross
 from bayes_decide.fitted.regression import RegressionLoss, needs_draws, regression_policy
 from bayes_decide.fitted.timeline import Step
 from bayes_decide.tables.censoring import CensoredLike
+from bayes_decide.tables.logs import LoggedLike, read_log
 from bayes_decide.tables.weights import WeightsLike
 
 
@@ -225,7 +227,7 @@ def learning_curve(
 
 @shows_progress("Backtesting")
 def backtest(
-    clf: BayesClassifier | BayesRegressor,
+    clf: BayesClassifier | BayesRegressor | BayesBandit,
     X: TableLike,
     y: ColumnLike,
     *,
@@ -242,6 +244,8 @@ def backtest(
     groups: GroupsLike = None,
     sample_weight: ColumnLike | None = None,
     censored: CensoredLike | None = None,
+    action: LoggedLike | None = None,
+    propensity: LoggedLike | float | None = None,
     data: FrameLike | None = None,
     interval: float = 0.9,
 ) -> xr.Dataset:
@@ -251,7 +255,7 @@ def backtest(
 
     Parameters
     ----------
-    clf : BayesClassifier or BayesRegressor
+    clf : BayesClassifier, BayesRegressor or BayesBandit
         Its options are used for each fit, and its policy for the decisions. It is left as it is.
     X : DataFrame or array_like
         The rows, in any order.
@@ -287,6 +291,8 @@ def backtest(
         Each row's weight, for the fits and the costs. The classifier's `weighting` says what it means.
     censored : array_like or str, optional
         As in a regressor's `fit`.
+    action, propensity : array_like or str, optional
+        As in a bandit's `fit`. Its result also has `logged_risk` and `logged_saving`, by period and overall.
     data : DataFrame or mapping, optional
         Other columns that `time`, `per` or per-row costs name.
     interval : float, default 0.9
@@ -324,14 +330,22 @@ def backtest(
     >>> (result.risk > 2 * result.promised).values.tolist()
     [False, False, True]
     """
-    if not isinstance(clf, BayesClassifier | BayesRegressor):
+    if not isinstance(clf, BayesClassifier | BayesRegressor | BayesBandit):
         raise TypeError(
-            f"backtest takes a BayesClassifier or a BayesRegressor; got {type(clf).__name__}. "
+            f"backtest takes a BayesClassifier, a BayesRegressor or a BayesBandit; got {type(clf).__name__}. "
             "Wrap a classifier: bd.BayesClassifier(it)."
         )
     check_fraction("interval", interval)
     is_of_amount, settings = isinstance(clf, BayesRegressor), settings_of(clf)
-    if is_of_amount:
+    log, weighting = None, getattr(clf, "weighting", None)
+    if isinstance(clf, BayesBandit):
+        if action is None or sample_weight is not None or censored is not None:
+            raise ValueError("A bandit's backtest needs action=, and takes no sample_weight= or censored=.")
+        X, y, log, _ = read_log(X, y, action, propensity, settings.loss)
+        is_of_amount = settings.loss.states == AMOUNT
+    elif action is not None or propensity is not None:
+        raise ValueError("action= and propensity= are for a BayesBandit. Drop them.")
+    elif is_of_amount:
         regression_policy(loss or settings.policy)  # it refuses what is no loss for an amount
         settings = replace(settings, policy=None) if needs_draws(settings.policy) else settings
     elif censored is not None:
@@ -342,7 +356,7 @@ def backtest(
     )
     if isinstance(policy.rule, Rule):  # before the fits
         check_takes_class_prior(policy)
-    history = History.read(X, y, time, every, groups, sample_weight, clf.weighting, data, is_of_amount, censored)
+    history = History.read(X, y, time, every, groups, sample_weight, weighting, data, is_of_amount, censored, log)
     timeline = history.timeline(settings, policy, start, delay)
     if loss is None and callable(rule):  # the rules that it makes bring their loss
         with quietly():

@@ -9,22 +9,25 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from bayes_decide.api.bandit import BayesBandit
 from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.regressor import BayesRegressor
-from bayes_decide.cli.inputs import Decider, check_filled, column_names, command_loss, cost_columns
-from bayes_decide.cli.options import Amounts, Learning
+from bayes_decide.cli.inputs import Decider, check_filled, column_names, command_loss, cost_columns, read_loss_file
+from bayes_decide.cli.logs import LogColumns, read_log_columns
+from bayes_decide.cli.options import Amounts, Feedback, Learning
 from bayes_decide.cli.times import read_times
 from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import factorize, listed, suggestion
-from bayes_decide.core.loss import Loss, is_free
+from bayes_decide.core.loss import Loss, check_loss, is_free
 from bayes_decide.core.notices import check_choice, notify, quietly
 from bayes_decide.core.rows import joined
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.amounts.family import RegressionModel
 from bayes_decide.models.catalog import Model
+from bayes_decide.models.feedback.family import FeedbackModel
 from bayes_decide.models.polynomial import Polynomial
 from bayes_decide.tables.censoring import CENSORED_NOTE
 from bayes_decide.tables.io.columns import MISSING_NUMBER, Column
@@ -61,6 +64,7 @@ class Cases:
     """How the file wrote its numbers."""
     is_of_amount: bool = False
     censored: pd.Series | None = None
+    log: LogColumns | None = None
 
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
@@ -70,7 +74,10 @@ class Cases:
             data.attrs = {"kinds": dict.fromkeys(self.identifiers, "identifier")}
         options: dict[str, Any] = {"weighting": self.weighting, "random_state": seed}
         clf: Decider
-        if self.is_of_amount:
+        if self.log is not None:
+            clf = BayesBandit(cast(FeedbackModel, model), loss=self.loss, random_state=seed)
+            clf.fit(self.x, self.y, action=self.log.action, propensity=self.log.propensity, groups=groups, data=data)
+        elif self.is_of_amount:
             clf = BayesRegressor(_regression(model), loss=self.loss or "squared", **options)
             clf.fit(self.x, self.y, groups, censored=self.censored, sample_weight=self.weights, data=data)
         else:
@@ -101,13 +108,19 @@ def _regression(model: Model) -> RegressionModel:
 def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Series | None = None) -> Cases:
     """The rows that have a state, with each column in the role that the options give it."""
     amounts = options if isinstance(options, Amounts) else Amounts()
-    y = read_outcomes(sheet, options.target, AMOUNT if amounts.amount else ())
-    states = AMOUNT if amounts.amount else factorize(y.to_numpy())[1]
-    loss = command_loss(options.loss, amounts, decimal, states, sheet.columns)
+    log = None
+    if isinstance(options, Feedback) and options.action is not None:
+        loss: Loss | None
+        loss = _feedback_loss(sheet, options, amounts.amount, decimal)
+        y = (log := read_log_columns(sheet, options.target, options, loss)).outcome
+    else:
+        y = read_outcomes(sheet, options.target, AMOUNT if amounts.amount else ())
+        states = AMOUNT if amounts.amount else factorize(y.to_numpy())[1]
+        loss = command_loss(options.loss, amounts, decimal, states, sheet.columns)
     if amounts.censored is not None and not amounts.amount:
         raise ValueError("--censored is for an amount. Add --amount.")
     censored = None if amounts.censored is None else read_flags(sheet, amounts.censored, y.notna())
-    groups, labeled = read_groups(sheet, options.group), y.notna()
+    groups, labeled = read_groups(sheet, options.group), y.notna() | (log is not None)
     if options.weighting is not None and options.weights is None:
         raise ValueError("--weighting says what the weights mean. Name their column with --weights.")
     if groups is not None and not options.groups:
@@ -123,6 +136,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     )
     notes = dict.fromkeys(column_names(sheet, options.ignore), _IGNORED_NOTE)
     notes |= {str(column.name): note for column, note in roles if column is not None}
+    notes |= {} if log is None else log.notes
     x, left_out = _read_features(sheet, options, notes)
     notes |= left_out
 
@@ -131,7 +145,9 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     others = [
         name for name in notes if name not in (part.name for part in (y, weights, time, censored) if part is not None)
     ]
-    data = kept_columns(sheet, others) | cost_columns(sheet, loss)
+    data = kept_columns(sheet, [name for name in others if log is None or name not in log.notes]) | cost_columns(
+        sheet, loss
+    )
     if time is not None:
         check_filled(time[labeled], "--time")
         data[time.name] = time
@@ -149,7 +165,20 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
         sheet.conventions,
         amounts.amount,
         None if censored is None else censored[labeled],
+        log,
     )
+
+
+def _feedback_loss(sheet: Sheet, options: Learning, is_amount: bool, decimal: str | None) -> Loss:
+    """Its header says whether the outcome is an amount, so --amount may be left out."""
+    if options.loss is None:
+        raise ValueError("--action needs a --loss file, with the cost of each action for each outcome.")
+    with quietly():
+        found = () if is_amount else sheet[options.target].categories().dropna().unique()
+    loss = read_loss_file(options.loss, decimal, AMOUNT if is_amount else found, sheet.columns)
+    if is_amount:
+        check_loss(loss, AMOUNT)
+    return loss
 
 
 def _read_features(sheet: Sheet, options: Learning, taken: Container[str]) -> tuple[pd.DataFrame, dict[str, str]]:

@@ -24,10 +24,11 @@ from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Vector
 from bayes_decide.decision.policy import Policy, has_limits, limits_of, period_columns
 from bayes_decide.evaluation.frames import decision_columns, to_frame
+from bayes_decide.fitted.batch_mix import estimated_class_prior
 from bayes_decide.fitted.decisions import decide_rows
 from bayes_decide.fitted.explanation import explain
-from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.monitoring import estimated_class_prior
+from bayes_decide.fitted.feedback import explore
+from bayes_decide.fitted.model import FittedModel, fixed_seed
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.scores import score_rows
 from bayes_decide.report.sentences import reasons_in_words
@@ -38,6 +39,8 @@ from bayes_decide.tables.schema import Role
 from bayes_decide.tables.training import Training
 
 _MOST_CASES = 5_000_000
+_OF_FEEDBACK = ("decision", "expected_loss", "supported", "propensity")
+_NO_RIVAL = "no case like it ever got another action"
 
 
 def run_decide(options: DecideOptions) -> None:
@@ -45,6 +48,10 @@ def run_decide(options: DecideOptions) -> None:
     if options.data.endswith(".nc") and options.model_file.suffix != ".nc":
         raise ValueError(f"The model comes first: bayes-decide decide {options.data} {options.model_file}")
     model = load_model(options.model_file, options.model)
+    if options.explore and not model.is_of_feedback:
+        raise ValueError("--explore is for a model that was fitted with --action. Drop it.")
+    if options.seed is None:  # with one seed, each day's first rows would draw the same lots
+        options = replace(options, seed=fixed_seed(None) if options.explore else 0)
     estimates = options.class_prior == "estimate"  # from each sheet, and until then any mix stands for it
     policy = command_policy(
         model, replace(options, class_prior="uniform") if estimates else options, options.decimal, ()
@@ -105,9 +112,11 @@ def decided_sheet(
         class_prior = estimated_class_prior(model, score_rows(model, x)[0])
         note(f"Class prior, {class_prior.source}, with 90% intervals:\n{class_prior.interval().round(3)}")
         policy = replace(policy, class_prior=class_prior)
-    data, rng = policy_columns(sheet, policy), np.random.default_rng([options.seed, part])
+    data, rng = policy_columns(sheet, policy), np.random.default_rng([options.seed or 0, part])
     beside = pd.DataFrame(data) if data else None
-    if (weights := fitted_column(sheet, model, Role.WEIGHT)) is None or not has_limits(policy):
+    if options.explore:
+        result = explore(model, x, policy, None, beside, rng)
+    elif (weights := fitted_column(sheet, model, Role.WEIGHT)) is None or not has_limits(policy):
         result = decide_rows(model, x, policy, data=beside, random_state=rng)
     else:
         counts = read_weights(sheet, weights, pd.Series(True, x.index))
@@ -115,7 +124,9 @@ def decided_sheet(
     if "shadow_price" in result:
         _note_prices(result["shadow_price"])
     result["expected_loss"] = _rounded(result["expected_loss"])
-    if model.is_of_amount:
+    if model.is_of_feedback:
+        added = to_frame(result[[name for name in _OF_FEEDBACK if name in result]])
+    elif model.is_of_amount:
         added = _amount_columns(model, x, result)
     else:
         added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
@@ -125,7 +136,10 @@ def decided_sheet(
             explanation = explain(
                 model, x, policy, top=options.reasons, decision=result if is_priced else None, data=beside
             )
-        added = added.join(_with_overriding_reason(reasons_in_words(explanation), result, policy))
+        reasons = _with_overriding_reason(reasons_in_words(explanation), result, policy, options.explore)
+        if model.is_of_feedback:
+            reasons.loc[explanation["saving"].isnull().values & (reasons["reason_1"] == ""), "reason_1"] = _NO_RIVAL
+        added = added.join(reasons)
     original = sheet.cells.frame
     if clashes := [name for name in original if name in added]:
         notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
@@ -143,14 +157,19 @@ def _amount_columns(model: FittedModel, x: pd.DataFrame, result: xr.Dataset) -> 
     return pd.DataFrame(columns | {f"predicted_{name}": values.values for name, values in ends.items()}, x.index)
 
 
-def _with_overriding_reason(reasons: pd.DataFrame, result: xr.Dataset, policy: Policy) -> pd.DataFrame:
-    """For a row that was kept from its best action by a capacity or by its novelty, that is the first reason."""
-    if not has_limits(policy) and policy.novel is None:
+def _with_overriding_reason(reasons: pd.DataFrame, result: xr.Dataset, policy: Policy, explores: bool) -> pd.DataFrame:
+    """For a row that a limit, a lot or its novelty kept from its best action, that is the first reason."""
+    if not has_limits(policy) and policy.novel is None and not explores:
         return reasons
     expected = pd.DataFrame(result["expected_loss"].to_pandas())
     taken = expected.columns.get_indexer(result["decision"].values)
     is_moved = (taken < 0) | (expected.to_numpy()[np.arange(len(expected)), taken] > expected.min(axis=1).to_numpy())
-    if policy.novel is None:
+    if explores:
+        first, is_moved = (
+            ["drawn at random, to learn"] * len(taken),
+            is_moved | expected.isna().to_numpy()[np.arange(len(taken)), taken],
+        )
+    elif policy.novel is None:
         first = [f"no place was left for {best}" for best in expected.idxmin(axis=1)]
     else:
         first, is_moved = (

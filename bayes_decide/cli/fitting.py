@@ -8,6 +8,7 @@ from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.cases import read_cases
 from bayes_decide.cli.inputs import Decider, check_files, class_prior_option, file_name, model_option, read_options
+from bayes_decide.cli.logs import check_no_log
 from bayes_decide.cli.options import CompareOptions, FitOptions
 from bayes_decide.cli.policy import default_loss_note, rule_keywords
 from bayes_decide.cli.streaming import should_stream, summarize_streamed
@@ -31,6 +32,7 @@ from bayes_decide.report.numbers import amount, percent
 from bayes_decide.tables.io.reading import Sheet
 
 _COMPARED = ("auto", "gaussian", "lda", "naive_bayes", "kde", "knn")
+_NOT_WITH_ACTION = ("class_prior", "gaps", "rule", "stream", "scheduler", "weights", "censored", "under", "over")
 _KEPT_FOR_LATER_FILES = ("decimal", "missing", "keep_case")
 
 
@@ -39,6 +41,10 @@ def run_fit(options: FitOptions) -> None:
     check_time_options(options)
     if options.amount and (options.class_prior or options.gaps or options.rule or options.stream or options.scheduler):
         raise ValueError("--class-prior, --gaps, --rule and streaming are for classes. Drop them, or drop --amount.")
+    if options.action is None:
+        check_no_log(options)
+    elif given := [name for name in _NOT_WITH_ACTION if getattr(options, name)]:
+        raise ValueError(f"--{given[0].replace('_', '-')} does not go with --action. Drop it.")
     with working("Fitting"):
         clf, time = _fit_file(options, model_option(options.model))
     reading = {name: value for name in _KEPT_FOR_LATER_FILES if (value := getattr(options, name))}
@@ -68,7 +74,7 @@ def run_fit(options: FitOptions) -> None:
 
 def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | None]:
     """The estimator, and the times of its rows if --time names them."""
-    if options.amount or not should_stream(options.data, options):
+    if options.amount or options.action or not should_stream(options.data, options):
         sheet = _read_sheet(options)
         time = None if options.time is None else read_times(sheet, options.time, options.date_format)
         cases = read_cases(sheet, options, options.decimal, time)

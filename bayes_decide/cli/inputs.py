@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import pandas as pd
 
+from bayes_decide.api.bandit import BayesBandit
 from bayes_decide.api.base import fitted_model
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.loading import load
@@ -29,7 +30,7 @@ from bayes_decide.tables.io.conventions import Names, ReadOptions, read_number, 
 from bayes_decide.tables.io.loss_file import read_cost, read_loss
 from bayes_decide.tables.io.reading import Sheet
 
-type Decider = BayesClassifier | BayesRegressor
+type Decider = BayesClassifier | BayesRegressor | BayesBandit
 
 
 def read_options(options: Reading, as_fitted: Mapping[str, Any] | None = None) -> ReadOptions:
@@ -124,8 +125,10 @@ def load_model(path: Path, code: str | None) -> FittedModel:
 
 def load_decider(path: Path, code: str | None) -> Decider:
     loaded = load(path, None if code is None else model_option(code))
-    if not isinstance(loaded, BayesClassifier | BayesRegressor):
-        raise ValueError(f"{path} holds a {type(loaded).__name__}. The command line needs a classifier or a regressor.")
+    if not isinstance(loaded, BayesClassifier | BayesRegressor | BayesBandit):
+        raise ValueError(
+            f"{path} holds a {type(loaded).__name__}. The command line needs a classifier, a regressor or a bandit."
+        )
     if not fitted_model(loaded).schema.named:
         raise ValueError(f"{path} was fitted on an array, so its columns have no names. Fit it on a frame.")
     return loaded

@@ -11,6 +11,7 @@ from bayes_decide.cli.inputs import (
     load_decider,
     read_options,
 )
+from bayes_decide.cli.logs import check_no_log, read_log_columns
 from bayes_decide.cli.options import MonitorOptions
 from bayes_decide.cli.policy import announced, command_policy, policy_columns
 from bayes_decide.cli.terminal import say, show_json
@@ -19,6 +20,7 @@ from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.monitoring import LEAST_SHIFT, NO_ROWS, monitor
 from bayes_decide.report.sentences import monitor_findings
 from bayes_decide.tables.io.reading import Sheet
+from bayes_decide.tables.logs import read_log
 from bayes_decide.tables.schema import Role
 
 ALARM = 3
@@ -32,7 +34,7 @@ def run_monitor(options: MonitorOptions) -> None:
     if not len(model.examples.x) and not model.has_no_labels:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
     sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
-    result = watch(model, sheet, options, clf.weighting)
+    result = watch(model, sheet, options, getattr(clf, "weighting", None))
     if options.as_json:
         show_json(_figures(result))
     else:
@@ -49,19 +51,27 @@ def watch(model: FittedModel, sheet: Sheet, options: MonitorOptions, weighting: 
     policy = announced(model, command_policy(model, options, options.decimal, sheet.columns))
     costs = policy_columns(sheet, policy, allow_gaps=True)
     every_row = pd.Series(True, sheet.cells.frame.index)
-    y = _true_states(model, sheet, options.target)
+    x, log, name = sheet.features(model.schema), None, options.target or fitted_column(sheet, model, Role.STATE)
+    if not model.is_of_feedback:
+        check_no_log(options)
+        y = _true_states(model, sheet, options.target)
+    elif name is None or (options.target is None and sheet[name].categories().isna().all()):
+        y = None
+    else:
+        _, y, log, _ = read_log(x, *read_log_columns(sheet, name, options, policy.loss, model), policy.loss)
     return monitor(
         model,
-        sheet.features(model.schema),
+        x,
         y,
         policy,
         least_shift=LEAST_SHIFT if options.least_shift is None else options.least_shift,
         groups=read_groups(sheet, fitted_column(sheet, model, Role.GROUP)),
         weights=read_weights(sheet, fitted_column(sheet, model, Role.WEIGHT), every_row),
-        decision=read_decisions(sheet, policy.loss, every_row),
+        decision=None if model.is_of_feedback else read_decisions(sheet, policy.loss, every_row),
         data=pd.DataFrame(costs) if costs else None,
         weighting=weighting,
         censored=None if y is None else fitted_flags(sheet, model, every_row, y.notna()),
+        log=log,
     )
 
 

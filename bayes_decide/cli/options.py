@@ -95,6 +95,18 @@ class Amounts(Rates):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Feedback:
+    """What was done in each case."""
+
+    action: Annotated[
+        str | None, Option(metavar="COLUMN", help="The action that each case got, where that changes the outcome.")
+    ] = None
+    propensity: Annotated[
+        str | None, Option(metavar="COLUMN", help="The chance that this action had. By default it is estimated.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicyOptions(RuleOptions, Rates):
     """Each replaces a part of the policy that the model file holds."""
 
@@ -157,7 +169,7 @@ class Learning:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(Learning, Amounts, RuleOptions, Backtesting, Printing, Reading, Streaming):
+class FitOptions(Learning, Amounts, Feedback, RuleOptions, Backtesting, Printing, Reading, Streaming):
     """Learn from past cases, and save the model with its policy."""
 
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL.nc", help="Where to save the model.")]
@@ -183,12 +195,17 @@ class DecideOptions(PolicyOptions, Printing, Reading, Streaming):
     reasons: Annotated[
         int, Option(min=0, metavar="N", help="Add the N facts that most favor each decision, as reason_1 and so on.")
     ] = 0
+    explore: Annotated[
+        bool, Option("--explore", help="After a fit with --action: draw actions so as to learn, and add propensities.")
+    ] = False
     model: UserCode = None
-    seed: RandomSeed = 0
+    seed: Annotated[
+        int | None, Option(min=0, help="Fixes every random draw. By default it is 0, but --explore draws afresh.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportOptions(PolicyOptions, Presenting, Printing, Reading):
+class ReportOptions(PolicyOptions, Feedback, Presenting, Printing, Reading):
     """Write one HTML page: the policy, its cost, and how far to trust it."""
 
     model_file: ModelFile
@@ -206,7 +223,7 @@ class ReportOptions(PolicyOptions, Presenting, Printing, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorOptions(PolicyOptions, Printing, Reading):
+class MonitorOptions(PolicyOptions, Feedback, Printing, Reading):
     """Say how a new batch differs from the training cases. Exit with 3 on an alarm."""
 
     model_file: ModelFile

@@ -28,6 +28,7 @@ from bayes_decide.cli.inputs import (
     read_loss_file,
     read_options,
 )
+from bayes_decide.cli.logs import check_no_log, read_log_columns
 from bayes_decide.cli.options import AuditOptions, ReportOptions
 from bayes_decide.cli.policy import command_policy, limit_keywords, policy_columns
 from bayes_decide.cli.terminal import say, show_json, show_text
@@ -40,6 +41,7 @@ from bayes_decide.core.types import Label
 from bayes_decide.decision.policy import Policy, as_policy, period_columns
 from bayes_decide.fitted.decisions import scoring_model
 from bayes_decide.fitted.description import column_notes
+from bayes_decide.fitted.feedback import logged_trials
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, held_out_trials, loo_trials, training_columns
 from bayes_decide.fitted.seen import are_training_rows
@@ -48,6 +50,7 @@ from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import quoted
 from bayes_decide.tables.io.conventions import Names, require
 from bayes_decide.tables.io.reading import Sheet, kind_of
+from bayes_decide.tables.logs import read_log
 from bayes_decide.tables.schema import DATE_NOTE, Role
 from bayes_decide.tables.weights import weighted_trials
 
@@ -59,7 +62,7 @@ def run_report(options: ReportOptions) -> None:
         raise ValueError("A report needs the shares themselves. Give those that decide or monitor estimated.")
     with working("Writing the report"):
         with overheard() as notices:
-            findings = findings_of(model, options, clf.weighting)
+            findings = findings_of(model, options, getattr(clf, "weighting", None))
         report = Report(findings, notices)
         report.write_page(options.output)
     _show(report, options, details=False)
@@ -81,7 +84,7 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
     against = old or (options.against and _column(options.against, columns, "--against", model))
     if sheet is not None:
         beside = _columns_beside(model, policy, old, sheet, options)
-        trials = _test_trials(scoring_model(model, policy), sheet, options.target, beside, weighting)
+        trials = _test_trials(scoring_model(model, policy), sheet, options, policy.loss, beside, weighting)
         findings = Findings.of_model(model, policy, trials, file_name(str(options.test)))
     elif model.summary and model.summary.trials and not has_costs_for(model, policy.loss):
         raise ValueError(
@@ -157,10 +160,22 @@ def _column(name: str, columns: list[Label], option: str, model: FittedModel) ->
 
 
 def _test_trials(
-    model: FittedModel, sheet: Sheet, target: Label | None, beside: dict[str, pd.Series], weighting: str | None
+    model: FittedModel,
+    sheet: Sheet,
+    options: ReportOptions,
+    loss: Loss,
+    beside: dict[str, pd.Series],
+    weighting: str | None,
 ) -> Trials:
-    if (target := target or model.schema.name(Role.STATE)) is None:
+    if (target := options.target or model.schema.name(Role.STATE)) is None:
         raise ValueError("The model does not record which column holds the true states. Name it with --target.")
+    if model.is_of_feedback:
+        logged = read_log(
+            sheet.features(model.schema), *read_log_columns(sheet, str(target), options, loss, model), loss
+        )
+        groups = read_groups(sheet, fitted_column(sheet, model, Role.GROUP))
+        return logged_trials(model, logged, groups, pd.DataFrame(beside) if beside else None)
+    check_no_log(options)
     y = read_outcomes(sheet, str(target), model.states)
     groups, kept = read_groups(sheet, fitted_column(sheet, model, Role.GROUP)), y.notna()
     x, data = sheet.features(model.schema)[kept], pd.DataFrame(beside)[kept] if beside else None

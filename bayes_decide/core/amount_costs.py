@@ -1,7 +1,7 @@
 """What an action costs when the state is an amount, and the search for the best of all numbers."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -129,15 +129,19 @@ class RowCosts:
 
     def of_actions(self, state: Table, rows: Rows = slice(None)) -> Table:
         """The mean cost by (obs, action)."""
+        return self.of_each([state] * len(self.costs.actions), rows)
+
+    def of_each(self, states: Sequence[Table], rows: Rows = slice(None)) -> Table:
+        """As `of_actions`, where each action leads to states of its own."""
         places, formulas = np.arange(len(self.index))[rows], self.costs.formulas
 
         def of_block(block: slice) -> Table:
-            pairs = zip(formulas * (len(self.costs.actions) // len(formulas)), self.costs.actions, strict=True)
+            each = zip(formulas * (len(states) // len(formulas)), states, self.costs.actions, strict=True)
             return np.column_stack(
-                [self._mean(formula, state[block], action, places[block]) for formula, action in pairs]
+                [self._mean(formula, state[block], action, places[block]) for formula, state, action in each]
             )
 
-        return self.finite(np.concatenate(in_parallel(of_block, row_blocks(len(state), _BLOCK_ROWS))), rows)
+        return self.finite(np.concatenate(in_parallel(of_block, row_blocks(len(places), _BLOCK_ROWS))), rows)
 
     def _mean(self, formula: str, state: Table, action: object, rows: Rows) -> Vector:
         columns = {name: values[rows][:, None] for name, values in self.columns.items()}

@@ -20,12 +20,13 @@ from bayes_decide.core.costs import (
     describe_cell,
     looks_like_a_name,
     needed_columns,
+    parse,
     read_cell,
 )
 from bayes_decide.core.draws import Draws, draw_dims
 from bayes_decide.core.labels import ByLabel, alignment, as_labels, label_array, listed, suggestion
 from bayes_decide.core.notices import check_choice, notify
-from bayes_decide.core.types import Codes, Floats, Label, Labels, TableLike
+from bayes_decide.core.types import Codes, Floats, Label, Labels, Mask, TableLike
 
 _DIMS = ("state", "action", "obs", "scenario")
 
@@ -384,6 +385,14 @@ class Loss:
 
     def __hash__(self) -> int:
         return hash((frozenset(self.states), self.actions))
+
+
+def varies_by_state(loss: Loss) -> Mask:
+    """For each action, whether its cost depends on the state. A refused loan's does not."""
+    if loss._amount is not None:
+        return np.resize(["state" in parse(formula).columns for formula in loss._amount.formulas], len(loss.actions))
+    cells = [[loss._distinct[code] for code in codes] for codes in loss._codes.T]
+    return np.array([any(cell != of_action[0] for cell in of_action) for of_action in cells])
 
 
 def amount_loss(costs: AmountCosts) -> Loss:

@@ -60,19 +60,21 @@ TRIALS_AND_RULES = (
     Record("core.Amount", "Amount", "values per_row index scenarios", added={"paired": False}),
     Record("core.ClassPrior", "ClassPrior", "states probability source concentration samples index guessed"),
     Record("core.Predictive", "Predictive", "table mean is_whole is_signed reach"),
+    Record("core.ByAction", "ByAction", "actions mean supported has_outcomes predictives"),
+    Record("core.Log", "Log", "actions action is_seen propensity chances weight"),
     Record("core.Novelty", "Novelty", "p_value least_level"),
     Record(
         "core.Scores",
         "Scores",
         "states log_likelihood class_prior index data calibrated given_probability scored_under favors",
-        added={"novelty": None, "predictive": None},
+        added={"novelty": None, "predictive": None, "by_action": None},
     ),
     Record(
         "core.Trials",
         "Trials",
         "scores codes kind weights groups draw pareto_k tied_odds",
         added={"is_subset": False, "weights_are_counts": False, "weights_undo_copies": False}
-        | {"amount": None, "censored": None},
+        | {"amount": None, "censored": None, "log": None},
         extract={
             "weights_are_counts": lambda trials: trials.design.are_counts,
             "weights_undo_copies": lambda trials: trials.design.undoes_copies,

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayes_decide.core.amount_costs import RowCosts
+from bayes_decide.core.amount_costs import AMOUNT, RowCosts
 from bayes_decide.core.bayes import log, log_posterior, posterior
 from bayes_decide.core.class_prior import (
     ClassPrior,
@@ -17,6 +17,7 @@ from bayes_decide.core.class_prior import (
     prior_of_rows,
     uniform_class_prior,
 )
+from bayes_decide.core.feedback import ActionCosts, ByAction
 from bayes_decide.core.labels import as_column, listed
 from bayes_decide.core.loss import Loss, amount_costs, check_loss, cost_table
 from bayes_decide.core.predictive import Predictive
@@ -57,6 +58,8 @@ class Scores:
     """Set where a policy has an action for novel rows."""
     predictive: Predictive | None = None
     """Set where the state is an amount. There is then one state, and a row's `costs` are its expected losses."""
+    by_action: ByAction | None = None
+    """Set where the action changes the outcome. A row's `costs` are then its expected losses, in every state."""
 
     def __post_init__(self) -> None:
         check_prior_rows(self.class_prior, self.index)
@@ -114,6 +117,7 @@ class Scores:
             data=None if self.data is None else self.data.iloc[rows],
             given_probability=None if self.given_probability is None else self.given_probability[rows],
             predictive=self.predictive and self.predictive.take(rows),
+            by_action=self.by_action and self.by_action.take(rows),
             novelty=self.novelty and replace(self.novelty, p_value=self.novelty.p_value[rows]),
             scored_under=None if self.scored_under is None else prior_of_rows(self.scored_under, rows),
         )
@@ -147,9 +151,21 @@ class Scores:
 
     def costs(self, loss: Loss) -> Floats:
         """The loss's costs for these rows, by (scenario, obs, state, action)."""
+        if self.by_action is not None:
+            priced = self.action_costs(loss)
+            return np.repeat(priced.for_choosing(priced.expected)[:, :, None], len(self.states), axis=2)
         if self.predictive is None:
             return cost_table(loss, self.states, self.index, self.data)
         return self.row_costs(loss).of_actions(self.predictive.table)[None, :, None]
+
+    def check_costs(self, loss: Loss) -> None:
+        """Raise if the loss refuses these rows."""
+        self.costs(loss) if self.predictive is None else self.row_costs(loss)
+
+    def action_costs(self, loss: Loss) -> ActionCosts:
+        """For feedback."""
+        assert self.by_action is not None
+        return ActionCosts(self.by_action, loss, self.states, self.index, self.data)
 
     def row_costs(self, loss: Loss) -> RowCosts:
         """For an amount."""
@@ -181,6 +197,11 @@ class DrawScores:
     """How many times an interval must multiply the variance of these draws, and that of a counted class prior."""
     are_refuted: bool = False
     """Whether they are known not to be the posterior's, so that no interval is to be made from them."""
+
+
+def certain_scores(index: pd.Index, data: pd.DataFrame | None = None) -> Scores:
+    """For rows whose costs are known, so that one state serves for all."""
+    return Scores(AMOUNT, np.zeros((len(index), 1)), uniform_class_prior(AMOUNT), index, data)
 
 
 def check_same_order(own: pd.DataFrame | None, more: pd.DataFrame | None) -> None:

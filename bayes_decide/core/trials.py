@@ -13,6 +13,7 @@ from scipy.special import log_expit
 from bayes_decide.core.bayes import log, log_sum_exp
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
 from bayes_decide.core.design import SamplingDesign
+from bayes_decide.core.feedback import Log
 from bayes_decide.core.files import save_value
 from bayes_decide.core.labels import as_column, as_labels, encode, factorize, label_array, listed
 from bayes_decide.core.loss import Loss
@@ -89,6 +90,8 @@ class Trials:
     """Each row's true state, if that is an amount."""
     censored: Mask | None = None
     """Where the amount is known only to be at least that."""
+    log: Log | None = None
+    """Set where the action changes the outcome. The true state is then that of the action that was taken."""
 
     @classmethod
     def from_proba(
@@ -311,6 +314,8 @@ class Trials:
     def truth(self) -> xr.DataArray:
         """Each row's true state, as a DataArray by obs."""
         truth = label_array(self.states)[self.codes] if self.amount is None else self.amount
+        if self.log is not None and not self.log.is_seen.all():
+            truth = np.where(self.log.is_seen, truth.astype(object) if self.amount is None else truth, np.nan)
         return xr.DataArray(truth, obs_coords(self.index), "obs", name="truth")
 
     @property
@@ -396,9 +401,13 @@ class Trials:
             is_subset=True,
             amount=None if self.amount is None else self.amount[rows],
             censored=None if self.censored is None else self.censored[rows],
+            log=self.log and self.log.take(rows),
         )
 
     def __repr__(self) -> str:
+        if self.log is not None:
+            taken = zip(self.log.actions, np.bincount(self.log.action, minlength=len(self.log.actions)), strict=True)
+            return f"Trials({self.kind}, rows by action taken { ({action: int(rows) for action, rows in taken}) })"
         if self.amount is not None:
             return f"Trials({self.kind}, {len(self)} amounts from {self.amount.min():g} to {self.amount.max():g})"
         counts = np.bincount(self.codes, minlength=len(self.states))
@@ -446,6 +455,11 @@ def check_trials(trials: object, *, may_be_amounts: bool = False) -> None:
         raise TypeError(
             f"Expected Trials, got {type(trials).__name__}. "
             "Make them with clf.loo_trials(), clf.trials(X, y) or Trials.from_proba(probability, truth)."
+        )
+    if trials.log is not None and not may_be_amounts:
+        raise NotSupportedError(
+            "In these trials the action changed the outcome, and this needs a state that is there whatever is done.",
+            "Use bd.risk, bd.saving_curve or bd.write_report.",
         )
     if trials.amount is not None and not may_be_amounts:
         raise NotSupportedError(

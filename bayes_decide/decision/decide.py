@@ -22,6 +22,7 @@ from bayes_decide.core.types import Array, Codes, FrameLike, Label, Mask, Seed, 
 from bayes_decide.decision.amounts import best_numbers, is_supported
 from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike
 from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.feedback import FeedbackBelief
 from bayes_decide.decision.policy import (
     LossLike,
     Policy,
@@ -231,7 +232,9 @@ def decide_on(
     if is_free(policy.loss):
         return _with_support(_of_numbers(belief), belief)
     scores, (action, of_rule) = belief.scores, _by_rule(belief, policy, seed)
-    if scores.predictive is not None:
+    if scores.by_action is not None:
+        result = belief.decide(action, interval)
+    elif scores.predictive is not None:
         result = _with_support(belief.decide(action), belief)
     elif scores.calibrated:
         result = belief.decide(action, interval, state=scores.states)
@@ -305,6 +308,8 @@ def _by_rule(belief: ClassBelief, policy: Policy, seed: Seed | LotsByLabel) -> t
     if isinstance(rule, CapacityRule):
         chosen, price = rule._allocate(belief.scores, cast(Seed, seed))
         price = price.reindex(action=label_array(belief.actions), fill_value=0.0)
+        if isinstance(belief, FeedbackBelief):
+            belief.check_known(action_places(rule, belief.actions)[chosen])
         return action_places(rule, belief.actions)[chosen], {"shadow_price": price}
     chances = action_probability(rule, belief.scores, belief.actions)
     return _pick(chances, belief.scores.index, seed), {"action_probability": (("obs", "action"), chances)}

@@ -77,7 +77,10 @@ def _scored_by(model: Any, trials: Trials) -> Trials:
     features = _features(model, trials)
     # The other columns may name the cases, so that the model can leave out all that it knows of each.
     rows = trials.scores.data if hasattr(features, "columns") else features
-    theirs: Trials = model.trials(rows, trials.truth.values)
+    logged = {} if trials.log is None else {"action": label_array(trials.log.actions)[trials.log.action]}
+    if hasattr(model, "actions_") != bool(logged):
+        raise TypeError("against= is a model of another kind than the trials. Give its decisions: model.predict(X).")
+    theirs: Trials = model.trials(rows, trials.truth.values, **logged)
     scores = replace(theirs.scores, index=trials.index, data=trials.scores.data)
     return replace(theirs, scores=scores, design=trials.design)
 

@@ -94,7 +94,7 @@ def calibration(
     >>> round(float(result.brier), 2)
     0.25
     """
-    check_trials(trials, may_be_amounts=True)
+    check_trials(trials, may_be_amounts=getattr(trials, "log", None) is None)
     check_count("bins", bins)
     check_choice("method", method, METHODS)
     check_fraction("interval", interval)

@@ -15,13 +15,14 @@ from bayes_decide.core.labels import as_amounts, encode, label_array
 from bayes_decide.core.loss import Loss, check_loss, is_free, loss_of_rows, loss_of_table
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.rows import paired_index
-from bayes_decide.core.scores import Scores
+from bayes_decide.core.scores import Scores, certain_scores
 from bayes_decide.core.trials import Kind, Trials, realized_costs, tied_scores
-from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, Mask, Table, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, Label, Labels, Mask, Table, Vector
 from bayes_decide.decision.capacity import Batch, CapacityRule, batches_of, dealt_chances, stated_batch
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.cross_fitting import cross_fitted
 from bayes_decide.decision.decide import action_chances, novel_diverted
+from bayes_decide.decision.feedback import check_for_feedback
 from bayes_decide.decision.policy import (
     Policy,
     check_takes_class_prior,
@@ -32,6 +33,7 @@ from bayes_decide.decision.policy import (
 )
 from bayes_decide.decision.rule import action_places, action_probability, certain
 from bayes_decide.evaluation.amounts import Realized
+from bayes_decide.evaluation.feedback import DoublyRobust
 from bayes_decide.evaluation.figures import Population, Summary
 from bayes_decide.evaluation.mix import check_present, mix_weights
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
@@ -80,6 +82,8 @@ class DecidedTrials:
         if decision is not None and not is_plain(policy):
             raise ValueError("decision= holds decisions already made, so it excludes rule=, capacity= and novel=.")
         check_loss(policy.loss, trials.states)
+        if trials.log is not None:
+            check_for_feedback(policy)
         policy = fitted_policy(policy, lambda: trials)
         rule, prior, actions = effective_rule(policy), class_prior_for(policy, trials), policy.loss.actions
         if prior is not None and prior.per_row:  # it cannot weigh the states, so a rule must not ignore it
@@ -117,10 +121,27 @@ class DecidedTrials:
     @property
     def losses(self) -> Vector:
         """What each row loses."""
+        if self.trials.log is not None:
+            return np.asarray(np.vecdot(self.chances, self.estimated.for_decisions(self.chances).mean(axis=0)))
         if self.trials.amount is not None:
             return self._with_known_costs(None).losses
-        costs, state = realized_costs(self.trials, self.loss)
-        return np.asarray(np.vecdot(self.chances, costs.mean(axis=0)[slice(None) if state is None else state]))
+        return np.asarray(np.vecdot(self.chances, self.each_action()[0]))
+
+    @cached_property
+    def estimated(self) -> DoublyRobust:
+        """For feedback."""
+        return DoublyRobust(self.trials, self.loss)
+
+    def each_action(self) -> tuple[Table, Mask]:
+        """By (obs, action), what each named action would have cost, and whether the rows and the model can tell."""
+        if self.trials.log is not None:
+            is_known = self.estimated.is_known & self.scores.action_costs(self.loss).is_known
+            return self.estimated.costs.mean(axis=0), is_known
+        if self.trials.amount is not None:
+            costs, state = Realized(self.trials, self.loss).of_actions(), None
+        else:
+            costs, state = realized_costs(self.trials, self.loss)
+        return costs.mean(axis=0)[slice(None) if state is None else state], np.ones(self.chances.shape, dtype=bool)
 
     def take(self, rows: Codes) -> Self:
         """Some of the rows. They were decided with the rest, and so shared any capacity with them."""
@@ -147,6 +168,8 @@ class DecidedTrials:
         self, mix: ClassPrior | None, interval: float, rng: np.random.Generator, draws: int = DRAWS
     ) -> xr.Dataset:
         """The result of `risk`. `mix` weighs the states; with None they count as they occur."""
+        if self.trials.log is not None:
+            return self._of_feedback(interval, rng, draws)
         if self.trials.amount is not None:
             return self._of_amounts(interval, rng, draws)
         trials, outcomes = self.trials, Outcomes.of(self.trials, self.loss, self.chances, self.against)
@@ -175,13 +198,10 @@ class DecidedTrials:
         trials, constant = self.trials, self.constant if self.against is None else None
         if is_free(self.loss) and constant is None and self.against is None:
             constant = Realized(trials, self.loss).best_constant()
-        result = self._with_known_costs(constant).figures(None, interval, rng, draws)
-        rows = result["rows"].sum("state")
-        result = result.drop_dims("state").assign(rows=rows)
-        del result.attrs["states_weighted_by"]
+        result = _without_states(self._with_known_costs(constant).figures(None, interval, rng, draws))
         if is_free(self.loss):
             result = result.drop_dims("action").assign(
-                rows=rows.sum(), mean_action=np.average(self.chances[:, 0], weights=trials.weights)
+                rows=result["rows"].sum(), mean_action=np.average(self.chances[:, 0], weights=trials.weights)
             )
             result = result if self.against is not None else result.assign(baseline_action=constant)
         if trials.censored is not None:
@@ -202,9 +222,53 @@ class DecidedTrials:
             chances, allowed, against = certain(np.zeros(len(trials), np.intp), 2), np.array([False, True]), None
         else:
             costs = realized.of_actions()
-        scores = replace(trials.scores, predictive=None)
-        known = Trials(scores, trials.codes, trials.kind, trials.design)
+        return self._at_costs(costs, actions, chances, allowed, against)
+
+    def _at_costs(
+        self, costs: Floats, actions: Labels, chances: Table, allowed: Mask, against: Table | None
+    ) -> "DecidedTrials":
+        scores = certain_scores(self.trials.index)
+        known = Trials(scores, np.zeros(len(chances), dtype=np.intp), self.trials.kind, self.trials.design)
         return DecidedTrials(known, scores, Policy(loss_of_table(costs, actions)), chances, allowed, against)
+
+    @cached_property
+    def constants(self) -> Codes:
+        """For feedback, by (obs, action), the action that stands for always choosing each."""
+        return self.estimated.constants(self.losses, self.allowed)
+
+    def _of_feedback(self, interval: float, rng: np.random.Generator, draws: int) -> xr.Dataset:
+        """Each action is listed twice, as the policy's and as the baseline's, since the two may be costed apart."""
+        estimated, actions, weights = self.estimated, self.loss.actions, self.trials.weights
+        own, nothing = estimated.for_decisions(self.chances), np.zeros(self.chances.shape)
+        allowed = np.append(np.zeros(len(actions), dtype=bool), self.allowed & estimated.is_known.any(axis=0))
+        allowed[len(actions) :] |= ~allowed.any() & estimated.is_known.any(axis=0)
+
+        def judged(against: Table | None) -> xr.Dataset:
+            if against is None:
+                other = np.take_along_axis(estimated.costs, self.constants[None], axis=2)
+            else:
+                other, against = estimated.for_decisions(against), np.hstack([nothing, against])
+            costs, chances = np.concatenate([own, other], axis=2), np.hstack([self.chances, nothing])
+            places = tuple(range(-len(actions), len(actions)))
+            return self._at_costs(costs, places, chances, allowed, against).figures(None, interval, rng, draws)
+
+        result = _without_states(judged(self.against)).isel(action=slice(len(actions)))
+        result = result.assign_coords(action=label_array(actions))
+        if self.against is None:
+            result["baseline_action"] = (), label_array(actions)[result["baseline_action"].values[None]].reshape(())
+        past = judged(certain(estimated.taken, len(actions)))
+        for ours, theirs in (("logged_risk", "baseline"), ("logged_saving", "saving")):
+            result.update({ours + end: past[theirs + end] for end in ("", "_lower", "_upper", "_draws")})
+        result["unsupported"] = "action", np.average(~estimated.is_known, axis=0, weights=weights)
+        result["unjudged"] = np.average(estimated.unjudged(self.chances), weights=weights)
+        result.attrs["covers"] += "; if nothing unrecorded drove both the past actions and the outcomes"
+        return result
+
+
+def _without_states(result: xr.Dataset) -> xr.Dataset:
+    result = result.drop_dims("state").assign(rows=result["rows"].sum("state"))
+    del result.attrs["states_weighted_by"]
+    return result
 
 
 def _within_limits(
@@ -230,7 +294,7 @@ def _within_limits(
 
 def row_losses(trials: Trials, policy: Policy, batches: list[Batch] | None = None) -> Vector:
     """What each row loses under the policy."""
-    if not is_plain(policy) or policy.class_prior is not None or trials.amount is not None:
+    if not is_plain(policy) or policy.class_prior is not None or trials.amount is not None or trials.log:
         return DecidedTrials.of(trials, policy, batches=batches).losses
     # With many actions, a table of chances would be far larger than the answer.
     belief = ClassBelief(tied_scores(trials), policy.loss)

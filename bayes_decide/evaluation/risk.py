@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike
 from bayes_decide.core.labels import as_column, factorize, is_one_label, label_array
-from bayes_decide.core.notices import NotSupportedError, check_count, check_fraction
+from bayes_decide.core.notices import NotSupportedError, check_count, check_fraction, notify
 from bayes_decide.core.partitions import PartitionedTrials
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import named_column, paired_index, rows_by_code
@@ -33,6 +33,7 @@ from bayes_decide.evaluation.resampling import DRAWS
 
 GAP = "(not measured)"
 _MOST_SUBGROUPS = 1000
+_FEW_UNJUDGED = 0.02
 
 type ByLike = Label | list[Label] | ColumnLike
 """The name of a column, the names of several, or one label a row."""
@@ -256,12 +257,22 @@ def risk(
     return result
 
 
+def _warn_if_unjudged(decided: DecidedTrials) -> None:
+    if (share := decided.estimated.unjudged(decided.chances).mean()) > _FEW_UNJUDGED:
+        notify(
+            f"In {share:.0%} of these rows the decision is an action that no row like it got, so its cost is unknown. "
+            "Those count as what was done. To judge them, give that action to some such cases, as explore=True does."
+        )
+
+
 def decided_and_mix(
     trials: Trials, policy: Policy, decision: Decisions | None = None
 ) -> tuple[DecidedTrials, ClassPrior | None]:
     """What a policy does on the trials, and what weighs their states if their own counts do not."""
     decided = DecidedTrials.of(trials, policy, decision)
-    if policy.class_prior is None and decision is None and not needs_likelihoods(effective_rule(decided.policy)):
+    if trials.log is not None:
+        _warn_if_unjudged(decided)
+    elif policy.class_prior is None and decision is None and not needs_likelihoods(effective_rule(decided.policy)):
         warn_if_other_mix(trials)
     own = trials.class_prior if trials.kind == "predictive" and not trials.is_subset else None
     return decided, weighing(class_prior_for(policy, trials), own)

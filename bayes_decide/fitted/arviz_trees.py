@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import draw_class_priors
 from bayes_decide.core.labels import label_array, position
-from bayes_decide.core.notices import check_count
+from bayes_decide.core.notices import NotSupportedError, check_count
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import Label
 from bayes_decide.fitted.arviz_groups import (
@@ -47,6 +47,8 @@ from bayes_decide.tables.training import Training
 if TYPE_CHECKING:
     import pymc as pm
 
+_MOST_AVERAGED = 2000
+
 
 def pymc_model(model: Fitted, state: Label | None) -> "pm.Model":
     """A new model of the training rows and the class prior, or of one state's rows alone."""
@@ -67,6 +69,8 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
     """The draws of the parameters, and of the class prior if it is uncertain, with any sampler statistics."""
     if isinstance(model, FittedRegression):
         return xr.DataTree.from_dict({"posterior": as_group(model.curve.posterior(model.rows))})
+    if model.is_of_feedback:
+        return xr.DataTree.from_dict({"posterior": as_group(_mean_outcomes(model))})
     rows, prior = model.rows, model.class_prior
     posterior = posterior_draws(drawing_density(model), rows)
     if len(rows.states) == 1:
@@ -83,6 +87,19 @@ def posterior_tree(model: Fitted) -> xr.DataTree:
         "sample_stats": sample_stats(model.density),
     }
     return xr.DataTree.from_dict({name: as_group(group) for name, group in groups.items() if group.data_vars})
+
+
+def _mean_outcomes(model: FittedModel) -> xr.Dataset:
+    """Draws of each action's mean outcome, over a sample of the training rows on which every action is supported."""
+    density, x = model.feedback, model.examples.x
+    x = x[np.random.default_rng(0).permutation(len(x))[:_MOST_AVERAGED]]
+    is_shown = density.has_outcomes & (supported := density.belief(x).supported).any(axis=0)
+    if not (is_shared := supported[:, is_shown].all(axis=1)).any():
+        raise NotSupportedError("No row supports every action, so their mean outcomes do not compare.", "Use decide.")
+    draws = density.mean_draws(x[is_shared]).mean(axis=1)[None, :, is_shown]
+    coords = {"action": label_array(density.actions)[is_shown], "state": label_array(model.states)}
+    means = xr.DataArray(draws, coords, ("chain", "draw", "action", "state"))
+    return xr.Dataset({"probability": means} if len(model.states) > 1 else {"mean": means.isel(state=0, drop=True)})
 
 
 @shows_progress("Simulating")

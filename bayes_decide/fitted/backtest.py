@@ -12,6 +12,7 @@ from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior
 from bayes_decide.core.design import SamplingDesign
+from bayes_decide.core.feedback import ByAction, Log
 from bayes_decide.core.labels import as_amounts, as_column, factorize, is_one_label, label_array, listed
 from bayes_decide.core.loss import is_free
 from bayes_decide.core.notices import NotSupportedError, notify, quietly
@@ -26,13 +27,15 @@ from bayes_decide.decision.policy import Policy, check_takes_class_prior, fitted
 from bayes_decide.evaluation.decided import DecidedTrials
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.fitted.decisions import left_out_for, scoring_model, with_novelty
-from bayes_decide.fitted.fitting import Settings, fit_rows
+from bayes_decide.fitted.feedback import with_log
+from bayes_decide.fitted.fitting import Settings, fit_logged, fit_rows
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import labeled_trials
 from bayes_decide.fitted.timeline import Periods, Refit, Step, Timeline
 from bayes_decide.tables.arguments import read_fit_data
 from bayes_decide.tables.cases import real_rows
 from bayes_decide.tables.censoring import CensoredLike, split_censored
+from bayes_decide.tables.logs import Logged
 from bayes_decide.tables.schema import Role
 from bayes_decide.tables.weights import Weighted, weighting_of
 
@@ -41,7 +44,7 @@ _FEW_DRAWS = 10
 """A promise has no interval."""
 _PERIOD = "(period of the backtest)"
 """A column beside the rows."""
-_KEPT = ("risk", "baseline", "saving", "action_share", "mean_action")
+_KEPT = ("risk", "baseline", "saving", "action_share", "mean_action", "logged_risk", "logged_saving")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class History:
     weighting: str | None = None
     is_of_amount: bool = False
     censored: Mask | None = None
+    log: Log | None = None
 
     @classmethod
     def read(
@@ -73,6 +77,7 @@ class History:
         data: FrameLike | None,
         is_of_amount: bool = False,
         censored: CensoredLike | None = None,
+        log: Log | None = None,
     ) -> Self:
         X, flags, _ = split_censored(X, censored)
         x = as_frame(X) if hasattr(X, "columns") else np.asarray(X).reshape(len(X), -1)  # type: ignore[arg-type]
@@ -89,7 +94,7 @@ class History:
         if not known.all():
             notify(f"{(~known).sum():,} row(s) have no state in y, and are left out of the backtest.")
         rows = np.flatnonzero(known)
-        if groups is None and not is_of_amount:
+        if groups is None and not is_of_amount and log is None:
             with quietly():  # each fit says what it makes of the columns
                 given = read_fit_data(x[known], truth[known], 0, keeps_all=False)
             rows = rows if (real := real_rows(given.rows)) is None else rows[real]
@@ -101,7 +106,7 @@ class History:
         x = x.set_axis(index).iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
         truth = as_amounts(truth[rows], "y") if is_of_amount else truth[rows]
         history = cls(x, truth, periods, _part(codes, rows), shares, beside.iloc[rows], groups is False, weighting)
-        return replace(history, is_of_amount=is_of_amount, censored=_part(flags, rows))
+        return replace(history, is_of_amount=is_of_amount, censored=_part(flags, rows), log=log)
 
     @classmethod
     def of(cls, model: FittedModel, time: ColumnLike, every: Step | None) -> Self:
@@ -124,8 +129,9 @@ class History:
             beside,
             rows.groups is None,
             "count" if rows.design.are_counts else None,
-            model.is_of_amount,
+            rows.amount is not None,
             rows.censored,
+            rows.log,
         )
 
     @property
@@ -159,6 +165,8 @@ class History:
         x = _as_known_then(self.x[rows]).set_axis(positions) if isinstance(self.x, pd.DataFrame) else self.x[rows]
         settings = replace(settings, weighting=self.weighting or settings.weighting)
         data, weights = self.data[rows].set_axis(positions), _part(self.weights, rows)
+        if self.log is not None:
+            return fit_logged(settings, Logged(x, self.y[rows], self.log.take(rows), {}), self._groups(rows), data)
         censored = _part(self.censored, rows)
         return fit_rows(settings, x, self.y[rows], self._groups(rows), data, settings.states, weights, censored)
 
@@ -168,16 +176,21 @@ class History:
     def _trials(self, model: FittedModel, policy: Policy, rows: Mask) -> Trials:
         groups, weights = self._groups(rows), _part(self.weights, rows)
         x, scoring = self.x[rows], scoring_model(model, policy)
-        trials, _ = labeled_trials(
+        trials, matrix = labeled_trials(
             scoring, x, self.y[rows], groups, weights, self.data[rows], _part(self.censored, rows)
         )
+        if self.log is not None:
+            return with_log(trials, model, matrix, self.log.take(rows))
         return with_novelty(trials, model, policy, x)
 
 
 def _decidable(history: History, start: Any, delay: Step | None) -> list[int]:
     """The periods whose past has enough rows of every state."""
-    periods, fewest = history.periods, _FEWEST_AMOUNTS if history.is_of_amount else _FEWEST_OF_A_STATE
-    codes, states = (np.zeros(len(history.y), np.intp), AMOUNT) if history.is_of_amount else factorize(history.y)
+    periods, fewest = history.periods, _FEWEST_AMOUNTS if history.is_of_amount or history.log else _FEWEST_OF_A_STATE
+    if history.log is not None:
+        codes, states = factorize(label_array(history.log.actions)[history.log.action])
+    else:
+        codes, states = (np.zeros(len(history.y), np.intp), AMOUNT) if history.is_of_amount else factorize(history.y)
     wanted = range(max(1, 0 if start is None else periods.first_from(start)), len(periods.labels))
     counts = {period: np.bincount(codes[periods.before(period, delay)], minlength=len(states)) for period in wanted}
     found = [period for period in wanted if counts[period].min() >= fewest]
@@ -190,7 +203,7 @@ def _decidable(history: History, start: Any, delay: Step | None) -> list[int]:
         lacking = listed(label_array(states)[counts[short[-1]] < fewest])
         problem = f"Before {periods.labels[short[-1]]} there are under {fewest} known rows of {lacking}"
         if not found:
-            remedy = "Add rows" if history.is_of_amount else "Merge or drop that state"
+            remedy = "Add rows" if history.is_of_amount or history.log else "Merge or drop that state"
             raise ValueError(f"{problem}, so no period can be decided. {remedy}, or shorten any delay.")
         notify(f"{problem}, so the backtest begins with {periods.labels[found[0]]}.")
     return found
@@ -284,11 +297,18 @@ class Replay:
             p_value = np.concatenate([cast(Novelty, part.scores.novelty).p_value for part in parts])
             scores = replace(scores, novelty=replace(novelty, p_value=p_value))
         amount, censored = (_joined([getattr(part.trials, name) for part in parts]) for name in ("amount", "censored"))
-        if amount is not None:
+        log = last.trials.log and Log.joined([cast(Log, part.trials.log) for part in parts])
+        if log is not None:
+            scores = replace(
+                scores, by_action=ByAction.joined([cast(ByAction, part.scores.by_action) for part in parts])
+            )
+        elif amount is not None:
             scores = replace(
                 scores, predictive=Predictive.joined([cast(Predictive, part.scores.predictive) for part in parts])
             )
-        trials = Trials(scores, codes, "held_out", SamplingDesign(weights, groups), amount=amount, censored=censored)
+        trials = Trials(
+            scores, codes, "held_out", SamplingDesign(weights, groups), amount=amount, censored=censored, log=log
+        )
         chances = np.concatenate([part.chances for part in parts])
         allowed = np.any([part.allowed for part in parts], axis=0)
         return DecidedTrials(trials, scores, last.policy, chances, allowed)
@@ -320,6 +340,8 @@ class Replay:
             result[f"overall_{name}"] = result[name].weighted(weight).mean()
         whole = judged(self.decided)
         result = result.assign({f"overall_risk{end}": whole[f"risk{end}"] for end in ("", "_lower", "_upper")})
+        if "logged_risk" in whole:
+            result = result.assign({f"overall_{name}": whole[name] for name in map(str, result) if "logged" in name})
         ends = np.quantile(each["saving_draws"].weighted(weight).mean("period"), interval_levels(interval))
         result["overall_saving_lower"], result["overall_saving_upper"] = ends
         attrs = {"curve": "backtest", "interval": interval, "covers": each.attrs["covers"]}

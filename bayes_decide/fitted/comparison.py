@@ -196,7 +196,9 @@ def _line_of_trials(trials: Trials, policy: Policy | None, wanted: list[str], ro
         return trials
 
     line = _Line()
-    if trials.amount is None:
+    if trials.log is not None:
+        line.figures["loo"] = np.nan
+    elif trials.amount is None:
         line.add("loo", lambda: rows * _terms(calibrated(), policy and policy.class_prior, _log_scores))
     else:
         line.blank(["loo"], "trials of an amount have no log score, so compare them by criterion='loo_risk'")
@@ -208,7 +210,8 @@ def _line_of_trials(trials: Trials, policy: Policy | None, wanted: list[str], ro
         "loo_joint",
         *(name for name in _OF_THE_FIT if name in wanted),
     ]
-    line.blank(lacking, "trials hold only the scores of unseen rows")
+    if trials.log is None:
+        line.blank(lacking, "trials hold only the scores of unseen rows")
     return line
 
 

@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.bayes import log_posterior
+from bayes_decide.core.class_prior import uniform_class_prior
 from bayes_decide.core.notices import NotSupportedError, check_choice
 from bayes_decide.core.psis import check_pareto_k, pareto_doubt, reliable_k
 from bayes_decide.core.types import Vector
@@ -13,10 +15,13 @@ from bayes_decide.evaluation.mix import weighted_terms
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.models.abilities import Maximum
+from bayes_decide.models.amounts.family import CurveDensity
 from bayes_decide.models.contract import remedies_of
 from bayes_decide.models.discrete import dirichlet_log_evidence, multinomial_maximum
+from bayes_decide.models.feedback.family import as_regression
 from bayes_decide.models.inference.convergence import Remedies, sentence
 from bayes_decide.models.queries import posterior, shape
+from bayes_decide.tables.schema import Schema
 from bayes_decide.tables.training import Training
 
 if TYPE_CHECKING:
@@ -27,6 +32,11 @@ type Fitted = FittedModel | FittedRegression
 
 def described(model: FittedModel) -> Fitted:
     """The model in the form that has its posterior and its likelihood."""
+    if model.is_of_feedback and (curve := model.feedback.curve) is not None:
+        rows = as_regression(model.rows, model.feedback.has_outcomes)
+        schema, density = Schema.of(rows.features, rows.levels, named=False), CurveDensity(curve, rows.features)
+        index, class_prior = pd.RangeIndex(len(rows.x)), uniform_class_prior(rows.states)
+        return FittedRegression(FittedModel(model.family, schema, rows, density, class_prior, index))
     return FittedRegression(model) if model.is_of_amount else model
 
 

@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, read_class_prior, uniform_class_prior
 from bayes_decide.core.labels import as_column, as_labels, check_no_nulls, factorize, listed
-from bayes_decide.core.notices import check_count, notify, quietly
+from bayes_decide.core.notices import NotSupportedError, check_count, notify, quietly
 from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_range, joined, obs_coords, paired_index
 from bayes_decide.core.scores import Scores, with_data
@@ -37,6 +37,7 @@ from bayes_decide.fitted.regression import (
 )
 from bayes_decide.fitted.scores import labeled_trials
 from bayes_decide.models.contract import refusal_of_weights
+from bayes_decide.models.feedback.family import FeedbackFamily
 from bayes_decide.models.queries.shape import check_proper
 from bayes_decide.tables.arguments import FitData, FitTable
 from bayes_decide.tables.cases import as_cases
@@ -87,6 +88,8 @@ class Study:
         sample_weight: WeightsLike | None,
     ) -> None:
         """Without `has_states`, plain settings are those of a density."""
+        if isinstance(settings.family, FeedbackFamily):
+            raise NotSupportedError("A bandit is cross-fitted already.", "Use bd.risk(bandit.loo_trials(), loss).")
         self.settings, self.weighted = settings, None
         X = as_columns(X) if isinstance(settings, RegressionSettings) else X
         if y is None and (has_states or isinstance(settings, RegressionSettings)):

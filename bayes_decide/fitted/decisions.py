@@ -19,6 +19,7 @@ from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, Seed, Table, TableLike
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import LotsByLabel, decide_on, decisions
+from bayes_decide.decision.feedback import FeedbackBelief, check_for_feedback
 from bayes_decide.decision.policy import (
     LossLike,
     Policy,
@@ -41,6 +42,7 @@ from bayes_decide.fitted.novelty import at_level, left_out_novelty, novelty
 from bayes_decide.fitted.scores import labeled_trials, loo_trials, read_weights, score_rows, under
 from bayes_decide.fitted.shifts import design_effect
 from bayes_decide.fitted.simulation import draw_scores
+from bayes_decide.models.inference.convergence import sentence
 from bayes_decide.models.queries.shape import has_marginal
 from bayes_decide.tables.weights import WeightsLike
 
@@ -53,6 +55,8 @@ def merged_policy(model: FittedModel, given: LossLike | None = None, **keywords:
 def ready_policy(model: FittedModel, given: LossLike | None = None, **keywords: Unpack[PolicyKeywords]) -> Policy:
     """As `merged_policy`, and ready to decide by: its class prior is read, and its rule is made."""
     policy = merged_policy(model, given, **keywords)
+    if model.is_of_feedback:
+        check_for_feedback(policy)
     if policy.class_prior is not None:
         policy = replace(policy, class_prior=model.chosen_class_prior(policy.class_prior))
     return with_rule_made(model, policy)
@@ -141,6 +145,8 @@ def belief_in(
     """What the model believes about the rows, under the policy's loss and class prior; and their matrix."""
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=not with_draws)
     warn_if_costs_are_rescaled(model, policy.loss, data)
+    if model.is_of_feedback:
+        return FeedbackBelief(scores, policy.loss, lambda rows: model.feedback.mean_draws(x[rows])), x
     draws = None
     if with_draws or (model.draws and paired_draws(policy.loss)):
         draws = draws_for(policy.loss, model, under(model, policy.class_prior).conditional, x, scores.class_prior)
@@ -169,19 +175,27 @@ def decide_rows(
 ) -> xr.Dataset:
     """The result of `BayesClassifier.decide`."""
     check_takes_class_prior(policy)
-    if interval is not None:
-        if not model.draws:
-            raise NotSupportedError(
-                f"An interval needs posterior draws, and this fit has none: it is {model.method}.",
-                "Use model='gaussian', or inference='nuts'."
-                if has_marginal(model.density)
-                else "Leave interval= out, or adopt a PyMC or Bambi model.",
-            )
-        if not model.refuted_approximation:
-            warn_if_refuted(model, "The intervals")
-            warn_if_overrated(model)
+    check_has_interval(model, interval)
     belief, _ = belief_in(model, X, policy, data, with_draws=interval is not None)
     return decide_on(belief, policy, interval, own_lots(model, policy) if random_state is None else random_state)
+
+
+def check_has_interval(model: FittedModel, interval: float | None) -> None:
+    if interval is None:
+        return
+    if model.is_of_feedback:
+        if (judged := model.feedback.curve and model.feedback.curve.approximation) and judged.is_refuted:
+            raise NotSupportedError(f"The interval is withheld. {sentence(judged.problem)}")
+    elif not model.draws:
+        raise NotSupportedError(
+            f"An interval needs posterior draws, and this fit has none: it is {model.method}.",
+            "Use model='gaussian', or inference='nuts'."
+            if has_marginal(model.density)
+            else "Leave interval= out, or adopt a PyMC or Bambi model.",
+        )
+    elif not model.refuted_approximation:
+        warn_if_refuted(model, "The intervals")
+        warn_if_overrated(model)
 
 
 def predict_rows(model: FittedModel, X: TableLike, policy: Policy) -> Array:

@@ -7,9 +7,10 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.types import Label, Labels
+from bayes_decide.fitted.criteria import described
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.models.amounts.curve import StackCurve
-from bayes_decide.models.amounts.family import with_amount
 from bayes_decide.models.contract import leaves
 from bayes_decide.models.gap_flags import GapFlags
 from bayes_decide.models.pymc.latent import all_rows
@@ -23,7 +24,7 @@ def describe(model: FittedModel) -> str:
     rows = model.examples
     unlabeled = f" and {len(rows.unlabeled)} unlabeled" if rows.unlabeled is not None and len(rows.unlabeled) else ""
     lines = [f"{rows.all_counts.sum():.0f} rows{unlabeled}, {len(rows.features)} features; posterior: {model.method}"]
-    if len(rows.states) > 1:
+    if len(rows.states) > 1 and model.has_classes:
         lines.append(repr(model.class_prior))
     if weights := weight_note(model):
         lines.append(weights)
@@ -70,6 +71,8 @@ def sample_note(model: FittedModel) -> str | None:
 
 
 def stack_members(model: FittedModel) -> pd.Series | None:
+    if model.is_of_feedback:
+        return None
     if model.is_of_amount:
         return model.curve.members() if isinstance(model.curve, StackCurve) else None
     try:
@@ -80,8 +83,8 @@ def stack_members(model: FittedModel) -> pd.Series | None:
 
 @shows_progress("Checking the sampler")
 def diagnostics_table(model: FittedModel) -> pd.DataFrame:
-    if model.is_of_amount:
-        return model.curve.diagnostics(with_amount(model.rows)).reset_index(drop=True)
+    if isinstance(regression := described(model), FittedRegression):
+        return regression.curve.diagnostics(regression.rows).reset_index(drop=True)
     if (augmented := model.augmented()) is not None:
         return diagnose_gibbs(augmented, model.rows)
     if model.sampled:

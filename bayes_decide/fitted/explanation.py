@@ -1,5 +1,6 @@
 """Why a row got its probabilities and its action: each feature's weight of evidence."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,9 +15,10 @@ from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import obs_coords
-from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Table, TableLike
+from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Table, TableLike, Vector
 from bayes_decide.decision.decide import decisions
 from bayes_decide.decision.policy import Policy, check_takes_class_prior
+from bayes_decide.decision.rule import certain
 from bayes_decide.evaluation.decided import made_chances
 from bayes_decide.fitted import shapley
 from bayes_decide.fitted.decisions import belief_in, own_lots
@@ -27,6 +29,8 @@ from bayes_decide.tables.schema import as_table
 
 _BLOCK_ROWS, _BLOCK_VALUES = 4096, 1 << 21
 _TYPICAL_ROWS = 12
+_SLIGHT = 0.05
+"""A contribution below this share of the row's largest is no reason."""
 
 
 @shows_progress("Explaining")
@@ -44,6 +48,8 @@ def explain(
     check_count("top", top)
     if coalitions is not None:
         check_count("coalitions", coalitions)
+    if model.is_of_feedback:
+        return _explain_feedback(model, X, policy, top, decision, data, coalitions)
     if model.is_of_amount:
         return _explain_amounts(model, X, policy, top, data, coalitions)
     if policy.novel not in (actions := policy.loss.actions):  # an action with no cost has no reasons
@@ -82,38 +88,101 @@ def explain(
 def _explain_amounts(
     model: FittedModel, X: TableLike, policy: Policy, top: int, data: FrameLike | None, coalitions: int | None
 ) -> xr.Dataset:
-    """Shapley values of the predictive mean, with the unknown columns taken from a few typical rows."""
+    """Shapley values of the predictive mean."""
     belief, x = belief_in(model, X, policy, data)
+    value, error, typical = _against_typical(
+        model, x, lambda x: model.curve.mean(x)[:, None], np.ones((len(x), 1)), coalitions
+    )
+    support = value * np.sign(value.sum(axis=1, keepdims=True))
+    figures: dict[str, Any] = {"baseline": typical[0], "mean": ("obs", typical + value.sum(axis=1))}
+    figures["decision"] = _labels("obs", decisions(belief, policy, None))
+    return _contributions(
+        model, X, x, belief.scores.index, Estimate(value, error), _reasons(support, error, by_name(model), top), figures
+    )
+
+
+def _explain_feedback(
+    model: FittedModel,
+    X: TableLike,
+    policy: Policy,
+    top: int,
+    decision: ColumnLike | xr.Dataset | None,
+    data: FrameLike | None,
+    coalitions: int | None,
+) -> xr.Dataset:
+    """Shapley values of what each row's action is expected to save over the next best."""
+    belief, x = belief_in(model, X, policy, data)
+    priced, actions, rows = belief.scores.action_costs(policy.loss), policy.loss.actions, np.arange(len(x))
+    made = made_chances(decisions(belief, policy, None) if decision is None else decision, belief.scores, actions)
+    rivals = np.where(priced.is_known & (made == 0), belief.expected_loss, np.inf)
+    chosen, runner_up = made.argmax(axis=1), rivals.argmin(axis=1)
+    saving = rivals[rows, runner_up] - belief.expected_loss[rows, chosen]
+    is_open = np.isfinite(saving)
+    stakes = priced.slopes * ((certain(runner_up, len(actions)) - made) * is_open[:, None])[..., None]
+
+    def means(x: Table) -> Table:
+        return np.asarray(model.feedback.means(x)[:, priced.places].reshape(len(x), -1))
+
+    value, error, _ = _against_typical(model, x, means, stakes.reshape(len(x), -1), coalitions)
+    saving, slight = np.where(is_open, saving, np.nan), _SLIGHT * np.abs(value).max(axis=1, keepdims=True)
+    figures = {
+        "decision": _labels("obs", label_array(actions)[chosen]),
+        "runner_up": _labels("obs", label_array((*actions, None))[np.where(is_open, runner_up, -1)]),
+        "saving": ("obs", saving),
+        "baseline": ("obs", saving - value.sum(axis=1)),
+    }
+    reasons = _reasons(value, np.maximum(error, slight), by_name(model), top)
+    return _contributions(model, X, x, belief.scores.index, Estimate(value, error), reasons, figures)
+
+
+def _against_typical(
+    model: FittedModel, x: Table, outputs: Callable[[Table], Table], stakes: Table, coalitions: int | None
+) -> tuple[Table, Table, Vector]:
+    """Shapley values of a sum of outputs, each times the row's stake; their errors; and a typical row's sum.
+
+    The columns that a coalition lacks are taken from a few typical rows.
+    """
     typical, order = shapley.background(model).x[:_TYPICAL_ROWS], by_name(model)
-    design, means = shapley.design(len(order), coalitions), model.curve.mean(typical)
-    known, unit = design.coalitions[:, order.argsort()], float(np.ptp(means)) or 1.0
-    value, error, predicted = np.zeros(x.shape), np.zeros(x.shape), np.zeros(len(x))
+    design, usual = shapley.design(len(order), coalitions), stakes @ outputs(typical).T
+    known, unit, start = (
+        design.coalitions[:, order.argsort()],
+        float(np.ptp(usual, axis=1).max()) or 1.0,
+        usual.mean(axis=1),
+    )
+    value, error = np.zeros((2, *x.shape))
     for rows in counted(row_blocks(len(x), _BLOCK_VALUES // (known.size * len(typical))), "block"):
         spliced = np.where(known[:, None, None], x[rows, None], typical)
-        worth = model.curve.mean(spliced.reshape(-1, x.shape[1])).reshape(spliced.shape[:-1]).mean(axis=-1)
-        estimate = design.estimate((worth[..., None] - means.mean()) / unit, np.zeros(x[rows].shape, dtype=bool))
-        (value[rows, order], error[rows, order]), predicted[rows] = (
-            (unit * part[..., 0] for part in estimate),
-            worth[-1],
-        )
-    support, cells = value * np.sign(predicted - means.mean())[:, None], as_given(model, X, x).astype(object)
-    by_feature = "obs", "feature"
+        means = outputs(spliced.reshape(-1, x.shape[1])).reshape(*spliced.shape[:-1], -1).mean(axis=2)
+        worth = (np.vecdot(means, stakes[rows]) - start[rows]) / unit
+        estimate = design.estimate(worth[..., None], np.zeros(x[rows].shape, dtype=bool))
+        value[rows, order], error[rows, order] = (unit * part[..., 0] for part in estimate)
+    return value, error, start
+
+
+def _contributions(
+    model: FittedModel,
+    X: TableLike,
+    x: Table,
+    index: pd.Index,
+    estimate: Estimate,
+    reasons: Codes,
+    figures: dict[str, Any],
+) -> xr.Dataset:
+    cells, by_feature = as_given(model, X, x).astype(object), ("obs", "feature")
     variables = {
-        "contribution": (by_feature, value),
-        "contribution_se": (by_feature, error),
-        "baseline": means.mean(),
-        "mean": ("obs", predicted),
-        "decision": _labels("obs", decisions(belief, policy, None)),
-        "reasons": _labels(("obs", "rank"), label_array((*model.features, None))[_reasons(support, error, order, top)]),
+        "contribution": (by_feature, estimate.value),
+        "contribution_se": (by_feature, estimate.error),
+        **figures,
+        "reasons": _labels(("obs", "rank"), label_array((*model.features, None))[reasons]),
         "value": _labels(by_feature, cells.where(cells.notna(), None).to_numpy(copy=True)),
     }
-    labels = {"feature": label_array(model.features), "rank": range(1, top + 1)}
-    return xr.Dataset(variables, obs_coords(belief.scores.index).assign(labels))
+    labels = {"feature": label_array(model.features), "rank": range(1, reasons.shape[1] + 1)}
+    return xr.Dataset(variables, obs_coords(index).assign(labels))
 
 
 def evaluations_a_row(model: FittedModel) -> int:
     """How many predictions' worth of work it takes to explain one row."""
-    if model.is_of_amount:
+    if not model.has_classes:
         return len(shapley.design(len(model.features), None).coalitions)
     return sum(
         len(shapley.design(len(game.players), None).coalitions) * (len(game.background.x) if game.background else 1)

@@ -3,8 +3,9 @@
 `fit_rows` shows the steps in order: the user's table, its schema and matrix, the cases among its rows, the density.
 """
 
+import itertools
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,12 @@ import pandas as pd
 from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.design import redesigned
-from bayes_decide.core.labels import ByLabel, as_labels, factorize, label_array, listed
-from bayes_decide.core.loss import Loss, check_loss, paired_draws, possible_columns
+from bayes_decide.core.feedback import Log
+from bayes_decide.core.labels import ByLabel, as_column, as_labels, factorize, label_array, listed
+from bayes_decide.core.loss import Loss, check_loss, paired_draws, possible_columns, varies_by_state
 from bayes_decide.core.notices import NotSupportedError, check_choice, notify
 from bayes_decide.core.progress import shows_progress
+from bayes_decide.core.rows import joined
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, Labels, Mask, Seed, TableLike
 from bayes_decide.decision.policy import LossLike, check_reusable, loss_of
@@ -28,6 +31,7 @@ from bayes_decide.models.amounts.family import CurveDensity, CurveFamily
 from bayes_decide.models.amounts.fitting import with_returning_cases
 from bayes_decide.models.catalog import Model, as_family
 from bayes_decide.models.contract import Family, snapshot
+from bayes_decide.models.feedback.family import FeedbackDensity
 from bayes_decide.models.known import as_laws
 from bayes_decide.models.product import fit_with_gaps
 from bayes_decide.models.pymc.setup import check_given_numbers
@@ -39,6 +43,7 @@ from bayes_decide.tables.cases import as_cases
 from bayes_decide.tables.censoring import CENSORED_NOTE, CensoredLike, split_censored
 from bayes_decide.tables.checks import gap_counts, giveaway_warning, giveaways, telling_columns, warn_of_thin_states
 from bayes_decide.tables.kinds import KeptColumns, column_kinds
+from bayes_decide.tables.logs import Logged, sorted_states
 from bayes_decide.tables.schema import Role, Schema, left_out_notes
 from bayes_decide.tables.similarity import only_copies
 from bayes_decide.tables.training import Training
@@ -146,6 +151,45 @@ def _fit_amounts(settings: Settings, fit_data: FitData, censored: Mask | None, n
         return model
     curve = with_returning_cases(model.curve, model.rows, fit_data.search.mark)
     return replace(model, density=CurveDensity(curve, model.features))
+
+
+@shows_progress("Fitting")
+def fit_logged(settings: Settings, logged: Logged, groups: GroupsLike, data: FrameLike | None) -> FittedModel:
+    """Fit where the action changes the outcome. The groups' labels are kept, so that later rows can join them."""
+    loss, table = cast(Loss, settings.loss), FitTable.of(logged.x, logged.y, groups, data)
+    fit_data = table.encode(settings.seed, sorted_states(loss), settings.kept(table.columns))
+    schema, beside = fit_data.schema, fit_data.data
+    warn_if_grouped_by_feature(schema, groups)
+    if fit_data.rows.groups is not None:
+        name = schema.name(Role.GROUP) or "group"
+        beside = joined(beside, pd.DataFrame({name: as_column(groups, "groups")}, fit_data.index), fit_data.index)
+        schema = schema.with_roles(
+            state=schema.name(Role.STATE), group=name, costs=schema.names(Role.COST), notes=schema.notes
+        )
+    for column, note in logged.notes.items():
+        schema = schema if column in schema.features else schema.with_note(column, note)
+    fit_data = replace(fit_data, schema=schema, rows=replace(fit_data.rows, log=logged.log), data=beside)
+    class_prior = uniform_class_prior(fit_data.rows.states)
+    model = _fit(replace(settings, gaps="ignore"), as_cases(fit_data, keeps_rows=True), class_prior)
+    _check_overlap(model.feedback, logged.log, loss)
+    return model
+
+
+def _check_overlap(density: FeedbackDensity, log: Log, loss: Loss) -> None:
+    fixed = list(itertools.compress(loss.actions, ~varies_by_state(loss)))
+    taken = [log.actions[code] for code in np.unique(log.action)]
+    if not density.has_overlap and not fixed:
+        why = f"Every row got {taken[0]!r}" if len(taken) == 1 else "The columns determine the past actions"
+        raise ValueError(
+            f"{why}, so there is no overlap: like cases never got different actions, and the rows cannot tell what "
+            "another would have done. Drop any column that records the action. Otherwise gather some rows with "
+            "actions drawn at random, as decide(explore=True) does, and give their propensities."
+        )
+    if absent := [action for action in fixed if action not in taken]:
+        notify(
+            f"No row got {listed(absent)}, so the model cannot tell which kinds of case never got the other actions, "
+            "and takes them all as supported. If some cases did get it, add them, with a gap for the outcome."
+        )
 
 
 def _check_labels(family: Family, rows: Training) -> None:

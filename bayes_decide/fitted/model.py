@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayes_decide.core.class_prior import ClassPrior, ClassPriorLike, counted_class_prior, read_class_prior
 from bayes_decide.core.design import redesigned
+from bayes_decide.core.feedback import ByAction
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.predictive import Predictive
@@ -25,6 +26,7 @@ from bayes_decide.fitted.timeline import Timeline
 from bayes_decide.models.abilities import HasGibbsStep, LeavesOut, LeftOut, all_have
 from bayes_decide.models.amounts.family import CurveDensity, with_amount
 from bayes_decide.models.contract import Density, Family
+from bayes_decide.models.feedback.family import FeedbackDensity, LeftOutFeedback
 from bayes_decide.models.inference.builder import ModelFunction
 from bayes_decide.models.inference.class_prior_model import sample_class_prior
 from bayes_decide.models.inference.convergence import Approximation
@@ -250,6 +252,28 @@ class FittedModel:
         return isinstance(self.density, CurveDensity)
 
     @property
+    def is_of_feedback(self) -> bool:
+        return isinstance(self.density, FeedbackDensity)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether it gives the probabilities of states that are there whatever is done."""
+        return not (self.is_of_amount or self.is_of_feedback)
+
+    @property
+    def feedback(self) -> FeedbackDensity:
+        assert isinstance(self.density, FeedbackDensity)
+        return self.density
+
+    def by_action(self, x: Table) -> ByAction | None:
+        """None unless the action changes the outcome."""
+        return self.feedback.belief(x) if self.is_of_feedback else None
+
+    @shows_progress("Leaving each row out")
+    def left_out_feedback(self) -> LeftOutFeedback:
+        return self.cached("left out", lambda: self.feedback.left_out(self.training))
+
+    @property
     def curve(self) -> Curve:
         """p(t | x), where the state is an amount."""
         assert isinstance(self.density, CurveDensity)
@@ -296,6 +320,9 @@ class FittedModel:
     def left_out(self) -> LeftOut:
         """The training rows, each scored without itself or its group. It is computed once."""
         rows = self.training
+        if self.is_of_feedback:
+            logged = self.left_out_feedback()
+            return LeftOut(self.log_likelihood(rows.x), logged.pareto_k, logged.draws)
         if self.is_of_amount:
             found = self.left_out_curve()
             return LeftOut(np.zeros((len(rows.x), 1)), found.pareto_k, found.draws, found.predictive)

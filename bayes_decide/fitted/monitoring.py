@@ -9,23 +9,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decide.core.bayes import interval_levels, posterior
+from bayes_decide.core.amount_costs import AMOUNT
+from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.class_prior import ClassPrior, counted_class_prior
 from bayes_decide.core.design import SamplingDesign
+from bayes_decide.core.feedback import Log
 from bayes_decide.core.labels import as_column, as_labels, encode, label_array, listed, recode
-from bayes_decide.core.loss import has_row_arrays, is_free
+from bayes_decide.core.loss import Loss, has_row_arrays, is_free
 from bayes_decide.core.notices import check_fraction, notify, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import (
     MissingColumnError,
-    by_weight,
-    effective_size,
     group_codes,
     index_of,
     paired_index,
     rescaled,
-    rows_by_code,
-    unit_sums,
 )
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
@@ -34,12 +32,13 @@ from bayes_decide.decision.capacity import batches_of, dealt_chances, stated_bat
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import action_chances
 from bayes_decide.decision.policy import Policy, limits_of, period_columns
-from bayes_decide.decision.prior_shift import class_prior_posterior, posterior_from_density
 from bayes_decide.decision.rule import action_places
 from bayes_decide.evaluation.amounts import shares_below
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances
+from bayes_decide.fitted.batch_mix import estimated_class_prior
 from bayes_decide.fitted.decisions import left_out_for, novel_scores, stated_mix
 from bayes_decide.fitted.explanation import as_given
+from bayes_decide.fitted.feedback import with_log
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import (
     has_costs_for,
@@ -65,7 +64,6 @@ _COST_FALSE_ALARM = 0.025
 _LEAST_KNOWN = 0.95
 
 type Variables = dict[str, Any]
-_FEWEST_NEW_ROWS, _FEWEST_ROWS_A_STATE, _MOST_STATES = 30, 5, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +149,7 @@ def monitor(
     data: FrameLike | None = None,
     weighting: str | None = None,
     censored: CensoredLike | None = None,
+    log: Log | None = None,
 ) -> xr.Dataset:
     """The result of an estimator's `monitor`."""
     _check_options(policy, least_shift, interval)
@@ -171,7 +170,12 @@ def monitor(
     belief = _belief(model, X, policy, data, len(batch.x))
     scores = None if belief is None else belief.scores
     trials = None if y is None else _known_outcomes(model, X, y, scores, batch, groups, flags)
-    if model.is_of_amount:
+    if trials is not None and log is not None:
+        with quietly():
+            trials = with_log(trials, model, model.read(X)[0], log)
+    if model.is_of_feedback:
+        variables |= _support(model, scores, policy.loss)
+    elif model.is_of_amount:
         variables |= _amounts(model, scores, trials, batch.weights, interval)
     else:
         variables |= _mix(model, stated, scores, trials, batch, found, interval, least_shift)
@@ -244,6 +248,19 @@ def _amounts(
     return variables | {"below_interval": below, "above_interval": 1 - within}
 
 
+def _support(model: FittedModel, scores: Scores | None, loss: Loss) -> Variables:
+    """For each action, the share of the rows whose like never got it."""
+    past = loo_trials_if_possible(model)
+
+    def share(of: Scores | None) -> Vector:
+        return np.full(len(loss.actions), np.nan) if of is None else 1 - of.action_costs(loss).supported.mean(axis=0)
+
+    return {
+        "unsupported_before": ("action", share(None if past is None else past.scores)),
+        "unsupported_now": ("action", share(scores)),
+    }
+
+
 def _check_options(policy: Policy, least_shift: float, interval: float) -> None:
     check_fraction("interval", interval)
     if not (isinstance(least_shift, numbers.Real) and 0 <= float(least_shift) < np.inf):
@@ -276,7 +293,7 @@ def _known_outcomes(
     if not is_known.all():
         outcome = "is that of the others" if is_enough else "is not compared with the promise"
         notify(f"{(~is_known).sum():,} row(s) have no true state yet, so the cost {outcome}.")
-    if not model.is_of_amount:
+    if model.states != AMOUNT:
         encode(column[is_known], model.states, "y", "state")  # a wrong label is an error, however few are known
     if scores is None or not is_enough:
         return None
@@ -337,7 +354,7 @@ def _belief(model: FittedModel, X: TableLike, policy: Policy, data: FrameLike | 
         with quietly():
             scores, x = score_rows(model.conditional, X, policy.class_prior, data)
         belief = ClassBelief(novel_scores(scores, model, policy, x), policy.loss)
-        scores.row_costs(policy.loss) if model.is_of_amount else belief.costs  # the loss may refuse the rows
+        scores.check_costs(policy.loss)
         return belief
     except MissingColumnError:
         raise
@@ -431,48 +448,6 @@ def _costs(decided: DecidedTrials, promise: xr.Dataset | None, interval: float) 
             own = own + lacking * np.random.default_rng(1).standard_normal(len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(interval))
         is_dearer = bool(np.quantile(own - of_promise, _COST_FALSE_ALARM) > 0)
-    figures = {name: now[name].item() for name in ("risk", "risk_lower", "risk_upper")}
+    figures = {name: now[name].item() for name in ("risk", "risk_lower", "risk_upper", "logged_risk") if name in now}
     excess = {"excess_risk": figures["risk"] - promised, "excess_risk_lower": lower, "excess_risk_upper": upper}
     return figures | {"promised": promised, "cost_alarm": is_dearer} | excess
-
-
-def estimated_class_prior(model: FittedModel, scores: Scores, weights: Vector | None = None) -> ClassPrior:
-    """The posterior of the class prior behind the scored rows. Their `weights` sum to the rows that they are worth.
-
-    The likelihoods alone give one that is too narrow, as they were learned from a sample, and off if the model is
-    wrong. The mean of the rows' probabilities has neither fault: it is the mix of each state's own mean, which the
-    left-out training rows measure.
-    """
-    size = len(scores.index) if weights is None else round(weights.sum())
-    by_likelihood = class_prior_posterior(scores if weights is None else scores.take(by_weight(weights, size)))
-    if size < _FEWEST_NEW_ROWS or len(model.states) > _MOST_STATES or (trials := loo_trials_if_possible(model)) is None:
-        return by_likelihood
-    if np.bincount(trials.codes, trials.row_weight > 0, len(model.states)).min() < _FEWEST_ROWS_A_STATE:
-        return by_likelihood
-    # The last probability follows from the others.
-    new, known = (posterior(of.log_likelihood, by_likelihood.log)[:, :-1] for of in (scores, trials.scores))
-    units = trials.design.units(len(trials))
-    moments = [_moments(known[rows], trials.row_weight[rows], units[rows]) for rows in rows_by_code(trials.codes)]
-    means, squares, errors = map(np.array, zip(*moments, strict=True))
-    found = np.average(new, 0, weights)
-
-    def log_likelihood(shares: Table) -> Vector:
-        expected = shares @ means
-        of_a_row = np.tensordot(shares, squares, 1) - expected[:, :, None] * expected[:, None]
-        covariance = of_a_row / size + np.tensordot(shares**2, errors, 1)
-        distance = np.vecdot(found - expected, np.linalg.solve(covariance, (found - expected)[..., None])[..., 0])
-        total: Vector = -(distance + np.linalg.slogdet(covariance).logabsdet) / 2
-        return total
-
-    return posterior_from_density(log_likelihood, by_likelihood)
-
-
-def _moments(probability: Table, weight: Vector, groups: Codes) -> tuple[Vector, Table, Table]:
-    """The mean of one state's probabilities, that of their outer products, and the covariance of the first."""
-    share, units = (weight / weight.sum())[:, None], np.unique(groups, return_inverse=True)[1]
-    mean, count = (share * probability).sum(axis=0), min(int(units.max()) + 1, effective_size(weight))
-    deviation = share * (probability - mean)
-    error = deviation.T @ unit_sums(units, deviation) * count / max(count - 3, 1)
-    # Allow for one unseen row at the far end of the probabilities' range.
-    unseen = (np.maximum(mean, 1 - mean) * np.ptp(probability, axis=0).clip(0.1) / count) ** 2
-    return mean, probability.T @ (share * probability), error + np.diag(unseen)

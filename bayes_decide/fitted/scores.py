@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.bayes import posterior
 from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.design import SamplingDesign, redesigned
-from bayes_decide.core.labels import as_amounts, encode
+from bayes_decide.core.labels import as_amounts, encode, label_array
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.predictive import Predictive
@@ -30,6 +31,7 @@ from bayes_decide.models.contract import remedies_of
 from bayes_decide.models.inference.convergence import sentence
 from bayes_decide.models.queries import diagnostics, shape
 from bayes_decide.tables.censoring import CENSORED_NOTE, CensoredLike, split_censored
+from bayes_decide.tables.logs import ACTION_NOTE
 from bayes_decide.tables.related import find_related
 from bayes_decide.tables.schema import GROUP_NOTE, IDENTIFIER_NOTE, Role
 from bayes_decide.tables.training import Training
@@ -64,7 +66,8 @@ def score_rows(
         table = model.log_likelihood(x)
     if check_possible:
         warn_of_impossible_rows(model, x, table, index)
-    return Scores(model.states, table, chosen, index, joined(frame, extra, index), predictive=model.predictive(x)), x
+    scores = Scores(model.states, table, chosen, index, joined(frame, extra, index))
+    return replace(scores, predictive=model.predictive(x), by_action=model.by_action(x)), x
 
 
 def under(model: FittedModel, class_prior: ClassPriorOption) -> FittedModel:
@@ -142,7 +145,7 @@ def labeled_trials(
 
 
 def trials_of(scores: Scores, y: ColumnLike, design: SamplingDesign, censored: Mask | None = None) -> Trials:
-    if scores.predictive is None:
+    if scores.states != AMOUNT:
         return Trials(scores, encode(y, scores.states, "y", "state"), "held_out", design)
     codes = np.zeros(len(scores.index), dtype=np.intp)
     return Trials(scores, codes, "held_out", design, amount=as_amounts(y, "y"), censored=censored)
@@ -193,6 +196,9 @@ def loo_trials(model: FittedModel) -> Trials:
     pareto_k = None if left_out.pareto_k is None else model.for_table(left_out.pareto_k)
     trials = _on_training_rows(model, left_out.log_likelihood, left_out.predictive)
     trials = replace(trials, kind="loo", pareto_k=pareto_k)
+    if model.is_of_feedback:
+        belief, log, *_ = model.left_out_feedback()
+        return replace(trials, scores=replace(trials.scores, by_action=belief), log=log)
     if model.is_of_amount:
         return trials
     return with_ties(trials, lambda: model.for_table(model.log_likelihood(model.rows.x)))
@@ -226,6 +232,10 @@ def training_columns(model: FittedModel) -> pd.DataFrame:
         kept = model.summary.trials
         own = pd.DataFrame(index=model.index).assign(
             **({} if kept is None or kept.scores.data is None else kept.scores.data)
+        )
+    if (log := model.rows.log if model.summary is None else None if kept is None else kept.log) is not None:
+        own = own.assign(
+            **dict.fromkeys(map(str, model.schema.noted(ACTION_NOTE)), label_array(log.actions)[log.action])
         )
     columns = joined(own, model.data, model.index)
     assert columns is not None

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decide.core.design import redesigned
+from bayes_decide.core.feedback import ByAction
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.progress import counted
@@ -45,6 +46,9 @@ def with_seen_left_out(
         return trials
     notify(f"{found}, so they are scored as if each had been left out of the fit.")
     kind = "loo" if is_seen.all() else trials.kind
+    if (by_action := trials.scores.by_action) is not None:
+        unseen = _left_out_by_action(model, place[is_seen], trials[is_seen].amount)
+        return replace(trials, scores=replace(trials.scores, by_action=by_action.with_rows(is_seen, unseen)), kind=kind)
     if (own := trials.scores.predictive) is not None:
         theirs = _left_out_predictive(model, place[is_seen], cast(Vector, trials.amount)[is_seen])
         return replace(trials, scores=replace(trials.scores, predictive=own.with_rows(is_seen, theirs)), kind=kind)
@@ -62,13 +66,20 @@ def _left_out_predictive(model: FittedModel, place: Codes, amount: Vector) -> Pr
     return kept.scores.predictive.take(place).shifted(amount - kept.amount[place])
 
 
+def _left_out_by_action(model: FittedModel, place: Codes, amount: Vector | None) -> ByAction:
+    if model.summary is None or (kept := model.summary.trials) is None:
+        return model.left_out_feedback().belief.take(place)
+    belief = cast(ByAction, kept.scores.by_action).take(place)
+    return belief if amount is None or kept.amount is None else belief.shifted(amount - kept.amount[place])
+
+
 def _with_cases_left_out(
     model: FittedModel, trials: Trials, x: Table, beside: pd.DataFrame | None, new: Mask
 ) -> Trials:
     """Each `new` row of a case that training saw is scored by a fit without that case."""
     table, name = model.table, model.schema.name(Role.GROUP)
     both = replace(table, x=np.vstack([table.x, x]), state=np.append(table.state, trials.codes))
-    both = redesigned(replace(both, amount=None, censored=None), weights=None, groups=None)
+    both = redesigned(replace(both, amount=None, censored=None, log=None), weights=None, groups=None)
     if model.data is not None and beside is not None and name in model.data and name in beside:
         case = pd.factorize(pd.concat([model.data[name], beside[name]]))[0]
     elif not new.any() or (found := find_related(both, by_time=False)) is None:
@@ -84,7 +95,7 @@ def _with_cases_left_out(
         f"case. If the same cases will return in use, {SEPARATE} scores them as they stand."
     )
     scores, fold = trials.scores.log_likelihood.copy(), np.where(np.isin(case, of_trials[returning]), case % _FOLDS, -1)
-    predictive = trials.scores.predictive
+    predictive, by_action = trials.scores.predictive, trials.scores.by_action
     for held in counted(np.unique(of_trials[returning] % _FOLDS), "fold"):
         kept = np.unique(model.for_table(np.arange(len(model.rows.x)))[fold[: len(table.x)] != held])
         chosen = returning & (of_trials % _FOLDS == held)
@@ -92,7 +103,9 @@ def _with_cases_left_out(
             refit = replace(model, density=model.refitted(model.rows.rows(kept)))
             scores[chosen] = refit.log_likelihood(x[chosen])
             predictive = predictive and predictive.with_rows(chosen, cast(Predictive, refit.predictive(x[chosen])))
-    return replace(trials, scores=replace(trials.scores, log_likelihood=scores, predictive=predictive))
+            by_action = by_action and by_action.with_rows(chosen, refit.feedback.belief(x[chosen]))
+    beliefs = replace(trials.scores, log_likelihood=scores, predictive=predictive, by_action=by_action)
+    return replace(trials, scores=beliefs)
 
 
 def are_training_rows(model: FittedModel, x: Table, state: Codes) -> bool:

@@ -12,7 +12,7 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.predictive import LEVELS, Predictive
 from bayes_decide.core.psis import leave_out_weights
-from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.core.types import Floats, Labels, Table, Vector
 from bayes_decide.models.abilities import Maximum
 from bayes_decide.models.inference.builder import ModelError, Regression, required_arguments
 from bayes_decide.models.inference.convergence import Approximation, Convergence
@@ -129,12 +129,17 @@ def of_draws(draws: Table, mean: Vector, weights: Table | None = None) -> Predic
     return Predictive(table.T, mean, is_whole=not (draws[:20] % 1).any())
 
 
-def fit_sampled(model: PyMCModel, rows: Training) -> "SampledCurve":
-    if not callable(model.function) or required_arguments(model.function) != 2:
+def fit_sampled(model: PyMCModel, rows: Training, actions: Labels = ()) -> "SampledCurve":
+    if not callable(model.function) or required_arguments(model.function) != 2 + bool(actions):
         raise ModelError(
-            "A regression's function is f(x, t): it declares priors, and observes t given the columns of x."
+            "A bandit's function is f(x, action, outcome): it declares priors, and observes the outcome."
+            if actions
+            else "A regression's function is f(x, t): it declares priors, and observes t given the columns of x."
         )
-    density = PyMCModel(**model.get_params(deep=False) | {"function": Regression(model.function)}).fit_numeric(rows)
+    if actions and model.standardize:
+        raise ModelError("standardize=True would rescale the action and the outcome too. Scale the columns yourself.")
+    options = model.get_params(deep=False) | {"function": Regression(model.function, actions)}
+    density = PyMCModel(**options).fit_numeric(rows)
     assert isinstance(density, PyMCDensity)
     return SampledCurve(density)
 
@@ -158,7 +163,7 @@ class SampledCurve(Curve):
     def without_rows(self, rows: Training) -> "SampledCurve":
         return SampledCurve(self.density.without_rows(rows))
 
-    def _each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
+    def each_draw(self, x: Table, rng: np.random.Generator | None) -> Table:
         """By (draw, obs): a sample of t, or with no generator its mean."""
         setup, points = self.density.setup, self.density.parameters.draws.points(0)
         program, (shown, _) = setup.program(0), setup.present(np.column_stack([x, np.full(len(x), np.nan)]), 0)
@@ -170,10 +175,10 @@ class SampledCurve(Curve):
         return np.asarray(setup.center[-1] + setup.spread[-1] * means)
 
     def mean(self, x: Table) -> Vector:
-        return np.concatenate([self._each_draw(x[rows], None).mean(axis=0) for rows in row_blocks(len(x), _BLOCK_ROWS)])
+        return np.concatenate([self.each_draw(x[rows], None).mean(axis=0) for rows in row_blocks(len(x), _BLOCK_ROWS)])
 
     def samples(self, x: Table, rng: np.random.Generator) -> Floats:
-        return self._each_draw(x, rng).reshape(self.density.traces[0].chains, -1, len(x))
+        return self.each_draw(x, rng).reshape(self.density.traces[0].chains, -1, len(x))
 
     def log_density(self, both: Table) -> Vector:
         return self.density.log_likelihood(both)[:, 0]
@@ -188,7 +193,7 @@ class SampledCurve(Curve):
         drawn, x = self.draw_log_density(rows.x), rows.x[:, :-1]
         log_weights, pareto_k = leave_out_weights(drawn, rows.units)
         weights = np.exp(log_weights)
-        predictive = of_draws(self._each_draw(x, rng), (weights * self._each_draw(x, None)).sum(axis=0), weights)
+        predictive = of_draws(self.each_draw(x, rng), (weights * self.each_draw(x, None)).sum(axis=0), weights)
         return LeftOutCurve(log_sum_exp(drawn + log_weights, axis=0), predictive, pareto_k, self.draws)
 
     def maximum(self, rows: Training) -> Maximum:

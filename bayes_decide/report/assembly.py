@@ -18,6 +18,7 @@ from bayes_decide.report.sections.answer import Answer, SampleNote
 from bayes_decide.report.sections.breakdown import Subgroups, Time
 from bayes_decide.report.sections.choice import Alternatives, Choice, ChoiceAnswer, ChoiceMethod
 from bayes_decide.report.sections.drivers import Drivers
+from bayes_decide.report.sections.feedback import Acting, Assumption, FeedbackAnswer
 from bayes_decide.report.sections.specialist import ColumnNotes, Diagnostics, Method, Rivals
 from bayes_decide.report.sections.what_if import ChangingMix, Costs, Threshold
 
@@ -50,6 +51,17 @@ AMOUNT_SECTIONS = (
     Diagnostics,
     ColumnNotes,
 )
+FEEDBACK_SECTIONS = (
+    FeedbackAnswer,
+    Acting,
+    Assumption,
+    Drivers,
+    AmountSubgroups,
+    Time,
+    Method,
+    Diagnostics,
+    ColumnNotes,
+)
 CHOICE_SECTIONS = (ChoiceAnswer, Alternatives, ChoiceMethod)
 TITLE = "Decision report"
 
@@ -58,9 +70,11 @@ class Report:
     def __init__(self, findings: Findings | Choice, notices: Sequence[str] = ()) -> None:
         """The notices are those that were given on the way to the findings."""
         self.findings, self.notices = findings, notices
-        kinds: Sequence[type[Section[Any]]] = (
-            CHOICE_SECTIONS if isinstance(findings, Choice) else AMOUNT_SECTIONS if findings.is_of_amount else SECTIONS
-        )
+        kinds: Sequence[type[Section[Any]]] = CHOICE_SECTIONS
+        if isinstance(findings, Findings):
+            kinds = (
+                SECTIONS if findings.has_classes else AMOUNT_SECTIONS if findings.is_of_amount else FEEDBACK_SECTIONS
+            )
         self.sections = [section(findings) for section in kinds]
 
     def write_page(self, path: PathLike, title: str = TITLE) -> None:

@@ -164,7 +164,11 @@ class Findings:
 
     @property
     def is_of_amount(self) -> bool:
-        return self.trials.amount is not None
+        return self.trials.amount is not None and self.trials.log is None
+
+    @property
+    def has_classes(self) -> bool:
+        return self.trials.amount is None and self.trials.log is None
 
     def action_name(self, action: Label) -> str:
         return (
@@ -240,7 +244,7 @@ class Findings:
     @cached_property
     def rule_costs(self) -> Floats | None:
         """By (obs, state, action), the costs that the policy's thresholds follow from, if it has thresholds."""
-        if self.has_real_decisions or self.is_of_amount:
+        if self.has_real_decisions or not self.has_classes:
             return None
         decided = self.decided if self.has_capacity else self.deployed
         policy, design = decided.policy, self.weighed.trials.design if self.has_capacity else None

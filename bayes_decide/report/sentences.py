@@ -47,7 +47,13 @@ def monitor_findings(result: xr.Dataset) -> list[str]:
     columns = [_alarm(alarming.isel(feature=place)) for place in range(alarming.sizes["feature"])]
     if not result.attrs["training_rows"]:
         columns = [_untested(result.isel(feature=place)) for place in range(result.sizes["feature"])]
-    outcomes = _states(result) if "state" in result.dims else _amounts(result)
+    outcomes = (
+        _states(result)
+        if "state" in result.dims
+        else _amounts(result)
+        if "predicted_now" in result
+        else _support(result)
+    )
     return list(filter(None, [_verdict(result), *columns, *outcomes, _actions(result), _cost(result)]))
 
 
@@ -137,6 +143,19 @@ def _amounts(result: xr.Dataset) -> list[str]:
             f"{percent(below)} of the amounts fell below their {100 * level:g}% interval and {percent(above)} above, "
             f"where {percent((1 - level) / 2)} of each were expected."
         )
+    return found
+
+
+def _support(result: xr.Dataset) -> list[str]:
+    before, now = (result[f"unsupported_{when}"].to_series() for when in ("before", "now"))
+    if now.hasnans:
+        return ["The model cannot score this batch, so its actions are unknown."]
+    found = [
+        f"No training case like {percent(share)} of these rows ever got {action!r} (was {percent(before[action])})."
+        for action, share in now[now > 0.01].items()
+    ]
+    if "logged_risk" in result:
+        found.append(f"What was done cost {amount(result['logged_risk'])} a row. The cost below is the policy's.")
     return found
 
 

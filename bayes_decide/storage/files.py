@@ -60,7 +60,7 @@ def save_model(
     plain = record.write(SimpleNamespace(**_without_code(options, whole)))
     content = {"estimator": [record.tag, encoder.encode(plain)], "fit": encoder.encode(kept)}
     if encoder.code:
-        probe = described(whole if whole.is_of_amount else kept).probe_rows()
+        probe = described(kept if whole.has_classes else whole).probe_rows()
         content["check"] = encoder.encode((probe, described(kept).fingerprint(probe)))
     rows = len(kept.rows.x)
     if is_made_of_rows and not rows:

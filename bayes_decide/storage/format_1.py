@@ -17,6 +17,7 @@ from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, uniform_class_prior
 from bayes_decide.core.costs import Amount
 from bayes_decide.core.design import SamplingDesign
+from bayes_decide.core.feedback import ByAction, Log
 from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.records import TRIALS_AND_RULES, Record
 from bayes_decide.core.scores import Novelty, Scores
@@ -79,6 +80,8 @@ _NAMED = {
     kind.__name__: kind
     for kind in (
         Amount,
+        ByAction,
+        Log,
         ClassPrior,
         Novelty,
         Predictive,
@@ -99,6 +102,7 @@ OPTIONS = {
     for kind, fields, added in [
         ("BayesClassifier", "class_prior loss model random_state", dict.fromkeys(("gaps", "weighting", "policy"))),
         ("BayesRegressor", "loss model random_state", dict.fromkeys(("weighting", "policy"))),
+        ("BayesBandit", "loss model policy random_state", {}),
         ("DensityEstimator", "model random_state", {}),
     ]
 }
@@ -112,7 +116,7 @@ RECORDS = (
         "core.Training",
         Training,
         "x state states features levels seed groups weight unlabeled statistics",
-        added={"telling_gaps": None, "weights_are_counts": False, "amount": None, "censored": None},
+        added={"telling_gaps": None, "weights_are_counts": False, "amount": None, "censored": None, "log": None},
         retired="scope rough quiet",
         build=_training,
         extract={"weights_are_counts": lambda rows: rows.design.are_counts},

@@ -14,6 +14,12 @@ from bayes_decide.models.catalog import NaiveBayes, StudentT, StudentTFunction, 
 from bayes_decide.models.contract import Block
 from bayes_decide.models.discrete import Categorical, Counts, NumberCoded
 from bayes_decide.models.ellipsoids import Ellipsoids
+from bayes_decide.models.feedback.coding import Coder
+from bayes_decide.models.feedback.family import FeedbackDensity, FeedbackFamily
+from bayes_decide.models.feedback.links import Link
+from bayes_decide.models.feedback.outcomes import AdditiveOutcomes, SampledOutcomes, Scatter
+from bayes_decide.models.feedback.propensity import PastActions
+from bayes_decide.models.feedback.surface import Functions, Surface
 from bayes_decide.models.gap_flags import GapFlags
 from bayes_decide.models.gaussian.conjugate import GaussianDraws, Prior
 from bayes_decide.models.gaussian.density import ExactGaussian, SampledGaussian
@@ -127,7 +133,7 @@ MODEL_RECORDS = (
     Record("pymc.Approximation", Approximation, "method pareto_k effective_draws"),
     Record("pymc.StudentT", StudentT, f"{_SAMPLER} sampler_options"),
     Record("pymc.StudentTFunction", StudentTFunction, ""),
-    Record("pymc.Regression", Regression, "function"),
+    Record("pymc.Regression", Regression, "function", added={"actions": ()}),
     Record("pymc.SampledCurve", SampledCurve, "density"),
     # Adopted models
     Record("adopted.Adopted", Adopted, "estimator calibrate"),
@@ -175,6 +181,19 @@ MODEL_RECORDS = (
     Record("polynomial.Polynomial", Polynomial, "degree prior"),
     Record("polynomial.PolynomialCurve", PolynomialCurve, "basis center spread data_root count precision noise seed"),
     Record("polynomial.Basis", Basis, "middle half_range powers"),
+    # Feedback
+    Record("feedback.Family", FeedbackFamily, "model"),
+    Record(
+        "feedback.Density", FeedbackDensity, "actions coder past outcomes has_outcomes has_overlap features states fold"
+    ),
+    Record("feedback.Coder", Coder, "canonical binning has_gaps"),
+    Record("feedback.PastActions", PastActions, "surfaces commonest cutoffs"),
+    Record("feedback.Additive", AdditiveOutcomes, "surfaces modeled scatter"),
+    Record("feedback.Sampled", SampledOutcomes, "curve states"),
+    Record("feedback.Scatter", Scatter, "centers quantiles is_ratio"),
+    Record("feedback.Surface", Surface, "link baseline effects"),
+    Record("feedback.Functions", Functions, "coefficients trees drawn"),
+    Record("feedback.Link", Link, "name start unit"),
     # Amounts
     Record("amount.Family", CurveFamily, "model"),
     Record("amount.Density", CurveDensity, "curve features"),

@@ -10,6 +10,7 @@ from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
 from bayes_decide.core.loss import Loss, loss_columns
 from bayes_decide.core.notices import notify, quietly
+from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.rows import effective_size
 from bayes_decide.core.scores import Novelty
 from bayes_decide.core.trials import Trials, tied_scores
@@ -45,7 +46,7 @@ def summarized(model: FittedModel) -> FittedModel:
         rows = model.training if len(model.rows.x) else model.rows
         table, index = model.table_rows or rows, _positions(model.index)
         costs = (
-            (_moved_costs if model.is_of_amount else _cost_columns)(model, trials)
+            (_cost_columns if model.has_classes else _moved_costs)(model, trials)
             .assign(**_period_columns(model, trials))
             .set_axis(index)
         )
@@ -61,7 +62,7 @@ def summarized(model: FittedModel) -> FittedModel:
             misfit(model),
             model.augmented(),
         )
-        novelty = None if model.is_of_amount else novelty_of_rows(model)
+        novelty = novelty_of_rows(model) if model.has_classes else None
     bare = replace(model.without_rows(), density=shape.without_rows(model.density, model.rows), novelty_of_rows=novelty)
     timeline = model.timeline and trials and _scores_over_time(model.timeline, level)
     return replace(bare, summary=summary, index=index, timeline=timeline or None)
@@ -100,26 +101,34 @@ def _steps(values: Table, trials: Trials) -> Vector:
 
 def _moved_amounts(trials: Trials, room: int) -> Trials:
     """Each rare amount moves by a few percent, and its predictive with it, so that its error stays as it was."""
-    amount, predictive = trials.amount, trials.scores.predictive
+    amount, predictive, by_action = trials.amount, trials.scores.predictive, trials.scores.by_action
     assert amount is not None
-    assert predictive is not None
     change = amount * _steps(amount[:, None], trials)
     # The change is kept small beside the amounts' spread too, or it would swell the cost of a constant action.
     change = change.clip(*_STEPS[1] * np.outer([-1, 1], np.abs(amount - np.median(amount)) + amount.std()))
-    change = change.round() if predictive.is_whole else change
-    predictive = predictive.shifted(change).thinned(
-        next((step for step in (1, 2, 5) if predictive.table.size <= step * room), 10)
-    )
-    return replace(trials, amount=amount + change, scores=replace(trials.scores, predictive=predictive))
+    if by_action is not None:
+        change = change if (amount % 1).any() else change.round()
+        moved = by_action.shifted(change)
+        thinned = tuple(_thinned(each, room // len(moved.actions)) for each in moved.predictives)
+        scores = replace(trials.scores, by_action=replace(moved, predictives=thinned))
+    else:
+        assert predictive is not None
+        change = change.round() if predictive.is_whole else change
+        scores = replace(trials.scores, predictive=_thinned(predictive.shifted(change), room))
+    return replace(trials, amount=amount + change, scores=scores)
+
+
+def _thinned(predictive: Predictive, room: int) -> Predictive:
+    return predictive.thinned(next((step for step in (1, 2, 5) if predictive.table.size <= step * room), 10))
 
 
 def _moved_costs(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
-    """For an amount. A row's columns all move by one factor, which leaves its best action much as it was."""
+    """For amounts and feedback. A row's columns move by one factor, which leaves its best action much as it was."""
     if (columns := _columns_of_loss(model, trials)).empty or trials is None or model.loss is None:
         return columns
     moved = columns.mul(1 + _steps(columns.to_numpy(), trials), axis=0)
     try:
-        replace(trials.scores, data=moved).row_costs(model.loss)
+        replace(trials.scores, data=moved).check_costs(model.loss)
     except ValueError:  # a rate has passed zero
         return columns.iloc[:, :0]
     return moved

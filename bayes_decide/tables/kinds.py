@@ -247,6 +247,9 @@ def _unusual_kind_of_numbers(name: str, column: pd.Series, sample: Vector, rows:
 def own_output(names: Iterable[Label], states: Labels) -> list[Label]:
     """The columns that an earlier `decide` wrote. A probability or a decision alone may be the user's own."""
     texts = [name for name in names if isinstance(name, str)]
+    if actions := [name[10:] for name in texts if name.startswith("supported_") and f"loss_{name[10:]}" in texts]:
+        by_action = f"(loss|supported)_({'|'.join(map(re.escape, actions))})"
+        return [name for name in texts if re.fullmatch(rf"(input_)*({by_action}|decision|propensity|reason_\d+)", name)]
     if states == AMOUNT:
         ours = [
             name

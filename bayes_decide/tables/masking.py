@@ -129,7 +129,7 @@ def synthetic_rows(rows: Training) -> Training:
     Each column keeps its distribution in each state, and the columns go together roughly as they did.
     """
     bare = redesigned(
-        replace(rows, statistics=None, unlabeled=None, amount=None, censored=None),
+        replace(rows, statistics=None, unlabeled=None, amount=None, censored=None, log=None),
         groups=None,
         weights=None,
         are_counts=False,

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.design import SamplingDesign
+from bayes_decide.core.feedback import Log
 from bayes_decide.core.rows import rescaled_by_code, row_keys
 from bayes_decide.core.types import Codes, Labels, Mask, Table, Vector
 from bayes_decide.tables.moments import Statistics
@@ -39,6 +40,8 @@ class Training:
     """Each row's true state, if that is an amount. The rows then have one state."""
     censored: Mask | None = None
     """Where the amount is known only to be at least that."""
+    log: Log | None = None
+    """Set where the action changes the outcome."""
 
     @property
     def groups(self) -> Codes | None:
@@ -118,7 +121,7 @@ class Training:
         amount = None if self.amount is None else self.amount[chosen]
         censored = None if self.censored is None else self.censored[chosen]
         taken = replace(self, x=self.x[chosen], state=self.state[chosen], amount=amount, censored=censored)
-        return replace(taken, design=self.design.take(chosen), statistics=None)
+        return replace(taken, design=self.design.take(chosen), statistics=None, log=self.log and self.log.take(chosen))
 
     def shuffled(self) -> Codes:
         """The rows in a pseudo-random order. Unless they are very many, it depends on their values alone."""

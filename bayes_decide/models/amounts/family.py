@@ -43,7 +43,8 @@ class CurveFamily(Family):
                 "This regression cannot use sample_weight, other than small whole counts.", "Use model='auto'."
             )
 
-    def fit(self, rows: Training) -> "CurveDensity":
+    def fit(self, rows: Training, actions: Labels = ()) -> "CurveDensity":
+        """With `actions`, the last feature is each row's place among them."""
         if isinstance(self.model, str):
             check_choice("A regressor's model, if it is a name,", self.model, ("auto",))
         if self.is_auto:
@@ -54,13 +55,15 @@ class CurveFamily(Family):
             )
         if rows.censored is not None:
             raise NotSupportedError("This regression cannot learn from censored rows.", "Use model='auto'.")
-        _check_complete(rows.x, rows.features)
+        check_complete(rows.x, rows.features)
         both, model = with_amount(rows), self.model
         curve: Curve
         if isinstance(model, Polynomial):
             curve = model.fit(both)
         else:
-            curve = fit_sampled(model if isinstance(model, PyMCModel) else PyMCModel(cast(ModelFunction, model)), both)
+            curve = fit_sampled(
+                model if isinstance(model, PyMCModel) else PyMCModel(cast(ModelFunction, model)), both, actions
+            )
         for record in [] if is_prior_only() else curve.convergence(both):
             if problems := record.problems("bad"):
                 notify(f"The fit is bad, and so may be its decisions: {'; '.join(problems)}.", even_if_quiet=True)
@@ -91,7 +94,7 @@ class CurveDensity(Discriminates):
 
     def log_likelihood(self, x: Table) -> Table:
         if not isinstance(self.curve, StackCurve):
-            _check_complete(x, self.features)
+            check_complete(x, self.features)
         return np.zeros((len(x), 1))
 
     def without_rows(self, rows: Training) -> "CurveDensity":
@@ -113,7 +116,7 @@ def with_amount(rows: Training) -> Training:
     return replace(rows, x=x, states=("all",), features=(*rows.features, "<t>"), levels=(*rows.levels, None))
 
 
-def _check_complete(x: Table, features: Labels) -> None:
+def check_complete(x: Table, features: Labels) -> None:
     if np.isnan(x).any():
         row, column = np.argwhere(np.isnan(x))[0]
         raise ValueError(

@@ -64,9 +64,19 @@ class Regression:
     """f(x, t) as a model function of rows whose last column is t. Only that column is observed."""
 
     function: ModelFunction
+    actions: Labels = ()
+    """With these, the function is f(x, action, t), and the column before t holds each row's place among them."""
 
-    def __call__(self, x: "TensorVariable", t: "TensorVariable") -> None:
-        self.function(x, t)
+    def __call__(self, *arguments: "TensorVariable") -> None:
+        self.function(*arguments)
+
+    def after_x(self, rows: "TensorVariable") -> list["TensorVariable"]:
+        import pymc as pm
+
+        if not self.actions:
+            return [rows[:, -1]]
+        pm.modelcontext(None).add_coord("action", coordinate(self.actions))
+        return [rows[:, -2].astype("int64"), rows[:, -1]]
 
 
 @dataclass(frozen=True)
@@ -148,7 +158,7 @@ def observe(function: ModelFunction, x: Table, state: Codes, features: Labels, f
     import pymc as pm
 
     model, given = pm.modelcontext(None), given_columns(function, len(features))
-    shown = slice(given) if isinstance(function, Regression) else slice(given, None)
+    shown = slice(given - bool(function.actions)) if isinstance(function, Regression) else slice(given, None)
     # Parts of one model that have other columns, as a class prior does, keep their dimensions apart.
     feature = feature if model.coords.get(feature) in (None, coordinate(features[shown])) else model.name_for(feature)
     model.add_coord(feature, coordinate(features[shown]))
@@ -162,7 +172,7 @@ def observe(function: ModelFunction, x: Table, state: Codes, features: Labels, f
     others = [pm.Data("state_index", state.astype(np.int32))] if is_joint(function) else []
     keywords = {"given": function.columns(rows)} if isinstance(function, Conditioned) else {}
     with with_names(rows[:, shown] if given else rows, features[shown], features[: shown.start or 0]) as named:
-        call(function, [named, *([rows[:, -1]] if isinstance(function, Regression) else others)], **keywords)
+        call(function, [named, *(function.after_x(rows) if isinstance(function, Regression) else others)], **keywords)
 
 
 def call(function: ModelFunction, arguments: list["TensorVariable"], **keywords: object) -> None:

@@ -83,7 +83,7 @@ class Design:
     def of(cls, folded: FoldedRows, curved: bool) -> "Design | None":
         """None if there are too many terms."""
         has_gaps = (folded.by_column == 0).any(axis=1)
-        bases = [_basis(folded.binning, column, bool(gaps), curved) for column, gaps in enumerate(has_gaps)]
+        bases = [column_basis(folded.binning, column, bool(gaps), curved) for column, gaps in enumerate(has_gaps)]
         if (terms := sum(basis.shape[1] for basis in bases)) > _MOST_TERMS:
             return None
         rows = folded.sample(min(_MOST_ROWS, _MOST_CELLS // max(terms, folded.folds * folded.states * 10)))
@@ -100,7 +100,7 @@ class Design:
         return Additive(label, sizes.cumsum() - sizes, effects.astype(np.float32))
 
 
-def _basis(binning: Binning, column: int, has_gaps: bool, curved: bool) -> Table:
+def column_basis(binning: Binning, column: int, has_gaps: bool, curved: bool) -> Table:
     """A column's terms by (code, term), each scaled by how large its coefficient is expected to be."""
     size = binning.sizes[column]
     shares, each_code = binning.shares[column, :size], np.eye(size)

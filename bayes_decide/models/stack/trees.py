@@ -118,7 +118,10 @@ class Boosted(Members):
         return (self.label,)
 
     def scores(self, binned: BinnedRows, without: int | None) -> Floats:
-        return as_scores(self.step * self.trees.mean(binned.codes, None if without is None else self.fold == without))
+        return as_scores(self.outputs(binned.codes, without))
+
+    def outputs(self, codes: Bytes, without: int | None) -> Table:
+        return self.step * self.trees.mean(codes, None if without is None else self.fold == without)
 
 
 def fit_shallow_boosting(folded: FoldedRows) -> Iterator[Members]:

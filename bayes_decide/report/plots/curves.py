@@ -28,13 +28,18 @@ _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
         {"cost": "Bayes rule", "least_cost": "Best in hindsight", "baseline": "Best constant action"},
     ),
     "decision": ("Threshold probability of {}", "Net benefit", {"net_benefit": "Model", "act_on_all": "Act on all"}),
+    "saving": (
+        "Share of cases acted on",
+        "Saving a case",
+        {"saving": "Ranked by expected saving", "saving_by_risk": "Ranked by risk"},
+    ),
     "reject": ("Share rejected", "Error rate among accepted", {"error_rate": None}),
 }
 """For each kind of curve: the axes' titles, and each variable's label."""
 
 
 def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule | None = None) -> Axes:
-    """Draw a risk, cost, decision, reject, calibration or learning curve, or a backtest.
+    """Draw a risk, cost, decision, reject, saving, calibration or learning curve, or a backtest.
 
     Parameters
     ----------
@@ -88,6 +93,9 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
         top = max(float(curve.get("net_benefit_upper", curve.net_benefit).max()), float(curve.act_on_all.max()), 1e-3)
         y += f", with {100 * curve.attrs['interval']:g}% intervals" if "interval" in curve.attrs else ""
         ax.set_ylim(-0.15 * top, 1.1 * top)
+    if kind == "saving":
+        ax.axhline(0, **GUIDE)
+        y += f" over {text(curve['default'].item())}, with {100 * curve.attrs['interval']:g}% intervals"
     if minimax is not None and kind == "risk":
         place = [str(label) for label in minimax.states].index(curve.attrs["positive"])
         ax.axhline(minimax.risk, **GUIDE)

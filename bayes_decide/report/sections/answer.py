@@ -113,9 +113,12 @@ class Answer(Section):
         how = "did worse than" if lower > 0 else "did better than" if upper < 0 else "came within chance of"
         return f"These cases {how} the promise of the training cases: {findings.money.outcome(promise.risk)}."
 
+    def constant_name(self) -> str:
+        return self.findings.action_name(self.findings.against_constant.baseline_action.item())
+
     def _against_constant(self) -> str:
         risk = self.findings.against_constant
-        constant = f"always choosing {self.findings.action_name(risk.baseline_action.item())}, the best constant action"
+        constant = f"always choosing {self.constant_name()}, the best constant action"
         if risk.baseline_lower == risk.baseline_upper == 0:
             return f"There is no gain or cost in {constant}."
         return self._saving(risk, constant)
@@ -170,7 +173,7 @@ class Answer(Section):
             *([("By the rule", self.by_rule, "risk")] if findings.has_real_decisions and findings.rule else []),
             *([] if findings.is_plain_bayes else [(f"Least expected cost{free}", self.least_cost, "risk")]),
             *([] if self.most_probable is None else [(f"{self.naive[0]}{free}", self.most_probable, "risk")]),
-            (f"Always {findings.action_name(constant.baseline_action.item())}", constant, "baseline"),
+            (f"Always {self.constant_name()}", constant, "baseline"),
         ]
         rows = [(label, money.result(of[name]), money.result_span(of, name)) for label, of, name in rivals]
         if findings.is_backtest and findings.backtest is not None:

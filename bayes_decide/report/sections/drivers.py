@@ -50,7 +50,7 @@ This is what the model leans on, which need not be a cause.
         model, loss = self.findings.model, self.findings.loss
         if model is None or len(model.features) < 2 or (explanation := self._explained(model)) is None:
             return None
-        support = np.abs(explanation["contribution" if model.is_of_amount else "support"].values)
+        support = np.abs(explanation["support" if model.has_classes else "contribution"].values)
         weight = support.clip(max=support[np.isfinite(support)].max(initial=0) or 1).mean(axis=0)
         if not weight.any():
             return None
@@ -76,7 +76,7 @@ This is what the model leans on, which need not be a cause.
         if data is None or not all(name in data for name in model.features):
             data, weight = model.schema.decode(model.examples.x), model.examples.row_weight
         has_costs = not has_row_arrays(loss) and all(name in data for name in loss_columns(loss, data.__contains__))
-        if not len(data):
+        if not len(data) or (model.is_of_feedback and not has_costs):
             return None
         size = min(len(data), int(np.clip(_EVALUATIONS // evaluations_a_row(model), _FEWEST_ROWS, _MOST_ROWS)))
         # Even steps through the weights, in a fixed random order, sample the rows as the figures weigh them.
@@ -94,6 +94,8 @@ This is what the model leans on, which need not be a cause.
 
     def _direction(self, model: FittedModel, explanation: xr.Dataset, column: int) -> str:
         values = pd.Series(explanation["value"].values[:, column])
+        if model.is_of_feedback:
+            return _favored(values, explanation.isel(feature=column), model.schema.levels[column])
         if model.is_of_amount:
             return _effect(
                 values, pd.Series(explanation["contribution"].values[:, column]), model.schema.levels[column]
@@ -124,6 +126,20 @@ def _effect(values: pd.Series, contribution: pd.Series, levels: Labels | None) -
         return ""
     trend = contribution.corr(values.astype(float), "spearman")
     return f"higher means {'more' if trend > 0 else 'less'}" * bool(abs(trend) > _CLEAR_TREND)
+
+
+def _favored(values: pd.Series, explanation: xr.Dataset, levels: Labels | None) -> str:
+    """The action that the column speaks for most clearly, from the rows where that action is one of the best two."""
+    decision, rival, found = explanation["decision"].values, explanation["runner_up"].values, []
+    for action in pd.unique(decision):
+        side = 1.0 * (decision == action) - (rival == action)
+        own, favor = values[side != 0], pd.Series(side * explanation["contribution"].values)[side != 0]
+        if levels is not None:
+            found.append((favor.groupby(own).median().max(), _telling_level(own, favor, action)))
+        elif own.nunique() > 1 and favor[own.notna()].nunique() > 1:
+            trend = favor.corr(own.astype(float), "spearman")
+            found.append((trend, f"higher points to {quoted(action)}" * bool(trend > _CLEAR_TREND)))
+    return max(found, default=(0, ""))[1]
 
 
 def _telling_level(values: pd.Series, evidence: pd.Series, state: Label) -> str:

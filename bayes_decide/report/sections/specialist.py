@@ -15,10 +15,12 @@ from bayes_decide.core.plotting import picture
 from bayes_decide.decision.policy import Policy
 from bayes_decide.fitted.arviz_trees import run_tree
 from bayes_decide.fitted.comparison import compare_fitted
+from bayes_decide.fitted.criteria import described
 from bayes_decide.fitted.decisions import scoring_model
 from bayes_decide.fitted.description import column_notes, diagnostics_table, stack_members
 from bayes_decide.fitted.fitting import fit_rival
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.scores import has_costs_for, loo_trials
 from bayes_decide.models.gaussian.family import AMPLE_BYTES, covariance_bytes
 from bayes_decide.models.queries.shape import has_marginal
@@ -37,7 +39,10 @@ class Method(Section):
     template = """
 <h2 id="specialist">For the specialist</h2>
 <p>The intervals cover {{ findings.risk.covers }}.
-{% if not findings.is_of_amount %}States are weighted by {{ findings.risk.states_weighted_by }}.
+{% if findings.has_classes %}States are weighted by {{ findings.risk.states_weighted_by }}.
+{% endif %}
+{% if findings.trials.log %}Each cost is doubly robust: the model's, corrected by its error in the cases that got that
+action. The propensities were {{ 'given' if findings.trials.log.is_randomized else 'estimated' }}.
 {% endif %}
 {% if findings.is_backtest %}They do not cover how the next period may differ from these.{% endif %}</p>
 {% if findings.rule is not none %}<pre>{{ findings.rule }}</pre>{% endif %}
@@ -149,8 +154,10 @@ class Diagnostics(Section):
         if table.verdict.str.startswith("bad").any():  # so that it stands beside the answer, at the top of the page
             fault = "approximation is too far from the posterior" if is_approximate else "sampler did not converge"
             notify(f"The {fault}, so no figure here can be trusted yet. See Diagnostics, below.")
-        is_sampled = isinstance(model.curve, SampledCurve) if model.is_of_amount else model.sampled
-        table = table.set_axis(model.states) if model.is_of_amount else table
+        is_sampled = model.sampled
+        if isinstance(regression := described(model), FittedRegression):
+            is_sampled = isinstance(regression.curve, SampledCurve)
+            table = table.set_axis(model.states if model.is_of_amount else ["outcome"])
         return {
             "is_sampled": is_sampled,
             "is_approximate": is_approximate,

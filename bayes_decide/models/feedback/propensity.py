@@ -1,0 +1,139 @@
+"""How the past actions followed from the columns: their chances, their support, and the weights that undo them."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from bayes_decide.core.feedback import Log
+from bayes_decide.core.notices import notify
+from bayes_decide.core.types import Codes, Mask, Table, Vector
+from bayes_decide.models.feedback.coding import Coded, Prepared
+from bayes_decide.models.feedback.surface import Surface, SurfaceFit
+
+_FEWEST_ROWS = 5
+"""An action that fewer rows got is supported only where it was the likeliest."""
+_RARE, _RARE_IF_GIVEN = 0.04, 0.004
+"""Rows as good as never got an action if they got it this often, as a share of how often all the rows did."""
+_FEWEST_EXPECTED = 9
+"""Without this many rows that would have got it at the usual rate, its absence could be chance."""
+_FEW_EXCEPTIONS, _THIN_OVERLAP, _ROWS_A_TERM, _MOST_SEPARATED = 0.3, 0.04, 8, 20_000
+_BEYOND_CHANCE, _MATERIAL = 4.5, 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class PastActions:
+    """A model of P(action | x)."""
+
+    surfaces: tuple[Surface | None, ...]
+    """For each action against the rest. None for one that was never taken, and for the commonest."""
+    commonest: int
+    cutoffs: Vector
+    """The highest chance at which each action is unsupported."""
+
+    @classmethod
+    def fit(cls, prepared: Prepared, log: Log) -> tuple[Self, Table]:
+        """It gives the rows' left-out chances too, in their given order."""
+        action, counts = log.action[prepared.position], np.bincount(log.action, minlength=len(log.actions))
+        commonest = int(action[np.argmax(counts[action])])
+        surfaces, left_out = list[Surface | None]([None] * len(counts)), np.zeros((len(action), len(counts)))
+        for code in np.flatnonzero(counts):
+            if code != commonest or np.count_nonzero(counts) > 2:
+                fit = SurfaceFit(prepared, "logit", 1.0 * (action == code))
+                surfaces[code], left_out[prepared.position, code] = fit.finished(), fit.left_out
+        model = cls(tuple(surfaces), commonest, np.zeros(0))
+        left_out = model._normalized(left_out)
+        rare = _RARE_IF_GIVEN if log.is_randomized else _RARE
+        cutoffs = [_cutoff(chance, log.action == code, rare) for code, chance in enumerate(left_out.T)]
+        return replace(model, cutoffs=np.array(cutoffs)), left_out
+
+    def chances(self, rows: Coded, without: int | None) -> Table:
+        """By (obs, action)."""
+        nothing = np.zeros((len(rows.codes), 1))
+        return self._normalized(
+            np.hstack([each.means(rows, None, without) if each else nothing for each in self.surfaces])
+        )
+
+    def _normalized(self, table: Table) -> Table:
+        if self.surfaces[self.commonest] is None:
+            table[:, self.commonest] = 1 - table.sum(axis=1)
+        return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+    def supported(self, chances: Table) -> Mask:
+        return np.asarray((chances > self.cutoffs) | (chances == chances.max(axis=1, keepdims=True)))
+
+    def weighed(self, log: Log, chances: Table) -> Log:
+        """The log with its chances and weights, from left-out `chances`.
+
+        Rows are pooled by isotonic regression, and in each pool the rows that got an action stand for all. So the
+        weights balance even if the model is ill calibrated, or if some rows were decided with no chance at all.
+        """
+        supported, weight, rates = self.supported(chances), np.zeros(len(chances)), np.zeros(chances.shape)
+        for code in np.unique(log.action):
+            got, kept = log.action == code, supported[:, code]
+            if not (got & kept).any():
+                continue
+            pool, rate = _pools(chances[kept, code], got[kept])
+            relative = got[kept] / np.where(np.isnan(log.propensity[kept]), rate.clip(1e-12), log.propensity[kept])
+            _check_balance(log.take(kept), code, relative)
+            weight[kept] += relative * (np.bincount(pool) / np.bincount(pool, relative).clip(1e-300))[pool]
+            rates[kept, code] = rate.clip(1e-6)
+        return replace(log, chances=rates, weight=weight)
+
+    def has_overlap(self, prepared: Prepared, log: Log, chances: Table) -> bool:
+        """Whether like rows ever got different actions. Those on each side of a sharp boundary do not count."""
+        exceptions = np.mean(chances.argmax(axis=1) != log.action)
+        if log.is_randomized or exceptions > _FEW_EXCEPTIONS * np.mean(log.action != self.commonest):
+            return True
+        is_contested = self.supported(chances).sum(axis=1) > 1
+        return bool(is_contested.mean() > _THIN_OVERLAP) and not _is_separable(prepared, log.action[prepared.position])
+
+
+def _pools(chance: Vector, got: Mask) -> tuple[Codes, Vector]:
+    """Each row's pool, and the share of that pool that got the action. The shares rise with the chances."""
+    tie = np.unique(chance.round(12), return_inverse=True)[1]
+    rates, pool = np.unique(
+        isotonic_regression(np.bincount(tie, got) / np.bincount(tie), weights=np.bincount(tie)).x, return_inverse=True
+    )
+    return pool[tie], rates[pool[tie]]
+
+
+def _cutoff(chance: Vector, got: Mask, rare: float) -> float:
+    if got.sum() < _FEWEST_ROWS:
+        return np.inf
+    is_rare = _pools(chance, got)[1] < rare * got.mean()
+    if is_rare.sum() * got.mean() < _FEWEST_EXPECTED:
+        return -1.0
+    return float(chance[is_rare].max() + chance[~is_rare].min()) / 2
+
+
+def _is_separable(prepared: Prepared, action: Codes) -> bool:
+    """Whether straight boundaries part the actions. Bins would blur those."""
+    from sklearn.linear_model import LogisticRegression
+
+    folded, action = prepared.folded, action[:_MOST_SEPARATED]
+    z = folded.binned[:_MOST_SEPARATED].seen_in(folded.views[0])
+    if len(z) < _ROWS_A_TERM * z.shape[1]:
+        return False
+    with warnings.catch_warnings(action="ignore"):  # it cannot converge if they do
+        return bool(LogisticRegression(C=1e6, max_iter=500, tol=1e-8).fit(z, action).score(z, action) > 0.999)
+
+
+def _check_balance(log: Log, code: int, inverse: Vector) -> None:
+    """The rows that got an action, each counted 1/propensity times, should come to as many as all the rows."""
+    if np.isnan(log.propensity).any() or len(inverse) < 2:
+        return
+    excess = inverse.mean() - 1
+    if abs(excess) < max(_MATERIAL, _BEYOND_CHANCE * np.sqrt(max(inverse.var(), 1) / len(inverse))):
+        return
+    problem = (
+        f"The propensities do not fit the actions: by them, the {np.count_nonzero(inverse):,} rows that got "
+        f"{log.actions[code]!r} stand for {inverse.sum():,.0f} of {len(inverse):,}."
+    )
+    remedy = "Each must be the chance of the action that its own row got: 1 - p, for a row that was not treated."
+    if excess > 0:
+        raise ValueError(f"{problem} {remedy} Correct them; or give none, to have them estimated.")
+    if not (log.propensity == 1).any():
+        notify(f"{problem} They are rescaled to fit. {remedy}")
