@@ -65,6 +65,7 @@ class ByAction:
     """What a model believes that each action would lead to."""
 
     actions: Labels
+    states: Labels
     mean: Floats
     """By (obs, action, state), each class's probability; or for an amount, which is one state, its mean."""
     supported: Mask
@@ -124,12 +125,11 @@ class ActionCosts:
 
     belief: ByAction
     loss: Loss
-    states: Labels
     index: pd.Index
     data: pd.DataFrame | None
 
     def __post_init__(self) -> None:
-        check_loss(self.loss, self.states)
+        check_loss(self.loss, self.belief.states)
         check_named_actions(self.loss)
 
     @cached_property
@@ -153,7 +153,7 @@ class ActionCosts:
     @cached_property
     def _table(self) -> Floats:
         """For classes, by (scenario, obs, action, state)."""
-        table = cost_table(self.loss, self.states, self.index, self.data).swapaxes(2, 3)
+        table = cost_table(self.loss, self.belief.states, self.index, self.data).swapaxes(2, 3)
         return np.broadcast_to(table, (len(table), len(self.index), *table.shape[2:]))
 
     @cached_property
@@ -198,6 +198,13 @@ class ActionCosts:
         return np.asarray((self._formulas.of_each([table + step for table in tables]) - self.expected[0]) / step)[
             ..., None
         ]
+
+    @cached_property
+    def limits(self) -> tuple[Table, Table]:
+        """The least and the greatest cost that any outcome has, by (obs, action)."""
+        if self._formulas is None:
+            return self._table.min(axis=(0, -1)), self._table.max(axis=(0, -1))
+        return np.full(self.supported.shape, -np.inf), np.full(self.supported.shape, np.inf)
 
     def at_outcomes(self, state: Codes, amount: Vector | None) -> Floats:
         """By (scenario, obs, action), the costs were each action to have these outcomes."""

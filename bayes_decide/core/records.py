@@ -60,7 +60,7 @@ TRIALS_AND_RULES = (
     Record("core.Amount", "Amount", "values per_row index scenarios", added={"paired": False}),
     Record("core.ClassPrior", "ClassPrior", "states probability source concentration samples index guessed"),
     Record("core.Predictive", "Predictive", "table mean is_whole is_signed reach"),
-    Record("core.ByAction", "ByAction", "actions mean supported has_outcomes predictives"),
+    Record("core.ByAction", "ByAction", "actions states mean supported has_outcomes predictives"),
     Record("core.Log", "Log", "actions action is_seen propensity chances weight"),
     Record("core.Novelty", "Novelty", "p_value least_level"),
     Record(

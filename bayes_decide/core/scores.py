@@ -165,7 +165,7 @@ class Scores:
     def action_costs(self, loss: Loss) -> ActionCosts:
         """For feedback."""
         assert self.by_action is not None
-        return ActionCosts(self.by_action, loss, self.states, self.index, self.data)
+        return ActionCosts(self.by_action, loss, self.index, self.data)
 
     def row_costs(self, loss: Loss) -> RowCosts:
         """For an amount."""

@@ -23,6 +23,8 @@ from bayes_decide.decision.rule import certain
 _BLOCK_ROWS = 2048
 _AT_RANDOM, _AT_RANDOM_IF_UNSUPPORTED = 0.02, 0.2
 """An action's least chance is this share of an even one, so that any later policy can be judged on the rows."""
+_TEMPERING = 0.6
+"""Of the draws' spread. Varied rows try each action for free, so the full spread explores more than pays."""
 _LOTTERIES = 100
 
 
@@ -34,9 +36,9 @@ def check_for_feedback(policy: Policy) -> None:
 class FeedbackBelief(ClassBelief):
     """`mean_draws` gives some rows' mean outcomes by (draw, obs, action, state), with the model's own actions."""
 
-    def __init__(self, scores: Scores, loss: Loss, mean_draws: Callable[[slice], Floats]) -> None:
+    def __init__(self, scores: Scores, loss: Loss, mean_draws: Callable[[slice], Floats], widening: float) -> None:
         super().__init__(scores, loss)
-        self.mean_draws = mean_draws
+        self.mean_draws, self.widening = mean_draws, widening
 
     @cached_property
     def priced(self) -> ActionCosts:
@@ -69,12 +71,12 @@ class FeedbackBelief(ClassBelief):
         states = label_array(self.scores.states)
         return result.assign_coords(state=states).assign(probability=(("obs", "action", "state"), mean))
 
-    def _draws(self, rows: slice) -> Floats:
+    def _draws(self, rows: slice, widening: float) -> Floats:
         """Of the expected losses, by (draw, obs, action). Each draw has one scenario of any uncertain costs."""
         priced, means = self.priced, self.mean_draws(rows)[:, :, self.priced.places]
         scenario = np.resize(np.random.default_rng(0).permutation(len(priced.expected)), len(means))
         return np.asarray(
-            priced.expected[:, rows][scenario] + np.vecdot(means - means.mean(axis=0), priced.slopes[rows])
+            priced.expected[:, rows][scenario] + widening * np.vecdot(means - means.mean(axis=0), priced.slopes[rows])
         )
 
     def uncertainty(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
@@ -83,8 +85,9 @@ class FeedbackBelief(ClassBelief):
         is_known = self.priced.is_known
         figures = np.empty((3, *is_known.shape))
         for rows in row_blocks(len(is_known), _BLOCK_ROWS):
-            draws = self._draws(rows)
+            draws = self._draws(rows, self.widening)
             figures[:2, rows] = np.quantile(draws, interval_levels(interval), axis=0)
+            figures[:2, rows] = figures[:2, rows].clip(*(end[rows] for end in self.priced.limits))
             figures[2, rows] = _shares_best(np.where(is_known[rows], draws, np.inf))
         names = "expected_loss_lower", "expected_loss_upper", "probability_best"
         covers = f"{100 * interval:g}% intervals over the parameters and the costs, if nothing unrecorded drove actions"
@@ -95,7 +98,7 @@ class FeedbackBelief(ClassBelief):
         priced, actions = self.priced, len(self.actions)
         is_untried = ~priced.has_outcomes & varies_by_state(self.loss)
         floor = np.where(is_untried, 1, np.where(priced.is_known, _AT_RANDOM, _AT_RANDOM_IF_UNSUPPORTED)) / actions
-        return thompson(self._draws, floor, self.scores, policy, rng, is_untried)
+        return thompson(lambda rows: self._draws(rows, _TEMPERING), floor, self.scores, policy, rng, is_untried)
 
 
 def thompson(

@@ -146,7 +146,10 @@ def belief_in(
     scores, x = score_rows(model.conditional, X, policy.class_prior, data, check_noise=not with_draws)
     warn_if_costs_are_rescaled(model, policy.loss, data)
     if model.is_of_feedback:
-        return FeedbackBelief(scores, policy.loss, lambda rows: model.feedback.mean_draws(x[rows])), x
+        density = model.feedback
+        return FeedbackBelief(
+            scores, policy.loss, lambda rows: density.mean_draws(x[rows]), density.outcomes.widening
+        ), x
     draws = None
     if with_draws or (model.draws and paired_draws(policy.loss)):
         draws = draws_for(policy.loss, model, under(model, policy.class_prior).conditional, x, scores.class_prior)

@@ -188,7 +188,7 @@ MODEL_RECORDS = (
     ),
     Record("feedback.Coder", Coder, "canonical binning has_gaps"),
     Record("feedback.PastActions", PastActions, "surfaces commonest cutoffs"),
-    Record("feedback.Additive", AdditiveOutcomes, "surfaces modeled scatter"),
+    Record("feedback.Additive", AdditiveOutcomes, "surfaces modeled scatters"),
     Record("feedback.Sampled", SampledOutcomes, "curve states"),
     Record("feedback.Scatter", Scatter, "centers quantiles is_ratio"),
     Record("feedback.Surface", Surface, "link baseline effects"),

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from amount_claims import AMOUNT_CLAIMS
 from audit import judge, measure
+from feedback_claims import FEEDBACK_CLAIMS
 from worlds import Survey
 
 OF_TRIALS = ("risk", "log loss", "AUC", "risk interval", "AUC interval")
@@ -36,6 +37,8 @@ CELLS = [
         (world, "auto", tuple(AMOUNT_CLAIMS))
         for world in ("long-tailed amounts", "repeated amounts", "censored counts")
     ),
+    *((world, "auto", tuple(FEEDBACK_CLAIMS)[:3]) for world in ("events, leaning", "amounts, adaptive", "lending")),
+    ("no effect, leaning", "auto", ("clear saving where there is none", "interval of an action's expected loss")),
 ]
 
 

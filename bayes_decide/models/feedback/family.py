@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn, cast
 
 import numpy as np
 
+from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
 from bayes_decide.core.feedback import ByAction, Log
 from bayes_decide.core.notices import NotSupportedError, check_choice
@@ -53,7 +54,7 @@ class FeedbackFamily(Family):
         if not isinstance(self.model, str):
             curve = CurveFamily(self.model).fit(as_regression(rows, has_outcomes), log.actions).curve
             outcomes = SampledOutcomes(cast(SampledCurve, curve), len(rows.states))
-        facts = has_outcomes, past.has_overlap(prepared, log, chances), rows.features, len(rows.states)
+        facts = has_outcomes, past.has_overlap(prepared, log, chances), rows.features, rows.states
         return FeedbackDensity(log.actions, prepared.coder, past, outcomes, *facts, prepared.fold)
 
 
@@ -65,7 +66,7 @@ def as_regression(rows: Training, has_outcomes: Mask | None = None) -> Training:
     """The rows as those of an amount, with the action as the last feature. By default, those without outcomes too."""
     action = np.zeros(0, dtype=np.intp) if rows.log is None else rows.log.action
     amount = 1.0 * rows.state if rows.amount is None else rows.amount
-    columns = {"features": (*rows.features, _ACTION), "levels": (*rows.levels, None), "states": ("amount",)}
+    columns = {"features": (*rows.features, _ACTION), "levels": (*rows.levels, None), "states": AMOUNT}
     x, state = np.column_stack([rows.x, action]), np.zeros_like(action)
     rows = replace(rows, x=x, state=state, amount=amount, log=None, **columns)  # type: ignore[arg-type]
     return rows if has_outcomes is None else rows.rows(has_outcomes[action])
@@ -89,7 +90,7 @@ class FeedbackDensity(Discriminates):
     has_outcomes: Mask
     has_overlap: bool
     features: Labels
-    states: int
+    states: Labels
     fold: Codes | None
     """Each training row's. It is dropped along with the rows."""
 
@@ -102,7 +103,7 @@ class FeedbackDensity(Discriminates):
 
     @property
     def shares(self) -> Vector:
-        return np.full(self.states, 1 / self.states)
+        return np.full(len(self.states), 1 / len(self.states))
 
     @property
     def holds_rows(self) -> bool:
@@ -113,7 +114,7 @@ class FeedbackDensity(Discriminates):
         return "sparse additive effects by variational Bayes, with trees" if self.curve is None else self.curve.method
 
     def log_likelihood(self, x: Table) -> Table:
-        return np.zeros((len(x), self.states))
+        return np.zeros((len(x), len(self.states)))
 
     def rows(self, x: Table, without: int | None = None) -> Rows:
         if self.curve is not None:
@@ -127,8 +128,10 @@ class FeedbackDensity(Discriminates):
 
     def _belief(self, rows: Rows) -> ByAction:
         mean = self.outcomes.means(rows)
-        predictives = self.outcomes.predictives(rows, mean[..., 0]) if self.states == 1 else ()
-        return ByAction(self.actions, mean, self.past.supported(rows.chances), self.has_outcomes, predictives)
+        predictives = self.outcomes.predictives(rows, mean[..., 0]) if self.states == AMOUNT else ()
+        return ByAction(
+            self.actions, self.states, mean, self.past.supported(rows.chances), self.has_outcomes, predictives
+        )
 
     def belief(self, x: Table) -> ByAction:
         return ByAction.joined(self._in_blocks(lambda block: self._belief(self.rows(x[block])), len(x)))
@@ -163,7 +166,7 @@ class FeedbackDensity(Discriminates):
         if self.curve is None:
             return replace(self, fold=None)
         curve = self.curve.without_rows(with_amount(as_regression(rows, self.has_outcomes)))
-        return replace(self, fold=None, outcomes=SampledOutcomes(curve, self.states))
+        return replace(self, fold=None, outcomes=SampledOutcomes(curve, len(self.states)))
 
     def prior_fingerprint(self) -> Vector:
         return np.zeros(0) if self.curve is None else self.curve.prior_fingerprint()

@@ -16,7 +16,7 @@ from bayes_decide.models.inference.builder import ModelError
 from bayes_decide.models.regression import SampledCurve, of_draws
 from bayes_decide.tables.training import Training
 
-_MOST_BANDS, _ROWS_A_BAND, _POOLED_WORTH = 8, 400, 200
+_MOST_BANDS, _ROWS_A_BAND, _POOLED_WORTH = 8, 400, 100
 _SKEWED = 0.4
 """From this ratio of an amount's standard deviation to its mean, the log link is tried."""
 
@@ -35,6 +35,9 @@ class Rows(NamedTuple):
 
 
 class Outcomes(ABC):
+    widening = 1.0
+    """How much wider than its draws an interval must be."""
+
     @abstractmethod
     def means(self, rows: Rows) -> Floats:
         """By (obs, action, state). An amount is one state."""
@@ -50,31 +53,30 @@ class Outcomes(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """How amounts lie about their means, as seen in left-out rows of a like mean."""
+    """How one action's amounts lie about their means, as seen in left-out rows of a like mean."""
 
     centers: Vector
     """Of the bands of the mean."""
-    quantiles: Floats
-    """By (action, band, level). They are ratios to the mean, or differences from it."""
+    quantiles: Table
+    """By (band, level). They are ratios to the mean, or differences from it."""
     is_ratio: bool
 
     @classmethod
-    def fit(cls, amount: Vector, mean: Vector, action: Codes, actions: int, is_ratio: bool) -> Self:
-        """An action's own quantiles are shrunk towards those of all the actions."""
-        errors = amount / mean if is_ratio else amount - mean
-        bands = np.array_split(np.argsort(mean, kind="stable"), np.clip(len(mean) // _ROWS_A_BAND, 1, _MOST_BANDS))
-        table = np.tile([np.quantile(errors[band], LEVELS) for band in bands], (actions, 1, 1))
-        for place, band in enumerate(bands):
-            for code in np.unique(action[band]):
-                own = errors[band[action[band] == code]]
-                table[code, place] += (np.quantile(own, LEVELS) - table[code, place]) / (1 + _POOLED_WORTH / len(own))
-        average = (table @ MASSES)[..., None]
+    def fit(cls, amount: Vector, mean: Vector, is_own: Mask, is_ratio: bool) -> Self:
+        """The fewer rows the action has, the more its quantiles are those of all the actions."""
+        errors, own = amount / mean if is_ratio else amount - mean, np.flatnonzero(is_own | ~is_own.any())
+        bands = np.array_split(
+            own[np.argsort(mean[own], kind="stable")], np.clip(len(own) // _ROWS_A_BAND, 1, _MOST_BANDS)
+        )
+        table = np.array([np.quantile(errors[band], LEVELS) for band in bands])
+        table += (np.quantile(errors, LEVELS) - table) / (1 + (len(own) / _POOLED_WORTH) ** 2)
+        average = (table @ MASSES)[:, None]
         table = np.divide(table, average, out=np.ones_like(table), where=average > 0) if is_ratio else table - average
         return cls(np.array([mean[band].mean() for band in bands]), table, is_ratio)
 
-    def __call__(self, mean: Vector, action: int) -> Predictive:
+    def __call__(self, mean: Vector) -> Predictive:
         shares = np.column_stack([np.interp(mean, self.centers, own) for own in np.eye(len(self.centers))])
-        errors = shares @ self.quantiles[action]
+        errors = shares @ self.quantiles
         return Predictive((np.multiply if self.is_ratio else np.add)(errors, mean[:, None], out=errors), mean)
 
 
@@ -84,7 +86,10 @@ class AdditiveOutcomes(Outcomes):
     """One for an amount, one for the second of two classes, or one for each of more."""
     modeled: Codes
     """The actions that have outcomes, commonest first."""
-    scatter: Scatter | None = None
+    scatters: tuple[Scatter, ...] = ()
+    """For an amount, one for each action."""
+
+    widening = 1.5  # for what no additive function or tree has caught, as measured on simulated outcomes
 
     @classmethod
     def fit(cls, prepared: Prepared, rows: Training, log: Log, has_outcomes: Mask, chances: Table) -> Self:
@@ -105,9 +110,10 @@ class AdditiveOutcomes(Outcomes):
             excess = ((amount - fit.left_out) ** 2 - (amount - rival.left_out) ** 2) / (rival.left_out + seen.mean())
             excess = excess[is_used]
             fit = rival if excess.sum() >= -excess.std() * np.sqrt(len(excess)) else fit  # it cannot go below zero
-        surface = fit.finished(with_draws=True)
-        scatter = Scatter.fit(seen, fit.left_out[is_used], action[is_used], len(log.actions), fit.link.name == "log")
-        return replace(model, surfaces=(surface,), scatter=scatter)
+        surface, is_ratio = fit.finished(with_draws=True), fit.link.name == "log"
+        mean, action = fit.left_out[is_used], action[is_used]
+        scatters = tuple(Scatter.fit(seen, mean, action == code, is_ratio) for code in range(len(log.actions)))
+        return replace(model, surfaces=(surface,), scatters=scatters)
 
     def _contrasts(self, chances: Table) -> Floats:
         """By (obs, action, effect). Two actions have one effect, and one has none."""
@@ -124,13 +130,12 @@ class AdditiveOutcomes(Outcomes):
         return self._by_state([surface.draws(rows.coded, contrasts) for surface in self.surfaces], rows)
 
     def _by_state(self, parts: list[Floats], rows: Rows) -> Floats:
-        table = np.stack([1 - parts[0], *parts] if len(parts) == 1 and self.scatter is None else parts, axis=-1)
+        table = np.stack([1 - parts[0], *parts] if len(parts) == 1 and not self.scatters else parts, axis=-1)
         table = table / table.sum(axis=-1, keepdims=True) if len(parts) > 1 else table
         return np.broadcast_to(table, (*table.shape[:-2], rows.chances.shape[1], table.shape[-1]))
 
     def predictives(self, rows: Rows, mean: Table) -> tuple[Predictive, ...]:
-        assert self.scatter is not None
-        return tuple(self.scatter(of_action, action) for action, of_action in enumerate(mean.T))
+        return tuple(scatter(own) for scatter, own in zip(self.scatters, mean.T, strict=True))
 
 
 @dataclass(frozen=True, eq=False)

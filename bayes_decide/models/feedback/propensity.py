@@ -20,6 +20,7 @@ _RARE, _RARE_IF_GIVEN = 0.04, 0.004
 _FEWEST_EXPECTED = 9
 """Without this many rows that would have got it at the usual rate, its absence could be chance."""
 _FEW_EXCEPTIONS, _THIN_OVERLAP, _ROWS_A_TERM, _MOST_SEPARATED = 0.3, 0.04, 8, 20_000
+_ROWS_A_POOL = 50
 _BEYOND_CHANCE, _MATERIAL = 4.5, 0.15
 
 
@@ -67,20 +68,20 @@ class PastActions:
     def weighed(self, log: Log, chances: Table) -> Log:
         """The log with its chances and weights, from left-out `chances`.
 
-        Rows are pooled by isotonic regression, and in each pool the rows that got an action stand for all. So the
-        weights balance even if the model is ill calibrated, or if some rows were decided with no chance at all.
+        Rows of like chances are pooled, and in each pool those that got an action stand for all. So the weights balance
+        even if the model is ill calibrated, or if some rows were decided with no lot at all.
         """
-        supported, weight, rates = self.supported(chances), np.zeros(len(chances)), np.zeros(chances.shape)
+        supported, weight = self.supported(chances), np.zeros(len(chances))
         for code in np.unique(log.action):
             got, kept = log.action == code, supported[:, code]
             if not (got & kept).any():
+                supported[:, code] = False
                 continue
-            pool, rate = _pools(chances[kept, code], got[kept])
-            relative = got[kept] / np.where(np.isnan(log.propensity[kept]), rate.clip(1e-12), log.propensity[kept])
-            _check_balance(log.take(kept), code, relative)
-            weight[kept] += relative * (np.bincount(pool) / np.bincount(pool, relative).clip(1e-300))[pool]
-            rates[kept, code] = rate.clip(1e-6)
-        return replace(log, chances=rates, weight=weight)
+            pool = _pools(chances[kept, code], got[kept])
+            inverse = got[kept] / np.where(np.isnan(log.propensity), chances[:, code].clip(1e-9), log.propensity)[kept]
+            _check_balance(log.take(kept), code, inverse)
+            weight[kept] += inverse * (np.bincount(pool) / np.bincount(pool, inverse))[pool]
+        return replace(log, chances=chances * supported, weight=weight)
 
     def has_overlap(self, prepared: Prepared, log: Log, chances: Table) -> bool:
         """Whether like rows ever got different actions. Those on each side of a sharp boundary do not count."""
@@ -91,19 +92,23 @@ class PastActions:
         return bool(is_contested.mean() > _THIN_OVERLAP) and not _is_separable(prepared, log.action[prepared.position])
 
 
-def _pools(chance: Vector, got: Mask) -> tuple[Codes, Vector]:
-    """Each row's pool, and the share of that pool that got the action. The shares rise with the chances."""
-    tie = np.unique(chance.round(12), return_inverse=True)[1]
-    rates, pool = np.unique(
-        isotonic_regression(np.bincount(tie, got) / np.bincount(tie), weights=np.bincount(tie)).x, return_inverse=True
-    )
-    return pool[tie], rates[pool[tie]]
+def _ties(chance: Vector) -> Codes:
+    return np.unique(chance.round(12), return_inverse=True)[1]
+
+
+def _pools(chance: Vector, got: Mask) -> Codes:
+    """Runs of rising chances, in each of which a good many rows got the action."""
+    counts = np.bincount(tie := _ties(chance), got)
+    pool = (counts.cumsum() - counts) // _ROWS_A_POOL
+    last = min(int(pool[counts > 0][-1]), max(int(got.sum()) // _ROWS_A_POOL - 1, 0))
+    return np.unique(pool.clip(max=last), return_inverse=True)[1][tie]
 
 
 def _cutoff(chance: Vector, got: Mask, rare: float) -> float:
     if got.sum() < _FEWEST_ROWS:
         return np.inf
-    is_rare = _pools(chance, got)[1] < rare * got.mean()
+    sizes = np.bincount(tie := _ties(chance))
+    is_rare = isotonic_regression(np.bincount(tie, got) / sizes, weights=sizes).x[tie] < rare * got.mean()
     if is_rare.sum() * got.mean() < _FEWEST_EXPECTED:
         return -1.0
     return float(chance[is_rare].max() + chance[~is_rare].min()) / 2
@@ -126,7 +131,9 @@ def _check_balance(log: Log, code: int, inverse: Vector) -> None:
     if np.isnan(log.propensity).any() or len(inverse) < 2:
         return
     excess = inverse.mean() - 1
-    if abs(excess) < max(_MATERIAL, _BEYOND_CHANCE * np.sqrt(max(inverse.var(), 1) / len(inverse))):
+    # A shortfall may be for want of a few rows of the rarest kind, which the variance then does not show either.
+    rarest = np.minimum(log.propensity, 1 - log.propensity).min() + 1e-12
+    if abs(excess) < max(_MATERIAL, _BEYOND_CHANCE * np.sqrt(max(inverse.var(), 1, -excess / rarest) / len(inverse))):
         return
     problem = (
         f"The propensities do not fit the actions: by them, the {np.count_nonzero(inverse):,} rows that got "
@@ -135,5 +142,4 @@ def _check_balance(log: Log, code: int, inverse: Vector) -> None:
     remedy = "Each must be the chance of the action that its own row got: 1 - p, for a row that was not treated."
     if excess > 0:
         raise ValueError(f"{problem} {remedy} Correct them; or give none, to have them estimated.")
-    if not (log.propensity == 1).any():
-        notify(f"{problem} They are rescaled to fit. {remedy}")
+    notify(f"{problem} They are rescaled to fit. {remedy}")

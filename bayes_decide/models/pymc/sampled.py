@@ -11,7 +11,7 @@ from bayes_decide.core.class_prior import OF_GIVEN_COLUMNS, ClassPrior
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Labels, Table, Vector
-from bayes_decide.models.inference.builder import Conditioned, ModelError, ModelFunction
+from bayes_decide.models.inference.builder import Conditioned, ModelError, ModelFunction, Regression
 from bayes_decide.models.inference.class_prior_model import Pretest
 from bayes_decide.models.inference.nuts import Trace
 from bayes_decide.models.numerics import by_flags
@@ -74,7 +74,9 @@ class ModelDraws:
         sampled, x, parts = ModelDraws(setup, tuple(few)), setup.center + setup.spread * self.setup.probe, []
         with quietly():
             for state in range(len(setup.functions)):
-                parts += [setup.program(state).structure.reads, sampled.log_density(x, state, slice(None))]
+                if not isinstance(setup.functions[state], Regression):  # it takes no gaps, so what it reads is moot
+                    parts.append(setup.program(state).structure.reads.astype(np.float64))
+                parts.append(sampled.log_density(x, state, slice(None)))
                 for column in range(len(setup.given)):
                     with contextlib.suppress(ModelError):  # it takes no new level there
                         new = np.where(np.arange(x.shape[1]) == column, np.nan, x)
