@@ -20,7 +20,7 @@ from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.policy import Policy, limits_of
 from bayes_decide.decision.rule import certain
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 512
 _AT_RANDOM, _AT_RANDOM_IF_UNSUPPORTED = 0.02, 0.2
 """An action's least chance is this share of an even one, so that any later policy can be judged on the rows."""
 _TEMPERING = 0.6
@@ -75,9 +75,9 @@ class FeedbackBelief(ClassBelief):
         """Of the expected losses, by (draw, obs, action). Each draw has one scenario of any uncertain costs."""
         priced, means = self.priced, self.mean_draws(rows)[:, :, self.priced.places]
         scenario = np.resize(np.random.default_rng(0).permutation(len(priced.expected)), len(means))
-        return np.asarray(
-            priced.expected[:, rows][scenario] + widening * np.vecdot(means - means.mean(axis=0), priced.slopes[rows])
-        )
+        slopes = widening * priced.slopes[rows]
+        moves = sum(means[..., state] * slopes[..., state] for state in range(slopes.shape[-1]))
+        return np.asarray(priced.expected[:, rows][scenario] + (moves - np.mean(moves, axis=0)))
 
     def uncertainty(self, interval: float | None) -> tuple[dict[str, Array], dict[str, object]]:
         if interval is None:
@@ -131,7 +131,8 @@ def _own_draws(draws: Floats, rng: np.random.Generator) -> Floats:
 
 
 def _shares_best(draws: Floats) -> Table:
-    return np.asarray((least(draws)[..., None] == np.arange(draws.shape[-1])).mean(axis=0))
+    best = least(draws)
+    return np.column_stack([(best == action).mean(axis=0) for action in range(draws.shape[-1])])
 
 
 def _picked(chances: Table, lots: Floats) -> Codes:

@@ -184,6 +184,10 @@ def risk(
         - `baseline_action` (scalar): the best constant action. It is absent with `against`.
         - `rows` (state, action): the number of rows, or their total weight.
 
+        A bandit's trials have no figures by state. They add `logged_risk`, the cost of what was done, and
+        `logged_saving`, with twins; `unsupported` (action), the share of rows in which a cost is unknown; and
+        `unjudged`, the share whose decision is such an action.
+
     See Also
     --------
     to_frame : Show the result as a table.

@@ -126,12 +126,16 @@ def _moved_costs(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
     """For amounts and feedback. A row's columns move by one factor, which leaves its best action much as it was."""
     if (columns := _columns_of_loss(model, trials)).empty or trials is None or model.loss is None:
         return columns
-    moved = columns.mul(1 + _steps(columns.to_numpy(), trials), axis=0)
+    steps, loss = _steps(columns.to_numpy(), trials), model.loss
     try:
-        replace(trials.scores, data=moved).check_costs(model.loss)
+        replace(trials.scores, data=columns.mul(1 + steps, axis=0)).check_costs(loss)
     except ValueError:  # a rate has passed zero
         return columns.iloc[:, :0]
-    return moved
+    # A doubly robust cost is noisy, so even a few rows that changed their action would move the promise.
+    for _ in range(_ROUNDS * model.is_of_feedback):
+        sides = (ClassBelief(replace(trials.scores, data=columns.mul(1 + by, axis=0)), loss) for by in (0, steps))
+        steps[np.not_equal(*(side.best for side in sides))] *= -0.7
+    return columns.mul(1 + steps, axis=0)
 
 
 def _columns_of_loss(model: FittedModel, trials: Trials | None) -> pd.DataFrame:

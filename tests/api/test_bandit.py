@@ -360,11 +360,11 @@ def test_a_file_holds_the_model_and_its_promise_but_no_row(loss, outcome, tmp_pa
     bandit.save(tmp_path / "whole.nc", training_rows=True)
     bandit.loo_trials().save(tmp_path / "trials.nc")
     bare, whole, trials = (bd.load(tmp_path / f"{name}.nc") for name in ("bare", "whole", "trials"))
-    promise = bd.risk(bandit.loo_trials(), bandit.policy_)
+    promise = bd.risk(bandit.loo_trials(), loss)
     for copy in (bare, whole, pickle.loads(pickle.dumps(bandit))):
         assert copy.decide(NEW.X[:300], interval=0.9).equals(bandit.decide(NEW.X[:300], interval=0.9))
-        assert bd.risk(copy.loo_trials(), copy.policy_).saving == pytest.approx(promise.saving.item(), rel=0.05)
-    assert bd.risk(trials, bandit.policy_).risk == pytest.approx(promise.risk)
+        assert bd.risk(copy.loo_trials(), loss).saving == pytest.approx(promise.saving.item(), rel=0.02)
+    assert bd.risk(trials, loss).risk == pytest.approx(promise.risk)
     assert not np.isin(bare.loo_trials().truth, PAST.amount).any()
     with pytest.raises(ValueError, match="training_rows=True"):
         bare.partial_fit(PAST.X[:5], outcome[:5], action=PAST.action[:5])

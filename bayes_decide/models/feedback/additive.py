@@ -18,7 +18,7 @@ from bayes_decide.models.stack.linear import column_basis
 
 _SCALES = np.append(0, 0.005 * 2.0 ** np.arange(12))
 """The standard deviations that a term's coefficients may have, on the link's scale. The first is the spike."""
-_SCALE_PRIOR_WORTH, _EXPECTED_COLUMNS = 3.0, 1.5
+_SCALE_PRIOR_WORTH, _EXPECTED_COLUMNS = 3.0, 3.0
 _LONGEST_STEP, _LEAST_NOISE = 2.0, 1e-4
 _NEGLIGIBLE = 0.01
 """A change in a function, in standard errors."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from bayes_decide.core.types import Floats, Vector
 
@@ -35,7 +35,8 @@ class Link:
         """In units of `unit`."""
         if self.name == "identity":
             return total + self.start
-        return np.asarray((np.exp if self.name == "log" else expit)(total.clip(-_FARTHEST, _FARTHEST) + self.start))
+        odds = np.exp(total.clip(-_FARTHEST, _FARTHEST) + self.start)
+        return np.asarray(odds if self.name == "log" else odds / (1 + odds))
 
     def slope(self, mean: Floats) -> Floats:
         """Of the mean along the link's scale. It is also the curvature of the loss."""

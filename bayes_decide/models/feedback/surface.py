@@ -10,12 +10,11 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.feedback.additive import Hierarchy
 from bayes_decide.models.feedback.coding import Coded, Prepared
 from bayes_decide.models.feedback.links import Link, LinkName
-from bayes_decide.models.stack.columns import Bytes
 from bayes_decide.models.stack.trees import Boosted, Objective, TreeOptions, boosted
 
 DRAWS = 200
 _MOST_SWEEPS, _SETTLED = 25, 0.3
-_BASELINE_SCALE, _EFFECT_SCALE = 0.25, 0.12
+_BASELINE_SCALE, _EFFECT_SCALE = 0.25, 0.17
 _FEWEST_FOR_TREES = 200
 _TREES_EVIDENCE = 0.5
 """In standard errors."""
@@ -34,21 +33,17 @@ class Functions:
     def __call__(self, rows: Coded, without: int | None) -> Table:
         """By (obs, function)."""
         additive = rows.terms @ self.coefficients[-1 if without is None else without].T
-        return np.asarray(additive + _of_trees(self.trees, rows.codes, without))
+        return np.asarray(additive + (0 if self.trees is None else self.trees.outputs(rows.codes, without)))
 
     def draws(self, rows: Coded) -> Floats:
-        """By (draw, obs, function). The trees' spread is a jackknife's, over the folds."""
+        """By (draw, function, obs). The trees' spread is a jackknife's, over the folds."""
         assert self.drawn is not None
-        table = rows.terms @ self.drawn.mT
+        table = np.tensordot(self.drawn, rows.terms, (2, 1))
         if self.trees is None:
             return np.asarray(table)
-        each = np.array([_of_trees(self.trees, rows.codes, fold) for fold in range(len(self.coefficients) - 1)])
+        each = np.array([self.trees.outputs(rows.codes, fold).T for fold in range(len(self.coefficients) - 1)])
         mixing = np.random.default_rng(0).standard_normal((len(table), len(each))) * np.sqrt(1 - 1 / len(each))
         return np.asarray(table + each.mean(axis=0) + np.tensordot(mixing, each - each.mean(axis=0), 1))
-
-
-def _of_trees(trees: Boosted | None, codes: Bytes, without: int | None) -> Table | float:
-    return 0.0 if trees is None else trees.outputs(codes, without)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +68,10 @@ class Surface:
 
     def draws(self, rows: Coded, contrasts: Floats) -> Floats:
         """By (draw, obs, action)."""
-        effects = 0 if self.effects is None else np.einsum("nae,dne->dna", contrasts, self.effects.draws(rows))
-        return self.link.unit * self.link.mean(self.baseline.draws(rows) + effects)
+        total = self.baseline.draws(rows)
+        for place, effect in enumerate([] if self.effects is None else self.effects.draws(rows).swapaxes(0, 1)):
+            total = total + effect[:, None] * contrasts[..., place].T
+        return (self.link.unit * self.link.mean(total)).mT
 
 
 class SurfaceFit:
