@@ -18,6 +18,7 @@ from .core.loss import Loss as Loss
 from .core.notices import Notice as Notice
 from .core.notices import NotSupportedError as NotSupportedError
 from .core.trials import Trials as Trials
+from .decision.budget import Budget as Budget
 from .decision.capacity import capacity_rule as capacity_rule
 from .decision.decide import decide as decide
 from .decision.minimax import empirical_rule as empirical_rule

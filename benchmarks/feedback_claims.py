@@ -16,7 +16,7 @@ _FRESH_ROWS, _BATCH = 20_000, 250
 @dataclass(frozen=True)
 class FeedbackWorld:
     outcome: str
-    """ "event", "amount" or "skewed"."""
+    """ "event", "rare event", "amount" or "skewed"."""
     logging: str
     """ "random", "leaning", "adaptive", or "lending": by a threshold, with no outcome for those refused."""
     rows: int = 2000
@@ -30,7 +30,7 @@ class FeedbackWorld:
         if self.logging == "lending":
             return bd.Loss.by_action({0: {0: 0, 1: 0}, 1: {0: -0.3, 1: 0.7}})
         prices = {action: self.price * (action > 0) for action in range(self.actions)}
-        is_event = self.outcome == "event"
+        is_event = "event" in self.outcome
         return bd.Loss.by_action({a: {0: p, 1: p + 1} if is_event else f"{p} + state" for a, p in prices.items()})
 
     def sample(self, rows: int, rng: np.random.Generator, rows_a_case: int = 1) -> tuple[pd.DataFrame, np.ndarray]:
@@ -41,14 +41,16 @@ class FeedbackWorld:
         level += rng.normal(0, 0.5, cases) * (rows_a_case > 1)
         effects = [0 * level, 0.8 * np.tanh(2 * X["b"]) - 0.3, 0.5 * X["c"] - 0.6 * (X["kind"] == 0)][: self.actions]
         mean = level.to_numpy()[:, None] + self.effect * np.column_stack(effects)
-        mean = {"event": expit(mean), "amount": mean, "skewed": np.exp(0.5 * mean)}[self.outcome]
+        mean = {"event": expit(mean), "rare event": expit(mean - 3.5), "amount": mean, "skewed": np.exp(0.5 * mean)}[
+            self.outcome
+        ]
         X = X.assign(kind=X["kind"].map("kind {}".format), e=X["e"].mask(rng.random(cases) < 0.2))
         return X.loc[X.index.repeat(rows_a_case)].reset_index(drop=True), mean.repeat(rows_a_case, axis=0)
 
     def outcomes(self, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.outcome == "skewed":  # seven in ten are zero
             return mean * (rng.random(len(mean)) < 0.3) * rng.gamma(2, 1 / 0.6, len(mean))
-        return 1 * (rng.random(len(mean)) < mean) if self.outcome == "event" else rng.normal(mean, 0.8)
+        return 1 * (rng.random(len(mean)) < mean) if "event" in self.outcome else rng.normal(mean, 0.8)
 
     def true_loss(self, mean: np.ndarray) -> np.ndarray:
         if self.logging == "lending":
@@ -70,6 +72,7 @@ FEEDBACK_WORLDS = {
     },
     "skewed amounts, leaning": FeedbackWorld("skewed", "leaning"),
     "three actions, leaning": FeedbackWorld("event", "leaning", actions=3),
+    "rare events, leaning": FeedbackWorld("rare event", "leaning", price=0.002),
     "300 events, random": FeedbackWorld("event", "random", rows=300),
     "returning cases, leaning": FeedbackWorld("amount", "leaning", rows_a_case=4),
     "lending": FeedbackWorld("event", "lending"),
@@ -152,6 +155,24 @@ def _row_interval(run: FeedbackRun) -> tuple[float, float]:
     return ((lower <= truth) & (truth <= upper))[is_open].mean(), (upper - lower)[is_open].mean()
 
 
+def _under_budget(run: FeedbackRun, name: str) -> tuple[float, float]:
+    """In batches of 100 rows: the policy's risk, or what half as much budget again would save."""
+    if run.world.logging != "leaning" or run.world.actions > 2:
+        raise ValueError("It is slow, so it is checked in a few worlds.")
+
+    def policy(total: float) -> bd.Policy:
+        return bd.Policy(run.world.loss, budget=bd.Budget({1: "1 + d^2"}, total), batch=100)
+
+    own, more = (run.cost(run.bandit.decide(run.X, policy(total)).decision.values) for total in (20, 30))
+    if name == "risk":
+        result, truth = bd.risk(run.bandit.loo_trials(), policy(20)), own
+    else:
+        result, truth = bd.saving_curve(run.bandit.loo_trials(), policy(20)), 100 * (own - more)
+        result = result.sel(total=30, method="nearest")
+    lower, upper = result[f"{name}_lower"].item(), result[f"{name}_upper"].item()
+    return float(lower <= truth <= upper), upper - lower
+
+
 FEEDBACK_CLAIMS = {
     "policy's risk": Claim(lambda run: (run.promise["risk"], run.risk), "equals", 0.01),
     "policy's risk interval": Claim(lambda run: run.covers("risk", run.risk), "covers"),
@@ -159,4 +180,6 @@ FEEDBACK_CLAIMS = {
     "interval of the saving over what was done": Claim(_logged_saving, "covers"),
     "clear saving where there is none": Claim(_false_saving, "at most"),
     "interval of an action's expected loss": Claim(_row_interval, "covers"),
+    "risk interval under a budget": Claim(lambda run: _under_budget(run, "risk"), "covers"),
+    "interval of what more budget buys": Claim(lambda run: _under_budget(run, "gain"), "covers"),
 }

@@ -14,8 +14,10 @@ from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Seed, TableLike
-from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
+from bayes_decide.decision.budget import BudgetLike
+from bayes_decide.decision.capacity import CapacityLike
 from bayes_decide.decision.feedback import check_for_feedback
+from bayes_decide.decision.periods import PeriodsLike
 from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, as_policy, check_reusable
 from bayes_decide.fitted import arviz_regression
 from bayes_decide.fitted.arviz_trees import pymc_model
@@ -212,6 +214,7 @@ class BayesBandit(Estimator):
         explore: bool = False,
         interval: float | None = None,
         capacity: CapacityLike | None = None,
+        budget: BudgetLike | None = None,
         per: PeriodsLike | None = None,
         batch: int | None = None,
         data: FrameLike | None = None,
@@ -229,7 +232,7 @@ class BayesBandit(Estimator):
             Draw each action by its chance of being the best, so as to learn. Before any fit, all are equally likely.
         interval : float, optional
             The probability of an interval on each expected loss.
-        capacity, per, batch, data : optional
+        capacity, budget, per, batch, data : optional
             As in a classifier's `decide`.
         random_state : int or Generator, optional
             For exploring, and for ties under a limit. Give each batch a seed of its own, or none.
@@ -242,7 +245,7 @@ class BayesBandit(Estimator):
             `interval`: `expected_loss_lower`, `expected_loss_upper` and `probability_best`. With `explore`:
             `action_probability`, and `propensity`, which is that of the decision. Log it beside the decision.
         """
-        limits: PolicyKeywords = {"capacity": capacity, "per": per, "batch": batch}
+        limits: PolicyKeywords = {"capacity": capacity, "budget": budget, "per": per, "batch": batch}
         if explore and not self.__sklearn_is_fitted__():
             return explore_blindly(X, as_policy(loss, self._option, **limits), data, random_state)
         policy = ready_policy(self._fitted, loss, **limits)

@@ -20,7 +20,9 @@ from bayes_decide.core.partitions import Lazy, LazyResult, PartitionedTrials, is
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Label, Seed, Table, TableLike
-from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
+from bayes_decide.decision.budget import BudgetLike
+from bayes_decide.decision.capacity import CapacityLike
+from bayes_decide.decision.periods import PeriodsLike
 from bayes_decide.decision.policy import (
     NOVELTY_LEVEL,
     LossLike,
@@ -506,6 +508,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         class_prior: ClassPriorOption = None,
         rule: RuleLike | None = None,
         capacity: CapacityLike | None = None,
+        budget: BudgetLike | None = None,
         per: PeriodsLike | None = None,
         batch: int | None = None,
         interval: float | None = None,
@@ -530,6 +533,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             Follow this rule, as in `Policy`. "bayes" is the least expected loss.
         capacity : mapping, optional
             The most rows that some actions may take, as in `{"review": 50}`. `{}` lifts every limit.
+        budget : Budget or list of Budget, optional
+            Totals that the actions may use, in all or in each period or batch.
         per : label, list of labels or array_like, optional
             Apply `capacity` for each value of this column, such as each day.
         batch : int, optional
@@ -559,6 +564,7 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
             rule=rule,
             class_prior=class_prior,
             capacity=capacity,
+            budget=budget,
             per=per,
             batch=batch,
             novel=novel,

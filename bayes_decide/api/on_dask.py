@@ -79,7 +79,7 @@ def predict(model: FittedModel, X: Lazy, policy: Policy) -> LazyResult:
 def _check_rowwise(model: FittedModel, policy: Policy, *for_all_rows: object) -> None:
     if has_limits(policy) or has_row_arrays(policy.loss) or any(option is not None for option in for_all_rows):
         raise NotSupportedError(
-            "Capacity, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
+            "Capacity, budgets, intervals, data= and per-row arrays need the rows in memory.", "Use X.compute()."
         )
     check_takes_class_prior(policy)
     warn_if_costs_are_rescaled(model, policy.loss)

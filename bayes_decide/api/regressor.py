@@ -13,7 +13,9 @@ from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, Label, Seed, TableLike
-from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
+from bayes_decide.decision.budget import BudgetLike
+from bayes_decide.decision.capacity import CapacityLike
+from bayes_decide.decision.periods import PeriodsLike
 from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, loss_of
 from bayes_decide.fitted import arviz_regression, criteria
 from bayes_decide.fitted.arviz_trees import pymc_model
@@ -211,6 +213,7 @@ class BayesRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         *,
         actions: Iterable[Label] | None = None,
         capacity: CapacityLike | None = None,
+        budget: BudgetLike | None = None,
         per: PeriodsLike | None = None,
         batch: int | None = None,
         data: FrameLike | None = None,
@@ -225,7 +228,7 @@ class BayesRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
             By default the regressor's own.
         actions : iterable, optional
             The candidates for a function, which is averaged over predictive draws as in `decide_samples`.
-        capacity, per, batch : optional
+        capacity, budget, per, batch : optional
             Limits on named actions, as in `Policy`.
         data : DataFrame, optional
             Columns that the loss names, if they are not in `X`.
@@ -238,10 +241,12 @@ class BayesRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         chosen = self._loss if loss is None else loss
         if actions is None and not needs_draws(chosen):
-            policy = self._policy(loss, capacity=capacity, per=per, batch=batch)
+            policy = self._policy(loss, capacity=capacity, budget=budget, per=per, batch=batch)
             return decide_rows(self._fitted, X, policy, data=data)
-        if any(option is not None for option in (capacity, per, batch, data)):
-            raise ValueError("capacity=, per=, batch= and data= need a Loss. Write the loss as a Loss.formula.")
+        if any(option is not None for option in (capacity, budget, per, batch, data)):
+            raise ValueError(
+                "capacity=, budget=, per=, batch= and data= need a Loss. Write the loss as a Loss.formula."
+            )
         return decide_by_draws(self._regression, X, chosen, actions)
 
     def score(self, X: TableLike, y: ColumnLike, sample_weight: WeightsLike | None = None) -> float:

@@ -18,6 +18,7 @@ from bayes_decide.core.rows import as_frame, joined
 from bayes_decide.core.scores import check_same_order, with_data
 from bayes_decide.core.trials import Trials, check_trials, with_columns
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
+from bayes_decide.decision.budget import BudgetLike
 from bayes_decide.decision.capacity import CapacityLike
 from bayes_decide.decision.policy import LossLike, Policy, PolicyKeywords, RuleLike, as_policy
 from bayes_decide.evaluation.against import Against, decides_anew, is_model
@@ -45,6 +46,7 @@ def write_report(
     title: str = TITLE,
     rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
+    budget: BudgetLike | None = None,
     per: Label | list[Label] | ColumnLike | None = None,
     batch: int | None = None,
     class_prior: ClassPriorLike | None = None,
@@ -84,6 +86,8 @@ def write_report(
         and in a backtest from those of each period's past.
     capacity : mapping, optional
         The most rows that some actions may take, such as `{"review": 50}`: in all, or in each period of a backtest.
+    budget : Budget or list of Budget, optional
+        Totals that the actions may use, in all or in each period or batch.
     per : label, list of labels or array_like, optional
         The columns within whose values `capacity` holds.
     batch : int, optional
@@ -121,7 +125,23 @@ def write_report(
     True
     """
     if isinstance(source, xr.Dataset):
-        others = loss, test, rule, capacity, per, batch, class_prior, decision, against, by, time, every, start, delay
+        others = (
+            loss,
+            test,
+            rule,
+            capacity,
+            budget,
+            per,
+            batch,
+            class_prior,
+            decision,
+            against,
+            by,
+            time,
+            every,
+            start,
+            delay,
+        )
         if any(option is not None for option in (*others, weights, data, origin)):
             raise ValueError("A decision from draws is already made, so its report takes only title= and unit=.")
         Report(Choice(source, unit)).write_page(path, title)
@@ -136,6 +156,7 @@ def write_report(
         "rule": rule,
         "class_prior": class_prior,
         "capacity": capacity,
+        "budget": budget,
         "per": per,
         "batch": batch,
     }

@@ -19,6 +19,7 @@ from bayes_decide.core.labels import as_column, factorize
 from bayes_decide.core.notices import check_fraction, quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, FrameLike, GroupsLike, Label, TableLike
+from bayes_decide.decision.budget import BudgetLike
 from bayes_decide.decision.capacity import CapacityLike
 from bayes_decide.decision.policy import LossLike, RuleLike, as_policy, check_takes_class_prior
 from bayes_decide.decision.rule import Rule
@@ -238,6 +239,7 @@ def backtest(
     loss: LossLike | None = None,
     rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
+    budget: BudgetLike | None = None,
     per: Label | list[Label] | None = None,
     batch: int | None = None,
     class_prior: ClassPriorLike | None = None,
@@ -278,6 +280,8 @@ def backtest(
         `lambda trials: bd.minimax(trials, loss)`. A rule that was fitted on these rows has seen the future.
     capacity : mapping, optional
         The most rows that some actions may take in each period, such as `{"review": 50}`.
+    budget : Budget or list of Budget, optional
+        Totals that the actions may use, in all or in each period or batch.
     per : label or list of labels, optional
         Columns within whose values `capacity` holds, such as the day, in place of the whole period.
     batch : int, optional
@@ -352,7 +356,15 @@ def backtest(
         raise ValueError("censored= is for an amount, and this is a classifier. Drop it.")
     states = AMOUNT if is_of_amount else factorize(as_column(y, "y"))[1]
     policy = as_policy(
-        loss, settings.policy, states, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch
+        loss,
+        settings.policy,
+        states,
+        rule=rule,
+        class_prior=class_prior,
+        capacity=capacity,
+        budget=budget,
+        per=per,
+        batch=batch,
     )
     if isinstance(policy.rule, Rule):  # before the fits
         check_takes_class_prior(policy)

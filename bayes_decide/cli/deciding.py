@@ -63,7 +63,8 @@ def run_decide(options: DecideOptions) -> None:
         if should_stream(options.data, options):
             if has_limits(policy) or estimates:
                 raise ValueError(
-                    "A --capacity, or one that the model file holds, and --class-prior estimate need all the rows at "
+                    "A --capacity or --budget, or one that the model file holds, and --class-prior estimate need "
+                    "all the rows at "
                     "once. Add --no-stream."
                 )
             _note_streamed(decide_streamed(options, model, decide, partial(_tally, policy)), options)
@@ -121,8 +122,8 @@ def decided_sheet(
     else:
         counts = read_weights(sheet, weights, pd.Series(True, x.index))
         result = _decide_counted(model, x, policy, np.asarray(counts), beside, rng)
-    if "shadow_price" in result:
-        _note_prices(result["shadow_price"])
+    for name in filter(result.__contains__, ("shadow_price", "capacity_price")):
+        _note_prices(result[name])
     result["expected_loss"] = _rounded(result["expected_loss"])
     if model.is_of_feedback:
         added = to_frame(result[[name for name in _OF_FEEDBACK if name in result]])
@@ -159,7 +160,7 @@ def _amount_columns(model: FittedModel, x: pd.DataFrame, result: xr.Dataset) -> 
 
 def _with_overriding_reason(reasons: pd.DataFrame, result: xr.Dataset, policy: Policy, explores: bool) -> pd.DataFrame:
     """For a row that a limit, a lot or its novelty kept from its best action, that is the first reason."""
-    if not has_limits(policy) and policy.novel is None and not explores:
+    if is_free(policy.loss) or not (has_limits(policy) or policy.novel is not None or explores):
         return reasons
     expected = pd.DataFrame(result["expected_loss"].to_pandas())
     taken = expected.columns.get_indexer(result["decision"].values)
@@ -170,7 +171,7 @@ def _with_overriding_reason(reasons: pd.DataFrame, result: xr.Dataset, policy: P
             is_moved | expected.isna().to_numpy()[np.arange(len(taken)), taken],
         )
     elif policy.novel is None:
-        first = [f"no place was left for {best}" for best in expected.idxmin(axis=1)]
+        first = [f"no {'budget' if policy.budget else 'place'} was left for {best}" for best in expected.idxmin(axis=1)]
     else:
         first, is_moved = (
             ["unlike any training case"] * len(taken),
@@ -193,6 +194,10 @@ def _decide_counted(
     """
     rule = limits_of(policy)
     assert rule is not None
+    if rule.budgets:
+        raise ValueError(
+            "A budget is spent row by row, and these rows have weights. Give each case a row, or drop that column."
+        )
     is_free = ~pd.Index(policy.loss.actions).isin([action for action, _ in rule.limits])
     if (counts % 1).any() or not 0 < counts.sum() <= _MOST_CASES or not is_free.any():
         raise ValueError(
@@ -236,6 +241,10 @@ def _rounded(expected: xr.DataArray) -> xr.DataArray:
 
 
 def _note_prices(price: xr.DataArray) -> None:
+    if "action" not in price.dims:
+        each = np.atleast_1d(price.max([dim for dim in price.dims if dim != "budget"]))
+        note(f"One more unit of budget would save up to: {', '.join(f'{saving:.4g}' for saving in each)}")
+        return
     most = price.max([dim for dim in price.dims if dim != "action"]).to_series()
     note(
         "One more place would save up to: "

@@ -1,5 +1,6 @@
 """The commands fit and compare."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pandas as pd
@@ -7,7 +8,16 @@ import pandas as pd
 from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.cli.cases import read_cases
-from bayes_decide.cli.inputs import Decider, check_files, class_prior_option, file_name, model_option, read_options
+from bayes_decide.cli.inputs import (
+    Decider,
+    check_files,
+    check_filled,
+    class_prior_option,
+    cost_columns,
+    file_name,
+    model_option,
+    read_options,
+)
 from bayes_decide.cli.logs import check_no_log
 from bayes_decide.cli.options import CompareOptions, FitOptions
 from bayes_decide.cli.policy import default_loss_note, rule_keywords
@@ -55,7 +65,7 @@ def run_fit(options: FitOptions) -> None:
             model = model.with_timeline(backtest_of(clf, model, time, options))
     with_fitted(clf, model).save(options.output, training_rows=options.training_rows)
     columns = column_notes(model)
-    if not has_costs_for(model, model.policy.loss):
+    if not has_costs_for(model, model.policy):
         note("Note: A streamed fit keeps no costs beside its features, so its risk needs report --test DATA.")
         if options.as_json:
             show_json({"model": str(options.output), "columns": columns})
@@ -79,11 +89,18 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
         time = None if options.time is None else read_times(sheet, options.time, options.date_format)
         cases = read_cases(sheet, options, options.decimal, time)
         states = AMOUNT if options.amount else factorize(cases.y.to_numpy())[1]
-        policy = _policy(cases.loss, states, replace(options, per=options.per and sheet[options.per].name))
+        policy = _policy(
+            cases.loss, states, replace(options, per=options.per and sheet[options.per].name), sheet.columns
+        )
         for name in () if policy is None else period_columns(policy):
             if name not in cases.x and (cases.data is None or name not in cases.data):
                 periods = sheet[str(name)].categories().loc[cases.x.index].to_frame(name)
                 cases = replace(cases, data=joined(cases.data, periods, cases.x.index))
+        if policy is not None and policy.budget:
+            uses = pd.DataFrame(cost_columns(sheet, policy, allow_gaps=True)).reindex(cases.x.index)
+            for _, column in uses.items():
+                check_filled(column, "the budget")
+            cases = replace(cases, data=joined(cases.data, uses, cases.x.index))
         clf = _following(
             cases.fit(model, options.seed, class_prior_option(options.class_prior, states), options.gaps), policy
         )
@@ -94,13 +111,15 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
         Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches, is_separate=not options.groups
     )
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
-    return _following(with_fitted(clf, head.noted(fitted)), _policy(head.loss, fitted.states, options)), None
+    return _following(
+        with_fitted(clf, head.noted(fitted)), _policy(head.loss, fitted.states, options, head.x.columns)
+    ), None
 
 
-def _policy(loss: Loss | None, states: Labels, options: FitOptions) -> Policy | None:
+def _policy(loss: Loss | None, states: Labels, options: FitOptions, columns: Iterable[str]) -> Policy | None:
     """None if the options ask only for the least expected loss."""
     loss = as_policy(loss, None, states).loss
-    policy = as_policy(loss, **rule_keywords(loss, options, options.class_prior))
+    policy = as_policy(loss, **rule_keywords(loss, options, options.class_prior, columns))
     return None if is_plain(policy) else policy
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import re
 import runpy
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -19,10 +20,11 @@ from bayes_decide.cli.options import DecideOptions, Rates, Reading
 from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import listed, suggestion
-from bayes_decide.core.loss import Loss, loss_columns
+from bayes_decide.core.loss import Loss, possible_columns
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels
-from bayes_decide.decision.policy import loss_of
+from bayes_decide.decision.budget import Budget
+from bayes_decide.decision.policy import Policy, loss_of, named_columns
 from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.catalog import Model
@@ -90,17 +92,19 @@ def check_filled(column: pd.Series, user: str) -> None:
         raise ValueError(f"Row {row}, column {column.name!r} is empty, but {user} needs it. Fill it in.")
 
 
-def cost_columns(sheet: Sheet, loss: Loss | None, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
-    """The columns that per-row costs name, as numbers."""
-    names = loss_columns(loss, lambda name: sheet.names.find(name) is not None) if loss else ()
+def cost_columns(sheet: Sheet, loss: Loss | Policy | None, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
+    """The columns that per-row costs and budgets name, as numbers."""
+    names = named_columns(loss, lambda name: sheet.names.find(name) is not None) if loss else ()
     if unknown := [name for name in names if sheet.names.find(name) is None]:
+        is_of_loss = unknown[0] in possible_columns(cast(Loss, loss_of(loss)))
         raise ValueError(
-            f"The loss takes a cost from {unknown[0]!r}, which is neither a number nor one of the columns "
+            f"The {'loss takes a cost' if is_of_loss else 'budget takes an amount'} from {unknown[0]!r}, which is "
+            "neither a number nor one of the columns "
             f"{listed(sheet.columns)}.{suggestion(unknown[0], sheet.columns) or ' Correct it, or add the column.'}"
         )
     columns = {name: sheet.numbers(name) for name in names}
     for costs in () if allow_gaps else columns.values():
-        check_filled(costs, "the loss")
+        check_filled(costs, "the loss or the budget" if getattr(loss, "budget", None) else "the loss")
     return columns
 
 
@@ -156,6 +160,20 @@ def pairs(text: str, labels: Labels, noun: str) -> dict[Label, float]:
     if label or not result:
         raise ValueError(f"Cannot read {text!r}. Write {noun}=number, as in {labels[0]}=1, with commas between pairs.")
     return result
+
+
+def budget_option(text: str, loss: Loss, columns: Iterable[str], decimal: str | None) -> Budget:
+    """lend=amount,renew=50:1000000, or for actions that are numbers, cost * action:5000."""
+    uses, colon, written = text.rpartition(":")
+    if not colon or isinstance(total := read_cost(written, Names(()), decimal), str):
+        raise ValueError(f"Cannot read --budget {text!r}. Write ACTION=FORMULA:TOTAL, as in lend=amount:1000000.")
+    if "=" not in uses:
+        return Budget(str(read_cost(uses, Names(columns), decimal)), total)
+    parts = [part.partition("=") for part in re.split(r",(?=[^,()]*=)", uses)]
+    names = Names(columns)
+    return Budget(
+        {require(name, loss.actions, "action"): read_cost(use.strip(), names, decimal) for name, _, use in parts}, total
+    )
 
 
 def class_prior_option(text: str | None, states: Labels) -> ClassPriorLike | None:

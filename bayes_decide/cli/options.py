@@ -62,8 +62,12 @@ class LimitOptions:
     capacity: Annotated[
         list[str] | None, Option(metavar="ACTION=N", help="The most rows that an action may take; 'none' for no limit.")
     ] = None
-    per: Annotated[str | None, Option(metavar="COLUMN", help="The capacity holds for each value of this.")] = None
-    batch: Annotated[int | None, Option(min=1, metavar="N", help="The capacity holds for every N rows.")] = None
+    budget: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION=FORMULA:TOTAL", help="What an action uses, and the most in all; 'none' for no budget."),
+    ] = None
+    per: Annotated[str | None, Option(metavar="COLUMN", help="The limits hold for each value of this.")] = None
+    batch: Annotated[int | None, Option(min=1, metavar="N", help="The limits hold for every N rows.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bayes_decide.cli.inputs import class_prior_option, command_loss, cost_columns, pairs
+from bayes_decide.cli.inputs import budget_option, class_prior_option, command_loss, cost_columns, pairs
 from bayes_decide.cli.options import LimitOptions, PolicyOptions, RuleOptions
 from bayes_decide.cli.terminal import note
 from bayes_decide.core.loss import Loss, check_loss
@@ -22,9 +22,10 @@ from bayes_decide.tables.io.reading import Sheet
 
 def command_policy(model: FittedModel, options: PolicyOptions, decimal: str | None, columns: Iterable[str]) -> Policy:
     """The model's own, with the command's options in place. `columns` are those that a loss file may name."""
+    columns = list(columns)
     loss = command_loss(options.loss, options, decimal, model.states, columns) or model.policy.loss
     check_loss(loss, model.states)
-    keywords = rule_keywords(loss, options, options.class_prior, model.policy)
+    keywords = rule_keywords(loss, options, options.class_prior, columns, model.policy)
     keywords["class_prior"] = class_prior_option(options.class_prior, model.states)
     return merged_policy(model, loss, **keywords)
 
@@ -43,27 +44,34 @@ def announced(model: FittedModel, policy: Policy) -> Policy:
     return ready
 
 
-def limit_keywords(loss: Loss, options: LimitOptions, own: Policy | None = None) -> PolicyKeywords:
+def limit_keywords(
+    loss: Loss, options: LimitOptions, columns: Iterable[str], own: Policy | None = None
+) -> PolicyKeywords:
     """`own` is the policy of a model file, whose capacity stands if the options give none."""
-    if (options.per or options.batch) and not options.capacity and not (own and has_limits(own)):
+    if (options.per or options.batch) and not (options.capacity or options.budget) and not (own and has_limits(own)):
         name = "--per says where" if options.per else "--batch says for how many rows"
         raise ValueError(f"{name} a --capacity holds. Give one, as in --capacity review=50.")
     text = ",".join(options.capacity or ())
     capacity = None if not text else {} if text.lower() == "none" else pairs(text, loss.actions, "action")
-    return {"capacity": capacity, "per": options.per, "batch": options.batch}
+    texts, decimal = (
+        [text for text in options.budget or () if text.lower() != "none"],
+        getattr(options, "decimal", None),
+    )
+    budget = [budget_option(text, loss, columns, decimal) for text in texts] if options.budget else None
+    return {"capacity": capacity, "budget": budget, "per": options.per, "batch": options.batch}
 
 
 def rule_keywords(
-    loss: Loss, options: RuleOptions, class_prior: str | None, own: Policy | None = None
+    loss: Loss, options: RuleOptions, class_prior: str | None, columns: Iterable[str], own: Policy | None = None
 ) -> PolicyKeywords:
-    keywords = limit_keywords(loss, options, own)
+    keywords = limit_keywords(loss, options, columns, own)
     name = None if options.rule is None else options.rule.lower().replace("_", "-")
     if name is not None:
         check_choice("--rule", name, ("bayes", "minimax", "neyman-pearson"))
     if name != "neyman-pearson" and (options.false_alarm_rate, options.confidence, options.positive) != (None,) * 3:
         raise ValueError("--false-alarm-rate, --confidence and --positive belong to --rule neyman-pearson. Add it.")
-    if name not in (None, "bayes") and (keywords["capacity"] or class_prior):
-        raise ValueError(f"--rule {name} takes no --capacity or --class-prior: it fixes its own threshold.")
+    if name not in (None, "bayes") and (keywords["capacity"] or keywords["budget"] or class_prior):
+        raise ValueError(f"--rule {name} takes no --capacity, --budget or --class-prior: it fixes its own threshold.")
     return keywords | {"rule": _detector(loss, options) if name == "neyman-pearson" else name}
 
 
@@ -87,4 +95,4 @@ def _detector(loss: Loss, options: RuleOptions) -> RuleLike:
 def policy_columns(sheet: Sheet, policy: Policy, *, allow_gaps: bool = False) -> dict[str, pd.Series]:
     """Those of the costs, and those within whose values a capacity holds."""
     periods = {str(name): sheet[str(name)].categories() for name in period_columns(policy)}
-    return periods | cost_columns(sheet, policy.loss, allow_gaps=allow_gaps)
+    return periods | cost_columns(sheet, policy, allow_gaps=allow_gaps)

@@ -38,7 +38,7 @@ from bayes_decide.core.notices import overheard, quietly
 from bayes_decide.core.progress import working
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
-from bayes_decide.decision.policy import Policy, as_policy, period_columns
+from bayes_decide.decision.policy import Policy, as_policy, named_columns, period_columns
 from bayes_decide.fitted.decisions import scoring_model
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.feedback import logged_trials
@@ -80,16 +80,17 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
     columns = list(training_columns(model) if sheet is None else sheet.columns)
     by = [_column(name, columns, "--by", model) for name in options.by or ()]
     if periods := [_column(str(name), columns, "--per", model) for name in period_columns(policy)]:
-        policy = as_policy(policy, per=periods if len(periods) > 1 else periods[0]) if policy.capacity else policy
+        policy = as_policy(policy, per=periods if len(periods) > 1 else periods[0]) if policy.rule is None else policy
     against = old or (options.against and _column(options.against, columns, "--against", model))
     if sheet is not None:
         beside = _columns_beside(model, policy, old, sheet, options)
         trials = _test_trials(scoring_model(model, policy), sheet, options, policy.loss, beside, weighting)
         findings = Findings.of_model(model, policy, trials, file_name(str(options.test)))
-    elif model.summary and model.summary.trials and not has_costs_for(model, policy.loss):
+    elif model.summary and model.summary.trials and not has_costs_for(model, policy):
         raise ValueError(
-            f"The model file does not keep the column {listed(policy.loss.columns)}, which the loss names. Give the "
-            "training file again with --data, or other cases with --test."
+            f"The model file does not keep the column {listed(named_columns(policy, lambda _: False))}, which the "
+            f"{'budget or the loss' if policy.budget else 'loss'} names. Give the training file again with --data, "
+            "or other cases with --test."
         )
     else:
         findings = Findings.of_model(model, policy, against=old)
@@ -134,7 +135,7 @@ def _columns_beside(
     elif options.against is not None:
         beside[sheet[options.against].name] = _decisions_in(sheet, options.against, policy.loss)
     others = {name: column for name, column in others.items() if name not in model.features}
-    return others | beside | cost_columns(sheet, policy.loss)
+    return others | beside | cost_columns(sheet, policy)
 
 
 def _decisions_in(sheet: Sheet, name: str, loss: Loss) -> pd.Series:
@@ -213,7 +214,7 @@ def run_audit(options: AuditOptions) -> None:
         )
     with quietly():
         dates = [name for name, column in sheet.columns.items() if kind_of(column) == "date"]
-    policy = as_policy(loss, **limit_keywords(loss, options))
+    policy = as_policy(loss, **limit_keywords(loss, options, sheet.columns))
     beside = kept_columns(sheet, dates) | asked_columns(sheet, by) | policy_columns(sheet, policy)
     data = pd.DataFrame(beside)[kept] if beside else None
     trials = Trials.from_proba(probability, y[kept], groups=None if groups is None else groups[kept], data=data)

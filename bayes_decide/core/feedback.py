@@ -11,9 +11,10 @@ import pandas as pd
 from bayes_decide.core.amount_costs import RowCosts
 from bayes_decide.core.labels import factorize, label_array, listed, recode, suggestion
 from bayes_decide.core.loss import Loss, amount_costs, check_loss, cost_table, is_free, varies_by_state
-from bayes_decide.core.predictive import MASSES, Predictive
+from bayes_decide.core.predictive import LEVELS, MASSES, Predictive
 from bayes_decide.core.types import Array, Codes, Floats, Labels, Mask, Table, Vector
 
+_FAR_LEVELS = LEVELS.searchsorted([0.01, 0.99]).tolist()
 _PROHIBITIVE = 1e4
 """What an unknown cost counts as when actions are chosen, in multiples of the range of the known ones."""
 
@@ -32,6 +33,8 @@ class Log:
     """For trials, by (obs, action): how often rows like this one got it. Zero where they as good as never did."""
     weight: Vector | None = None
     """For trials, how many rows each stands for, of those that might have got its action."""
+    shared_weight: Vector | None = None
+    """For trials, what each row's error weighs for every action alike. It is zero unless some rows had no lot."""
 
     @property
     def is_randomized(self) -> bool:
@@ -111,6 +114,13 @@ def refuse_rows(wrong: Mask, rows: pd.Index, problem: str, remedy: str) -> None:
         raise ValueError(f"{problem} in {wrong.sum():,} row(s): {listed(rows[wrong])}. {remedy}")
 
 
+def _with_exact_mean(predictive: Predictive) -> Table:
+    if predictive.is_signed:
+        return np.asarray(predictive.table + (predictive.mean - predictive.table @ MASSES)[:, None])
+    table = predictive.table.clip(1e-300)
+    return np.asarray(table * (predictive.mean.clip(0) / (table @ MASSES))[:, None])
+
+
 def check_named_actions(loss: Loss) -> None:
     if is_free(loss) or len(loss.actions) < 2:
         raise ValueError(
@@ -164,8 +174,7 @@ class ActionCosts:
     @cached_property
     def _quantiles(self) -> list[Table]:
         """For an amount. Sampling or thinning them moves their mean by as much as a small effect, so it is put back."""
-        each = [self.belief.predictives[place] for place in self.places]
-        return [one.table + (one.mean - one.table @ MASSES)[:, None] for one in each]
+        return [_with_exact_mean(self.belief.predictives[place]) for place in self.places]
 
     @cached_property
     def expected(self) -> Floats:
@@ -205,6 +214,23 @@ class ActionCosts:
         if self._formulas is None:
             return self._table.min(axis=(0, -1)), self._table.max(axis=(0, -1))
         return np.full(self.supported.shape, -np.inf), np.full(self.supported.shape, np.inf)
+
+    @cached_property
+    def extremes(self) -> tuple[Table, Table]:
+        """As `limits`, but for an amount the costs at its quantiles near 1% and 99%."""
+        if self._formulas is None:
+            return self.limits
+        ends = [self._formulas.of_each([table[:, [level]] for table in self._quantiles]) for level in _FAR_LEVELS]
+        return np.minimum(*ends), np.maximum(*ends)
+
+    @cached_property
+    def bend(self) -> Table:
+        """By (obs, action), how much of an amount's expected loss is due to its spread. A linear loss has none."""
+        if self._formulas is None:
+            return np.zeros(self.supported.shape)
+        return np.asarray(
+            self.expected[0] - self._formulas.of_each([(table @ MASSES)[:, None] for table in self._quantiles])
+        )
 
     def at_outcomes(self, state: Codes, amount: Vector | None) -> Floats:
         """By (scenario, obs, action), the costs were each action to have these outcomes."""

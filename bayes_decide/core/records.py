@@ -61,7 +61,7 @@ TRIALS_AND_RULES = (
     Record("core.ClassPrior", "ClassPrior", "states probability source concentration samples index guessed"),
     Record("core.Predictive", "Predictive", "table mean is_whole is_signed reach"),
     Record("core.ByAction", "ByAction", "actions states mean supported has_outcomes predictives"),
-    Record("core.Log", "Log", "actions action is_seen propensity chances weight"),
+    Record("core.Log", "Log", "actions action is_seen propensity chances weight shared_weight"),
     Record("core.Novelty", "Novelty", "p_value least_level"),
     Record(
         "core.Scores",
@@ -81,7 +81,7 @@ TRIALS_AND_RULES = (
         },
     ),
     Record("rule.BayesRule", "BayesRule", f"{_RULE} log_class_priors shares"),
-    Record("rule.CapacityRule", "CapacityRule", f"{_RULE} limits per", added={"batch": None}),
+    Record("rule.CapacityRule", "CapacityRule", f"{_RULE} limits per", added={"batch": None, "budgets": ()}),
     Record(
         "rule.FittedRule",
         "FittedRule",

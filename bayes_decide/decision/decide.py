@@ -20,9 +20,11 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.scores import DrawScores, Novelty, Scores, with_data
 from bayes_decide.core.types import Array, Codes, FrameLike, Label, Mask, Seed, Table, Vector
 from bayes_decide.decision.amounts import best_numbers, is_supported
-from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike
+from bayes_decide.decision.budget import BudgetLike
+from bayes_decide.decision.capacity import CapacityLike, CapacityRule
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.feedback import FeedbackBelief
+from bayes_decide.decision.periods import PeriodsLike
 from bayes_decide.decision.policy import (
     LossLike,
     Policy,
@@ -31,7 +33,9 @@ from bayes_decide.decision.policy import (
     check_novel_has_cost,
     check_takes_class_prior,
     effective_rule,
+    limits_of,
 )
+from bayes_decide.decision.quantities import shared_numbers
 from bayes_decide.decision.rule import action_places, action_probability, certain
 
 _FEW_RANDOMIZED = 0.02
@@ -62,6 +66,7 @@ def decide(
     class_prior: ClassPriorLike | None = None,
     rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
+    budget: BudgetLike | None = None,
     per: PeriodsLike | None = None,
     batch: int | None = None,
     interval: float | None = None,
@@ -101,6 +106,8 @@ def decide(
         class prior that they assumed.
     capacity : mapping, optional
         The most rows that some actions may take, as in `{"review": 50}`. See `capacity_rule`. Not with `rule`.
+    budget : Budget or list of Budget, optional
+        Totals that the actions may use, in all or in each period or batch.
     per : label, list of labels or array_like, optional
         Apply `capacity` for each value of this column (or these columns, or these labels), such as each day.
     batch : int, optional
@@ -124,6 +131,8 @@ def decide(
         A capacity or a capacity rule adds the first of these, and any other rule the second:
 
         - `shadow_price` (action), or (per, action) with `per`: what one more place in the action would save.
+          With a `budget` it is what one more unit of that would save, by `budget` if there are several; and the
+          price of a place is then `capacity_price`.
         - `action_probability` (obs, action): the chance that the rule takes each action.
 
         An interval adds the attribute `covers`, which says what it allows for, and:
@@ -166,7 +175,7 @@ def decide(
     >>> bd.decide([0.05, 0.3], loss, positive="ill", assumed_prior="uniform", class_prior=rare).decision.values.tolist()
     ['wait', 'wait']
     """
-    policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch)
+    policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, budget=budget, per=per, batch=batch)
     if (rule := effective_rule(policy)) is not None and rule._on_margins:
         _check_no_class_prior(assumed_prior, policy.class_prior)
         named = rule.states if states is None else as_labels(states, "state")
@@ -230,7 +239,7 @@ def decide_on(
 ) -> xr.Dataset:
     """The result of `decide`."""
     if is_free(policy.loss):
-        return _with_support(_of_numbers(belief), belief)
+        return _with_support(_of_numbers(belief, policy), belief)
     scores, (action, of_rule) = belief.scores, _by_rule(belief, policy, seed)
     if scores.by_action is not None:
         result = belief.decide(action, interval)
@@ -253,12 +262,20 @@ def decide_on(
     return result
 
 
-def _of_numbers(belief: ClassBelief) -> xr.Dataset:
-    scores, best = belief.scores, best_numbers(belief.scores, belief.loss)
+def _numbers(scores: Scores, policy: Policy) -> tuple[Vector, dict[str, Any]]:
+    """Each row's number, and the variables that the policy's limits add to a result."""
+    if (limits := limits_of(policy)) is None:
+        return best_numbers(scores, policy.loss), {}
+    numbers, prices = shared_numbers(limits, scores)
+    return numbers, limits._labeled_prices(prices, scores, ())
+
+
+def _of_numbers(belief: ClassBelief, policy: Policy) -> xr.Dataset:
+    scores, (best, of_limits) = belief.scores, _numbers(belief.scores, policy)
     assert scores.predictive is not None
     costs, table = scores.row_costs(belief.loss), scores.predictive.table
     expected = [costs.of_numbers(table[rows], best[rows], rows) for rows in row_blocks(len(best), _BLOCK_ROWS)]
-    return belief.labeled({"decision": best, "expected_loss": costs.finite(np.concatenate(expected))})
+    return belief.labeled({"decision": best, "expected_loss": costs.finite(np.concatenate(expected))}).assign(of_limits)
 
 
 def _with_support(result: xr.Dataset, belief: ClassBelief) -> xr.Dataset:
@@ -277,14 +294,14 @@ def _with_support(result: xr.Dataset, belief: ClassBelief) -> xr.Dataset:
 def decisions(belief: ClassBelief, policy: Policy, lots: LotsByLabel | None) -> Array:
     """Only each row's action, as its label."""
     if is_free(policy.loss):
-        return best_numbers(belief.scores, policy.loss)
+        return _numbers(belief.scores, policy)[0]
     return _with_novel(label_array(belief.actions)[_by_rule(belief, policy, lots)[0]], belief.scores, policy)
 
 
 def action_chances(belief: ClassBelief, policy: Policy) -> Table:
     """Each row's chance of each action, by (obs, action). If the action is any number, the one column holds that."""
     if is_free(policy.loss):
-        return best_numbers(belief.scores, policy.loss)[:, None]
+        return _numbers(belief.scores, policy)[0][:, None]
     if (rule := effective_rule(policy)) is None:
         chances = certain(belief.best, len(belief.actions))
     else:
@@ -307,10 +324,9 @@ def _by_rule(belief: ClassBelief, policy: Policy, seed: Seed | LotsByLabel) -> t
         return belief.best, {}
     if isinstance(rule, CapacityRule):
         chosen, price = rule._allocate(belief.scores, cast(Seed, seed))
-        price = price.reindex(action=label_array(belief.actions), fill_value=0.0)
         if isinstance(belief, FeedbackBelief):
             belief.check_known(action_places(rule, belief.actions)[chosen])
-        return action_places(rule, belief.actions)[chosen], {"shadow_price": price}
+        return action_places(rule, belief.actions)[chosen], rule._labeled_prices(price, belief.scores, belief.actions)
     chances = action_probability(rule, belief.scores, belief.actions)
     return _pick(chances, belief.scores.index, seed), {"action_probability": (("obs", "action"), chances)}
 

@@ -25,6 +25,8 @@ _AT_RANDOM, _AT_RANDOM_IF_UNSUPPORTED = 0.02, 0.2
 """An action's least chance is this share of an even one, so that any later policy can be judged on the rows."""
 _TEMPERING = 0.6
 """Of the draws' spread. Varied rows try each action for free, so the full spread explores more than pays."""
+_DOUBT_OF_SPREAD = 0.5
+"""The draws are of an amount's mean alone, so this share of what its spread costs is taken as uncertain."""
 _LOTTERIES = 100
 
 
@@ -86,6 +88,9 @@ class FeedbackBelief(ClassBelief):
         figures = np.empty((3, *is_known.shape))
         for rows in row_blocks(len(is_known), _BLOCK_ROWS):
             draws = self._draws(rows, self.widening)
+            draws = draws + _DOUBT_OF_SPREAD * self.priced.bend[rows] * np.random.default_rng(0).standard_normal(
+                (len(draws), 1, draws.shape[2])
+            )
             figures[:2, rows] = np.quantile(draws, interval_levels(interval), axis=0)
             figures[:2, rows] = figures[:2, rows].clip(*(end[rows] for end in self.priced.limits))
             figures[2, rows] = _shares_best(np.where(is_known[rows], draws, np.inf))

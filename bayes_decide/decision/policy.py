@@ -7,14 +7,16 @@ from typing import Any, TypedDict, Unpack, cast
 from bayes_decide.core.amount_costs import AMOUNT
 from bayes_decide.core.class_prior import ClassPrior, read_class_prior
 from bayes_decide.core.labels import is_one_label, listed
-from bayes_decide.core.loss import Loss, amount_costs, check_loss, has_row_arrays, is_free
+from bayes_decide.core.loss import Loss, amount_costs, check_loss, has_row_arrays, is_free, loss_columns
 from bayes_decide.core.notices import check_choice, check_count, check_fraction
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.decision.amounts import as_loss
-from bayes_decide.decision.capacity import CapacityLike, CapacityRule, PeriodsLike, capacity_rule
+from bayes_decide.decision.budget import Budget, BudgetLike, as_budgets, budget_columns, check_budget
+from bayes_decide.decision.capacity import CapacityLike, CapacityRule, capacity_rule
 from bayes_decide.decision.cross_fitting import rule_from
 from bayes_decide.decision.minimax import empirical_rule, minimax
+from bayes_decide.decision.periods import PeriodsLike
 from bayes_decide.decision.posterior.linear_loss import LinearLoss
 from bayes_decide.decision.rule import Rule
 
@@ -22,6 +24,7 @@ type RuleLike = Rule | str | Callable[[Trials], Rule]
 """A rule; "bayes" or "minimax"; or a function that makes a rule from `Trials`, which are scored rows of known state."""
 
 _NEED_A_LOSS: tuple[object, ...] = (minimax, empirical_rule)
+_LIMITS = ("capacity", "budget", "per", "batch")
 NOVELTY_LEVEL = 0.001
 """As a keyword's default, this very object stands for "not given"."""
 
@@ -63,6 +66,8 @@ class Policy:
         The mix of states where the policy is used. It moves the probabilities, and weighs the states in a risk.
     capacity : mapping, optional
         The most rows that some actions may take, as in `{"review": 50}`. See `capacity_rule`. Not with `rule`.
+    budget : Budget or list of Budget, optional
+        Totals that the actions may use, such as money. `per` and `batch` apply to them as to a capacity.
     per : label, list of labels or array_like, optional
         The capacity holds for each value of this column, such as each day.
     batch : int, optional
@@ -79,7 +84,8 @@ class Policy:
 
     Notes
     -----
-    A call's own keywords replace parts of a policy for that call: `capacity={}` lifts its limits, and `rule="bayes"`
+    A call's own keywords replace parts of a policy for that call: `capacity={}` and `budget=[]` lift its limits, and
+    `rule="bayes"`
     its rule. `dataclasses.replace(policy, batch=500)` makes a changed copy.
 
     With `batch`, `decide` gives each run of that many rows its own places, and rows that are left over share those
@@ -101,6 +107,7 @@ class Policy:
     rule: RuleLike | None = None
     class_prior: Any = None
     capacity: CapacityLike | None = None
+    budget: BudgetLike | None = None
     per: PeriodsLike | None = None
     batch: int | None = None
     novel: Label | None = None
@@ -127,10 +134,13 @@ class Policy:
         for name in ("capacity", "class_prior"):
             if isinstance(value := getattr(self, name), Mapping):
                 object.__setattr__(self, name, _Frozen(value))
-        if self.capacity is None and (self.per is not None or self.batch is not None):
+        if self.budget is not None and not isinstance(self.budget, Budget):
+            object.__setattr__(self, "budget", as_budgets(self.budget))
+        is_limited = self.capacity is not None or self.budget is not None
+        if not is_limited and (self.per is not None or self.batch is not None):
             what = "batch= says how many rows a capacity is for" if self.per is None else "per= says where limits apply"
-            raise ValueError(f"{what}. Give capacity= too, or drop it.")
-        if self.capacity is not None:
+            raise ValueError(f"{what}. Give capacity= or budget= too, or drop it.")
+        if is_limited:
             self._check_limits()
         if self.novel is not None:
             check_fraction("novelty_level", self.novelty_level)
@@ -152,13 +162,16 @@ class Policy:
             check_count("batch", self.batch)
             if self.per is not None:
                 raise ValueError("per= and batch= both say which rows share a capacity. Give one of them.")
+        for budget in as_budgets(self.budget):
+            check_budget(budget, self.loss, self.per is not None)
         if _limits_as_rule(self) is None:
-            for name in ("capacity", "per", "batch"):
+            for name in _LIMITS:
                 object.__setattr__(self, name, None)
         elif self.rule is not None:
             raise ValueError(
                 "Give rule= or capacity=, not both: a limit would break the rule's own promise. To lift one that the "
-                "policy has, add rule='bayes' or capacity={} (--rule bayes, --capacity none)."
+                "policy has, add rule='bayes', capacity={} or budget=[] (--rule bayes, --capacity none, "
+                "--budget none)."
             )
 
     def __repr__(self) -> str:
@@ -179,6 +192,7 @@ class PolicyKeywords(TypedDict, total=False):
     rule: RuleLike | None
     class_prior: Any
     capacity: CapacityLike | None
+    budget: BudgetLike | None
     per: PeriodsLike | None
     batch: int | None
     novel: Label | None
@@ -206,10 +220,12 @@ def as_policy(
 
 
 def _changed(policy: Policy, changes: dict[str, Any]) -> Policy:
-    if isinstance(rule := policy.rule, CapacityRule) and changes.keys() & {"capacity", "per", "batch"}:
-        policy = replace(policy, rule=None, capacity=dict(rule.limits), per=rule.per, batch=rule.batch)
+    if isinstance(rule := policy.rule, CapacityRule) and changes.keys() & set(_LIMITS):
+        policy = replace(
+            policy, rule=None, capacity=dict(rule.limits), budget=rule.budgets, per=rule.per, batch=rule.batch
+        )
     if isinstance(changes.get("rule"), CapacityRule):
-        changes = {"capacity": None, "per": None, "batch": None} | changes
+        changes = dict.fromkeys(_LIMITS) | changes
     elif "per" in changes or "batch" in changes:  # either replaces the other
         changes = {"per": None, "batch": None} | changes
     if "loss" in changes and "capacity" not in changes:
@@ -258,9 +274,21 @@ def effective_rule(policy: Policy) -> Rule | None:
 
 
 def _limits_as_rule(policy: Policy) -> CapacityRule | None:
-    if policy.capacity is None or not (rule := capacity_rule(policy.loss, policy.capacity, per=policy.per)).limits:
+    if policy.capacity is None and not policy.budget:
         return None
-    return replace(rule, batch=policy.batch)
+    rule = capacity_rule(policy.loss, {} if policy.capacity is None else policy.capacity, per=policy.per)
+    return (
+        replace(rule, batch=policy.batch, budgets=as_budgets(policy.budget)) if rule.limits or policy.budget else None
+    )
+
+
+def named_columns(given: Loss | Policy, exists: Callable[[str], bool]) -> tuple[str, ...]:
+    """The columns that the costs and any budgets need, from rows that have those for which `exists` is true."""
+    if isinstance(given, Loss):
+        return loss_columns(given, exists)
+    budgets = limits.budgets if (limits := limits_of(given)) else ()
+    of_budgets = (name for budget in budgets for name in budget_columns(budget, exists))
+    return tuple(dict.fromkeys([*loss_columns(given.loss, exists), *of_budgets]))
 
 
 def limits_of(policy: Policy) -> CapacityRule | None:
@@ -270,12 +298,12 @@ def limits_of(policy: Policy) -> CapacityRule | None:
 
 def has_limits(policy: Policy) -> bool:
     """Whether a row's action depends on the other rows that are decided with it."""
-    return policy.capacity is not None or isinstance(policy.rule, CapacityRule)
+    return policy.capacity is not None or policy.budget is not None or isinstance(policy.rule, CapacityRule)
 
 
 def is_plain(policy: Policy) -> bool:
     """Whether every row gets its action of least expected loss."""
-    return policy.rule is None and policy.capacity is None and policy.novel is None
+    return policy.rule is None and not has_limits(policy) and policy.novel is None
 
 
 def period_columns(policy: Policy) -> Labels:

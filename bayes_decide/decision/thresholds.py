@@ -8,8 +8,8 @@ from bayes_decide.core.labels import alignment
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Table
-from bayes_decide.decision.capacity import CapacityRule, stated_batch, typical_price
-from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.capacity import CapacityRule, stated_batch
+from bayes_decide.decision.dealing import typical_fees
 from bayes_decide.decision.rule import BayesRule, Rule, main_log_class_prior
 from bayes_decide.decision.simple_rules import ThresholdRule
 
@@ -41,13 +41,14 @@ def equivalent_costs(
 
 
 def _with_prices(rule: CapacityRule, scores: Scores, design: SamplingDesign) -> Floats:
-    """A limit acts as a fee on its action: what one more place would save in the row's period or batch."""
-    fee = np.zeros((len(scores.index), len(rule.actions)))
+    """A limit acts as a fee on an action: the worth of the place or the budget that it takes, in its period."""
+    options = rule._options(scores)
     if (batches := stated_batch(rule)) is not None:
-        fee[:] = typical_price(ClassBelief(scores, rule.loss).regret, design, batches)
+        fee = typical_fees(options, design, batches)
     else:
-        for rows, price in zip(rule._periods(scores)[0], np.atleast_2d(rule._allocate(scores)[1].values), strict=True):
-            fee[rows] = price
+        fee = np.zeros(options.cost.shape)
+        for rows, prices in zip(rule._periods(scores)[0], rule._allocate(scores)[1], strict=True):
+            fee[rows] = options.take(rows).fees(prices)
     return np.asarray(scores.costs(rule.loss).mean(axis=0) + fee[:, None])
 
 

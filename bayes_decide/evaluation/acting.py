@@ -9,9 +9,12 @@ from bayes_decide.core.loss import is_free, varies_by_state
 from bayes_decide.core.notices import check_fraction
 from bayes_decide.core.trials import Trials, check_trials, with_columns
 from bayes_decide.core.types import FrameLike, Label, Mask, Table, Vector
-from bayes_decide.decision.policy import LossLike, Policy, as_policy
+from bayes_decide.decision.budget import BudgetLike
+from bayes_decide.decision.policy import LossLike, Policy, as_policy, limits_of
 from bayes_decide.evaluation.decided import DecidedTrials
 from bayes_decide.evaluation.resampling import standard_error
+from bayes_decide.evaluation.risk import decided_and_mix
+from bayes_decide.evaluation.spending import by_total
 
 _SHARES = np.linspace(0, 1, 41)
 
@@ -20,18 +23,21 @@ def saving_curve(
     trials: Trials,
     loss: LossLike,
     *,
+    budget: BudgetLike | None = None,
     default: Label | None = None,
     data: FrameLike | None = None,
     interval: float = 0.9,
 ) -> xr.Dataset:
-    """Estimate the saving from acting on only the most promising rows, for every share of them.
+    """Estimate the saving at each size of a budget, or else at each share of the rows that are acted on.
 
     Parameters
     ----------
     trials : Trials
         Left-out or held-out rows, of classes, amounts or feedback.
     loss : Loss or Policy
-        The costs of named actions.
+        The costs. Without a budget, the actions must have names.
+    budget : Budget or list of Budget, optional
+        By default the policy's. The first one varies, and the other limits stay.
     default : label, optional
         The action that counts as not acting. If none is named, then for feedback it is one whose cost no outcome
         changes, or else the one that costs least at the same outcome; and for other trials, the commonest decision.
@@ -43,7 +49,11 @@ def saving_curve(
     Returns
     -------
     xarray.Dataset
-        By `share`: the `saving` a row over the default action, with `saving_lower` and `saving_upper`; and
+        With a budget, by `total`: the `saving` over the smallest total and the `gain` over the budget's `own_total`,
+        each with twins that end in `_lower` and `_upper`; and the model's own `expected_saving` and `expected_gain`.
+        They are sums over the `rows` that share one budget.
+
+        Otherwise, by `share`: the `saving` a row over the default action, with `saving_lower` and `saving_upper`; and
         `saving_by_risk`, from acting first on the rows that would cost most if left alone. `acted` is the share on
         which acting is expected to pay. The curve ends where the rows that support another action do.
 
@@ -56,7 +66,9 @@ def saving_curve(
     """
     check_trials(trials, may_be_amounts=True)
     check_fraction("interval", interval)
-    policy = as_policy(loss)
+    policy = as_policy(loss, budget=budget)
+    if (limits := limits_of(policy)) is not None and limits.budgets:
+        return by_total(*decided_and_mix(with_columns(trials, data), policy), interval)
     if is_free(policy.loss) or len(policy.loss.actions) < 2:
         raise ValueError("A share of rows to act on needs two or more named actions. List them in the loss.")
     decided = DecidedTrials.of(with_columns(trials, data), Policy(policy.loss, class_prior=policy.class_prior))

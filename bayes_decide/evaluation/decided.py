@@ -18,9 +18,11 @@ from bayes_decide.core.rows import paired_index
 from bayes_decide.core.scores import Scores, certain_scores
 from bayes_decide.core.trials import Kind, Trials, realized_costs, tied_scores
 from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, Label, Labels, Mask, Table, Vector
-from bayes_decide.decision.capacity import Batch, CapacityRule, batches_of, dealt_chances, stated_batch
+from bayes_decide.decision.budget import uses_of
+from bayes_decide.decision.capacity import Batch, CapacityRule, batches_of, stated_batch
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.cross_fitting import cross_fitted
+from bayes_decide.decision.dealing import dealt_chances
 from bayes_decide.decision.decide import action_chances, novel_diverted
 from bayes_decide.decision.feedback import check_for_feedback
 from bayes_decide.decision.policy import (
@@ -31,6 +33,7 @@ from bayes_decide.decision.policy import (
     fitted_policy,
     is_plain,
 )
+from bayes_decide.decision.quantities import largest_constant, shared_numbers
 from bayes_decide.decision.rule import action_places, action_probability, certain
 from bayes_decide.evaluation.amounts import Realized
 from bayes_decide.evaluation.feedback import DoublyRobust
@@ -39,7 +42,7 @@ from bayes_decide.evaluation.mix import check_present, mix_weights
 from bayes_decide.evaluation.partitioned import Tallies, reduce_trials
 from bayes_decide.evaluation.resampling import COVERS_PARAMETERS, COVERS_SAMPLE, COVERS_SIMULATION, DRAWS
 from bayes_decide.evaluation.tally import Cells, Outcomes, Tally
-from bayes_decide.evaluation.unseen import PseudoRows, Reach, Tails
+from bayes_decide.evaluation.unseen import Overshoots, PseudoRows, Reach, Tails
 
 _MOST_CELL_DRAWS = 20_000_000
 _FEWEST_DRAWS = 200
@@ -65,6 +68,10 @@ class DecidedTrials:
     """The chances under the decisions to compare with. Without them, the baseline is the best constant action."""
     constant: float | None = None
     """If the action is any number, the one that is the baseline in place of the best."""
+    unseen: Overshoots | None = None
+    """How far beyond the costs one more row is known to be able to lie."""
+    ceiling: float = np.inf
+    """The largest number that the policy's budgets would let every row have."""
 
     @classmethod
     def of(
@@ -92,11 +99,18 @@ class DecidedTrials:
         allowed = np.ones(len(actions), dtype=bool)
         if decision is not None:
             chances = made_chances(decision, scores, actions)
+        elif isinstance(rule, CapacityRule) and is_free(policy.loss):
+            if (batches := batches or stated_batch(rule)) is None:
+                _check_real_rows(trials)
+            numbers = shared_numbers(rule, scores, batches, trials.weights if batches else None)[0]
+            ceiling = largest_constant(rule, scores, numbers, batches or batches_of(rule, scores), trials.row_weight)
+            return cls(trials, scores, policy, numbers[:, None], allowed, ceiling=ceiling)
         elif isinstance(rule, CapacityRule):
             chances, places = np.zeros((len(trials), len(actions))), action_places(rule, actions)
             mix = weighing(class_prior_for(judged_under or policy, trials), None)
             chances[:, places], batches = _within_limits(trials, scores, rule, mix, batches or stated_batch(rule))
-            allowed[places] = np.all([batch.room >= batch.size for batch in batches], axis=0)
+            uses = np.average(uses_of(rule.budgets, rule.actions, scores.index, scores.data), 1, trials.row_weight)
+            allowed[places] = np.all([batch.allows_all(uses) for batch in batches], axis=0)
         elif rule is not None and (refitted := cross_fitted(rule, trials, actions)) is not None:
             chances = novel_diverted(refitted, scores, policy)
         else:
@@ -126,6 +140,14 @@ class DecidedTrials:
         if self.trials.amount is not None:
             return self._with_known_costs(None).losses
         return np.asarray(np.vecdot(self.chances, self.each_action()[0]))
+
+    @property
+    def expected_losses(self) -> Vector:
+        """What the model expects each row to lose."""
+        if not is_free(self.loss):
+            return np.asarray(np.vecdot(self.chances, self.belief.expected_loss))
+        assert self.scores.predictive is not None
+        return self.scores.row_costs(self.loss).of_numbers(self.scores.predictive.table, self.chances[:, 0])
 
     @cached_property
     def estimated(self) -> DoublyRobust:
@@ -188,7 +210,7 @@ class DecidedTrials:
             pseudo = PseudoRows.draw(
                 Reach.of(self.scores, self.policy, self.chances), outcomes.unit_weight(), draws, rng
             )
-            pseudo = pseudo.in_tails(Tails.of(outcomes), 0, rng)
+            pseudo = pseudo.in_tails(Tails.of(outcomes), 0, rng, self.unseen)
         taken = outcomes.baseline_chances(baseline).any(axis=0)
         return _Tallied(observed, drawn, pseudo, mix, baseline, taken, trials.kind).figures(
             trials.states, self.loss.actions, interval, rng
@@ -197,7 +219,7 @@ class DecidedTrials:
     def _of_amounts(self, interval: float, rng: np.random.Generator, draws: int) -> xr.Dataset:
         trials, constant = self.trials, self.constant if self.against is None else None
         if is_free(self.loss) and constant is None and self.against is None:
-            constant = Realized(trials, self.loss).best_constant()
+            constant = min(Realized(trials, self.loss).best_constant(), self.ceiling)
         result = _without_states(self._with_known_costs(constant).figures(None, interval, rng, draws))
         if is_free(self.loss):
             result = result.drop_dims("action").assign(
@@ -240,17 +262,22 @@ class DecidedTrials:
         """Each action is listed twice, as the policy's and as the baseline's, since the two may be costed apart."""
         estimated, actions, weights = self.estimated, self.loss.actions, self.trials.weights
         own, nothing = estimated.for_decisions(self.chances), np.zeros(self.chances.shape)
-        allowed = np.append(np.zeros(len(actions), dtype=bool), self.allowed & estimated.is_known.any(axis=0))
-        allowed[len(actions) :] |= ~allowed.any() & estimated.is_known.any(axis=0)
+        chances, places = np.hstack([self.chances, nothing]), tuple(range(-len(actions), len(actions)))
+        allowed = estimated.is_known.any(axis=0)
+        allowed &= self.allowed | ~(self.allowed & allowed).any()
 
         def judged(against: Table | None) -> xr.Dataset:
             if against is None:
                 other = np.take_along_axis(estimated.costs, self.constants[None], axis=2)
+                best = least(np.where(allowed, np.average(other.mean(axis=0), 0, weights), np.inf))
+                against = certain(self.constants[:, best], len(actions))
+                known = self._at_costs(np.dstack([own, other]), places, chances, np.array(places) == best, None)
             else:
-                other, against = estimated.for_decisions(against), np.hstack([nothing, against])
-            costs, chances = np.concatenate([own, other], axis=2), np.hstack([self.chances, nothing])
-            places = tuple(range(-len(actions), len(actions)))
-            return self._at_costs(costs, places, chances, allowed, against).figures(None, interval, rng, draws)
+                costs = np.dstack([own, estimated.for_decisions(against)])
+                known = self._at_costs(costs, places, chances, np.array(places) >= 0, np.hstack([nothing, against]))
+            ours, theirs = (side * (not estimated.are_logged(side)) for side in (self.chances, against))
+            unseen = Overshoots(*(estimated.unseen(side)[:, None, None] for side in (ours, theirs, theirs - ours)))
+            return replace(known, unseen=unseen).figures(None, interval, rng, draws)
 
         result = _without_states(judged(self.against)).isel(action=slice(len(actions)))
         result = result.assign_coords(action=label_array(actions))
@@ -276,11 +303,7 @@ def _within_limits(
 ) -> tuple[Table, list[Batch]]:
     """The chances of the rule's own actions, and the batches that they were given in."""
     if batches is None:
-        if trials.weights is not None and not trials.design.undoes_copies:
-            raise ValueError(
-                "A capacity counts real rows, and these have weights. Say how many rows it is for, with batch= "
-                "(--batch); or use held-out or leave-one-out trials without weights."
-            )
+        _check_real_rows(trials)
         real = np.flatnonzero(trials.row_weight)
         real_scores = scores if trials.weights is None else scores.take(real)
         batches = batches_of(rule, real_scores)
@@ -290,6 +313,14 @@ def _within_limits(
             return chances, batches
     weight = trials.row_weight if mix is None else mix_weights(mix, trials.codes, trials.row_weight)
     return dealt_chances(rule, scores, SamplingDesign(weight, trials.groups), batches), batches
+
+
+def _check_real_rows(trials: Trials) -> None:
+    if trials.weights is not None and not trials.design.undoes_copies:
+        raise ValueError(
+            "A capacity counts real rows, as does a budget, and these have weights. Say how many rows it is for, with "
+            "batch= (--batch); or use held-out or leave-one-out trials without weights."
+        )
 
 
 def row_losses(trials: Trials, policy: Policy, batches: list[Batch] | None = None) -> Vector:

@@ -59,8 +59,24 @@ class DoublyRobust:
     @cached_property
     def costs(self) -> Floats:
         costs, rows = self._priced.expected.copy(), np.arange(len(self.taken))
-        costs[:, rows, self.taken] += cast(Vector, self._log.weight) * (self.logged - costs[:, rows, self.taken])
-        return costs
+        errors = self.logged - costs[:, rows, self.taken]
+        costs[:, rows, self.taken] += cast(Vector, self._log.weight) * errors
+        return np.asarray(
+            costs + (cast(Vector, self._log.shared_weight) * errors)[..., None] * varies_by_state(self.loss)
+        )
+
+    def unseen(self, chances: Table) -> Vector:
+        """How far below and above the others one more row might lie, in a sum with these shares of each action's cost.
+
+        A rare action may show no rare outcome at all, and one would count many times over.
+        """
+        shares = chances * (self._chances > 0)
+        moves = [
+            shares / self._chances.clip(1e-9) * (end - self._priced.expected.mean(axis=0))
+            for end in self._priced.extremes
+        ]
+        ends = np.array([-np.minimum(*moves), np.maximum(*moves)]).clip(0)
+        return np.asarray(np.linalg.norm(ends.sum(axis=1) / np.abs(shares).sum(axis=0).clip(1), axis=1))
 
     def are_logged(self, chances: Table) -> bool:
         return bool((chances[np.arange(len(chances)), self.taken] == 1).all())

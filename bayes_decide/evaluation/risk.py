@@ -14,7 +14,9 @@ from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import named_column, paired_index, rows_by_code
 from bayes_decide.core.trials import Trials, check_trials, with_columns
 from bayes_decide.core.types import Codes, ColumnLike, FrameLike, Label, Labels, Seed
-from bayes_decide.decision.capacity import CapacityLike, PeriodsLike
+from bayes_decide.decision.budget import BudgetLike
+from bayes_decide.decision.capacity import CapacityLike
+from bayes_decide.decision.periods import PeriodsLike
 from bayes_decide.decision.policy import (
     LossLike,
     Policy,
@@ -109,6 +111,7 @@ def risk(
     class_prior: ClassPriorLike | None = None,
     rule: RuleLike | None = None,
     capacity: CapacityLike | None = None,
+    budget: BudgetLike | None = None,
     per: PeriodsLike | None = None,
     batch: int | None = None,
     decision: Decisions | None = None,
@@ -140,6 +143,8 @@ def risk(
         cross-fitted; see Notes.
     capacity : mapping, optional
         The most rows that some actions may take, such as `{"review": 50}`. See `bd.capacity_rule`.
+    budget : Budget or list of Budget, optional
+        Totals that the actions may use, in all or in each period or batch.
     per : str, list of str or array-like, optional
         The periods within which `capacity` holds: names of columns in the trials' data, or one label a row.
     batch : int, optional
@@ -235,7 +240,7 @@ def risk(
     """
     check_fraction("interval", interval)
     check_count("draws", draws)
-    policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, per=per, batch=batch)
+    policy = as_policy(loss, rule=rule, class_prior=class_prior, capacity=capacity, budget=budget, per=per, batch=batch)
     rng = np.random.default_rng(random_state)
     if isinstance(trials, PartitionedTrials):
         if any(option is not None for option in (decision, against, by, data)) or has_limits(policy):

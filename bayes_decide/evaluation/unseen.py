@@ -158,11 +158,14 @@ class PseudoRows:
     def draw(cls, reach: Reach, unit_weight: Vector, draws: int, rng: np.random.Generator) -> Self:
         return cls(reach, unit_weight, rng.standard_exponential((draws, len(unit_weight), 2)))
 
-    def in_tails(self, tails: Tails | None, candidate: int, rng: np.random.Generator) -> Self:
+    def in_tails(
+        self, tails: Tails | None, candidate: int, rng: np.random.Generator, least: Overshoots | None = None
+    ) -> Self:
         """The same rows, reaching into the tails of per-row costs. `candidate` is the baseline's place among them."""
         if tails is None:
             return self
-        return replace(self, overshoots=tails.overshoots(candidate, len(self.exponentials), rng))
+        found = tails.overshoots(candidate, len(self.exponentials), rng)
+        return replace(self, overshoots=found if least is None else Overshoots(*np.maximum(found, least)))
 
     @property
     def weights(self) -> Table:

@@ -28,9 +28,9 @@ from bayes_decide.fitted.fitting import Settings, fit_logged
 from bayes_decide.fitted.model import NO_ROWS, FittedModel
 from bayes_decide.fitted.scores import held_out_trials
 from bayes_decide.models.feedback.coding import Prepared
-from bayes_decide.models.feedback.propensity import PastActions
+from bayes_decide.models.feedback.propensity import PastActions, own_chances
 from bayes_decide.tables.logs import ACTION_NOTE, PROPENSITY_NOTE, Logged, LoggedLike, read_log
-from bayes_decide.tables.schema import Role, as_table
+from bayes_decide.tables.schema import Role, as_table, is_new_level
 from bayes_decide.tables.training import Training
 
 
@@ -66,14 +66,14 @@ def with_log(trials: Trials, model: FittedModel, x: Table, log: Log) -> Trials:
     levels = (*model.schema.levels, *[None] * (x.shape[1] - len(model.features)))
     rows = Training(x, trials.codes, trials.states, tuple(range(x.shape[1])), levels, model.rows.seed, trials.design)
     with serial_blas():
-        past, chances = PastActions.fit(
-            Prepared.of(replace(rows, design=SamplingDesign(groups=trials.groups)), log.action), log
-        )
+        prepared = Prepared.of(replace(rows, design=SamplingDesign(groups=trials.groups)), log.action)
+        past, chances = PastActions.fit(prepared, log)
+        log = past.weighed(log, chances, own_chances(prepared, log, chances))
     beside = pd.DataFrame(
         {name: label_array(log.actions)[log.action] for name in model.schema.noted(ACTION_NOTE)}, trials.index
     )
     scores = replace(trials.scores, data=joined(beside, trials.scores.data, trials.index))
-    return replace(trials, scores=scores, log=past.weighed(log, chances))
+    return replace(trials, scores=scores, log=log)
 
 
 def with_more_rows(
@@ -83,15 +83,10 @@ def with_more_rows(
     if not len(model.rows.x):
         raise ValueError(NO_ROWS)
     rows, schema, name = model.rows, model.schema, model.schema.name(Role.GROUP)
-    table = pd.DataFrame(schema.matched(as_table(new.x))).set_axis(model.features, axis=1)
-    index = model.index.append(index_or_range(index_of(new.x), len(table)))
-    x = pd.concat([schema.decode(rows.x), table], ignore_index=True).set_axis(index)
-    for feature, levels in zip(model.features, schema.levels, strict=True):
-        if levels is not None:
-            x[feature] = x[feature].astype("category")
-    x.attrs["kinds"] = {str(feature): "number" for feature in x.select_dtypes("number")}
+    x = _appended(model, pd.DataFrame(schema.matched(as_table(new.x))).set_axis(model.features, axis=1))
+    x.index = index = model.index.append(index_or_range(index_of(new.x), size := len(new.log.action)))
     # Columns that are no features, such as a customer's number, still show which rows belong together.
-    beside = _beside(new, groups, with_data(index_of(new.x), len(table), data)[1], model)
+    beside = _beside(new, groups, with_data(index_of(new.x), size, data)[1], model)
     if (groups is None or groups is False) == (name is not None and not model.signs) and name not in beside:
         raise ValueError("Give groups= with every batch or with none, so that a case's rows stay together.")
     both = None if model.data is None else pd.concat([model.data, beside], ignore_index=True).set_axis(index)
@@ -104,13 +99,37 @@ def with_more_rows(
     )
     fitted = fit_logged(settings, Logged(x, y, log, {}), grouping, both)
     notes = schema.notes | fitted.schema.notes
-    roles = {
+    roles: dict[str, Any] = {
         "state": schema.name(Role.STATE),
         "group": fitted.schema.name(Role.GROUP),
         "costs": fitted.schema.names(Role.COST),
     }
-    schema = replace(fitted.schema.with_roles(**roles, notes=notes), named=schema.named, durations=schema.durations)  # type: ignore[arg-type]
+    schema = replace(
+        fitted.schema.with_roles(**roles, notes=notes),
+        named=schema.named,
+        durations=schema.durations + fitted.schema.durations,
+    )
     return replace(fitted, schema=schema, read_options=model.read_options, unit=model.unit)
+
+
+def _appended(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
+    """The model's rows and these, read as its own were. A new category is added, and an empty column takes any kind."""
+    schema, is_empty = model.schema, np.isnan(model.rows.x).all(axis=0)
+    readable = table.copy()
+    readable[table.columns[is_empty]] = np.nan
+    with quietly():
+        x = np.vstack([model.rows.x, schema.encode(readable)])
+    both = schema.decode(x)
+    for place, (name, levels) in enumerate(zip(model.features, schema.levels, strict=True)):
+        given = table[name].set_axis(both.index[len(model.rows.x) :])
+        if is_empty[place]:
+            both[name] = given.reindex(both.index)
+        elif levels is not None:
+            both[name] = (
+                both[name].astype(object).mask(is_new_level(x[:, place]), given.astype(object)).astype("category")
+            )
+    both.attrs["kinds"] = {str(name): "number" for name in both.select_dtypes("number", exclude="timedelta")}
+    return both
 
 
 def _beside(new: Logged, groups: GroupsLike, data: pd.DataFrame | None, model: FittedModel) -> pd.DataFrame:

@@ -28,10 +28,12 @@ from bayes_decide.core.rows import (
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, Labels, Mask, Table, TableLike, Vector
-from bayes_decide.decision.capacity import batches_of, dealt_chances, stated_batch
+from bayes_decide.decision.capacity import batches_of, stated_batch
 from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.dealing import dealt_chances
 from bayes_decide.decision.decide import action_chances
-from bayes_decide.decision.policy import Policy, limits_of, period_columns
+from bayes_decide.decision.policy import Policy, limits_of, named_columns, period_columns
+from bayes_decide.decision.quantities import shared_numbers
 from bayes_decide.decision.rule import action_places
 from bayes_decide.evaluation.amounts import shares_below
 from bayes_decide.evaluation.decided import DecidedTrials, Decisions, made_chances
@@ -368,6 +370,8 @@ def _chances(belief: ClassBelief, policy: Policy, weights: Vector | None, is_cou
     limits = limits_of(policy)
     if limits is None or (batches := stated_batch(limits)) is None or (weights is None and not is_counted):
         return action_chances(belief, policy)
+    if is_free(policy.loss):
+        return shared_numbers(limits, belief.scores, batches, weights)[0][:, None]
     chances = np.zeros(belief.expected_loss.shape)
     chances[:, action_places(limits, belief.actions)] = dealt_chances(
         limits, belief.scores, SamplingDesign(weights), batches
@@ -387,13 +391,16 @@ def _promise(
             return None
         if limits.per is None or ((names := period_columns(policy)) and set(names) <= set(columns)):
             batches = stated_batch(limits) or batches_of(limits, belief.scores)
-        elif (chances * belief.regret).any():  # it binds, in periods that the training rows were not kept with
+        elif (
+            is_free(policy.loss) or (chances * belief.regret).any()
+        ):  # it binds, in periods that the training rows were not kept with
             return None
         else:
             policy = Policy(policy.loss, class_prior=policy.class_prior)
-    if not has_costs_for(model, policy.loss):
+    if not has_costs_for(model, policy):
         notify(
-            f"The loss takes costs from column {listed(policy.loss.columns)}, and the training rows were not kept with "
+            f"The loss takes costs from column {listed(named_columns(policy, lambda _: False))}, and the training "
+            "rows were not kept with "
             "all of those, so their actions and cost are unknown. Fit with this loss, and with data= for its columns."
         )
         return None

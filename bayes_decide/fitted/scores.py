@@ -13,7 +13,7 @@ from bayes_decide.core.bayes import posterior
 from bayes_decide.core.blocks import LARGE_JOB
 from bayes_decide.core.design import SamplingDesign, redesigned
 from bayes_decide.core.labels import as_amounts, encode, label_array
-from bayes_decide.core.loss import Loss, loss_columns
+from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.progress import shows_progress
@@ -23,7 +23,7 @@ from bayes_decide.core.rows import as_frame, group_codes, index_of, index_or_ran
 from bayes_decide.core.scores import Scores, with_data
 from bayes_decide.core.trials import Trials, state_array
 from bayes_decide.core.types import ColumnLike, Floats, FrameLike, GroupsLike, Mask, Table, TableLike, Vector
-from bayes_decide.decision.policy import Policy
+from bayes_decide.decision.policy import Policy, named_columns
 from bayes_decide.fitted.model import ClassPriorOption, FittedModel
 from bayes_decide.fitted.new_rows import read_batch, undecidable, warn_of_impossible_rows
 from bayes_decide.fitted.seen import with_seen_left_out
@@ -217,11 +217,11 @@ def training_trials(model: FittedModel) -> Trials:
     return _on_training_rows(model, model.log_likelihood(model.training.x), model.predictive(model.rows.x))
 
 
-def has_costs_for(model: FittedModel, loss: Loss) -> bool:
-    """Whether the training rows have every column that the loss names."""
+def has_costs_for(model: FittedModel, loss: Loss | Policy) -> bool:
+    """Whether the training rows have every column that the loss, or a budget, names."""
     roles = Role.FEATURE, Role.COST
     known = set(model.schema.names(*roles) if model.summary is None else training_columns(model))
-    return known.issuperset(loss_columns(loss, known.__contains__))
+    return known.issuperset(named_columns(loss, known.__contains__))
 
 
 def training_columns(model: FittedModel) -> pd.DataFrame:

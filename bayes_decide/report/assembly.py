@@ -20,11 +20,13 @@ from bayes_decide.report.sections.choice import Alternatives, Choice, ChoiceAnsw
 from bayes_decide.report.sections.drivers import Drivers
 from bayes_decide.report.sections.feedback import Acting, Assumption, FeedbackAnswer
 from bayes_decide.report.sections.specialist import ColumnNotes, Diagnostics, Method, Rivals
+from bayes_decide.report.sections.spending import Spending
 from bayes_decide.report.sections.what_if import ChangingMix, Costs, Threshold
 
 SECTIONS = (
     Answer,
     SampleNote,
+    Spending,
     Drivers,
     Subgroups,
     Time,
@@ -41,6 +43,7 @@ SECTIONS = (
 )
 AMOUNT_SECTIONS = (
     AmountAnswer,
+    Spending,
     Drivers,
     AmountSubgroups,
     Time,
@@ -53,6 +56,7 @@ AMOUNT_SECTIONS = (
 )
 FEEDBACK_SECTIONS = (
     FeedbackAnswer,
+    Spending,
     Acting,
     Assumption,
     Drivers,

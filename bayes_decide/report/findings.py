@@ -251,7 +251,8 @@ class Findings:
         if self.mix is not None and (limits := limits_of(policy)) is not None and limits.batch is None:
             # The rows as they are do not show what a place is worth under another mix.
             size = round(np.mean([batch.size for batch in batches_of(limits, decided.scores)]))
-            if any(not isinstance(limit, int) for _, limit in limits.limits):
+            totals = [*(limit for _, limit in limits.limits), *(budget.total for budget in limits.budgets)]
+            if any(isinstance(total, dict) for total in totals):
                 return None
             policy = Policy(policy.loss, rule=replace(limits, per=None, batch=size))
         return equivalent_costs(effective_rule(policy), decided.scores, self.loss, design)

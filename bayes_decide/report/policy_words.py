@@ -1,9 +1,12 @@
 """A policy in plain words: when each action is taken, and how often."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from bayes_decide.core.labels import is_one_label
 from bayes_decide.core.types import Floats, Vector
+from bayes_decide.decision.budget import Budget
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.minimax import FittedRule
 from bayes_decide.decision.rule import BayesRule
@@ -41,8 +44,11 @@ def rule_notes(findings: Findings) -> list[str]:
         notes.append(_limits(rule, findings.is_backtest))
         if rule.batch is None and (size := batch_size(findings)) is not None:
             notes.append(f"So the figures are for batches of {size:,} cases. For another size, give batch= (--batch).")
+        what = "The budget goes where it saves" if rule.budgets else "The places go where they save"
         notes += (
-            [] if findings.has_real_decisions else ["The places go where they save most, and that sets the thresholds."]
+            []
+            if findings.has_real_decisions
+            else [f"{what} most{', and that sets the thresholds' * findings.has_classes}."]
         )
     elif isinstance(rule, FittedRule) and rule.name == "Minimax":
         notes.append("This is the minimax rule, which guards against the worst mix of cases.")
@@ -52,7 +58,7 @@ def rule_notes(findings: Findings) -> list[str]:
         notes.append(f"It picks at random among {len(rule.shares)} sets of thresholds, and these are the likeliest.")
     if findings.has_real_decisions and rule is None and findings.against_constant["saving"] < 0:
         notes.append("If that action has a limit, give it as a capacity, for a fair comparison.")
-    if costs is None and rule is not None and not findings.has_real_decisions:
+    if costs is None and not isinstance(rule, CapacityRule | None) and not findings.has_real_decisions:
         notes.append(f"The rule: {' '.join(repr(rule).split())}.")
     if costs is not None and len(findings.trials.states) > 2:
         notes.append("For other cases, it weighs the probabilities of all the states by their costs.")
@@ -165,10 +171,24 @@ def _limits(rule: CapacityRule, by_period: bool) -> str:
         f"{quoted(action)} takes at most {limit:,}" if isinstance(limit, int) else f"{quoted(action)} has a set number"
         for action, limit in rule.limits
     ]
+    limits += map(_budget, rule.budgets)
     if rule.batch is not None:
         where = f"of every {rule.batch:,} cases"
     elif rule.per is None:
         where = "cases in each period" if by_period else "of these cases"
     else:
         where = f"cases for each {quoted(rule.per) if is_one_label(rule.per) else 'period'}"
-    return f"{' and '.join(limits)} {where}."
+    if rule.budgets:
+        where = where.removeprefix("cases ").replace("of ", "over ", rule.per is None)
+    text = f"{' and '.join(limits)} {where}."
+    return text[0].upper() + text[1:]
+
+
+def _budget(budget: Budget) -> str:
+    total = "a set total" if isinstance(budget.total, Mapping) else f"at most {budget.total:,.10g}"
+    if isinstance(budget.uses, str):
+        return f"{quoted(budget.uses)} comes to {total}"
+    uses = (
+        f"{quoted(action)} ({use if isinstance(use, str) else f'{use:g} each'})" for action, use in budget.uses.items()
+    )
+    return f"{' with '.join(uses)} uses {total}"

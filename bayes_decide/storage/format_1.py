@@ -23,6 +23,7 @@ from bayes_decide.core.records import TRIALS_AND_RULES, Record
 from bayes_decide.core.scores import Novelty, Scores
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Label
+from bayes_decide.decision.budget import Budget
 from bayes_decide.decision.capacity import CapacityRule
 from bayes_decide.decision.cross_fitting import Retune
 from bayes_decide.decision.minimax import FittedRule
@@ -142,7 +143,10 @@ RECORDS = (
     Record("core.Timeline", Timeline, "period labels refits column"),
     Record("core.Refit", Refit, "period past_rows past now"),
     Record("core.RegressionFit", _fitted_regression, "schema rows curve"),
-    Record("rule.Policy", Policy, "loss rule class_prior capacity per batch novel novelty_level"),
+    Record(
+        "rule.Policy", Policy, "loss rule class_prior capacity per batch novel novelty_level", added={"budget": None}
+    ),
+    Record("rule.Budget", Budget, "uses total"),
     Record("rule.Retune", Retune, "rule"),
     *MODEL_RECORDS,
 )

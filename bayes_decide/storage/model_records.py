@@ -184,13 +184,15 @@ MODEL_RECORDS = (
     # Feedback
     Record("feedback.Family", FeedbackFamily, "model"),
     Record(
-        "feedback.Density", FeedbackDensity, "actions coder past outcomes has_outcomes has_overlap features states fold"
+        "feedback.Density",
+        FeedbackDensity,
+        "actions coder past outcomes has_outcomes has_overlap features states fold log",
     ),
     Record("feedback.Coder", Coder, "canonical binning has_gaps"),
     Record("feedback.PastActions", PastActions, "surfaces commonest cutoffs"),
     Record("feedback.Additive", AdditiveOutcomes, "surfaces modeled scatters"),
     Record("feedback.Sampled", SampledOutcomes, "curve states"),
-    Record("feedback.Scatter", Scatter, "centers quantiles is_ratio"),
+    Record("feedback.Scatter", Scatter, "centers quantiles is_ratio is_signed"),
     Record("feedback.Surface", Surface, "link baseline effects"),
     Record("feedback.Functions", Functions, "coefficients trees drawn"),
     Record("feedback.Link", Link, "name start unit"),

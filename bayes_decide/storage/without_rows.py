@@ -8,7 +8,7 @@ import pandas as pd
 from bayes_decide.core.bayes import bayes_action, relative_log_joint
 from bayes_decide.core.design import redesigned
 from bayes_decide.core.labels import listed
-from bayes_decide.core.loss import Loss, loss_columns
+from bayes_decide.core.loss import Loss
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.predictive import Predictive
 from bayes_decide.core.rows import effective_size
@@ -16,7 +16,7 @@ from bayes_decide.core.scores import Novelty
 from bayes_decide.core.trials import Trials, tied_scores
 from bayes_decide.core.types import Codes, Table, Vector
 from bayes_decide.decision.class_belief import ClassBelief
-from bayes_decide.decision.policy import Policy, period_columns
+from bayes_decide.decision.policy import Policy, named_columns, period_columns
 from bayes_decide.fitted.decisions import left_out_for
 from bayes_decide.fitted.description import column_notes
 from bayes_decide.fitted.misfit import misfit
@@ -139,11 +139,11 @@ def _moved_costs(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
 
 
 def _columns_of_loss(model: FittedModel, trials: Trials | None) -> pd.DataFrame:
-    """Those of the model's own loss, or none unless all are there and complete."""
+    """Those of the model's own loss and budgets, or none unless all are there and complete."""
     loss, data = model.loss, None if trials is None else trials.scores.data
-    if data is None or loss is None or not has_costs_for(model, loss):
+    if data is None or loss is None or not has_costs_for(model, model.policy):
         return pd.DataFrame(index=model.index)
-    columns = data[list(loss_columns(loss, data.__contains__))].astype(np.float64)
+    columns = data[list(named_columns(model.policy, data.__contains__))].astype(np.float64)
     return columns.iloc[:, :0] if columns.isna().any(axis=None) else columns
 
 

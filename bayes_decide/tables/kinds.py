@@ -208,7 +208,7 @@ def _unusual_kind(name: str, column: pd.Series, stated: str | None, rows: int | 
     if not is_text and not isinstance(column.dtype, pd.CategoricalDtype):
         return None
     few = sample.dropna().iloc[:: 1 + len(sample) // 100]
-    if is_text and few.map(is_date).sum() > len(few) / 2:
+    if is_text and sum(map(is_date, few)) > len(few) / 2:
         return "date"
     counts = (counts := column.value_counts(sort=False))[counts > 0]
     is_numeric = bool(pd.to_numeric(few.astype(object).map(str), errors="coerce").notna().sum() > len(few) / 2)

@@ -75,7 +75,8 @@ def _in_between(x: Table, probes: int | None = None) -> Mask:
     for block in row_blocks(len(asked), 1000):
         directions = white[near[block]] - white[asked[block], None]
         lengths = np.linalg.norm(directions, axis=2, keepdims=True) + 1e-100
-        directions /= lengths
+        # Rows that share all but one value are in line because of rounding.
+        directions *= ((x[near[block]] != x[asked[block], None]).sum(axis=2, keepdims=True) > 1) / lengths
         bend = rounding / lengths + rounding / lengths.swapaxes(1, 2)
         angle = np.maximum(bend.clip(max=widest), min(unlikely, _LEAST_ANGLE))
         found.append((directions @ directions.swapaxes(1, 2) < angle**2 / 2 - 1).any(axis=(1, 2)))

@@ -420,3 +420,65 @@ def test_the_report_states_its_assumption(bandit, tmp_path):
     for words in ("nothing unrecorded", "To undo the saving", "What was done", "How many to act on", "Over time"):
         assert words in page
     assert "“new” points to “call”" in page
+
+
+PLAIN = bd.Loss.by_action({"wait": {0: 0, 1: 100}, "call": {0: 5, 1: 105}})
+
+
+@pytest.mark.parametrize("history", ["nobody", "nobody, unstated", "a hidden cause", "a fifth"])
+def test_a_trial_settles_what_the_history_before_it_would_confound(history):
+    """Calls do nothing. The rate of leaving fell when the trial began, or the history called those who would stay."""
+    rng, is_late = np.random.default_rng(0), np.arange(9000) >= 6000
+    X, hidden = pd.DataFrame({"a": rng.normal(size=9000)}), rng.normal(size=9000)
+    chance = np.where(is_late, 0.7, {"a fifth": 0.2, "a hidden cause": 1.0 * (hidden < 0)}.get(history, 0))
+    rate = expit(hidden - 1) if history == "a hidden cause" else np.where(is_late, 0.15, 0.35)
+    called, left = rng.random(9000) < chance, 1 * (rng.random(9000) < rate)
+    action, propensity = np.where(called, "call", "wait"), np.where(called, chance, 1 - chance)
+    bandit = bd.BayesBandit(loss=PLAIN)
+    if history.endswith("unstated"):  # a few were called, or the fit would be refused
+        action[:6000:200] = "call"
+        bandit.fit(X[:6000], left[:6000], action=action[:6000])
+        bandit.partial_fit(X[6000:], left[6000:], action=action[6000:], propensity=propensity[6000:])
+    else:
+        bandit.fit(X, left, action=action, propensity=propensity)
+    assert bandit.decide(X).expected_loss.diff("action").mean() == pytest.approx(5, abs=3)
+    for action, price in (("wait", 0), ("call", 5)):
+        judged = bd.risk(bandit.loo_trials(), PLAIN, decision=[action] * 9000, interval=0.99)
+        assert judged.risk_lower < 100 * rate.mean() + price < judged.risk_upper
+
+
+def test_a_rare_action_that_happened_to_see_no_event_is_not_called_safe():
+    rng = np.random.default_rng(0)
+    X, called = rng.normal(size=(5000, 2)), np.arange(5000) % 25 == 0
+    left = 1 * ((rng.random(5000) < 0.01) & ~called)  # as happens in one such trial of seven
+    loss = bd.Loss.by_action({False: {0: 0, 1: 100}, True: {0: 0.1, 1: 100.1}})
+    trials = bd.BayesBandit(loss=loss).fit(X, left, action=called).loo_trials()
+    result = bd.risk(trials, loss, decision=[True] * 5000)
+    assert result.risk_upper == pytest.approx(0.1 + 100 * (1 - 0.05 ** (1 / 200)), rel=0.25)
+    assert result.logged_saving_lower < 0
+
+
+def test_intervals_allow_for_a_spread_that_is_not_modeled_and_a_root_takes_zeros():
+    rng = np.random.default_rng(0)
+    X, action = rng.normal(size=(4000, 1)), rng.integers(2, size=4000)
+    spread = np.column_stack([np.full(4000, 2), np.where(X[:, 0] > 0, 1.4, 2.6)])
+    bandit = bd.BayesBandit(loss=bd.Loss.by_action({0: "state^2", 1: "state^2"}))
+    decided = bandit.fit(X, rng.normal(0, spread[np.arange(4000), action]), action=action).decide(X, interval=0.9)
+    assert ((decided.expected_loss_lower < spread**2) & (spread**2 < decided.expected_loss_upper)).mean() > 0.85
+    counts = rng.poisson(np.exp(0.5 * X[:, 0]))
+    bandit.set_params(loss=bd.Loss.by_action({0: "state^0.5", 1: "state^0.5"})).fit(X, counts, action=action)
+    assert bandit.decide(X).expected_loss.mean() == pytest.approx(np.sqrt(counts).mean(), rel=0.05)
+
+
+def test_later_batches_are_read_as_the_first_was():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"zip": pd.Categorical(rng.choice([10, 20], 600)), "note": [None] * 300 + ["x", "y"] * 150})
+    X["wait"], left, action = (
+        pd.to_timedelta(rng.integers(1, 99, 600), "h"),
+        rng.integers(2, size=600),
+        PAST.action[:600],
+    )
+    bandit = bd.BayesBandit(loss=PLAIN).fit(X[:300], left[:300], action=action[:300])
+    bandit.partial_fit(X[300:].astype({"zip": str}), left[300:], action=action[300:])
+    whole = bd.BayesBandit(loss=PLAIN).fit(X, left, action=action)
+    np.testing.assert_allclose(bandit.decide(X).expected_loss, whole.decide(X).expected_loss)

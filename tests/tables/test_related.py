@@ -325,3 +325,10 @@ def test_the_command_groups_by_an_identifier_and_does_not_save_it(tmp_path, monk
     trials = [bd.load(name).loo_trials() for name in ("a.nc", "b.nc")]
     assert bd.risk(trials[0], LOSS).risk > 0.4 > 0.1 > bd.risk(trials[1], LOSS).risk
     assert "customer_id" not in trials[0].scores.data
+
+
+def test_rows_in_line_by_rounding_alone_are_not_made_up():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"score": rng.normal(size=3000), "amount": rng.lognormal(7, 0.5, 3000).round()})
+    y = rng.random(3000) < 1 / (1 + np.exp(2 + 1.2 * X["score"]))
+    assert len(bd.BayesClassifier("lda").fit(X, y).loo_trials()) == 3000

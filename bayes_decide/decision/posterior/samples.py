@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 
 from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.draws import Drawn, Draws, broadcast, draw_dims, in_order_of, without_draws
-from bayes_decide.core.labels import as_labels, label_array, listed
+from bayes_decide.core.labels import ByLabel, as_labels, label_array, listed
 from bayes_decide.core.notices import check_choice, check_fraction, notify
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, ColumnLike, Frame, Label, Labels, Mask, Table, TableLike, Vector
+from bayes_decide.decision.budget import BudgetLike, as_budgets
 from bayes_decide.decision.posterior.choice import DrawBelief
+from bayes_decide.decision.posterior.continuous import Region, best_action
 from bayes_decide.decision.posterior.linear_loss import LinearLoss, best_quantity, has_arrays, matched
 from bayes_decide.decision.posterior.losses import ActionLosses
 
@@ -96,6 +98,8 @@ def decide_samples(
     loss: str | LossFunction = "squared",
     *,
     actions: Iterable[Label] | Frame | None = None,
+    bounds: ByLabel[tuple[float, float]] | None = None,
+    budget: BudgetLike | None = None,
     interval: float | None = 0.9,
     tail: float | None = None,
     weights: ColumnLike | str | None = None,
@@ -114,12 +118,18 @@ def decide_samples(
         of all draws and one action, and gives the cost in each draw. A Dataset needs a function.
     actions : iterable or DataFrame, optional
         The actions to choose from: a grid of numbers, or any labels that the function understands. A frame has a row
-        for each, whose cells the function reads as `action["price"]` or `action.price`. A function needs actions.
-        Without them the other losses give their exact optimum.
+        for each, whose cells the function reads as `action["price"]` or `action.price`. A function needs actions or
+        bounds. Without them the other losses give their exact optimum.
+    bounds : mapping, optional
+        In place of `actions`, the least and the most of each of up to 50 quantities, as in `{"price": (5, 20)}`. The
+        function's `action` then maps each name to a number.
+    budget : Budget or list of Budget, optional
+        With `bounds`, limits on formulas in the quantities, as in `bd.Budget("tv + radio", total=100)`.
     interval : float or None, default 0.9
         The probability of an equal-tailed interval on each action's loss. None leaves it out.
     tail : float, optional
-        Minimize the mean of this worst share of the draws (CVaR), in place of the mean of all. It needs `actions`.
+        Minimize the mean of this worst share of the draws (CVaR), in place of the mean of all. It needs `actions`
+        or `bounds`.
     weights : DataArray, array_like or str, optional
         Each draw's relative weight, or the name of the Dataset's variable that holds them.
 
@@ -130,7 +140,12 @@ def decide_samples(
         coordinates, so `result.sel(action=result.decision)` shows the chosen row. A function that averages over
         the draws itself gives only `decision` and `expected_loss`.
 
-        Without them: the `decision`, its `expected_loss`, the interval of its loss from `loss_lower` to `loss_upper`,
+        With `bounds`: the `decision` by `quantity`, and `decision_se`, how far other draws would move it. Its
+        `expected_loss`, `expected_loss_se`, `loss_lower`, `loss_upper` and any `tail_loss` are on draws that did not
+        choose it. `converged` says whether the search ended well, and `shadow_price` what one more unit of a budget
+        would save.
+
+        With neither: the `decision`, its `expected_loss`, the interval of its loss from `loss_lower` to `loss_upper`,
         and the `value_of_perfect_information`, by the dimensions that were kept.
 
     See Also
@@ -186,6 +201,12 @@ def decide_samples(
         if not isinstance(state, xr.Dataset) or weights not in state:
             raise ValueError(f"The samples have no variable {weights!r}. Pass the weights themselves.")
         weights = state[weights]
+    if bounds is not None:
+        if actions is not None or isinstance(loss, str | LinearLoss):
+            raise ValueError("bounds= takes the place of actions=, and needs a function loss(draws, action).")
+        return _continuous(state, loss, Region.read(bounds, as_budgets(budget)), weights, tail, interval)
+    if budget is not None:
+        raise ValueError("budget= limits the quantities in bounds=. Give those, or list only the actions within it.")
     if actions is None:
         if tail is not None:
             raise ValueError("tail= needs the actions to choose from, as in actions=np.linspace(0, 100, 201).")
@@ -204,6 +225,45 @@ def decide_samples(
             raise ValueError(_AVERAGED)
         return candidates.described(DrawBelief(losses, compares=False).decide())
     return candidates.described(DrawBelief(losses, tail).decide(interval=interval))
+
+
+def _continuous(
+    state: Drawn, loss: LossFunction, region: Region, weights: Any, tail: float | None, interval: float | None
+) -> xr.Dataset:
+    def at(point: Vector) -> Candidates:
+        action = dict(zip(region.names, point.tolist(), strict=True))
+        return Candidates((str(action),), [Row(action)])
+
+    layout, shared = Draws.of(state, "the samples"), _read_only(state)
+    # A DataArray's other dimensions are kept unless the loss has summed over them, which a Dataset's rules allow.
+    judged: LossFunction = loss
+    if isinstance(state, xr.DataArray) and state.ndim > len(layout.dims):
+        state, judged = state.to_dataset(name="state"), lambda draws, action: loss(draws["state"], action)
+    frame = _losses(state, judged, at((region.low + region.high) / 2), weights)
+    frame.check_several_draws()
+    if not frame.are_by_draw:
+        raise ValueError(_AVERAGED)
+    if frame.cases.size > 1:
+        raise ValueError(
+            f"The loss varies by {listed(frame.cases.dims)}, and bounds= chooses one action. Sum the loss over those, "
+            "or decide for each in turn."
+        )
+
+    def checked(point: Vector) -> Vector:
+        return _losses(state, judged, at(point), weights).of(0)[:, 0]
+
+    def costs(point: Vector) -> Vector:
+        """The checks take far longer than most functions, so they are made only where something is amiss."""
+        with np.errstate(all="ignore"), contextlib.suppress(ValueError, ArithmeticError):
+            for nearby in (point, point + 1e-9 * (region.low + region.high - 2 * point)):  # past log(0) at a bound
+                found: Any = loss(shared, at(nearby).arguments[0])
+                if getattr(found, "dims", None) == layout.dims and np.isfinite(found.values).all():
+                    return np.asarray(found.values, dtype=np.float64).ravel()[layout.order]
+                if np.isfinite(np.asarray(found)).all():
+                    return checked(nearby)
+        return checked(point)
+
+    return best_action(region, costs, frame, tail, interval)
 
 
 def best_of_samples(samples: xr.DataArray, loss: str | LossFunction, actions: Iterable[Label] | None) -> xr.Dataset:

@@ -17,7 +17,7 @@ from bayes_decide.models.amounts.family import CurveFamily, check_complete, with
 from bayes_decide.models.contract import Family
 from bayes_decide.models.feedback.coding import Coder, Prepared
 from bayes_decide.models.feedback.outcomes import AdditiveOutcomes, Outcomes, Rows, SampledOutcomes
-from bayes_decide.models.feedback.propensity import PastActions
+from bayes_decide.models.feedback.propensity import PastActions, own_chances
 from bayes_decide.models.inference.builder import ModelFunction
 from bayes_decide.models.pymc.family import PyMCModel
 from bayes_decide.models.regression import SampledCurve
@@ -48,14 +48,14 @@ class FeedbackFamily(Family):
         with serial_blas():
             prepared = Prepared.of(rows, log.action * (outcome.max() + 1) + outcome)
             past, chances = PastActions.fit(prepared, log)
-            past.weighed(log, chances)  # it refuses propensities that cannot be right
+            weighed = past.weighed(log, chances, own := own_chances(prepared, log, chances))
             if isinstance(self.model, str):
-                outcomes = AdditiveOutcomes.fit(prepared, rows, log, has_outcomes, chances)
+                outcomes = AdditiveOutcomes.fit(prepared, rows, log, has_outcomes, own)
         if not isinstance(self.model, str):
             curve = CurveFamily(self.model).fit(as_regression(rows, has_outcomes), log.actions).curve
             outcomes = SampledOutcomes(cast(SampledCurve, curve), len(rows.states))
         facts = has_outcomes, past.has_overlap(prepared, log, chances), rows.features, rows.states
-        return FeedbackDensity(log.actions, prepared.coder, past, outcomes, *facts, prepared.fold)
+        return FeedbackDensity(log.actions, prepared.coder, past, outcomes, *facts, prepared.fold, weighed)
 
 
 def _bands(amount: Vector) -> Codes:
@@ -92,7 +92,8 @@ class FeedbackDensity(Discriminates):
     features: Labels
     states: Labels
     fold: Codes | None
-    """Each training row's. It is dropped along with the rows."""
+    log: Log | None
+    """The training rows' folds, and their log with its weights. They are dropped along with the rows."""
 
     title = "a model of feedback"
     is_calibrated = True
@@ -147,26 +148,25 @@ class FeedbackDensity(Discriminates):
 
     def left_out(self, rows: Training) -> LeftOutFeedback:
         assert self.fold is not None
-        log, log_weights, pareto_k = cast(Log, rows.log), None, None
+        log, log_weights, pareto_k = cast(Log, self.log), None, None
         if isinstance(self.outcomes, SampledOutcomes):
             both = with_amount(as_regression(rows))
             log_weights, pareto_k = self.outcomes.left_out_weights(both, self.has_outcomes[log.action])
         parts = [held[block] for held in rows_by_code(self.fold) for block in row_blocks(len(held), _BLOCK_ROWS)]
-        beliefs, chances = [], np.empty((len(rows.x), len(self.actions)))
+        beliefs = []
         for held in parts:
             unseen = self.rows(rows.x[held], int(self.fold[held[0]]))
             beliefs.append(
                 self._belief(unseen._replace(log_weights=None if log_weights is None else log_weights[:, held]))
             )
-            chances[held] = unseen.chances
         belief = ByAction.joined(beliefs).take(np.argsort(np.concatenate(parts)))
-        return LeftOutFeedback(belief, self.past.weighed(log, chances), pareto_k, self.curve.draws if self.curve else 0)
+        return LeftOutFeedback(belief, log, pareto_k, self.curve.draws if self.curve else 0)
 
     def without_rows(self, rows: Training) -> "FeedbackDensity":
         if self.curve is None:
-            return replace(self, fold=None)
+            return replace(self, fold=None, log=None)
         curve = self.curve.without_rows(with_amount(as_regression(rows, self.has_outcomes)))
-        return replace(self, fold=None, outcomes=SampledOutcomes(curve, len(self.states)))
+        return replace(self, fold=None, log=None, outcomes=SampledOutcomes(curve, len(self.states)))
 
     def prior_fingerprint(self) -> Vector:
         return np.zeros(0) if self.curve is None else self.curve.prior_fingerprint()

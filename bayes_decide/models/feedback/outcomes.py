@@ -60,6 +60,7 @@ class Scatter:
     quantiles: Table
     """By (band, level). They are ratios to the mean, or differences from it."""
     is_ratio: bool
+    is_signed: bool
 
     @classmethod
     def fit(cls, amount: Vector, mean: Vector, is_own: Mask, is_ratio: bool) -> Self:
@@ -72,12 +73,14 @@ class Scatter:
         table += (np.quantile(errors, LEVELS) - table) / (1 + (len(own) / _POOLED_WORTH) ** 2)
         average = (table @ MASSES)[:, None]
         table = np.divide(table, average, out=np.ones_like(table), where=average > 0) if is_ratio else table - average
-        return cls(np.array([mean[band].mean() for band in bands]), table, is_ratio)
+        return cls(np.array([mean[band].mean() for band in bands]), table, is_ratio, bool(amount.min() < 0))
 
     def __call__(self, mean: Vector) -> Predictive:
         shares = np.column_stack([np.interp(mean, self.centers, own) for own in np.eye(len(self.centers))])
         errors = shares @ self.quantiles
-        return Predictive((np.multiply if self.is_ratio else np.add)(errors, mean[:, None], out=errors), mean)
+        return Predictive(
+            (np.multiply if self.is_ratio else np.add)(errors, mean[:, None], out=errors), mean, False, self.is_signed
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,7 @@ class AdditiveOutcomes(Outcomes):
 
     @classmethod
     def fit(cls, prepared: Prepared, rows: Training, log: Log, has_outcomes: Mask, chances: Table) -> Self:
+        """`chances` are each row's own, so that a change in the way of deciding is not taken for an effect."""
         order = prepared.position
         action, chances, is_used = log.action[order], chances[order], has_outcomes[log.action[order]]
         # The order must not follow from the labels, so a tie goes to the action that the canonical rows show first.
@@ -175,7 +179,8 @@ class SampledOutcomes(Outcomes):
     def predictives(self, rows: Rows, mean: Table) -> tuple[Predictive, ...]:
         weights = None if rows.log_weights is None else np.exp(rows.log_weights)
         each = zip(self._inputs(rows), mean.T, strict=True)
-        return tuple(of_draws(self.curve.each_draw(x, np.random.default_rng(0)), own, weights) for x, own in each)
+        found = (of_draws(self.curve.each_draw(x, np.random.default_rng(0)), own, weights) for x, own in each)
+        return tuple(replace(one, is_signed=bool(one.table.min() < 0)) for one in found)
 
     def left_out_weights(self, rows: Training, is_used: Mask) -> tuple[Table, Vector]:
         """By (draw, obs), and each row's Pareto k. `rows` are a regression's, with those that the fit did not use."""

@@ -20,7 +20,9 @@ _RARE, _RARE_IF_GIVEN = 0.04, 0.004
 _FEWEST_EXPECTED = 9
 """Without this many rows that would have got it at the usual rate, its absence could be chance."""
 _FEW_EXCEPTIONS, _THIN_OVERLAP, _ROWS_A_TERM, _MOST_SEPARATED = 0.3, 0.04, 8, 20_000
-_ROWS_A_POOL = 50
+_ROWS_A_POOL, _FEWEST_DRAWN = 50, 50
+_SURE = 0.98
+"""Beside rows with given propensities, one whose estimate is above this is taken to have had no lot."""
 _BEYOND_CHANCE, _MATERIAL = 4.5, 0.15
 
 
@@ -35,20 +37,29 @@ class PastActions:
     """The highest chance at which each action is unsupported."""
 
     @classmethod
-    def fit(cls, prepared: Prepared, log: Log) -> tuple[Self, Table]:
+    def fit(cls, prepared: Prepared, log: Log, is_used: Mask | None = None) -> tuple[Self, Table]:
         """It gives the rows' left-out chances too, in their given order."""
-        action, counts = log.action[prepared.position], np.bincount(log.action, minlength=len(log.actions))
+        action, used = log.action[prepared.position], None if is_used is None else is_used[prepared.position]
+        counts = np.bincount(action, used, len(log.actions))
         commonest = int(action[np.argmax(counts[action])])
         surfaces, left_out = list[Surface | None]([None] * len(counts)), np.zeros((len(action), len(counts)))
         for code in np.flatnonzero(counts):
             if code != commonest or np.count_nonzero(counts) > 2:
-                fit = SurfaceFit(prepared, "logit", 1.0 * (action == code))
+                fit = SurfaceFit(prepared, "logit", 1.0 * (action == code), is_used=used)
                 surfaces[code], left_out[prepared.position, code] = fit.finished(), fit.left_out
         model = cls(tuple(surfaces), commonest, np.zeros(0))
         left_out = model._normalized(left_out)
         rare = _RARE_IF_GIVEN if log.is_randomized else _RARE
-        cutoffs = [_cutoff(chance, log.action == code, rare) for code, chance in enumerate(left_out.T)]
-        return replace(model, cutoffs=np.array(cutoffs)), left_out
+        cutoffs = np.array([_cutoff(chance, log.action == code, rare) for code, chance in enumerate(left_out.T)])
+        if not log.is_seen.all() and model._follows_a_rule(log, left_out):
+            # As in lending, where a middling chance is the model's doubt about the side of the rule that a row is on.
+            cutoffs = np.where(cutoffs < 0, cutoffs, cutoffs.clip(0.5))
+        return replace(model, cutoffs=cutoffs), left_out
+
+    def _follows_a_rule(self, log: Log, chances: Table) -> bool:
+        exceptions = np.mean(chances.argmax(axis=1) != log.action)
+        is_drawn = (log.propensity < 1).sum() >= min(_FEWEST_DRAWN, len(chances) / 2)
+        return not is_drawn and bool(exceptions <= _FEW_EXCEPTIONS * np.mean(log.action != self.commonest))
 
     def chances(self, rows: Coded, without: int | None) -> Table:
         """By (obs, action)."""
@@ -65,31 +76,48 @@ class PastActions:
     def supported(self, chances: Table) -> Mask:
         return np.asarray((chances > self.cutoffs) | (chances == chances.max(axis=1, keepdims=True)))
 
-    def weighed(self, log: Log, chances: Table) -> Log:
-        """The log with its chances and weights, from left-out `chances`.
+    def weighed(self, log: Log, chances: Table, own: Table) -> Log:
+        """The log with its chances and weights, from left-out `chances` and each row's `own`.
 
-        Rows of like chances are pooled, and in each pool those that got an action stand for all. So the weights balance
-        even if the model is ill calibrated, or if some rows were decided with no lot at all.
+        Rows of like chances are pooled, and in each pool those that got an action stand for all, so the weights balance
+        even if the model is ill calibrated. A row that had no lot says only how high the costs of its time were: it
+        takes the differences between actions from like rows that had one.
         """
-        supported, weight = self.supported(chances), np.zeros(len(chances))
+        supported, (weight, shared) = self.supported(chances), np.zeros((2, len(chances)))
+        propensity = own[np.arange(len(own)), log.action]
+        is_sure = np.where(np.isnan(log.propensity), propensity > _SURE, propensity == 1) & (own is not chances)
+        is_alone = is_sure & (supported.sum(axis=1) == 1)
+        weight[is_alone], shared[is_sure & ~is_alone] = 1, 1
         for code in np.unique(log.action):
-            got, kept = log.action == code, supported[:, code]
-            if not (got & kept).any():
-                supported[:, code] = False
+            got, kept = log.action == code, supported[:, code] & ~is_alone
+            if not (drawn := (got & ~is_sure)[kept]).any():
+                supported[kept & ~got, code] = False
                 continue
-            pool = _pools(chances[kept, code], got[kept])
-            inverse = got[kept] / np.where(np.isnan(log.propensity), chances[:, code].clip(1e-9), log.propensity)[kept]
-            _check_balance(log.take(kept), code, inverse)
-            weight[kept] += inverse * (np.bincount(pool) / np.bincount(pool, inverse))[pool]
-        return replace(log, chances=chances * supported, weight=weight)
+            pool, inverse = _pools(chances[kept, code], drawn), drawn / propensity[kept].clip(1e-9)
+            _check_balance(log.take(kept & ~is_sure), code, inverse[~is_sure[kept]])
+            share = inverse / np.bincount(pool, inverse)[pool]
+            weight[kept] += share * np.bincount(pool)[pool]
+            shared[kept] -= share * np.bincount(pool, (got & is_sure)[kept])[pool]
+        return replace(log, chances=chances * supported, weight=weight, shared_weight=shared)
 
     def has_overlap(self, prepared: Prepared, log: Log, chances: Table) -> bool:
         """Whether like rows ever got different actions. Those on each side of a sharp boundary do not count."""
-        exceptions = np.mean(chances.argmax(axis=1) != log.action)
-        if log.is_randomized or exceptions > _FEW_EXCEPTIONS * np.mean(log.action != self.commonest):
+        if not self._follows_a_rule(log, chances):
             return True
         is_contested = self.supported(chances).sum(axis=1) > 1
         return bool(is_contested.mean() > _THIN_OVERLAP) and not _is_separable(prepared, log.action[prepared.position])
+
+
+def own_chances(prepared: Prepared, log: Log, chances: Table) -> Table:
+    """The chances that each row itself had, which may have changed over time. Without propensities, the model's."""
+    if (log.propensity < 1).sum() < min(_FEWEST_DRAWN, len(chances) / 2):
+        return chances
+    is_taken, is_given = log.action[:, None] == np.arange(len(log.actions)), ~np.isnan(log.propensity)
+    others = np.where(is_taken, 0, chances + 1e-12)
+    own = np.where(
+        is_taken, log.propensity[:, None], (1 - log.propensity[:, None]) * others / others.sum(axis=1, keepdims=True)
+    )
+    return own if is_given.all() else np.where(is_given[:, None], own, PastActions.fit(prepared, log, ~is_given)[1])
 
 
 def _ties(chance: Vector) -> Codes:

@@ -221,7 +221,8 @@ def _columns(terms: Terms, place: int, name: str, width: int) -> Codes:
     marks = 1000.25 + np.arange(3 * width).reshape(3, width)
     problem = ModelError(
         f"{name!r} observes something other than whole columns of x, so its density would not be that of the rows. "
-        "Use observed=x or a slice such as x[:, 0]. For logs use pm.LogNormal or bd.Transformed."
+        "Use observed=x or a slice such as x[:, 0]; or if the function takes t or an outcome, that as it is. For logs "
+        "use pm.LogNormal or bd.Transformed."
     )
     try:
         value = interpreted([terms.scored], terms.values[place])

@@ -33,6 +33,7 @@ _LINES: dict[str, tuple[str, str, dict[str, str | None]]] = {
         "Saving a case",
         {"saving": "Ranked by expected saving", "saving_by_risk": "Ranked by risk"},
     ),
+    "budget": ("Budget", "Saving", {"saving": "On these cases", "expected_saving": "As the model expects"}),
     "reject": ("Share rejected", "Error rate among accepted", {"error_rate": None}),
 }
 """For each kind of curve: the axes' titles, and each variable's label."""
@@ -93,6 +94,12 @@ def plot_curve(curve: xr.Dataset, *, ax: Axes | None = None, minimax: FittedRule
         top = max(float(curve.get("net_benefit_upper", curve.net_benefit).max()), float(curve.act_on_all.max()), 1e-3)
         y += f", with {100 * curve.attrs['interval']:g}% intervals" if "interval" in curve.attrs else ""
         ax.set_ylim(-0.15 * top, 1.1 * top)
+    if kind == "budget":
+        ax.axvline(curve["own_total"].item(), label="The budget as it is", **GUIDE)
+        ax.xaxis.set_major_formatter("{x:,.10g}")
+        ax.yaxis.set_major_formatter("{x:,.10g}")
+        ax.locator_params("x", nbins=5)
+        y += f", with {100 * curve.attrs['interval']:g}% intervals"
     if kind == "saving":
         ax.axhline(0, **GUIDE)
         y += f" over {text(curve['default'].item())}, with {100 * curve.attrs['interval']:g}% intervals"

@@ -69,7 +69,7 @@ class AmountAnswer(Answer):
             f"{quantity(high)} in four cases of five. The predicted amount averages "
             f"{amount(np.average(_belief(findings).mean, weights=weight))}."
         ]
-        if costs is None or not costs.rates or findings.has_real_decisions:
+        if costs is None or not costs.rates or findings.has_real_decisions or findings.has_capacity:
             return lines
         rates = findings.trials.scores.row_costs(findings.loss).columns
         levels = dict.fromkeys(map(percent, np.quantile(rates["under"] / (rates["under"] + rates["over"]), [0.1, 0.9])))

@@ -24,6 +24,10 @@ class Choice:
     unit: str
 
     def __post_init__(self) -> None:
+        if "quantity" in self.result.dims:
+            raise TypeError(
+                "The report compares listed actions. Give decide_samples this one and its rivals as actions=."
+            )
         if not {"decision", "expected_loss"} <= set(self.result) or "probability" in self.result:
             raise TypeError(
                 "Of Datasets, write_report takes the result of bd.decide_draws or bd.decide_samples. For a "
