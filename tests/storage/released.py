@@ -106,3 +106,7 @@ def _regressor_calls(regressor, x):
         "left_out": regressor.loo_rms_error,
         "evidence": regressor.log_evidence,
     }
+
+
+def effect_of_action(x, action, outcome):
+    pm.Bernoulli("event", logit_p=pm.Normal("effect", 0, 2, dims="action")[action] * x[:, 0], observed=outcome)

@@ -23,6 +23,7 @@ WITHOUT_ROWS = FILES / "without-rows"
 POLICIES = FILES / "policies"
 APPROXIMATIONS = FILES / "approximations"
 AMOUNTS = FILES / "amounts"
+FEEDBACK = FILES / "feedback"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -136,6 +137,17 @@ def test_each_file_of_an_amount_decides_and_promises_as_recorded(name):
     assert bd.risk(reg.loo_trials(), reg.policy_).risk == pytest.approx(expected["risk"])
 
 
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+@pytest.mark.parametrize("name", ["budgeted", "amount", "pymc"])
+def test_each_file_of_feedback_decides_and_promises_as_recorded(name):
+    expected = json.loads((FEEDBACK / "outputs.json").read_text())[name]
+    bandit = bd.load(FEEDBACK / f"{name}.nc", released.effect_of_action if name == "pymc" else None)
+    decided = bandit.decide(pd.DataFrame(expected["rows"]), interval=0.9)
+    assert decided.decision.values.tolist() == expected["decisions"]
+    np.testing.assert_allclose(decided.expected_loss_upper, expected["upper"], rtol=1e-6)
+    assert bd.risk(bandit.loo_trials(), bandit.policy_).risk == pytest.approx(expected["risk"])
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -165,9 +177,12 @@ def test_every_tag_has_a_file():
     "listing",
     [
         FILES / "format-1-fields.json",
-        *(folder / "fields.json" for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS, AMOUNTS)),
+        *(
+            folder / "fields.json"
+            for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS, AMOUNTS, FEEDBACK)
+        ),
     ],
-    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts"],
+    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts", "feedback"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():
