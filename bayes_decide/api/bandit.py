@@ -277,10 +277,12 @@ class BayesBandit(Estimator):
 
         Parameters
         ----------
-        X, outcome, groups, data : optional
+        X, outcome : array_like
             As in `fit`.
         action, propensity : array_like or str, optional
             As in `fit`. By default they are in the columns of `X` that had them at the fit.
+        groups, data : optional
+            As in `fit`.
 
         Returns
         -------

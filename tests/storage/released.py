@@ -109,4 +109,6 @@ def _regressor_calls(regressor, x):
 
 
 def effect_of_action(x, action, outcome):
+    import pymc as pm
+
     pm.Bernoulli("event", logit_p=pm.Normal("effect", 0, 2, dims="action")[action] * x[:, 0], observed=outcome)
