@@ -243,7 +243,10 @@ def _rounded(expected: xr.DataArray) -> xr.DataArray:
 def _note_prices(price: xr.DataArray) -> None:
     if "action" not in price.dims:
         each = np.atleast_1d(price.max([dim for dim in price.dims if dim != "budget"]))
-        note(f"One more unit of budget would save up to: {', '.join(f'{saving:.4g}' for saving in each)}")
+        note(
+            f"One more unit of {'budget' if len(each) == 1 else 'each budget, in order,'} would save up to: "
+            f"{', '.join(f'{saving:.4g}' for saving in each)}"
+        )
         return
     most = price.max([dim for dim in price.dims if dim != "action"]).to_series()
     note(

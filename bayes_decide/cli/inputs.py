@@ -167,6 +167,8 @@ def budget_option(text: str, loss: Loss, columns: Iterable[str], decimal: str | 
     uses, colon, written = text.rpartition(":")
     if not colon or isinstance(total := read_cost(written, Names(()), decimal), str):
         raise ValueError(f"Cannot read --budget {text!r}. Write ACTION=FORMULA:TOTAL, as in lend=amount:1000000.")
+    if decimal is None and re.fullmatch(r"\D*[1-9]\d{0,2}\.\d{3}\D*", written):
+        raise ValueError(f"The total of --budget, {written!r}, can be read in two ways. Write it with no separator.")
     if "=" not in uses:
         return Budget(str(read_cost(uses, Names(columns), decimal)), total)
     parts = [part.partition("=") for part in re.split(r",(?=[^,()]*=)", uses)]

@@ -5,6 +5,11 @@ by dynamic programming under one budget and by HiGHS under several. Costs are by
 obs, action). Ties go by the order of the rows, so callers shuffle them.
 """
 
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +24,10 @@ EXACT, CLOSE = 1e-9, 1e-4
 """Shares of the saving at which a search may stop."""
 _CORE_ROWS, _MOST_STATES, _FEW_STATES = 100, 20_000, 1000
 _MOST_NODES, _MOST_PLANS = 20_000, 1000
+_FAR = 100
 _HUGE_PRICE = 1e7
 """On a budget's excess, where costs and uses are scaled to a range of one."""
+_output_lock = threading.Lock()
 
 
 class Plan(NamedTuple):
@@ -43,7 +50,18 @@ def within_budgets(cost: Table, use: Floats, totals: Vector, precision: float) -
     totals = totals + SLACK / 2 * np.abs(totals)
     if len(totals) == 1:
         return _one_budget(np.asfortranarray(cost), np.asfortranarray(use[0]), float(totals[0]), precision)
-    return _several_budgets(cost, use, totals, precision)
+    cost, lowest = cost - cost.min(axis=1, keepdims=True), use.min(axis=2, keepdims=True)
+    use, totals = use - lowest, totals - lowest.sum(axis=(1, 2))
+    if (totals < 0).any():
+        return None
+    # A huge use or cost that stands for "not allowed" would drown the others in the solvers' tolerances.
+    least = np.where(use > 0, use, np.inf).min(axis=(1, 2))
+    use = np.minimum(use, _FAR * np.maximum(totals, least)[:, None, None])
+    while (plan := _several_budgets(cost, use, totals, precision)) is not None:
+        if not 0 < (paid := _at(cost, plan.action).sum()) < cost.max() / _FAR**2:
+            return plan
+        cost = np.minimum(cost, _FAR * paid)
+    return None
 
 
 def _one_budget(cost: Table, use: Table, total: float, precision: float) -> Plan | None:
@@ -140,12 +158,9 @@ def _relaxed(cost: Table, use: Floats, totals: Vector) -> tuple[Vector, float, C
 
 
 def _several_budgets(cost: Table, use: Floats, totals: Vector, precision: float) -> Plan | None:
-    cost, lowest = cost - cost.min(axis=1, keepdims=True), use.min(axis=2, keepdims=True)
-    use, totals = use - lowest, totals - lowest.sum(axis=(1, 2))
-    if (totals < 0).any():
-        return None
+    """Each row's least cost and least uses are zero."""
     unit, units = cost.max(axis=1).sum() or 1.0, np.maximum(use.max(axis=2).sum(axis=1), 1e-300)
-    cost, use, totals = cost / unit, use / units[:, None, None], totals / units
+    cost, use, totals = cost / unit, use / units[:, None, None], np.minimum(totals, 2 * units) / units
     if (relaxed := _relaxed(cost, use, totals)) is None:
         return None
     prices, bound, action = relaxed
@@ -168,16 +183,30 @@ def _several_budgets(cost: Table, use: Floats, totals: Vector, precision: float)
         size *= 4
 
 
+@contextlib.contextmanager
+def _without_standard_output() -> Iterator[None]:
+    """HiGHS prints a debugging line from C whatever its options say, which would land among a command's results."""
+    with _output_lock, Path(os.devnull).open("w") as nowhere:
+        kept = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 1)
+            os.close(kept)
+
+
 def _integer_program(cost: Table, use: Floats, room: Vector, is_option: np.ndarray, tolerance: float) -> Codes | None:
     row, option = np.nonzero(is_option)
     one_each = LinearConstraint(sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row))))), 1, 1)
     # HiGHS's tolerances are absolute, so the entries are scaled until those stand for next to nothing.
-    objective, scale = cost[row, option], 1e3 / np.maximum(use[:, row, option].max(axis=1), 1e-300)
+    objective, scale = cost[row, option], 1e3 / np.maximum(use[:, row, option].max(axis=1), 1e-30)
     options = {"mip_rel_gap": min(tolerance / (cost.max(axis=1).sum() + 1e-300), 0.01), "node_limit": _MOST_NODES}
     for margin in (0, 1e-5, 1e-2):
         limits = LinearConstraint(use[:, row, option] * scale[:, None], ub=room * scale - margin * (room > 0))
         scaled = objective * 1e3 / (objective.max() or 1)
-        found = milp(scaled, constraints=[one_each, limits], integrality=1, bounds=(0, 1), options=options).x
+        with _without_standard_output():
+            found = milp(scaled, constraints=[one_each, limits], integrality=1, bounds=(0, 1), options=options).x
         if found is None:
             return None
         if (use[:, row, option] @ found.round() <= room + 1e-15).all():

@@ -145,7 +145,9 @@ class Policy:
         if self.novel is not None:
             check_fraction("novelty_level", self.novelty_level)
             if has_limits(self):
-                raise ValueError("novel= could break a capacity. Set aside the rows of low clf.novelty(X) first.")
+                raise ValueError(
+                    "novel= could break a capacity or a budget. Set aside the rows of low clf.novelty(X) first."
+                )
 
     def _check_for_amounts(self) -> None:
         if self.class_prior is not None or self.novel is not None or not isinstance(self.rule, CapacityRule | None):
@@ -169,9 +171,9 @@ class Policy:
                 object.__setattr__(self, name, None)
         elif self.rule is not None:
             raise ValueError(
-                "Give rule= or capacity=, not both: a limit would break the rule's own promise. To lift one that the "
-                "policy has, add rule='bayes', capacity={} or budget=[] (--rule bayes, --capacity none, "
-                "--budget none)."
+                "Give rule= or capacity=, not both, and likewise budget=: a limit would break the rule's own promise. "
+                "To lift one that the policy has, add rule='bayes', capacity={} or budget=[] (--rule bayes, "
+                "--capacity none, --budget none)."
             )
 
     def __repr__(self) -> str:

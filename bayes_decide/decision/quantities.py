@@ -1,6 +1,9 @@
 """A number for each row, such as each product's order, where the rows share limits."""
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,12 +11,12 @@ from bayes_decide.core.blocks import fill_rows
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Table, Vector
 from bayes_decide.decision.amounts import best_numbers
-from bayes_decide.decision.budget import is_within, uses_of
+from bayes_decide.decision.budget import Budget, UnmetBudgetError, is_within, uses_of
 from bayes_decide.decision.capacity import Batch, CapacityRule, Options
 
 _STEPS = np.linspace(-1, 1, 9)
 _ROUNDS, _NARROWING = 12, 0.4
-_BLOCK_ROWS = 512
+_BLOCK_ROWS, _FEW_ROWS, _SOME_ROWS = 512, 20, 300
 
 
 def shared_numbers(
@@ -21,14 +24,16 @@ def shared_numbers(
 ) -> tuple[Vector, Table]:
     """Each row's number, and the budgets' prices by (period, budget).
 
-    With `batches`, the rows stand for such batches: each run of them gets its share of a typical one's totals.
+    With `batches`, the rows stand for such batches: they are dealt at random, and get their share of its totals.
     """
     best, (blocks, periods) = best_numbers(scores, rule.loss), rule._periods(scores)
+    order = np.arange(len(best))
     if batches is not None and rule.per is None:
+        order = np.random.default_rng(0).permutation(np.argsort(best, kind="stable"))
         blocks, periods = replace(rule, batch=batches[0].size)._periods(scores)
     weight, prices = np.ones(len(best)) if weight is None else weight / weight.mean(), []
     for block, period in zip(blocks, periods, strict=True):
-        rows = np.arange(len(best))[block]
+        rows = order[block]
         if batches is None:
             batch = rule._batch(period, len(rows))
         else:
@@ -41,7 +46,7 @@ def shared_numbers(
 
 
 def _within(rule: CapacityRule, scores: Scores, best: Vector, batch: Batch, weight: Vector) -> tuple[Vector, Vector]:
-    """A knapsack among a few numbers from zero to each row's best, and then among ever closer ones about its choice."""
+    """The numbers of least expected loss within one batch's limits, and the budgets' prices."""
     assert scores.predictive is not None
     costs, table = scores.row_costs(rule.loss), scores.predictive.table
 
@@ -56,22 +61,43 @@ def _within(rule: CapacityRule, scores: Scores, best: Vector, batch: Batch, weig
 
     if is_within(uses(best[:, None]).sum(axis=(1, 2)), batch.totals):
         return best, np.zeros(len(rule.budgets))
-    is_whole, ends = scores.predictive.is_whole and not (best % 1).any(), np.sort([0 * best, best], axis=0)[..., None]
+    is_whole, size = scores.predictive.is_whole and not (best % 1).any(), np.ceil(np.abs(best).max()) or 1
+    narrowed = partial(_narrowed, costs_of, uses, rule.budgets, batch, is_whole)
+    if best.min() >= 0 and (np.diff(uses(np.column_stack([0 * best, best, best + size]))) >= 0).all():
+        return narrowed(0 * best, best)  # more would only use more, and nothing is ordered below zero
+    floor = 0 if min(best.min(), table.min()) >= 0 else -np.inf
+    for reach in (2 * size, 32 * size):
+        with contextlib.suppress(UnmetBudgetError):
+            numbers, prices = narrowed(np.maximum(best - reach, floor), best + reach)
+            if (np.abs(numbers - best) < 0.99 * reach).all():
+                return numbers, prices
+    return narrowed(np.maximum(best - 512 * size, floor), best + 512 * size)
+
+
+def _narrowed(
+    costs_of: Callable[[Table], Table],
+    uses: Callable[[Table], Table],
+    budgets: tuple[Budget, ...],
+    batch: Batch,
+    is_whole: bool,
+    low: Vector,
+    high: Vector,
+) -> tuple[Vector, Vector]:
+    """A knapsack among a few numbers in each row's range, and then among ever closer ones about its choice."""
 
     def numbers_about(center: Vector, reach: Vector) -> Table:
-        numbers = (center[:, None] + reach[:, None] * _STEPS).clip(*ends)
+        numbers = (center[:, None] + reach[:, None] * _STEPS).clip(low[:, None], high[:, None])
         return np.asarray(numbers.round() if is_whole else numbers)
 
     # The first numbers stay on offer, as a slight change in the prices can move a row far.
-    chosen, reach, lowest, rng = best / 2, np.abs(best) / 2, np.inf, np.random.default_rng(0)
+    chosen, reach, lowest, rng = (low + high) / 2, (high - low) / 2, np.inf, np.random.default_rng(0)
     numbers, finest = numbers_about(chosen, reach), len(_STEPS) // 2 * is_whole
     first, widest = (numbers, cost := costs_of(numbers)), np.maximum(reach * _NARROWING, finest)
     for _ in range(_ROUNDS):
-        room = np.full(cost.shape[1], len(best))
-        chances, prices = Options(cost, uses(numbers), rule.budgets).solved(
-            batch._replace(room=room), rng, not is_whole
-        )
-        before, is_fine = chosen, bool((reach <= finest).all())
+        room, before, is_fine = np.full(cost.shape[1], len(low)), chosen, bool((reach <= finest).all())
+        # Orders often tie, which makes an exact search slow, and among many rows it would gain next to nothing.
+        is_exact = is_whole and (len(low) <= _FEW_ROWS or (is_fine and len(budgets) == 1 and len(low) <= _SOME_ROWS))
+        chances, prices = Options(cost, uses(numbers), budgets).solved(batch._replace(room=room), rng, not is_exact)
         if (total := float(np.vdot(chances, cost))) <= lowest:
             chosen, lowest = np.vecdot(chances, numbers), total
         if is_fine and (np.abs(chosen - before) < finest).all():

@@ -51,7 +51,7 @@ def saving_curve(
     xarray.Dataset
         With a budget, by `total`: the `saving` over the smallest total and the `gain` over the budget's `own_total`,
         each with twins that end in `_lower` and `_upper`; and the model's own `expected_saving` and `expected_gain`.
-        They are sums over the `rows` that share one budget.
+        They are sums over the `rows` that share one budget. Under `per`, totals and sums are a mean period's.
 
         Otherwise, by `share`: the `saving` a row over the default action, with `saving_lower` and `saving_upper`; and
         `saving_by_risk`, from acting first on the rows that would cost most if left alone. `acted` is the share on

@@ -36,7 +36,7 @@ def by_total(decided: DecidedTrials, mix: ClassPrior | None, interval: float) ->
     wanted = size * np.mean(weight * (uses[:, 0] if is_free(policy.loss) else np.vecdot(uses, unlimited)))
     near = own * np.array([factor for factor in _NEAR_OWN if factor <= 1.1 or own * factor < 1.2 * wanted])
     found: dict[float, tuple[Vector, Vector]] = {}
-    for total in np.union1d(np.linspace(0, max(1.1 * wanted, own), _POINTS), near).tolist():
+    for total in np.union1d(np.linspace(0, 1.1 * wanted if wanted > 0 else own, _POINTS), near).tolist():
         totals = (
             {period: amount * total / own for period, amount in first.total.items()}
             if isinstance(first.total, dict) and own

@@ -20,9 +20,10 @@ from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, ColumnLike, Frame, Label, Labels, Mask, Table, TableLike, Vector
 from bayes_decide.decision.budget import BudgetLike, as_budgets
 from bayes_decide.decision.posterior.choice import DrawBelief
-from bayes_decide.decision.posterior.continuous import Region, best_action
+from bayes_decide.decision.posterior.continuous import best_action
 from bayes_decide.decision.posterior.linear_loss import LinearLoss, best_quantity, has_arrays, matched
 from bayes_decide.decision.posterior.losses import ActionLosses
+from bayes_decide.decision.posterior.region import Region
 
 _SHORTEST_GRID = 11
 _FEW_DRAWS, _FEW_CASES = 100, 20
