@@ -8,6 +8,7 @@ from .api.loading import load as load
 from .api.plots import plot_densities as plot_densities
 from .api.plots import plot_regions as plot_regions
 from .api.plots import plot_regression as plot_regression
+from .api.process import Process as Process
 from .api.regressor import BayesRegressor as BayesRegressor
 from .api.reporting import write_report as write_report
 from .api.validation import backtest as backtest
@@ -79,3 +80,4 @@ from .tables.io.reading import read_table as read_table
 from .tables.io.writing import write_table as write_table
 
 __version__: str
+from .fitted.plan import Plan as Plan

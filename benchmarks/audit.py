@@ -21,13 +21,15 @@ from own_models import CELLS, OWN_CLAIMS, OWN_MODELS
 from related_worlds import RELATED_WORLDS
 from rich.progress import track
 from scipy import stats
+from step_claims import STEP_CLAIMS, STEP_WORLDS, StepRun
 from worlds import MODELERS_WORLDS, WORLDS
 
 import bayes_decide as bd
 
-EVERY_CLAIM = CLAIMS | AMOUNT_CLAIMS | FEEDBACK_CLAIMS
+EVERY_CLAIM = CLAIMS | AMOUNT_CLAIMS | FEEDBACK_CLAIMS | STEP_CLAIMS
 AUDITED = WORLDS | RELATED_WORLDS
-EVERY_WORLD = AUDITED | MODELERS_WORLDS | AMOUNT_WORLDS | FEEDBACK_WORLDS
+EVERY_WORLD = AUDITED | MODELERS_WORLDS | AMOUNT_WORLDS | FEEDBACK_WORLDS | STEP_WORLDS
+RUNS = ((AmountRun, AMOUNT_WORLDS), (FeedbackRun, FEEDBACK_WORLDS), (StepRun, STEP_WORLDS))
 FAMILIES = {
     name: name for name in ("gaussian", "lda", "naive_bayes", "mixture", "kde", "knn", "histogram", "auto", "student_t")
 } | {"transformed": bd.Transformed()}
@@ -55,7 +57,7 @@ def measure(world: str, family: str, seed: int, claims: Iterable[str] = CLAIMS) 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", bd.Notice)
         try:
-            kind = AmountRun if world in AMOUNT_WORLDS else FeedbackRun if world in FEEDBACK_WORLDS else Run
+            kind = next((kind for kind, worlds in RUNS if world in worlds), Run)
             run = kind.fit(EVERY_WORLD[world], (FAMILIES | OWN_MODELS)[family], seed)
         except ValueError as error:
             return [{"world": world, "family": family, "claim": claim, "refusal": str(error)} for claim in claims]
@@ -118,6 +120,7 @@ def main() -> None:
     parser.add_argument("--related", action="store_true", help="only the worlds in which rows belong together")
     parser.add_argument("--amounts", action="store_true", help="only the worlds in which the state is an amount")
     parser.add_argument("--feedback", action="store_true", help="only the worlds in which actions change outcomes")
+    parser.add_argument("--steps", action="store_true", help="only plans and processes, each under a family that suits")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--claims", nargs="+", choices=CLAIMS)
     parser.add_argument(
@@ -134,6 +137,8 @@ def main() -> None:
         claims, pairs = list(AMOUNT_CLAIMS), ((world, "auto") for world in AMOUNT_WORLDS)
     elif options.feedback:
         claims, pairs = list(FEEDBACK_CLAIMS), ((world, "auto") for world in FEEDBACK_WORLDS)
+    elif options.steps:
+        claims, pairs = list(STEP_CLAIMS), ((name, world.family) for name, world in STEP_WORLDS.items())
     elif options.own_models is None:
         worlds = RELATED_WORLDS if options.related else options.worlds
         claims, pairs = options.claims or list(CLAIMS), itertools.product(worlds, options.families)
@@ -154,7 +159,7 @@ def main() -> None:
     runs = pd.DataFrame(records)
     table = cells(runs)
     failed, noisy = table[table.verdict.isin(["FAILS", "wide"])], runs[runs.world == "clean"].notice.dropna()
-    if options.own_models is not None or options.amounts or options.feedback:
+    if options.own_models is not None or options.amounts or options.feedback or options.steps:
         print(table.round(3).to_string(index=False), end="\n\n")
     print(summary(table).to_string(), "", failed.round(3).to_string(index=False), sep="\n")
     print(f"\nNotices on clean data: {noisy.nunique()}", *noisy.unique()[:5], sep="\n")

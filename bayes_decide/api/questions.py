@@ -21,6 +21,7 @@ from bayes_decide.fitted.information import information
 from bayes_decide.fitted.model import ClassPriorOption
 from bayes_decide.fitted.monitoring import LEAST_SHIFT, monitor
 from bayes_decide.fitted.new_rows import expecting_gaps, warn_if_costs_are_rescaled
+from bayes_decide.fitted.plan import Plan
 from bayes_decide.fitted.prior_sensitivity import prior_sensitivity
 from bayes_decide.models.queries.shape import check_has_marginal
 from bayes_decide.tables.weights import WeightsLike
@@ -101,6 +102,31 @@ class Questions(GenerativeEstimator):
             scored, x = scores.score_rows(model, X, policy.class_prior, data)
         warn_if_costs_are_rescaled(model, policy.loss, data)
         return information(model, x, scored, policy.loss, prices)
+
+    def plan(
+        self, loss: LossLike | None = None, *, prices: Mapping[Any, float], class_prior: ClassPriorOption = None
+    ) -> Plan:
+        """Plan which measurements to buy, one after another, and when to stop and act.
+
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default the classifier's own. Its costs may vary by row.
+        prices : mapping
+            What measuring each feature costs, in the units of the loss. A tuple of features is bought together.
+        class_prior : str, mapping, DataArray or ClassPrior, optional
+            In place of the classifier's own.
+
+        Returns
+        -------
+        Plan
+            Its `decide` says what to measure next, and its `replay` what the plan costs on rows that are all known.
+
+        See Also
+        --------
+        value_of_information : Looks one measurement ahead.
+        """
+        return Plan(self._fitted, merged_policy(self._fitted, loss, class_prior=class_prior), prices)
 
     def explain(
         self,

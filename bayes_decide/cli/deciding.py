@@ -15,6 +15,7 @@ from bayes_decide.cli.cases import fitted_column, read_weights
 from bayes_decide.cli.inputs import check_files, load_model, output_style, read_options
 from bayes_decide.cli.options import DecideOptions
 from bayes_decide.cli.policy import announced, command_policy, default_loss_note, policy_columns
+from bayes_decide.cli.prices import read_prices
 from bayes_decide.cli.streaming import decide_streamed, should_stream
 from bayes_decide.cli.terminal import note, show_json, visible
 from bayes_decide.core.labels import listed
@@ -25,10 +26,12 @@ from bayes_decide.core.types import Label, Vector
 from bayes_decide.decision.policy import Policy, has_limits, limits_of, period_columns
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.batch_mix import estimated_class_prior
-from bayes_decide.fitted.decisions import decide_rows
+from bayes_decide.fitted.decisions import decide_rows, ready_policy
 from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.feedback import explore
 from bayes_decide.fitted.model import FittedModel, fixed_seed
+from bayes_decide.fitted.new_rows import expecting_gaps
+from bayes_decide.fitted.plan import Plan, planning_model
 from bayes_decide.fitted.regression import FittedRegression
 from bayes_decide.fitted.scores import score_rows
 from bayes_decide.report.sentences import reasons_in_words
@@ -44,7 +47,7 @@ _NO_RIVAL = "no case like it ever got another action"
 
 
 def run_decide(options: DecideOptions) -> None:
-    check_files(options.output, options.data, options.loss, options.model_file)
+    check_files(options.output, options.data, options.loss, options.model_file, options.prices)
     if options.data.endswith(".nc") and options.model_file.suffix != ".nc":
         raise ValueError(f"The model comes first: bayes-decide decide {options.data} {options.model_file}")
     model = load_model(options.model_file, options.model)
@@ -58,8 +61,10 @@ def run_decide(options: DecideOptions) -> None:
     )
     if options.loss is None and options.under is None and model.policy_option in (None, "squared"):
         note(default_loss_note(model))
+    plan = None if options.prices is None else _plan(model, policy, options)
     with working("Deciding"):
         decide = partial(decided_sheet, model, announced(model, policy), options)
+        decide = decide if plan is None else partial(_planned_sheet, plan, ready_policy(model, policy), options)
         if should_stream(options.data, options):
             if has_limits(policy) or estimates:
                 raise ValueError(
@@ -72,6 +77,12 @@ def run_decide(options: DecideOptions) -> None:
         sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
         table = decide(sheet)
     _write(table, _tally(policy, table), options, output_style(sheet, options))
+
+
+def _plan(model: FittedModel, policy: Policy, options: DecideOptions) -> Plan:
+    if not model.has_classes or options.class_prior == "estimate":
+        raise ValueError("--prices is for a model of classes, whose class prior is not to be estimated. Drop it.")
+    return Plan(model, policy, read_prices(str(options.prices), model.features, options.decimal))
 
 
 def _tally(policy: Policy, table: pd.DataFrame) -> dict[Label, int]:
@@ -104,7 +115,7 @@ def _write(table: pd.DataFrame, counts: dict[Label, int], options: DecideOptions
 
 
 def decided_sheet(
-    model: FittedModel, policy: Policy, options: DecideOptions, sheet: Sheet, part: int = 0
+    model: FittedModel, policy: Policy, options: DecideOptions, sheet: Sheet, part: int = 0, plan: Plan | None = None
 ) -> pd.DataFrame:
     """The file's own columns, unchanged, and then the decisions. `part` is the sheet's place in a streamed file."""
     x = sheet.features(model.schema)
@@ -131,6 +142,11 @@ def decided_sheet(
         added = _amount_columns(model, x, result)
     else:
         added = to_frame(result)[decision_columns(result.get_index("state"), result.get_index("action"))]
+    if plan is not None:
+        with quietly():  # the rows' notices were given already
+            planned = plan.decide(x, data=beside)
+        added.insert(0, "measure", planned["measure"].values)
+        added["expected_loss_of_plan"] = _rounded(planned["expected_loss"]).values
     if options.reasons:
         with quietly():  # the rows' notices were given already
             is_priced = policy.novel is None or policy.novel in policy.loss.actions
@@ -146,6 +162,12 @@ def decided_sheet(
         notify(f"The input already has the column {listed(clashes)}, which is kept with the prefix 'input_'.")
     original = original.rename(columns={name: f"input_{name}" for name in clashes})
     return pd.concat([original, added.set_axis(original.index)], axis=1)
+
+
+def _planned_sheet(plan: Plan, policy: Policy, options: DecideOptions, sheet: Sheet, part: int = 0) -> pd.DataFrame:
+    """As `decided_sheet`, whose decision is then the one to take if nothing more is measured."""
+    with expecting_gaps():
+        return decided_sheet(planning_model(plan), policy, options, sheet, part, plan)
 
 
 def _amount_columns(model: FittedModel, x: pd.DataFrame, result: xr.Dataset) -> pd.DataFrame:

@@ -202,6 +202,10 @@ class DecideOptions(PolicyOptions, Printing, Reading, Streaming):
     explore: Annotated[
         bool, Option("--explore", help="After a fit with --action: draw actions so as to learn, and add propensities.")
     ] = False
+    prices: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A table of measure and price. Add what to measure next, where those are empty."),
+    ] = None
     model: UserCode = None
     seed: Annotated[
         int | None, Option(min=0, help="Fixes every random draw. By default it is 0, but --explore draws afresh.")

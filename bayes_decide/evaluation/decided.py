@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decide.core.amount_costs import ANY_NUMBER
@@ -249,9 +250,8 @@ class DecidedTrials:
     def _at_costs(
         self, costs: Floats, actions: Labels, chances: Table, allowed: Mask, against: Table | None
     ) -> "DecidedTrials":
-        scores = certain_scores(self.trials.index)
-        known = Trials(scores, np.zeros(len(chances), dtype=np.intp), self.trials.kind, self.trials.design)
-        return DecidedTrials(known, scores, Policy(loss_of_table(costs, actions)), chances, allowed, against)
+        known = _of_one_state(self.trials.index, self.trials.kind, self.trials.design)
+        return DecidedTrials(known, known.scores, Policy(loss_of_table(costs, actions)), chances, allowed, against)
 
     @cached_property
     def constants(self) -> Codes:
@@ -290,6 +290,25 @@ class DecidedTrials:
         result["unjudged"] = np.average(estimated.unjudged(self.chances), weights=weights)
         result.attrs["covers"] += "; if nothing unrecorded drove both the past actions and the outcomes"
         return result
+
+
+def _of_one_state(index: pd.Index, kind: Kind, design: SamplingDesign) -> Trials:
+    return Trials(certain_scores(index), np.zeros(len(index), dtype=np.intp), kind, design)
+
+
+def known_cost_figures(
+    costs: dict[str, Table], design: SamplingDesign, interval: float, rng: np.random.Generator
+) -> xr.Dataset:
+    """The result of `risk` for the first of some ways to decide, whose costs are known by (scenario, obs).
+
+    The baseline is the best of the others.
+    """
+    table = np.stack(np.broadcast_arrays(*costs.values()), axis=-1)
+    trials, first = _of_one_state(pd.RangeIndex(table.shape[1]), "held_out", design), np.zeros(table.shape[1], np.intp)
+    policy, is_other = Policy(loss_of_table(table, tuple(costs))), np.arange(len(costs)) > 0
+    decided = DecidedTrials(trials, trials.scores, policy, certain(first, len(costs)), is_other)
+    result = _without_states(decided.figures(None, interval, rng))
+    return result.drop_dims("action").assign(rows=result["rows"].sum())
 
 
 def _without_states(result: xr.Dataset) -> xr.Dataset:

@@ -12,7 +12,7 @@ from bayes_decide.core.labels import ByLabel, label_array, position
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
-from bayes_decide.core.types import Floats, Table, Vector
+from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
 from bayes_decide.fitted.misfit import warn_if_refuted
@@ -39,7 +39,7 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
     probability, costs = belief.probability, belief.costs
     if np.isnan(x).any():
         warn_if_refuted(model, "The values of measuring")
-    value = _feature_values(model, x, probability, costs)
+    value = feature_values(model, x, probability, costs)
     figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
     result = xr.Dataset(figures, obs_coords(scores.index).assign(feature=label_array(features)))
     if prices is not None:
@@ -52,11 +52,18 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
     return result
 
 
-def _feature_values(model: FittedModel, x: Table, probability: Table, costs: Floats) -> Table:
-    """The loss saved by measuring each missing feature alone, by (obs, feature); NaN if it is measured or given."""
+def feature_values(
+    model: FittedModel, x: Table, probability: Table, costs: Floats, wanted: Mask | None = None
+) -> Table:
+    """The loss saved by measuring each missing feature alone, by (obs, feature); NaN if it is measured or given.
+
+    The figures of features that are not `wanted` may be left at zero.
+    """
     values = np.where(np.isnan(x) & ~model.given, 0.0, np.nan)
     relations = find(model.density, Product, x)
     unknown = np.isnan(x)
+    if wanted is not None and wanted[model.modeled].sum() == wanted.sum():  # a redundant one is worth what others are
+        unknown &= wanted
     for part in relations:
         unknown[:, part.columns] &= np.isnan(part.density.inward(part.data))
     for column in model.modeled:

@@ -108,6 +108,12 @@ def _with_cases_left_out(
     return replace(trials, scores=beliefs)
 
 
+def share_seen(model: FittedModel, x: Table, state: Codes) -> float:
+    """The share of these rows that are training rows."""
+    place = _training_places(model, x, state, None)
+    return 0.0 if place is None else float((place >= 0).mean())
+
+
 def are_training_rows(model: FittedModel, x: Table, state: Codes) -> bool:
     """Whether these are all the table's rows, in their order."""
     known = row_checks(model.table.x, model.table.state, len(x)) if model.summary is None else model.summary.checks

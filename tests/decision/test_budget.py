@@ -284,3 +284,31 @@ def test_the_commands_follow_it(tmp_path, monkeypatch):
     run("fit shop.csv --target sold --amount --under margin --over cost --budget 'cost * action:9000' -o m.nc")
     run("decide m.nc shop.csv --reasons 1 -o out.csv")
     assert 8990 < pd.read_csv("out.csv").eval("cost * decision").sum() <= 9000
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_huge_cost_or_use_forbids_an_action_under_several_budgets(seed):
+    rng, plans = np.random.default_rng(seed), np.indices((3,) * 6).reshape(6, -1).T
+    tables = rng.random((3, 6, 3))
+    tables[:, :, 1:][rng.random((3, 6, 2)) < 0.2] = 1e9
+    cost, *used = tables[:, np.arange(6), plans].sum(axis=2)
+    totals = 1.1 * np.array(used)[:, 0]
+    data = {
+        f"{name}{action}": table[:, action] for name, table in zip("cuv", tables, strict=True) for action in range(3)
+    }
+    loss = bd.Loss.by_action({action: dict.fromkeys((0, 1), f"c{action}") for action in range(3)})
+    budgets = [bd.Budget({a: f"{name}{a}" for a in range(3)}, total) for name, total in zip("uv", totals, strict=True)]
+    chosen = bd.decide(np.full(6, 0.5), loss, data=data, budget=budgets).decision.values
+    assert tables[0, np.arange(6), chosen].sum() == pytest.approx(
+        cost[(np.transpose(used) <= totals).all(axis=1)].min()
+    )
+
+
+def test_amounts_move_whichever_way_a_budget_asks():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=300)})
+    reg = bd.BayesRegressor(random_state=0).fit(X, 3 * X["x"] + rng.normal(size=300))
+    best = reg.predict(X[:5])
+    for sign in (1, -1):
+        decided = reg.decide(X[:5], budget=bd.Budget(f"{sign} * action", sign * best.sum() - 2.5))
+        assert decided.decision.values == pytest.approx(best - sign * 0.5, abs=0.02)

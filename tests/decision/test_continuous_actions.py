@@ -162,3 +162,36 @@ def test_weights_a_fixed_quantity_and_a_log_at_its_bound():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         bd.decide_samples(DEMAND, **{"loss": newsvendor, "bounds": {"stock": (10, 300)}} | options)
+
+
+def returns(draws, action):
+    return -draws["demand"] * (2 * np.sqrt(action["a"]) + np.sqrt(action["b"]))
+
+
+@pytest.mark.parametrize("uses", ["a + b", "min(a, 30) + b"])
+def test_wide_bounds_do_not_loosen_a_budget(uses):
+    result = bd.decide_samples(DEMAND, returns, bounds=dict.fromkeys("ab", (0, 1e9)), budget=bd.Budget(uses, 1))
+    assert result.decision.values == pytest.approx([0.8, 0.2], abs=1e-3)
+    assert result.decision.sum() <= 1 + 1e-12
+    with pytest.raises(ValueError, match="could use is 2"):
+        bd.decide_samples(DEMAND, returns, bounds=dict.fromkeys("ab", (1, 1e9)), budget=bd.Budget(uses, 1.999))
+
+
+def test_a_loss_that_is_vast_at_a_bound():
+    result = bd.decide_samples(
+        DEMAND, lambda draws, a: np.exp(a["q"]) - draws["demand"] * a["q"], bounds={"q": (0, 100)}
+    )
+    assert result.decision.item() == pytest.approx(np.log(DEMAND["demand"].mean().item()), abs=1e-3)
+
+
+def test_many_kinks_that_meet():
+    parts = {f"part{size}": size for size in range(1, 9)}
+
+    def kits(draws, action):
+        return -draws["demand"] * min(action[name] / size for name, size in parts.items())
+
+    result = bd.decide_samples(
+        DEMAND, kits, bounds=dict.fromkeys(parts, (0, 100)), budget=bd.Budget("+".join(parts), 72)
+    )
+    assert result.decision.values == pytest.approx(2 * np.arange(1, 9), rel=1e-3)
+    assert result.shadow_price == pytest.approx(DEMAND["demand"].mean().item() / 36, rel=0.02)

@@ -39,6 +39,7 @@ CELLS = [
     ),
     *((world, "auto", tuple(FEEDBACK_CLAIMS)[:3]) for world in ("events, leaning", "amounts, adaptive", "lending")),
     ("no effect, leaning", "auto", ("clear saving where there is none", "interval of an action's expected loss")),
+    ("three flags and a number", "naive_bayes", ("plan's expected loss", "replay's interval")),
 ]
 
 

@@ -1,0 +1,1 @@
+"""Decisions over several steps: what to measure next, when to stop, and what to do while the state moves."""
