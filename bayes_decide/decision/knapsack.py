@@ -16,14 +16,14 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import LinearConstraint, linprog, milp
 
-from bayes_decide.core.types import Codes, Floats, Table, Vector
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.decision.budget import SLACK
 
 EXACT_ROWS = 1000
 EXACT, CLOSE = 1e-9, 1e-4
 """Shares of the saving at which a search may stop."""
 _CORE_ROWS, _MOST_STATES, _FEW_STATES = 100, 20_000, 1000
-_MOST_NODES, _MOST_PLANS = 20_000, 1000
+_MOST_NODES, _FEW_NODES, _MOST_PLANS = 20_000, 50, 1000
 _FAR = 100
 _HUGE_PRICE = 1e7
 """On a budget's excess, where costs and uses are scaled to a range of one."""
@@ -168,17 +168,20 @@ def _several_budgets(cost: Table, use: Floats, totals: Vector, precision: float)
     reduced -= reduced.min(axis=1, keepdims=True)
     margin, tolerance = _margins(reduced, action) - _at(reduced, action), precision * float(prices @ totals + precision)
     order, size, gap, best = np.argsort(margin, kind="stable"), _CORE_ROWS // 2, np.inf, None
-    a_row = np.median(cost.max(axis=1))
+    a_row, nodes = np.median(cost.max(axis=1)), _MOST_NODES if precision <= EXACT else _FEW_NODES
     while True:
         rows = order[: min(size, max(np.count_nonzero(margin < gap), 1))]
         room = totals - [_at(table, action).sum() - _at(table[rows], action[rows]).sum() for table in use]
         is_option = reduced[rows] <= np.maximum(gap, _at(reduced[rows], action[rows])[:, None])
-        if (chosen := _integer_program(cost[rows], use[:, rows], room, is_option, tolerance)) is not None:
+        if (chosen := _integer_program(cost[rows], use[:, rows], room, is_option, tolerance, nodes)) is not None:
             (plan := action.copy())[rows] = chosen
             if (excess := _at(cost, plan).sum() - bound) < gap:
                 gap, best = excess, plan
         is_enough = best is not None and precision > EXACT and (gap <= a_row + 4 * tolerance or size > EXACT_ROWS)
-        if gap <= tolerance or is_enough or size >= np.count_nonzero(margin < gap):
+        is_whole = size >= np.count_nonzero(margin < gap)
+        if is_whole and nodes < _MOST_NODES and not (is_enough or gap <= tolerance):
+            nodes = _MOST_NODES
+        elif gap <= tolerance or is_enough or is_whole:
             return None if best is None else Plan(best, prices * unit / units)
         size *= 4
 
@@ -196,12 +199,12 @@ def _without_standard_output() -> Iterator[None]:
             os.close(kept)
 
 
-def _integer_program(cost: Table, use: Floats, room: Vector, is_option: np.ndarray, tolerance: float) -> Codes | None:
+def _integer_program(cost: Table, use: Floats, room: Vector, is_option: Mask, tolerance: float, nodes: int) -> Codes | None:
     row, option = np.nonzero(is_option)
     one_each = LinearConstraint(sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row))))), 1, 1)
     # HiGHS's tolerances are absolute, so the entries are scaled until those stand for next to nothing.
     objective, scale = cost[row, option], 1e3 / np.maximum(use[:, row, option].max(axis=1), 1e-30)
-    options = {"mip_rel_gap": min(tolerance / (cost.max(axis=1).sum() + 1e-300), 0.01), "node_limit": _MOST_NODES}
+    options = {"mip_rel_gap": min(tolerance / (cost.max(axis=1).sum() + 1e-300), 0.01), "node_limit": nodes}
     for margin in (0, 1e-5, 1e-2):
         limits = LinearConstraint(use[:, row, option] * scale[:, None], ub=room * scale - margin * (room > 0))
         scaled = objective * 1e3 / (objective.max() or 1)

@@ -68,7 +68,8 @@ def test_two_tests_that_are_decisive_only_together(family, is_discrete):
     assert model.value_of_information(hidden(X[:3], prices), prices=prices).measure.isnull().all()
     replay = model.plan(prices=prices).replay(X[600:], y[600:])
     assert replay.spent > 6
-    assert replay.risk < 0.6 * replay.nothing
+    assert replay.risk <= replay.everything
+    assert replay.expected_loss < 20  # 8 for the tests, and 6% errors at 130; to treat all costs 30
 
 
 def test_a_pair_is_found_among_many_tests():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -82,9 +82,9 @@ class Region:
         without_each = np.where(np.eye(len(point), dtype=bool), self.origin, point)
         return np.asarray(np.abs(self.totals) + np.abs(self.used(without_each) - self.used(point[None])).sum(axis=0))
 
-    def allows(self, point: Vector) -> bool:
+    def allows(self, point: Vector, but_for_rounding: bool = True) -> bool:
         excess = self.used(point[None])[0] - self.totals
-        return bool((excess <= 0).all() or (excess <= SLACK / 4 * self.sizes(point)).all())
+        return bool((excess <= 0).all() or (but_for_rounding and (excess <= SLACK / 4 * self.sizes(point)).all()))
 
     @cached_property
     def units(self) -> Vector:
@@ -176,8 +176,9 @@ class Region:
 
     def inside(self, point: Vector) -> Vector:
         """The nearest point within the budgets. What is left of any excess is removed by a move towards the anchor."""
-        if self.allows(point := point.clip(self.low, self.high)) or self.allows(point := self._nearest(point)):
+        allows = partial(self.allows, but_for_rounding=bool((self.room(self.anchor) < 1e-9).any()))
+        if allows(point := point.clip(self.low, self.high)) or allows(point := self._nearest(point)):
             return point
         shares = (10.0**power for power in range(-15, 1))
         nearer = ((point + share * (self.anchor - point)).clip(self.low, self.high) for share in shares)
-        return next((other for other in nearer if self.allows(other)), self.anchor)
+        return next((other for other in nearer if allows(other)), self.anchor)
