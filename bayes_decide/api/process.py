@@ -11,7 +11,6 @@ import xarray as xr
 
 from bayes_decide.api.process_arguments import by_action, check_ends, read_readings, read_transitions
 from bayes_decide.core.bayes import least, log, posterior
-from bayes_decide.core.design import SamplingDesign
 from bayes_decide.core.labels import is_one_label, label_array, listed, plain, position
 from bayes_decide.core.loss import Loss, check_loss, cost_matrix
 from bayes_decide.core.notices import check_count, check_fraction, notify
@@ -23,7 +22,7 @@ from bayes_decide.core.types import Label, Seed, Table, Vector
 from bayes_decide.decision.steps.actions import Action
 from bayes_decide.decision.steps.playing import change_points, played
 from bayes_decide.decision.steps.solver import MOST_WORK, Solution, spread_beliefs
-from bayes_decide.evaluation.decided import known_cost_figures
+from bayes_decide.evaluation.decided import mean_cost_figures
 from bayes_decide.report.plots.process import plot_best_actions
 
 if TYPE_CHECKING:
@@ -302,7 +301,8 @@ class Process:
         Dataset
             With these variables:
 
-            - `risk`, `risk_lower`, `risk_upper`: the mean discounted cost of a run.
+            - `risk`, `risk_lower`, `risk_upper`: the mean discounted cost of a run. Each step is charged its expected
+              cost given the readings so far, so that a rare and costly mistake counts even if no run makes it.
             - `steps`: the mean number of steps in a run, a final one included.
             - `taken` (action): the mean number of times that each action is taken.
             - `ended`: the share of runs that ended. The others were cut off once the discount had left a thousandth, or
@@ -315,8 +315,7 @@ class Process:
         cost, taken, ended = played(
             self._solved_at(belief, 0), belief[rng.integers(len(belief), size=runs)], readings, rng
         )
-        result = known_cost_figures({"process": cost[None]}, SamplingDesign(), interval, rng)
-        result = result[["risk", "risk_lower", "risk_upper"]]
+        result = mean_cost_figures(cost, interval, rng)
         result.attrs = {"interval": interval, "covers": "the noise of the simulation, if the process is as described"}
         counts = xr.DataArray(taken.mean(axis=0), {"action": label_array(self._loss.actions)}, "action")
         return result.assign(steps=counts.sum(), taken=counts, ended=ended.mean())

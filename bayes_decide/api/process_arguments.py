@@ -44,7 +44,7 @@ def read_readings(given: Any, action: Label, states: Labels) -> Readings | None:
     if isinstance(given, str) and given == "state":
         return TabledReadings(states, np.eye(len(states)))
     owner = f"The readings of {action!r}"
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) and not any(isinstance(row, Mapping) for row in given.values()):
         alignment(as_labels(given, "state"), states, owner, entry="distribution")
         given = BayesClassifier.from_distributions(given, random_state=0)
     if not isinstance(given, BayesClassifier):

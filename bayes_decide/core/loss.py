@@ -409,11 +409,12 @@ def is_free(loss: Loss) -> bool:
     return loss._amount is not None and loss._amount.is_free
 
 
-def loss_of_table(costs: Floats, actions: Labels) -> Loss:
-    """For rows whose costs are known, by (scenario, obs, action), so that one state serves for all."""
-    cells = [Amount(costs[..., action], per_row=True) for action in range(len(actions))]
-    loss = Loss.__new__(Loss)
-    loss._states, loss._actions, loss._distinct, loss._codes = AMOUNT, actions, list(cells), np.arange(len(cells))[None]
+def loss_of_table(costs: Floats, actions: Labels, states: Labels = AMOUNT) -> Loss:
+    """From costs by (scenario, obs, state, action). Where the rows' costs are known, there is no axis of states."""
+    flat = costs.reshape(*costs.shape[:2], -1)
+    loss, cells = Loss.__new__(Loss), [Amount(flat[..., cell], per_row=True) for cell in range(flat.shape[2])]
+    loss._states, loss._actions, loss._distinct = states, actions, list(cells)
+    loss._codes = np.arange(len(cells)).reshape(len(states), -1)
     return loss
 
 

@@ -199,7 +199,9 @@ def _without_standard_output() -> Iterator[None]:
             os.close(kept)
 
 
-def _integer_program(cost: Table, use: Floats, room: Vector, is_option: Mask, tolerance: float, nodes: int) -> Codes | None:
+def _integer_program(
+    cost: Table, use: Floats, room: Vector, is_option: Mask, tolerance: float, nodes: int
+) -> Codes | None:
     row, option = np.nonzero(is_option)
     one_each = LinearConstraint(sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row))))), 1, 1)
     # HiGHS's tolerances are absolute, so the entries are scaled until those stand for next to nothing.

@@ -296,19 +296,28 @@ def _of_one_state(index: pd.Index, kind: Kind, design: SamplingDesign) -> Trials
     return Trials(certain_scores(index), np.zeros(len(index), dtype=np.intp), kind, design)
 
 
-def known_cost_figures(
-    costs: dict[str, Table], design: SamplingDesign, interval: float, rng: np.random.Generator
-) -> xr.Dataset:
-    """The result of `risk` for the first of some ways to decide, whose costs are known by (scenario, obs).
+def mean_cost_figures(costs: Vector, interval: float, rng: np.random.Generator) -> xr.Dataset:
+    """The mean of independent costs, with its interval."""
+    trials, only = _of_one_state(pd.RangeIndex(len(costs)), "held_out", SamplingDesign()), np.ones((len(costs), 1))
+    policy = Policy(loss_of_table(costs[None, :, None], ("only",)))
+    figures = DecidedTrials(trials, trials.scores, policy, only, np.ones(1, dtype=bool)).figures(None, interval, rng)
+    return figures[["risk", "risk_lower", "risk_upper"]]
 
-    The baseline is the best of the others.
+
+def priced_figures(
+    trials: Trials, costs: Floats, ways: list[tuple[Codes, Vector]], interval: float, rng: np.random.Generator
+) -> xr.Dataset:
+    """The result of `risk` for one way to decide against another. Each is the rows' actions, and what they paid first.
+
+    `costs` are by (scenario, obs, state, action).
     """
-    table = np.stack(np.broadcast_arrays(*costs.values()), axis=-1)
-    trials, first = _of_one_state(pd.RangeIndex(table.shape[1]), "held_out", design), np.zeros(table.shape[1], np.intp)
-    policy, is_other = Policy(loss_of_table(table, tuple(costs))), np.arange(len(costs)) > 0
-    decided = DecidedTrials(trials, trials.scores, policy, certain(first, len(costs)), is_other)
-    result = _without_states(decided.figures(None, interval, rng))
-    return result.drop_dims("action").assign(rows=result["rows"].sum())
+    actions = costs.shape[3]
+    table = np.concatenate([costs + paid[:, None, None] for _, paid in ways], axis=3)
+    own, other = (certain(action + place * actions, 2 * actions) for place, (action, _) in enumerate(ways))
+    policy = Policy(loss_of_table(table, tuple(range(2 * actions)), trials.states))
+    decided = DecidedTrials(trials, trials.scores, policy, own, np.ones(2 * actions, dtype=bool), other)
+    result = decided.figures(None, interval, rng)
+    return result[[name for name in map(str, result) if name.split("_")[0] in ("risk", "baseline", "saving")]]
 
 
 def _without_states(result: xr.Dataset) -> xr.Dataset:

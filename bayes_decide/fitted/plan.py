@@ -28,7 +28,7 @@ from bayes_decide.core.types import (
 )
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.policy import Policy, is_plain
-from bayes_decide.evaluation.decided import known_cost_figures
+from bayes_decide.evaluation.decided import priced_figures
 from bayes_decide.evaluation.mix import state_factors, warn_if_other_mix
 from bayes_decide.fitted.lookahead import Lookahead
 from bayes_decide.fitted.misfit import warn_if_refuted
@@ -40,7 +40,7 @@ from bayes_decide.models.queries.scoring import ignoring_gaps
 from bayes_decide.models.queries.shape import check_has_marginal
 from bayes_decide.tables.weights import WeightsLike
 
-NOTHING, EVERYTHING = "measure nothing", "measure everything"
+_BY_CHANCE = 0.001
 
 
 class Plan:
@@ -197,19 +197,25 @@ class Plan:
         mean_costs, rows, prices = costs.mean(axis=0), np.arange(len(x)), self._lookahead.prices
         bought, promised = self._followed(x, scores, mean_costs)
 
-        def cost(tests: Mask) -> Table:
+        ways, paid = {}, {}
+        for name, tests in (("plan", bought), ("nothing", bought & False), ("everything", self._everything())):
             action = bayes_action(self._probability(self._known(x, tests), scores), mean_costs)
-            return np.asarray(costs[:, rows, trials.codes, action] + tests @ prices)
-
-        ways = {"plan": cost(bought), NOTHING: cost(np.zeros_like(bought)), EVERYTHING: cost(self._everything())}
-        result = known_cost_figures(ways, design, interval, np.random.default_rng(random_state))
-        means = {
-            "nothing": ways[NOTHING].mean(axis=0),
-            "everything": ways[EVERYTHING].mean(axis=0),
-            "spent": bought @ prices,
-            "expected_loss": promised,
-        }
-        result = result.assign({name: np.average(values, weights=weight) for name, values in means.items()})
+            ways[name] = action, np.broadcast_to(tests @ prices, len(x))
+            paid[name] = np.average(mean_costs[rows, trials.codes, action] + tests @ prices, weights=weight)
+        best, rng = min("nothing", "everything", key=paid.__getitem__), np.random.default_rng(random_state)
+        result = priced_figures(replace(trials, design=design), costs, [ways["plan"], ways[best]], interval, rng)
+        result = result.assign(
+            baseline_action=f"measure {best}",
+            nothing=paid["nothing"],
+            everything=paid["everything"],
+            spent=np.average(bought @ prices, weights=weight),
+            expected_loss=np.average(promised, weights=weight),
+        )
+        if (result["risk_draws"] < result["expected_loss"]).mean() < _BY_CHANCE:
+            notify(
+                f"The plan expected to cost {result['expected_loss']:.4g} a row, and it cost {result['risk']:.4g}. The "
+                "model does not suit these rows, so trust the replay's figure, and try model='auto'."
+            )
         shares = np.average(bought, 0, weight)
         return result.assign(measured=xr.DataArray(shares, {"measure": label_array(self._names)}, "measure"))
 

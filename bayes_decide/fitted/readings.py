@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from bayes_decide.core.types import Codes, Labels, Table
 from bayes_decide.decision.steps.actions import pooled_readings
 from bayes_decide.decision.steps.solver import drawn
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.simulation import recorded_rows
 from bayes_decide.models.abilities import HasCdf, all_have
 from bayes_decide.models.queries import shape
 
-_SIMULATED, _SIMULATED_IF_SAMPLED = 50_000, 10_000
+_SIMULATED, _SIMULATED_IF_SAMPLED = 100_000, 20_000
 _MOST_CUTS = 2000
 
 
@@ -50,15 +52,15 @@ class ModeledReadings:
     """Where each state of the process stands among the model's."""
 
     def table(self, most: int) -> Table:
-        model, rng = self.model, self.model.rng(0)
-        count = (_SIMULATED_IF_SAMPLED if model.sampled else _SIMULATED) * 2 // len(self.order)
-        x = self._sample(np.arange(len(self.order)).repeat(count), rng)
-        if len(model.features) == 1 and model.schema.levels[0] is None and all_have(model.density, HasCdf):
+        model, (x, state, log_likelihood) = self.model, self._pool
+        is_one_number = len(model.features) == 1 and model.schema.levels[0] is None and not np.isnan(x).any()
+        if is_one_number and all_have(model.density, HasCdf):
             cuts = np.unique(x)  # the samples only place the cuts, and the chances between those are exact
             cuts = cuts[np.unique(np.linspace(0, len(cuts) - 1, _MOST_CUTS).astype(np.intp))]
             chances = np.diff(shape.cdf(model.density, cuts)[:, self.order], axis=0, prepend=0, append=1).clip(0).T
         else:
-            chances = posterior(self._scored(x)).T
+            counts = np.bincount(state, minlength=len(self.order)).clip(1)
+            chances = (posterior(log_likelihood, np.log(counts)) / counts).T
         return pooled_readings(chances / chances.sum(axis=1, keepdims=True), most)
 
     def log_likelihood(self, reading: Any) -> Table:
@@ -70,17 +72,18 @@ class ModeledReadings:
         return self.model.conditional.log_likelihood(self.model.read(reading)[0])[:, self.order]
 
     def simulated(self, state: Codes, rng: np.random.Generator) -> Table:
-        return self._scored(self._sample(state, rng))
+        _, of_pool, log_likelihood = self._pool
+        starts = of_pool.searchsorted(np.arange(len(self.order) + 1))
+        return log_likelihood[rng.integers(starts[state], starts[state + 1])]
 
-    def _sample(self, state: Codes, rng: np.random.Generator) -> Table:
-        x = np.empty((len(state), len(self.model.features)))
-        for code, count in zip(*np.unique(state, return_counts=True), strict=True):
-            x[state == code] = self.model.sample(int(self.order[code]), int(count), rng)
-        return x
-
-    def _scored(self, x: Table) -> Table:
+    @cached_property
+    def _pool(self) -> tuple[Table, Codes, Table]:
+        """Readings with any gaps that the model expects, their states in rising order, and their log likelihoods."""
+        model, count = self.model, _SIMULATED_IF_SAMPLED if self.model.sampled else _SIMULATED
+        x, state = recorded_rows(model.density, count, len(self.order), model.rng(), None)
+        order = np.argsort(state := np.argsort(self.order)[state], kind="stable")
         with quietly():
-            return self.model.conditional.log_likelihood(x)[:, self.order]
+            return x[order], state[order], model.conditional.log_likelihood(x[order])[:, self.order]
 
 
 type Readings = TabledReadings | ModeledReadings

@@ -107,7 +107,7 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     draws = rng.choice(model.draws, count, replace=False).tolist() if count > 1 else [None]
     sizes = n // len(draws) + (np.arange(len(draws)) < n % len(draws))
     density = drawing_density(model)
-    parts = [_from_one_draw(density, size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
+    parts = [recorded_rows(density, size, states, rng, draw) for draw, size in zip(draws, sizes, strict=True)]
     (x, truth), draw = map(np.concatenate, zip(*parts, strict=True)), np.repeat(np.arange(len(draws)), sizes)
     # A state whose class prior is zero keeps a tiny weight, because minimax and `state_risk` still need its rows.
     weights = (np.maximum(model.class_prior.overall, 1e-100) * n / np.bincount(truth))[truth]
@@ -118,9 +118,10 @@ def predictive_trials(model: FittedModel, n: int, rng: np.random.Generator) -> T
     return Trials(scores, truth, "predictive", SamplingDesign(weights), draw=draw if count > 1 else None)
 
 
-def _from_one_draw(
+def recorded_rows(
     density: Density, n: int, states: int, rng: np.random.Generator, draw: int | None
 ) -> tuple[Table, Codes]:
+    """Simulated rows as they would be recorded, with their states."""
     x, state = sampling.simulate(density, n, states, rng, draw)
     return sampling.with_gaps(density, x, state, rng, draw), state
 

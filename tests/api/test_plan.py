@@ -143,3 +143,17 @@ def test_the_command_adds_the_next_measurement(clf, tmp_path, monkeypatch):
     assert table["measure"].tolist() == planned.measure.values.tolist()
     assert table["expected_loss_of_plan"].tolist() == pytest.approx(planned.expected_loss.values)
     assert "empty" not in result.stderr
+
+
+def test_with_free_tests_the_interval_is_like_that_of_risk(clf):
+    X, y = numbers(200, 2)
+    replay, shared = clf.plan(prices={"x0": 0}).replay(X, y), bd.risk(clf.trials(X, y), LOSS)
+    assert replay.risk_upper - replay.risk_lower == pytest.approx(
+        (shared.risk_upper - shared.risk_lower).item(), rel=0.15
+    )
+
+
+def test_a_promise_that_the_rows_refute_gets_a_notice(clf):
+    X, y = numbers(300, 1)
+    with pytest.warns(bd.Notice, match="does not suit these rows"):
+        clf.plan(prices={"x3": 1}).replay(X.assign(x3=X["x3"].to_numpy()[::-1]), y)

@@ -156,3 +156,20 @@ def test_plots_name_the_actions():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_gaps_that_tell_are_part_of_a_reading():
+    rng = np.random.default_rng(0)
+    state = rng.choice(SIDES, 4000)
+    x = np.where(rng.random(4000) < np.where(state == "left", 0.05, 0.7), np.nan, rng.normal(size=4000))
+    process = wald(bd.BayesClassifier("naive_bayes", gaps="informative").fit(pd.DataFrame({"x": x}), state))
+    alike = wald(pd.DataFrame([[0.05, 0.95], [0.7, 0.3]], SIDES)).decide(EVEN).expected_loss.min().item()
+    assert process.decide(EVEN).expected_loss.min() == pytest.approx(alike, rel=0.1)
+    assert process.simulate(EVEN, random_state=0).risk == pytest.approx(alike, rel=0.1)
+
+
+def test_runs_count_a_rare_and_costly_mistake():
+    loss = loss_of(SIDES, read=(1, 1), left=(0, 1e6), right=(100, 0))
+    process, belief = bd.Process(loss, readings={"read": GAUGE}, final=SIDES), {"left": 1 - 1e-4, "right": 1e-4}
+    expected = process.decide(belief).expected_loss.min().item()
+    assert process.simulate(belief, runs=2000, random_state=0).risk == pytest.approx(expected, rel=0.05)

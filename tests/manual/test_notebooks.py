@@ -7,7 +7,9 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"), key=lambda path: int(path.name.split("-")[0]))
+NOTEBOOKS = sorted(
+    (Path(__file__).parents[2] / "notebooks").glob("*.ipynb"), key=lambda path: int(path.name.split("-")[0])
+)
 MACHINE_PATH = re.compile(r"(?<![\w.])/(home|Users|root|tmp|work|usr|opt|var)/|site-packages|\b[A-Z]:\\")
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

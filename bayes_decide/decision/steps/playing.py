@@ -22,7 +22,7 @@ def change_points(solution: Solution, step: int) -> Vector:
     def best(second: Vector) -> Codes:
         return least(solution.expected_loss(np.column_stack([1 - second, second]), step))
 
-    grid = np.union1d(expit(np.linspace(-20, 20, 401)), np.linspace(0, 1, 1001)[1:-1])
+    grid = np.union1d(expit(np.linspace(-30, 30, 401)), np.linspace(0, 1, 1001)[1:-1])
     if not len(changes := np.flatnonzero(np.diff(best(grid)))):
         return np.empty(0)
     low, high, before = grid[changes], grid[changes + 1], best(grid[changes])
@@ -48,7 +48,7 @@ def played(
         choice = least(expected)
         for place in np.unique(choice).tolist():
             runs, action, reader = going[choice == place], solution.actions[place], readers[place]
-            cost[runs] += worth * action.cost[state[runs]]
+            cost[runs] += worth * belief[runs] @ action.cost
             taken[runs, place] += 1
             if action.moves is None:
                 is_going[runs] = False

@@ -153,7 +153,9 @@ def drawn(weight: Table, rng: np.random.Generator) -> Codes:
 def spread_beliefs(states: int) -> Table:
     """The certainties and then others: all over if there are few states, and otherwise the even one."""
     if states == 2:
-        second = np.union1d(expit(np.linspace(-14, 14, 141)), np.linspace(0, 1, 101)[1:-1])
+        second = np.union1d(
+            expit(np.append(np.linspace(-14, 14, 141), np.arange(-30, 31))), np.linspace(0, 1, 101)[1:-1]
+        )
         others = np.column_stack([1 - second, second])
     elif states == 3:
         others = np.array([(a, b, 24 - a - b) for a, b in product(range(24), repeat=2) if 0 < a + b <= 24]) / 24
