@@ -22,7 +22,7 @@ _WIDE_STEP, _FINE_STEP, _POLL_STEPS = 2e-2, 1e-7, (3e-2, 1e-3)
 _MOST_ITERATIONS, _MOST_RESTARTS = 200, 6
 _NEGLIGIBLE = 1e-6
 """A gain, as a share of how much the loss varies about an action."""
-_NUDGE = 2e-3
+_NUDGE, _LEAST_KINK = 2e-3, 0.1
 
 
 class Found(NamedTuple):
@@ -67,7 +67,7 @@ class Search:
         region, here = self.region, self.value(point)
         share = 4 * np.abs(point - region.origin) / region.widths
         scale = region.widths * share.clip(max(0.1 * np.median(share), 1e-9) if share.any() else 1, 1)
-        moves = 0.05 * np.vstack([np.diag(scale), -np.diag(scale)])
+        moves = 0.05 * np.vstack([np.diag(scale), -np.diag(scale), scale, -scale])
         changes = np.abs([self.value((point + move).clip(region.low, region.high)) - here for move in moves])
         return replace(self, scale=scale, unit=20 * float(np.median(changes[changes > 0])) if changes.any() else 1)
 
@@ -96,7 +96,7 @@ class Search:
             constraints=region.constraints(start, scale),
             method="SLSQP",
             options={
-                "maxiter": _MOST_ITERATIONS if step == _FINE_STEP else 25,
+                "maxiter": _MOST_ITERATIONS if step == _FINE_STEP else 25 if len(start) <= _FEW_QUANTITIES else 8,
                 "ftol": 1e-11 if step == _FINE_STEP else 1e-5,
             },
         )
@@ -114,9 +114,16 @@ class Search:
         """By Kelley's cutting planes: where kinks meet, only their slopes together show the way down."""
         region, size, rng = self.region, len(start.point), np.random.default_rng(0)
         best, point, cuts, levels, radius, idle = start, start.point, list[Vector](), list[float](), 0.1, 0
-        while size > 1 and idle < size + 8 and len(cuts) < 100 + 5 * size:
-            probe = point + 1e-3 * self.scale * rng.uniform(0.1, 1, size) * np.where(point < region.high, 1, -1)
-            probe = probe.clip(region.low, region.high)
+
+        def near(point: Vector) -> Vector:
+            """Off the kinks, where a slope is one piece's own."""
+            move = 1e-3 * self.scale * rng.uniform(0.1, 1, size) * np.where(point < region.high, 1, -1)
+            return np.asarray((point + move).clip(region.low, region.high))
+
+        if size == 1 or np.ptp([self._slopes(near(point), _FINE_STEP) for _ in range(4)], axis=0).max() < _LEAST_KINK:
+            return start
+        while idle < size + 8 and len(cuts) < 100 + 5 * size:
+            probe = near(point)
             cuts.append(np.append(slopes := self._slopes(probe, _FINE_STEP), -1))
             levels.append(
                 float(slopes @ ((probe - start.point) / self.scale)) - (self.value(probe) - start.value) / self.unit
