@@ -21,7 +21,8 @@ assert_type(clf.predict_proba([[1.0, "text"]]), NDArray[np.float64])
 assert_type(clf.decide(x, capacity={"act": 1}, interval=0.9), xr.Dataset)
 assert_type(clf.trials(x, y), bd.Trials)
 assert_type(bd.risk(clf.loo_trials(), loss), xr.Dataset)
-assert_type(bd.load("model.nc"), bd.BayesClassifier | bd.BayesRegressor | bd.DensityEstimator | bd.Rule | bd.Trials)
+loaded = bd.load("model.nc")
+assert_type(loaded, bd.BayesClassifier | bd.BayesRegressor | bd.BayesBandit | bd.DensityEstimator | bd.Rule | bd.Trials)
 clf.decide(x, interval="wide")  # type: ignore[call-overload]
 bd.risk(x, loss)  # type: ignore[arg-type]
 """
