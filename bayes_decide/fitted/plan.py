@@ -67,8 +67,8 @@ class Plan:
     >>> clf = bd.BayesClassifier("gaussian", random_state=0).fit(X, state)
     >>> loss = bd.Loss.binary(positive=True, negative=False, miss=100, false_alarm=100)
     >>> plan = clf.plan(loss, prices={"a": 2, "b": 5})
-    >>> plan.decide(pd.DataFrame({"a": [np.nan, 1.5], "b": [np.nan, np.nan]})).measure.values.tolist()
-    ['a', 'b']
+    >>> plan.decide(pd.DataFrame({"a": [1.5, 1.5], "b": [np.nan, 1.4]})).measure.values.tolist()
+    ['b', '']
     """
 
     def __init__(self, model: FittedModel, policy: Policy, prices: Mapping[Any, float]) -> None:

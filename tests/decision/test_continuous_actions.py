@@ -91,7 +91,7 @@ def test_marginal_returns_are_equal_under_a_budget():
     def loss(draws, action):
         return -sum(draws[name] * np.log1p(spent) for name, spent in action.items())
 
-    means = posterior.mean().to_array().values
+    means = posterior.mean().to_dataarray().values
     price = means[:2].sum() / 102
     for budget in (bd.Budget("tv + radio + print", 100), bd.Budget(dict.fromkeys(posterior, 1), 100)):
         result = bd.decide_samples(posterior, loss, bounds=dict.fromkeys(posterior, (0, 80)), budget=budget)
