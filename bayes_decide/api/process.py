@@ -78,9 +78,8 @@ class Process:
     Wald's sequential test, where a reading costs 1 and a wrong verdict 100:
 
     >>> from scipy import stats
-    >>> loss = bd.Loss.by_state(
-    ...     {"good": {"read": 1, "pass": 0, "fail": 100}, "bad": {"read": 1, "pass": 100, "fail": 0}}
-    ... )
+    >>> good, bad = {"read": 1, "pass": 0, "fail": 100}, {"read": 1, "pass": 100, "fail": 0}
+    >>> loss = bd.Loss.by_state({"good": good, "bad": bad})
     >>> gauge = {"good": stats.norm(0, 1), "bad": stats.norm(1, 1)}
     >>> test = bd.Process(loss, readings={"read": gauge}, final=["pass", "fail"])
     >>> test.thresholds().round(2)
