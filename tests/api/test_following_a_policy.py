@@ -174,7 +174,7 @@ def test_a_policy_cannot_change():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: bd.Policy(LOSS, batch=10), "Give capacity= too"),
+        (lambda: bd.Policy(LOSS, batch=10), "Give capacity= or budget= too"),
         (lambda: bd.Policy(LOSS, capacity={"review": 1}, batch=10, per="desk"), "Give one of them"),
         (lambda: bd.Policy(LOSS, capacity={"review": 1}, batch=0), "batch"),
         (lambda: bd.Policy(LOSS, capacity={"reveiw": 1}), "Did you mean 'review'"),

@@ -96,7 +96,7 @@ class Search:
             constraints=region.constraints(start, scale),
             method="SLSQP",
             options={
-                "maxiter": _MOST_ITERATIONS if step == _FINE_STEP else 25 if len(start) <= _FEW_QUANTITIES else 8,
+                "maxiter": _MOST_ITERATIONS if step == _FINE_STEP else 25,
                 "ftol": 1e-11 if step == _FINE_STEP else 1e-5,
             },
         )
