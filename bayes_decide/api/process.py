@@ -155,7 +155,7 @@ class Process:
 
     def _read(self, probability: ByStateLike, states: Iterable[Label] | None, positive: Label | None) -> StateTable:
         table = read_probability(probability, states, positive, self._loss.states).ordered(self._loss.states)
-        return StateTable(table.mean, table.states, index_or_range(table.index, len(table.mean)))
+        return StateTable(table.mean, table.states, table.index)
 
     @shows_progress("Solving the process")
     def decide(

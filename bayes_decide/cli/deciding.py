@@ -26,7 +26,7 @@ from bayes_decide.core.types import Label, Vector
 from bayes_decide.decision.policy import Policy, has_limits, limits_of, period_columns
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.batch_mix import estimated_class_prior
-from bayes_decide.fitted.decisions import decide_rows, ready_policy
+from bayes_decide.fitted.decisions import decide_rows
 from bayes_decide.fitted.explanation import explain
 from bayes_decide.fitted.feedback import explore
 from bayes_decide.fitted.model import FittedModel, fixed_seed
@@ -63,14 +63,14 @@ def run_decide(options: DecideOptions) -> None:
         note(default_loss_note(model))
     plan = None if options.prices is None else _plan(model, policy, options)
     with working("Deciding"):
-        decide = partial(decided_sheet, model, announced(model, policy), options)
-        decide = decide if plan is None else partial(_planned_sheet, plan, ready_policy(model, policy), options)
+        ready = announced(model, policy)
+        on_sheet = partial(decided_sheet, model) if plan is None else partial(_planned_sheet, plan)
+        decide = partial(on_sheet, ready, options)
         if should_stream(options.data, options):
             if has_limits(policy) or estimates:
                 raise ValueError(
                     "A --capacity or --budget, or one that the model file holds, and --class-prior estimate need "
-                    "all the rows at "
-                    "once. Add --no-stream."
+                    "all the rows at once. Add --no-stream."
                 )
             _note_streamed(decide_streamed(options, model, decide, partial(_tally, policy)), options)
             return

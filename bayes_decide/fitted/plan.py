@@ -184,7 +184,7 @@ class Plan:
         self._check_replayable(x, trials.codes, trials.scores)
         with quietly():
             design = held_out_trials(self._fitted.conditional, X, y, groups, weights, data).design
-        weight, scores = np.ones(len(x)) if design.weights is None else design.weights, trials.scores
+        weight, scores = design.row_weight(len(x)), trials.scores
         if self._policy.class_prior is None:
             warn_if_other_mix(replace(trials, design=design))
         else:

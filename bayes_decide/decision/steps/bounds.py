@@ -53,9 +53,11 @@ class Bounds:
 
     def with_points(self, belief: Table) -> Self:
         """With the first few of the beliefs that it lacks. More would cost work before the others have told."""
+        if self.floor is None:
+            return self
         both = np.vstack([self.points, belief])
         first = np.sort(np.unique((both**0.25).round(5), axis=0, return_index=True)[1])
-        if self.floor is None or not len(new := both[first[first >= len(self.points)][: 60 + len(self.points) // 4]]):
+        if not len(new := both[first[first >= len(self.points)][: 60 + len(self.points) // 4]]):
             return self
         return replace(self, points=np.vstack([self.points, new]), floor=np.append(self.floor, self.lower(new)))
 

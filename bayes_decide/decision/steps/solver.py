@@ -39,13 +39,11 @@ class Solution:
     def first(cls, actions: tuple[Action, ...], discount: float, horizon: int | None, points: Table) -> Self:
         """With the bounds that need no search. `points` start with the certainties."""
         if horizon is None:
-            plans = np.array(
-                [_for_ever(action, discount) for action in actions if action.moves is None or discount < 1]
-            )
             by_action = _solved_if_seen(actions, discount)
-            if all(action.moves is None or action.readings is None for action in actions):
-                return cls(actions, discount, None, (Bounds(by_action, points, None),), by_action.min(axis=0)[None])
             seen = by_action.min(axis=0)
+            if all(action.moves is None or action.readings is None for action in actions):
+                return cls(actions, discount, None, (Bounds(by_action, points, None),), seen[None])
+            plans = np.array([_for_ever(one, discount) for one in actions if one.moves is None or discount < 1])
             return cls(actions, discount, None, (Bounds(plans, points, points @ seen),), seen[None])
         last = np.array([action.cost for action in actions if _may_come_last(action, actions)])
         bounds, if_seen = [Bounds(last, points, None)], [last.min(axis=0)]
