@@ -22,7 +22,7 @@ from bayes_decide.models.numerics import by_flags
 _MOST_ENUMERATED = 70_000
 """Combinations of results, times sets of tests."""
 _SCORINGS_A_ROW = {"quick": 8192, "slow": 2048}
-_IN_ANY_ORDER = {"quick": 5, "slow": 3}
+_IN_ANY_ORDER = {"quick": 8, "slow": 3}
 _FEWEST_COMPLETIONS, _MOST_COMPLETIONS = 128, 1024
 _CANDIDATES = 4
 """For each completion that is kept."""

@@ -1,7 +1,7 @@
 """What the training rows show before any fit: thin states, columns that give the state away, and informative gaps."""
 
 import numpy as np
-from scipy.special import ndtr, stdtr
+from scipy.special import gammaln, ndtr, stdtr
 
 from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify
@@ -149,8 +149,6 @@ def gap_p_value(rows: Training, column: int | np.intp, gaps: Vector) -> float:
 
 def fisher(tables: Floats) -> Vector:
     """Twice the smaller tail, for two-by-two tables along the last axis."""
-    from scipy.stats import hypergeom  # slow to import, and complete tables never need it
-
     tables = tables.round()
     found, total = tables[0, 0], tables.sum(axis=(0, 1)).clip(1)
     first_row, first_column = tables[0].sum(axis=0), tables[:, 0].sum(axis=0)
@@ -158,8 +156,11 @@ def fisher(tables: Floats) -> Vector:
     variance = expected * (1 - first_row / total) * (1 - first_column / total)
     tail = ndtr(-np.abs(found - expected) / np.sqrt(variance.clip(1)))
     few = variance < _NEARLY_NORMAL
-    margins = total[few], first_row[few], first_column[few]
-    tail[few] = np.minimum(hypergeom.cdf(found[few], *margins), hypergeom.sf(found[few] - 1, *margins))
+    # Each step moves one row between cells, away from what is expected. SciPy's `hypergeom` takes far longer.
+    steps = np.where(found < expected, -1, 1)[few, None] * np.arange(10 * int(_NEARLY_NORMAL**0.5) + 10)
+    cells = tables[..., few, None] + np.array([[1, -1], [-1, 1]])[..., None, None] * steps
+    margins = sum(gammaln(tables[..., few].sum(axis=axis) + 1).sum(axis=0) for axis in (0, 1)) - gammaln(total[few] + 1)
+    tail[few] = np.exp(margins[:, None] - gammaln(cells.clip(-1) + 1).sum(axis=(0, 1))).sum(axis=1)
     return np.asarray(2 * tail)
 
 

@@ -145,6 +145,19 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def add_floats(_: Any, target: Any, place: Any, source: Any, index: Any, like: Any) -> Any:
+    """Add as many floats as the tuple `like` has entries, each array's from a tuple of indices on."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> None:
+        kind = ir.VectorType(ir.DoubleType(), len(like))
+        to, origin = (_address(context, builder, signature.args[at:], values[at:]) for at in (0, 2))
+        _write(builder, to, builder.fadd(_read(builder, to, kind), _read(builder, origin, kind)))
+
+    is_valid = _is_addressable(target, place) and _is_addressable(source, index)
+    return (types.void(target, place, source, index, like), generate) if is_valid else None
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring an element into the cache, and do not wait for it. An index past the end does no harm."""
 
@@ -240,6 +253,7 @@ _exp2_series, _atanh_series = _series(_EXP2_SERIES), _series(_ATANH_SERIES)
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function into each kernel that calls it, as one that takes or gives lanes must be."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    options["_nrt"] = False  # it makes no array, and to count references would take longer than its work
     return numba.njit(**options)(function)  # type: ignore[no-any-return]
 
 

@@ -7,6 +7,7 @@ rest. Correlated columns, rounded values and clusters make rows alike too, but b
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import batched
 from typing import Self
 
 import numpy as np
@@ -23,6 +24,8 @@ _MISMATCH = np.float32(0.08)
 _T_SCALE = np.float32(2.7)
 """The reciprocal of the peak of Student's t with three degrees of freedom, which is how a stable column moves."""
 _LEAST_EVIDENCE, _MOST_COLUMNS = 0.15, 24
+_COLUMNS_A_LOG = 4
+"""The ratios of this many multiply to no more than single precision holds."""
 _STEP, _STEEP_STEP, _LEAST_DROP = 5, 10, 2
 _FEW_ROWS, _MANY_ROWS = 10, 20
 _FEWEST_RANKED = 300
@@ -56,9 +59,12 @@ class Likeness:
     def __call__(self, ranks: Ranks, first: Codes, second: Codes | slice) -> Singles:
         """For each pair of rows, the log likelihood ratio of their being of one case."""
         total = np.zeros(np.broadcast(first, ranks.place[0, second]).shape, dtype=np.float32)
-        for column, tolerance in zip(self.columns[:_MOST_COLUMNS], self.tolerance, strict=False):
-            place = ranks.place[column]
-            total += np.log(_ratios(place[first] - place[second], ranks.share[column][first], tolerance))
+        for some in batched(zip(self.columns[:_MOST_COLUMNS], self.tolerance, strict=False), _COLUMNS_A_LOG):
+            product = np.ones_like(total)
+            for column, tolerance in some:
+                place = ranks.place[column]
+                product *= _ratios(place[first] - place[second], ranks.share[column][first], tolerance)
+            total += np.log(product, out=product)
         return total
 
 

@@ -27,6 +27,7 @@ _PAST_MIDWAY = 0.5000137
 WIDEST_COVARIANCE = 400
 _MOST_INDICATORS = 30
 _FARTHEST = 1e6
+_ROWS_FOR_A_POWER = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,9 +221,9 @@ class View:
         seen = ~np.isnan(rows.x)
         numeric = rows.numeric[seen[:, rows.numeric].any(axis=0)]
         transforms = tuple(
-            YeoJohnson.fit(rows.x[seen[:, column], column], rows.state[seen[:, column]])
+            YeoJohnson.fit(rows.x[first, column], rows.state[first])
             for column in numeric
-            if transformed
+            if transformed and len(first := np.flatnonzero(seen[:, column])[:_ROWS_FOR_A_POWER])
         )
         pairs = [
             (column, level) for column in rows.categorical for level in _common_levels(rows.x[seen[:, column], column])

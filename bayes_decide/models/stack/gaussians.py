@@ -20,7 +20,11 @@ _PRIOR_MEAN_ROWS = 0.01
 _MOST_ROWS, _MOST_CELLS = 100_000, 5_000_000
 _PLAIN: dict[str, Form] = {"independent columns": "diagonal", "shared covariance": "shared", "own covariance": "full"}
 _POOLED = {"own covariance, lightly pooled": 0.3, "own covariance, heavily pooled": 3.0}
+_WEAK: dict[str, Form] = {"shared covariance, weak prior": "shared", "own covariance, weak prior": "full"}
 _LABELS = ("shared covariance", "shared covariance, ridge", "own covariance", *_POOLED, "own covariance, ridge")
+_LABELS_OF_MANY_ROWS = (*_WEAK, "shared covariance, ridge", "own covariance, heavily pooled", "own covariance, ridge")
+_MANY_ROWS, _MANY_ROWS_A_COLUMN = 700, 10
+"""With that many, the prior's strength hardly matters, and to tune it would take most of the time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,8 @@ def fit_gaussians(folded: FoldedRows) -> Iterator[Members]:
                 for part in [rows[block] for block in row_blocks(len(rows), 10_000)] or [rows]
             ]
             folds.append(Moments.merged(parts))
-        yield Gaussians(view, _LABELS if full else ("independent columns",), tuple(folds))
+        labels = _LABELS_OF_MANY_ROWS if len(chosen) >= max(_MANY_ROWS, _MANY_ROWS_A_COLUMN * width) else _LABELS
+        yield Gaussians(view, labels if full else ("independent columns",), tuple(folds))
 
 
 def plain_gaussian(members: Iterable[Members]) -> Members | None:
@@ -94,8 +99,10 @@ def _prior(label: str, moments: Moments) -> tuple[Form, Prior]:
         return _PLAIN[label], shrinkage_prior(moments, _PLAIN[label])
     rows, variance = float(moments.count.sum()), moments.pooled_variance()
     rows_a_state, sphere = rows / len(moments.mean), variance.mean() * np.eye(len(variance))
+    pooled = (moments.scatter.sum(axis=0) + 0.03 * rows * np.diag(variance)) / (1.03 * rows)
+    if label in _WEAK:
+        return _WEAK[label], _prior_towards(pooled if _WEAK[label] == "full" else np.diag(variance), len(variance))
     if label in _POOLED:
-        pooled = (moments.scatter.sum(axis=0) + 0.03 * rows * np.diag(variance)) / (1.03 * rows)
         return "full", _prior_towards(pooled, _POOLED[label] * rows_a_state)
     shared = label == "shared covariance, ridge"
     return (

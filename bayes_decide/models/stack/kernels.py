@@ -23,6 +23,8 @@ from bayes_decide.models.stack.trees import MOST_STATES
 from bayes_decide.tables.masking import blended, blends
 
 _LANDMARKS, _FEW_ROWS, _MOST_DISCRIMINANT_ROWS = 250, 500, 10_000
+_MANY_ROWS = 1500
+"""From here on the trees learn what a second view of the columns would add."""
 _WIDTHS = ("wide", "medium", "narrow")
 _RIDGES = {"": 0.03, ", ridge": 1.0}
 _BLOCK_CELLS = 60_000
@@ -121,7 +123,8 @@ class KernelDiscriminants(Members):
 
 def fit_kernel_discriminants(folded: FoldedRows) -> Iterator[Members]:
     chosen = folded.sample(_MOST_DISCRIMINANT_ROWS)
-    for view in folded.views if folded.kernel_rows and folded.states <= _LANDMARKS / 2 else ():
+    views = folded.views if len(chosen) < _MANY_ROWS or folded.states > MOST_STATES else folded.views[-1:]
+    for view in views if folded.kernel_rows and folded.states <= _LANDMARKS / 2 else ():
         z = folded.binned[chosen].seen_in(view)
         metric = unit_metric(z, _relevance(z, chosen, folded))
         points = project(z, metric)
@@ -150,12 +153,13 @@ def _discriminants(similarity: Table, gram: Table, chosen: Codes, folded: Folded
     if folded.rows.weight is not None:
         weight = folded.weight(chosen)[:, None]
         scaled, membership = centered * np.sqrt(weight), membership * weight
-    whole, slopes, offsets = scaled.T @ scaled, [], []
-    for without in [*range(folded.folds), -1]:
-        held, seen = scaled[fold == without], membership * (fold != without)[:, None]
+    parts = [held.T @ held for held in (scaled[fold == place] for place in range(folded.folds))]
+    whole, slopes, offsets = sum(parts), [], []
+    for without, part in enumerate([*parts, 0]):
+        seen = membership * (fold != without)[:, None]
         counts = seen.sum(axis=0)
         means = centered.T @ seen / (counts + 0.01)
-        scatter = whole - held.T @ held - (means * counts) @ means.T
+        scatter = whole - part - (means * counts) @ means.T
         factors = (cho_factor(scatter + ridge * gram, check_finite=False) for ridge in _RIDGES.values())
         slopes.append(counts.sum() * np.array([cho_solve(factor, means, check_finite=False) for factor in factors]))
         offsets.append(-(slopes[-1] * (center[:, None] + means / 2)).sum(axis=1, keepdims=True))
@@ -163,7 +167,9 @@ def _discriminants(similarity: Table, gram: Table, chosen: Codes, folded: Folded
 
 
 def similarity_to(points: Table, landmarks: Table) -> Table:
-    return np.exp(-np.minimum(squared_distances(points, landmarks), 100))
+    from bayes_decide.models.stack.compiled import similarities
+
+    return similarities(points @ (2 * landmarks.T), np.vecdot(points, points), np.vecdot(landmarks, landmarks))
 
 
 def _relevance(z: Table, chosen: Codes, folded: FoldedRows) -> Vector:

@@ -65,7 +65,7 @@ def _fit(label: str, folded: FoldedRows, curved: bool) -> Iterator[Members]:
     chosen, center = design.rows, design.terms.mean(axis=0)
     seen, log_shares = folded.fold[chosen] != np.arange(folded.folds)[:, None], folded.log_shares(chosen)
     offset, slopes = _ridge_path(
-        design.terms - center, folded.rows.state[chosen], folded.weight(chosen), seen, log_shares
+        (design.terms - center).astype(np.float32), folded.rows.state[chosen], folded.weight(chosen), seen, log_shares
     )
     yield design.member(label, offset - center @ slopes, slopes)
 
@@ -128,36 +128,40 @@ def _ridge_path(design: Table, state: Codes, weight: Vector, seen: Mask, log_sha
     """Offsets by (fold, output) and slopes by (fold, term, output), at the penalty that best predicts unseen rows.
 
     All folds are one problem, solved in coordinates where its curvature is nearly the same in every direction.
+    Single precision is several times as fast, and its error is far below that of the estimates.
     """
-    squares, axes = linalg.eigh(design.T @ design, driver="evd")
-    squares, axes = np.append(len(design), squares[squares > 1e-6]), axes[:, squares > 1e-6]
-    rotated = np.vstack([np.ones(len(design)), (design @ axes).T])
-    target = indicators(state, len(log_shares)).T
-    start = (np.diff(log_shares) if len(log_shares) == 2 else log_shares)[:, None]
+    squares, axes = linalg.eigh((design.T @ design).astype(np.float64), driver="evd")
+    is_spanned = squares > 1e-6 * squares.max(initial=1)
+    squares, axes = np.append(len(design), squares[is_spanned]), axes[:, is_spanned]
+    rotated = np.vstack([np.ones(len(design), np.float32), axes.T.astype(np.float32) @ design.T])
+    target, weight = indicators(state, len(log_shares)).T.astype(np.float32, order="C"), weight.astype(np.float32)
+    start = (np.diff(log_shares) if len(log_shares) == 2 else log_shares)[:, None].astype(np.float32)
     shape, counted = (len(seen), len(target), len(squares)), seen * weight
 
     def assess(slopes: Floats) -> tuple[Table, Floats]:
         """Each row's loss by (fold, obs), and its probabilities by (fold, output, obs)."""
-        odds = (slopes.reshape(-1, shape[2]) @ rotated).reshape(*shape[:2], -1) + start
-        if len(target) == 1:
-            probability = expit(odds)
-            return -np.log(np.abs(1 - target - probability)[:, 0] + 1e-300), probability
-        total = log_sum_exp(odds, axis=1)
-        return total - (odds * target).sum(axis=1), np.exp(odds - total[:, None])
+        odds = (slopes.reshape(-1, shape[2]).astype(np.float32) @ rotated).reshape(*shape[:2], -1) + start
+        top = odds.max(axis=1, keepdims=True, initial=0 if len(target) == 1 else -np.inf)
+        losses = top[:, 0] - np.einsum("fon,on->fn", odds, target)
+        probability = np.exp(np.maximum(odds - top, -60, out=odds), out=odds)
+        total = probability.sum(axis=1, keepdims=True) + (np.exp(-top.clip(max=60)) if len(target) == 1 else 0)
+        return losses + np.log(total[:, 0]), np.divide(probability, total, out=probability)
 
     def objective(scaled: Vector, ridge: Vector, unit: Vector) -> tuple[float, Vector]:
         slopes = scaled.reshape(shape) * unit
-        losses, probability = assess(slopes)
-        residual = ((probability - target) * counted[:, None]).reshape(-1, len(design))
-        gradient = (residual @ rotated.T).reshape(shape) + ridge * slopes
-        return float(np.vdot(losses, counted) + (ridge * slopes**2).sum() / 2), (gradient * unit).ravel()
+        losses, residual = assess(slopes)
+        residual -= target
+        residual *= counted[:, None]
+        gradient = (rotated @ residual.reshape(-1, len(design)).T).T.reshape(shape) + ridge * slopes
+        cost = (losses * counted).sum(dtype=np.float64) + (ridge * slopes**2).sum() / 2
+        return float(cost), (gradient * unit).ravel()
 
     slopes, least = np.zeros(shape), np.inf
     probability = assess(slopes)[1]
     for penalty in _PENALTIES:
         ridge = np.append(0.1, np.full(shape[2] - 1, penalty))
         unit = (squares * np.mean(weight * probability * (1 - probability)) + ridge) ** -0.5
-        options = {"maxiter": 40, "gtol": 0.03}
+        options = {"maxiter": 40, "gtol": 0.15}
         found = minimize(objective, (slopes / unit).ravel(), (ridge, unit), "L-BFGS-B", jac=True, options=options)
         losses, probability = assess(found.x.reshape(shape) * unit)
         if (unseen_loss := (weight * losses)[~seen].sum()) > least:

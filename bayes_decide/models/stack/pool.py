@@ -79,7 +79,7 @@ class Pool:
         lowest = np.append(np.zeros(members), np.full(offsets, _LOWEST_OFFSET))
 
         def assess(theta: Vector) -> tuple[float, Table]:
-            log_probability = log_posterior(design @ theta, log_shares)
+            log_probability = log_posterior((design.reshape(rows * states, -1) @ theta).reshape(rows, -1), log_shares)
             cost = ridge @ theta**2 / 2 - (target * log_probability).sum()
             return float(cost), np.exp(log_probability)
 
@@ -92,12 +92,12 @@ class Pool:
                 break
             step = np.zeros_like(theta)
             step[free] = _newton_step(
-                design[..., free], probability, mass, gradient[free], ridge[free], (theta - lowest)[free]
+                design.compress(free, axis=2), probability, mass, gradient[free], ridge[free], (theta - lowest)[free]
             )
             while (trial := assess(theta + step))[0] > cost + 1e-9 * abs(cost):
                 step /= 2
             theta, (cost, probability) = np.maximum(theta + step, lowest), trial
-            if np.abs(step).max() < (1e-7 if start is None else 1e-4):
+            if np.abs(step).max() < (1e-7 if start is None else 3e-3):
                 break
         return cls(theta[:members], theta[members:] if offsets else np.zeros(states))
 
@@ -134,8 +134,12 @@ def _newton_step(
     design: Floats, probability: Table, mass: Table, gradient: Vector, ridge: Vector, room: Vector
 ) -> Vector:
     """The minimum of the quadratic model among steps of at least `-room`."""
-    centered = (design - probability[:, None] @ design) * np.sqrt(mass * probability)[..., None]
-    flat = centered.reshape(-1, len(gradient))
+    if design.shape[1] == 2:
+        flat = (design[:, 1] - design[:, 0]) * np.sqrt(mass * probability.prod(axis=1, keepdims=True))
+    else:
+        centered = design - np.einsum("ns,nsm->nm", probability, design)[:, None]
+        centered *= np.sqrt(mass * probability)[..., None]
+        flat = centered.reshape(-1, len(gradient))
     root = np.linalg.cholesky(flat.T @ flat + np.diag(ridge))
     return np.asarray(
         nnls(root.T, root.T @ room - solve_triangular(root, gradient, lower=True), maxiter=50 * len(room))[0] - room

@@ -17,15 +17,14 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.stack.columns import Binning, Bytes
 from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, as_scores, indicators
 
-_CACHED_ROWS = 2048
 MOST_STATES = 40
 """Each state adds to the work at every node, so with more than these no trees are grown."""
 _ROUNDS_A_CHECK = 10
 _MOST_ROUNDS = 500
-_PATIENCE = 3
+_PATIENCE, _LEAST_FALL = 2, 5e-4
 _MOST_ROWS_A_TREE = 100_000
-_FOREST_TREES = 120
-_MOST_FOREST_LEAVES = 1024
+_FOREST_TREES = 80
+_MOST_WAYS, _COLUMNS_A_TREE, _FOREST_CELLS = 8, (96, 250), 48
 _MOST_FOREST_ROWS = 20_000
 
 
@@ -40,31 +39,63 @@ class TreeOptions(NamedTuple):
     """In total curvature."""
 
 
+class Cells(NamedTuple):
+    """Some columns, with runs of each one's codes merged into cells. All the columns' cells are numbered together."""
+
+    columns: Codes
+    starts: Codes
+    """Each column's first cell, which is that of its gaps; and last, the number of cells."""
+    lowest: Bytes
+    """Each cell's least code."""
+    of_rows: NDArray[np.uint16]
+    """By (obs, column)."""
+
+    @classmethod
+    def several(cls, folded: FoldedRows, most: int) -> list[Self]:
+        """Several ways to cut each number into at most that many cells, each with its edges at other places."""
+        rng, sizes = np.random.default_rng(most), folded.binning.sizes
+        width = np.where(folded.binning.is_category, 1, np.maximum((sizes - 1) / most, 1))
+        ways, ways_of_columns = min(math.ceil(width.max() - 0.1), _MOST_WAYS), list[Self]()
+        parts = math.ceil(len(sizes) / np.clip(3 * math.sqrt(len(sizes)), *_COLUMNS_A_TREE))
+        shift = rng.random(len(sizes))
+        for way in range(ways if parts == 1 else max(ways, 3)):
+            offset = (shift + way / ways) % 1
+            cell = 1 + (np.arange(-1, 255)[:, None] / width + offset).astype(np.intp).T
+            cell[:, 0] = 0
+            for columns in np.array_split(rng.permutation(len(sizes)), parts):
+                own = [cell[column, : sizes[column]] for column in columns]
+                starts = np.cumsum([0, *(part[-1] + 1 for part in own)])
+                lowest = np.concatenate([np.flatnonzero(np.diff(part, prepend=-1)) for part in own]).astype(np.uint8)
+                tables = (cell[columns] + starts[:-1, None]).astype(np.uint16)
+                of_rows = np.array([table.take(folded.by_column[c]) for table, c in zip(tables, columns, strict=True)])
+                ways_of_columns.append(cls(columns, starts, lowest, np.ascontiguousarray(of_rows.T)))
+        return ways_of_columns
+
+
 class Tree(NamedTuple):
     nodes: NDArray[np.int64]
     value: Table
     depth: int
 
     @classmethod
-    def grown(
-        cls, by_column: Bytes, binning: Binning, rows: Codes, sums: Table, shape: TreeOptions, leaves: int, seed: int
-    ) -> Self:
-        """One tree on these rows. `stack.compiled.grow` describes the arguments."""
-        from bayes_decide.models.stack.compiled import grow
+    def grown(cls, folded: FoldedRows, cells: list[Cells], rows: Codes, sums: Table, shape: TreeOptions, seed: int) -> Self:
+        """One tree on these rows. `stack.growing.grow` describes the arguments."""
+        from bayes_decide.models.stack.growing import grow
 
-        nodes, value = np.empty((2 * leaves, 3), dtype=np.int64), np.empty((2 * leaves, sums.shape[1] // 2))
-        count, depth = grow(by_column, binning.sizes, binning.is_category, rows, sums, (*shape,), seed, nodes, value)
-        return cls(nodes[:count].copy(), value[:count].copy(), depth)
+        if folded.rows.weight is not None:
+            sums = sums * folded.weight(rows)[:, None]
+        chosen = (*cells[seed % len(cells)],)
+        return cls(*grow(folded.by_column, folded.binning.is_category, chosen, rows, sums, (*shape,), seed))
 
-    def add_to(self, total: Table, codes: Bytes, is_category: Mask) -> None:
-        from bayes_decide.models.stack.compiled import walk
+    def add_to(self, total: Table, by_column: Bytes, is_category: Mask, factor: float) -> None:
+        from bayes_decide.models.stack.walking import walk
 
-        walk(codes, is_category, self.nodes, self.value, np.array([[0, self.depth]]), total)
+        walk(by_column, is_category, self.nodes, factor * self.value, np.array([[0, len(self.nodes)]]), total)
 
 
 @dataclass(frozen=True, eq=False)
 class PackedTrees:
-    """Many trees in a few arrays that compress well. `stack.compiled` says what a rule means."""
+    """Many trees in a few arrays that compress well. `stack.walking` says what a rule means."""
 
     column: Codes
     rule: NDArray[np.int64]
@@ -89,16 +120,15 @@ class PackedTrees:
         left = np.where(splits, 2 * pairs_before + roots_so_far, np.arange(len(splits)))
         value = np.zeros((len(splits), self.leaf_value.shape[1]))
         value[~splits] = self.leaf_value
-        return np.column_stack([self.column, self.rule, left]), value, np.column_stack([roots, self.depths])
+        return np.column_stack([self.column, self.rule, left]), value, np.column_stack([roots, self.sizes])
 
     def mean(self, codes: Bytes, chosen: Mask | None = None) -> Table:
         """By (obs, output), over the chosen trees."""
-        from bayes_decide.models.stack.compiled import walk
+        from bayes_decide.models.stack.walking import walk
 
         nodes, value, trees = self._walkable
         trees, total = trees if chosen is None else trees[chosen], np.zeros((len(codes), value.shape[1]))
-        for block in row_blocks(len(codes), _CACHED_ROWS):
-            walk(codes[block], self.is_category, nodes, value, trees, total[block])
+        walk(np.ascontiguousarray(codes.T), self.is_category, nodes, value, trees, total)
         return total / len(trees)
 
 
@@ -157,7 +187,7 @@ def _columns(folded: FoldedRows, share: float) -> int:
 
 def _thresholds(folded: FoldedRows) -> int:
     """How many to try in a column. With few rows, fewer thresholds give a smoother and better fit."""
-    return max(len(folded.fold) // 200, 10)
+    return max(len(folded.fold) // 150, 16)
 
 
 def _rate_factor(folded: FoldedRows) -> float:
@@ -187,11 +217,9 @@ class _LogLoss(Objective):
         self.outputs = len(self.start)
 
     def sums(self, rows: Codes, total: Table) -> Table:
-        probability = expit(self.start + total) if self.states == 2 else posterior(self.start + total)
-        sums: Table = np.empty((len(rows), 2 * self.outputs))
-        sums[:, ::2] = indicators(self.state[rows], self.states) - probability
-        sums[:, 1::2] = probability * (1 - probability) + 1e-9
-        return sums
+        from bayes_decide.models.stack.growing import log_loss_sums
+
+        return log_loss_sums(total, self.start, self.state.take(rows))
 
     def losses(self, rows: Codes, total: Table) -> Vector:
         return -log_posterior(as_scores(self.start + total)[0])[np.arange(len(rows)), self.state[rows]]
@@ -206,11 +234,12 @@ def boosted(
     most_rounds: int = _MOST_ROUNDS,
 ) -> Boosted:
     """All the folds advance together, until the loss on the rows that they leave out has stopped falling."""
-    runs = [_BoostingRun(folded, fold, shape, rate, objective()) for fold in range(folded.folds)]
+    cells = Cells.several(folded, shape.thresholds)
+    runs = [_BoostingRun(folded, cells, fold, shape, rate, objective()) for fold in range(folded.folds)]
     losses, least_fall = [np.inf], runs[0].objective.tolerance * folded.weight().sum()
     while len(losses) * _ROUNDS_A_CHECK <= most_rounds and len(losses) - np.argmin(losses) <= _PATIENCE:
         loss = sum(in_parallel(_BoostingRun.advance, runs))
-        enough = min(losses) - least_fall if least_fall else (1 - 2e-4) * min(losses)
+        enough = min(losses) - least_fall if least_fall else (1 - _LEAST_FALL) * min(losses)
         losses.append(loss if loss < enough else np.inf)
     rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
     packed = PackedTrees.of([tree for run in runs for tree in run.trees[:rounds]], folded.binning.is_category)
@@ -220,8 +249,8 @@ def boosted(
 class _BoostingRun:
     """Boosting on the rows outside one fold."""
 
-    def __init__(self, folded: FoldedRows, fold: int, shape: TreeOptions, rate: float, objective: Objective) -> None:
-        self.folded, self.shape, self.rate, self.objective = folded, shape, rate, objective
+    def __init__(self, folded: FoldedRows, cells: list[Cells], fold: int, shape: TreeOptions, rate: float, objective: Objective) -> None:
+        self.folded, self.cells, self.shape, self.rate, self.objective = folded, cells, shape, rate, objective
         self.seen, self.unseen = np.flatnonzero(folded.fold != fold), np.flatnonzero(folded.fold == fold)
         self.total = np.zeros((len(folded.fold), objective.outputs))
         self.rng = np.random.default_rng([fold, shape.depth])
@@ -231,16 +260,11 @@ class _BoostingRun:
         """Add some trees, and give the loss of the fold."""
         folded, share = self.folded, min(0.6, _MOST_ROWS_A_TREE / len(self.seen))
         for _ in range(_ROUNDS_A_CHECK):
-            rows = self.seen[self.rng.random(len(self.seen)) < share]
-            sums = self.objective.sums(rows, self.rate * self.total[rows])
-            if folded.rows.weight is not None:
-                sums *= folded.weight(rows)[:, None]
-            seed = int(self.rng.integers(1, 2**30))
-            self.trees.append(
-                Tree.grown(folded.by_column, folded.binning, rows, sums, self.shape, 2**self.shape.depth, seed)
-            )
-            self.trees[-1].add_to(self.total, folded.binned.codes, folded.binning.is_category)
-        losses = self.objective.losses(self.unseen, self.rate * self.total[self.unseen])
+            rows = self.seen.compress(self.rng.random(len(self.seen), np.float32) < share)
+            sums, seed = self.objective.sums(rows, self.total.take(rows, axis=0)), int(self.rng.integers(1, 2**30))
+            self.trees.append(Tree.grown(folded, self.cells, rows, sums, self.shape, seed))
+            self.trees[-1].add_to(self.total, folded.by_column, folded.binning.is_category, self.rate)
+        losses = self.objective.losses(self.unseen, self.total[self.unseen])
         return float((folded.weight(self.unseen) * losses).sum())
 
 
@@ -280,14 +304,14 @@ def grow_forest(folded: FoldedRows, targets: Table, shape: TreeOptions, trees: i
     turns = [rng.permutation(left_out) for _ in range(trees // folded.folds)]
     unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
 
+    cells = Cells.several(folded, _FOREST_CELLS)
+
     def grown(place: int) -> Tree:
         rows = np.flatnonzero(~unseen[place][folded.fold])
         if len(rows) > _MOST_FOREST_ROWS:
             rows = np.sort(np.random.default_rng(place).choice(rows, _MOST_FOREST_ROWS, replace=False))
         sums = np.ones((len(rows), 2 * targets.shape[1]))
         sums[:, ::2] = targets[rows]
-        if folded.rows.weight is not None:
-            sums *= folded.weight(rows)[:, None]
-        return Tree.grown(folded.by_column, folded.binning, rows, sums, shape, _MOST_FOREST_LEAVES, 7919 * (place + 1))
+        return Tree.grown(folded, cells, rows, sums, shape, 7919 * (place + 1))
 
     return PackedTrees.of(in_parallel(grown, range(len(unseen))), folded.binning.is_category), unseen.T
