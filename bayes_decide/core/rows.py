@@ -1,13 +1,14 @@
 """Row labels, and the checks that keep two inputs on the same rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from bayes_decide.core.labels import (
     arrow_categories,
@@ -249,13 +250,31 @@ def row_keys(x: Table) -> Table:
 
     Ranks from the nearer end do not change with units or sign, and integer sums ignore the columns' order.
     """
-    keys = np.zeros(len(x), dtype=np.uint64)
-    for column in x.T:
-        _, level, counts = np.unique(column, return_inverse=True, return_counts=True)
-        measured = np.count_nonzero(~np.isnan(column))
+    return keys_of_levels(map(Distinct.of, x.T), len(x))
+
+
+class Distinct(NamedTuple):
+    """A column's distinct values in order, each row's place among them, and their counts. Gaps are one value, last."""
+
+    values: Vector
+    level: NDArray[np.int32]
+    counts: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, column: Vector) -> Self:
+        values, level, counts = np.unique(column, return_inverse=True, return_counts=True)
+        return cls(values, level.astype(np.int32), counts.astype(np.int32))
+
+
+def keys_of_levels(columns: Iterable[Distinct], rows: int) -> Vector:
+    """`row_keys`, from columns that are ranked already."""
+    keys = np.zeros(rows, dtype=np.uint64)
+    for values, level, own_counts in columns:
+        counts = own_counts.astype(np.int64)
+        measured = counts[~np.isnan(values)].sum()
         depth = np.abs(2 * np.cumsum(counts) - counts - measured) if len(counts) > 20 else 0
         mixed = (counts * 1_000_003 + depth).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        keys += ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))[level]
+        keys += ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)).take(level)
     return (keys >> np.uint64(40)) / 2.0**24
 
 

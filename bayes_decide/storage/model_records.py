@@ -47,7 +47,7 @@ from bayes_decide.models.regression import SampledCurve
 from bayes_decide.models.stack.columns import Binning, Canonical, View
 from bayes_decide.models.stack.density import LazyReference, StackDensity
 from bayes_decide.models.stack.donors import Donors
-from bayes_decide.models.stack.family import MEMBERS, Stack
+from bayes_decide.models.stack.family import Stack
 from bayes_decide.models.stack.gaussians import Gaussians
 from bayes_decide.models.stack.kernels import KernelDensities, KernelDiscriminants
 from bayes_decide.models.stack.linear import Additive, Levels
@@ -208,14 +208,8 @@ MODEL_RECORDS = (
     Record("member.Line", Line, "view offsets slopes"),
     Record("member.Effects", Effects, "label column sums strength"),
     # The stack
-    Record("stack.Stack", Stack, "draws kernel_rows weight_rows"),
-    Record(
-        "stack.Density",
-        StackDensity,
-        "predictor reference recipe",  # release 0.2 requires the names of the members that were tried
-        build=lambda predictor, reference, recipe: StackDensity(predictor, reference),
-        extract={"recipe": lambda _: tuple(MEMBERS)},
-    ),
+    Record("stack.Stack", Stack, "draws kernel_rows weight_rows", added={"monotone": None, "positive": None}),
+    Record("stack.Density", StackDensity, "predictor reference", retired="recipe"),
     Record(
         "stack.Deferred",
         LazyReference,
@@ -232,7 +226,12 @@ MODEL_RECORDS = (
     Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks limits"),
     Record("stack.Binning", Binning, "edges is_category shares centers rare_levels"),
     Record("stack.Committee", Ensemble, "members pool log_shares folds rows scale_error"),
-    Record("stack.BinnedDonors", Donors, "binning codes weight state fold telling flags", added={"are_made_up": False}),
+    Record(
+        "stack.BinnedDonors",
+        Donors,
+        "binning codes weight state fold telling flags",
+        added={"are_made_up": False, "unread": ()},
+    ),
     Record("stack.HeldOut", HeldOut, "fold pooled_rows correction", added={"unmasked": None}),
     Record("stack.Grove", PackedTrees, "column rule leaf_value sizes depths is_category"),
     Record("member.Boosted", Boosted, "label grove:trees fold step"),

@@ -9,6 +9,7 @@ from bayes_decide.tables.training import Training
 
 _FEWEST_ROWS, _MOST_STATES, _MOST_COLUMNS = 20, 12, 24
 _PROBES, _NEIGHBORS, _ROUNDS = 24, 20, 4
+_ROWS_FOR_ROUNDING = 50_000
 _FEWEST_ROUNDED = 4
 """In fewer columns, chance alone puts rounded rows as nearly in line."""
 _CHANCE, _LEAST_ANGLE = 1e-6, 0.003
@@ -54,21 +55,20 @@ def _finely_measured(x: Table, numeric: Codes) -> Codes:
 
 def _in_between(x: Table, probes: int | None = None) -> Mask:
     """Which rows, or which of an even sample of them, have two neighbors in opposite directions."""
-    from scipy.spatial import KDTree
-
-    x = np.nan_to_num(x - np.nanmean(x, axis=0)) if not np.isnan(x).all(axis=0).any() else np.zeros(x.shape)
+    center = np.nanmean(x, axis=0) if not np.isnan(x).all(axis=0).any() else np.nan
+    x = np.where(np.isnan(x := x - center), 0, x)
     asked = np.arange(len(x))[:: 1 if probes is None else 1 + len(x) // probes]
-    scaled = x / np.where(x.any(axis=0), np.abs(x).max(axis=0), 1)
-    basis, sizes, axes = np.linalg.svd(scaled, full_matrices=False)
-    kept = sizes > 1e-4 * sizes[0]
-    white = basis[:, kept]  # lines stay lines, and correlated columns no longer mimic them
+    unit = np.maximum(x.max(axis=0), -x.min(axis=0))
+    unit[unit == 0] = 1
+    squares, axes = np.linalg.eigh(x.T @ x / np.outer(unit, unit))
+    whitener = axes[:, kept := squares > 1e-8 * squares[-1]] / np.sqrt(squares[kept])
+    white = x @ (whitener / unit[:, None])  # lines stay lines, and correlated columns no longer mimic them
     if white.shape[1] < 2:
         return np.zeros(len(asked), dtype=bool)
     # The rows may have been made up before or after the columns were scaled.
-    count, leaf = min(_NEIGHBORS + 1, len(x)), 16 if probes is None else len(x)  # a few rows are not worth a tree
-    near = np.hstack([KDTree(z, leaf).query(z[asked], count)[1] for z in (x, white)])
-    steps = np.diff(np.sort(scaled, axis=0), axis=0)
-    rounding = np.linalg.norm(np.min(steps, axis=0, where=steps > 1e-9, initial=1) * axes[kept] / sizes[kept, None])
+    near = np.hstack([_nearest(z, asked, min(_NEIGHBORS + 1, len(x))) for z in (x, white)])
+    steps = np.diff(np.sort(x[:: 1 + len(x) // _ROWS_FOR_ROUNDING] / unit, axis=0), axis=0)
+    rounding = np.linalg.norm(np.min(steps, axis=0, where=steps > 1e-9, initial=1) * whitener.T)
     unlikely, found = _CHANCE ** (1 / (white.shape[1] - 1)), []
     # Once a sample has shown that rows were made up, one that is missed does more harm than one that is lost.
     widest = (white.shape[1] >= _FEWEST_ROUNDED) * unlikely * (1 if probes else 300 ** (1 / (white.shape[1] - 1)))
@@ -81,3 +81,13 @@ def _in_between(x: Table, probes: int | None = None) -> Mask:
         angle = np.maximum(bend.clip(max=widest), min(unlikely, _LEAST_ANGLE))
         found.append((directions @ directions.swapaxes(1, 2) < angle**2 / 2 - 1).any(axis=(1, 2)))
     return np.concatenate(found)
+
+
+def _nearest(z: Table, asked: Codes, count: int) -> Codes:
+    if len(asked) <= _PROBES:  # a few rows are not worth a tree
+        distances = (-2 * z[asked]) @ z.T
+        distances += np.vecdot(z, z)
+        return np.argpartition(distances, count - 1)[:, :count]
+    from scipy.spatial import KDTree
+
+    return np.asarray(KDTree(z).query(z[asked], count)[1])

@@ -12,7 +12,7 @@ from bayes_decide.core.types import Array, Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.amounts.scale import Spans
 from bayes_decide.models.stack.columns import Binning
 from bayes_decide.models.stack.members import BinnedRows, FoldedRows
-from bayes_decide.models.stack.trees import Boosted, Objective, PackedTrees, TreeOptions, boosted, grow_forest
+from bayes_decide.models.stack.trees import Boosted, Boosting, Objective, PackedTrees, TreeOptions, boosted, grow_forest
 
 _LOWER_EDGES = np.array([0, 0.002, 0.008, 0.025, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5])
 _EDGES = np.append(_LOWER_EDGES, 1 - _LOWER_EDGES[-2::-1])
@@ -101,7 +101,9 @@ class Errors:
             return cls(spread, _common_shape(errors, weight))
         own = replace(own, x=np.column_stack([own.x, location]), levels=(*own.levels, None), telling_gaps=None)
         folded, tried = FoldedRows(own, Binning.fit(own), folded.fold[rows], 0), (own.x.shape[1] + 2) // 2
-        log_spread = boosted("spread", folded, TreeOptions(3, tried, 12, 20.0, 15.0), 0.1, lambda: _Spread(errors))
+        log_spread = boosted(
+            Boosting("spread", folded, TreeOptions(3, tried, 12, 20.0, 15.0), 0.1, lambda: _Spread(errors))
+        )[0]
         spreads = spread * np.exp(folded.left_out(log_spread))
         common = cls(spread, _common_shape(errors := spans.errors(location, spreads), weight))
         levels = common._cut_levels(cuts, location, spreads)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayes_decide.models.stack.columns import MOST_CATEGORIES, View
 from bayes_decide.models.stack.kernels import KernelDiscriminants, landmarks_of, similarity_to
 from bayes_decide.models.stack.linear import Design
 from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, unit_metric
-from bayes_decide.models.stack.trees import Objective, boosted, deep_trees, shallow_trees
+from bayes_decide.models.stack.trees import Boosting, Objective, boosted, deep_trees, shallow_trees
 
 _MOST_ROWS, _SCALE_ROWS = 30_000, 3000
 _PENALTIES = (2.0 ** np.arange(-10, 16)).tolist()
@@ -173,11 +174,11 @@ def fit_members(folded: FoldedRows, design: Design | None, spans: Spans) -> Iter
         offsets, slopes = ridge.by_fold(spans.take(design.rows), folded.fold[design.rows], folded.folds)
         yield design.member("additive regression", offsets[:, None], slopes[..., None])
     yield from _kernels(folded, spans)
+    jobs, objective = [], partial(_Location, spans, folded)
     for label, (shape, rate) in {"shallow": shallow_trees(folded), "deep": deep_trees(folded)}.items():
         shape = shape._replace(least_leaf=3.0, ridge=3.0, columns=int(np.ceil(shape.columns * _COLUMNS)))
-        yield boosted(
-            f"{label} boosted trees", folded, shape, rate * _RATE, lambda: _Location(spans, folded), _MOST_ROUNDS
-        )
+        jobs.append(Boosting(f"{label} boosted trees", folded, shape, rate * _RATE, objective, _MOST_ROUNDS))
+    yield from boosted(*jobs)
 
 
 def _kernels(folded: FoldedRows, spans: Spans) -> Iterator[Members]:

@@ -10,7 +10,7 @@ from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.feedback.additive import Hierarchy
 from bayes_decide.models.feedback.coding import Coded, Prepared
 from bayes_decide.models.feedback.links import Link, LinkName
-from bayes_decide.models.stack.trees import Boosted, Objective, TreeOptions, boosted
+from bayes_decide.models.stack.trees import Boosted, Boosting, Objective, TreeOptions, boosted
 
 DRAWS = 200
 _MOST_SWEEPS, _SETTLED = 25, 0.3
@@ -162,7 +162,9 @@ class SurfaceFit:
         shape = TreeOptions(depth, int(np.ceil(0.7 * width)), max(rows // 200, 10), 20 * a_row + 1e-9, least)
         # Progress is a gain of one in the log likelihood of all the rows.
         starts, tolerance = iter(self.total.T), float(noise / (curvature.mean() * weight.sum() ** 2 + 1e-300)) + 1e-9
-        trees = boosted("trees", folded, shape, rate, lambda: _Remainder(self, next(starts), contrasts, tolerance))
+        trees = boosted(
+            Boosting("trees", folded, shape, rate, lambda: _Remainder(self, next(starts), contrasts, tolerance))
+        )[0]
         added = np.zeros(rows)
         for fold, held in enumerate(rows_by_code(folded.fold)):
             added[held] = np.vecdot(trees.outputs(folded.binned.codes[held], fold), contrasts[held])

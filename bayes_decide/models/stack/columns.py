@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from bayes_decide.core.rows import row_keys
+from bayes_decide.core.blocks import fill_rows, in_parallel, row_blocks
+from bayes_decide.core.rows import Distinct, keys_of_levels
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.models.ellipsoids import Ellipsoids
 from bayes_decide.models.transformed import YeoJohnson
@@ -27,6 +28,7 @@ _PAST_MIDWAY = 0.5000137
 WIDEST_COVARIANCE = 400
 _MOST_INDICATORS = 30
 _FARTHEST = 1e6
+_BLOCK_ROWS = 8192
 _ROWS_FOR_A_POWER = 1000
 
 
@@ -50,30 +52,35 @@ class Canonical:
     @classmethod
     def of(cls, rows: Training) -> tuple[Self, Training, Codes]:
         """The map, the mapped rows in a pseudo-random order, and the original position of each of those rows."""
-        keys = np.round(row_keys(rows.x) * 2**24)
+        distinct = in_parallel(Distinct.of, list(rows.x.T))
+        keys = np.round(keys_of_levels(distinct, len(rows.x)) * 2**24)
         state_ranks = _ranks(
             -np.bincount(rows.state, minlength=len(rows.states)), np.bincount(rows.state, keys, len(rows.states))
         )
         state = state_ranks[rows.state]
-        measured = np.flatnonzero(~np.isnan(rows.x).all(axis=0))
-        forms = [_Column.of(rows.x[:, column], rows.levels[column] is not None, state, keys) for column in measured]
+        measured = np.flatnonzero([not np.isnan(column.values[0]) for column in distinct])
+        forms = in_parallel(lambda at: _Column.of(distinct[at], rows.levels[at] is not None, state, keys), [*measured])
         order = sorted(range(len(forms)), key=lambda place: forms[place].key)
         forms, columns = [forms[place] for place in order], measured[order]
         level_ranks = tuple(
             None if levels is None else np.append(form.level_ranks, np.full(len(levels), np.nan))[: len(levels)]
-            for form, levels in zip(forms, rows.columns(columns).levels, strict=True)
+            for form, levels in zip(forms, (rows.levels[column] for column in columns), strict=True)
         )
-        ends = np.array([np.fmin.reduce(rows.x), np.fmax.reduce(rows.x)])[:, columns]
+        ends = (
+            np.array([(distinct[at].values[0], np.nanmax(distinct[at].values[-2:])) for at in columns]).reshape(-1, 2).T
+        )
+        distinct.clear()
         reach = np.where([ranks is None for ranks in level_ranks], _BEYOND_RANGE * (ends[1] - ends[0]), np.inf)
         signs, limits = np.array([form.sign for form in forms]), ends + np.outer([-1, 1], reach)
         canonical = cls(len(rows.features), columns, signs, level_ranks, state_ranks, limits)
         by_weight = [] if rows.weight is None else [np.unique(rows.weight, return_inverse=True)[1]]
         position = np.argsort(_row_hashes([state, *(form.ranks for form in forms), *by_weight]), kind="stable")
-        mapped = replace(rows.columns(columns), x=canonical(rows.x), state=state).rows(position)
-        return canonical, mapped, position
+        x = fill_rows(lambda block: canonical(rows.x[position[block]]), (len(position), len(columns)), _BLOCK_ROWS)
+        without_cells = replace(replace(rows, x=rows.x[:0]).columns(columns), x=x[:, :0], state=state)
+        return canonical, replace(without_cells.rows(position), x=x), position
 
     def __call__(self, x: Table) -> Table:
-        z: Table = x[:, self.columns].clip(*self.limits) * self.signs
+        z: Table = x.take(self.columns, axis=1).clip(*self.limits) * self.signs
         for column, ranks in enumerate(self.level_ranks):
             if ranks is not None:
                 z[:, column] = np.append(ranks, np.nan)[np.fmin(z[:, column], len(ranks)).astype(np.intp)]
@@ -92,17 +99,19 @@ class _Column:
     level_ranks: Vector
 
     @classmethod
-    def of(cls, values: Vector, categorical: bool, state: Codes, keys: Vector) -> Self:
+    def of(cls, column: Distinct, categorical: bool, state: Codes, keys: Vector) -> Self:
         """Only whole numbers are summed over rows, so that their order cannot matter even by rounding."""
-        seen, ranks = ~np.isnan(values), np.full(len(values), -1, dtype=np.int32)
-        distinct, level, counts = np.unique(values[seen], return_inverse=True, return_counts=True)
+        size, ranks = np.count_nonzero(~np.isnan(column.values)), np.full(len(state), -1, dtype=np.int32)
+        seen: Mask | slice = slice(None) if size == len(column.values) else column.level < size
+        level: NDArray[np.integer] = column.level[seen]
+        distinct, counts = column.values[:size], column.counts[:size].astype(np.int64)
         if categorical:
             order = _ranks(-counts, np.bincount(level, state[seen] ** 2), np.bincount(level, keys[seen]))
             level_ranks = np.full(int(distinct[-1]) + 1, np.nan)
             level_ranks[distinct.astype(np.intp)], level, counts = order, order[level], counts[np.argsort(order)]
-        centered = (2 * counts.cumsum() - counts - seen.sum())[level]
+        centered = (2 * counts.cumsum() - counts - len(level)).take(level)
         by_state = np.bincount(state[seen], centered)
-        by_key = float(centered @ (keys[seen].astype(np.int64) % 1024))
+        by_key = float(centered @ (keys[seen].astype(np.int64) & 1023))
         leanings = float(by_state @ np.sqrt(np.arange(len(by_state)))), by_key
         sign = -1.0 if not categorical and leanings < (0, 0) else 1.0
         ranks[seen] = level if sign > 0 else len(counts) - 1 - level
@@ -140,27 +149,29 @@ class Binning:
     @classmethod
     def fit(cls, rows: Training) -> Self:
         is_category = np.array([levels is not None for levels in rows.levels], dtype=bool)
-        edges = tuple(map(_edges, (_once_a_case(values, rows.groups) for values in rows.x.T), is_category))
+        columns = list(zip(rows.x.T, is_category, strict=True))
+        edges = tuple(in_parallel(lambda pair: _edges(_once_a_case(pair[0], rows.groups), pair[1]), columns))
         shares, centers = np.zeros((2, len(edges), 2 + max(map(len, edges), default=0)))
-        rare_levels = [np.zeros(0)] * len(edges)
-        for column, (values, cuts) in enumerate(zip(rows.x.T, edges, strict=True)):
-            values = values[~np.isnan(values)]
-            code = 1 + np.searchsorted(cuts, values)
-            counts = np.bincount(code, minlength=shares.shape[1])
-            shares[column], centers[column] = counts / len(values), np.nan
+        rare_levels, codes = [np.zeros(0)] * len(edges), _codes(rows.x, _padded(edges))
+
+        def summarize(column: int) -> None:
+            values, code = rows.x[:, column], codes[:, column].astype(np.intp)
+            counts = np.bincount(code, minlength=shares.shape[1]) * (np.arange(shares.shape[1]) > 0)
+            shares[column], centers[column] = counts / counts.sum(), np.nan
             np.divide(np.bincount(code, values, len(counts)), counts, out=centers[column], where=counts > 0)
-            if is_category[column] and values.max() >= MOST_CATEGORIES:
+            if is_category[column] and np.nanmax(values) >= MOST_CATEGORIES:
                 centers[column, MOST_CATEGORIES] = np.nan
                 rare_levels[column] = np.quantile(values[code == MOST_CATEGORIES], _RARE_QUANTILES, method="lower")
+
+        in_parallel(summarize, range(len(edges)))
         return cls(edges, is_category, shares, centers, tuple(rare_levels))
 
+    @cached_property
+    def _edge_table(self) -> Table:
+        return _padded(self.edges)
+
     def __call__(self, x: Table) -> Bytes:
-        codes = np.empty(x.shape, dtype=np.uint8)
-        for column, cuts in enumerate(self.edges):
-            codes[:, column] = cuts.searchsorted(x[:, column])
-        codes += 1
-        codes[np.isnan(x)] = 0
-        return codes
+        return _codes(x, self._edge_table)
 
     def values(self, codes: Bytes) -> Table:
         """A typical value for each code."""
@@ -181,6 +192,23 @@ class Binning:
     @cached_property
     def normal_scores(self) -> Table:
         return np.asarray(ndtri(self.quantiles))
+
+
+def _padded(edges: tuple[Vector, ...]) -> Table:
+    table = np.full((len(edges), 256), np.inf)
+    for line, cuts in zip(table, edges, strict=True):
+        line[: len(cuts)] = cuts
+    return table
+
+
+def _codes(x: Table, edges: Table) -> Bytes:
+    from bayes_decide.models.stack.compiled import bin_codes
+
+    codes = np.empty(x.shape, dtype=np.uint8)
+    in_parallel(
+        lambda rows: bin_codes(np.ascontiguousarray(x[rows]), edges, codes[rows]), row_blocks(len(x), _BLOCK_ROWS)
+    )
+    return codes
 
 
 def _once_a_case(values: Vector, groups: Codes | None) -> Vector:
@@ -248,12 +276,20 @@ class View:
         """For the names of the members that see this view."""
         return "Yeo-Johnson: " if self.transforms else ""
 
+    @cached_property
+    def _transform_table(self) -> Table:
+        return np.array([(one.center, one.unit, one.power) for one in self.transforms])
+
     def expanded(self, x: Table) -> Table:
-        numbers, codes = x[:, self.numeric], x[:, self.category]
-        for column, transform in enumerate(self.transforms):
-            numbers[:, column] = transform.forward(numbers[:, column])
-        z = np.hstack([numbers, np.where(np.isnan(codes), np.nan, codes == self.level)])
-        return np.asarray((z - self.center) / self.unit)
+        numbers, codes = x.take(self.numeric, axis=1), x.take(self.category, axis=1)
+        if self.transforms:
+            from bayes_decide.models.stack.compiled import yeo_johnson
+
+            yeo_johnson(numbers, self._transform_table)
+        z: Table = np.hstack([numbers, (codes == self.level) + 0 * codes]) if len(self.level) else numbers
+        z -= self.center
+        z /= self.unit
+        return z
 
     def __call__(self, x: Table) -> Table:
         with np.errstate(over="ignore"):

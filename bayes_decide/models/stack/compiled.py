@@ -1,15 +1,49 @@
-"""The stack's Numba loops for kernels, and for cutting each row's donors into cells."""
+"""The stack's Numba loops for bins, transforms and kernels, and for cutting each row's donors into cells."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayes_decide.core.compiled import kernel
 from bayes_decide.core.types import Codes, Table, Vector
-from bayes_decide.tables.lanes import LANES, exp, lane_kernel, load, store
+from bayes_decide.tables.lanes import LANES, exp, if_less, lane_kernel, load, log1p, store
 
+_BINNED_TOGETHER = 128
 DONOR_BITS, KEY_BITS = 20, 32
 _PAST_MIDWAY = 0.50137
 """Donors of equal weight would leave the exact middle of a cell to rounding."""
+
+
+@kernel
+def bin_codes(x: Table, edges: Table, codes: NDArray[np.uint8]) -> None:
+    """Fill in 0 for a gap, and otherwise 1 more than the edges below the value. Each column has 256, in order."""
+    for start in range(0, len(x), _BINNED_TOGETHER):
+        values, own = x[start : start + _BINNED_TOGETHER], codes[start : start + _BINNED_TOGETHER]
+        for column in range(x.shape[1]):
+            cuts = edges[column]
+            for row in range(len(values)):
+                value, below = values[row, column], np.uint64(0)
+                for power in range(8):  # a bisection with no branch to mispredict
+                    step = np.uint64(128 >> power)
+                    below += step * np.uint64(cuts[below + step - np.uint64(1)] < value)
+                own[row, column] = (below + np.uint64(1)) * np.uint64(value == value)
+
+
+@lane_kernel
+def yeo_johnson(x: Table, transforms: Table) -> None:
+    """As `YeoJohnson.forward`, in place. `transforms` has each column's center, unit and power."""
+    line = np.zeros(len(x) + LANES)
+    for column in range(x.shape[1]):
+        center, unit, above = transforms[column, 0], transforms[column, 1], transforms[column, 2]
+        for row in range(len(x)):
+            line[row] = x[row, column]
+        for row in range(0, len(x), LANES):
+            z = (load(line, (row,)) - center) * (1 / unit)
+            sign, power = if_less(z, 0.0, -1.0, 1.0), if_less(z, 0.0, 2 - above, above)
+            size = log1p(sign * z)
+            raised = (exp(if_less(700.0, power * size, 700.0, power * size)) - 1.0) / power
+            store(line, (row,), sign * if_less(power, 1e-9, size, raised))
+        for row in range(len(x)):
+            x[row, column] = line[row]
 
 
 @lane_kernel

@@ -43,6 +43,8 @@ class Donors:
     """Where the rows had gaps in the `telling` columns."""
     are_made_up: bool = True
     """False in earlier files, where they may be training rows."""
+    unread: tuple[int, ...] = ()
+    """Columns that play no part in filling another's gap, since that would make them act against their direction."""
     _dependence: dict[int, Vector] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -51,7 +53,7 @@ class Donors:
         binned, state, fold = folded.binned[chosen], folded.rows.state[chosen], folded.fold[chosen]
         weight = counts[state] * relative / np.bincount(state, relative)[state]
         donors = cls(folded.binning, binned.codes, weight, state, fold, binned.telling, binned.flags)
-        filled = replace(donors, codes=donors._without_gaps())
+        filled = replace(donors, codes=donors._without_gaps(), unread=tuple(np.flatnonzero(folded.direction).tolist()))
         return filled.swapped(_is_rare(folded, chosen), folded.rows.units[chosen])
 
     def swapped(self, is_rare: Mask, case: Codes) -> Self:
@@ -115,7 +117,8 @@ class Donors:
 
     def _known_features(self, codes: Bytes, hidden: Mask) -> Table:
         """The features of rows that are to be imputed. In a `hidden` column, whether a cell is a gap is unknown too."""
-        return self._features(codes, np.where(hidden[self.telling], np.nan, codes[:, self.telling] == 0))
+        flags = np.where(hidden[self.telling], np.nan, codes[:, self.telling] == 0)
+        return self._features(codes * ~np.isin(np.arange(codes.shape[1]), self.unread) if self.unread else codes, flags)
 
     @cached_property
     def _points(self) -> Table:

@@ -1,16 +1,17 @@
 """The stack's options and its fit: every member is fitted in folds, then pooled on the rows that it left out."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from bayes_decide.core.blocks import in_parallel, row_blocks, serial_blas
 from bayes_decide.core.design import redesigned
-from bayes_decide.core.notices import check_count, notify
+from bayes_decide.core.labels import ByLabel, listed, position, positive_position
+from bayes_decide.core.notices import check_count, notify, quietly
 from bayes_decide.core.progress import counted
 from bayes_decide.core.rows import rows_by_code, unit_sums
-from bayes_decide.core.types import Codes, Floats
+from bayes_decide.core.types import Codes, Floats, Label
 from bayes_decide.models.contract import Density, Family
 from bayes_decide.models.numerics import as_unseen
 from bayes_decide.models.product import fit_screened
@@ -25,7 +26,7 @@ from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, s
 from bayes_decide.models.stack.pool import Ensemble, LeftOutInputs, member_inputs
 from bayes_decide.models.stack.predictor import HeldOut, Predictor
 from bayes_decide.models.stack.reference import Reference
-from bayes_decide.models.stack.trees import fit_deep_boosting, fit_forest, fit_shallow_boosting
+from bayes_decide.models.stack.trees import fit_boosting, fit_forest
 from bayes_decide.tables.checks import telling_columns
 from bayes_decide.tables.masking import FEWEST_ROWS, keyed_generator
 from bayes_decide.tables.training import Training
@@ -38,18 +39,7 @@ _POOLED_COMPLETIONS, _GROUP_COMPLETIONS = 3, 8
 _MOST_POOLED_CELLS = 1_000_000
 _BLOCK_ROWS = 1024
 
-MEMBERS: dict[str, Callable[[FoldedRows], Iterable[Members]]] = {
-    "gaussians": fit_gaussians,
-    "kernel densities": fit_kernel_densities,
-    "kernel discriminants": fit_kernel_discriminants,
-    "linear": fit_linear,
-    "additive": fit_additive,
-    "levels": fit_levels,
-    "forest": fit_forest,
-    "shallow boosting": fit_shallow_boosting,
-    "deep boosting": fit_deep_boosting,
-}
-"""Each gives no members, or several, for the rows."""
+_SMOOTH_MEMBERS = fit_gaussians, fit_kernel_densities, fit_kernel_discriminants, fit_linear, fit_additive, fit_levels
 
 
 class Stack(Family):
@@ -68,6 +58,12 @@ class Stack(Family):
     draws : int, default 40
         The number of draws behind an interval. They come from how the members vary over the folds, and from how
         much they disagree.
+    monotone : mapping, optional
+        From numeric columns to +1 or -1. With +1, a higher value never lowers the probability of `positive`, whatever
+        the row's other values and gaps are. With -1 it never raises it. This needs two states, and leaves out the
+        Gaussians and the kernels.
+    positive : label, optional
+        The state that `monotone` speaks of. It can be left out if the states are 0 and 1, or False and True.
 
     Notes
     -----
@@ -93,10 +89,20 @@ class Stack(Family):
     learns_gaps = True
     weighs_states_apart = True
 
-    def __init__(self, *, kernel_rows: int = 2000, weight_rows: int = 10_000, draws: int = 40) -> None:
+    def __init__(
+        self,
+        *,
+        kernel_rows: int = 2000,
+        weight_rows: int = 10_000,
+        draws: int = 40,
+        monotone: ByLabel[int] | None = None,
+        positive: Label | None = None,
+    ) -> None:
         self.kernel_rows = kernel_rows
         self.weight_rows = weight_rows
         self.draws = draws
+        self.monotone = monotone
+        self.positive = positive
 
     def fit(self, rows: Training) -> Density:
         check_count("kernel_rows", self.kernel_rows, least=0)
@@ -108,13 +114,36 @@ class Stack(Family):
                 "may learn little. Split that group, or fit without groups=."
             )
         with serial_blas():
-            return fit_screened(self._fit, rows)
+            if not self.monotone:
+                return fit_screened(self._fit, rows)
+            with quietly():  # a column that others determine is kept, or it could fill their gaps
+                return self._fit(rows)
 
     def _fit(self, rows: Training) -> Density:
         if len(rows.states) == 1:
             return Reference.fit(rows, self.kernel_rows)
-        predictor = fit_predictor(rows, self.kernel_rows, self.weight_rows, self.draws)
+        predictor = fit_predictor(rows, self.kernel_rows, self.weight_rows, self.draws, self._directions(rows))
         return StackDensity(predictor, LazyReference(rows, self.kernel_rows))
+
+    def _directions(self, rows: Training) -> Codes | None:
+        """For each column, the way in which it may move the second state's probability."""
+        if not self.monotone:
+            return None
+        if not hasattr(self.monotone, "items") or any(sign not in (1, -1) for _, sign in self.monotone.items()):
+            raise ValueError(f"monotone must map columns to +1 or -1, as in {{'debt': +1}}; got {self.monotone!r}.")
+        if len(rows.states) != 2:
+            raise ValueError(f"monotone= needs two states; got {listed(rows.states)}. Merge them into two, or drop it.")
+        directions = np.zeros(len(rows.features), dtype=np.intp)
+        for name, sign in self.monotone.items():
+            directions[column := position(name, rows.features, "column")] = sign
+            if rows.levels[column] not in (None, (False, True)):
+                raise ValueError(
+                    f"monotone= names {name!r}, whose values are categories. Code them as numbers in order."
+                )
+        return directions if positive_position(rows.states, self.positive) else -directions
+
+    def keeps_column(self, name: Label, may_index: bool) -> bool:
+        return hasattr(self.monotone, "items") and name in cast(ByLabel[int], self.monotone)
 
     def check_mergeable(self) -> None:
         """It can be fitted in batches, on a sample of their rows."""
@@ -123,7 +152,13 @@ class Stack(Family):
         """It takes any weights."""
 
 
-def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int) -> Predictor:
+def fit_predictor(
+    rows: Training, kernel_rows: int, weight_rows: int, draws: int, directions: Codes | None = None
+) -> Predictor:
+    if directions is not None:  # a flag with a direction is a number
+        rows = replace(
+            rows, levels=tuple(None if sign else own for sign, own in zip(directions, rows.levels, strict=True))
+        )
     canonical, ordered, position = Canonical.of(rows)
     # The class prior carries the states' shares, so each state's weights are scaled to its own effective size.
     ordered = redesigned(ordered, weights=ordered.effective_weight, are_counts=False)
@@ -131,8 +166,10 @@ def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int
         ordered = redesigned(ordered, groups=None)
     counts, fold = rows.all_counts[np.argsort(canonical.state_ranks)], np.empty(len(position), dtype=np.int8)
     folds = stratified_folds(ordered, fold_count(ordered))
-    folded = FoldedRows(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows)
-    members = [member for name in counted(list(MEMBERS), "member") for member in MEMBERS[name](folded)]
+    if directions is not None:
+        directions = directions[canonical.columns] * canonical.signs.astype(np.intp) * np.diff(canonical.state_ranks)
+    folded = FoldedRows(_without_ignored_evidence(ordered, folds), Binning.fit(ordered), folds, kernel_rows, directions)
+    members = [member for fit in counted([_fit_smooth, fit_forest, fit_boosting], "step") for member in fit(folded)]
     donors = Donors.of(folded, counts)
     pooled = folded.sample(min(weight_rows, _MOST_POOLED_CELLS // folded.states))
     ensemble, correction = Ensemble.fit(members, _left_out_inputs(members, folded, donors, pooled), folded.folds)
@@ -149,6 +186,12 @@ def fit_predictor(rows: Training, kernel_rows: int, weight_rows: int, draws: int
         )
         fallback = fallback and fallback.masked(keyed_generator(secret))
     return Predictor(canonical, ensemble, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
+
+
+def _fit_smooth(folded: FoldedRows) -> list[Members]:
+    """The members that do not use several cores themselves, side by side."""
+    _ = folded.views  # found once, before the threads that share them start
+    return [member for some in in_parallel(lambda fit: list(fit(folded)), _SMOOTH_MEMBERS) for member in some]
 
 
 def fold_count(rows: Training) -> int:

@@ -1,4 +1,4 @@
-"""The Numba loops that grow a tree. `stack.walking` says what its nodes mean, and `stack.trees.Cells` what a cell is."""
+"""The Numba loops that grow a tree. `stack.walking` says what its nodes mean, and `stack.cells` what a cell is."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,9 +71,20 @@ def _gain(slope: float, curve: float, whole_slope: float, whole_curve: float, ri
 
 @inlined
 def _best_prefix(
-    histogram: Table, order: Codes, whole: Vector, room: Table, ridge: float, least: float, first: int, stride: int
+    histogram: Table,
+    order: Codes,
+    whole: Vector,
+    room: Table,
+    ridge: float,
+    least: float,
+    first: int,
+    stride: int,
+    direction: int,
 ) -> tuple[float, int]:
-    """The greatest gain from setting apart the first few cells in this order, and how many those are."""
+    """The greatest gain from setting apart the first few cells in this order, and how many those are.
+
+    Times `direction`, the value of those cells may not exceed that of the rest.
+    """
     slopes, curves, gains, weights = room[0], room[1], room[2], room[3]
     tried, weight = (len(order) - 2 - first) // stride + 1, 0.0
     for place in range(tried):
@@ -90,6 +101,12 @@ def _best_prefix(
             gains[place] += _gain(slopes[place], curves[place], whole_slope, whole_curve, ridge)
             weights[place] += curves[place]
         weight += whole_curve
+    for place in range(tried if direction else 0):
+        below, above = (
+            slopes[place] / (curves[place] + ridge),
+            (whole[0] - slopes[place]) / (whole[1] - curves[place] + ridge),
+        )
+        gains[place] *= direction * below <= direction * above
     best, chosen = 0.0, 0
     for place in range(tried):
         if gains[place] > best and min(weights[place], weight - weights[place]) >= least * (1 - _TIE):
@@ -123,10 +140,10 @@ def _squares(sums: Table, pairs: Pairs) -> float:
 def _rule(order: Codes, taken: int, gap: int, lowest: Bytes, is_category: bool) -> int:
     """The rule that holds for the first `taken` cells of the order. A threshold lies midway across empty cells."""
     if is_category:
-        bits = 0
+        bits = np.int64(0)
         for cell in order[:taken]:
             bits |= 1 << (cell - gap)
-        return bits
+        return int(bits)
     last, following = order[taken - 1], order[taken]
     bound = 1 if last == gap else 255 if following == gap else lowest[(last + following + 1) // 2]
     return bound - 1 + 255 * 256 if order[-1] == gap else bound
@@ -150,6 +167,7 @@ def _partition(pairs: Pairs, spare: Pairs, codes: Bytes, rule: int, is_category:
 def grow(
     by_column: Bytes,
     is_category: Mask,
+    direction: Codes,
     coarse: tuple[Codes, Codes, Bytes, NDArray[np.uint16]],
     rows: Codes,
     sums: Table,
@@ -159,6 +177,7 @@ def grow(
     """One tree's nodes and their values, level by level, and its depth.
 
     `sums` holds, for each of `rows`, the loss's downward slope and its curvature for each output in turn.
+    For each column, `direction` is 1 if the value must never fall as its code rises, -1 for the reverse, or 0.
     `shape` is the greatest depth, the columns and thresholds tried at a node, the ridge and the least leaf.
     It grows depth first, so that few histograms are held. That of the larger child is its parent's less the other's.
     """
@@ -207,7 +226,9 @@ def grow(
             for gaps_last in range(1 + (order[0] == gap and not is_category[column])):
                 filled[present], order = gap, filled[gaps_last : present + gaps_last]
                 first = (seed >> 4) % stride if stride > 1 else 0
-                gain, taken = _best_prefix(histogram, order, whole, room, ridge, least, first, stride)
+                gain, taken = _best_prefix(
+                    histogram, order, whole, room, ridge, least, first, stride, direction[column]
+                )
                 if gain - chance > best * (1 + _TIE):
                     best, nodes[node, _COLUMN], nodes[node, _LEFT] = gain - chance, column, count
                     nodes[node, _RULE] = _rule(order, taken, gap, lowest, is_category[column])
@@ -233,11 +254,11 @@ def grow(
                 rest[place] -= part[place]
         nodes[count, _DEPTH] = nodes[count + 1, _DEPTH] = depth + 1
         waiting[top - 1], waiting[top], count = larger, smaller, count + 2
-    return _by_level(nodes[:count], value)
+    return _by_level(nodes[:count], value, direction)
 
 
 @kernel
-def _by_level(grown: NDArray[np.int64], grown_value: Table) -> tuple[NDArray[np.int64], Table, int]:
+def _by_level(grown: NDArray[np.int64], grown_value: Table, direction: Codes) -> tuple[NDArray[np.int64], Table, int]:
     nodes, value = np.empty((len(grown), 3), np.int64), np.empty((len(grown), grown_value.shape[1]))
     order, count = np.zeros(len(grown), np.int64), 1
     for node in range(len(grown)):
@@ -248,4 +269,25 @@ def _by_level(grown: NDArray[np.int64], grown_value: Table) -> tuple[NDArray[np.
         if grown[source, _RULE]:
             nodes[node, 2], order[count], order[count + 1] = count, grown[source, _LEFT], grown[source, _LEFT] + 1
             count += 2
+    if direction.any():
+        _make_monotone(nodes, value[:, 0], direction)
     return nodes, value, grown[order[-1], _DEPTH]
+
+
+@kernel
+def _make_monotone(nodes: NDArray[np.int64], value: Vector, direction: Codes) -> None:
+    """Below a split on a column with a direction, keep all of one side's values under all of the other's."""
+    least, most = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
+    for node in range(len(nodes)):
+        value[node], sign, left = (
+            min(max(value[node], least[node]), most[node]),
+            direction[nodes[node, 0]],
+            nodes[node, 2],
+        )
+        if left == node:
+            continue
+        least[left] = least[left + 1] = least[node]
+        most[left] = most[left + 1] = most[node]
+        if sign:
+            middle = min(max((value[left] + value[left + 1]) / 2, least[node]), most[node])
+            least[left + (sign < 0)] = most[left + (sign > 0)] = middle  # the rule holds for the lower codes

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.optimize import isotonic_regression, minimize
 
-from bayes_decide.core.bayes import log_posterior, log_sum_exp
+from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.numerics import peak
 from bayes_decide.models.stack.columns import Binning
@@ -67,7 +66,13 @@ def _fit(label: str, folded: FoldedRows, curved: bool) -> Iterator[Members]:
     offset, slopes = _ridge_path(
         (design.terms - center).astype(np.float32), folded.rows.state[chosen], folded.weight(chosen), seen, log_shares
     )
-    yield design.member(label, offset - center @ slopes, slopes)
+    member = design.member(label, offset - center @ slopes, slopes)
+    for column in np.flatnonzero(folded.direction):
+        size, is_rising = folded.binning.sizes[column], folded.direction[column] > 0
+        shares = folded.binning.shares[column, 1:size] + 1e-9
+        for effects in member.effects[:, member.starts[column] :, 0]:
+            effects[1:size] = isotonic_regression(effects[1:size], weights=shares, increasing=is_rising).x
+    yield member
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import numpy as np
 from bayes_decide.core.rows import ranks_within, unit_states
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.numerics import fair_quota
+from bayes_decide.models.stack.cells import Cells
 from bayes_decide.models.stack.columns import Binning, Bytes, View
 from bayes_decide.tables.moments import Moments
 from bayes_decide.tables.training import Training
@@ -85,6 +86,9 @@ class FoldedRows:
     binning: Binning
     fold: Codes
     kernel_rows: int
+    monotone: Codes | None = None
+    """For each column, 1 if the second state's odds must never fall as it rises, -1 for the reverse, or 0."""
+    _cells: dict[int, list[Cells]] = field(default_factory=dict, init=False)
 
     @cached_property
     def binned(self) -> BinnedRows:
@@ -94,6 +98,15 @@ class FoldedRows:
     @cached_property
     def by_column(self) -> Bytes:
         return np.ascontiguousarray(self.binned.codes.T)
+
+    @cached_property
+    def direction(self) -> Codes:
+        return np.zeros(self.rows.x.shape[1], dtype=np.intp) if self.monotone is None else self.monotone
+
+    def cells(self, most: int) -> list[Cells]:
+        if most not in self._cells:
+            self._cells[most] = Cells.several(self.by_column, self.binning, most)
+        return self._cells[most]
 
     @cached_property
     def folds(self) -> int:
@@ -135,6 +148,8 @@ class FoldedRows:
     @cached_property
     def views(self) -> list[View]:
         """One of the columns as they are and, if any is numeric, one of their Yeo-Johnson transforms."""
+        if self.monotone is not None:  # no member that needs one can be held to a direction
+            return []
         chosen, flags = self.sample(_VIEW_ROWS), ((False, True),) * len(self.binned.telling)
         x = self.binned[chosen].flagged
         measured = (~np.isnan(x)).mean(axis=0)

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
-from bayes_decide.core.bayes import log_posterior, posterior
-from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.bayes import log_posterior
+from bayes_decide.core.blocks import in_parallel
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.models.stack.columns import Binning, Bytes
+from bayes_decide.models.stack.cells import Cells
+from bayes_decide.models.stack.columns import Bytes
 from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, as_scores, indicators
 
 MOST_STATES = 40
@@ -22,9 +22,9 @@ MOST_STATES = 40
 _ROUNDS_A_CHECK = 10
 _MOST_ROUNDS = 500
 _PATIENCE, _LEAST_FALL = 2, 5e-4
-_MOST_ROWS_A_TREE = 100_000
+_SHARE_A_TREE, _MOST_ROWS_A_TREE = 0.6, 100_000
 _FOREST_TREES = 80
-_MOST_WAYS, _COLUMNS_A_TREE, _FOREST_CELLS = 8, (96, 250), 48
+_FOREST_CELLS = 48
 _MOST_FOREST_ROWS = 20_000
 
 
@@ -39,53 +39,24 @@ class TreeOptions(NamedTuple):
     """In total curvature."""
 
 
-class Cells(NamedTuple):
-    """Some columns, with runs of each one's codes merged into cells. All the columns' cells are numbered together."""
-
-    columns: Codes
-    starts: Codes
-    """Each column's first cell, which is that of its gaps; and last, the number of cells."""
-    lowest: Bytes
-    """Each cell's least code."""
-    of_rows: NDArray[np.uint16]
-    """By (obs, column)."""
-
-    @classmethod
-    def several(cls, folded: FoldedRows, most: int) -> list[Self]:
-        """Several ways to cut each number into at most that many cells, each with its edges at other places."""
-        rng, sizes = np.random.default_rng(most), folded.binning.sizes
-        width = np.where(folded.binning.is_category, 1, np.maximum((sizes - 1) / most, 1))
-        ways, ways_of_columns = min(math.ceil(width.max() - 0.1), _MOST_WAYS), list[Self]()
-        parts = math.ceil(len(sizes) / np.clip(3 * math.sqrt(len(sizes)), *_COLUMNS_A_TREE))
-        shift = rng.random(len(sizes))
-        for way in range(ways if parts == 1 else max(ways, 3)):
-            offset = (shift + way / ways) % 1
-            cell = 1 + (np.arange(-1, 255)[:, None] / width + offset).astype(np.intp).T
-            cell[:, 0] = 0
-            for columns in np.array_split(rng.permutation(len(sizes)), parts):
-                own = [cell[column, : sizes[column]] for column in columns]
-                starts = np.cumsum([0, *(part[-1] + 1 for part in own)])
-                lowest = np.concatenate([np.flatnonzero(np.diff(part, prepend=-1)) for part in own]).astype(np.uint8)
-                tables = (cell[columns] + starts[:-1, None]).astype(np.uint16)
-                of_rows = np.array([table.take(folded.by_column[c]) for table, c in zip(tables, columns, strict=True)])
-                ways_of_columns.append(cls(columns, starts, lowest, np.ascontiguousarray(of_rows.T)))
-        return ways_of_columns
-
-
 class Tree(NamedTuple):
     nodes: NDArray[np.int64]
     value: Table
     depth: int
 
     @classmethod
-    def grown(cls, folded: FoldedRows, cells: list[Cells], rows: Codes, sums: Table, shape: TreeOptions, seed: int) -> Self:
+    def grown(
+        cls, folded: FoldedRows, cells: list[Cells], rows: Codes, sums: Table, shape: TreeOptions, seed: int
+    ) -> Self:
         """One tree on these rows. `stack.growing.grow` describes the arguments."""
         from bayes_decide.models.stack.growing import grow
 
         if folded.rows.weight is not None:
             sums = sums * folded.weight(rows)[:, None]
         chosen = (*cells[seed % len(cells)],)
-        return cls(*grow(folded.by_column, folded.binning.is_category, chosen, rows, sums, (*shape,), seed))
+        return cls(
+            *grow(folded.by_column, folded.binning.is_category, folded.direction, chosen, rows, sums, (*shape,), seed)
+        )
 
     def add_to(self, total: Table, by_column: Bytes, is_category: Mask, factor: float) -> None:
         from bayes_decide.models.stack.walking import walk
@@ -154,14 +125,10 @@ class Boosted(Members):
         return self.step * self.trees.mean(codes, None if without is None else self.fold == without)
 
 
-def fit_shallow_boosting(folded: FoldedRows) -> Iterator[Members]:
+def fit_boosting(folded: FoldedRows) -> Iterator[Members]:
     if folded.states <= MOST_STATES:
-        yield boosted("shallow boosted trees", folded, *shallow_trees(folded), lambda: _LogLoss(folded))
-
-
-def fit_deep_boosting(folded: FoldedRows) -> Iterator[Members]:
-    if folded.states <= MOST_STATES:
-        yield boosted("deep boosted trees", folded, *deep_trees(folded), lambda: _LogLoss(folded))
+        kinds = {"shallow boosted trees": shallow_trees(folded), "deep boosted trees": deep_trees(folded)}
+        yield from boosted(*(Boosting(label, folded, *kinds[label], lambda: _LogLoss(folded)) for label in kinds))
 
 
 def shallow_trees(folded: FoldedRows) -> tuple[TreeOptions, float]:
@@ -177,7 +144,7 @@ def deep_trees(folded: FoldedRows) -> tuple[TreeOptions, float]:
 
 def _depth(folded: FoldedRows) -> int:
     """The depth at which a tree has about as many leaves as a leaf has rows."""
-    return min(round(math.log2(len(folded.fold)) / 2), 9)
+    return min(round(math.log2(len(folded.fold)) / 2), 8)
 
 
 def _columns(folded: FoldedRows, share: float) -> int:
@@ -187,7 +154,7 @@ def _columns(folded: FoldedRows, share: float) -> int:
 
 def _thresholds(folded: FoldedRows) -> int:
     """How many to try in a column. With few rows, fewer thresholds give a smoother and better fit."""
-    return max(len(folded.fold) // 150, 16)
+    return int(np.clip(len(folded.fold) // 150, 16, 127))
 
 
 def _rate_factor(folded: FoldedRows) -> float:
@@ -225,47 +192,78 @@ class _LogLoss(Objective):
         return -log_posterior(as_scores(self.start + total)[0])[np.arange(len(rows)), self.state[rows]]
 
 
-def boosted(
-    label: str,
-    folded: FoldedRows,
-    shape: TreeOptions,
-    rate: float,
-    objective: Callable[[], Objective],
-    most_rounds: int = _MOST_ROUNDS,
-) -> Boosted:
-    """All the folds advance together, until the loss on the rows that they leave out has stopped falling."""
-    cells = Cells.several(folded, shape.thresholds)
-    runs = [_BoostingRun(folded, cells, fold, shape, rate, objective()) for fold in range(folded.folds)]
-    losses, least_fall = [np.inf], runs[0].objective.tolerance * folded.weight().sum()
-    while len(losses) * _ROUNDS_A_CHECK <= most_rounds and len(losses) - np.argmin(losses) <= _PATIENCE:
-        loss = sum(in_parallel(_BoostingRun.advance, runs))
-        enough = min(losses) - least_fall if least_fall else (1 - _LEAST_FALL) * min(losses)
-        losses.append(loss if loss < enough else np.inf)
-    rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
-    packed = PackedTrees.of([tree for run in runs for tree in run.trees[:rounds]], folded.binning.is_category)
-    return Boosted(label, packed, np.repeat(np.arange(len(runs)), rounds), rate * rounds)
+class Boosting:
+    """A run for each fold. They advance together, until the loss of the rows that they leave out stops falling."""
+
+    def __init__(
+        self,
+        label: str,
+        folded: FoldedRows,
+        shape: TreeOptions,
+        rate: float,
+        objective: Callable[[], Objective],
+        most_rounds: int = _MOST_ROUNDS,
+    ) -> None:
+        self.label, self.folded, self.shape, self.rate = label, folded, shape, rate
+        self.most_rounds, self.losses = most_rounds, [np.inf]
+        self.runs = [_BoostingRun(self, fold, objective()) for fold in range(folded.folds)]
+
+    @property
+    def is_done(self) -> bool:
+        checks = len(self.losses)
+        return bool(checks * _ROUNDS_A_CHECK > self.most_rounds or checks - np.argmin(self.losses) > _PATIENCE)
+
+    def check(self) -> None:
+        loss, least = sum(run.loss for run in self.runs), min(self.losses)
+        fall = sum(run.objective.tolerance * self.folded.weight(run.unseen).sum() for run in self.runs)
+        self.losses.append(loss if loss < (least - fall if fall else (1 - _LEAST_FALL) * least) else np.inf)
+
+    def result(self) -> Boosted:
+        rounds = int(np.argmin(self.losses)) * _ROUNDS_A_CHECK
+        trees = [tree for run in self.runs for tree in run.trees[:rounds]]
+        packed = PackedTrees.of(trees, self.folded.binning.is_category)
+        return Boosted(self.label, packed, np.repeat(np.arange(len(self.runs)), rounds), self.rate * rounds)
+
+
+def boosted(*jobs: Boosting) -> list[Boosted]:
+    """The runs of several share the cores more evenly than those of one."""
+    while going := [job for job in jobs if not job.is_done]:
+        in_parallel(_BoostingRun.advance, [run for job in reversed(going) for run in job.runs])
+        for job in going:
+            job.check()
+    return [job.result() for job in jobs]
 
 
 class _BoostingRun:
     """Boosting on the rows outside one fold."""
 
-    def __init__(self, folded: FoldedRows, cells: list[Cells], fold: int, shape: TreeOptions, rate: float, objective: Objective) -> None:
-        self.folded, self.cells, self.shape, self.rate, self.objective = folded, cells, shape, rate, objective
-        self.seen, self.unseen = np.flatnonzero(folded.fold != fold), np.flatnonzero(folded.fold == fold)
-        self.total = np.zeros((len(folded.fold), objective.outputs))
-        self.rng = np.random.default_rng([fold, shape.depth])
+    def __init__(self, job: Boosting, fold: int, objective: Objective) -> None:
+        self.folded, self.shape, self.rate, self.objective = job.folded, job.shape, job.rate, objective
+        self.cells, own = job.folded.cells(job.shape.thresholds), job.folded.fold == fold
+        self.seen, self.unseen = np.flatnonzero(~own), np.flatnonzero(own)[:_MOST_ROWS_A_TREE]
+        self.total, self.loss = np.zeros((len(own), self.objective.outputs)), np.inf
+        self.rng = np.random.default_rng([fold, self.shape.depth])
         self.trees: list[Tree] = []
 
-    def advance(self) -> float:
-        """Add some trees, and give the loss of the fold."""
-        folded, share = self.folded, min(0.6, _MOST_ROWS_A_TREE / len(self.seen))
+    def _sampled(self) -> Codes:
+        """The rows are shuffled, so of very many, a run of them is a fair sample, and is quick to read."""
+        if _SHARE_A_TREE * len(self.seen) <= _MOST_ROWS_A_TREE:
+            return self.seen.compress(self.rng.random(len(self.seen), np.float32) < _SHARE_A_TREE)
+        start = self.rng.integers(len(self.seen))
+        return np.append(
+            self.seen[: max(start + _MOST_ROWS_A_TREE - len(self.seen), 0)], self.seen[start:][:_MOST_ROWS_A_TREE]
+        )
+
+    def advance(self) -> None:
+        """Add some trees, and find the loss of the fold."""
+        folded = self.folded
         for _ in range(_ROUNDS_A_CHECK):
-            rows = self.seen.compress(self.rng.random(len(self.seen), np.float32) < share)
+            rows = self._sampled()
             sums, seed = self.objective.sums(rows, self.total.take(rows, axis=0)), int(self.rng.integers(1, 2**30))
             self.trees.append(Tree.grown(folded, self.cells, rows, sums, self.shape, seed))
             self.trees[-1].add_to(self.total, folded.by_column, folded.binning.is_category, self.rate)
-        losses = self.objective.losses(self.unseen, self.total[self.unseen])
-        return float((folded.weight(self.unseen) * losses).sum())
+        losses = self.objective.losses(self.unseen, self.total.take(self.unseen, axis=0))
+        self.loss = float((folded.weight(self.unseen) * losses).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,7 +302,7 @@ def grow_forest(folded: FoldedRows, targets: Table, shape: TreeOptions, trees: i
     turns = [rng.permutation(left_out) for _ in range(trees // folded.folds)]
     unseen = np.array([np.roll(turn, shift) for turn in turns for shift in range(folded.folds)])
 
-    cells = Cells.several(folded, _FOREST_CELLS)
+    cells = folded.cells(_FOREST_CELLS)
 
     def grown(place: int) -> Tree:
         rows = np.flatnonzero(~unseen[place][folded.fold])

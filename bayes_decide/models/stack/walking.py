@@ -8,9 +8,9 @@ bound`; a shift of 255 moves gaps from below all values to above them. A leaf ha
 import numpy as np
 from numpy.typing import NDArray
 
-from bayes_decide.tables.lanes import inlined, lane_kernel
 from bayes_decide.core.types import Codes, Mask, Table
 from bayes_decide.models.stack.columns import Bytes
+from bayes_decide.tables.lanes import inlined, lane_kernel
 
 _BLOCK_ROWS, _FEWEST_SWEPT = 2048, 32
 
