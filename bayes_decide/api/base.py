@@ -29,10 +29,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, fitted: FittedModel) -> Self:
         self._fit = fitted
-        self.n_features_in_ = len(fitted.features)
+        names = fitted.schema.read_columns
+        self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
-        if fitted.schema.named and all(isinstance(name, str) for name in fitted.features):
-            self.feature_names_in_ = np.array(fitted.features, dtype=object)
+        if fitted.schema.named and all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
     @property

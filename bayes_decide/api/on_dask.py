@@ -26,11 +26,12 @@ from bayes_decide.core.types import Array, ColumnLike, FrameLike, GroupsLike, La
 from bayes_decide.decision.policy import Policy, check_takes_class_prior, has_limits
 from bayes_decide.evaluation.frames import decision_columns, to_frame
 from bayes_decide.fitted.decisions import decide_rows, predict_rows, under_own_policy
-from bayes_decide.fitted.fitting import Settings, fit_batches
+from bayes_decide.fitted.fitting import Settings
 from bayes_decide.fitted.model import FittedModel, fixed_seed
 from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
 from bayes_decide.fitted.scores import Normalize, held_out_trials, probabilities
-from bayes_decide.tables.batches import Batches, Counted
+from bayes_decide.fitted.streamed import fit_streamed
+from bayes_decide.tables.batches import Batches, Counted, Sampling
 from bayes_decide.tables.weights import WeightsLike
 
 type Partition = pd.DataFrame | Array
@@ -45,23 +46,27 @@ def fit(
     states: Labels,
     sample_weight: WeightsLike | None,
 ) -> FittedModel:
-    """One pass over the partitions. Every task is pure, so a lost worker's share is simply done again."""
+    """Every task is pure, so a lost worker's share is simply done again."""
     if sample_weight is not None:
         raise NotSupportedError("sample_weight= needs the rows in memory.", "Use X.compute(), or a sample.")
     if (groups is not None and groups is not False) or data is not None or states or y is None:
         raise NotSupportedError("groups=, data= and states= need the rows in memory.", "Use X.compute(), or a sample.")
     settings.family.check_mergeable()
-    tasks = [
-        task(_summarize, rows, labels, settings.family.counted_columns, (settings.seed, place))
-        for place, (rows, labels) in enumerate(partitions(X, y))
-    ]
-    if (batches := tree_sum(tasks)) is None:
-        raise ValueError("X has no rows. Give at least one.")
-    return fit_batches(settings, batches, is_separate=groups is False)
+    counted, parts = settings.family.counted_columns, list(enumerate(partitions(X, y)))
+
+    def sampled(sampling: Sampling | None) -> Batches:
+        tasks = [task(_summarize, *part, counted, (settings.seed, place), sampling) for place, part in parts]
+        if (batches := tree_sum(tasks)) is None:
+            raise ValueError("X has no rows. Give at least one.")
+        return batches
+
+    return fit_streamed(settings, sampled(None), sampled, is_separate=groups is False)
 
 
-def _summarize(rows: Partition, labels: ColumnLike, counted: Counted, seed: tuple[int, int]) -> Batches | None:
-    return Batches.of(rows, labels, counted, seed) if len(rows) else None
+def _summarize(
+    rows: Partition, labels: ColumnLike, counted: Counted, seed: tuple[int, int], sampling: Sampling | None
+) -> Batches | None:
+    return Batches.of(rows, labels, counted, seed, sampling=sampling) if len(rows) else None
 
 
 def predict_proba(model: FittedModel, X: Lazy, normalize: Normalize) -> LazyResult:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -30,6 +30,7 @@ from bayes_decide.models.catalog import Model
 from bayes_decide.models.feedback.family import FeedbackModel
 from bayes_decide.models.polynomial import Polynomial
 from bayes_decide.tables.censoring import CENSORED_NOTE
+from bayes_decide.tables.derived import learn_derived
 from bayes_decide.tables.io.columns import MISSING_NUMBER, Column
 from bayes_decide.tables.io.conventions import spelling
 from bayes_decide.tables.io.reading import Sheet, kind_of, typed
@@ -105,8 +106,13 @@ def _regression(model: Model) -> RegressionModel:
     return Polynomial() if model == "line" else cast(RegressionModel, model)
 
 
-def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Series | None = None) -> Cases:
-    """The rows that have a state, with each column in the role that the options give it."""
+def read_cases(
+    sheet: Sheet, options: Learning, decimal: str | None, time: pd.Series | None = None, *, derives: bool = False
+) -> Cases:
+    """The rows that have a state, with each column in the role that the options give it.
+
+    With `derives`, the features include the dates and text from which the model will derive some.
+    """
     amounts = options if isinstance(options, Amounts) else Amounts()
     log = None
     if isinstance(options, Feedback) and options.action is not None:
@@ -137,7 +143,7 @@ def read_cases(sheet: Sheet, options: Learning, decimal: str | None, time: pd.Se
     notes = dict.fromkeys(column_names(sheet, options.ignore), _IGNORED_NOTE)
     notes |= {str(column.name): note for column, note in roles if column is not None}
     notes |= {} if log is None else log.notes
-    x, left_out = _read_features(sheet, options, notes)
+    x, left_out = _read_features(sheet, options, notes, derives and log is None)
     notes |= left_out
 
     names = [name for name, note in notes.items() if note == IDENTIFIER_NOTE and groups is None and options.groups]
@@ -181,13 +187,17 @@ def _feedback_loss(sheet: Sheet, options: Learning, is_amount: bool, decimal: st
     return loss
 
 
-def _read_features(sheet: Sheet, options: Learning, taken: Container[str]) -> tuple[pd.DataFrame, dict[str, str]]:
+def _read_features(
+    sheet: Sheet, options: Learning, taken: Mapping[str, str], derives: bool
+) -> tuple[pd.DataFrame, dict[str, str]]:
     """The features among the columns that are not `taken`, and a note on why each of the rest is left out."""
     only = column_names(sheet, options.columns)
     stated = sheet.given_kinds(column_names(sheet, options.categorical), column_names(sheet, options.numeric))
-    features, kinds, notes = {}, {}, {}
+    features, kinds, notes, others = {}, {}, {}, {}
     sheet.cast_ahead(name for name in only or sheet.columns if name not in taken)
     for name, column in sheet.columns.items():
+        if taken.get(name) == TIME_NOTE and (name in only or not only) and kind_of(column) == "date":
+            others[name] = "date"
         if name in taken:
             continue
         if only and name not in only:
@@ -198,9 +208,17 @@ def _read_features(sheet: Sheet, options: Learning, taken: Container[str]) -> tu
             kind = "number" if column.is_numeric() else "category"
         if kind in FEATURE_KINDS:
             features[name], kinds[name] = typed(sheet, name, kind), kind
+        else:
+            others[name] = kind
+    cells = pd.DataFrame({name: sheet[name].cells for name in others if derives})
+    sources = {source for one in learn_derived(cells, others) for source in one.sources}
+    for name, kind in others.items():
+        if name in sources:
+            features[name], kinds[name] = cells[name], kind
+        if name in sources or name in taken:
             continue
         notes[name] = f"left out: {kind}"
-        option = "--categorical" if column.cast is None else "--numeric"
+        option = "--categorical" if sheet[name].cast is None else "--numeric"
         notify(
             f"Column {name!r} is left out of the model: {kind}. It passes through to the decisions unchanged."
             + (f" To use it, add {option} {name!r}." if kind in ("identifier", "date") else "")

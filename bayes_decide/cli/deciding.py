@@ -74,7 +74,7 @@ def run_decide(options: DecideOptions) -> None:
                 )
             _note_streamed(decide_streamed(options, model, decide, partial(_tally, policy)), options)
             return
-        sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
+        sheet = Sheet.read(options.data, read_options(options, model.read_options), model.schema.read_columns)
         table = decide(sheet)
     _write(table, _tally(policy, table), options, output_style(sheet, options))
 
@@ -82,7 +82,7 @@ def run_decide(options: DecideOptions) -> None:
 def _plan(model: FittedModel, policy: Policy, options: DecideOptions) -> Plan:
     if not model.has_classes or options.class_prior == "estimate":
         raise ValueError("--prices is for a model of classes, whose class prior is not to be estimated. Drop it.")
-    return Plan(model, policy, read_prices(str(options.prices), model.features, options.decimal))
+    return Plan(model, policy, read_prices(str(options.prices), model.schema.inputs, options.decimal))
 
 
 def _tally(policy: Policy, table: pd.DataFrame) -> dict[Label, int]:

@@ -21,7 +21,7 @@ from bayes_decide.cli.inputs import (
 from bayes_decide.cli.logs import check_no_log
 from bayes_decide.cli.options import CompareOptions, FitOptions
 from bayes_decide.cli.policy import default_loss_note, rule_keywords
-from bayes_decide.cli.streaming import should_stream, summarize_streamed
+from bayes_decide.cli.streaming import should_stream, summarized
 from bayes_decide.cli.terminal import note, say, show_json, show_table, show_text
 from bayes_decide.cli.times import backtest_of, check_time_options, read_times
 from bayes_decide.core.amount_costs import AMOUNT
@@ -33,9 +33,11 @@ from bayes_decide.core.types import Labels
 from bayes_decide.decision.policy import Policy, as_policy, is_plain, period_columns
 from bayes_decide.fitted.comparison import USUAL_FIGURES, Comparison, compare_fitted
 from bayes_decide.fitted.description import column_notes
-from bayes_decide.fitted.fitting import Settings, fit_batches
+from bayes_decide.fitted.fitting import Settings
 from bayes_decide.fitted.scores import has_costs_for, training_columns
+from bayes_decide.fitted.streamed import fit_streamed
 from bayes_decide.models.catalog import Model, as_family
+from bayes_decide.models.stack.family import Stack
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
@@ -87,7 +89,7 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
     if options.amount or options.action or not should_stream(options.data, options):
         sheet = _read_sheet(options)
         time = None if options.time is None else read_times(sheet, options.time, options.date_format)
-        cases = read_cases(sheet, options, options.decimal, time)
+        cases = read_cases(sheet, options, options.decimal, time, derives=model == "auto" or isinstance(model, Stack))
         states = AMOUNT if options.amount else factorize(cases.y.to_numpy())[1]
         policy = _policy(
             cases.loss, states, replace(options, per=options.per and sheet[options.per].name), sheet.columns
@@ -105,11 +107,10 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
             cases.fit(model, options.seed, class_prior_option(options.class_prior, states), options.gaps), policy
         )
         return clf, None if time is None else training_columns(fitted_model(clf))[time.name]
-    head, batches = summarize_streamed(options, as_family(model))
-    class_prior = class_prior_option(options.class_prior, batches.states())
-    fitted = fit_batches(
-        Settings.of(model, options.seed, head.loss, class_prior, options.gaps), batches, is_separate=not options.groups
-    )
+    with summarized(options, as_family(model)) as (head, batches, resample):
+        class_prior = class_prior_option(options.class_prior, batches.states())
+        settings = Settings.of(model, options.seed, head.loss, class_prior, options.gaps)
+        fitted = fit_streamed(settings, batches, resample, is_separate=not options.groups)
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
     return _following(
         with_fitted(clf, head.noted(fitted)), _policy(head.loss, fitted.states, options, head.x.columns)
@@ -138,7 +139,8 @@ def _read_sheet(options: FitOptions | CompareOptions) -> Sheet:
 
 def run_compare(options: CompareOptions) -> None:
     check_files(None, options.data, options.loss)
-    cases, models = read_cases(_read_sheet(options), options, options.decimal), {}
+    derives, models = "auto" in (options.model or _COMPARED), {}
+    cases = read_cases(_read_sheet(options), options, options.decimal, derives=derives)
     for name in options.model or _COMPARED:
         with working(f"Fitting {name}"):
             models[name] = fitted_model(cases.fit(model_option(name), options.seed, gaps=options.gaps))

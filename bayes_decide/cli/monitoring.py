@@ -33,7 +33,7 @@ def run_monitor(options: MonitorOptions) -> None:
     model = fitted_model(clf)
     if not len(model.examples.x) and not model.has_no_labels:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
-    sheet = Sheet.read(options.data, read_options(options, model.read_options), model.features)
+    sheet = Sheet.read(options.data, read_options(options, model.read_options), model.schema.read_columns)
     result = watch(model, sheet, options, getattr(clf, "weighting", None))
     if options.as_json:
         show_json(_figures(result))

@@ -51,7 +51,7 @@ from bayes_decide.report.numbers import quoted
 from bayes_decide.tables.io.conventions import Names, require
 from bayes_decide.tables.io.reading import Sheet, kind_of
 from bayes_decide.tables.logs import read_log
-from bayes_decide.tables.schema import DATE_NOTE, Role
+from bayes_decide.tables.schema import DATE_NOTES, Role
 from bayes_decide.tables.weights import weighted_trials
 
 
@@ -76,7 +76,7 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
     if options.data is not None:
         model = _with_training_columns(model, policy, old, options)
     if options.test is not None:
-        sheet = Sheet.read(options.test, read_options(options, model.read_options), model.features)
+        sheet = Sheet.read(options.test, read_options(options, model.read_options), model.schema.read_columns)
     columns = list(training_columns(model) if sheet is None else sheet.columns)
     by = [_column(name, columns, "--by", model) for name in options.by or ()]
     if periods := [_column(str(name), columns, "--per", model) for name in period_columns(policy)]:
@@ -105,7 +105,7 @@ def _with_training_columns(
 ) -> FittedModel:
     """The file's rows are checked against the model's own, so that another file cannot stand in for them."""
     with quietly():  # the fit gave these notices
-        sheet = Sheet.read(str(options.data), read_options(options, model.read_options), model.features)
+        sheet = Sheet.read(str(options.data), read_options(options, model.read_options), model.schema.read_columns)
         features, own = sheet.features(model.schema), loo_trials(model)
     is_same = model.index.isin(features.index).all()
     if not is_same or not are_training_rows(model, model.read(features.loc[model.index])[0], own.codes):
@@ -121,7 +121,7 @@ def _columns_beside(
     model: FittedModel, policy: Policy, old: Decider | None, sheet: Sheet, options: ReportOptions
 ) -> dict[str, pd.Series]:
     """The dates, and the columns that subgroups, limits, costs and the decisions to compare with ask for."""
-    times = model.schema.noted(DATE_NOTE, TIME_NOTE)
+    times = model.schema.noted(*DATE_NOTES, TIME_NOTE)
     beside = kept_columns(sheet, [str(name) for name in times if sheet.names.find(name)])
     beside |= asked_columns(
         sheet, [name for name in (sheet[str(name)].name for name in options.by or ()) if name not in model.features]

@@ -1,10 +1,12 @@
 """Files larger than memory, read part by part."""
 
+import contextlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -16,7 +18,7 @@ from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.contract import Family
-from bayes_decide.tables.batches import Batches, Counted
+from bayes_decide.tables.batches import Batches, Counted, Sampling
 from bayes_decide.tables.io.parts import PartedFile, ReadPart
 from bayes_decide.tables.io.reading import Sheet
 from bayes_decide.tables.io.writing import write_parts
@@ -31,8 +33,9 @@ def should_stream(data: str, options: Streaming) -> bool:
     return path.is_dir() or (path.is_file() and path.stat().st_size > _LARGE)
 
 
-def summarize_streamed(options: FitOptions, family: Family) -> tuple[Cases, Batches]:
-    """The file's first cases, which say what each column is, and the statistics of all its rows when read that way."""
+@contextlib.contextmanager
+def summarized(options: FitOptions, family: Family) -> Iterator[tuple[Cases, Batches, Callable[[Sampling], Batches]]]:
+    """The file's first cases, which say what each column is; all its rows' statistics; and a way to sample more."""
     if options.group:
         raise ValueError("--group needs all the rows in memory. Add --no-stream, or fit on a sample of the groups.")
     if options.time or options.weights:
@@ -49,12 +52,15 @@ def summarize_streamed(options: FitOptions, family: Family) -> tuple[Cases, Batc
         }
         units, states = file.head.conventions["units"], tuple(head.y.unique())
         reader = shared(_PartReader(levels, units, str(head.y.name), states, family.counted_columns))
-        batches = tree_sum(
-            [task(_PartReader.summarize, reader, part, (options.seed, place)) for place, part in enumerate(file.parts)]
-        )
-    assert batches is not None  # the head has labeled rows
-    loss = loss_option(options.loss, options.decimal, batches.states(), file.head.columns)
-    return replace(head, loss=loss), batches
+
+        def sampled(sampling: Sampling | None) -> Batches:
+            parts = enumerate(file.parts)
+            tasks = [task(_PartReader.summarize, reader, part, (options.seed, at), sampling) for at, part in parts]
+            return cast(Batches, tree_sum(tasks))  # the head has labeled rows
+
+        batches = sampled(None)
+        loss = loss_option(options.loss, options.decimal, batches.states(), file.head.columns)
+        yield replace(head, loss=loss), batches, sampled
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class _PartReader:
     states: Labels
     counted: Counted
 
-    def summarize(self, read: ReadPart, seed: tuple[int, int]) -> Batches | None:
+    def summarize(self, read: ReadPart, seed: tuple[int, int], sampling: Sampling | None) -> Batches | None:
         if (sheet := read()) is None:
             return None
         y = sheet[self.target].categories(self.states)
@@ -77,7 +83,11 @@ class _PartReader:
             else sheet[name].categories(levels, "category")
             for name, levels in self.levels.items()
         }
-        return Batches.of(pd.DataFrame(columns)[y.notna()], y.dropna(), self.counted, seed) if y.notna().any() else None
+        return (
+            Batches.of(pd.DataFrame(columns)[y.notna()], y.dropna(), self.counted, seed, sampling=sampling)
+            if y.notna().any()
+            else None
+        )
 
 
 def decide_streamed(
@@ -97,7 +107,7 @@ def decide_streamed(
 
     with cluster(options.scheduler) as at_once:
         sent_once = shared(decide)
-        file = PartedFile.open(options.data, read_options(options, model.read_options), model.features)
+        file = PartedFile.open(options.data, read_options(options, model.read_options), model.schema.read_columns)
         tasks = [task(_decide, sent_once, part, place) for place, part in enumerate(file.parts)]
         style = output_style(file.head, options)
         with paused() if options.output == "-" and sys.stdout.isatty() else working():

@@ -1,10 +1,7 @@
 """A file's column of dates, and the options of a backtest."""
 
-import warnings
-
 import pandas as pd
 from pandas.api.types import infer_dtype
-from pandas.tseries.api import guess_datetime_format
 
 from bayes_decide.api.base import Estimator, settings_of
 from bayes_decide.cli.options import FitOptions
@@ -12,16 +9,12 @@ from bayes_decide.core.notices import quietly
 from bayes_decide.fitted.backtest import History
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.timeline import Step, Timeline, without_offsets
+from bayes_decide.tables.dates import likely_formats, only_reading
 from bayes_decide.tables.io.columns import ALWAYS_MISSING, as_text
 from bayes_decide.tables.io.reading import Sheet, kind_of
 
 _STEPS = {"hour": "h", "day": "D", "week": "W", "month": "MS", "quarter": "QS", "year": "YS"}
 _YEAR_AND_MONTH = r"((19|20)\d\d(0[1-9]|1[0-2]))?"
-_USUAL_FORMATS = [
-    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y", "%b-%Y", "%b-%y", "%b %Y", "%Ym%m"),
-    *("%d. %m. %Y", "%Y年%m月%d日", "%Y年%m月", "%m/%Y", "%m-%Y", "%m.%Y", "%Y-%b-%d"),
-]
-"""The formats that pandas does not guess."""
 
 
 def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Series:
@@ -39,47 +32,12 @@ def read_times(sheet: Sheet, name: str, date_format: str | None = None) -> pd.Se
     filled = texts[texts.notna() & ~texts.str.lower().isin({"", *ALWAYS_MISSING})]
     if filled.empty:
         raise ValueError(f"Column {column.name!r} is empty, but it must hold dates.")
-    formats = (
-        [date_format.removesuffix("%z").strip()]
-        if date_format
-        else ["ISO8601", *_guessed(filled.iloc[0]), *_USUAL_FORMATS]
-    )
+    formats = [date_format.removesuffix("%z").strip()] if date_format else likely_formats(filled.iloc[0])
     if date_format is None and filled.str.fullmatch(r"\d{4}-?[Qq][1-4]").all():
         dates = pd.Series(pd.PeriodIndex(filled, freq="Q").start_time, filled.index)
     else:
-        dates = _only_reading(formats, filled)
+        dates = only_reading(formats, filled, "--date-format {form}")[0]
     return (dates.reindex(texts.index) - ahead).rename(column.name)
-
-
-def _guessed(text: str) -> list[str]:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = [guess_datetime_format(text, dayfirst=dayfirst) for dayfirst in (True, False)]
-    usual = [form for form in found if form and not form.startswith(("%Y-%d", "%Y/%d", "%Y%d", "%Y.%d"))]
-    return usual + [form.replace("%B", "%b") for form in usual if "%B" in form]  # May could be short or in full
-
-
-def _only_reading(formats: list[str], texts: pd.Series) -> pd.Series:
-    """The dates, if some format reads every text, and all formats that do so agree."""
-
-    def read(cells: pd.Series, form: str) -> pd.Series:
-        return pd.to_datetime(cells, format=form, errors="coerce")
-
-    # A wrong format is slow on a long column, and the first rows rule out most.
-    readings = {form: read(texts, form) for form in formats if not read(texts.head(100), form).hasnans}
-    if not (whole := {form: dates for form, dates in readings.items() if not dates.hasnans}):
-        row = min((read(texts, form).isna() for form in formats), key=pd.Series.sum).idxmax()
-        raise ValueError(
-            f"Row {row}, column {texts.name!r}: {texts[row]!r} does not read as a date like the others. Correct it, "
-            "or give --date-format, such as %d/%m/%Y."
-        )
-    (form, dates), *others = whole.items()
-    for other, other_dates in others:
-        if (differs := dates != other_dates).any():
-            raise ValueError(
-                f"Row {differs.idxmax()}, column {texts.name!r}: {texts[differs].iloc[0]!r} could be either of two "
-                f"dates. Give --date-format {form} or --date-format {other}."
-            )
-    return dates
 
 
 def check_time_options(options: FitOptions) -> None:

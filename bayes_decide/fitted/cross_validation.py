@@ -158,7 +158,7 @@ class Study:
             self.groups = np.zeros(self.rows, dtype=np.intp)
             self.groups[real] = table.groups
         if cases.schema.notes and isinstance(self.x, pd.DataFrame):
-            self.x = self.x.drop(columns=list(cases.schema.notes), errors="ignore")
+            self.x = self.x.drop(columns=[*cases.schema.notes.keys() - cases.schema.read_columns], errors="ignore")
         elif cases.schema.notes:
             self.x = self.x[:, np.array(cases.schema.features)]
 

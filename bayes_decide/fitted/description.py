@@ -110,7 +110,13 @@ def column_notes(model: FittedModel) -> dict[Label, str]:
         elif column not in modeled:
             parts.append(f"{'otherwise ' * (name in telling)}left out, as it is constant or follows from other columns")
         notes[name] = "; ".join(parts)
-    return notes | model.schema.notes
+    notes |= model.schema.notes
+    for one in model.schema.derived:
+        if len(one.names) > 1 or one.owner not in one.names:
+            for name in one.names:
+                notes.pop(name, None)
+            notes[one.owner] = f"{notes[one.owner]}; " * (one.owner in model.features) + f"gives {one.in_words}"
+    return notes
 
 
 def _kind(values: pd.Series, levels: Labels | None) -> str:

@@ -15,7 +15,7 @@ from bayes_decide.core.labels import label_array
 from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import obs_coords
-from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Table, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike, Vector
 from bayes_decide.decision.decide import decisions
 from bayes_decide.decision.policy import Policy, check_takes_class_prior
 from bayes_decide.decision.rule import certain
@@ -65,7 +65,7 @@ def explain(
     log_prior = np.broadcast_to(scores.class_prior.log, probability.shape)
     with quietly():  # the rows themselves have had their notices, and the coalitions' gaps are of our own making
         value, error = _shapley_values(under(model.conditional, policy.class_prior), x, log_prior, stake, coalitions)
-    cells = as_given(model, X, x).astype(object)
+    cells = as_given(model, X, x, model.schema.inputs).astype(object)
     by_state, by_feature = ("obs", "feature", "state"), ("obs", "feature")
     reasons = _reasons(value[..., -1], error[..., -1], by_name(model), top)
     variables = {
@@ -78,10 +78,14 @@ def explain(
         "stake": (("obs", "state"), stake),
         "support": (by_feature, value[..., -1]),
         "support_se": (by_feature, error[..., -1]),
-        "reasons": _labels(("obs", "rank"), label_array((*model.features, None))[reasons]),
+        "reasons": _labels(("obs", "rank"), label_array((*model.schema.inputs, None))[reasons]),
         "value": _labels(by_feature, cells.where(cells.notna(), None).to_numpy(copy=True)),
     }
-    labels = {"feature": label_array(model.features), "state": label_array(model.states), "rank": range(1, top + 1)}
+    labels = {
+        "feature": label_array(model.schema.inputs),
+        "state": label_array(model.states),
+        "rank": range(1, top + 1),
+    }
     return xr.Dataset(variables, obs_coords(scores.index).assign(labels))
 
 
@@ -145,16 +149,16 @@ def _against_typical(
     typical, order = shapley.background(model).x[:_TYPICAL_ROWS], by_name(model)
     design, usual = shapley.design(len(order), coalitions), stakes @ outputs(typical).T
     known, unit, start = (
-        design.coalitions[:, order.argsort()],
+        design.coalitions[:, order.argsort()[model.schema.input_of]],
         float(np.ptp(usual, axis=1).max()) or 1.0,
         usual.mean(axis=1),
     )
-    value, error = np.zeros((2, *x.shape))
+    value, error = np.zeros((2, len(x), len(order)))
     for rows in counted(row_blocks(len(x), _BLOCK_VALUES // (known.size * len(typical))), "block"):
         spliced = np.where(known[:, None, None], x[rows, None], typical)
         means = outputs(spliced.reshape(-1, x.shape[1])).reshape(*spliced.shape[:-1], -1).mean(axis=2)
         worth = (np.vecdot(means, stakes[rows]) - start[rows]) / unit
-        estimate = design.estimate(worth[..., None], np.zeros(x[rows].shape, dtype=bool))
+        estimate = design.estimate(worth[..., None], np.zeros(value[rows].shape, dtype=bool))
         value[rows, order], error[rows, order] = (unit * part[..., 0] for part in estimate)
     return value, error, start
 
@@ -168,22 +172,22 @@ def _contributions(
     reasons: Codes,
     figures: dict[str, Any],
 ) -> xr.Dataset:
-    cells, by_feature = as_given(model, X, x).astype(object), ("obs", "feature")
+    cells, by_feature = as_given(model, X, x, model.schema.inputs).astype(object), ("obs", "feature")
     variables = {
         "contribution": (by_feature, estimate.value),
         "contribution_se": (by_feature, estimate.error),
         **figures,
-        "reasons": _labels(("obs", "rank"), label_array((*model.features, None))[reasons]),
+        "reasons": _labels(("obs", "rank"), label_array((*model.schema.inputs, None))[reasons]),
         "value": _labels(by_feature, cells.where(cells.notna(), None).to_numpy(copy=True)),
     }
-    labels = {"feature": label_array(model.features), "rank": range(1, reasons.shape[1] + 1)}
+    labels = {"feature": label_array(model.schema.inputs), "rank": range(1, reasons.shape[1] + 1)}
     return xr.Dataset(variables, obs_coords(index).assign(labels))
 
 
 def evaluations_a_row(model: FittedModel) -> int:
     """How many predictions' worth of work it takes to explain one row."""
     if not model.has_classes:
-        return len(shapley.design(len(model.features), None).coalitions)
+        return len(shapley.design(len(model.schema.inputs), None).coalitions)
     return sum(
         len(shapley.design(len(game.players), None).coalitions) * (len(game.background.x) if game.background else 1)
         for game in games(model.conditional)
@@ -216,7 +220,7 @@ def _rivals(probability: Table, costs: Floats, chosen: Codes) -> tuple[Codes, Ta
 
 def _shapley_values(model: FittedModel, x: Table, log_prior: Table, stake: Table, coalitions: int | None) -> Estimate:
     """By (obs, feature, game). The games are each state's log probability, and then the margin."""
-    value, error = np.zeros((2, *x.shape, len(model.states) + 1))
+    value, error = np.zeros((2, len(x), len(model.schema.inputs), len(model.states) + 1))
     reached = log_prior.copy()
     for game in games(model):
         design = shapley.design(len(game.players), coalitions)
@@ -273,11 +277,13 @@ def _reasons(support: Table, error: Table, order: Codes, top: int) -> Codes:
     return np.pad(reasons, ((0, 0), (0, top - reasons.shape[1])), constant_values=-1)
 
 
-def as_given(model: FittedModel, X: TableLike, x: Table) -> pd.DataFrame:
-    """The features as the user gave them, in which a category that training never saw still has its name."""
+def as_given(model: FittedModel, X: TableLike, x: Table, names: Labels) -> pd.DataFrame:
+    """Features or inputs as the user gave them, so that a category that training never saw still has its name."""
     is_vector = not hasattr(X, "columns") and not isinstance(X, dict) and np.ndim(cast(ArrayLike, X)) == 1
     table = np.asarray(X, dtype=object).reshape(x.shape) if is_vector else as_table(X)
     with quietly():
+        if model.schema.derived:
+            return model.schema.expanded(table).reindex(columns=list(names))
         return pd.DataFrame(model.schema.matched(table))
 
 

@@ -96,7 +96,8 @@ class Settings:
 
     def kept(self, columns: Labels) -> KeptColumns:
         always = {name for name in columns if self.keeps(name, may_index=False)}
-        return KeptColumns(always, {name for name in columns if self.family.keeps_column(name, may_index=True)})
+        if_codes = {name for name in columns if self.family.keeps_column(name, may_index=True)}
+        return KeptColumns(always, if_codes, self.family.derives_features)
 
 
 @shows_progress("Fitting")

@@ -85,7 +85,7 @@ class _Batch:
     def read(cls, model: FittedModel, X: TableLike, weights: WeightsLike | None) -> Self:
         with quietly():  # new categories are findings here, and need no notice
             x = model.read(X)[0].copy()
-            table = as_given(model, X, x)
+            table = as_given(model, X, x, model.features)
         levels = list(model.schema.levels)
         for column, known in enumerate(levels):
             if known is not None:

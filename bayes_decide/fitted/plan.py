@@ -269,7 +269,7 @@ def _read_prices(prices: Mapping[Any, float], model: FittedModel) -> tuple[tuple
     names, columns, amounts = list[str](), np.zeros((len(prices), len(model.features)), dtype=bool), list[float]()
     for own, (key, price) in zip(columns, prices.items(), strict=True):
         features = key if isinstance(key, tuple) and key and key not in model.features else (key,)
-        own[[position(feature, model.features, "column") for feature in features]] = True
+        own[:] = np.isin(model.schema.input_of, [position(name, model.schema.inputs, "column") for name in features])
         if not isinstance(price, numbers.Real) or not 0 <= float(price) < np.inf:
             raise ValueError(f"The price of {plain(key)!r} must be a number, zero or more; got {price!r}.")
         if (own & model.given).any():

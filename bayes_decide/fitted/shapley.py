@@ -48,20 +48,24 @@ class Game:
 
     model: FittedModel
     players: Codes
-    """Columns, in the order of their names, so that their order in the table plays no part."""
+    """Places among the schema's inputs, in the order of their names, so that their order in the table plays no part."""
     absent: Mask
     """Columns that are integrated out of every coalition. Any that are neither these nor players are always known."""
     background: Background | None = None
 
+    @functools.cached_property
+    def _members(self) -> Mask:
+        """By (player, feature)."""
+        return np.asarray(self.players[:, None] == self.model.schema.input_of)
+
     def idle(self, x: Table) -> Mask:
         """By (obs, player), the gaps that the model ignores. An adopted model may make something of any."""
         is_ignored = ~_telling(self.model) & ~self.model.given & shape.has_marginal(self.model.density)
-        return np.asarray((np.isnan(x) & is_ignored)[:, self.players])
+        return np.asarray(~(np.isnan(x) & is_ignored) @ self._members.T == 0)
 
     def log_likelihood(self, x: Table, coalitions: Mask) -> Floats:
         """By (coalition, obs, state), up to a constant in each row."""
-        unknown = np.zeros((len(coalitions), x.shape[1]), dtype=bool)
-        unknown[:, self.players] = ~coalitions
+        unknown = ~coalitions @ self._members
         if self.background is not None:
             return self._averaged(x, unknown, self.background)
         unknown |= self.absent
@@ -76,8 +80,7 @@ class Game:
     def _averaged(self, x: Table, unknown: Mask, background: Background) -> Floats:
         """The mean of P(state | x) over the background's values of the unknown columns, as a likelihood."""
         density = scoring.ignoring_gaps(self.model.density, self.absent)
-        is_blank = np.tile(self.absent, (len(x), 1))
-        is_blank[:, self.players] = self.idle(x)
+        is_blank = np.where(self._members.any(axis=0), self.idle(x) @ self._members, self.absent)
         coalition, row = np.divmod(np.arange(len(unknown) * len(x)), len(x))
         table = np.empty((len(row), len(self.model.states)))
         for block in row_blocks(len(row), _BLOCK_CELLS // background.x.size):
@@ -99,16 +102,16 @@ def games(model: FittedModel) -> list[Game]:
     if the class prior may depend on them.
     """
     order, given = by_name(model), model.given
-    nothing, found = np.zeros_like(given), []
+    nothing, is_given, found = np.zeros_like(given), np.isin(order, model.schema.input_of[given]), []
     if given.any() and shape.class_prior(model.density) is not None:
-        found.append(Game(model, order[given[order]], ~given, background(model)))
+        found.append(Game(model, order[is_given], ~given, background(model)))
     integrates = model.cached("integrates any gap", lambda: _integrates_any_gap(model))
-    return [*found, Game(model, order[~given[order]], nothing, None if integrates else background(model))]
+    return [*found, Game(model, order[~is_given], nothing, None if integrates else background(model))]
 
 
 def by_name(model: FittedModel) -> Codes:
-    """The features' positions in the order of their names."""
-    return np.argsort([repr(name) for name in model.features])
+    """The inputs' positions in the order of their names."""
+    return np.argsort([repr(name) for name in model.schema.inputs])
 
 
 def _telling(model: FittedModel) -> Mask:

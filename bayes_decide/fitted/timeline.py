@@ -13,12 +13,12 @@ import pandas as pd
 from bayes_decide.core.labels import as_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Mask
+from bayes_decide.tables.dates import OFFSET
 
 _USUAL_STEPS = ("h", "D", "W", "MS", "QS", "YS", "2YS", "5YS", "10YS")
 _MOST_BY_DEFAULT = 12
 _CALENDAR = re.compile(r"(\d*) *([MQY][SE]?|(?i:months?|quarters?|years?))")
 _MONTHS = {"M": 1, "Q": 3, "Y": 12}
-_OFFSET = r"(?<=:\d\d)(\.\d+)? ?(?:Z|([+-])(\d\d):?(\d\d)?)$"
 
 type Step = str | float | pd.DateOffset | datetime.timedelta
 """A length of time: a frequency of pandas for dates, or a number for times that are numbers."""
@@ -74,8 +74,8 @@ def without_offsets(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
 
     That is the local clock if they differ by no more than summer time does, and otherwise UTC.
     """
-    local = texts.str.replace(_OFFSET, r"\1", regex=True)
-    _, sign, hours, minutes = (part for _, part in texts[local != texts].str.extract(_OFFSET).items())
+    local = texts.str.replace(OFFSET, r"\1", regex=True)
+    _, sign, hours, minutes = (part for _, part in texts[local != texts].str.extract(OFFSET).items())
     ahead = (hours.astype(float) * 60 + minutes.astype(float).fillna(0)).fillna(0) * np.where(sign == "-", -1, 1)
     ahead = ahead if ahead.max() - ahead.min() > 60 else ahead * 0
     return local, pd.to_timedelta(ahead.reindex(texts.index, fill_value=0), "min")

@@ -83,6 +83,11 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """Whether how sure it is of a state rests on that state's own rows, whatever their share of all the weight."""
 
     @property
+    def derives_features(self) -> bool:
+        """Whether it is given features that are derived from dates and text."""
+        return False
+
+    @property
     def given_names(self) -> Labels:
         """`given`, whether it was written as a list or as one name."""
         if self.given is None:

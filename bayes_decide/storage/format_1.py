@@ -38,6 +38,7 @@ from bayes_decide.models.amounts.family import CurveDensity, CurveFamily
 from bayes_decide.models.regression import Curve
 from bayes_decide.storage.model_records import MODEL_RECORDS
 from bayes_decide.tables.batches import Batches
+from bayes_decide.tables.derived import Areas, Calendar, DateColumn, Interval, Words
 from bayes_decide.tables.moments import Statistics
 from bayes_decide.tables.schema import Role, Schema
 from bayes_decide.tables.training import Training
@@ -112,7 +113,12 @@ RECORDS = (
     *(replace(record, kind=_NAMED[str(record.kind)], build=_BUILDS.get(record.tag)) for record in TRIALS_AND_RULES),
     *OPTIONS.values(),
     Record("core.LinearLoss", LinearLoss, "under over"),
-    Record("core.Schema", Schema, "features levels named", added={"durations": ()}, build=Schema.of),
+    Record("core.Schema", Schema, "features levels named", added={"durations": (), "derived": ()}, build=Schema.of),
+    Record("derived.DateColumn", DateColumn, "name form zone"),
+    Record("derived.Calendar", Calendar, "date parts"),
+    Record("derived.Interval", Interval, "start end"),
+    Record("derived.Words", Words, "source words has_blanks"),
+    Record("derived.Areas", Areas, "source lengths digits"),
     Record(
         "core.Training",
         Training,
@@ -122,7 +128,9 @@ RECORDS = (
         build=_training,
         extract={"weights_are_counts": lambda rows: rows.design.are_counts},
     ),
-    Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": (), "durations": ()}),
+    Record(
+        "core.Batches", Batches, "statistics sample labels keys named", added={"dates": (), "durations": (), "quota": 0}
+    ),
     Record("core.Statistics", Statistics, "states counts each:by_column together:complete tallies"),
     Record(
         "core.Fit",

@@ -19,7 +19,7 @@ from bayes_decide.core.scores import with_data
 from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Labels, TableLike
 from bayes_decide.tables.kinds import KeptColumns, column_kinds, holds_dates, names_a_case, own_output
 from bayes_decide.tables.related import CaseMark
-from bayes_decide.tables.schema import DATE_NOTE, IDENTIFIER_NOTE, Schema, as_table
+from bayes_decide.tables.schema import DATE_NOTES, IDENTIFIER_NOTE, Schema, as_table
 from bayes_decide.tables.training import Training
 
 MOST_STATES = 1000
@@ -100,7 +100,7 @@ class FitTable:
             paired = paired_index("y", y if hasattr(y, "__len__") else state, index, size)
             index = paired if index is None else index
 
-        schema = Schema.learn(table, column_kinds(table, states, kept))
+        schema = Schema.learn(table, column_kinds(table, states, kept), derives=kept.derives)
         x = schema.encode(table, copy=True)  # the user may change the table before leave-one-out needs its rows
         rows = Training(
             x,
@@ -147,7 +147,7 @@ def _set_unlabeled_apart(fit_data: FitData) -> FitData:
 
 def _identifiers_and_dates(table: pd.DataFrame | Array, schema: Schema, index: pd.Index) -> pd.DataFrame | None:
     """Those that the model leaves out. They still show which rows belong together, and in what order they came."""
-    if not (names := schema.noted(DATE_NOTE, IDENTIFIER_NOTE)):
+    if not (names := schema.noted(*DATE_NOTES, IDENTIFIER_NOTE)):
         return None
     frame = pd.DataFrame(table, copy=False)
     columns = {name: frame[name] for name in names if not holds_dates(frame[name])}

@@ -1,6 +1,6 @@
 """Rows that arrive batch by batch: what `partial_fit` and Dask's tree reduction share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +11,7 @@ from bayes_decide.core.labels import as_column, check_no_nulls, factorize, label
 from bayes_decide.core.notices import notify
 from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
-from bayes_decide.core.types import Array, Codes, ColumnLike, Labels, TableLike, Vector
+from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, TableLike, Vector
 from bayes_decide.tables.arguments import MOST_STATES
 from bayes_decide.tables.moments import Statistics, ValueCounts
 from bayes_decide.tables.schema import DATE_NOTE, Schema, as_table, check_level_count
@@ -21,6 +21,16 @@ SAMPLE_ROWS = 20_000
 
 type Counted = Callable[[Labels], tuple[bool, ...]]
 """Says which of these columns are counted by value, even though they are numeric."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A larger sample than the usual one."""
+
+    quota: int
+    """The most rows of a state."""
+    shares: Mapping[Label, float] | None = None
+    """Of each state's rows, enough to fill the quota. Where they are known, no batch need hand on more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +48,18 @@ class Batches:
     dates: Labels = ()
     """The columns that were left out as dates."""
     durations: Labels = ()
+    quota: int = 0
+    """The most rows of a state in the sample, if that is more than usual."""
 
     @classmethod
     def of(
-        cls, X: TableLike, y: ColumnLike, counted: Counted, seed: tuple[int, int], like: "Batches | None" = None
+        cls,
+        X: TableLike,
+        y: ColumnLike,
+        counted: Counted,
+        seed: tuple[int, int],
+        like: "Batches | None" = None,
+        sampling: Sampling | None = None,
     ) -> Self:
         """Summarize one batch. Its columns are matched to those of the earlier batches, if given as `like`."""
         table = as_table(X)
@@ -62,9 +80,14 @@ class Batches:
         )
         statistics = Statistics.of(take_columns(rows.x, rows.numeric), state, states, tallies)
         keys = np.random.default_rng(seed).random(len(state))
-        kept = _lowest_keys(keys, state, len(states))
+        sampling = sampling or Sampling(0)
+        kept = _lowest_keys(keys, state, len(states), sampling.quota)
+        if sampling.shares is not None:
+            kept = kept[keys[kept] < np.array([sampling.shares[label] for label in states])[state[kept]]]
         labels = label_array(states)[state[kept]].astype(object)
-        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates, durations)
+        return cls(
+            statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates, durations, sampling.quota
+        )
 
     def __add__(self, other: Self) -> Self:
         if self.statistics.by_column.mean.shape[1] != other.statistics.by_column.mean.shape[1]:
@@ -79,7 +102,7 @@ class Batches:
             if self.sample[name].dtype.kind != "f":
                 check_level_count(name, len(tally or ()))
         labels, keys = np.concatenate([self.labels, other.labels]), np.concatenate([self.keys, other.keys])
-        kept = _lowest_keys(keys, factorize(labels)[0], len(statistics.states))
+        kept = _lowest_keys(keys, factorize(labels)[0], len(statistics.states), self.quota)
         sample = pd.concat([_with_plain_labels(self.sample), _with_plain_labels(other.sample)])
         return replace(
             self,
@@ -145,9 +168,9 @@ def _tally(column: Vector, levels: Labels | None, rows: Training) -> ValueCounts
     return dict(zip(levels, rows.count_levels(column, len(levels)).T, strict=True)) if levels else {}
 
 
-def _lowest_keys(keys: Vector, state: Codes, states: int) -> Codes:
+def _lowest_keys(keys: Vector, state: Codes, states: int, least_quota: int) -> Codes:
     """The positions of each state's lowest keys, with an equal quota for every state."""
-    quota = max(SAMPLE_ROWS // states, 100)
+    quota = max(SAMPLE_ROWS // states, 100, least_quota)
     by_state = [np.flatnonzero(state == code) for code in range(states)]
     kept = [rows if len(rows) <= quota else rows[np.argpartition(keys[rows], quota)[:quota]] for rows in by_state]
     return np.sort(np.concatenate(kept))

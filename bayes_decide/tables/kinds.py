@@ -157,6 +157,8 @@ class KeptColumns:
     always: Collection[Label] = ()
     if_codes: Collection[Label] = ()
     """These are kept if they hold numbers that repeat, which a PyMC model may use to index its effects."""
+    derives: bool = False
+    """Whether the model takes features that are derived from dates and text."""
 
     def include(self, name: Label, are_codes: bool) -> bool:
         return name in self.always or (are_codes and name in self.if_codes)

@@ -18,11 +18,14 @@ from bayes_decide.core.labels import ByLabel, as_column, as_labels, factorize, l
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
-from bayes_decide.core.types import Array, Label, Labels, Mask, Table, Vector
+from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Table, Vector
+from bayes_decide.tables.derived import Derived, derived_notice, learn_derived, with_derived
 from bayes_decide.tables.kinds import MOST_LEVELS, OWN_OUTPUT, are_marked_numbers, holds_dates, holds_durations
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 DATE_NOTE, IDENTIFIER_NOTE, GROUP_NOTE = "left out: date", "left out: identifier", "groups the rows"
+SOURCE_NOTE, DATE_SOURCE_NOTE = "features are derived from it", "a date; features are derived from it"
+DATE_NOTES = DATE_NOTE, DATE_SOURCE_NOTE
 _USE_ANYWAY = 'To use it, set X.attrs["kinds"] = {{{name!r}: "number"}}, or "category".'
 _WHY_LEFT_OUT = {
     "date": ("holds dates", "Drop it; or to use it, convert it to an age, a weekday or the like."),
@@ -69,6 +72,7 @@ class Schema:
     """Whether the columns came with names, and so are matched by name."""
     durations: Labels = ()
     """The features that came as lengths of time, and are counted in seconds."""
+    derived: tuple[Derived, ...] = ()
 
     @classmethod
     def of(
@@ -77,13 +81,14 @@ class Schema:
         levels: tuple[Labels | None, ...],
         named: bool,
         durations: Labels = (),
+        derived: tuple[Derived, ...] = (),
     ) -> Self:
         """From the columns of the matrix alone."""
         pairs = zip(features, levels, strict=True)
-        return cls(tuple(SchemaColumn(name, Role.FEATURE, labels) for name, labels in pairs), named, durations)
+        return cls(tuple(SchemaColumn(name, Role.FEATURE, labels) for name, labels in pairs), named, durations, derived)
 
     @classmethod
-    def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None) -> Self:
+    def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None, *, derives: bool = False) -> Self:
         """The schema of a training table. `kinds` names the columns that are not what their types suggest."""
         if not table.shape[1]:
             raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
@@ -93,14 +98,26 @@ class Schema:
         frame = pd.DataFrame(table)
         names = as_labels(frame.columns, "column")
         kinds = {name: "date" for name in names if holds_dates(frame[name])} | dict(kinds or {})
-        notes = left_out_notes({name: kind for name, kind in kinds.items() if kind != "category"}, len(names))
+        kinds = _stated_kinds(frame) | kinds if derives else kinds
+        derived = learn_derived(frame, kinds) if derives and named else ()
+        sources = {source: kinds.get(source, "category") for one in derived for source in one.sources}
+        if derived:
+            notify(derived_notice(derived))
+            frame = with_derived(frame, derived)
+            names = as_labels(frame.columns, "column")
+        left_out = {name: kind for name, kind in kinds.items() if kind != "category" and name not in sources}
+        notes = left_out_notes(left_out, len(names)) | {
+            name: DATE_SOURCE_NOTE if kind == "date" else SOURCE_NOTE
+            for name, kind in sources.items()
+            if kind != "category" or frame[name].nunique() > MOST_LEVELS
+        }
         features = tuple(name for name in names if name not in notes)
         columns = (
             frame[name].astype("Int64").astype("category") if name in kinds else frame[name] for name in features
         )
         durations = tuple(name for name in features if holds_durations(frame[name]))
         levels = tuple(map(_levels, columns, features))
-        return cls.of(features, levels, named, durations=durations).with_roles(notes=notes)
+        return cls.of(features, levels, named, durations, derived).with_roles(notes=notes)
 
     @cached_property
     def features(self) -> Labels:
@@ -111,6 +128,32 @@ class Schema:
     def levels(self) -> tuple[Labels | None, ...]:
         """For each of the matrix's columns, its categories, or None if it is numeric."""
         return tuple(column.levels for column in self.columns if column.role is Role.FEATURE)
+
+    @cached_property
+    def _owners(self) -> Labels:
+        owners = {name: one.owner for one in self.derived for name in one.names}
+        return tuple(owners.get(name, name) for name in self.features)
+
+    @cached_property
+    def inputs(self) -> Labels:
+        """What a reason may name: the features, with the user's column in place of those derived from it."""
+        return tuple(dict.fromkeys(self._owners))
+
+    @cached_property
+    def input_of(self) -> Codes:
+        """For each feature, its place among the `inputs`."""
+        places = {name: place for place, name in enumerate(self.inputs)}
+        return np.array([places[name] for name in self._owners], dtype=np.intp)
+
+    @cached_property
+    def read_columns(self) -> Labels:
+        """The user's columns that the features come from."""
+        sources = {name: one.sources for one in self.derived for name in one.names}
+        return tuple(dict.fromkeys(source for name in self.features for source in sources.get(name, (name,))))
+
+    def expanded(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table with the derived features."""
+        return with_derived(table, self.derived)
 
     def with_note(self, name: Label, note: str) -> Self:
         """With one more column that is no part of the model."""
@@ -185,7 +228,10 @@ class Schema:
 
     def matched(self, table: pd.DataFrame | Array) -> pd.DataFrame | Array:
         """The table's features in the fitted order: by name if both have names, and otherwise by position."""
+        if self.derived and not isinstance(table, pd.DataFrame):
+            raise ValueError("The model derives features from dates or text, so X must be a frame with named columns.")
         if self.named and isinstance(table, pd.DataFrame):
+            table = self.expanded(table)
             if tuple(table.columns) == self.features:
                 return table
             if missing := [name for name in self.features if name not in table.columns]:
@@ -275,6 +321,12 @@ def left_out_notes(kinds: ByLabel[str], columns: int) -> dict[Label, str]:
             )
         notify(f"Column {listed(names)} {what}, so it is left out of the model. {remedy.format(name=names[0])}")
     return {name: f"left out: {kind}" for name, kind in kinds.items()}
+
+
+def _stated_kinds(table: pd.DataFrame) -> dict[Label, str]:
+    """The columns that a reader of files found to be dates or free text."""
+    stated = table.attrs.get("kinds", {})
+    return {name: kind for name in table if (kind := stated.get(name)) in ("date", "free text")}
 
 
 def _without_dates(table: pd.DataFrame | Array, width: int) -> pd.DataFrame | Array:
@@ -386,6 +438,6 @@ def is_new_level(codes: Array) -> Mask:
 
 def _decoded(values: Vector, levels: Labels) -> Mask | pd.Categorical:
     codes = np.nan_to_num(values, nan=-1).astype(np.intp)
-    if levels == (False, True) and isinstance(levels[0], bool) and codes.min() >= 0:
+    if levels == (False, True) and isinstance(levels[0], bool) and (codes >= 0).all():
         return codes.astype(bool)
     return pd.Categorical.from_codes(codes, pd.Index(label_array(levels)))

@@ -37,8 +37,9 @@ def folder(tmp_path, monkeypatch):
 
 def test_the_four_commands_agree_with_python(folder):
     fitted, past, new = figures(f"{FIT} {RATES}"), days(0), days(1)
-    columns = ["heat", "shop", "price"]
-    reg = bd.BayesRegressor(loss=LOSS).fit(past[columns], past["sold"], censored=past["out"] == "Yes")
+    columns = ["day", "heat", "shop", "price"]
+    with pytest.warns(bd.Notice, match="weekday"):
+        reg = bd.BayesRegressor(loss=LOSS).fit(past[columns], past["sold"], censored=past["out"] == "Yes")
     assert fitted["risk"] == pytest.approx(bd.risk(reg.loo_trials(), LOSS).risk.item())
 
     run("decide model.nc new.csv --reasons 1 -o orders.csv")

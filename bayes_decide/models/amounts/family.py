@@ -33,6 +33,10 @@ class CurveFamily(Family):
         return self.model is None or isinstance(self.model, str)
 
     @property
+    def derives_features(self) -> bool:
+        return self.is_auto
+
+    @property
     def is_quick(self) -> bool:
         """Whether the fit takes far less time than a search for near copies."""
         return isinstance(self.model, Polynomial)

@@ -104,6 +104,10 @@ class Stack(Family):
         self.monotone = monotone
         self.positive = positive
 
+    @property
+    def derives_features(self) -> bool:
+        return True
+
     def fit(self, rows: Training) -> Density:
         check_count("kernel_rows", self.kernel_rows, least=0)
         for name in ("weight_rows", "draws"):

@@ -140,10 +140,10 @@ def _squares(sums: Table, pairs: Pairs) -> float:
 def _rule(order: Codes, taken: int, gap: int, lowest: Bytes, is_category: bool) -> int:
     """The rule that holds for the first `taken` cells of the order. A threshold lies midway across empty cells."""
     if is_category:
-        bits = np.int64(0)
+        bits = 0
         for cell in order[:taken]:
-            bits |= 1 << (cell - gap)
-        return int(bits)
+            bits |= 1 << int(cell - gap)
+        return bits
     last, following = order[taken - 1], order[taken]
     bound = 1 if last == gap else 255 if following == gap else lowest[(last + following + 1) // 2]
     return bound - 1 + 255 * 256 if order[-1] == gap else bound
@@ -157,7 +157,7 @@ def _partition(pairs: Pairs, spare: Pairs, codes: Bytes, rule: int, is_category:
         pairs[np.uint64(stayed)] = spare[np.uint64(moved)] = pair
         code = codes[pair >> np.uint64(32)]
         holds = (rule >> code) & 1 if is_category else np.uint8(code + (rule >> 8)) < np.uint8(rule)
-        stayed, moved = stayed + 1 - holds, moved + holds
+        stayed, moved = stayed + 1 - int(holds), moved + int(holds)
     for place in range(moved):
         pairs[np.uint64(stayed + place)] = spare[place]
     return stayed

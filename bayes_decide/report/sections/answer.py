@@ -15,7 +15,7 @@ from bayes_decide.report.numbers import count, period_names, quoted
 from bayes_decide.report.policy_words import action_lines, batch_size, rule_notes
 from bayes_decide.report.sections import Section, Text, TextTable
 from bayes_decide.tables.checks import giveaway_warning
-from bayes_decide.tables.schema import DATE_NOTE
+from bayes_decide.tables.schema import DATE_NOTES
 
 _ESTIMATES = tuple(f"{name}{end}" for name in ("risk", "saving") for end in ("", "_lower", "_upper"))
 _CASES = {
@@ -240,7 +240,7 @@ def time_hint(findings: Findings) -> str | None:
     """For dated rows whose figures take no account of time."""
     if findings.model is None or findings.replay is not None or findings.trials.kind != "loo":
         return None
-    noted = findings.model.schema.noted(DATE_NOTE)
+    noted = findings.model.schema.noted(*DATE_NOTES)
     if not (names := [*_date_columns(findings), *noted]):
         return None
     return (

@@ -48,14 +48,16 @@ This is what the model leans on, which need not be a cause.
 
     def context(self) -> dict[str, object] | None:
         model, loss = self.findings.model, self.findings.loss
-        if model is None or len(model.features) < 2 or (explanation := self._explained(model)) is None:
+        if model is None or len(model.schema.inputs) < 2 or (explanation := self._explained(model)) is None:
             return None
         support = np.abs(explanation["support" if model.has_classes else "contribution"].values)
         weight = support.clip(max=support[np.isfinite(support)].max(initial=0) or 1).mean(axis=0)
         if not weight.any():
             return None
         drivers = [
-            _Driver(column_name(model.features[at]), weight[at] / weight.sum(), self._direction(model, explanation, at))
+            _Driver(
+                column_name(model.schema.inputs[at]), weight[at] / weight.sum(), self._direction(model, explanation, at)
+            )
             for at in np.argsort(-weight, kind="stable")[:_MOST_SHOWN].tolist()
             if weight[at] > 0.001 * weight.sum()
         ]
@@ -93,16 +95,19 @@ This is what the model leans on, which need not be a cause.
             return explain(model, features if model.schema.named else features.to_numpy(), policy, data=sample)
 
     def _direction(self, model: FittedModel, explanation: xr.Dataset, column: int) -> str:
-        values = pd.Series(explanation["value"].values[:, column])
+        if (name := model.schema.inputs[column]) not in model.features:
+            return ""
+        values, levels = (
+            pd.Series(explanation["value"].values[:, column]),
+            model.schema.levels[model.features.index(name)],
+        )
         if model.is_of_feedback:
-            return _favored(values, explanation.isel(feature=column), model.schema.levels[column])
+            return _favored(values, explanation.isel(feature=column), levels)
         if model.is_of_amount:
-            return _effect(
-                values, pd.Series(explanation["contribution"].values[:, column]), model.schema.levels[column]
-            )
+            return _effect(values, pd.Series(explanation["contribution"].values[:, column]), levels)
         evidence = pd.DataFrame(explanation["evidence"].values[:, column]).replace([np.inf, -np.inf], [1e6, -1e6])
         focus = model.states.index(self.findings.focus)
-        if model.schema.levels[column] is not None:
+        if levels is not None:
             return _telling_level(values, evidence[focus], self.findings.focus)
         ranks = evidence[values.notna()].rank()
         ranks = ranks.loc[:, ranks.nunique() > 1]

@@ -116,20 +116,23 @@ class Sheet:
 
     def features(self, schema: Schema) -> pd.DataFrame:
         """The columns that a model was fitted on, read as they were then."""
-        if missing := [name for name in schema.features if self.names.find(name) is None]:
+        made = {name for one in schema.derived for name in one.names}
+        if missing := [name for name in schema.features if name not in made and self.names.find(name) is None]:
             raise ValueError(
                 f"The file lacks the column {listed(missing)}, which the model uses; it has {listed(self.columns)}. "
                 "Rename or add it. An empty column means not measured."
             )
-        pairs = list(zip(schema.features, schema.levels, strict=True))
+        pairs = [pair for pair in zip(schema.features, schema.levels, strict=True) if pair[0] not in made]
         self.cast_ahead(name for name, levels in pairs if levels is None)
         units = {name: DURATION if name in schema.durations else _UNKNOWN for name in schema.features}
-        return pd.DataFrame(
-            {
-                name: self.numbers(name, units[name]) if levels is None else self[name].categories(levels)
-                for name, levels in pairs
-            }
-        )
+        columns = {
+            name: self.numbers(name, units[name]) if levels is None else self[name].categories(levels)
+            for name, levels in pairs
+        }
+        sources = {
+            name: self[name].cells for name in schema.read_columns if name not in columns and self.names.find(name)
+        }
+        return schema.expanded(pd.DataFrame(columns | sources))
 
 
 def _check_unit(column: Column, unit: str, fitted: str | None) -> None:

@@ -1,0 +1,52 @@
+"""Fitting rows that are not in memory, on as many of them as still improve the model."""
+
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from bayes_decide.core.bayes import log, log_posterior
+from bayes_decide.core.notices import quietly
+from bayes_decide.core.types import Vector
+from bayes_decide.fitted.fitting import Settings, fit_batches
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.models.numerics import fair_quota
+from bayes_decide.models.queries import leave_out
+from bayes_decide.tables.batches import Batches, Sampling
+
+_SIZES = 100_000, 500_000, 2_500_000
+_MOST_CELLS = 20_000_000
+_LEAST_GAIN = 0.003
+"""A larger sample is tried only if the last one took this share off the log loss."""
+
+
+def fit_streamed(
+    settings: Settings, batches: Batches, resample: Callable[[Sampling], Batches], *, is_separate: bool
+) -> FittedModel:
+    """`batches` are from a first pass over the rows, and `resample` makes another, which keeps a larger sample."""
+    counts = batches.statistics.counts.astype(np.intp)
+    if settings.family.merges_exactly or len(batches.keys) == counts.sum():
+        return fit_batches(settings, batches, is_separate=is_separate)
+
+    def fitted(size: int) -> FittedModel:
+        quota = max(fair_quota(counts, size), batches.quota)
+        shares = dict(zip(batches.statistics.states, 1.05 * (quota + 100) / counts, strict=True))
+        return fit_batches(settings, resample(Sampling(quota, shares)), is_separate=is_separate)
+
+    small, middle, large = (min(size, int(counts.sum()), _MOST_CELLS // batches.sample.shape[1]) for size in _SIZES)
+    if large < 1.5 * middle:
+        return fitted(large)
+    with quietly():
+        first = fitted(small)
+    second = fitted(middle)
+    is_shared = np.isin(cast(Batches, second.batches).keys, cast(Batches, first.batches).keys)
+    if _left_out_losses(second)[is_shared].mean() > (1 - _LEAST_GAIN) * _left_out_losses(first).mean():
+        return second
+    del first, second
+    return fitted(large)
+
+
+def _left_out_losses(model: FittedModel) -> Vector:
+    rows = model.rows
+    table = leave_out.left_out(model.conditional.density, rows).log_likelihood
+    return -rows.at_true_state(log_posterior(table, log(rows.all_counts)))

@@ -1,0 +1,135 @@
+"""The default model's features from dates, text and postal codes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import run
+from scipy.special import expit
+from sklearn.metrics import log_loss
+
+import bayes_decide as bd
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model uses:bayes_decide.Notice")
+WORDS = [a + b + c for a in "bcdfg" for b in "aeiou" for c in "lmnp"]
+LOSS = bd.Loss.zero_one([False, True])
+
+
+def orders(rows, seed, start="2020-01-01", days=1100):
+    """Each kind of column has its own part in the true chance."""
+    rng = np.random.default_rng(seed)
+    placed = pd.Timestamp(start) + pd.to_timedelta(rng.integers(days * 1440, size=rows), "min")
+    waited, is_urgent = rng.integers(1, 400, rows), rng.random(rows) < 0.3
+    notes = [" ".join([*rng.choice(WORDS, 5), *["URGENT!"] * int(flag)]) for flag in is_urgent]
+    X = pd.DataFrame({"size": rng.normal(size=rows), "placed": placed, "note": notes})
+    X = X.assign(joined=placed.normalize() - pd.to_timedelta(waited, "D"), zip=rng.integers(1000, 99999, rows))
+    odds = 1.5 * (placed.weekday >= 5) + 1.5 * (placed.hour < 6) + (placed.month > 9) - waited / 150 + 2 * is_urgent
+    chance = expit(np.asarray(odds) + 1.5 * (X["zip"].to_numpy() // 10000 % 2) - 1)
+    return X, pd.Series(rng.random(rows) < chance, name="late"), chance
+
+
+@pytest.fixture(scope="module")
+def clf():
+    with pytest.warns(bd.Notice, match="weekday and hour and month of 'placed'.*once the outcome is known"):
+        return bd.BayesClassifier(loss=LOSS).fit(*orders(3000, 0)[:2])
+
+
+def left_out_loss(fitted, y):
+    return -np.log(fitted.loo_trials().probability.values[np.arange(len(y)), np.asarray(y, int)]).mean()
+
+
+def test_what_is_learned_carries_into_later_years_and_left_out_rows_foretell_it(clf):
+    X, y, chance = orders(8000, 1, start="2026-01-01")
+    fresh = log_loss(y, clf.predict_proba(X))
+    assert fresh < log_loss(y, chance) + 0.04 < log_loss(y, np.full(len(y), y.mean())) - 0.1
+    assert left_out_loss(clf, orders(3000, 0)[1]) == pytest.approx(fresh, abs=0.03)
+
+
+def test_reasons_name_the_users_columns_and_add_up(clf):
+    X = orders(20, 2)[0]
+    why = clf.explain(X)
+    assert set(why.feature.values) == {*X.columns, "days from joined to placed"}
+    assert why.value.sel(feature="note").values.tolist() == X["note"].tolist()
+    assert "note" in why.reasons.values
+    total = why.evidence.sum("feature") + np.log(why.class_prior)
+    np.testing.assert_allclose(np.exp(total), clf.predict_proba(X), atol=1e-6)
+    assert set(clf.feature_names_in_) == set(X.columns)
+
+
+@pytest.mark.parametrize("days", [10, 60, 360])
+def test_a_place_in_time_never_stands_in_for_the_state(days):
+    X = orders(1500, 3, days=days)[0][["size", "placed"]].assign(exported=pd.Timestamp("2024-01-01"))
+    y = X["placed"] > X["placed"].median()
+    with pytest.warns(bd.Notice):
+        fitted = bd.BayesClassifier().fit(X, y, groups=False)
+    assert left_out_loss(fitted, y) > 0.67
+
+
+def test_the_date_of_an_outcome_is_left_out():
+    X, y, _ = orders(600, 4)
+    with pytest.warns(bd.Notice, match="'closed' holds dates"):
+        fitted = bd.BayesClassifier().fit(X[["size"]].assign(closed=X["placed"].where(y)), y)
+    assert list(fitted.feature_names_in_) == ["size"]
+
+
+def test_many_levels_and_words_that_say_nothing_do_not_flatter():
+    rng = np.random.default_rng(5)
+    titles = [" ".join(rng.choice(WORDS, 2)) for _ in range(1200)]
+    X = pd.DataFrame({"title": rng.choice(titles, 3000), "zip": rng.integers(10000, 11500, 3000)})
+    y = rng.random(3000) < 0.5
+    assert left_out_loss(bd.BayesClassifier().fit(X.assign(size=rng.normal(size=3000)), y), y) > 0.688
+
+
+def test_dates_are_read_as_they_were_at_the_fit():
+    X, y, _ = orders(600, 6)
+    written = X[["size"]].assign(placed=X["placed"].dt.strftime("%d/%m/%Y %H:%M"))
+    fitted, doubtful = bd.BayesClassifier().fit(written, y), X["placed"].dt.day <= 12
+    expected = fitted.predict_proba(X[doubtful])
+    np.testing.assert_array_equal(fitted.predict_proba(written[doubtful]), expected)
+    np.testing.assert_array_equal(fitted.predict_proba(X[doubtful].astype({"placed": str})), expected)
+    with pytest.raises(ValueError, match="Row 1, column 'placed': 'soon' does not read as a date"):
+        fitted.predict(written[:3].assign(placed=[written["placed"][0], "soon", None]))
+
+
+def test_another_time_zone_gives_the_same_hour():
+    X, y, _ = orders(600, 7)
+    X = X[["size"]].assign(placed=X["placed"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    fitted = bd.BayesClassifier().fit(X, y)
+    in_paris = X.assign(placed=X["placed"].dt.tz_convert("Europe/Paris"))
+    np.testing.assert_array_equal(fitted.predict_proba(in_paris), fitted.predict_proba(X))
+
+
+def test_a_source_that_is_absent_is_not_measured(clf):
+    X = orders(5, 8)[0]
+    with pytest.warns(bd.Notice, match="lack column 'note'"):
+        np.testing.assert_allclose(clf.predict_proba(X.drop(columns="note")), clf.predict_proba(X.assign(note=None)))
+
+
+def test_a_file_holds_no_rare_word(tmp_path):
+    X, y, _ = orders(600, 9)
+    X.loc[:11, "note"] = "ring Zebedee after six"
+    fitted = bd.BayesClassifier().fit(X, y, groups=False)
+    fitted.save(tmp_path / "model.nc")
+    opened = bd.load(tmp_path / "model.nc")
+    np.testing.assert_array_equal(opened.predict_proba(X), fitted.predict_proba(X))
+    assert "zebedee" not in repr(opened._fitted.schema).lower()
+
+
+def test_an_amount_follows_the_weekday():
+    X = orders(1000, 10)[0][["size", "placed"]]
+    sold = 10 + 8 * (X["placed"].dt.weekday == 4) + np.random.default_rng(0).normal(size=1000)
+    reg = bd.BayesRegressor().fit(X, sold)
+    later = pd.DataFrame({"size": 0.0, "placed": pd.to_datetime(["2030-01-03 12:00", "2030-01-04 12:00"])})
+    np.testing.assert_allclose(reg.predict(later), [10, 18], atol=0.7)
+    assert reg.explain(later).reasons.values[1, 0] == "placed"
+
+
+def test_the_commands_agree_with_python(clf, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (X, y, _), (new, truth, _) = orders(3000, 0), orders(40, 11)
+    X.assign(late=y).to_csv("past.csv", index=False)
+    new.assign(late=truth, zip=new["zip"].map("{:05}".format)).to_csv("new.csv", index=False)
+    run("fit past.csv --target late -o model.nc")
+    run("decide model.nc new.csv --reasons 1 -o decided.csv")
+    decided = pd.read_csv("decided.csv")
+    np.testing.assert_allclose(decided["p_True"], clf.predict_proba(new)[:, 1], atol=1e-3)
+    assert decided["reason_1"].str.match("size|placed|note|joined|zip|days from").all()
