@@ -20,6 +20,8 @@ _MOST_CUTS = 300
 _SCATTERED_PRIORS = 200
 _LINE_BUDGET = 12_000_000
 """Rows times actions, summed over the lines followed."""
+_EFFORT_ON_SUBSAMPLE = 0.03
+"""A subsample is not worth fitting closely, as the solution is then carried to all the rows."""
 _POINTS_A_LINE = 200
 _POLISH_STEPS = (0.3, 0.1, 0.03, 0.01)
 
@@ -162,8 +164,8 @@ def search(problem: Problem, allowed: PriorRange) -> Equilibrium:
         return replace(solution, state_risk=solution.shares @ np.array(state_risks))
     sample = problem.subsample(_SUBSAMPLE)
     believed = _solve_believed_game(sample, allowed)
-    budget = _LINE_BUDGET if sample is problem else _LINE_BUDGET // 3  # a subsample is not worth fitting closely
-    game = _follow_lines(problem if problem.states == 2 else sample, allowed, believed, budget)
+    effort = 1 if sample is problem else _EFFORT_ON_SUBSAMPLE
+    game = _follow_lines(problem if problem.states == 2 else sample, allowed, believed, effort)
     if problem.states > 2 and sample is not problem:
         game = _polish(problem, game.solve(), believed, allowed)
     return _with_steadier_prior(game, believed.class_prior, sample, len(problem.truth))
@@ -197,18 +199,18 @@ def _solve_believed_game(problem: Problem, allowed: PriorRange) -> Equilibrium:
     return replace(game.solve(), class_prior=best)
 
 
-def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium, budget: int) -> Game:
+def _follow_lines(problem: Problem, allowed: PriorRange, believed: Equilibrium, effort: float) -> Game:
     """A game of starting rules, improved along the lines through the rules of its current solution."""
     states = problem.states
     game = Game(allowed)
-    scattered = np.random.default_rng(0).dirichlet(np.ones(states), _SCATTERED_PRIORS if states > 2 else 0)
+    scattered = np.random.default_rng(0).dirichlet(np.ones(states), round(effort * _SCATTERED_PRIORS) * (states > 2))
     uniform, corners_and_scattered = np.zeros(states), log(np.vstack([np.eye(states), scattered]))
     for log_class_prior in [uniform, *believed.log_class_priors, *corners_and_scattered]:
         game.add(log_class_prior, problem.state_risk(log_class_prior))
     if states == 2:
         _add_best_replies(game, problem, *_line(problem, np.zeros(2), 1))
         return game
-    most_bases = max(2, budget // (len(problem.truth) * problem.costs.shape[2] * states))
+    most_bases = max(2, effort * _LINE_BUDGET // (len(problem.truth) * problem.costs.shape[2] * states))
     followed: list[bytes] = []
     while len(followed) < min(most_bases, 40):
         bases = [base for base in game.solve().log_class_priors if base.tobytes() not in followed]

@@ -15,7 +15,6 @@ from bayes_decide.core.bayes import (
     posterior,
     relative_log_joint,
 )
-from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.trials import Trials, check_every_state, check_trials, tied_scores
@@ -23,7 +22,7 @@ from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.decision.simple_rules import contenders
 
 _SAME_BREAKPOINT = 1e-9
-_BLOCK = 16_384
+_TINY = 1e-200
 _PLAIN_SUM = 1e4
 """Losses within this factor of each other are added and subtracted without special care."""
 
@@ -60,7 +59,7 @@ class Problem:
         """Check the trials and the loss, and take their arrays. `purpose` names the caller in error messages."""
         check_trials(trials)
         check_every_state(trials, purpose)
-        costs = trials.scores.costs(loss).mean(axis=0)
+        costs = np.ascontiguousarray(trials.scores.costs(loss).mean(axis=0))
         # Raw scores only rank rows, which is enough for one threshold.
         if not trials.scores.calibrated and (len(costs) > 1 or len(contenders(costs[0])) > 2):
             trials.scores.check_calibrated()
@@ -74,6 +73,11 @@ class Problem:
     @cached_property
     def state_weight(self) -> Vector:
         return np.bincount(self.truth, self.weight, self.states).astype(np.float64)
+
+    @cached_property
+    def _likelihood(self) -> Table:
+        """By (state, obs). Each of the many class priors that are tried then needs no exponential."""
+        return np.exp(self.log_likelihood.T, order="C")
 
     def take(self, rows: Codes | slice) -> Self:
         costs = self.costs if len(self.costs) == 1 else self.costs[rows]
@@ -96,23 +100,22 @@ class Problem:
 
     def action(self, log_class_prior: Vector) -> Codes:
         """Each row's Bayes action under this class prior."""
-        return bayes_action(posterior(self.log_likelihood, log_class_prior), self.costs)
+        joint = self._likelihood * posterior(log_class_prior[None]).T
+        total = joint.sum(axis=0)
+        joint /= np.maximum(total, _TINY)
+        if len(faint := np.flatnonzero(~(total > _TINY))):  # these rows have lost digits, or are impossible
+            joint[:, faint] = posterior(self.log_likelihood[faint], log_class_prior).T
+        return bayes_action(joint.T, self.costs)
 
     def loss(self, state: Codes | int, action: Codes) -> Vector:
         """Each row's loss, if it takes this action in this state."""
         rows = 0 if len(self.costs) == 1 else np.arange(len(action))
-        return np.asarray(self.costs[rows, state, action])
+        return np.asarray(self.costs.take((rows * self.states + state) * self.costs.shape[2] + action))
 
     def state_risk(self, log_class_prior: Vector) -> Vector:
         """The mean loss of a class prior's Bayes rule in each true state."""
 
-        def total(rows: slice) -> Vector:
-            part = self.take(rows)
-            loss = part.loss(part.truth, part.action(log_class_prior))
-            return np.bincount(part.truth, part.weight * loss, self.states).astype(np.float64)
-
-        risk: Vector = np.sum(in_parallel(total, row_blocks(len(self.truth), _BLOCK)), axis=0) / self.state_weight
-        return risk
+        return self.state_risk_of(self.action(log_class_prior))
 
     def state_risk_of(self, action: Codes) -> Vector:
         """The mean loss of these actions in each true state."""

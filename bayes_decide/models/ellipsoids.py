@@ -18,6 +18,7 @@ _COMMON_PATTERN = 64
 """This many rows with the same gaps are worth a regression of their own."""
 _NEAR = 1e6
 """Squared distances between centers up to this lose no digits that matter when they are expanded."""
+_MANY_CELLS = 400_000
 _INDEPENDENT_CELLS = 1 << 16
 
 
@@ -75,6 +76,10 @@ class Ellipsoids:
         return log_det
 
     @cached_property
+    def _condition(self) -> float:
+        return float(np.linalg.cond(self.root).max())
+
+    @cached_property
     def _offsets(self) -> Table:
         """Each center, whitened, as seen from the first."""
         return np.asarray((self.whitener @ (self.center - self.center[0])[..., None])[..., 0])
@@ -100,11 +105,15 @@ class Ellipsoids:
             )
         dof = None if self.dof is None else self.dof[:, None]
         factor, width = self.factor[:, None], x.shape[1]
-        distance = self.distance(x)
-        gaps = np.flatnonzero(np.isnan(distance[0]))
-        table = self._at_distance(distance)
+        if width > _WIDEST_COMPILED and len(gaps := np.flatnonzero(np.isnan(x).any(axis=1))) == len(x):
+            table = np.empty((len(factor), len(x)))
+        else:
+            distance = self.distance(x)
+            gaps, table = np.flatnonzero(np.isnan(distance[0])), self._at_distance(distance)
         if len(gaps):
-            distance, log_det, measured = self._partial_distance(x[gaps], compiled=len(x) >= LARGE_BLOCK)
+            distance, log_det, measured = self._partial_distance(
+                x[gaps], compiled=len(x) >= LARGE_BLOCK or x.size >= _MANY_CELLS
+            )
             counts = np.arange(width + 1.0)  # the constant depends on the row only through its count
             constant = log_density(np.zeros((len(factor), width + 1)), counts * np.log(factor), counts, dof)
             shape = (
@@ -159,7 +168,7 @@ class Ellipsoids:
 
     def _partial_distance(self, x: Table, compiled: bool) -> tuple[Table, Table, Codes]:
         """Over each row's measured features: distances and log determinants by (member, obs), and their number."""
-        if compiled and np.linalg.cond(self.root).max() < 1e3:  # this route subtracts, and so needs digits to spare
+        if compiled and self._condition < 1e3:  # this route subtracts, and so needs digits to spare
             from bayes_decide.models.compiled import partial_distances
 
             distance, log_det, measured = partial_distances(np.ascontiguousarray(x), self.center, self.precision)
@@ -177,7 +186,9 @@ class Ellipsoids:
         for rows, missing, deviation, block in self._completions(x[gaps]):
             filled[gaps[rows, None], missing] = np.take_along_axis(deviation[0] + self.center, missing, axis=1)
             covariance = weight[gaps[rows], None, None] * np.linalg.inv(block[0])
-            np.add.at(extra, (missing[:, :, None], missing[:, None, :]), covariance)
+            np.add.at(
+                extra.reshape(-1), (missing[:, :, None] * len(extra) + missing[:, None, :]).ravel(), covariance.ravel()
+            )
         return filled, extra * self.factor[0]
 
     def conditional_means(self, x: Table) -> Table:
@@ -208,7 +219,8 @@ class Ellipsoids:
                 rows = alike[part]
                 missing = np.nonzero(is_missing[rows])[1].reshape(len(rows), count)
                 deviation = np.where(is_missing[rows], 0, x[rows] - self.center[:, None])
-                block = self.precision[:, missing[:, :, None], missing[:, None, :]]
+                cells = missing[:, :, None] * x.shape[1] + missing[:, None, :]
+                block = self.precision.reshape(len(self.scale), -1).take(cells, axis=1)
                 pull = np.take_along_axis(deviation @ self.precision, missing[None], axis=2)
                 np.put_along_axis(deviation, missing[None], -np.linalg.solve(block, pull[..., None])[..., 0], axis=2)
                 yield rows, missing, deviation, block

@@ -109,7 +109,7 @@ class Calendar(Derived):
         is_clock = days == 1 and dates.iloc[0].date().isoformat() == "1970-01-01"
 
         def recurs(part: str) -> bool:
-            values = getattr(dates.dt, part)
+            values = _part(dates, part)
             if values.nunique() < 2 or (part == "weekday" and dates.dt.day.nunique() < 5):  # months have no weekday
                 return False
             explained = place.groupby(values.to_numpy()).transform("mean").var() / place.var()
@@ -130,8 +130,8 @@ class Calendar(Derived):
         return f"the {' and '.join(self.parts)} of {self.owner!r}"
 
     def columns(self, table: pd.DataFrame) -> list[pd.Categorical | Vector]:
-        dates = self.date(table).dt
-        values = [getattr(dates, part).to_numpy(np.float64) for part in self.parts]
+        dates = self.date(table)
+        values = [_part(dates, part).to_numpy(np.float64) for part in self.parts]
         pairs = zip(self.parts, values, strict=True)
         return [_categories(own, _WEEKDAYS) if part == "weekday" else own for part, own in pairs]
 
@@ -332,3 +332,7 @@ def _words(texts: pd.Series) -> pd.DataFrame:
 
 def _categories(codes: Vector, levels: Labels) -> pd.Categorical:
     return pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(np.intp), pd.Index(levels))
+
+
+def _part(dates: pd.Series, part: str) -> pd.Series:
+    return getattr(dates.dt, "day_of_week" if part == "weekday" else part)

@@ -22,7 +22,7 @@ def orders(rows, seed, start="2020-01-01", days=1100):
     notes = [" ".join([*rng.choice(WORDS, 5), *["URGENT!"] * int(flag)]) for flag in is_urgent]
     X = pd.DataFrame({"size": rng.normal(size=rows), "placed": placed, "note": notes})
     X = X.assign(joined=placed.normalize() - pd.to_timedelta(waited, "D"), zip=rng.integers(1000, 99999, rows))
-    odds = 1.5 * (placed.weekday >= 5) + 1.5 * (placed.hour < 6) + (placed.month > 9) - waited / 150 + 2 * is_urgent
+    odds = 1.5 * (placed.day_of_week >= 5) + 1.5 * (placed.hour < 6) + (placed.month > 9) - waited / 150 + 2 * is_urgent
     chance = expit(np.asarray(odds) + 1.5 * (X["zip"].to_numpy() // 10000 % 2) - 1)
     return X, pd.Series(rng.random(rows) < chance, name="late"), chance
 
@@ -116,7 +116,7 @@ def test_a_file_holds_no_rare_word(tmp_path):
 
 def test_an_amount_follows_the_weekday():
     X = orders(1000, 10)[0][["size", "placed"]]
-    sold = 10 + 8 * (X["placed"].dt.weekday == 4) + np.random.default_rng(0).normal(size=1000)
+    sold = 10 + 8 * (X["placed"].dt.day_of_week == 4) + np.random.default_rng(0).normal(size=1000)
     reg = bd.BayesRegressor().fit(X, sold)
     later = pd.DataFrame({"size": 0.0, "placed": pd.to_datetime(["2030-01-03 12:00", "2030-01-04 12:00"])})
     np.testing.assert_allclose(reg.predict(later), [10, 18], atol=0.7)

@@ -43,7 +43,14 @@ from bayes_decide.models.gaussian.conjugate import (
     prior_to_power,
     student_t,
 )
-from bayes_decide.models.gaussian.incomplete import GaussianStep, loosened, moments_by_em
+from bayes_decide.models.gaussian.incomplete import (
+    GaussianStep,
+    expected_moments,
+    fitted_normals,
+    loosened,
+    moments_by_em,
+    refined_moments,
+)
 from bayes_decide.models.gaussian.priors import shrinkage_prior
 from bayes_decide.models.inference.convergence import Convergence, RunStatistics
 from bayes_decide.models.inference.nuts import run_statistics
@@ -53,7 +60,7 @@ from bayes_decide.tables.moments import Moments
 from bayes_decide.tables.training import Training
 
 _AMPLE_ROWS_A_FEATURE = 200
-_FOLDS = 20
+_FOLDS, _MOST_REFITTED = 20, 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +136,8 @@ class ExactGaussian(Conjugate, HasGibbsStep, Samples, HasNormals, HasCdf):
         return self.holding(len(mean), _parameters=GaussianDraws(self.form, mean, covariance))
 
     def left_out(self, rows: Training) -> LeftOut:
+        if self.incomplete and rows.x.size * rows.x.shape[1] > _MOST_REFITTED:
+            return LeftOut(by_refitting(self._refined, rows, _FOLDS // 2))
         if self.incomplete and rows.all_counts.sum() < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
             return LeftOut(by_refitting(self._refitted, rows, _FOLDS))
         return self._downdated(rows)
@@ -150,6 +159,16 @@ class ExactGaussian(Conjugate, HasGibbsStep, Samples, HasNormals, HasCdf):
             lambda expected: shrinkage_prior(expected, self.form) if self.prior.pooled_share else self.prior,
         )
         return replace(self, moments=moments, prior=prior)
+
+    def _refined(self, rows: Training) -> Density:
+        """As `_refitted`, in far less time. The prior keeps its strengths, and a pooled one forgets the other rows."""
+        start = fitted_normals(self.conjugate)
+        rest = expected_moments(rows.x, rows.state, rows.row_weight, start)
+        posterior = downdate.posterior_without(self.conjugate, self.moments, rest)
+        moments = refined_moments(rows, self.form, posterior.prior, fitted_normals(posterior))
+        return replace(
+            self, moments=moments, prior=downdate.posterior_without(self.conjugate, self.moments, moments).prior
+        )
 
     def posterior(self, rows: Training, scope: str) -> xr.Dataset:
         return self._parameters.to_xarray(rows.features, scope)

@@ -21,6 +21,7 @@ _RETUNED_AT = (0, 3, 10, 30)
 _SETTLED = 1e-8
 _SHARES_OF_A_JUMP, _LEAST_KEPT = (1, 1 / 4, 1 / 16), 0.5
 _MOST_STEPS, _MOST_VALUES = 30, 10_000_000
+_UNDONE = 0.02
 _NEGLIGIBLE = 1e-10
 _BLOCK_CELLS = 1 << 19
 
@@ -95,6 +96,18 @@ def moments_by_em(
     if change > 1e-4:
         notify("EM over the missing values did not settle. Drop the columns that are mostly missing.")
     return moments, prior
+
+
+def refined_moments(rows: Training, form: Form, prior: Prior, start: Ellipsoids) -> Moments:
+    """EM from a fit to these rows and a few more, until nearly all that the others did to it is undone."""
+    normals, first_step = start, None
+    for _ in range(_MOST_ROUNDS):
+        moments = expected_moments(rows.x, rows.state, rows.row_weight, normals)
+        previous, normals = normals, fitted_normals(Posterior.of(prior, moments, form))
+        step = np.linalg.norm((normals.center - previous.center) / start.spread)
+        if step <= _UNDONE * (first_step := first_step or step):
+            break
+    return moments
 
 
 class AndersonAcceleration:

@@ -72,7 +72,9 @@ class Donors:
         """The donors of the other folds, or all of them if there is no other fold."""
         kept = (self.fold != fold) | (self.fold == fold).all()
         parts = {name: getattr(self, name)[kept] for name in ("codes", "weight", "state", "fold", "flags")}
-        return replace(self, **parts)
+        rest = replace(self, **parts)
+        vars(rest)["_dependence_on"] = self._dependence_on  # it is slow to find, and owes next to nothing to the states
+        return rest
 
     def recorded(self) -> Bytes:
         """The codes, with the gaps that count as evidence put back."""
@@ -187,7 +189,7 @@ class Donors:
             flag = self.codes.shape[1] + self.telling.tolist().index(column)
             return np.maximum(self._dependence_on(column), self._dependence_on(flag))
         if column not in self._dependence:
-            weights = self.weight, np.ones(len(self.weight))
+            weights = [self.weight, np.ones(len(self.weight))][: 1 + (self.weight.max() > 1.2 * self.weight.min())]
             excess = np.max([_excess_chi_square(self._coarse, column, weight) for weight in weights], axis=0)
             self._dependence[column] = np.append(excess[self._terms[0]], excess[self.codes.shape[1] :])
         return self._dependence[column]

@@ -7,8 +7,9 @@ Where a value raises the probability in one row and lowers it in another, no sin
 first stratified by that column, with a stratum for each value if the values are few, which makes the sum exact.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from bayes_decide.models.stack.columns import Binning, Bytes
 from bayes_decide.models.stack.donors import Donors
 from bayes_decide.models.stack.members import BinnedRows
 
-_PROBED_ROWS = 24
+_PROBED_ROWS, _PROBED_CELLS, _PROBED_TOGETHER = (4, 24), 2400, 32
 _PROBED_QUANTILES = np.array([0, 0.02, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.98, 1])
 _TOLERANCE = 0.035
 """The spread of √P(state | x) that earns a cell. On this scale equal errors cost equal log loss."""
@@ -114,7 +115,7 @@ class Imputer:
         from bayes_decide.models.stack.compiled import DONOR_BITS, KEY_BITS, cut
 
         needed = np.flatnonzero(gaps.any(axis=0))
-        effects = [self._effect(column, bool(hidden[column])) for column in needed.tolist()]
+        effects = self._effects_of([(column, bool(hidden[column])) for column in needed.tolist()])
         gap_variance = np.zeros(gaps.shape)
         gap_variance[:, needed] = gaps[:, needed] * np.array([effect.spread**2 + 1e-9 for effect in effects])
         wanted = np.ceil(np.sqrt(gap_variance.sum(axis=1)) / _TOLERANCE).clip(1, _MOST_CELLS)
@@ -155,19 +156,41 @@ class Imputer:
 
     def _is_enumerated(self, column: int, hidden: Mask) -> bool:
         """Whether each of the column's values is tried in turn."""
-        return self._has_few_values(column) and self._effect(column, bool(hidden[column])).nonmonotonic > _TOLERANCE
+        return self._has_few_values(column) and self._effects[column, bool(hidden[column])].nonmonotonic > _TOLERANCE
 
-    def _effect(self, column: int, may_be_gap: bool) -> _Effect:
-        if (key := (column, may_be_gap)) not in self._effects:
-            scores = self.donors.binning.normal_scores[column]
-            effect = _Effect(1.0, scores) if self.probability is None else self._probe(column, may_be_gap)
+    def _effects_of(self, keys: list[tuple[int, bool]]) -> list[_Effect]:
+        """For each column, and whether it may be a gap."""
+        new, binning = [key for key in keys if key not in self._effects], self.donors.binning
+        found = (
+            [_Effect(1.0, binning.normal_scores[column]) for column, _ in new]
+            if self.probability is None
+            else self._probe(new)
+        )
+        for key, effect in zip(new, found, strict=True):
             # Distinct values keep distinct keys, so that a cell never has to stand for two where it need not.
-            self._effects[key] = effect._replace(by_code=np.round(effect.by_code * 1e5) + np.arange(len(scores)))
-        return self._effects[key]
+            self._effects[key] = effect._replace(
+                by_code=np.round(effect.by_code * 1e5) + np.arange(len(effect.by_code))
+            )
+        return [self._effects[key] for key in keys]
 
-    def _probe(self, column: int, may_be_gap: bool) -> _Effect:
-        """Measure a column's effect, by putting several of its values into a few donors and scoring those."""
+    def _probe(self, keys: list[tuple[int, bool]]) -> Iterator[_Effect]:
+        """Measure the columns' effects, by putting several of each one's values into a few donors and scoring those."""
         assert self.probability is not None
+        donors, count = self.donors, int(np.clip(_PROBED_CELLS // self.donors.codes.shape[1], *_PROBED_ROWS))
+        for some in batched(keys, _PROBED_TOGETHER):
+            values, probed = [self._tried(*key) for key in some], donors.recorded()[:count]
+            parts = [probed.repeat(len(tried), axis=0) for tried, _ in values]
+            for part, (column, _), (tried, _) in zip(parts, some, values, strict=True):
+                part[:, column] = np.resize(tried, len(part))
+            rows = np.vstack(parts)
+            roots = np.sqrt(self.probability(BinnedRows(donors.binning.values(rows), rows, donors.telling)))
+            for own, (tried, shares) in zip(
+                np.split(roots, np.cumsum([len(part) for part in parts[:-1]], dtype=int)), values, strict=True
+            ):
+                yield _effect_of(own, tried, shares)
+
+    def _tried(self, column: int, may_be_gap: bool) -> tuple[Codes, Vector]:
+        """The codes to try, and every code's share of the rows."""
         donors, shares = self.donors, self.donors.binning.shares[column]
         size, codes = int(donors.binning.sizes[column]), np.arange(len(shares))
         if donors.binning.is_category[column] or size <= len(_PROBED_QUANTILES) + 1:
@@ -177,18 +200,20 @@ class Imputer:
         if may_be_gap:
             chance = np.average(donors.recorded()[:, column] == 0, weights=donors.weight)
             tried, shares = np.append(0, tried), np.append(chance, (1 - chance) * shares[1:])
-        rows = donors.recorded()[:_PROBED_ROWS].repeat(len(tried), axis=0)
-        rows[:, column] = np.resize(tried, len(rows))
-        roots = np.sqrt(self.probability(BinnedRows(donors.binning.values(rows), rows, donors.telling)))
-        answers = roots.reshape(-1, len(tried), roots.shape[1]).swapaxes(0, 1)
-        mass = np.array([np.interp(codes, tried, unit) @ shares for unit in np.eye(len(tried))])
-        deviations = (answers - np.tensordot(mass, answers, 1)).reshape(len(tried), -1) / np.sqrt(2 * answers.shape[1])
-        direction = np.linalg.svd(deviations * np.sqrt(mass)[:, None], full_matrices=False)[2][0]
-        # All columns are turned the same way, towards the rarer states, so that their effects add up.
-        sign = np.copysign(1, direction @ np.resize(np.sqrt(np.arange(roots.shape[1])), len(direction)))
-        order = np.argsort(key := sign * deviations @ direction, kind="stable")
-        nonmonotonic = _nonmonotonic_spread(deviations.reshape(answers.shape)[order], mass[order])
-        return _Effect(float(np.sqrt(mass @ (deviations**2).sum(axis=1))), np.interp(codes, tried, key), nonmonotonic)
+        return tried, shares
+
+
+def _effect_of(roots: Table, tried: Codes, shares: Vector) -> _Effect:
+    """From √P(state | x) of each probed donor with each tried code in turn."""
+    answers, codes = roots.reshape(-1, len(tried), roots.shape[1]).swapaxes(0, 1), np.arange(len(shares))
+    mass = np.array([np.interp(codes, tried, unit) @ shares for unit in np.eye(len(tried))])
+    deviations = (answers - np.tensordot(mass, answers, 1)).reshape(len(tried), -1) / np.sqrt(2 * answers.shape[1])
+    direction = np.linalg.svd(deviations * np.sqrt(mass)[:, None], full_matrices=False)[2][0]
+    # All columns are turned the same way, towards the rarer states, so that their effects add up.
+    sign = np.copysign(1, direction @ np.resize(np.sqrt(np.arange(roots.shape[1])), len(direction)))
+    order = np.argsort(key := sign * deviations @ direction, kind="stable")
+    nonmonotonic = _nonmonotonic_spread(deviations.reshape(answers.shape)[order], mass[order])
+    return _Effect(float(np.sqrt(mass @ (deviations**2).sum(axis=1))), np.interp(codes, tried, key), nonmonotonic)
 
 
 def _nonmonotonic_spread(deviations: Floats, mass: Vector) -> float:

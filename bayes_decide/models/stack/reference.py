@@ -18,7 +18,7 @@ from bayes_decide.models.abilities import HasParameters, HasSupport, LeavesOut, 
 from bayes_decide.models.contract import Block, Density, Family, Wrapper, leaves
 from bayes_decide.models.gaussian.family import Gaussian
 from bayes_decide.models.kde import KernelDensity, KernelEstimate
-from bayes_decide.models.numerics import assign_folds, distinct_keys, fair_quota, too_wide
+from bayes_decide.models.numerics import assign_folds, distinct_keys, distinct_rows, fair_quota, too_wide
 from bayes_decide.models.product import Product, Redundant, categorical_blocks, fit_screened
 from bayes_decide.models.queries import leave_out, sampling, shape
 from bayes_decide.models.queries.posterior import declare, posterior_draws
@@ -30,6 +30,7 @@ from bayes_decide.tables.training import Training
 
 _ROWS_WITHOUT_KERNELS, _BLENDED_FOLDS = 2000, 5
 _GROUP_FOLDS = 10
+_WIDEST_KERNELS, _MOST_PATTERN_COLUMNS = 100, 10_000
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
         if len(rows.numeric) and measured.all() and not np.isnan(sample.x).all(axis=0).any():
             transforms = dict.fromkeys(rows.features, "yeo-johnson")
             members["Yeo-Johnson Gaussian"] = _fit(partial(fit_transformed, gaussian, transforms), sample)
-            if kernel_rows and _can_be_blended(sample, fold := _in_folds(sample).units):
+            if kernel_rows and _is_worth_kernels(sample) and _can_be_blended(sample, fold := _in_folds(sample).units):
                 members["kernel density"] = _fit(partial(_kernels_on_blends, fold=fold), sample)
         log_shares = np.log(rows.all_counts / rows.all_counts.sum())
         even = cls(tuple(members), tuple(members.values()), np.ones(len(members)), log_shares, quota, True)
@@ -180,6 +181,12 @@ class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
     def declare(self, rows: Training, state: int | None, scope: str) -> None:
         _, density, member_rows = self._conjugate(rows)
         declare(density, member_rows, state, scope)
+
+
+def _is_worth_kernels(rows: Training) -> bool:
+    """In very many columns they earn next to no weight, and each pattern of gaps is a pass over all centers."""
+    patterns, _ = distinct_rows(np.isnan(rows.x[:, rows.numeric]))
+    return len(rows.numeric) <= _WIDEST_KERNELS and patterns.size <= _MOST_PATTERN_COLUMNS
 
 
 def member_table(names: Sequence[str], weight: Vector) -> pd.Series:

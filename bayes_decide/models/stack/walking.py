@@ -12,7 +12,7 @@ from bayes_decide.core.types import Codes, Mask, Table
 from bayes_decide.models.stack.columns import Bytes
 from bayes_decide.tables.lanes import inlined, lane_kernel
 
-_BLOCK_ROWS, _FEWEST_SWEPT = 2048, 32
+_BLOCK_ROWS, _FEWEST_SWEPT = 2048, 128
 
 
 @inlined

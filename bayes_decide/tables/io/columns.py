@@ -156,7 +156,7 @@ class Column:
     @cached_property
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
-        first = _marks_of(self.written.array[:_FIRST_CELLS].dropna())
+        first = _marks_of(self.written.array[:_FIRST_CELLS].dropna().unique().tolist())
         if len(self.written) <= _FIRST_CELLS or (first and self.cast is not None):
             return first
         if self.cast is None:

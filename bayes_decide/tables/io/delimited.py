@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from bayes_decide.core.blocks import row_blocks
+from bayes_decide.core.blocks import row_blocks, thread_count
 from bayes_decide.core.notices import notify
 from bayes_decide.tables.io.conventions import MOST_COLUMNS
 from bayes_decide.tables.io.header import HEAD_ROWS, check_size
@@ -128,7 +128,9 @@ class Delimited:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=_block_size(content, block), column_names=list(map(str, range(width)))
+                use_threads=len(content) > 4 * _BLOCK_BYTES and thread_count() > 1,
+                block_size=_block_size(content, block),
+                column_names=list(map(str, range(width))),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,

@@ -305,7 +305,7 @@ def _kind_of_numbers(column: Column, values: Vector) -> str:
         levels = len(pd.unique(whole))
     if named := kind_by_name(name, levels, rows, is_numeric=True):
         return named
-    cells = set(as_text(column.cells.iloc[np.flatnonzero(is_number)[:_SAMPLE_ROWS]]).str.strip(_GUARDS))
+    cells = set(as_text(column.cells.iloc[np.flatnonzero(is_number)[:_SAMPLE_ROWS]]).str.strip(_GUARDS).tolist())
     if not all(map(str.isdecimal, cells)):
         return _kind_of_marked(name, cells, levels)
     texts = as_text(column.cells) if column.plain is not None else as_text(column.cells).str.strip(_GUARDS)
