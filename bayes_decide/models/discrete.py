@@ -342,3 +342,24 @@ def _checked(x: Table, feature: Label) -> tuple[Vector, Vector]:
     if len(wrong := count[(count < 0) | (count % 1 != 0)]):
         raise ValueError(f"Column {feature!r} is a count, but holds {wrong[0]:g}. Correct it, or make it 'normal'.")
     return count, 1.0 - np.isnan(x[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """Several categorical columns as one table to look up, which is far quicker than each in turn."""
+
+    columns: Codes
+    starts: Codes
+    """Where each column's levels begin in the table. The place before is that of a gap."""
+    log_probability: Table
+    """By (state, place)."""
+
+    @classmethod
+    def of(cls, densities: Mapping[int, Categorical]) -> "Categories":
+        parts = [np.pad(np.log(one.probability), ((0, 0), (1, 0))) for one in densities.values()]
+        return cls(np.array([*densities]), np.cumsum([1, *(part.shape[1] for part in parts[:-1])]), np.hstack(parts))
+
+    def log_likelihood(self, x: Table) -> Table:
+        places = np.fmax(x.take(self.columns, axis=1), -1).astype(np.intp)
+        places += self.starts
+        return np.array([own.take(places).sum(axis=1) for own in self.log_probability]).T

@@ -16,7 +16,7 @@ from bayes_decide.core.labels import listed
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.types import Codes, Mask, Table, Vector
 from bayes_decide.models.contract import Block, Density, Family, Wrapper
-from bayes_decide.models.discrete import Categorical
+from bayes_decide.models.discrete import Categorical, Categories
 from bayes_decide.models.draws import EXACT_DRAWS
 from bayes_decide.models.gap_flags import GapFlags
 from bayes_decide.models.queries.scoring import draw_count, evaluate, with_equal_draws
@@ -164,9 +164,18 @@ class Product(Wrapper):
     def of(cls, blocks: list[Block], redundant: Redundant, rows: Training) -> Density:
         return with_equal_draws(cls(tuple(blocks), redundant, len(rows.features), len(rows.states)))
 
+    @functools.cached_property
+    def _fused(self) -> tuple[Categories | None, list[Block]]:
+        plain = {int(block.columns[0]): block.density for block in self.blocks if type(block.density) is Categorical}
+        return Categories.of(plain) if plain else None, [
+            one for one in self.blocks if type(one.density) is not Categorical
+        ]
+
     def log_likelihood(self, x: Table) -> Table:
         x = self.inward(x)
-        tables = [block.density.log_likelihood(take_columns(x, block.columns)) for block in self.blocks]
+        categories, others = self._fused
+        tables = [block.density.log_likelihood(take_columns(x, block.columns)) for block in others]
+        tables += [categories.log_likelihood(x)] if categories else []
         return functools.reduce(operator.add, tables) if tables else np.zeros((len(x), self.states))
 
     @property

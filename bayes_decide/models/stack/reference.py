@@ -96,7 +96,6 @@ class Reference(Density, Samples, LeavesOut, HasSupport, HasParameters):
     method = "exact members, pooled"
     balances_left_out = True
     tunes_in_folds = True
-    block_rows = 256
 
     @classmethod
     def fit(cls, rows: Training, kernel_rows: int) -> Self:
