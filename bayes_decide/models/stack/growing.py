@@ -177,7 +177,7 @@ def grow(
     """One tree's nodes and their values, level by level, and its depth.
 
     `sums` holds, for each of `rows`, the loss's downward slope and its curvature for each output in turn.
-    For each column, `direction` is 1 if the value must never fall as its code rises, -1 for the reverse, or 0.
+    For each column, `direction` is 1 if no split may lower the value as its code rises, -1 for the reverse, or 0.
     `shape` is the greatest depth, the columns and thresholds tried at a node, the ridge and the least leaf.
     It grows depth first, so that few histograms are held. That of the larger child is its parent's less the other's.
     """
@@ -254,11 +254,11 @@ def grow(
                 rest[place] -= part[place]
         nodes[count, _DEPTH] = nodes[count + 1, _DEPTH] = depth + 1
         waiting[top - 1], waiting[top], count = larger, smaller, count + 2
-    return _by_level(nodes[:count], value, direction)
+    return _by_level(nodes[:count], value)
 
 
 @kernel
-def _by_level(grown: NDArray[np.int64], grown_value: Table, direction: Codes) -> tuple[NDArray[np.int64], Table, int]:
+def _by_level(grown: NDArray[np.int64], grown_value: Table) -> tuple[NDArray[np.int64], Table, int]:
     nodes, value = np.empty((len(grown), 3), np.int64), np.empty((len(grown), grown_value.shape[1]))
     order, count = np.zeros(len(grown), np.int64), 1
     for node in range(len(grown)):
@@ -269,13 +269,11 @@ def _by_level(grown: NDArray[np.int64], grown_value: Table, direction: Codes) ->
         if grown[source, _RULE]:
             nodes[node, 2], order[count], order[count + 1] = count, grown[source, _LEFT], grown[source, _LEFT] + 1
             count += 2
-    if direction.any():
-        _make_monotone(nodes, value[:, 0], direction)
     return nodes, value, grown[order[-1], _DEPTH]
 
 
 @kernel
-def _make_monotone(nodes: NDArray[np.int64], value: Vector, direction: Codes) -> None:
+def make_monotone(nodes: NDArray[np.int64], value: Vector, direction: Codes) -> None:
     """Below a split on a column with a direction, keep all of one side's values under all of the other's."""
     least, most = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
     for node in range(len(nodes)):

@@ -22,7 +22,7 @@ from bayes_decide.models.stack.members import (
 from bayes_decide.models.stack.trees import MOST_STATES
 from bayes_decide.tables.masking import blended, blends
 
-_LANDMARKS, _FEW_ROWS, _MOST_DISCRIMINANT_ROWS = 250, 500, 10_000
+_LANDMARKS, _FEW_ROWS, _DISCRIMINANT_ROWS = 250, 500, (2500, 10_000)
 _MANY_ROWS = 1500
 """From here on the trees learn what a second view of the columns would add."""
 _WIDTHS = ("wide", "medium", "narrow")
@@ -122,7 +122,7 @@ class KernelDiscriminants(Members):
 
 
 def fit_kernel_discriminants(folded: FoldedRows) -> Iterator[Members]:
-    chosen = folded.sample(_MOST_DISCRIMINANT_ROWS)
+    chosen = folded.sample(int(np.clip(len(folded.fold) // 3, *_DISCRIMINANT_ROWS)))
     views = folded.views if len(chosen) < _MANY_ROWS or folded.states > MOST_STATES else folded.views[-1:]
     for view in views if folded.kernel_rows and folded.states <= _LANDMARKS / 2 else ():
         z = folded.binned[chosen].seen_in(view)

@@ -49,14 +49,17 @@ class Tree(NamedTuple):
         cls, folded: FoldedRows, cells: list[Cells], rows: Codes, sums: Table, shape: TreeOptions, seed: int
     ) -> Self:
         """One tree on these rows. `stack.growing.grow` describes the arguments."""
-        from bayes_decide.models.stack.growing import grow
+        from bayes_decide.models.stack.growing import grow, make_monotone
 
         if folded.rows.weight is not None:
             sums = sums * folded.weight(rows)[:, None]
         chosen = (*cells[seed % len(cells)],)
-        return cls(
+        tree = cls(
             *grow(folded.by_column, folded.binning.is_category, folded.direction, chosen, rows, sums, (*shape,), seed)
         )
+        if folded.monotone is not None:
+            make_monotone(tree.nodes, tree.value[:, 0], folded.monotone)
+        return tree
 
     def add_to(self, total: Table, by_column: Bytes, is_category: Mask, factor: float) -> None:
         from bayes_decide.models.stack.walking import walk
