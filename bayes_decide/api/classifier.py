@@ -186,7 +186,8 @@ class BayesClassifier(ClassifierMixin, Questions):  # type: ignore[misc]
         ----------
         X : DataFrame or array_like
             The rows, in memory or in Dask. Text, category and boolean columns are categorical, and NaN is not measured.
-            Dates, identifiers and free text are left out, with a notice.
+            Identifiers are left out, with a notice. So are dates and free text, unless the model is the default, which
+            derives features from them.
         y : array_like
             Each row's true state. A null is an unlabeled row, which the Gaussian, naive Bayes, the mixture and a PyMC
             function learn from. With `states`, None is no label at all.

@@ -30,8 +30,9 @@ from bayes_decide.fitted.fitting import Settings
 from bayes_decide.fitted.model import FittedModel, fixed_seed
 from bayes_decide.fitted.new_rows import warn_if_costs_are_rescaled
 from bayes_decide.fitted.scores import Normalize, held_out_trials, probabilities
-from bayes_decide.fitted.streamed import fit_streamed
+from bayes_decide.fitted.streamed import as_first, deriving_schema, fit_streamed
 from bayes_decide.tables.batches import Batches, Counted, Sampling
+from bayes_decide.tables.schema import Schema
 from bayes_decide.tables.weights import WeightsLike
 
 type Partition = pd.DataFrame | Array
@@ -53,20 +54,27 @@ def fit(
         raise NotSupportedError("groups=, data= and states= need the rows in memory.", "Use X.compute(), or a sample.")
     settings.family.check_mergeable()
     counted, parts = settings.family.counted_columns, list(enumerate(partitions(X, y)))
+    is_frame = settings.family.derives_features and hasattr(X, "columns")
+    first = task(deriving_schema, settings.family, *parts[0][1]).compute() if is_frame else None
 
     def sampled(sampling: Sampling | None) -> Batches:
-        tasks = [task(_summarize, *part, counted, (settings.seed, place), sampling) for place, part in parts]
+        tasks = [task(_summarize, *part, first, counted, (settings.seed, place), sampling) for place, part in parts]
         if (batches := tree_sum(tasks)) is None:
             raise ValueError("X has no rows. Give at least one.")
         return batches
 
-    return fit_streamed(settings, sampled(None), sampled, is_separate=groups is False)
+    return fit_streamed(settings, sampled(None), sampled, first, is_separate=groups is False)
 
 
 def _summarize(
-    rows: Partition, labels: ColumnLike, counted: Counted, seed: tuple[int, int], sampling: Sampling | None
+    rows: Partition,
+    labels: ColumnLike,
+    first: Schema | None,
+    counted: Counted,
+    seed: tuple[int, int],
+    sampling: Sampling | None,
 ) -> Batches | None:
-    return Batches.of(rows, labels, counted, seed, sampling=sampling) if len(rows) else None
+    return Batches.of(as_first(first, rows), labels, counted, seed, sampling=sampling) if len(rows) else None
 
 
 def predict_proba(model: FittedModel, X: Lazy, normalize: Normalize) -> LazyResult:

@@ -29,8 +29,9 @@ from bayes_decide.models.amounts.family import RegressionModel
 from bayes_decide.models.catalog import Model
 from bayes_decide.models.feedback.family import FeedbackModel
 from bayes_decide.models.polynomial import Polynomial
+from bayes_decide.models.stack.family import Stack
 from bayes_decide.tables.censoring import CENSORED_NOTE
-from bayes_decide.tables.derived import learn_derived
+from bayes_decide.tables.derived.learning import learn_derived
 from bayes_decide.tables.io.columns import MISSING_NUMBER, Column
 from bayes_decide.tables.io.conventions import spelling
 from bayes_decide.tables.io.reading import Sheet, kind_of, typed
@@ -67,6 +68,11 @@ class Cases:
     censored: pd.Series | None = None
     log: LogColumns | None = None
 
+    @property
+    def sources(self) -> list[str]:
+        """The columns of `x` that are there only for features to be derived from them."""
+        return [name for name, kind in self.x.attrs["kinds"].items() if kind not in FEATURE_KINDS]
+
     def fit(
         self, model: Model, seed: int, class_prior: ClassPriorLike | None = None, gaps: str | None = None
     ) -> Decider:
@@ -75,6 +81,7 @@ class Cases:
             data.attrs = {"kinds": dict.fromkeys(self.identifiers, "identifier")}
         options: dict[str, Any] = {"weighting": self.weighting, "random_state": seed}
         clf: Decider
+        x = self.x if derives_features(model) else self.x.drop(columns=self.sources)
         if self.log is not None:
             clf = BayesBandit(cast(FeedbackModel, model), loss=self.loss, random_state=seed)
             clf.fit(self.x, self.y, action=self.log.action, propensity=self.log.propensity, groups=groups, data=data)
@@ -83,7 +90,7 @@ class Cases:
             clf.fit(self.x, self.y, groups, censored=self.censored, sample_weight=self.weights, data=data)
         else:
             clf = BayesClassifier(model, loss=self.loss, class_prior=class_prior, gaps=gaps, **options)
-            clf.fit(self.x, self.y, groups, sample_weight=self.weights, data=data)
+            clf.fit(x, self.y, groups, sample_weight=self.weights, data=data)
         return with_fitted(clf, self.noted(fitted_model(clf)))
 
     def noted(self, model: FittedModel) -> FittedModel:
@@ -98,6 +105,10 @@ class Cases:
         return replace(
             model, data=data, schema=schema.with_roles(state=self.y.name, group=group, costs=costs, notes=notes)
         )
+
+
+def derives_features(model: Model) -> bool:
+    return isinstance(model, Stack) or (isinstance(model, str) and model == "auto")
 
 
 def _regression(model: Model) -> RegressionModel:

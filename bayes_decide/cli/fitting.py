@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayes_decide.api.base import fitted_model, with_fitted
 from bayes_decide.api.classifier import BayesClassifier
-from bayes_decide.cli.cases import read_cases
+from bayes_decide.cli.cases import derives_features, read_cases
 from bayes_decide.cli.inputs import (
     Decider,
     check_files,
@@ -37,7 +37,6 @@ from bayes_decide.fitted.fitting import Settings
 from bayes_decide.fitted.scores import has_costs_for, training_columns
 from bayes_decide.fitted.streamed import fit_streamed
 from bayes_decide.models.catalog import Model, as_family
-from bayes_decide.models.stack.family import Stack
 from bayes_decide.report.assembly import Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import amount, percent
@@ -89,7 +88,7 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
     if options.amount or options.action or not should_stream(options.data, options):
         sheet = _read_sheet(options)
         time = None if options.time is None else read_times(sheet, options.time, options.date_format)
-        cases = read_cases(sheet, options, options.decimal, time, derives=model == "auto" or isinstance(model, Stack))
+        cases = read_cases(sheet, options, options.decimal, time, derives=derives_features(model))
         states = AMOUNT if options.amount else factorize(cases.y.to_numpy())[1]
         policy = _policy(
             cases.loss, states, replace(options, per=options.per and sheet[options.per].name), sheet.columns
@@ -107,10 +106,10 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
             cases.fit(model, options.seed, class_prior_option(options.class_prior, states), options.gaps), policy
         )
         return clf, None if time is None else training_columns(fitted_model(clf))[time.name]
-    with summarized(options, as_family(model)) as (head, batches, resample):
+    with summarized(options, as_family(model)) as (head, first, batches, resample):
         class_prior = class_prior_option(options.class_prior, batches.states())
         settings = Settings.of(model, options.seed, head.loss, class_prior, options.gaps)
-        fitted = fit_streamed(settings, batches, resample, is_separate=not options.groups)
+        fitted = fit_streamed(settings, batches, resample, first, is_separate=not options.groups)
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
     return _following(
         with_fitted(clf, head.noted(fitted)), _policy(head.loss, fitted.states, options, head.x.columns)

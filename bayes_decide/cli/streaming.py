@@ -17,11 +17,13 @@ from bayes_decide.core.partitions import cluster, in_turn, shared, task, tree_su
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.streamed import as_first, deriving_schema
 from bayes_decide.models.contract import Family
 from bayes_decide.tables.batches import Batches, Counted, Sampling
 from bayes_decide.tables.io.parts import PartedFile, ReadPart
 from bayes_decide.tables.io.reading import Sheet
 from bayes_decide.tables.io.writing import write_parts
+from bayes_decide.tables.schema import Schema
 
 _LARGE = 1_000_000_000
 
@@ -34,8 +36,10 @@ def should_stream(data: str, options: Streaming) -> bool:
 
 
 @contextlib.contextmanager
-def summarized(options: FitOptions, family: Family) -> Iterator[tuple[Cases, Batches, Callable[[Sampling], Batches]]]:
-    """The file's first cases, which say what each column is; all its rows' statistics; and a way to sample more."""
+def summarized(
+    options: FitOptions, family: Family
+) -> Iterator[tuple[Cases, Schema | None, Batches, Callable[[Sampling], Batches]]]:
+    """The file's first cases, and their `deriving_schema`; all its rows' statistics; and a way to sample more."""
     if options.group:
         raise ValueError("--group needs all the rows in memory. Add --no-stream, or fit on a sample of the groups.")
     if options.time or options.weights:
@@ -45,13 +49,14 @@ def summarized(options: FitOptions, family: Family) -> Iterator[tuple[Cases, Bat
     family.check_mergeable()
     with cluster(options.scheduler):
         file = PartedFile.open(options.data, read_options(options), [options.target])
-        head = read_cases(file.head, options, options.decimal)
+        head = read_cases(file.head, options, options.decimal, derives=family.derives_features)
+        first = deriving_schema(family, head.x, head.y)
         levels = {
             name: tuple(column.cat.categories) if column.dtype == "category" else None
-            for name, column in head.x.items()
+            for name, column in head.x.drop(columns=head.sources).items()
         }
         units, states = file.head.conventions["units"], tuple(head.y.unique())
-        reader = shared(_PartReader(levels, units, str(head.y.name), states, family.counted_columns))
+        reader = shared(_PartReader(levels, units, str(head.y.name), states, family.counted_columns, first))
 
         def sampled(sampling: Sampling | None) -> Batches:
             parts = enumerate(file.parts)
@@ -60,7 +65,7 @@ def summarized(options: FitOptions, family: Family) -> Iterator[tuple[Cases, Bat
 
         batches = sampled(None)
         loss = loss_option(options.loss, options.decimal, batches.states(), file.head.columns)
-        yield replace(head, loss=loss), batches, sampled
+        yield replace(head, loss=loss), first, batches, sampled
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class _PartReader:
     target: str
     states: Labels
     counted: Counted
+    first: Schema | None
 
     def summarize(self, read: ReadPart, seed: tuple[int, int], sampling: Sampling | None) -> Batches | None:
         if (sheet := read()) is None:
@@ -83,11 +89,12 @@ class _PartReader:
             else sheet[name].categories(levels, "category")
             for name, levels in self.levels.items()
         }
-        return (
-            Batches.of(pd.DataFrame(columns)[y.notna()], y.dropna(), self.counted, seed, sampling=sampling)
-            if y.notna().any()
-            else None
-        )
+        if y.isna().all():
+            return None
+        if self.first is not None:
+            columns |= {str(name): sheet[name].cells for name in self.first.read_columns if name not in columns}
+        x = as_first(self.first, pd.DataFrame(columns)[y.notna()])
+        return Batches.of(x, y.dropna(), self.counted, seed, sampling=sampling)
 
 
 def decide_streamed(

@@ -58,7 +58,8 @@ class Lookahead:
     def _with_gaps(self, wanted: Mask, x: Table, probability: Table, costs: Floats) -> Table:
         tests = np.flatnonzero(self.columns @ wanted).tolist()
         levels = [self._levels[column] for column in np.flatnonzero(wanted)]
-        is_exact = math.prod(len(own) or math.inf for own in levels) * 2 ** len(tests) <= _MOST_ENUMERATED
+        combined = math.prod(len(own) or math.inf for own in levels)
+        is_exact = combined * 2 ** len(tests) <= _MOST_ENUMERATED and combined <= _MOST_COMPLETIONS
         if wanted.sum() == 1 and not is_exact:  # nothing can follow, and one column is integrated on a grid
             saved = feature_values(self.model, x, probability, costs, wanted)[:, wanted]
             return np.where(self.columns @ wanted, saved - self.prices, -np.inf)

@@ -38,7 +38,8 @@ from bayes_decide.models.amounts.family import CurveDensity, CurveFamily
 from bayes_decide.models.regression import Curve
 from bayes_decide.storage.model_records import MODEL_RECORDS
 from bayes_decide.tables.batches import Batches
-from bayes_decide.tables.derived import Areas, Calendar, DateColumn, Interval, Words
+from bayes_decide.tables.derived.texts import Areas, Words
+from bayes_decide.tables.derived.times import Calendar, DateColumn, Interval
 from bayes_decide.tables.moments import Statistics
 from bayes_decide.tables.schema import Role, Schema
 from bayes_decide.tables.training import Training
@@ -115,7 +116,7 @@ RECORDS = (
     Record("core.LinearLoss", LinearLoss, "under over"),
     Record("core.Schema", Schema, "features levels named", added={"durations": (), "derived": ()}, build=Schema.of),
     Record("derived.DateColumn", DateColumn, "name form zone"),
-    Record("derived.Calendar", Calendar, "date parts"),
+    Record("derived.Calendar", Calendar, "date parts has_midnights"),
     Record("derived.Interval", Interval, "start end"),
     Record("derived.Words", Words, "source words has_blanks"),
     Record("derived.Areas", Areas, "source lengths digits"),

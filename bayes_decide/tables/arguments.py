@@ -16,13 +16,15 @@ from bayes_decide.core.labels import as_amounts, as_column, as_labels, factorize
 from bayes_decide.core.notices import PACKAGE, notify
 from bayes_decide.core.rows import group_codes, index_of, joined, paired_index
 from bayes_decide.core.scores import with_data
-from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Labels, TableLike
+from bayes_decide.core.types import Array, Codes, ColumnLike, FrameLike, GroupsLike, Label, Labels, TableLike, Vector
+from bayes_decide.tables.derived.learning import learn_derived
 from bayes_decide.tables.kinds import KeptColumns, column_kinds, holds_dates, names_a_case, own_output
 from bayes_decide.tables.related import CaseMark
 from bayes_decide.tables.schema import DATE_NOTES, IDENTIFIER_NOTE, Schema, as_table
 from bayes_decide.tables.training import Training
 
 MOST_STATES = 1000
+_MOST_SEASONAL_STATES = 20
 _ONE_STATE: Labels = ("all",)
 
 
@@ -100,7 +102,13 @@ class FitTable:
             paired = paired_index("y", y if hasattr(y, "__len__") else state, index, size)
             index = paired if index is None else index
 
-        schema = Schema.learn(table, column_kinds(table, states, kept), derives=kept.derives)
+        kinds, groups = column_kinds(table, states, kept), group_codes(self.groups, index, size)
+        derives = kept.derives and (len(states) > 1 or amount is not None)
+        schema = (
+            with_derived_features(table, kinds, state if amount is None else amount, groups)
+            if derives
+            else Schema.learn(table, kinds)
+        )
         x = schema.encode(table, copy=True)  # the user may change the table before leave-one-out needs its rows
         rows = Training(
             x,
@@ -109,7 +117,7 @@ class FitTable:
             schema.features,
             schema.levels,
             seed,
-            SamplingDesign(groups=group_codes(self.groups, index, size)),
+            SamplingDesign(groups=groups),
             amount=amount,
         )
 
@@ -125,6 +133,23 @@ class FitTable:
         return _set_unlabeled_apart(
             FitData(schema, rows, index, data, is_separate=self.groups is False, kept=kept_features)
         )
+
+
+def with_derived_features(
+    table: pd.DataFrame | Array, kinds: dict[Label, str], outcome: Codes | Vector, groups: Codes | None = None
+) -> Schema:
+    """The schema for a model that derives features. `outcome` holds amounts, or the codes of states."""
+    if not isinstance(table, pd.DataFrame) or not (kinds or len(table.select_dtypes(exclude="number").columns)):
+        return Schema.learn(table, kinds)
+    stated = table.attrs.get("kinds", {})  # by a reader of files
+    kinds = {name: kind for name in table if (kind := stated.get(name)) in ("date", "free text")} | kinds
+    is_amount = outcome.dtype.kind == "f"
+    scores = (
+        pd.DataFrame(outcome).rank().to_numpy()
+        if is_amount
+        else outcome[:, None] == np.unique(outcome)[:_MOST_SEASONAL_STATES]
+    )
+    return Schema.learn(table, kinds, learn_derived(table, kinds, scores, groups))
 
 
 def read_fit_data(

@@ -11,6 +11,11 @@ _USUAL_FORMATS = [
     *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y", "%b-%Y", "%b-%y", "%b %Y", "%Ym%m"),
     *("%d. %m. %Y", "%Y年%m月%d日", "%Y年%m月", "%m/%Y", "%m-%Y", "%m.%Y", "%Y-%b-%d"),
 ]
+_USUAL_FORMATS += [
+    f"{day} {clock}"
+    for day in ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y")
+    for clock in ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
+]
 """The formats that pandas does not guess."""
 
 

@@ -20,7 +20,7 @@ FEW_LEVELS = 20
 FEATURE_KINDS = ("number", "category")
 OWN_OUTPUT = "written by decide"
 
-_MONTH = (
+MONTH = (
     r"(?:jan(?:uary?|vier|v|eiro|uari)?|f[eé][bv](?:r|ruary?|rier|rero|ereiro|braio|ruari)?|m[aä]r(?:ch|z|s|zo|ço)?"
     r"|a[pbv]r(?:il|ile)?|ma(?:[iy]o?|ggio|art)|mei|ju(?:[nl](?:[eiy]|[ih]o)?|in|il|illet)|aug(?:ust|ustus)?|août"
     r"|ago(?:sto)?|o[cktu]t(?:ober|obre|ubre|ubro)?|(?:sept?|set|nov|d[eé][cz]|dic)(?:i?emb(?:er|re|ro))?"
@@ -30,10 +30,10 @@ _DAY, _YEAR, _CLOCK = r"\d\d?(?:st|nd|rd|th|er)?", r"(?:19|20)\d\d", r"(?:[01]?\
 _DATE = re.compile(
     r"'?(?:[^\W\d]{2,13}\.?,? (?=.*\d{4}))?"  # a weekday
     rf"(?:\d{{1,4}}(?:[-‐‑–]\d\d?[-‐‑–]|/\d\d?/|\.\d\d?\.)\d{{1,4}}|\d\d?\. \d\d?\. {_YEAR}"
-    rf"|{_DAY}(?: de| of)?[-./ ]*{_MONTH}[a-z]*(?: de)?[-,/ ]*\d{{2,4}}"
-    rf"|{_MONTH}[a-z]* +{_DAY},? (?:[\d:]{{8}} (?:\w+ )?)?\d{{4}}|{_YEAR}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?)"
+    rf"|{_DAY}(?: de| of)?[-./ ]*{MONTH}[a-z]*(?: de)?[-,/ ]*\d{{2,4}}"
+    rf"|{MONTH}[a-z]* +{_DAY},? (?:[\d:]{{8}} (?:\w+ )?)?\d{{4}}|{_YEAR}[-/ ]{MONTH}(?:[-/ ]\d\d?)?)"
     r"(?:(?:,| at| -)?[t :]\d\d?:\d\d.*|z|[*†])?"
-    rf"|\d{{4}}(?:-\d\d|m\d\d?)|{_MONTH}[-/ ]?'?(?:\d\d){{1,2}}|\d\d?[-. ]+{_MONTH}|{_YEAR} [01]\d [0-3]\d"
+    rf"|\d{{4}}(?:-\d\d|m\d\d?)|{MONTH}[-/ ]?'?(?:\d\d){{1,2}}|\d\d?[-. ]+{MONTH}|{_YEAR} [01]\d [0-3]\d"
     rf"|{_YEAR}(?:/[01]\d|[-/ ]?(?:q[1-4]|w[0-5]\d(?:-\d)?)|[01]\d[0-3]\d[t ]\d\d.*|[年년] ?\d\d?[月월].*)"
     rf"|(?:0?[1-9]|1[0-2])[-/]{_YEAR}|q[1-4][-/ ]{_YEAR}|{_CLOCK}(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?",
     re.IGNORECASE,

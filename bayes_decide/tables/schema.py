@@ -19,7 +19,8 @@ from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
 from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Table, Vector
-from bayes_decide.tables.derived import Derived, derived_notice, learn_derived, with_derived
+from bayes_decide.tables.derived.base import Derived, with_derived
+from bayes_decide.tables.derived.learning import derived_notice
 from bayes_decide.tables.kinds import MOST_LEVELS, OWN_OUTPUT, are_marked_numbers, holds_dates, holds_durations
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
@@ -88,7 +89,9 @@ class Schema:
         return cls(tuple(SchemaColumn(name, Role.FEATURE, labels) for name, labels in pairs), named, durations, derived)
 
     @classmethod
-    def learn(cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None, *, derives: bool = False) -> Self:
+    def learn(
+        cls, table: pd.DataFrame | Array, kinds: ByLabel[str] | None = None, derived: tuple[Derived, ...] = ()
+    ) -> Self:
         """The schema of a training table. `kinds` names the columns that are not what their types suggest."""
         if not table.shape[1]:
             raise ValueError(f"Found 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add columns.")
@@ -98,8 +101,6 @@ class Schema:
         frame = pd.DataFrame(table)
         names = as_labels(frame.columns, "column")
         kinds = {name: "date" for name in names if holds_dates(frame[name])} | dict(kinds or {})
-        kinds = _stated_kinds(frame) | kinds if derives else kinds
-        derived = learn_derived(frame, kinds) if derives and named else ()
         sources = {source: kinds.get(source, "category") for one in derived for source in one.sources}
         if derived:
             notify(derived_notice(derived))
@@ -153,7 +154,7 @@ class Schema:
 
     def expanded(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table with the derived features."""
-        return with_derived(table, self.derived)
+        return with_derived(table, self.derived, (*self.read_columns, *self.notes, *self.names(Role.STATE, Role.COST)))
 
     def with_note(self, name: Label, note: str) -> Self:
         """With one more column that is no part of the model."""
@@ -321,12 +322,6 @@ def left_out_notes(kinds: ByLabel[str], columns: int) -> dict[Label, str]:
             )
         notify(f"Column {listed(names)} {what}, so it is left out of the model. {remedy.format(name=names[0])}")
     return {name: f"left out: {kind}" for name, kind in kinds.items()}
-
-
-def _stated_kinds(table: pd.DataFrame) -> dict[Label, str]:
-    """The columns that a reader of files found to be dates or free text."""
-    stated = table.attrs.get("kinds", {})
-    return {name: kind for name in table if (kind := stated.get(name)) in ("date", "free text")}
 
 
 def _without_dates(table: pd.DataFrame | Array, width: int) -> pd.DataFrame | Array:

@@ -1,0 +1,1 @@
+"""Features that the default model derives from dates, text and postal codes."""
