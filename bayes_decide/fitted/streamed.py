@@ -69,7 +69,7 @@ def _on_enough_rows(
         return fit_batches(settings, batches, is_separate=is_separate)
 
     def fitted(size: int) -> FittedModel:
-        quota = max(fair_quota(counts, size), batches.quota)
+        quota = max(fair_quota(counts, size), 100)
         shares = dict(zip(batches.statistics.states, 1.05 * (quota + 100) / counts, strict=True))
         return fit_batches(settings, resample(Sampling(quota, shares)), is_separate=is_separate)
 

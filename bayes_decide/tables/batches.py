@@ -49,7 +49,7 @@ class Batches:
     """The columns that were left out as dates."""
     durations: Labels = ()
     quota: int = 0
-    """The most rows of a state in the sample, if that is more than usual."""
+    """The most rows of a state in the sample, or 0 for the usual number."""
 
     @classmethod
     def of(
@@ -168,9 +168,9 @@ def _tally(column: Vector, levels: Labels | None, rows: Training) -> ValueCounts
     return dict(zip(levels, rows.count_levels(column, len(levels)).T, strict=True)) if levels else {}
 
 
-def _lowest_keys(keys: Vector, state: Codes, states: int, least_quota: int) -> Codes:
+def _lowest_keys(keys: Vector, state: Codes, states: int, quota: int) -> Codes:
     """The positions of each state's lowest keys, with an equal quota for every state."""
-    quota = max(SAMPLE_ROWS // states, 100, least_quota)
+    quota = quota or max(SAMPLE_ROWS // states, 100)
     by_state = [np.flatnonzero(state == code) for code in range(states)]
     kept = [rows if len(rows) <= quota else rows[np.argpartition(keys[rows], quota)[:quota]] for rows in by_state]
     return np.sort(np.concatenate(kept))

@@ -1,5 +1,7 @@
 """The default model's features from dates, text and postal codes."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,3 +135,51 @@ def test_the_commands_agree_with_python(clf, tmp_path, monkeypatch):
     decided = pd.read_csv("decided.csv")
     np.testing.assert_allclose(decided["p_True"], clf.predict_proba(new)[:, 1], atol=1e-3)
     assert decided["reason_1"].str.match("size|placed|note|joined|zip|days from").all()
+
+
+def derived_from(X, y, **options):
+    with warnings.catch_warnings(action="ignore", category=bd.Notice):
+        return bd.BayesClassifier().fit(X, y, **options)._fitted.schema.features
+
+
+@pytest.mark.parametrize("days", [450, 730, 1100])
+def test_one_past_episode_is_no_season(days):
+    X = orders(2000, 12, days=days)[0][["size", "placed"]]
+    y = X["placed"].between("2020-04-01", "2020-07-01") ^ (np.random.default_rng(0).random(2000) < 0.1)
+    assert "placed: month" not in derived_from(X, y)
+    assert not any(
+        "may" in name for name in derived_from(X.assign(placed=X["placed"].dt.strftime("on %d %B we met")), y)
+    )
+
+
+def test_a_file_holds_no_name_and_no_word_of_one_case():
+    X, y, _ = orders(600, 13)
+    X.loc[:11, "note"] = [f"ring Zebedee {word}" for word in WORDS[:12]]
+    X["insured"] = [" ".join(pair).title() for pair in np.random.default_rng(0).choice(WORDS[:40], (600, 2))]
+    names = " ".join(derived_from(X, y, groups=np.arange(600) // 12))
+    assert 'note: "urgent"' in names
+    assert "zebedee" not in names
+    assert "insured:" not in names
+
+
+def test_what_is_written_otherwise_is_read_alike_or_refused():
+    X, y, _ = orders(600, 14)
+    X = X[["size", "placed", "zip"]]
+    utc = X["placed"].dt.tz_localize("UTC")
+    fitted = bd.BayesClassifier().fit(X.assign(placed=utc), y)
+    other = X.assign(placed=utc.dt.tz_convert("America/New_York").astype(str), zip=X["zip"].astype(float).astype(str))
+    np.testing.assert_array_equal(fitted.predict_proba(other), fitted.predict_proba(X))
+    with pytest.raises(ValueError, match="Did you mean 'Placed'"):
+        fitted.predict(X.rename(columns={"placed": "Placed"}))
+    day_first = bd.BayesClassifier().fit(X.assign(placed=X["placed"].dt.strftime("%d/%m/%Y")), y)
+    with pytest.raises(ValueError, match="'01/13/2022' does not read as a date"):
+        day_first.predict(X[:2].assign(placed=["02/03/2022", "01/13/2022"]))
+
+
+def test_a_date_without_its_time_is_not_midnight(clf):
+    X = orders(10, 15)[0]
+    at = {
+        hour: clf.predict_proba(X.assign(placed=X["placed"].dt.normalize() + pd.Timedelta(hours=hour)))
+        for hour in (0, 0.1)
+    }
+    assert at[0][:, 1].mean() < at[0.1][:, 1].mean() - 0.1

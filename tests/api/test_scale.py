@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 import bayes_decide as bd
 from bayes_decide.cli.app import app
 from bayes_decide.core.blocks import LARGE_JOB, in_parallel
+from bayes_decide.fitted import streamed
 from bayes_decide.tables import batches
 
 X, STATE = blobs((900, 700, 400), features=3, gap=0.8)
@@ -115,6 +116,21 @@ class TestCluster:
         probability = lazy.predict_proba(partitioned()[0])
         assert dask.is_dask_collection(probability)
         np.testing.assert_allclose(probability.compute(), whole.predict_proba(FRAME), atol=1e-6)
+
+    @pytest.mark.filterwarnings("ignore:The model uses:bayes_decide.Notice")
+    @pytest.mark.parametrize(("has_more_to_learn", "rows_used"), [(True, 12_000), (False, 2000)])
+    def test_the_default_model_takes_as_many_rows_as_help(self, has_more_to_learn, rows_used, monkeypatch):
+        monkeypatch.setattr(streamed, "_SIZES", (400, 2000, 12_000))
+        monkeypatch.setattr(streamed, "_LEAST_GAIN", 0.05)
+        rng = np.random.default_rng(0)
+        x = pd.DataFrame(rng.normal(size=(30_000, 4))).add_prefix("x")
+        x["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=len(x)), "D")
+        odds = 4 * np.sin(3 * x["x0"]) * np.sign(x["x1"]) * has_more_to_learn + 2 * (x["day"].dt.day_of_week > 4)
+        rows = dd.from_pandas(x.assign(y=odds > rng.logistic(size=len(x))), npartitions=5)
+        clf = bd.BayesClassifier().fit(rows.drop(columns="y"), rows["y"])
+        assert len(clf.loo_trials()) == rows_used
+        friday, saturday = (clf.predict_proba(x[:200].assign(day=day))[:, 1] for day in ("2031-01-03", "2031-01-04"))
+        assert saturday.mean() > friday.mean() + 0.1
 
     def test_arrays(self):
         x = da.from_array(X, chunks=(300, 2))

@@ -72,11 +72,14 @@ def test_a_missing_flag_of_an_interaction_leaves_even_odds_and_is_worth_measurin
 
 
 def test_a_missing_column_of_mostly_zeros_leaves_the_class_prior_and_is_worth_measuring(rng):
-    y = np.arange(2000) % 2 == 0
-    first = rng.lognormal(size=2000) * (rng.random(2000) < np.where(y, 0.9, 0.1))
-    clf, row = fit("auto", np.column_stack([first, rng.normal(size=2000)]), y), [[np.nan, 0.3]]
-    assert clf.predict_proba(row)[0, 1] == pytest.approx(0.5, abs=0.04)
-    assert clf.value_of_information(row, ZERO_ONE).value[0, 0] == pytest.approx(0.4, abs=0.04)
+    """At even odds any error in the chance lowers the value, so that is judged over several samples."""
+    y, values = np.arange(2000) % 2 == 0, []
+    for _ in range(5):
+        first = rng.lognormal(size=2000) * (rng.random(2000) < np.where(y, 0.9, 0.1))
+        clf, row = fit("auto", np.column_stack([first, rng.normal(size=2000)]), y), [[np.nan, 0.3]]
+        assert clf.predict_proba(row)[0, 1] == pytest.approx(0.5, abs=0.04)
+        values.append(clf.value_of_information(row, ZERO_ONE).value[0, 0])
+    assert np.mean(values) == pytest.approx(0.4, abs=0.03)
 
 
 def test_a_rare_state_keeps_its_chance_when_its_marker_is_missing(rng):

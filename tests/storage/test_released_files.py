@@ -24,6 +24,7 @@ POLICIES = FILES / "policies"
 APPROXIMATIONS = FILES / "approximations"
 AMOUNTS = FILES / "amounts"
 FEEDBACK = FILES / "feedback"
+DERIVED = FILES / "derived"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -148,6 +149,13 @@ def test_each_file_of_feedback_decides_and_promises_as_recorded(name):
     assert bd.risk(bandit.loo_trials(), bandit.policy_).risk == pytest.approx(expected["risk"])
 
 
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_monotone_file_with_derived_features_gives_what_was_recorded():
+    expected, clf = json.loads((DERIVED / "outputs.json").read_text()), bd.load(DERIVED / "monotone.nc")
+    np.testing.assert_allclose(clf.predict_proba(pd.DataFrame(expected["rows"])), expected["probability"], rtol=1e-6)
+    assert clf.model.monotone == {"size": 1}
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -179,10 +187,10 @@ def test_every_tag_has_a_file():
         FILES / "format-1-fields.json",
         *(
             folder / "fields.json"
-            for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS, AMOUNTS, FEEDBACK)
+            for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS, AMOUNTS, FEEDBACK, DERIVED)
         ),
     ],
-    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts", "feedback"],
+    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts", "feedback", "derived"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():

@@ -116,7 +116,10 @@ class Errors:
         predicted = np.empty_like(excess)
         for fold in range(folded.folds):
             predicted[folded.fold == fold] = forest.mean(folded.binned.codes[folded.fold == fold], unseen[fold])
-        trust = weight @ np.vecdot(predicted, excess) / (weight @ np.vecdot(predicted, predicted) + 1e-12)
+        agreement = weight * np.vecdot(predicted, excess)
+        # A few rare amounts agree with the forest by chance, so two standard errors are taken off in squares.
+        sure = max(1 - 4 * (agreement @ agreement) / (agreement.sum() ** 2 + 1e-300), 0)
+        trust = sure * agreement.sum() / (weight @ np.vecdot(predicted, predicted) + 1e-12)
         return replace(
             common, by_row=ByRow(folded.binning, log_spread, forest, unseen, float(np.clip(trust, 0, 1.3)), cuts)
         )

@@ -12,6 +12,7 @@ from bayes_decide.models.stack.columns import Binning, Bytes
 
 _MOST_WAYS, _FEWEST_WAYS_OF_WIDE = 8, 3
 _COLUMNS_A_TREE = 96, 250
+_COMMON = 0.06
 _MOST_CELLS = 30_000_000
 
 
@@ -34,13 +35,17 @@ class Cells(NamedTuple):
         """
         rng, sizes = np.random.default_rng(most), binning.sizes
         width = np.where(binning.is_category, 1, np.maximum((sizes - 1) / most, 1))
+        # A value that many rows share, such as zero, has a cell to itself.
+        is_common = np.pad(binning.shares > _COMMON, ((0, 0), (0, 256 - binning.shares.shape[1])))
+        steps = np.where(is_common | np.roll(is_common, 1, axis=1), 1, 1 / width[:, None])
+        place = (steps * (np.arange(256) > 1)).cumsum(axis=1)
         parts = math.ceil(len(sizes) / np.clip(3 * math.sqrt(len(sizes)), *_COLUMNS_A_TREE))
         ways = min(max(math.ceil(width.max() - 0.1), _FEWEST_WAYS_OF_WIDE * (parts > 1)), _MOST_WAYS)
         ways, shift = min(ways, 2 + _MOST_CELLS // by_column.size), rng.random(len(sizes))
 
         def cut(way: tuple[int, Codes]) -> tuple[Codes, Codes, Bytes, NDArray[np.uint16]]:
             offset, columns = (shift + way[0] / ways) % 1, way[1]
-            cell = 1 + (np.arange(-1, 255) / width[columns, None] + offset[columns, None]).astype(np.intp)
+            cell = 1 + (place[columns] + offset[columns, None]).astype(np.intp)
             cell[:, 0] = 0
             starts = np.append(0, (cell[np.arange(len(columns)), sizes[columns] - 1] + 1).cumsum())
             is_lowest = (np.diff(cell, prepend=-1) > 0) & (np.arange(256) < sizes[columns, None])
