@@ -111,7 +111,9 @@ class DensityCheck:
         """A p-value for there being too many novel rows, from the 1st, 2nd, 4th, ... most novel."""
         rows = len(self.log_tail)
         rank = 2 ** np.arange((rows // 4).bit_length())
-        chances = betainc(rank, rows + 1 - rank, np.exp(self.log_tail[rank - 1]))
+        # The simulated rows are a sample too, so the chance is that of the order in which the two samples mix.
+        simulated = np.exp(self.log_tail[rank - 1]) * (_REFERENCE_ROWS + 1)
+        chances = betainc(rank, simulated + 1e-300, rows / (rows + _REFERENCE_ROWS))
         return float(np.min(chances * len(rank), initial=1))
 
     @cached_property

@@ -65,7 +65,7 @@ def _on_enough_rows(
     settings: Settings, batches: Batches, resample: Callable[[Sampling], Batches], is_separate: bool
 ) -> FittedModel:
     counts = batches.statistics.counts.astype(np.intp)
-    if settings.family.merges_exactly or len(batches.keys) == counts.sum():
+    if not settings.family.takes_large_samples or len(batches.keys) == counts.sum():
         return fit_batches(settings, batches, is_separate=is_separate)
 
     def fitted(size: int) -> FittedModel:

@@ -79,6 +79,8 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
     """Whether `fit` itself makes use of the rows' `telling_gaps`."""
     merges_exactly: ClassVar[bool] = False
     """Whether statistics alone, with no sample of rows, give the same fit."""
+    takes_large_samples: ClassVar[bool] = False
+    """Whether, of rows that are not in memory, it is given as many as still improve it."""
     weighs_states_apart: ClassVar[bool] = False
     """Whether how sure it is of a state rests on that state's own rows, whatever their share of all the weight."""
 

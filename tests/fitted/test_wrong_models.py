@@ -6,6 +6,7 @@ import pytest
 from samples import fit
 
 import bayes_decide as bd
+from bayes_decide.fitted.novelty import density_check
 
 NOISE = {
     "normal": lambda rng, shape: rng.standard_normal(shape),
@@ -95,3 +96,9 @@ def test_an_estimated_class_prior_covers_the_new_mix(noise):
         return np.mean([prior.interval().loc[1, "lower"] < 0.2 < prior.interval().loc[1, "upper"] for prior in priors])
 
     assert coverage(ours) > 0.9 - 2 * np.sqrt(0.9 * 0.1 / runs) > coverage(by_likelihood)
+
+
+def test_more_normal_rows_than_are_simulated_are_not_called_heavy_tailed():
+    rng, y = np.random.default_rng(0), np.arange(20_000) % 2
+    fits = (bd.BayesClassifier("lda", random_state=seed).fit(rng.normal(y)[:, None], y) for seed in range(60))
+    assert min(density_check(clf._fitted.marginal).tail_fit for clf in fits) > 0.001

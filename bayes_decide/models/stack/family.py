@@ -87,6 +87,7 @@ class Stack(Family):
     """
 
     learns_gaps = True
+    takes_large_samples = True
     weighs_states_apart = True
 
     def __init__(

@@ -20,6 +20,7 @@ from bayes_decide.tables.training import Training
 
 _VIEW_ROWS = 3000
 _LEAST_MEASURED = 0.4
+_RARE_SHARE, _MOST_RARE_FLAGS = 0.03, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +156,10 @@ class FoldedRows:
         measured = (~np.isnan(x)).mean(axis=0)
         # A view puts gaps at their means, so a column that is mostly gaps would seem to have next to no spread.
         x = np.where(measured >= _LEAST_MEASURED * measured.max(), x, np.nan)
+        # Very many rare flags, such as words, are far from normal, and would take most of the time.
+        is_rare = self.binning.is_category & (self.binning.shares[:, 1] > 1 - _RARE_SHARE)
+        if is_rare.sum() > _MOST_RARE_FLAGS:
+            x[:, np.flatnonzero(is_rare)] = np.nan
         rows = replace(self.rows.rows(chosen), x=x, levels=self.rows.levels + flags)
         views = [View.fit(rows, transformed) for transformed in (False, True)[: 1 + bool(len(rows.numeric))]]
         return [view for view in views if len(view.center)]
