@@ -88,5 +88,5 @@ def _on_enough_rows(
 
 def _left_out_losses(model: FittedModel) -> Vector:
     rows = model.rows
-    table = leave_out.left_out(model.density, rows).log_likelihood
+    table = leave_out.left_out(model.conditional.density, rows).log_likelihood
     return -rows.at_true_state(log_posterior(table, log(rows.all_counts)))

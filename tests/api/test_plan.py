@@ -157,3 +157,15 @@ def test_a_promise_that_the_rows_refute_gets_a_notice(clf):
     X, y = numbers(300, 1)
     with pytest.warns(bd.Notice, match="does not suit these rows"):
         clf.plan(prices={"x3": 1}).replay(X.assign(x3=X["x3"].to_numpy()[::-1]), y)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_the_default_model_replays_rows_of_which_some_are_like_its_own():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(12, size=(400, 3)), columns=list("abc"))
+    y = X["a"] + X["b"] + rng.normal(size=400) > 11
+    clf = bd.BayesClassifier(loss=bd.Loss.binary(positive=True, negative=False, miss=50, false_alarm=50)).fit(
+        X[:300], y[:300]
+    )
+    replay = clf.plan(prices={"a": 1}).replay(X[250:], y[250:])
+    assert replay.risk < replay.nothing

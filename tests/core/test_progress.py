@@ -63,7 +63,7 @@ def test_ctrl_c_stops_a_command_and_keeps_the_old_file(tmp_path, rng):
     (tmp_path / "model.nc").write_text("the old model")
     command = ["fit", str(tmp_path / "past.csv"), "--target", "y", "-o", str(tmp_path / "model.nc")]
     program = ["-c", "from bayes_decide.cli.app import main; main()", *command]
-    code, seen = in_a_terminal(program, interrupt_at="member", OMP_NUM_THREADS="2")
+    code, seen = in_a_terminal(program, interrupt_at="step", OMP_NUM_THREADS="2")
     assert (code, "Traceback" in seen, "Stopped." in seen) == (130, False, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.nc", "past.csv"]
     assert (tmp_path / "model.nc").read_text() == "the old model"

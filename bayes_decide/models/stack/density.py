@@ -164,7 +164,7 @@ class StackDensity(JointDensity, Imputes):
 
     def left_out(self, rows: Training) -> LeftOut:
         reference = leave_out.left_out(self.marginal(), rows).log_likelihood
-        return LeftOut(self.predictor.left_out(rows) + self._log_density(reference))
+        return LeftOut(self.predictor.left_out(rows).log_likelihood + self._log_density(reference))
 
     def _log_density(self, log_likelihood: Table) -> Table:
         return log_sum_exp(log_likelihood + self.log_shares)[:, None]

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from bayes_decide.core.bayes import log, log_posterior, posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.models.abilities import HasDraws, Imputes
+from bayes_decide.models.abilities import HasDraws, Imputes, LeavesOut, LeftOut
 from bayes_decide.models.contract import Density
 from bayes_decide.models.numerics import as_unseen
 from bayes_decide.models.stack.columns import Canonical
@@ -41,7 +41,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(Density, HasDraws, Imputes):
+class Predictor(Density, HasDraws, Imputes, LeavesOut):
     """Its `log_likelihood` is log P(state | x) - log P(state), and so is right up to a constant in each row."""
 
     canonical: Canonical
@@ -59,6 +59,8 @@ class Predictor(Density, HasDraws, Imputes):
 
     title = "a stack"
     is_calibrated = True
+    balances_left_out = True
+    tunes_in_folds = True
 
     @property
     def block_rows(self) -> int:  # type: ignore[override]
@@ -128,7 +130,7 @@ class Predictor(Density, HasDraws, Imputes):
         binned = self._binned(x)
         return self._as_likelihood(self._log_probability(binned), binned)
 
-    def left_out(self, rows: Training) -> Table:
+    def left_out(self, rows: Training) -> LeftOut:
         """Each training row under members and weights that never saw its fold, with its gaps treated as any row's."""
         if rows.groups is not None and not rows.groups.any():
             raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
@@ -147,7 +149,7 @@ class Predictor(Density, HasDraws, Imputes):
 
         folds = [np.flatnonzero(held.fold == fold) for fold in range(self.ensemble.folds)]
         in_parallel(score, [fold[block] for fold in folds for block in row_blocks(len(fold), self.block_rows)])
-        return table
+        return LeftOut(table)
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         blocks = row_blocks(len(x), self.block_rows // 8)
