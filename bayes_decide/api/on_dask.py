@@ -13,6 +13,7 @@ from bayes_decide.core.partitions import (
     Lazy,
     LazyResult,
     PartitionedTrials,
+    Task,
     empty_index,
     lazy_array,
     lazy_frame,
@@ -57,13 +58,12 @@ def fit(
     is_frame = settings.family.derives_features and hasattr(X, "columns")
     first = task(deriving_schema, settings.family, *parts[0][1]).compute() if is_frame else None
 
-    def sampled(sampling: Sampling | None) -> Batches:
-        tasks = [task(_summarize, *part, first, counted, (settings.seed, place), sampling) for place, part in parts]
-        if (batches := tree_sum(tasks)) is None:
-            raise ValueError("X has no rows. Give at least one.")
-        return batches
+    def summaries(sampling: Sampling | None) -> list[Task[Batches | None]]:
+        return [task(_summarize, *part, first, counted, (settings.seed, place), sampling) for place, part in parts]
 
-    return fit_streamed(settings, sampled(None), sampled, first, is_separate=groups is False)
+    if (batches := tree_sum(summaries(None))) is None:
+        raise ValueError("X has no rows. Give at least one.")
+    return fit_streamed(settings, batches, summaries, first, is_separate=groups is False)
 
 
 def _summarize(

@@ -106,10 +106,10 @@ def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | N
             cases.fit(model, options.seed, class_prior_option(options.class_prior, states), options.gaps), policy
         )
         return clf, None if time is None else training_columns(fitted_model(clf))[time.name]
-    with summarized(options, as_family(model)) as (head, first, batches, resample):
+    with summarized(options, as_family(model)) as (head, first, batches, summaries):
         class_prior = class_prior_option(options.class_prior, batches.states())
         settings = Settings.of(model, options.seed, head.loss, class_prior, options.gaps)
-        fitted = fit_streamed(settings, batches, resample, first, is_separate=not options.groups)
+        fitted = fit_streamed(settings, batches, summaries, first, is_separate=not options.groups)
     clf = BayesClassifier(model, loss=head.loss, class_prior=class_prior, gaps=options.gaps, random_state=options.seed)
     return _following(
         with_fitted(clf, head.noted(fitted)), _policy(head.loss, fitted.states, options, head.x.columns)

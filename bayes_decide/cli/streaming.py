@@ -13,11 +13,11 @@ import pandas as pd
 from bayes_decide.cli.cases import Cases, note_odd_states, read_cases
 from bayes_decide.cli.inputs import loss_option, output_style, read_options
 from bayes_decide.cli.options import DecideOptions, FitOptions, Streaming
-from bayes_decide.core.partitions import cluster, in_turn, shared, task, tree_sum
+from bayes_decide.core.partitions import Task, cluster, in_turn, shared, task, tree_sum
 from bayes_decide.core.progress import paused, working
 from bayes_decide.core.types import Label, Labels
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.fitted.streamed import as_first, deriving_schema
+from bayes_decide.fitted.streamed import Summaries, as_first, deriving_schema
 from bayes_decide.models.contract import Family
 from bayes_decide.tables.batches import Batches, Counted, Sampling
 from bayes_decide.tables.io.parts import PartedFile, ReadPart
@@ -36,9 +36,7 @@ def should_stream(data: str, options: Streaming) -> bool:
 
 
 @contextlib.contextmanager
-def summarized(
-    options: FitOptions, family: Family
-) -> Iterator[tuple[Cases, Schema | None, Batches, Callable[[Sampling], Batches]]]:
+def summarized(options: FitOptions, family: Family) -> Iterator[tuple[Cases, Schema | None, Batches, Summaries]]:
     """The file's first cases, and their `deriving_schema`; all its rows' statistics; and a way to sample more."""
     if options.group:
         raise ValueError("--group needs all the rows in memory. Add --no-stream, or fit on a sample of the groups.")
@@ -58,14 +56,13 @@ def summarized(
         units, states = file.head.conventions["units"], tuple(head.y.unique())
         reader = shared(_PartReader(levels, units, str(head.y.name), states, family.counted_columns, first))
 
-        def sampled(sampling: Sampling | None) -> Batches:
+        def summaries(sampling: Sampling | None) -> list[Task[Batches | None]]:
             parts = enumerate(file.parts)
-            tasks = [task(_PartReader.summarize, reader, part, (options.seed, at), sampling) for at, part in parts]
-            return cast(Batches, tree_sum(tasks))  # the head has labeled rows
+            return [task(_PartReader.summarize, reader, part, (options.seed, at), sampling) for at, part in parts]
 
-        batches = sampled(None)
+        batches = cast(Batches, tree_sum(summaries(None)))  # the head has labeled rows
         loss = loss_option(options.loss, options.decimal, batches.states(), file.head.columns)
-        yield replace(head, loss=loss), first, batches, sampled
+        yield replace(head, loss=loss), first, batches, summaries
 
 
 @dataclass(frozen=True)

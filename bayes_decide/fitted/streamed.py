@@ -11,6 +11,7 @@ import pandas as pd
 from bayes_decide.core.bayes import log, log_posterior
 from bayes_decide.core.labels import as_column, factorize
 from bayes_decide.core.notices import quietly
+from bayes_decide.core.partitions import Task, in_turn
 from bayes_decide.core.types import Array, ColumnLike, TableLike, Vector
 from bayes_decide.fitted.fitting import Settings, fit_batches
 from bayes_decide.fitted.model import FittedModel
@@ -22,6 +23,10 @@ from bayes_decide.tables.batches import Batches, Sampling
 from bayes_decide.tables.kinds import KeptColumns, column_kinds
 from bayes_decide.tables.schema import Schema
 
+type Summaries = Callable[[Sampling | None], list[Task[Batches | None]]]
+"""A task for each part of the rows."""
+
+_PARTS_AT_ONCE = 256
 _SIZES = 100_000, 500_000, 2_500_000
 _MOST_CELLS = 20_000_000
 _LEAST_GAIN = 0.003
@@ -48,22 +53,20 @@ def as_first(first: Schema | None, rows: pd.DataFrame | Array) -> pd.DataFrame |
 def fit_streamed(
     settings: Settings,
     batches: Batches,
-    resample: Callable[[Sampling], Batches],
+    summaries: Summaries,
     first: Schema | None,
     *,
     is_separate: bool,
 ) -> FittedModel:
-    """`batches` are from one pass over the rows, and `resample` makes another, which keeps a larger sample."""
-    model = _on_enough_rows(settings, batches, resample, is_separate)
+    """`batches` are from one pass over the rows, and `summaries` can make another, which keeps a larger sample."""
+    model = _on_enough_rows(settings, batches, summaries, is_separate)
     if first is None:
         return model
     schema = replace(model.schema, derived=first.derived).with_roles(notes=first.notes | model.schema.notes)
     return replace(model, schema=schema)
 
 
-def _on_enough_rows(
-    settings: Settings, batches: Batches, resample: Callable[[Sampling], Batches], is_separate: bool
-) -> FittedModel:
+def _on_enough_rows(settings: Settings, batches: Batches, summaries: Summaries, is_separate: bool) -> FittedModel:
     counts = batches.statistics.counts.astype(np.intp)
     if not settings.family.takes_large_samples or len(batches.keys) == counts.sum():
         return fit_batches(settings, batches, is_separate=is_separate)
@@ -71,7 +74,9 @@ def _on_enough_rows(
     def fitted(size: int) -> FittedModel:
         quota = max(fair_quota(counts, size), 100)
         shares = dict(zip(batches.statistics.states, 1.05 * (quota + 100) / counts, strict=True))
-        return fit_batches(settings, resample(Sampling(quota, shares)), is_separate=is_separate)
+        # The parts are joined here, as a worker may have no room for them all.
+        larger = batches.sampled_from([*filter(None, in_turn(summaries(shares), _PARTS_AT_ONCE))], quota)
+        return fit_batches(settings, larger, is_separate=is_separate)
 
     small, middle, large = (min(size, int(counts.sum()), _MOST_CELLS // batches.sample.shape[1]) for size in _SIZES)
     if large < 1.5 * middle:

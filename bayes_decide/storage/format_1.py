@@ -129,9 +129,7 @@ RECORDS = (
         build=_training,
         extract={"weights_are_counts": lambda rows: rows.design.are_counts},
     ),
-    Record(
-        "core.Batches", Batches, "statistics sample labels keys named", added={"dates": (), "durations": (), "quota": 0}
-    ),
+    Record("core.Batches", Batches, "statistics sample labels keys named", added={"dates": (), "durations": ()}),
     Record("core.Statistics", Statistics, "states counts each:by_column together:complete tallies"),
     Record(
         "core.Fit",

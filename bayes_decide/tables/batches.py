@@ -1,6 +1,6 @@
 """Rows that arrive batch by batch: what `partial_fit` and Dask's tree reduction share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -21,16 +21,8 @@ SAMPLE_ROWS = 20_000
 
 type Counted = Callable[[Labels], tuple[bool, ...]]
 """Says which of these columns are counted by value, even though they are numeric."""
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """A larger sample than the usual one."""
-
-    quota: int
-    """The most rows of a state."""
-    shares: Mapping[Label, float] | None = None
-    """Of each state's rows, enough to fill the quota. Where they are known, no batch need hand on more."""
+type Sampling = Mapping[Label, float]
+"""The share of each state's rows to keep, in place of the usual sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +40,6 @@ class Batches:
     dates: Labels = ()
     """The columns that were left out as dates."""
     durations: Labels = ()
-    quota: int = 0
-    """The most rows of a state in the sample, or 0 for the usual number."""
 
     @classmethod
     def of(
@@ -80,14 +70,12 @@ class Batches:
         )
         statistics = Statistics.of(take_columns(rows.x, rows.numeric), state, states, tallies)
         keys = np.random.default_rng(seed).random(len(state))
-        sampling = sampling or Sampling(0)
-        kept = _lowest_keys(keys, state, len(states), sampling.quota)
-        if sampling.shares is not None:
-            kept = kept[keys[kept] < np.array([sampling.shares[label] for label in states])[state[kept]]]
+        if sampling is None:
+            kept = _lowest_keys(keys, state, len(states))
+        else:
+            kept = np.flatnonzero(keys < np.array([sampling[label] for label in states])[state])
         labels = label_array(states)[state[kept]].astype(object)
-        return cls(
-            statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates, durations, sampling.quota
-        )
+        return cls(statistics, schema.decode(rows.x[kept]), labels, keys[kept], schema.named, dates, durations)
 
     def __add__(self, other: Self) -> Self:
         if self.statistics.by_column.mean.shape[1] != other.statistics.by_column.mean.shape[1]:
@@ -101,17 +89,15 @@ class Batches:
         for name, tally in zip(self.sample.columns, statistics.tallies, strict=True):
             if self.sample[name].dtype.kind != "f":
                 check_level_count(name, len(tally or ()))
-        labels, keys = np.concatenate([self.labels, other.labels]), np.concatenate([self.keys, other.keys])
-        kept = _lowest_keys(keys, factorize(labels)[0], len(statistics.states), self.quota)
-        sample = pd.concat([_with_plain_labels(self.sample), _with_plain_labels(other.sample)])
-        return replace(
-            self,
-            statistics=statistics,
-            sample=sample.iloc[kept].reset_index(drop=True),
-            labels=labels[kept],
-            keys=keys[kept],
-            durations=self.durations or other.durations,
-        )
+        both = replace(self, statistics=statistics, durations=self.durations or other.durations)
+        return both.sampled_from([self, other])
+
+    def sampled_from(self, parts: Sequence["Batches"], quota: int = 0) -> Self:
+        """With a sample of these parts' samples in place of its own. A `quota` of 0 is the usual one."""
+        labels, keys = np.concatenate([part.labels for part in parts]), np.concatenate([part.keys for part in parts])
+        kept = _lowest_keys(keys, factorize(labels)[0], len(self.statistics.states), quota)
+        sample = pd.concat([_with_plain_labels(part.sample) for part in parts]).iloc[kept].reset_index(drop=True)
+        return replace(self, sample=sample, labels=labels[kept], keys=keys[kept])
 
     def states(self, declared: Labels = ()) -> Labels:
         """Those that were seen or declared, sorted."""
@@ -168,7 +154,7 @@ def _tally(column: Vector, levels: Labels | None, rows: Training) -> ValueCounts
     return dict(zip(levels, rows.count_levels(column, len(levels)).T, strict=True)) if levels else {}
 
 
-def _lowest_keys(keys: Vector, state: Codes, states: int, quota: int) -> Codes:
+def _lowest_keys(keys: Vector, state: Codes, states: int, quota: int = 0) -> Codes:
     """The positions of each state's lowest keys, with an equal quota for every state."""
     quota = quota or max(SAMPLE_ROWS // states, 100)
     by_state = [np.flatnonzero(state == code) for code in range(states)]
