@@ -38,18 +38,19 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
     With `prices`, also each feature's value net of its price, and the one to measure, which is None if none pays.
     """
     belief, schema = ClassBelief(scores, loss), model.schema
-    is_own = np.array([name in schema.inputs for name in model.features]) if schema.derived else None
-    features = model.features if is_own is None else tuple(itertools.compress(model.features, is_own))
+    inputs = set(schema.inputs)
+    is_own = np.array([name in inputs for name in model.features])
+    features = tuple(itertools.compress(model.features, is_own))
     probability, costs = belief.probability, belief.costs
     if np.isnan(x).any():
         warn_if_refuted(model, "The values of measuring")
-    value = feature_values(model, x, probability, costs, is_own)[:, slice(None) if is_own is None else is_own]
+    value = feature_values(model, x, probability, costs, is_own)[:, is_own]
     figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
     result = xr.Dataset(figures, obs_coords(scores.index).assign(feature=label_array(features)))
     if prices is not None:
         price = np.full(len(features), np.nan)
         for feature, amount in prices.items():
-            if feature in schema.inputs and feature not in features:
+            if feature in inputs and feature not in features:
                 raise NotSupportedError(f"Column {feature!r} gives several features at once.", "Use clf.plan(prices=).")
             price[position(feature, features, "column")] = amount
         best = np.column_stack([np.zeros(len(x)), np.nan_to_num(value - price, nan=-np.inf)]).argmax(axis=1)

@@ -73,7 +73,8 @@ class Areas(Derived):
     @classmethod
     def of(cls, column: pd.Series, is_feature: bool) -> Self:
         texts = distinct_texts(column)[1]
-        sizes = _as_codes(texts, 0).str.len()[_as_codes(texts, 0).str.isdecimal()]
+        unpadded = _as_codes(texts, 0)
+        sizes = unpadded.str.len()[unpadded.str.isdecimal()]
         digits = int(max(sizes[sizes <= sizes.median() + 2], default=0))
         texts = _as_codes(texts, digits)
         areas = {length: texts.str[:length].nunique() for length in range(1, 11)}
