@@ -24,6 +24,8 @@ class StepWorld:
     is_correlated: bool = True
     flags: int = 0
     """How many of the tests say only yes or no."""
+    has_copies: bool = False
+    """Whether the last two tests only repeat the first flag, as a label and as a number."""
 
     @property
     def prices(self) -> dict[str, float]:
@@ -36,6 +38,8 @@ class StepWorld:
         x = np.vecmat(rng.normal(size=(rows, width)), mixing[y]) + y[:, None] * fixed.uniform(0.4, 1.2, width)
         X = pd.DataFrame(x).add_prefix("x")
         flags = {name: np.where(X[name] > 0.5, "yes", "no") for name in X.columns[2 : 2 + self.flags]}
+        if self.has_copies:
+            flags |= {X.columns[-2]: np.where(X["x2"] > 0.5, "high", "low"), X.columns[-1]: 7.0 * (X["x2"] > 0.5)}
         return X.assign(**flags), y, {"stake": rng.uniform(80, 240, rows)}
 
 
@@ -45,6 +49,7 @@ STEP_WORLDS = {
     "four flags": StepWorld("naive_bayes", 4, 400, is_correlated=False, flags=4),
     "three flags and a number": StepWorld("naive_bayes", 4, 200, is_correlated=False, flags=3),
     "two flags and a number": StepWorld("auto", 3, 80, flags=2),
+    "a flag, its two copies and a number": StepWorld("auto", 4, 80, flags=1, has_copies=True),
 }
 
 

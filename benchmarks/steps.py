@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedKFold
 from step_claims import LOSS, READINGS, StepWorld
 
 import bayes_decide as bd
 
-STATES = 20
+STATES, MOST_ROWS = 20, 1200
 PRICES = (0.5, 1, 1.5, 2, 3)
 
 
@@ -74,24 +75,29 @@ def time_plans() -> None:
 
 def against_fixed_sets(path: str, target: str, family: str = "gaussian") -> None:
     """A mistake costs 100, and the five columns that say most alone have prices. All others are dropped."""
-    X = pd.read_csv(path).dropna().sample(frac=1, random_state=0)[:1600]
-    y, half = X.pop(target), len(X) // 2
-    alone = {name: bd.BayesClassifier("naive_bayes").fit(X[[name]][:half], y[:half]) for name in X}
-    names = sorted(X, key=lambda name: log_loss(y[:half], alone[name].predict_proba(X[[name]][:half])))[:5]
-    prices, states = dict(zip(names[::-1], PRICES, strict=True)), sorted(set(y))
+    X = pd.read_csv(path).dropna().sample(frac=1, random_state=0)[:MOST_ROWS]
+    y = X.pop(target)
+    alone = {name: bd.BayesClassifier("naive_bayes").fit(X[[name]], y).predict_proba(X[[name]]) for name in X}
+    names = sorted(X, key=lambda name: log_loss(y, alone[name]))[:5]
+    folds = StratifiedKFold(4, shuffle=True, random_state=0).split(X, y)
+    replayed, expected, *fixed = np.mean([one_fold(X[names], y, *fold, family) for fold in folds], axis=0)
+    print(f"{path}: plan {replayed:.1f}, expected {expected:.1f}, best set in hindsight {min(fixed):.1f}", flush=True)
+
+
+def one_fold(X: pd.DataFrame, y: pd.Series, fitted: np.ndarray, held: np.ndarray, family: str) -> list[float]:
+    """What the plan cost, what it expected, and what each fixed set cost."""
+    prices, states = dict(zip(X.columns[::-1], PRICES, strict=True)), sorted(set(y))
     loss = bd.Loss.from_matrix(100 - 100 * np.eye(len(states)), rows="action", states=states, actions=states)
-    clf = bd.BayesClassifier(family, loss=loss, random_state=0).fit(X[names][:half], y[:half])
-    X, y = X[names][half:], y[half:]
+    clf = bd.BayesClassifier(family, loss=loss, random_state=0).fit(X.iloc[fitted], y.iloc[fitted])
+    X, y = X.iloc[held], y.iloc[held]
     replay = clf.plan(prices=prices).replay(X, y)
     fixed = [
-        100 * np.mean(clf.predict(X.assign(**dict.fromkeys(set(names) - set(chosen), np.nan))) != y)
+        100 * np.mean(clf.predict(X.assign(**dict.fromkeys(set(X) - set(chosen), np.nan))) != y)
         + sum(map(prices.get, chosen))
         for size in range(6)
-        for chosen in combinations(names, size)
+        for chosen in combinations(X, size)
     ]
-    print(
-        f"{path}: plan {replay.risk:.2f}, expected {replay.expected_loss:.2f}, best set in hindsight {min(fixed):.2f}"
-    )
+    return [replay.risk.item(), replay.expected_loss.item(), *fixed]
 
 
 if __name__ == "__main__":

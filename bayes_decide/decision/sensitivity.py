@@ -196,10 +196,12 @@ def perfect_value(probability: Table, costs: Floats) -> Vector:
     return value
 
 
-def value_of_outcomes(probability: Vector, outcome: Table, costs: Table) -> float:
-    """The loss saved by seeing an outcome before acting. `outcome` is P(outcome | state), by (outcome, state)."""
-    uninformed = bayes_action(probability[None], costs[None])[0]
-    return float(regret(outcome * probability, costs[None])[:, uninformed].sum())
+def value_of_outcomes(probability: Table, outcome: Floats, costs: Floats) -> Vector:
+    """The loss saved by seeing an outcome before acting. `outcome` is P(outcome | state), by (obs, outcome, state)."""
+    uninformed, (rows, count, states) = bayes_action(probability, costs), outcome.shape
+    joint = (outcome * probability[:, None]).reshape(-1, states)
+    saved = regret(joint, costs if rows == 1 else costs.repeat(count, axis=0)).reshape(rows, count, -1).sum(axis=1)
+    return np.asarray(saved[np.arange(rows), uninformed])
 
 
 def _read(probability: ByStateLike, loss: LossLike, options: _ReadingOptions) -> ClassBelief:

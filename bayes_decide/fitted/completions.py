@@ -7,15 +7,33 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
+from bayes_decide.core.bayes import log, posterior
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.models.numerics import by_flags
+from bayes_decide.models.queries import sampling
 
 ROWS_A_STATE = 8192
 _SCORES = np.linspace(-3.7, 3.7, 149)
 _MOST_LEVELS = 12
 _LEAST_SPREAD = 0.05
 _RIDGE = 1e-4
+
+
+def imputed(model: FittedModel, x: Table, wanted: Mask, count: int) -> tuple[Floats, Floats]:
+    """For a model that fills gaps itself: the values that it would fill these in with, and their chances.
+
+    They are by (obs, completion, wanted column) and (obs, completion, state). Rows with fewer are padded.
+    """
+    density, states = model.conditional.density, len(model.states)
+    filled, source, weight = sampling.completions(density, x, wanted, count)
+    first = source.searchsorted(np.arange(len(x)))
+    place = np.arange(len(source)) - first[source]
+    values = filled[first, None][..., wanted].repeat(place.max() + 1, axis=1)
+    log_joint = np.full((len(x), states, place.max() + 1), -np.inf)
+    values[source, place] = filled[:, wanted]
+    log_joint[source, :, place] = model.conditional.log_likelihood(filled) + log(weight)[:, None]
+    return values, posterior(log_joint).swapaxes(1, 2)
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,33 @@
 """What it is worth to measure a missing feature."""
 
-import itertools
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
 from bayes_decide.core.bayes import posterior
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.labels import ByLabel, label_array, position
 from bayes_decide.core.loss import Loss
-from bayes_decide.core.notices import NotSupportedError
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Floats, Mask, Table, Vector
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.sensitivity import perfect_value, value_of_outcomes
+from bayes_decide.fitted.completions import imputed
 from bayes_decide.fitted.misfit import warn_if_refuted
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.models.abilities import Imputes, Part, find
+from bayes_decide.models.abilities import find
 from bayes_decide.models.product import Product, Redundant
+from bayes_decide.models.queries import sampling
 
 _GRID = 200
 _LEVELS = ndtr(np.linspace(-4, 4, _GRID))
 """The quantile levels of a grid's points. They crowd near 0 and 1, or each tail would be covered by one wide step."""
 _REFINEMENTS = 2
 _SIMULATED = 2000
+_OUTCOMES, _BLOCK_CELLS = 40, 4_000_000
 
 type Outcomes = Callable[[int], Table]
 """From a row's position to P(outcome | its measured features, state), by (outcome, state)."""
@@ -38,25 +39,35 @@ def information(model: FittedModel, x: Table, scores: Scores, loss: Loss, prices
     With `prices`, also each feature's value net of its price, and the one to measure, which is None if none pays.
     """
     belief, schema = ClassBelief(scores, loss), model.schema
-    inputs = set(schema.inputs)
-    is_own = np.array([name in inputs for name in model.features])
-    features = tuple(itertools.compress(model.features, is_own))
+    features = schema.inputs
     probability, costs = belief.probability, belief.costs
     if np.isnan(x).any():
         warn_if_refuted(model, "The values of measuring")
-    value = feature_values(model, x, probability, costs, is_own)[:, is_own]
+    if sampling.imputes(model.density):
+        by_input = np.arange(len(features))[:, None] == schema.input_of
+        value = np.column_stack([imputed_values(model, x, probability, costs, own) for own in by_input])
+    else:
+        value = feature_values(model, x, probability, costs)
     figures = {"perfect": ("obs", perfect_value(probability, costs)), "value": (("obs", "feature"), value)}
     result = xr.Dataset(figures, obs_coords(scores.index).assign(feature=label_array(features)))
     if prices is not None:
         price = np.full(len(features), np.nan)
         for feature, amount in prices.items():
-            if feature in inputs and feature not in features:
-                raise NotSupportedError(f"Column {feature!r} gives several features at once.", "Use clf.plan(prices=).")
             price[position(feature, features, "column")] = amount
         best = np.column_stack([np.zeros(len(x)), np.nan_to_num(value - price, nan=-np.inf)]).argmax(axis=1)
         result["net_value"] = ("obs", "feature"), value - price
         result["measure"] = xr.Variable("obs", label_array((None, *features))[best], fastpath=True)
     return result
+
+
+def imputed_values(model: FittedModel, x: Table, probability: Table, costs: Floats, wanted: Mask) -> Vector:
+    """The loss saved by measuring these features together, under a model that fills gaps; NaN if one is known."""
+    values, costs = np.full(len(x), np.nan), np.broadcast_to(costs, (len(x), *costs.shape[1:]))
+    blank = np.flatnonzero(np.isnan(x[:, wanted]).all(axis=1))
+    for block in row_blocks(len(blank), _BLOCK_CELLS // (_OUTCOMES * x.shape[1])):
+        chances = imputed(model, x[rows := blank[block]], wanted, _OUTCOMES)[1]
+        values[rows] = value_of_outcomes(probability[rows], chances, costs[rows])
+    return values
 
 
 def feature_values(
@@ -76,9 +87,11 @@ def feature_values(
     for column in model.modeled:
         if not len(rows := np.flatnonzero(unknown[:, column])):
             continue
-        outcomes = _foreseen(model, x, column) or _on_a_grid(model, x, column, probability)
+        outcomes = _on_a_grid(model, x, column, probability)
         for row in rows.tolist():
-            values[row, column] = value_of_outcomes(probability[row], outcomes(row), costs[row % len(costs)])
+            values[row, column] = value_of_outcomes(probability[[row]], outcomes(row)[None], costs[[row % len(costs)]])[
+                0
+            ]
     for part in reversed(relations):
         values[:, part.columns] = _with_redundant(values[:, part.columns], part.density.redundant, part.data)
     return values
@@ -93,18 +106,6 @@ def _with_redundant(values: Table, redundant: Redundant, x: Table) -> Table:
         revealed = gaps & ~np.isnan(redundant.fill_gaps(measured))
         values[gaps[:, column], column] = np.where(revealed, values, 0).max(axis=1)[gaps[:, column]]
     return values
-
-
-def _foreseen(model: FittedModel, x: Table, column: int) -> Outcomes | None:
-    """From the part of the model that has this column, if it knows its own outcomes."""
-    for part in find(model.density, Imputes, x):
-        if column in (columns := np.arange(x.shape[1])[part.columns].tolist()):
-            return partial(_part_outcomes, part, columns.index(column))
-    return None
-
-
-def _part_outcomes(part: Part[Imputes, Table], place: int, row: int) -> Table:
-    return part.density.outcomes(part.data[row], place)
 
 
 def _on_a_grid(model: FittedModel, x: Table, column: int, probability: Table) -> Outcomes:

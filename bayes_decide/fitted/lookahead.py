@@ -12,12 +12,12 @@ from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.decision.sensitivity import perfect_value
 from bayes_decide.decision.steps.workup import Foreseen, Tests, all_sets, net_values, promising_sets
-from bayes_decide.fitted.completions import ROWS_A_STATE, Simulated
+from bayes_decide.fitted.completions import ROWS_A_STATE, Simulated, imputed
 from bayes_decide.fitted.information import feature_values
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.models.abilities import Imputes, find
 from bayes_decide.models.contract import leaves
 from bayes_decide.models.numerics import by_flags
+from bayes_decide.models.queries import sampling
 
 _MOST_ENUMERATED = 70_000
 """Combinations of results, times sets of tests."""
@@ -60,7 +60,9 @@ class Lookahead:
         levels = [self._levels[column] for column in np.flatnonzero(wanted)]
         combined = math.prod(len(own) or math.inf for own in levels)
         is_exact = combined * 2 ** len(tests) <= _MOST_ENUMERATED and combined <= _MOST_COMPLETIONS
-        if wanted.sum() == 1 and not is_exact:  # nothing can follow, and one column is integrated on a grid
+        if (
+            wanted.sum() == 1 and not is_exact and not self.imputes
+        ):  # nothing can follow, and one column is integrated on a grid
             saved = feature_values(self.model, x, probability, costs, wanted)[:, wanted]
             return np.where(self.columns @ wanted, saved - self.prices, -np.inf)
         if is_exact or len(tests) <= _IN_ANY_ORDER[self._speed]:
@@ -75,9 +77,19 @@ class Lookahead:
         parts = []
         for rows in row_blocks(len(x), size):
             block = _Block(self, x[rows], probability[rows], wanted)
-            values, weight = block.drawn(count, costs[rows]) if results is None else (results, block.chances(results))
+            if self.imputes:
+                values, weight = block.imputed(count, results)
+            else:
+                values, weight = (
+                    block.drawn(count, costs[rows]) if results is None else (results, block.chances(results))
+                )
             parts.append(net_values(sets, self.prices, weight, costs[rows], block.foreseen(values, is_exact), is_exact))
         return np.vstack(parts)
+
+    @cached_property
+    def imputes(self) -> bool:
+        """Such a model foresees results just as it integrates them out, which its density may not bear out."""
+        return sampling.imputes(self.model.density)
 
     @cached_property
     def simulated(self) -> list[Simulated]:
@@ -111,8 +123,7 @@ class Lookahead:
     @cached_property
     def _speed(self) -> str:
         """Whether to score a row takes many draws, imputations or kernels."""
-        density = self.model.density
-        is_slow = self.model.sampled or find(density, Imputes, None) or any(leaf.holds_rows for leaf in leaves(density))
+        is_slow = self.model.sampled or self.imputes or any(leaf.holds_rows for leaf in leaves(self.model.density))
         return "slow" if is_slow else "quick"
 
     @cached_property
@@ -170,6 +181,19 @@ class _Block:
         """Those of completions that are every combination of results."""
         joint = self._log_likelihood(self.lookahead.model, values, np.flatnonzero(self.wanted))
         return np.asarray(np.vecmat(self.probability, posterior(joint.swapaxes(1, 2))))
+
+    def imputed(self, count: int, results: Floats | None) -> tuple[Floats, Table]:
+        """The model's own completions and their weights, or the weights of every combination of `results`."""
+        values, chances = imputed(
+            self.lookahead.model, self.x, self.wanted, count if results is None else _MOST_COMPLETIONS
+        )
+        weight = np.matvec(chances, self.probability)
+        if results is None:
+            return values, weight
+        code = self.lookahead.result_codes(values, np.flatnonzero(self.wanted), size := results.shape[1])
+        assert code is not None
+        totals = np.array([np.bincount(own, mass, size) for own, mass in zip(code, weight, strict=True)])
+        return results, totals
 
     def drawn(self, count: int, costs: Floats) -> tuple[Floats, Table]:
         """Completions and their weights. Each state gives as many, so that a rare and costly one is not missed."""

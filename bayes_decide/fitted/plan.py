@@ -214,7 +214,8 @@ class Plan:
         if (result["risk_draws"] < result["expected_loss"]).mean() < _BY_CHANCE:
             notify(
                 f"The plan expected to cost {result['expected_loss']:.4g} a row, and it cost {result['risk']:.4g}. The "
-                "model does not suit these rows, so trust the replay's figure, and try model='auto'."
+                "model does not suit these rows, so trust the replay's figure"
+                + ("." if self._lookahead.imputes else ", and try model='auto'.")
             )
         shares = np.average(bought, 0, weight)
         return result.assign(measured=xr.DataArray(shares, {"measure": label_array(self._names)}, "measure"))
@@ -267,13 +268,18 @@ def _read_prices(prices: Mapping[Any, float], model: FittedModel) -> tuple[tuple
     if not hasattr(prices, "items") or not len(prices):
         raise ValueError("prices must say what some column costs to measure, as in {'blood': 5, ('ecg', 'pulse'): 2}.")
     names, columns, amounts = list[str](), np.zeros((len(prices), len(model.features)), dtype=bool), list[float]()
+    known = model.schema.read_columns
     for own, (key, price) in zip(columns, prices.items(), strict=True):
         features = key if isinstance(key, tuple) and key and key not in model.features else (key,)
-        own[:] = np.isin(model.schema.input_of, [position(name, model.schema.inputs, "column") for name in features])
+        bought = {known[position(name, known, "column")] for name in features}
+        own[:] = [not bought.isdisjoint(sources) for sources in model.schema.sources]
         if not isinstance(price, numbers.Real) or not 0 <= float(price) < np.inf:
             raise ValueError(f"The price of {plain(key)!r} must be a number, zero or more; got {price!r}.")
         if (own & model.given).any():
             raise ValueError(f"The model is given {plain(key)!r}, so it cannot foresee its value. Drop its price.")
         names.append("+".join(map(str, features)))
         amounts.append(float(price))
+    for sources, tests in zip(model.schema.sources, columns.T, strict=True):
+        if len(sources) > 1 and tests.sum() > 1:
+            raise ValueError(f"The model uses the time between {listed(sources)}. Give the two one price, as a tuple.")
     return tuple(names), columns, np.array(amounts)

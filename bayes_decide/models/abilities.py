@@ -8,7 +8,7 @@ prefix for variables' names.
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NoReturn, Protocol, Self, cast, runtime_checkable
+from typing import ClassVar, NamedTuple, NoReturn, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 import xarray as xr
@@ -51,6 +51,15 @@ class Maximum:
 
     log_likelihood: float
     parameters: int
+
+
+class Completions(NamedTuple):
+    """Copies of some rows, with gaps filled in. The weights of each row's copies sum to one."""
+
+    x: Table
+    source: Codes
+    """The row that each came from, in rising order."""
+    weight: Vector
 
 
 @runtime_checkable
@@ -186,8 +195,8 @@ class Factors(Protocol):
 class Imputes(Protocol):
     """It integrates out a gap by filling it with likely values, and takes some gaps as evidence."""
 
-    def outcomes(self, row: Vector, column: int) -> Table:
-        """What measuring a gap may show, as P(outcome | row, state) by (outcome, state). The fallback is a grid."""
+    def completions(self, x: Table, wanted: Mask, count: int) -> Completions:
+        """What measuring the gaps in these columns may show, in about `count` ways, whatever the state."""
 
     def ignoring_gaps(self, columns: Mask) -> Density:
         """The density for rows in which these columns are blank only so as to integrate them out."""

@@ -259,7 +259,9 @@ MODEL_RECORDS = (
     Record("stack.Reference", Reference, "names densities weight log_shares quota", added={"spreads_copies": False}),
     Record("stack.Donors", FirstDonors, "rows numeric covariance limits"),
     Record("stack.Held", Ranks, "rank state fold"),
-    Record("stack.View", View, "numeric transforms category level center unit normal"),
+    Record(
+        "stack.View", View, "numeric transforms category level center unit normal", added={"thin": None, "reach": None}
+    ),
     Record("member.Gaussians", GaussianMembers, "labels forms priors folds quota"),
     Record("member.KernelBank", KernelDensityMembers, "label metric centers held reach"),
     Record(

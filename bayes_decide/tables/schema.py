@@ -147,10 +147,15 @@ class Schema:
         return np.array([places[name] for name in self._owners], dtype=np.intp)
 
     @cached_property
+    def sources(self) -> tuple[Labels, ...]:
+        """For each feature, the user's columns that it comes from."""
+        sources = {name: one.sources for one in self.derived for name in one.names}
+        return tuple(sources.get(name, (name,)) for name in self.features)
+
+    @cached_property
     def read_columns(self) -> Labels:
         """The user's columns that the features come from."""
-        sources = {name: one.sources for one in self.derived for name in one.names}
-        return tuple(dict.fromkeys(source for name in self.features for source in sources.get(name, (name,))))
+        return tuple(dict.fromkeys(source for sources in self.sources for source in sources))
 
     def expanded(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table with the derived features."""

@@ -100,6 +100,16 @@ def test_another_time_zone_gives_the_same_hour():
     np.testing.assert_array_equal(fitted.predict_proba(in_paris), fitted.predict_proba(X))
 
 
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_text_has_a_value_of_information_that_fresh_rows_bear_out(clf):
+    X, y, _ = orders(1500, 5)
+    blank = X.assign(note=None)
+    value = clf.value_of_information(blank).value.sel(feature="note").mean()
+    saved = np.mean(clf.predict(blank) != y) - np.mean(clf.predict(X) != y)
+    assert value.item() == pytest.approx(saved, abs=0.02)
+    assert saved > 0.015
+
+
 def test_a_source_that_is_absent_is_not_measured(clf):
     X = orders(5, 8)[0]
     with pytest.warns(bd.Notice, match="lack column 'note'"):

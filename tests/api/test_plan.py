@@ -169,3 +169,14 @@ def test_the_default_model_replays_rows_of_which_some_are_like_its_own():
     )
     replay = clf.plan(prices={"a": 1}).replay(X[250:], y[250:])
     assert replay.risk < replay.nothing
+
+
+def test_the_default_model_does_not_buy_a_copy_of_what_it_knows():
+    rng = np.random.default_rng(0)
+    y = rng.random(2000) < 0.5
+    first, other = (np.where(y ^ (rng.random(2000) < wrong), "yes", "no") for wrong in (0.25, 0.1))
+    X = pd.DataFrame({"first": first, "copy": first, "other": other})
+    clf = bd.BayesClassifier(loss=bd.Loss.binary(positive=True, negative=False, miss=100, false_alarm=100)).fit(X, y)
+    planned = clf.plan(prices={"copy": 0.5, "other": 3}).decide(X[:2].assign(copy=None, other=None))
+    assert planned.measure.values.tolist() == ["other", "other"]
+    assert planned.expected_loss.values == pytest.approx(13, abs=2)

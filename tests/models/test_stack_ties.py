@@ -5,6 +5,10 @@ import pandas as pd
 import pytest
 from notices import allow
 from samples import fit
+from scipy.special import expit
+from scipy.stats import norm
+
+import bayes_decide as bd
 
 
 def table(codes, kind):
@@ -34,3 +38,30 @@ def test_a_number_whose_effect_depends_on_the_row_is_integrated_out(rng):
     clf = fit("auto", x, (x[:, 0] - x[:, 1]) % 1 < 0.25)
     found = clf.predict_proba(np.column_stack([np.linspace(0.02, 0.98, 50), np.full(50, np.nan)]))[:, 1]
     assert np.sqrt(np.mean((found - 0.25) ** 2)) < 0.06
+
+
+def shops(rows, rng):
+    """Three columns name the shop, and one is a linear function of the other two."""
+    shop, y = rng.choice([1, 2, 3, 4, 7], rows), rng.random(rows) < 0.3
+    loyalty = rng.normal(y, 1 + y)
+    X = pd.DataFrame(
+        {"loyalty": loyalty, "shop": shop, "branch": shop % 7, "kind": np.where(shop == 7, "mall", "street")}
+    )
+    return X, y
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_columns_that_name_one_thing_may_be_gaps_or_disagree(rng):
+    X, y = shops(600, rng)
+    clf = bd.BayesClassifier(random_state=0).fit(X, y, groups=np.arange(600) % 3 + 3 * X["shop"])
+    X, y = shops(4000, rng)
+    exact = expit(np.log(3 / 7) + norm.logpdf(X["loyalty"], 1, 2) - norm.logpdf(X["loyalty"]))
+    for rows in (X.assign(shop=np.nan, branch=np.nan, kind=None), X.assign(branch=2)):
+        assert np.abs(clf.predict_proba(rows)[:, 1] - exact).mean() < 0.06
+
+
+def test_simulated_rows_keep_the_relations_of_categories(rng):
+    X, y = shops(2000, rng)
+    drawn = fit("auto", X, y).sample(2000, state=True)
+    assert ((drawn["shop"] == 7) == (drawn["kind"] == "mall")).mean() > 0.95
+    assert drawn["loyalty"].mean() == pytest.approx(X["loyalty"][y].mean(), abs=0.15)

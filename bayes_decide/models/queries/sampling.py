@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from bayes_decide.core.types import Codes, Table
+from bayes_decide.core.types import Codes, Mask, Table
 from bayes_decide.models.abilities import (
+    Completions,
     Conditions,
     Discriminates,
     Factors,
     HasPrior,
+    Imputes,
     Samples,
     find,
     lacks,
@@ -60,6 +62,27 @@ def simulate(density: Density, n: int, states: int, rng: np.random.Generator, dr
     state = np.sort(np.arange(n) % states)
     samples = [sample(density, code, size, rng, draw) for code, size in enumerate(np.bincount(state).tolist())]
     return np.vstack(samples), state
+
+
+def imputes(density: Density) -> bool:
+    """Whether one part models all the columns, and fills gaps itself."""
+    if isinstance(density, Wrapper):
+        return len(blocks := value_blocks(density)) == 1 and imputes(blocks[0].density)
+    return isinstance(density, Imputes)
+
+
+def completions(density: Density, x: Table, wanted: Mask, count: int) -> Completions:
+    """What measuring the gaps in these columns may show, for a density that `imputes`."""
+    if isinstance(density, Imputes):
+        return density.completions(x, wanted, count)
+    assert isinstance(density, Wrapper)
+    (block,), inner = value_blocks(density), density.inward(x)
+    # A column that is outside the block follows from those in it.
+    needed = wanted[block.columns] | (wanted.sum() > wanted[block.columns].sum())
+    found = completions(block.density, inner[:, block.columns], needed, count)
+    inner, known = inner[found.source], x[found.source]
+    inner[:, block.columns] = found.x
+    return found._replace(x=np.where(wanted & np.isnan(known), density.outward(inner), known))
 
 
 def with_gaps(density: Density, x: Table, state: Codes, rng: np.random.Generator, draw: int | None = None) -> Table:

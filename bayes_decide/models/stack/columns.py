@@ -28,6 +28,7 @@ _PAST_MIDWAY = 0.5000137
 WIDEST_COVARIANCE = 400
 _MOST_INDICATORS = 30
 _FARTHEST = 1e6
+_THIN, _ROWS_A_DIRECTION = 0.02, 5
 _BLOCK_ROWS = 8192
 _ROWS_FOR_A_POWER = 1000
 
@@ -85,6 +86,15 @@ class Canonical:
             if ranks is not None:
                 z[:, column] = np.append(ranks, np.nan)[np.fmin(z[:, column], len(ranks)).astype(np.intp)]
         return z
+
+    def inverse(self, z: Table) -> Table:
+        """The caller's rows. Columns that had no values are gaps."""
+        x = np.full((len(z), self.width), np.nan)
+        x[:, self.columns] = z * self.signs
+        for column, ranks, own in zip(self.columns, self.level_ranks, z.T, strict=True):
+            if ranks is not None:
+                x[:, column] = np.append(np.argsort(ranks), np.nan)[np.fmin(own, len(ranks)).astype(np.intp)]
+        return x
 
 
 @dataclass(frozen=True)
@@ -177,6 +187,15 @@ class Binning:
         """A typical value for each code."""
         return self.centers[np.arange(len(self.edges)), codes]
 
+    def spread_values(self, codes: Bytes, chance: Table) -> Table:
+        """As `values`, but a code that several categories share gives the one at the quantile `chance`."""
+        values, chance = self.values(codes), np.broadcast_to(chance, codes.shape)
+        for column, levels in enumerate(self.rare_levels):
+            if len(levels):
+                is_rare = codes[:, column] == MOST_CATEGORIES
+                values[is_rare, column] = levels[(chance[is_rare, column] * len(levels)).astype(np.intp)]
+        return values
+
     @cached_property
     def sizes(self) -> Codes:
         """The number of codes of each column, with the gap's."""
@@ -188,6 +207,14 @@ class Binning:
         middles: Table = self.shares.cumsum(axis=1) - self.shares / 2
         middles[self.shares == 0] = 0.5
         return middles
+
+    @cached_property
+    def peak_shares(self) -> Vector:
+        """For each column, the most of its rows that are within a tenth of a standard deviation. A normal has 4%."""
+        centers = np.nan_to_num(self.centers)
+        spread = np.sqrt(np.vecdot(self.shares, (centers - np.vecdot(self.shares, centers)[:, None]) ** 2))
+        nearby = ((np.abs(own - own[:, None]) <= width / 20) for own, width in zip(centers, spread, strict=True))
+        return np.array([(near @ shares).max() for near, shares in zip(nearby, self.shares, strict=True)])
 
     @cached_property
     def normal_scores(self) -> Table:
@@ -243,6 +270,10 @@ class View:
     unit: Vector
     normal: Ellipsoids | None = None
     """Of all the states together. A gap is put at its conditional mean, which no label has touched."""
+    thin: Table | None = None
+    """By (column, direction), those in which the rows hardly vary, as when two columns name one thing."""
+    reach: Vector | None = None
+    """Rows are held within this of the center in each. A Gaussian is extreme beyond it, where a filled gap may fall."""
 
     @classmethod
     def fit(cls, rows: Training, transformed: bool) -> Self:
@@ -269,7 +300,15 @@ class View:
         if not 0 < z.shape[1] <= WIDEST_COVARIANCE:
             return view
         covariance = z.T @ z / len(z) + (0.05 + z.shape[1] / len(z)) * np.eye(z.shape[1])
-        return replace(view, normal=Ellipsoids.normal(np.zeros((1, z.shape[1])), covariance[None]))
+        view = replace(view, normal=Ellipsoids.normal(np.zeros((1, z.shape[1])), covariance[None]))
+        if len(z) <= _ROWS_A_DIRECTION * z.shape[1]:
+            return view
+        z = view(rows.x)
+        variance, axes = np.linalg.eigh(z.T @ z / len(z))
+        if not (thin := axes[:, variance < _THIN]).size:
+            return view
+        # The reach is rounded up, so as to give no row's value away.
+        return replace(view, thin=thin, reach=2 ** (np.ceil(2 * np.log2(np.abs(z @ thin).max(axis=0) + 1e-6)) / 2))
 
     @property
     def prefix(self) -> str:
@@ -294,9 +333,12 @@ class View:
     def __call__(self, x: Table) -> Table:
         with np.errstate(over="ignore"):
             z = self.expanded(x).clip(-_FARTHEST, _FARTHEST)
-        if not np.isnan(z).any():
-            return z
-        return np.nan_to_num(z) if self.normal is None else self.normal.completed(z, np.zeros(len(z)))[0]
+        if np.isnan(z).any():
+            z = np.nan_to_num(z) if self.normal is None else self.normal.completed(z, np.zeros(len(z)))[0]
+        if self.thin is not None and self.reach is not None:
+            along = z @ self.thin
+            z -= (along - along.clip(-self.reach, self.reach)) @ self.thin.T
+        return z
 
 
 def _common_levels(codes: Vector) -> Codes:

@@ -13,6 +13,7 @@ from bayes_decide.core.bayes import log_sum_exp
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 from bayes_decide.models.abilities import (
+    Completions,
     Factors,
     HasDraws,
     HasParameters,
@@ -174,8 +175,17 @@ class StackDensity(JointDensity, Imputes):
             return scoring.evaluate(self.predictor, x, len(self.log_shares))
         return np.asarray(self.predictor.drawn(x, slice(draw, draw + 1), by_row=False)[0])
 
-    def outcomes(self, row: Vector, column: int) -> Table:
-        return self.predictor.outcomes(row, column)
+    def completions(self, x: Table, wanted: Mask, count: int) -> Completions:
+        return self.predictor.completions(x, wanted, count)
+
+    def proposed(self, n: int, rng: np.random.Generator) -> tuple[Table, Table]:
+        """Categories, and numbers that crowd at a value such as zero, come from a donor that is like the row.
+
+        p_ref takes the first as independent and blurs the second, and the members have never seen such rows.
+        """
+        x, recorded = super().proposed(n, rng)
+        x = np.where(is_donated := self.predictor.is_lumpy, self.predictor.donated(recorded, rng), x)
+        return x, np.where(is_donated & ~np.isnan(recorded), x, recorded)
 
     def discrete(self) -> Mask:
         return shape.discrete(self.marginal(), self.predictor.canonical.width)

@@ -195,11 +195,14 @@ class Donors:
         return self._dependence[column]
 
     def similarity(self, codes: Bytes, gap_variance: Table, hidden: Mask) -> Table:
+        return self._similarity(self._known_features(codes, hidden), gap_variance, hidden)
+
+    def _similarity(self, features: Table, gap_variance: Table, hidden: Mask) -> Table:
         """Each donor's weight for each row, from the measured columns that the row's gaps depend on.
 
         `gap_variance`, by (obs, column), is the variance that each gap causes in √P(state | x).
         """
-        features, needed = self._known_features(codes, hidden), np.flatnonzero(gap_variance.any(axis=0))
+        needed = np.flatnonzero(gap_variance.any(axis=0))
         shares = gap_variance[:, needed] / gap_variance.sum(axis=1, keepdims=True)
         dependence = shares @ np.array([self._dependence_on(column, hidden[column]) for column in needed.tolist()])
         dependence[np.isnan(features)] = 0
@@ -215,6 +218,12 @@ class Donors:
         if self._within is not None and (matters := gap_variance.sum(axis=1) > _LARGE_EFFECT**2).any():
             kernel[matters] *= self._state_weights(features[matters], kernel[matters])[:, self.state]
         return np.asarray(kernel)
+
+    def drawn(self, codes: Bytes, unknown: Mask, chance: Vector) -> Codes:
+        """For each row, the donor at the quantile `chance` of the weights for filling these columns."""
+        features = self._features(codes * ~unknown, codes[:, self.telling] == 0)
+        below = self._similarity(features, np.tile(1.0 * unknown, (len(codes), 1)), unknown & False).cumsum(axis=1)
+        return np.asarray((below < chance[:, None] * below[:, -1:]).sum(axis=1))
 
     def imputed(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask, fixed: list[int]) -> Bytes:
         """The rows with these gaps filled, each from its donor. In the `fixed` columns a value is not moved."""

@@ -71,7 +71,8 @@ class Stack(Family):
     weights that are not negative. Weights that do not carry over to other folds are shrunk away.
 
     The joint is p_ref(x) P(state | x), where p_ref is a normalized mixture of proper members: two Gaussians and a
-    kernel density. It integrates to one, and each state's density does so only roughly.
+    kernel density. It integrates to one, and each state's density does so only roughly. In simulated rows,
+    categories and numbers that crowd at one value come from the rows that fill gaps, and so keep their relations.
 
     A gap is evidence in a column where the training rows show that it is. Any other gap is integrated out, over
     the values of similar rows.

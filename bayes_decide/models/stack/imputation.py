@@ -8,7 +8,7 @@ first stratified by that column, with a stratum for each value if the values are
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import batched
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ _TOLERANCE = 0.035
 _MOST_CELLS = 8
 _MOST_STRATA = 150
 _FEW_VALUES, _STRATA_OF_MANY = 16, 8
+_RARE_COPIES = 200
 _BLOCK_ROWS = 256
 
 
@@ -44,15 +45,22 @@ class Imputations(NamedTuple):
         starts = np.flatnonzero(np.diff(self.source, prepend=-1))
         return np.add.reduceat((values.T * self.weight).T, starts)
 
-    def with_rare_levels(self, column: int | np.intp, binning: Binning) -> "Imputations":
-        """With each imputation that stands for all of a column's rarer categories split among some of them."""
-        levels, is_rare = binning.rare_levels[column], np.isnan(self.binned.x[:, column])
-        if not len(levels) or not is_rare.any():
+    def merged(self) -> "Imputations":
+        """With each row's equal copies as one."""
+        keys = np.column_stack([self.source.astype(">u4")[:, None].view(np.uint8), self.binned.codes])
+        _, first, like = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+        return Imputations(self.binned[first], self.source[first], np.bincount(like, self.weight))
+
+    def with_rare_levels(self, gaps: Mask, binning: Binning) -> "Imputations":
+        """With each copy that stands for all of a column's rarer categories split among some of them."""
+        is_rare = (np.isnan(self.binned.x) & gaps[self.source]).any(axis=1)
+        if not is_rare.any():
             return self
-        copies = np.where(is_rare, len(levels), 1)
+        copies = np.where(is_rare, np.ceil(self.weight * _RARE_COPIES), 1).astype(np.intp)
         binned = self.binned[chosen := np.repeat(np.arange(len(copies)), copies)]
-        binned.x[is_rare[chosen], column] = np.tile(levels, is_rare.sum())
-        return Imputations(binned, self.source[chosen], (self.weight / copies)[chosen])
+        place = (np.arange(len(chosen)) - (copies.cumsum() - copies)[chosen] + 0.5) / copies[chosen]
+        x = np.where(gaps[self.source[chosen]], binning.spread_values(binned.codes, place[:, None]), binned.x)
+        return Imputations(replace(binned, x=x), self.source[chosen], (self.weight / copies)[chosen])
 
 
 class _Effect(NamedTuple):

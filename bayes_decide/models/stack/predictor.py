@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from bayes_decide.core.bayes import log, log_posterior, posterior
+from bayes_decide.core.bayes import log_posterior
 from bayes_decide.core.blocks import in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.models.abilities import HasDraws, Imputes, LeavesOut, LeftOut
+from bayes_decide.models.abilities import Completions, HasDraws, Imputes, LeavesOut, LeftOut
 from bayes_decide.models.contract import Density
 from bayes_decide.models.numerics import as_unseen
 from bayes_decide.models.stack.columns import Canonical
@@ -21,7 +21,8 @@ from bayes_decide.models.stack.members import BinnedRows, Members
 from bayes_decide.models.stack.pool import Ensemble
 from bayes_decide.tables.training import Training
 
-_OUTCOMES, _SURVEYED_ROWS = 40, 100
+_SURVEYED_ROWS = 100
+_COMMON_SHARE, _COMMON_ROWS = 0.15, 5
 _DONOR_ERROR = 0.25
 _UNRESOLVED_ROWS = 1.5, 8.5
 """Where the members surely help, and where the rows could not show whether they do."""
@@ -186,14 +187,35 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
         mix = _normal_design(self.draw_count, sources + len(self.log_shares))[:, :sources] @ self._error_axes[True]
         return ensemble.pool.weight + mix[:, ensemble.folds :] @ ensemble.weight_errors(by_row=True)
 
-    def outcomes(self, row: Vector, column: int) -> Table:
-        """P(outcome | row, state) is in proportion to P(outcome | row) P(state | row, outcome)."""
-        gap = (self.canonical.columns == column)[None]
-        outcomes = self._imputer(self._binned(row[None]), gap, None, _OUTCOMES).with_rare_levels(
-            gap[0].argmax(), self.donors.binning
+    def completions(self, x: Table, wanted: Mask, count: int) -> Completions:
+        binned = self._binned(x)
+        gaps = (binned.codes == 0) & wanted[self.canonical.columns]
+        ways = self._imputer(binned, gaps, None, count, self.ignored).merged()
+        if (left := (ways.binned.codes == 0) & gaps[ways.source]).any():  # a donor's gap is no result
+            again = self._imputer(ways.binned, left, None, 1)
+            ways = Imputations(again.binned, ways.source[again.source], ways.weight[again.source] * again.weight)
+        ways = ways.with_rare_levels(gaps, self.donors.binning)
+        filled = np.where(wanted & np.isnan(x)[ways.source], self.canonical.inverse(ways.binned.x), x[ways.source])
+        return Completions(filled, ways.source, ways.weight)
+
+    @cached_property
+    def is_lumpy(self) -> Mask:
+        """Which of the caller's columns are categories, or have many rows at or near one value."""
+        binning, is_lumpy = self.donors.binning, np.zeros(self.canonical.width, dtype=bool)
+        common = max(_COMMON_SHARE, _COMMON_ROWS / len(self.donors.codes))
+        is_lumpy[self.canonical.columns] = binning.is_category | (binning.peak_shares > common)
+        return is_lumpy
+
+    def donated(self, x: Table, rng: np.random.Generator) -> Table:
+        """Rows whose lumpy columns are all from one donor, which is drawn from those that are like the rest."""
+        if not (is_lumpy := self.is_lumpy[self.canonical.columns]).any():
+            return x
+        codes, chance = self._binned(x).codes, rng.random(len(x))
+        donor = np.concatenate(
+            [self.donors.drawn(codes[rows], is_lumpy, chance[rows]) for rows in row_blocks(len(x), self.block_rows)]
         )
-        log_joint = self._log_probability(outcomes.binned) + log(outcomes.weight)[:, None]
-        return posterior(log_joint.T).T[:, self.canonical.state_ranks]
+        codes = self.donors.codes[donor]
+        return self.canonical.inverse(self.donors.binning.spread_values(codes, rng.random(codes.shape)))
 
     def ignoring_gaps(self, columns: Mask) -> Self:
         twin = replace(self, ignored=tuple(np.flatnonzero(columns[self.canonical.columns]).tolist()))
