@@ -155,6 +155,7 @@ class History:
             before = periods.before(period, delay)
             with quietly():  # notices would repeat for every period
                 model = self._fit(settings, before)
+                model = model.conditional if policy.novel is None else model  # only novelty needs p(x)
                 past, now = left_out_for(model, policy), self._trials(model, policy, periods.code == period)
             refits.append(Refit(period, past.index.to_numpy(), _without_columns(past), _without_columns(now)))
         return Timeline(periods.code, tuple(periods.labels), tuple(refits), periods.time.name)

@@ -29,8 +29,9 @@ from bayes_decide.fitted.model import NO_ROWS, FittedModel
 from bayes_decide.fitted.scores import held_out_trials
 from bayes_decide.models.feedback.coding import Prepared
 from bayes_decide.models.feedback.propensity import PastActions, own_chances
+from bayes_decide.tables.coding import is_new_level
 from bayes_decide.tables.logs import ACTION_NOTE, PROPENSITY_NOTE, Logged, LoggedLike, read_log
-from bayes_decide.tables.schema import Role, as_table, is_new_level
+from bayes_decide.tables.schema import Role, as_table
 from bayes_decide.tables.training import Training
 
 

@@ -49,7 +49,7 @@ from bayes_decide.tables.similarity import only_copies
 from bayes_decide.tables.training import Training
 from bayes_decide.tables.weights import WeightedTable, WeightsLike, check_weighting
 
-_GLANCED_ROWS = 20_000
+_FEW_ROWS, _GLANCED_ROWS = 5000, 20_000
 _MOST_SEARCHED_AT_ONCE = 20_000
 
 
@@ -209,7 +209,8 @@ def _check_labels(family: Family, rows: Training) -> None:
 def _find_cases(family: Family, fit_data: FitData) -> FitData:
     """On many rows a closed form is far quicker than the search for near copies, which is then put off."""
     is_large = len(fit_data.rows.x) > _MOST_SEARCHED_AT_ONCE or fit_data.rows.statistics is not None
-    return as_cases(fit_data, by_likeness=not (is_large and family.merges_exactly), keeps_rows=bool(family.given_names))
+    is_put_off = (is_large and family.merges_exactly) or (len(fit_data.rows.x) > _FEW_ROWS and not family.tunes_on_rows)
+    return as_cases(fit_data, by_likeness=not is_put_off, keeps_rows=bool(family.given_names))
 
 
 def warn_if_order_is_lost(family: Family, y: object, states: Labels) -> None:

@@ -27,7 +27,7 @@ _LEVELS = ndtr(np.linspace(-4, 4, _GRID))
 """The quantile levels of a grid's points. They crowd near 0 and 1, or each tail would be covered by one wide step."""
 _REFINEMENTS = 2
 _SIMULATED = 2000
-_OUTCOMES, _BLOCK_CELLS = 40, 4_000_000
+_OUTCOMES, _BLOCK_CELLS = 24, 4_000_000
 
 type Outcomes = Callable[[int], Table]
 """From a row's position to P(outcome | its measured features, state), by (outcome, state)."""

@@ -72,7 +72,7 @@ class Lookahead:
             sets = promising_sets([test for test in order if test in tests], partner, _IN_ANY_ORDER[self._speed])
         results = np.array(list(product(*levels)))[None] if is_exact else None
         count = int(np.clip(_SCORINGS_A_ROW[self._speed] // len(sets), _FEWEST_COMPLETIONS, _MOST_COMPLETIONS))
-        count = count if results is None else results.shape[1]
+        count = results.shape[1] if results is not None else _FEWEST_COMPLETIONS if self.imputes else count
         size = _BLOCK_CELLS // (count * max(len(sets) * costs.shape[2], _CANDIDATES * x.shape[1]) // 4 + ROWS_A_STATE)
         parts = []
         for rows in row_blocks(len(x), size):
@@ -102,11 +102,14 @@ class Lookahead:
     @cached_property
     def _levels(self) -> list[Vector]:
         """Each column's values, or none if it is continuous."""
-        x, is_discrete = np.vstack([own.x for own in self.simulated]), self.simulated[0].is_discrete
+        is_counted = self.columns.any(axis=0) & (not self.imputes and self.model.discrete)
+
+        def found(column: int) -> Vector:
+            values = np.concatenate([own.x[:, column] for own in self.simulated]) if is_counted[column] else np.zeros(0)
+            return np.unique(values[~np.isnan(values)])
+
         return [
-            np.unique(x[:, column][is_discrete[column] & ~np.isnan(x[:, column])])
-            if levels is None
-            else np.arange(len(levels), dtype=np.float64)
+            found(column) if levels is None else np.arange(len(levels), dtype=np.float64)
             for column, levels in enumerate(self.model.schema.levels)
         ]
 
@@ -129,8 +132,8 @@ class Lookahead:
     @cached_property
     def _ranking(self) -> tuple[list[int], Codes]:
         """The tests in order of information for their price, each given those before; and each one's best partner."""
-        states, tests = len(self.simulated), range(len(self.prices))
-        x = np.vstack([own.x[: _RANKING_ROWS // states + 10] for own in self.simulated])
+        states, tests = len(self.model.states), range(len(self.prices))
+        x = sampling.simulate(self.model.density, _RANKING_ROWS + 10 * states, states, self.model.rng(), None)[0]
 
         def information(chosen: Tests) -> float:
             hidden = self.columns.any(axis=0) & ~self.columns[list(chosen)].any(axis=0)

@@ -50,8 +50,9 @@ from bayes_decide.fitted.scores import (
     score_rows,
     trials_of,
 )
-from bayes_decide.fitted.shifts import Sample, Test, Verdict, column_tests, has_faded, verdicts
+from bayes_decide.fitted.shifts import Kind, Sample, Test, Verdict, column_tests, has_faded, verdicts
 from bayes_decide.tables.censoring import CensoredLike
+from bayes_decide.tables.schema import Schema
 from bayes_decide.tables.weights import WeightedTable, WeightsLike, are_counts
 
 LEAST_SHIFT = 0.15
@@ -121,8 +122,9 @@ class _Reference:
         groups = None if rows.groups is None else np.append(rows.groups, len(rows.x) + np.arange(extra))
         return cls(np.vstack([rows.x, rows.unlabeled]), np.append(weight, np.ones(extra)), groups, *worth)
 
-    def tests(self, batch: _Batch, known: tuple[Labels | None, ...]) -> list[list[Test]]:
-        """For each column. `known` are the training rows' levels."""
+    def tests(self, batch: _Batch, schema: Schema) -> list[list[Test]]:
+        """For each column. Of a weekday or a month, only the gaps are tested."""
+        known, by_clock = schema.levels, {name for one in schema.derived if one.follows_the_clock for name in one.names}
         if not len(self.x):
             return [[] for _ in known]
         weight = batch.row_weight
@@ -130,9 +132,13 @@ class _Reference:
             Sample(x, self.weight, self.groups, known, self.surplus)
             for x, known in zip(self.x.T, self.clustering, strict=True)
         )
-        return [
+        found = [
             column_tests(before, Sample(now, weight), levels, len(old_levels or ()))
             for before, now, levels, old_levels in zip(samples, batch.x.T, batch.levels, known, strict=True)
+        ]
+        return [
+            [test for test in tests if name not in by_clock or test.kind is Kind.GAPS]
+            for name, tests in zip(schema.features, found, strict=True)
         ]
 
 
@@ -166,7 +172,7 @@ def monitor(
     reference = _Reference.of(model, None if stated is None else stated.overall)
     if not len(reference.x):
         notify(NO_ROWS)
-    found = verdicts(reference.tests(batch, model.schema.levels), least_shift)
+    found = verdicts(reference.tests(batch, model.schema), least_shift)
     variables = _by_column(model, batch, reference, found)
 
     belief = _belief(model, X, policy, data, len(batch.x))
@@ -343,7 +349,7 @@ def _mix_explains(model: FittedModel, batch: _Batch, found: list[Verdict], mix: 
     """Whether the training rows in this mix would raise no alarm, and not just for being worth fewer rows."""
     if not any(alarm for alarm, _ in found) or not model.examples.counts.all():
         return False
-    again = _Reference.of(model, mix).tests(batch, model.schema.levels)
+    again = _Reference.of(model, mix).tests(batch, model.schema)
     alarming = [(test, of_column) for (alarm, test), of_column in zip(found, again, strict=True) if alarm and test]
     is_quiet = not any(alarm for alarm, _ in verdicts(again, least_shift))
     return is_quiet and all(has_faded(test, of_column, least_shift) for test, of_column in alarming)

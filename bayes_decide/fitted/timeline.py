@@ -13,7 +13,7 @@ import pandas as pd
 from bayes_decide.core.labels import as_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Codes, ColumnLike, Label, Labels, Mask
-from bayes_decide.tables.dates import OFFSET
+from bayes_decide.tables.dates import OFFSET, minutes_ahead
 
 _USUAL_STEPS = ("h", "D", "W", "MS", "QS", "YS", "2YS", "5YS", "10YS")
 _MOST_BY_DEFAULT = 12
@@ -74,11 +74,9 @@ def without_offsets(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
 
     That is the local clock if they differ by no more than summer time does, and otherwise UTC.
     """
-    local = texts.str.replace(OFFSET, r"\1", regex=True)
-    _, sign, hours, minutes = (part for _, part in texts[local != texts].str.extract(OFFSET).items())
-    ahead = (hours.astype(float) * 60 + minutes.astype(float).fillna(0)).fillna(0) * np.where(sign == "-", -1, 1)
-    ahead = ahead if ahead.max() - ahead.min() > 60 else ahead * 0
-    return local, pd.to_timedelta(ahead.reindex(texts.index, fill_value=0), "min")
+    ahead = minutes_ahead(texts)
+    ahead = ahead.fillna(0) * (ahead.max() - ahead.min() > 60)
+    return texts.str.replace(OFFSET, r"\1", regex=True), pd.to_timedelta(ahead, "min")
 
 
 def _counted_dates(time: pd.Series) -> tuple[pd.Series, str | None]:

@@ -90,6 +90,11 @@ class Family(BaseEstimator, ABC):  # type: ignore[misc]
         return False
 
     @property
+    def tunes_on_rows(self) -> bool:
+        """Whether the fit leaves rows out to choose anything, and so must first know which belong together."""
+        return True
+
+    @property
     def given_names(self) -> Labels:
         """`given`, whether it was written as a list or as one name."""
         if self.given is None:

@@ -145,6 +145,10 @@ class NearestNeighbors(NumericFamily):
         self.scale = scale
         self.domain = domain
 
+    @property
+    def tunes_on_rows(self) -> bool:
+        return self.k == "loo"
+
     def check(self, rows: Training) -> None:
         if self.k != "loo":
             check_count("k, if not 'loo',", self.k, least=1 if self.domain is None else 2)

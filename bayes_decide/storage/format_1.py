@@ -118,7 +118,7 @@ RECORDS = (
     Record("derived.DateColumn", DateColumn, "name form zone"),
     Record("derived.Calendar", Calendar, "date parts has_midnights"),
     Record("derived.Interval", Interval, "start end"),
-    Record("derived.Words", Words, "source words has_blanks"),
+    Record("derived.Words", Words, "source words has_blanks", added={"common": ()}),
     Record("derived.Areas", Areas, "source lengths digits"),
     Record(
         "core.Training",

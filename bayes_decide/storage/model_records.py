@@ -233,7 +233,7 @@ MODEL_RECORDS = (
         added={"are_made_up": False, "unread": ()},
     ),
     Record("stack.HeldOut", HeldOut, "fold pooled_rows correction", added={"unmasked": None}),
-    Record("stack.Grove", PackedTrees, "column rule leaf_value sizes depths is_category"),
+    Record("stack.Grove", PackedTrees, "column rule leaf_value sizes is_category", retired="depths"),
     Record("member.Boosted", Boosted, "label grove:trees fold step"),
     Record("member.Forest", Forest, "grove:trees unseen shares"),
     Record("member.Additive", Additive, "label starts effects"),

@@ -13,8 +13,9 @@ from bayes_decide.core.rows import index_of, paired_index
 from bayes_decide.core.trials import check_several_states
 from bayes_decide.core.types import Array, Codes, ColumnLike, Label, Labels, TableLike, Vector
 from bayes_decide.tables.arguments import MOST_STATES
+from bayes_decide.tables.coding import check_level_count
 from bayes_decide.tables.moments import Statistics, ValueCounts
-from bayes_decide.tables.schema import DATE_NOTE, Schema, as_table, check_level_count
+from bayes_decide.tables.schema import DATE_NOTE, Schema, as_table
 from bayes_decide.tables.training import Training, take_columns
 
 SAMPLE_ROWS = 20_000

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
@@ -26,6 +27,15 @@ def likely_formats(text: str) -> list[str]:
     usual = [form for form in found if form and not form.startswith(("%Y-%d", "%Y/%d", "%Y%d", "%Y.%d"))]
     short = [form.replace("%B", "%b") for form in usual if "%B" in form]  # May could be short or in full
     return [ISO, *usual, *short, *_USUAL_FORMATS]
+
+
+def minutes_ahead(texts: pd.Series) -> pd.Series:
+    """Of UTC; NaN for a time with no offset."""
+    has_offset = (texts.str.replace(OFFSET, "", regex=True) != texts).to_numpy()
+    _, sign, hours, minutes = (part.to_numpy() for _, part in texts[has_offset].str.extract(OFFSET).fillna("0").items())
+    ahead = np.full(len(texts), np.nan)
+    ahead[has_offset] = (60 * hours.astype(float) + minutes.astype(float)) * np.where(sign == "-", -1, 1)
+    return pd.Series(ahead, texts.index)
 
 
 def only_reading(formats: list[str], texts: pd.Series, remedy: str) -> tuple[pd.Series, str]:

@@ -1,11 +1,8 @@
 """The columns that a model was fitted on, and how a table becomes a matrix of them."""
 
 import enum
-import numbers
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
 from typing import Self
 
@@ -14,16 +11,16 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_decide.core.blocks import in_parallel, row_blocks
-from bayes_decide.core.labels import ByLabel, as_column, as_labels, factorize, label_array, listed, recode, suggestion
+from bayes_decide.core.labels import ByLabel, as_labels, listed, suggestion
 from bayes_decide.core.notices import NotSupportedError, notify
 from bayes_decide.core.partitions import is_lazy
 from bayes_decide.core.rows import as_frame
-from bayes_decide.core.types import Array, Codes, Label, Labels, Mask, Table, Vector
+from bayes_decide.core.types import Array, Codes, Label, Labels, Table
+from bayes_decide.tables.coding import as_codes, as_numbers, decoded, levels_of
 from bayes_decide.tables.derived.base import Derived, with_derived
 from bayes_decide.tables.derived.learning import derived_notice
-from bayes_decide.tables.kinds import MOST_LEVELS, OWN_OUTPUT, are_marked_numbers, holds_dates, holds_durations
+from bayes_decide.tables.kinds import MOST_LEVELS, OWN_OUTPUT, holds_dates, holds_durations
 
-_NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 DATE_NOTE, IDENTIFIER_NOTE, GROUP_NOTE = "left out: date", "left out: identifier", "groups the rows"
 SOURCE_NOTE, DATE_SOURCE_NOTE = "features are derived from it", "a date; features are derived from it"
 DATE_NOTES = DATE_NOTE, DATE_SOURCE_NOTE
@@ -35,8 +32,6 @@ _WHY_LEFT_OUT = {
     OWN_OUTPUT: ("holds the results of an earlier decide", "To use it, rename it."),
 }
 _BLOCK_CELLS = 1 << 17
-_NEW_LEVEL = np.copysign(np.nan, -1)
-"""A category that training never saw. As a NaN it is a gap to every density; only `is_new_level` reads its sign."""
 
 
 class Role(enum.Enum):
@@ -106,18 +101,19 @@ class Schema:
             notify(derived_notice(derived))
             frame = with_derived(frame, derived)
             names = as_labels(frame.columns, "column")
+        replaced = {source for one in derived if one.replaces_source for source in one.sources}
         left_out = {name: kind for name, kind in kinds.items() if kind != "category" and name not in sources}
         notes = left_out_notes(left_out, len(names)) | {
             name: DATE_SOURCE_NOTE if kind == "date" else SOURCE_NOTE
             for name, kind in sources.items()
-            if kind != "category" or frame[name].nunique() > MOST_LEVELS
+            if kind != "category" or name in replaced or frame[name].nunique() > MOST_LEVELS
         }
         features = tuple(name for name in names if name not in notes)
         columns = (
             frame[name].astype("Int64").astype("category") if name in kinds else frame[name] for name in features
         )
         durations = tuple(name for name in features if holds_durations(frame[name]))
-        levels = tuple(map(_levels, columns, features))
+        levels = tuple(map(levels_of, columns, features))
         return cls.of(features, levels, named, durations, derived).with_roles(notes=notes)
 
     @cached_property
@@ -218,16 +214,16 @@ class Schema:
             return self._finite(np.asarray(table, dtype=np.float64), copy)
         frame = pd.DataFrame(table)
         columns = [
-            _numbers(column, name, name in self.durations)
+            as_numbers(column, name, name in self.durations)
             if levels is None
-            else _codes(column, name, levels, treatments.get(name))
+            else as_codes(column, name, levels, treatments.get(name))
             for (_, column), name, levels in zip(frame.items(), self.features, self.levels, strict=True)
         ]
         return self._finite(np.column_stack(columns), copy=False)
 
     def decode(self, x: Table, index: pd.Index | None = None) -> pd.DataFrame:
         columns = {
-            name: values if levels is None else _decoded(values, levels)
+            name: values if levels is None else decoded(values, levels)
             for name, levels, values in zip(self.features, self.levels, x.T, strict=True)
         }
         return pd.DataFrame(columns, index=index, copy=False)
@@ -334,110 +330,3 @@ def _without_dates(table: pd.DataFrame | Array, width: int) -> pd.DataFrame | Ar
     frame = pd.DataFrame(table)
     kept = [place for place, (_, column) in enumerate(frame.items()) if not holds_dates(column)]
     return frame.iloc[:, kept] if len(kept) == width else table
-
-
-def _levels(column: pd.Series, name: Label) -> Labels | None:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        levels = as_labels(column.cat.categories, "level")
-    elif (kind := pd.api.types.infer_dtype(column)) == "boolean":
-        return (False, True)
-    elif kind in _NUMBER_KINDS or holds_durations(column) or column.isna().all():
-        return None
-    elif kind == "string":
-        levels = factorize(as_column(column, str(name)))[1]
-        _check_not_numbers(levels, name)
-    else:
-        raise _unusable(column, name)
-    check_level_count(name, len(levels))
-    return levels or None
-
-
-def check_level_count(name: Label, count: int) -> None:
-    if count > MOST_LEVELS:
-        raise ValueError(f"Column {name!r} has {count} categories; the limit is {MOST_LEVELS}. Drop or group it.")
-
-
-def _check_not_numbers(levels: Labels, name: Label) -> None:
-    is_word = np.isnan(pd.to_numeric(pd.Series(levels), errors="coerce").to_numpy(np.float64))
-    if len(levels) > 20 and is_word.mean() < 0.2:
-        words = [level for level, word in zip(levels, is_word, strict=True) if word]
-        raise ValueError(
-            f"Column {name!r} holds numbers as text{f', and also {listed(words)}' if words else ''}. Convert it with "
-            "pd.to_numeric, or with .astype('category') if the numbers are codes."
-        )
-    if are_marked_numbers(list(map(str, levels))):
-        notify(
-            f"Column {name!r} is read as categories, but looks like numbers with marks on them: {listed(levels[:3])}. "
-            "Convert it, as bd.read_table does with a file's; or confirm with .astype('category')."
-        )
-
-
-def _unusable(column: pd.Series, name: Label) -> Exception:
-    values = column.dropna()
-    strange = next((value for value in values if not isinstance(value, str | numbers.Real)), None)
-    if strange is not None:
-        return TypeError(
-            f"Column {name!r} holds a {type(strange).__name__}, but each value in the argument must be a string, "
-            "a boolean or a number. Drop the column, or convert it."
-        )
-    word = next((value for value in values if isinstance(value, str | bool)), None)
-    return ValueError(
-        f"Column {name!r} must be numeric, but holds {word!r}. Correct it, make it NaN for not measured, "
-        "or fit with the column as .astype('category')."
-    )
-
-
-def _numbers(column: pd.Series, name: Label, was_duration: bool) -> Vector:
-    if holds_durations(column):
-        if not was_duration and column.notna().any():
-            notify(f"Column {name!r} holds durations, read as seconds, but the fit had plain numbers. Check its units.")
-        return np.asarray(pd.to_timedelta(column).dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
-    values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
-    if pd.api.types.infer_dtype(values) not in (*_NUMBER_KINDS, "boolean") and not values.isna().all():
-        raise _unusable(values, name)
-    if values.dtype.kind not in "biuf":
-        values = values.astype(object).where(values.notna(), np.nan)
-    return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
-
-
-def _codes(column: pd.Series, name: Label, levels: Labels, treatment: str | None) -> Vector:
-    codes, found = pd.factorize(column)
-    seen, known = as_labels(found, "level"), set(levels)
-    if not known.issuperset(seen):
-        seen = _as_fitted(seen, levels)
-    if unseen := [level for level in seen if level not in known]:
-        notify(
-            f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is "
-            f"{treatment or 'treated as not measured'}.{suggestion(unseen[0], levels)}"
-        )
-    places = recode(codes, seen, levels)
-    return np.where(places >= 0, places, np.where(codes < 0, np.nan, _NEW_LEVEL))
-
-
-def _as_fitted(seen: Labels, levels: Labels) -> Labels:
-    """Match the number 1 to the fitted label "1", and the reverse. A reader types it by the rest of its column."""
-
-    def value(label: Label) -> object:
-        text = str(label).strip().lower()
-        return Decimal(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?", text) else text
-
-    alike: dict[object, list[Label]] = {}
-    for level in levels:
-        alike.setdefault(value(level), []).append(level)
-    found = ((label, alike.get(value(label), [])) for label in seen)
-    return tuple(
-        same[0] if len(same) == 1 and isinstance(label, str) != isinstance(same[0], str) else label
-        for label, same in found
-    )
-
-
-def is_new_level(codes: Array) -> Mask:
-    """Which gaps of an encoded categorical column stand for a category that training never saw."""
-    return np.asarray(np.isnan(codes) & np.signbit(codes))
-
-
-def _decoded(values: Vector, levels: Labels) -> Mask | pd.Categorical:
-    codes = np.nan_to_num(values, nan=-1).astype(np.intp)
-    if levels == (False, True) and isinstance(levels[0], bool) and (codes >= 0).all():
-        return codes.astype(bool)
-    return pd.Categorical.from_codes(codes, pd.Index(label_array(levels)))

@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import bayes_decide as bd
+from bayes_decide.api.base import fitted_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model uses:bayes_decide.Notice")
 WORDS = [a + b + c for a in "bcdfg" for b in "aeiou" for c in "lmnp"]
@@ -102,10 +103,10 @@ def test_another_time_zone_gives_the_same_hour():
 
 @pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
 def test_a_text_has_a_value_of_information_that_fresh_rows_bear_out(clf):
-    X, y, _ = orders(1500, 5)
+    X, _, chance = orders(1500, 5)
     blank = X.assign(note=None)
     value = clf.value_of_information(blank).value.sel(feature="note").mean()
-    saved = np.mean(clf.predict(blank) != y) - np.mean(clf.predict(X) != y)
+    saved = np.mean((1.0 * clf.predict(X) - clf.predict(blank)) * (2 * chance - 1))
     assert value.item() == pytest.approx(saved, abs=0.02)
     assert saved > 0.015
 
@@ -193,3 +194,20 @@ def test_a_date_without_its_time_is_not_midnight(clf):
         for hour in (0, 0.1)
     }
     assert at[0][:, 1].mean() < at[0.1][:, 1].mean() - 0.1
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_file_holds_no_whole_text_of_one_case(tmp_path):
+    rng = np.random.default_rng(0)
+    usual = [f"{first} then {second}" for first in WORDS[:9] for second in WORDS[9:18]]
+    notes = pd.Series([*rng.choice(usual, 1500), "called about her divorce"], name="note")
+    y = notes.isin(usual[::2]) ^ (rng.random(len(notes)) < 0.1)
+    bd.BayesClassifier().fit(notes.to_frame(), y).save(tmp_path / "model.nc")
+    loaded = bd.load(tmp_path / "model.nc")
+    assert "divorce" not in repr(fitted_model(loaded).schema)
+    assert loaded.predict(pd.DataFrame({"note": [text.upper() for text in usual[:4]]})).tolist() == [True, False] * 2
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_batch_of_one_week_raises_no_alarm_for_its_month(clf):
+    assert not clf.monitor(orders(500, 1, "2024-03-04", days=3)[0]).alarm.any()

@@ -10,7 +10,8 @@ import pandas as pd
 
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.types import Array, Label, Labels, Table, Vector
-from bayes_decide.tables.schema import Schema, is_new_level
+from bayes_decide.tables.coding import is_new_level
+from bayes_decide.tables.schema import Schema
 from bayes_decide.tables.training import Training
 
 type Dtypes = tuple[str, ...] | str

@@ -49,7 +49,7 @@ from bayes_decide.models.adopted.libraries import (
 )
 from bayes_decide.models.contract import Density, Family, copied_classifier, refusal_of_weights
 from bayes_decide.models.queries.leave_out import by_refitting
-from bayes_decide.tables.schema import is_new_level
+from bayes_decide.tables.coding import is_new_level
 from bayes_decide.tables.training import Training
 
 _FOLDS = 5

@@ -334,7 +334,7 @@ class View:
         with np.errstate(over="ignore"):
             z = self.expanded(x).clip(-_FARTHEST, _FARTHEST)
         if np.isnan(z).any():
-            z = np.nan_to_num(z) if self.normal is None else self.normal.completed(z, np.zeros(len(z)))[0]
+            z = np.nan_to_num(z) if self.normal is None else self.normal.conditional_means(z)
         if self.thin is not None and self.reach is not None:
             along = z @ self.thin
             z -= (along - along.clip(-self.reach, self.reach)) @ self.thin.T

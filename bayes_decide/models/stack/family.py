@@ -37,6 +37,8 @@ _MOST_ROWS_WITH_GAUSSIAN = 1000
 _POOLED_COMPLETIONS, _GROUP_COMPLETIONS = 3, 8
 """The number of imputations for a row with gaps, when the pool is fitted."""
 _MOST_POOLED_CELLS = 1_000_000
+_PRUNED_FROM = 15_000
+"""With this many rows the trees are large, and the weights are sure enough to show which can go."""
 _BLOCK_ROWS = 1024
 
 _SMOOTH_MEMBERS = fit_gaussians, fit_kernel_densities, fit_kernel_discriminants, fit_linear, fit_additive, fit_levels
@@ -178,7 +180,8 @@ def fit_predictor(
     members = [member for fit in counted([_fit_smooth, fit_forest, fit_boosting], "step") for member in fit(folded)]
     donors = Donors.of(folded, counts)
     pooled = folded.sample(min(weight_rows, _MOST_POOLED_CELLS // folded.states))
-    ensemble, correction = Ensemble.fit(members, _left_out_inputs(members, folded, donors, pooled), folded.folds)
+    inputs = _left_out_inputs(members, folded, donors, pooled)
+    ensemble, correction = Ensemble.fit(members, inputs, folded.folds, prunes=len(position) >= _PRUNED_FROM)
     fold[position] = folded.fold
     fallback = plain_gaussian(members) if len(position) <= _MOST_ROWS_WITH_GAUSSIAN else None
     share = _GAUSSIAN_ROWS / (_GAUSSIAN_ROWS + float(ordered.counts.sum()))

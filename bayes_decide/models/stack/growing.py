@@ -173,8 +173,8 @@ def grow(
     sums: Table,
     shape: tuple[int, int, int, float, float],
     seed: int,
-) -> tuple[NDArray[np.int64], Table, int]:
-    """One tree's nodes and their values, level by level, and its depth.
+) -> tuple[NDArray[np.int64], Table]:
+    """One tree's nodes and their values, level by level.
 
     `sums` holds, for each of `rows`, the loss's downward slope and its curvature for each output in turn.
     For each column, `direction` is 1 if no split may lower the value as its code rises, -1 for the reverse, or 0.
@@ -258,7 +258,7 @@ def grow(
 
 
 @kernel
-def _by_level(grown: NDArray[np.int64], grown_value: Table) -> tuple[NDArray[np.int64], Table, int]:
+def _by_level(grown: NDArray[np.int64], grown_value: Table) -> tuple[NDArray[np.int64], Table]:
     nodes, value = np.empty((len(grown), 3), np.int64), np.empty((len(grown), grown_value.shape[1]))
     order, count = np.zeros(len(grown), np.int64), 1
     for node in range(len(grown)):
@@ -269,7 +269,7 @@ def _by_level(grown: NDArray[np.int64], grown_value: Table) -> tuple[NDArray[np.
         if grown[source, _RULE]:
             nodes[node, 2], order[count], order[count + 1] = count, grown[source, _LEFT], grown[source, _LEFT] + 1
             count += 2
-    return nodes, value, grown[order[-1], _DEPTH]
+    return nodes, value
 
 
 @kernel

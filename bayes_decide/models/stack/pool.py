@@ -26,6 +26,7 @@ _COMPRESSION = 12.0
 _LEAST_SHARE = 0.035
 """A member with less of the total weight is dropped."""
 _LEAST_SHRINKAGE = 0.03
+_PRUNING_COST = 0.0015
 _JACKKNIFE, _LEAST_SCALE_ERROR, _DISAGREEMENT = (0.6, 2.2), (0.02, 0.14), 0.55
 """The sizes of the `errors`, set so that intervals cover known truths about as often as they say.
 
@@ -174,11 +175,16 @@ class Ensemble:
     """The standard error of a factor on all the weights, were it fitted."""
 
     @classmethod
-    def fit(cls, members: Sequence[Members], left_out: LeftOutInputs, folds: int) -> tuple[Self, Table]:
-        """The ensemble, and a correction for each of these rows that turns its scores into those without its fold."""
+    def fit(cls, members: Sequence[Members], left_out: LeftOutInputs, folds: int, prunes: bool) -> tuple[Self, Table]:
+        """The ensemble, and a correction for each of these rows that turns its scores into those without its fold.
+
+        With `prunes`, flexible members are dropped if they add next to nothing, as they are the slow ones.
+        """
         inputs, state, fold, log_shares, row_weight, design_effect = left_out
         pool, fold_pools, shrinkage = cross_fitted(inputs, state, fold, folds, log_shares, row_weight)
         kept = (pool.weight > _LEAST_SHARE * pool.weight.sum()) & (shrinkage > _LEAST_SHRINKAGE)
+        if prunes:
+            kept = _pruned(members, left_out, pool, kept)
         pool = Pool.fit(inputs[..., kept], state, log_shares, row_weight, Pool(pool.weight[kept], pool.offset))
         scores = pool(inputs[..., kept])
         probability = posterior(shrinkage * scores, log_shares)
@@ -231,6 +237,23 @@ def member_inputs(members: Sequence[Members], binned: BinnedRows, without: int |
         [np.empty((0, len(binned), len(log_shares))), *(m.scores(binned, without) for m in members)]
     )
     return pool_inputs(scores, log_shares, _COMPRESSION)
+
+
+def _pruned(members: Sequence[Members], left_out: LeftOutInputs, pool: Pool, kept: Mask) -> Mask:
+    """Drop the group that is missed least, while all the drops together cost a small share of the log loss."""
+    inputs, state, _, log_shares, row_weight, _ = left_out
+
+    def log_loss(used: Mask) -> float:
+        refitted = Pool.fit(inputs[..., used], state, log_shares, row_weight, Pool(pool.weight[used], pool.offset))
+        return float(-row_weight @ log_posterior(refitted(inputs[..., used]), log_shares)[np.arange(len(state)), state])
+
+    group = np.repeat(np.arange(len(members)), [len(some.names) for some in members])
+    most = (1 + _PRUNING_COST) * log_loss(kept)
+    while fewer := [kept & (group != place) for place in np.unique(group[kept]) if members[place].is_flexible]:
+        if min(losses := in_parallel(log_loss, fewer)) > most:
+            break
+        kept = fewer[int(np.argmin(losses))]
+    return kept
 
 
 def _keeping(members: Sequence[Members], kept: Mask) -> tuple[Members, ...]:

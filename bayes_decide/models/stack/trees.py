@@ -42,7 +42,6 @@ class TreeOptions(NamedTuple):
 class Tree(NamedTuple):
     nodes: NDArray[np.int64]
     value: Table
-    depth: int
 
     @classmethod
     def grown(
@@ -76,15 +75,13 @@ class PackedTrees:
     """For each node, tree after tree and level by level; 0 for a leaf."""
     leaf_value: NDArray[np.float16]
     sizes: Codes
-    depths: Codes
     is_category: Mask
 
     @classmethod
     def of(cls, trees: list[Tree], is_category: Mask) -> Self:
         column, rule, _ = np.concatenate([tree.nodes for tree in trees]).T.copy()
         value = np.concatenate([tree.value for tree in trees])[rule == 0].astype(np.float16)
-        sizes, depths = np.array([(len(tree.nodes), tree.depth) for tree in trees]).T.copy()
-        return cls(column, rule, value, sizes, depths, is_category)
+        return cls(column, rule, value, np.array([len(tree.nodes) for tree in trees]), is_category)
 
     @cached_property
     def _walkable(self) -> tuple[NDArray[np.int64], Table, NDArray[np.int64]]:

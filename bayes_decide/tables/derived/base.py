@@ -2,6 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,11 @@ _BLANKS = ("", "?", ".", "-", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null",
 
 class Derived(ABC):
     """Some features, and how to make them from the user's columns."""
+
+    replaces_source: ClassVar[bool] = False
+    """Whether a source that is a category stops being a feature itself."""
+    follows_the_clock: ClassVar[bool] = False
+    """Whether a batch differs from the training rows in them just for being of one day or month."""
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """The common words of a text, and the areas of a postal code."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -28,6 +29,10 @@ class Words(Derived):
     words: tuple[str, ...]
     has_blanks: bool
     """Whether some training rows had no text. If so a blank has no words, and otherwise it is a gap."""
+    common: tuple[int, ...] = ()
+    """Hashes of the whole texts that recur, which are categories too. The texts themselves could give a case away."""
+
+    replaces_source = True
 
     @classmethod
     def of(cls, column: pd.Series, most: int, case: Codes) -> Self:
@@ -38,7 +43,9 @@ class Words(Derived):
         usable = (counts["cases"] >= _FEWEST_CASES) & (counts["texts"] >= _FEWEST_TEXTS)
         usable &= (counts["rows"] <= len(column) - _FEWEST_CASES) & ~counts.index.str.fullmatch(MONTH)
         commonest = counts["rows"][usable].sort_values(ascending=False, kind="stable").index[:most]
-        return cls(column.name, tuple(commonest), bool((codes < 0).any()))
+        whole = pd.Series(case[codes >= 0]).groupby(_hashes(texts)[codes[codes >= 0]]).nunique()
+        whole = whole[whole >= _FEWEST_TEXTS].sort_values(ascending=False, kind="stable").index[: MOST_LEVELS // 2]
+        return cls(column.name, tuple(commonest), bool((codes < 0).any()), tuple(whole.tolist()))
 
     @property
     def sources(self) -> Labels:
@@ -46,11 +53,13 @@ class Words(Derived):
 
     @property
     def names(self) -> Labels:
-        return tuple(f'{self.source}: "{word}"' for word in self.words)
+        whole = [f"{self.source}: whole text"] if self.common else []
+        return *(f'{self.source}: "{word}"' for word in self.words), *whole
 
     @property
     def in_words(self) -> str:
-        return f"{len(self.words)} common words of {self.source!r}"
+        whole = f" and {len(self.common):,} whole texts" if self.common else ""
+        return f"{len(self.words)} common words{whole} of {self.source!r}"
 
     def columns(self, table: pd.DataFrame) -> list[pd.Categorical | Vector]:
         codes, texts = distinct_texts(table[self.source])
@@ -58,7 +67,10 @@ class Words(Derived):
         flags[pd.Index(self.words).get_indexer(uses["word"]), uses["text"]] = 1
         flags[:, -1] = 0 if self.has_blanks else -1
         kind = pd.CategoricalDtype([False, True])
-        return [pd.Categorical.from_codes(own.take(codes), dtype=kind, validate=False) for own in flags[:-1]]
+        words = [pd.Categorical.from_codes(own.take(codes), dtype=kind, validate=False) for own in flags[:-1]]
+        place = np.append(pd.Index(self.common).get_indexer(_hashes(texts)) + 1, -1)
+        levels = pd.Index(["a rare text", *(f"common text {rank + 1}" for rank in range(len(self.common)))])
+        return [*words, pd.Categorical.from_codes(place[codes], levels)][: len(self.names)]
 
 
 @dataclass(frozen=True)
@@ -131,6 +143,11 @@ def _is_prose(column: pd.Series) -> bool:
     are_capitalized = (texts.str.istitle() | texts.str.isupper()).mean() > 0.8
     has_common = np.bincount(codes[codes >= 0]).max() > max(_FEWEST_CASES, 0.01 * len(codes))
     return not (are_short and (_PERSON.search(str(column.name)) or (are_capitalized and not has_common)))
+
+
+def _hashes(texts: pd.Series) -> Codes:
+    """The same in every release of any library, as a file holds them."""
+    return np.array([zlib.crc32(" ".join(text.lower().split()).encode()) for text in texts.tolist()], dtype=np.int64)
 
 
 def _words(texts: pd.Series) -> pd.DataFrame:

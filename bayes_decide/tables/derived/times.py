@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayes_decide.core.notices import notify
 from bayes_decide.core.types import Label, Labels, Table, Vector
-from bayes_decide.tables.dates import ISO, OFFSET, likely_formats, only_reading
+from bayes_decide.tables.dates import ISO, OFFSET, likely_formats, minutes_ahead, only_reading
 from bayes_decide.tables.derived.base import Derived, distinct_texts
 
 _MOST_GAPS = 0.1
@@ -39,7 +39,7 @@ class DateColumn:
     def of(cls, column: pd.Series) -> tuple[Self, pd.Series]:
         """Text with offsets is taken to be on each row's own clock, unless all of it is in UTC."""
         zone = getattr(column.dtype, "tz", None)
-        if column.dtype.kind == "O" and _minutes_ahead(distinct_texts(column)[1]).eq(0).all():
+        if column.dtype.kind == "O" and minutes_ahead(distinct_texts(column)[1]).eq(0).all():
             zone = "UTC"
         dates, form = cls(column.name, None, None).read(column)
         return cls(column.name, form, None if zone is None else str(zone)), dates
@@ -56,7 +56,7 @@ class DateColumn:
         found, form = self._parsed(
             written.str.replace(OFFSET, r"\1", regex=True).str.replace(_CLOCK, r"1970-01-01 \1", regex=True)
         )
-        if self.zone and (ahead := _minutes_ahead(written)).notna().any():
+        if self.zone and (ahead := minutes_ahead(written)).notna().any():
             moved = self._local((found - pd.to_timedelta(ahead.to_numpy(), "min")).dt.tz_localize("UTC"))
             found = found.where(ahead.isna().to_numpy(), moved.to_numpy())
         return pd.Series(found.array.take(codes, allow_fill=True), column.index), form
@@ -85,6 +85,8 @@ class Calendar(Derived):
     parts: tuple[str, ...]
     has_midnights: bool
     """Whether the training rows had them. If not, midnight is a date without its time, and its hour is a gap."""
+
+    follows_the_clock = True
 
     @classmethod
     def of(cls, date: DateColumn, dates: pd.Series, outcome: Table | None) -> Self:
@@ -181,15 +183,6 @@ def _has_seasons(dates: pd.Series, outcome: Table) -> bool:
     foretold = others[:, 1:] / (others[:, :1] + _PRIOR_ROWS)
     recurring = own[others[:, 0] > own[:, 0] / 4, 0].sum() / len(place)
     return bool(recurring > 0.85 and (2 * own[:, 1:] * foretold - own[:, :1] * foretold**2).sum() > 0)
-
-
-def _minutes_ahead(texts: pd.Series) -> pd.Series:
-    """Of UTC; NaN for a time with no offset."""
-    has_offset = (texts.str.replace(OFFSET, "", regex=True) != texts).to_numpy()
-    _, sign, hours, minutes = (part.to_numpy() for _, part in texts[has_offset].str.extract(OFFSET).fillna("0").items())
-    ahead = np.full(len(texts), np.nan)
-    ahead[has_offset] = (60 * hours.astype(float) + minutes.astype(float)) * np.where(sign == "-", -1, 1)
-    return pd.Series(ahead)
 
 
 def _is_midnight(dates: pd.Series) -> pd.Series:
