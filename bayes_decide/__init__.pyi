@@ -53,6 +53,8 @@ from .evaluation.risk import risk as risk
 from .evaluation.roc import Roc as Roc
 from .evaluation.roc import roc as roc
 from .evaluation.roc import roc_curve as roc_curve
+from .fitted.plan import Plan as Plan
+from .fitted.short_rules import ShortRules as ShortRules
 from .models.adopted.estimator import Adopted as Adopted
 from .models.catalog import NaiveBayes as NaiveBayes
 from .models.catalog import StudentT as StudentT
@@ -80,4 +82,3 @@ from .tables.io.reading import read_table as read_table
 from .tables.io.writing import write_table as write_table
 
 __version__: str
-from .fitted.plan import Plan as Plan

@@ -6,7 +6,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils import Tags
 
-from bayes_decide.api.base import Estimator
+from bayes_decide.api.simplifying import Simplifying
 from bayes_decide.core.feedback import check_named_actions
 from bayes_decide.core.labels import label_array
 from bayes_decide.core.loss import Loss
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-class BayesBandit(Estimator):
+class BayesBandit(Simplifying):
     """Learn what each action leads to, from cases that show only the outcome of the action that they got.
 
     It assumes that nothing unrecorded drove both the past actions and the outcomes. That holds if the actions were
@@ -319,7 +319,8 @@ class BayesBandit(Estimator):
             The `decision`, the `runner_up`, and the expected `saving` of the one over the other. The Shapley values
             `contribution` and their `contribution_se`, by (obs, feature), lead to it from the `baseline` of a typical
             row. `reasons`, by (obs, rank), are the features that add most, and `value` holds each cell. A row with no
-            other action of known cost has no runner-up and no reasons.
+            other action of known cost has no runner-up and no reasons. `words`, `turning_point` and `turns_to` are as
+            for a classifier.
         """
         policy = ready_policy(self._fitted, loss)
         return explain(self._fitted, X, policy, top=top, decision=decision, data=data, coalitions=coalitions)

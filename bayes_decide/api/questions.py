@@ -6,6 +6,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from bayes_decide.api.generative import GenerativeEstimator
+from bayes_decide.api.simplifying import Simplifying
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, TableLike
@@ -27,7 +28,7 @@ from bayes_decide.models.queries.shape import check_has_marginal
 from bayes_decide.tables.weights import WeightsLike
 
 
-class Questions(GenerativeEstimator):
+class Questions(GenerativeEstimator, Simplifying):
     @shows_progress("Estimating the class prior")
     def estimate_class_prior(self, X: TableLike) -> ClassPrior:
         """Infer the mix of states behind unlabeled rows.
@@ -174,6 +175,10 @@ class Questions(GenerativeEstimator):
             - `reasons` (obs, rank): the features of most support, from rank 1. A rank is None if no further
               feature's support is above its error.
             - `value` (obs, feature): the rows' own values, with None for a gap.
+            - `turning_point` and `turns_to` (obs, rank): for a reason that is a number, the nearest round value at
+              which the row, decided again, gets another action; and that action. NaN and None if the search finds
+              none in the training range, or under a limit.
+            - `words` (obs, rank): each reason as a sentence, or "".
 
         Notes
         -----

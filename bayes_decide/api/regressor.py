@@ -8,7 +8,7 @@ import xarray as xr
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from bayes_decide.api.base import Estimator
+from bayes_decide.api.simplifying import Simplifying
 from bayes_decide.core.notices import quietly
 from bayes_decide.core.progress import shows_progress
 from bayes_decide.core.trials import Trials
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO
 
 
-class BayesRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
+class BayesRegressor(RegressorMixin, Simplifying):  # type: ignore[misc]
     """Learn p(t | x) for an amount t, and take the action of least expected loss.
 
     Parameters
@@ -346,7 +346,8 @@ class BayesRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         Dataset
             The Shapley values `contribution` and their `contribution_se` by (obs, feature), which lead from
             `baseline` to `mean`; the `decision`; each cell's `value`; and as `reasons` by (obs, rank), the features
-            that did most to move the mean the way that it went.
+            that did most to move the mean the way that it went. `words`, `turning_point` and `turns_to` are as for a
+            classifier.
         """
         return explain(self._fitted, X, self._policy(loss), top=top, data=data, coalitions=coalitions)
 

@@ -1,6 +1,5 @@
 """The report of a fitted model, of trials or of a posterior's decision, from Python."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,10 +11,8 @@ from bayes_decide.api.classifier import BayesClassifier
 from bayes_decide.api.regressor import BayesRegressor
 from bayes_decide.core.class_prior import ClassPriorLike
 from bayes_decide.core.labels import is_one_label, listed
-from bayes_decide.core.notices import overheard, quietly
+from bayes_decide.core.notices import overheard
 from bayes_decide.core.progress import shows_progress
-from bayes_decide.core.rows import as_frame, joined
-from bayes_decide.core.scores import check_same_order, with_data
 from bayes_decide.core.trials import Trials, check_trials, with_columns
 from bayes_decide.core.types import ColumnLike, FrameLike, Label, PathLike, TableLike
 from bayes_decide.decision.budget import BudgetLike
@@ -27,8 +24,8 @@ from bayes_decide.fitted.decisions import merged_policy, scoring_model, with_nov
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.regression import regression_policy
 from bayes_decide.fitted.scores import held_out_trials, training_columns
-from bayes_decide.fitted.seen import are_training_rows
 from bayes_decide.fitted.timeline import Step
+from bayes_decide.fitted.training_table import for_kept_rows, with_training_table
 from bayes_decide.report.assembly import TITLE, Report
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import quoted
@@ -170,7 +167,7 @@ def write_report(
         else:
             if decision is not None:
                 raise ValueError("decision= goes with the trials that were decided. Give clf.trials(X, y) as source.")
-            model = _with_columns(fitted_model(source), data if test is None else None)
+            model = with_training_table(fitted_model(source), data if test is None else None)
             if isinstance(source, BayesRegressor):  # its own loss may be a function, which no report can follow
                 regression_policy(loss or settings_of(source).policy)
             policy = merged_policy(model, loss, **keywords)
@@ -205,30 +202,6 @@ def _name_of(against: Against) -> str:
     return "the other decisions" if name is None else f"the decisions in {quoted(name)}"
 
 
-def _with_columns(model: FittedModel, data: FrameLike | None) -> FittedModel:
-    if data is None:
-        return model
-    beside = with_data(model.index, len(model.index), _for_kept_rows(model, as_frame(data), data))[1]
-    assert beside is not None
-    if model.summary is not None and model.summary.trials is not None and set(model.features) <= set(beside.columns):
-        with quietly():
-            is_same = are_training_rows(model, model.read(beside)[0], model.summary.trials.codes)
-        if not is_same:
-            raise ValueError(
-                "data= does not hold the rows that the model was fitted on, in their order. Give that table "
-                "unchanged; or to judge the model on these rows, use test=."
-            )
-    if model.summary is None:
-        check_same_order(training_columns(model), beside)
-    return replace(model, data=joined(model.data, beside, model.index))
-
-
-def _for_kept_rows[Given](model: FittedModel, table: pd.DataFrame | pd.Series, given: Given) -> pd.DataFrame | Given:
-    """A fit drops rows with no label or no weight, and repeats those with counts. Their labels say which."""
-    is_other = len(table) != len(model.index) and table.index.is_unique and model.index.isin(table.index).all()
-    return table.loc[model.index] if is_other else given
-
-
 def _with_backtest(
     clf: BayesClassifier | BayesRegressor | BayesBandit,
     model: FittedModel,
@@ -239,7 +212,7 @@ def _with_backtest(
     delay: Step | None,
 ) -> FittedModel:
     if not is_one_label(time):
-        time = _for_kept_rows(model, pd.Series(time), time)
+        time = for_kept_rows(model, pd.Series(time), time)
     elif time not in (columns := training_columns(model)):
         raise ValueError(
             f"time= names the column {time!r}, but the training rows have only {listed(columns)}. Correct it, or give "

@@ -14,6 +14,7 @@ from bayes_decide.cli.options import (
     FitOptions,
     MonitorOptions,
     ReportOptions,
+    SimplifyOptions,
 )
 from bayes_decide.cli.terminal import reporting
 
@@ -57,6 +58,13 @@ def report(options: ReportOptions) -> None:
     from bayes_decide.cli.reporting import run_report
 
     run_report(options)
+
+
+@command
+def simplify(options: SimplifyOptions) -> None:
+    from bayes_decide.cli.simplifying import run_simplify
+
+    run_simplify(options)
 
 
 @command

@@ -76,11 +76,14 @@ def run_fit(options: FitOptions) -> None:
     if options.as_json:
         show_json({"model": str(options.output), "states": model.states, "columns": columns, **report.figures()})
         return
-    show_table(("Column", "Read as"), columns.items(), words=True)
     if options.loss is None and options.under is None:
         note(default_loss_note(model))
-    show_text(report.text())
-    say(f"Saved {options.output}.")
+    show_text(report.text(details=options.verbose))
+    if options.verbose:
+        show_table(("Column", "Read as"), columns.items(), words=True)
+    used = len(model.schema.read_columns)
+    hint = f" It uses {used} column{'s' * (used > 1)}; --verbose says how each was read." * (not options.verbose)
+    say(f"Saved {options.output}.{hint}")
 
 
 def _fit_file(options: FitOptions, model: Model) -> tuple[Decider, pd.Series | None]:

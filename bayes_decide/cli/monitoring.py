@@ -35,10 +35,11 @@ def run_monitor(options: MonitorOptions) -> None:
         raise ValueError(NO_ROWS)  # a script would take silence for "no alarm"
     sheet = Sheet.read(options.data, read_options(options, model.read_options), model.schema.read_columns)
     result = watch(model, sheet, options, getattr(clf, "weighting", None))
+    unit = model.unit * (options.loss is None and options.under is None)
     if options.as_json:
-        show_json(_figures(result))
+        show_json(_figures(result, unit))
     else:
-        say("\n".join(monitor_findings(result)))
+        say("\n".join(monitor_findings(result, unit)))
     if _is_alarm(result):
         raise typer.Exit(ALARM)
 
@@ -84,7 +85,7 @@ def _true_states(model: FittedModel, sheet: Sheet, target: str | None) -> pd.Ser
         return read_outcomes(sheet, name, model.states)
 
 
-def _figures(result: xr.Dataset) -> dict[str, object]:
+def _figures(result: xr.Dataset, unit: str) -> dict[str, object]:
     def along(*dims: str) -> xr.Dataset:
         return result[[name for name, values in result.data_vars.items() if values.dims == dims]]
 
@@ -92,7 +93,7 @@ def _figures(result: xr.Dataset) -> dict[str, object]:
     return {
         "alarm": _is_alarm(result),
         "rows": result.attrs["rows"],
-        "findings": monitor_findings(result),
+        "findings": monitor_findings(result, unit),
         **{key: along(dim).to_dataframe().to_dict("index") for key, dim in tables.items() if dim in result.dims},
         **{str(name): values.item() for name, values in along().data_vars.items()},
     }

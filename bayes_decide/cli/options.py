@@ -184,6 +184,7 @@ class FitOptions(Learning, Amounts, Feedback, RuleOptions, Backtesting, Printing
         Option(help="Keep the rows in the file. By default it holds none, unless the model is made of them."),
     ] = None
     unit: Unit = ""
+    verbose: Annotated[bool, Option("--verbose", help="Also print how each column was read, and more figures.")] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,6 +232,19 @@ class ReportOptions(PolicyOptions, Feedback, Presenting, Printing, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SimplifyOptions(PolicyOptions, Printing, Reading):
+    """Find a few rules that stand in for the model, in words or as SQL."""
+
+    model_file: ModelFile
+    data: Annotated[
+        str | None, Option("--data", metavar="DATA", help="The training file again, to measure what the rules cost.")
+    ] = None
+    leaves: Annotated[int, Option(min=1, metavar="N", help="The most rules.")] = 8
+    sql: Annotated[bool, Option("--sql", help="Print the rules as one CASE expression.")] = False
+    model: UserCode = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class MonitorOptions(PolicyOptions, Feedback, Printing, Reading):
     """Say how a new batch differs from the training cases. Exit with 3 on an alarm."""
 
@@ -268,6 +282,6 @@ class AuditOptions(LimitOptions, Presenting, Printing, Reading):
 
 @dataclass(frozen=True, kw_only=True)
 class DemoOptions(Printing):
-    """Treat, biopsy or discharge: the whole job on the Wisconsin breast cancer data."""
+    """Lend or refuse: the whole job on simulated loans."""
 
     folder: Annotated[Path, Argument(metavar="DIR", help="Where its files go.")] = Path("bayes-decide-demo")

@@ -1,6 +1,8 @@
 """The commands report and audit."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -29,7 +31,7 @@ from bayes_decide.cli.inputs import (
     read_options,
 )
 from bayes_decide.cli.logs import check_no_log, read_log_columns
-from bayes_decide.cli.options import AuditOptions, ReportOptions
+from bayes_decide.cli.options import AuditOptions, Reading, ReportOptions
 from bayes_decide.cli.policy import command_policy, limit_keywords, policy_columns
 from bayes_decide.cli.terminal import say, show_json, show_text
 from bayes_decide.core.labels import listed
@@ -74,7 +76,9 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
     old = load_decider(Path(str(options.against)), options.model) if is_file else None
     sheet = None
     if options.data is not None:
-        model = _with_training_columns(model, policy, old, options)
+        model = with_training_file(
+            model, options.data, options, partial(_columns_beside, model, policy, old, options=options)
+        )
     if options.test is not None:
         sheet = Sheet.read(options.test, read_options(options, model.read_options), model.schema.read_columns)
     columns = list(training_columns(model) if sheet is None else sheet.columns)
@@ -100,20 +104,20 @@ def findings_of(model: FittedModel, options: ReportOptions, weighting: str | Non
     return findings.presented(by, options.unit or (model.unit if policy.loss is model.loss else ""))
 
 
-def _with_training_columns(
-    model: FittedModel, policy: Policy, old: Decider | None, options: ReportOptions
+def with_training_file(
+    model: FittedModel, path: str, options: Reading, beside: Callable[[Sheet], dict[str, pd.Series]]
 ) -> FittedModel:
     """The file's rows are checked against the model's own, so that another file cannot stand in for them."""
     with quietly():  # the fit gave these notices
-        sheet = Sheet.read(str(options.data), read_options(options, model.read_options), model.schema.read_columns)
+        sheet = Sheet.read(path, read_options(options, model.read_options), model.schema.read_columns)
         features, own = sheet.features(model.schema), loo_trials(model)
     is_same = model.index.isin(features.index).all()
     if not is_same or not are_training_rows(model, model.read(features.loc[model.index])[0], own.codes):
         raise ValueError(
-            f"{options.data} does not hold the rows that the model was fitted on, in their places. Give that file "
+            f"{path} does not hold the rows that the model was fitted on, in their places. Give that file "
             "unchanged; or to judge the model on these cases, use --test."
         )
-    columns = features.assign(**_columns_beside(model, policy, old, sheet, options))
+    columns = features.assign(**beside(sheet))
     return replace(model, data=columns.loc[model.index])
 
 

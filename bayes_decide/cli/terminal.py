@@ -34,6 +34,12 @@ def say(text: str = "") -> None:
         print(visible(text))
 
 
+def say_exactly(text: str) -> None:
+    """For text that a program will read. Only a terminal has its control characters spelled out."""
+    with paused():
+        print(visible(text) if sys.stdout.isatty() else text)
+
+
 def note(text: str) -> None:
     with paused():
         print(visible(text), file=sys.stderr)
@@ -60,7 +66,7 @@ def show_text(text: "Text") -> None:
         if isinstance(item, str):
             say(item)
         else:
-            show_table(item.header, item.rows)
+            show_table(item.header, item.rows, words=item.is_words)
 
 
 def show_json(result: object) -> None:

@@ -441,13 +441,14 @@ def has_row_arrays(loss: Loss) -> bool:
     return any(amount.per_row for amount in loss._amounts)
 
 
-def loss_of_rows(loss: Loss, rows: Codes) -> Loss:
+def loss_of_rows(loss: Loss, rows: Codes, *, keeps_labels: bool = True) -> Loss:
     """The loss of the rows at these positions, which differs only if it holds arrays with a cost for each."""
 
     def taken(cell: Cell) -> Cell:
         if isinstance(cell, str) or not cell.per_row:
             return cell
-        return replace(cell, values=cell.values[:, rows], index=None if cell.index is None else cell.index[rows])
+        index = cell.index[rows] if cell.index is not None and keeps_labels else None
+        return replace(cell, values=cell.values[:, rows], index=index)
 
     if not has_row_arrays(loss):
         return loss

@@ -16,13 +16,15 @@ from bayes_decide.core.notices import check_count, quietly
 from bayes_decide.core.progress import counted, shows_progress
 from bayes_decide.core.rows import obs_coords
 from bayes_decide.core.types import Array, Codes, ColumnLike, Floats, FrameLike, Labels, Table, TableLike, Vector
+from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import decisions
 from bayes_decide.decision.policy import Policy, check_takes_class_prior
 from bayes_decide.decision.rule import certain
-from bayes_decide.evaluation.decided import made_chances
+from bayes_decide.evaluation.decided import Decisions, made_chances
 from bayes_decide.fitted import shapley
 from bayes_decide.fitted.decisions import belief_in, own_lots
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.reasons import turning_points, with_words
 from bayes_decide.fitted.scores import under
 from bayes_decide.fitted.shapley import Estimate, Game, by_name, games
 from bayes_decide.tables.schema import as_table
@@ -43,18 +45,33 @@ def explain(
     decision: ColumnLike | xr.Dataset | None = None,
     data: FrameLike | None = None,
     coalitions: int | None = None,
+    in_words: bool = True,
 ) -> xr.Dataset:
-    """The result of an estimator's `explain`."""
+    """The result of an estimator's `explain`. Without `in_words` it has no sentences and no turning points."""
     check_count("top", top)
     if coalitions is not None:
         check_count("coalitions", coalitions)
-    if model.is_of_feedback:
-        return _explain_feedback(model, X, policy, top, decision, data, coalitions)
-    if model.is_of_amount:
-        return _explain_amounts(model, X, policy, top, data, coalitions)
-    if policy.novel not in (actions := policy.loss.actions):  # an action with no cost has no reasons
+    if policy.novel not in policy.loss.actions:  # an action with no cost has no reasons
         policy = replace(policy, novel=None)
     belief, x = belief_in(model, X, policy, data)
+    of_kind = _explain_classes if model.has_classes else _explain_amounts if model.is_of_amount else _explain_feedback
+    result = of_kind(model, X, x, belief, policy, top, decision, coalitions)
+    if not in_words:
+        return result
+    return with_words(model, result, turning_points(model, policy, belief.scores, x, result), policy.loss.actions)
+
+
+def _explain_classes(
+    model: FittedModel,
+    X: TableLike,
+    x: Table,
+    belief: ClassBelief,
+    policy: Policy,
+    top: int,
+    decision: Decisions | None,
+    coalitions: int | None,
+) -> xr.Dataset:
+    actions = policy.loss.actions
     scores, probability, costs = belief.scores, belief.probability, belief.costs
     if decision is None:
         check_takes_class_prior(policy)
@@ -90,10 +107,16 @@ def explain(
 
 
 def _explain_amounts(
-    model: FittedModel, X: TableLike, policy: Policy, top: int, data: FrameLike | None, coalitions: int | None
+    model: FittedModel,
+    X: TableLike,
+    x: Table,
+    belief: ClassBelief,
+    policy: Policy,
+    top: int,
+    decision: Decisions | None,
+    coalitions: int | None,
 ) -> xr.Dataset:
     """Shapley values of the predictive mean."""
-    belief, x = belief_in(model, X, policy, data)
     value, error, typical = _against_typical(
         model, x, lambda x: model.curve.mean(x)[:, None], np.ones((len(x), 1)), coalitions
     )
@@ -108,14 +131,14 @@ def _explain_amounts(
 def _explain_feedback(
     model: FittedModel,
     X: TableLike,
+    x: Table,
+    belief: ClassBelief,
     policy: Policy,
     top: int,
-    decision: ColumnLike | xr.Dataset | None,
-    data: FrameLike | None,
+    decision: Decisions | None,
     coalitions: int | None,
 ) -> xr.Dataset:
     """Shapley values of what each row's action is expected to save over the next best."""
-    belief, x = belief_in(model, X, policy, data)
     priced, actions, rows = belief.scores.action_costs(policy.loss), policy.loss.actions, np.arange(len(x))
     made = made_chances(decisions(belief, policy, None) if decision is None else decision, belief.scores, actions)
     rivals = np.where(priced.is_known & (made == 0), belief.expected_loss, np.inf)

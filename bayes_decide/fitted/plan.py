@@ -271,6 +271,10 @@ def _read_prices(prices: Mapping[Any, float], model: FittedModel) -> tuple[tuple
     known = model.schema.read_columns
     for own, (key, price) in zip(columns, prices.items(), strict=True):
         features = key if isinstance(key, tuple) and key and key not in model.features else (key,)
+        if left_out := [name for name in features if name not in known and name in model.schema.notes]:
+            raise ValueError(
+                f"The model does not use column {left_out[0]!r} ({model.schema.notes[left_out[0]]}). Drop its price."
+            )
         bought = {known[position(name, known, "column")] for name in features}
         own[:] = [not bought.isdisjoint(sources) for sources in model.schema.sources]
         if not isinstance(price, numbers.Real) or not 0 <= float(price) < np.inf:

@@ -102,6 +102,14 @@ class LeavesOut(Protocol):
 
 
 @runtime_checkable
+class KeepsFolds(Protocol):
+    """It was fitted in folds, and can still score any row as if one of them had not been seen."""
+
+    def without_each_fold(self, rows: Training) -> tuple[Codes, list[Table]]:
+        """Each row's fold, and for each fold, all the rows' log likelihoods up to a constant. The fallback refits."""
+
+
+@runtime_checkable
 class HasParameters(Protocol):
     """Its parameters can be handed to ArviZ and, if it is parametric, to PyMC."""
 

@@ -182,6 +182,10 @@ class Wrapper(Density):
         """Rows of the blocks as the caller sees them. `z` may be overwritten."""
         return z
 
+    def reconciled(self, z: Table, guessed: Mask) -> Table:
+        """Rows of the blocks, with guessed cells made to agree with measured ones. `z` may be overwritten."""
+        return z
+
     def outward_limits(self, limits: Table) -> Table:
         """The lowest and highest value of each column, given those that the blocks allow."""
         return limits

@@ -1,5 +1,6 @@
 """The density that built-in families share: a product of blocks of columns, less the redundant columns."""
 
+import contextlib
 import functools
 import operator
 from abc import abstractmethod
@@ -70,9 +71,23 @@ class Redundant:
             x[row, sources[place]] = unexplained / slope[place]
         return x
 
+    def reconciled(self, x: Table, guessed: Mask) -> Table:
+        """With one guessed source of each measured column changed, in place, so that their relation holds."""
+        for column, slope in zip(self.columns, self.slope.T, strict=True):
+            if len(sources := self.sources[slope != 0]):
+                rows = np.flatnonzero(
+                    guessed[:, sources].any(axis=1)
+                    & ~guessed[:, column]
+                    & ~np.isnan(x[:, [column, *sources]]).any(axis=1)
+                )
+                x[rows, sources[guessed[rows][:, sources].argmax(axis=1)]] = np.nan
+                x = self.fill_gaps(x)
+        return x
+
     def implied(self, x: Table) -> Table:
         """The values that the sources imply for the redundant columns."""
-        return np.asarray(self.intercept + x[:, self.sources] @ self.slope)
+        gaps = np.isnan(sources := x[:, self.sources])
+        return np.where(gaps @ (self.slope != 0), np.nan, self.intercept + np.where(gaps, 0, sources) @ self.slope)
 
 
 class NumericFamily(Family):
@@ -153,7 +168,7 @@ def column_scope(rows: Training, column: int | np.intp) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Product(Wrapper):
-    """The product of its blocks' densities. Redundant columns are in no block, and are rebuilt from the others."""
+    """The product of its blocks' densities. Redundant columns need be in no block, as the others give them."""
 
     blocks: tuple[Block, ...]
     redundant: Redundant
@@ -187,23 +202,42 @@ class Product(Wrapper):
         return self.width
 
     def inward(self, x: Table) -> Table:
-        return self.redundant.fill_gaps(x)
+        x = self.redundant.fill_gaps(x)
+        if len(self._sums) and np.isnan(x[:, self._sums]).any():
+            return np.where(np.isnan(x), self.outward(x.copy()), x)
+        return x
+
+    @functools.cached_property
+    def _sums(self) -> Codes:
+        """The redundant columns that a block has all the same."""
+        return np.intersect1d(
+            self.redundant.columns, [column for block in self.blocks for column in block.columns]
+        ).astype(np.intp)
 
     def outward(self, z: Table) -> Table:
-        z[:, self.redundant.columns] = self.redundant.implied(z)
+        implied, columns = self.redundant.implied(z), self.redundant.columns
+        z[:, columns] = np.where(np.isnan(implied), z[:, columns], implied)
         return z
+
+    def reconciled(self, z: Table, guessed: Mask) -> Table:
+        return self.redundant.reconciled(z, guessed)
 
     def with_densities(self, densities: Sequence[Density]) -> Self:
         pairs = zip(self.blocks, densities, strict=True)
         return replace(self, blocks=tuple(replace(block, density=density) for block, density in pairs))
 
 
-def fit_screened(fit: Callable[[Training], Density], rows: Training) -> Density:
-    """One density of all the columns that are not redundant. A column whose gaps are evidence is always kept."""
+def fit_screened(fit: Callable[[Training], Density], rows: Training, *, keeps_sums: bool = False) -> Density:
+    """One density of all the columns that are not redundant. A column whose gaps are evidence is always kept.
+
+    With `keeps_sums`, so is a function of several others, which still says something where two of those are gaps.
+    """
     screened = np.flatnonzero(~np.array(rows.telling_gaps or [False] * len(rows.features)))
-    found = screen(rows.columns(screened))
+    with quietly() if keeps_sums else contextlib.nullcontext():
+        found = screen(rows.columns(screened))
+    dropped = screen(rows.columns(screened), copies_only=True) if keeps_sums and len(found.columns) else found
     redundant = replace(found, columns=screened[found.columns], sources=screened[found.sources])
-    kept = np.setdiff1d(np.arange(len(rows.features)), redundant.columns)
+    kept = np.setdiff1d(np.arange(len(rows.features)), screened[dropped.columns])
     with quietly():  # the notices of its parts are about things that the user did not choose
         blocks = [Block(kept, fit(redundant.filled(rows).columns(kept)))] if len(kept) else []
     return Product.of(blocks, redundant, rows)

@@ -19,6 +19,7 @@ from bayes_decide.report.sections.breakdown import Subgroups, Time
 from bayes_decide.report.sections.choice import Alternatives, Choice, ChoiceAnswer, ChoiceMethod
 from bayes_decide.report.sections.drivers import Drivers
 from bayes_decide.report.sections.feedback import Acting, Assumption, FeedbackAnswer
+from bayes_decide.report.sections.short_rules import Card
 from bayes_decide.report.sections.specialist import ColumnNotes, Diagnostics, Method, Rivals
 from bayes_decide.report.sections.spending import Spending
 from bayes_decide.report.sections.what_if import ChangingMix, Costs, Threshold
@@ -28,6 +29,7 @@ SECTIONS = (
     SampleNote,
     Spending,
     Drivers,
+    Card,
     Subgroups,
     Time,
     Threshold,
@@ -45,6 +47,7 @@ AMOUNT_SECTIONS = (
     AmountAnswer,
     Spending,
     Drivers,
+    Card,
     AmountSubgroups,
     Time,
     Quantiles,
@@ -60,6 +63,7 @@ FEEDBACK_SECTIONS = (
     Acting,
     Assumption,
     Drivers,
+    Card,
     AmountSubgroups,
     Time,
     Method,

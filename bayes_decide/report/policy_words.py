@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayes_decide.core.labels import is_one_label
+from bayes_decide.core.loss import is_free
 from bayes_decide.core.types import Floats, Vector
 from bayes_decide.decision.budget import Budget
 from bayes_decide.decision.capacity import CapacityRule
@@ -13,9 +14,68 @@ from bayes_decide.decision.rule import BayesRule
 from bayes_decide.decision.thresholds import stretches, sure_threshold
 from bayes_decide.report.findings import Findings
 from bayes_decide.report.numbers import count, percent, quoted
+from bayes_decide.tables.schema import Role
 
 _MOST_ACTIONS, _FEW_ACTIONS, _MOST_STATES = 6, 3, 3
 _MOST_ROWS = 2000
+
+
+def what_is_decided(findings: Findings) -> str:
+    name = None if findings.model is None else findings.model.schema.name(Role.STATE)
+    target, loss = "the outcome" if name is None else quoted(name), findings.loss
+    choice = "a number" if is_free(loss) else _either([findings.action_name(one) for one in loss.actions], "actions")
+    if findings.trials.log is not None:
+        return f"The choice for each case is {choice}, and it changes {target}."
+    if findings.is_of_amount:
+        return f"The choice for each case is {choice}, made before {target} is known."
+    states = _either([quoted(state) for state in loss.states], "states")
+    if set(loss.actions) == set(loss.states):
+        return f"The choice for each case is whether to take {target} as {states}."
+    return f"The choice for each case is {choice}, made before {target} is known to be {states}."
+
+
+def _either(names: list[str], noun: str) -> str:
+    return f"one of {len(names):,} {noun}" if len(names) > _MOST_ACTIONS else _series(names, "or")
+
+
+def _series(parts: list[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def by_thresholds(findings: Findings) -> str | None:
+    """The whole policy in a sentence, if it is a few thresholds on one probability."""
+    if findings.rule_costs is None or len(findings.trials.states) != 2 or findings.deployed.policy.novel is not None:
+        return None
+    focus, shares = findings.focus_code, findings.risk["action_share"].values
+    lower, upper = (end[0] for end in stretches(_typical(findings.rule_costs), focus, 1 - focus))
+    taken = np.argsort(lower)[: np.count_nonzero(~np.isnan(lower))].tolist()
+    if not 1 < len(taken) <= _FEW_ACTIONS or shares[np.isnan(lower)].any():
+        return None
+    subjects, whose = [f"the probability of {quoted(findings.focus)}", "it", "it"], _whose(findings)
+    parts = [
+        f"{quoted(findings.loss.actions[at])} when {subject} is {_stretch(lower[at], upper[at])} "
+        f"({percent(shares[at])}{f' of {whose}' * (at == taken[0])})"
+        for at, subject in zip(taken, subjects, strict=False)
+    ]
+    return f"Choose {_series(parts)}."
+
+
+def by_shares(findings: Findings, before: Vector | None = None) -> str:
+    """How often the commonest actions are taken, and perhaps how often they were `before`."""
+    shares, actions = findings.risk["action_share"].values, findings.loss.actions
+    shown = [at for at in np.argsort(-shares, kind="stable")[:_FEW_ACTIONS].tolist() if shares[at]]
+    parts = [
+        f"{findings.action_name(actions[at])} for {percent(shares[at])}{f' of {_whose(findings)}' * (at == shown[0])}"
+        + ("" if before is None else f" (it was {percent(before[at])})")
+        for at in shown
+    ]
+    parts += ["other actions for the rest"] * bool(np.count_nonzero(shares) > len(shown))
+    opening = "The choice was" if findings.has_real_decisions else "Follow the model case by case. It chooses"
+    return f"{opening} {_series(parts)}."
+
+
+def _whose(findings: Findings) -> str:
+    return "cases" if findings.mix is None else "the expected mix"
 
 
 def action_lines(findings: Findings) -> list[str]:

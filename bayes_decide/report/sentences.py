@@ -1,7 +1,5 @@
 """Reasons and the findings of monitoring, in words. They are plain text, which a page or a terminal must escape."""
 
-import numbers
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -9,38 +7,18 @@ import xarray as xr
 from bayes_decide.core.labels import listed, plain
 from bayes_decide.fitted.monitoring import NO_ROWS
 from bayes_decide.fitted.shifts import Kind
-from bayes_decide.report.numbers import amount, percent, span
+from bayes_decide.report.numbers import Money, amount, percent, span
 
 _MOST_STATES, _MOST_ACTIONS, _MOST_NEW_CATEGORIES = 3, 6, 5
 
 
-def column_name(feature: object) -> str:
-    """An array's columns have only numbers."""
-    return f"Column {feature}" if isinstance(feature, numbers.Integral) else str(feature)
-
-
-def fact(feature: object, value: object) -> str:
-    """One cell in words, such as "Records is yes" or "Income is not measured"."""
-    value, name = plain(value), column_name(feature)
-    if value is None or value != value:
-        return f"{name} is not measured"
-    if isinstance(value, float):
-        value = f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
-    return f"{name} is {value}"
-
-
 def reasons_in_words(explanation: xr.Dataset) -> pd.DataFrame:
     """From the result of `explain`, the columns `reason_1`, `reason_2` and so on. An empty rank is an empty text."""
-    place = {feature: column for column, feature in enumerate(explanation["feature"].values.tolist())}
-    values, reasons = explanation["value"].values, explanation["reasons"].values
-    words = [
-        ["" if feature is None else fact(feature, cells[place[feature]]) for feature in ranked]
-        for ranked, cells in zip(reasons, values, strict=True)
-    ]
-    return pd.DataFrame(words, explanation.get_index("obs"), [f"reason_{rank}" for rank in explanation["rank"].values])
+    names = [f"reason_{rank}" for rank in explanation["rank"].values]
+    return pd.DataFrame(explanation["words"].values, explanation.get_index("obs"), names)
 
 
-def monitor_findings(result: xr.Dataset) -> list[str]:
+def monitor_findings(result: xr.Dataset, unit: str = "") -> list[str]:
     """From the result of `monitor`: the verdict, each alarm from the largest, and then states, actions and cost."""
     alarming = result.isel(feature=result["alarm"].values)
     alarming = alarming.isel(feature=np.argsort(-np.abs(alarming["shift"].values), kind="stable"))
@@ -54,7 +32,7 @@ def monitor_findings(result: xr.Dataset) -> list[str]:
         if "predicted_now" in result
         else _support(result)
     )
-    return list(filter(None, [_verdict(result), *columns, *outcomes, _actions(result), _cost(result)]))
+    return list(filter(None, [_verdict(result), *columns, *outcomes, _actions(result), *_costs(result, unit)]))
 
 
 def _verdict(result: xr.Dataset) -> str:
@@ -122,7 +100,7 @@ def _states(result: xr.Dataset) -> list[str]:
         f"against {percent(before[state])} expected"
         for state in shown
     ]
-    found = [f"{'From the labels' if is_labeled else 'From the columns'}, the share of {'; '.join(shares)}."]
+    found = [f"{'By the outcomes' if is_labeled else 'Estimated from the columns'}, the share of {'; '.join(shares)}."]
     if result["explained_by_mix"]:
         found.append(
             "That change in the mix of states would explain every alarm, with each state looking as it did. If it is "
@@ -150,13 +128,10 @@ def _support(result: xr.Dataset) -> list[str]:
     before, now = (result[f"unsupported_{when}"].to_series() for when in ("before", "now"))
     if now.hasnans:
         return ["The model cannot score this batch, so its actions are unknown."]
-    found = [
+    return [
         f"No training case like {percent(share)} of these rows ever got {action!r} (was {percent(before[action])})."
         for action, share in now[now > 0.01].items()
     ]
-    if "logged_risk" in result:
-        found.append(f"What was done cost {amount(result['logged_risk'])} a row. The cost below is the policy's.")
-    return found
 
 
 def _mean_of(noun: str, result: xr.Dataset, name: str) -> str:
@@ -176,22 +151,24 @@ def _actions(result: xr.Dataset) -> str:
         for action, old, new in zip(result["action"].values[shown], before[shown], now[shown], strict=True)
     ]
     others = f", and {len(now) - len(shown)} others" if len(shown) < len(now) else ""
-    return "" if np.isnan(now).any() else f"Actions: {', '.join(shares)}{others}."
+    return "" if np.isnan(now).any() else f"The decisions: {', '.join(shares)}{others}."
 
 
-def _cost(result: xr.Dataset) -> str:
+def _costs(result: xr.Dataset, unit: str) -> list[str]:
+    """As gains, if the promise was one."""
     if "risk" not in result:
-        return ""
-    level, cost = (
-        f"{100 * result.attrs['interval']:g}% interval",
-        f"The mean cost of a row was {amount(result['risk'])}",
+        return []
+    promised, level = result["promised"].item(), f"{100 * result.attrs['interval']:g}% range"
+    money = Money(unit, shows_gains=bool((result["risk"] if np.isnan(promised) else promised) < 0))
+    logged = (
+        [f"What was really done gave {money.outcome(result['logged_risk'])} a case."] if "logged_risk" in result else []
     )
-    if np.isnan(result["promised"]):
-        return f"{cost} ({level} {span(result['risk_lower'], result['risk_upper'])})."
-    lower, upper = result["excess_risk_lower"].item(), result["excess_risk_upper"].item()
+    met = f"The policy {'would have given' if logged else 'gave'} {money.outcome(result['risk'])} a case"
+    if np.isnan(promised):
+        return [*logged, f"{met} ({level} {money.span(*money.ends(result))})."]
+    excess, lower, upper = (result[f"excess_risk{end}"].item() for end in ("", "_lower", "_upper"))
     verdict = "not clearly beyond chance" if lower > 0 else "better than promised" if upper < 0 else "within chance"
     verdict = "worse than promised" if result["cost_alarm"] else verdict
-    return (
-        f"{cost}, against {amount(result['promised'])} promised. The difference is {amount(result['excess_risk'])} "
-        f"({level} {span(lower, upper)}): {verdict}."
-    )
+    ends = (lower, upper) if excess >= 0 else (-upper, -lower)
+    how = f"{money.amount(abs(excess))} {'worse' if excess >= 0 else 'better'} ({level} {money.span(*ends)})"
+    return [*logged, f"{met}, against {money.outcome(promised)} promised. That is {how}: {verdict}."]

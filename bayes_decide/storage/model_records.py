@@ -51,6 +51,7 @@ from bayes_decide.models.stack.family import Stack
 from bayes_decide.models.stack.gaussians import Gaussians
 from bayes_decide.models.stack.kernels import KernelDensities, KernelDiscriminants
 from bayes_decide.models.stack.linear import Additive, Levels
+from bayes_decide.models.stack.lookups import Lookup
 from bayes_decide.models.stack.pool import Ensemble, Pool
 from bayes_decide.models.stack.predictor import HeldOut, Predictor
 from bayes_decide.models.stack.reference import Ranks, Reference
@@ -221,8 +222,9 @@ MODEL_RECORDS = (
         "stack.Predictor",
         Predictor,
         "canonical committee:ensemble donors log_shares fallback fallback_share draw_count held_out",
-        added={"ignored": ()},
+        added={"ignored": (), "lookups": ()},
     ),
+    Record("stack.Lookup", Lookup, "category column values"),
     Record("stack.Canonical", Canonical, "width columns signs level_ranks state_ranks limits"),
     Record("stack.Binning", Binning, "edges is_category shares centers rare_levels"),
     Record("stack.Committee", Ensemble, "members pool log_shares folds rows scale_error"),

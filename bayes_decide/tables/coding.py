@@ -13,6 +13,8 @@ from bayes_decide.core.types import Array, Label, Labels, Mask, Vector
 from bayes_decide.tables.kinds import MOST_LEVELS, are_marked_numbers, holds_durations
 
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_MOST_MISSPELT = 5
+"""More unseen categories than this are new ones, and no slips."""
 _NEW_LEVEL = np.copysign(np.nan, -1)
 """A category that training never saw. As a NaN it is a gap to every density; only `is_new_level` reads its sign."""
 
@@ -87,9 +89,11 @@ def as_codes(column: pd.Series, name: Label, levels: Labels, treatment: str | No
     if not known.issuperset(seen):
         seen = _as_fitted(seen, levels)
     if unseen := [level for level in seen if level not in known]:
+        is_few = len(unseen) <= _MOST_MISSPELT
+        which = f"{listed(unseen)}, which" if is_few else f"{len(unseen):,} values, such as {listed(unseen[:3])}, that"
         notify(
-            f"Column {name!r} holds {listed(unseen)}, which training never saw, so it is "
-            f"{treatment or 'treated as not measured'}.{suggestion(unseen[0], levels)}"
+            f"Column {name!r} holds {which} training never saw, so {'it' if is_few else 'each'} is "
+            f"{treatment or 'treated as not measured'}.{suggestion(unseen[0], levels) if is_few else ''}"
         )
     places = recode(codes, seen, levels)
     return np.where(places >= 0, places, np.where(codes < 0, np.nan, _NEW_LEVEL))

@@ -14,6 +14,7 @@ from scipy import sparse
 from bayes_decide.core.labels import listed
 from bayes_decide.core.rows import ranks_within
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Vector
+from bayes_decide.tables.derived.texts import one_column_a_text
 from bayes_decide.tables.kinds import POSTAL_NAME, kind_by_name, names_a_case, unusual_kinds
 from bayes_decide.tables.linkage import FEWEST_CASES, Linkage
 from bayes_decide.tables.series import panel_blocks, series_blocks
@@ -78,7 +79,7 @@ def find_related(
     `data` holds columns that are no features, and `kept` names the features that a user's model asks for. The
     outcome is the `amount` if there is one, and otherwise the state. Without `by_likeness` the search is a quick one.
     """
-    search = _Search(rows, _with_index(data, index), kept, amount)
+    search = _Search(one_column_a_text(rows), _with_index(data, index), kept, amount)
     steps = [_Search.by_copies]
     if by_likeness:
         steps += [_Search.by_feature, _Search.by_likeness, _Search.by_time, _Search.by_overlap]
@@ -221,7 +222,7 @@ class _Search:
             if len(groups) > _MOST_ROWS_A_LEVEL * (groups.max() + 1):
                 continue
             if is_code:
-                return Related(groups, (f"column {name!r} names the case",), name)
+                return Related(groups, (f"column {name!r} names the case, and so is no feature",), name)
             if not self._is_category[column] and self._linkage.distinct_cases is None:
                 return Related(
                     groups, (f"those that share a value of {name!r} share the outcome",), mark=CaseMark((name,))

@@ -81,7 +81,8 @@ def completions(density: Density, x: Table, wanted: Mask, count: int) -> Complet
     needed = wanted[block.columns] | (wanted.sum() > wanted[block.columns].sum())
     found = completions(block.density, inner[:, block.columns], needed, count)
     inner, known = inner[found.source], x[found.source]
-    inner[:, block.columns] = found.x
+    guessed, inner[:, block.columns] = np.isnan(inner), found.x
+    inner = density.reconciled(inner, guessed)
     return found._replace(x=np.where(wanted & np.isnan(known), density.outward(inner), known))
 
 

@@ -22,6 +22,7 @@ from bayes_decide.models.stack.gaussians import fit_gaussians, plain_gaussian
 from bayes_decide.models.stack.imputation import Imputer
 from bayes_decide.models.stack.kernels import fit_kernel_densities, fit_kernel_discriminants
 from bayes_decide.models.stack.linear import fit_additive, fit_levels, fit_linear
+from bayes_decide.models.stack.lookups import find_lookups
 from bayes_decide.models.stack.members import BinnedRows, FoldedRows, Members, stratified_folds
 from bayes_decide.models.stack.pool import Ensemble, LeftOutInputs, member_inputs
 from bayes_decide.models.stack.predictor import HeldOut, Predictor
@@ -123,7 +124,7 @@ class Stack(Family):
             )
         with serial_blas():
             if not self.monotone:
-                return fit_screened(self._fit, rows)
+                return fit_screened(self._fit, rows, keeps_sums=len(rows.states) > 1)
             with quietly():  # a column that others determine is kept, or it could fill their gaps
                 return self._fit(rows)
 
@@ -194,7 +195,8 @@ def fit_predictor(
             ensemble, members=tuple(member.masked(keyed_generator(secret)) for member in ensemble.members)
         )
         fallback = fallback and fallback.masked(keyed_generator(secret))
-    return Predictor(canonical, ensemble, donors, np.log(counts / counts.sum()), fallback, share, draws, held_out)
+    log_shares, lookups = np.log(counts / counts.sum()), tuple(find_lookups(ordered))
+    return Predictor(canonical, ensemble, donors, log_shares, fallback, share, draws, held_out, lookups=lookups)
 
 
 def _fit_smooth(folded: FoldedRows) -> list[Members]:

@@ -1,7 +1,7 @@
 """The stack's P(state | x), for rows as they come."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from bayes_decide.core.bayes import log_posterior
-from bayes_decide.core.blocks import in_parallel, row_blocks
+from bayes_decide.core.blocks import fill_rows, in_parallel, row_blocks
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
-from bayes_decide.models.abilities import Completions, HasDraws, Imputes, LeavesOut, LeftOut
+from bayes_decide.models.abilities import Completions, HasDraws, Imputes, KeepsFolds, LeavesOut, LeftOut
 from bayes_decide.models.contract import Density
 from bayes_decide.models.numerics import as_unseen
 from bayes_decide.models.stack.columns import Canonical
 from bayes_decide.models.stack.donors import Donors
 from bayes_decide.models.stack.imputation import Imputations, Imputer
+from bayes_decide.models.stack.lookups import Lookup, filled
 from bayes_decide.models.stack.members import BinnedRows, Members
 from bayes_decide.models.stack.pool import Ensemble
 from bayes_decide.tables.training import Training
@@ -42,7 +43,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(Density, HasDraws, Imputes, LeavesOut):
+class Predictor(Density, HasDraws, Imputes, KeepsFolds, LeavesOut):
     """Its `log_likelihood` is log P(state | x) - log P(state), and so is right up to a constant in each row."""
 
     canonical: Canonical
@@ -57,6 +58,7 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
     held_out: HeldOut | None
     ignored: tuple[int, ...] = ()
     """Telling columns whose gaps are to be integrated out all the same."""
+    lookups: tuple[Lookup, ...] = ()
 
     title = "a stack"
     is_calibrated = True
@@ -94,6 +96,7 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
 
     def _binned(self, x: Table) -> BinnedRows:
         z = self.canonical(x)
+        z = filled(self.lookups, z, np.isnan(z) & self._is_integrated) if self.lookups else z
         return BinnedRows(z, self.donors.binning(z), self.donors.telling)
 
     def _imputed(self, binned: BinnedRows, without: int | None = None) -> Imputations:
@@ -135,12 +138,10 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
         """Each training row under members and weights that never saw its fold, with its gaps treated as any row's."""
         if rows.groups is not None and not rows.groups.any():
             raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
+        if (exact := self._unmasked()) is not self:
+            return exact.left_out(rows)
         held, table = self.held_out, np.zeros((len(rows.x), len(self.log_shares)))
         assert held is not None  # it is only dropped along with the rows
-        if held.unmasked is not None:
-            members, fallback = held.unmasked
-            exact = replace(self, ensemble=replace(self.ensemble, members=members), fallback=fallback)
-            return replace(exact, held_out=replace(held, unmasked=None)).left_out(rows)
         table[held.pooled_rows] = held.correction
         x = rows.x if rows.groups is None else as_unseen(rows, held.fold.astype(np.intp))
 
@@ -151,6 +152,24 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
         folds = [np.flatnonzero(held.fold == fold) for fold in range(self.ensemble.folds)]
         in_parallel(score, [fold[block] for fold in folds for block in row_blocks(len(fold), self.block_rows)])
         return LeftOut(table)
+
+    def _unmasked(self) -> Self:
+        if (held := self.held_out) is None or held.unmasked is None:
+            return self
+        ensemble, fallback = replace(self.ensemble, members=held.unmasked[0]), held.unmasked[1]
+        return replace(self, ensemble=ensemble, fallback=fallback, held_out=replace(held, unmasked=None))
+
+    def without_each_fold(self, rows: Training) -> tuple[Codes, list[Table]]:
+        if (exact := self._unmasked()) is not self:
+            return exact.without_each_fold(rows)
+        assert self.held_out is not None
+
+        def scored(fold: int, block: slice) -> Table:
+            return self._as_likelihood(self._log_probability(binned := self._binned(rows.x[block]), fold), binned)
+
+        shape, folds = (len(rows.x), len(self.log_shares)), range(self.ensemble.folds)
+        tables = [fill_rows(partial(scored, fold), shape, self.block_rows) for fold in folds]
+        return self.held_out.fold.astype(np.intp), tables
 
     def draw_log_likelihood(self, x: Table) -> Floats:
         blocks = row_blocks(len(x), self.block_rows // 8)
@@ -195,8 +214,10 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
             again = self._imputer(ways.binned, left, None, 1)
             ways = Imputations(again.binned, ways.source[again.source], ways.weight[again.source] * again.weight)
         ways = ways.with_rare_levels(gaps, self.donors.binning)
-        filled = np.where(wanted & np.isnan(x)[ways.source], self.canonical.inverse(ways.binned.x), x[ways.source])
-        return Completions(filled, ways.source, ways.weight)
+        values = self.canonical.inverse(filled(self.lookups, ways.binned.x, gaps[ways.source]))
+        return Completions(
+            np.where(wanted & np.isnan(x)[ways.source], values, x[ways.source]), ways.source, ways.weight
+        )
 
     @cached_property
     def is_lumpy(self) -> Mask:
@@ -204,6 +225,7 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
         binning, is_lumpy = self.donors.binning, np.zeros(self.canonical.width, dtype=bool)
         common = max(_COMMON_SHARE, _COMMON_ROWS / len(self.donors.codes))
         is_lumpy[self.canonical.columns] = binning.is_category | (binning.peak_shares > common)
+        is_lumpy[self.canonical.columns[[lookup.column for lookup in self.lookups]]] = True
         return is_lumpy
 
     def donated(self, x: Table, rng: np.random.Generator) -> Table:
@@ -215,7 +237,8 @@ class Predictor(Density, HasDraws, Imputes, LeavesOut):
             [self.donors.drawn(codes[rows], is_lumpy, chance[rows]) for rows in row_blocks(len(x), self.block_rows)]
         )
         codes = self.donors.codes[donor]
-        return self.canonical.inverse(self.donors.binning.spread_values(codes, rng.random(codes.shape)))
+        z = self.donors.binning.spread_values(codes, rng.random(codes.shape))
+        return self.canonical.inverse(filled(self.lookups, z, codes > 0))
 
     def ignoring_gaps(self, columns: Mask) -> Self:
         twin = replace(self, ignored=tuple(np.flatnonzero(columns[self.canonical.columns]).tolist()))

@@ -17,8 +17,8 @@ from bayes_decide.core.notices import check_count
 from bayes_decide.core.plotting import COLORS, GUIDE, axes, finish, text
 from bayes_decide.core.types import Label, Vector
 from bayes_decide.fitted.explanation import margin
+from bayes_decide.fitted.reasons import column_name, fact
 from bayes_decide.report.numbers import percent
-from bayes_decide.report.sentences import column_name, fact
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,6 +13,7 @@ from bayes_decide.report.findings import Findings
 class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+    is_words: bool = False
 
 
 type Text = Iterable[str | TextTable]
@@ -47,7 +48,7 @@ class Section(Generic[Found]):
         return ()
 
     def details(self) -> Text:
-        """What `audit` and `demo` print as well."""
+        """What `audit` and `fit --verbose` print as well."""
         return ()
 
     def figures(self) -> dict[str, object]:

@@ -16,11 +16,12 @@ from bayes_decide.decision.policy import Policy
 from bayes_decide.evaluation.amounts import Realized, quantile_calibration
 from bayes_decide.evaluation.decided import DecidedTrials
 from bayes_decide.report.findings import INTERVAL, Findings
-from bayes_decide.report.numbers import amount, count, percent, quantity, rate
+from bayes_decide.report.numbers import amount, count, percent, quantity
 from bayes_decide.report.plots.curves import plot_curve
+from bayes_decide.report.policy_words import by_shares
 from bayes_decide.report.sections import Section, Text, TextTable
 from bayes_decide.report.sections.answer import Answer
-from bayes_decide.report.sections.breakdown import Subgroups
+from bayes_decide.report.sections.breakdown import Rate, Subgroups
 
 _MOST_ACTIONS = 6
 _SERVICE_LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -57,23 +58,30 @@ class AmountAnswer(Answer):
             return None
         return findings.judge(replace(findings.following(None), chances=chances))
 
+    def instruction(self) -> str:
+        return by_shares(self.findings) if _numbers(self.findings) is None else self._lines[0]
+
     def action_lines(self) -> list[str]:
+        return [] if _numbers(self.findings) is None else self._lines[1:]
+
+    @cached_property
+    def _lines(self) -> list[str]:
         findings, numbers, costs = self.findings, _numbers(self.findings), amount_costs(self.findings.loss)
-        if numbers is None:
-            shares = findings.risk["action_share"].to_series().nlargest(_MOST_ACTIONS)
-            return [f"{findings.action_name(action)}: {percent(share)} of cases." for action, share in shares.items()]
+        assert numbers is not None
         weight = findings.trials.row_weight
         low, high = np.quantile(numbers, [0.1, 0.9], weights=weight, method="inverted_cdf")
-        lines = [
-            f"The action averages {amount(np.average(numbers, weights=weight))}, and is from {quantity(low)} to "
-            f"{quantity(high)} in four cases of five. The predicted amount averages "
-            f"{amount(np.average(_belief(findings).mean, weights=weight))}."
-        ]
+        chosen = (
+            f"averages {amount(np.average(numbers, weights=weight))}, and is from {quantity(low)} to {quantity(high)} "
+            "in four cases of five."
+        )
+        predicted = f"The predicted amount averages {amount(np.average(_belief(findings).mean, weights=weight))}."
         if costs is None or not costs.rates or findings.has_real_decisions or findings.has_capacity:
-            return lines
+            how = "The choice" if findings.has_real_decisions else "Use the model's number for each case. It"
+            return [f"{how} {chosen}", predicted]
         rates = findings.trials.scores.row_costs(findings.loss).columns
         levels = dict.fromkeys(map(percent, np.quantile(rates["under"] / (rates["under"] + rates["over"]), [0.1, 0.9])))
-        return [f"Choose the amount that will be enough with a probability of {' to '.join(levels)}.", *lines]
+        enough = f"Choose the amount that will be enough with a probability of {' to '.join(levels)}."
+        return [f"{enough} It {chosen}", predicted]
 
     def notes(self) -> list[str]:
         trials, notes = self.findings.trials, super().notes()
@@ -95,14 +103,18 @@ class AmountAnswer(Answer):
 
 class AmountSubgroups(Subgroups):
     def _rates(self, name: str, result: xr.Dataset) -> TextTable:
-        labels = result["by"].values.tolist()
+        if "action" in result.dims:
+            return super()._rates(name, result)
+        means = zip(result["by"].values.tolist(), map(amount, result["mean_action"]), strict=True)
+        return TextTable((name, "Mean action"), list(means))
+
+    def rates_of(self, result: xr.Dataset) -> list[Rate]:
         if "action" not in result.dims:
-            return TextTable((name, "Mean action"), list(zip(labels, map(amount, result["mean_action"]), strict=True)))
-        rows = result["rows"].transpose("by", "action").values
-        shown = np.sort(np.argsort(-rows.sum(axis=0), kind="stable")[:_MOST_ACTIONS])
-        header = (f"Given {self.findings.action_name(self.findings.loss.actions[at])}" for at in shown)
-        lines = [(label, *(rate(row[at], row.sum()) for at in shown)) for label, row in zip(labels, rows, strict=True)]
-        return TextTable((name, *header), lines)
+            return []
+        shown = np.sort(np.argsort(-result["rows"].sum("by").values, kind="stable")[:_MOST_ACTIONS])
+        return [self.share_of(result, at) for at in shown[-1:].tolist() if len(shown) == 2] or [
+            self.share_of(result, at) for at in shown.tolist()
+        ]
 
 
 class Quantiles(Section):

@@ -1,6 +1,7 @@
-"""What the policy gains or costs, what it does, and whether that beats a constant action."""
+"""What to do, what that saves over the best simple alternative, and whether the saving is clear."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,14 @@ from bayes_decide.decision.simple_rules import most_probable_rule
 from bayes_decide.fitted.description import sample_note
 from bayes_decide.report.findings import INTERVAL, Findings
 from bayes_decide.report.numbers import count, period_names, quoted
-from bayes_decide.report.policy_words import action_lines, batch_size, rule_notes
+from bayes_decide.report.policy_words import (
+    action_lines,
+    batch_size,
+    by_shares,
+    by_thresholds,
+    rule_notes,
+    what_is_decided,
+)
 from bayes_decide.report.sections import Section, Text, TextTable
 from bayes_decide.tables.checks import giveaway_warning
 from bayes_decide.tables.schema import DATE_NOTES
@@ -26,14 +34,23 @@ _CASES = {
 }
 
 
+class Alternative(NamedTuple):
+    """Another way to decide."""
+
+    name: str
+    risk: xr.Dataset
+    """With the policy's saving over it."""
+
+
 class Answer(Section):
     template = """
 {% if section.giveaway %}<p class="warning" id="giveaway"><strong>{{ section.giveaway }}</strong></p>{% endif %}
-<div class="{{ 'warning' if section.warning else 'answer' }}" id="answer">
-{% if section.warning %}<p><strong>{{ section.warning }}</strong></p>{% endif %}
-<p class="headline">{{ section.headline }}</p>
-<p>{{ section.totals | join(" ") }}</p>
-<ul>{% for line in actions %}<li>{{ line }}</li>{% endfor %}</ul>
+<div class="{{ 'answer' if section.is_clear else 'warning' }}" id="answer">
+{% for label, line in section.lead %}<p class="headline"><strong>{{ label }}</strong> {{ line }}</p>{% endfor %}
+</div>
+<div id="details">
+<p>{{ section.context_lines | join(" ") }}</p>
+{% if actions %}<ul>{% for line in actions %}<li>{{ line }}</li>{% endfor %}</ul>{% endif %}
 {% if notes %}<p>{{ notes | join(" ") }}</p>{% endif %}
 <p class="aside">Measured on {{ basis }}. Ranges are 90% intervals.</p>
 </div>
@@ -49,19 +66,23 @@ class Answer(Section):
         words = {"actions": self.action_lines(), "notes": self.notes()}
         return {**words, "basis": basis(findings), "hint": time_hint(findings)}
 
+    def instruction(self) -> str:
+        return by_thresholds(self.findings) or by_shares(self.findings)
+
     def action_lines(self) -> list[str]:
-        return action_lines(self.findings)
+        """What the instruction leaves unsaid of each action."""
+        return [] if by_thresholds(self.findings) else action_lines(self.findings)
 
     def notes(self) -> list[str]:
         return rule_notes(self.findings)
 
     def summary(self) -> Text:
         yield from filter(None, [self.giveaway])
-        yield " ".join([self.headline, *self.totals])
-        yield "\n".join([*(f"  {line}" for line in self.action_lines()), *self.notes()])
-        yield f"\nMeasured on {basis(self.findings)}:"
+        yield "\n".join(f"{label} {line}" for label, line in self.lead)
+        lines = " ".join(self.context_lines), *(f"  {line}" for line in self.action_lines()), " ".join(self.notes())
+        yield "\n".join(["", *filter(None, lines), f"Measured on {basis(self.findings)}:"])
         yield self.policies
-        yield from filter(None, [self.warning, time_hint(self.findings)])
+        yield from filter(None, [time_hint(self.findings)])
 
     def figures(self) -> dict[str, object]:
         """`risk` is that of the rule. The decisions in a file have keys of their own."""
@@ -85,23 +106,56 @@ class Answer(Section):
         model = self.findings.model
         return giveaway_warning(model.giveaways) if model is not None and model.giveaways else None
 
+    @cached_property
+    def alternatives(self) -> list[Alternative]:
+        """The first is the one to beat."""
+        findings = self.findings
+        constant = Alternative(f"always choosing {self.constant_name()}", findings.against_constant)
+        return [constant] if findings.against is None else [Alternative(findings.against, findings.risk), constant]
+
     @property
-    def headline(self) -> str:
+    def is_clear(self) -> bool:
+        return all(_verdict(one.risk) == "better" for one in self.alternatives)
+
+    @property
+    def lead(self) -> list[tuple[str, str]]:
+        findings, best = self.findings, self.alternatives[0]
+        is_in_vain = _verdict(best.risk) == "no better" and findings.is_plain_bayes and findings.against is None
+        advice = f"Keep to {best.name}: deciding by the model does no better." if is_in_vain else self.instruction()
+        return [
+            ("What was done:" if findings.has_real_decisions else "What to do:", advice),
+            (f"What {'the model' if is_in_vain else 'that'} saves:", self._saving(best)),
+            ("Is the saving clear?", self._clarity()),
+        ]
+
+    def _saving(self, best: Alternative) -> str:
+        findings, money, size = self.findings, self.findings.money, abs(best.risk.saving.item())
+        rival = best.name + ", the best simple alternative" * (findings.against is None)
+        if _is_rounding(size, best.risk):
+            return f"Nothing. It comes to the same as {rival}."
+        cases = f"{'these ' * (findings.mix is None)}{count(findings.cases)} cases"
+        in_all = f", or {money.total(size, findings.cases)} over {cases}" * findings.counts_cases
+        opening = "Nothing. It loses " * (best.risk.saving.item() < 0)
+        return f"{opening}{money.amount(size)} a case{in_all}, compared with {rival}."
+
+    def _clarity(self) -> str:
+        (best, *others), money = self.alternatives, self.findings.money
+        answer = {"better": "Yes.", "unclear": "No, it could be chance.", "no better": "No."}[_verdict(best.risk)]
+        if not _is_rounding(abs(best.risk.saving.item()), best.risk):
+            answer += f" Its 90% range is {money.span(best.risk.saving_lower, best.risk.saving_upper)} a case."
+        unbeaten = [one for one in others if _verdict(one.risk) != "better" and _verdict(best.risk) == "better"]
+        return answer + "".join(f" But it does not clearly beat {one.name}." for one in unbeaten)
+
+    @property
+    def context_lines(self) -> list[str]:
         findings, money = self.findings, self.findings.money
         is_past = findings.has_real_decisions or findings.is_backtest
         verb = ("gained" if money.shows_gains else "cost") if is_past else f"{money.noun}s"
         subject = "These decisions" if findings.has_real_decisions else "This policy"
         verb = f"would have {verb}" if findings.is_backtest else verb
-        return f"{subject} {verb} {money.amount(money.signed(findings.risk.risk))} a case."
-
-    @property
-    def totals(self) -> list[str]:
-        findings, money, risk = self.findings, self.findings.money, self.findings.risk
-        total = money.total(money.signed(risk.risk), findings.cases)
-        over = f"Over {'the ' * (findings.mix is None)}{count(findings.cases)} cases, the {money.noun} is {total}."
-        lines = [f"The range is {money.span(*money.ends(risk))}.", over * findings.counts_cases]
-        lines += [] if findings.against is None else [self._saving(risk, findings.against)]
-        return list(filter(None, [*lines, self._against_constant(), self._against_promise()]))
+        result = f"{subject} {verb} {money.amount(money.signed(findings.risk.risk))} a case."
+        others = map(self._compared, self.alternatives[1:])
+        return list(filter(None, [what_is_decided(findings), result, *others, self._against_promise()]))
 
     def _against_promise(self) -> str:
         findings, promise = self.findings, self.findings.promise
@@ -111,43 +165,18 @@ class Answer(Section):
         of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(INTERVAL))
         how = "did worse than" if lower > 0 else "did better than" if upper < 0 else "came within chance of"
-        return f"These cases {how} the promise of the training cases: {findings.money.outcome(promise.risk)}."
+        return f"These cases {how} what the training cases promised, which was {findings.money.outcome(promise.risk)}."
 
     def constant_name(self) -> str:
         return self.findings.action_name(self.findings.against_constant.baseline_action.item())
 
-    def _against_constant(self) -> str:
-        risk = self.findings.against_constant
-        constant = f"always choosing {self.constant_name()}, the best constant action"
-        if risk.baseline_lower == risk.baseline_upper == 0:
-            return f"There is no gain or cost in {constant}."
-        return self._saving(risk, constant)
-
-    def _saving(self, risk: xr.Dataset, baseline: str) -> str:
-        money = self.findings.money
+    def _compared(self, other: Alternative) -> str:
+        money, risk = self.findings.money, other.risk
         if _is_rounding(saving := abs(risk.saving.item()), risk):
-            return f"That is the same as {baseline}."
+            return f"That is the same as {other.name}."
         ends = sorted(end.item() * (1 if risk.saving > 0 else -1) for end in (risk.saving_lower, risk.saving_upper))
-        in_all = f", or {money.total(saving, self.findings.cases)} in all" * self.findings.counts_cases
-        return (
-            f"Against {baseline}, that {'saves' if risk.saving > 0 else 'loses'} {money.amount(saving)} a case "
-            f"({money.span(*ends)}){in_all}."
-        )
-
-    @property
-    def warning(self) -> str | None:
-        findings, subject = (
-            self.findings,
-            "These decisions do" if self.findings.has_real_decisions else "This policy does",
-        )
-        baselines = [("the constant action", ", which needs no model", findings.against_constant)]
-        baselines = baselines if findings.against is None else [(findings.against, "", findings.risk), *baselines]
-        for baseline, aside, risk in baselines:
-            if (verdict := _verdict(risk)) == "no better":
-                return f"{subject} not beat {baseline}{aside}."
-            if verdict == "unclear":
-                return f"{subject} not clearly beat {baseline}: the saving could be chance."
-        return None
+        verb = "saves" if risk.saving > 0 else "loses"
+        return f"Against {other.name}, that {verb} {money.amount(saving)} a case ({money.span(*ends)})."
 
     @cached_property
     def most_probable(self) -> xr.Dataset | None:

@@ -1,36 +1,81 @@
 """The result for each subgroup, and for each period of a backtest."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import betaincinv
 
+from bayes_decide.core.bayes import interval_levels
 from bayes_decide.core.plotting import picture
-from bayes_decide.core.types import Mask
+from bayes_decide.core.rows import effective_size
+from bayes_decide.core.types import Vector
 from bayes_decide.evaluation.resampling import DRAWS
 from bayes_decide.evaluation.risk import by_subgroup, subgroups
 from bayes_decide.fitted.timeline import Periods
 from bayes_decide.report.findings import INTERVAL
-from bayes_decide.report.numbers import count, period_names, quoted, rate
+from bayes_decide.report.numbers import count, percent, period_names, quoted
 from bayes_decide.report.plots.curves import plot_curve
 from bayes_decide.report.sections import Section, Text, TextTable
 from bayes_decide.report.sections.answer import action_figures
 
 _MOST_GROUPS, _MOST_NUMBERS, _MOST_ACTIONS = 15, 10, 4
+_BY_CHANCE, _MATERIAL = 0.2, 0.05
+"""Intervals that miss this often in all are apart by chance in under 2% of tables; and the least difference to name."""
 _OTHERS = "(all others)"
 _OF_A_SUBGROUP = ("risk", "risk_lower", "risk_upper", "saving", "saving_lower", "saving_upper")
 _OF_A_PERIOD = ("rows", "risk", "risk_lower", "risk_upper", "promised", "baseline", "saving")
 
 
+@dataclass(frozen=True)
+class Rate:
+    """In each subgroup, the share of some cases (`who`) to which something happened (`what`)."""
+
+    who: str
+    what: str
+    part: Vector
+    whole: Vector
+    worth: float
+    """How many separate cases one of these counts as."""
+
+    def _ends(self, at: int, level: float = INTERVAL) -> Vector:
+        """Jeffreys' interval."""
+        part, rest = self.worth * self.part[at], self.worth * max(self.whole[at] - self.part[at], 0)
+        ends = betaincinv(part + 0.5, rest + 0.5, interval_levels(level))
+        return np.where([part > 0, rest > 0], ends, [0, 1])
+
+    def cell(self, at: int) -> str:
+        if not self.whole[at]:
+            return "–"
+        lower, upper = map(percent, self._ends(at))
+        return f"{percent(self.part[at] / self.whole[at])} of {count(self.whole[at])} ({lower} to {upper})"
+
+    def contrast(self, column: str, labels: list[object]) -> str | None:
+        """The two subgroups that are most clearly apart, if that is beyond chance among so many, and matters."""
+        if len(present := np.flatnonzero(self.whole).tolist()) < 2:
+            return None
+        lower, upper = np.array([self._ends(at, 1 - _BY_CHANCE / len(present)) for at in present]).T
+        high, low = present[lower.argmax()], present[upper.argmin()]
+        more, less = (self.part[at] / self.whole[at] for at in (high, low))
+        if lower.max() <= upper.min() or more - less < _MATERIAL:
+            return None
+        return (
+            f"Of the {self.who}, {percent(more)} {self.what} where {column} is {labels[high]}, and {percent(less)} "
+            f"where it is {labels[low]}. That is beyond chance, so check that you can justify it."
+        )
+
+
 class Subgroups(Section):
     template = """
 <h2>Subgroups</h2>
-<p>The same decisions, divided up. Where two ranges overlap widely, the difference could be chance.
+<p>The same decisions, divided up. In brackets are 90% ranges. Where two overlap widely, the difference could be chance.
 {% if findings.mix is not none %}The results are for the expected mix, and the rates are of the cases as they are.
 {% endif %}</p>
-{% for name, (results, errors) in tables.items() %}
+{% for name, (results, errors, contrasts) in tables.items() %}
 <h3>By {{ name }}</h3>
+{% for line in contrasts %}<p class="warning">{{ line }}</p>{% endfor %}
 {{ table(results) }}
 {{ table(errors) }}
 {% endfor %}
@@ -45,12 +90,16 @@ class Subgroups(Section):
         return results
 
     def context(self) -> dict[str, object] | None:
-        tables = {name: (self._outcomes(name, of), self._rates(name, of)) for name, of in self.results.items()}
+        tables = {
+            name: (self._outcomes(name, of), self._rates(name, of), self._contrasts(name, of))
+            for name, of in self.results.items()
+        }
         return {"tables": tables} if tables else None
 
     def summary(self) -> Text:
         for name, result in self.results.items():
             yield from (self._outcomes(name, result), self._rates(name, result))
+            yield from (f"{line}\n" for line in self._contrasts(name, result))
 
     def figures(self) -> dict[str, object]:
         def line(group: xr.Dataset) -> dict[str, object]:
@@ -79,36 +128,51 @@ class Subgroups(Section):
         return TextTable(header, [(*row, *saving) for row, saving in zip(rows, savings, strict=True)])
 
     def _rates(self, name: str, result: xr.Dataset) -> TextTable:
-        """Of the cases as they are, whatever mix is expected."""
-        columns = self._rate_columns()
-        rows = [
-            (
-                group.by.item(),
-                *(
-                    rate((group.rows * part).sum().item(), (group.rows * whole).sum().item())
-                    for part, whole in columns.values()
-                ),
-            )
-            for group in _each(result)
-        ]
-        return TextTable((name, *columns), rows)
+        rates, labels = self.rates_of(result), result["by"].values.tolist()
+        rows = [(label, *(one.cell(at) for one in rates)) for at, label in enumerate(labels)]
+        return TextTable((name, *(f"{one.who[0].upper()}{one.who[1:]} that {one.what}" for one in rates)), rows)
 
-    def _rate_columns(self) -> dict[str, tuple[Mask, Mask]]:
-        """For each rate, the cells by (state, action) that it counts, and those that it is a share of."""
+    def _contrasts(self, name: str, result: xr.Dataset) -> list[str]:
+        """Among cases that turned out alike, if there are states; otherwise among all."""
+        rates = self.rates_of(result)
+        rates = [one for one in rates if one.who != "cases"] or rates
+        return list(filter(None, (one.contrast(name, result["by"].values.tolist()) for one in rates)))
+
+    def share_of(self, result: xr.Dataset, action: int) -> Rate:
+        name = self.findings.action_name(self.findings.loss.actions[action])
+        rows = result["rows"].sum([dim for dim in result["rows"].dims if dim == "state"])
+        return self._rate("cases", f"got {name}", rows.isel(action=action), rows.sum("action"))
+
+    def _rate(self, who: str, what: str, part: xr.DataArray, whole: xr.DataArray) -> Rate:
+        trials = self.findings.trials
+        if trials.design.are_counts and trials.groups is None:
+            return Rate(who, what, part.values, whole.values, 1.0)
+        # As if a group's rows were all alike, which cannot make a difference look clearer than it is.
+        worth = effective_size(np.bincount(trials.design.units(len(trials)), trials.row_weight))
+        return Rate(who, what, part.values, whole.values, worth / trials.row_weight.sum())
+
+    def rates_of(self, result: xr.Dataset) -> list[Rate]:
+        """Of the cases as they are, whatever mix is expected."""
         findings, states, actions = self.findings, self.findings.trials.states, self.findings.loss.actions
-        state, action = np.indices((len(states), len(actions)))
+        rows = result["rows"].transpose("by", "state", "action")
         suited = np.array([findings.action_for(at) for at in range(len(states))])
         shown = [suited[findings.focus_code]] if len(actions) == 2 else range(len(actions))
-        columns = {
-            f"Given {quoted(actions[at])}": (action == at, state >= 0) for at in shown if len(shown) <= _MOST_ACTIONS
-        }
-        is_other = action != suited[state]
+        rates = [self.share_of(result, at) for at in shown if len(shown) <= _MOST_ACTIONS]
         if len(states) > 2:
-            return columns | {"Given another state's action": (is_other & np.isin(action, suited), state >= 0)}
-        missed = {
-            f"{quoted(states[at])} not given {quoted(actions[suited[at]])}": state == at for at in findings.state_order
-        }
-        return columns | {label: (is_other & among, among) for label, among in missed.items()}
+            is_wrong = (np.arange(len(actions)) != suited[:, None]) & np.isin(np.arange(len(actions)), suited)
+            wrong, whole = (own.sum(["state", "action"]) for own in (rows * is_wrong, rows))
+            return [*rates, self._rate("cases", "got an action that suits another state", wrong, whole)]
+        for at in findings.state_order:
+            whole = rows.isel(state=at).sum("action")
+            what = (
+                f"got {quoted(actions[1 - suited[at]])}"
+                if len(actions) == 2
+                else f"did not get {quoted(actions[suited[at]])}"
+            )
+            rates.append(
+                self._rate(f"{quoted(states[at])} cases", what, whole - rows.isel(state=at, action=suited[at]), whole)
+            )
+        return rates
 
 
 def _each(result: xr.Dataset) -> list[xr.Dataset]:
@@ -158,7 +222,10 @@ that had been best until then.</p>
         return {"picture": picture(lambda ax: plot_curve(self.result, ax=ax))}
 
     def summary(self) -> Text:
-        return [self.finding, self.periods] if self.findings.is_backtest else []
+        return [self.finding] if self.findings.is_backtest else []
+
+    def details(self) -> Text:
+        return [self.periods] if self.findings.is_backtest else []
 
     def figures(self) -> dict[str, object]:
         if self.findings.replay is None:

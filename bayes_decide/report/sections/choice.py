@@ -115,6 +115,15 @@ class ChoiceAnswer(Section[Choice]):
         lines = [f"Its expected {money.noun} is {money.amount(money.signed(chosen.expected_loss))}."]
         if "loss_lower" in chosen:
             lines[0] += f" The {100 * chosen.attrs['interval']:g}% range is {money.span(*money.ends(chosen, 'loss'))}."
+        if (result := self.findings.result).sizes.get("action", 0) > 1 and "tail" not in result.attrs:
+            rivals = (
+                result["expected_loss"]
+                .drop_sel(action=chosen["action"].values.reshape(1))
+                .squeeze(result["decision"].dims)
+            )
+            second = rivals.isel(action=int(rivals.values.argmin()))
+            name, lead = quoted(self.findings.name(second["action"])), money.amount(second - chosen.expected_loss)
+            lines.insert(0, f"It is expected to do better than the next best, {name}, by {lead}.")
         if "probability_best" in chosen:
             chance, regret = float(chosen.probability_best), float(chosen.regret)
             lines.append(f"Its chance of being the best action is {percent(chance)}.")

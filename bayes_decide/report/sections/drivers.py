@@ -12,9 +12,9 @@ from bayes_decide.core.types import Label, Labels
 from bayes_decide.decision.policy import Policy, as_policy
 from bayes_decide.fitted.explanation import evaluations_a_row, explain
 from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.reasons import column_name
 from bayes_decide.report.numbers import quoted
 from bayes_decide.report.sections import Section
-from bayes_decide.report.sentences import column_name
 
 _MOST_SHOWN = 8
 _EVALUATIONS, _FEWEST_ROWS, _MOST_ROWS = 8000, 30, 200
@@ -92,7 +92,9 @@ This is what the model leans on, which need not be a cause.
         )
         features = sample[list(model.features)]
         with quietly():
-            return explain(model, features if model.schema.named else features.to_numpy(), policy, data=sample)
+            return explain(
+                model, features if model.schema.named else features.to_numpy(), policy, data=sample, in_words=False
+            )
 
     def _direction(self, model: FittedModel, explanation: xr.Dataset, column: int) -> str:
         if (name := model.schema.inputs[column]) not in model.features:

@@ -13,8 +13,9 @@ from bayes_decide.evaluation.feedback import STRONGEST_CAUSE
 from bayes_decide.report.findings import INTERVAL
 from bayes_decide.report.numbers import percent, quoted
 from bayes_decide.report.plots.curves import plot_curve
+from bayes_decide.report.policy_words import by_shares
 from bayes_decide.report.sections import Section, Text, TextTable
-from bayes_decide.report.sections.answer import Answer
+from bayes_decide.report.sections.answer import Alternative, Answer
 
 _LOGGED = tuple(f"logged_{name}{end}" for name in ("risk", "saving") for end in ("", "_lower", "_upper"))
 _FEW = 0.005
@@ -29,17 +30,19 @@ class FeedbackAnswer(Answer):
         decided = self.findings.decided
         return np.bincount(decided.estimated.taken, minlength=len(decided.loss.actions)) / len(decided.trials)
 
-    def action_lines(self) -> list[str]:
-        each = zip(
-            self.findings.loss.actions, self.findings.risk["action_share"].values, self._past_shares, strict=True
-        )
-        return [f"{quoted(action)}: {percent(now)} of cases (it was {percent(past)})." for action, now, past in each]
+    def instruction(self) -> str:
+        return by_shares(self.findings, self._past_shares)
 
-    @property
-    def totals(self) -> list[str]:
-        risk = self.findings.risk
+    def action_lines(self) -> list[str]:
+        return []
+
+    @cached_property
+    def alternatives(self) -> list[Alternative]:
+        """To go on as before needs no model either."""
+        risk, (*asked, constant) = self.findings.risk, super().alternatives
         past = risk.assign({f"saving{end}": risk[f"logged_saving{end}"] for end in ("", "_lower", "_upper")})
-        return [*super().totals, self._saving(past, "what was done")]
+        simple = [constant, Alternative("what was done", past)]
+        return [*asked, *sorted(simple, key=lambda one: one.risk["saving"].item())]
 
     def notes(self) -> list[str]:
         risk, notes = self.findings.risk, super().notes()

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,11 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayes_decide.core.labels import ByLabel
+from bayes_decide.core.labels import ByLabel, label_array
+from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.types import Codes, Label, Labels, Vector
 from bayes_decide.tables.derived.base import Derived, distinct_texts
 from bayes_decide.tables.kinds import MONTH, MOST_LEVELS, POSTAL_NAME, kind_by_name
+from bayes_decide.tables.training import Training
 
+_OF_A_TEXT = re.compile(r'(?s)(.+): ("[^"]+"|whole text)')
 _MANY_LEVELS, _ROWS_AN_AREA = 60, 5
 _PERSON = re.compile(r"(?i)(holder|applicant|borrower|owner|customer|client|patient|contact|employee|author|payee)s?$")
 _MOST_WORDS, _ROWS_A_WORD, _FEWEST_CASES, _FEWEST_TEXTS = 200, 15, 10, 3
@@ -117,6 +120,25 @@ class Areas(Derived):
 def _as_codes(texts: pd.Series, digits: int) -> pd.Series:
     texts = texts.str.upper().str.removesuffix(".0")
     return texts.mask(texts.str.isdecimal(), texts.str.lstrip("0").str.zfill(digits))
+
+
+def one_column_a_text(rows: Training) -> Training:
+    """With the features of each text merged into one category. Apart, they would seem many columns that all agree."""
+    sources = [
+        found[1] if (found := _OF_A_TEXT.fullmatch(str(name))) else place for place, name in enumerate(rows.features)
+    ]
+    source = pd.factorize(label_array(tuple(sources)))[0]
+    if not len(source) or source.max() + 1 == len(source):
+        return rows
+    merged = rows.columns(np.array([own[-1] for own in rows_by_code(source)]))
+    levels = list(merged.levels)
+    for place, own in enumerate(rows_by_code(source)):
+        if len(own) > 1:
+            codes, found = pd.factorize(
+                pd.util.hash_pandas_object(pd.DataFrame(rows.x[:, own]), index=False), sort=True
+            )
+            merged.x[:, place], levels[place] = codes, ("text",) * len(found)
+    return replace(merged, levels=tuple(levels))
 
 
 def of_texts(table: pd.DataFrame, kinds: ByLabel[str], case: Codes) -> Iterator[Derived]:

@@ -1,0 +1,250 @@
+"""From a fitted model to short rules, and what those cost on rows that neither saw."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from bayes_decide.core.class_prior import ClassPrior
+from bayes_decide.core.loss import has_row_arrays, is_free
+from bayes_decide.core.notices import NotSupportedError, check_count, notify, quietly
+from bayes_decide.core.progress import counted, shows_progress
+from bayes_decide.core.scores import Scores
+from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
+from bayes_decide.decision.budget import uses_of
+from bayes_decide.decision.capacity import batches_of, stated_batch
+from bayes_decide.decision.class_belief import ClassBelief
+from bayes_decide.decision.policy import Policy, is_plain, limits_of, named_columns
+from bayes_decide.decision.rule import action_places, certain
+from bayes_decide.decision.short_tree import Node, TreeSearch, actions_of
+from bayes_decide.evaluation.decided import DecidedTrials, weighing
+from bayes_decide.evaluation.mix import state_factors
+from bayes_decide.fitted.conditions import Coding
+from bayes_decide.fitted.decisions import belief_in, left_out_for, stated_mix
+from bayes_decide.fitted.model import FittedModel
+from bayes_decide.fitted.scores import has_costs_for, training_columns
+from bayes_decide.fitted.short_rules import NOT_JUDGED, ShortRules, first_met
+from bayes_decide.models.abilities import KeepsFolds, find
+from bayes_decide.models.numerics import assign_folds
+from bayes_decide.models.queries import sampling, scoring, shape
+from bayes_decide.tables.schema import Schema
+from bayes_decide.tables.training import Training
+
+LEAVES, _MOST_LEAVES = 8, 64
+_FOLDS, _MOST_ROWS = 5, 15_000
+_REALIZED = 0.25
+"""The search goes by what the model expects, which is smooth, and in this share by what happened."""
+_LEAST_SHARE, _FEWEST_ROWS = 0.005, 5
+_LEAST_GAIN, _NOISE = 0.003, 0.3
+_PRICE_STEPS = 8
+
+
+@shows_progress("Finding short rules")
+def simplify(model: FittedModel, policy: Policy, leaves: int = LEAVES) -> ShortRules:
+    """The result of an estimator's `simplify`."""
+    check_count("leaves", leaves)
+    if leaves > _MOST_LEAVES:
+        raise ValueError(f"Short rules have at most {_MOST_LEAVES} leaves; got {leaves}. Ask for fewer.")
+    if is_free(policy.loss):
+        raise NotSupportedError(
+            "Short rules choose among listed actions, and this action is any number.",
+            "Give a loss that lists some, as in bd.Loss.formula(..., actions=range(0, 100, 10)).",
+        )
+    if limits_of(policy) is not None:
+        notify("Short rules decide each case alone, so they keep the limits on average, and one batch may exceed them.")
+    elif not is_plain(policy):
+        notify("Short rules go by the loss alone, and do not follow the policy's rule or its action for novel cases.")
+    policy = replace(policy, class_prior=stated_mix(model, policy))
+    columns = training_columns(model)
+    if model.has_no_labels or not len(columns) or not all(name in columns for name in model.features):
+        notify(NOT_JUDGED)
+        return _on_made_up_rows(model, policy, leaves)
+    if not has_costs_for(model, policy):
+        raise ValueError(
+            "The training rows were not kept with all the columns of the loss. Give them as data= (--data)."
+        )
+    with quietly():
+        return _on_training_rows(model, DecidedTrials.of(left_out_for(model, policy), policy), leaves)
+
+
+def _on_made_up_rows(model: FittedModel, policy: Policy, leaves: int) -> ShortRules:
+    rows = model.examples
+    is_priced = set(named_columns(policy, set(model.features).__contains__)) <= set(model.features)
+    if not len(rows.x) or not is_priced or has_row_arrays(policy.loss):
+        raise ValueError("Short rules need cases with their costs, and this model holds none. Give data= (--data).")
+    weight, table = rows.row_weight, model.schema.decode(rows.x)
+    if (mix := weighing(policy.class_prior, None)) is not None:
+        weight = weight * (mix.overall / rows.counts)[rows.state]
+    with quietly():
+        belief, _ = belief_in(model, table, replace(policy, novel=None))
+    search = _Search.of(model, policy, belief.scores, weight, leaves)
+    return search.as_rules(search.tree(np.arange(len(weight)), belief.expected_loss, 0), None)
+
+
+def _on_training_rows(model: FittedModel, full: DecidedTrials, leaves: int) -> ShortRules:
+    mix = weighing(full.policy.class_prior, None)
+    weight = full.reweighed(None if mix is None else state_factors(mix, full.trials.state_weight)).trials.row_weight
+    search = _Search.of(model, full.policy, full.scores, weight, leaves)
+    costs, is_known = full.each_action()
+    realized = np.where(is_known, costs, np.nan)
+    surprise = np.nan_to_num(realized - full.belief.expected_loss)
+    noise = float(np.sqrt(np.average(np.ptp(surprise, axis=1) ** 2, weights=weight**2)))
+
+    def tree(rows: Codes, log_likelihood: Table | None) -> Node:
+        if log_likelihood is None:
+            return search.tree(rows, realized, noise)
+        expected = ClassBelief(replace(full.scores, log_likelihood=log_likelihood), full.loss).expected_loss
+        return search.tree(rows, expected + _REALIZED * (realized - expected), _REALIZED * noise)
+
+    rows = _as_training(model, full)
+    folds, action = _folds(model, rows), np.zeros(len(weight), dtype=np.intp)
+    for held, log_likelihood in counted(folds, "fold"):
+        action[held] = actions_of(tree(np.flatnonzero(~held), log_likelihood), search.codes[held])
+    final = tree(np.arange(len(weight)), None if folds[0][1] is None else model.conditional.log_likelihood(rows.x))
+    return search.as_rules(final, against_model(full, action, mix))
+
+
+def against_model(full: DecidedTrials, action: Codes, mix: ClassPrior | None) -> xr.Dataset:
+    """The result of `risk` for these actions, with the full model's as the baseline."""
+    short = replace(
+        full, policy=Policy(full.loss), chances=certain(action, len(full.loss.actions)), against=full.chances
+    )
+    return short.figures(mix, 0.9, np.random.default_rng(0))
+
+
+def _as_training(model: FittedModel, full: DecidedTrials) -> Training:
+    """The trials' rows. A file without rows has been given them again."""
+    if model.summary is None:
+        return model.table
+    x = model.read(training_columns(model)[list(model.features)])[0]
+    return replace(model.rows, x=x, state=full.trials.codes, design=full.trials.design)
+
+
+def _folds(model: FittedModel, rows: Training) -> list[tuple[Mask, Table | None]]:
+    """Each fold's rows, and where that is affordable, all rows' log likelihoods under a model that never saw them.
+
+    Rules that learned from the full model would have seen every row's outcome through it.
+    """
+    if rows.units.max() < 1:
+        raise ValueError("All the rows are in one group, so none can be left out. Fit without groups=.")
+    density = model.conditional.density
+    if model.summary is None and model.folds is None and sampling.imputes(density):
+        for part in find(density, KeepsFolds, model.training):
+            fold, tables = part.density.without_each_fold(part.data)
+            return [(model.for_table(fold) == place, model.for_table(table)) for place, table in enumerate(tables)]
+    fold = assign_folds(rows, _FOLDS) if rows.units.max() >= _FOLDS else rows.units
+    folds = [fold == place for place in np.unique(fold)]
+    is_whole = all(rows.rows(~held).counts.all() for held in folds)
+    if not model.has_classes or model.sampled or model.rows.unlabeled is not None or not is_whole:
+        return [(held, None) for held in folds]
+    refits = (shape.conditional(model.refitted(rows.rows(~held))) for held in folds)
+    return [
+        (held, scoring.evaluate(refit, rows.x, len(rows.states))) for held, refit in zip(folds, refits, strict=True)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The rows to find rules on. They may name the user's own features, and the columns of the costs."""
+
+    model: FittedModel
+    policy: Policy
+    scores: Scores
+    columns: Schema
+    x: Table
+    weight: Vector
+    leaves: int
+
+    @classmethod
+    def of(cls, model: FittedModel, policy: Policy, scores: Scores, weight: Vector, leaves: int) -> Self:
+        schema, table = model.schema, scores.data
+        assert table is not None
+        levels = dict.fromkeys(named_columns(policy, table.__contains__)) | dict(
+            zip(schema.features, schema.levels, strict=True)
+        )
+        unwritable = {*schema.durations, *(name for one in schema.derived for name in one.names)}
+        names = tuple(sorted((name for name in levels if name not in unwritable), key=repr))
+        columns = Schema.of(names, tuple(levels[name] for name in names), named=True)
+        x = columns.encode(table) if names else np.zeros((len(table), 0))
+        return cls(model, policy, scores, columns, x, weight / weight.mean(), leaves)
+
+    @cached_property
+    def coding(self) -> Coding:
+        return Coding.of(self.x, self.columns.features, self.columns.levels)
+
+    @cached_property
+    def codes(self) -> Codes:
+        return self.coding(self.x)
+
+    @cached_property
+    def _uses(self) -> Floats:
+        """By (limit, obs, action), what a row takes of each limit, where 1 is a row's fair part."""
+        actions, scores = self.policy.loss.actions, self.scores
+        if (rule := limits_of(self.policy)) is None:
+            return np.zeros((0, len(self.x), len(actions)))
+        batches, own = stated_batch(rule) or batches_of(rule, scores), len(rule.actions)
+        allowed = np.sum([np.append(batch.room, batch.totals) for batch in batches], axis=0)
+        places = np.broadcast_to(np.eye(own)[:, None], (own, len(self.x), own))
+        uses = np.concatenate([places, uses_of(rule.budgets, rule.actions, scores.index, scores.data)])
+        size = sum(batch.size for batch in batches)
+        table = np.zeros((len(uses), len(self.x), len(actions)))
+        table[..., action_places(rule, actions)] = uses * (size / np.maximum(allowed, 1e-9))[:, None, None]
+        return table
+
+    def tree(self, rows: Codes, costs: Table, noise: float) -> Node:
+        """`costs` are of all rows, and NaN where unknown. `noise` is how far one row's are from their expectation."""
+        regret = costs[rows] - np.nanmin(costs[rows], axis=1, keepdims=True)
+        regret = np.nan_to_num(regret, nan=2 * np.nanmax(regret) or 1) * self.weight[rows, None]
+        # Of many rows, those with most at stake are likeliest to be taken, and count for less.
+        stake = regret.max(axis=1) + regret.max(axis=1).mean() + 1e-300
+        chance = np.minimum(stake * _MOST_ROWS / stake.sum(), 1) if len(rows) > _MOST_ROWS else np.ones(len(rows))
+        taken = np.random.default_rng(0).random(len(rows)) < chance
+        rows, weight, regret = rows[taken], (self.weight[rows] / chance)[taken], (regret / chance[:, None])[taken]
+        worst = regret.sum(axis=0).min()
+        least_gain = max(_LEAST_GAIN * worst, _NOISE * noise * weight.mean() * len(rows) ** (1 / 3), 1e-12 * worst)
+        least_rows = max(int(_LEAST_SHARE * len(rows)), _FEWEST_ROWS)
+        search = TreeSearch(
+            self.codes[rows], self.coding.size, self.coding.is_category, regret, weight, least_rows, least_gain
+        )
+        return self._within_limits(search, self._uses[:, rows] * weight[:, None] / weight.sum())
+
+    def _within_limits(self, search: TreeSearch, uses: Floats) -> Node:
+        """The best tree that keeps the limits, among those found with a price on each limit that is broken."""
+
+        def priced(prices: Vector) -> tuple[Node, Vector, float]:
+            tree = replace(search, costs=search.costs + np.tensordot(prices, uses, 1)).best(self.leaves)
+            at = np.arange(len(search.codes)), actions_of(tree, search.codes)
+            return tree, uses[:, *at].sum(axis=1), search.costs[at].sum()
+
+        tree, used, _ = priced(np.zeros(len(uses)))
+        if (used <= 1 + 1e-9).all():
+            return tree
+        constants = zip(
+            search.costs.sum(axis=0),
+            range(search.costs.shape[1]),
+            (uses.sum(axis=1) <= 1 + 1e-9).all(axis=0),
+            strict=True,
+        )
+        kept: list[tuple[float, Node]] = [(cost, action) for cost, action, is_within in constants if is_within]
+        low, high = np.zeros(len(uses)), np.where(used > 1, np.inf, 0)
+        prices = np.where(used > 1, search.costs.max(axis=1).sum() / 20, 0)
+        for _ in range(_PRICE_STEPS):
+            tree, used, cost = priced(prices)
+            is_over = used > 1 + 1e-9
+            kept += [] if is_over.any() else [(cost, tree)]
+            low, high = np.where(is_over, prices, low), np.where(is_over, np.where(high > prices, high, np.inf), prices)
+            prices = np.where(np.isinf(high), np.maximum(4 * low, prices.max() * (low == 0)), (low + high) / 2)
+        if not kept:
+            raise ValueError("No short rules were found that keep the limits. Allow more leaves, or lift a limit.")
+        return min(kept, key=lambda one: one[0])[1]
+
+    def as_rules(self, tree: Node, figures: xr.Dataset | None) -> ShortRules:
+        *ruled, last = self.coding.lines(tree)
+        while ruled and ruled[-1][1] == last[1]:
+            ruled.pop()
+        lines, named = (*ruled, last), {condition.column for conditions, _ in ruled for condition in conditions}
+        shares = np.bincount(first_met(lines, self.columns, self.x), self.weight, len(lines)) / self.weight.sum()
+        columns = replace(self.columns, columns=tuple(one for one in self.columns.columns if one.name in named))
+        return ShortRules(lines, self.policy.loss.actions, columns, self.model.schema, shares, figures)
