@@ -15,7 +15,7 @@ def allow(beginning):
 allow_training_gaps = allow(r"(\d+ training row\(s\) have|Rows with) missing values")
 allow_one_row_state = allow("State .* rests on one row")
 allow_wide_data = allow(r"State .* has no more rows than the \d+ features")
-allow_no_spread = allow("State .* shows no spread in column")
+allow_no_spread = allow("All the rows of .* have one value in column")
 allow_regularized_mixture = allow("State .* has too few distinct rows for a maximum likelihood mixture")
 allow_copies = allow(r"The [\d,]+ rows are not all separate cases. some are (exact )?copies")
 allow_series = allow(r"The [\d,]+ rows are not all separate cases. .* run as (a|several) series")

@@ -34,8 +34,9 @@ class Simplifying(Estimator):
         The rules are a tree over the features and the columns of the costs. They do not name what the model derives
         from dates and text, nor durations. The search is local, so a better tree may exist.
 
-        For `excess_risk` the search is run again without each fold of the rows, and judged on that fold. A capacity
-        or a budget is kept on average. Any other rule of the policy is not followed, and a notice says so.
+        For `excess_risk`, the model and the rules are found again without each fold of the rows, and judged on that
+        fold. So a PyMC model is sampled five more times. A capacity or a budget is kept on average. Any other rule of
+        the policy is not followed, and a notice says so.
 
         References
         ----------

@@ -2,7 +2,7 @@
 
 import itertools
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,7 +17,7 @@ from bayes_decide.tables.masking import FEWEST_ROWS
 _MOST_BINS, _ROWS_A_BIN, _MOST_LEVELS = 200, 8, 30
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Condition:
     """That a column is in a range or a set. A gap never meets one, so SQL's NULL needs no special case."""
 
@@ -66,6 +66,17 @@ def sql_literal(value: Label) -> str:
 
 type Line = tuple[tuple[Condition, ...], int]
 """One rule: its conditions and its action. A row follows the first rule whose conditions it meets."""
+
+
+def without_needless(lines: Iterable[Line]) -> tuple[Line, ...]:
+    """Without each rule whose rows would all get the same action from the next one."""
+    *earlier, last = lines
+    kept = [last]
+    for conditions, action in reversed(earlier):
+        wider, next_action = kept[0]
+        is_within = all(any(own.column == one.column and own & one == own for own in conditions) for one in wider)
+        kept = kept if is_within and action == next_action else [(conditions, action), *kept]
+    return tuple(kept)
 
 
 @dataclass(frozen=True, eq=False)

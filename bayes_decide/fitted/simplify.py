@@ -1,5 +1,6 @@
 """From a fitted model to short rules, and what those cost on rows that neither saw."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -21,14 +22,14 @@ from bayes_decide.decision.rule import action_places, certain
 from bayes_decide.decision.short_tree import Node, TreeSearch, actions_of
 from bayes_decide.evaluation.decided import DecidedTrials, weighing
 from bayes_decide.evaluation.mix import state_factors
-from bayes_decide.fitted.conditions import Coding
+from bayes_decide.fitted.conditions import Coding, without_needless
 from bayes_decide.fitted.decisions import belief_in, left_out_for, stated_mix
 from bayes_decide.fitted.model import FittedModel
 from bayes_decide.fitted.scores import has_costs_for, training_columns
 from bayes_decide.fitted.short_rules import NOT_JUDGED, ShortRules, first_met
 from bayes_decide.models.abilities import KeepsFolds, find
 from bayes_decide.models.numerics import assign_folds
-from bayes_decide.models.queries import sampling, scoring, shape
+from bayes_decide.models.queries import sampling
 from bayes_decide.tables.schema import Schema
 from bayes_decide.tables.training import Training
 
@@ -42,8 +43,8 @@ _PRICE_STEPS = 8
 
 
 @shows_progress("Finding short rules")
-def simplify(model: FittedModel, policy: Policy, leaves: int = LEAVES) -> ShortRules:
-    """The result of an estimator's `simplify`."""
+def simplify(model: FittedModel, policy: Policy, leaves: int = LEAVES, *, is_judged: bool = True) -> ShortRules:
+    """The result of an estimator's `simplify`. To judge the rules takes a fit for each fold."""
     check_count("leaves", leaves)
     if leaves > _MOST_LEAVES:
         raise ValueError(f"Short rules have at most {_MOST_LEAVES} leaves; got {leaves}. Ask for fewer.")
@@ -57,8 +58,7 @@ def simplify(model: FittedModel, policy: Policy, leaves: int = LEAVES) -> ShortR
     elif not is_plain(policy):
         notify("Short rules go by the loss alone, and do not follow the policy's rule or its action for novel cases.")
     policy = replace(policy, class_prior=stated_mix(model, policy))
-    columns = training_columns(model)
-    if model.has_no_labels or not len(columns) or not all(name in columns for name in model.features):
+    if not has_cases(model):
         notify(NOT_JUDGED)
         return _on_made_up_rows(model, policy, leaves)
     if not has_costs_for(model, policy):
@@ -66,7 +66,13 @@ def simplify(model: FittedModel, policy: Policy, leaves: int = LEAVES) -> ShortR
             "The training rows were not kept with all the columns of the loss. Give them as data= (--data)."
         )
     with quietly():
-        return _on_training_rows(model, DecidedTrials.of(left_out_for(model, policy), policy), leaves)
+        return _on_training_rows(model, DecidedTrials.of(left_out_for(model, policy), policy), leaves, is_judged)
+
+
+def has_cases(model: FittedModel) -> bool:
+    """Whether it has its labeled training rows, or has been given them again."""
+    columns = training_columns(model)
+    return not model.has_no_labels and len(columns) > 0 and all(name in columns for name in model.features)
 
 
 def _on_made_up_rows(model: FittedModel, policy: Policy, leaves: int) -> ShortRules:
@@ -83,7 +89,7 @@ def _on_made_up_rows(model: FittedModel, policy: Policy, leaves: int) -> ShortRu
     return search.as_rules(search.tree(np.arange(len(weight)), belief.expected_loss, 0), None)
 
 
-def _on_training_rows(model: FittedModel, full: DecidedTrials, leaves: int) -> ShortRules:
+def _on_training_rows(model: FittedModel, full: DecidedTrials, leaves: int, is_judged: bool) -> ShortRules:
     mix = weighing(full.policy.class_prior, None)
     weight = full.reweighed(None if mix is None else state_factors(mix, full.trials.state_weight)).trials.row_weight
     search = _Search.of(model, full.policy, full.scores, weight, leaves)
@@ -92,17 +98,19 @@ def _on_training_rows(model: FittedModel, full: DecidedTrials, leaves: int) -> S
     surprise = np.nan_to_num(realized - full.belief.expected_loss)
     noise = float(np.sqrt(np.average(np.ptp(surprise, axis=1) ** 2, weights=weight**2)))
 
-    def tree(rows: Codes, log_likelihood: Table | None) -> Node:
-        if log_likelihood is None:
-            return search.tree(rows, realized, noise)
-        expected = ClassBelief(replace(full.scores, log_likelihood=log_likelihood), full.loss).expected_loss
+    def tree(rows: Codes, scores: Scores | None) -> Node:
+        if scores is None:
+            return search.tree(rows, realized, 2 * noise)
+        expected = ClassBelief(scores, full.loss).expected_loss
         return search.tree(rows, expected + _REALIZED * (realized - expected), _REALIZED * noise)
 
     rows = _as_training(model, full)
-    folds, action = _folds(model, rows), np.zeros(len(weight), dtype=np.intp)
-    for held, log_likelihood in counted(folds, "fold"):
-        action[held] = actions_of(tree(np.flatnonzero(~held), log_likelihood), search.codes[held])
-    final = tree(np.arange(len(weight)), None if folds[0][1] is None else model.conditional.log_likelihood(rows.x))
+    if not is_judged:
+        return search.as_rules(tree(np.arange(len(weight)), _scored(model, rows, full.scores)), None)
+    folds, action = _folds(model, rows, full.scores), np.zeros(len(weight), dtype=np.intp)
+    for held, scores in counted(folds, "fold"):
+        action[held] = actions_of(tree(np.flatnonzero(~held), scores), search.codes[held])
+    final = tree(np.arange(len(weight)), None if folds[0][1] is None else _scored(model, rows, full.scores))
     return search.as_rules(final, against_model(full, action, mix))
 
 
@@ -119,11 +127,24 @@ def _as_training(model: FittedModel, full: DecidedTrials) -> Training:
     if model.summary is None:
         return model.table
     x = model.read(training_columns(model)[list(model.features)])[0]
-    return replace(model.rows, x=x, state=full.trials.codes, design=full.trials.design)
+    return replace(
+        model.rows,
+        x=x,
+        state=full.trials.codes,
+        design=full.trials.design,
+        amount=full.trials.amount,
+        censored=full.trials.censored,
+        log=full.trials.log,
+    )
 
 
-def _folds(model: FittedModel, rows: Training) -> list[tuple[Mask, Table | None]]:
-    """Each fold's rows, and where that is affordable, all rows' log likelihoods under a model that never saw them.
+def _scored(model: FittedModel, rows: Training, like: Scores) -> Scores:
+    table = model.conditional.log_likelihood(rows.x)
+    return replace(like, log_likelihood=table, predictive=model.predictive(rows.x), by_action=model.by_action(rows.x))
+
+
+def _folds(model: FittedModel, rows: Training, like: Scores) -> list[tuple[Mask, Scores | None]]:
+    """Each fold's rows, and all the rows' scores under a model that never saw those, if one can be fitted.
 
     Rules that learned from the full model would have seen every row's outcome through it.
     """
@@ -133,16 +154,16 @@ def _folds(model: FittedModel, rows: Training) -> list[tuple[Mask, Table | None]
     if model.summary is None and model.folds is None and sampling.imputes(density):
         for part in find(density, KeepsFolds, model.training):
             fold, tables = part.density.without_each_fold(part.data)
-            return [(model.for_table(fold) == place, model.for_table(table)) for place, table in enumerate(tables)]
+            each = (replace(like, log_likelihood=model.for_table(table)) for table in tables)
+            return [(model.for_table(fold) == place, scores) for place, scores in enumerate(each)]
     fold = assign_folds(rows, _FOLDS) if rows.units.max() >= _FOLDS else rows.units
     folds = [fold == place for place in np.unique(fold)]
-    is_whole = all(rows.rows(~held).counts.all() for held in folds)
-    if not model.has_classes or model.sampled or model.rows.unlabeled is not None or not is_whole:
-        return [(held, None) for held in folds]
-    refits = (shape.conditional(model.refitted(rows.rows(~held))) for held in folds)
-    return [
-        (held, scoring.evaluate(refit, rows.x, len(rows.states))) for held, refit in zip(folds, refits, strict=True)
-    ]
+    if model.rows.unlabeled is None:
+        rests = [rows.rows(~held) for held in folds]
+        with contextlib.suppress(ValueError):  # a state or an action may be too rare to do without a fold
+            refits = (replace(model, density=model.refitted(rest)) for rest in rests if rest.counts.all())
+            return [(held, _scored(refit, rows, like)) for held, refit in zip(folds, refits, strict=True)]
+    return [(held, None) for held in folds]
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,10 +262,8 @@ class _Search:
         return min(kept, key=lambda one: one[0])[1]
 
     def as_rules(self, tree: Node, figures: xr.Dataset | None) -> ShortRules:
-        *ruled, last = self.coding.lines(tree)
-        while ruled and ruled[-1][1] == last[1]:
-            ruled.pop()
-        lines, named = (*ruled, last), {condition.column for conditions, _ in ruled for condition in conditions}
+        lines = without_needless(self.coding.lines(tree))
+        named = {condition.column for conditions, _ in lines for condition in conditions}
         shares = np.bincount(first_met(lines, self.columns, self.x), self.weight, len(lines)) / self.weight.sum()
         columns = replace(self.columns, columns=tuple(one for one in self.columns.columns if one.name in named))
         return ShortRules(lines, self.policy.loss.actions, columns, self.model.schema, shares, figures)

@@ -161,13 +161,17 @@ def _costs(result: xr.Dataset, unit: str) -> list[str]:
     promised, level = result["promised"].item(), f"{100 * result.attrs['interval']:g}% range"
     money = Money(unit, shows_gains=bool((result["risk"] if np.isnan(promised) else promised) < 0))
     logged = (
-        [f"What was really done gave {money.outcome(result['logged_risk'])} a case."] if "logged_risk" in result else []
+        [f"The actions that were really taken gave {money.outcome(result['logged_risk'])} a case."]
+        if "logged_risk" in result
+        else []
     )
     met = f"The policy {'would have given' if logged else 'gave'} {money.outcome(result['risk'])} a case"
     if np.isnan(promised):
         return [*logged, f"{met} ({level} {money.span(*money.ends(result))})."]
     excess, lower, upper = (result[f"excess_risk{end}"].item() for end in ("", "_lower", "_upper"))
-    verdict = "not clearly beyond chance" if lower > 0 else "better than promised" if upper < 0 else "within chance"
+    verdict = (
+        "it could still be luck" if lower > 0 else "better than promised" if upper < 0 else "small enough to be luck"
+    )
     verdict = "worse than promised" if result["cost_alarm"] else verdict
     ends = (lower, upper) if excess >= 0 else (-upper, -lower)
     how = f"{money.amount(abs(excess))} {'worse' if excess >= 0 else 'better'} ({level} {money.span(*ends)})"

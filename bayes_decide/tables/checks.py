@@ -44,7 +44,10 @@ def warn_of_thin_states(rows: Training) -> None:
     if flat.any():
         states = listed(rows.states[state] for state in np.flatnonzero(flat.any(axis=1)))
         names = listed(rows.features[column] for column in rows.numeric[flat.any(axis=0)])
-        notify(f"State {states} shows no spread in column {names}, so its spread there comes from the prior.")
+        notify(
+            f"All the rows of {states} have one value in column {names}, so the model assumes some spread there. Check "
+            "that this is real, and no slip in the data."
+        )
 
 
 def _flat_columns(rows: Training) -> Mask:

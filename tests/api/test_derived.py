@@ -211,3 +211,11 @@ def test_a_file_holds_no_whole_text_of_one_case(tmp_path):
 @pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
 def test_a_batch_of_one_week_raises_no_alarm_for_its_month(clf):
     assert not clf.monitor(orders(500, 1, "2024-03-04", days=3)[0]).alarm.any()
+
+
+def test_rows_that_share_a_title_are_separate_cases():
+    rng = np.random.default_rng(0)
+    titles, code = np.array([f"{a} {b}" for a in WORDS[:10] for b in WORDS[10:25]]), rng.integers(150, size=2000)
+    X = pd.DataFrame({"size": rng.normal(size=2000), "title": titles[code]})
+    fitted = bd.BayesClassifier().fit(X, rng.random(2000) < expit(rng.normal(0, 2, 150)[code] + X["size"]))
+    assert fitted.loo_trials().groups is None

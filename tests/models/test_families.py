@@ -115,7 +115,7 @@ def test_toy_units(family, convert):
 
 
 @each_family
-@pytest.mark.parametrize(("repeats", "message"), [(1, "'b' rests on one row"), (3, "'b' shows no spread")])
+@pytest.mark.parametrize(("repeats", "message"), [(1, "'b' rests on one row"), (3, "'b' have one value")])
 @allow_regularized_mixture
 def test_a_thin_state_is_usable_and_reported(family, repeats, message):
     with pytest.warns(bd.Notice, match=message):

@@ -65,3 +65,23 @@ def test_simulated_rows_keep_the_relations_of_categories(rng):
     drawn = fit("auto", X, y).sample(2000, state=True)
     assert ((drawn["shop"] == 7) == (drawn["kind"] == "mall")).mean() > 0.95
     assert drawn["loyalty"].mean() == pytest.approx(X["loyalty"][y].mean(), abs=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_gap_that_a_category_of_many_levels_determines_is_looked_up(rng, tmp_path):
+    town = rng.integers(90, size=2000)
+    X = pd.DataFrame({"town": [f"town {'abcdefghi'[code // 10]}{'klmnopqrst'[code % 10]}" for code in town]})
+    X["region"] = np.array(list("ABCDEFGHIJKLMNOPQR"))[town // 5]
+    bd.BayesClassifier().fit(X, (town // 5 % 2 == 0) ^ (rng.random(2000) < 0.1), groups=False).save(tmp_path / "a.nc")
+    clf, blank = bd.load(tmp_path / "a.nc"), X.assign(region=None)
+    np.testing.assert_allclose(clf.predict_proba(blank), clf.predict_proba(X))
+    assert clf.value_of_information(blank[:20]).value.sel(feature="region").max() < 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_total_says_something_of_two_parts_that_are_gaps(rng):
+    X = pd.DataFrame(rng.normal(size=(3000, 2)), columns=["a", "b"]).eval("total = a + b")
+    y = X["a"] + 0.5 * X["b"] + rng.normal(0, 0.3, 3000) > 0
+    clf = fit("auto", X[:1500], y[:1500])
+    assert np.mean(clf.predict(X[1500:].assign(a=np.nan, b=np.nan)) == y[1500:]) > 0.82
+    np.testing.assert_allclose(clf.predict_proba(X[:5].assign(b=np.nan)), clf.predict_proba(X[:5]), atol=1e-6)

@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.special import expit
 
 import bayes_decide as bd
-from bayes_decide.report.sentences import fact, reasons_in_words
+from bayes_decide.fitted.reasons import fact
+from bayes_decide.report.sentences import reasons_in_words
 
 LOSS = bd.Loss.by_action({"lend": {0: -1, 1: 4}, "refuse": {0: 0, 1: 0}})
 

@@ -157,12 +157,11 @@ The wrong state is named for {{ risk.error_rate | percent }} of cases ({{ errors
 class Reliability(Section):
     template = """
 <h2>Can the probabilities be trusted?</h2>
-<p>Of the cases given 70%, about 70% should turn out that way, so the points should follow the diagonal.
-{% if worst is not none %}
-<strong>Some do not:</strong> of those given {{ worst.predicted | percent }}, {{ worst.observed | percent }} did.
-{% endif %}
-{% if result.get("risk_lost", 0) > 0 %}
-A simple correction of the probabilities would have saved {{ money.amount(result.risk_lost) }} a case.
+<p>{% if worst is none %}Yes, as far as these cases can tell.{% else %}<strong>Not all of them:</strong> of the cases
+given {{ worst.predicted | percent }}, {{ worst.observed | percent }} turned out that way.{% endif %}
+Of the cases given 70%, about 70% should turn out that way, so the points should follow the diagonal.
+{% if worst is not none and result.get("risk_lost", 0) > 0 %}
+A simple correction of the probabilities (bd.calibrate) would have saved {{ money.amount(result.risk_lost) }} a case.
 {% endif %}
 </p>
 <img src="{{ picture }}" alt="Observed frequency against predicted probability">

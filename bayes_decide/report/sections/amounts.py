@@ -41,7 +41,7 @@ def _numbers(findings: Findings) -> Vector | None:
 
 
 class AmountAnswer(Answer):
-    naive = "Act as if the predicted mean were certain", "point_forecast_risk"
+    naive = "Assume the average forecast", "point_forecast_risk"
 
     @cached_property
     def most_probable(self) -> xr.Dataset | None:
@@ -70,18 +70,16 @@ class AmountAnswer(Answer):
         assert numbers is not None
         weight = findings.trials.row_weight
         low, high = np.quantile(numbers, [0.1, 0.9], weights=weight, method="inverted_cdf")
-        chosen = (
-            f"averages {amount(np.average(numbers, weights=weight))}, and is from {quantity(low)} to {quantity(high)} "
-            "in four cases of five."
-        )
+        mean = amount(np.average(numbers, weights=weight))
+        chosen = f"is usually from {quantity(low)} to {quantity(high)}, and {mean} on average."
         predicted = f"The predicted amount averages {amount(np.average(_belief(findings).mean, weights=weight))}."
         if costs is None or not costs.rates or findings.has_real_decisions or findings.has_capacity:
             how = "The choice" if findings.has_real_decisions else "Use the model's number for each case. It"
             return [f"{how} {chosen}", predicted]
         rates = findings.trials.scores.row_costs(findings.loss).columns
         levels = dict.fromkeys(map(percent, np.quantile(rates["under"] / (rates["under"] + rates["over"]), [0.1, 0.9])))
-        enough = f"Choose the amount that will be enough with a probability of {' to '.join(levels)}."
-        return [f"{enough} It {chosen}", predicted]
+        enough = f"For each case, choose the amount that will be enough {' to '.join(levels)} of the time."
+        return [f"{enough} That {chosen}", predicted]
 
     def notes(self) -> list[str]:
         trials, notes = self.findings.trials, super().notes()
@@ -119,8 +117,8 @@ class AmountSubgroups(Subgroups):
 
 class Quantiles(Section):
     template = """
-<h2>Do the quantiles hold?</h2>
-<p>An amount should fall below its predicted 90% quantile in 90% of cases, and likewise at every level.
+<h2>Can the forecasts be trusted?</h2>
+<p>What is forecast to be enough 90% of the time should be so in 90% of cases, and likewise at every level.
 {{ section.verdict }}{% if is_censored %} A censored amount counts by the model's own belief about it.{% endif %}</p>
 {% if findings.trials.kind == "loo" %}<p class="aside">The default model learns the shape of its errors from these same
 cases, so held-out cases or a backtest are a stricter check.</p>{% endif %}
@@ -139,11 +137,12 @@ cases, so held-out cases or a backtest are a stricter check.</p>{% endif %}
         if beyond.max() <= _MATERIAL_MISS:
             miss = float(abs(result["observed"] - result["level"]).max())
             return (
-                f"The quantiles hold: the largest miss is {100 * miss:.1f} points, which is small or could be chance."
+                "The forecasts are enough about as often as they say. The largest miss, "
+                f"{100 * miss:.1f} percentage points, is small or could be luck."
             )
         return (
-            f"The quantiles do not hold: {percent(worst['observed'])} of the amounts fell below the one for "
-            f"{percent(worst['level'])}. Fit again on recent cases, or with columns that explain the change."
+            f"The forecasts are off: one that should be enough in {percent(worst['level'])} of cases was so in "
+            f"{percent(worst['observed'])}. Fit again on recent cases, or with columns that explain the change."
         )
 
     def context(self) -> dict[str, object]:

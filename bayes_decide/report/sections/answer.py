@@ -52,13 +52,15 @@ class Answer(Section):
 <p>{{ section.context_lines | join(" ") }}</p>
 {% if actions %}<ul>{% for line in actions %}<li>{{ line }}</li>{% endfor %}</ul>{% endif %}
 {% if notes %}<p>{{ notes | join(" ") }}</p>{% endif %}
-<p class="aside">Measured on {{ basis }}. Ranges are 90% intervals.</p>
+<p class="aside">Measured on {{ basis }}. Ranges are 90% intervals.
+{% if findings.against is none and findings.model %}To compare with what is done today, give those decisions with
+--against.{% endif %}</p>
 </div>
 {% for notice in notices %}<p class="warning">{{ notice }}</p>{% endfor %}
 {{ table(section.policies) }}
 {% if hint %}<p class="aside">{{ hint }}</p>{% endif %}
 """
-    naive = "Act on the most probable class", "most_probable_risk"
+    naive = "Assume the likeliest outcome", "most_probable_risk"
     """The rival that ignores the uncertainty: its name in the table, and its key among the figures."""
 
     def context(self) -> dict[str, object]:
@@ -164,8 +166,8 @@ class Answer(Section):
         own = findings.risk["risk_draws"].to_numpy()
         of_promise = np.resize(np.random.default_rng(0).permutation(promise["risk_draws"].to_numpy()), len(own))
         lower, upper = np.quantile(own - of_promise, interval_levels(INTERVAL))
-        how = "did worse than" if lower > 0 else "did better than" if upper < 0 else "came within chance of"
-        return f"These cases {how} what the training cases promised, which was {findings.money.outcome(promise.risk)}."
+        how = "did worse than" if lower > 0 else "did better than" if upper < 0 else "did about as well as"
+        return f"These cases {how} the training cases had promised, which was {findings.money.outcome(promise.risk)}."
 
     def constant_name(self) -> str:
         return self.findings.action_name(self.findings.against_constant.baseline_action.item())

@@ -63,7 +63,7 @@ class Rate:
             return None
         return (
             f"Of the {self.who}, {percent(more)} {self.what} where {column} is {labels[high]}, and {percent(less)} "
-            f"where it is {labels[low]}. That is beyond chance, so check that you can justify it."
+            f"where it is {labels[low]}. That is too large a difference to be luck, so check that you can justify it."
         )
 
 

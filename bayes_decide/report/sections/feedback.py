@@ -18,7 +18,7 @@ from bayes_decide.report.sections import Section, Text, TextTable
 from bayes_decide.report.sections.answer import Alternative, Answer
 
 _LOGGED = tuple(f"logged_{name}{end}" for name in ("risk", "saving") for end in ("", "_lower", "_upper"))
-_FEW = 0.005
+_FEW, _WEAK = 0.005, 2
 _SHOWN_SHARES = (0.1, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -94,17 +94,20 @@ class Assumption(Section):
         log, (undoing, unsettling) = self.findings.trials.log, self._causes.values()
         assert log is not None
         how = (
-            "That holds if the actions were really drawn with the propensities that were given."
+            "That holds if the actions were really drawn at random, with the chances that were given."
             if log.is_randomized
-            else "The rows cannot check that: only actions drawn at random would settle it."
+            else "The rows cannot check that; only a trial with actions drawn at random can."
         )
-        lines = [f"The figures assume that nothing unrecorded drove both the past actions and the outcomes. {how}"]
+        lines = [f"The figures assume that past actions were not chosen on some unrecorded sign of the outcome. {how}"]
         if undoing > 1:
             size = f"over {STRONGEST_CAUSE:g}" if undoing >= STRONGEST_CAUSE else f"{undoing:.3g}"
-            unclear = f" At {unsettling:.3g} times, the saving would no longer be clear." * (1 < unsettling < undoing)
+            unclear = f" ({unsettling:.3g} would leave it unclear)" * (1 < unsettling < undoing)
+            advice = " That is not much, so try the policy on some cases first." * (
+                undoing < _WEAK and not log.is_randomized
+            )
             lines.append(
-                "To undo the saving over the constant action, such a cause would have to make an action's odds "
-                f"{size} times as high or as low, among cases that look alike.{unclear}"
+                f"Such a sign would wipe out the saving if it changed the odds of getting an action by a factor of "
+                f"{size}{unclear}.{advice}"
             )
         return lines
 

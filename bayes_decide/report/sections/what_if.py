@@ -79,10 +79,12 @@ def threshold_curve(decided: DecidedTrials, state: int, action: int) -> Threshol
 class Threshold(Section):
     template = """
 <h2>A higher or lower threshold</h2>
-<p>Suppose that “{{ action }}” were chosen whenever the probability of “{{ findings.focus }}” is above one
-threshold{{ ", with no limit on places" if findings.has_capacity }}. The best one in hindsight is {{ best | percent }},
-with {{ money.outcome(least) }} a case, against {{ money.outcome(findings.risk.risk) }} for the headline.
-{% if least < findings.risk.risk %}It was picked after seeing these cases, so expect less of it on new ones.{% endif %}
+<p>The picture shows what would have happened if “{{ action }}” were chosen whenever the probability of
+“{{ findings.focus }}” is above one threshold{{ ", with no limit on places" if findings.has_capacity }}.
+The best one in hindsight is {{ best | percent }}, with {{ money.outcome(least) }} a case, against
+{{ money.outcome(findings.risk.risk) }} for the headline.
+{% if least < findings.risk.risk %}That alone is no reason to change: it was picked after seeing these cases, and
+owes some of its lead to luck.{% endif %}
 </p>
 <img src="{{ picture }}" alt="The result against the threshold">
 """
@@ -124,8 +126,8 @@ class Costs(Section):
 <p>Naming the right state costs nothing, and naming any other costs 1.</p>
 {% endif %}
 {% if sensitivity and sensitivity.rows %}
-<p>If one cost were really half or double, this share of decisions should change. In brackets is what keeping the
-policy would then waste for each case.</p>
+<p>What if you have a cost wrong? Each cell gives the share of cases that would then be getting the wrong action, and
+in brackets what that would waste, averaged over all cases.</p>
 {{ table(sensitivity) }}
 {% endif %}
 """
@@ -149,7 +151,7 @@ policy would then waste for each case.</p>
             )
             for line in cost_sensitivity(self.findings.weighted_trials, self.findings.loss).to_dict("records")
         ]
-        return TextTable(("Cost", "Half", "Double"), rows)
+        return TextTable(("The cost of", "If really half", "If really double"), rows)
 
 
 class ChangingMix(Section):
