@@ -83,6 +83,17 @@ class Run:
         return bd.roc(self.trials, positive=1)
 
     @cached_property
+    def short(self) -> bd.ShortRules:
+        if np.isnan((short := self.clf.simplify(4)).excess_risk):
+            raise ValueError("There are no labeled rows to judge the rules on.")
+        return short
+
+    @cached_property
+    def fresh_excess(self) -> float:
+        action = self.short.predict(self.fresh.x).astype(int)
+        return self.truth[np.arange(len(action)), action].mean() - self.fresh_risk(self.probability)
+
+    @cached_property
     def fresh_auc(self) -> float:
         return roc_auc_score(self.fresh.state == 1, self.probability[:, 1])
 
@@ -257,4 +268,6 @@ CLAIMS = {
     "paired saving interval": Claim(_paired_saving_interval, "covers"),
     "batch risk interval": Claim(_batch_risk_interval, "covers"),
     "monitor alarms": Claim(_monitor_alarms, "at most"),
+    "short rules' excess": Claim(lambda run: (run.short.excess_risk, run.fresh_excess), "equals", 0.1),
+    "excess interval": Claim(lambda run: _covers(*run.short.excess_risk_interval, run.fresh_excess), "covers"),
 }

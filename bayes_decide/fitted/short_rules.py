@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -73,7 +72,7 @@ class ShortRules:
         """The columns that the rules name."""
         return self._columns.features
 
-    @cached_property
+    @property
     def rules(self) -> pd.DataFrame:
         """A row for each rule, in order: `when`, in words; its `action`; and the `share` of the cases that it takes."""
         last = "otherwise" if len(self._lines) > 1 else "always"

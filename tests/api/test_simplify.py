@@ -14,6 +14,7 @@ from scipy.special import expit
 
 import bayes_decide as bd
 
+pytestmark = allow(".* enter through EM")
 LOSS = bd.Loss.by_action({"lend": {False: -1, True: 3}, "refuse": {False: 0, True: 0}})
 BY_AMOUNT = bd.Loss.by_action({"check": {False: 10, True: 10}, "pass": {False: 0, True: "amount"}})
 

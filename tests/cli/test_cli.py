@@ -107,7 +107,7 @@ def test_fit_warns_of_giveaways_and_groups_by_repeated_identifiers(folder):
     past.assign(id=past.id // 2, drug=np.where(past.type == "Yes", "\x1b[31minsulin", "[bold]none")).to_csv(
         "leaky.csv", index=False
     )
-    result = run("fit leaky.csv --target type --model lda --categorical npreg -o leaky.nc")
+    result = run("fit leaky.csv --target type --model lda --categorical npreg --verbose -o leaky.nc")
     assert "'drug' alone gives the state away" in result.stderr
     assert "column 'id' names the case" in result.stderr
     assert "[bold]none" in result.stdout
@@ -136,12 +136,15 @@ def test_mistakes_get_a_message(folder, line, message):
 def test_the_demos_commands_do_the_same(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = run("demo here").stdout
-    assert all(word in printed for word in ("most probable class", "Always “biopsy”", "AUC", "Minimax", "Error rates"))
-    assert all(word in printed for word in ("Because", "mean radius", "No alarm"))
+    assert all(word in printed for word in ("Is the saving clear? Yes.", "Always “refuse”", "the decision would be"))
+    assert re.search(r"No alarm.*gave a gain of \$\d+ a case, against a gain of \$\d+ promised", printed, re.DOTALL)
     monkeypatch.chdir("here")
     before = pd.read_csv("decisions.csv")
     for line in printed.splitlines()[-4:]:
-        run(line.strip().removeprefix("bayes-decide "))
+        shown = run(line.strip().removeprefix("bayes-decide ")).stdout
+        if " fit " in line:
+            assert shown.startswith("What to do: ")
+            assert sum(1 + len(own) // 81 for own in shown.splitlines()) <= 24
     pd.testing.assert_frame_equal(pd.read_csv("decisions.csv"), before)
     (tmp_path / "here" / "train.csv").write_text("mine")
     assert "would overwrite" in run("demo .", code=1).stderr

@@ -61,7 +61,7 @@ def test_the_four_commands_agree_with_python():
     assert figures("report model.nc --data past.csv --by plan -o report.html")["verdict"] == "better"
     assert figures("monitor model.nc new.csv")["risk"] == pytest.approx(tested["risk"])
     new.assign(left="yes").to_csv("worse.csv", index=False)
-    assert "What was done cost" in run("monitor model.nc worse.csv", 3).stdout
+    assert "really taken gave a cost of" in run("monitor model.nc worse.csv", 3).stdout
 
 
 def test_explored_rows_can_be_fitted_on_as_they_were_written():

@@ -52,7 +52,8 @@ def test_reasons_are_in_words_and_favor_the_decision(stream):
     assert set(made.decision[made.reason_1 == "records is yes"]) == {"refuse"}
     assert set(made.decision[made.reason_1 == "records is no"]) == {"lend"}
     by_debt = made[made.reason_1.str.startswith("debt")]
-    assert (by_debt.reason_1 == "debt is " + by_debt.debt.map("{:g}".format)).all()
+    shown = by_debt.reason_1.str.extract(r"^debt is [a-z ]+ \((\S+); most are ")[0]
+    assert (shown == by_debt.debt.map("{:g}".format)).all()
 
 
 @pytest.mark.parametrize("written", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d%b%Y", "%Y%m%d", "%Y-%m-%dT%H:%M:%S+02:00"])
@@ -75,7 +76,7 @@ def test_dates_that_read_two_ways_need_a_format():
     past = loans(0).assign(issued=lambda frame: frame.issued.dt.to_period("M").dt.start_time + pd.Timedelta("4D"))
     past.to_csv("past.csv", index=False, date_format="%d/%m/%Y")
     assert "--date-format %d/%m/%Y or --date-format %m/%d/%Y" in run(f"{FIT} --time issued", 1).stderr
-    assert "Apr 2024" in run(f"{FIT} --time issued --every month --date-format %d/%m/%Y").stdout
+    assert "Apr 2024" in run(f"{FIT} --time issued --every month --date-format %d/%m/%Y --verbose").stdout
     assert "fit --time COLUMN" in run(FIT).stdout
 
 
@@ -101,7 +102,7 @@ def test_report_and_audit_count_what_decide_does(rule, folder):
         by_sex = {sex: line["risk"] for sex, line in result["by"]["sex"].items()}
         assert by_sex == pytest.approx(cost.groupby(made.sex).mean().to_dict(), abs=2 * luck)
     assert "new.csv (issued: 2024-01-01 to 2024-04-30)" in (folder / "r.html").read_text("utf-8")
-    assert run("audit made.csv --target status --loss loss.csv").stdout.startswith("These decisions")
+    assert run("audit made.csv --target status --loss loss.csv").stdout.startswith("What was done:")
 
 
 def test_a_model_file_keeps_columns_for_subgroups_if_asked_but_no_identifiers(folder):
@@ -204,7 +205,7 @@ def test_times_are_never_guessed(options, code, said):
 
 def test_a_year_and_a_month_in_six_digits_is_a_date():
     loans(0).to_csv("past.csv", index=False, date_format="%Y%m")
-    assert "Apr 2024" in run(f"{FIT} --time issued --every month").stdout
+    assert "Apr 2024" in run(f"{FIT} --time issued --every month --verbose").stdout
 
 
 def test_a_capacity_is_known_to_reasons_audit_and_monitor():
@@ -256,9 +257,9 @@ def test_weighted_test_rows_mean_the_same_in_python_and_have_a_total_only_as_cou
     run(f"{FIT} --weights n")
     text = " ".join(run("report model.nc --test new.csv -o r.html").stdout.split())
     bd.write_report(bd.load("model.nc"), "python.html", test=(rows, rows.status), weights="n")
-    span = re.search(r"The range is \S+ to \S+\.", text)[0]
+    span = re.search(r"Its 90% range is \S+ to \S+ a case\.", text)[0]
     assert span in (folder / "python.html").read_text("utf-8")
-    assert (f"Over the {rows.n.sum():,.0f} cases" in text) == ("Over the" in text) == (scale == 1)
+    assert (f"over these {rows.n.sum():,.0f} cases" in text) == ("over these" in text) == (scale == 1)
 
 
 def test_a_threshold_that_the_decisions_do_not_reach_is_not_their_description(folder, rng):
@@ -325,7 +326,7 @@ def test_a_report_gives_the_saving_against_todays_decisions_and_an_older_model(f
         saved = cost_of(theirs, new) - cost_of(ours.decision, new)
         assert (result["baseline"], result["saving"]) == pytest.approx((cost_of(theirs, new).mean(), saved.mean()))
         assert result["saving_upper"] - result["saving_lower"] == pytest.approx(3.29 * saved.sem(), rel=0.25)
-        assert f"Against {result['against']}, that saves" in (folder / "r.html").read_text("utf-8")
+        assert f"compared with {result['against']}." in (folder / "r.html").read_text("utf-8")
     assert "--data" in run("report model.nc --against old.nc -o r.html", 1).stderr
     left_out = figures("report model.nc --data past.csv --against old.nc -o r.html")
     assert left_out["baseline"] == pytest.approx(figures("report old.nc --data past.csv -o r.html")["risk"])

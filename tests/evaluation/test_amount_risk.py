@@ -190,9 +190,9 @@ def test_the_report_prices_service_levels_and_checks_the_quantiles(reg, tmp_path
     enough = reg.decide(NEW, bd.LinearLoss(19, 1)).decision.values
     assert f"This policy costs ${by_hand('rates', reg.predict(NEW)).mean():.2f} a case." in words
     assert f" 95% {np.mean(enough >= TRUTH):.1%} {enough.mean():.3g} ${by_hand('rates', enough).mean():.2f} " in words
-    assert "The quantiles hold" in words
+    assert "enough about as often as they say" in words
     assert "higher means more" in words
-    assert "The quantiles do not hold" in page(reg.trials(NEW, 1.3 * TRUTH), tmp_path, loss=PACKS, by="shop")
+    assert "The forecasts are off" in page(reg.trials(NEW, 1.3 * TRUTH), tmp_path, loss=PACKS, by="shop")
     assert "“large”: " in page(reg, tmp_path, loss=VANS, by="shop", time=np.arange(900) // 300)
 
 

@@ -160,7 +160,7 @@ def test_actions_and_costs_are_those_of_decide_and_of_leave_one_out(clf, new):
     # The interval has the error of both.
     widths = [(ends.risk_upper - ends.risk_lower).item() for ends in (result, promise)]
     assert result.excess_risk_upper - result.excess_risk_lower == pytest.approx(np.hypot(*widths), rel=0.08)
-    assert "within chance" in monitor_findings(clf.monitor(new.x, new.state, interval=0.999))[-1]
+    assert "small enough to be luck" in monitor_findings(clf.monitor(new.x, new.state, interval=0.999))[-1]
     assert "worse than promised" in monitor_findings(clf.monitor(new.x, new.state[::-1]))[-1]
     np.testing.assert_array_equal(clf.predict_proba(new.x), earlier)
 

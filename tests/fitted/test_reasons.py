@@ -1,5 +1,7 @@
 """Reasons in words, and the values at which decisions turn."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,8 @@ def test_a_turning_point_is_at_the_exact_threshold(cases):
     cutoff = clf.thresholds()["threshold"].values.ravel()
     why = clf.explain(pd.DataFrame({"amount": [450, 2300]}), top=1)
     assert why["turning_point"].values.ravel() == pytest.approx(cutoff[np.abs(cutoff - 1200).argmin()], abs=8)
-    assert why["words"].values[1, 0].startswith("amount is high (2,300; most are 500 to 1,500). At 1,")
+    ends = re.match(r"amount is high \(2,300; most are (\d+) to 1,(\d+)\). At 1,", why["words"].values[1, 0])
+    assert [int(ends[1]), 1000 + int(ends[2])] == pytest.approx(X["amount"].quantile([0.1, 0.9]).tolist(), abs=30)
 
 
 def test_under_a_limit_a_row_has_no_turning_point_of_its_own(cases):

@@ -28,7 +28,8 @@ def test_the_page_has_the_figures_of_the_normal_distribution(tmp_path):
     words = page(bd.decide_draws({"keep": 0, "<script>$ship$": -quantiles(10, 20)}), tmp_path, unit="$")
     wrong = stats.norm.cdf(-0.5)
     worth = 20 * stats.norm.pdf(0.5) - 10 * wrong
-    assert "Choose “<script>$ship$”. Its expected gain is $10.00." in words
+    assert "Choose “<script>$ship$”. It is expected to do better than the next best, “keep”, by $10.00." in words
+    assert "Its expected gain is $10.00." in words
     assert f"being the best action is {1 - wrong:.0%}." in words
     assert float(re.search(r"falls short by \$([\d.]+) ", words)[1]) == pytest.approx(worth / wrong, abs=0.02)
     assert f"would be worth ${worth:.2f}," in words

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import fit
+from scipy import stats
 
 import bayes_decide as bd
-from bayes_decide.report.numbers import Money
+from bayes_decide.report.numbers import Money, percent
 
 LENDING = bd.Loss.by_action(
     {"lend": {"bad": "0.6 * amount", "good": "-rate * amount"}, "refuse": {"bad": 0, "good": 0}}
@@ -43,15 +44,17 @@ def test_a_policy_that_makes_money_is_said_to_gain(words):
     gain = lent * new.amount * np.where(truth == "good", new.rate, -0.6)
     page = words(clf, test=(new, truth), unit="$", by="region", origin="the 2024 book")
     assert f"This policy gains ${gain.mean():.2f} a case." in page
-    assert f"Over the 600 cases, the gain is ${float(f'{gain.sum():.3g}'):,.0f}." in page
+    assert f"${float(f'{gain.sum():.3g}'):,.0f} over these 600 cases, compared with always choosing “refuse”" in page
     assert "600 held-out cases from the 2024 book" in page
     threshold = (0.6 * new.amount).median(), (new.rate * new.amount).median()
-    assert f"below {threshold[1] / sum(threshold):.0%}. That is {lent.mean():.0%} of cases ({lent.sum()})." in page
+    assert f"below {threshold[1] / sum(threshold):.0%} ({lent.mean():.0%} of cases)" in page
     low, high = (new.rate / (new.rate + 0.6)).quantile([0.1, 0.9])
     assert f"between {low:.0%} and {high:.0%} in four cases of five" in page
     north = new.region == "n"
     assert f" n {north.sum()} " in page
-    assert f"({(lent & north & (truth == 'bad')).sum()} of {(north & (truth == 'bad')).sum()})" in page
+    among = lent[north & (truth == "bad")]
+    limits = stats.beta.interval(0.9, among.sum() + 0.5, (~among).sum() + 0.5)
+    assert f"{percent(among.mean())} of {len(among)} ({' to '.join(map(percent, limits))})" in page
     assert "they follow from “amount”, “rate”" in page
     assert re.search(r"What drives the decisions.*? debt \d+(\.\d)?% higher points to “bad”", page)
     assert "minimax" not in page  # it would only say to refuse everyone
@@ -74,7 +77,7 @@ def test_the_stated_threshold_and_cost_are_those_of_decide(words, options):
     mix = pd.Series(options.get("class_prior", truth.value_counts(normalize=True)))
     page = words(clf, test=(new, truth), **options)
     assert f"This policy costs {cost @ mix:.3g} a case." in page
-    stated = float(re.search(r"“refuse” when the probability of “bad” is above ([\d.]+)%", page)[1]) / 100
+    stated = float(re.search(r"“refuse” when it is above ([\d.]+)%", page)[1]) / 100
     assert p[~refused].max() - 0.005 <= stated <= p[refused].min() + 0.005
     assert page.index(" good ", page.index("Error rates")) < page.index(" bad ", page.index("Error rates"))
 
@@ -144,13 +147,13 @@ def test_a_tight_capacity_with_row_costs_claims_no_threshold_that_is_not_there(w
 
 def test_a_capacity_is_a_share_of_the_expected_mix_and_counts_are_of_the_cases(words):
     page = words(fit("lda", *loans(400, 0), loss=FLAT), capacity={"refuse": 30}, class_prior="uniform")
-    assert "7.5% of the expected mix (16 here)" in page
+    assert re.search(r"\(92.5% of the expected mix\) and “refuse” when it is above \S+ \(7.5%\)", page)
 
 
 def test_probabilities_that_are_far_off_are_called_so(words, rng):
     p = rng.random(2000)
-    assert "Some do not" in words(bd.Trials.from_proba(p, rng.random(2000) < p / 3))
-    assert "Some do not" not in words(bd.Trials.from_proba(p, rng.random(2000) < p))
+    assert "Not all of them" in words(bd.Trials.from_proba(p, rng.random(2000) < p / 3))
+    assert "Not all of them" not in words(bd.Trials.from_proba(p, rng.random(2000) < p))
 
 
 def test_columns_follow_rows_that_a_fit_repeated_and_test_rows_take_weights(words, rng):
@@ -162,3 +165,15 @@ def test_columns_follow_rows_that_a_fit_repeated_and_test_rows_take_weights(word
     with pytest.warns(bd.Notice, match="taken as a survey's"):
         page = words(clf, test=(new, truth), weights=weights)
     assert f"costs {np.average(cost, weights=weights):.3g} a case" in page
+
+
+def test_a_subgroup_that_is_refused_more_often_is_pointed_out_and_chance_is_not(words, rng):
+    truth, band = rng.random(3000) < 0.3, rng.choice(["young", "old"], 3000)
+    p = np.clip(0.3 + 0.2 * truth + 0.15 * (band == "young") + rng.normal(0, 0.15, 3000), 0.01, 0.99)
+    data = pd.DataFrame({"band": band, "coin": rng.choice(list("abcd"), 3000)})
+    trials = bd.Trials.from_proba(p, truth, data=data)
+    young, old = (np.mean(p[~truth & (band == name)] > 0.5) for name in ("young", "old"))
+    assert f"{percent(young)} got “True” where band is young, and {percent(old)} where it is old" in words(
+        trials, by="band"
+    )
+    assert "too large a difference" not in words(trials, by="coin")

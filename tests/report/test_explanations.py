@@ -30,7 +30,7 @@ def labels(ax):
         ("Records", "yes", "Records is yes"),
         ("Income", None, "Income is not measured"),
         ("Income", 129.0, "Income is 129"),
-        ("Debt", 1234567.0, "Debt is 1234567"),
+        ("Debt", 1234567.0, "Debt is 1,234,567"),
         ("ratio", 0.2210000038146972, "ratio is 0.221"),
         (2, np.True_, "Column 2 is True"),
     ],

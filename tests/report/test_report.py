@@ -46,9 +46,12 @@ def test_the_report_opens_with_the_answer(page, tmp_path):
     clf = fit("lda", x, y, loss=LOSS)
     bd.write_report(clf, path := tmp_path / "report.html", test=(x_test, y_test))
     answer, result = opened(page, path), bd.risk(clf.trials(x_test, y_test), LOSS)
-    assert "“Yes” when the probability of “Yes” is above 17%" in answer
-    assert f"costs {result.risk:.3g} a case." in answer
-    assert f"The range is {result.risk_lower:.3g} to {result.risk_upper:.3g}." in answer
+    assert "“No” when the probability of “Yes” is below 17%" in answer
+    assert f"What that saves: {result.saving:.3g} a case" in answer
+    assert (
+        f"Is the saving clear? Yes. Its 90% range is {result.saving_lower:.3g} to {result.saving_upper:.3g}" in answer
+    )
+    assert f"costs {result.risk:.3g} a case." in page.inner_text("#details")
     assert page.locator("#answer").bounding_box()["height"] < 600  # the first screen of a phone
     for_the_manager = page.inner_text("body").partition("For the specialist")[0]
     assert not re.search("pseudo|bootstrap|Gaussian|posterior", for_the_manager)
@@ -71,7 +74,7 @@ def test_26_states_and_hostile_labels(page, tmp_path):
 
 def test_a_useless_classifier_is_called_so(page, tmp_path, rng):
     bd.write_report(bd.Trials.from_proba(rng.random(300), np.arange(300) % 5 == 0), path := tmp_path / "r.html")
-    assert "does not beat the constant action" in opened(page, path)
+    assert "Keep to always choosing “False”: deciding by the model does no better" in opened(page, path)
 
 
 def test_plots_draw_their_numbers_on_the_given_axes():

@@ -25,6 +25,7 @@ APPROXIMATIONS = FILES / "approximations"
 AMOUNTS = FILES / "amounts"
 FEEDBACK = FILES / "feedback"
 DERIVED = FILES / "derived"
+THIRD = FILES / "0.3.0"
 COMPILED = ("pymc", "student_t", "nuts_mixture")
 MISFITTED = ("epanechnikov", "pymc", "pymc_joint", "unlabeled")
 """Three have a fixed spread that is several times that of their rows, and the last has a far outlier."""
@@ -156,6 +157,12 @@ def test_a_monotone_file_with_derived_features_gives_what_was_recorded():
     assert clf.model.monotone == {"size": 1}
 
 
+@pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
+def test_a_stack_of_0_3_with_a_total_nested_categories_and_titles_gives_what_was_recorded():
+    expected, clf = json.loads((THIRD / "outputs.json").read_text()), bd.load(THIRD / "stack.nc")
+    np.testing.assert_allclose(clf.predict_proba(pd.DataFrame(expected["rows"])), expected["probability"], rtol=1e-6)
+
+
 def test_a_saved_stack_integrates_gaps_out_better_than_it_did():
     clf, recorded = bd.load(released_0_2.FOLDER / "stack_of_kernels.nc"), SECOND["stack_of_kernels"]["probability"]
     training = clf.training_trials().scores.data  # its two columns are independent
@@ -189,8 +196,9 @@ def test_every_tag_has_a_file():
             folder / "fields.json"
             for folder in (released_0_2.FOLDER, WITHOUT_ROWS, POLICIES, APPROXIMATIONS, AMOUNTS, FEEDBACK, DERIVED)
         ),
+        THIRD / "fields.json",
     ],
-    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts", "feedback", "derived"],
+    ids=["0.1", "0.2", "without rows", "policies", "approximations", "amounts", "feedback", "derived", "0.3"],
 )
 def test_the_table_keeps_every_released_field_and_requires_no_other(listing):
     for tag, fields in json.loads(listing.read_text()).items():

@@ -46,3 +46,12 @@ def test_a_regression_takes_a_duration(rng):
     np.testing.assert_allclose(
         bd.BayesRegressor().fit(x, 2 * hours + rng.normal(0, 0.1, 50)).predict(x), 2 * hours, 0.1
     )
+
+
+def test_many_unseen_categories_are_counted_and_get_no_spelling():
+    X = pd.DataFrame({"job": ["clerk", "cook"] * 20})
+    clf = bd.BayesClassifier("naive_bayes").fit(X, [0, 1, 1, 1, 0] * 8, groups=False)
+    with pytest.warns(bd.Notice) as caught:
+        clf.predict(pd.DataFrame({"job": [f"clerk {number}" for number in range(1354)]}))
+    assert any("holds 1,354 values" in str(one.message) for one in caught)
+    assert not any("Did you mean" in str(one.message) for one in caught)
