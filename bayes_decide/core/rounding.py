@@ -1,6 +1,7 @@
 """Numbers that a person can read at a glance."""
 
 import math
+from collections.abc import Iterable
 
 
 def roundest(low: float, high: float) -> float:
@@ -17,8 +18,11 @@ def roundest(low: float, high: float) -> float:
     return low
 
 
-def plain_number(value: float, digits: int = 15) -> str:
-    """With commas between thousands, unless it could be a year."""
+def are_years(values: Iterable[float]) -> bool:
+    return all(1900 <= value <= 2100 for value in values)
+
+
+def plain_number(value: float, digits: int = 15, *, is_year: bool = False) -> str:
+    """With commas between thousands, unless it is a year."""
     value = float(value) if abs(value) >= 10**digits else float(f"{value:.{digits}g}")
-    is_year = 1900 <= value <= 2100 and value % 1 == 0 and value % 50 != 0
     return f"{value:{'' if is_year else ','}.{max(digits, 15) if abs(value) < 1e15 else digits}g}"

@@ -16,6 +16,8 @@ from scipy import sparse
 
 from bayes_decide.core.types import Codes, Floats, Mask, Table, Vector
 
+_PRICE_STEPS, _GAIN_UNDER_PRICES = 8, 0.05
+_FULL = 1 + 1e-9
 _ROUNDS, _SPARE_LEAVES = 4, 8
 _PAIRED_CUTS, _MOST_PAIRED, _MOST_PAIRED_ROWS = 12, 400, 4000
 
@@ -46,7 +48,7 @@ def leaf_count(node: Node) -> int:
 
 
 def _grafted(node: Node, path: Path, branch: Node) -> Node:
-    if not isinstance(node, Split):
+    if not path or not isinstance(node, Split):
         return branch
     if path[0]:
         return replace(node, yes=_grafted(node.yes, path[1:], branch))
@@ -87,6 +89,35 @@ class TreeSearch:
                     break
                 before = found[-1][0]
         return min(found, key=lambda one: one[0])[1]
+
+    def within(self, tree: Node, uses: Floats) -> Iterator[tuple[float, Node]]:
+        """The tree, and the best move of each cut on a number, with their costs; but only those that keep the limits.
+
+        `uses` are by (limit, obs, action), as shares of the limit.
+        """
+        table, rows = np.concatenate([self.costs[None], uses]), np.arange(len(self.codes))
+        now = table[:, rows, (taken := actions_of(tree, self.codes))]
+        if ((totals := now.sum(axis=1))[1:] <= _FULL).all():
+            yield totals[0], tree
+        for path, node, own in self._splits(tree, rows, ()):
+            if self.is_category[node.column] or node.holds[1] == node.holds[-1]:
+                continue
+            own = own[self.codes[own, node.column] > 0]
+            code, sides = self.codes[own, node.column], (node.yes, node.no)[:: 1 if node.holds[1] else -1]
+            low, high = (table[:, own, actions_of(side, self.codes[own])] for side in sides)
+            moved = np.array([np.bincount(code, change, self.size).cumsum() for change in low - high])
+            moved += (totals + (high - table[:, own, taken[own]]).sum(axis=1))[:, None]
+            below = np.bincount(code, minlength=self.size).cumsum()
+            is_usable = (moved[1:] <= _FULL).all(axis=0) & (np.minimum(below, len(own) - below) >= self.least_rows)
+            if is_usable[end := np.where(is_usable, moved[0], np.inf).argmin()]:
+                holds = np.append(node.holds[0], (np.arange(1, self.size) <= end) == node.holds[1])
+                yield moved[0, end], _grafted(tree, path, replace(node, holds=holds))
+
+    def _splits(self, node: Node, rows: Codes, path: Path) -> Iterator[tuple[Path, Split, Codes]]:
+        if isinstance(node, Split):
+            yield path, node, rows
+            for side, child, own in zip((True, False), (node.yes, node.no), self._sides(node, rows), strict=True):
+                yield from self._splits(child, own, (*path, side))
 
     def _paid(self, node: Node, rows: Codes) -> Vector:
         return np.asarray(self.costs[rows, actions_of(node, self.codes[rows])])
@@ -208,6 +239,29 @@ class TreeSearch:
         yes, no = self._sides(cuts[root], rows)
         below = self._stump(cuts[within[root].argmin()], yes), self._stump(cuts[beyond[root].argmin()], no)
         yield self._polished(Split(cuts[root].column, cuts[root].holds, *below), np.arange(len(self.codes)))
+
+
+def best_within_limits(search: TreeSearch, leaves: int, uses: Floats) -> Node:
+    """The best tree that keeps the limits, among those found with a price on each. `uses` are as for `within`."""
+
+    def priced(prices: Vector, least_gain: float) -> tuple[Node, Mask]:
+        tree = replace(search, costs=search.costs + np.tensordot(prices, uses, 1), least_gain=least_gain).best(leaves)
+        return tree, uses[:, np.arange(len(search.codes)), actions_of(tree, search.codes)].sum(axis=1) > _FULL
+
+    tree, is_over = priced(low := np.zeros(len(uses)), search.least_gain)
+    if not is_over.any():
+        return tree
+    found: list[Node] = [tree, *range(search.costs.shape[1])]
+    high, prices = np.where(is_over, np.inf, 0), is_over * search.costs.max(axis=1).sum() / 20
+    for _ in range(_PRICE_STEPS):
+        # The price takes most of what a rule saves, and what is left must still be enough to keep it.
+        tree, is_over = priced(prices, _GAIN_UNDER_PRICES * search.least_gain)
+        found.append(tree)
+        low, high = np.where(is_over, prices, low), np.where(is_over, np.where(high > prices, high, np.inf), prices)
+        prices = np.where(np.isinf(high), np.maximum(4 * low, prices.max() * (low == 0)), (low + high) / 2)
+    if not (kept := [one for tree in found for one in search.within(tree, uses)]):
+        raise ValueError("No short rules were found that keep the limits. Allow more leaves, or lift a limit.")
+    return min(kept, key=lambda one: one[0] + _GAIN_UNDER_PRICES * search.least_gain * leaf_count(one[1]))[1]
 
 
 def _spread(sums: Floats) -> Floats:

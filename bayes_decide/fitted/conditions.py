@@ -9,12 +9,14 @@ from typing import Self
 import numpy as np
 
 from bayes_decide.core.labels import plain
-from bayes_decide.core.rounding import plain_number, roundest
+from bayes_decide.core.rounding import are_years, plain_number, roundest
 from bayes_decide.core.types import Codes, Label, Labels, Mask, Table, Vector
 from bayes_decide.decision.short_tree import Node, Split
 from bayes_decide.tables.masking import FEWEST_ROWS
 
-_MOST_BINS, _ROWS_A_BIN, _MOST_LEVELS = 200, 8, 30
+_MOST_BINS, _ROWS_A_BIN = 200, 8
+_FEW_LEVELS, _ROWS_A_LEVEL = 30, 20
+"""Beyond the commonest categories, one needs this many rows to be named."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Condition:
     above: float = -np.inf
     up_to: float = np.inf
     among: Labels | None = None
+    is_year: bool = False
 
     def __and__(self, other: Self) -> Self:
         among = self.among and tuple(label for label in self.among if label in (other.among or ()))
@@ -39,9 +42,10 @@ class Condition:
     def __str__(self) -> str:
         name = f"Column {self.column}" if isinstance(self.column, numbers.Integral) else self.column
         if self.among is not None:
-            return f"{name} is {' or '.join(f'“{plain(label)}”' for label in self.among)}"
+            labels = [f"“{plain(label)}”" for label in self.among]
+            return f"{name} is {' or '.join(labels) if len(labels) < 4 else 'one of ' + ', '.join(labels)}"
         ends = [("over", self.above), ("at most", self.up_to)]
-        limits = [f"{side} {plain_number(end)}" for side, end in ends if np.isfinite(end)]
+        limits = [f"{side} {plain_number(end, is_year=self.is_year)}" for side, end in ends if np.isfinite(end)]
         return f"{name} is {' and '.join(limits) or 'known'}"
 
     def to_sql(self) -> str:
@@ -123,20 +127,31 @@ class Coding:
         if levels is not None:
             return Condition(name, among=tuple(levels[int(code)] for code in marks[holds[1 : 1 + len(marks)]]))
         ends, bins = np.concatenate([[-np.inf], marks, [np.inf]]), np.flatnonzero(holds[1 : 2 + len(marks)])
-        return Condition(name, ends[bins[0]], ends[bins[-1] + 1])
+        return Condition(name, ends[bins[0]], ends[bins[-1] + 1], is_year=are_years(marks))
 
 
 def _edges(values: Vector) -> Vector:
     """The roundest number near each of some even quantiles; with few values, between each and the next."""
     distinct, counts = np.unique(values, return_counts=True)
     bins = int(np.clip(len(values) // _ROWS_A_BIN, 20, _MOST_BINS))
+    ends = distinct
     if len(distinct) > bins:
         filled = np.minimum(counts, -(-len(values) // bins)).cumsum()
-        distinct = distinct[np.unique(filled.searchsorted(np.linspace(0, filled[-1], bins)))]
-    return np.array([roundest(low, high) for low, high in itertools.pairwise(distinct)])
+        ends = distinct[np.unique(filled.searchsorted(np.linspace(0, filled[-1], bins)))]
+    edges = np.array([roundest(low, high) for low, high in itertools.pairwise(ends)])
+    if (distinct % 1).any() and np.abs(distinct).max() < 1e38 and (distinct == distinct.astype(np.float32)).all():
+        # In single precision 0.4 is not quite 0.4, and databases differ on which is more. So no edge is on a value.
+        place = distinct.searchsorted(edges - 1e-6 * np.abs(edges)).clip(max=len(distinct) - 2)
+        for at in np.flatnonzero(
+            np.isclose(distinct[place], edges, 1e-6, 0) | np.isclose(distinct[place + 1], edges, 1e-6, 0)
+        ):
+            low, high = distinct[place[at] : place[at] + 2]
+            edges[at] = roundest(low + (high - low) / 4, high - (high - low) / 4)
+    return np.unique(edges)
 
 
 def _common(codes: Vector) -> Vector:
     distinct, counts = np.unique(codes, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    return np.sort(distinct[commonest[counts[commonest] >= FEWEST_ROWS]])
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_BINS]
+    fewest = np.where(np.arange(len(commonest)) < _FEW_LEVELS, FEWEST_ROWS, _ROWS_A_LEVEL)
+    return np.sort(distinct[commonest[counts[commonest] >= fewest]])

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import xarray as xr
 from bayes_decide.core.labels import label_array, plain
 from bayes_decide.core.loss import is_free, loss_of_rows
 from bayes_decide.core.notices import quietly
-from bayes_decide.core.rounding import plain_number, roundest
+from bayes_decide.core.rounding import are_years, plain_number, roundest
 from bayes_decide.core.scores import Scores
 from bayes_decide.core.types import Codes, Label, Table, Vector
 from bayes_decide.decision.decide import action_chances
@@ -42,10 +43,12 @@ def fact(feature: object, value: object, usual: Vector | None = None) -> str:
         return f"{name} is {value}"
     if usual is None:
         return f"{name} is {plain_number(value, 6)}"
-    low, high = (plain_number(end, 6) for end in usual[[0, -1]])
+    own, low, high = (plain_number(number, 6, is_year=are_years(usual)) for number in (value, usual[0], usual[-1]))
+    if low == own == high:
+        return f"{name} is {own}, as in most cases"
     side = np.sign(value - usual).sum() / 2
     size = _SIZES[2 + int(np.copysign(np.ceil(abs(side)), side))]
-    return f"{name} is {size} ({plain_number(value, 6)}; most are {low if low == high else f'{low} to {high}'})"
+    return f"{name} is {size} ({own}; most are {low if low == high else f'{low} to {high}'})"
 
 
 def with_words(
@@ -59,10 +62,9 @@ def with_words(
     for (row, rank), name in np.ndenumerate(reasons):
         if name is not None:
             words[row, rank] = fact(name, cells[row, place[name]], usual[name])
-        if others[row, rank] >= 0:
-            words[row, rank] += (
-                f". At {plain_number(points.item(row, rank))} the decision would be “{instead[row, rank]}”"
-            )
+        if name is not None and others[row, rank] >= 0:
+            point = plain_number(points.item(row, rank), is_year=are_years(cast(Vector, usual[name])))
+            words[row, rank] += f". At {point} the decision would be “{instead[row, rank]}”"
     figures = {"turning_point": points, "turns_to": instead, "words": words}
     return explanation.assign({name: xr.Variable(("obs", "rank"), own, fastpath=True) for name, own in figures.items()})
 

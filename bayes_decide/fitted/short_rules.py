@@ -124,7 +124,7 @@ class ShortRules:
     def _sentences(self) -> Iterator[str]:
         for number, when, action, share in self.rules.itertuples():
             opening = when.capitalize() if number == len(self.rules) else f"If {when}"
-            yield f"{number}. {opening}: {action} ({share:.0%} of cases)."
+            yield f"{number}. {opening}: {action} ({plain_number(100 * share, 2 if share < 0.99 else 4)}% of cases)."
         if len(self._lines) > 1:
             yield "Follow the first rule that fits. An empty cell fits no condition."
         if self._figures is None:

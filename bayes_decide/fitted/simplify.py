@@ -19,7 +19,7 @@ from bayes_decide.decision.capacity import batches_of, stated_batch
 from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.policy import Policy, is_plain, limits_of, named_columns
 from bayes_decide.decision.rule import action_places, certain
-from bayes_decide.decision.short_tree import Node, TreeSearch, actions_of
+from bayes_decide.decision.short_tree import Node, TreeSearch, actions_of, best_within_limits
 from bayes_decide.evaluation.decided import DecidedTrials, weighing
 from bayes_decide.evaluation.mix import state_factors
 from bayes_decide.fitted.conditions import Coding, without_needless
@@ -37,9 +37,8 @@ LEAVES, _MOST_LEAVES = 8, 64
 _FOLDS, _MOST_ROWS = 5, 15_000
 _REALIZED = 0.25
 """The search goes by what the model expects, which is smooth, and in this share by what happened."""
-_LEAST_SHARE, _FEWEST_ROWS = 0.005, 5
+_FEWEST_ROWS = 5
 _LEAST_GAIN, _NOISE = 0.003, 0.3
-_PRICE_STEPS = 8
 
 
 @shows_progress("Finding short rules")
@@ -59,7 +58,6 @@ def simplify(model: FittedModel, policy: Policy, leaves: int = LEAVES, *, is_jud
         notify("Short rules go by the loss alone, and do not follow the policy's rule or its action for novel cases.")
     policy = replace(policy, class_prior=stated_mix(model, policy))
     if not has_cases(model):
-        notify(NOT_JUDGED)
         return _on_made_up_rows(model, policy, leaves)
     if not has_costs_for(model, policy):
         raise ValueError(
@@ -80,6 +78,7 @@ def _on_made_up_rows(model: FittedModel, policy: Policy, leaves: int) -> ShortRu
     is_priced = set(named_columns(policy, set(model.features).__contains__)) <= set(model.features)
     if not len(rows.x) or not is_priced or has_row_arrays(policy.loss):
         raise ValueError("Short rules need cases with their costs, and this model holds none. Give data= (--data).")
+    notify(NOT_JUDGED)
     weight, table = rows.row_weight, model.schema.decode(rows.x)
     if (mix := weighing(policy.class_prior, None)) is not None:
         weight = weight * (mix.overall / rows.counts)[rows.state]
@@ -225,41 +224,10 @@ class _Search:
         rows, weight, regret = rows[taken], (self.weight[rows] / chance)[taken], (regret / chance[:, None])[taken]
         worst = regret.sum(axis=0).min()
         least_gain = max(_LEAST_GAIN * worst, _NOISE * noise * weight.mean() * len(rows) ** (1 / 3), 1e-12 * worst)
-        least_rows = max(int(_LEAST_SHARE * len(rows)), _FEWEST_ROWS)
         search = TreeSearch(
-            self.codes[rows], self.coding.size, self.coding.is_category, regret, weight, least_rows, least_gain
+            self.codes[rows], self.coding.size, self.coding.is_category, regret, weight, _FEWEST_ROWS, least_gain
         )
-        return self._within_limits(search, self._uses[:, rows] * weight[:, None] / weight.sum())
-
-    def _within_limits(self, search: TreeSearch, uses: Floats) -> Node:
-        """The best tree that keeps the limits, among those found with a price on each limit that is broken."""
-
-        def priced(prices: Vector) -> tuple[Node, Vector, float]:
-            tree = replace(search, costs=search.costs + np.tensordot(prices, uses, 1)).best(self.leaves)
-            at = np.arange(len(search.codes)), actions_of(tree, search.codes)
-            return tree, uses[:, *at].sum(axis=1), search.costs[at].sum()
-
-        tree, used, _ = priced(np.zeros(len(uses)))
-        if (used <= 1 + 1e-9).all():
-            return tree
-        constants = zip(
-            search.costs.sum(axis=0),
-            range(search.costs.shape[1]),
-            (uses.sum(axis=1) <= 1 + 1e-9).all(axis=0),
-            strict=True,
-        )
-        kept: list[tuple[float, Node]] = [(cost, action) for cost, action, is_within in constants if is_within]
-        low, high = np.zeros(len(uses)), np.where(used > 1, np.inf, 0)
-        prices = np.where(used > 1, search.costs.max(axis=1).sum() / 20, 0)
-        for _ in range(_PRICE_STEPS):
-            tree, used, cost = priced(prices)
-            is_over = used > 1 + 1e-9
-            kept += [] if is_over.any() else [(cost, tree)]
-            low, high = np.where(is_over, prices, low), np.where(is_over, np.where(high > prices, high, np.inf), prices)
-            prices = np.where(np.isinf(high), np.maximum(4 * low, prices.max() * (low == 0)), (low + high) / 2)
-        if not kept:
-            raise ValueError("No short rules were found that keep the limits. Allow more leaves, or lift a limit.")
-        return min(kept, key=lambda one: one[0])[1]
+        return best_within_limits(search, self.leaves, self._uses[:, rows] * weight[:, None] / weight.sum())
 
     def as_rules(self, tree: Node, figures: xr.Dataset | None) -> ShortRules:
         lines = without_needless(self.coding.lines(tree))

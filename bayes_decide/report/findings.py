@@ -11,11 +11,12 @@ import xarray as xr
 
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.design import redesigned
-from bayes_decide.core.loss import Loss
+from bayes_decide.core.loss import Loss, is_free
 from bayes_decide.core.notices import notify, quietly
 from bayes_decide.core.rows import MissingColumnError, named_column
 from bayes_decide.core.trials import Trials
 from bayes_decide.core.types import Floats, Label, Table
+from bayes_decide.decision.budget import uses_of
 from bayes_decide.decision.capacity import batches_of, stated_batch
 from bayes_decide.decision.policy import (
     Policy,
@@ -199,6 +200,24 @@ class Findings:
     def against_constant(self) -> xr.Dataset:
         """The same, with the best constant action as its baseline."""
         return self.risk if self.against is None else self.judge(replace(self.decided, against=None))
+
+    @cached_property
+    def against_lots(self) -> xr.Dataset | None:
+        """Under limits, the same against handing the policy's actions out at random, as far as the budgets go."""
+        if (limits := limits_of(self.deployed.policy)) is None or is_free(self.loss):
+            return None
+        decided, weight = self.decided, self.weighed.trials.row_weight
+        shares = np.average(decided.chances, 0, weight)
+        if limits.budgets:
+            uses = uses_of(limits.budgets, self.loss.actions, decided.scores.index, decided.scores.data)
+            spent, each = np.average(np.vecdot(uses, decided.chances), 1, weight), np.average(uses, 1, weight)
+            thriftiest = np.eye(len(shares))[
+                (each / np.abs(each).max(axis=1, keepdims=True).clip(1e-300)).sum(0).argmin()
+            ]
+            room, needed = spent - each @ thriftiest, each @ (shares - thriftiest)
+            part = np.min(np.divide(room, needed, out=np.ones(len(room)), where=needed > room).clip(0), initial=1)
+            shares = thriftiest + part * (shares - thriftiest)
+        return self.judge(replace(decided, against=np.tile(shares, (len(weight), 1))))
 
     @cached_property
     def backtest(self) -> xr.Dataset | None:

@@ -181,3 +181,24 @@ def test_the_command_and_the_report(tmp_path, monkeypatch):
     assert found["excess_risk_lower"] <= found["excess_risk"] <= found["excess_risk_upper"]
     run("report model.nc --data past.csv -o report.html")
     assert "On new cases these rules" in (tmp_path / "report.html").read_text()
+
+
+def test_a_rare_and_costly_group_gets_its_rule(rng):
+    X = pd.DataFrame({"flag": np.arange(4000) < 16, "noise": rng.normal(size=4000)})
+    loss = bd.Loss.binary(positive=True, negative=False, miss=200, false_alarm=1)
+    with pytest.warns(bd.Notice):
+        found = bd.BayesClassifier(loss=loss).fit(X, X["flag"].rename("state"), groups=False).simplify()
+    assert found.predict(X).tolist() == X["flag"].tolist()
+
+
+def test_a_tight_capacity_is_still_used(clf):
+    with pytest.warns(bd.Notice, match="on average"):
+        found = clf.simplify(4, loss=bd.Policy(LOSS, capacity={"lend": 3}, batch=100))
+    assert 0.015 < np.mean(found.predict(loans(5000, 1)[0]) == "lend") < 0.04
+
+
+def test_single_precision_is_cut_between_its_values(rng):
+    X = pd.DataFrame({"a": (rng.integers(10, size=800) / 10).astype(np.float32), "b": rng.normal(size=800)})
+    y = np.where((X["a"] > 0.35) ^ (rng.random(800) < 0.1), "bad", "good")
+    found = bd.BayesClassifier("naive_bayes").fit(X, y).simplify(2)
+    assert in_databases(found.to_sql(), X) == (found.predict(X.astype(float).round(1)).tolist(),) * 2

@@ -177,3 +177,17 @@ def test_a_subgroup_that_is_refused_more_often_is_pointed_out_and_chance_is_not(
         trials, by="band"
     )
     assert "too large a difference" not in words(trials, by="coin")
+
+
+def test_under_a_capacity_a_useless_model_does_not_beat_drawing_lots(words, rng):
+    trials = bd.Trials.from_proba(rng.uniform(0.3, 0.5, 3000), rng.random(3000) < 0.4)
+    page = words(trials, loss=bd.Loss.binary(positive=True, negative=False, miss=5), capacity={True: 30}, batch=100)
+    assert "compared with handing out the same actions at random" in page
+    assert "Is the saving clear? No" in page
+
+
+def test_a_policy_that_clearly_loses_to_todays_is_not_advised(words, rng):
+    truth = rng.random(500) < 0.4
+    page = words(bd.Trials.from_proba(0.3 * truth + 0.7 * rng.random(500), truth), against=pd.Series(truth, name="old"))
+    assert "What to do: Keep to the decisions in “old”" in page
+    assert "No, but the loss is." in page

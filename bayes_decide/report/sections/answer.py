@@ -26,6 +26,7 @@ from bayes_decide.tables.checks import giveaway_warning
 from bayes_decide.tables.schema import DATE_NOTES
 
 _ESTIMATES = tuple(f"{name}{end}" for name in ("risk", "saving") for end in ("", "_lower", "_upper"))
+_BY_LOT = "handing out the same actions at random"
 _CASES = {
     "loo": "training cases, each judged by a model that had not seen it",
     "held_out": "held-out cases",
@@ -98,6 +99,7 @@ class Answer(Section):
             **({} if (batch := batch_size(findings)) is None else {"batch": batch}),
             **({} if self.most_probable is None else {self.naive[1]: self.most_probable.risk.item()}),
             "verdict": _verdict(by_rule),
+            "summary": [" ".join(line) for line in self.lead],
             **({"giveaways": list(findings.model.giveaways)} if findings.model and self.giveaway else {}),
             **(of_file | {"decision_verdict": _verdict(findings.risk)} if findings.has_real_decisions else {}),
             **action_figures(findings.risk),
@@ -108,12 +110,19 @@ class Answer(Section):
         model = self.findings.model
         return giveaway_warning(model.giveaways) if model is not None and model.giveaways else None
 
-    @cached_property
-    def alternatives(self) -> list[Alternative]:
-        """The first is the one to beat."""
+    def simple_alternatives(self) -> list[Alternative]:
+        """Those that need no model, and keep the policy's limits."""
         findings = self.findings
         constant = Alternative(f"always choosing {self.constant_name()}", findings.against_constant)
-        return [constant] if findings.against is None else [Alternative(findings.against, findings.risk), constant]
+        if (lots := findings.against_lots) is None:
+            return [constant]
+        return [constant] * bool(findings.decided.allowed.any()) + [Alternative(_BY_LOT, lots)]
+
+    @cached_property
+    def alternatives(self) -> list[Alternative]:
+        """The first is the one to beat: that which was asked for, or else the best."""
+        asked = [] if self.findings.against is None else [Alternative(self.findings.against, self.findings.risk)]
+        return asked + sorted(self.simple_alternatives(), key=lambda one: one.risk["saving"].item())
 
     @property
     def is_clear(self) -> bool:
@@ -122,8 +131,12 @@ class Answer(Section):
     @property
     def lead(self) -> list[tuple[str, str]]:
         findings, best = self.findings, self.alternatives[0]
-        is_in_vain = _verdict(best.risk) == "no better" and findings.is_plain_bayes and findings.against is None
-        advice = f"Keep to {best.name}: deciding by the model does no better." if is_in_vain else self.instruction()
+        is_for_cost = not findings.has_real_decisions and (findings.is_plain_bayes or findings.has_capacity)
+        is_in_vain, advice = is_for_cost and _verdict(best.risk) == "no better", self.instruction()
+        if is_in_vain:
+            is_sure = best.risk.saving_upper < 0 or _is_rounding(abs(best.risk.saving.item()), best.risk)
+            sure = f"Keep to {best.name}: deciding by the model does no better."
+            advice = sure if is_sure else f"These cases give no reason to prefer the model to {best.name}."
         return [
             ("What was done:" if findings.has_real_decisions else "What to do:", advice),
             (f"What {'the model' if is_in_vain else 'that'} saves:", self._saving(best)),
@@ -144,6 +157,8 @@ class Answer(Section):
         (best, *others), money = self.alternatives, self.findings.money
         answer = {"better": "Yes.", "unclear": "No, it could be chance.", "no better": "No."}[_verdict(best.risk)]
         if not _is_rounding(abs(best.risk.saving.item()), best.risk):
+            if best.risk.saving < 0:
+                answer = "No, but the loss is." if best.risk.saving_upper < 0 else "No, it could go either way."
             answer += f" Its 90% range is {money.span(best.risk.saving_lower, best.risk.saving_upper)} a case."
         unbeaten = [one for one in others if _verdict(one.risk) != "better" and _verdict(best.risk) == "better"]
         return answer + "".join(f" But it does not clearly beat {one.name}." for one in unbeaten)
@@ -204,7 +219,8 @@ class Answer(Section):
             *([("By the rule", self.by_rule, "risk")] if findings.has_real_decisions and findings.rule else []),
             *([] if findings.is_plain_bayes else [(f"Least expected cost{free}", self.least_cost, "risk")]),
             *([] if self.most_probable is None else [(f"{self.naive[0]}{free}", self.most_probable, "risk")]),
-            (f"Always {self.constant_name()}", constant, "baseline"),
+            *([] if findings.against_lots is None else [(_BY_LOT.capitalize(), findings.against_lots, "baseline")]),
+            (f"Always {self.constant_name()}{free * (not findings.decided.allowed.any())}", constant, "baseline"),
         ]
         rows = [(label, money.result(of[name]), money.result_span(of, name)) for label, of, name in rivals]
         if findings.is_backtest and findings.backtest is not None:

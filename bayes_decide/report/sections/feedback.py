@@ -36,13 +36,11 @@ class FeedbackAnswer(Answer):
     def action_lines(self) -> list[str]:
         return []
 
-    @cached_property
-    def alternatives(self) -> list[Alternative]:
-        """To go on as before needs no model either."""
-        risk, (*asked, constant) = self.findings.risk, super().alternatives
+    def simple_alternatives(self) -> list[Alternative]:
+        """To go on as before needs no model either. Under limits it may not be allowed, so it is only in the table."""
+        risk = self.findings.risk
         past = risk.assign({f"saving{end}": risk[f"logged_saving{end}"] for end in ("", "_lower", "_upper")})
-        simple = [constant, Alternative("what was done", past)]
-        return [*asked, *sorted(simple, key=lambda one: one.risk["saving"].item())]
+        return super().simple_alternatives() + [Alternative("what was done", past)] * (not self.findings.has_capacity)
 
     def notes(self) -> list[str]:
         risk, notes = self.findings.risk, super().notes()
