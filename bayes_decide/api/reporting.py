@@ -118,7 +118,7 @@ def write_report(
     >>> from pathlib import Path
     >>> trials = bd.Trials.from_proba([0.1, 0.2, 0.6, 0.4, 0.8, 0.9], [0, 0, 0, 1, 1, 1])
     >>> bd.write_report(trials, "report.html", loss=bd.Loss.binary(positive=1, negative=0, miss=4), unit="$")
-    >>> "Choose “1” when the probability of “1” is above 20%." in Path("report.html").read_text("utf-8")
+    >>> "Choose “0” when the probability of “1” is below 20%" in Path("report.html").read_text("utf-8")
     True
     """
     if isinstance(source, xr.Dataset):

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import expit
 
-from bayes_decide.core.bayes import ROUNDING, common_level
+from bayes_decide.core.bayes import ROUNDING, common_level, posterior
 from bayes_decide.core.class_prior import ClassPrior
 from bayes_decide.core.labels import label_array, listed, position
 from bayes_decide.core.loss import Loss, cost_matrix
@@ -24,8 +24,8 @@ from bayes_decide.decision.regions import Boundary, NormalPair, Regions, find_re
 from bayes_decide.decision.rule import Rule, action_probability, main_log_class_prior
 from bayes_decide.decision.simple_rules import bayes_rule
 from bayes_decide.fitted.model import FittedModel
-from bayes_decide.models.abilities import Factors, find
-from bayes_decide.models.queries import shape
+from bayes_decide.models.abilities import Factors, Imputes, find
+from bayes_decide.models.queries import sampling, shape
 
 _GRID_SAMPLES = 4000
 _FAR = np.geomspace(1e-3, 1e3, 400)
@@ -140,8 +140,9 @@ def _rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
 def _integrated_rate_function(model: FittedModel, loss: Loss) -> Callable[[Rule], Table]:
     """As `_rate_function`, for one feature that has a density or masses, but no distribution function."""
     shape.check_proper(model.density)
-    if model.discrete[0] or len(model.rows.categorical):
-        log_likelihood, mass = discrete_masses(model)
+    is_lumpy = any(part.density.is_lumpy.all() for part in find(model.density, Imputes, None))
+    if is_lumpy or model.discrete[0] or len(model.rows.categorical):
+        log_likelihood, mass = _lump_masses(model) if is_lumpy else discrete_masses(model)
         return lambda rule: mass.T @ _chances(model, rule, loss, log_likelihood)
     grid, atoms = _grid(model), np.array(sorted(shape.atoms(model.density, 1)[0]))
 
@@ -269,6 +270,14 @@ def _between_two_of_many(
     return NormalPair(normals.mean[pair], normals.covariance[pair]).boundary(
         float(weight[0] - weight[1]), between[1], between[0]
     )
+
+
+def _lump_masses(model: FittedModel) -> tuple[Table, Table]:
+    """As `discrete_masses`, over the values that the model fills a gap with."""
+    values = sampling.completions(model.density, np.array([[np.nan]]), np.array([True]), _MOST_CELLS)
+    log_likelihood = model.log_likelihood(values.x)
+    mass = values.weight[:, None] * posterior(log_likelihood, np.log(model.rows.all_counts))
+    return log_likelihood, mass / mass.sum(axis=0)
 
 
 def discrete_masses(model: FittedModel) -> tuple[Table, Table]:

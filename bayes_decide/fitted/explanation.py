@@ -20,7 +20,7 @@ from bayes_decide.decision.class_belief import ClassBelief
 from bayes_decide.decision.decide import decisions
 from bayes_decide.decision.policy import Policy, check_takes_class_prior
 from bayes_decide.decision.rule import certain
-from bayes_decide.evaluation.decided import Decisions, made_chances
+from bayes_decide.evaluation.decided import made_chances
 from bayes_decide.fitted import shapley
 from bayes_decide.fitted.decisions import belief_in, own_lots
 from bayes_decide.fitted.model import FittedModel
@@ -33,6 +33,10 @@ _BLOCK_ROWS, _BLOCK_VALUES = 4096, 1 << 21
 _TYPICAL_ROWS = 12
 _SLIGHT = 0.05
 """A contribution below this share of the row's largest is no reason."""
+_BY_FEATURE = "obs", "feature"
+
+type _Explained = tuple[dict[str, Any], Table, Table]
+"""The result's variables; each feature's support by (obs, feature); and what that must exceed to be a reason."""
 
 
 @shows_progress("Explaining")
@@ -54,93 +58,73 @@ def explain(
     if policy.novel not in policy.loss.actions:  # an action with no cost has no reasons
         policy = replace(policy, novel=None)
     belief, x = belief_in(model, X, policy, data)
-    of_kind = _explain_classes if model.has_classes else _explain_amounts if model.is_of_amount else _explain_feedback
-    result = of_kind(model, X, x, belief, policy, top, decision, coalitions)
+    if model.is_of_amount:
+        figures, support, error = _of_amounts(model, x, belief, policy, coalitions)
+    else:
+        if decision is None:
+            check_takes_class_prior(policy)
+            decision = decisions(belief, policy, own_lots(model, policy))
+        made = made_chances(decision, belief.scores, policy.loss.actions)
+        of_kind = _of_classes if model.has_classes else _of_feedback
+        figures, support, error = of_kind(under(model.conditional, policy.class_prior), x, belief, made, coalitions)
+    inputs, cells = model.schema.inputs, as_given(model, X, x, model.schema.inputs).astype(object)
+    figures["reasons"] = _labels(
+        ("obs", "rank"), label_array((*inputs, None))[_reasons(support, error, by_name(model), top)]
+    )
+    figures["value"] = _labels(_BY_FEATURE, cells.where(cells.notna(), None).to_numpy(copy=True))
+    labels = {"feature": label_array(inputs), "rank": range(1, top + 1)}
+    states = {"state": label_array(model.states)} if model.has_classes else {}
+    result = xr.Dataset(figures, obs_coords(belief.scores.index).assign(labels | states))
     if not in_words:
         return result
     return with_words(model, result, turning_points(model, policy, belief.scores, x, result), policy.loss.actions)
 
 
-def _explain_classes(
-    model: FittedModel,
-    X: TableLike,
-    x: Table,
-    belief: ClassBelief,
-    policy: Policy,
-    top: int,
-    decision: Decisions | None,
-    coalitions: int | None,
-) -> xr.Dataset:
-    actions = policy.loss.actions
-    scores, probability, costs = belief.scores, belief.probability, belief.costs
-    if decision is None:
-        check_takes_class_prior(policy)
-    chosen = made_chances(
-        decisions(belief, policy, own_lots(model, policy)) if decision is None else decision, scores, actions
-    ).argmax(axis=1)
-    runner_up, stake = _rivals(probability, costs, chosen)
-    log_prior = np.broadcast_to(scores.class_prior.log, probability.shape)
+def _of_classes(model: FittedModel, x: Table, belief: ClassBelief, made: Table, coalitions: int | None) -> _Explained:
+    """Shapley values of each state's log probability, and of the margin of each row's action over the next best."""
+    class_prior, probability, actions, chosen = (
+        belief.scores.class_prior,
+        belief.probability,
+        belief.actions,
+        made.argmax(axis=1),
+    )
+    runner_up, stake = _rivals(probability, belief.costs, chosen)
     with quietly():  # the rows themselves have had their notices, and the coalitions' gaps are of our own making
-        value, error = _shapley_values(under(model.conditional, policy.class_prior), x, log_prior, stake, coalitions)
-    cells = as_given(model, X, x, model.schema.inputs).astype(object)
-    by_state, by_feature = ("obs", "feature", "state"), ("obs", "feature")
-    reasons = _reasons(value[..., -1], error[..., -1], by_name(model), top)
-    variables = {
-        "evidence": (by_state, value[..., :-1]),
-        "evidence_se": (by_state, error[..., :-1]),
-        "class_prior": (("obs", "state") if scores.class_prior.per_row else "state", np.array(scores.class_prior)),
+        value, error = _shapley_values(model, x, np.broadcast_to(class_prior.log, probability.shape), stake, coalitions)
+    figures = {
+        "evidence": ((*_BY_FEATURE, "state"), value[..., :-1]),
+        "evidence_se": ((*_BY_FEATURE, "state"), error[..., :-1]),
+        "class_prior": (("obs", "state") if class_prior.per_row else "state", np.array(class_prior)),
         "probability": (("obs", "state"), probability),
         "decision": _labels("obs", label_array(actions)[chosen]),
         "runner_up": _labels("obs", label_array(actions if len(actions) > 1 else (None,))[runner_up]),
         "stake": (("obs", "state"), stake),
-        "support": (by_feature, value[..., -1]),
-        "support_se": (by_feature, error[..., -1]),
-        "reasons": _labels(("obs", "rank"), label_array((*model.schema.inputs, None))[reasons]),
-        "value": _labels(by_feature, cells.where(cells.notna(), None).to_numpy(copy=True)),
+        "support": (_BY_FEATURE, value[..., -1]),
+        "support_se": (_BY_FEATURE, error[..., -1]),
     }
-    labels = {
-        "feature": label_array(model.schema.inputs),
-        "state": label_array(model.states),
-        "rank": range(1, top + 1),
-    }
-    return xr.Dataset(variables, obs_coords(scores.index).assign(labels))
+    return figures, value[..., -1], error[..., -1]
 
 
-def _explain_amounts(
-    model: FittedModel,
-    X: TableLike,
-    x: Table,
-    belief: ClassBelief,
-    policy: Policy,
-    top: int,
-    decision: Decisions | None,
-    coalitions: int | None,
-) -> xr.Dataset:
+def _of_amounts(
+    model: FittedModel, x: Table, belief: ClassBelief, policy: Policy, coalitions: int | None
+) -> _Explained:
     """Shapley values of the predictive mean."""
     value, error, typical = _against_typical(
         model, x, lambda x: model.curve.mean(x)[:, None], np.ones((len(x), 1)), coalitions
     )
-    support = value * np.sign(value.sum(axis=1, keepdims=True))
-    figures: dict[str, Any] = {"baseline": typical[0], "mean": ("obs", typical + value.sum(axis=1))}
-    figures["decision"] = _labels("obs", decisions(belief, policy, None))
-    return _contributions(
-        model, X, x, belief.scores.index, Estimate(value, error), _reasons(support, error, by_name(model), top), figures
-    )
+    figures = {
+        "contribution": (_BY_FEATURE, value),
+        "contribution_se": (_BY_FEATURE, error),
+        "baseline": typical[0],
+        "mean": ("obs", typical + value.sum(axis=1)),
+        "decision": _labels("obs", decisions(belief, policy, None)),
+    }
+    return figures, value * np.sign(value.sum(axis=1, keepdims=True)), error
 
 
-def _explain_feedback(
-    model: FittedModel,
-    X: TableLike,
-    x: Table,
-    belief: ClassBelief,
-    policy: Policy,
-    top: int,
-    decision: Decisions | None,
-    coalitions: int | None,
-) -> xr.Dataset:
+def _of_feedback(model: FittedModel, x: Table, belief: ClassBelief, made: Table, coalitions: int | None) -> _Explained:
     """Shapley values of what each row's action is expected to save over the next best."""
-    priced, actions, rows = belief.scores.action_costs(policy.loss), policy.loss.actions, np.arange(len(x))
-    made = made_chances(decisions(belief, policy, None) if decision is None else decision, belief.scores, actions)
+    priced, actions, rows = belief.scores.action_costs(belief.loss), belief.actions, np.arange(len(x))
     rivals = np.where(priced.is_known & (made == 0), belief.expected_loss, np.inf)
     chosen, runner_up = made.argmax(axis=1), rivals.argmin(axis=1)
     saving = rivals[rows, runner_up] - belief.expected_loss[rows, chosen]
@@ -153,13 +137,14 @@ def _explain_feedback(
     value, error, _ = _against_typical(model, x, means, stakes.reshape(len(x), -1), coalitions)
     saving, slight = np.where(is_open, saving, np.nan), _SLIGHT * np.abs(value).max(axis=1, keepdims=True)
     figures = {
+        "contribution": (_BY_FEATURE, value),
+        "contribution_se": (_BY_FEATURE, error),
         "decision": _labels("obs", label_array(actions)[chosen]),
         "runner_up": _labels("obs", label_array((*actions, None))[np.where(is_open, runner_up, -1)]),
         "saving": ("obs", saving),
         "baseline": ("obs", saving - value.sum(axis=1)),
     }
-    reasons = _reasons(value, np.maximum(error, slight), by_name(model), top)
-    return _contributions(model, X, x, belief.scores.index, Estimate(value, error), reasons, figures)
+    return figures, value, np.maximum(error, slight)
 
 
 def _against_typical(
@@ -184,27 +169,6 @@ def _against_typical(
         estimate = design.estimate(worth[..., None], np.zeros(value[rows].shape, dtype=bool))
         value[rows, order], error[rows, order] = (unit * part[..., 0] for part in estimate)
     return value, error, start
-
-
-def _contributions(
-    model: FittedModel,
-    X: TableLike,
-    x: Table,
-    index: pd.Index,
-    estimate: Estimate,
-    reasons: Codes,
-    figures: dict[str, Any],
-) -> xr.Dataset:
-    cells, by_feature = as_given(model, X, x, model.schema.inputs).astype(object), ("obs", "feature")
-    variables = {
-        "contribution": (by_feature, estimate.value),
-        "contribution_se": (by_feature, estimate.error),
-        **figures,
-        "reasons": _labels(("obs", "rank"), label_array((*model.schema.inputs, None))[reasons]),
-        "value": _labels(by_feature, cells.where(cells.notna(), None).to_numpy(copy=True)),
-    }
-    labels = {"feature": label_array(model.schema.inputs), "rank": range(1, reasons.shape[1] + 1)}
-    return xr.Dataset(variables, obs_coords(index).assign(labels))
 
 
 def evaluations_a_row(model: FittedModel) -> int:

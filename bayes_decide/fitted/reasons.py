@@ -42,7 +42,7 @@ def fact(feature: object, value: object, usual: Vector | None = None) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return f"{name} is {value}"
     if usual is None:
-        return f"{name} is {plain_number(value, 6)}"
+        return f"{name} is {plain_number(value, 6, is_year=are_years([value]))}"
     own, low, high = (plain_number(number, 6, is_year=are_years(usual)) for number in (value, usual[0], usual[-1]))
     if low == own == high:
         return f"{name} is {own}, as in most cases"

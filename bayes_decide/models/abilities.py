@@ -203,6 +203,10 @@ class Factors(Protocol):
 class Imputes(Protocol):
     """It integrates out a gap by filling it with likely values, and takes some gaps as evidence."""
 
+    @property
+    def is_lumpy(self) -> Mask:
+        """Which columns are sampled as `completions` fills them, since their density blurs the values that recur."""
+
     def completions(self, x: Table, wanted: Mask, count: int) -> Completions:
         """What measuring the gaps in these columns may show, in about `count` ways, whatever the state."""
 

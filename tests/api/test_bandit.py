@@ -417,7 +417,13 @@ def test_the_cause_that_undoes_a_saving_is_that_of_the_linear_program(bandit):
 def test_the_report_states_its_assumption(bandit, tmp_path):
     bd.write_report(bandit, tmp_path / "report.html", by="plan", time=np.arange(3000) // 1500)
     page = (tmp_path / "report.html").read_text("utf-8")
-    for words in ("nothing unrecorded", "To undo the saving", "What was done", "How many to act on", "Over time"):
+    for words in (
+        "nothing unrecorded",
+        "wipe out the saving",
+        "What was done",
+        "How many to act on",
+        "Over time",
+    ):
         assert words in page
     assert "“new” points to “call”" in page
 

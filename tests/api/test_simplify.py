@@ -186,8 +186,7 @@ def test_the_command_and_the_report(tmp_path, monkeypatch):
 def test_a_rare_and_costly_group_gets_its_rule(rng):
     X = pd.DataFrame({"flag": np.arange(4000) < 16, "noise": rng.normal(size=4000)})
     loss = bd.Loss.binary(positive=True, negative=False, miss=200, false_alarm=1)
-    with pytest.warns(bd.Notice):
-        found = bd.BayesClassifier(loss=loss).fit(X, X["flag"].rename("state"), groups=False).simplify()
+    found = bd.BayesClassifier(loss=loss).fit(X, X["flag"].rename("state"), groups=False).simplify()
     assert found.predict(X).tolist() == X["flag"].tolist()
 
 

@@ -193,7 +193,7 @@ def test_the_report_prices_service_levels_and_checks_the_quantiles(reg, tmp_path
     assert "enough about as often as they say" in words
     assert "higher means more" in words
     assert "The forecasts are off" in page(reg.trials(NEW, 1.3 * TRUTH), tmp_path, loss=PACKS, by="shop")
-    assert "“large”: " in page(reg, tmp_path, loss=VANS, by="shop", time=np.arange(900) // 300)
+    assert "“large” for " in page(reg, tmp_path, loss=VANS, by="shop", time=np.arange(900) // 300)
 
 
 def line_model(x, t):

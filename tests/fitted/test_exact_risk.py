@@ -46,6 +46,20 @@ def test_a_few_values_agree_with_simulation(model, values):
     assert_agrees_with_simulation(fit(model, pd.DataFrame({"kind": column}), Y))
 
 
+@pytest.mark.parametrize("zeros", [0.5, 1], ids=["mostly zeros", "two values"])
+def test_the_default_model_keeps_the_mass_of_a_value_that_recurs(zeros):
+    def rows(n, rng):
+        state = (rng.random(n) < 0.3).astype(int)
+        amount = np.where(rng.random(n) < zeros, 7.5, rng.lognormal(state, 1))
+        return np.where(rng.random(n) < 0.7 - 0.5 * state, 0, amount)[:, None], state
+
+    rng = np.random.default_rng(2)
+    clf = fit("auto", *rows(4000, rng), loss=bd.Loss.binary(positive=1, negative=0, miss=3))
+    x, state = rows(50_000, rng)
+    met = pd.crosstab(state, clf.predict(x), normalize="index")
+    np.testing.assert_allclose(clf.exact_risk().rate.sel(action=[0, 1]), met, atol=0.03)
+
+
 @pytest.mark.parametrize("mean", [2, 5000])
 def test_counts_agree_with_simulation(mean):
     counts = np.random.default_rng(1).poisson(mean + Y * np.sqrt(mean))[:, None]

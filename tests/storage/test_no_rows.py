@@ -208,5 +208,5 @@ class TestCommands:
         assert run("monitor m.nc new.csv").stdout.startswith("No alarm")
         assert run("monitor m.nc worse.csv", code=3).stdout.startswith("Alarm: these 800 rows did clearly worse")
         for text in (run("report m.nc --test worse.csv -o r.html").stdout, (tmp_path / "r.html").read_text("utf-8")):
-            assert "did worse than the promise" in text
+            assert "did worse than the training cases had promised" in text
             assert "near the promise" not in text

@@ -118,7 +118,7 @@ LEAKS = {
 }
 
 
-@allow("(A gap in|Rows with|State|.* training row)")
+@allow("(A gap in|Rows with|All the rows of|.* training row)")
 @pytest.mark.parametrize("kind", LEAKS)
 def test_a_column_that_gives_the_state_away_is_named(kind):
     with pytest.warns(bd.Notice, match="'later' alone gives the state away. Is it known when you decide?"):

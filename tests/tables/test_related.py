@@ -245,7 +245,7 @@ def test_rows_that_only_look_alike_are_separate(kind, rows):
         assert groups_of(*LOOK_ALIKE[kind](rng, rng.integers(2, size=rows)), "naive_bayes") is None
 
 
-@allow("(Column|State) ")
+@allow("(Column|All the rows of) ")
 @pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_digits])
 def test_public_tables_are_separate(load):
     assert groups_of(*load(return_X_y=True), "naive_bayes") is None

@@ -175,6 +175,10 @@ class StackDensity(JointDensity, Imputes):
             return scoring.evaluate(self.predictor, x, len(self.log_shares))
         return np.asarray(self.predictor.drawn(x, slice(draw, draw + 1), by_row=False)[0])
 
+    @property
+    def is_lumpy(self) -> Mask:
+        return self.predictor.is_lumpy
+
     def completions(self, x: Table, wanted: Mask, count: int) -> Completions:
         return self.predictor.completions(x, wanted, count)
 
@@ -184,7 +188,7 @@ class StackDensity(JointDensity, Imputes):
         p_ref takes the first as independent and blurs the second, and the members have never seen such rows.
         """
         x, recorded = super().proposed(n, rng)
-        x = np.where(is_donated := self.predictor.is_lumpy, self.predictor.donated(recorded, rng), x)
+        x = np.where(is_donated := self.is_lumpy, self.predictor.donated(recorded, rng), x)
         return x, np.where(is_donated & ~np.isnan(recorded), x, recorded)
 
     def discrete(self) -> Mask:
