@@ -191,5 +191,9 @@ Where cases are few, each was judged by a minimax policy tuned without it.</p>
         findings.money.label(ax)
 
     def details(self) -> Text:
-        if len(self.findings.trials.states) <= MOST_SHOWN and self.rule is not None:
-            yield f"\n{self.rule!r}\n"
+        if self.rule is not None and len(self.findings.trials.states) <= MOST_SHOWN:
+            outcome = self.findings.money.outcome
+            yield (
+                f"\nIf the mix of cases changed, this policy could give {outcome(self.findings.risk.state_risk.max())} "
+                f"a case. The minimax policy gives at worst {outcome(self.worst)}, whatever the mix."
+            )
