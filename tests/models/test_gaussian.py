@@ -140,6 +140,19 @@ def test_leave_one_out_holds_the_shrinkage_strengths(form, groups):
         np.testing.assert_allclose(got[row], student_t(refit).log_density(x[[row]])[0], rtol=1e-9)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.1], ids=["very many groups", "gaps"])
+@allow("[0-9,]+ training row")
+def test_folds_that_are_subtracted_whole_match_refits(gaps, rng):
+    y = rng.integers(2, size=1200).repeat(3)
+    x = rng.normal(size=(1200, 15)).repeat(3, axis=0) + rng.normal(0.3 * y[:, None], 0.5, (3600, 15))
+    clf = fit("gaussian", np.where(rng.random(x.shape) < gaps, np.nan, x), y, groups=np.arange(3600) // 3)
+    subtracted, refitted, flattered = (
+        -np.log(trials.probability.values[np.arange(3600), y]).mean()
+        for trials in (clf.loo_trials(), clf.loo_trials(folds=20), clf.training_trials())
+    )
+    assert abs(subtracted - refitted) < 0.25 * (refitted - flattered)
+
+
 @pytest.mark.parametrize("model", ["gaussian", "lda"])
 @allow_wide_data
 def test_leave_one_out_finds_nothing_in_wide_noise(model, rng):

@@ -170,6 +170,7 @@ def test_loss_files():
     expected = bd.Loss.by_action({"pass": {"fraud": "amount", "ok": 0}, "check": {"fraud": 1500.5, "ok": 5}})
     for text in (
         "action,fraud,ok\npass,amount,0\ncheck,1500.5,5\n",
+        "fraud,ok,action\namount,0,pass\n1500.5,5,check\n",
         "Costs\nState;pass;check\nFRAUD ;amount;1.500,50 €\nOk;0;5 €\n",
     ):
         assert bd.read_loss(io.StringIO(text), states=["fraud", "ok"]) == expected

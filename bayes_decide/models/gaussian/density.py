@@ -61,6 +61,7 @@ from bayes_decide.tables.training import Training
 
 _AMPLE_ROWS_A_FEATURE = 200
 _FOLDS, _MOST_REFITTED = 20, 100_000_000
+_MOST_GROUPS, _MOST_FACTORED = 1000, 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,15 +141,18 @@ class ExactGaussian(Conjugate, HasGibbsStep, Samples, HasNormals, HasCdf):
             return LeftOut(by_refitting(self._refined, rows, _FOLDS // 2))
         if self.incomplete and rows.all_counts.sum() < _AMPLE_ROWS_A_FEATURE * rows.x.shape[1]:
             return LeftOut(by_refitting(self._refitted, rows, _FOLDS))
-        return self._downdated(rows)
+        return self._downdated(rows, _FOLDS)
 
     def rough_left_out(self, rows: Training) -> LeftOut:
-        """With gaps, ten folds are each taken back out whole, which is far quicker than refits."""
-        if self.incomplete:
-            rows = redesigned(rows, groups=np.unique(assign_folds(rows, 10), return_inverse=True)[1])
-        return self._downdated(rows)
+        return self._downdated(rows, _FOLDS // 2)
 
-    def _downdated(self, rows: Training) -> LeftOut:
+    def _downdated(self, rows: Training, folds: int) -> LeftOut:
+        """Only one complete row has a rank-one downdate. With gaps or very many groups, folds are taken out whole."""
+        if not self.incomplete:
+            order = rows.x.shape[1] if self.moments.is_matrix else 1
+            folds = max(folds, min(_MOST_GROUPS, _MOST_FACTORED // order**3))
+        if self.incomplete or (rows.groups is not None and rows.groups.max() >= folds):
+            rows = redesigned(rows, groups=np.unique(assign_folds(rows, folds), return_inverse=True)[1])
         return LeftOut(downdate.left_out(self.conjugate, self.moments, rows, plugin=not self.draws))
 
     def _refitted(self, rows: Training) -> Density:

@@ -17,6 +17,7 @@ from bayes_decide.tables.io.columns import Column
 from bayes_decide.tables.io.conventions import Names, ReadKeywords, ReadOptions, read_number, spelling, tidy
 from bayes_decide.tables.io.reading import Sheet
 
+_CORNERS = "action", "state", "actions", "states"
 _REMARKS = re.compile(r"(?i)\b(remark|note|comment|description|explanation|reason|rationale|source)s?\b")
 
 
@@ -58,9 +59,9 @@ def read_loss(
     >>> bd.read_loss(io.StringIO("action,fraud,ok\npass,amount,0\nreview,5,5\n"))
     Loss.by_action({'pass': {'fraud': 'amount', 'ok': 0}, 'review': {'fraud': 5, 'ok': 5}})
     """
-    sheet = Sheet.read(source, ReadOptions(**options), ("action", "state", "actions", "states"))
-    corner, *others = sheet.columns
-    if (rows := spelling(corner).removesuffix("s")) not in ("action", "state") or not others:
+    sheet = Sheet.read(source, ReadOptions(**options), _CORNERS)
+    corner, *others = sorted(sheet.columns, key=lambda name: spelling(name) not in _CORNERS)
+    if (rows := spelling(corner).removesuffix("s")) not in _CORNERS or not others:
         raise ValueError(
             f"A loss file's first header cell is 'action' or 'state', to say what its rows are; got {corner!r}."
         )
@@ -72,7 +73,7 @@ def read_loss(
     data_columns = Names(columns)
     cost = Names(others).find("cost") if rows == "action" and state_names.find("cost") is None else None
     if cost is not None and all(name == cost or not _has_costs(sheet[name], data_columns) for name in others):
-        return _amount_loss(sheet, cost, labels, columns)
+        return _amount_loss(sheet, corner, cost, labels, columns)
     others = [name for name in others if state_names.find(name) is not None or _has_costs(sheet[name], data_columns)]
     costs = _costs(sheet, others, data_columns)
     across = [_label(name, state_names) for name in others]
@@ -86,7 +87,7 @@ def read_loss(
     return Loss.from_matrix(costs, rows="action" if rows == "action" else "state", states=file_states, actions=actions)
 
 
-def _amount_loss(sheet: Sheet, name: str, actions: list[Label], columns: Iterable[str]) -> Loss:
+def _amount_loss(sheet: Sheet, corner: str, name: str, actions: list[Label], columns: Iterable[str]) -> Loss:
     """`state` and `action` keep their meanings, even where the data has a column that is spelled like one."""
     own = ("state", "action")
     names = Names([*own, *(column for column in columns if spelling(column) not in own)])
@@ -100,7 +101,7 @@ def _amount_loss(sheet: Sheet, name: str, actions: list[Label], columns: Iterabl
             "A cost that uses `action` is for actions that are numbers. Give it in one row whose action is 'any', or "
             "repeat it in a row for each number."
         )
-    numbers = sheet.numbers(next(iter(sheet.columns)))
+    numbers = sheet.numbers(corner)
     return Loss.formula(str(costs[0]), actions=numbers if (numbers % 1).any() else numbers.astype(int))
 
 
