@@ -72,6 +72,7 @@ def calls(past: pd.DataFrame, new: pd.DataFrame, folder: Path) -> dict[str, Call
         "explain, 1 row in 30": lambda: clf.explain(few),
         "value_of_information, 1 in 30": lambda: clf.value_of_information(unmeasured, prices=prices),
         "plan, 1 in 300": lambda: clf.plan(prices=prices).decide(unmeasured[::10]),
+        "simplify": clf.simplify,
         "novelty": lambda: clf.novelty(N),
         "monitor": lambda: clf.monitor(N, truth),
         "save": lambda: clf.save(folder / "model.nc"),
@@ -94,6 +95,7 @@ COMMANDS = {
     "decide": "decide model.nc new.csv -o decided.csv",
     "report": "report model.nc -o report.html",
     "monitor": "monitor model.nc new.csv",
+    "simplify": "simplify model.nc --data past.csv",
     "fit --amount": "fit past.csv --target sold --ignore state,action --amount --under 3 --over 1 -o amount.nc",
     "decide, an amount": "decide amount.nc new.csv -o orders.csv",
 }

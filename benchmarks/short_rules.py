@@ -3,7 +3,8 @@
 uv run python benchmarks/short_rules.py TABLE.csv ...
 
 Each table has its states in the column `class`. A wrong state costs one to three times the inverse of the true one's
-share. Costs are shares of the best constant action's, over three folds with a loss of their own each.
+share. Costs are shares of the best constant action's, over three folds with a loss of their own each. The folds ignore
+rows that belong together, so the fits are told to as well: otherwise the promise would be for other rows than these.
 """
 
 import sys
@@ -26,7 +27,7 @@ def one_fold(X: pd.DataFrame, y: np.ndarray, fitted: np.ndarray, held: np.ndarra
     costs = 3 ** np.random.default_rng(seed).random((len(shares),) * 2) * (1 - np.eye(len(shares))) / shares
     costs /= (costs @ shares).min()
     loss = bd.Loss.from_matrix(costs, rows="action", states=states, actions=states)
-    clf = bd.BayesClassifier(loss=loss, random_state=0).fit(X.iloc[fitted], y[fitted])
+    clf = bd.BayesClassifier(loss=loss, random_state=0).fit(X.iloc[fitted], y[fitted], groups=False)
     start = time.process_time()
     short, seconds = clf.simplify(LEAVES), time.process_time() - start
     flags, weight = pd.get_dummies(X), costs.sum(axis=0)

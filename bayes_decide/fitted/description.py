@@ -121,5 +121,6 @@ def column_notes(model: FittedModel) -> dict[Label, str]:
 
 def _kind(values: pd.Series, levels: Labels | None) -> str:
     if levels:
-        return f"{len(levels)} categories: {listed(levels[:5])}{', ...' if len(levels) > 5 else ''}"
+        noun = "category" if len(levels) == 1 else "categories"
+        return f"{len(levels)} {noun}: {listed(levels[:5])}{', ...' if len(levels) > 5 else ''}"
     return f"number, {values.min():g} to {values.max():g}" if values.count() else "number"
