@@ -116,16 +116,47 @@ def growth(_):
     _race_boosting("diamonds", x[:rows], y[:rows], x[rows:], y[rows:])
 
 
+def large_tables(_):
+    """A million rows by 20 normal columns. Run it on both cores."""
+    rng = np.random.default_rng(1)
+    a, b, c, d, e, f, *_ = (x := rng.standard_normal((1_100_000, 20))).T
+    log_odds = {
+        "steps and interactions": 2.5 * np.sin(2 * a) * np.sign(b) + 2 * (c > 0.5) * (d > 0) - 2 * (e * f > 0.3),
+        "smooth": np.tanh(x) @ rng.normal(0, 0.6, 20) + a * b / 2,
+    }
+    for name, odds in log_odds.items():
+        y, held = rng.random(len(x)) < expit(odds), slice(-100_000, None)
+        print(f"{name}, the truth: {log_loss(y[held], expit(odds[held])):.3f}")
+        models = _race_boosting(name, x[:-100_000], y[:-100_000], x[held], y[held])
+        for new in x[held], x[-1:]:
+            ours, theirs, *_ = race(*(partial(model.predict_proba, new) for model in models))
+            print(f"{name}, predicting {len(new):,}: {1000 * ours:.1f} ms against {1000 * theirs:.1f}")
+
+
+def wide_gaps(_):
+    """5,000 rows by 500 correlated columns, complete and with 3% of the cells blank."""
+    rng = np.random.default_rng(2)
+    y = rng.integers(2, size=5000)
+    x = rng.standard_normal((5000, 500)) + rng.standard_normal((5000, 1)) + np.outer(y, rng.normal(0, 0.1, 500))
+    for family in "auto", "gaussian":
+        for name, rows in {"complete": x, "gaps": np.where(rng.random(x.shape) < 0.03, np.nan, x)}.items():
+            clf = bd.BayesClassifier(family).fit(rows, y)
+            first, *later = (seconds(partial(clf.decide, rows)) for _ in range(4))
+            leaving_out = seconds(clf.loo_trials)
+            print(f"{family}, {name}: decide {first:.2f} s, then {min(later):.2f} s; loo_trials {leaving_out:.2f} s")
+
+
 def _race_boosting(name, x, y, new, truth):
-    for model in bd.BayesClassifier(), HistGradientBoostingClassifier(random_state=0):
+    models = bd.BayesClassifier(), HistGradientBoostingClassifier(random_state=0)
+    for model in models:
         taken = seconds(partial(model.fit, x, y))
         print(f"{name}, {type(model).__name__}: {log_loss(truth, model.predict_proba(new)):.3f} in {taken:.1f} s")
+    return models
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (field_tables, prediction, numeric_sets, german_credit, leave_one_out, growth)
-    }
+    every = field_tables, prediction, numeric_sets, german_credit, leave_one_out, growth, large_tables, wide_gaps
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder of reference data")
     parser.add_argument("--only", choices=parts)
