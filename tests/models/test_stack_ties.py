@@ -67,6 +67,19 @@ def test_simulated_rows_keep_the_relations_of_categories(rng):
     assert drawn["loyalty"].mean() == pytest.approx(X["loyalty"][y].mean(), abs=0.15)
 
 
+def test_simulated_rows_keep_what_the_state_ties_between_numbers_and_categories(rng):
+    y = rng.random(3000) < 0.4
+    X = pd.DataFrame(rng.normal(size=(3000, 8)) * np.where(y, 1.6, 1)[:, None]).add_prefix("x")
+    X["flag"] = rng.random(3000) < np.where(y, 0.85, 0.15)
+    clf = fit("auto", X, y)
+    drawn = pd.concat([clf.sample(int(3 * np.sum(y == state)), state=state) for state in (False, True)])
+
+    def tie(rows):
+        return rows.drop(columns="flag").abs().sum(axis=1).corr(rows["flag"].astype(float))
+
+    assert tie(drawn) == pytest.approx(tie(X), abs=0.05)
+
+
 @pytest.mark.filterwarnings("ignore::bayes_decide.Notice")
 def test_a_gap_that_a_category_of_many_levels_determines_is_looked_up(rng, tmp_path):
     town = rng.integers(90, size=2000)

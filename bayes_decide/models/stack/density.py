@@ -65,12 +65,17 @@ class JointDensity(Density, HasDraws, Samples, HasSupport, LeavesOut, HasParamet
 
     def proposed(self, n: int, rng: np.random.Generator) -> tuple[Table, Table]:
         """Rows of p_ref: whole, and with the gaps that they would be recorded with."""
-        counts, reference = rng.multinomial(n, np.exp(self.log_shares)), self.reference_density()
+        counts = rng.multinomial(n, np.exp(self.log_shares))
+        x, recorded = self._proposed_by(np.repeat(np.arange(len(counts)), counts), rng)
+        return x[order := rng.permutation(n)], recorded[order]
+
+    def _proposed_by(self, source: Codes, rng: np.random.Generator) -> tuple[Table, Table]:
+        """As `proposed`, with a row from the class density of each of these states, which are in rising order."""
+        counts, reference = np.bincount(source), self.reference_density()
         x = np.vstack(
             [sampling.sample(reference, state, counts[state], rng) for state in np.flatnonzero(counts).tolist()]
         )
-        recorded = sampling.with_gaps(reference, x, np.repeat(np.arange(len(counts)), counts), rng)
-        return x[order := rng.permutation(n)], recorded[order]
+        return x, sampling.with_gaps(reference, x, source, rng)
 
     def _labeled(self, n: int, rng: np.random.Generator, draw: int | None) -> tuple[Table, Table, Codes]:
         x, recorded = self.proposed(n, rng)
@@ -182,13 +187,13 @@ class StackDensity(JointDensity, Imputes):
     def completions(self, x: Table, wanted: Mask, count: int) -> Completions:
         return self.predictor.completions(x, wanted, count)
 
-    def proposed(self, n: int, rng: np.random.Generator) -> tuple[Table, Table]:
-        """Categories, and numbers that crowd at a value such as zero, come from a donor that is like the row.
+    def _proposed_by(self, source: Codes, rng: np.random.Generator) -> tuple[Table, Table]:
+        """Categories, and numbers that crowd at a value such as zero, come from a similar donor of the same state.
 
         p_ref takes the first as independent and blurs the second, and the members have never seen such rows.
         """
-        x, recorded = super().proposed(n, rng)
-        x = np.where(is_donated := self.is_lumpy, self.predictor.donated(recorded, rng), x)
+        x, recorded = super()._proposed_by(source, rng)
+        x = np.where(is_donated := self.is_lumpy, self.predictor.donated(recorded, source, rng), x)
         return x, np.where(is_donated & ~np.isnan(recorded), x, recorded)
 
     def discrete(self) -> Mask:

@@ -219,10 +219,11 @@ class Donors:
             kernel[matters] *= self._state_weights(features[matters], kernel[matters])[:, self.state]
         return np.asarray(kernel)
 
-    def drawn(self, codes: Bytes, unknown: Mask, chance: Vector) -> Codes:
-        """For each row, the donor at the quantile `chance` of the weights for filling these columns."""
+    def drawn(self, codes: Bytes, state: Codes, unknown: Mask, chance: Vector) -> Codes:
+        """For each row, its state's donor at the quantile `chance` of the weights for filling these columns."""
         features = self._features(codes * ~unknown, codes[:, self.telling] == 0)
-        below = self._similarity(features, np.tile(1.0 * unknown, (len(codes), 1)), unknown & False).cumsum(axis=1)
+        weights = self._similarity(features, np.tile(1.0 * unknown, (len(codes), 1)), unknown & False)
+        below = (weights * (self.state == state[:, None])).cumsum(axis=1)
         return np.asarray((below < chance[:, None] * below[:, -1:]).sum(axis=1))
 
     def imputed(self, codes: Bytes, gaps: Mask, donor: Codes, hidden: Mask, fixed: list[int]) -> Bytes:

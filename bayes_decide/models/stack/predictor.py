@@ -228,14 +228,13 @@ class Predictor(Density, HasDraws, Imputes, KeepsFolds, LeavesOut):
         is_lumpy[self.canonical.columns[[lookup.column for lookup in self.lookups]]] = True
         return is_lumpy
 
-    def donated(self, x: Table, rng: np.random.Generator) -> Table:
-        """Rows whose lumpy columns are all from one donor, which is drawn from those that are like the rest."""
+    def donated(self, x: Table, state: Codes, rng: np.random.Generator) -> Table:
+        """Rows whose lumpy columns are all from one donor, which is drawn from the state's that are like the rest."""
         if not (is_lumpy := self.is_lumpy[self.canonical.columns]).any():
             return x
-        codes, chance = self._binned(x).codes, rng.random(len(x))
-        donor = np.concatenate(
-            [self.donors.drawn(codes[rows], is_lumpy, chance[rows]) for rows in row_blocks(len(x), self.block_rows)]
-        )
+        codes, state, chance = self._binned(x).codes, self.canonical.state_ranks[state], rng.random(len(x))
+        blocks = row_blocks(len(x), self.block_rows)
+        donor = np.concatenate([self.donors.drawn(codes[rows], state[rows], is_lumpy, chance[rows]) for rows in blocks])
         codes = self.donors.codes[donor]
         z = self.donors.binning.spread_values(codes, rng.random(codes.shape))
         return self.canonical.inverse(filled(self.lookups, z, codes > 0))
