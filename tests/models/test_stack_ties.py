@@ -98,3 +98,11 @@ def test_a_total_says_something_of_two_parts_that_are_gaps(rng):
     clf = fit("auto", X[:1500], y[:1500])
     assert np.mean(clf.predict(X[1500:].assign(a=np.nan, b=np.nan)) == y[1500:]) > 0.82
     np.testing.assert_allclose(clf.predict_proba(X[:5].assign(b=np.nan)), clf.predict_proba(X[:5]), atol=1e-6)
+
+
+def test_gaps_in_training_do_not_narrow_the_results_that_a_measurement_may_have(rng):
+    y = rng.random(2000) < 0.5
+    X = pd.DataFrame({"test": rng.normal(size=2000) + 1.5 * y, "noise": rng.normal(size=2000)})
+    clf = fit("auto", X.assign(test=X["test"].mask(rng.random(2000) < 0.5)), y)
+    value = clf.value_of_information(X[:15].assign(test=np.nan)).value.sel(feature="test").mean()
+    assert value == pytest.approx(0.5 - norm.cdf(-0.75), abs=0.04)

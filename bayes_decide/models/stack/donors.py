@@ -93,7 +93,9 @@ class Donors:
         for column in np.flatnonzero((codes == 0).any(axis=0)):
             gaps, sources = np.flatnonzero(codes[:, column] == 0), np.flatnonzero(codes[:, column])
             if len(sources):
-                penalty = 1e6 * (self.state[gaps, None] != self.state[sources])
+                # The gap counts as the column's mean in `distances`, which would favor values near that.
+                own = np.square(points[np.ix_(sources, np.flatnonzero(self._terms[0] == column))]).sum(axis=1)
+                penalty = 1e6 * (self.state[gaps, None] != self.state[sources]) - own
                 codes[gaps, column] = codes[sources[(distances[np.ix_(gaps, sources)] + penalty).argmin(1)], column]
             else:
                 codes[gaps, column] = self.binning.shares[column].argmax()
