@@ -50,7 +50,7 @@ ATTRIBUTES = {
     "Rule": ("states", "actions", "loss"),
     "Trials": ("kind", "draw", "pareto_k"),
 }
-NOT_CONSTRUCTED = {"ClassPrior", "Roc", "Rule", "Trials", "Notice", "ModelError", "NotSupportedError"}
+NOT_CONSTRUCTED = {"ClassPrior", "Roc", "Rule", "ShortRules", "Trials", "Notice", "ModelError", "NotSupportedError"}
 
 
 def entries():

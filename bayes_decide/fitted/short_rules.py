@@ -28,11 +28,6 @@ class ShortRules:
     A case follows the first rule whose conditions it meets. A gap, or a category that training never saw, meets no
     condition on its column.
 
-    Parameters
-    ----------
-    _lines, _actions, _columns, _schema, _shares, _figures : object
-        What `simplify` has found.
-
     Examples
     --------
     >>> rng = np.random.default_rng(0)
