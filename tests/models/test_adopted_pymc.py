@@ -354,3 +354,15 @@ def test_three_states(ordinal):
         slope = clf.posterior_["posterior"]["slope"].sel(of_state=grades).values
         expected = softmax(NEW[["age", "bmi"]].values @ slope, axis=-1).mean(axis=(0, 1))
         np.testing.assert_allclose(clf.decide(NEW).probability.sel(state=grades), expected)
+
+
+@pytest.mark.parametrize("changed", ["offset", "y"])
+def test_other_data_that_the_probabilities_read_must_be_as_it_was_sampled(changed):
+    x, outcome = np.linspace(-2, 2, 40), (np.arange(40) % 3 == 0).astype(int)
+    with pm.Model() as model:
+        y, offset = pm.Data("y", outcome), pm.Data("offset", 0.5)
+        pm.Bernoulli("obs", logit_p=offset + y.mean() + pm.Normal("slope") * pm.Data("x", x), observed=y)
+        trace = pm.sample(50, tune=50, chains=2, cores=1, random_seed=0, quiet=True)
+        pm.set_data({changed: {"offset": 1.0, "y": 1 - outcome}[changed]})
+    with pytest.raises(bd.ModelError, match=f"'{changed}' is not what the trace was sampled with"):
+        bd.BayesClassifier.from_pymc(model, trace)

@@ -43,7 +43,7 @@ from bayes_decide.models.adopted.pymc_graphs import (
 )
 from bayes_decide.models.adopted.pymc_model import Input, Inputs, SampledPyMC, joined_chains
 from bayes_decide.models.inference.builder import ModelError
-from bayes_decide.models.inference.graphs import depends_on
+from bayes_decide.models.inference.graphs import computed_from_values, depends_on
 from bayes_decide.tables.arguments import MOST_STATES
 from bayes_decide.tables.schema import Schema
 
@@ -78,7 +78,7 @@ def adopt_pymc(
 
     expected = checked_probability(sampled, x, why_not_rowwise(graph, draws, list(columns), len(x)))
     sampled = _with_spare_levels(sampled, x)
-    _check_unchanged({data: value for data, value in held.items() if data not in columns})
+    _check_unchanged(model, observed, graph, {data: value for data, value in held.items() if data not in columns})
     if probability is not None:
         check_named_probability(sampled, probability, x, expected, posterior)
     warn_if_sampled_otherwise(sampled, x, xlogy(counts, expected).sum(axis=(1, 2)))
@@ -149,8 +149,14 @@ def _training_values(graph: Graph, trace: object) -> Held:
     return {data: np.array(recorded.get(data.name, data.get_value()), data.dtype) for data in graph.data}
 
 
-def _check_unchanged(held: Held) -> None:
-    if changed := [data.name for data, value in held.items() if not np.array_equal(value, data.get_value())]:
+def _check_unchanged(model: pm.Model, observed: Variable, graph: Graph, held: Held) -> None:
+    def matters(data: Variable) -> bool:
+        """The observed states mostly give only the number of rows, which new rows replace."""
+        is_observed = depends_on(model.rvs_to_values[observed], [data])
+        return not is_observed or graph.output in computed_from_values([data], [graph.output])
+
+    differing = (data for data, value in held.items() if not np.array_equal(value, data.get_value()))
+    if changed := [data.name for data in differing if matters(data)]:
         raise ModelError(f"The pm.Data {listed(changed)} is not what the trace was sampled with. Set it back.")
 
 
