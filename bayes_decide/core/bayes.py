@@ -86,13 +86,13 @@ def least(expected: Floats) -> Codes:
 
 def _first_within(expected: Floats, bound: Floats) -> Codes:
     """The first action whose expected loss is at most the bound."""
-    action = np.zeros(bound.shape, dtype=np.intp)
+    action = np.zeros(bound.shape, dtype=np.min_scalar_type(expected.shape[-1]))  # bytes add several times faster
     # Count the leading actions that are worse than the bound: that is the position of the first one within it.
     all_worse = np.ones(bound.shape, dtype=bool)
     for column in np.moveaxis(expected, -1, 0)[:-1]:
         all_worse &= column > bound
-        action += all_worse
-    return action
+        action += all_worse.view(np.uint8)
+    return action.astype(np.intp)
 
 
 def extra_loss(probability: Floats, costs: Floats, reference: Floats) -> Floats:

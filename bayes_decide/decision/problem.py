@@ -15,6 +15,7 @@ from bayes_decide.core.bayes import (
     posterior,
     relative_log_joint,
 )
+from bayes_decide.core.blocks import row_blocks
 from bayes_decide.core.loss import Loss
 from bayes_decide.core.rows import rows_by_code
 from bayes_decide.core.trials import Trials, check_every_state, check_trials, tied_scores
@@ -22,7 +23,8 @@ from bayes_decide.core.types import Codes, Floats, Table, Vector
 from bayes_decide.decision.simple_rules import contenders
 
 _SAME_BREAKPOINT = 1e-9
-_TINY = 1e-200
+_TINY = 1e-30
+_BLOCK_CELLS = 1 << 16
 _PLAIN_SUM = 1e4
 """Losses within this factor of each other are added and subtracted without special care."""
 
@@ -100,12 +102,15 @@ class Problem:
 
     def action(self, log_class_prior: Vector) -> Codes:
         """Each row's Bayes action under this class prior."""
-        joint = self._likelihood * posterior(log_class_prior[None]).T
-        total = joint.sum(axis=0)
-        joint /= np.maximum(total, _TINY)
-        if len(faint := np.flatnonzero(~(total > _TINY))):  # these rows have lost digits, or are impossible
-            joint[:, faint] = posterior(self.log_likelihood[faint], log_class_prior).T
-        return bayes_action(joint.T, self.costs)
+        class_prior = posterior(log_class_prior[None])[0]
+        action = np.empty(len(self.truth), np.intp)
+        for rows in row_blocks(len(action), _BLOCK_CELLS // self.states):
+            joint = self._likelihood[:, rows] * class_prior[:, None]  # a row's scale does not change its action
+            if class_prior.min() <= _TINY:  # otherwise no row is faint, as each has a likelihood of 1 in some state
+                faint = np.flatnonzero(joint.sum(axis=0) <= _TINY)  # these may have lost digits, or be impossible
+                joint[:, faint] = posterior(self.log_likelihood[rows][faint], log_class_prior).T
+            action[rows] = bayes_action(joint.T, self.costs if len(self.costs) == 1 else self.costs[rows])
+        return action
 
     def loss(self, state: Codes | int, action: Codes) -> Vector:
         """Each row's loss, if it takes this action in this state."""
@@ -114,7 +119,6 @@ class Problem:
 
     def state_risk(self, log_class_prior: Vector) -> Vector:
         """The mean loss of a class prior's Bayes rule in each true state."""
-
         return self.state_risk_of(self.action(log_class_prior))
 
     def state_risk_of(self, action: Codes) -> Vector:
