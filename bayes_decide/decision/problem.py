@@ -24,7 +24,9 @@ from bayes_decide.decision.simple_rules import contenders
 
 _SAME_BREAKPOINT = 1e-9
 _TINY = 1e-30
+"""A row whose joint probabilities sum to less is normalized, so that their products with costs do not underflow."""
 _BLOCK_CELLS = 1 << 16
+"""Few enough to stay in the processor's cache."""
 _PLAIN_SUM = 1e4
 """Losses within this factor of each other are added and subtracted without special care."""
 
